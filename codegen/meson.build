@@ -1,0 +1,7 @@
+codegen_sources = files()
+subdir('cpu')
+subdir('cuda')
+subdir('describe')
+
+codegen_library = static_library('codegen', codegen_sources, dependencies: ir)
+codegen = declare_dependency(link_with: codegen_library, dependencies: ir)

@@ -1,0 +1,29 @@
+// ONNX files in, a Graph out.
+#pragma once
+
+#include "ir/graph.h"
+
+typedef struct {
+  const char *name;
+  int64_t extent;
+} PinnedDim;
+
+typedef struct {
+  const char *input;
+  Shape shape;
+} PinnedShape;
+
+typedef struct {
+  VECTOR(PinnedDim) dims;     // --dim
+  VECTOR(PinnedShape) shapes; // --shape
+  const char *sample_folder;  // --sample, or NULL
+} ImportOptions;
+
+Graph *import_file(Context *cx, const char *path, const ImportOptions *options);
+// `bytes` must outlive the context. External data is refused when `folder` is NULL.
+Graph *import_bytes(Context *cx, const void *bytes, size_t size, const char *folder,
+                    const ImportOptions *options);
+// A tensor from an ONNX .pb or a NumPy .npy file.
+const Tensor *import_tensor_file(Context *cx, const char *path);
+// The table of `arenac ops`.
+void import_list_operators(Text *out);

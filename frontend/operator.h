@@ -1,0 +1,80 @@
+// What an ONNX operator is to the importer: a table row, and a function that builds it from
+// primitives. The importer has named the node in the context, so a builder fails with the cause
+// alone.
+#pragma once
+
+#include "ir/build.h"
+
+typedef struct Operator Operator;
+typedef struct CallSite CallSite; // the importer's own
+
+// One ONNX node being imported.
+typedef struct {
+  Context *cx;
+  Builder *b;
+  const Operator *op;
+  int opset;
+  int input_count, output_count; // as the node lists them, empty names included
+  CallSite *site;
+} Call;
+
+enum { VARIADIC = 1 << 20 };
+
+// The types of an operator's first input, one bit for each DType.
+typedef uint32_t TypeSet;
+enum {
+  TYPES_FLOAT = 1 << TYPE_F32 | 1 << TYPE_F64 | 1 << TYPE_F16 | 1 << TYPE_BF16,
+  TYPES_SIGNED = 1 << TYPE_I8 | 1 << TYPE_I16 | 1 << TYPE_I32 | 1 << TYPE_I64,
+  TYPES_UNSIGNED = 1 << TYPE_U8 | 1 << TYPE_U16 | 1 << TYPE_U32 | 1 << TYPE_U64,
+  TYPES_INTEGER = TYPES_SIGNED | TYPES_UNSIGNED,
+  TYPES_NUMBER = TYPES_FLOAT | TYPES_INTEGER,
+  TYPES_BOOL = 1 << TYPE_BOOL,
+  TYPES_ANY = TYPES_NUMBER | TYPES_BOOL,
+};
+
+// The importer checks the opset, the number of inputs and the first one's type before `build`.
+struct Operator {
+  const char *name;
+  int since; // the first opset that has it
+  int min_inputs, max_inputs;
+  TypeSet types;
+  void (*build)(Call *call);
+  int variant; // for builders that serve several rows, such as a ScalarOp
+};
+
+// Each file of operators exports its rows, ending with a row of zeros. This lists the files of
+// frontend/ops, ending with NULL.
+extern const Operator *const tensor_operator_tables[];
+
+bool has_input(const Call *call, int slot);
+Value *input(Call *call, int slot);          // fails when absent
+Value *optional_input(Call *call, int slot); // NULL when absent
+// The elements of an input that decides a shape. One computed from the model's inputs is pinned to
+// --sample and checked at run time; without a sample it is refused, naming that flag.
+const Tensor *known_input(Call *call, int slot);
+
+bool wants_output(const Call *call, int slot);
+void set_output(Call *call, int slot, Value *value); // ignored when not wanted
+// An output whose size depends on data: `value` at its upper bound, of which the first `extent` (an
+// int64 scalar) along `axis` count. It may only become an output of the model.
+void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *extent);
+
+typedef VECTOR(int64_t) Ints;
+typedef VECTOR(double) Floats;
+typedef VECTOR(const char *) Strings;
+
+// Attributes. These fail on one of the wrong kind. An absent list is empty.
+bool has_attribute(const Call *call, const char *name);
+void require_attribute(Call *call, const char *name);
+int64_t attribute_int(Call *call, const char *name, int64_t fallback);
+double attribute_float(Call *call, const char *name, double fallback);
+const char *attribute_string(Call *call, const char *name, const char *fallback);
+const Tensor *attribute_tensor(Call *call, const char *name); // dense or sparse; NULL when absent
+Ints attribute_ints(Call *call, const char *name);
+Floats attribute_floats(Call *call, const char *name);
+Strings attribute_strings(Call *call, const char *name);
+
+// Fails, naming the type, on one that arenac does not support.
+DType dtype_from_onnx(Context *cx, int64_t number);
+// Counts a negative axis from the end, and fails on one outside the rank.
+int resolve_axis(Context *cx, int64_t axis, int rank);

@@ -1,0 +1,129 @@
+// The Graph IR: pure values with static shapes in SSA form. It knows nothing of memory.
+//
+// A region lists its nodes in an order that defines values before their uses, and may use the
+// values of the regions around it. Constants belong to no region. Nodes are made by ir/build.h.
+#pragma once
+
+#include "ir/primitive.h"
+#include "ir/tensor.h"
+#include "ir/text.h"
+
+typedef struct Node Node;
+typedef struct Region Region;
+
+typedef VECTOR(Value *) Values;
+#define VALUES(...) ((Values){(Value *[]){__VA_ARGS__}, COUNT_OF(((Value *[]){__VA_ARGS__})), 0})
+
+// An ONNX node, for speaking to the user in the model's own names.
+typedef struct {
+  const char *name; // its first output's where it has none
+  const char *op_type;
+} Origin;
+typedef VECTOR(const Origin *) Origins;
+
+typedef struct Use {
+  Node *node;
+  int slot;
+  struct Use *previous, *next;
+} Use;
+
+struct Value {
+  int id;
+  const char *name; // the ONNX tensor with exactly these elements, or NULL
+  DType type;
+  Shape shape;
+  const Tensor *constant; // its elements, when they are known
+  Node *producer;         // NULL for a constant or a parameter
+  Region *parameter_of;
+  int slot; // among the producer's outputs or the region's parameters
+  Use *first_use, *last_use;
+  int use_count;
+};
+
+struct Node {
+  int id;
+  Primitive primitive;
+  Attributes as;
+  Values inputs, outputs; // change inputs only through node_set_input
+  Use *uses;              // one for each input
+  Region *regions[2];
+  Region *parent; // NULL once removed
+  Node *previous, *next;
+  Origins origins;  // the ONNX nodes that it does the work of
+  const char *rule; // the last rule or pass that made it; NULL for the importer
+};
+
+struct Region {
+  Node *owner; // NULL for the graph's body
+  Values parameters;
+  Node *first, *last; // `last` is the yield, once the region is finished
+};
+
+// An output of the model. One whose size depends on the data is held at its upper bound, and
+// another result of the body, an int64 scalar, says how much of one axis is filled.
+typedef struct {
+  const char *name;
+  int result;
+  int extent_result; // -1 for a static size
+  int extent_axis;
+} GraphOutput;
+
+typedef struct Remark Remark;
+
+typedef struct {
+  Context *cx;
+  const char *name;
+  Region *body; // its parameters are the model's inputs
+  VECTOR(GraphOutput) outputs;
+  int value_count, node_count; // ids are dense and never reused
+  int64_t folded_bytes;        // allocated by constant folding so far
+  VECTOR(Remark *) remarks;
+} Graph;
+
+// Safe against removing the current node.
+#define FOR_EACH_NODE(node, region)                                                                \
+  for (Node *node = (region)->first, *node##_next; (node) && (node##_next = (node)->next, true);   \
+       (node) = node##_next)
+#define FOR_EACH_USE(use, value) for (Use *use = (value)->first_use; use; (use) = (use)->next)
+
+Graph *graph_new(Context *cx, const char *name);
+Value *graph_constant(Graph *graph, const Tensor *tensor);
+Region *region_new(Graph *graph);
+Value *region_add_parameter(Graph *graph, Region *region, DType type, Shape shape);
+static inline Values region_results(const Region *region) { return region->last->inputs; }
+
+typedef VECTOR(Node *) Nodes;
+// Every node as it stands now, each before those of its regions. A pass that rewrites as it walks
+// skips the ones that it has since removed, whose `parent` is NULL.
+Nodes graph_nodes(Graph *graph);
+
+static inline Value *node_input(const Node *node, int slot) { return node->inputs.items[slot]; }
+static inline Value *node_output(const Node *node, int slot) { return node->outputs.items[slot]; }
+// The operation of a map that applies just one to its inputs in order, as every map does until
+// elementwise fusion; OP_NONE for any other node, and for NULL.
+ScalarOp node_scalar_op(const Node *node);
+const char *node_name(const Node *node);    // of its first origin
+const char *value_name(const Value *value); // its own, or else its producer's
+int64_t value_bytes(const Value *value);
+bool value_is_result(const Value *value);  // of the graph or of a region
+Node *value_only_user(const Value *value); // NULL unless one node makes all its uses
+// Whether it is a constant whose elements are all one number.
+bool value_is_number(const Value *value, double *out);
+
+void node_set_input(Node *node, int slot, Value *value);
+void node_move_before(Node *node, Node *anchor);
+// Redirects every use. A nameless `replacement` takes over the name.
+void value_replace(Value *value, Value *replacement);
+void node_remove(Node *node); // its outputs must be unused
+// Removes `node` if nothing uses it, and then whatever only it used.
+void node_remove_if_dead(Graph *graph, Node *node);
+void graph_remove_dead(Graph *graph);
+void origins_add(Context *cx, Origins *origins, Origins more); // skips those it has
+// The values from outside `node` that it reads, in its regions too. May repeat one.
+Values node_reads(Context *cx, const Node *node);
+// Restores the order of a region after rewrites, moving as little as it can. Fails on a cycle.
+void region_sort(Graph *graph, Region *region);
+
+void graph_print(Graph *graph, Text *out);
+// Fails on any broken invariant, blaming `after`, the pass that ran last.
+void graph_verify(Graph *graph, const char *after);

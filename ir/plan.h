@@ -1,0 +1,91 @@
+// The Plan IR: steps in order, on operands in buffers with fixed offsets. The code generators, the
+// trace and the reports read it and decide nothing.
+#pragma once
+
+#include "ir/target.h"
+
+typedef enum { SPACE_ARENA, SPACE_WEIGHTS, SPACE_IO } Space;
+
+typedef enum {
+  BUFFER_ACTIVATION,
+  BUFFER_STATE, // carried around a loop
+  BUFFER_WORKSPACE,
+  BUFFER_SPARE, // free room lent to a kernel, just past its workspace; not in the live peak
+  BUFFER_WEIGHT,
+  BUFFER_INPUT,
+  BUFFER_OUTPUT,
+} BufferKind;
+
+typedef struct {
+  int id;           // its position in Plan.buffers
+  const char *name; // unique in the plan
+  BufferKind kind;
+  Space space;
+  int64_t offset, size; // in bytes; an arena buffer's size is a multiple of the alignment, never 0
+  int first, last;      // steps, both inclusive
+  int port;             // for io: which parameter or result of the graph's body
+
+  // For a weight: its elements, and the step that packs them if they are not stored row-major.
+  const Tensor *constant;
+  const Step *packer;
+  int packed_slot;
+} Buffer;
+
+// An operand inside loops moves by `stride` elements on each trip of the loop at `depth`.
+typedef struct Advance {
+  int depth; // 0 for an outermost loop
+  int64_t stride;
+  const struct Advance *next;
+} Advance;
+
+typedef struct {
+  const Value *value; // NULL for an absent input
+  Buffer *buffer;     // NULL for an absent or empty one
+  Layout layout;      // within the buffer; only the shape means anything for a packed weight
+  const Advance *advance;
+} Operand;
+
+typedef enum {
+  STEP_KERNEL,
+  STEP_LOOP, // node->as.loop.trips times up to its STEP_END, while inputs[0], if any, is true
+  STEP_IF,   // on inputs[0]
+  STEP_ELSE,
+  STEP_END,
+} StepKind;
+
+struct Step {
+  int index;
+  StepKind kind;
+  int loop_depth;   // how many loops are around it
+  const Node *node; // a copy that the planner added is a map of one input
+  const Kernel *kernel;
+  KernelNeeds needs;
+  Operand *inputs, *outputs; // read and written, by the node's slots
+  int input_count, output_count;
+  Buffer *workspace, *spare; // either may be NULL
+};
+
+typedef struct {
+  Graph *graph;
+  const Target *target;
+  VECTOR(Step *) steps;
+  VECTOR(Buffer *) buffers;
+  int64_t arena_bytes, weight_bytes, io_bytes;
+  int64_t live_peak_bytes;
+  int peak_step;
+  int64_t total_tensor_bytes; // what the arena would be if nothing shared bytes
+  bool optimal;               // proved: no layout of these buffers is smaller
+} Plan;
+
+// The workspace and the spare room together: one stretch of the arena.
+int64_t step_scratch_offset(const Step *step);
+int64_t step_scratch_bytes(const Step *step);
+const char *step_title(Context *cx, const Step *step); // "conv1 + bn1 + relu1", unescaped
+const char *space_name(Space space);
+const char *buffer_kind_name(BufferKind kind);
+// Writes a weight buffer's `size` bytes into zeroed memory.
+void plan_fill_weight(const Plan *plan, const Buffer *buffer, void *zeroed_out);
+
+void plan_print(const Plan *plan, Text *out);
+// Fails unless buffers alive together are apart, and every operand lies in a live buffer.
+void plan_verify(const Plan *plan);

@@ -1,0 +1,186 @@
+// The few operations that every ONNX operator is built from, with their inputs and attributes.
+//
+// Axes mean what they mean in ONNX (images are [N, C, H, W]); how elements lie in memory is decided
+// later and is no part of the graph. An optional input that is absent is NULL in its slot.
+#pragma once
+
+#include "ir/scalar.h"
+#include "ir/shape.h"
+
+typedef enum {
+  // Views, which move no data unless a layout forces them to.
+  PRIM_RESHAPE,
+  PRIM_TRANSPOSE,
+  PRIM_SLICE,
+  PRIM_BROADCAST,
+
+  PRIM_MAP,    // an expression of its inputs, which broadcast against each other
+  PRIM_REDUCE, // the same, then combined along some axes, which stay with extent 1
+  PRIM_SCAN,   // the inclusive running combination along one axis
+  PRIM_SORT,   // the int64 positions of the first `count` elements in stable order; NaN is largest
+  PRIM_CONCAT,
+  PRIM_GATHER,  // (data, index...): NumPy's data[:, ..., i, j], from `axis` on
+  PRIM_SCATTER, // (data, updates, index...): data with those elements replaced or combined, in
+                // order
+  PRIM_MATMUL,
+  PRIM_CONV,
+  PRIM_POOL,
+
+  // Composites. They are decomposed into the above where a target has no kernel for them.
+  PRIM_PAD,        // (x, scalar fill)
+  PRIM_BATCH_NORM, // (x, scale, shift, mean, variance), each of [C] along axis 1
+  PRIM_SOFTMAX,
+  PRIM_NORMALIZE,
+  PRIM_ATTENTION,
+  PRIM_RECURRENT,
+
+  PRIM_CHECK, // (bool tensor): the run fails with `message` unless every element is true
+  PRIM_IF,    // (bool scalar): the results of regions[0] if it is true, else those of regions[1]
+  PRIM_LOOP,
+  PRIM_YIELD, // ends every region; its inputs are the region's results
+  PRIM_LIMIT
+} Primitive;
+
+typedef struct {
+  Shape starts, steps, extents;
+} SliceAttributes;
+
+typedef struct {
+  Expression expression;
+  ScalarOp combine; // OP_ADD, OP_MUL, OP_MAX or OP_MIN
+  Axes axes;
+} ReduceAttributes;
+
+// For scan, sort, concat, gather, scatter and softmax. An index of gather or scatter may count from
+// the end; one out of range fails the run.
+typedef struct {
+  int axis;
+  ScalarOp combine; // scan; scatter, where OP_NONE replaces
+  int64_t count;    // sort
+  bool descending;  // sort
+  bool logarithm;   // softmax
+} AxisAttributes;
+
+// activation(A [..., M, K] x B [..., K, N] + bias [N] + residual). The leading axes broadcast. The
+// residual has the result's shape. Half-precision products accumulate in float32.
+enum { MATMUL_A, MATMUL_B, MATMUL_BIAS, MATMUL_RESIDUAL, MATMUL_INPUTS };
+typedef struct {
+  Activation activation;
+} MatmulAttributes;
+
+enum { MAX_SPATIAL = 3 };
+typedef struct {
+  int rank; // of the spatial axes
+  int64_t size[MAX_SPATIAL], stride[MAX_SPATIAL], dilation[MAX_SPATIAL];
+  int64_t pad_begin[MAX_SPATIAL], pad_end[MAX_SPATIAL];
+} Window;
+
+// activation(conv(input_activation(x * scale [C] + shift [C]), weights) + bias [M] + residual),
+// where padding is zero whatever the scale and shift, which are both present or both absent.
+// Weights are [M, C / groups, size...], or [C, M / groups, size...] when transposed. A transposed
+// convolution's pads crop its result, and negative ones extend it.
+enum { CONV_X, CONV_WEIGHTS, CONV_BIAS, CONV_RESIDUAL, CONV_SCALE, CONV_SHIFT, CONV_INPUTS };
+typedef struct {
+  Window window;
+  int64_t groups;
+  bool transposed;
+  Activation input_activation, activation;
+} ConvAttributes;
+
+typedef enum {
+  POOL_MAX,
+  POOL_ARGMAX, // the first maximum's int64 row-major position among the spatial axes
+  POOL_SUM,
+  POOL_AVERAGE,        // over the elements of x in the window
+  POOL_AVERAGE_PADDED, // over those and the padding, but not the overhang
+} PoolKind;
+typedef struct {
+  PoolKind kind;
+  Window window;
+  int64_t overhang[MAX_SPATIAL]; // how far past pad_end a window may reach (ONNX's ceil_mode)
+} PoolAttributes;
+
+typedef struct {
+  Shape before, after; // none negative
+} PadAttributes;
+
+// (x - mean) / sqrt(variance + epsilon) * scale + shift over the axes from `first_axis` on. Without
+// `centered` the mean counts as zero (RMS norm). Scale and shift are optional and broadcast to x.
+enum { NORMALIZE_X, NORMALIZE_SCALE, NORMALIZE_SHIFT, NORMALIZE_INPUTS };
+typedef struct {
+  int first_axis;
+  bool centered;
+  double epsilon; // also batch norm's
+} NormalizeAttributes;
+
+// softmax(Q [..., S, D] x K [..., T, D] transposed * scale + mask) x V [..., T, E]. The leading
+// axes of K and V broadcast to Q's, and the optional mask to [..., S, T]. A bool mask adds minus
+// infinity where it is false.
+enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_INPUTS };
+typedef struct {
+  double scale;
+  bool causal;   // query i sees only the keys up to i
+  bool zero_nan; // a row whose softmax is NaN, as a wholly masked one is, gets weights of zero
+} AttentionAttributes;
+
+// One direction of one layer over x [T, B, I], with G gates in ONNX's order: i, o, f, c for an
+// LSTM and z, r, h for a GRU. The outputs are every step's state [T, B, H], the last one [B, H] and
+// an LSTM's last cell state. Only x and r are required.
+enum {
+  RECURRENT_X,
+  RECURRENT_W,          // [I, G * H]; without it, x is already projected
+  RECURRENT_R,          // [H, G * H]
+  RECURRENT_BIAS,       // [G * H], added to the input's projection
+  RECURRENT_H0,         // [B, H]
+  RECURRENT_C0,         // [B, H]
+  RECURRENT_RESET_BIAS, // [H], inside a GRU's reset gate when linear_before_reset
+  RECURRENT_LENGTHS,    // [B] of any integer type
+  RECURRENT_PEEPHOLES,  // [3 * H]
+  RECURRENT_INPUTS
+};
+typedef enum { CELL_RNN, CELL_GRU, CELL_LSTM } Cell;
+typedef struct Builder Builder;
+typedef struct Value Value;
+// A gate function other than the cell's usual sigmoid or tanh. `apply` is NULL for the usual one.
+typedef struct {
+  Value *(*apply)(Builder *b, Value *x, double alpha, double beta);
+  double alpha, beta;
+} GateFunction;
+typedef struct {
+  Cell cell;
+  bool reverse, linear_before_reset, coupled_forget;
+  double clip;               // 0 for none
+  GateFunction functions[3]; // ONNX's f, g and h
+} RecurrentAttributes;
+
+// Inputs: the initial states, then tensors to slice along axis 0, one slice a trip.
+// The body's parameters: the states, then the slices. Its results: the next states, then tensors to
+// stack. Outputs: the last states, then the stacks [trips, ...].
+typedef struct {
+  int64_t trips; // INT64_MAX for a conditional loop with no bound, which cannot slice or stack
+  int states;
+  bool conditional; // state 0 is a bool scalar, tested before each trip; unreached rows are
+                    // undefined
+} LoopAttributes;
+
+typedef union {
+  Shape shape;       // reshape, broadcast
+  Shape permutation; // transpose
+  SliceAttributes slice;
+  Expression map;
+  ReduceAttributes reduce;
+  AxisAttributes along;
+  MatmulAttributes matmul;
+  ConvAttributes conv;
+  PoolAttributes pool;
+  PadAttributes pad;
+  NormalizeAttributes normalize;
+  AttentionAttributes attention;
+  RecurrentAttributes recurrent;
+  LoopAttributes loop;
+  const char *message; // check
+} Attributes;
+
+static inline bool primitive_is_view(Primitive primitive) { return primitive <= PRIM_BROADCAST; }
+const char *primitive_name(Primitive primitive);
+static inline int cell_gates(Cell cell) { return cell == CELL_LSTM ? 4 : cell == CELL_GRU ? 3 : 1; }

@@ -1,0 +1,69 @@
+// Static shapes, and the strided layouts that place their elements in memory.
+#pragma once
+
+#include "ir/context.h"
+
+enum { MAX_RANK = 12 };
+#define MAX_ELEMENTS ((int64_t)1 << 40)
+
+// Also serves as any short list with one number an axis: a permutation, strides, an index.
+typedef struct {
+  int rank;
+  int64_t dims[MAX_RANK];
+} Shape;
+
+#define SHAPE(...) ((Shape){COUNT_OF(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
+#define SCALAR_SHAPE ((Shape){0})
+
+// A set of axes, one bit each.
+typedef uint32_t Axes;
+static inline Axes axis_bit(int axis) { return (Axes)1 << axis; }
+static inline Axes axes_between(int first, int end) { return axis_bit(end) - axis_bit(first); }
+static inline bool axes_have(Axes axes, int axis) { return axes >> axis & 1; }
+
+int64_t shape_count(Shape shape);
+int64_t shape_count_of(Shape shape, Axes axes);
+bool shape_equal(Shape a, Shape b);
+// Fails on a negative extent or more than MAX_ELEMENTS, after which shape_count cannot overflow.
+void shape_check(Context *cx, Shape shape);
+void shape_push(Context *cx, Shape *shape, int64_t dim); // fails past MAX_RANK
+Shape shape_range(Shape shape, int first, int end);
+Shape shape_join(Context *cx, Shape a, Shape b);
+Shape shape_with(Shape shape, int axis, int64_t dim);
+Shape shape_filled(int rank, int64_t dim);
+Shape shape_broadcast(Context *cx, Shape a, Shape b); // NumPy's rule; fails naming both
+bool shape_broadcasts_to(Shape from, Shape to);
+Shape shape_permute(Shape shape, Shape permutation); // result[i] = shape[permutation[i]]
+Shape permutation_identity(int rank);
+Shape permutation_invert(Shape permutation);
+const char *shape_text(Context *cx, Shape shape); // "[1,3,224,224]"
+
+// Steps `index` through `shape` in row-major order; false once it has wrapped around.
+bool index_advance(Shape *index, const Shape *shape);
+#define FOR_EACH_INDEX(index, shape)                                                               \
+  for (Shape index = {(shape).rank, {0}}, *index##_open = shape_count(shape) ? &(index) : NULL;    \
+       index##_open; index##_open = index_advance(&(index), &(shape)) ? &(index) : NULL)
+
+// Element (i, j, ...) lies at offset + i * strides[0] + j * strides[1] + ..., counted in elements.
+// A stride may be zero or negative; that of an axis of extent 1 means nothing.
+typedef struct {
+  Shape shape;
+  int64_t strides[MAX_RANK];
+  int64_t offset;
+} Layout;
+
+Layout layout_row_major(Shape shape);
+Layout layout_ordered(Shape shape, Shape order); // without gaps; `order` lists axes outermost first
+Shape layout_order(const Layout *layout);        // axes by falling stride
+bool layout_is_dense(const Layout *layout, Shape order);
+bool layout_is_row_major(const Layout *layout);
+bool layout_equal(const Layout *a, const Layout *b);
+int64_t layout_locate(const Layout *layout, const Shape *index);
+// The lowest element that it touches and the one past the highest.
+void layout_span(const Layout *layout, int64_t *out_first, int64_t *out_end);
+
+Layout layout_transpose(const Layout *layout, Shape permutation);
+Layout layout_slice(const Layout *layout, Shape starts, Shape steps, Shape shape);
+Layout layout_broadcast(const Layout *layout, Shape shape);
+// False when no strides describe the same elements in the new shape.
+bool layout_reshape(const Layout *layout, Shape shape, Layout *out);

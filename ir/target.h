@@ -1,0 +1,57 @@
+// A back end as the passes see it: a list of kernels, each saying which nodes it takes and what it
+// needs of memory. codegen fills these in.
+#pragma once
+
+#include "ir/graph.h"
+
+typedef struct Target Target;
+typedef struct Step Step;
+typedef struct Emitter Emitter;
+
+// What a kernel needs of one operand. The zero value takes any strides. The planner gives a
+// producer the layout that its readers need where it can, and inserts a copy where it cannot.
+typedef struct {
+  // One of these axes has stride 1 or extent 1, and every axis of extent over 1 a positive stride.
+  Axes unit_axes;
+  // No gaps, and the axes in their own order but for the highest of unit_axes, which is innermost.
+  bool dense;
+  // Output 0 may take this input's bytes, if it has the same shape, element size and strides.
+  bool overwritable;
+  // For a constant that Kernel.pack rearranges: a name for the arrangement, and its size. Steps
+  // that ask for one constant under one name share the bytes.
+  const char *packing;
+  int64_t packed_bytes;
+} OperandNeeds;
+
+typedef struct {
+  OperandNeeds *inputs, *outputs; // by slot, zeroed beforehand
+  // The step gets an amount from the least to the preferred, and its result must not depend on it.
+  int64_t least_workspace, preferred_workspace;
+} KernelNeeds;
+
+typedef struct {
+  const char *name;
+  Primitive primitive;
+  bool (*accepts)(const Target *target, const Node *node); // NULL accepts all; reads no weights
+  void (*needs)(Context *cx, const Target *target, const Node *node, KernelNeeds *out); // or NULL
+  void (*pack)(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out);
+  void (*emit)(Emitter *emitter, const Step *step);
+} Kernel;
+
+typedef enum { DEVICE_CPU, DEVICE_CUDA } Device;
+typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_FP16 } Precision;
+
+struct Target {
+  Device device;
+  const char *arch; // never "native"; NULL for any CUDA card
+  int threads;
+  Precision precision;
+  int64_t alignment;              // of every buffer, in bytes
+  bool folds_conv_input;          // whether fusion should give convolutions a scale and shift
+  VECTOR(const Kernel *) kernels; // best first, ending with the generic loop nests
+  const void *details;            // the back end's own
+};
+
+// The first kernel that accepts `node`, or NULL when it has to be decomposed.
+const Kernel *target_select(const Target *target, const Node *node);
+KernelNeeds kernel_needs(Context *cx, const Target *target, const Kernel *kernel, const Node *node);

@@ -1,0 +1,17 @@
+project('arenac', 'c', version: '0.1.0', meson_version: '>= 1.0',
+        default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'])
+
+cc = meson.get_compiler('c')
+add_project_arguments('-D_XOPEN_SOURCE=700', '-D_DEFAULT_SOURCE', '-Wshadow', '-Wvla',
+                      '-Wstrict-prototypes', '-Wmissing-prototypes',
+                      '-Wno-missing-field-initializers', language: 'c')
+root_include = include_directories('.')
+libm = cc.find_library('m', required: false)
+
+subdir('ir')
+subdir('frontend')
+subdir('passes')
+subdir('runtime')
+subdir('codegen')
+subdir('cli')
+subdir('tests')

@@ -1,0 +1,7 @@
+passes_sources = files()
+subdir('fuse')
+subdir('order')
+subdir('pack')
+
+passes_library = static_library('passes', passes_sources, dependencies: ir)
+passes = declare_dependency(link_with: passes_library, dependencies: ir)

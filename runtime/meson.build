@@ -1,0 +1,6 @@
+# The runtime is carried inside arenac as text, and compiled with each model for its target.
+runtime_files = files('run.h')
+subdir('cpu')
+subdir('cuda')
+subdir('emulator')
+subdir('exe')

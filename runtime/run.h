@@ -1,0 +1,51 @@
+// The contract between generated code and whatever hosts it. Nothing here is global, so any number
+// of runs may exist at once.
+#ifndef ARENAC_RUNTIME_RUN_H
+#define ARENAC_RUNTIME_RUN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct AcThreads AcThreads; // runtime/cpu/threads.h
+typedef struct AcCuda AcCuda;       // runtime/cuda/device.h
+typedef struct AcRun AcRun;
+
+// On CUDA every address of data is a device address.
+struct AcRun {
+  char *arena;
+  const char *weights;
+  const void *const *inputs; // by port
+  void *const *outputs;
+  AcThreads *threads; // NULL runs everything on the caller's thread
+  AcCuda *cuda;
+  // Zero, or one more than a step that met a bad index or failed its check. The run goes on to its
+  // end within its buffers, and its outputs mean nothing.
+  int32_t *fault;
+  // Called before each step that the run reaches, and last with the number of steps. May be NULL.
+  void (*observe)(AcRun *run, int step);
+  void *observer;
+};
+
+// Generated. Preparing happens once, when `run` is filled in; it may allocate, and running may not.
+void ac_model_prepare(AcRun *run);
+void ac_model_run(AcRun *run);
+
+static inline void ac_reach(AcRun *run, int step) {
+  if (run->observe) run->observe(run, step);
+}
+
+// Generated code spells its steps and addresses with these. Offsets are in bytes.
+#define AC_STEP(step, ...) (ac_reach(run, step), __VA_ARGS__)
+#define AC_ARENA(Type, offset) ((Type *)(run->arena + (offset)))
+#define AC_WEIGHT(Type, offset) ((const Type *)(run->weights + (offset)))
+#define AC_INPUT(Type, port, offset) ((const Type *)((const char *)run->inputs[port] + (offset)))
+#define AC_OUTPUT(Type, port, offset) ((Type *)((char *)run->outputs[port] + (offset)))
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,16 @@
+criterion = dependency('criterion', required: get_option('tests'))
+if not criterion.found()
+  subdir_done()
+endif
+
+subdir('ir')
+subdir('importer')
+subdir('operators')
+subdir('fuse')
+subdir('pack')
+subdir('plan')
+subdir('cpu')
+subdir('cuda')
+subdir('emulator')
+subdir('exe')
+subdir('cli')
