@@ -1,0 +1,16 @@
+// The comparison behind `arenac verify`: the tensors of a real run against the unoptimised graph.
+#pragma once
+
+#include "ir/plan.h"
+
+// `folder` holds what one run of the plan's executable left there, as row-major .npy files:
+//
+//   input_N.npy    the Nth parameter of the graph's body
+//   step_S_N.npy   output N of the kernel at step S, outside loops; absent if the step did not run
+//   output_N.npy   the Nth output of the model
+//
+// `reference` is a second import of the model, which no pass has touched. It is evaluated on those
+// inputs, and tensors of the same name are compared by their relative L2 error; a `tolerance` of 0
+// chooses one by type and precision. The verdict goes to `out`. Returns whether all agree.
+bool verify_run(const Plan *plan, Graph *reference, const char *folder, double tolerance,
+                Text *out);
