@@ -1,1 +1,1 @@
-runtime_files += files()
+runtime_files += files('device.h', 'error.c', 'error.h', 'model.h')
