@@ -1,1 +1,1 @@
-codegen_sources += files()
+codegen_sources += files('arch.c', 'target.c')

@@ -1,1 +1,1 @@
-runtime_files += files()
+runtime_files += files('processor.c', 'processor.h', 'threads.c', 'threads.h')

@@ -1,0 +1,172 @@
+// The thread pool. The caller publishes a loop by raising a counter that the workers watch. A
+// worker spins on it for a little longer than the gap between two steps, and then sleeps.
+#ifndef _POSIX_C_SOURCE
+#define _POSIX_C_SOURCE 200809L
+#endif
+
+#include "runtime/cpu/threads.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+  CACHE_LINE = 64,
+  SPINS_PER_YIELD = 256,
+  PATIENCE_NANOSECONDS = 1000 * 1000,
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  STACK_BYTES = 2048 * 1024,
+#else
+  STACK_BYTES = 80 * 1024, // 64 KiB for a kernel, and the C library's own share
+#endif
+};
+
+typedef struct {
+  _Alignas(CACHE_LINE) atomic_uint finished; // the last round that it did
+  AcThreads *pool;
+  int index;
+  pthread_t thread;
+} Worker;
+
+struct AcThreads {
+  // One cache line tells a worker all about a round.
+  _Alignas(CACHE_LINE) atomic_uint round;
+  int size;
+  AcWork *work; // NULL tells the workers to end
+  const void *job;
+  int64_t count;
+
+  _Alignas(CACHE_LINE) atomic_int sleepers;
+  pthread_mutex_t lock;
+  pthread_cond_t wake;
+  Worker workers[]; // size - 1 of them
+};
+
+static int64_t nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+// Whether `counter` reached `value` within a few microseconds. If not, the thread that is awaited
+// may need this processor, and is offered it.
+static bool spin_until(atomic_uint *counter, unsigned value) {
+  for (int spin = 0; spin < SPINS_PER_YIELD; spin++) {
+    if (atomic_load_explicit(counter, memory_order_acquire) == value) return true;
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+  }
+  sched_yield();
+  return false;
+}
+
+static void await_round(AcThreads *pool, unsigned round) {
+  if (spin_until(&pool->round, round)) return;
+  for (int64_t start = nanoseconds(); nanoseconds() - start < PATIENCE_NANOSECONDS;)
+    if (spin_until(&pool->round, round)) return;
+
+  pthread_mutex_lock(&pool->lock);
+  atomic_fetch_add(&pool->sleepers, 1);
+  while (atomic_load(&pool->round) != round) pthread_cond_wait(&pool->wake, &pool->lock);
+  atomic_fetch_sub(&pool->sleepers, 1);
+  pthread_mutex_unlock(&pool->lock);
+}
+
+static unsigned begin_round(AcThreads *pool, AcWork *work, const void *job, int64_t count) {
+  pool->work = work;
+  pool->job = job;
+  pool->count = count;
+  // Either this sees a worker that is going to sleep, or that worker sees the new round.
+  unsigned round = atomic_fetch_add(&pool->round, 1) + 1;
+  if (atomic_load(&pool->sleepers) > 0) {
+    pthread_mutex_lock(&pool->lock);
+    pthread_cond_broadcast(&pool->wake);
+    pthread_mutex_unlock(&pool->lock);
+  }
+  return round;
+}
+
+static void do_share(const AcThreads *pool, int thread) {
+  int64_t each = pool->count / pool->size, extra = pool->count % pool->size;
+  int64_t begin = thread * each + (thread < extra ? thread : extra);
+  int64_t end = begin + each + (thread < extra);
+  if (begin < end) pool->work(pool->job, begin, end, thread);
+}
+
+static void *worker_main(void *argument) {
+  Worker *worker = argument;
+  for (unsigned round = 1;; round++) {
+    await_round(worker->pool, round);
+    if (!worker->pool->work) return NULL;
+    do_share(worker->pool, worker->index);
+    atomic_store_explicit(&worker->finished, round, memory_order_release);
+  }
+}
+
+void ac_parallel(AcRun *run, AcWork *work, const void *job, int64_t count) {
+  AcThreads *pool = run->threads;
+  if (count <= 0) return;
+  if (count == 1 || ac_thread_count(run) == 1) {
+    work(job, 0, count, 0);
+    return;
+  }
+  unsigned round = begin_round(pool, work, job, count);
+  do_share(pool, 0);
+  for (int i = 0; i < pool->size - 1; i++)
+    while (!spin_until(&pool->workers[i].finished, round)) continue;
+}
+
+int ac_thread_count(const AcRun *run) { return run->threads ? run->threads->size : 1; }
+
+static int add_worker(AcThreads *pool) {
+  Worker *worker = &pool->workers[pool->size - 1];
+  worker->pool = pool;
+  worker->index = pool->size;
+
+  pthread_attr_t attributes;
+  int error = pthread_attr_init(&attributes);
+  if (error) return error;
+  size_t least = PTHREAD_STACK_MIN;
+  error = pthread_attr_setstacksize(&attributes, least > STACK_BYTES ? least : STACK_BYTES);
+  if (!error) error = pthread_create(&worker->thread, &attributes, worker_main, worker);
+  pthread_attr_destroy(&attributes);
+  if (!error) pool->size++;
+  return error;
+}
+
+AcThreads *ac_threads_start(int count) {
+  size_t bytes = sizeof(AcThreads) + (size_t)(count > 1 ? count - 1 : 0) * sizeof(Worker);
+  AcThreads *pool = aligned_alloc(CACHE_LINE, bytes);
+  if (!pool) return NULL;
+  memset(pool, 0, bytes);
+  pool->size = 1;
+  pthread_mutex_init(&pool->lock, NULL);
+  pthread_cond_init(&pool->wake, NULL);
+  while (pool->size < count) {
+    int error = add_worker(pool);
+    if (error) {
+      ac_threads_stop(pool);
+      errno = error;
+      return NULL;
+    }
+  }
+  return pool;
+}
+
+void ac_threads_stop(AcThreads *threads) {
+  if (!threads) return;
+  begin_round(threads, NULL, NULL, 0);
+  for (int i = 0; i < threads->size - 1; i++) pthread_join(threads->workers[i].thread, NULL);
+  pthread_cond_destroy(&threads->wake);
+  pthread_mutex_destroy(&threads->lock);
+  free(threads);
+}

@@ -1,0 +1,29 @@
+// A pool of threads that share one loop at a time. Handing a loop over takes no lock and allocates
+// nothing; between runs the threads sleep.
+#ifndef ARENAC_RUNTIME_CPU_THREADS_H
+#define ARENAC_RUNTIME_CPU_THREADS_H
+
+#include "runtime/run.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// A pool of `count` threads, of which the caller of ac_parallel is one. NULL, with errno set, when
+// the system refuses. One run at a time may use it.
+AcThreads *ac_threads_start(int count);
+void ac_threads_stop(AcThreads *threads); // takes NULL
+
+// Does items [begin, end) of `job`. No two calls at once have the same `thread`, which counts from
+// 0.
+typedef void AcWork(const void *job, int64_t begin, int64_t end, int thread);
+
+// Cuts [0, count) into one even stretch a thread, and returns when all are done. No stretch is
+// empty, and `thread` stays below `count`. Calls do not nest.
+void ac_parallel(AcRun *run, AcWork *work, const void *job, int64_t count);
+int ac_thread_count(const AcRun *run);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
