@@ -21,9 +21,9 @@ typedef struct {
 typedef struct {
   int64_t lower, upper; // the lifetime, half-open
   int64_t size;
-  int64_t alignment;   // 0 counts as 1
-  int64_t offset;      // the answer
-  bool pinned;         // `offset` is given, and stays
+  int64_t alignment; // 0 counts as 1
+  int64_t offset;    // the answer
+  bool pinned;       // `offset` is given, and stays
   int gap_count;
   const PackGap *gaps; // in order of time, and apart
 } PackBuffer;
