@@ -1,1 +1,1 @@
-passes_sources += files()
+passes_sources += files('heuristics.c', 'order.c', 'schedule.c', 'window.c')

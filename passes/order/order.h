@@ -6,7 +6,8 @@
 
 typedef VECTOR(int) Indices;
 
-// A block of bytes lives from the task that makes it to the last one that reads it.
+// A block of bytes lives from the task that makes it to the last one that reads it. With no reader
+// it dies at its maker.
 typedef struct {
   int64_t size;
   bool kept; // it lives to the end
