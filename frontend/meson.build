@@ -1,5 +1,18 @@
-frontend_sources = files()
+protobuf_c = dependency('libprotobuf-c')
+
+# Copied under a fixed name, because the generated files are named after their source.
+schema = configure_file(input: get_option('onnx_proto'), output: 'onnx.proto', copy: true)
+onnx_messages = custom_target('onnx.pb-c', input: schema, output: ['onnx.pb-c.c', 'onnx.pb-c.h'],
+                              command: [find_program('protoc-c'), '--proto_path=@OUTDIR@',
+                                        '--c_out=@OUTDIR@', '@INPUT@'])
+
+frontend_sources = files(
+  'attributes.c', 'body.c', 'call.c', 'control.c', 'external.c', 'file.c', 'import.c', 'inputs.c',
+  'item.c', 'iterate.c', 'npy.c', 'pin.c', 'plumbing.c', 'registry.c', 'scope.c', 'sequence.c',
+  'tensor_proto.c', 'wire.c',
+)
 subdir('ops')
 
-frontend_library = static_library('frontend', frontend_sources, dependencies: ir)
-frontend = declare_dependency(link_with: frontend_library, dependencies: ir)
+frontend_library = static_library('frontend', frontend_sources, onnx_messages,
+                                  dependencies: [ir, protobuf_c])
+frontend = declare_dependency(link_with: frontend_library, dependencies: [ir, protobuf_c])

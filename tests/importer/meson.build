@@ -1,0 +1,1 @@
+evaluate_cases = executable('evaluate-cases', 'evaluate_cases.c', dependencies: frontend)

@@ -1,0 +1,71 @@
+// The inputs and outputs of the node being imported, as its operator sees them.
+#include "frontend/importer.h"
+
+const char *input_name(const Call *call, int slot) { return call->site->step->proto->input[slot]; }
+
+bool has_input(const Call *call, int slot) {
+  return slot >= 0 && slot < call->input_count && call->site->inputs[slot];
+}
+
+const Item *input_item(Call *call, int slot) {
+  if (!has_input(call, slot)) fail(call->cx, "its input %d is required, and is missing", slot);
+  return call->site->inputs[slot];
+}
+
+Value *input(Call *call, int slot) {
+  const Item *item = input_item(call, slot);
+  return item_tensor(call->cx, item, input_name(call, slot));
+}
+
+Value *optional_input(Call *call, int slot) {
+  return has_input(call, slot) ? input(call, slot) : NULL;
+}
+
+const Tensor *known_input(Call *call, int slot) {
+  Value *value = input(call, slot);
+  if (value->constant) return value->constant;
+  const char *name = quote_for_terminal(call->cx, input_name(call, slot));
+  return known_value(call, value, pool_format(call->cx, "'%s' must be known to compile it", name));
+}
+
+static const Definition *output_definition(const Call *call, int slot) {
+  if (slot < 0 || slot >= call->output_count) return NULL;
+  const char *name = call->site->step->proto->output[slot];
+  return *name ? table_get(&call->site->scope->body->definitions, name) : NULL;
+}
+
+bool wants_output(const Call *call, int slot) {
+  const Definition *definition = output_definition(call, slot);
+  return definition && definition->is_live;
+}
+
+bool output_is_consumed(const Call *call, int slot) {
+  const Definition *definition = output_definition(call, slot);
+  return definition && definition->is_consumed;
+}
+
+void set_output_item(Call *call, int slot, const Item *item) {
+  if (wants_output(call, slot)) call->site->outputs[slot] = item;
+}
+
+void set_output(Call *call, int slot, Value *value) {
+  if (value) set_output_item(call, slot, item_of_tensor(call->cx, value));
+}
+
+void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *extent) {
+  if (!wants_output(call, slot)) return;
+  if (extent->constant) {
+    int64_t count = tensor_get_int(extent->constant, 0);
+    set_output(call, slot, build_narrow(call->b, value, axis, 0, count));
+    return;
+  }
+  Item *item = NEW(call->cx, Item);
+  *item = (Item){ITEM_BOUNDED, value, {extent, axis, call->cx->place}};
+  set_output_item(call, slot, item);
+}
+
+int resolve_axis(Context *cx, int64_t axis, int rank) {
+  if (axis < -rank || axis >= rank)
+    fail(cx, "axis %lld is out of range for rank %d", (long long)axis, rank);
+  return (int)(axis < 0 ? axis + rank : axis);
+}

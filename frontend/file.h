@@ -1,0 +1,29 @@
+// The files that a model comes in, and the tensors in them.
+#pragma once
+
+#include "ir/tensor.h"
+#include "ir/text.h"
+
+// Read-only, and valid as long as the context.
+typedef struct {
+  const uint8_t *data;
+  size_t size;
+} Bytes;
+
+// `role` says what the file is for, as in "the model".
+Bytes file_map(Context *cx, const char *path, const char *role);
+const char *path_folder(Context *cx, const char *path);
+// Fails, saying what to do, on a file that is often taken for an ONNX model but is something else.
+void refuse_foreign_format(Context *cx, Bytes file);
+
+// The files of weights beside one model. Each is mapped once.
+typedef struct {
+  const char *folder;      // NULL refuses them all
+  const char *model_store; // where the model really lies when it is a link, or NULL
+  Table files;
+} ExternalFiles;
+
+Bytes external_file(Context *cx, ExternalFiles *external, const char *location);
+
+bool is_npy(Bytes file);
+const Tensor *tensor_from_npy(Context *cx, Bytes file);

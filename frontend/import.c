@@ -1,0 +1,78 @@
+// From an ONNX file to a Graph. The bytes are screened and unpacked (wire.c), the graphs studied
+// (body.c), the inputs given static shapes (inputs.c), and the nodes built in order (scope.c) by
+// their operators (ops/ and the three tables here). Shapes are inferred on the way, never read from
+// the file, and whatever is known at compile time is folded as it is built.
+#include "frontend/importer.h"
+#include "frontend/tensor_proto.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+static void yield_outputs(Importer *importer, Builder *b, Items items) {
+  Context *cx = importer->cx;
+  Values results = {0};
+  for (int i = 0; i < items.count; i++) {
+    if (!items.items[i]->value)
+      fail(cx, "the output '%s' is %s, and only tensors are supported as outputs of the model",
+           quote_for_terminal(cx, importer->model->results.items[i]),
+           item_text(cx, items.items[i]));
+    PUSH(cx, &results, items.items[i]->value);
+  }
+  for (int i = 0; i < items.count; i++) {
+    const Item *item = items.items[i];
+    GraphOutput output = {importer->model->results.items[i], i, -1, 0};
+    if (item->kind == ITEM_BOUNDED) {
+      output.extent_result = results.count;
+      output.extent_axis = item->bound.axis;
+      PUSH(cx, &results, item->bound.extent);
+    }
+    PUSH(cx, &importer->graph->outputs, output);
+  }
+  build_yield(b, results);
+}
+
+static Graph *import_model(Context *cx, Bytes file, ExternalFiles external,
+                           const ImportOptions *options) {
+  cx->place = NULL;
+  refuse_foreign_format(cx, file);
+  const ModelProto *model = wire_unpack_model(cx, file);
+  const Body *body = body_of_model(cx, model);
+  if (body->lacks_operator) fail(cx, "%s", unsupported_operators_text(cx, body));
+
+  Graph *graph = graph_new(cx, or_empty(model->graph->name));
+  Importer importer = {cx, graph, body, options ? options : NEW(cx, ImportOptions), external};
+  Builder b = {graph, graph->body};
+  yield_outputs(&importer, &b, import_model_body(&importer, &b, import_inputs(&importer)));
+  graph_remove_dead(graph);
+  return graph;
+}
+
+Graph *import_bytes(Context *cx, const void *bytes, size_t size, const char *folder,
+                    const ImportOptions *options) {
+  return import_model(cx, (Bytes){bytes, size}, (ExternalFiles){folder}, options);
+}
+
+Graph *import_file(Context *cx, const char *path, const ImportOptions *options) {
+  cx->file = path;
+  cx->place = NULL;
+  Bytes file = file_map(cx, path, "the model");
+  ExternalFiles external = {path_folder(cx, path)};
+  char resolved[PATH_MAX];
+  if (realpath(path, resolved)) external.model_store = path_folder(cx, resolved);
+  return import_model(cx, file, external, options);
+}
+
+const Tensor *import_tensor_file(Context *cx, const char *path) {
+  const char *outer_file = cx->file, *outer_place = cx->place;
+  cx->file = path;
+  cx->place = NULL;
+  Bytes file = file_map(cx, path, "the tensor");
+  if (file.size == 0) fail(cx, "the file is empty");
+  ExternalFiles external = {path_folder(cx, path)};
+  const Tensor *tensor = is_npy(file)
+                             ? tensor_from_npy(cx, file)
+                             : tensor_from_proto(cx, &external, wire_unpack_tensor(cx, file));
+  cx->file = outer_file;
+  cx->place = outer_place;
+  return tensor;
+}

@@ -1,0 +1,84 @@
+// What the importer's files share. Operators on plain tensors need only operator.h.
+#pragma once
+
+#include "frontend/body.h"
+#include "frontend/import.h"
+#include "frontend/item.h"
+
+// What is known of a Value from the sample.
+typedef struct {
+  const Tensor *tensor;
+  const Region *checked_in; // where the run last compares it with `tensor`
+} Sampled;
+
+typedef struct {
+  Context *cx;
+  Graph *graph;
+  const Body *model;
+  const ImportOptions *options;
+  ExternalFiles external;
+  VECTOR(Sampled) sampled;  // by value id
+  VECTOR(Region *) regions; // every nested one, in order of opening
+  int64_t spent;            // nodes imported, counting each call and trip
+  const char *unsupported;  // the refusal for missing operators, once it is needed
+} Importer;
+
+// One import of one body.
+typedef struct Scope {
+  Importer *importer;
+  const Body *body;
+  const Item **items;        // by Definition.index
+  const struct Scope *outer; // whose names a subgraph sees
+  const CallSite *caller;    // whose attributes a function sees
+  const char *prefix;        // keeps the names of calls and trips apart
+  int depth;
+  bool repeats; // it is within the body of a loop that stays a loop
+} Scope;
+
+struct CallSite {
+  Importer *importer;
+  const Scope *scope;
+  const Step *step;
+  const char *name; // the step's, with the scope's prefix
+  const Item **inputs, **outputs;
+};
+
+// A graph attribute, with the scope that it was written in.
+typedef struct {
+  const Body *body;
+  const Scope *scope;
+} Subgraph;
+
+typedef enum { RUN_ONCE, RUN_REPEATEDLY } Repetition;
+
+// scope.c
+Items import_model_body(Importer *importer, Builder *b, Items arguments);
+// Builds with `b`, and returns the results. `trip` numbers the names of an unrolled trip, or is -1.
+Items import_subgraph(Call *call, Subgraph subgraph, Builder *b, Items arguments, int64_t trip,
+                      Repetition repetition);
+const Item *scope_lookup(const Scope *scope, const char *name); // NULL for an omitted argument
+// Counts work that the size of the file does not bound against the limit on nodes.
+void importer_spend(Importer *importer, int64_t nodes);
+
+// A region may be built on trial. Discarding removes every trace of the regions opened since
+// `importer->regions.count` was `mark`.
+Builder region_open(Call *call);
+void regions_discard(Importer *importer, int mark);
+
+// call.c
+const char *input_name(const Call *call, int slot);
+const Item *input_item(Call *call, int slot); // fails when absent
+void set_output_item(Call *call, int slot, const Item *item);
+bool output_is_consumed(const Call *call, int slot);
+
+// attributes.c
+Subgraph attribute_subgraph(Call *call, const char *name);
+
+// inputs.c
+Items import_inputs(Importer *importer);
+const Tensor *sample_of_input(Importer *importer, const Value *input);
+
+// pin.c. As known_input, for any value. `need` is a clause that says why it must be known.
+const Tensor *known_value(Call *call, Value *value, const char *need);
+
+extern const Operator plumbing_operators[], control_operators[], sequence_operators[];

@@ -1,0 +1,29 @@
+// The iteration that ONNX's Loop and Scan have in common.
+#pragma once
+
+#include "frontend/importer.h"
+
+enum { MAX_UNROLLED_TRIPS = 100000 };
+
+// The body takes the states and a slice of each scanned tensor, and gives the next states and a row
+// for each stack. The call's outputs are the last states, then the stacks.
+typedef struct {
+  Call *call;
+  Subgraph subgraph;
+  bool is_loop;     // the body also takes a counter and a condition first, and gives a condition
+  Value *limit;     // on the trips: an int64 scalar, or NULL
+  Value *condition; // for the first trip: a bool scalar
+  Items states;
+  Values scanned; // along axis 0
+} Iteration;
+
+typedef struct {
+  Items states;
+  Values stacks; // along axis 0; NULL for one that nothing wants
+  Value *trips;  // how many rows are filled, or NULL for all
+} Outcome;
+
+Outcome iterate(Iteration iteration);
+
+// The only element of `value`, which must be of `type`, as a scalar. `role` names it in a refusal.
+Value *scalar_from(Builder *b, Value *value, DType type, const char *role);

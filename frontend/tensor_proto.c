@@ -1,0 +1,169 @@
+// Decodes ONNX's tensors, whose elements may be raw bytes, a range of another file, a list of
+// numbers of a wider type, or sparse.
+#include "frontend/tensor_proto.h"
+
+#include "frontend/operator.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "raw elements are used as they are");
+
+DType dtype_from_onnx(Context *cx, int64_t number) {
+  static const char *const refused[] = {
+      [0] = "undefined",     [8] = "string",          [14] = "complex64",  [15] = "complex128",
+      [17] = "float8e4m3fn", [18] = "float8e4m3fnuz", [19] = "float8e5m2", [20] = "float8e5m2fnuz",
+      [21] = "uint4",        [22] = "int4",           [23] = "float4e2m1", [24] = "float8e8m0",
+      [25] = "uint2",        [26] = "int2",
+  };
+  if (dtype_exists(number)) return (DType)number;
+  if (number >= 0 && number < COUNT_OF(refused) && refused[number])
+    fail(cx, "the element type %s is not supported", refused[number]);
+  fail(cx, "the element type number %lld is unknown", (long long)number);
+}
+
+static Shape shape_from_dims(Context *cx, const int64_t *dims, size_t rank) {
+  Shape shape = SCALAR_SHAPE;
+  for (size_t i = 0; i < rank; i++) shape_push(cx, &shape, dims[i]);
+  shape_check(cx, shape);
+  return shape;
+}
+
+static const char *external_entry(const TensorProto *proto, const char *key) {
+  for (size_t i = proto->n_external_data; i-- > 0;)
+    if (strcmp(or_empty(proto->external_data[i]->key), key) == 0)
+      return or_empty(proto->external_data[i]->value);
+  return NULL;
+}
+
+static int64_t external_number(Context *cx, const TensorProto *proto, const char *key) {
+  const char *text = external_entry(proto, key);
+  if (!text) return 0;
+  char *end;
+  errno = 0;
+  long long number = strtoll(text, &end, 10);
+  if (errno || end == text || *end || number < 0)
+    fail(cx, "the %s of its external data, '%s', is not a size", key, quote_for_terminal(cx, text));
+  return number;
+}
+
+static Bytes external_bytes(Context *cx, ExternalFiles *external, const TensorProto *proto,
+                            int64_t needed) {
+  const char *location = external_entry(proto, "location");
+  if (!location || !*location) fail(cx, "its data is external, but it names no file");
+  Bytes file = external_file(cx, external, location);
+  int64_t offset = external_number(cx, proto, "offset");
+  int64_t length = external_number(cx, proto, "length");
+  if (length == 0) length = needed;
+  int64_t end = checked_add(cx, offset, length);
+  if ((uint64_t)end > file.size)
+    fail(cx,
+         "its external data '%s' is truncated: it has %zu bytes, and this tensor ends at %lld; "
+         "download or export it again",
+         quote_for_terminal(cx, location), file.size, (long long)end);
+  return (Bytes){file.data + offset, (size_t)length};
+}
+
+// Generated code relies on a bool being 0 or 1.
+static const Tensor *with_clean_bools(Context *cx, Shape shape, Bytes bytes) {
+  Tensor *tensor = tensor_new(cx, TYPE_BOOL, shape);
+  for (size_t i = 0; i < bytes.size; i++) ((uint8_t *)tensor->data)[i] = bytes.data[i] != 0;
+  return tensor;
+}
+
+static const Tensor *from_bytes(Context *cx, DType type, Shape shape, Bytes bytes) {
+  int64_t needed = shape_count(shape) * dtype_size(type);
+  if (bytes.size != (size_t)needed)
+    fail(cx, "%s %s takes %lld bytes, but it holds %zu", dtype_name(type), shape_text(cx, shape),
+         (long long)needed, bytes.size);
+  if (type == TYPE_BOOL) return with_clean_bools(cx, shape, bytes);
+  return tensor_wrap(cx, type, shape, bytes.data);
+}
+
+// The repeated field that holds elements of one type, each in the low bytes of a wider number.
+typedef struct {
+  const void *numbers;
+  size_t count, width;
+} TypedField;
+
+static TypedField typed_field(const TensorProto *proto, DType type) {
+  switch (type) {
+  case TYPE_F32: return (TypedField){proto->float_data, proto->n_float_data, 4};
+  case TYPE_F64: return (TypedField){proto->double_data, proto->n_double_data, 8};
+  case TYPE_I64: return (TypedField){proto->int64_data, proto->n_int64_data, 8};
+  case TYPE_U32:
+  case TYPE_U64: return (TypedField){proto->uint64_data, proto->n_uint64_data, 8};
+  default: return (TypedField){proto->int32_data, proto->n_int32_data, 4};
+  }
+}
+
+static const Tensor *from_typed_field(Context *cx, DType type, Shape shape, TypedField field) {
+  if (field.count != (size_t)shape_count(shape))
+    fail(cx, "%s %s has %lld elements, but it holds %zu", dtype_name(type), shape_text(cx, shape),
+         (long long)shape_count(shape), field.count);
+  size_t size = (size_t)dtype_size(type);
+  if (field.count && field.width == size) return tensor_wrap(cx, type, shape, field.numbers);
+
+  Tensor *tensor = tensor_new(cx, type, shape);
+  for (size_t i = 0; i < field.count; i++) {
+    const char *number = (const char *)field.numbers + i * field.width;
+    if (type == TYPE_BOOL)
+      ((uint8_t *)tensor->data)[i] = scalar_load(TYPE_I32, number).i != 0;
+    else
+      memcpy(tensor_address(tensor, (int64_t)i), number, size);
+  }
+  return tensor;
+}
+
+const Tensor *tensor_from_proto(Context *cx, ExternalFiles *external, const TensorProto *proto) {
+  DType type = dtype_from_onnx(cx, proto->data_type);
+  Shape shape = shape_from_dims(cx, proto->dims, proto->n_dims);
+  if (proto->segment) fail(cx, "a tensor stored in segments is not supported");
+  if (proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) {
+    int64_t needed = shape_count(shape) * dtype_size(type);
+    return from_bytes(cx, type, shape, external_bytes(cx, external, proto, needed));
+  }
+  Bytes bytes;
+  if (wire_tensor_bytes(proto, &bytes) && bytes.size) return from_bytes(cx, type, shape, bytes);
+  return from_typed_field(cx, type, shape, typed_field(proto, type));
+}
+
+// Indices are either row-major positions [N] or coordinates [N, rank].
+static int64_t sparse_position(Context *cx, const Tensor *indices, int64_t entry, Shape shape) {
+  Shape bounds = indices->layout.shape.rank == 1 ? SHAPE(shape_count(shape)) : shape;
+  int64_t position = 0;
+  for (int axis = 0; axis < bounds.rank; axis++) {
+    int64_t index = tensor_get_int(indices, entry * bounds.rank + axis);
+    if (index < 0 || index >= bounds.dims[axis])
+      fail(cx, "the sparse index %lld lies outside %s", (long long)index, shape_text(cx, shape));
+    position = position * bounds.dims[axis] + index;
+  }
+  return position;
+}
+
+const Tensor *tensor_from_sparse(Context *cx, ExternalFiles *external,
+                                 const SparseTensorProto *proto) {
+  if (!proto->values) fail(cx, "a sparse tensor has no values");
+  const Tensor *values = tensor_from_proto(cx, external, proto->values);
+  Shape shape = shape_from_dims(cx, proto->dims, proto->n_dims);
+  size_t size = (size_t)dtype_size(values->type);
+  if (shape_count(shape) * (int64_t)size > MAX_SPARSE_BYTES)
+    fail(cx, "the sparse tensor %s would pass the limit of %lld bytes once dense",
+         shape_text(cx, shape), (long long)MAX_SPARSE_BYTES);
+  Tensor *dense = tensor_new(cx, values->type, shape);
+  int64_t count = tensor_count(values);
+  if (count == 0) return dense;
+
+  if (!proto->indices) fail(cx, "a sparse tensor has no indices");
+  const Tensor *indices = tensor_from_proto(cx, external, proto->indices);
+  Shape given = indices->layout.shape;
+  if (dtype_class(indices->type) != CLASS_SIGNED ||
+      !(shape_equal(given, SHAPE(count)) || shape_equal(given, SHAPE(count, shape.rank))))
+    fail(cx, "sparse indices of %s %s do not fit %lld values in %s", dtype_name(indices->type),
+         shape_text(cx, given), (long long)count, shape_text(cx, shape));
+  for (int64_t i = 0; i < count; i++)
+    memcpy(tensor_address(dense, sparse_position(cx, indices, i, shape)), tensor_address(values, i),
+           size);
+  return dense;
+}

@@ -1,0 +1,34 @@
+// ONNX's protobuf messages, unpacked safely and without copying weights.
+#pragma once
+
+#include "frontend/file.h"
+#include "frontend/onnx.pb-c.h"
+
+typedef Onnx__AttributeProto AttributeProto;
+typedef Onnx__FunctionProto FunctionProto;
+typedef Onnx__GraphProto GraphProto;
+typedef Onnx__ModelProto ModelProto;
+typedef Onnx__NodeProto NodeProto;
+typedef Onnx__SparseTensorProto SparseTensorProto;
+typedef Onnx__TensorProto TensorProto;
+typedef Onnx__ValueInfoProto ValueInfoProto;
+
+// The messages live in the pool and point into `file`. An absent string is NULL. Documentation,
+// metadata and value_info are left out.
+const ModelProto *wire_unpack_model(Context *cx, Bytes file);
+const TensorProto *wire_unpack_tensor(Context *cx, Bytes file);
+
+static inline const char *or_empty(const char *string) { return string ? string : ""; }
+
+// A tensor's elements where they lie in the file, as little-endian bytes. False if they were
+// unpacked into a typed field instead.
+bool wire_tensor_bytes(const TensorProto *tensor, Bytes *out_bytes);
+
+// Fields that the schema gained with IR versions 9 and 10.
+typedef VECTOR(const AttributeProto *) AttributeProtos;
+AttributeProtos wire_function_defaults(Context *cx, const FunctionProto *function);
+const char *wire_function_overload(Context *cx, const FunctionProto *function);
+const char *wire_node_overload(Context *cx, const NodeProto *node);
+
+// Converts any bytes to a C string, so that distinct bytes give distinct strings.
+const char *wire_string(Context *cx, Bytes bytes);
