@@ -1,1 +1,1 @@
-evaluate_cases = executable('evaluate-cases', 'evaluate_cases.c', dependencies: frontend)
+evaluate_cases = executable('evaluate-cases', 'evaluate_cases.c', dependencies: frontend, build_by_default: false)
