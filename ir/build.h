@@ -41,6 +41,8 @@ Value *build_iota(Builder *b, int rank, int axis, int64_t extent);
 Value *build_reshape(Builder *b, Value *x, Shape shape);
 Value *build_squeeze(Builder *b, Value *x, Axes axes);
 Value *build_unsqueeze(Builder *b, Value *x, int axis);
+// A vector of [C], shaped to broadcast along axis 1 of `image`.
+Value *build_per_channel(Builder *b, Value *vector, const Value *image);
 Value *build_transpose(Builder *b, Value *x, Shape permutation);
 Value *build_move_axis(Builder *b, Value *x, int from, int to);
 Value *build_slice(Builder *b, Value *x, Shape starts, Shape steps, Shape extents);

@@ -53,6 +53,13 @@ void *pool_copy(Context *cx, const void *items, int64_t count, size_t size);
 void pool_release(Context *cx, void *items, int64_t count, size_t size);
 char *pool_format(Context *cx, const char *format, ...) PRINTF_LIKE(2, 3);
 char *pool_vformat(Context *cx, const char *format, va_list arguments) PRINTF_LIKE(2, 0);
+// Rewinding frees all that was allocated since the mark, so nothing older may have grown meanwhile.
+typedef struct {
+  int64_t serial;
+  char *cursor, *end;
+} PoolMark;
+PoolMark pool_mark(Context *cx);
+void pool_rewind(Context *cx, PoolMark mark);
 #define NEW(cx, Type) ((Type *)pool_alloc(cx, 1, sizeof(Type)))
 #define NEW_ARRAY(cx, Type, count) ((Type *)pool_alloc(cx, count, sizeof(Type)))
 

@@ -102,13 +102,40 @@ static inline Value *node_output(const Node *node, int slot) { return node->outp
 // The operation of a map that applies just one to its inputs in order, as every map does until
 // elementwise fusion; OP_NONE for any other node, and for NULL.
 ScalarOp node_scalar_op(const Node *node);
-const char *node_name(const Node *node);    // of its first origin
-const char *value_name(const Value *value); // its own, or else its producer's
+const char *node_name(const Node *node);               // of its first origin
+const char *value_name(const Value *value);            // its own, or else its producer's
+const char *node_title(Context *cx, const Node *node); // "conv1 + bn1 + relu1", unescaped
+const char *node_place(Context *cx, const Node *node); // "node 'conv1' (Conv)", for messages
+Region *value_region(const Value *value);              // NULL for a constant
 int64_t value_bytes(const Value *value);
 bool value_is_result(const Value *value);  // of the graph or of a region
 Node *value_only_user(const Value *value); // NULL unless one node makes all its uses
 // Whether it is a constant whose elements are all one number.
 bool value_is_number(const Value *value, double *out);
+
+// Of a map or a reduction: what it computes, and the shape that its inputs broadcast to.
+static inline const Expression *node_expression(const Node *node) {
+  return node->primitive == PRIM_MAP ? &node->as.map : &node->as.reduce.expression;
+}
+Shape node_domain(Context *cx, const Node *node);
+// The layout of a view's result, given its input's. False for a reshape that needs a copy.
+bool view_apply(const Node *view, const Layout *input, Layout *out);
+
+// How a gather or scatter walks its operands.
+typedef struct {
+  int first_slot, count; // of the index inputs
+  int axis;              // the first that they index
+  Shape indices;         // what they broadcast to
+  Shape domain;          // the data's shape, with that in place of the indexed axes
+} Indexing;
+Indexing node_indexing(Context *cx, const Node *node);
+// Operands' layouts over the domain. The data's stands still along the indices' axes.
+Layout indexing_data_layout(const Indexing *indexing, const Layout *data);
+Layout indexing_index_layout(const Indexing *indexing, const Layout *index);
+
+// For the builder.
+Value *node_add_output(Graph *graph, Node *node, DType type, Shape shape);
+void region_insert(Region *region, Node *node, Node *before_or_null);
 
 void node_set_input(Node *node, int slot, Value *value);
 void node_move_before(Node *node, Node *anchor);

@@ -100,6 +100,11 @@ typedef struct {
   int64_t overhang[MAX_SPATIAL]; // how far past pad_end a window may reach (ONNX's ceil_mode)
 } PoolAttributes;
 
+// The same window over exactly three axes, the added ones first and trivial.
+Window window_in_3d(const Window *window);
+// [N, C, spatial...] as [N, C, D, H, W], to go with window_in_3d.
+Layout layout_in_3d(const Layout *layout);
+
 typedef struct {
   Shape before, after; // none negative
 } PadAttributes;

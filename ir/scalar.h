@@ -48,6 +48,10 @@ static inline const Term *expression_result(const Expression *expression) {
   return &expression->items[expression->count - 1];
 }
 
+// Appends a term and returns its position.
+int expression_add(Context *cx, Expression *expression, Term term);
+int term_arity(const Term *term);
+
 // op(x, alpha, beta), with as many operands as the operation takes. OP_NONE leaves x as it is.
 typedef struct {
   ScalarOp op;

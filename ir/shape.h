@@ -36,7 +36,8 @@ bool shape_broadcasts_to(Shape from, Shape to);
 Shape shape_permute(Shape shape, Shape permutation); // result[i] = shape[permutation[i]]
 Shape permutation_identity(int rank);
 Shape permutation_invert(Shape permutation);
-const char *shape_text(Context *cx, Shape shape); // "[1,3,224,224]"
+Shape permutation_moving(int rank, int from, int to); // one axis; the others keep their order
+const char *shape_text(Context *cx, Shape shape);     // "[1,3,224,224]"
 
 // Steps `index` through `shape` in row-major order; false once it has wrapped around.
 bool index_advance(Shape *index, const Shape *shape);
@@ -64,6 +65,12 @@ void layout_span(const Layout *layout, int64_t *out_first, int64_t *out_end);
 
 Layout layout_transpose(const Layout *layout, Shape permutation);
 Layout layout_slice(const Layout *layout, Shape starts, Shape steps, Shape shape);
+Layout layout_pick(const Layout *layout, int axis, int64_t position); // drops the axis
 Layout layout_broadcast(const Layout *layout, Shape shape);
 // False when no strides describe the same elements in the new shape.
 bool layout_reshape(const Layout *layout, Shape shape, Layout *out);
+// Rewrites layouts of one shape over as few axes as visit the same elements in the same order. At
+// least one axis remains.
+void layouts_coalesce(Layout *layouts, int count);
+// The same elements once each: an axis of stride 0 gets extent 1.
+Layout layout_unbroadcast(const Layout *layout);

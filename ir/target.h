@@ -46,6 +46,7 @@ struct Target {
   const char *arch; // never "native"; NULL for any CUDA card
   int threads;
   Precision precision;
+  bool spends_workspace;          // the user lets kernels raise the peak for speed
   int64_t alignment;              // of every buffer, in bytes
   bool folds_conv_input;          // whether fusion should give convolutions a scale and shift
   VECTOR(const Kernel *) kernels; // best first, ending with the generic loop nests

@@ -28,6 +28,7 @@ struct AcRun {
   // Called before each step that the run reaches, and last with the number of steps. May be NULL.
   void (*observe)(AcRun *run, int step);
   void *observer;
+  int step; // the one being run
 };
 
 // Generated. Preparing happens once, when `run` is filled in; it may allocate, and running may not.
@@ -35,6 +36,7 @@ void ac_model_prepare(AcRun *run);
 void ac_model_run(AcRun *run);
 
 static inline void ac_reach(AcRun *run, int step) {
+  run->step = step;
   if (run->observe) run->observe(run, step);
 }
 

@@ -1,0 +1,136 @@
+// Scan, sort and concat, which work along one axis.
+#include "ir/descriptor.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+static Scalar load_along(const Tensor *tensor, const Shape *start, int axis, int64_t position) {
+  const int64_t at =
+      layout_locate(&tensor->layout, start) + position * tensor->layout.strides[axis];
+  return scalar_load(tensor->type, tensor_address(tensor, at));
+}
+
+static void store_along(const Tensor *tensor, const Shape *start, int axis, int64_t position,
+                        Scalar value) {
+  const int64_t at =
+      layout_locate(&tensor->layout, start) + position * tensor->layout.strides[axis];
+  scalar_store(tensor->type, tensor_address(tensor, at), value);
+}
+
+static void infer_scan(Context *cx, const Node *node, Signature *out) {
+  const Value *x = node_input(node, 0);
+  expect_axis(cx, x, node->as.along.axis);
+  signature_add(cx, out, x->type, x->shape);
+}
+
+static const Tensor *evaluate_scan(Context *cx, const Node *node, const Tensor *const *inputs) {
+  const Tensor *x = inputs[0], *result = tensor_new(cx, x->type, x->layout.shape);
+  const int axis = node->as.along.axis;
+  const DType wide = accumulator_type(x->type);
+  const Shape lines = shape_with(x->layout.shape, axis, 1);
+  FOR_EACH_INDEX (line, lines) {
+    Scalar total = scalar_identity(node->as.along.combine, wide);
+    for (int64_t i = 0; i < x->layout.shape.dims[axis]; i++) {
+      const Scalar term = load_along(x, &line, axis, i);
+      total = scalar_apply(node->as.along.combine, wide, total, term, term);
+      store_along(result, &line, axis, i, total);
+    }
+  }
+  return result;
+}
+
+static void infer_sort(Context *cx, const Node *node, Signature *out) {
+  const Value *x = node_input(node, 0);
+  const AxisAttributes *along = &node->as.along;
+  expect_axis(cx, x, along->axis);
+  if (along->count < 0 || along->count > x->shape.dims[along->axis])
+    fail(cx, "%lld elements cannot be taken from axis %d of %s", (long long)along->count,
+         along->axis, shape_text(cx, x->shape));
+  signature_add(cx, out, TYPE_I64, shape_with(x->shape, along->axis, along->count));
+}
+
+typedef struct {
+  uint64_t key;
+  int64_t position;
+} Ranked;
+
+// An unsigned number that orders as the element does.
+static uint64_t sort_key(DType type, Scalar value) {
+  const uint64_t top = (uint64_t)1 << 63;
+  if (dtype_class(type) == CLASS_UNSIGNED) return value.u;
+  if (dtype_class(type) == CLASS_SIGNED) return value.u ^ top;
+  if (isnan(value.f)) return UINT64_MAX;
+  return value.f < 0 ? ~value.u : value.u | top;
+}
+
+static int compare_ranked(const void *left, const void *right) {
+  const Ranked *a = left, *b = right;
+  if (a->key != b->key) return a->key < b->key ? -1 : 1;
+  return (a->position > b->position) - (a->position < b->position);
+}
+
+static const Tensor *evaluate_sort(Context *cx, const Node *node, const Tensor *const *inputs) {
+  const Tensor *x = inputs[0], *result = tensor_new(cx, TYPE_I64, node_output(node, 0)->shape);
+  const AxisAttributes *along = &node->as.along;
+  const int64_t length = x->layout.shape.dims[along->axis];
+  Ranked *ranked = NEW_ARRAY(cx, Ranked, length);
+  const Shape lines = shape_with(x->layout.shape, along->axis, 1);
+  FOR_EACH_INDEX (line, lines) {
+    for (int64_t i = 0; i < length; i++) {
+      const uint64_t key = sort_key(x->type, load_along(x, &line, along->axis, i));
+      ranked[i] = (Ranked){along->descending ? ~key : key, i};
+    }
+    qsort(ranked, (size_t)length, sizeof *ranked, compare_ranked);
+    for (int64_t i = 0; i < along->count; i++)
+      store_along(result, &line, along->axis, i, (Scalar){.i = ranked[i].position});
+  }
+  pool_release(cx, ranked, length, sizeof *ranked);
+  return result;
+}
+
+static int64_t sort_depth(const Node *node) {
+  const int64_t length = node_input(node, 0)->shape.dims[node->as.along.axis];
+  return 16 * length / max_i64(node->as.along.count, 1);
+}
+
+static void infer_concat(Context *cx, const Node *node, Signature *out) {
+  const Value *first = node_input(node, 0);
+  const int axis = node->as.along.axis;
+  expect_axis(cx, first, axis);
+  int64_t total = 0;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const Value *part = node_input(node, slot);
+    expect_type(cx, part, first->type, "a part");
+    if (!shape_equal(shape_with(part->shape, axis, 0), shape_with(first->shape, axis, 0)))
+      fail(cx, "%s and %s cannot be joined along axis %d", shape_text(cx, first->shape),
+           shape_text(cx, part->shape), axis);
+    total = checked_add(cx, total, part->shape.dims[axis]);
+  }
+  signature_add(cx, out, first->type, shape_with(first->shape, axis, total));
+}
+
+static const Tensor *evaluate_concat(Context *cx, const Node *node, const Tensor *const *inputs) {
+  const Tensor *result = tensor_new(cx, inputs[0]->type, node_output(node, 0)->shape);
+  const int axis = node->as.along.axis;
+  Tensor part = *result;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    part.layout.shape = inputs[slot]->layout.shape;
+    tensor_copy(&part, inputs[slot]);
+    part.layout.offset += part.layout.shape.dims[axis] * part.layout.strides[axis];
+  }
+  return result;
+}
+
+void axis_attributes_print(const Node *node, Text *out) {
+  const AxisAttributes *along = &node->as.along;
+  text_print(out, " axis=%d%s%s", along->axis, along->descending ? " descending" : "",
+             along->logarithm ? " logarithm" : "");
+  if (along->combine) text_print(out, " by=%s", scalar_op_info(along->combine)->name);
+}
+
+const Descriptor scan_descriptor = {
+    "scan", 1, 1, infer_scan, evaluate_scan, .print = axis_attributes_print};
+const Descriptor sort_descriptor = {
+    "sort", 1, 1, infer_sort, evaluate_sort, .print = axis_attributes_print, .depth = sort_depth};
+const Descriptor concat_descriptor = {
+    "concat", 0, 1, infer_concat, evaluate_concat, .print = axis_attributes_print};

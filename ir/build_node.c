@@ -1,0 +1,157 @@
+// What happens to every node as it is built: inference, then folding, or else insertion.
+#include "ir/descriptor.h"
+#include "ir/evaluate.h"
+
+enum { LARGEST_WIDENED = 256 }; // elements: scales and zero points, but no weights
+#define MAX_FOLDED_TOTAL ((int64_t)8 << 30)
+
+Builder builder_at(Graph *graph, Node *node, const char *rule) {
+  return (Builder){graph, node->parent, node, node->origins, rule};
+}
+
+Builder builder_nested(const Builder *outer) {
+  return (Builder){outer->graph, region_new(outer->graph), NULL, outer->origins, outer->rule};
+}
+
+static int64_t stored_count(const Value *constant) {
+  return shape_count(layout_unbroadcast(&constant->constant->layout).shape);
+}
+
+static bool widens_a_weight(const Node *node, const Value *input) {
+  const int size = dtype_size(input->type);
+  return node->primitive == PRIM_MAP && size <= 2 && input->type != TYPE_BOOL &&
+         dtype_size(node_output(node, 0)->type) > size && stored_count(input) > LARGEST_WIDENED;
+}
+
+// How many elements folding `node` would have to store.
+static int64_t folded_count(Context *cx, const Node *node) {
+  const Value *output = node_output(node, 0);
+  Layout layout;
+  if (primitive_is_view(node->primitive) &&
+      view_apply(node, &node_input(node, 0)->constant->layout, &layout))
+    return 0;
+  if (node->primitive != PRIM_MAP) return shape_count(output->shape);
+  Shape distinct = SCALAR_SHAPE;
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    distinct = shape_broadcast(cx, distinct,
+                               layout_unbroadcast(&node_input(node, slot)->constant->layout).shape);
+  return shape_count(distinct);
+}
+
+static bool should_fold(Graph *graph, const Node *node) {
+  if (node->outputs.count == 0 || node->regions[0]) return false;
+  int64_t input_bytes = 0;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const Value *input = node_input(node, slot);
+    if (!input) continue;
+    if (!input->constant || widens_a_weight(node, input)) return false;
+    input_bytes += stored_count(input) * dtype_size(input->type);
+  }
+  const Descriptor *descriptor = descriptor_of(node->primitive);
+  const int64_t count = folded_count(graph->cx, node),
+                bytes = count * dtype_size(node_output(node, 0)->type);
+  if (bytes > input_bytes + MAX_FOLDED_GROWTH || graph->folded_bytes + bytes > MAX_FOLDED_TOTAL ||
+      (descriptor->depth && descriptor->depth(node) > MAX_FOLDING_WORK / max_i64(count, 1)))
+    return false;
+  graph->folded_bytes += bytes;
+  return true;
+}
+
+static Values fold(Builder *b, const Node *node) {
+  Context *cx = b->graph->cx;
+  Tensors inputs = {0};
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    PUSH(cx, &inputs, node_input(node, slot) ? node_input(node, slot)->constant : NULL);
+  const Tensors results = evaluate_node(cx, node, inputs);
+  Values constants = {0};
+  for (int i = 0; i < results.count; i++) PUSH(cx, &constants, build_constant(b, results.items[i]));
+  return constants;
+}
+
+static Value *build_empty(Builder *b, const Value *like) {
+  return build_constant(b, tensor_new(b->graph->cx, like->type, like->shape));
+}
+
+static Node *node_new(Builder *b, Primitive primitive, const Attributes *attributes,
+                      Values inputs) {
+  Context *cx = b->graph->cx;
+  const Descriptor *descriptor = descriptor_of(primitive);
+  const int slots = descriptor->slots ? descriptor->slots : inputs.count;
+  if (inputs.count > slots || inputs.count < descriptor->required)
+    fail(cx, "%s cannot take %d inputs", descriptor->name, inputs.count);
+  Node *node = NEW(cx, Node);
+  *node = (Node){.primitive = primitive,
+                 .as = *attributes,
+                 .inputs = {NEW_ARRAY(cx, Value *, slots), slots},
+                 .origins = {b->origins.items, b->origins.count},
+                 .rule = b->rule};
+  for (int slot = 0; slot < inputs.count; slot++) {
+    Value *input = inputs.items[slot];
+    if (!input && (!descriptor->slots || slot < descriptor->required))
+      fail(cx, "%s lacks input %d", descriptor->name, slot);
+    // An empty tensor is known, whatever made it.
+    const bool is_empty = input && !input->constant && shape_count(input->shape) == 0;
+    node->inputs.items[slot] = is_empty ? build_empty(b, input) : input;
+  }
+  return node;
+}
+
+static void insert(Builder *b, Node *node) {
+  Graph *graph = b->graph;
+  if (graph->node_count == MAX_NODES)
+    fail(graph->cx, "the graph grows past the limit of %d nodes", MAX_NODES);
+  node->id = graph->node_count++;
+  node->uses = NEW_ARRAY(graph->cx, Use, node->inputs.count);
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    Value *input = node_input(node, slot);
+    node->inputs.items[slot] = NULL;
+    node_set_input(node, slot, input);
+  }
+  for (int i = 0; i < 2 && node->regions[i]; i++) node->regions[i]->owner = node;
+  region_insert(b->region, node, b->before);
+}
+
+static Values finish(Builder *b, Node *node) {
+  Context *cx = b->graph->cx;
+  Signature signature = {0};
+  descriptor_of(node->primitive)->infer(cx, node, &signature);
+  for (int i = 0; i < signature.count; i++)
+    node_add_output(b->graph, node, signature.items[i].type, signature.items[i].shape);
+  if (signature.count == 1 && !node->regions[0] && shape_count(signature.items[0].shape) == 0)
+    return values_of_one(cx, build_empty(b, node_output(node, 0)));
+  if (should_fold(b->graph, node)) return fold(b, node);
+  insert(b, node);
+  return (Values){pool_copy(cx, node->outputs.items, signature.count, sizeof(Value *)),
+                  signature.count};
+}
+
+Values build_node(Builder *b, Primitive primitive, const Attributes *attributes, Values inputs) {
+  return finish(b, node_new(b, primitive, attributes, inputs));
+}
+
+Value *build_copy(Builder *b, Value *x) {
+  Attributes as = {0};
+  expression_add(b->graph->cx, &as.map, (Term){OP_INPUT, x->type});
+  Node *node = node_new(b, PRIM_MAP, &as, VALUES(x));
+  Value *copy = node_add_output(b->graph, node, x->type, x->shape);
+  insert(b, node);
+  return copy;
+}
+
+Values build_if(Builder *b, Value *condition, Region *then_region, Region *else_region) {
+  Node *node = node_new(b, PRIM_IF, &(Attributes){0}, VALUES(condition));
+  node->regions[0] = then_region;
+  node->regions[1] = else_region;
+  return finish(b, node);
+}
+
+Values build_loop(Builder *b, LoopAttributes loop, Values inputs, Region *body) {
+  Node *node = node_new(b, PRIM_LOOP, &(Attributes){.loop = loop}, inputs);
+  node->regions[0] = body;
+  return finish(b, node);
+}
+
+Values build_decomposed(Builder *b, const Node *node) {
+  const Descriptor *descriptor = descriptor_of(node->primitive);
+  return descriptor->decompose ? descriptor->decompose(b, node) : (Values){0};
+}

@@ -1,0 +1,156 @@
+#include "ir/evaluate.h"
+
+#include "ir/descriptor.h"
+
+typedef struct {
+  Context *cx;
+  const Tensor **tensors; // by value id
+  const Watcher *watcher;
+} Evaluator;
+
+static Tensors run_region(Evaluator *e, const Region *region, Tensors arguments);
+
+static Tensors new_outputs(Context *cx, const Node *node) {
+  Tensors outputs = {0};
+  for (int i = 0; i < node->outputs.count; i++)
+    PUSH(cx, &outputs, tensor_new(cx, node_output(node, i)->type, node_output(node, i)->shape));
+  return outputs;
+}
+
+static Tensors gather_tensors(const Evaluator *e, Values values) {
+  Tensors tensors = {NEW_ARRAY(e->cx, const Tensor *, values.count), values.count};
+  for (int i = 0; i < values.count; i++) {
+    const Value *value = values.items[i];
+    if (value) tensors.items[i] = value->constant ? value->constant : e->tensors[value->id];
+  }
+  return tensors;
+}
+
+// Builds the node's decomposition as a graph of its own, and runs that.
+static Tensors evaluate_decomposed(Context *cx, const Node *node, Tensors inputs) {
+  const Tensors outputs = new_outputs(cx, node);
+  const PoolMark mark = pool_mark(cx);
+  Graph *graph = graph_new(cx, "");
+  Node detached = *node;
+  detached.inputs = (Values){NEW_ARRAY(cx, Value *, inputs.count), inputs.count};
+  Tensors arguments = {0};
+  for (int slot = 0; slot < inputs.count; slot++) {
+    const Value *input = node_input(node, slot);
+    if (!input) continue;
+    detached.inputs.items[slot] =
+        region_add_parameter(graph, graph->body, input->type, input->shape);
+    PUSH(cx, &arguments, inputs.items[slot]);
+  }
+  Builder b = {graph, graph->body};
+  build_yield(&b, build_decomposed(&b, &detached));
+  const Tensors results = evaluate_graph(graph, arguments, NULL);
+  for (int i = 0; i < outputs.count; i++) tensor_copy(outputs.items[i], results.items[i]);
+  pool_rewind(cx, mark);
+  return outputs;
+}
+
+Tensors evaluate_node(Context *cx, const Node *node, Tensors inputs) {
+  Tensors outputs = {0};
+  if (node->primitive == PRIM_CHECK) {
+    for (int64_t i = 0; i < tensor_count(inputs.items[0]); i++)
+      if (!tensor_get(inputs.items[0], i).u) fail(cx, "%s", node->as.message);
+    return outputs;
+  }
+  const Descriptor *descriptor = descriptor_of(node->primitive);
+  const Tensor *result = descriptor->evaluate ? descriptor->evaluate(cx, node, inputs.items) : NULL;
+  if (!result) return evaluate_decomposed(cx, node, inputs);
+  PUSH(cx, &outputs, result);
+  return outputs;
+}
+
+static const Tensor *row_of(Context *cx, const Tensor *stack, int64_t row) {
+  return tensor_view(cx, stack, layout_pick(&stack->layout, 0, row));
+}
+
+// A trip's results may be views of the states, so they pass through a second set of tensors.
+static void run_trip(Evaluator *e, const Node *node, Tensors inputs, Tensors outputs,
+                     int64_t trip) {
+  Context *cx = e->cx;
+  const int states = node->as.loop.states;
+  Tensors arguments = {0};
+  for (int i = 0; i < inputs.count; i++) {
+    if (i >= states) {
+      PUSH(cx, &arguments, row_of(cx, inputs.items[i], trip));
+      continue;
+    }
+    PUSH(cx, &arguments, tensor_new(cx, outputs.items[i]->type, outputs.items[i]->layout.shape));
+    tensor_copy(arguments.items[i], outputs.items[i]);
+  }
+  const Tensors results = run_region(e, node->regions[0], arguments);
+  for (int i = 0; i < results.count; i++)
+    tensor_copy(i < states ? outputs.items[i] : row_of(cx, outputs.items[i], trip),
+                results.items[i]);
+}
+
+static Tensors run_loop(const Evaluator *outer, const Node *node, Tensors inputs) {
+  Evaluator e = {outer->cx, outer->tensors};
+  const LoopAttributes *loop = &node->as.loop;
+  const Tensors outputs = new_outputs(e.cx, node);
+  for (int i = 0; i < loop->states; i++) tensor_copy(outputs.items[i], inputs.items[i]);
+  for (int64_t trip = 0; trip < loop->trips; trip++) {
+    if (loop->conditional && !tensor_get(outputs.items[0], 0).u) break;
+    const PoolMark mark = pool_mark(e.cx);
+    run_trip(&e, node, inputs, outputs, trip);
+    pool_rewind(e.cx, mark);
+  }
+  return outputs;
+}
+
+static Tensors run_node(Evaluator *e, const Node *node) {
+  const Tensors inputs = gather_tensors(e, node->inputs);
+  if (node->primitive == PRIM_LOOP) return run_loop(e, node, inputs);
+  if (node->primitive == PRIM_IF)
+    return run_region(e, node->regions[tensor_get(inputs.items[0], 0).u ? 0 : 1], (Tensors){0});
+  return evaluate_node(e->cx, node, inputs);
+}
+
+// Only a value that nothing can hold a view of is released early, and only after its one reader.
+static void release_inputs(const Evaluator *e, const Node *node) {
+  if (primitive_is_view(node->primitive)) return;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const Value *value = node_input(node, slot);
+    const Node *producer = value ? value->producer : NULL;
+    if (!producer || value->use_count != 1 || producer->parent != node->parent ||
+        primitive_is_view(producer->primitive) || producer->primitive == PRIM_IF)
+      continue;
+    const Tensor *tensor = e->tensors[value->id];
+    pool_release(e->cx, tensor->data, shape_count(layout_unbroadcast(&tensor->layout).shape),
+                 (size_t)dtype_size(tensor->type));
+  }
+}
+
+static Tensors run_region(Evaluator *e, const Region *region, Tensors arguments) {
+  for (int i = 0; i < arguments.count; i++)
+    e->tensors[region->parameters.items[i]->id] = arguments.items[i];
+  const char *const place = e->cx->place;
+  for (const Node *node = region->first; node != region->last; node = node->next) {
+    if (node->origins.count) e->cx->place = node_place(e->cx, node);
+    const Tensors outputs = run_node(e, node);
+    for (int i = 0; i < outputs.count; i++) {
+      e->tensors[node_output(node, i)->id] = outputs.items[i];
+      if (e->watcher) e->watcher->see(e->watcher->state, node_output(node, i), outputs.items[i]);
+    }
+    release_inputs(e, node);
+  }
+  e->cx->place = place;
+  return gather_tensors(e, region_results(region));
+}
+
+Tensors evaluate_graph(Graph *graph, Tensors inputs, const Watcher *watcher_or_null) {
+  Context *cx = graph->cx;
+  const Values parameters = graph->body->parameters;
+  if (inputs.count != parameters.count)
+    fail(cx, "the model takes %d inputs, not %d", parameters.count, inputs.count);
+  for (int i = 0; i < inputs.count; i++) {
+    const Value given = {.type = inputs.items[i]->type, .shape = inputs.items[i]->layout.shape};
+    expect_shape(cx, &given, parameters.items[i]->type, parameters.items[i]->shape,
+                 pool_format(cx, "input %d", i));
+  }
+  Evaluator e = {cx, NEW_ARRAY(cx, const Tensor *, graph->value_count), watcher_or_null};
+  return run_region(&e, graph->body, inputs);
+}

@@ -1,0 +1,74 @@
+// The Graph as text, for --dump-ir. A node reads
+//   %7 float32[1,64,56,56] "relu_out" = conv(%3, float32[64,3,7,7], _) size=[7,7]  ; conv1, relu
+#include "ir/descriptor.h"
+
+static void print_type(const Value *value, Text *out) {
+  text_print(out, "%s%s", dtype_name(value->type), shape_text(out->cx, value->shape));
+}
+
+static void print_use(const Value *value, Text *out) {
+  double number;
+  if (!value) {
+    text_print(out, "_");
+  } else if (!value->constant) {
+    text_print(out, "%%%d", value->id);
+  } else {
+    print_type(value, out);
+    if (value_is_number(value, &number)) text_print(out, "{%.9g}", number);
+  }
+}
+
+static void print_definitions(Values values, Text *out) {
+  for (int i = 0; i < values.count; i++) {
+    const Value *value = values.items[i];
+    text_print(out, "%s%%%d ", i ? ", " : "", value->id);
+    print_type(value, out);
+    if (value->name) text_print(out, " %s", quote_for_c(out->cx, value->name));
+  }
+}
+
+static void print_region(const Region *region, const char *title, Text *out);
+
+static void print_node(const Node *node, Text *out) {
+  const Descriptor *descriptor = descriptor_of(node->primitive);
+  Text line = text_new(out->cx);
+  print_definitions(node->outputs, &line);
+  text_print(&line, "%s%s(", node->outputs.count ? " = " : "", descriptor->name);
+  int shown = node->inputs.count;
+  while (shown > 0 && !node_input(node, shown - 1)) shown--;
+  for (int slot = 0; slot < shown; slot++) {
+    if (slot) text_print(&line, ", ");
+    print_use(node_input(node, slot), &line);
+  }
+  text_print(&line, ")");
+  if (descriptor->print) descriptor->print(node, &line);
+  if (node->origins.count)
+    text_print(&line, "  ; %s", quote_for_terminal(out->cx, node_title(out->cx, node)));
+  text_line(out, "%s", line.chars);
+  for (int i = 0; i < 2 && node->regions[i]; i++)
+    print_region(node->regions[i],
+                 node->primitive == PRIM_LOOP ? "body"
+                 : i                          ? "else"
+                                              : "then",
+                 out);
+}
+
+static void print_region(const Region *region, const char *title, Text *out) {
+  Text parameters = text_new(out->cx);
+  print_definitions(region->parameters, &parameters);
+  text_line(out, "%s(%s) {", title, text_string(&parameters));
+  FOR_EACH_NODE (node, region) print_node(node, out);
+  text_line(out, "}");
+}
+
+void graph_print(Graph *graph, Text *out) { print_region(graph->body, "graph", out); }
+
+const char *node_title(Context *cx, const Node *node) {
+  enum { SHOWN = 6 };
+  Text title = text_new(cx);
+  text_print(&title, "%s", node_name(node));
+  for (int i = 1; i < node->origins.count && i < SHOWN; i++)
+    text_print(&title, " + %s", node->origins.items[i]->name);
+  if (node->origins.count > SHOWN) text_print(&title, " + %d more", node->origins.count - SHOWN);
+  return text_string(&title);
+}

@@ -1,0 +1,139 @@
+// Gather and scatter. Both walk one domain: the data's axes before the indexed ones, the shape that
+// the indices broadcast to, and the data's axes after.
+#include "ir/descriptor.h"
+
+Indexing node_indexing(Context *cx, const Node *node) {
+  const Shape data = node_input(node, 0)->shape;
+  Indexing indexing = {.first_slot = node->primitive == PRIM_SCATTER ? 2 : 1,
+                       .axis = node->as.along.axis};
+  indexing.count = node->inputs.count - indexing.first_slot;
+  if (indexing.axis < 0 || indexing.axis + indexing.count > data.rank)
+    fail(cx, "the shape %s lacks %d axes to index from axis %d", shape_text(cx, data),
+         indexing.count, indexing.axis);
+  for (int slot = indexing.first_slot; slot < node->inputs.count; slot++)
+    indexing.indices = shape_broadcast(cx, indexing.indices, node_input(node, slot)->shape);
+  indexing.domain =
+      shape_join(cx, shape_join(cx, shape_range(data, 0, indexing.axis), indexing.indices),
+                 shape_range(data, indexing.axis + indexing.count, data.rank));
+  shape_check(cx, indexing.domain);
+  return indexing;
+}
+
+Layout indexing_data_layout(const Indexing *indexing, const Layout *data) {
+  Layout layout = {indexing->domain, .offset = data->offset};
+  for (int axis = 0; axis < indexing->axis; axis++) layout.strides[axis] = data->strides[axis];
+  for (int axis = indexing->axis + indexing->count; axis < data->shape.rank; axis++)
+    layout.strides[axis - indexing->count + indexing->indices.rank] = data->strides[axis];
+  return layout;
+}
+
+Layout indexing_index_layout(const Indexing *indexing, const Layout *index) {
+  const Layout spread = layout_broadcast(index, indexing->indices);
+  Layout layout = {indexing->domain, .offset = index->offset};
+  for (int axis = 0; axis < spread.shape.rank; axis++)
+    layout.strides[indexing->axis + axis] = spread.strides[axis];
+  return layout;
+}
+
+static Shape infer_domain(Context *cx, const Node *node) {
+  const Indexing indexing = node_indexing(cx, node);
+  for (int slot = indexing.first_slot; slot < node->inputs.count; slot++) {
+    const DType type = node_input(node, slot)->type;
+    if (dtype_is_float(type) || type == TYPE_BOOL)
+      fail(cx, "the indices are %s, and must be integers", dtype_name(type));
+  }
+  const Shape data = node_input(node, 0)->shape;
+  if (shape_count(data) == 0 && shape_count(indexing.domain) > 0)
+    fail(cx, "any index is out of range for the empty shape %s", shape_text(cx, data));
+  return indexing.domain;
+}
+
+static void infer_gather(Context *cx, const Node *node, Signature *out) {
+  signature_add(cx, out, node_input(node, 0)->type, infer_domain(cx, node));
+}
+
+static void infer_scatter(Context *cx, const Node *node, Signature *out) {
+  const Value *data = node_input(node, 0);
+  expect_type(cx, node_input(node, 1), data->type, "the update");
+  expect_broadcast(cx, node_input(node, 1), infer_domain(cx, node), "the update");
+  signature_add(cx, out, data->type, data->shape);
+}
+
+typedef struct {
+  Context *cx;
+  Indexing indexing;
+  const Tensor *data;
+  const Tensor *const *indices;
+  Layout data_layout, index_layouts[MAX_RANK];
+} Walk;
+
+static Walk walk_new(Context *cx, const Node *node, const Tensor *data,
+                     const Tensor *const *inputs) {
+  Walk walk = {cx, node_indexing(cx, node), data};
+  walk.indices = inputs + walk.indexing.first_slot;
+  walk.data_layout = indexing_data_layout(&walk.indexing, &data->layout);
+  for (int k = 0; k < walk.indexing.count; k++)
+    walk.index_layouts[k] = indexing_index_layout(&walk.indexing, &walk.indices[k]->layout);
+  return walk;
+}
+
+static void *walk_address(const Walk *walk, const Shape *at) {
+  int64_t offset = layout_locate(&walk->data_layout, at);
+  for (int k = 0; k < walk->indexing.count; k++) {
+    const Tensor *indices = walk->indices[k];
+    const int axis = walk->indexing.axis + k;
+    const int64_t extent = walk->data->layout.shape.dims[axis];
+    const int64_t index =
+        scalar_load(indices->type,
+                    tensor_address(indices, layout_locate(&walk->index_layouts[k], at)))
+            .i;
+    if (index < -extent || index >= extent)
+      fail(walk->cx, "the index %lld is out of range for an axis of %lld", (long long)index,
+           (long long)extent);
+    offset += (index < 0 ? index + extent : index) * walk->data->layout.strides[axis];
+  }
+  return tensor_address(walk->data, offset);
+}
+
+static const Tensor *evaluate_gather(Context *cx, const Node *node, const Tensor *const *inputs) {
+  const Walk walk = walk_new(cx, node, inputs[0], inputs);
+  const Tensor *result = tensor_new(cx, inputs[0]->type, walk.indexing.domain);
+  int64_t position = 0;
+  FOR_EACH_INDEX (at, walk.indexing.domain)
+    scalar_store(result->type, tensor_address(result, position++),
+                 scalar_load(result->type, walk_address(&walk, &at)));
+  return result;
+}
+
+static const Tensor *evaluate_scatter(Context *cx, const Node *node, const Tensor *const *inputs) {
+  const DType type = inputs[0]->type;
+  const ScalarOp combine = node->as.along.combine;
+  const Tensor *result = tensor_new(cx, type, inputs[0]->layout.shape);
+  tensor_copy(result, inputs[0]);
+  const Walk walk = walk_new(cx, node, result, inputs);
+  const Layout updates = layout_broadcast(&inputs[1]->layout, walk.indexing.domain);
+  FOR_EACH_INDEX (at, walk.indexing.domain) {
+    void *target = walk_address(&walk, &at);
+    Scalar update = scalar_load(type, tensor_address(inputs[1], layout_locate(&updates, &at)));
+    if (combine) update = scalar_apply(combine, type, scalar_load(type, target), update, update);
+    scalar_store(type, target, update);
+  }
+  return result;
+}
+
+static int64_t scatter_depth(const Node *node) {
+  int64_t largest = 1;
+  for (int slot = 1; slot < node->inputs.count; slot++)
+    largest = max_i64(largest, shape_count(node_input(node, slot)->shape));
+  return largest / max_i64(shape_count(node_output(node, 0)->shape), 1);
+}
+
+const Descriptor gather_descriptor = {
+    "gather", 0, 1, infer_gather, evaluate_gather, .print = axis_attributes_print};
+const Descriptor scatter_descriptor = {"scatter",
+                                       0,
+                                       2,
+                                       infer_scatter,
+                                       evaluate_scatter,
+                                       .print = axis_attributes_print,
+                                       .depth = scatter_depth};

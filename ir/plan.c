@@ -1,0 +1,83 @@
+#include "ir/plan.h"
+
+int64_t step_scratch_offset(const Step *step) {
+  return step->workspace ? step->workspace->offset : step->spare ? step->spare->offset : 0;
+}
+
+int64_t step_scratch_bytes(const Step *step) {
+  return (step->workspace ? step->workspace->size : 0) + (step->spare ? step->spare->size : 0);
+}
+
+const char *step_title(Context *cx, const Step *step) { return node_title(cx, step->node); }
+
+const char *space_name(Space space) {
+  static const char *const names[] = {
+      [SPACE_ARENA] = "arena", [SPACE_WEIGHTS] = "weights", [SPACE_IO] = "io"};
+  return names[space];
+}
+
+const char *buffer_kind_name(BufferKind kind) {
+  static const char *const names[] = {
+      [BUFFER_ACTIVATION] = "activation", [BUFFER_STATE] = "state",
+      [BUFFER_WORKSPACE] = "workspace",   [BUFFER_SPARE] = "spare",
+      [BUFFER_WEIGHT] = "weight",         [BUFFER_INPUT] = "input",
+      [BUFFER_OUTPUT] = "output",
+  };
+  return names[kind];
+}
+
+void plan_fill_weight(const Plan *plan, const Buffer *buffer, void *zeroed_out) {
+  Context *cx = plan->graph->cx;
+  const PoolMark mark = pool_mark(cx);
+  const Step *packer = buffer->packer;
+  if (packer)
+    packer->kernel->pack(cx, plan->target, packer->node, buffer->packed_slot, zeroed_out);
+  else
+    tensor_copy(tensor_wrap(cx, buffer->constant->type, buffer->constant->layout.shape, zeroed_out),
+                buffer->constant);
+  pool_rewind(cx, mark);
+}
+
+static void print_operand(const char *access, const Operand *operand, Text *out) {
+  if (!operand->buffer) return;
+  const Layout *layout = &operand->layout;
+  Shape strides = {.rank = layout->shape.rank};
+  for (int axis = 0; axis < strides.rank; axis++) strides.dims[axis] = layout->strides[axis];
+  Text moves = text_new(out->cx);
+  for (const Advance *a = operand->advance; a; a = a->next)
+    text_print(&moves, " + %lld * trip%d", (long long)a->stride, a->depth);
+  text_line(out, "  %-7s b%d + %lld%s %s%s strides=%s", access, operand->buffer->id,
+            (long long)layout->offset, text_string(&moves), dtype_name(operand->value->type),
+            shape_text(out->cx, layout->shape), shape_text(out->cx, strides));
+}
+
+static void print_step(const Step *step, Text *out) {
+  const char *title = quote_for_terminal(out->cx, step_title(out->cx, step));
+  switch (step->kind) {
+  case STEP_KERNEL: text_line(out, "%d: %s  ; %s", step->index, step->kernel->name, title); break;
+  case STEP_LOOP:
+    text_line(out, "%d: loop %lld  ; %s {", step->index, (long long)step->node->as.loop.trips,
+              title);
+    break;
+  case STEP_IF: text_line(out, "%d: if  ; %s {", step->index, title); break;
+  case STEP_ELSE: text_line(out, "} %d: else {", step->index); break;
+  case STEP_END: text_line(out, "} %d: end", step->index); break;
+  }
+  for (int i = 0; i < step->input_count; i++) print_operand("read", &step->inputs[i], out);
+  for (int i = 0; i < step->output_count; i++) print_operand("write", &step->outputs[i], out);
+  if (step_scratch_bytes(step))
+    text_line(out, "  scratch %lld bytes", (long long)step_scratch_bytes(step));
+}
+
+void plan_print(const Plan *plan, Text *out) {
+  text_line(out, "plan arena=%lld live_peak=%lld {", (long long)plan->arena_bytes,
+            (long long)plan->live_peak_bytes);
+  for (int i = 0; i < plan->buffers.count; i++) {
+    const Buffer *b = plan->buffers.items[i];
+    text_line(out, "b%d %s %s offset=%lld size=%lld steps=%d..%d", b->id, buffer_kind_name(b->kind),
+              quote_for_c(out->cx, b->name), (long long)b->offset, (long long)b->size, b->first,
+              b->last);
+  }
+  for (int i = 0; i < plan->steps.count; i++) print_step(plan->steps.items[i], out);
+  text_line(out, "}");
+}
