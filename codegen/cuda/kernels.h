@@ -1,0 +1,80 @@
+// The CUDA back end's kernel rows, and what they share: turning a step's operands into the
+// descriptions of runtime/cuda/steps.h, and those into source text.
+#pragma once
+
+#include "codegen/emit.h"
+#include "runtime/cuda/steps.h"
+
+extern const Kernel cuda_depthwise_kernel, cuda_conv_kernel, cuda_pool_kernel, cuda_matmul_kernel;
+extern const Kernel cuda_softmax_kernel, cuda_normalize_kernel, cuda_attention_kernel;
+extern const Kernel cuda_recurrent_kernel;
+
+typedef struct CudnnProbe CudnnProbe;
+
+// Target.details.
+typedef struct {
+  bool allows_cudnn, allows_cublas;
+  CudnnProbe *probe; // NULL unless workspace is worth asking about and cuDNN can be asked
+} CudaDetails;
+
+static inline const CudaDetails *cuda_details(const Target *target) { return target->details; }
+
+// Loads cuDNN, for as long as the context lives. NULL if it is not installed.
+CudnnProbe *cudnn_probe_open(Context *cx, const char *arch, bool allows_tf32);
+// The workspace of the engine that a convolution would get with no limit; negative if it gets none.
+int64_t cudnn_probe_workspace(CudnnProbe *probe, const AcCudaConv *conv);
+
+// Which nodes the kernels take
+
+// Kernels index with int, and this leaves room to step past an end. Loop nests take the rest.
+enum { CUDA_MAX_ELEMENTS = 1 << 30 };
+
+// Whether the result is of a float type that the kernels know, and no operand is empty or huge.
+bool cuda_takes_operands(const Node *node);
+bool cuda_takes_activation(Activation activation);
+// Whether the axes before the last two fit the three of an AcCudaTensor.
+bool cuda_takes_batch(Shape result);
+bool cuda_is_read_once(const Node *node, int slot);
+
+// Constants are stored with their axes in the `order` that a kernel likes, outermost first.
+
+Shape cuda_order_columns(int rank); // of matrices stored column by column
+// Asks for a constant to be packed under the name `packing`. Any other input is left alone.
+void cuda_need_packed(const Node *node, int slot, const char *packing, KernelNeeds *needs);
+void cuda_pack(const Value *constant, Shape order, void *out);
+void cuda_pack_columns(Context *cx, const Target *target, const Node *node, int slot, void *out);
+// The operand with the layout that it has after cuda_need_packed.
+Operand cuda_packed(const Operand *operand, Shape order);
+
+// Descriptions
+
+AcCudaType cuda_type(const Node *node);
+AcCudaActivation cuda_activation(Activation activation);
+int cuda_alignment(const Operand *operand); // on every trip of every loop; 0 if it is absent
+bool cuda_same_place(const Operand *a, const Operand *b);
+// With axes of extent 1 put before the operand's own.
+AcCudaTensor cuda_tensor(Context *cx, const Operand *operand);
+// Batches of matrices, broadcast to the first one's batch, and merged into as few axes as will do.
+void cuda_matrices(Context *cx, const Operand *operands, AcCudaTensor *const *out_tensors,
+                   int count);
+
+// Source text. The fields of a description are printed in the order of their declaration.
+
+Text cuda_fields(Emitter *e);
+void cuda_print_type(Text *fields, AcCudaType type);
+void cuda_print_tensor(Text *fields, const char *name, const AcCudaTensor *tensor);
+void cuda_print_flag(Text *fields, const char *name, bool value);
+void cuda_print_float(Text *fields, const char *name, double value);
+void cuda_print_product(Text *fields, const AcCudaProduct *product);
+void cuda_print_window(Text *fields, const AcCudaWindow *window);
+void cuda_print_conv(Text *fields, const AcCudaConv *conv);
+// Defines a constant of a type of steps.h, and returns its name.
+const char *cuda_define(Emitter *e, const Step *step, const char *type, const Text *fields);
+// "function(run, &description, inputs..., outputs...", with the first `input_count` inputs.
+const char *cuda_open_call(Emitter *e, const Step *step, const char *function,
+                           const char *description, int input_count);
+
+typedef enum { LIBRARY_CUDNN, LIBRARY_CUBLAS } CudaLibrary;
+// Has `function` choose the step's engines at start-up, unless the library is disabled.
+void cuda_prepare(Emitter *e, const Step *step, CudaLibrary library, const char *function,
+                  const char *description);

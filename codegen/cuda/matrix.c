@@ -1,0 +1,143 @@
+// The CUDA kernels on batches of matrices: matmul and attention.
+#include "codegen/cuda/kernels.h"
+
+// What NVIDIA advises for cuBLAS on Hopper and later, and on the cards before.
+enum { ADVISED_WORKSPACE = 32 << 20, MODEST_WORKSPACE = 4 << 20 };
+
+// One of the last `count` axes has no gaps.
+static OperandNeeds unit_among_last(const Value *value, int count) {
+  int rank = value ? value->shape.rank : count;
+  return (OperandNeeds){.unit_axes = axes_between(rank - count, rank)};
+}
+
+// Matmul
+
+static bool matmul_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return cuda_takes_operands(node) && cuda_takes_batch(node_output(node, 0)->shape) &&
+         cuda_takes_activation(node->as.matmul.activation);
+}
+
+// cuBLAS uses workspace to split the depth and add up the partial results, in float32.
+static int64_t matmul_workspace(const Target *target, const Node *node) {
+  enum { MOST_SPLITS = 16 };
+  Shape result = node_output(node, 0)->shape;
+  int64_t count = shape_count(result), rows = count / result.dims[result.rank - 1];
+  bool thin = rows <= AC_THIN_ROWS && node_input(node, MATMUL_B)->constant;
+  if (thin || !cuda_details(target)->allows_cublas) return 0;
+  return min_i64(MOST_SPLITS * count * (int64_t)sizeof(float),
+                 target->spends_workspace ? ADVISED_WORKSPACE : MODEST_WORKSPACE);
+}
+
+static void matmul_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx;
+  for (int slot = 0; slot < MATMUL_INPUTS; slot++)
+    out->inputs[slot] = unit_among_last(node_input(node, slot), slot <= MATMUL_B ? 2 : 1);
+  out->inputs[MATMUL_RESIDUAL].overwritable = cuda_is_read_once(node, MATMUL_RESIDUAL);
+  out->outputs[0] = unit_among_last(node_output(node, 0), 1);
+  cuda_need_packed(node, MATMUL_B, "by columns", out);
+  out->preferred_workspace = matmul_workspace(target, node);
+}
+
+// A constant is stored with its depth innermost, which tensor cores and thin products both want.
+void cuda_pack_columns(Context *cx, const Target *target, const Node *node, int slot, void *out) {
+  (void)cx, (void)target;
+  const Value *value = node_input(node, slot);
+  cuda_pack(value, cuda_order_columns(value->shape.rank), out);
+}
+
+// A batch that shares one b is just more rows, where its matrices lie one after another.
+static void fold_batch_into_rows(AcCudaProduct *product) {
+  enum { BATCH = AC_CUDA_ROW - 1 };
+  AcCudaTensor *tensors[] = {&product->a, &product->y, &product->residual};
+  int count = ac_cuda_present(&product->residual) ? 3 : 2, rows = product->y.extents[AC_CUDA_ROW];
+  if (product->y.extents[BATCH] == 1 || product->b.strides[BATCH] != 0) return;
+  for (int i = 0; i < count && rows > 1; i++)
+    if (tensors[i]->strides[BATCH] != (int64_t)rows * tensors[i]->strides[AC_CUDA_ROW]) return;
+  for (int i = 0; i < count; i++) {
+    AcCudaTensor *tensor = tensors[i];
+    if (rows == 1) tensor->strides[AC_CUDA_ROW] = tensor->strides[BATCH];
+    tensor->extents[AC_CUDA_ROW] *= tensor->extents[BATCH];
+    tensor->extents[BATCH] = 1;
+    tensor->strides[BATCH] = 0;
+  }
+  product->b.extents[BATCH] = 1;
+}
+
+static void matmul_emit(Emitter *e, const Step *step) {
+  const Operand *inputs = step->inputs, *b = &inputs[MATMUL_B];
+  AcCudaProduct product = {.type = cuda_type(step->node),
+                           .bias = cuda_tensor(e->cx, &inputs[MATMUL_BIAS]),
+                           .in_place = cuda_same_place(&inputs[MATMUL_RESIDUAL], step->outputs),
+                           .activation = cuda_activation(step->node->as.matmul.activation)};
+  Operand operands[] = {step->outputs[0], inputs[MATMUL_A],
+                        cuda_packed(b, cuda_order_columns(b->value->shape.rank)),
+                        inputs[MATMUL_RESIDUAL]};
+  AcCudaTensor *tensors[] = {&product.y, &product.a, &product.b, &product.residual};
+  cuda_matrices(e->cx, operands, tensors, COUNT_OF(operands));
+  fold_batch_into_rows(&product);
+
+  Text fields = cuda_fields(e);
+  cuda_print_product(&fields, &product);
+  const char *name = cuda_define(e, step, "AcCudaProduct", &fields);
+  if (!ac_cuda_is_thin(&product))
+    cuda_prepare(e, step, LIBRARY_CUBLAS, "ac_cuda_prepare_matmul", name);
+  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_matmul", name, MATMUL_INPUTS));
+}
+
+const Kernel cuda_matmul_kernel = {"cuda_matmul", PRIM_MATMUL,       matmul_accepts,
+                                   matmul_needs,  cuda_pack_columns, matmul_emit};
+
+// Attention
+
+// The scores are never stored, so their number may be any.
+static bool attention_accepts(const Target *target, const Node *node) {
+  (void)target;
+  const Value *mask = node_input(node, ATTENTION_MASK), *y = node_output(node, 0);
+  return cuda_takes_operands(node) && cuda_takes_batch(y->shape) &&
+         node_input(node, ATTENTION_K)->type == y->type &&
+         node_input(node, ATTENTION_V)->type == y->type &&
+         (!mask || mask->type == TYPE_BOOL || mask->type == y->type);
+}
+
+static void attention_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx, (void)target;
+  const Value *y = node_output(node, 0);
+  for (int slot = ATTENTION_Q; slot <= ATTENTION_V; slot++)
+    out->inputs[slot] = unit_among_last(node_input(node, slot), 2);
+  out->inputs[ATTENTION_Q].overwritable =
+      cuda_is_read_once(node, ATTENTION_Q) &&
+      y->shape.dims[y->shape.rank - 1] <= AC_CUDA_ATTENTION_COLUMNS;
+  out->outputs[0] = unit_among_last(y, 1);
+}
+
+static void attention_emit(Emitter *e, const Step *step) {
+  const AttentionAttributes *attributes = &step->node->as.attention;
+  const Operand *inputs = step->inputs;
+  Operand mask = inputs[ATTENTION_MASK];
+  if (mask.buffer) {
+    Shape result = step->outputs->layout.shape, keys = inputs[ATTENTION_K].layout.shape;
+    Shape scores = shape_with(result, result.rank - 1, keys.dims[keys.rank - 2]);
+    mask.layout = layout_broadcast(&mask.layout, scores);
+  }
+  AcCudaAttention attention;
+  Operand operands[] = {inputs[ATTENTION_Q], inputs[ATTENTION_K], inputs[ATTENTION_V], mask,
+                        step->outputs[0]};
+  AcCudaTensor *tensors[] = {&attention.q, &attention.k, &attention.v, &attention.mask,
+                             &attention.y};
+  static const char *const names[] = {"q", "k", "v", "mask", "y"};
+  cuda_matrices(e->cx, operands, tensors, COUNT_OF(operands));
+
+  Text fields = cuda_fields(e);
+  cuda_print_type(&fields, cuda_type(step->node));
+  for (int i = 0; i < COUNT_OF(names); i++) cuda_print_tensor(&fields, names[i], tensors[i]);
+  cuda_print_float(&fields, "scale", attributes->scale);
+  cuda_print_flag(&fields, "mask_is_bool", mask.value && mask.value->type == TYPE_BOOL);
+  cuda_print_flag(&fields, "causal", attributes->causal);
+  cuda_print_flag(&fields, "zero_nan", attributes->zero_nan);
+  const char *name = cuda_define(e, step, "AcCudaAttention", &fields);
+  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_attention", name, ATTENTION_INPUTS));
+}
+
+const Kernel cuda_attention_kernel = {"cuda_attention", PRIM_ATTENTION, attention_accepts,
+                                      attention_needs,  NULL,           attention_emit};

@@ -1,0 +1,127 @@
+// Descriptions and calls as source text.
+#include "codegen/cuda/kernels.h"
+
+Text cuda_fields(Emitter *e) {
+  Text fields = text_new(e->cx);
+  fields.indent = 1;
+  return fields;
+}
+
+static const char *list_text(Context *cx, const int *numbers, int count) {
+  Text list = text_new(cx);
+  for (int i = 0; i < count; i++) text_print(&list, "%s%d", i ? ", " : "{", numbers[i]);
+  text_print(&list, "}");
+  return text_string(&list);
+}
+
+void cuda_print_type(Text *fields, AcCudaType type) {
+  static const char *const names[] = {"F32", "F16", "BF16"};
+  text_line(fields, ".type = AC_CUDA_%s,", names[type]);
+}
+
+void cuda_print_tensor(Text *fields, const char *name, const AcCudaTensor *tensor) {
+  if (!ac_cuda_present(tensor)) return;
+  text_line(fields, ".%s = {%s, %s, %d},", name,
+            list_text(fields->cx, tensor->extents, AC_CUDA_AXES),
+            list_text(fields->cx, tensor->strides, AC_CUDA_AXES), tensor->alignment);
+}
+
+void cuda_print_flag(Text *fields, const char *name, bool value) {
+  if (value) text_line(fields, ".%s = true,", name);
+}
+
+static const char *float_text(Context *cx, double value) {
+  return emit_literal(cx, TYPE_F32, scalar_of(TYPE_F32, value));
+}
+
+void cuda_print_float(Text *fields, const char *name, double value) {
+  text_line(fields, ".%s = %s,", name, float_text(fields->cx, value));
+}
+
+static void print_activation(Text *fields, AcCudaActivation activation) {
+  static const char *const names[] = {
+      [AC_CUDA_RELU] = "RELU",
+      [AC_CUDA_LEAKY_RELU] = "LEAKY_RELU",
+      [AC_CUDA_CLAMP] = "CLAMP",
+      [AC_CUDA_SIGMOID] = "SIGMOID",
+      [AC_CUDA_TANH] = "TANH",
+      [AC_CUDA_SILU] = "SILU",
+      [AC_CUDA_GELU] = "GELU",
+      [AC_CUDA_GELU_TANH] = "GELU_TANH",
+      [AC_CUDA_HARD_SIGMOID] = "HARD_SIGMOID",
+      [AC_CUDA_HARD_SWISH] = "HARD_SWISH",
+  };
+  if (activation.function == AC_CUDA_IDENTITY) return;
+  text_line(fields, ".activation = {AC_CUDA_%s, %s, %s},", names[activation.function],
+            float_text(fields->cx, activation.alpha), float_text(fields->cx, activation.beta));
+}
+
+void cuda_print_product(Text *fields, const AcCudaProduct *product) {
+  cuda_print_type(fields, product->type);
+  cuda_print_tensor(fields, "a", &product->a);
+  cuda_print_tensor(fields, "b", &product->b);
+  cuda_print_tensor(fields, "bias", &product->bias);
+  cuda_print_tensor(fields, "residual", &product->residual);
+  cuda_print_tensor(fields, "y", &product->y);
+  cuda_print_flag(fields, "in_place", product->in_place);
+  print_activation(fields, product->activation);
+}
+
+void cuda_print_window(Text *fields, const AcCudaWindow *window) {
+  Context *cx = fields->cx;
+  text_line(fields, ".window = {.size = %s, .stride = %s, .dilation = %s,",
+            list_text(cx, window->size, AC_CUDA_SPATIAL),
+            list_text(cx, window->stride, AC_CUDA_SPATIAL),
+            list_text(cx, window->dilation, AC_CUDA_SPATIAL));
+  text_line(fields, "           .pad_begin = %s, .pad_end = %s},",
+            list_text(cx, window->pad_begin, AC_CUDA_SPATIAL),
+            list_text(cx, window->pad_end, AC_CUDA_SPATIAL));
+}
+
+void cuda_print_conv(Text *fields, const AcCudaConv *conv) {
+  text_line(fields, ".product = {");
+  cuda_print_product(fields, &conv->product);
+  text_line(fields, "},");
+  cuda_print_window(fields, &conv->window);
+  text_line(fields, ".groups = %d,", conv->groups);
+  cuda_print_flag(fields, "transposed", conv->transposed);
+}
+
+const char *cuda_define(Emitter *e, const Step *step, const char *type, const Text *fields) {
+  emit_include(e, "runtime/cuda/steps.h");
+  return emit_definition(e, step, pool_format(e->cx, "static const %s ", type),
+                         pool_format(e->cx, " = {\n%s};\n", text_string(fields)));
+}
+
+const char *cuda_open_call(Emitter *e, const Step *step, const char *function,
+                           const char *description, int input_count) {
+  Text call = text_new(e->cx);
+  text_print(&call, "%s(run, &%s", function, description);
+  for (int slot = 0; slot < input_count; slot++)
+    text_print(&call, ", %s", emit_address(e, &step->inputs[slot]));
+  for (int slot = 0; slot < step->output_count; slot++)
+    text_print(&call, ", %s", emit_address(e, &step->outputs[slot]));
+  return text_string(&call);
+}
+
+static void open_library(Emitter *e, bool *is_open, const char *name) {
+  if (*is_open) return;
+  bool first = !e->program.uses_cudnn && !e->program.uses_cublas;
+  if (first && e->target->precision == PRECISION_TF32)
+    text_line(&e->setup, "ac_cuda_allow_tf32(run);");
+  text_line(&e->setup, "ac_%s_open(run);", name);
+  *is_open = true;
+}
+
+void cuda_prepare(Emitter *e, const Step *step, CudaLibrary library, const char *function,
+                  const char *description) {
+  const CudaDetails *details = cuda_details(e->target);
+  if (library == LIBRARY_CUDNN && details->allows_cudnn)
+    open_library(e, &e->program.uses_cudnn, "cudnn");
+  else if (library == LIBRARY_CUBLAS && details->allows_cublas)
+    open_library(e, &e->program.uses_cublas, "cublas");
+  else
+    return;
+  text_line(&e->setup, "%s(run, %d, &%s, %s, %lld);", function, step->index, description,
+            emit_scratch(e, step), (long long)step_scratch_bytes(step));
+}

@@ -1,0 +1,100 @@
+// Asks cuDNN, with no card present, how much workspace a convolution's best engine takes. cuDNN
+// plans for a described device as it does for a real one, and the search is the executable's own.
+#include "codegen/cuda/kernels.h"
+
+#ifdef CUDNN_FOLDER // the build found cuDNN's headers
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/cuda/cudnn_graph.h"
+
+struct CudnnProbe {
+  Context *cx;
+  AcCudnn cudnn;
+  Table answers; // by the convolution's description, since a question takes milliseconds
+};
+
+// The figures of an A100 or an H100, whichever is nearer, under the version that was asked for.
+static const char *describe_card(Context *cx, const char *arch) {
+  long version = arch ? strtol(arch + strlen("sm_"), NULL, 10) : 90;
+  bool hopper = version >= 90;
+  return pool_format(
+      cx,
+      "{\"deviceVer\":%ld,\"multiProcessorCount\":%d,\"maxSharedMemoryPerBlockOptin\":%d,"
+      "\"l2CacheSize\":%d,\"smClockRateKHz\":%d,\"memClockRateKHz\":%d,"
+      "\"totalGlobalMem\":85017624576,\"maxGridSize\":[2147483647,65535,65535],"
+      "\"maxBlockSize\":[1024,1024,64],\"regsPerBlock\":65536,\"warpSize\":32,"
+      "\"maxSharedMemoryPerBlock\":49152,\"reservedSharedMemoryPerBlock\":1024,"
+      "\"maxRegistersPerSM\":65536,\"maxCtasPerSM\":32,\"maxThreadsPerBlock\":1024,"
+      "\"maxThreadsPerSM\":2048,\"pciDeviceId\":0,\"isTccDriver\":0,\"supportCoopLaunch\":1,"
+      "\"cudaDeviceId\":0,\"driverVer\":13000,\"deviceName\":\"planned\"}",
+      version / 10 * 100 + version % 10 * 10, hopper ? 132 : 108, hopper ? 232448 : 166912,
+      (hopper ? 50 : 40) << 20, hopper ? 1980000 : 1410000, hopper ? 2619000 : 1593000);
+}
+
+// ISO C has no cast from an object pointer to a function pointer.
+static bool find_function(void *library, const char *name, void *out_function) {
+  void *address = dlsym(library, name);
+  memcpy(out_function, &address, sizeof address);
+  return address != NULL;
+}
+
+// The library is never unloaded: it registers work for the process's exit.
+static bool load(AcCudnn *cudnn) {
+  void *library = dlopen("libcudnn.so.9", RTLD_LAZY);
+  if (!library) library = dlopen(CUDNN_FOLDER "/libcudnn.so.9", RTLD_LAZY);
+  return library && find_function(library, "cudnnBackendCreateDescriptor", &cudnn->create) &&
+         find_function(library, "cudnnBackendDestroyDescriptor", &cudnn->destroy) &&
+         find_function(library, "cudnnBackendSetAttribute", &cudnn->set) &&
+         find_function(library, "cudnnBackendGetAttribute", &cudnn->get) &&
+         find_function(library, "cudnnBackendFinalize", &cudnn->finalize);
+}
+
+static void release_device(void *resource) {
+  const AcCudnn *cudnn = resource;
+  cudnn->destroy(cudnn->device);
+}
+
+CudnnProbe *cudnn_probe_open(Context *cx, const char *arch, bool allows_tf32) {
+  CudnnProbe *probe = NEW(cx, CudnnProbe);
+  AcCudnn *cudnn = &probe->cudnn;
+  probe->cx = cx;
+  cudnn->allows_tf32 = allows_tf32;
+  if (!load(cudnn) ||
+      cudnn->create(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &cudnn->device) != CUDNN_STATUS_SUCCESS)
+    return NULL;
+  context_defer(cx, release_device, cudnn);
+  const char *card = describe_card(cx, arch);
+  bool described = cudnn->set(cudnn->device, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION,
+                              CUDNN_TYPE_CHAR, (int64_t)strlen(card), card) == CUDNN_STATUS_SUCCESS;
+  return described && cudnn->finalize(cudnn->device) == CUDNN_STATUS_SUCCESS ? probe : NULL;
+}
+
+int64_t cudnn_probe_workspace(CudnnProbe *probe, const AcCudaConv *conv) {
+  Text question = text_new(probe->cx);
+  cuda_print_conv(&question, conv);
+  int64_t *answer = table_get(&probe->answers, text_string(&question));
+  if (answer) return *answer;
+  answer = NEW(probe->cx, int64_t);
+  AcCudnnPlan plan;
+  *answer = ac_cudnn_plan(&probe->cudnn, conv, INT64_MAX, &plan) ? plan.workspace_size : -1;
+  ac_cudnn_plan_release(&probe->cudnn, &plan);
+  table_set(probe->cx, &probe->answers, text_string(&question), answer);
+  return *answer;
+}
+
+#else
+
+CudnnProbe *cudnn_probe_open(Context *cx, const char *arch, bool allows_tf32) {
+  (void)cx, (void)arch, (void)allows_tf32;
+  return NULL;
+}
+
+int64_t cudnn_probe_workspace(CudnnProbe *probe, const AcCudaConv *conv) {
+  (void)probe, (void)conv;
+  return -1;
+}
+
+#endif

@@ -1,0 +1,99 @@
+// The CUDA kernels on rows without gaps: softmax and normalisation.
+#include "codegen/cuda/kernels.h"
+
+static void need_rows(KernelNeeds *out, int innermost) {
+  out->inputs[0] = out->outputs[0] =
+      (OperandNeeds){.unit_axes = axis_bit(innermost), .dense = true};
+  out->inputs[0].overwritable = true;
+}
+
+static Text rows_fields(Emitter *e, const Step *step, Axes axes) {
+  int alignment = cuda_alignment(step->outputs);
+  for (int slot = 0; slot < step->input_count; slot++)
+    if (step->inputs[slot].buffer)
+      alignment = (int)min_i64(alignment, cuda_alignment(&step->inputs[slot]));
+  Shape shape = step->outputs->layout.shape;
+  int length = (int)shape_count_of(shape, axes);
+  Text fields = cuda_fields(e);
+  text_line(&fields, ".rows = {");
+  cuda_print_type(&fields, cuda_type(step->node));
+  text_line(&fields, ".count = %d, .length = %d, .alignment = %d,",
+            (int)shape_count(shape) / length, length, alignment);
+  text_line(&fields, "},");
+  return fields;
+}
+
+// Softmax
+
+static bool softmax_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return cuda_takes_operands(node);
+}
+
+static void softmax_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx, (void)target;
+  need_rows(out, node->as.along.axis);
+}
+
+static void softmax_emit(Emitter *e, const Step *step) {
+  Text fields = rows_fields(e, step, axis_bit(step->node->as.along.axis));
+  cuda_print_flag(&fields, "logarithm", step->node->as.along.logarithm);
+  const char *name = cuda_define(e, step, "AcCudaSoftmax", &fields);
+  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_softmax", name, 1));
+}
+
+const Kernel cuda_softmax_kernel = {"cuda_softmax", PRIM_SOFTMAX, softmax_accepts,
+                                    softmax_needs,  NULL,         softmax_emit};
+
+// Normalisation
+
+// False unless a scale or shift varies along one unbroken run of x's axes, or is absent.
+static bool find_spread(const Node *node, int slot, AcCudaSpread *out_spread) {
+  const Value *x = node_input(node, NORMALIZE_X), *value = node_input(node, slot);
+  *out_spread = (AcCudaSpread){1, 1};
+  if (!value) return true;
+  int skipped = x->shape.rank - value->shape.rank, first = 0, end = value->shape.rank;
+  while (end > 0 && value->shape.dims[end - 1] == 1) end--;
+  while (first < end && value->shape.dims[first] == 1) first++;
+  out_spread->repeat = (int)shape_count_of(x->shape, axes_between(skipped + end, x->shape.rank));
+  out_spread->period = (int)shape_count_of(x->shape, axes_between(skipped + first, skipped + end));
+  return value->type == x->type && out_spread->period == shape_count(value->shape);
+}
+
+static bool normalize_accepts(const Target *target, const Node *node) {
+  (void)target;
+  AcCudaSpread spread;
+  return cuda_takes_operands(node) && node_input(node, NORMALIZE_X)->shape.rank > 0 &&
+         find_spread(node, NORMALIZE_SCALE, &spread) && find_spread(node, NORMALIZE_SHIFT, &spread);
+}
+
+static void normalize_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx, (void)target;
+  need_rows(out, node_input(node, NORMALIZE_X)->shape.rank - 1);
+  for (int slot = NORMALIZE_SCALE; slot <= NORMALIZE_SHIFT; slot++) {
+    const Value *value = node_input(node, slot);
+    if (value && value->shape.rank > 0)
+      out->inputs[slot] = (OperandNeeds){axis_bit(value->shape.rank - 1), .dense = true};
+  }
+}
+
+static void print_spread(Text *fields, const char *name, const Node *node, int slot) {
+  AcCudaSpread spread;
+  if (node_input(node, slot) && find_spread(node, slot, &spread))
+    text_line(fields, ".%s = {.repeat = %d, .period = %d},", name, spread.repeat, spread.period);
+}
+
+static void normalize_emit(Emitter *e, const Step *step) {
+  const NormalizeAttributes *normalize = &step->node->as.normalize;
+  int rank = step->outputs->layout.shape.rank;
+  Text fields = rows_fields(e, step, axes_between(normalize->first_axis, rank));
+  print_spread(&fields, "scale", step->node, NORMALIZE_SCALE);
+  print_spread(&fields, "shift", step->node, NORMALIZE_SHIFT);
+  cuda_print_flag(&fields, "centered", normalize->centered);
+  cuda_print_float(&fields, "epsilon", normalize->epsilon);
+  const char *name = cuda_define(e, step, "AcCudaNormalize", &fields);
+  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_normalize", name, NORMALIZE_INPUTS));
+}
+
+const Kernel cuda_normalize_kernel = {"cuda_normalize", PRIM_NORMALIZE, normalize_accepts,
+                                      normalize_needs,  NULL,           normalize_emit};

@@ -1,0 +1,41 @@
+// A CUDA card as the passes see it.
+#include <string.h>
+
+#include "codegen/cuda/kernels.h"
+
+// "sm_80", "sm_90a", "sm_120".
+static bool is_arch(const char *name) {
+  if (strncmp(name, "sm_", 3) != 0) return false;
+  size_t digits = strspn(name + 3, "0123456789");
+  const char *suffix = name + 3 + digits;
+  return (digits == 2 || digits == 3) && (!*suffix || (strchr("af", *suffix) && !suffix[1]));
+}
+
+static const char *checked_arch(Context *cx, const char *name) {
+  if (!name || strcmp(name, "native") == 0) return NULL;
+  if (!is_arch(name))
+    fail_with(cx, STATUS_BAD_USAGE, "unknown --arch '%s' for CUDA: use sm_80, sm_90 and so on",
+              quote_for_terminal(cx, name));
+  return name;
+}
+
+void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target) {
+  static const Kernel *const kernels[] = {
+      &cuda_depthwise_kernel, &cuda_conv_kernel,      &cuda_pool_kernel,
+      &cuda_matmul_kernel,    &cuda_softmax_kernel,   &cuda_normalize_kernel,
+      &cuda_attention_kernel, &cuda_recurrent_kernel,
+  };
+  target->device = DEVICE_CUDA;
+  target->arch = checked_arch(cx, options->arch);
+  target->threads = 1;
+  target->precision = options->precision;
+  target->alignment = AC_CUDA_ALIGNMENT;
+  for (int i = 0; i < COUNT_OF(kernels); i++) PUSH(cx, &target->kernels, kernels[i]);
+
+  CudaDetails *details = NEW(cx, CudaDetails);
+  details->allows_cudnn = context_enabled(cx, "cudnn");
+  details->allows_cublas = context_enabled(cx, "cublas");
+  if (details->allows_cudnn && options->spends_workspace)
+    details->probe = cudnn_probe_open(cx, target->arch, options->precision == PRECISION_TF32);
+  target->details = details;
+}

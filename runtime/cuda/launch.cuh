@@ -1,0 +1,55 @@
+// Launching kernels, and what their threads share. The emulator runs this text too, which is why
+// nothing is launched with <<< >>>.
+#ifndef ARENAC_RUNTIME_CUDA_LAUNCH_CUH
+#define ARENAC_RUNTIME_CUDA_LAUNCH_CUH
+
+#ifdef __CUDACC__
+#include <cuda_runtime.h>
+#endif
+#include <string.h>
+
+#include "runtime/cuda/state.h"
+
+template <typename... Parameters, typename... Arguments>
+static void ac_launch_blocks(AcRun *run, void (*kernel)(Parameters...), int64_t blocks,
+                             int block_threads, Arguments... arguments) {
+  if (blocks == 0 || ac_cuda_failed(run)) return;
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3((unsigned)blocks);
+  config.blockDim = dim3((unsigned)block_threads);
+  config.stream = run->cuda->stream;
+  AC_CUDA_CALL(run, cudaLaunchKernelEx, &config, kernel, arguments...);
+}
+
+// Launches whole warps for a kernel that loops with AC_GRID_STRIDE, so it may get fewer threads.
+template <typename... Parameters, typename... Arguments>
+static void ac_launch(AcRun *run, void (*kernel)(Parameters...), int64_t threads,
+                      Arguments... arguments) {
+  int64_t blocks = (threads + AC_BLOCK_THREADS - 1) / AC_BLOCK_THREADS;
+  int block_threads =
+      blocks == 1 ? (int)(threads + AC_WARP - 1) / AC_WARP * AC_WARP : AC_BLOCK_THREADS;
+  ac_launch_blocks(run, kernel, blocks < AC_MAX_BLOCKS ? blocks : AC_MAX_BLOCKS, block_threads,
+                   arguments...);
+}
+
+// The next index of a thread, which never overflows however near `count` is to the type's limit.
+template <typename Index>
+static __device__ __forceinline__ Index ac_stride_on(Index i, Index count) {
+  Index stride = (Index)(gridDim.x * blockDim.x);
+  return count - i > stride ? i + stride : count;
+}
+
+#define AC_GRID_STRIDE(Type, i, count)                                                             \
+  for (Type i = (Type)(blockIdx.x * blockDim.x + threadIdx.x); i < (Type)(count);                  \
+       i = ac_stride_on<Type>(i, count))
+
+// The value of the lane whose number differs by the bits of `lane_mask`. The whole warp must call.
+template <typename T> static __device__ __forceinline__ T ac_warp_xor(T value, int lane_mask) {
+  unsigned words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof value);
+  for (unsigned &word : words) word = __shfl_xor_sync(0xffffffffu, word, lane_mask);
+  memcpy(&value, words, sizeof value);
+  return value;
+}
+
+#endif

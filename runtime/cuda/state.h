@@ -1,0 +1,90 @@
+// What the steps of one run share on the host: the stream, the libraries, the engines that were
+// chosen at start-up, and the first failure. Steps return nothing; they record a failure here, and
+// do no more work once there is one.
+#ifndef ARENAC_RUNTIME_CUDA_STATE_H
+#define ARENAC_RUNTIME_CUDA_STATE_H
+
+#include <cuda_runtime_api.h>
+
+#include "runtime/cuda/steps.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// The addresses of an AcCudaProduct's operands.
+typedef struct {
+  const void *a, *b, *bias, *residual;
+  void *y;
+} AcCudaOperands;
+
+// A library's way to do one product. It is the first member of the library's own, larger struct.
+typedef struct AcCudaEngine AcCudaEngine;
+struct AcCudaEngine {
+  char name[96];
+  void (*execute)(AcRun *run, const AcCudaEngine *engine, AcCudaOperands operands);
+  void (*destroy)(AcCudaEngine *engine);
+};
+
+typedef struct {
+  void *address;
+  size_t size;
+} AcCudaWorkspace;
+
+// Reached only through pointers, so that a program links no library that it does not open.
+typedef struct {
+  void *handle; // NULL unless it is open
+  int64_t device_bytes;
+  // `problem` is an AcCudaConv for cuDNN and an AcCudaProduct for cuBLAS. NULL if nothing fits.
+  AcCudaEngine *(*choose)(AcRun *run, const void *problem, AcCudaWorkspace workspace);
+  void (*close)(void *handle);
+} AcCudaLibrary;
+
+enum { AC_CUDA_PARTS = 3 }; // the most products that one step is made of
+typedef struct {
+  AcCudaEngine *parts[AC_CUDA_PARTS]; // NULL leaves a part to our own kernel
+  const char *name;                   // for the profile
+} AcCudaChoice;
+
+struct AcCuda {
+  cudaStream_t stream;
+  bool allows_tf32;
+  bool has_branched; // a run took its way from data on the device, so none can be replayed
+  AcCudaLibrary cudnn, cublas;
+  AcCudaChoice *choices; // by step
+  int choice_count;
+  struct {
+    const char *call, *cause; // NULL while all is well
+    int step;
+  } failure;
+};
+
+static inline bool ac_cuda_failed(const AcRun *run) { return run->cuda->failure.call != NULL; }
+// Keeps the first failure, and returns false. Both strings must outlive the run.
+bool ac_cuda_fail(AcRun *run, const char *call, const char *cause);
+bool ac_cuda_check(AcRun *run, const char *call, cudaError_t status);
+#define AC_CUDA_CALL(run, function, ...) ac_cuda_check(run, #function, function(__VA_ARGS__))
+
+// The device's free memory, which other processes change too; 0 after a failure.
+int64_t ac_cuda_free_bytes(AcRun *run);
+// Waits for the stream and reads one byte of the device.
+bool ac_read_flag(AcRun *run, const uint8_t *flag);
+
+// Asks a library, if it is open, for an engine for one part of the current step.
+void ac_cuda_choose(AcRun *run, int part, const AcCudaLibrary *library, const void *problem,
+                    AcCudaWorkspace workspace);
+// Runs that part, and returns false if it has no engine.
+bool ac_cuda_execute(AcRun *run, int part, AcCudaOperands operands);
+// Destroys the engines and closes the libraries.
+void ac_cuda_release(AcCuda *cuda);
+
+// One part of the current step, by its engine or else by our own kernels.
+void ac_cuda_multiply(AcRun *run, int part, const AcCudaProduct *product, AcCudaOperands operands);
+// y = activation(y + bias + residual), for whichever of them an engine left undone. Those it has
+// done are NULL.
+void ac_cuda_finish(AcRun *run, const AcCudaProduct *product, AcCudaOperands operands);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,199 @@
+// The CUDA back end's tuned steps, as generated code calls them. Each takes a constant description
+// and device addresses, and queues its work on the run's stream. Arithmetic is in float32.
+//
+// This header needs nothing of CUDA: the compiler fills in the same descriptions.
+#ifndef ARENAC_RUNTIME_CUDA_STEPS_H
+#define ARENAC_RUNTIME_CUDA_STEPS_H
+
+#include <stdbool.h>
+
+#include "runtime/cuda/tuning.h"
+#include "runtime/run.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum { AC_CUDA_F32, AC_CUDA_F16, AC_CUDA_BF16 } AcCudaType;
+static inline int ac_cuda_size(AcCudaType type) { return type == AC_CUDA_F32 ? 4 : 2; }
+
+// Every operand has five axes. Images are [N, D, H, W, C], and matrices have three batch axes.
+enum { AC_CUDA_AXES = 5, AC_CUDA_SPATIAL = 3, AC_CUDA_ROW = 3, AC_CUDA_COLUMN = 4 };
+enum { AC_CUDA_ALIGNMENT = 256 };
+
+typedef struct {
+  int extents[AC_CUDA_AXES];
+  int strides[AC_CUDA_AXES]; // in elements; 0 where it is broadcast or its extent is 1
+  int alignment;             // of its first element, in bytes; 0 if the operand is absent
+} AcCudaTensor;
+
+static inline bool ac_cuda_present(const AcCudaTensor *tensor) { return tensor->alignment != 0; }
+
+// The product of the extents before an axis.
+static inline int ac_cuda_count(const AcCudaTensor *tensor, int end_axis) {
+  int count = 1;
+  for (int axis = 0; axis < end_axis; axis++) count *= tensor->extents[axis];
+  return count;
+}
+
+// What is left of an alignment after a move by any multiple of `bytes`.
+static inline int ac_cuda_realign(int alignment, int64_t bytes) {
+  while (bytes % alignment) alignment /= 2;
+  return alignment;
+}
+
+typedef enum {
+  AC_CUDA_IDENTITY,
+  AC_CUDA_RELU,
+  AC_CUDA_LEAKY_RELU,
+  AC_CUDA_CLAMP,
+  AC_CUDA_SIGMOID,
+  AC_CUDA_TANH,
+  AC_CUDA_SILU,
+  AC_CUDA_GELU,
+  AC_CUDA_GELU_TANH,
+  AC_CUDA_HARD_SIGMOID,
+  AC_CUDA_HARD_SWISH,
+} AcCudaFunction;
+
+typedef struct {
+  AcCudaFunction function;
+  float alpha, beta;
+} AcCudaActivation;
+
+// y = activation(a times b + bias + residual). The bias runs along y's last axis, without gaps.
+typedef struct {
+  AcCudaType type;
+  AcCudaTensor a, b, bias, residual, y;
+  bool in_place; // y is the residual
+  AcCudaActivation activation;
+} AcCudaProduct;
+
+// Whether a matrix product has so few rows that a warp for each column of b does it best.
+static inline bool ac_cuda_is_thin(const AcCudaProduct *product) {
+  return ac_cuda_count(&product->y, AC_CUDA_ROW) == 1 &&
+         product->y.extents[AC_CUDA_ROW] <= AC_THIN_ROWS && product->b.strides[AC_CUDA_ROW] == 1;
+}
+
+typedef struct {
+  int size[AC_CUDA_SPATIAL], stride[AC_CUDA_SPATIAL], dilation[AC_CUDA_SPATIAL];
+  int pad_begin[AC_CUDA_SPATIAL], pad_end[AC_CUDA_SPATIAL];
+} AcCudaWindow;
+
+// a is the image. b is [M, size..., C / groups], or [C, size..., M / groups] when transposed.
+typedef struct {
+  AcCudaProduct product;
+  AcCudaWindow window;
+  int groups;
+  bool transposed;
+} AcCudaConv;
+
+typedef enum { AC_CUDA_MAX, AC_CUDA_SUM, AC_CUDA_AVERAGE, AC_CUDA_AVERAGE_PADDED } AcCudaPooling;
+
+typedef struct {
+  AcCudaType type;
+  AcCudaTensor x, y;
+  AcCudaWindow window;
+  AcCudaPooling pooling;
+} AcCudaPool;
+
+// Rows without gaps, which may be transformed in place.
+typedef struct {
+  AcCudaType type;
+  int count, length;
+  int alignment; // the least among the step's operands
+} AcCudaRows;
+
+typedef struct {
+  AcCudaRows rows;
+  bool logarithm;
+} AcCudaSoftmax;
+
+// Element i of the rows goes with element i / repeat % period of a scale or a shift.
+typedef struct {
+  int repeat, period;
+} AcCudaSpread;
+
+typedef struct {
+  AcCudaRows rows;
+  AcCudaSpread scale, shift;
+  bool centered;
+  float epsilon;
+} AcCudaNormalize;
+
+// Past this many columns of v, several blocks read the same queries, which y must then leave alone.
+enum { AC_CUDA_ATTENTION_COLUMNS = 128 };
+
+typedef struct {
+  AcCudaType type;
+  AcCudaTensor q, k, v, mask, y;
+  float scale;
+  bool mask_is_bool, causal, zero_nan;
+} AcCudaAttention;
+
+typedef enum { AC_CUDA_RNN, AC_CUDA_GRU, AC_CUDA_LSTM } AcCudaCell;
+
+// A GRU here applies its reset gate after the product. Sequences are [1, 1, T, B, ...].
+typedef struct {
+  AcCudaType type;
+  AcCudaTensor x, w, r, h0, c0, y, last_h, last_c;
+  AcCudaCell cell;
+  bool reverse;
+  int chunk; // how many steps are projected at once
+} AcCudaRecurrent;
+
+// Where a recurrent step keeps things in its workspace, in bytes. A library may use the rest.
+typedef struct {
+  int64_t hidden, cell, product, projected, end;
+} AcCudaRecurrentSpace;
+
+static inline int64_t ac_cuda_round_up(int64_t bytes) {
+  return (bytes + AC_CUDA_ALIGNMENT - 1) / AC_CUDA_ALIGNMENT * AC_CUDA_ALIGNMENT;
+}
+
+// `gates` is the width of r, and `chunk` is 0 where nothing is projected.
+static inline AcCudaRecurrentSpace ac_cuda_recurrent_space(AcCudaType type, int64_t batch,
+                                                           int64_t hidden, int64_t gates,
+                                                           int64_t chunk) {
+  int64_t size = ac_cuda_size(type);
+  AcCudaRecurrentSpace at = {0, 0, 0, 0, 0};
+  at.cell = ac_cuda_round_up(batch * hidden * size);
+  at.product = at.cell + ac_cuda_round_up(batch * hidden * (int64_t)sizeof(float));
+  at.projected = at.product + ac_cuda_round_up(batch * gates * size);
+  at.end = at.projected + ac_cuda_round_up(chunk * batch * gates * size);
+  return at;
+}
+
+// For ac_model_prepare: the libraries first, then each step that may use one.
+void ac_cuda_allow_tf32(AcRun *run);
+void ac_cudnn_open(AcRun *run);
+void ac_cublas_open(AcRun *run);
+void ac_cuda_prepare_matmul(AcRun *run, int step, const AcCudaProduct *product, void *workspace,
+                            size_t workspace_size);
+void ac_cuda_prepare_conv(AcRun *run, int step, const AcCudaConv *conv, void *workspace,
+                          size_t workspace_size);
+void ac_cuda_prepare_recurrent(AcRun *run, int step, const AcCudaRecurrent *layer, void *workspace,
+                               size_t workspace_size);
+
+// An absent operand is NULL.
+void ac_cuda_matmul(AcRun *run, const AcCudaProduct *product, const void *a, const void *b,
+                    const void *bias, const void *residual, void *y);
+void ac_cuda_conv(AcRun *run, const AcCudaConv *conv, const void *x, const void *weights,
+                  const void *bias, const void *residual, void *y);
+void ac_cuda_depthwise(AcRun *run, const AcCudaConv *conv, const void *x, const void *weights,
+                       const void *bias, const void *residual, void *y);
+void ac_cuda_pool(AcRun *run, const AcCudaPool *pool, const void *x, void *y);
+void ac_cuda_softmax(AcRun *run, const AcCudaSoftmax *softmax, const void *x, void *y);
+void ac_cuda_normalize(AcRun *run, const AcCudaNormalize *normalize, const void *x,
+                       const void *scale, const void *shift, void *y);
+void ac_cuda_attention(AcRun *run, const AcCudaAttention *attention, const void *q, const void *k,
+                       const void *v, const void *mask, void *y);
+void ac_cuda_recurrent(AcRun *run, const AcCudaRecurrent *layer, const void *x, const void *w,
+                       const void *r, const void *bias, const void *h0, const void *c0,
+                       const void *reset_bias, void *y, void *last_h, void *last_c,
+                       void *workspace);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
