@@ -215,14 +215,16 @@ AC_SCALAR float ac_exp_f32(float x) {
   return fraction * ac_float_of(first << 23) * ac_float_of((fields - first) << 23);
 }
 
-// Quicker, at the price of 0 below -87.6 and infinity above 88.3.
-AC_SCALAR float ac_exp_flushing(float x) {
-  float power, fraction = ac_exp_split(ac_clamp_f32(x, -88, 89), &power);
+// Quicker, for x from -88 to 89, at the price of 0 below -87.6 and infinity above 88.3.
+AC_SCALAR float ac_exp_in_range(float x) {
+  float power, fraction = ac_exp_split(x, &power);
   return fraction * ac_float_of(ac_bits_of(power) << 23);
 }
 
 // Within 3 units in the last place, or 1e-38.
-AC_SCALAR float ac_sigmoid_f32(float x) { return 1 / (1 + ac_exp_flushing(-x)); }
+AC_SCALAR float ac_sigmoid_f32(float x) {
+  return 1 / (1 + ac_exp_in_range(ac_clamp_f32(-x, -88, 89)));
+}
 
 // Within 7 units in the last place, and never past 1.
 AC_SCALAR float ac_tanh_f32(float x) {

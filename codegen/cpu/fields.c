@@ -1,0 +1,122 @@
+// Prints the parameter structs that generated code hands to runtime/cpu. A field that would be zero
+// is left out where that reads better.
+#include "codegen/cpu/kernels.h"
+
+#include <inttypes.h>
+
+static const char *const activation_names[OP_LIMIT] = {
+    [OP_NONE] = "AC_IDENTITY",
+    [OP_RELU] = "AC_RELU",
+    [OP_CLAMP] = "AC_CLAMP",
+    [OP_LEAKY_RELU] = "AC_LEAKY_RELU",
+    [OP_SIGMOID] = "AC_SIGMOID",
+    [OP_TANH] = "AC_TANH",
+    [OP_SILU] = "AC_SILU",
+    [OP_GELU] = "AC_GELU",
+    [OP_GELU_TANH] = "AC_GELU_TANH",
+    [OP_HARD_SIGMOID] = "AC_HARD_SIGMOID",
+    [OP_HARD_SWISH] = "AC_HARD_SWISH",
+};
+
+bool cpu_takes_activation(Activation activation) { return activation_names[activation.op]; }
+
+bool cpu_takes_operands(const Node *node) {
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    if (node_input(node, slot) && shape_count(node_input(node, slot)->shape) == 0) return false;
+  const Value *result = node_output(node, 0);
+  return result->type == TYPE_F32 && shape_count(result->shape) > 0;
+}
+
+// Packed weights and workspaces fit one shape of vector, so compiling for another must fail.
+static void assert_vector_shape(Emitter *e) {
+  static const char key[] = "the vector shape";
+  if (table_get(&e->defined, key)) return;
+  table_set(e->cx, &e->defined, key, e);
+  const CpuArch *arch = cpu_arch(e->target);
+  text_print(&e->definitions,
+             "_Static_assert(AC_LANES == %d && AC_PANEL == %" PRId64
+             ", \"this model needs the compiler flags for %s\");\n\n",
+             arch->lanes, cpu_panel(arch), arch->name);
+}
+
+Fields fields_begin(Emitter *e, const Step *step, const char *runtime_header) {
+  emit_include(e, runtime_header);
+  assert_vector_shape(e);
+  return (Fields){e, step, text_new(e->cx)};
+}
+
+void fields_line(Fields *fields, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  text_print(&fields->text, "  %s\n", pool_vformat(fields->text.cx, format, arguments));
+  va_end(arguments);
+}
+
+const char *fields_end(Fields *fields, const char *type) {
+  Context *cx = fields->text.cx;
+  return emit_definition(fields->emitter, fields->step, pool_format(cx, "static const %s ", type),
+                         pool_format(cx, " = {\n%s};\n", text_string(&fields->text)));
+}
+
+const char *float_literal(Context *cx, double number) {
+  return emit_literal(cx, TYPE_F32, scalar_of(TYPE_F32, number));
+}
+
+void fields_activation(Fields *fields, const char *name, Activation activation) {
+  if (activation.op == OP_NONE) return;
+  Text text = text_new(fields->text.cx);
+  int arity = scalar_op_info(activation.op)->arity;
+  if (arity > 1) text_print(&text, ", %s", float_literal(text.cx, activation.alpha));
+  if (arity > 2) text_print(&text, ", %s", float_literal(text.cx, activation.beta));
+  fields_line(fields, ".%s = {%s%s},", name, activation_names[activation.op], text_string(&text));
+}
+
+int64_t stride_of(const Layout *layout, int axis) {
+  return axis >= 0 && axis < layout->shape.rank && layout->shape.dims[axis] > 1
+             ? layout->strides[axis]
+             : 0;
+}
+
+int64_t inner_stride_of(const Layout *layout, int axis) {
+  return layout->shape.dims[axis] > 1 ? layout->strides[axis] : 1;
+}
+
+void fields_matrix(Fields *fields, const char *name, const Layout *layout) {
+  int rank = layout->shape.rank;
+  if (rank == 0) return;
+  fields_line(fields, ".%s = {.row = %" PRId64 ", .column = %" PRId64 "},", name,
+              stride_of(layout, rank - 2), inner_stride_of(layout, rank - 1));
+}
+
+bool batch_axis_continues(const BatchAxis *outer, const BatchAxis *inner) {
+  for (int i = 0; i < BATCH_OPERANDS; i++)
+    if (outer->strides[i] != inner->extent * inner->strides[i]) return false;
+  return true;
+}
+
+Batch batch_of(const Layout *layouts, int count, int rank) {
+  Batch batch = {.operand_count = count};
+  const Shape *shape = &layouts[0].shape;
+  for (int axis = 0; axis < rank; axis++) {
+    BatchAxis next = {shape->dims[axis]};
+    if (next.extent == 1) continue;
+    for (int i = 0; i < count; i++)
+      next.strides[i] = stride_of(&layouts[i], axis - shape->rank + layouts[i].shape.rank);
+    if (batch.rank && batch_axis_continues(&batch.axes[batch.rank - 1], &next))
+      next.extent *= batch.axes[--batch.rank].extent;
+    batch.axes[batch.rank++] = next;
+  }
+  return batch;
+}
+
+void fields_batch(Fields *fields, const char *name, const Batch *batch) {
+  if (!batch->rank) return;
+  fields_line(fields, ".%s.rank = %d,", name, batch->rank);
+  for (int axis = 0; axis < batch->rank; axis++) {
+    Text strides = text_new(fields->text.cx);
+    for (int i = 0; i < batch->operand_count; i++)
+      text_print(&strides, "%s%" PRId64, i ? ", " : "", batch->axes[axis].strides[i]);
+    fields_line(fields, ".%s.axes[%d] = {.extent = %" PRId64 ", .strides = {%s}},", name, axis,
+                batch->axes[axis].extent, text_string(&strides));
+  }
+}

@@ -1,0 +1,76 @@
+// The CPU's tuned kernels, and what their descriptions share. All of them take float32 only.
+#pragma once
+
+#include "codegen/cpu/arch.h"
+#include "codegen/emit.h"
+
+extern const Kernel cpu_matmul, cpu_conv, cpu_depthwise, cpu_pool, cpu_softmax, cpu_normalize,
+    cpu_attention, cpu_recurrent;
+
+static inline const CpuArch *cpu_arch(const Target *target) { return target->details; }
+static inline int64_t cpu_panel(const CpuArch *arch) {
+  return (int64_t)arch->lanes * arch->panel_vectors;
+}
+
+// Whether the first output is float32, and no operand is empty.
+bool cpu_takes_operands(const Node *node);
+bool cpu_takes_activation(Activation activation);
+static inline Axes last_axis_of(const Value *value) {
+  return value && value->shape.rank ? axis_bit(value->shape.rank - 1) : 0;
+}
+
+// Packing weights (panels.c), into the panels that runtime/cpu/operands.h describes.
+
+typedef struct {
+  const CpuArch *arch;
+  int64_t rows, columns;
+} Panels;
+
+// Some rows of a matrix, as they lie in a tensor.
+typedef struct {
+  const Tensor *tensor;
+  int64_t offset, row_stride, column_stride;
+  int64_t first_row, rows;
+} PanelSource;
+
+int64_t panels_floats(Context *cx, Panels panels);
+void panels_fill(Panels panels, PanelSource source, float *zeroed_out);
+
+// Writing a kernel's parameters (fields.c), as a static struct with designated initialisers.
+
+typedef struct {
+  Emitter *emitter;
+  const Step *step;
+  Text text;
+} Fields;
+
+Fields fields_begin(Emitter *e, const Step *step, const char *runtime_header);
+void fields_line(Fields *fields, const char *format, ...) PRINTF_LIKE(2, 3);
+void fields_activation(Fields *fields, const char *name, Activation activation);
+// The strides of an operand's last two axes, unless it is absent.
+void fields_matrix(Fields *fields, const char *name, const Layout *layout);
+// Defines the struct, and returns its name.
+const char *fields_end(Fields *fields, const char *type);
+
+const char *float_literal(Context *cx, double number);
+// 0 for an axis of extent 1, and for an absent operand's layout.
+int64_t stride_of(const Layout *layout, int axis);
+// The same, but 1 for an axis of extent 1, since kernels are quickest along such an axis.
+int64_t inner_stride_of(const Layout *layout, int axis);
+
+// The leading axes of a step, with those merged that all its operands cross evenly.
+enum { BATCH_OPERANDS = 5 };
+typedef struct {
+  int64_t extent, strides[BATCH_OPERANDS];
+} BatchAxis;
+
+typedef struct {
+  int operand_count, rank;
+  BatchAxis axes[MAX_RANK];
+} Batch;
+
+// The first `rank` axes of layouts[0]. The others broadcast to it; an absent one has rank 0.
+Batch batch_of(const Layout *layouts, int count, int rank);
+// Whether `outer` carries on where `inner` ends, in every operand.
+bool batch_axis_continues(const BatchAxis *outer, const BatchAxis *inner);
+void fields_batch(Fields *fields, const char *name, const Batch *batch);

@@ -1,0 +1,105 @@
+// Matrix products, through runtime/cpu/matmul.h. A and B may have any strides.
+#include "codegen/cpu/kernels.h"
+
+#include <inttypes.h>
+
+enum { C, A, B, RESIDUAL, OPERANDS };
+// Filling up a narrow matrix's panel may add this many floats, or else a quarter of its size.
+enum { FREE_PADDING = 16 * 1024 };
+
+static Panels panels_of(const Target *target, const Value *b) {
+  const int64_t *end = b->shape.dims + b->shape.rank;
+  return (Panels){cpu_arch(target), end[-2], end[-1]};
+}
+
+static Shape matrices_of(const Value *b) { return shape_range(b->shape, 0, b->shape.rank - 2); }
+
+static bool accepts(const Target *target, const Node *node) {
+  (void)target;
+  return cpu_takes_operands(node) && cpu_takes_activation(node->as.matmul.activation);
+}
+
+static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  const Value *b = node_input(node, MATMUL_B);
+  out->outputs[0].unit_axes = last_axis_of(node_output(node, 0));
+  out->inputs[MATMUL_BIAS].unit_axes = last_axis_of(node_input(node, MATMUL_BIAS));
+  out->inputs[MATMUL_RESIDUAL].overwritable = true;
+  if (!b->constant) return;
+  int64_t floats =
+      checked_mul(cx, shape_count(matrices_of(b)), panels_floats(cx, panels_of(target, b)));
+  if (floats - shape_count(b->shape) > max_i64(FREE_PADDING, floats / 4)) return;
+  out->inputs[MATMUL_B].packing = "panels";
+  out->inputs[MATMUL_B].packed_bytes = checked_mul(cx, floats, sizeof(float));
+}
+
+static void pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out) {
+  const Value *b = node_input(node, slot);
+  const Layout *layout = &b->constant->layout;
+  Panels panels = panels_of(target, b);
+  Shape matrices = matrices_of(b);
+  float *out = zeroed_out;
+  FOR_EACH_INDEX (index, matrices) {
+    PanelSource source = {b->constant, layout->offset, layout->strides[matrices.rank],
+                          layout->strides[matrices.rank + 1], .rows = panels.rows};
+    for (int axis = 0; axis < matrices.rank; axis++)
+      source.offset += index.dims[axis] * layout->strides[axis];
+    panels_fill(panels, source, out);
+    out += panels_floats(cx, panels);
+  }
+}
+
+// Makes the rows of as many products as it can into those of one.
+static BatchAxis take_rows(Batch *batch, const Layout *layouts) {
+  int axis = layouts[C].shape.rank - 2;
+  BatchAxis rows = {layouts[C].shape.dims[axis],
+                    {[C] = stride_of(&layouts[C], axis),
+                     [A] = stride_of(&layouts[A], layouts[A].shape.rank - 2),
+                     [RESIDUAL] = stride_of(&layouts[RESIDUAL], axis)}};
+  for (; batch->rank; batch->rank--) {
+    const BatchAxis *outer = &batch->axes[batch->rank - 1];
+    if (rows.extent == 1 && outer->strides[B] == 0)
+      rows = *outer;
+    else if (batch_axis_continues(outer, &rows))
+      rows.extent *= outer->extent;
+    else
+      break;
+  }
+  return rows;
+}
+
+static void emit(Emitter *e, const Step *step) {
+  const Operand *in = step->inputs;
+  Layout layouts[OPERANDS] = {step->outputs[0].layout, in[MATMUL_A].layout, in[MATMUL_B].layout};
+  if (in[MATMUL_RESIDUAL].value) layouts[RESIDUAL] = in[MATMUL_RESIDUAL].layout;
+  Panels panels = panels_of(e->target, in[MATMUL_B].value);
+  bool packed = step->needs.inputs[MATMUL_B].packing;
+  if (packed) {
+    Shape shape = layouts[B].shape;
+    layouts[B] = layout_row_major(
+        shape_with(shape, shape.rank - 1, round_up(panels.columns, panels.arch->lanes)));
+  }
+  Batch batch = batch_of(layouts, OPERANDS, layouts[C].shape.rank - 2);
+  BatchAxis rows = take_rows(&batch, layouts);
+
+  Fields fields = fields_begin(e, step, "runtime/cpu/matmul.h");
+  fields_line(&fields, ".rows = %" PRId64 ", .depth = %" PRId64 ", .columns = %" PRId64 ",%s",
+              rows.extent, panels.rows, panels.columns, packed ? " .packed = true," : "");
+  static const char *const names[OPERANDS] = {"c", "a", "b", "residual"};
+  for (int i = 0; i < OPERANDS; i++) {
+    Layout *layout = &layouts[i];
+    if (layout->shape.rank == 0 || (i == B && packed)) continue;
+    if (i != B) {
+      layout->shape.dims[layout->shape.rank - 2] = rows.extent;
+      layout->strides[layout->shape.rank - 2] = rows.strides[i];
+    }
+    fields_matrix(&fields, names[i], layout);
+  }
+  fields_batch(&fields, "batch", &batch);
+  fields_activation(&fields, "activation", step->node->as.matmul.activation);
+  emit_call(e, "ac_matmul(run, &%s, %s, %s, %s, %s, %s)", fields_end(&fields, "AcMatmul"),
+            emit_address(e, &step->outputs[0]), emit_address(e, &in[MATMUL_A]),
+            emit_address(e, &in[MATMUL_B]), emit_address(e, &in[MATMUL_BIAS]),
+            emit_address(e, &in[MATMUL_RESIDUAL]));
+}
+
+const Kernel cpu_matmul = {"matmul", PRIM_MATMUL, accepts, needs, pack, emit};

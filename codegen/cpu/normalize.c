@@ -1,0 +1,92 @@
+// Softmax and the normalisations, through runtime/cpu/normalize.h.
+#include "codegen/cpu/kernels.h"
+
+#include <inttypes.h>
+
+enum { Y, X, SCALE, SHIFT, OPERANDS };
+
+// Along another axis than the innermost, softmax decomposes, which needs no transposed copy.
+static bool softmax_accepts(const Target *target, const Node *node) {
+  (void)target;
+  Shape shape = node_output(node, 0)->shape;
+  return cpu_takes_operands(node) &&
+         shape_count_of(shape, axes_between(node->as.along.axis + 1, shape.rank)) == 1;
+}
+
+static void softmax_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx, (void)target;
+  out->outputs[0].unit_axes = out->inputs[0].unit_axes = axis_bit(node->as.along.axis);
+  out->inputs[0].overwritable = true;
+}
+
+static void softmax_emit(Emitter *e, const Step *step) {
+  const AxisAttributes *along = &step->node->as.along;
+  Layout layouts[] = {step->outputs[0].layout, step->inputs[0].layout};
+  Batch rows = batch_of(layouts, COUNT_OF(layouts), along->axis);
+  Fields fields = fields_begin(e, step, "runtime/cpu/normalize.h");
+  fields_line(&fields, ".length = %" PRId64 ",%s", layouts[Y].shape.dims[along->axis],
+              along->logarithm ? " .logarithm = true," : "");
+  fields_batch(&fields, "rows", &rows);
+  emit_call(e, "ac_softmax(run, &%s, %s, %s)", fields_end(&fields, "AcSoftmax"),
+            emit_address(e, &step->outputs[0]), emit_address(e, &step->inputs[0]));
+}
+
+const Kernel cpu_softmax = {"softmax",     PRIM_SOFTMAX, softmax_accepts,
+                            softmax_needs, NULL,         softmax_emit};
+
+// The normalised axes of row-major operands. The kernel takes two: pieces, and their elements.
+static Batch normalized_axes(const Node *node) {
+  Shape whole = node_output(node, 0)->shape;
+  int count = whole.rank - node->as.normalize.first_axis;
+  Layout layouts[OPERANDS] = {0};
+  for (int i = 0; i < OPERANDS; i++) {
+    const Value *value = i == Y ? node_output(node, 0) : node_input(node, i - X);
+    if (!value) continue;
+    int rank = value->shape.rank;
+    layouts[i] = layout_row_major(shape_range(value->shape, rank > count ? rank - count : 0, rank));
+  }
+  return batch_of(layouts, OPERANDS, count);
+}
+
+static bool normalize_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return cpu_takes_operands(node) && normalized_axes(node).rank <= 2;
+}
+
+static void normalize_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx, (void)target;
+  const Value *y = node_output(node, 0);
+  OperandNeeds rows = {.dense = true};
+  if (node->as.normalize.first_axis == y->shape.rank - 1) rows = (OperandNeeds){last_axis_of(y)};
+  out->outputs[0] = out->inputs[NORMALIZE_X] = rows;
+  out->inputs[NORMALIZE_X].overwritable = true;
+  out->inputs[NORMALIZE_SCALE].dense = out->inputs[NORMALIZE_SHIFT].dense = true;
+}
+
+static void normalize_emit(Emitter *e, const Step *step) {
+  const NormalizeAttributes *attributes = &step->node->as.normalize;
+  const Operand *in = step->inputs;
+  Batch inner = normalized_axes(step->node);
+  BatchAxis unit = {1}, pieces = inner.rank > 1 ? inner.axes[0] : unit;
+  BatchAxis elements = inner.rank ? inner.axes[inner.rank - 1] : unit;
+  Fields fields = fields_begin(e, step, "runtime/cpu/normalize.h");
+  fields_line(&fields,
+              ".pieces = %" PRId64 ", .length = %" PRId64 ", .centered = %s, .epsilon = %s,",
+              pieces.extent, elements.extent, attributes->centered ? "true" : "false",
+              float_literal(e->cx, attributes->epsilon));
+  Layout layouts[OPERANDS] = {step->outputs[0].layout, in[NORMALIZE_X].layout};
+  for (int i = SCALE; i <= SHIFT; i++) {
+    if (!in[i - X].value) continue;
+    layouts[i] = in[i - X].layout;
+    fields_line(&fields, ".%s = {.row = %" PRId64 ", .column = %" PRId64 "},",
+                i == SCALE ? "scale" : "shift", pieces.strides[i], elements.strides[i]);
+  }
+  Batch rows = batch_of(layouts, OPERANDS, attributes->first_axis);
+  fields_batch(&fields, "rows", &rows);
+  emit_call(e, "ac_normalize(run, &%s, %s, %s, %s, %s)", fields_end(&fields, "AcNormalize"),
+            emit_address(e, &step->outputs[0]), emit_address(e, &in[NORMALIZE_X]),
+            emit_address(e, &in[NORMALIZE_SCALE]), emit_address(e, &in[NORMALIZE_SHIFT]));
+}
+
+const Kernel cpu_normalize = {"normalize",     PRIM_NORMALIZE, normalize_accepts,
+                              normalize_needs, NULL,           normalize_emit};

@@ -1,0 +1,29 @@
+// Rearranges constant matrices into panels at compile time, so that a kernel reads its weights in
+// one straight line.
+#include "codegen/cpu/kernels.h"
+
+#include <string.h>
+
+// Rows copied together, which keeps a transposing copy within a few cache lines on both sides.
+enum { ROW_BLOCK = 16 };
+
+int64_t panels_floats(Context *cx, Panels panels) {
+  return checked_mul(cx, panels.rows, round_up(panels.columns, panels.arch->lanes));
+}
+
+void panels_fill(Panels panels, PanelSource source, float *zeroed_out) {
+  const char *data = tensor_address(source.tensor, source.offset);
+  int64_t size = sizeof(float), full = cpu_panel(panels.arch);
+  for (int64_t left = 0; left < panels.columns; left += full) {
+    int64_t columns = min_i64(full, panels.columns - left);
+    int64_t width = round_up(columns, panels.arch->lanes);
+    float *panel = zeroed_out + left * panels.rows + source.first_row * width;
+    for (int64_t top = 0; top < source.rows; top += ROW_BLOCK)
+      for (int64_t column = 0; column < columns; column++) {
+        const char *from = data + (left + column) * source.column_stride * size;
+        for (int64_t row = top; row < min_i64(top + ROW_BLOCK, source.rows); row++)
+          memcpy(&panel[row * width + column], from + row * source.row_stride * size,
+                 sizeof(float));
+      }
+  }
+}

@@ -1,0 +1,133 @@
+// Plain recurrent layers, through runtime/cpu/recurrent.h. The others decompose into a loop.
+#include "codegen/cpu/kernels.h"
+
+#include <inttypes.h>
+
+enum { OUTPUT_Y, OUTPUT_H, OUTPUT_C };
+// Rows that are projected together. Under the least, reading W takes longer than using it.
+enum { LEAST_ROWS = 24, PREFERRED_ROWS = 192 };
+
+typedef struct {
+  int64_t steps, batch, hidden, gates;
+} Sizes;
+
+static Sizes sizes_of(const Node *node) {
+  const int64_t *dims = node_output(node, OUTPUT_Y)->shape.dims;
+  return (Sizes){dims[0], dims[1], dims[2], cell_gates(node->as.recurrent.cell)};
+}
+
+static int64_t step_bytes(Sizes s) { return s.batch * s.gates * s.hidden * (int64_t)sizeof(float); }
+
+static int64_t reset_bytes(const Node *node) {
+  Sizes s = sizes_of(node);
+  return node->as.recurrent.cell == CELL_GRU ? step_bytes(s) / s.gates : 0;
+}
+
+// The most steps that are worth projecting together, if it takes `rows` rows to pay.
+static int64_t chunk_for(const Node *node, int64_t rows) {
+  Sizes s = sizes_of(node);
+  return node_input(node, RECURRENT_W) ? min_i64(s.steps, ceil_div(rows, s.batch)) : 1;
+}
+
+static bool has_constant_weights(const Node *node) {
+  const Value *w = node_input(node, RECURRENT_W);
+  return node_input(node, RECURRENT_R)->constant && (!w || w->constant);
+}
+
+static Panels gate_panels(const Target *target, const Node *node, int slot) {
+  return (Panels){cpu_arch(target), node_input(node, slot)->shape.dims[0], sizes_of(node).hidden};
+}
+
+static bool accepts(const Target *target, const Node *node) {
+  (void)target;
+  const RecurrentAttributes *layer = &node->as.recurrent;
+  for (int i = 0; i < COUNT_OF(layer->functions); i++)
+    if (layer->functions[i].apply) return false;
+  return cpu_takes_operands(node) && !layer->coupled_forget && layer->clip == 0 &&
+         !node_input(node, RECURRENT_LENGTHS) && !node_input(node, RECURRENT_PEEPHOLES) &&
+         (layer->linear_before_reset || !node_input(node, RECURRENT_RESET_BIAS));
+}
+
+static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  for (int slot = 0; slot < node->outputs.count; slot++)
+    out->outputs[slot].unit_axes = last_axis_of(node_output(node, slot));
+  for (int slot = RECURRENT_BIAS; slot <= RECURRENT_RESET_BIAS; slot++)
+    out->inputs[slot].unit_axes = last_axis_of(node_input(node, slot));
+  if (!node_input(node, RECURRENT_W))
+    out->inputs[RECURRENT_X].unit_axes = last_axis_of(node_input(node, RECURRENT_X));
+  out->inputs[RECURRENT_X].overwritable = true; // a step's input is projected before it is written
+
+  Sizes s = sizes_of(node);
+  for (int slot = RECURRENT_W; slot <= RECURRENT_R; slot++) {
+    if (!has_constant_weights(node) || !node_input(node, slot)) continue;
+    out->inputs[slot].packing = pool_format(cx, "panels of %" PRId64 " gates", s.gates);
+    out->inputs[slot].packed_bytes = checked_mul(
+        cx, s.gates * (int64_t)sizeof(float), panels_floats(cx, gate_panels(target, node, slot)));
+  }
+  out->least_workspace = chunk_for(node, LEAST_ROWS) * step_bytes(s) + reset_bytes(node);
+  out->preferred_workspace = chunk_for(node, PREFERRED_ROWS) * step_bytes(s) + reset_bytes(node);
+}
+
+static void pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out) {
+  const Tensor *weights = node_input(node, slot)->constant;
+  const Layout *layout = &weights->layout;
+  Panels panels = gate_panels(target, node, slot);
+  for (int64_t gate = 0; gate < sizes_of(node).gates; gate++) {
+    PanelSource source = {weights, layout->offset + gate * panels.columns * layout->strides[1],
+                          layout->strides[0], layout->strides[1], .rows = panels.rows};
+    panels_fill(panels, source, (float *)zeroed_out + gate * panels_floats(cx, panels));
+  }
+}
+
+static const char *cell_name(const RecurrentAttributes *layer) {
+  if (layer->cell == CELL_GRU)
+    return layer->linear_before_reset ? "AC_GRU_LINEAR_BEFORE_RESET" : "AC_GRU";
+  return layer->cell == CELL_LSTM ? "AC_LSTM" : "AC_RNN";
+}
+
+static void fields_sequence(Fields *fields, const char *name, const Layout *layout) {
+  fields_line(fields, ".%s = {.step = %" PRId64 ", .row = %" PRId64 ", .column = %" PRId64 "},",
+              name, stride_of(layout, 0), stride_of(layout, 1), inner_stride_of(layout, 2));
+}
+
+static void fields_state(Fields *fields, const char *name, const Operand *state) {
+  if (state->buffer) fields_line(fields, ".%s = %" PRId64 ",", name, stride_of(&state->layout, 0));
+}
+
+static void emit(Emitter *e, const Step *step) {
+  const Node *node = step->node;
+  const Operand *in = step->inputs, *out = step->outputs;
+  const Operand *last_c = step->output_count > OUTPUT_C ? &out[OUTPUT_C] : &(Operand){0};
+  Sizes s = sizes_of(node);
+  int64_t chunk = min_i64(chunk_for(node, PREFERRED_ROWS),
+                          (step_scratch_bytes(step) - reset_bytes(node)) / step_bytes(s));
+
+  Fields fields = fields_begin(e, step, "runtime/cpu/recurrent.h");
+  fields_line(&fields, ".cell = %s,%s%s", cell_name(&node->as.recurrent),
+              node->as.recurrent.reverse ? " .reverse = true," : "",
+              has_constant_weights(node) ? " .packed = true," : "");
+  fields_line(&fields,
+              ".steps = %" PRId64 ", .batch = %" PRId64 ", .inputs = %" PRId64
+              ", .hidden = %" PRId64 ", .chunk = %" PRId64 ",",
+              s.steps, s.batch, in[RECURRENT_X].layout.shape.dims[2], s.hidden, chunk);
+  if (!has_constant_weights(node)) {
+    if (in[RECURRENT_W].value) fields_matrix(&fields, "w", &in[RECURRENT_W].layout);
+    fields_matrix(&fields, "r", &in[RECURRENT_R].layout);
+  }
+  fields_sequence(&fields, "y", &out[OUTPUT_Y].layout);
+  fields_sequence(&fields, "x", &in[RECURRENT_X].layout);
+  fields_state(&fields, "last_h", &out[OUTPUT_H]);
+  fields_state(&fields, "last_c", last_c);
+  fields_state(&fields, "h0", &in[RECURRENT_H0]);
+  fields_state(&fields, "c0", &in[RECURRENT_C0]);
+
+  Text call = text_new(e->cx);
+  text_print(&call, "ac_recurrent(run, &%s, %s, %s, %s", fields_end(&fields, "AcRecurrent"),
+             emit_address(e, &out[OUTPUT_Y]), emit_address(e, &out[OUTPUT_H]),
+             emit_address(e, last_c));
+  for (int slot = RECURRENT_X; slot <= RECURRENT_RESET_BIAS; slot++)
+    text_print(&call, ", %s", emit_address(e, &in[slot]));
+  emit_call(e, "%s, %s)", text_string(&call), emit_scratch(e, step));
+}
+
+const Kernel cpu_recurrent = {"recurrent", PRIM_RECURRENT, accepts, needs, pack, emit};

@@ -1,0 +1,47 @@
+// One vector loop for each activation.
+#include "runtime/cpu/activation.h"
+
+#include "runtime/cpu/vector.h"
+
+INLINE Vec activated(AcFunction function, Vec x, float alpha, float beta) {
+  switch (function) {
+  case AC_LEAKY_RELU: return vec_select(x < 0, x * alpha, x);
+  case AC_SIGMOID: return vec_sigmoid(x);
+  case AC_TANH: return vec_tanh(x);
+  case AC_SILU: return x / (1 + vec_exp(-x));
+  case AC_GELU: return vec_gelu(x);
+  case AC_GELU_TANH: return x / (1 + vec_exp(x * (x * x * -0.0713548163f - 1.59576912f)));
+  case AC_HARD_SIGMOID: return vec_clamp(x * alpha + beta, vec_splat(0), vec_splat(1));
+  case AC_HARD_SWISH: return x * vec_clamp(x + 3, vec_splat(0), vec_splat(6)) / 6;
+  default: return x;
+  }
+}
+
+INLINE void activate_rows(AcFunction function, AcActivation f, float *x, int64_t stride,
+                          int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; row++)
+    for (int64_t i = 0; i < columns; i += AC_LANES) {
+      float *at = x + row * stride + i;
+      Vec v = vec_load_part(at, columns - i);
+      vec_store_part(at, activated(function, v, f.alpha, f.beta), columns - i);
+    }
+}
+
+void ac_activate(AcActivation f, float *x, int64_t stride, int64_t rows, int64_t columns) {
+  if (stride == columns) columns *= rows, rows = 1;
+#define CASE(function)                                                                             \
+  case function: activate_rows(function, f, x, stride, rows, columns); break
+  switch (f.function) {
+    CASE(AC_LEAKY_RELU);
+    CASE(AC_SIGMOID);
+    CASE(AC_TANH);
+    CASE(AC_SILU);
+    CASE(AC_GELU);
+    CASE(AC_GELU_TANH);
+    CASE(AC_HARD_SIGMOID);
+    CASE(AC_HARD_SWISH);
+  case AC_IDENTITY:
+  case AC_RELU:
+  case AC_CLAMP: break;
+  }
+}

@@ -1,0 +1,27 @@
+// Attention that never holds the score matrix. Every operand may have any strides.
+#ifndef ARENAC_RUNTIME_CPU_ATTENTION_H
+#define ARENAC_RUNTIME_CPU_ATTENTION_H
+
+#include "runtime/cpu/operands.h"
+#include "runtime/run.h"
+
+// Y [queries, width] = softmax(Q [queries, depth] x K [keys, depth] transposed * scale + mask) x
+// V [keys, width]
+typedef struct {
+  int64_t queries, keys, depth, width; // none zero
+  float scale;
+  bool causal;    // query i sees only the keys up to i
+  bool zero_nan;  // a query whose softmax is NaN gets zeros
+  bool bool_mask; // the mask is bytes, of which 0 hides a key; otherwise it is floats
+  AcStrides y, q, k, v, mask;
+  AcBatch batch; // for Y, Q, K, V and the mask
+  // Each thread at work holds (depth + width) rows of min(AC_PANEL, queries in whole vectors)
+  // floats.
+  int threads;
+} AcAttention;
+
+// The mask may be NULL, and Y may be Q.
+void ac_attention(AcRun *run, const AcAttention *attention, float *y, const float *q,
+                  const float *k, const float *v, const void *mask, void *workspace);
+
+#endif

@@ -1,0 +1,22 @@
+// Convolution of every kind but depthwise, straight from the input: there is no im2col buffer and
+// no workspace. Any strides work, and channels-last ones are the quickest.
+#ifndef ARENAC_RUNTIME_CPU_CONV_H
+#define ARENAC_RUNTIME_CPU_CONV_H
+
+#include "runtime/cpu/activation.h"
+#include "runtime/cpu/window.h"
+
+// y = activation(conv(input_activation(x * scale + shift), weights) + bias + residual)
+typedef struct {
+  int64_t groups, channels, filters; // the last two count those of one group
+  AcWindow window;
+  AcActivation input_activation, activation;
+} AcConv;
+
+// Computes the output rows from `first_row` to `end_row`. The weights are a packed matrix for each
+// group, [taps * channels, filters]. The four operands after them may be NULL, and the residual y.
+void ac_conv(AcRun *run, const AcConv *conv, float *y, const float *x, const float *weights,
+             const float *bias, const float *residual, const float *scale, const float *shift,
+             int64_t first_row, int64_t end_row);
+
+#endif

@@ -1,0 +1,25 @@
+// Matrix products.
+//
+// To do a range of rows, of whole panels or of the depth, describe that part and pass its
+// addresses: a panel is contiguous, and the residual, which may be C itself, carries the sums so
+// far.
+#ifndef ARENAC_RUNTIME_CPU_MATMUL_H
+#define ARENAC_RUNTIME_CPU_MATMUL_H
+
+#include "runtime/cpu/activation.h"
+#include "runtime/run.h"
+
+// C [rows, columns] = activation(A [rows, depth] x B [depth, columns] + bias + residual)
+typedef struct {
+  int64_t rows, depth, columns; // none zero
+  bool packed;                  // B is in panels, and has no strides
+  AcStrides c, a, b, residual;
+  AcBatch batch; // for C, A, B and the residual
+  AcActivation activation;
+} AcMatmul;
+
+// The bias and the residual may be NULL.
+void ac_matmul(AcRun *run, const AcMatmul *matmul, float *c, const float *a, const float *b,
+               const float *bias, const float *residual);
+
+#endif

@@ -1,0 +1,284 @@
+// The loops around the tile kernel, from the outside in:
+//
+//   a block of pixels       their input stays in the second-level cache, or the third
+//   a slab of the weights   some panels by some depth, which stays in the second level
+//   a tile of pixels        its input stays in the first level
+//   a panel of the slab
+//
+// While one slab is in use, the tiles take turns at fetching the next, so that weights arrive from
+// main memory at a steady trickle and are never waited for.
+#include "runtime/cpu/product.h"
+
+#include "runtime/cpu/tile.h"
+#include "runtime/cpu/vector.h"
+
+enum {
+  BLOCK_PIXELS = 288,
+  SLAB_DEPTH = 512,
+  SLAB_FLOATS = 32 * 1024,
+  SEGMENT_LIMIT = 64,
+  COPY_FLOATS = 6 * 1024, // of weights that are not packed, copied to the stack
+  CACHE_LINE = 64,
+  READ_COST = AC_LANES / 2, // of a float from a far cache, in multiply-adds
+};
+
+typedef struct {
+  const AcProduct *product;
+  int64_t group;
+  int64_t first_column, end_column; // within the group
+  int64_t first_row, end_row;       // of the weights
+  const float *weights;             // the group's packed matrix, or the slab's only panel
+  int64_t weight_stride;            // of that panel
+  int64_t next_row, next_columns;   // where the next slab starts, and how far to the right
+  int64_t prefetch_step, tiles_done;
+} Slab;
+
+static int64_t depth_of(const AcProduct *p) { return p->taps * p->channels; }
+
+static bool transforms_input(const AcProduct *p) {
+  return p->scale || p->input_activation.function != AC_IDENTITY;
+}
+
+// The parts of the slab's rows that belong to these taps.
+static int list_segments(const Slab *slab, const AcTaps *taps, AcSegment *out) {
+  const AcProduct *p = slab->product;
+  bool may_join = !transforms_input(p);
+  int count = 0;
+  for (int64_t z = 0; z < taps->count[AC_Z]; z++)
+    for (int64_t y = 0; y < taps->count[AC_Y]; y++)
+      for (int64_t x = 0; x < taps->count[AC_X]; x++) {
+        int64_t top = ac_tap_number(taps, z, y, x) * p->channels;
+        int64_t begin = ac_max(top, slab->first_row),
+                end = ac_min(top + p->channels, slab->end_row);
+        if (begin >= end) continue;
+        AcSegment next = {ac_tap_offset(taps, z, y, x) + (begin - top) * p->input_step,
+                          begin - slab->first_row, end - begin};
+        AcSegment *last = count ? &out[count - 1] : NULL;
+        if (may_join && last && last->b + last->depth == next.b &&
+            last->a + last->depth * p->input_step == next.a)
+          last->depth += next.depth;
+        else
+          out[count++] = next;
+      }
+  return count;
+}
+
+// Points `tile` at a scaled, shifted and activated copy of its input.
+static void transform_input(const Slab *slab, AcTile *tile, int rows, float *copy,
+                            AcSegment *out_segments) {
+  const AcProduct *p = slab->product;
+  AcBounds bounds = ac_bounds_of(p->input_activation);
+  Vec low = vec_splat(bounds.low), high = vec_splat(bounds.high);
+  AcStrides strides = {SLAB_DEPTH + AC_LANES, 1};
+  for (int s = 0; s < tile->segment_count; s++) {
+    AcSegment segment = tile->segments[s];
+    int64_t channel = slab->group * p->group_channels + (slab->first_row + segment.b) % p->channels;
+    const float *from = tile->a + segment.a;
+    int64_t from_stride = tile->a_strides.row;
+    float *to = copy + segment.b;
+    if (p->input_step != 1) {
+      ac_copy_matrix(to, strides, from, tile->a_strides, rows, segment.depth);
+      from = to, from_stride = strides.row;
+    }
+    for (int64_t i = 0; i < segment.depth; i += AC_LANES) {
+      int64_t left = segment.depth - i;
+      Vec scale = p->scale ? vec_load_part(p->scale + channel + i, left) : vec_splat(1);
+      Vec shift = p->shift ? vec_load_part(p->shift + channel + i, left) : vec_splat(0);
+      for (int r = 0; r < rows; r++) {
+        Vec x = vec_fma(vec_load_part(from + r * from_stride + i, left), scale, shift);
+        vec_store_part(to + r * strides.row + i, vec_clamp(x, low, high), left);
+      }
+    }
+    ac_activate(p->input_activation, to, strides.row, rows, segment.depth);
+    out_segments[s] = (AcSegment){segment.b, segment.b, segment.depth};
+  }
+  tile->a = copy;
+  tile->a_strides = strides;
+  tile->segments = out_segments;
+}
+
+static void aim_at_weights(const Slab *slab, int64_t column, AcTile *tile) {
+  const AcProduct *p = slab->product;
+  tile->columns = (int)ac_min(AC_PANEL, p->columns - column);
+  if (!p->packed) {
+    tile->b = slab->weights;
+    tile->b_stride = slab->weight_stride;
+    tile->prefetch = (uintptr_t)slab->weights;
+    return;
+  }
+  tile->b_stride = (tile->columns + AC_LANES - 1) & -AC_LANES;
+  tile->b = slab->weights + column * depth_of(p) + slab->first_row * tile->b_stride;
+  int64_t next = (column + slab->next_columns) * depth_of(p) + slab->next_row * tile->b_stride;
+  int64_t fetched = slab->tiles_done * (slab->end_row - slab->first_row) * slab->prefetch_step;
+  tile->prefetch = (uintptr_t)slab->weights + (uintptr_t)(next * (int64_t)sizeof(float) + fetched);
+}
+
+// For an output or addend whose columns are not adjacent.
+static void run_staged(AcTile tile, int rows, int64_t addend_step, int64_t output_step,
+                       AcActivation activation) {
+  float stage[AC_TILE_ROWS * AC_PANEL];
+  AcStrides staged = {AC_PANEL, 1}, output = {tile.c_stride, output_step};
+  float *c = tile.c;
+  if (tile.addend) {
+    AcStrides addend = {tile.addend_stride, addend_step};
+    ac_copy_matrix(stage, staged, tile.addend, addend, rows, tile.columns);
+    tile.addend = stage;
+  }
+  tile.c = stage;
+  tile.c_stride = tile.addend_stride = AC_PANEL;
+  ac_tile(&tile, rows);
+  ac_activate(activation, stage, AC_PANEL, rows, tile.columns);
+  ac_copy_matrix(c, output, stage, staged, rows, tile.columns);
+}
+
+// Which part of a strip's sums a slab holds. Between slabs the sums rest in the output.
+typedef struct {
+  bool any, starts, ends;
+} Part;
+
+static Part part_of(const Slab *slab, const AcTaps *taps) {
+  int64_t channels = slab->product->channels, first = 0, last = 0;
+  if (ac_tap_count(taps)) {
+    const int64_t *n = taps->count;
+    first = taps->first * channels;
+    last = (ac_tap_number(taps, n[AC_Z] - 1, n[AC_Y] - 1, n[AC_X] - 1) + 1) * channels - 1;
+  }
+  return (Part){first < slab->end_row && last >= slab->first_row, first >= slab->first_row,
+                last < slab->end_row};
+}
+
+static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
+  const AcProduct *p = slab->product;
+  Part part = part_of(slab, &strip->taps);
+  if (!part.any) return;
+
+  AcSegment segments[SEGMENT_LIMIT], copy_segments[SEGMENT_LIMIT];
+  AcActivation activation = part.ends ? p->activation : (AcActivation){AC_IDENTITY};
+  const float *bias = part.starts ? p->bias : NULL, *addend = part.starts ? p->residual : p->output;
+  AcLine addend_line = part.starts ? strip->residual : strip->output;
+  int64_t addend_step = part.starts ? p->residual_step : p->output_step;
+  bool staged = p->output_step != 1 || (addend && addend_step != 1);
+  const float *input = p->input + slab->group * p->group_channels * p->input_step;
+  int64_t base = slab->group * p->columns;
+  AcTile tile;
+  tile.segment_count = list_segments(slab, &strip->taps, segments);
+  tile.addend_stride = addend_line.stride;
+  tile.c_stride = strip->output.stride;
+  tile.bounds = ac_bounds_of(activation);
+  tile.prefetch_step = slab->prefetch_step;
+
+  for (int64_t pixel = 0, rows; pixel < strip->pixels; pixel += rows, slab->tiles_done++) {
+    rows = ac_tile_height(strip->pixels - pixel);
+    tile.segments = segments;
+    tile.a = input + strip->input.offset + pixel * strip->input.stride;
+    tile.a_strides = (AcStrides){strip->input.stride, p->input_step};
+    if (transforms_input(p)) transform_input(slab, &tile, (int)rows, copy, copy_segments);
+    float *output = p->output + strip->output.offset + pixel * strip->output.stride;
+    const float *addend_row = ac_optional(addend, addend_line.offset + pixel * addend_line.stride);
+    for (int64_t column = slab->first_column; column < slab->end_column; column += AC_PANEL) {
+      aim_at_weights(slab, column, &tile);
+      tile.bias = ac_optional(bias, base + column);
+      tile.addend = ac_optional(addend_row, (base + column) * addend_step);
+      tile.c = output + (base + column) * p->output_step;
+      if (staged)
+        run_staged(tile, (int)rows, addend_step, p->output_step, activation);
+      else
+        ac_tile(&tile, (int)rows);
+    }
+    if (!staged && !ac_is_only_bounds(activation))
+      ac_activate(activation, output + base + slab->first_column, tile.c_stride, rows,
+                  slab->end_column - slab->first_column);
+  }
+}
+
+// Weights that are not packed are copied into a panel, unless they are one as they lie and too few
+// tiles would read the copy.
+static void fetch_panel(Slab *slab, int64_t tiles, float *copy) {
+  const AcProduct *p = slab->product;
+  AcStrides strides = p->weight_strides;
+  int columns = (int)(slab->end_column - slab->first_column);
+  slab->weights = p->weights + slab->first_row * strides.row +
+                  (slab->group * p->columns + slab->first_column) * strides.column;
+  slab->weight_stride = strides.row;
+  if (strides.column == 1 && strides.row > 0 && columns % AC_LANES == 0 && tiles <= 4) return;
+  ac_pack_panel(copy, slab->weights, strides, slab->end_row - slab->first_row, columns);
+  slab->weights = copy;
+  slab->weight_stride = AC_PANEL;
+}
+
+static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, int64_t end) {
+  const AcProduct *p = block->product;
+  _Alignas(CACHE_LINE) float copy[COPY_FLOATS]; // of the weights or of the input, never both
+  _Static_assert(COPY_FLOATS >= AC_TILE_ROWS * (SLAB_DEPTH + AC_LANES), "a tile's input must fit");
+  int64_t tiles = 0, depth = depth_of(p);
+  for (int i = 0; i < block->strip_count; i++)
+    tiles += ac_ceil_div(block->strips[i].pixels, AC_TILE_ROWS);
+
+  int64_t limit = p->packed ? SLAB_DEPTH : COPY_FLOATS / AC_PANEL;
+  int64_t rows = ac_even_piece(depth, ac_min(limit, (SEGMENT_LIMIT - 1) * p->channels));
+  if (rows < depth && p->channels >= AC_LANES) rows = ac_round_up(rows, AC_LANES);
+  int64_t columns = p->packed ? SLAB_FLOATS / (rows * AC_PANEL) * AC_PANEL : AC_PANEL;
+  int64_t row_bytes = ac_min(AC_PANEL, ac_round_up(p->columns, AC_LANES)) * (int64_t)sizeof(float);
+
+  Slab slab = {p, group};
+  if (p->packed) {
+    slab.weights = p->weights + group * depth * ac_round_up(p->columns, AC_LANES);
+    slab.prefetch_step = ac_min(CACHE_LINE, ac_ceil_div(row_bytes, tiles));
+  }
+  for (slab.first_column = begin; slab.first_column < end; slab.first_column += columns)
+    for (slab.first_row = 0; slab.first_row < depth; slab.first_row += rows) {
+      slab.end_column = ac_min(slab.first_column + columns, end);
+      slab.end_row = ac_min(slab.first_row + rows, depth);
+      slab.next_row = slab.end_row < depth ? slab.end_row : 0;
+      slab.next_columns = slab.end_row < depth ? 0 : slab.end_column - slab.first_column;
+      slab.tiles_done = 0;
+      if (!p->packed) fetch_panel(&slab, tiles, copy);
+      for (int i = 0; i < block->strip_count; i++) multiply_strip(&slab, &block->strips[i], copy);
+    }
+}
+
+void ac_block_flush(AcBlock *block) {
+  if (!block->strip_count) return;
+  int64_t columns = block->product->columns, panels = ac_ceil_div(columns, AC_PANEL);
+  for (int64_t group = block->first_panel / panels; group * panels < block->end_panel; group++)
+    multiply_group(block, group, ac_max(0, block->first_panel - group * panels) * AC_PANEL,
+                   ac_min(columns, (block->end_panel - group * panels) * AC_PANEL));
+  block->strip_count = 0;
+  block->pixels = 0;
+}
+
+void ac_block_begin(AcBlock *block, const AcProduct *product, int64_t first_panel,
+                    int64_t end_panel, int64_t pixels) {
+  block->product = product;
+  block->first_panel = first_panel;
+  block->end_panel = end_panel;
+  block->pixels = 0;
+  block->pixel_limit = ac_even_piece(pixels, BLOCK_PIXELS);
+  block->strip_count = 0;
+}
+
+void ac_block_add(AcBlock *block, const AcStrip *strip) {
+  for (int64_t done = 0; done < strip->pixels;) {
+    AcStrip *piece = &block->strips[block->strip_count++];
+    int64_t room = ac_round_up(block->pixel_limit - block->pixels, AC_TILE_ROWS);
+    *piece = *strip;
+    piece->pixels -= done;
+    if (piece->pixels >= room + 2 * AC_TILE_ROWS) piece->pixels = room;
+    piece->input.offset += done * strip->input.stride;
+    piece->output.offset += done * strip->output.stride;
+    piece->residual.offset += done * strip->residual.stride;
+    done += piece->pixels;
+    block->pixels += piece->pixels;
+    if (block->pixels >= block->pixel_limit || block->strip_count == AC_BLOCK_STRIPS)
+      ac_block_flush(block);
+  }
+}
+
+AcGrid ac_product_grid(const AcProduct *p, int64_t lines, int64_t line_pixels) {
+  double panel = (double)depth_of(p) * (double)ac_min(AC_PANEL, ac_round_up(p->columns, AC_LANES));
+  return (AcGrid){.lines = lines,
+                  .units = ac_product_panels(p),
+                  .cell_cost = panel * (double)line_pixels,
+                  .line_cost = (double)line_pixels * (double)p->channels * READ_COST,
+                  .unit_cost = panel * READ_COST};
+}

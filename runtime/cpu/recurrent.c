@@ -1,0 +1,236 @@
+// The inputs of a chunk of steps are projected in one product. Each step then adds the state's
+// share to its gates and updates the cells. The state is simply the previous step's output, and an
+// LSTM's cells live in last_c.
+#include "runtime/cpu/recurrent.h"
+
+#include "runtime/cpu/product.h"
+#include "runtime/cpu/tile.h"
+#include "runtime/cpu/vector.h"
+
+enum { LSTM_I, LSTM_O, LSTM_F, LSTM_C };
+enum { GRU_Z, GRU_R, GRU_H };
+
+// Rows whose columns are adjacent.
+typedef struct {
+  const float *data; // NULL for zeros
+  int64_t stride;
+} State;
+
+typedef struct {
+  const AcRecurrent *layer;
+  int gate_count;
+  int64_t width; // of a row of gates
+  const float *x, *w, *r, *bias, *reset_bias;
+  float *chunk, *reset; // the workspace: the gates, and what a GRU's reset gate acts on
+  int64_t first_step;   // of the chunk, in time
+
+  // The current step.
+  float *gates, *h, *c;
+  State previous_h, previous_c;
+  bool backwards; // through the weights, to start with those that are still in the cache
+  bool finishes;  // false in the first of the two passes that AC_GRU takes
+} Job;
+
+static AcProduct projection_of(const Job *job) {
+  const AcRecurrent *l = job->layer;
+  return (AcProduct){.groups = job->gate_count,
+                     .taps = 1,
+                     .channels = l->inputs,
+                     .columns = l->hidden,
+                     .input = job->x,
+                     .weights = job->w,
+                     .bias = job->bias,
+                     .output = job->chunk,
+                     .input_step = l->x.column,
+                     .output_step = 1,
+                     .packed = l->packed,
+                     .weight_strides = l->w};
+}
+
+static void project_share(const void *argument, AcShare share) {
+  const Job *job = argument;
+  const AcRecurrent *l = job->layer;
+  AcProduct product = projection_of(job);
+  AcBlock block;
+  ac_block_begin(&block, &product, share.first_unit, share.end_unit,
+                 share.end_line - share.first_line);
+  // Strips run through the whole chunk if its rows are evenly spaced, or else along its longer
+  // side.
+  bool even = l->x.step == l->batch * l->x.row, by_time = !even && l->chunk > l->batch;
+  for (int64_t line = share.first_line; line < share.end_line;) {
+    int64_t left = share.end_line - line, row = line % l->batch;
+    if (by_time && line == share.first_line + l->batch) break;
+    AcStrip strip = {.pixels = even      ? left
+                               : by_time ? ac_ceil_div(left, l->batch)
+                                         : ac_min(left, l->batch - row),
+                     .input = {(job->first_step + line / l->batch) * l->x.step + row * l->x.row,
+                               by_time ? l->x.step : l->x.row},
+                     .output = {line * job->width, by_time ? l->batch * job->width : job->width},
+                     .taps = AC_ONE_TAP};
+    ac_block_add(&block, &strip);
+    line += by_time ? 1 : strip.pixels;
+  }
+  ac_block_flush(&block);
+}
+
+static void project(AcRun *run, const Job *job, int64_t steps) {
+  const AcRecurrent *l = job->layer;
+  int64_t lines = steps * l->batch;
+  if (job->w) {
+    AcProduct product = projection_of(job);
+    ac_share_grid(run, ac_product_grid(&product, lines, 1), project_share, job);
+    return;
+  }
+  for (int64_t line = 0; line < lines; line++) {
+    const float *x =
+        job->x + (job->first_step + line / l->batch) * l->x.step + line % l->batch * l->x.row;
+    float *gates = job->chunk + line * job->width;
+    for (int64_t i = 0; i < job->width; i++) gates[i] = x[i] + (job->bias ? job->bias[i] : 0);
+  }
+}
+
+// to = bias + addend + state x R, for one gate and a share's rows and panels.
+static void multiply_gate(const Job *job, AcShare share, int gate, State state, const float *bias,
+                          const float *addend, float *to, int64_t stride) {
+  const AcRecurrent *l = job->layer;
+  int64_t gate_floats = l->hidden * (l->packed ? ac_round_up(l->hidden, AC_LANES) : l->r.column);
+  AcProduct product = {.groups = 1,
+                       .taps = 1,
+                       .channels = l->hidden,
+                       .columns = l->hidden,
+                       .input = state.data ? state.data : to,
+                       .weights = job->r + gate * gate_floats,
+                       .bias = bias,
+                       .residual = addend,
+                       .output = to,
+                       .input_step = 1,
+                       .output_step = 1,
+                       .residual_step = 1,
+                       .packed = l->packed,
+                       .weight_strides = l->r};
+  AcStrip strip = {.pixels = share.end_line - share.first_line,
+                   .output = {share.first_line * stride, stride},
+                   .residual = {share.first_line * stride, stride}};
+  if (state.data) {
+    strip.input = (AcLine){share.first_line * state.stride, state.stride};
+    strip.taps = AC_ONE_TAP;
+  }
+  AcBlock block;
+  ac_block_begin(&block, &product, share.first_unit, share.end_unit, strip.pixels);
+  ac_block_add(&block, &strip);
+  ac_block_flush(&block);
+}
+
+static void add_to_gate(const Job *job, AcShare share, int gate, State state) {
+  float *sums = job->gates + gate * job->layer->hidden;
+  multiply_gate(job, share, gate, state, NULL, sums, sums, job->width);
+}
+
+static void multiply_state(const Job *job, AcShare share) {
+  const AcRecurrent *l = job->layer;
+  if (l->cell == AC_GRU && job->finishes) {
+    add_to_gate(job, share, GRU_H, (State){job->reset, l->hidden});
+    return;
+  }
+  int count = l->cell == AC_GRU ? GRU_H : job->gate_count;
+  for (int i = 0; i < count; i++) {
+    int gate = job->backwards ? count - 1 - i : i;
+    if (l->cell == AC_GRU_LINEAR_BEFORE_RESET && gate == GRU_H)
+      multiply_gate(job, share, gate, job->previous_h, job->reset_bias, NULL, job->reset,
+                    l->hidden);
+    else
+      add_to_gate(job, share, gate, job->previous_h);
+  }
+}
+
+INLINE Vec state_at(State state, int64_t row, int64_t unit, int64_t left) {
+  return state.data ? vec_load_part(state.data + row * state.stride + unit, left) : (Vec){0};
+}
+
+// One vector of units, with `left` to the end of the row.
+INLINE void update_cells(const Job *job, int64_t row, int64_t unit, int64_t left) {
+  const AcRecurrent *l = job->layer;
+  const float *gates = job->gates + row * job->width + unit;
+#define GATE(gate) vec_load_part(gates + (gate)*l->hidden, left)
+  Vec h;
+  if (l->cell == AC_RNN) {
+    h = vec_tanh(GATE(0));
+  } else if (l->cell == AC_LSTM) {
+    Vec c = vec_fma(vec_sigmoid(GATE(LSTM_F)), state_at(job->previous_c, row, unit, left),
+                    vec_sigmoid(GATE(LSTM_I)) * vec_tanh(GATE(LSTM_C)));
+    vec_store_part(job->c + row * l->last_c + unit, c, left);
+    h = vec_sigmoid(GATE(LSTM_O)) * vec_tanh(c);
+  } else {
+    float *reset = job->reset + row * l->hidden + unit;
+    Vec previous = state_at(job->previous_h, row, unit, left), candidate = GATE(GRU_H);
+    if (!job->finishes) {
+      vec_store_part(reset, vec_sigmoid(GATE(GRU_R)) * previous, left);
+      return;
+    }
+    if (l->cell == AC_GRU_LINEAR_BEFORE_RESET)
+      candidate = vec_fma(vec_sigmoid(GATE(GRU_R)), vec_load_part(reset, left), candidate);
+    Vec z = vec_sigmoid(GATE(GRU_Z));
+    h = vec_fma(z, previous, (1 - z) * vec_tanh(candidate));
+  }
+#undef GATE
+  vec_store_part(job->h + row * l->y.row + unit, h, left);
+}
+
+static void step_share(const void *argument, AcShare share) {
+  const Job *job = argument;
+  multiply_state(job, share);
+  int64_t end = ac_min(job->layer->hidden, share.end_unit * AC_PANEL);
+  for (int64_t row = share.first_line; row < share.end_line; row++)
+    for (int64_t unit = share.first_unit * AC_PANEL; unit < end; unit += AC_LANES)
+      update_cells(job, row, unit, end - unit);
+}
+
+static void do_step(AcRun *run, Job *job) {
+  const AcRecurrent *l = job->layer;
+  AcProduct all_gates = {
+      .groups = 1, .taps = job->gate_count, .channels = l->hidden, .columns = l->hidden};
+  AcGrid grid = ac_product_grid(&all_gates, l->batch, 1);
+  if (l->cell == AC_GRU) {
+    job->finishes = false;
+    ac_share_grid(run, grid, step_share, job);
+  }
+  job->finishes = true;
+  ac_share_grid(run, grid, step_share, job);
+  job->previous_h = (State){job->h, l->y.row};
+  job->previous_c = (State){job->c, l->last_c};
+  job->backwards = !job->backwards;
+}
+
+void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h, float *last_c,
+                  const float *x, const float *w, const float *r, const float *bias,
+                  const float *h0, const float *c0, const float *reset_bias, void *workspace) {
+  int gate_count = layer->cell == AC_LSTM ? 4 : layer->cell == AC_RNN ? 1 : 3;
+  Job job = {layer,
+             gate_count,
+             gate_count * layer->hidden,
+             x,
+             w,
+             r,
+             bias,
+             reset_bias,
+             .chunk = workspace,
+             .c = last_c,
+             .previous_h = {h0, layer->h0},
+             .previous_c = {c0, layer->c0}};
+  int64_t step_floats = layer->batch * job.width;
+  job.reset = job.chunk + layer->chunk * step_floats;
+  for (int64_t done = 0; done < layer->steps; done += layer->chunk) {
+    int64_t steps = ac_min(layer->chunk, layer->steps - done);
+    job.first_step = layer->reverse ? layer->steps - done - steps : done;
+    project(run, &job, steps);
+    for (int64_t i = 0; i < steps; i++) {
+      int64_t step = layer->reverse ? steps - 1 - i : i;
+      job.gates = job.chunk + step * step_floats;
+      job.h = y + (job.first_step + step) * layer->y.step;
+      do_step(run, &job);
+    }
+  }
+  if (last_h)
+    ac_copy_matrix(last_h, (AcStrides){layer->last_h, 1}, job.h, (AcStrides){layer->y.row, 1},
+                   layer->batch, layer->hidden);
+}

@@ -1,0 +1,126 @@
+// One body makes the tile kernel of every height and width. Once those are constants, its loops
+// unroll and its sums live in registers.
+#include "runtime/cpu/tile.h"
+
+#include "runtime/cpu/vector.h"
+
+typedef Vec Sums[AC_TILE_ROWS][AC_PANEL_VECTORS];
+
+#define EACH_ROW(r) UNROLLED for (int r = 0; r < rows; r++)
+#define EACH_VECTOR(v) UNROLLED for (int v = 0; v < vectors; v++)
+
+// Only the last vector of a row can be short.
+INLINE int lanes_of(int v, int vectors, int columns) {
+  return v < vectors - 1 ? AC_LANES : columns - v * AC_LANES;
+}
+
+INLINE void start_sums(const AcTile *tile, Sums sums, int rows, int vectors, int columns) {
+  EACH_VECTOR(v) {
+    int lanes = lanes_of(v, vectors, columns);
+    Vec bias = tile->bias ? vec_load_part(tile->bias + v * AC_LANES, lanes) : vec_splat(-0.0f);
+    EACH_ROW(r) sums[r][v] = bias;
+  }
+  if (!tile->addend) return;
+  EACH_ROW(r) EACH_VECTOR(v) {
+    const float *addend = tile->addend + r * tile->addend_stride + v * AC_LANES;
+    sums[r][v] += vec_load_part(addend, lanes_of(v, vectors, columns));
+  }
+}
+
+INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
+  const float *a[AC_TILE_ROWS];
+  EACH_ROW(r) a[r] = tile->a + r * tile->a_strides.row;
+  int64_t a_step = tile->a_strides.column, b_stride = tile->b_stride;
+  uintptr_t prefetch = tile->prefetch;
+  const AcSegment *end = tile->segments + tile->segment_count;
+  for (const AcSegment *segment = tile->segments; segment < end; segment++) {
+    const float *b = tile->b + segment->b * b_stride, *b_end = b + segment->depth * b_stride;
+    int64_t column = segment->a;
+    do {
+      Vec b_row[AC_PANEL_VECTORS];
+      EACH_VECTOR(v) b_row[v] = vec_load(b + v * AC_LANES);
+      EACH_ROW(r) {
+        Vec element = vec_splat(a[r][column]);
+        EACH_VECTOR(v) sums[r][v] = vec_fma(element, b_row[v], sums[r][v]);
+      }
+      __builtin_prefetch((const void *)prefetch, 0, 2);
+      prefetch += (uintptr_t)tile->prefetch_step;
+      column += a_step;
+      b += b_stride;
+    } while (b != b_end);
+  }
+}
+
+INLINE void store_sums(const AcTile *tile, Sums sums, int rows, int vectors, int columns) {
+  Vec low = vec_splat(tile->bounds.low), high = vec_splat(tile->bounds.high);
+  float *c = tile->c;
+  int64_t stride = tile->c_stride;
+  EACH_ROW(r) EACH_VECTOR(v) {
+    vec_store_part(c + r * stride + v * AC_LANES, vec_clamp(sums[r][v], low, high),
+                   lanes_of(v, vectors, columns));
+  }
+}
+
+#define DEFINE_KERNEL(rows, vectors)                                                               \
+  static void tile_##rows##x##vectors(const AcTile *tile) {                                        \
+    Sums sums;                                                                                     \
+    start_sums(tile, sums, rows, vectors, tile->columns);                                          \
+    add_products(tile, sums, rows, vectors);                                                       \
+    store_sums(tile, sums, rows, vectors, tile->columns);                                          \
+  }
+#define NAME_KERNEL(rows, vectors) [rows - 1][vectors - 1] = tile_##rows##x##vectors,
+
+#define HEIGHTS(X, vectors)                                                                        \
+  X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
+#if AC_PANEL_VECTORS == 4
+#define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4)
+#else
+#define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2)
+#endif
+
+SHAPES(DEFINE_KERNEL)
+AcTileKernel *const ac_tile_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS] = {SHAPES(NAME_KERNEL)};
+
+// to[i][j] = from[j][i]
+static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                      int64_t rows, int64_t columns) {
+  for (int64_t j = 0; j < columns; j += AC_LANES)
+    for (int64_t i = 0; i < rows; i += AC_LANES) {
+      Vec square[AC_LANES];
+      UNROLLED for (int n = 0; n < AC_LANES; n++) {
+        square[n] = vec_load_part(from + ac_min(j + n, columns - 1) * from_stride + i, rows - i);
+      }
+      vec_transpose(square);
+      UNROLLED for (int n = 0; n < AC_LANES; n++) {
+        if (i + n < rows) vec_store_part(to + (i + n) * to_stride + j, square[n], columns - j);
+      }
+    }
+}
+
+void ac_copy_matrix(float *to, AcStrides to_strides, const float *from, AcStrides from_strides,
+                    int64_t rows, int64_t columns) {
+  bool worth_transposing = rows * columns >= AC_LANES * AC_LANES / 4;
+  if (to_strides.column == 1 && from_strides.column == 1) {
+    for (int64_t i = 0; i < rows; i++)
+      for (int64_t j = 0; j < columns; j += AC_LANES) {
+        Vec v = vec_load_part(from + i * from_strides.row + j, columns - j);
+        vec_store_part(to + i * to_strides.row + j, v, columns - j);
+      }
+  } else if (to_strides.column == 1 && from_strides.row == 1 && worth_transposing) {
+    transpose(to, to_strides.row, from, from_strides.column, rows, columns);
+  } else if (to_strides.row == 1 && from_strides.column == 1 && worth_transposing) {
+    transpose(to, to_strides.column, from, from_strides.row, columns, rows);
+  } else {
+    for (int64_t i = 0; i < rows; i++)
+      for (int64_t j = 0; j < columns; j++)
+        to[i * to_strides.row + j * to_strides.column] =
+            from[i * from_strides.row + j * from_strides.column];
+  }
+}
+
+void ac_pack_panel(float *panel, const float *from, AcStrides strides, int64_t rows, int columns) {
+  if (columns % AC_LANES)
+    for (int64_t i = 0; i < rows; i++)
+      vec_store(panel + i * AC_PANEL + columns - columns % AC_LANES, (Vec){0});
+  ac_copy_matrix(panel, (AcStrides){AC_PANEL, 1}, from, strides, rows, columns);
+}

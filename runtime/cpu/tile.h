@@ -1,0 +1,59 @@
+// The innermost kernel of every matrix product: a few rows by one panel of columns, in registers.
+//
+//   C = bounded(bias + addend + A x B)
+//
+// A is read an element at a time, so it may have any strides and is never copied. Each sum is taken
+// in order of depth, so cutting a product into tiles in any way gives the same bits.
+#ifndef ARENAC_RUNTIME_CPU_TILE_H
+#define ARENAC_RUNTIME_CPU_TILE_H
+
+#include "runtime/cpu/activation.h"
+
+enum { AC_TILE_ROWS = 6 };
+
+// A stretch of the depth: `depth` columns of A from offset `a`, and as many rows of B from row `b`.
+// A convolution has one for each tap of its window that is not in the padding.
+typedef struct {
+  int64_t a, b, depth;
+} AcSegment;
+
+typedef struct {
+  const AcSegment *segments;
+  int segment_count;
+  int columns; // up to AC_PANEL
+  const float *a;
+  AcStrides a_strides;
+  const float *b; // its rows are read in whole vectors
+  int64_t b_stride;
+  const float *bias, *addend; // either may be NULL; the addend may be C
+  int64_t addend_stride;
+  float *c;
+  int64_t c_stride;
+  AcBounds bounds;
+  // Memory that later tiles will want: an address, and how many bytes to move on for each row of B.
+  uintptr_t prefetch;
+  int64_t prefetch_step;
+} AcTile;
+
+typedef void AcTileKernel(const AcTile *tile);
+extern AcTileKernel *const ac_tile_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS];
+
+static inline void ac_tile(const AcTile *tile, int rows) {
+  ac_tile_kernels[rows - 1][(unsigned)(tile->columns - 1) / AC_LANES](tile);
+}
+
+// The height of the next tile with `left` rows to go. Short tiles are slow, so the last few share
+// the shortfall.
+static inline int ac_tile_height(int64_t left) {
+  if (left >= AC_TILE_ROWS * AC_TILE_ROWS) return AC_TILE_ROWS;
+  unsigned tiles = ((unsigned)left + AC_TILE_ROWS - 1) / AC_TILE_ROWS;
+  return (int)(((unsigned)left + tiles - 1) / tiles);
+}
+
+// Copies a matrix between any strides. It is quick where each side has a unit stride.
+void ac_copy_matrix(float *to, AcStrides to_strides, const float *from, AcStrides from_strides,
+                    int64_t rows, int64_t columns);
+// The same into the rows of a panel, AC_PANEL apart, with zeros up to a whole vector.
+void ac_pack_panel(float *panel, const float *from, AcStrides strides, int64_t rows, int columns);
+
+#endif

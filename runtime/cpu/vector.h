@@ -1,0 +1,153 @@
+// A vector of floats, for the kernels' own use. This is the only file that knows the instruction
+// sets: arithmetic and comparison are the compiler's operators, and the rest is below.
+#ifndef ARENAC_RUNTIME_CPU_VECTOR_H
+#define ARENAC_RUNTIME_CPU_VECTOR_H
+
+#include "runtime/cpu/operands.h"
+#include "runtime/scalar.h"
+
+#if AC_LANES > 4
+#include <immintrin.h>
+#elif defined(AC_NEON)
+#include <arm_neon.h>
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+// For loops whose bounds are constants once inlined, so that their arrays become registers.
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+typedef float Vec __attribute__((vector_size(4 * AC_LANES)));
+typedef float UnalignedVec __attribute__((vector_size(4 * AC_LANES), aligned(4)));
+typedef int32_t VecMask __attribute__((vector_size(4 * AC_LANES))); // what comparisons give
+
+INLINE Vec vec_load(const float *from) { return *(const UnalignedVec *)from; }
+INLINE void vec_store(float *to, Vec v) { *(UnalignedVec *)to = v; }
+INLINE Vec vec_splat(float x) { return x - (Vec){0}; }
+
+INLINE Vec vec_select(VecMask mask, Vec yes, Vec no) {
+  return (Vec)((mask & (VecMask)yes) | (~mask & (VecMask)no));
+}
+
+// Each instruction set supplies these:
+//   vec_fma(a, b, c)               a * b + c
+//   vec_at_least, vec_at_most      x limited by a bound; a NaN x stays
+//   vec_load_few, vec_store_few    the first `count` lanes, touching no other memory; zeros beyond
+//   VEC_LANE_NUMBERS               0, 1, 2, ...
+//   VEC_ZIP(first)                 the lanes of two vectors in turn, from lane `first` on
+#if AC_LANES == 16
+
+#define VEC_LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#define VEC_ZIP(first)                                                                             \
+  VEC_ZIP_4(first), VEC_ZIP_4(first + 2), VEC_ZIP_4(first + 4), VEC_ZIP_4(first + 6)
+INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Vec vec_at_least(Vec x, Vec bound) { return _mm512_max_ps(bound, x); }
+INLINE Vec vec_at_most(Vec x, Vec bound) { return _mm512_min_ps(bound, x); }
+INLINE Vec vec_load_few(const float *from, int count) {
+  return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
+}
+INLINE void vec_store_few(float *to, Vec v, int count) {
+  _mm512_mask_storeu_ps(to, (__mmask16)((1u << count) - 1), v);
+}
+
+#elif AC_LANES == 8
+
+#define VEC_LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7
+#define VEC_ZIP(first) VEC_ZIP_4(first), VEC_ZIP_4(first + 2)
+INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE Vec vec_at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
+INLINE Vec vec_at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
+INLINE Vec vec_load_few(const float *from, int count) {
+  return _mm256_maskload_ps(from, (__m256i)((VecMask){VEC_LANE_NUMBERS} < count));
+}
+INLINE void vec_store_few(float *to, Vec v, int count) {
+  _mm256_maskstore_ps(to, (__m256i)((VecMask){VEC_LANE_NUMBERS} < count), v);
+}
+
+#else
+
+#define VEC_LANE_NUMBERS 0, 1, 2, 3
+#define VEC_ZIP(first) VEC_ZIP_4(first)
+#ifdef AC_NEON
+INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return vfmaq_f32(c, a, b); }
+INLINE Vec vec_at_least(Vec x, Vec bound) { return vmaxq_f32(x, bound); }
+INLINE Vec vec_at_most(Vec x, Vec bound) { return vminq_f32(x, bound); }
+#else
+INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return a * b + c; }
+INLINE Vec vec_at_least(Vec x, Vec bound) { return vec_select(x < bound, bound, x); }
+INLINE Vec vec_at_most(Vec x, Vec bound) { return vec_select(x > bound, bound, x); }
+#endif
+INLINE Vec vec_load_few(const float *from, int count) {
+  return (Vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+}
+INLINE void vec_store_few(float *to, Vec v, int count) {
+  to[0] = v[0];
+  if (count > 1) to[1] = v[1];
+  if (count > 2) to[2] = v[2];
+}
+
+#endif
+#define VEC_ZIP_4(first) first, first + AC_LANES, first + 1, first + 1 + AC_LANES
+
+// A vector from a row that has `left` elements to go, at least one.
+INLINE Vec vec_load_part(const float *from, int64_t left) {
+  return __builtin_expect(left >= AC_LANES, 1) ? vec_load(from) : vec_load_few(from, (int)left);
+}
+
+INLINE void vec_store_part(float *to, Vec v, int64_t left) {
+  if (__builtin_expect(left >= AC_LANES, 1))
+    vec_store(to, v);
+  else
+    vec_store_few(to, v, (int)left);
+}
+
+// The lanes before `count`, which may be any number.
+INLINE VecMask vec_lanes_below(int64_t count) {
+  return (VecMask){VEC_LANE_NUMBERS} < (int32_t)ac_clamp_i64(count, 0, AC_LANES);
+}
+
+INLINE Vec vec_clamp(Vec x, Vec low, Vec high) { return vec_at_most(vec_at_least(x, low), high); }
+
+INLINE Vec vec_zip_low(Vec a, Vec b) { return __builtin_shufflevector(a, b, VEC_ZIP(0)); }
+INLINE Vec vec_zip_high(Vec a, Vec b) {
+  return __builtin_shufflevector(a, b, VEC_ZIP(AC_LANES / 2));
+}
+
+INLINE float vec_sum(Vec v) {
+  UNROLLED for (int width = AC_LANES; width > 1; width /= 2) {
+    v = vec_zip_low(v, v) + vec_zip_high(v, v);
+  }
+  return v[0];
+}
+
+INLINE void vec_transpose(Vec rows[AC_LANES]) {
+  UNROLLED for (int width = AC_LANES; width > 1; width /= 2) {
+    Vec zipped[AC_LANES];
+    UNROLLED for (int i = 0; i < AC_LANES / 2; i++) {
+      zipped[2 * i] = vec_zip_low(rows[i], rows[i + AC_LANES / 2]);
+      zipped[2 * i + 1] = vec_zip_high(rows[i], rows[i + AC_LANES / 2]);
+    }
+    UNROLLED for (int i = 0; i < AC_LANES; i++) rows[i] = zipped[i];
+  }
+}
+
+// vec_NAME is a function of runtime/scalar.h in every lane. The compiler makes its loop one trip.
+#define VEC_DEFINE_LANEWISE(name, function)                                                        \
+  INLINE Vec vec_##name(Vec v) {                                                                   \
+    float lanes[AC_LANES];                                                                         \
+    vec_store(lanes, v);                                                                           \
+    _Pragma("GCC unroll 1") for (int i = 0; i < AC_LANES; i++) lanes[i] = function(lanes[i]);      \
+    return vec_load(lanes);                                                                        \
+  }
+VEC_DEFINE_LANEWISE(tanh, ac_tanh_f32)
+VEC_DEFINE_LANEWISE(gelu, ac_gelu_f32)
+VEC_DEFINE_LANEWISE(exp_in_range, ac_exp_in_range)
+
+// 0 below -87.6 and infinity above 88.3.
+INLINE Vec vec_exp(Vec x) { return vec_exp_in_range(vec_clamp(x, vec_splat(-88), vec_splat(89))); }
+INLINE Vec vec_sigmoid(Vec x) { return 1 / (1 + vec_exp(-x)); }
+
+#endif

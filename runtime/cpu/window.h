@@ -1,0 +1,46 @@
+// A window sliding over a batch of images, as convolution and pooling have it, and its cutting into
+// strips. Images have three spatial axes, Z, Y and X; a flat one lacks Z, and a signal lies along
+// Y.
+#ifndef ARENAC_RUNTIME_CPU_WINDOW_H
+#define ARENAC_RUNTIME_CPU_WINDOW_H
+
+#include "runtime/cpu/strip.h"
+
+// Tap t of output o lies at o * stride + t * dilation - pad, and input i at i * spread. A
+// transposed convolution is one with a spread, a stride of 1 and its taps reversed. An absent axis
+// is all zeros.
+typedef struct {
+  int64_t input, output, taps;
+  int64_t stride, dilation, pad, spread;
+} AcAxis;
+
+// An image's strides. With a `ring`, only so many rows are held, and row y lies at y % ring.
+typedef struct {
+  int64_t image, channel, z, y, x;
+  int64_t ring;
+} AcImage;
+
+typedef struct {
+  int64_t images;
+  AcAxis z, y, x;
+  AcImage input, output, residual;
+} AcWindow;
+
+// The output rows from `first_row` to `end_row` along Y, in every plane of every image, are the
+// lines.
+typedef struct {
+  const AcWindow *window;
+  int64_t first_row, end_row;
+} AcRows;
+
+int64_t ac_window_taps(const AcWindow *window);
+int64_t ac_window_lines(AcRows rows);
+static inline int64_t ac_window_line_pixels(const AcWindow *w) { return ac_max(1, w->x.output); }
+
+typedef void AcStripVisitor(void *visitor, const AcStrip *strip);
+
+// Visits strips that cover a range of lines once.
+void ac_window_walk(AcRows rows, int64_t first_line, int64_t end_line, AcStripVisitor *visit,
+                    void *visitor);
+
+#endif
