@@ -1,1 +1,18 @@
-frontend_sources += files()
+frontend_sources += files(
+  'activation.c',
+  'arguments.c',
+  'compose.c',
+  'conv.c',
+  'einsum.c',
+  'elementwise.c',
+  'generate.c',
+  'index.c',
+  'linear.c',
+  'normalize.c',
+  'pool.c',
+  'recurrent.c',
+  'reduce.c',
+  'reshape.c',
+  'slice.c',
+  'tables.c',
+)

@@ -1,0 +1,156 @@
+// The checks behind arguments.h. They are what turns a malformed model into a clear refusal.
+#include "frontend/ops/arguments.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { MAX_LIST_LENGTH = 1 << 20 };
+
+int64_t expect_range(Context *cx, const char *what, int64_t number, int64_t low, int64_t high) {
+  if (number < low || number > high)
+    fail(cx, "%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, what, number, low,
+         high);
+  return number;
+}
+
+void expect_count(Context *cx, const char *what, int count, int expected) {
+  if (count != expected) fail(cx, "%s has %d values, but needs %d", what, count, expected);
+}
+
+Value *expect_type(Context *cx, const char *what, Value *x, TypeSet types) {
+  if (!(types >> x->type & 1)) fail(cx, "%s cannot be of type %s", what, dtype_name(x->type));
+  return x;
+}
+
+Value *expect_shape(Context *cx, const char *what, Value *x, Shape shape) {
+  if (!shape_equal(x->shape, shape))
+    fail(cx, "%s has shape %s, but needs %s", what, shape_text(cx, x->shape),
+         shape_text(cx, shape));
+  return x;
+}
+
+Value *expect_broadcast(Context *cx, const char *what, Value *x, Shape shape) {
+  if (!shape_broadcasts_to(x->shape, shape))
+    fail(cx, "%s has shape %s, which does not broadcast to %s", what, shape_text(cx, x->shape),
+         shape_text(cx, shape));
+  return x;
+}
+
+Value *expect_rank(Context *cx, const char *what, Value *x, int low, int high) {
+  if (rank_of(x) >= low && rank_of(x) <= high) return x;
+  const char *shape = shape_text(cx, x->shape);
+  if (low == high) fail(cx, "%s has shape %s, but needs rank %d", what, shape, low);
+  fail(cx, "%s has shape %s, but needs a rank from %d to %d", what, shape, low, high);
+}
+
+Value *ranked_input(Call *call, int slot, const char *what, int low, int high) {
+  return expect_rank(call->cx, what, input(call, slot), low, high);
+}
+
+Value *index_input(Call *call, int slot, const char *what) {
+  return expect_type(call->cx, what, input(call, slot), TYPES_INTEGER);
+}
+
+Value *scalar_input(Call *call, int slot, const char *what) {
+  Value *x = optional_input(call, slot);
+  if (!x) return NULL;
+  if (shape_count(x->shape) != 1)
+    fail(call->cx, "%s has shape %s, but must be one number", what, shape_text(call->cx, x->shape));
+  return build_reshape(call->b, x, SCALAR_SHAPE);
+}
+
+// NULL for an absent or empty list, which needs no sample.
+static const Tensor *known_list(Call *call, int slot, const char *what, TypeSet types) {
+  Value *x = optional_input(call, slot);
+  if (!x || shape_count(x->shape) == 0) return NULL;
+  expect_type(call->cx, what, x, types);
+  if (shape_count(x->shape) > MAX_LIST_LENGTH)
+    fail(call->cx, "%s has more than %d values", what, MAX_LIST_LENGTH);
+  return known_input(call, slot);
+}
+
+Ints known_ints(Call *call, int slot, const char *what) {
+  const Tensor *list = known_list(call, slot, what, TYPES_INTEGER);
+  Ints ints = {0};
+  for (int i = 0; list && i < tensor_count(list); i++)
+    PUSH(call->cx, &ints, tensor_get_int(list, i));
+  return ints;
+}
+
+Floats known_floats(Call *call, int slot, const char *what) {
+  const Tensor *list = known_list(call, slot, what, TYPES_NUMBER);
+  Floats floats = {0};
+  for (int i = 0; list && i < tensor_count(list); i++)
+    PUSH(call->cx, &floats, tensor_get_float(list, i));
+  return floats;
+}
+
+int64_t known_int(Call *call, int slot, const char *what, int64_t low, int64_t high) {
+  const Tensor *list = known_list(call, slot, what, TYPES_NUMBER);
+  if (!list || tensor_count(list) != 1) fail(call->cx, "%s must be one number", what);
+  int64_t number = scalar_cast(list->type, TYPE_I64, tensor_get(list, 0)).i;
+  return expect_range(call->cx, what, number, low, high);
+}
+
+Ints moved_ints(Call *call, const char *what, int slot, int since) {
+  if (call->opset >= since && has_attribute(call, what))
+    fail(call->cx, "%s is an input from opset %d on, not an attribute", what, since);
+  if (call->opset < since && has_input(call, slot))
+    fail(call->cx, "%s is an attribute before opset %d, not an input", what, since);
+  return call->opset >= since ? known_ints(call, slot, what) : attribute_ints(call, what);
+}
+
+int64_t attribute_within(Call *call, const char *name, int64_t fallback, int64_t low,
+                         int64_t high) {
+  return expect_range(call->cx, name, attribute_int(call, name, fallback), low, high);
+}
+
+int64_t attribute_count(Call *call, const char *name) {
+  require_attribute(call, name);
+  return attribute_within(call, name, 0, 1, MAX_PARAMETER);
+}
+
+int attribute_axis(Call *call, int64_t fallback, int rank) {
+  return resolve_axis(call->cx, attribute_int(call, "axis", fallback), rank);
+}
+
+DType attribute_dtype(Call *call, const char *name, DType fallback) {
+  int64_t number = attribute_int(call, name, 0);
+  return number ? dtype_from_onnx(call->cx, number) : fallback;
+}
+
+int attribute_choice(Call *call, const char *name, const char *const *choices) {
+  const char *value = attribute_string(call, name, choices[0]);
+  for (int i = 0; choices[i]; i++)
+    if (strcmp(value, choices[i]) == 0) return i;
+  Text list = text_new(call->cx);
+  for (int i = 0; choices[i]; i++) text_print(&list, "%s%s", i ? ", " : "", choices[i]);
+  fail(call->cx, "%s is '%s', but must be one of: %s", name, quote_for_terminal(call->cx, value),
+       text_string(&list));
+}
+
+Shape shape_of_ints(Context *cx, Ints ints) {
+  Shape shape = {0};
+  for (int i = 0; i < ints.count; i++) shape_push(cx, &shape, ints.items[i]);
+  return shape;
+}
+
+Shape resolve_axis_list(Context *cx, Ints axes, int rank) {
+  if (axes.count == 0) return permutation_identity(rank);
+  Shape list = {0};
+  Axes seen = 0;
+  for (int i = 0; i < axes.count; i++) {
+    int axis = resolve_axis(cx, axes.items[i], rank);
+    if (axes_have(seen, axis)) fail(cx, "axis %d is listed twice", axis);
+    seen |= axis_bit(axis);
+    shape_push(cx, &list, axis);
+  }
+  return list;
+}
+
+Axes resolve_axis_set(Context *cx, Ints axes, int rank) {
+  Shape list = resolve_axis_list(cx, axes, rank);
+  Axes set = 0;
+  for (int i = 0; i < list.rank; i++) set |= axis_bit((int)list.dims[i]);
+  return set;
+}

@@ -1,0 +1,51 @@
+// Reading a node's inputs and attributes, with the checks that many operators share. Each fails
+// with a message that names the argument by `what`, which is its name in ONNX.
+#pragma once
+
+#include "frontend/operator.h"
+
+// The largest stride, block, count and so on. The product of two cannot overflow.
+#define MAX_PARAMETER ((int64_t)INT32_MAX)
+
+static inline int rank_of(const Value *x) { return x->shape.rank; }
+// Negative axes count from the end.
+static inline int64_t extent_of(const Value *x, int axis) {
+  return x->shape.dims[axis < 0 ? axis + x->shape.rank : axis];
+}
+
+int64_t expect_range(Context *cx, const char *what, int64_t number, int64_t low, int64_t high);
+void expect_count(Context *cx, const char *what, int count, int expected);
+Value *expect_type(Context *cx, const char *what, Value *x, TypeSet types);
+Value *expect_shape(Context *cx, const char *what, Value *x, Shape shape);
+Value *expect_broadcast(Context *cx, const char *what, Value *x, Shape shape);
+Value *expect_rank(Context *cx, const char *what, Value *x, int low, int high);
+
+Value *ranked_input(Call *call, int slot, const char *what, int low, int high);
+Value *index_input(Call *call, int slot, const char *what); // of an integer type
+// An input of one element, as a scalar; NULL when absent.
+Value *scalar_input(Call *call, int slot, const char *what);
+
+// Inputs that decide a shape. An absent list is empty.
+Ints known_ints(Call *call, int slot, const char *what);
+Floats known_floats(Call *call, int slot, const char *what);
+int64_t known_int(Call *call, int slot, const char *what, int64_t low, int64_t high);
+// A list that was an attribute until it became input `slot` in opset `since`.
+Ints moved_ints(Call *call, const char *what, int slot, int since);
+
+int64_t attribute_within(Call *call, const char *name, int64_t fallback, int64_t low, int64_t high);
+int64_t attribute_count(Call *call, const char *name); // required and positive
+static inline bool attribute_flag(Call *call, const char *name, bool fallback) {
+  return attribute_int(call, name, fallback) != 0;
+}
+int attribute_axis(Call *call, int64_t fallback, int rank);
+// A type by its ONNX number, where zero counts as absent.
+DType attribute_dtype(Call *call, const char *name, DType fallback);
+// The position of a string attribute's value among the choices, the first of which is the default.
+#define ATTRIBUTE_CHOICE(call, name, ...)                                                          \
+  attribute_choice(call, name, (const char *const[]){__VA_ARGS__, NULL})
+int attribute_choice(Call *call, const char *name, const char *const *choices);
+
+Shape shape_of_ints(Context *cx, Ints ints);
+// The axes in the order given, none negative or repeated. An empty list stands for them all.
+Shape resolve_axis_list(Context *cx, Ints axes, int rank);
+Axes resolve_axis_set(Context *cx, Ints axes, int rank);

@@ -1,0 +1,50 @@
+// Compositions of primitives that several families of operators use.
+#pragma once
+
+#include "frontend/ops/arguments.h"
+#include "frontend/ops/formula.h"
+
+// A constant that an operator fills in, such as the weights of a Resize. Fails when it is larger
+// than folding would allow.
+Tensor *table_tensor(Context *cx, DType type, Shape shape);
+static inline void table_put(const Tensor *table, int64_t position, double number) {
+  tensor_set(table, position, scalar_of(table->type, number));
+}
+
+// The product of the extents from axis `first` up to `end`.
+int64_t extent_between(const Value *x, int first, int end);
+Value *flattened(Builder *b, Value *x);
+// The same elements with one axis as two, of `outer` and `inner` elements.
+Value *split_axis(Builder *b, Value *x, int axis, int64_t outer, int64_t inner);
+// `x` with axes of extent 1 around its own, so that its first is at `axis` among `rank`.
+Value *placed_at(Builder *b, Value *x, int axis, int rank);
+// Each axis `times` as long: as copies of the whole, or with each element repeated.
+Value *repeated(Builder *b, Value *x, Shape times, bool each_element);
+// Pads with a constant. Negative amounts crop.
+Value *padded(Builder *b, Value *x, Shape before, Shape after, Value *fill);
+// One axis cut, or extended with `fill`, to `extent`.
+Value *fitted(Builder *b, Value *x, int axis, int64_t extent, double fill);
+
+// Gathers along one axis; a view when the indices are constant and evenly spaced.
+Value *take(Builder *b, Value *x, int axis, Value *indices);
+// Gathers along each axis whose list of positions is not NULL, in one step.
+Value *take_each_axis(Builder *b, Value *x, Value *const positions[MAX_RANK]);
+// The index of every axis for GatherElements: `indices` along `axis`, and one's own elsewhere.
+Values element_indices(Builder *b, Value *indices, int axis);
+// Folds int64 positions into [0, extent) as mirrors at both ends would. A mirror stands on the last
+// element, or just past it when `repeat_edge`.
+Value *reflected(Builder *b, Value *positions, int64_t extent, bool repeat_edge);
+
+// The positions of a mask's true elements, in order and followed by zeros, and how many they are.
+typedef struct {
+  Value *positions, *count;
+} Selection;
+Selection select_true(Builder *b, Value *mask);
+// An output of which the first `count` along `axis` are filled; an ordinary one if that is known.
+void set_counted_output(Call *call, int slot, Value *value, int axis, Value *count);
+
+// NumPy's product, in which either operand may be a vector.
+Value *matrix_product(Builder *b, Value *x, Value *y);
+// A parameter of a loop's body with the type and shape of `state`, or of one of `stack`'s rows.
+Value *state_parameter(Builder *body, const Value *state);
+Value *row_parameter(Builder *body, const Value *stack);

@@ -1,0 +1,177 @@
+// The normalisations and the softmax family. Most are one composite, on a view of the input.
+#include "frontend/ops/compose.h"
+
+static double read_epsilon(Call *call) { return attribute_float(call, "epsilon", 1e-5F); }
+
+typedef struct {
+  Value *mean, *deviation, *variance;
+} Moments;
+
+static Moments moments_over(Builder *b, Value *x, Axes axes) {
+  Value *mean = build_mean(b, x, axes), *deviation = sub(b, x, mean);
+  return (Moments){mean, deviation, build_mean(b, mul(b, deviation, deviation), axes)};
+}
+
+enum { BATCH_X, BATCH_SCALE, BATCH_SHIFT, BATCH_MEAN, BATCH_VARIANCE, BATCH_INPUTS };
+
+// In training, the batch's own statistics take the place of the running ones, which they update.
+static void use_batch_statistics(Call *call, Value *inputs[BATCH_INPUTS]) {
+  Builder *b = call->b;
+  Value *x = inputs[BATCH_X];
+  Moments moments = moments_over(b, x, axes_between(0, rank_of(x)) & ~axis_bit(1));
+  double momentum = attribute_float(call, "momentum", 0.9F);
+  for (int i = 0; i < 2; i++) {
+    int slot = BATCH_MEAN + i;
+    Value *current = flattened(b, i ? moments.variance : moments.mean);
+    Value *kept = scaled_by(b, inputs[slot], momentum);
+    Value *running = add(b, kept, scaled_by(b, current, 1 - momentum));
+    Value *given = input(call, slot);
+    set_output(call, 1 + i, build_cast(b, build_reshape(b, running, given->shape), given->type));
+    set_output(call, 3 + i, build_cast(b, build_reshape(b, current, given->shape), given->type));
+    inputs[slot] = current;
+  }
+}
+
+static void import_batch_norm(Call *call) {
+  static const char *const names[] = {"X", "scale", "B", "mean", "var"};
+  Builder *b = call->b;
+  Value *x = ranked_input(call, 0, "X", 1, MAX_RANK), *inputs[BATCH_INPUTS] = {x};
+  bool training = call->opset < 14 ? wants_output(call, 1) || wants_output(call, 2)
+                                   : attribute_flag(call, "training_mode", false);
+  // Before opset 9, each element of a sample could have statistics of its own.
+  bool per_element = call->opset < 9 && !attribute_flag(call, "spatial", true);
+  int64_t channels = extent_between(x, 1, per_element || rank_of(x) == 1 ? rank_of(x) : 2);
+  if (per_element || rank_of(x) == 1)
+    inputs[BATCH_X] = build_reshape(b, x, SHAPE(extent_of(x, 0), channels));
+
+  bool widens = training;
+  for (int slot = BATCH_SCALE; slot < BATCH_INPUTS; slot++) {
+    Value *parameter = expect_type(call->cx, names[slot], input(call, slot), TYPES_FLOAT);
+    if (per_element) parameter = flattened(b, parameter);
+    inputs[slot] = expect_shape(call->cx, names[slot], parameter, SHAPE(channels));
+    widens |= parameter->type != x->type;
+  }
+  for (int slot = 0; widens && slot < BATCH_INPUTS; slot++)
+    inputs[slot] = build_cast(b, inputs[slot], dtype_is_half(x->type) ? TYPE_F32 : x->type);
+  if (training) use_batch_statistics(call, inputs);
+  Value *y = build_batch_norm(b, (Values){inputs, BATCH_INPUTS}, read_epsilon(call));
+  set_output(call, 0, build_cast(b, build_reshape(b, y, x->shape), x->type));
+}
+
+static Value *normalized_from(Call *call, int axis, Value *x, Value *scale, Value *shift) {
+  NormalizeAttributes how = {.first_axis = axis, .centered = true, .epsilon = read_epsilon(call)};
+  return build_normalize(call->b, how, x, scale, shift);
+}
+
+static void import_instance_norm(Call *call) {
+  Value *x = ranked_input(call, 0, "input", 3, MAX_RANK), *parameters[2];
+  for (int i = 0; i < 2; i++) {
+    Value *given = input(call, 1 + i);
+    expect_shape(call->cx, i ? "B" : "scale", given, SHAPE(extent_of(x, 1)));
+    parameters[i] = placed_at(call->b, given, 0, rank_of(x) - 1);
+  }
+  set_output(call, 0, normalized_from(call, 2, x, parameters[0], parameters[1]));
+}
+
+// The scale and bias were for each group until opset 21, and are for each channel since.
+static void import_group_norm(Call *call) {
+  Builder *b = call->b;
+  Value *x = ranked_input(call, 0, "X", 2, MAX_RANK), *parameters[2];
+  int64_t groups = attribute_count(call, "num_groups"), channels = extent_of(x, 1);
+  if (channels % groups != 0)
+    fail(call->cx, "num_groups does not divide the channels of %s", shape_text(call->cx, x->shape));
+  int64_t each = call->opset < 21 ? 1 : channels / groups;
+  for (int i = 0; i < 2; i++) {
+    Value *given = input(call, 1 + i);
+    expect_shape(call->cx, i ? "bias" : "scale", given, SHAPE(groups * each));
+    parameters[i] = placed_at(b, split_axis(b, given, 0, groups, each), 0, rank_of(x));
+  }
+  Value *grouped = split_axis(b, x, 1, groups, channels / groups);
+  Value *y = normalized_from(call, 2, grouped, parameters[0], parameters[1]);
+  set_output(call, 0, build_reshape(b, y, x->shape));
+}
+
+static void import_layer_norm(Call *call) {
+  Builder *b = call->b;
+  Value *x = input(call, 0), *scale = input(call, 1), *shift = optional_input(call, 2);
+  int axis = attribute_axis(call, -1, rank_of(x));
+  set_output(call, 0, normalized_from(call, axis, x, scale, shift));
+  if (!wants_output(call, 1) && !wants_output(call, 2)) return;
+  DType stash = attribute_dtype(call, "stash_type", TYPE_F32);
+  Moments moments = moments_over(b, widened(b, x), axes_between(axis, rank_of(x)));
+  Value *spread = build_unary(b, OP_SQRT, offset_by(b, moments.variance, read_epsilon(call)));
+  set_output(call, 1, build_cast(b, moments.mean, stash));
+  set_output(call, 2, build_cast(b, build_unary(b, OP_RECIPROCAL, spread), stash));
+}
+
+// The result has the type of the scale, which may differ from that of X.
+static void import_rms_norm(Call *call) {
+  Builder *b = call->b;
+  Value *x = input(call, 0), *scale = expect_type(call->cx, "scale", input(call, 1), TYPES_FLOAT);
+  expect_broadcast(call->cx, "scale", scale, x->shape);
+  NormalizeAttributes how = {.first_axis = attribute_axis(call, -1, rank_of(x))};
+  how.epsilon = read_epsilon(call);
+  bool same_type = scale->type == x->type;
+  Value *y = build_normalize(b, how, x, same_type ? scale : NULL, NULL);
+  set_output(call, 0, same_type ? y : mul(b, build_cast(b, y, scale->type), scale));
+}
+
+static void import_mean_variance_norm(Call *call) {
+  Builder *b = call->b;
+  Value *x = input(call, 0);
+  Ints axes = attribute_ints(call, "axes");
+  int64_t usual[] = {0, 2, 3};
+  if (!has_attribute(call, "axes")) axes = (Ints){usual, COUNT_OF(usual)};
+  Moments moments = moments_over(b, widened(b, x), resolve_axis_set(call->cx, axes, rank_of(x)));
+  Value *spread = offset_by(b, build_unary(b, OP_SQRT, moments.variance), 1e-9);
+  set_output(call, 0, build_cast(b, divide(b, moments.deviation, spread), x->type));
+}
+
+static void import_lp_norm(Call *call) {
+  Builder *b = call->b;
+  Value *x = widened(b, input(call, 0));
+  Axes axis = axis_bit(attribute_axis(call, -1, rank_of(x)));
+  Value *norm = attribute_within(call, "p", 2, 1, 2) == 1
+                    ? build_reduce(b, OP_ADD, build_unary(b, OP_ABS, x), axis)
+                    : build_unary(b, OP_SQRT, build_reduce(b, OP_ADD, mul(b, x, x), axis));
+  norm = choose(b, build_cast(b, norm, TYPE_BOOL), norm, like(b, x, 1)); // zeros stay zeros
+  set_output(call, 0, build_cast(b, divide(b, x, norm), input(call, 0)->type));
+}
+
+static Value *hardmax(Builder *b, Value *x, int axis) {
+  if (extent_of(x, axis) == 0) return x;
+  Value *winner = build_sort(b, x, axis, 1, true);
+  Value *position = build_iota(b, rank_of(x), axis, extent_of(x, axis));
+  return build_cast(b, equal(b, position, winner), x->type);
+}
+
+enum { SOFTMAX, LOG_SOFTMAX, HARDMAX };
+
+// Before opset 13 these worked on all the axes from `axis` on, as if those were one.
+static void import_softmax(Call *call) {
+  Builder *b = call->b;
+  Value *x = input(call, 0), *rows = x;
+  int rank = rank_of(x), axis = attribute_axis(call, call->opset < 13 && rank > 1 ? 1 : -1, rank);
+  if (call->opset < 13) {
+    Shape row = SHAPE(extent_between(x, axis, rank));
+    rows = build_reshape(b, x, shape_join(call->cx, shape_range(x->shape, 0, axis), row));
+  }
+  int kind = call->op->variant;
+  Value *y =
+      kind == HARDMAX ? hardmax(b, rows, axis) : build_softmax(b, rows, axis, kind == LOG_SOFTMAX);
+  set_output(call, 0, build_reshape(b, y, x->shape));
+}
+
+const Operator normalize_operators[] = {
+    {"BatchNormalization", 1, 5, 5, TYPES_FLOAT, import_batch_norm},
+    {"GroupNormalization", 18, 3, 3, TYPES_FLOAT, import_group_norm},
+    {"Hardmax", 1, 1, 1, TYPES_FLOAT, import_softmax, HARDMAX},
+    {"InstanceNormalization", 1, 3, 3, TYPES_FLOAT, import_instance_norm},
+    {"LayerNormalization", 17, 2, 3, TYPES_FLOAT, import_layer_norm},
+    {"LogSoftmax", 1, 1, 1, TYPES_FLOAT, import_softmax, LOG_SOFTMAX},
+    {"LpNormalization", 1, 1, 1, TYPES_FLOAT, import_lp_norm},
+    {"MeanVarianceNormalization", 9, 1, 1, TYPES_FLOAT, import_mean_variance_norm},
+    {"RMSNormalization", 23, 2, 2, TYPES_FLOAT, import_rms_norm},
+    {"Softmax", 1, 1, 1, TYPES_FLOAT, import_softmax, SOFTMAX},
+    {0},
+};

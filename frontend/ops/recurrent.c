@@ -1,0 +1,163 @@
+// RNN, GRU and LSTM, as one recurrent composite for each direction.
+//
+// Whatever changes nothing (zero states, full lengths, the usual activations) is left out, since
+// the tuned kernels take only the plain cases.
+#include "frontend/ops/activation.h"
+#include "frontend/ops/compose.h"
+
+#include <strings.h>
+
+enum { SLOT_X, SLOT_W, SLOT_R, SLOT_B, SLOT_LENGTHS, SLOT_H0, SLOT_C0, SLOT_P };
+typedef enum { FORWARD, REVERSE, BIDIRECTIONAL } Direction;
+
+typedef struct {
+  Call *call;
+  Cell cell;
+  bool batch_first;
+  int directions;
+  int64_t batch, hidden;
+  Value *x;       // [T, B, I]
+  Value *lengths; // NULL when every sequence is whole
+  RecurrentAttributes how[2];
+} Layer;
+
+static Value *unless_all(Value *x, double usual) {
+  double number = 0;
+  return x && value_is_number(x, &number) && number == usual ? NULL : x;
+}
+
+// The lists of alphas and betas have entries only for the functions that take them.
+static void read_functions(Layer *layer) {
+  Call *call = layer->call;
+  Strings names = attribute_strings(call, "activations");
+  Floats alphas = attribute_floats(call, "activation_alpha");
+  Floats betas = attribute_floats(call, "activation_beta");
+  int each = layer->cell == CELL_LSTM ? 3 : layer->cell == CELL_GRU ? 2 : 1;
+  if (names.count == 0) return;
+  // An RNN's default lists two functions, whatever its direction.
+  if (layer->cell == CELL_RNN && names.count == 2) names.count = layer->directions;
+  expect_count(call->cx, "activations", names.count, each * layer->directions);
+  for (int i = 0, alpha = 0, beta = 0; i < names.count; i++) {
+    const char *name = names.items[i];
+    if (strcasecmp(name, i % each == 0 && each > 1 ? "Sigmoid" : "Tanh") == 0) continue;
+    const NamedActivation *activation = activation_named(name);
+    if (!activation) fail(call->cx, "unknown activation '%s'", quote_for_terminal(call->cx, name));
+    GateFunction function = activation->function;
+    if (activation->parameters > 0 && alpha < alphas.count) function.alpha = alphas.items[alpha++];
+    if (activation->parameters > 1 && beta < betas.count) function.beta = betas.items[beta++];
+    layer->how[i / each].functions[i % each] = function;
+  }
+}
+
+static Value *read_lengths(const Layer *layer) {
+  Call *call = layer->call;
+  if (!has_input(call, SLOT_LENGTHS)) return NULL;
+  double steps = (double)extent_of(layer->x, 0);
+  Value *lengths = index_input(call, SLOT_LENGTHS, "sequence_lens");
+  expect_shape(call->cx, "sequence_lens", lengths, SHAPE(layer->batch));
+  if (!unless_all(lengths, steps)) return NULL;
+  build_check(call->b, within(call->b, lengths, 0, steps), "a sequence length is out of range");
+  return lengths;
+}
+
+static Layer read_layer(Call *call) {
+  Layer layer = {.call = call, .cell = call->op->variant};
+  Direction direction = ATTRIBUTE_CHOICE(call, "direction", "forward", "reverse", "bidirectional");
+  layer.directions = direction == BIDIRECTIONAL ? 2 : 1;
+  layer.batch_first = attribute_within(call, "layout", 0, 0, 1);
+  layer.x = build_move_axis(call->b, ranked_input(call, SLOT_X, "X", 3, 3), layer.batch_first, 0);
+  layer.batch = extent_of(layer.x, 1);
+  int64_t width = extent_of(ranked_input(call, SLOT_R, "R", 3, 3), 2);
+  layer.hidden = attribute_within(call, "hidden_size", width, 1, MAX_PARAMETER);
+  layer.lengths = read_lengths(&layer);
+  for (int d = 0; d < layer.directions; d++) {
+    RecurrentAttributes *how = &layer.how[d];
+    how->cell = layer.cell;
+    how->reverse = d == 1 || direction == REVERSE;
+    how->linear_before_reset =
+        layer.cell == CELL_GRU && attribute_flag(call, "linear_before_reset", false);
+    how->coupled_forget = layer.cell == CELL_LSTM && attribute_flag(call, "input_forget", false);
+    how->clip = attribute_float(call, "clip", 0);
+    if (!(how->clip >= 0)) fail(call->cx, "clip must be positive");
+  }
+  read_functions(&layer);
+  return layer;
+}
+
+// One direction's part of an input, which has `shape` beside an axis of directions; or NULL.
+static Value *part_of(const Layer *layer, int slot, const char *name, int d, Shape shape) {
+  Call *call = layer->call;
+  if (slot > SLOT_R && !has_input(call, slot)) return NULL;
+  int axis = layer->batch_first && (slot == SLOT_H0 || slot == SLOT_C0);
+  Shape whole = axis ? SHAPE(layer->batch, layer->directions, layer->hidden)
+                     : shape_join(call->cx, SHAPE(layer->directions), shape);
+  Value *x = expect_type(call->cx, name, input(call, slot), 1U << layer->x->type);
+  return build_pick(call->b, expect_shape(call->cx, name, x, whole), axis, d);
+}
+
+// ONNX has a bias for each product. They add up, except where a GRU's reset gate comes between.
+static void merge_biases(const Layer *layer, int d, Value *inputs[RECURRENT_INPUTS]) {
+  Builder *b = layer->call->b;
+  int64_t hidden = layer->hidden, width = cell_gates(layer->cell) * hidden;
+  Value *biases = part_of(layer, SLOT_B, "B", d, SHAPE(2 * width));
+  if (!biases) return;
+  Value *of_input = build_narrow(b, biases, 0, 0, width);
+  Value *of_state = build_narrow(b, biases, 0, width, width);
+  if (layer->how[d].linear_before_reset) {
+    inputs[RECURRENT_RESET_BIAS] = build_narrow(b, of_state, 0, 2 * hidden, hidden);
+    of_state = fitted(b, build_narrow(b, of_state, 0, 0, 2 * hidden), 0, width, 0);
+  }
+  inputs[RECURRENT_BIAS] = add(b, of_input, of_state);
+}
+
+static Values run_direction(const Layer *layer, int d) {
+  Builder *b = layer->call->b;
+  int64_t hidden = layer->hidden, width = cell_gates(layer->cell) * hidden;
+  Shape state = SHAPE(layer->batch, hidden);
+  Value *inputs[RECURRENT_INPUTS] = {
+      [RECURRENT_X] = layer->x, [RECURRENT_LENGTHS] = layer->lengths};
+  Value *w = part_of(layer, SLOT_W, "W", d, SHAPE(width, extent_of(layer->x, 2)));
+  Value *r = part_of(layer, SLOT_R, "R", d, SHAPE(width, hidden));
+  inputs[RECURRENT_W] = build_transpose(b, w, SHAPE(1, 0));
+  inputs[RECURRENT_R] = build_transpose(b, r, SHAPE(1, 0));
+  inputs[RECURRENT_H0] = unless_all(part_of(layer, SLOT_H0, "initial_h", d, state), 0);
+  inputs[RECURRENT_C0] = unless_all(part_of(layer, SLOT_C0, "initial_c", d, state), 0);
+  inputs[RECURRENT_PEEPHOLES] = unless_all(part_of(layer, SLOT_P, "P", d, SHAPE(3 * hidden)), 0);
+  merge_biases(layer, d, inputs);
+  return build_recurrent(b, layer->how[d], (Values){inputs, RECURRENT_INPUTS});
+}
+
+// The directions are stacked beside the hidden axis, the order that exporters go on to ask for.
+static Value *join_steps(const Layer *layer, Values parts) {
+  Builder *b = layer->call->b;
+  return build_transpose(b, build_stack(b, parts, 2),
+                         layer->batch_first ? SHAPE(1, 0, 2, 3) : SHAPE(0, 2, 1, 3));
+}
+
+// A sequence with no steps has a last state of zero, as in ONNX Runtime.
+static Value *join_states(const Layer *layer, Values parts) {
+  Builder *b = layer->call->b;
+  Value *states = build_stack(b, parts, layer->batch_first);
+  if (!layer->lengths) return states;
+  Value *has_steps = build_cast(b, layer->lengths, TYPE_BOOL);
+  return zero_unless(b, placed_at(b, has_steps, !layer->batch_first, 3), states);
+}
+
+static void import_recurrent(Call *call) {
+  Layer layer = read_layer(call);
+  Values outputs[3] = {0};
+  for (int d = 0; d < layer.directions; d++) {
+    Values results = run_direction(&layer, d);
+    for (int i = 0; i < results.count; i++) PUSH(call->cx, &outputs[i], results.items[i]);
+  }
+  for (int i = 0; i < COUNT_OF(outputs); i++)
+    if (outputs[i].count && wants_output(call, i))
+      set_output(call, i, i ? join_states(&layer, outputs[i]) : join_steps(&layer, outputs[i]));
+}
+
+const Operator recurrent_operators[] = {
+    {"GRU", 1, 3, 6, TYPES_FLOAT, import_recurrent, CELL_GRU},
+    {"LSTM", 1, 3, 8, TYPES_FLOAT, import_recurrent, CELL_LSTM},
+    {"RNN", 1, 3, 6, TYPES_FLOAT, import_recurrent, CELL_RNN},
+    {0},
+};
