@@ -1,0 +1,258 @@
+// The operators of object detection: pooling over regions of interest, and non-maximum suppression.
+//
+// How much work they do depends on the boxes, so each is a loop that treats all boxes at once and
+// stops when the last is finished.
+#include "frontend/ops/sample.h"
+
+#include <math.h>
+
+enum { MAX_SAMPLES_PER_BIN = 1 << 24 };
+enum { AXIS_Y, AXIS_X };
+
+static Value *any_true(Builder *b, Value *x) {
+  return build_reshape(b, build_reduce(b, OP_MAX, x, axes_between(0, rank_of(x))), SCALAR_SHAPE);
+}
+
+// A grid of samples in each bin of each region. All values broadcast to [regions, C, H, W].
+typedef struct Bins Bins;
+struct Bins {
+  Value *x, *item;
+  Value *start[2], *step[2]; // of the samples, by axis
+  Value *count[2];           // int64
+  ScalarOp combine;
+  Value *(*sample)(Builder *b, const Bins *bins, Value *const at[2]);
+};
+
+static Value *channels_of(Builder *b, const Bins *bins) {
+  return build_iota(b, 4, 1, extent_of(bins->x, 1));
+}
+
+// Trip t takes sample t of every bin that has so many. A bin with none gives zero.
+static Value *combine_samples(Builder *b, const Bins *bins, Shape shape) {
+  DType type = bins->x->type == TYPE_F64 ? TYPE_F64 : TYPE_F32;
+  Value *count[2];
+  for (int i = 0; i < 2; i++) count[i] = clamped(b, bins->count[i], 0, (double)MAX_PARAMETER);
+  Value *total = mul(b, count[AXIS_Y], count[AXIS_X]);
+  build_check(b, within(b, total, 0, MAX_SAMPLES_PER_BIN), "a region of interest is too large");
+  Value *identity = build_scalar(b, type, scalar_identity(bins->combine, type));
+  Values states =
+      VALUES(build_number(b, TYPE_BOOL, 1), integer(b, 0), build_broadcast(b, identity, shape));
+
+  Builder body = builder_nested(b);
+  state_parameter(&body, states.items[0]);
+  Value *trip = state_parameter(&body, states.items[1]);
+  Value *so_far = state_parameter(&body, states.items[2]), *at[2];
+  for (int i = 0; i < 2; i++) {
+    Value *index = build_binary(&body, i == AXIS_Y ? OP_DIV : OP_REM, trip, count[AXIS_X]);
+    index = build_cast(&body, index, bins->start[i]->type);
+    at[i] = add(&body, bins->start[i], mul(&body, index, bins->step[i]));
+  }
+  Value *sample = build_cast(&body, bins->sample(&body, bins, at), type);
+  Value *combined = build_binary(&body, bins->combine, so_far, sample);
+  combined = choose(&body, less(&body, trip, total), combined, so_far);
+  Value *next = offset_by(&body, trip, 1);
+  build_yield(&body, VALUES(any_true(&body, less(&body, next, total)), next, combined));
+
+  LoopAttributes loop = {.trips = MAX_SAMPLES_PER_BIN, .states = states.count, .conditional = true};
+  Value *y = build_loop(b, loop, states, body.region).items[2];
+  if (bins->combine == OP_ADD) y = divide(b, y, build_cast(b, total, type));
+  return zero_unless(b, build_cast(b, total, TYPE_BOOL), y);
+}
+
+static void pool_regions(Call *call, const Bins *bins, const int64_t size[2]) {
+  Shape shape = SHAPE(extent_of(bins->item, 0), extent_of(bins->x, 1), size[AXIS_Y], size[AXIS_X]);
+  Value *y = combine_samples(call->b, bins, shape);
+  set_output(call, 0, build_cast(call->b, y, bins->x->type));
+}
+
+static Value *read_regions(Call *call, int columns) {
+  Value *regions = expect_type(call->cx, "rois", ranked_input(call, 1, "rois", 2, 2), TYPES_FLOAT);
+  return widened(call->b,
+                 expect_shape(call->cx, "rois", regions, shape_with(regions->shape, 1, columns)));
+}
+
+// A region ends with x1, y1, x2, y2. Returns one of them in the image's pixels.
+static Value *region_corner(Call *call, Value *regions, int axis, bool far) {
+  Value *corner = build_pick(call->b, regions, 1, extent_of(regions, 1) - (far ? 1 : 3) - axis);
+  return scaled_by(call->b, placed_at(call->b, corner, 0, 4),
+                   attribute_float(call, "spatial_scale", 1));
+}
+
+static Value *bin_numbers(Builder *b, DType type, int axis, int64_t count) {
+  return build_cast(b, build_iota(b, 4, 2 + axis, count), type);
+}
+
+// Up to one pixel outside the image is read at its edge, and farther out is zero.
+static Value *aligned_sample(Builder *b, const Bins *bins, Value *const at[2]) {
+  Taps axes[2];
+  Value *near = NULL;
+  for (int i = 0; i < 2; i++) {
+    int64_t extent = extent_of(bins->x, 2 + i);
+    near = both(b, near, within(b, at[i], -1, (double)extent));
+    axes[i] = linear_taps(b, clamped(b, at[i], 0, (double)(extent - 1)));
+    axes[i] = taps_confined(b, axes[i], extent, BEYOND_EDGE);
+  }
+  return zero_unless(
+      b, near, interpolate(b, bins->combine, bins->x, bins->item, channels_of(b, bins), axes));
+}
+
+static void import_roi_align(Call *call) {
+  Builder *b = call->b;
+  Value *regions = read_regions(call, 4), *items = index_input(call, 2, "batch_indices");
+  expect_shape(call->cx, "batch_indices", items, SHAPE(extent_of(regions, 0)));
+  Bins bins = {ranked_input(call, 0, "X", 4, 4), placed_at(b, items, 0, 4),
+               .sample = aligned_sample};
+  bins.combine = ATTRIBUTE_CHOICE(call, "mode", "avg", "max") ? OP_MAX : OP_ADD;
+  bool half_pixel = call->opset >= 16 && !ATTRIBUTE_CHOICE(call, "coordinate_transformation_mode",
+                                                           "half_pixel", "output_half_pixel");
+  int64_t ratio = attribute_within(call, "sampling_ratio", 0, -1, MAX_PARAMETER), size[2];
+  for (int i = 0; i < 2; i++) {
+    size[i] = attribute_within(call, i ? "output_width" : "output_height", 1, 1, MAX_PARAMETER);
+    Value *start = offset_by(b, region_corner(call, regions, i, false), half_pixel ? -0.5 : 0);
+    Value *end = offset_by(b, region_corner(call, regions, i, true), half_pixel ? -0.5 : 0);
+    Value *length = sub(b, end, start);
+    if (!half_pixel) length = build_with_number(b, OP_MAX, length, 1);
+    Value *bin = build_with_number(b, OP_DIV, length, (double)size[i]);
+    Value *count = ratio > 0 ? like(b, bin, (double)ratio) : build_unary(b, OP_CEIL, bin);
+    bins.count[i] = build_cast(b, count, TYPE_I64);
+    bins.step[i] = divide(b, bin, count);
+    start = add(b, start, mul(b, bin_numbers(b, bin->type, i, size[i]), bin));
+    bins.start[i] = add(b, start, scaled_by(b, bins.step[i], 0.5));
+  }
+  pool_regions(call, &bins, size);
+}
+
+static Value *pixel_sample(Builder *b, const Bins *bins, Value *const at[2]) {
+  Taps axes[2];
+  for (int i = 0; i < 2; i++)
+    axes[i] = taps_confined(b, (Taps){1, {at[i]}}, extent_of(bins->x, 2 + i), BEYOND_EDGE);
+  return interpolate(b, OP_MAX, bins->x, bins->item, channels_of(b, bins), axes);
+}
+
+// Halves round away from zero here.
+static Value *nearest_whole(Builder *b, Value *x) {
+  Value *size = build_unary(b, OP_FLOOR, offset_by(b, build_unary(b, OP_ABS, x), 0.5));
+  return mul(b, build_unary(b, OP_SIGN, x), size);
+}
+
+static void import_max_roi_pool(Call *call) {
+  Builder *b = call->b;
+  Value *x = ranked_input(call, 0, "X", 4, 4), *regions = read_regions(call, 5);
+  Value *items = placed_at(b, build_cast(b, build_pick(b, regions, 1, 0), TYPE_I64), 0, 4);
+  Bins bins = {x, items, .combine = OP_MAX, .sample = pixel_sample};
+  int64_t size[2];
+  require_attribute(call, "pooled_shape");
+  attribute_per_axis(call, "pooled_shape", 2, 1, size);
+  for (int i = 0; i < 2; i++) {
+    Value *start = nearest_whole(b, region_corner(call, regions, i, false));
+    Value *end = nearest_whole(b, region_corner(call, regions, i, true));
+    Value *length = build_with_number(b, OP_MAX, offset_by(b, sub(b, end, start), 1), 1);
+    Value *bin = build_with_number(b, OP_DIV, length, (double)size[i]), *edges[2];
+    for (int far = 0; far < 2; far++) {
+      Value *edge = mul(b, offset_by(b, bin_numbers(b, bin->type, i, size[i]), far), bin);
+      edge = add(b, build_unary(b, far ? OP_CEIL : OP_FLOOR, edge), start);
+      edges[far] = build_cast(b, clamped(b, edge, 0, (double)extent_of(x, 2 + i)), TYPE_I64);
+    }
+    bins.start[i] = edges[0];
+    bins.step[i] = integer(b, 1);
+    bins.count[i] = sub(b, edges[1], edges[0]);
+  }
+  pool_regions(call, &bins, size);
+}
+
+// Each member is [batch, 1, boxes].
+typedef struct {
+  Value *low[2], *high[2], *area;
+} Boxes;
+
+static Boxes read_boxes(Call *call, Value *given) {
+  Builder *b = call->b;
+  bool centered = attribute_within(call, "center_point_box", 0, 0, 1);
+  Boxes boxes = {.area = like(b, given, 1)};
+  for (int i = 0; i < 2; i++) {
+    Value *first = build_unsqueeze(b, build_pick(b, given, 2, i), 1);
+    Value *second = build_unsqueeze(b, build_pick(b, given, 2, 2 + i), 1);
+    if (centered) second = scaled_by(b, second, 0.5);
+    boxes.low[i] = build_binary(b, centered ? OP_SUB : OP_MIN, first, second);
+    boxes.high[i] = build_binary(b, centered ? OP_ADD : OP_MAX, first, second);
+    boxes.area = mul(b, boxes.area, sub(b, boxes.high[i], boxes.low[i]));
+  }
+  return boxes;
+}
+
+// One member of the boxes at `chosen` [batch, classes, 1].
+static Value *of_chosen(Builder *b, Value *member, Value *chosen) {
+  Value *item = build_iota(b, 3, 0, extent_of(member, 0));
+  return build_gather(b, member, 0, VALUES(item, integer(b, 0), chosen));
+}
+
+static Value *intersection_over_union(Builder *b, const Boxes *boxes, Value *chosen) {
+  Value *shared = NULL;
+  for (int i = 0; i < 2; i++) {
+    Value *low = build_binary(b, OP_MAX, boxes->low[i], of_chosen(b, boxes->low[i], chosen));
+    Value *high = build_binary(b, OP_MIN, boxes->high[i], of_chosen(b, boxes->high[i], chosen));
+    Value *side = build_unary(b, OP_RELU, sub(b, high, low));
+    shared = shared ? mul(b, shared, side) : side;
+  }
+  return divide(b, shared, sub(b, add(b, boxes->area, of_chosen(b, boxes->area, chosen)), shared));
+}
+
+// Each round, every class picks its best remaining box and drops those that overlap it. Returns the
+// picks as [batch, classes, rounds], with -1 for none. A box that is out has a score of -infinity.
+static Value *pick_boxes(Builder *b, const Boxes *boxes, Value *scores, Value *overlap,
+                         int64_t rounds) {
+  Value *out = like(b, scores, -INFINITY);
+  Values states = VALUES(build_number(b, TYPE_BOOL, 1), integer(b, 0), scores);
+  Builder body = builder_nested(b);
+  state_parameter(&body, states.items[0]);
+  Value *done = state_parameter(&body, states.items[1]), *left = state_parameter(&body, scores);
+  Value *best = build_sort(&body, left, 2, 1, true);
+  Value *found = less(&body, out, build_reduce(&body, OP_MAX, left, axis_bit(2)));
+  Value *too_near = less(&body, overlap, intersection_over_union(&body, boxes, best));
+  Value *is_best = equal(&body, build_iota(&body, 3, 2, extent_of(scores, 2)), best);
+  left = choose(&body, build_binary(&body, OP_BIT_OR, too_near, is_best), out, left);
+  Value *pick = build_pick(&body, choose(&body, found, best, integer(&body, -1)), 2, 0);
+  Value *goes_on = any_true(&body, found);
+  build_yield(&body, VALUES(goes_on, offset_by(&body, done, 1), left, pick));
+
+  LoopAttributes loop = {.trips = rounds, .states = states.count, .conditional = true};
+  Values results = build_loop(b, loop, states, body.region);
+  Value *reached = less(b, build_iota(b, 3, 2, rounds), results.items[1]);
+  return choose(b, reached, build_move_axis(b, results.items[3], 0, 2), integer(b, -1));
+}
+
+static void import_non_max_suppression(Call *call) {
+  Builder *b = call->b;
+  Value *scores =
+      expect_type(call->cx, "scores", ranked_input(call, 1, "scores", 3, 3), TYPES_FLOAT);
+  int64_t classes = extent_of(scores, 1), rounds = extent_of(scores, 2);
+  Value *given =
+      expect_shape(call->cx, "boxes", input(call, 0), SHAPE(extent_of(scores, 0), rounds, 4));
+  Value *limit = scalar_input(call, 2, "max_output_boxes_per_class");
+  limit = limit ? build_cast(b, limit, TYPE_I64) : integer(b, 0);
+  if (limit->constant) rounds = min_i64(rounds, tensor_get_int(limit->constant, 0));
+  if (rounds <= 0 || shape_count(scores->shape) == 0) {
+    set_output(call, 0, build_filled(b, TYPE_I64, SHAPE(0, 3), 0));
+    return;
+  }
+  Value *overlap = scalar_input(call, 3, "iou_threshold");
+  Value *least = scalar_input(call, 4, "score_threshold"), *out = like(b, scores, -INFINITY);
+  scores = choose(b, less(b, least ? least : out, scores), scores, out);
+  Boxes boxes = read_boxes(call, given);
+  Value *picks = pick_boxes(b, &boxes, scores, overlap ? overlap : like(b, given, 0), rounds);
+
+  Value *allowed = less(b, build_iota(b, 3, 2, rounds), limit);
+  Selection kept = select_true(b, flattened(b, both(b, allowed, at_most(b, integer(b, 0), picks))));
+  Value *list = divide(b, kept.positions, integer(b, rounds));
+  Value *item = divide(b, list, integer(b, classes));
+  Value *category = build_binary(b, OP_REM, list, integer(b, classes));
+  Value *box = take(b, flattened(b, picks), 0, kept.positions);
+  set_counted_output(call, 0, build_stack(b, VALUES(item, category, box), 1), 0, kept.count);
+}
+
+const Operator detection_operators[] = {
+    {"MaxRoiPool", 1, 2, 2, TYPES_FLOAT, import_max_roi_pool},
+    {"NonMaxSuppression", 10, 2, 5, TYPES_FLOAT, import_non_max_suppression},
+    {"RoiAlign", 10, 3, 3, TYPES_FLOAT, import_roi_align},
+    {0},
+};
