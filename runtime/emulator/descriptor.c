@@ -1,0 +1,233 @@
+// cuDNN's descriptors and handles. Every descriptor call goes on to the real library, so the checks
+// and the choice of engines are NVIDIA's own. It needs no card if it is given a device profile
+// where it would get a handle.
+#include "runtime/emulator/descriptor.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/emulator/stream.h"
+
+// In the form of CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION. The values were typed in, not read from
+// a card.
+static const char h100_profile[] =
+    "{\"maxGridSize\":[2147483647,65535,65535],\"maxBlockSize\":[1024,1024,64],"
+    "\"regsPerBlock\":65536,\"multiProcessorCount\":132,\"warpSize\":32,"
+    "\"maxSharedMemoryPerBlock\":49152,\"maxSharedMemoryPerBlockOptin\":232448,"
+    "\"reservedSharedMemoryPerBlock\":1024,\"maxRegistersPerSM\":65536,\"maxCtasPerSM\":32,"
+    "\"maxThreadsPerBlock\":1024,\"maxThreadsPerSM\":2048,\"pciDeviceId\":0,\"isTccDriver\":0,"
+    "\"supportCoopLaunch\":1,\"totalGlobalMem\":85017624576,\"smClockRateKHz\":1980000,"
+    "\"memClockRateKHz\":2619000,\"l2CacheSize\":52428800,\"cudaDeviceId\":0,\"deviceVer\":900,"
+    "\"driverVer\":13000,\"deviceName\":\"NVIDIA H100 80GB HBM3\"}";
+
+static struct {
+  __typeof__(cudnnBackendCreateDescriptor) *create;
+  __typeof__(cudnnBackendDestroyDescriptor) *destroy, *finalize;
+  __typeof__(cudnnBackendSetAttribute) *set;
+  __typeof__(cudnnBackendGetAttribute) *get;
+  __typeof__(cudnnGetErrorString) *error_string;
+  cudnnBackendDescriptor_t profile;
+  bool was_sought, is_ready;
+} real;
+
+static AcEmuDescriptor *newest;
+
+static bool profile_create(void) {
+  const char *text = getenv("ARENAC_EMULATOR_PROFILE");
+  if (!text || !*text) text = h100_profile;
+  return !real.create(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &real.profile) &&
+         !real.set(real.profile, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+                   (int64_t)strlen(text), text) &&
+         !real.finalize(real.profile);
+}
+
+// Loading cuDNN takes longer than most runs, so it waits for the first use.
+static bool library_load(void) {
+  if (real.was_sought) return real.is_ready;
+  real.was_sought = true;
+  void *library = dlopen("libcudnn.so.9", RTLD_NOW | RTLD_LOCAL);
+  if (!library) {
+    ac_emu_say("%s", dlerror());
+    return false;
+  }
+#define FIND(function) ((__typeof__(function) *)dlsym(library, #function))
+  real.create = FIND(cudnnBackendCreateDescriptor);
+  real.destroy = FIND(cudnnBackendDestroyDescriptor);
+  real.finalize = FIND(cudnnBackendFinalize);
+  real.set = FIND(cudnnBackendSetAttribute);
+  real.get = FIND(cudnnBackendGetAttribute);
+  real.error_string = FIND(cudnnGetErrorString);
+#undef FIND
+  real.is_ready = profile_create();
+  if (!real.is_ready) ac_emu_say("cuDNN does not accept the device profile");
+  return real.is_ready;
+}
+
+const char *cudnnGetErrorString(cudnnStatus_t status) {
+  library_load();
+  return real.error_string ? real.error_string(status) : "cuDNN is not installed";
+}
+
+cudnnStatus_t cudnnCreate(cudnnHandle_t *out_handle) {
+  if (ac_emu_forbid_capture("cudnnCreate") || !library_load()) return CUDNN_STATUS_NOT_INITIALIZED;
+  *out_handle = ac_emu_allocate(sizeof **out_handle);
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
+  free(handle);
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
+  if (!handle) return CUDNN_STATUS_BAD_PARAM;
+  handle->stream = stream;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+// Descriptors
+
+const AcEmuAttribute *ac_emu_attribute(const AcEmuDescriptor *descriptor,
+                                       cudnnBackendAttributeName_t name) {
+  const AcEmuAttribute *attribute = descriptor->attributes;
+  while (attribute && attribute->name != name) attribute = attribute->next;
+  return attribute;
+}
+
+static size_t element_size(cudnnBackendAttributeType_t type) {
+  switch (type) {
+  case CUDNN_TYPE_BOOLEAN:
+  case CUDNN_TYPE_CHAR: return 1;
+  case CUDNN_TYPE_INT64:
+  case CUDNN_TYPE_DOUBLE:
+  case CUDNN_TYPE_VOID_PTR:
+  case CUDNN_TYPE_BACKEND_DESCRIPTOR: return 8;
+  case CUDNN_TYPE_FRACTION: return sizeof(cudnnFraction_t);
+  default: return 4; // a float or an enumeration
+  }
+}
+
+static void record(AcEmuDescriptor *descriptor, cudnnBackendAttributeName_t name,
+                   cudnnBackendAttributeType_t type, int64_t count, const void *values) {
+  size_t size = count * element_size(type);
+  AcEmuAttribute *attribute = ac_emu_allocate(sizeof *attribute + size);
+  *attribute = (AcEmuAttribute){descriptor->attributes, name, type, count};
+  if (size) memcpy(attribute->values, values, size);
+  descriptor->attributes = attribute;
+}
+
+static cudnnBackendDescriptor_t real_of(const AcEmuDescriptor *d) { return d ? d->real : NULL; }
+
+// The caller frees the array.
+static cudnnBackendDescriptor_t *reals_of(AcEmuDescriptor *const *descriptors, int64_t count) {
+  cudnnBackendDescriptor_t *reals = ac_emu_allocate(count * sizeof *reals);
+  for (int64_t i = 0; i < count; i++) reals[i] = real_of(descriptors[i]);
+  return reals;
+}
+
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
+                                           cudnnBackendDescriptor_t *out_descriptor) {
+  if (!library_load()) return CUDNN_STATUS_NOT_INITIALIZED;
+  AcEmuDescriptor created = {.older = newest, .type = type};
+  cudnnStatus_t status = real.create(type, &created.real);
+  if (status) return status;
+  *out_descriptor = newest = ac_emu_allocate(sizeof *newest);
+  *newest = created;
+  if (type == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR) newest->graph = newest;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t handle) {
+  AcEmuDescriptor *descriptor = handle;
+  if (!descriptor) return CUDNN_STATUS_SUCCESS;
+  if (!descriptor->real) return CUDNN_STATUS_BAD_PARAM;
+  cudnnStatus_t status = real.destroy(descriptor->real);
+  descriptor->real = NULL;
+  return status;
+}
+
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t handle,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t count,
+                                       const void *values) {
+  AcEmuDescriptor *descriptor = handle;
+  if (!real_of(descriptor) || count < 0 || (count && !values)) return CUDNN_STATUS_BAD_PARAM;
+  if (type == CUDNN_TYPE_HANDLE) // cudnnBackendFinalize puts the profile in its place
+    return count == 1 && *(const cudnnHandle_t *)values ? CUDNN_STATUS_SUCCESS
+                                                        : CUDNN_STATUS_BAD_PARAM;
+  bool is_nested = type == CUDNN_TYPE_BACKEND_DESCRIPTOR;
+  AcEmuDescriptor *const *nested = values;
+  cudnnBackendDescriptor_t *reals = is_nested ? reals_of(nested, count) : NULL;
+  cudnnStatus_t status = real.set(descriptor->real, name, type, count, is_nested ? reals : values);
+  free(reals);
+  if (status) return status;
+  record(descriptor, name, type, count, values);
+  if (is_nested && count && nested[0]->graph) descriptor->graph = nested[0]->graph;
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t capacity,
+                                       int64_t *out_count, void *out_values) {
+  const AcEmuDescriptor *descriptor = handle;
+  if (!real_of(descriptor)) return CUDNN_STATUS_BAD_PARAM;
+  if (type != CUDNN_TYPE_BACKEND_DESCRIPTOR || !out_values || capacity <= 0)
+    return real.get(descriptor->real, name, type, capacity, out_count, out_values);
+  AcEmuDescriptor **nested = out_values; // the caller's own, which cuDNN fills in
+  cudnnBackendDescriptor_t *reals = reals_of(nested, capacity);
+  cudnnStatus_t status = real.get(descriptor->real, name, type, capacity, out_count, reals);
+  free(reals);
+  for (int64_t i = 0; i < capacity; i++)
+    if (nested[i]) nested[i]->graph = descriptor->graph;
+  return status;
+}
+
+static bool config_uses_tensor_cores(cudnnBackendDescriptor_t config) {
+  cudnnBackendDescriptor_t engine;
+  cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
+  int64_t count = 0, note_count = 0;
+  if (real.create(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine)) return false;
+  real.get(config, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine);
+  real.get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+           CUDNN_NUMERICAL_NOTE_TYPE_COUNT, &note_count, notes);
+  real.destroy(engine);
+  for (int64_t i = 0; i < note_count; i++)
+    if (notes[i] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return true;
+  return false;
+}
+
+// Records what executing a plan will need to know.
+static cudnnStatus_t plan_inspect(AcEmuDescriptor *plan) {
+  const AcEmuDescriptor *const *config =
+      (const void *)ac_emu_attribute(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)->values;
+  plan->uses_tensor_cores = config_uses_tensor_cores((*config)->real);
+  const cudnnBackendAttributeName_t name = CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE;
+  int64_t count, bytes;
+  cudnnStatus_t status = real.get(plan->real, name, CUDNN_TYPE_INT64, 1, &count, &bytes);
+  if (!status) record(plan, name, CUDNN_TYPE_INT64, 1, &bytes);
+  return status;
+}
+
+static cudnnStatus_t give_profile(const AcEmuDescriptor *descriptor) {
+  cudnnBackendAttributeName_t name;
+  switch (descriptor->type) {
+  case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR: name = CUDNN_ATTR_ENGINEHEUR_DEVICEPROP; break;
+  case CUDNN_BACKEND_ENGINE_DESCRIPTOR: name = CUDNN_ATTR_ENGINE_DEVICEPROP; break;
+  case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR: name = CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP; break;
+  default: return CUDNN_STATUS_SUCCESS;
+  }
+  return real.set(descriptor->real, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &real.profile);
+}
+
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
+  AcEmuDescriptor *descriptor = handle;
+  if (!real_of(descriptor)) return CUDNN_STATUS_BAD_PARAM;
+  cudnnStatus_t status = give_profile(descriptor);
+  if (!status) status = real.finalize(descriptor->real);
+  if (!status && descriptor->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+    status = plan_inspect(descriptor);
+  descriptor->is_final = !status;
+  return status;
+}

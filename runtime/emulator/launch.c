@@ -1,0 +1,63 @@
+// Checks a launch against the card's limits and queues it, with a copy of its arguments.
+#include <string.h>
+
+#include "runtime/emulator/grid.h"
+#include "runtime/emulator/memory.h"
+#include "runtime/emulator/shared.h"
+#include "runtime/emulator/stream.h"
+#include "runtime/emulator/symbol.h"
+
+typedef struct {
+  cudaLaunchConfig_t config;
+  AcEmuKernel kernel;
+  _Alignas(64) char closure[];
+} Launch;
+
+static void launch_run(const void *payload) {
+  const Launch *launch = payload;
+  const void *function = launch->kernel.function;
+  ac_emu_shared_begin_grid();
+  ac_emu_grid_run(&launch->config, &launch->kernel);
+  if (!ac_emu_shared_end_grid(launch->config.dynamicSmemBytes))
+    ac_emu_fault(cudaErrorIllegalAddress, "%s wrote past its dynamic shared memory",
+                 ac_emu_symbol_name(function).text);
+  if (!ac_emu_margins_are_intact())
+    ac_emu_fault(cudaErrorIllegalAddress, "illegal address: %s wrote just outside an allocation",
+                 ac_emu_symbol_name(function).text);
+}
+
+static bool fits(dim3 size, unsigned x, unsigned y, unsigned z) {
+  return size.x && size.y && size.z && size.x <= x && size.y <= y && size.z <= z;
+}
+
+static const char *exceeded_limit(const cudaLaunchConfig_t *config) {
+  dim3 block = config->blockDim;
+  if (!fits(config->gridDim, INT32_MAX, AC_EMU_MAX_GRID_YZ, AC_EMU_MAX_GRID_YZ))
+    return "the grid is empty or too large";
+  if (!fits(block, AC_EMU_MAX_THREADS, AC_EMU_MAX_THREADS, AC_EMU_MAX_BLOCK_Z) ||
+      block.x * block.y * block.z > AC_EMU_MAX_THREADS)
+    return "the block is empty or too large";
+  if (config->dynamicSmemBytes > AC_EMU_MAX_SHARED) return "it asks for too much shared memory";
+  return config->numAttrs ? "launch attributes are not emulated" : NULL;
+}
+
+cudaError_t ac_emu_launch(const cudaLaunchConfig_t *config, const AcEmuKernel *kernel) {
+  AC_EMU_TRY(ac_emu_stream_check(config->stream));
+  const char *problem = exceeded_limit(config);
+  dim3 grid = config->gridDim, block = config->blockDim;
+  if (problem)
+    return ac_emu_refuse(cudaErrorInvalidConfiguration, "%s<<<(%u,%u,%u), (%u,%u,%u)>>>: %s",
+                         ac_emu_symbol_name(kernel->function).text, grid.x, grid.y, grid.z, block.x,
+                         block.y, block.z, problem);
+  for (int i = 0; i < kernel->argument_count; i++)
+    if (kernel->pointers[i] && ac_emu_place_of(kernel->pointers[i], 0) == AC_EMU_PAGEABLE)
+      return ac_emu_fault(cudaErrorIllegalAddress, "argument %d of %s points into host memory",
+                          i + 1, ac_emu_symbol_name(kernel->function).text);
+
+  Launch *launch =
+      ac_emu_enqueue(config->stream, launch_run, sizeof *launch + kernel->closure_size);
+  launch->config = *config;
+  launch->kernel = *kernel;
+  launch->kernel.closure = memcpy(launch->closure, kernel->closure, kernel->closure_size);
+  return cudaSuccess;
+}

@@ -1,0 +1,140 @@
+// Computes what cuDNN's operations are documented to.
+//
+// A convolution relates an image to its responses: responses = patches(image) * filterᵀ. Going
+// backward is the same product the other way round: patches(image) += responses * filter.
+#include "runtime/emulator/operation.h"
+
+#include <stdlib.h>
+
+#include "runtime/emulator/gemm.h"
+#include "runtime/scalar.h"
+
+typedef struct {
+  float *storage;
+  AcEmuTensor inside;  // the image without its padding
+  AcEmuMatrix patches; // of the first group's channels
+} PaddedImage;
+
+static PaddedImage image_create(const AcEmuConvolution *c, const int64_t *image,
+                                const int64_t *filter, const int64_t *responses) {
+  int64_t dims[AC_EMU_RANK] = {image[0], [AC_EMU_CHANNEL] = image[AC_EMU_CHANNEL]};
+  for (int s = 0, d = 1; s < AC_EMU_SPATIAL; s++, d++) {
+    int64_t reach = (responses[d] - 1) * c->strides[s] + (filter[d] - 1) * c->dilations[s] + 1;
+    dims[d] = reach > c->pads_before[s] + image[d] ? reach : c->pads_before[s] + image[d];
+  }
+  float *storage = ac_emu_allocate(ac_emu_count(AC_EMU_RANK, dims) * sizeof *storage);
+  AcEmuTensor inside = ac_emu_tensor_dense(storage, AC_EMU_FLOAT, dims);
+
+  int64_t positions[] = {inside.strides[0], 0, 0, 0}, taps[] = {0, 0, 0, 1};
+  float *first_tap = storage;
+  for (int s = 0, d = 1; s < AC_EMU_SPATIAL; s++, d++) {
+    inside.dims[d] = image[d];
+    inside.data = (float *)inside.data + c->pads_before[s] * inside.strides[d];
+    positions[d] = c->strides[s] * inside.strides[d];
+    taps[s] = c->dilations[s] * inside.strides[d];
+    if (!c->flips_filter) continue;
+    first_tap += (filter[d] - 1) * taps[s];
+    taps[s] = -taps[s];
+  }
+  AcEmuMatrix patches = {first_tap, ac_emu_offsets(AC_EMU_RANK - 1, responses, positions),
+                         ac_emu_offsets(AC_EMU_RANK - 1, filter + 1, taps)};
+  return (PaddedImage){storage, inside, patches};
+}
+
+static void multiply_groups(bool is_backward, const PaddedImage *image, float *weights,
+                            const int64_t *filter, float *responses, int64_t positions) {
+  int64_t groups = image->inside.dims[AC_EMU_CHANNEL] / filter[AC_EMU_CHANNEL];
+  int64_t maps = filter[0] / groups, taps = ac_emu_count(AC_EMU_RANK - 1, filter + 1);
+  AcEmuMatrix x = image->patches, w = ac_emu_matrix_dense(weights, maps, taps),
+              y = ac_emu_matrix_dense(responses, positions, filter[0]);
+  for (int64_t group = 0; group < groups; group++) {
+    x.data = image->patches.data + group * filter[AC_EMU_CHANNEL];
+    w.data = weights + group * maps * taps;
+    y.data = responses + group * maps;
+    if (is_backward)
+      ac_emu_gemm(positions, taps, maps, y, w, x);
+    else
+      ac_emu_gemm(positions, maps, taps, x, ac_emu_transpose(w), y);
+  }
+  ac_emu_matrix_free(w);
+  ac_emu_matrix_free(y);
+}
+
+void ac_emu_convolve(const AcEmuConvolution *c, const AcEmuTensor *input, const AcEmuTensor *filter,
+                     const AcEmuTensor *output) {
+  const int64_t *responses = (c->is_backward ? input : output)->dims;
+  int64_t positions = ac_emu_count(AC_EMU_RANK - 1, responses);
+  PaddedImage image =
+      image_create(c, (c->is_backward ? output : input)->dims, filter->dims, responses);
+  float *values = ac_emu_tensor_load(input, c->as_tf32), *results;
+  float *weights = ac_emu_tensor_load(filter, c->as_tf32);
+  if (c->is_backward) {
+    multiply_groups(true, &image, weights, filter->dims, values, positions);
+    results = ac_emu_tensor_load(&image.inside, false);
+  } else {
+    ac_emu_tensor_store(&image.inside, values);
+    results = ac_emu_allocate(ac_emu_count(AC_EMU_RANK, responses) * sizeof *results);
+    multiply_groups(false, &image, weights, filter->dims, results, positions);
+  }
+  ac_emu_blend(results, c->alpha, c->beta, output);
+  ac_emu_tensor_store(output, results);
+  ac_emu_matrix_free(image.patches);
+  free(image.storage);
+  free(values);
+  free(weights);
+  free(results);
+}
+
+static float rectify(const AcEmuPointwise *p, float x) {
+  if (x > p->upper_clip) return p->upper_clip;
+  if (!(x < p->lower_clip)) return x;
+  return p->lower_slope == 0 ? p->lower_clip : p->lower_clip + (x - p->lower_clip) * p->lower_slope;
+}
+
+// Returns false for a mode that is not emulated.
+static bool apply(const AcEmuPointwise *p, float *xs, const float *bs, int64_t count) {
+#define EACH(mode, formula)                                                                        \
+  case CUDNN_POINTWISE_##mode:                                                                     \
+    for (int64_t i = 0; i < count; i++) {                                                          \
+      float x = xs[i];                                                                             \
+      xs[i] = (formula);                                                                           \
+    }                                                                                              \
+    return true
+  switch (p->mode) {
+    EACH(IDENTITY, x);
+    EACH(ADD, x + bs[i]);
+    EACH(MUL, (x * bs[i]));
+    EACH(RELU_FWD, rectify(p, x));
+    EACH(TANH_FWD, ac_tanh_f32(x));
+    EACH(SIGMOID_FWD, ac_sigmoid_f32(x));
+    EACH(SWISH_FWD, (x * ac_sigmoid_f32(p->swish_beta * x)));
+    EACH(GELU_FWD, ac_gelu_f32(x));
+    EACH(GELU_APPROX_TANH_FWD, ac_gelu_tanh_f32(x));
+  default: return false;
+  }
+#undef EACH
+}
+
+bool ac_emu_pointwise_is_known(cudnnPointwiseMode_t mode) {
+  return apply(&(AcEmuPointwise){.mode = mode}, NULL, NULL, 0);
+}
+
+static float *load_broadcast(AcEmuTensor tensor, float scale, const AcEmuTensor *like) {
+  for (int d = 0; d < AC_EMU_RANK; d++) {
+    if (tensor.dims[d] == 1) tensor.strides[d] = 0;
+    tensor.dims[d] = like->dims[d];
+  }
+  float *values = ac_emu_tensor_load(&tensor, false);
+  ac_emu_blend(values, scale, 0, like);
+  return values;
+}
+
+void ac_emu_pointwise(const AcEmuPointwise *p, const AcEmuTensor *x, const AcEmuTensor *b,
+                      const AcEmuTensor *output) {
+  float *xs = load_broadcast(*x, p->x_scale, output);
+  float *bs = b ? load_broadcast(*b, p->b_scale, output) : NULL;
+  apply(p, xs, bs ? bs : xs, ac_emu_count(AC_EMU_RANK, output->dims));
+  ac_emu_tensor_store(output, xs);
+  free(xs);
+  free(bs);
+}

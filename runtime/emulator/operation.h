@@ -1,0 +1,32 @@
+// The operations of a cuDNN graph. Their tensors are ordered N, D, H, W, C, whatever the strides.
+#ifndef ARENAC_RUNTIME_EMULATOR_OPERATION_H
+#define ARENAC_RUNTIME_EMULATOR_OPERATION_H
+
+#include <cudnn.h>
+
+#include "runtime/emulator/tensor.h"
+
+enum { AC_EMU_SPATIAL = 3, AC_EMU_CHANNEL = AC_EMU_RANK - 1 };
+
+typedef struct {
+  bool is_backward, as_tf32;
+  int64_t strides[AC_EMU_SPATIAL], dilations[AC_EMU_SPATIAL], pads_before[AC_EMU_SPATIAL];
+  bool flips_filter;
+  float alpha, beta;
+} AcEmuConvolution;
+
+typedef struct {
+  cudnnPointwiseMode_t mode;
+  float x_scale, b_scale;
+  float lower_clip, upper_clip, lower_slope, swish_beta;
+} AcEmuPointwise;
+
+void ac_emu_convolve(const AcEmuConvolution *convolution, const AcEmuTensor *input,
+                     const AcEmuTensor *filter, const AcEmuTensor *output);
+
+// `b` may be NULL. Both inputs broadcast to the output.
+void ac_emu_pointwise(const AcEmuPointwise *pointwise, const AcEmuTensor *x, const AcEmuTensor *b,
+                      const AcEmuTensor *output);
+bool ac_emu_pointwise_is_known(cudnnPointwiseMode_t mode);
+
+#endif

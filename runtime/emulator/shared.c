@@ -1,0 +1,65 @@
+// Nothing lists a kernel's __shared__ variables, but all lie in the executable's thread-local
+// block. So a grid borrows that whole block: the host's bytes are set aside until it ends.
+#define _GNU_SOURCE
+#include "runtime/emulator/shared.h"
+
+#include <link.h>
+#include <string.h>
+
+#include "runtime/emulator/device.h"
+
+// Kernels declare it `extern __shared__ __align__(16) char ac_shared[];`.
+_Thread_local _Alignas(16) char ac_shared[AC_EMU_MAX_SHARED];
+
+static struct {
+  char *bytes, *host_copy;
+  size_t size;
+  // What the first block wrote. Only that much is refilled for the others, since most of the
+  // storage belongs to other kernels.
+  size_t used_from, used_to;
+  bool is_first_block;
+} storage;
+
+static int storage_find(struct dl_phdr_info *executable, size_t size, void *unused) {
+  (void)size, (void)unused;
+  for (int i = 0; i < executable->dlpi_phnum; i++)
+    if (executable->dlpi_phdr[i].p_type == PT_TLS) storage.size = executable->dlpi_phdr[i].p_memsz;
+  storage.bytes = executable->dlpi_tls_data;
+  storage.host_copy = ac_emu_allocate(storage.size);
+  return 1; // the executable is listed first
+}
+
+static bool is_unwritten(const char *bytes, size_t size) {
+  return size == 0 ||
+         ((unsigned char)bytes[0] == AC_EMU_UNWRITTEN && memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+static void storage_find_used(void) {
+  enum { PIECE = 512 };
+  storage.used_from = storage.used_to = 0;
+  for (size_t at = 0; at < storage.size; at += PIECE) {
+    size_t end = at + PIECE < storage.size ? at + PIECE : storage.size;
+    if (is_unwritten(storage.bytes + at, end - at)) continue;
+    if (storage.used_to == 0) storage.used_from = at;
+    storage.used_to = end;
+  }
+}
+
+void ac_emu_shared_begin_grid(void) {
+  if (!storage.bytes) dl_iterate_phdr(storage_find, NULL);
+  memcpy(storage.host_copy, storage.bytes, storage.size);
+  memset(storage.bytes, AC_EMU_UNWRITTEN, storage.size);
+  storage.is_first_block = true;
+}
+
+void ac_emu_shared_next_block(void) {
+  if (storage.is_first_block) storage_find_used();
+  storage.is_first_block = false;
+  memset(storage.bytes + storage.used_from, AC_EMU_UNWRITTEN, storage.used_to - storage.used_from);
+}
+
+bool ac_emu_shared_end_grid(size_t dynamic_bytes) {
+  bool is_intact = is_unwritten(ac_shared + dynamic_bytes, sizeof ac_shared - dynamic_bytes);
+  memcpy(storage.bytes, storage.host_copy, storage.size);
+  return is_intact;
+}
