@@ -1,0 +1,80 @@
+// Activations that exporters spell out, as the single operations that an epilogue can apply.
+#include "passes/fuse/rule.h"
+
+#include <math.h>
+
+enum { X = FIRST_CAPTURE };
+#define SQRT_2_OVER_PI 0.7978845608028654
+#define GELU_CUBIC 0.044715
+
+// 1 / (1 + exp(-x))
+static const Pattern negated =
+    EITHER(MAP(NEG, CAPTURE(X)), MAP(MUL, NUMBER(-1), CAPTURE(X)), MAP(SUB, NUMBER(0), CAPTURE(X)));
+static const Pattern one_plus_exp = MAP(ADD, LANDMARK(MAP(EXP, USE(negated))), NUMBER(1));
+static const char *check_numerator(const Match *match, const Value *quotient) {
+  const Value *numerator = node_input(quotient->producer, 0);
+  double number;
+  bool is_one = value_is_number(numerator, &number) && number == 1;
+  return is_one ? NULL : describe_value(match->graph->cx, numerator);
+}
+static const Pattern sigmoid =
+    EITHER(WHERE(check_numerator, "a numerator of 1", MAP(DIV, ANY_NUMBER, USE(one_plus_exp))),
+           MAP(RECIPROCAL, USE(one_plus_exp)), MAP(POW, USE(one_plus_exp), NUMBER(-1)));
+
+static const Pattern silu =
+    EITHER(MAP(MUL, CAPTURE(X), MAP(SIGMOID, CAPTURE(X))),
+           MAP(DIV, CAPTURE(X), MAP(ADD, MAP(EXP, USE(negated)), NUMBER(1))));
+
+// x / 2 * (1 + curve), or x * (1 / 2 + curve / 2)
+#define GELU_OF(curve)                                                                             \
+  EITHER(PRODUCT(0.5, MAP(ADD, USE(curve), NUMBER(1)), CAPTURE(X)),                                \
+         PRODUCT(1, MAP(ADD, MAP(MUL, USE(curve), NUMBER(0.5)), NUMBER(0.5)), CAPTURE(X)))
+
+static const Pattern erf_curve = LANDMARK(MAP(ERF, PRODUCT(M_SQRT1_2, CAPTURE(X))));
+static const Pattern gelu = GELU_OF(erf_curve);
+
+static const Pattern cubic = PRODUCT(GELU_CUBIC, CAPTURE(X), CAPTURE(X), CAPTURE(X));
+static const Pattern quadratic = PRODUCT(GELU_CUBIC, CAPTURE(X), CAPTURE(X));
+static const Pattern tanh_curve = LANDMARK(
+    MAP(TANH, EITHER(PRODUCT(SQRT_2_OVER_PI, MAP(ADD, CAPTURE(X), USE(cubic))),
+                     PRODUCT(SQRT_2_OVER_PI, MAP(ADD, NUMBER(1), USE(quadratic)), CAPTURE(X)))));
+static const Pattern gelu_tanh = GELU_OF(tanh_curve);
+
+static const Pattern x_plus_3 = MAP(ADD, CAPTURE(X), LANDMARK(NUMBER(3)));
+static const Pattern hard_swish = EITHER(
+    MAP(MUL, CAPTURE(X), MAP(HARD_SIGMOID, LANDMARK(CAPTURE(X)), NUMBER(1.0 / 6), NUMBER(0.5))),
+    PRODUCT(1.0 / 6,
+            EITHER(MAP(CLAMP, USE(x_plus_3), NUMBER(0), NUMBER(6)),
+                   MAP(MIN, MAP(MAX, USE(x_plus_3), NUMBER(0)), NUMBER(6))),
+            CAPTURE(X)));
+
+static Value *rewrite_sigmoid(Builder *b, Match *match) {
+  return build_unary(b, OP_SIGMOID, match_get(match, X));
+}
+
+static Value *rewrite_silu(Builder *b, Match *match) {
+  return build_unary(b, OP_SILU, match_get(match, X));
+}
+
+static Value *rewrite_gelu(Builder *b, Match *match) {
+  return build_unary(b, OP_GELU, match_get(match, X));
+}
+
+static Value *rewrite_gelu_tanh(Builder *b, Match *match) {
+  return build_unary(b, OP_GELU_TANH, match_get(match, X));
+}
+
+static Value *rewrite_hard_swish(Builder *b, Match *match) {
+  return build_unary(b, OP_HARD_SWISH, match_get(match, X));
+}
+
+void recognise_activations(Recogniser *recogniser) {
+  static const Rule rules[] = {
+      {"sigmoid", "a sigmoid", &sigmoid, rewrite_sigmoid},
+      {"silu", "a SiLU", &silu, rewrite_silu},
+      {"gelu", "a GELU", &gelu, rewrite_gelu},
+      {"gelu", "a GELU in its tanh form", &gelu_tanh, rewrite_gelu_tanh},
+      {"hardswish", "a hard swish", &hard_swish, rewrite_hard_swish},
+  };
+  rules_apply(recogniser, rules, COUNT_OF(rules));
+}

@@ -1,0 +1,350 @@
+// Attention, softmax(Q x K' * scale + mask) x V, as one step that never holds the score matrix.
+//
+// Between the two products exporters put any sequence of scalings, masks and reshapes of the
+// leading axes. The pattern collects those links, and the rewrite reduces them to one scale and one
+// mask.
+#include "passes/fuse/rule.h"
+#include "passes/fuse/view.h"
+
+#include <math.h>
+
+// A score this far below the others has a softmax weight of exactly zero.
+#define HIDING (-1e4)
+// Added to any score in float32, this leaves nothing of the score.
+#define ABSORBING (-1e30)
+
+enum { Q = FIRST_CAPTURE, KEYS, V, WEIGHTS, GUARDED, LINK, NUMBER_OPERAND };
+enum { MAX_VIEW_CHAIN = 8 };
+
+static Shape leading(Shape shape) { return shape_range(shape, 0, shape.rank - 2); }
+static Shape matrix(Shape shape) { return shape_range(shape, shape.rank - 2, shape.rank); }
+
+// Guards
+
+static const char *check_matrix_kept(const Match *match, const Value *value) {
+  Shape from = node_input(value->producer, 0)->shape;
+  if (from.rank >= 2 && value->shape.rank >= 2 && shape_equal(matrix(from), matrix(value->shape)))
+    return NULL;
+  return pool_format(match->graph->cx, "one to %s", shape_text(match->graph->cx, value->shape));
+}
+
+static const char *check_last_axis(const Match *match, const Value *value) {
+  const AxisAttributes *along = &value->producer->as.along;
+  if (along->logarithm) return "LogSoftmax";
+  if (along->axis == value->shape.rank - 1) return NULL;
+  return pool_format(match->graph->cx, "one over axis %d", along->axis);
+}
+
+static const char *check_float_cast(const Match *match, const Value *value) {
+  (void)match;
+  bool is_float = dtype_is_float(node_input(value->producer, 0)->type);
+  return is_float ? NULL : "one of integers";
+}
+
+// The operand of a link that is not the scores.
+static Value *link_operand(const Node *link, const Value *scores) {
+  int first = node_scalar_op(link) == OP_SELECT;
+  return node_input(link, first + (node_input(link, first) == scores));
+}
+
+static bool is_mask_link(const Node *link) {
+  ScalarOp op = node_scalar_op(link);
+  return op == OP_ADD || op == OP_SUB || op == OP_SELECT;
+}
+
+static double link_number(const Values *links, int i) {
+  const Value *operand = link_operand(links->items[i]->producer, links->items[i + 1]);
+  return tensor_get_float(operand->constant, 0);
+}
+
+// Whether one scale and one mask can stand for the links. They are listed outermost first, and the
+// last is the product of the queries and the keys.
+static const char *check_links(const Match *match, const Value *result) {
+  Context *cx = match->graph->cx;
+  Values links = match_all(match, LINK);
+  const Value *product = links.items[links.count - 1];
+  if (match_get(match, KEYS)->constant || match_get(match, V)->constant) return "constant ones";
+  if (product->type != result->type ||
+      shape_count(leading(result->shape)) != shape_count(leading(product->shape)))
+    return "scores that are broadcast or converted";
+  int masks = 0;
+  bool has_mild_fill = false;
+  double outer_scale = 1;
+  for (int i = 0; i + 1 < links.count; i++) {
+    const Node *link = links.items[i]->producer;
+    ScalarOp op = node_scalar_op(link);
+    if (shape_count(links.items[i]->shape) != shape_count(product->shape))
+      return "scores that are broadcast or converted";
+    masks += is_mask_link(link);
+    double number = op == OP_MUL || op == OP_DIV || op == OP_SELECT ? link_number(&links, i) : 1;
+    if (op == OP_SELECT ? !(number * outer_scale <= HIDING / 16 && number <= HIDING)
+                        : !(number > 0 && isfinite(number)))
+      return pool_format(cx, "%s by %g", op == OP_SELECT ? "masking" : "scaling", number);
+    has_mild_fill |= op == OP_SELECT && number > ABSORBING;
+    if (op != OP_SELECT) outer_scale *= op == OP_DIV ? 1 / number : number;
+  }
+  return has_mild_fill && masks > 1 ? "a mask that another could outweigh" : NULL;
+}
+
+#define REGROUPED(...)                                                                             \
+  WHERE(check_matrix_kept, "a reshape of the leading axes", NODE(RESHAPE, __VA_ARGS__))
+#define CONVERTED(...) WHERE(check_float_cast, "a Cast between floats", MAP(CAST, __VA_ARGS__))
+
+static const Pattern scores = CALLED(
+    "the product of queries and keys",
+    EACH(LINK, EITHER(NODE(MATMUL, CAPTURE(Q), CAPTURE(KEYS)), MAP(MUL, USE(scores), ANY_NUMBER),
+                      MAP(DIV, USE(scores), ANY_NUMBER), MAP(ADD, USE(scores), ANY),
+                      MAP(SUB, USE(scores), ANY), MAP(SELECT, ANY, USE(scores), ANY_NUMBER),
+                      MAP(SELECT, ANY, ANY_NUMBER, USE(scores)), REGROUPED(USE(scores)))));
+static const Pattern softmax =
+    WHERE(check_last_axis, "a softmax over the keys",
+          LANDMARK(NODE(SOFTMAX, EITHER(USE(scores), CONVERTED(USE(scores))))));
+static const Pattern weights = EITHER(
+    USE(softmax), REGROUPED(USE(weights)), CONVERTED(USE(weights)),
+    AS(GUARDED, MAP(SELECT, MAP(IS_NAN, AS(WEIGHTS, USE(weights))), NUMBER(0), CAPTURE(WEIGHTS))));
+static const Pattern attention =
+    WHERE(check_links, "computed keys and values, a positive scale and masks that hide",
+          NODE(MATMUL, USE(weights), CAPTURE(V)));
+
+// Operands
+
+static const Pattern scaled = EITHER(MAP(MUL, CAPTURE(Q), AS(NUMBER_OPERAND, ANY_NUMBER)),
+                                     MAP(DIV, CAPTURE(Q), AS(NUMBER_OPERAND, ANY_NUMBER)));
+
+// `x` without a multiplication by a number, which may lie behind views and goes into `*scale`.
+static Value *strip_scale(Builder *b, Value *x, double *scale, int hops) {
+  Node *node = x->producer;
+  if (!node || x->use_count != 1 || hops == MAX_VIEW_CHAIN) return x;
+  if (primitive_is_view(node->primitive)) {
+    Value *bare = strip_scale(b, node_input(node, 0), scale, hops + 1);
+    return bare == node_input(node, 0) ? x : view_node_replay(b, node, bare);
+  }
+  Match match = match_new(b->graph, b->rule);
+  if (!match_value(&match, &scaled, x)) return x;
+  double number = match_number(&match, NUMBER_OPERAND);
+  if (!(number > 0 && isfinite(number))) return x;
+  *scale *= node_scalar_op(node) == OP_MUL ? number : 1 / number;
+  origins_add(b->graph->cx, &b->origins, node->origins);
+  return build_broadcast(b, match_get(&match, Q), x->shape);
+}
+
+// `x`, which broadcasts to the leading axes `from`, as it would to the same elements in `to`.
+static Value *regroup(Builder *b, Value *x, Shape from, Shape to) {
+  Context *cx = b->graph->cx;
+  Shape shape = x->shape;
+  while (shape.rank < 2) shape = shape_join(cx, SHAPE(1), shape);
+  Shape whole = shape_join(cx, from, matrix(shape)), wanted = shape_join(cx, to, matrix(shape));
+  Layout own = layout_row_major(shape), spread = layout_broadcast(&own, whole), layout;
+  if (!layout_reshape(&spread, wanted, &layout))
+    return build_reshape(b, build_broadcast(b, x, whole), wanted);
+  for (int axis = 0; axis < wanted.rank; axis++)
+    if (layout.strides[axis] == 0) wanted.dims[axis] = 1;
+  return build_reshape(b, x, wanted);
+}
+
+// How many times a broadcast among the views behind `x` repeats each element.
+static int64_t repeats_behind(const Value *x) {
+  for (int hops = 0; hops < MAX_VIEW_CHAIN && x->producer; hops++) {
+    const Node *node = x->producer;
+    if (!primitive_is_view(node->primitive)) break;
+    if (node->primitive == PRIM_BROADCAST)
+      return shape_count(x->shape) / shape_count(node_input(node, 0)->shape);
+    x = node_input(node, 0);
+  }
+  return 1;
+}
+
+// Whether `x` repeats each head along the last of the axes `grouped`; if so, the heads once each.
+static bool view_shared_heads(Context *cx, Value *x, Shape grouped, View *out) {
+  if (shape_count(leading(x->shape)) != shape_count(grouped)) return false;
+  *out = view_resolve(view_of(x, shape_join(cx, grouped, matrix(x->shape))));
+  out->layout.shape.dims[grouped.rank - 1] = 1;
+  return out->layout.strides[grouped.rank - 1] == 0;
+}
+
+// Grouped-query attention repeats its keys and values, which a further leading axis does for free.
+// Returns the leading axes to use.
+static Shape share_heads(Builder *b, Value **k, Value **v, Shape lead) {
+  Context *cx = b->graph->cx;
+  int64_t repeats = repeats_behind(*k);
+  if (repeats == 1 || lead.rank == 0 || lead.rank + 3 > MAX_RANK ||
+      lead.dims[lead.rank - 1] % repeats)
+    return lead;
+  Shape grouped = shape_with(lead, lead.rank - 1, lead.dims[lead.rank - 1] / repeats);
+  shape_push(cx, &grouped, repeats);
+  View keys, values;
+  if (!view_shared_heads(cx, *k, grouped, &keys) || !view_shared_heads(cx, *v, grouped, &values))
+    return lead;
+  *k = view_build(b, &keys);
+  *v = view_build(b, &values);
+  return grouped;
+}
+
+// Masks
+
+// A Where's condition and what it puts in place of a score, or else a term to add.
+typedef struct {
+  Value *condition;
+  bool hides_when_true;
+  double fill;
+  Value *term;
+} Mask;
+
+typedef struct {
+  Builder *b;
+  DType type;
+  Shape scores; // with the leading axes that the step will have
+  Value *q;
+  AttentionAttributes how;
+  Value *mask; // of bool or of `type`
+} Masking;
+
+static const Pattern choice = MAP(SELECT, CAPTURE(Q), AS(KEYS, ANY_NUMBER), AS(V, ANY_NUMBER));
+
+// Recognises `term` as Where(condition, 0, -inf), which a bool mask says in a quarter of the bytes.
+static Mask mask_from_term(Builder *b, Value *term) {
+  Match match = match_new(b->graph, b->rule);
+  if (match_value(&match, &choice, term)) {
+    double yes = match_number(&match, KEYS), no = match_number(&match, V);
+    if (fmax(yes, no) == 0 && fmin(yes, no) == -INFINITY && !isnan(yes + no))
+      return (Mask){match_get(&match, Q), yes < no, -INFINITY};
+  }
+  return (Mask){.term = term};
+}
+
+static bool row_is_causal(const Mask *mask, const Tensor *tensor, int64_t start, int64_t row,
+                          double hidden) {
+  int last = tensor->layout.shape.rank - 1;
+  for (int64_t key = 0; key < tensor->layout.shape.dims[last]; key++) {
+    Scalar element = scalar_load(
+        tensor->type, tensor_address(tensor, start + key * tensor->layout.strides[last]));
+    double added = element.f;
+    if (mask->condition) added = (element.u != 0) == mask->hides_when_true ? mask->fill : 0;
+    if (key <= row ? added != 0 : !(added <= hidden)) return false;
+  }
+  return true;
+}
+
+// Whether it adds nothing up to the diagonal, and at most `hidden` beyond.
+static bool mask_is_causal(const Mask *mask, Shape scores_shape, double hidden) {
+  const Tensor *tensor = (mask->condition ? mask->condition : mask->term)->constant;
+  if (!tensor || tensor->layout.shape.rank < 2 ||
+      !shape_equal(matrix(tensor->layout.shape), matrix(scores_shape)))
+    return false;
+  Shape rows = shape_with(tensor->layout.shape, tensor->layout.shape.rank - 1, 1);
+  FOR_EACH_INDEX (index, rows)
+    if (!row_is_causal(mask, tensor, layout_locate(&tensor->layout, &index),
+                       index.dims[rows.rank - 2], hidden))
+      return false;
+  return true;
+}
+
+static Value *additive_mask(Masking *masking) {
+  Builder *b = masking->b;
+  Value *zero = build_number(b, masking->type, 0);
+  if (!masking->mask) return zero;
+  if (masking->mask->type != TYPE_BOOL) return masking->mask;
+  return build_ternary(b, OP_SELECT, masking->mask, zero,
+                       build_number(b, masking->type, -INFINITY));
+}
+
+// Where replaces a score and a mask adds to it, which shows in a row that is wholly hidden: it must
+// get equal weights. Zeroing that row's query makes its scores equal.
+static void level_hidden_rows(Masking *masking, Value *visible) {
+  Builder *b = masking->b;
+  Value *any =
+      build_reduce(b, OP_MAX, build_cast(b, visible, TYPE_U8), axis_bit(visible->shape.rank - 1));
+  double number;
+  if (value_is_number(any, &number) && number == 1) return;
+  masking->q = build_ternary(b, OP_SELECT, build_cast(b, any, TYPE_BOOL), masking->q,
+                             build_number(b, masking->type, 0));
+}
+
+static void apply_mask(Masking *masking, Mask mask, Shape lead, double hidden) {
+  Builder *b = masking->b;
+  if (mask_is_causal(&mask, masking->scores, hidden)) {
+    masking->how.causal = true;
+    return;
+  }
+  if (mask.term) {
+    Value *term = regroup(b, mask.term, lead, leading(masking->scores));
+    masking->mask = masking->mask ? build_binary(b, OP_ADD, additive_mask(masking), term) : term;
+    return;
+  }
+  Value *visible = regroup(b, mask.condition, lead, leading(masking->scores));
+  if (mask.hides_when_true) visible = build_unary(b, OP_NOT, visible);
+  if (mask.fill == -INFINITY && (!masking->mask || masking->mask->type == TYPE_BOOL)) {
+    masking->mask = masking->mask ? build_binary(b, OP_BIT_AND, masking->mask, visible) : visible;
+    return;
+  }
+  if (mask.fill > ABSORBING) level_hidden_rows(masking, visible);
+  masking->mask = build_ternary(b, OP_SELECT, visible, additive_mask(masking),
+                                build_number(b, masking->type, mask.fill));
+}
+
+// What link `at` must add to the future to be a causal mask. A finite number does only while
+// nothing else hides the past as much, or scales it down; and nothing does if a Where then uncovers
+// it (NaN).
+static double causal_threshold(const Values *links, int at) {
+  double threshold = HIDING;
+  for (int i = 0; i + 1 < links->count; i++) {
+    const Node *link = links->items[i]->producer;
+    ScalarOp op = node_scalar_op(link);
+    if (i < at && op == OP_SELECT && link_number(links, i) != -INFINITY) return NAN;
+    if (i < at ? op != OP_NONE : i > at && is_mask_link(link)) threshold = -INFINITY;
+  }
+  return threshold;
+}
+
+// Follows the links outwards from the product, as the model applies them.
+static void apply_links(Masking *masking, const Values *links) {
+  Builder *b = masking->b;
+
+  for (int i = links->count - 2; i >= 0; i--) {
+    const Node *link = links->items[i]->producer;
+    Shape lead = leading(links->items[i]->shape);
+    ScalarOp op = node_scalar_op(link);
+    if (op == OP_NONE) continue;
+    Value *operand = link_operand(link, links->items[i + 1]);
+    if (op == OP_MUL || op == OP_DIV) {
+      double number = link_number(links, i);
+      masking->how.scale *= op == OP_MUL ? number : 1 / number;
+      if (masking->mask && masking->mask->type != TYPE_BOOL)
+        masking->mask = build_with_number(b, op, masking->mask, number);
+    } else if (op == OP_SELECT) {
+      Mask mask = {node_input(link, 0), node_input(link, 1) == operand, link_number(links, i)};
+      apply_mask(masking, mask, lead, causal_threshold(links, i));
+    } else {
+      if (op == OP_SUB) operand = build_unary(b, OP_NEG, operand);
+      apply_mask(masking, mask_from_term(b, operand), lead, causal_threshold(links, i));
+    }
+  }
+}
+
+static Value *rewrite_attention(Builder *b, Match *match) {
+  Context *cx = b->graph->cx;
+  Values links = match_all(match, LINK);
+  Shape product = links.items[links.count - 1]->shape, lead = leading(product);
+  for (int i = 0; i < links.count; i++)
+    if (links.items[i]->shape.rank > lead.rank + 2) lead = leading(links.items[i]->shape);
+
+  AttentionAttributes how = {.scale = 1, .zero_nan = match_get(match, GUARDED) != NULL};
+  Value *q = strip_scale(b, match_get(match, Q), &how.scale, 0);
+  Value *k = strip_scale(b, match_get(match, KEYS), &how.scale, 0);
+  k = regroup(b, build_move_axis(b, k, k->shape.rank - 1, k->shape.rank - 2), leading(product),
+              lead);
+  Value *v = regroup(b, match_get(match, V), leading(match->root->shape), lead);
+  lead = share_heads(b, &k, &v, lead);
+  q = regroup(b, q, leading(product), lead);
+  q = build_broadcast(b, q, shape_join(cx, lead, matrix(q->shape)));
+
+  Masking masking = {b, q->type, shape_join(cx, lead, matrix(product)), q, how};
+  apply_links(&masking, &links);
+  Value *result = build_attention(b, masking.how, masking.q, k, v, masking.mask);
+  return build_reshape(b, result, match->root->shape);
+}
+
+void recognise_attention(Recogniser *recogniser) {
+  static const Rule rule = {"attention", "attention", &attention, rewrite_attention};
+  rules_apply(recogniser, &rule, 1);
+}

@@ -1,0 +1,331 @@
+// Folds batch norms into the weights of the convolution or matmul before them.
+//
+// Everything after the product that is affine in each channel (a bias, Gemm's alpha, batch norms,
+// or the Mul and Add that one was exported as) is composed first, so the weights are copied only
+// once. A batch norm that cannot fold is left as x * scale + shift, for a neighbour to take.
+#include "passes/fuse/chain.h"
+
+#include <math.h>
+#include <string.h>
+
+#define RULE "batchnorm"
+// One number is not worth a private copy of more weights than this.
+#define MAX_WEIGHTS_FOR_A_NUMBER ((int64_t)1 << 22)
+
+enum { OPERAND = FIRST_CAPTURE };
+enum { NORM_X, NORM_SCALE, NORM_SHIFT, NORM_MEAN, NORM_VARIANCE };
+
+static const Pattern affine_step = EITHER(
+    NODE(BATCH_NORM, CAPTURE(FED), CONSTANT, CONSTANT, CONSTANT, CONSTANT),
+    MAP(MUL, CAPTURE(FED), AS(OPERAND, CONSTANT)), MAP(ADD, CAPTURE(FED), AS(OPERAND, CONSTANT)),
+    MAP(SUB, CAPTURE(FED), AS(OPERAND, CONSTANT)), MAP(DIV, CAPTURE(FED), AS(OPERAND, CONSTANT)));
+
+// x * scale[channel] + shift[channel]
+typedef struct {
+  int64_t channels;
+  double *scale, *shift;
+  int norms;                        // how many BatchNormalization nodes it holds
+  bool scales, scales_each_channel; // whether there is more to it than a bias
+} Affine;
+
+// The last scaled copy of some weights, for a layer that is applied more than once.
+typedef struct {
+  const Tensor *original;
+  const double *scale;
+  int64_t channels, groups;
+  Value *scaled;
+} Copy;
+
+typedef struct {
+  Graph *graph;
+  Table copies;          // by the identity of the original's bytes
+  const char **refusals; // by the id of a batch norm: why the chain that reached it did not fold
+} Folder;
+
+static Affine affine_identity(Context *cx, int64_t channels) {
+  Affine affine = {channels, NEW_ARRAY(cx, double, channels), NEW_ARRAY(cx, double, channels)};
+  for (int64_t c = 0; c < channels; c++) affine.scale[c] = 1;
+  return affine;
+}
+
+static double channel_number(const Value *constant, int64_t channel) {
+  return tensor_get_float(constant->constant, shape_count(constant->shape) == 1 ? 0 : channel);
+}
+
+static void affine_then_norm(Affine *affine, const Node *norm) {
+  for (int64_t c = 0; c < affine->channels; c++) {
+    double variance = channel_number(node_input(norm, NORM_VARIANCE), c);
+    double gain = channel_number(node_input(norm, NORM_SCALE), c) /
+                  sqrt(variance + norm->as.normalize.epsilon);
+    affine->scale[c] *= gain;
+    affine->shift[c] = (affine->shift[c] - channel_number(node_input(norm, NORM_MEAN), c)) * gain +
+                       channel_number(node_input(norm, NORM_SHIFT), c);
+  }
+  affine->norms++;
+  affine->scales = true;
+}
+
+static void affine_then_map(Affine *affine, ScalarOp op, const Value *operand) {
+  bool scales = op == OP_MUL || op == OP_DIV;
+  for (int64_t c = 0; c < affine->channels; c++) {
+    double number = channel_number(operand, c);
+    if (scales) {
+      affine->scale[c] *= op == OP_MUL ? number : 1 / number;
+      affine->shift[c] *= op == OP_MUL ? number : 1 / number;
+    } else {
+      affine->shift[c] += op == OP_ADD ? number : -number;
+    }
+  }
+  affine->scales |= scales;
+  affine->scales_each_channel |= scales && shape_count(operand->shape) > 1;
+}
+
+static bool numbers_fit(DType type, const double *numbers, int64_t count) {
+  for (int64_t i = 0; i < count; i++)
+    if (!isfinite(scalar_of(type, numbers[i]).f)) return false;
+  return true;
+}
+
+static Value *build_numbers(Builder *b, DType type, Shape shape, const double *numbers) {
+  Tensor *tensor = tensor_new(b->graph->cx, type, shape);
+  for (int64_t i = 0; i < shape_count(shape); i++)
+    tensor_set(tensor, i, scalar_of(type, numbers[i]));
+  return build_constant(b, tensor);
+}
+
+// The shape in which a batch norm's numbers broadcast to its input: [C, 1, ...].
+static Shape norm_shape(const Node *norm) {
+  Shape shape = node_output(norm, 0)->shape;
+  return shape_with(shape_filled(shape.rank - 1, 1), 0, shape.dims[1]);
+}
+
+// Weights
+
+// Multiplies `count` row-major elements from `first` on. False if one is not finite afterwards.
+static bool scale_run(const Tensor *tensor, int64_t first, int64_t count, double scale) {
+  bool finite = true;
+  if (tensor->type == TYPE_F32) {
+    float *run = tensor_address(tensor, first);
+    for (int64_t i = 0; i < count; i++) {
+      run[i] = (float)(run[i] * scale);
+      finite &= isfinite(run[i]) != 0;
+    }
+    return finite;
+  }
+  for (int64_t i = first; i < first + count; i++) {
+    void *address = tensor_address(tensor, i);
+    Scalar scaled = scalar_of(tensor->type, scalar_load(tensor->type, address).f * scale);
+    scalar_store(tensor->type, address, scaled);
+    finite &= isfinite(scaled.f) != 0;
+  }
+  return finite;
+}
+
+// How many sets of channels share the channel axis of the weights; 0 if that is their first axis.
+static int64_t weight_groups(const Node *head) {
+  if (head->primitive == PRIM_MATMUL) return 1;
+  return head->as.conv.transposed ? head->as.conv.groups : 0;
+}
+
+static const Tensor *scale_weights(Context *cx, const Node *head, const double *scale) {
+  const Tensor *weights = node_input(head, 1)->constant;
+  Shape shape = weights->layout.shape;
+  int axis = head->primitive == PRIM_MATMUL ? shape.rank - 1 : head->as.conv.transposed;
+  int64_t rows = shape_count(shape_range(shape, 0, axis)), width = shape.dims[axis];
+  int64_t run = shape_count(shape_range(shape, axis + 1, shape.rank));
+  int64_t rows_per_group = rows / max_i64(weight_groups(head), 1);
+  Tensor *scaled = tensor_new(cx, weights->type, shape);
+  tensor_copy(scaled, weights);
+  bool finite = true;
+  for (int64_t row = 0; row < rows; row++) {
+    const double *group_scale = scale + row / rows_per_group * width;
+    for (int64_t c = 0; c < width; c++)
+      finite &= scale_run(scaled, (row * width + c) * run, run, group_scale[c]);
+  }
+  return finite ? scaled : NULL;
+}
+
+static bool copy_serves(const Copy *copy, const Node *head, const Affine *affine) {
+  return layout_equal(&copy->original->layout, &node_input(head, 1)->constant->layout) &&
+         copy->channels == affine->channels && copy->groups == weight_groups(head) &&
+         !memcmp(copy->scale, affine->scale, (size_t)affine->channels * sizeof(double));
+}
+
+// NULL when they overflow, or when a mere Mul does not justify the copy.
+static Value *scaled_weights(Folder *folder, const Node *head, const Affine *affine) {
+  Context *cx = folder->graph->cx;
+  const Value *weights = node_input(head, 1);
+  const char *key = pool_format(cx, "%p", weights->constant->data);
+  Copy *copy = table_get(&folder->copies, key);
+  if (copy && copy_serves(copy, head, affine)) return copy->scaled;
+  bool is_large = shape_count(weights->shape) > MAX_WEIGHTS_FOR_A_NUMBER;
+  if (!affine->norms &&
+      (copy || weights->use_count > 1 || (is_large && !affine->scales_each_channel)))
+    return NULL;
+  const Tensor *scaled = scale_weights(cx, head, affine->scale);
+  if (!scaled) return NULL;
+  copy = NEW(cx, Copy);
+  *copy = (Copy){weights->constant, affine->scale, affine->channels, weight_groups(head),
+                 graph_constant(folder->graph, scaled)};
+  table_set(cx, &folder->copies, key, copy);
+  return copy->scaled;
+}
+
+// Folding
+
+static bool is_plain(const Node *head) {
+  if (head->primitive == PRIM_CONV)
+    return !node_input(head, CONV_RESIDUAL) && head->as.conv.activation.op == OP_NONE;
+  return !node_input(head, MATMUL_RESIDUAL) && head->as.matmul.activation.op == OP_NONE;
+}
+
+// Both primitives keep their weights in slot 1 and their bias in slot 2.
+static bool has_constant_weights(const Node *head) {
+  const Value *weights = node_input(head, 1), *bias = node_input(head, 2);
+  return weights->constant && shape_count(weights->shape) > 0 && (!bias || bias->constant);
+}
+
+static Affine gather_affine(Chain *chain) {
+  const Node *head = chain->nodes.items[0];
+  Affine affine = affine_identity(chain->graph->cx, chain->channels);
+  if (node_input(head, 2)) affine_then_map(&affine, OP_ADD, node_input(head, 2));
+  Match match = match_new(chain->graph, RULE);
+  for (Node *next; (next = chain_next(chain)); chain_take(chain, next)) {
+    if (!match_user(&match, &affine_step, next, chain_tip(chain))) break;
+    const Value *operand = match_get(&match, OPERAND);
+    if (!chain_is_per_channel(chain, operand ? operand->shape : norm_shape(next))) break;
+    if (operand)
+      affine_then_map(&affine, node_scalar_op(next), operand);
+    else
+      affine_then_norm(&affine, next);
+  }
+  return affine;
+}
+
+static Value *build_folded(Builder *b, const Node *head, Value *weights, const Affine *affine) {
+  Value *bias = build_numbers(b, weights->type, SHAPE(affine->channels), affine->shift);
+  if (head->primitive == PRIM_CONV) {
+    Values inputs = {pool_copy(b->graph->cx, head->inputs.items, CONV_INPUTS, sizeof(Value *)),
+                     CONV_INPUTS};
+    inputs.items[CONV_WEIGHTS] = weights;
+    inputs.items[CONV_BIAS] = bias;
+    return build_node(b, PRIM_CONV, &head->as, inputs).items[0];
+  }
+  Value *product = build_matmul(b, node_input(head, MATMUL_A), weights);
+  double number;
+  bool is_zero = value_is_number(bias, &number) && number == 0;
+  return is_zero ? product : build_binary(b, OP_ADD, product, bias);
+}
+
+static void fold_after(Folder *folder, Node *head) {
+  Graph *graph = folder->graph;
+  Chain chain = chain_start(graph, head);
+  if (!chain_next(&chain)) return;
+  Affine affine = gather_affine(&chain);
+  if (!affine.scales) return;
+  bool fits = numbers_fit(node_output(head, 0)->type, affine.shift, affine.channels);
+  Value *weights = fits ? scaled_weights(folder, head, &affine) : NULL;
+  if (!weights) {
+    for (int i = 1; i < chain.taken; i++)
+      folder->refusals[chain.nodes.items[i]->id] = "the folded weights would not be finite";
+    return;
+  }
+  Builder b = chain_builder(&chain, RULE);
+  Value *result = build_folded(&b, head, weights, &affine);
+  Origins folded = {0};
+  for (int i = 1; i < chain.taken; i++)
+    if (!primitive_is_view(chain.nodes.items[i]->primitive))
+      origins_add(graph->cx, &folded, chain.nodes.items[i]->origins);
+  Remark *said = remark(graph, REMARK_DONE, RULE, result->producer, "folded %s into %s",
+                        origins_text(graph->cx, folded), node_name(head));
+  said->count = affine.norms;
+  remark_about_value(graph, said, node_output(head, 0));
+  chain_replace(&b, &chain, result);
+}
+
+// Those that did not fold
+
+static bool has_constant_statistics(const Node *norm) {
+  for (int slot = NORM_SCALE; slot <= NORM_VARIANCE; slot++)
+    if (!node_input(norm, slot)->constant) return false;
+  return true;
+}
+
+// Whether a chain could have come to `node` from its first input that is not constant.
+static Value *step_back(const Node *node) {
+  ScalarOp op = node_scalar_op(node);
+  if (node->primitive == PRIM_RESHAPE || node->primitive == PRIM_TRANSPOSE)
+    return node_input(node, 0);
+  if (op != OP_ADD && op != OP_MUL && op != OP_SUB && op != OP_DIV) return NULL;
+  if (node_input(node, 1)->constant) return node_input(node, 0);
+  return node_input(node, 0)->constant ? node_input(node, 1) : NULL;
+}
+
+static void explain_refusal(const Folder *folder, const Node *norm) {
+  enum { MAX_STEPS_BACK = 8 };
+  Graph *graph = folder->graph;
+  const char *name = node_name(norm);
+  const Node *user = norm, *shared_user = NULL;
+  const Value *value = node_input(norm, NORM_X), *shared = NULL;
+  for (int steps = 0;; steps++) {
+    if (value->use_count > 1) shared = value, shared_user = user;
+    if (steps == MAX_STEPS_BACK || !value->producer || !step_back(value->producer)) break;
+    user = value->producer;
+    value = step_back(user);
+  }
+  const Node *head = value->producer;
+  Remark *said;
+  if (!has_constant_statistics(norm))
+    said = remark(graph, REMARK_MISSED, RULE, norm,
+                  "not folded at %s: its statistics are not constant", name);
+  else if (!head || !chain_can_start(head))
+    said = remark(graph, REMARK_MISSED, RULE, norm,
+                  "not folded at %s: expected Conv, ConvTranspose, Gemm or MatMul, found %s", name,
+                  describe_value(graph->cx, value));
+  else if (shared)
+    said = remark(graph, REMARK_MISSED, RULE, norm, "not folded at %s: %s %s", name,
+                  value_name(shared), describe_other_use(graph->cx, shared, shared_user));
+  else if (!has_constant_weights(head))
+    said = remark(graph, REMARK_MISSED, RULE, norm,
+                  "not folded at %s: the weights of %s are not floating-point constants", name,
+                  node_name(head));
+  else if (folder->refusals[norm->id])
+    said = remark(graph, REMARK_MISSED, RULE, norm, "not folded at %s: %s", name,
+                  folder->refusals[norm->id]);
+  else
+    said = remark(graph, REMARK_MISSED, RULE, norm,
+                  "not folded at %s: it does not follow the output channels of %s", name,
+                  node_name(head));
+  remark_about_value(graph, said, shared ? shared : value);
+}
+
+// Half precision keeps its batch norm, which subtracts the mean before it rounds.
+static void lower_to_scale_and_shift(Graph *graph, Node *norm) {
+  Value *x = node_input(norm, NORM_X);
+  if (!has_constant_statistics(norm) || dtype_is_half(x->type)) return;
+  Affine affine = affine_identity(graph->cx, x->shape.dims[1]);
+  affine_then_norm(&affine, norm);
+  if (!numbers_fit(x->type, affine.scale, affine.channels) ||
+      !numbers_fit(x->type, affine.shift, affine.channels))
+    return;
+  Builder b = builder_at(graph, norm, RULE);
+  Value *scale = build_numbers(&b, x->type, norm_shape(norm), affine.scale);
+  Value *shift = build_numbers(&b, x->type, norm_shape(norm), affine.shift);
+  Value *result = build_binary(&b, OP_ADD, build_binary(&b, OP_MUL, x, scale), shift);
+  rewrite_replace(graph, node_output(norm, 0), result);
+}
+
+void fold_batch_norms(Graph *graph) {
+  if (!context_enabled(graph->cx, RULE)) return;
+  Folder folder = {graph, .refusals = NEW_ARRAY(graph->cx, const char *, graph->node_count)};
+  Nodes nodes = graph_nodes(graph);
+  for (int i = 0; i < nodes.count; i++) {
+    Node *node = nodes.items[i];
+    if (chain_can_start(node) && is_plain(node) && has_constant_weights(node)) {
+      fold_after(&folder, node);
+    } else if (node->parent && node->primitive == PRIM_BATCH_NORM) {
+      explain_refusal(&folder, node);
+      lower_to_scale_and_shift(graph, node);
+    }
+  }
+}

@@ -1,0 +1,158 @@
+// Layer norm, RMS norm and softmax, from the reductions that older exporters spell them with.
+#include "passes/fuse/rule.h"
+
+enum { X = FIRST_CAPTURE, DEVIATION, MEAN, SUM, EPSILON, SCALE, SHIFT, GAIN, EXPONENTIAL };
+
+// Every reduction of the match must run over all of x along the same axes.
+static const char *check_reduction(const Match *match, const Value *value, ScalarOp combine) {
+  Context *cx = match->graph->cx;
+  const Node *node = value->producer;
+  if (node->as.reduce.combine != combine || node->as.reduce.expression.count != 1)
+    return describe_value(cx, value);
+  Shape shape = node_input(node, 0)->shape;
+  if (!shape_equal(shape, match_get(match, X)->shape))
+    return pool_format(cx, "one of a tensor of %s", shape_text(cx, shape));
+  bool agrees = shape_equal(value->shape, match_get(match, SUM)->shape);
+  return agrees ? NULL : "one along other axes";
+}
+
+static const char *check_sum(const Match *match, const Value *value) {
+  return check_reduction(match, value, OP_ADD);
+}
+
+static const char *check_maximum(const Match *match, const Value *value) {
+  return check_reduction(match, value, OP_MAX);
+}
+
+// The first axis along which the sum is shorter than x; the last axis if there is none.
+static int first_reduced_axis(const Match *match) {
+  Shape whole = match_get(match, X)->shape, reduced = match_get(match, SUM)->shape;
+  int axis = 0;
+  while (axis < whole.rank - 1 && whole.dims[axis] == reduced.dims[axis]) axis++;
+  return axis;
+}
+
+static int64_t reduced_count(const Match *match) {
+  return shape_count(match_get(match, X)->shape) / shape_count(match_get(match, SUM)->shape);
+}
+
+static const char *check_mean(const Match *match, const Value *mean) {
+  const Node *node = mean->producer;
+  double number = tensor_get_float(node_input(node, !node_input(node, 0)->constant)->constant, 0);
+  double divisor = node_scalar_op(node) == OP_DIV ? number : 1 / number;
+  if (!number_is_close(mean->type, divisor, (double)reduced_count(match)))
+    return pool_format(match->graph->cx, "a sum divided by %g", divisor);
+  Shape shape = match_get(match, X)->shape;
+  int64_t trailing = shape_count(shape_range(shape, first_reduced_axis(match), shape.rank));
+  return shape.rank > 0 && trailing == reduced_count(match) ? NULL : "a mean over other axes";
+}
+
+static const char *check_widening(const Match *match, const Value *cast) {
+  bool widens = cast->type == TYPE_F32 && dtype_is_half(match->root->type) &&
+                match_get(match, X)->type == match->root->type;
+  return widens ? NULL : "another conversion";
+}
+
+#define SUM_OF(...)                                                                                \
+  CALLED("ReduceSum",                                                                              \
+         WHERE(check_sum, "a sum along the same axes", EACH(SUM, NODE(REDUCE, __VA_ARGS__))))
+#define QUOTIENT_OF(sum)                                                                           \
+  WHERE(check_mean, "a mean over the last axes",                                                   \
+        EITHER(MAP(DIV, sum, ANY_NUMBER), MAP(MUL, sum, ANY_NUMBER)))
+// A half-precision mean is summed in float32.
+#define MEAN_OF(x)                                                                                 \
+  CALLED("ReduceMean",                                                                             \
+         EITHER(QUOTIENT_OF(SUM_OF(USE(x))),                                                       \
+                MAP(CAST, QUOTIENT_OF(SUM_OF(                                                      \
+                              WHERE(check_widening, "a Cast to float32", MAP(CAST, USE(x))))))))
+#define INVERSE_ROOT(square)                                                                       \
+  EITHER(MAP(RECIPROCAL, MAP(SQRT, USE(square))), MAP(DIV, NUMBER(1), MAP(SQRT, USE(square))),     \
+         MAP(POW, USE(square), NUMBER(-0.5)))
+
+// The deviation is x less its mean for a layer norm, and x itself for an RMS norm.
+static const Pattern input = CAPTURE(X);
+static const Pattern mean = AS(MEAN, MEAN_OF(input));
+static const Pattern deviation = AS(DEVIATION, LANDMARK(MAP(SUB, CAPTURE(X), USE(mean))));
+static const Pattern squared_deviation = PRODUCT(1, USE(deviation), USE(deviation));
+static const Pattern variance = MAP(ADD, MEAN_OF(squared_deviation), AS(EPSILON, ANY_NUMBER));
+static const Pattern inverse_deviation = INVERSE_ROOT(variance);
+
+static const char *check_shape_kept(const Match *match, const Value *value) {
+  return shape_equal(value->shape, match_get(match, X)->shape) ? NULL : "a broadcast";
+}
+
+static const Pattern layer_norm = EITHER(
+    MAP(DIV, AS(DEVIATION, MAP(SUB, CAPTURE(X), USE(mean))), LANDMARK(MAP(SQRT, USE(variance)))),
+    MAP(MUL, USE(inverse_deviation), USE(deviation)));
+
+// TensorFlow's: x * gain + (shift - mean * gain), where gain = scale / sqrt(variance + epsilon).
+static const Pattern gain = AS(GAIN, MAP(MUL, USE(inverse_deviation), CAPTURE(SCALE)));
+static const Pattern distributed_layer_norm =
+    WHERE(check_shape_kept, "a result of the input's shape",
+          MAP(ADD, MAP(SUB, CAPTURE(SHIFT), MAP(MUL, USE(gain), USE(mean))),
+              MAP(MUL, USE(gain), CAPTURE(X))));
+
+static const Pattern square = LANDMARK(PRODUCT(1, CAPTURE(X), CAPTURE(X)));
+static const Pattern mean_square = MAP(ADD, MEAN_OF(square), AS(EPSILON, ANY_NUMBER));
+static const Pattern rms_norm = EITHER(MAP(DIV, CAPTURE(X), MAP(SQRT, USE(mean_square))),
+                                       MAP(MUL, INVERSE_ROOT(mean_square), CAPTURE(X)));
+
+// Takes in the next operation if it applies `op` with one number for each normalised position.
+static Value *absorb(Builder *b, Match *match, const Pattern *pattern, int64_t positions) {
+  Match next = match_new(match->graph, match->rule);
+  if (!match_user(&next, pattern, value_only_user(match->root), match->root)) return NULL;
+  Value *operand = match_get(&next, SCALE);
+  Shape shape = match_get(match, X)->shape;
+  Shape row = shape_range(shape, first_reduced_axis(match), shape.rank);
+  while (row.rank < shape.rank) row = shape_join(b->graph->cx, SHAPE(1), row);
+  if (operand == match->root || shape_count(operand->shape) != positions ||
+      !shape_broadcasts_to(operand->shape, row))
+    return NULL;
+  rewrite_extend(b, match);
+  return operand;
+}
+
+static const Pattern scaled = MAP(MUL, CAPTURE(FED), CAPTURE(SCALE));
+static const Pattern shifted = MAP(ADD, CAPTURE(FED), CAPTURE(SCALE));
+
+static Value *rewrite_norm(Builder *b, Match *match) {
+  NormalizeAttributes how = {.first_axis = first_reduced_axis(match),
+                             .centered = match_get(match, MEAN) != NULL,
+                             .epsilon = match_number(match, EPSILON)};
+  Value *scale = match_get(match, SCALE), *shift = match_get(match, SHIFT);
+  if (!scale) {
+    scale = absorb(b, match, &scaled, reduced_count(match));
+    shift = absorb(b, match, &shifted, reduced_count(match));
+  }
+  return build_normalize(b, how, match_get(match, X), scale, shift);
+}
+
+static const char *check_one_axis(const Match *match, const Value *value) {
+  (void)value;
+  Shape shape = match_get(match, X)->shape;
+  bool is_one = shape.rank > 0 && shape.dims[first_reduced_axis(match)] == reduced_count(match);
+  return is_one ? NULL : "several";
+}
+
+// The form without the maximum is left alone, since it overflows where a softmax does not.
+static const Pattern maximum =
+    CALLED("ReduceMax", WHERE(check_maximum, "a maximum along the same axis",
+                              EACH(SUM, LANDMARK(NODE(REDUCE, CAPTURE(X))))));
+static const Pattern softmax =
+    WHERE(check_one_axis, "one axis",
+          MAP(DIV, AS(EXPONENTIAL, MAP(EXP, MAP(SUB, CAPTURE(X), USE(maximum)))),
+              SUM_OF(CAPTURE(EXPONENTIAL))));
+
+static Value *rewrite_softmax(Builder *b, Match *match) {
+  return build_softmax(b, match_get(match, X), first_reduced_axis(match), false);
+}
+
+void recognise_norms(Recogniser *recogniser) {
+  static const Rule rules[] = {
+      {"layernorm", "a layer norm", &layer_norm, rewrite_norm},
+      {"layernorm", "a layer norm", &distributed_layer_norm, rewrite_norm},
+      {"rmsnorm", "an RMS norm", &rms_norm, rewrite_norm},
+      {"softmax", "a softmax", &softmax, rewrite_softmax},
+  };
+  rules_apply(recogniser, rules, COUNT_OF(rules));
+}

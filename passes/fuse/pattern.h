@@ -1,0 +1,81 @@
+// Patterns: trees of constant data that describe how a value is computed. For example, x *
+// sigmoid(x) with its operands in either order, remembering x:
+//
+//   static const Pattern silu = MAP(MUL, CAPTURE(X), MAP(SIGMOID, CAPTURE(X)));
+//
+// Captures are numbered by each rule's own enum. One that appears twice must be one value.
+#pragma once
+
+#include "ir/graph.h"
+
+typedef struct Match Match;
+// Returns NULL to accept `value`, or else what it found there.
+typedef const char *Guard(const Match *match, const Value *value);
+
+typedef enum {
+  PATTERN_END,
+  PATTERN_ANY,
+  PATTERN_CONSTANT,
+  PATTERN_NUMBER,
+  PATTERN_ANY_NUMBER,
+  PATTERN_MAP,
+  PATTERN_NODE,
+  PATTERN_PRODUCT,
+  PATTERN_EITHER,
+  PATTERN_VIEWS,
+  PATTERN_USE,
+  PATTERN_CAPTURE,
+  PATTERN_COLLECT,
+  PATTERN_GUARD,
+  PATTERN_CALLED,
+  PATTERN_SHARED,
+  PATTERN_LANDMARK,
+} PatternKind;
+
+typedef struct Pattern {
+  PatternKind kind;
+  ScalarOp op;
+  Primitive primitive;
+  int capture;
+  double number;
+  const char *text;
+  Guard *guard;
+  const struct Pattern *operands; // up to a PATTERN_END
+} Pattern;
+
+// clang-format off
+#define OPERANDS(...) .operands = (const Pattern[]){__VA_ARGS__, {PATTERN_END}}
+
+// Leaves.
+#define ANY {PATTERN_ANY}
+#define CONSTANT {PATTERN_CONSTANT}
+#define NUMBER(x) {PATTERN_NUMBER, .number = (x)} // to the precision of its type
+#define ANY_NUMBER {PATTERN_ANY_NUMBER}
+#define CAPTURE(name) AS(name, ANY)
+
+// One scalar operation, or any of that arity for NONE. Operands that commute match in either order.
+#define MAP(name, ...) {PATTERN_MAP, .op = OP_##name, OPERANDS(__VA_ARGS__)}
+// A primitive and its first inputs.
+#define NODE(name, ...) {PATTERN_NODE, .primitive = PRIM_##name, OPERANDS(__VA_ARGS__)}
+// A number times the factors, in any order and grouping, with any divisions by numbers and powers.
+#define PRODUCT(coefficient, ...) {PATTERN_PRODUCT, .number = (coefficient), OPERANDS(__VA_ARGS__)}
+
+// The first alternative with which the whole pattern matches.
+#define EITHER(...) {PATTERN_EITHER, OPERANDS(__VA_ARGS__)}
+#define THROUGH_VIEWS(...) {PATTERN_VIEWS, OPERANDS(__VA_ARGS__)}
+// A named pattern, which may be the one being defined.
+#define USE(pattern) {PATTERN_USE, .operands = &(pattern)}
+
+#define AS(name, ...) {PATTERN_CAPTURE, .capture = (name), OPERANDS(__VA_ARGS__)}
+// Like AS, but gathers a value each time that it is reached.
+#define EACH(name, ...) {PATTERN_COLLECT, .capture = (name), OPERANDS(__VA_ARGS__)}
+// Asks `check` once the operand has matched. `expected` says what it wants.
+#define WHERE(check, expected, ...) \
+  {PATTERN_GUARD, .guard = (check), .text = (expected), OPERANDS(__VA_ARGS__)}
+// What a near miss says was expected here.
+#define CALLED(expected, ...) {PATTERN_CALLED, .text = (expected), OPERANDS(__VA_ARGS__)}
+// May have users outside the match, which no other inner value may.
+#define SHARED(...) {PATTERN_SHARED, OPERANDS(__VA_ARGS__)}
+// Once this node has matched, a failure is a near miss and worth telling the user.
+#define LANDMARK(...) {PATTERN_LANDMARK, OPERANDS(__VA_ARGS__)}
+// clang-format on
