@@ -226,8 +226,11 @@ static Descriptor describe_graph(Builder *b) {
 
 // The engines
 
+static bool is_strict(const AcCudnn *cudnn, const AcCudaConv *conv) {
+  return conv->product.type == AC_CUDA_F32 && !cudnn->allows_tf32;
+}
+
 static bool keeps_precision(Builder *b, Descriptor engine) {
-  bool strict = b->conv->product.type == AC_CUDA_F32 && !b->cudnn->allows_tf32;
   cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
   int count = get(b, engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
                   CUDNN_NUMERICAL_NOTE_TYPE_COUNT, notes);
@@ -235,7 +238,7 @@ static bool keeps_precision(Builder *b, Descriptor engine) {
     if (notes[i] == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC ||
         notes[i] == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
         notes[i] == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
-        (notes[i] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && strict))
+        (notes[i] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && is_strict(b->cudnn, b->conv)))
       return false;
   return true;
 }
@@ -305,6 +308,14 @@ static bool is_planar(const AcCudaConv *conv) {
          conv->window.size[0] == 1 && conv->window.pad_begin[0] == 0;
 }
 
+// Past what is precompiled, cuDNN fuses only on tensor cores, and takes long to say so.
+static bool might_fuse(const AcCudnn *cudnn, const AcCudaConv *conv) {
+  AcCudaFunction function = conv->product.activation.function;
+  bool precompiled =
+      !conv->transposed && (function == AC_CUDA_IDENTITY || function == AC_CUDA_RELU);
+  return epilogue_length(&conv->product) > 0 && (precompiled || !is_strict(cudnn, conv));
+}
+
 bool ac_cudnn_plan(const AcCudnn *cudnn, const AcCudaConv *conv, int64_t workspace_limit,
                    AcCudnnPlan *out_plan) {
   // A good engine and a separate epilogue beat a fused engine that is merely able.
@@ -314,7 +325,7 @@ bool ac_cudnn_plan(const AcCudnn *cudnn, const AcCudaConv *conv, int64_t workspa
   } attempts[] = {
       {true, CUDNN_HEUR_MODE_A}, {false, CUDNN_HEUR_MODE_A}, {false, CUDNN_HEUR_MODE_FALLBACK}};
   for (size_t i = 0; i < sizeof attempts / sizeof *attempts; i++) {
-    if (attempts[i].fused && epilogue_length(&conv->product) == 0) continue;
+    if (attempts[i].fused && !might_fuse(cudnn, conv)) continue;
     *out_plan = (AcCudnnPlan){.fused = attempts[i].fused};
     Builder b = {cudnn, conv, out_plan, .first_axis = is_planar(conv) ? 1 : 0};
     if (search(&b, attempts[i].mode, workspace_limit)) return true;

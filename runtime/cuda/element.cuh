@@ -6,10 +6,13 @@
 #include "runtime/scalar.h"
 
 #define AC_DEVICE __device__ __forceinline__
+#define AC_PRAGMA(...) _Pragma(#__VA_ARGS__)
 #ifdef __CUDACC__
-#define AC_UNROLL _Pragma("unroll")
+#define AC_UNROLL AC_PRAGMA(unroll)
+#define AC_UNROLL_BY(count) AC_PRAGMA(unroll count)
 #else
-#define AC_UNROLL _Pragma("GCC unroll 16")
+#define AC_UNROLL AC_PRAGMA(GCC unroll 4)
+#define AC_UNROLL_BY(count)
 #endif
 
 namespace arenac {
@@ -87,6 +90,10 @@ template <typename T> AC_DEVICE void store_one(void *base, int offset, float val
 
 template <int Width> AC_DEVICE void add_to(Pack<float, Width> &sums, Pack<float, Width> more) {
   AC_UNROLL for (int i = 0; i < Width; i++) sums.at[i] += more.at[i];
+}
+
+template <int Width> AC_DEVICE void scale_by(Pack<float, Width> &values, float factor) {
+  AC_UNROLL for (float &value : values.at) value *= factor;
 }
 
 __host__ AC_DEVICE int blocks_of(int count, int size) { return (count - 1) / size + 1; }

@@ -34,7 +34,7 @@ template <int Depth, int Rows>
 AC_DEVICE void multiply_stages(const Stage<Depth, Rows> &left,
                                const Stage<Depth, TILE_COLUMNS> &right, Patch &sums) {
   int row = patch_row() / PATCH, column = patch_column() / PATCH;
-  AC_UNROLL for (int k = 0; k < Depth; k++) {
+  AC_UNROLL_BY(16) for (int k = 0; k < Depth; k++) {
     Strip a = left.strips[k][row], b = right.strips[k][column];
     AC_UNROLL for (int i = 0; i < PATCH; i++) {
       AC_UNROLL for (int j = 0; j < PATCH; j++) sums.rows[i].at[j] += a.at[i] * b.at[j];

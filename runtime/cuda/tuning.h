@@ -30,6 +30,14 @@
 #define AC_ATTENTION_QUERIES 32
 #endif
 
+// Attention on tensor cores: a block's warps, of 16 queries each, and the keys that it stages.
+#ifndef AC_ATTENTION_WARPS
+#define AC_ATTENTION_WARPS 4
+#endif
+#ifndef AC_ATTENTION_KEYS
+#define AC_ATTENTION_KEYS 64
+#endif
+
 // Softmax and normalisation: threads a block, and the longest row that is left to one warp.
 #ifndef AC_ROW_THREADS
 #define AC_ROW_THREADS 128
