@@ -1,7 +1,6 @@
 // What the executable needs of the place where a model runs. Each executable links one
 // implementation: runtime/exe/cpu_device.c, or that of runtime/cuda.
-#ifndef ARENAC_RUNTIME_EXE_DEVICE_H
-#define ARENAC_RUNTIME_EXE_DEVICE_H
+#pragma once
 
 #include "runtime/exe/error.h"
 #include "runtime/exe/model.h"
@@ -55,5 +54,4 @@ int ac_device_memory(AcDevice *device, AcMemoryRow out_rows[AC_MAX_MEMORY_ROWS])
 
 #ifdef __cplusplus
 }
-#endif
 #endif

@@ -1,6 +1,5 @@
 // How the executable's functions fail: they return false and leave the cause in an AcError.
-#ifndef ARENAC_RUNTIME_EXE_ERROR_H
-#define ARENAC_RUNTIME_EXE_ERROR_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -18,5 +17,4 @@ bool ac_error_within(AcError *error, const char *format, ...) __attribute__((for
 
 #ifdef __cplusplus
 }
-#endif
 #endif

@@ -1,7 +1,6 @@
 // A compiled model as its executable knows it: ports, buffers and steps. The compiler writes these
 // tables from the Plan. The run itself needs none of them; loading, tracing and reporting do.
-#ifndef ARENAC_RUNTIME_EXE_MODEL_H
-#define ARENAC_RUNTIME_EXE_MODEL_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -63,8 +62,7 @@ typedef struct {
 // A tensor that a step writes, and where it lies.
 typedef struct {
   const char *name;
-  int id; // of its value in the compiler's graph
-  int step, buffer;
+  int step, slot, buffer;
   AcType type;
   int rank;
   const int64_t *dims, *strides;
@@ -107,5 +105,4 @@ extern const AcModel ac_model; // generated
 
 #ifdef __cplusplus
 }
-#endif
 #endif

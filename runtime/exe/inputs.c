@@ -1,0 +1,163 @@
+// Fills the model's inputs from files, or with seeded random values when no file is named.
+#include "runtime/exe/session.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static bool ends_with(const char *text, const char *suffix) {
+  size_t length = strlen(text), tail = strlen(suffix);
+  return length >= tail && !strcmp(text + length - tail, suffix);
+}
+
+// Raw bytes say nothing of themselves, so they take the type and shape that `out` starts with.
+static bool parse_file(const char *path, const AcMapping *file, AcStoredTensor *out,
+                       AcError *error) {
+  if (ends_with(path, ".npy") || ac_npy_has_magic(file->bytes, file->size))
+    return ac_npy_parse(file->bytes, file->size, out, error);
+  if (ends_with(path, ".pb")) return ac_proto_parse(file->bytes, file->size, out, error);
+  if (ends_with(path, ".npz"))
+    return ac_error(error, "this is an archive of arrays; save each one with numpy.save");
+  size_t needed = (size_t)(ac_shape_count(&out->shape) * ac_type_size(out->type));
+  out->bytes = file->bytes;
+  out->size = file->size;
+  return file->size == needed ||
+         ac_error(error, "it is neither .npy nor .pb, and as raw %s%s it needs %zu bytes, not %zu",
+                  ac_type_name(out->type), ac_shape_text(&out->shape).chars, needed, file->size);
+}
+
+static bool check_shape(const AcShape *stored, const AcShape *wanted, AcError *error) {
+  return ac_shape_equal(stored, wanted) ||
+         ac_error(error, "the file has shape %s, and the model has %s", ac_shape_text(stored).chars,
+                  ac_shape_text(wanted).chars);
+}
+
+bool ac_tensor_load(AcSession *session, const char *path, AcType type, const AcShape *shape,
+                    void *out) {
+  AcError *error = &session->error;
+  AcMapping file;
+  if (!ac_mapping_open(path, &file, error)) return false;
+  AcStoredTensor stored = {.type = type, .shape = *shape};
+  bool done = parse_file(path, &file, &stored, error) && check_shape(&stored.shape, shape, error) &&
+              ac_stored_decode(&stored, type, out, error);
+  ac_mapping_close(&file);
+  if (done && !ac_stored_is(&stored, type))
+    ac_session_note(session, "%s holds %s, which is converted to %s", path,
+                    ac_type_name(stored.type), ac_type_name(type));
+  return done || ac_error_within(error, "%s", path);
+}
+
+bool ac_data_find(AcSession *session, const char *stem, int number, AcPath *out) {
+  static const char *const suffixes[] = {"pb", "npy"};
+  const char *folder = session->options->data;
+  struct stat status;
+  if (stat(folder, &status) || !S_ISDIR(status.st_mode))
+    return ac_error(&session->error, "%s is not a folder", folder);
+  for (int i = 0; i < 2; i++) {
+    if (!ac_path_format(out, &session->error, "%s/%s_%d.%s", folder, stem, number, suffixes[i]))
+      return false;
+    if (!stat(out->chars, &status)) return true;
+  }
+  return ac_error(&session->error, "%s has neither %s_%d.pb nor %s_%d.npy", folder, stem, number,
+                  stem, number);
+}
+
+// Names and paths may both hold '=', so the longest name that fits wins.
+static int input_named_by(const AcModel *model, const char *word, const char **out_path) {
+  int found = AC_NONE;
+  *out_path = word;
+  for (int i = 0; i < model->input_count; i++) {
+    size_t length = strlen(model->inputs[i].name);
+    if (strncmp(word, model->inputs[i].name, length) != 0 || word[length] != '=') continue;
+    if (word + length < *out_path) continue;
+    found = i;
+    *out_path = word + length + 1;
+  }
+  struct stat status;
+  bool is_bare_path = !strchr(word, '=') || !stat(word, &status);
+  return found == AC_NONE && model->input_count == 1 && is_bare_path ? 0 : found;
+}
+
+static bool assign_paths(AcSession *session, const char **out_paths) {
+  const AcModel *model = session->model;
+  const AcWords *words = &session->options->inputs;
+  for (int i = 0; i < words->count; i++) {
+    const char *path;
+    int input = input_named_by(model, words->items[i], &path);
+    if (input == AC_NONE)
+      return ac_error(&session->error, "--input %s names no input of the model; --help lists them",
+                      ac_label_name(words->items[i]).chars);
+    if (out_paths[input])
+      return ac_error(&session->error, "input '%s' is given twice",
+                      ac_label_name(model->inputs[input].name).chars);
+    out_paths[input] = path;
+  }
+  return true;
+}
+
+static bool load_input(AcSession *session, int number, const char *path) {
+  const AcPort *port = &session->model->inputs[number];
+  AcPath found;
+  if (!path && !session->options->data)
+    return ac_error(&session->error, "it is missing; add --input %s=FILE",
+                    ac_label_name(port->name).chars);
+  if (!path && !ac_data_find(session, "input", number, &found)) return false;
+  AcShape shape = ac_shape(port->rank, port->dims);
+  return ac_tensor_load(session, path ? path : found.chars, port->type, &shape,
+                        session->io + port->offset);
+}
+
+static bool load_files(AcSession *session) {
+  const AcModel *model = session->model;
+  const char **paths = ac_session_allocate(session, model->input_count, sizeof *paths);
+  bool done = paths && assign_paths(session, paths);
+  for (int i = 0; done && i < model->input_count; i++)
+    done =
+        load_input(session, i, paths[i]) ||
+        ac_error_within(&session->error, "input '%s'", ac_label_name(model->inputs[i].name).chars);
+  free((void *)paths);
+  return done;
+}
+
+// SplitMix64.
+static uint64_t random_next(uint64_t *state) {
+  uint64_t bits = *state += 0x9e3779b97f4a7c15u;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9u;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebu;
+  return bits ^ bits >> 31;
+}
+
+// Floats lie in [-1, 1) and bytes take any value. Other integers are valid as indices where they
+// serve as such, and are otherwise 0 or 1, which suits a mask and is safe as a count.
+static void fill_randomly(const AcPort *port, void *elements, uint64_t *state) {
+  const AcTypeInfo *type = ac_type_info(port->type);
+  uint64_t limit = type->size == 1 && type->kind != 'b' ? 256 : 2;
+  uint64_t largest = UINT64_MAX >> (64 - 8 * type->size + (type->kind == 'i'));
+  if (port->index_limit && type->kind != 'b')
+    limit = (uint64_t)port->index_limit <= largest ? (uint64_t)port->index_limit : largest + 1;
+  for (int64_t i = 0; i < port->size / type->size; i++) {
+    uint64_t bits = random_next(state);
+    bits = type->kind == 'f' ? ac_bits_from_number(port->type, (double)(bits >> 11) * 0x1p-52 - 1)
+                             : bits % limit;
+    ac_bits_store(port->type, elements, i, bits);
+  }
+}
+
+bool ac_inputs_load(AcSession *session) {
+  const AcModel *model = session->model;
+  const AcOptions *options = session->options;
+  if (options->data || options->inputs.count) {
+    if (!load_files(session)) return false;
+  } else if (model->input_count) {
+    ac_session_note(session, "no inputs were given, so they are random (--seed %" PRId64 ")",
+                    options->seed);
+    uint64_t state = (uint64_t)options->seed;
+    for (int i = 0; i < model->input_count; i++)
+      fill_randomly(&model->inputs[i], session->io + model->inputs[i].offset, &state);
+  }
+  for (int i = 0; i < model->input_count; i++)
+    if (!ac_session_publish(session, AC_SPACE_IO, model->inputs[i].offset, model->inputs[i].size))
+      return false;
+  return true;
+}

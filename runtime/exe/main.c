@@ -1,0 +1,74 @@
+// The main of every executable that arenac builds: it loads the weights and the inputs, runs the
+// model, and reports what the options ask for.
+#include "runtime/exe/dump.h"
+#include "runtime/exe/timing.h"
+#include "runtime/exe/watch.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum { EXIT_DONE, EXIT_FAILED, EXIT_BAD_USAGE };
+enum { JSON_FORMAT = 1 };
+
+static bool asks_for_nothing(const AcOptions *options) {
+  return !options->check && !options->top && !options->output_folder && !options->dumps.count &&
+         !options->trace && !options->memory && !options->bench && !options->profile;
+}
+
+static bool report(AcSession *session, AcAudit *audit) {
+  const AcOptions *options = session->options;
+  // The outputs come last, because a failed check is no reason to withhold the other figures.
+  return (!audit || ac_audit_report(audit)) && (!options->bench || ac_bench(session)) &&
+         (!options->profile || ac_profile(session)) &&
+         ac_outputs_report(session, asks_for_nothing(options));
+}
+
+static bool report_as_json(AcSession *session, AcAudit *audit) {
+  AcJson *json = &session->json;
+  ac_json_open(json, NULL, '{');
+  ac_json_integer(json, "format", JSON_FORMAT);
+  ac_json_string(json, "device", session->device.name);
+  ac_json_bool(json, "emulated", session->device.is_emulated);
+  bool done = report(session, audit);
+  if (!done) ac_json_string(json, "error", session->error.message);
+  ac_json_close(json, '}');
+  putchar('\n');
+  return done;
+}
+
+static bool run(AcSession *session) {
+  const AcOptions *options = session->options;
+  const char *folder = options->output_folder;
+  if (!ac_dump_check_patterns(session) || !ac_session_open(session) || !ac_inputs_load(session) ||
+      (folder && !ac_folder_create(folder, &session->error)))
+    return false;
+  AcAudit *audit = options->memory ? ac_audit_open(session) : NULL;
+  if (options->memory && !audit) return false;
+  bool done = ac_watched_run(session, audit) && ac_session_check_fault(session) &&
+              (!folder || ac_outputs_save(session)) &&
+              (options->json ? report_as_json(session, audit) : report(session, audit));
+  ac_audit_close(audit);
+  return done;
+}
+
+int main(int argc, char **argv) {
+  AcOptions options;
+  AcSession session = {.model = &ac_model, .options = &options};
+  int status = EXIT_DONE;
+  if (!ac_options_parse(argc, argv, &options, &session.error))
+    status = EXIT_BAD_USAGE;
+  else if (options.help)
+    ac_options_print_help(&options, &ac_model);
+  else if (!run(&session))
+    status = EXIT_FAILED;
+
+  if ((fflush(stdout) || ferror(stdout)) && status == EXIT_DONE) {
+    ac_error(&session.error, "cannot write to standard output: %s", strerror(errno));
+    status = EXIT_FAILED;
+  }
+  if (status != EXIT_DONE)
+    fprintf(stderr, "%s: error: %s\n", options.program, session.error.message);
+  ac_session_close(&session);
+  ac_options_free(&options);
+  return status;
+}

@@ -1,0 +1,147 @@
+// Parses the executable's command line, and prints its help, from one table.
+#include "runtime/exe/options.h"
+
+#include "runtime/exe/element.h"
+#include "runtime/exe/report.h"
+#include "runtime/exe/spelling.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+typedef enum { FLAG, WORD, WORDS, COUNT, SEED, FRACTION } Kind;
+
+typedef struct {
+  const char *name, *argument;
+  Kind kind;
+  size_t offset;
+  const char *help;
+} Option;
+
+#define AT(member) offsetof(AcOptions, member)
+static const Option option_table[] = {
+    {"--input", "NAME=FILE", WORDS, AT(inputs), "an input, as .npy, ONNX .pb or raw bytes"},
+    {"--data", "DIR", WORD, AT(data), "take the inputs from DIR/input_N.pb or .npy"},
+    {"--seed", "N", SEED, AT(seed), "seed the random inputs that are used when none is given"},
+    {"--weights", "FILE", WORD, AT(weights), "the weights, if they are not beside the program"},
+    {"--check", "", FLAG, AT(check), "compare with output_N.pb or .npy of --data"},
+    {"--tolerance", "X", FRACTION, AT(tolerance), "the relative L2 error that --check allows"},
+    {"--top", "", FLAG, AT(top), "print the position of each output row's largest element"},
+    {"--output-dir", "DIR", WORD, AT(output_folder), "write DIR/output_N.npy"},
+    {"--save-inputs", "", FLAG, AT(save_inputs), "also write input_N.npy there"},
+    {"--dump", "PATTERN", WORDS, AT(dumps),
+     "show the tensors that match; with --output-dir, save them"},
+    {"--trace", "", FLAG, AT(trace), "print ALLOC and FREE lines as the run reaches them"},
+    {"--memory", "", FLAG, AT(memory), "set planned beside observed memory"},
+    {"--poison", "", FLAG, AT(poison), "keep the dead parts of the arena full of NaN"},
+    {"--bench", "N", COUNT, AT(bench), "time N runs"},
+    {"--profile", "", FLAG, AT(profile), "time each step"},
+    {"--json", "", FLAG, AT(json), "print one JSON object in place of the tables"},
+    {"--help", "", FLAG, AT(help), "print this"},
+    {0},
+};
+
+enum { MAX_RUNS = 100000000 };
+
+static const Option *find_option(const char *word, AcError *error) {
+  char name[64];
+  snprintf(name, sizeof name, "%.*s", (int)strcspn(word, "="), word);
+  if (!strcmp(word, "-h")) snprintf(name, sizeof name, "--help");
+  AcGuess guess = {.typed = name};
+  for (const Option *option = option_table; option->name; option++) {
+    if (!strcmp(option->name, name)) return option;
+    ac_guess_consider(&guess, option->name);
+  }
+  if (word[0] != '-')
+    ac_error(error, "unexpected argument '%s'; an input is given as --input NAME=FILE", word);
+  else if (guess.best)
+    ac_error(error, "unknown option %s; did you mean %s?", name, guess.best);
+  else
+    ac_error(error, "unknown option %s; see --help", name);
+  return NULL;
+}
+
+static bool store(const Option *option, const char *value, void *field, AcError *error) {
+  char *end;
+  errno = 0;
+  switch (option->kind) {
+  case FLAG: *(bool *)field = true; return true;
+  case WORD: *(const char **)field = value; return true;
+  case WORDS: {
+    AcWords *words = field;
+    words->items[words->count++] = value;
+    return true;
+  }
+  case FRACTION: {
+    double number = *(double *)field = strtod(value, &end);
+    return (!*end && number >= 0) ||
+           ac_error(error, "%s takes a number of at least 0, not '%s'", option->name, value);
+  }
+  default: {
+    int64_t number = *(int64_t *)field = strtoll(value, &end, 10);
+    if (!*end && !errno && (option->kind == SEED || (number > 0 && number <= MAX_RUNS)))
+      return true;
+    if (option->kind == SEED) return ac_error(error, "--seed takes an integer, not '%s'", value);
+    return ac_error(error, "%s takes a count from 1 to %d, not '%s'", option->name, MAX_RUNS,
+                    value);
+  }
+  }
+}
+
+static bool check_combination(const AcOptions *options, AcError *error) {
+  if (options->check && !options->data)
+    return ac_error(error, "--check needs --data DIR, which holds the expected outputs");
+  if (options->tolerance >= 0 && !options->check)
+    return ac_error(error, "--tolerance needs --check");
+  if (options->save_inputs && !options->output_folder)
+    return ac_error(error, "--save-inputs needs --output-dir DIR");
+  return true;
+}
+
+bool ac_options_parse(int argc, char **argv, AcOptions *out, AcError *error) {
+  *out = (AcOptions){.program = argc ? argv[0] : "model", .tolerance = -1};
+  out->inputs.items = calloc((size_t)argc + 1, sizeof(char *));
+  out->dumps.items = calloc((size_t)argc + 1, sizeof(char *));
+  if (!out->inputs.items || !out->dumps.items) return ac_error(error, "out of memory");
+
+  for (int i = 1; i < argc; i++) {
+    const Option *option = find_option(argv[i], error);
+    if (!option) return false;
+    const char *equals = strchr(argv[i], '='), *value = equals ? equals + 1 : "";
+    if (option->kind == FLAG && equals) return ac_error(error, "%s takes no value", option->name);
+    if (option->kind != FLAG && !equals && i + 1 < argc) value = argv[++i];
+    if (option->kind != FLAG && !*value)
+      return ac_error(error, "%s needs a value: %s", option->name, option->argument);
+    if (!store(option, value, (char *)out + option->offset, error)) return false;
+  }
+  return out->help || check_combination(out, error);
+}
+
+void ac_options_free(AcOptions *options) {
+  free((void *)options->inputs.items);
+  free((void *)options->dumps.items);
+}
+
+static void print_port(const char *name, const AcPort *port, const char *bound) {
+  AcShape shape = ac_shape(port->rank, port->dims);
+  printf("  ");
+  ac_print_name(stdout, name);
+  printf(": %s%s%s\n", bound, ac_type_name(port->type), ac_shape_text(&shape).chars);
+}
+
+void ac_options_print_help(const AcOptions *options, const AcModel *model) {
+  printf("Usage: %s [OPTIONS]\n\nRuns the model '", options->program);
+  ac_print_name(stdout, model->name);
+  printf("', compiled by arenac.\n\nInputs:\n");
+  for (int i = 0; i < model->input_count; i++)
+    print_port(model->inputs[i].name, &model->inputs[i], "");
+  printf("Outputs:\n");
+  for (int i = 0; i < model->output_count; i++) {
+    const AcOutputInfo *output = &model->outputs[i];
+    print_port(output->name, &model->results[output->result],
+               output->extent_result == AC_NONE ? "" : "at most ");
+  }
+  printf("\nOptions:\n");
+  for (const Option *option = option_table; option->name; option++)
+    printf("  %s %-*s %s\n", option->name, 18 - (int)strlen(option->name), option->argument,
+           option->help);
+}

@@ -1,0 +1,25 @@
+// The executable's command line.
+#pragma once
+
+#include "runtime/exe/error.h"
+#include "runtime/exe/model.h"
+
+typedef struct {
+  const char **items;
+  int count;
+} AcWords;
+
+typedef struct {
+  const char *program;
+  AcWords inputs; // each NAME=FILE, or FILE for a model's only input
+  AcWords dumps;  // patterns
+  const char *data, *output_folder, *weights;
+  double tolerance; // negative for that of each output's type
+  int64_t seed, bench;
+  bool check, top, save_inputs, trace, memory, poison, profile, json, help;
+} AcOptions;
+
+// The options are to be freed whether or not this fails.
+bool ac_options_parse(int argc, char **argv, AcOptions *out, AcError *error);
+void ac_options_free(AcOptions *options);
+void ac_options_print_help(const AcOptions *options, const AcModel *model);

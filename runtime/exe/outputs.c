@@ -1,0 +1,191 @@
+// What becomes of the model's outputs: saved, summarised, classified, or checked against expected
+// ones.
+#include "runtime/exe/session.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { SUMMARY_VALUES = 8 };
+
+typedef struct {
+  double largest, relative, tolerance;
+  bool passed;
+} Difference;
+
+static AcView port_view(const AcSession *session, const AcPort *port) {
+  return ac_view_row_major(port->type, ac_shape(port->rank, port->dims),
+                           session->io + port->offset);
+}
+
+static bool fetch_result(AcSession *session, int result, AcView *out) {
+  const AcPort *port = &session->model->results[result];
+  *out = port_view(session, port);
+  return ac_session_fetch(session, AC_SPACE_IO, port->offset, port->size);
+}
+
+// One that is held at its upper bound is cropped to the part that the run filled.
+static bool fetch_output(AcSession *session, int number, AcView *out) {
+  const AcOutputInfo *output = &session->model->outputs[number];
+  if (!fetch_result(session, output->result, out)) return false;
+  if (output->extent_result == AC_NONE) return true;
+  AcView extent;
+  if (!fetch_result(session, output->extent_result, &extent)) return false;
+  int64_t filled = (int64_t)ac_bits_load(extent.type, extent.data, 0);
+  int64_t *dim = &out->shape.dims[output->extent_axis];
+  if (filled < 0 || filled > *dim)
+    return ac_error(&session->error,
+                    "output '%s' has extent %" PRId64 ", past its bound of %" PRId64,
+                    ac_label_name(output->name).chars, filled, *dim);
+  *dim = filled;
+  return true;
+}
+
+static bool save(AcSession *session, const char *stem, int number, const AcView *view) {
+  AcPath path;
+  return ac_path_format(&path, &session->error, "%s/%s_%d.npy", session->options->output_folder,
+                        stem, number) &&
+         ac_npy_write(path.chars, view, &session->error);
+}
+
+bool ac_outputs_save(AcSession *session) {
+  const AcModel *model = session->model;
+  for (int i = 0; session->options->save_inputs && i < model->input_count; i++) {
+    AcView view = port_view(session, &model->inputs[i]);
+    if (!save(session, "input", i, &view)) return false;
+  }
+  for (int i = 0; i < model->output_count; i++) {
+    AcView view;
+    if (!fetch_output(session, i, &view) || !save(session, "output", i, &view)) return false;
+  }
+  return true;
+}
+
+static double default_tolerance(AcType type) {
+  if (!ac_type_is_float(type)) return 0;
+  return type == AC_TYPE_BFLOAT16 ? 5e-2 : type == AC_TYPE_FLOAT16 ? 1e-2 : 1e-3;
+}
+
+// A NaN or an infinity agrees with its like, and is infinitely far from anything else.
+static double distance(AcType type, uint64_t got_bits, uint64_t want_bits) {
+  double got = ac_bits_to_number(type, got_bits), want = ac_bits_to_number(type, want_bits);
+  if (!ac_type_is_float(type)) return got_bits == want_bits ? 0 : fmax(1, fabs(got - want));
+  if (got == want || (isnan(got) && isnan(want))) return 0;
+  return isfinite(got) && isfinite(want) ? fabs(got - want) : INFINITY;
+}
+
+static Difference compare(const AcView *got, const void *expected, double tolerance) {
+  // The sums are long so that the squares of large doubles do not overflow.
+  long double error_squares = 0, expected_squares = 0;
+  Difference difference = {.tolerance = tolerance < 0 ? default_tolerance(got->type) : tolerance};
+  AcWalk walk = ac_view_walk(got);
+  for (int64_t i = 0, count = ac_shape_count(&got->shape); i < count; i++) {
+    uint64_t bits = ac_bits_load(got->type, expected, i);
+    double want = ac_bits_to_number(got->type, bits);
+    double error = distance(got->type, ac_view_next(got, &walk), bits);
+    difference.largest = fmax(difference.largest, error);
+    error_squares += (long double)error * error;
+    if (isfinite(want)) expected_squares += (long double)want * want;
+  }
+  difference.relative = error_squares ? (double)sqrtl(error_squares / expected_squares) : 0;
+  difference.passed = difference.relative <= difference.tolerance;
+  return difference;
+}
+
+static bool check_output(AcSession *session, int number, const AcView *got, Difference *out) {
+  AcPath path;
+  if (!ac_data_find(session, "output", number, &path)) return false;
+  void *expected =
+      ac_session_allocate(session, ac_shape_count(&got->shape), (size_t)ac_type_size(got->type));
+  bool loaded = expected && ac_tensor_load(session, path.chars, got->type, &got->shape, expected);
+  if (loaded) *out = compare(got, expected, session->options->tolerance);
+  free(expected);
+  return loaded;
+}
+
+static void report_top(AcSession *session, const AcView *view) {
+  int64_t count = ac_shape_count(&view->shape);
+  int64_t width = view->shape.rank ? view->shape.dims[view->shape.rank - 1] : 1;
+  AcWalk walk = ac_view_walk(view);
+  for (int64_t done = 0; done < count; done += width) {
+    int64_t best = 0;
+    double highest = -INFINITY;
+    for (int64_t column = 0; column < width; column++) {
+      double x = ac_bits_to_number(view->type, ac_view_next(view, &walk));
+      if (x > highest) best = column, highest = x;
+    }
+    if (session->options->json)
+      ac_json_integer(&session->json, NULL, best);
+    else
+      printf(" %" PRId64, best);
+  }
+}
+
+static void print_output(AcSession *session, const char *name, const AcView *view, bool summarize,
+                         const Difference *difference) {
+  AcLabel label = ac_label_name(name);
+  if (summarize) {
+    printf("%s: ", label.chars);
+    ac_view_print(stdout, view, SUMMARY_VALUES);
+  }
+  if (session->options->top) {
+    printf("%s: top", label.chars);
+    report_top(session, view);
+    putchar('\n');
+  }
+  if (difference)
+    printf("%s: largest error %.3g, relative L2 error %.3g (tolerance %.3g): %s\n", label.chars,
+           difference->largest, difference->relative, difference->tolerance,
+           difference->passed ? "ok" : "FAILED");
+}
+
+static void write_output_json(AcSession *session, const char *name, const AcView *view,
+                              const Difference *difference) {
+  AcJson *json = &session->json;
+  ac_json_open(json, NULL, '{');
+  ac_json_string(json, "name", name);
+  ac_json_string(json, "type", ac_type_name(view->type));
+  ac_json_open(json, "shape", '[');
+  for (int axis = 0; axis < view->shape.rank; axis++)
+    ac_json_integer(json, NULL, view->shape.dims[axis]);
+  ac_json_close(json, ']');
+  if (session->options->top) {
+    ac_json_open(json, "top", '[');
+    report_top(session, view);
+    ac_json_close(json, ']');
+  }
+  if (difference) {
+    ac_json_number(json, "largest_error", difference->largest);
+    ac_json_number(json, "relative_error", difference->relative);
+    ac_json_number(json, "tolerance", difference->tolerance);
+    ac_json_bool(json, "passed", difference->passed);
+  }
+  ac_json_close(json, '}');
+}
+
+static bool report_output(AcSession *session, int number, bool summarize, int *failures) {
+  const char *name = session->model->outputs[number].name;
+  bool check = session->options->check;
+  AcView view;
+  Difference difference = {.passed = true};
+  if (!fetch_output(session, number, &view)) return false;
+  if (check && !check_output(session, number, &view, &difference))
+    return ac_error_within(&session->error, "output '%s'", ac_label_name(name).chars);
+  if (session->options->json)
+    write_output_json(session, name, &view, check ? &difference : NULL);
+  else
+    print_output(session, name, &view, summarize, check ? &difference : NULL);
+  *failures += !difference.passed;
+  return true;
+}
+
+bool ac_outputs_report(AcSession *session, bool summarize) {
+  int count = session->model->output_count, failures = 0;
+  bool done = true;
+  if (session->options->json) ac_json_open(&session->json, "outputs", '[');
+  for (int i = 0; done && i < count; i++) done = report_output(session, i, summarize, &failures);
+  if (session->options->json) ac_json_close(&session->json, ']');
+  if (done && failures)
+    return ac_error(&session->error, "the check failed for %d of %d outputs", failures, count);
+  return done;
+}
