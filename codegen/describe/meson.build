@@ -1,1 +1,1 @@
-codegen_sources += files()
+codegen_sources += files('indices.c', 'tables.c', 'weights.c')
