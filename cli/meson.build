@@ -1,0 +1,14 @@
+cli_sources = files(
+  'build.c', 'cache.c', 'command_compile.c', 'command_plan.c', 'command_run.c', 'files.c',
+  'option_table.c', 'options.c', 'plan_report.c', 'process.c', 'recipe.c', 'recipe_meson.c',
+  'toolchain.c', 'words.c',
+)
+
+embed = executable('embed', 'embed.c', native: true, c_args: '-D_DEFAULT_SOURCE')
+embedded_runtime = custom_target('embedded_runtime', input: runtime_files, output: 'embedded.c',
+                                 command: [embed, '@OUTPUT@', meson.project_source_root(), '@INPUT@'])
+
+cli_library = static_library('cli', cli_sources, embedded_runtime,
+                             dependencies: [frontend, passes, codegen])
+cli = declare_dependency(link_with: cli_library, dependencies: [frontend, passes, codegen])
+cli_main = files('main.c')

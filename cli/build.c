@@ -1,0 +1,196 @@
+// Writes the sources and the weights, and runs the compilers over them.
+//
+// The compilers start before the weights are written, one for each processor, and the runtime's
+// objects come from the cache where they can. The description is compiled last, because it holds
+// the weights' checksum.
+#include "cli/build.h"
+
+#include "cli/cache.h"
+#include "cli/files.h"
+#include "cli/process.h"
+#include "cli/toolchain.h"
+#include "codegen/describe/describe.h"
+#include "runtime/exe/weights_format.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#define WEIGHTS_FILE PROGRAM_NAME AC_WEIGHTS_SUFFIX
+
+enum { MAX_PARALLEL_JOBS = 16, SHOWN_LOG_BYTES = 8192 };
+
+typedef struct {
+  Words command;
+  const char *task;    // "compile model.c"
+  const char *product; // in the build's folder
+  bool is_cached;
+  uint64_t key;
+  pid_t pid; // while it runs
+} Job;
+
+typedef struct {
+  Context *cx;
+  const char *folder, *cache;
+  VECTOR(Job) jobs;
+  int started, running;
+  bool cache_grew;
+} Build;
+
+static void write_text(Context *cx, const char *folder, const char *name, const char *text) {
+  file_write(cx, path_join(cx, folder, name), text, strlen(text));
+}
+
+static void write_program(Context *cx, const Recipe *recipe, const char *folder) {
+  for (int i = 0; i < recipe->files.count; i++) {
+    const EmbeddedFile *file = recipe->files.items[i];
+    file_write(cx, path_join(cx, folder, file->path), file->text, file->size);
+  }
+  write_text(cx, folder, recipe->program.name, recipe->program.text);
+}
+
+typedef struct {
+  Context *cx;
+  int descriptor;
+} WeightsFile;
+
+static _Noreturn void fail_to_write_weights(Context *cx) {
+  fail(cx, "cannot write the weights: %s", strerror(errno));
+}
+
+static void write_weights_at(void *file, int64_t position, const void *bytes, size_t size) {
+  const WeightsFile *weights = file;
+  signals_check(weights->cx);
+  if (!file_try_write_at(weights->descriptor, position, bytes, size))
+    fail_to_write_weights(weights->cx);
+}
+
+static void write_weights_and_description(const Plan *plan, const char *folder) {
+  Context *cx = plan->graph->cx;
+  const char *path = path_join(cx, folder, WEIGHTS_FILE);
+  WeightsFile file = {cx, open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
+  if (file.descriptor < 0) fail_to_write_weights(cx);
+  uint64_t checksum = describe_weights(plan, (WeightsSink){write_weights_at, &file});
+  if (close(file.descriptor)) fail_to_write_weights(cx);
+  write_text(cx, folder, DESCRIPTION_FILE, describe_model(plan, checksum));
+}
+
+Words build_source(const Plan *plan, bool emulate, const char *folder) {
+  Context *cx = plan->graph->cx;
+  Recipe recipe = recipe_create(plan, emulate);
+  write_program(cx, &recipe, folder);
+  write_weights_and_description(plan, folder);
+  write_text(cx, folder, "meson.build", recipe_as_meson(cx, &recipe));
+  Words paths = {0};
+  for (int i = 0; i < recipe.files.count; i++) PUSH(cx, &paths, recipe.files.items[i]->path);
+  ADD_WORDS(cx, &paths, recipe.program.name, DESCRIPTION_FILE, WEIGHTS_FILE, "meson.build");
+  return paths;
+}
+
+static const char *log_path(const Build *build, const Job *job) {
+  return pool_format(build->cx, "%s/%s.log", build->folder, job->product);
+}
+
+static void start_jobs(Build *build) {
+  int64_t limit = min_i64(max_i64(sysconf(_SC_NPROCESSORS_ONLN), 1), MAX_PARALLEL_JOBS);
+  for (; build->running < limit && build->started < build->jobs.count; build->running++) {
+    Job *job = &build->jobs.items[build->started++];
+    job->pid = process_start(build->cx, &(Launch){job->command, job->command.items[0],
+                                                  build->folder, log_path(build, job)});
+  }
+}
+
+static void show_log(const Build *build, const Job *job) {
+  const char *text;
+  size_t size;
+  if (!build->cx->log || !file_try_read(build->cx, log_path(build, job), &text, &size)) return;
+  fprintf(build->cx->log, "%.*s%s", SHOWN_LOG_BYTES, text, size > SHOWN_LOG_BYTES ? "...\n" : "");
+}
+
+static void finish_job(Build *build, Job *job, int status) {
+  Context *cx = build->cx;
+  job->pid = 0;
+  build->running--;
+  show_log(build, job);
+  if (status)
+    fail(cx, "%s could not %s (%s %d)", job->command.items[0], job->task,
+         status < 0 ? "signal" : "exit status", status < 0 ? -status : status);
+  if (!job->is_cached) return;
+  cache_store(cx, build->cache, job->key, path_join(cx, build->folder, job->product));
+  build->cache_grew = true;
+}
+
+static void finish_all_jobs(Build *build) {
+  for (start_jobs(build); build->running; start_jobs(build)) {
+    int status;
+    pid_t pid = process_wait(build->cx, &status);
+    for (Job *job = build->jobs.items; job < build->jobs.items + build->started; job++)
+      if (job->pid == pid) finish_job(build, job, status);
+  }
+}
+
+static void hash_text(AcChecksum *sum, const char *text) {
+  ac_checksum_add(sum, text, strlen(text) + 1);
+}
+
+static uint64_t object_key(const Toolchain *toolchain, const Group *group, Words command,
+                           EmbeddedFiles files) {
+  AcChecksum sum = {0};
+  hash_text(&sum, toolchain->compilers[group->tool].identity);
+  hash_text(&sum, group->needs_cuda_headers ? toolchain->cuda_identity : "");
+  for (int i = 0; i < command.count; i++) hash_text(&sum, command.items[i]);
+  for (int i = 0; i < files.count; i++) hash_text(&sum, files.items[i]->text);
+  return ac_checksum_result(sum);
+}
+
+static const char *object_of(Context *cx, const char *source) {
+  return pool_format(cx, "%s.o", source);
+}
+
+static void queue_source(Build *build, const Toolchain *toolchain, const Group *group,
+                         const char *source) {
+  Context *cx = build->cx;
+  Job job = {toolchain_compile_command(cx, toolchain, group), pool_format(cx, "compile %s", source),
+             object_of(cx, source)};
+  ADD_WORDS(cx, &job.command, "-c", source, "-o", job.product);
+  EmbeddedFiles files = recipe_dependencies(cx, group, source);
+  if (files.count) {
+    job.is_cached = true;
+    job.key = object_key(toolchain, group, job.command, files);
+    if (cache_fetch(cx, build->cache, job.key, path_join(cx, build->folder, job.product))) return;
+  }
+  PUSH(cx, &build->jobs, job);
+}
+
+// Queues the sources whose paths start with `prefix`, and adds their objects to `objects`.
+static void queue_sources(Build *build, const Toolchain *toolchain, const Recipe *recipe,
+                          const char *prefix, Words *objects) {
+  for (int i = 0; i < recipe->groups.count; i++) {
+    const Group *group = &recipe->groups.items[i];
+    for (int j = 0; j < group->sources.count; j++) {
+      if (!starts_with(group->sources.items[j], prefix)) continue;
+      queue_source(build, toolchain, group, group->sources.items[j]);
+      PUSH(build->cx, objects, object_of(build->cx, group->sources.items[j]));
+    }
+  }
+  start_jobs(build);
+}
+
+void build_executable(const Plan *plan, bool emulate, const char *folder) {
+  Context *cx = plan->graph->cx;
+  Recipe recipe = recipe_create(plan, emulate);
+  Toolchain toolchain = toolchain_find(cx, &recipe);
+  Build build = {cx, folder, cache_folder(cx)};
+  Words objects = {0};
+  write_program(cx, &recipe, folder);
+  queue_sources(&build, &toolchain, &recipe, recipe.program.name, &objects);
+  queue_sources(&build, &toolchain, &recipe, "runtime/", &objects);
+  write_weights_and_description(plan, folder);
+  queue_sources(&build, &toolchain, &recipe, DESCRIPTION_FILE, &objects);
+  finish_all_jobs(&build);
+
+  Words link = toolchain_link_command(cx, &toolchain, &recipe, objects, PROGRAM_NAME);
+  PUSH(cx, &build.jobs, (Job){link, "link the executable", PROGRAM_NAME});
+  finish_all_jobs(&build);
+  if (build.cache_grew) cache_trim(cx, build.cache, CACHE_LIMIT_BYTES);
+}

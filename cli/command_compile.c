@@ -1,0 +1,76 @@
+// `arenac compile`. It builds in a scratch folder beside the output, and moves the results into
+// place only when they are whole. What it replaces must look like something that it once wrote.
+#include "cli/build.h"
+#include "cli/commands.h"
+#include "cli/files.h"
+#include "cli/process.h"
+#include "runtime/exe/weights_format.h"
+
+static void check_replaceable(Context *cx, const Options *options, const char *path,
+                              const char *magic, const char *kind) {
+  model_protect(cx, options, path);
+  if (path_is_folder(path)) fail(cx, "%s is a folder; name the executable with -o", path);
+  if (path_exists(path) && !file_is_empty_or_starts_with(path, magic))
+    fail(cx, "%s exists and is not %s; remove it, or choose another name with -o", path, kind);
+}
+
+static void check_parent(Context *cx, const char *path) {
+  const char *parent = path_folder(cx, path);
+  if (!path_is_folder(parent)) fail(cx, "cannot write %s: there is no folder %s", path, parent);
+}
+
+static void compile_executable(Context *cx, const Options *options) {
+  const char *program = options->output ? options->output : model_stem(cx, options);
+  const char *weights = pool_format(cx, "%s" AC_WEIGHTS_SUFFIX, program);
+  check_parent(cx, program);
+  check_replaceable(cx, options, program, "\177ELF", "an executable");
+  check_replaceable(cx, options, weights, AC_WEIGHTS_MAGIC, "a weights file of arenac");
+
+  const Plan *plan = model_plan(cx, options);
+  const char *scratch = folder_create_scratch(cx, path_folder(cx, program));
+  build_executable(plan, options->emulate, scratch);
+  signals_check(cx);
+  file_move(cx, path_join(cx, scratch, PROGRAM_NAME AC_WEIGHTS_SUFFIX), weights);
+  file_move(cx, path_join(cx, scratch, PROGRAM_NAME), program);
+}
+
+static const char *source_folder(Context *cx, const Options *options) {
+  if (!options->output) return pool_format(cx, "%s-source", model_stem(cx, options));
+  char *folder = pool_format(cx, "%s", options->output);
+  for (size_t end = strlen(folder); end > 1 && folder[end - 1] == '/';) folder[--end] = '\0';
+  return folder;
+}
+
+static void compile_source(Context *cx, const Options *options) {
+  const char *folder = source_folder(cx, options);
+  check_parent(cx, folder);
+  bool exists = path_exists(folder);
+  if (exists && !path_is_folder(folder)) fail(cx, "%s exists and is not a folder", folder);
+  if (exists && folder_list(cx, folder).count &&
+      !file_is_empty_or_starts_with(path_join(cx, folder, "meson.build"), MESON_BUILD_MARK))
+    fail(cx, "%s holds files that arenac did not write; name a new or empty folder with -o",
+         folder);
+
+  const Plan *plan = model_plan(cx, options);
+  const char *scratch = folder_create_scratch(cx, exists ? folder : path_folder(cx, folder));
+  const char *staged = path_join(cx, scratch, "source");
+  Words paths = build_source(plan, options->emulate, staged);
+  signals_check(cx);
+  if (!exists) {
+    file_move(cx, staged, folder);
+    return;
+  }
+  // File by file, so that whatever the user has added there stays.
+  for (int i = 0; i < paths.count; i++)
+    model_protect(cx, options, path_join(cx, folder, paths.items[i]));
+  for (int i = 0; i < paths.count; i++)
+    file_move(cx, path_join(cx, staged, paths.items[i]), path_join(cx, folder, paths.items[i]));
+}
+
+int command_compile(Context *cx, const Options *options) {
+  if (options->emit == EMIT_SOURCE)
+    compile_source(cx, options);
+  else
+    compile_executable(cx, options);
+  return STATUS_OK;
+}

@@ -1,0 +1,77 @@
+// `arenac plan`, and the planning that the other commands share with it.
+#include "cli/commands.h"
+#include "cli/csv_plan.h"
+#include "cli/explain.h"
+#include "cli/files.h"
+#include "cli/plan_report.h"
+
+#include <string.h>
+
+const char *model_stem(Context *cx, const Options *options) {
+  const char *name = path_name(options->input);
+  int length = (int)strlen(name), suffix = ends_with(name, ".onnx") ? (int)strlen(".onnx") : 0;
+  return pool_format(cx, "%.*s", length > suffix ? length - suffix : length, name);
+}
+
+void model_protect(Context *cx, const Options *options, const char *path) {
+  if (path && path_is_same(path, options->input))
+    fail(cx, "%s is the model itself; name another file to write", path);
+}
+
+Graph *model_import(Context *cx, const Options *options) {
+  return import_file(cx, options->input, &options->import);
+}
+
+static bool is_standard_output(const char *path) { return path && !strcmp(path, "-"); }
+
+static bool prints_data(const Options *options) {
+  return options->json || is_standard_output(options->csv) || is_standard_output(options->dot) ||
+         options->command == COMMAND_RUN;
+}
+
+static void answer_why(Graph *graph, const Outline *outline, const Options *options) {
+  Context *cx = graph->cx;
+  for (int i = 0; i < options->why.count; i++) {
+    Text answer = text_new(cx);
+    if (!explain_why(graph, outline, options->why.items[i], &answer))
+      fail(cx, "--why: no node or tensor called '%s' takes part in the run",
+           quote_for_terminal(cx, options->why.items[i]));
+    fputs(text_string(&answer), prints_data(options) ? stderr : stdout);
+  }
+}
+
+Plan *model_plan(Context *cx, const Options *options) {
+  model_protect(cx, options, options->csv);
+  model_protect(cx, options, options->dot);
+  const Target *target = target_create(cx, &options->target);
+  Graph *graph = model_import(cx, options);
+  cx->file = options->input;
+  const Outline *outline = options->why.count || options->dot ? explain_outline(graph) : NULL;
+  Plan *plan = pipeline_run(graph, target, &options->pipeline);
+
+  Text log = text_new(cx), picture = text_new(cx);
+  if (options->verbosity) explain_log(graph, &log);
+  fputs(text_string(&log), cx->log);
+  answer_why(graph, outline, options);
+  cx->file = cx->place = NULL;
+  if (options->dot) {
+    explain_picture(graph, outline, &picture);
+    file_replace(cx, options->dot, text_string(&picture));
+  }
+  return plan;
+}
+
+int command_plan(Context *cx, const Options *options) {
+  const Plan *plan = model_plan(cx, options);
+  Text csv = text_new(cx), report = text_new(cx);
+  if (options->csv) {
+    csv_print_plan(plan, &csv);
+    file_replace(cx, options->csv, text_string(&csv));
+  }
+  if (options->json)
+    plan_report_json(plan, &report);
+  else if (!prints_data(options) && !options->why.count)
+    plan_report_text(plan, options, &report);
+  fputs(text_string(&report), stdout);
+  return STATUS_OK;
+}

@@ -1,0 +1,272 @@
+// The commands and options, and how each option's value is read.
+#include "cli/option_table.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MAX_THREADS = 256 };
+
+const CommandInfo command_table[COMMAND_NONE] = {
+    [COMMAND_COMPILE] = {"compile", "MODEL.onnx", "Build an executable, or a folder of source",
+                         "  arenac compile resnet50.onnx -o resnet50 --threads 4\n"
+                         "  arenac compile bert.onnx --dim sequence=128 --target cuda\n"
+                         "  arenac compile digits.onnx --emit source -o digits-source\n"},
+    [COMMAND_RUN] = {"run", "MODEL.onnx", "Compile a model and run it",
+                     "  arenac run resnet50.onnx -- --input image=cat.npy --top\n"
+                     "  arenac run resnet50.onnx -- --memory --bench 20\n"
+                     "  arenac run resnet50.onnx -- --help\n"},
+    [COMMAND_PLAN] = {"plan", "MODEL.onnx", "Report the memory that a model needs",
+                      "  arenac plan unet.onnx --shape image=1x3x512x512\n"
+                      "  arenac plan unet.onnx --json\n"
+                      "  arenac plan tagger.onnx -v --why cell_update_0\n"},
+    [COMMAND_VERIFY] = {"verify", "MODEL.onnx",
+                        "Name the first tensor that optimisation has changed",
+                        "  arenac verify tagger.onnx\n"
+                        "  arenac verify tagger.onnx --disable lstm -- --data samples\n"},
+    [COMMAND_PACK] = {"pack", "BUFFERS.csv", "Give offsets to buffers with fixed lifetimes",
+                      "  arenac pack buffers.csv -o packed.csv --timeout 2\n"
+                      "  arenac pack buffers.csv --capacity 1MiB\n"},
+    [COMMAND_OPS] = {"ops", NULL, "List the operators, opsets and types that compile",
+                     "  arenac ops | grep Pool\n"},
+};
+
+static _Noreturn void reject(const Setting *setting, const char *expected) {
+  fail_with(setting->cx, STATUS_BAD_USAGE, "%s takes %s, not '%s'", setting->option->name, expected,
+            quote_for_terminal(setting->cx, setting->value));
+}
+
+int option_choose(Context *cx, const char *what, Words choices, const char *typed) {
+  int found = words_find(choices, typed);
+  if (found >= 0) return found;
+  const char *guess = words_guess(choices, typed), *shown = quote_for_terminal(cx, typed);
+  if (guess)
+    fail_with(cx, STATUS_BAD_USAGE, "unknown %s '%s'; did you mean %s?", what, shown, guess);
+  fail_with(cx, STATUS_BAD_USAGE, "unknown %s '%s'; the choices are %s", what, shown,
+            words_join(cx, choices, ", "));
+}
+
+static Words split(Context *cx, const char *text, const char *separators) {
+  Words parts = {0};
+  for (;; text++) {
+    size_t length = strcspn(text, separators);
+    PUSH(cx, &parts, pool_format(cx, "%.*s", (int)length, text));
+    text += length;
+    if (!*text) return parts;
+  }
+}
+
+// For an option whose argument lists its choices, in the order of their enum.
+static int choice(const Setting *setting) {
+  return option_choose(setting->cx, setting->option->name,
+                       split(setting->cx, setting->option->argument, "|"), setting->value);
+}
+
+static bool parse_count(const char *text, int64_t *out) {
+  char *end;
+  errno = 0;
+  *out = strtoll(text, &end, 10);
+  return *text >= '0' && *text <= '9' && !*end && !errno;
+}
+
+int64_t options_parse_size(Context *cx, const char *option, const char *text) {
+  static const struct {
+    const char *name;
+    int64_t bytes;
+  } units[] = {{"", 1},          {"B", 1},     {"KiB", 1 << 10}, {"MiB", 1 << 20},
+               {"GiB", 1 << 30}, {"kB", 1000}, {"MB", 1000000},  {"GB", 1000000000}};
+  // The digits are kept as a fraction, so that 4.35MB is exact.
+  const char *at = text, *point = NULL;
+  int64_t digits = 0, divisor = 1;
+  bool valid = *at >= '0' && *at <= '9';
+  for (; (*at >= '0' && *at <= '9') || (*at == '.' && !point); at++) {
+    if (*at == '.') {
+      point = at;
+      continue;
+    }
+    valid = valid && !__builtin_mul_overflow(digits, 10, &digits) &&
+            !__builtin_add_overflow(digits, *at - '0', &digits) &&
+            !__builtin_mul_overflow(divisor, point ? 10 : 1, &divisor);
+  }
+  at += *at == ' ';
+  for (int i = 0; valid && i < COUNT_OF(units); i++) {
+    int64_t scaled;
+    if (!strcasecmp(at, units[i].name) && !(point && units[i].bytes == 1) &&
+        !__builtin_mul_overflow(digits, units[i].bytes, &scaled))
+      return scaled / divisor;
+  }
+  fail_with(cx, STATUS_BAD_USAGE,
+            "%s takes a size in bytes, or with KiB, MiB, GiB, kB, MB or GB, not '%s'", option,
+            quote_for_terminal(cx, text));
+}
+
+static void *field(const Setting *setting) {
+  return (char *)setting->options + setting->option->offset;
+}
+
+static void set_flag(const Setting *setting) { *(bool *)field(setting) = true; }
+static void set_text(const Setting *setting) { *(const char **)field(setting) = setting->value; }
+
+static void set_amount(const Setting *setting) {
+  char *end;
+  double amount = *(double *)field(setting) = strtod(setting->value, &end);
+  if (*end || !(amount >= 0)) reject(setting, "a number of at least 0");
+}
+
+static void set_emit(const Setting *setting) { setting->options->emit = (EmitKind)choice(setting); }
+
+static void set_target(const Setting *setting) {
+  setting->options->target.device = (Device)choice(setting);
+}
+
+static void set_precision(const Setting *setting) {
+  setting->options->target.precision = (Precision)choice(setting);
+}
+
+static void set_threads(const Setting *setting) {
+  int64_t count;
+  if (!parse_count(setting->value, &count) || count < 1 || count > MAX_THREADS)
+    reject(setting, pool_format(setting->cx, "a count from 1 to %d", MAX_THREADS));
+  setting->options->target.threads = (int)count;
+}
+
+// The name may itself hold '='. Returns what follows the last one.
+static const char *split_assignment(const Setting *setting, const char **out_name) {
+  const char *equals = strrchr(setting->value, '=');
+  if (!equals || equals == setting->value) reject(setting, setting->option->argument);
+  *out_name = pool_format(setting->cx, "%.*s", (int)(equals - setting->value), setting->value);
+  return equals + 1;
+}
+
+static void add_dim(const Setting *setting) {
+  PinnedDim dim;
+  if (!parse_count(split_assignment(setting, &dim.name), &dim.extent))
+    reject(setting, "NAME=N, as in batch=4");
+  PUSH(setting->cx, &setting->options->import.dims, dim);
+}
+
+static void add_shape(const Setting *setting) {
+  PinnedShape pinned = {0};
+  const char *text = split_assignment(setting, &pinned.input);
+  Words dims = *text ? split(setting->cx, text, "xX,") : (Words){0};
+  if (dims.count > MAX_RANK) reject(setting, pool_format(setting->cx, "at most %d axes", MAX_RANK));
+  for (int i = 0; i < dims.count; i++)
+    if (!parse_count(dims.items[i], &pinned.shape.dims[pinned.shape.rank++]))
+      reject(setting, "INPUT=DIMS, as in image=1x3x224x224");
+  PUSH(setting->cx, &setting->options->import.shapes, pinned);
+}
+
+static void set_workspace(const Setting *setting) {
+  const char *value = setting->value;
+  bool least = !strcmp(value, "min"), fast = !strcmp(value, "fast");
+  if (!least && !fast && (*value < '0' || *value > '9')) reject(setting, "min, fast or a size");
+  int64_t extra = least  ? 0
+                  : fast ? WORKSPACE_FAST
+                         : options_parse_size(setting->cx, setting->option->name, value);
+  setting->options->pipeline.extra_workspace = extra;
+  setting->options->target.spends_workspace = extra > 0;
+}
+
+static Words words_of(Names names) { return (Words){names.items, names.count, names.capacity}; }
+
+static void add_disabled(const Setting *setting) {
+  Context *cx = setting->cx;
+  Words known = words_of(pipeline_switch_names(cx)), names = split(cx, setting->value, ",");
+  ADD_WORDS(cx, &known, "cudnn", "cublas");
+  for (int i = 0; i < names.count; i++) option_choose(cx, "--disable name", known, names.items[i]);
+  const char **disabled = &setting->options->disabled;
+  *disabled = *disabled ? pool_format(cx, "%s,%s", *disabled, setting->value) : setting->value;
+}
+
+static void set_dump(const Setting *setting) {
+  Words passes = words_of(pipeline_pass_names(setting->cx));
+  ADD_WORDS(setting->cx, &passes, "all");
+  option_choose(setting->cx, "pass", passes, setting->value);
+  setting->options->pipeline.dump_after = setting->value;
+}
+
+static void add_verbosity(const Setting *setting) {
+  setting->options->verbosity += strcmp(setting->option->name, "-vv") ? 1 : 2;
+}
+
+static void add_why(const Setting *setting) {
+  PUSH(setting->cx, &setting->options->why, setting->value);
+}
+
+static void set_capacity(const Setting *setting) {
+  PackCommand *pack = &setting->options->pack;
+  pack->has_capacity = true;
+  pack->capacity = options_parse_size(setting->cx, setting->option->name, setting->value);
+}
+
+enum {
+  COMPILE = 1 << COMMAND_COMPILE,
+  PLAN = 1 << COMMAND_PLAN,
+  VERIFY = 1 << COMMAND_VERIFY,
+  PACK = 1 << COMMAND_PACK,
+  MODEL = COMPILE | 1 << COMMAND_RUN | PLAN | VERIFY,
+  NONE = 1 << COMMAND_NONE,
+  ANY = MODEL | PACK | 1 << COMMAND_OPS | NONE,
+};
+
+#define AT(member) offsetof(Options, member)
+
+// clang-format off
+const Option option_table[] = {
+  {"-o", "--output", "OUT", COMPILE, set_text, AT(output),
+   "where to write; by default, the model's name in this folder"},
+  {"-o", "--output", "OUT.csv", PACK, set_text, AT(output),
+   "where to write; by default, standard output"},
+  {"--emit", NULL, "exe|source", COMPILE, set_emit, 0,
+   "an executable (default), or a folder that meson builds"},
+  {"--json", NULL, NULL, PLAN, set_flag, AT(json),
+   "print the plan, with every buffer, as JSON"},
+  {"--csv", NULL, "FILE", PLAN, set_text, AT(csv),
+   "write the arena's buffers as a problem for arenac pack"},
+  {"--tolerance", NULL, "X", VERIFY, set_amount, AT(tolerance),
+   "the relative L2 error allowed; by default, that of the type"},
+  {"--capacity", NULL, "SIZE", PACK, set_capacity, 0,
+   "stop at the first packing that fits"},
+  {"--timeout", NULL, "SECONDS", PACK, set_amount, AT(pack.timeout),
+   "how long to search (default 10)"},
+
+  {"--target", NULL, "cpu|cuda", MODEL, set_target, 0,
+   "where the model runs (default cpu)"},
+  {"--arch", NULL, "NAME", MODEL, set_text, AT(target.arch),
+   "native (default), x86-64-v3, x86-64-v4, aarch64, generic; sm_80, ..."},
+  {"--emulate", NULL, NULL, MODEL, set_flag, AT(emulate),
+   "build the CUDA source for the host, against the emulator"},
+  {"--threads", NULL, "N", MODEL, set_threads, 0,
+   "CPU threads (default 1)"},
+  {"--precision", NULL, "fp32|tf32|fp16", MODEL, set_precision, 0,
+   "how CUDA computes a float32 model (default fp32)"},
+  {"--dim", NULL, "NAME=N", MODEL, add_dim, 0,
+   "pin a symbolic dimension"},
+  {"--shape", NULL, "INPUT=DIMS", MODEL, add_shape, 0,
+   "pin an input's shape, as in image=1x3x224x224"},
+  {"--sample", NULL, "DIR", MODEL, set_text, AT(import.sample_folder),
+   "take shapes from DIR/input_N.pb or .npy"},
+  {"--workspace", NULL, "min|fast|SIZE", MODEL, set_workspace, 0,
+   "how far kernels may raise the peak for speed (default min)"},
+  {"--disable", NULL, "NAME,...", MODEL, add_disabled, 0,
+   "turn off passes, fusion rules, reuse, cudnn or cublas"},
+
+  {"-v", "--verbose", NULL, MODEL, add_verbosity, 0,
+   "log each fusion, and each near miss with its reason"},
+  {"-vv", NULL, NULL, MODEL, add_verbosity, 0,
+   "also log every step of the matcher"},
+  {"--why", NULL, "NAME", MODEL, add_why, 0,
+   "tell what became of an ONNX node or tensor"},
+  {"--dump-ir", NULL, "PASS|all", MODEL, set_dump, 0,
+   "log the IR after a pass"},
+  {"--dot", NULL, "FILE", MODEL, set_text, AT(dot),
+   "write a Graphviz picture of the graph, with fused groups boxed"},
+
+  {"--version", NULL, NULL, ANY, set_flag, AT(version),
+   "print the version"},
+  {"--help", "-h", NULL, ANY, set_flag, AT(help),
+   "print this"},
+  {0},
+};
+// clang-format on

@@ -1,0 +1,219 @@
+// The reports of `arenac plan`. They read the Plan and decide nothing.
+#include "cli/plan_report.h"
+
+#include "cli/explain.h"
+#include "cli/files.h"
+#include "passes/fuse/fuse.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { JSON_FORMAT = 1, SHOWN_BUFFERS = 6, SHOWN_NAME_BYTES = 64 };
+
+// The arena's buffers at the step where the most bytes are alive.
+typedef struct {
+  VECTOR(const Buffer *) buffers; // largest first
+  int64_t bytes[BUFFER_SPARE];    // by kind
+} Peak;
+
+static const char *size_text(Context *cx, int64_t bytes) {
+  static const char *const units[] = {"KiB", "MiB", "GiB", "TiB"};
+  if (bytes < 1024) return pool_format(cx, "%" PRId64 " B", bytes);
+  int unit = (int)min_i64((63 - __builtin_clzll((uint64_t)bytes)) / 10, COUNT_OF(units));
+  return pool_format(cx, "%.2f %s", (double)bytes / (double)((int64_t)1 << (10 * unit)),
+                     units[unit - 1]);
+}
+
+static const char *short_name(Context *cx, const char *name) {
+  name = quote_for_terminal(cx, name);
+  if (strlen(name) <= SHOWN_NAME_BYTES) return name;
+  int length = SHOWN_NAME_BYTES;
+  while (length && (name[length] & 0xc0) == 0x80) length--; // not inside a UTF-8 character
+  return pool_format(cx, "%.*s...", length, name);
+}
+
+static void print_row(Text *out, const char *label, int64_t bytes, const char *comment) {
+  text_print(out, "  %-20s %11s %13" PRId64 "%s%s\n", label, size_text(out->cx, bytes), bytes,
+             *comment ? "  " : "", comment);
+}
+
+static int compare_largest_first(const void *a, const void *b) {
+  const Buffer *x = *(const Buffer *const *)a, *y = *(const Buffer *const *)b;
+  return x->size != y->size ? (x->size < y->size ? 1 : -1) : x->id - y->id;
+}
+
+static Peak find_peak(const Plan *plan) {
+  Peak peak = {0};
+  for (int i = 0; i < plan->buffers.count; i++) {
+    const Buffer *buffer = plan->buffers.items[i];
+    if (buffer->space != SPACE_ARENA || buffer->kind >= BUFFER_SPARE ||
+        buffer->first > plan->peak_step || buffer->last < plan->peak_step)
+      continue;
+    PUSH(plan->graph->cx, &peak.buffers, buffer);
+    peak.bytes[buffer->kind] += buffer->size;
+  }
+  if (peak.buffers.count)
+    qsort((void *)peak.buffers.items, (size_t)peak.buffers.count, sizeof(const Buffer *),
+          compare_largest_first);
+  return peak;
+}
+
+static const char *device_name(const Target *target) {
+  return target->device == DEVICE_CUDA ? "cuda" : "cpu";
+}
+
+static void print_totals(const Plan *plan, const Options *options, Text *out) {
+  Context *cx = out->cx;
+  const Target *target = plan->target;
+  bool is_cuda = target->device == DEVICE_CUDA;
+  text_print(out, "%s on %s (%s", short_name(cx, path_name(options->input)), device_name(target),
+             target->arch ? target->arch : "any card");
+  if (target->threads > 1) text_print(out, ", %d threads", target->threads);
+  text_print(out, "): %d step%s\n\nMemory to run it\n", plan->steps.count,
+             plan->steps.count == 1 ? "" : "s");
+  print_row(out, "arena", plan->arena_bytes, "");
+  print_row(out, "weights", plan->weight_bytes, is_cuda ? "" : "mapped read-only from their file");
+  print_row(out, "inputs and outputs", plan->io_bytes, "");
+  print_row(out, "total", plan->arena_bytes + plan->weight_bytes + plan->io_bytes,
+            is_cuda ? "besides CUDA's context and libraries" : "besides the program's code");
+}
+
+static const char *arena_verdict(Context *cx, const Plan *plan) {
+  int64_t excess = plan->arena_bytes - plan->live_peak_bytes;
+  if (!excess) return plan->optimal ? "optimal: it equals the live peak" : "equals the live peak";
+  return pool_format(cx, "%s over the live peak%s", size_text(cx, excess),
+                     plan->optimal ? ", and optimal: no layout is smaller"
+                                   : ", in gaps or room lent to kernels");
+}
+
+static void print_arena(const Plan *plan, const Peak *peak, Text *out) {
+  static const char *const kinds[] = {[BUFFER_ACTIVATION] = "  activations",
+                                      [BUFFER_STATE] = "  loop state",
+                                      [BUFFER_WORKSPACE] = "  workspace"};
+  text_print(out, "\nThe arena\n");
+  print_row(out, "all tensors", plan->total_tensor_bytes, "if no two shared any bytes");
+  print_row(out, "live peak", plan->live_peak_bytes, "the most that is alive at one step");
+  for (int kind = 0; kind < COUNT_OF(kinds); kind++)
+    if (peak->bytes[kind]) print_row(out, kinds[kind], peak->bytes[kind], "");
+  print_row(out, "arena", plan->arena_bytes, arena_verdict(out->cx, plan));
+}
+
+static void print_peak(const Plan *plan, const Peak *peak, Text *out) {
+  Context *cx = out->cx;
+  text_print(out, "\nAlive at the peak, step %d: %s\n", plan->peak_step,
+             short_name(cx, step_title(cx, plan->steps.items[plan->peak_step])));
+  int64_t rest = 0;
+  for (int i = 0; i < peak->buffers.count; i++) {
+    const Buffer *buffer = peak->buffers.items[i];
+    if (i >= SHOWN_BUFFERS)
+      rest += buffer->size;
+    else
+      text_print(out, "  %11s  %-10s  steps %-9s  %s\n", size_text(cx, buffer->size),
+                 buffer_kind_name(buffer->kind),
+                 pool_format(cx, "%d-%d", buffer->first, buffer->last),
+                 short_name(cx, buffer->name));
+  }
+  if (rest)
+    text_print(out, "  %11s  in %d more\n", size_text(cx, rest),
+               peak->buffers.count - SHOWN_BUFFERS);
+}
+
+static void print_fusions(const Graph *graph, Text *out) {
+  Context *cx = out->cx;
+  Words counts = {0};
+  for (const char *const *rule = fuse_rule_names(cx); *rule; rule++) {
+    int64_t count = explain_count(graph, *rule);
+    if (count) PUSH(cx, &counts, pool_format(cx, "%s %" PRId64, *rule, count));
+  }
+  text_print(out, "\nFusions: %s\n", counts.count ? words_join(cx, counts, ", ") : "none");
+}
+
+// The first input that holds a batch of more than one, or NULL.
+static const Value *batched_input(const Graph *graph, const Options *options) {
+  const ImportOptions *pins = &options->import;
+  if (!pins->dims.count && !pins->shapes.count) return NULL; // its shape may not be free to change
+  for (int i = 0; i < graph->body->parameters.count; i++) {
+    const Value *input = graph->body->parameters.items[i];
+    if (input->shape.rank > 1 && input->shape.dims[0] > 1) return input;
+  }
+  return NULL;
+}
+
+static const char *advice(const Plan *plan, const Peak *peak, const Options *options) {
+  Context *cx = plan->graph->cx;
+  const Target *target = plan->target;
+  const Value *batched = batched_input(plan->graph, options);
+  if (options->pipeline.extra_workspace) return "--workspace min, which gives up speed for memory";
+  if (!context_enabled(cx, "reuse")) return "without --disable reuse, so that tensors share bytes";
+  if (target->threads > 1 && peak->bytes[BUFFER_WORKSPACE])
+    return "fewer --threads: each has a workspace of its own";
+  if (batched)
+    return pool_format(cx, "a leading dimension of less than %" PRId64 " for %s",
+                       batched->shape.dims[0], short_name(cx, value_name(batched)));
+  const Buffer *largest = NULL;
+  for (int i = peak->buffers.count - 1; i >= 0; i--)
+    if (peak->buffers.items[i]->kind != BUFFER_WORKSPACE) largest = peak->buffers.items[i];
+  if (!largest) return "-v, which lists what fused and what nearly did";
+  return pool_format(cx, "--why '%s', to see why the largest tensor there is kept",
+                     quote_for_terminal(cx, largest->name));
+}
+
+void plan_report_text(const Plan *plan, const Options *options, Text *out) {
+  Peak peak = find_peak(plan);
+  print_totals(plan, options, out);
+  if (peak.buffers.count) {
+    print_arena(plan, &peak, out);
+    print_peak(plan, &peak, out);
+  }
+  print_fusions(plan->graph, out);
+  if (peak.buffers.count) text_print(out, "To use less, try %s.\n", advice(plan, &peak, options));
+}
+
+static void print_buffers_json(const Plan *plan, Text *out) {
+  const char *separator = "\n";
+  text_print(out, " \"buffers\": [");
+  for (int i = 0; i < plan->buffers.count; i++) {
+    const Buffer *buffer = plan->buffers.items[i];
+    if (buffer->space != SPACE_ARENA) continue;
+    text_print(out,
+               "%s  {\"name\": %s, \"kind\": \"%s\", \"size\": %" PRId64 ", \"offset\": %" PRId64
+               ", \"first\": %d, \"last\": %d}",
+               separator, quote_for_json(out->cx, buffer->name), buffer_kind_name(buffer->kind),
+               buffer->size, buffer->offset, buffer->first, buffer->last);
+    separator = ",\n";
+  }
+  text_print(out, "]");
+}
+
+static void print_steps_json(const Plan *plan, Text *out) {
+  Context *cx = out->cx;
+  text_print(out, " \"steps\": [");
+  for (int i = 0; i < plan->steps.count; i++) {
+    const Step *step = plan->steps.items[i];
+    text_print(out, "%s  {\"name\": %s, \"kernel\": %s}", i ? ",\n" : "\n",
+               quote_for_json(cx, step_title(cx, step)),
+               step->kind == STEP_KERNEL ? quote_for_json(cx, step->kernel->name) : "null");
+  }
+  text_print(out, "]");
+}
+
+void plan_report_json(const Plan *plan, Text *out) {
+  const Target *target = plan->target;
+  text_print(out, "{\"format\": %d, \"target\": \"%s\", \"arch\": %s, \"threads\": %d,\n",
+             JSON_FORMAT, device_name(target),
+             target->arch ? quote_for_json(out->cx, target->arch) : "null", target->threads);
+  text_print(out, " \"arena_bytes\": %" PRId64 ", \"live_peak_bytes\": %" PRId64, plan->arena_bytes,
+             plan->live_peak_bytes);
+  text_print(out, ", \"peak_step\": %d, \"optimal\": %s,\n", plan->peak_step,
+             plan->optimal ? "true" : "false");
+  text_print(out, " \"total_tensor_bytes\": %" PRId64 ", \"weight_bytes\": %" PRId64,
+             plan->total_tensor_bytes, plan->weight_bytes);
+  text_print(out, ", \"io_bytes\": %" PRId64 ",\n \"fusions\": ", plan->io_bytes);
+  explain_counts_json(plan->graph, out);
+  text_print(out, ",\n");
+  print_steps_json(plan, out);
+  text_print(out, ",\n");
+  print_buffers_json(plan, out);
+  text_print(out, "}\n");
+}

@@ -1,0 +1,8 @@
+// A Plan for people and for programs.
+#pragma once
+
+#include "cli/options.h"
+
+// One screen that says whether the model will fit, and what is in the way.
+void plan_report_text(const Plan *plan, const Options *options, Text *out);
+void plan_report_json(const Plan *plan, Text *out);

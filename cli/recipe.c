@@ -1,0 +1,129 @@
+// Chooses the runtime's files for a target, folder by folder, and the flags of each.
+#include "cli/recipe.h"
+
+#include "cli/files.h"
+#include "codegen/cpu/arch.h"
+
+#include <string.h>
+
+#define EMULATOR_HEADER "runtime/emulator/emulator.h"
+
+static bool is_wanted(const Recipe *recipe, const char *path) {
+  if (starts_with(path, "runtime/exe/cpu_")) return !recipe->is_cuda;
+  if (starts_with(path, "runtime/cpu/")) return !recipe->is_cuda || recipe->is_emulated;
+  if (starts_with(path, "runtime/emulator/")) return recipe->is_emulated;
+  if (!starts_with(path, "runtime/cuda/")) return true;
+  if (!recipe->is_cuda) return false;
+  if (!ends_with(path, ".c")) return true;
+  if (starts_with(path_name(path), "cudnn")) return recipe->program.uses_cudnn;
+  return !starts_with(path_name(path), "cublas") || recipe->program.uses_cublas;
+}
+
+static Group group_of(Context *cx, const Recipe *recipe, const char *name, Tool tool,
+                      const char *folder, const char *suffix) {
+  Group group = {name, tool};
+  for (int i = 0; i < recipe->files.count; i++) {
+    const char *path = recipe->files.items[i]->path;
+    if (starts_with(path, folder) && ends_with(path, suffix)) PUSH(cx, &group.sources, path);
+  }
+  if (tool == TOOL_CC)
+    ADD_WORDS(cx, &group.flags, "-std=c11", "-D_DEFAULT_SOURCE", "-D_XOPEN_SOURCE=700");
+  if (tool != TOOL_NVCC)
+    ADD_WORDS(cx, &group.flags, "-O2", "-ffunction-sections", "-fdata-sections");
+  return group;
+}
+
+// The host's code has no flags of the instruction set, so that it can say when one is missing.
+static void add_host(Context *cx, Recipe *recipe) {
+  Group host = group_of(cx, recipe, "host", TOOL_CC, "runtime/exe/", ".c");
+  PUSH(cx, &host.sources, DESCRIPTION_FILE);
+  PUSH(cx, &recipe->groups, host);
+}
+
+static void add_cpu_kernels(Context *cx, Recipe *recipe, const CpuArch *arch) {
+  Group kernels = group_of(cx, recipe, "kernels", TOOL_CC, "runtime/cpu/", ".c");
+  words_add(cx, &kernels.flags, arch->flags);
+  if (!recipe->is_cuda) PUSH(cx, &kernels.sources, recipe->program.name);
+  PUSH(cx, &recipe->groups, kernels);
+  recipe->machine = arch->machine;
+}
+
+static void add_emulator(Context *cx, Recipe *recipe) {
+  const CpuArch *arch = cpu_arch_find(cx, NULL);
+  add_cpu_kernels(cx, recipe, arch);
+  Group emulator = group_of(cx, recipe, "emulator", TOOL_CC, "runtime/emulator/", ".c");
+  words_add(cx, &emulator.flags, arch->flags);
+  emulator.needs_cuda_headers = true;
+  PUSH(cx, &recipe->groups, emulator);
+}
+
+static void add_cuda(Context *cx, Recipe *recipe, const char *arch) {
+  Group support = group_of(cx, recipe, "support", TOOL_CC, "runtime/cuda/", ".c");
+  Tool tool = recipe->is_emulated ? TOOL_CXX : TOOL_NVCC;
+  Group device = group_of(cx, recipe, "device", tool, "runtime/cuda/", ".cu");
+  support.needs_cuda_headers = device.needs_cuda_headers = true;
+  PUSH(cx, &device.sources, recipe->program.name);
+  if (recipe->is_emulated) {
+    ADD_WORDS(cx, &support.flags, "-DAC_EMULATED");
+    ADD_WORDS(cx, &device.flags, "-x", "c++", "-std=c++17", "-fno-strict-aliasing",
+              "-fsanitize=alignment", "-include", EMULATOR_HEADER);
+  } else if (arch) {
+    ADD_WORDS(cx, &device.flags, "-std=c++17", "-O3", pool_format(cx, "-arch=%s", arch));
+  } else {
+    ADD_WORDS(cx, &device.flags, "-std=c++17", "-O3", "-gencode=arch=compute_80,code=sm_80",
+              "-gencode=arch=compute_80,code=compute_80", "-gencode=arch=compute_90,code=sm_90");
+  }
+  PUSH(cx, &recipe->groups, support);
+  PUSH(cx, &recipe->groups, device);
+}
+
+static void choose_libraries(Context *cx, Recipe *recipe) {
+  Words *flags = &recipe->link_flags;
+  recipe->linker = recipe->is_cuda ? TOOL_CXX : TOOL_CC;
+  if (recipe->is_cuda && !recipe->is_emulated) {
+    // pip's cuDNN has no link without the version.
+    if (recipe->program.uses_cudnn) ADD_WORDS(cx, flags, "-l:libcudnn.so.9");
+    if (recipe->program.uses_cublas) ADD_WORDS(cx, flags, "-lcublasLt");
+    ADD_WORDS(cx, flags, "-lcudart_static", "-lrt");
+  }
+  // The older kind of rpath also serves the libraries that cuDNN loads by itself.
+  if (recipe->is_cuda) ADD_WORDS(cx, flags, "-ldl", "-Wl,--disable-new-dtags");
+  ADD_WORDS(cx, flags, "-Wl,--gc-sections", "-pthread", "-lm");
+}
+
+Recipe recipe_create(const Plan *plan, bool emulate) {
+  Context *cx = plan->graph->cx;
+  Recipe recipe = {.program = codegen_program(plan),
+                   .is_cuda = plan->target->device == DEVICE_CUDA,
+                   .is_emulated = emulate};
+  for (const EmbeddedFile *file = embedded_files; file->path; file++)
+    if (is_wanted(&recipe, file->path)) PUSH(cx, &recipe.files, file);
+  if (recipe.is_cuda)
+    add_cuda(cx, &recipe, plan->target->arch);
+  else
+    add_cpu_kernels(cx, &recipe, cpu_arch_find(cx, plan->target->arch));
+  if (emulate) add_emulator(cx, &recipe);
+  add_host(cx, &recipe);
+  choose_libraries(cx, &recipe);
+  return recipe;
+}
+
+static void add_dependency(Context *cx, EmbeddedFiles *files, const char *path, size_t length) {
+  const EmbeddedFile *file = embedded_files;
+  while (file->path && (strncmp(file->path, path, length) != 0 || file->path[length])) file++;
+  for (int i = 0; i < files->count; i++)
+    if (files->items[i] == file) return;
+  if (file->path) PUSH(cx, files, file);
+}
+
+// Any quoted path into the runtime counts, which errs on the safe side and needs no preprocessor.
+EmbeddedFiles recipe_dependencies(Context *cx, const Group *group, const char *source) {
+  EmbeddedFiles files = {0};
+  add_dependency(cx, &files, source, strlen(source));
+  for (int i = 0; files.count && i < group->flags.count; i++)
+    add_dependency(cx, &files, group->flags.items[i], strlen(group->flags.items[i]));
+  for (int i = 0; i < files.count; i++)
+    for (const char *at = files.items[i]->text; (at = strstr(at, "\"runtime/")); at++)
+      add_dependency(cx, &files, at + 1, strcspn(at + 1, "\""));
+  return files;
+}

@@ -1,0 +1,39 @@
+// Which files make an executable and with what flags, apart from where the tools are installed.
+// arenac follows the recipe itself, or writes it out as a meson.build.
+#pragma once
+
+#include "cli/embedded.h"
+#include "cli/options.h"
+
+#define DESCRIPTION_FILE "description.c"
+#define PROGRAM_NAME "model"
+
+typedef VECTOR(const EmbeddedFile *) EmbeddedFiles;
+typedef enum { TOOL_CC, TOOL_CXX, TOOL_NVCC, TOOL_COUNT } Tool;
+
+// Files that are compiled alike.
+typedef struct {
+  const char *name;
+  Tool tool;
+  Words flags;
+  bool needs_cuda_headers;
+  Words sources; // paths from the root of the source folder
+} Group;
+
+typedef struct {
+  VECTOR(Group) groups;
+  EmbeddedFiles files; // of the runtime, headers too
+  Program program;
+  const char *machine; // the kind of processor that it needs, as uname spells it; or NULL
+  bool is_cuda, is_emulated;
+  Tool linker;
+  Words link_flags;
+} Recipe;
+
+Recipe recipe_create(const Plan *plan, bool emulate);
+// `source` and the files of the runtime that it includes, directly or not. Empty for a generated
+// one.
+EmbeddedFiles recipe_dependencies(Context *cx, const Group *group, const char *source);
+
+#define MESON_BUILD_MARK "# Written by arenac."
+const char *recipe_as_meson(Context *cx, const Recipe *recipe);
