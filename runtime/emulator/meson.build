@@ -1,32 +1,38 @@
+fs = import('fs')
 emulator_sources = files(
-  'blas.c', 'blas_light.c', 'copy.c', 'descriptor.c', 'device.c', 'execute.c', 'fiber.c', 'gemm.c',
-  'grid.c', 'launch.c', 'memory.c', 'operation.c', 'product.c', 'queue.c', 'shared.c', 'stream.c',
-  'symbol.c', 'tensor.c', 'trap.c',
+  'blas.c', 'blas_light.c', 'copy.c', 'descriptor.c', 'device.c', 'execute.c', 'fiber.c', 'grid.c',
+  'launch.c', 'memory.c', 'operation.c', 'product.c', 'queue.c', 'shared.c', 'stream.c', 'symbol.c',
+  'tensor.c', 'trap.c',
 )
 runtime_files += emulator_sources + files(
-  'descriptor.h', 'device.h', 'emulator.h', 'fiber.h', 'gemm.h', 'grid.h', 'hooks.h', 'memory.h',
+  'descriptor.h', 'device.h', 'emulator.h', 'fiber.h', 'grid.h', 'hooks.h', 'memory.h',
   'operation.h', 'product.h', 'queue.h', 'shared.h', 'stream.h', 'symbol.h', 'tensor.h', 'trap.h',
 )
 
 # For the tests: a target with `emulator` and `emulator_cpp_args` runs its C++ sources as CUDA.
 # With no toolkit, `emulator` is not found.
 emulator = dependency('', required: false)
-emulator_nvcc = find_program('nvcc', dirs: '/usr/local/cuda/bin', required: false)
+emulator_nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
 if not emulator_nvcc.found() or not add_languages('cpp', native: false, required: false)
   subdir_done()
 endif
-
-emulator_toolkit = run_command('realpath', emulator_nvcc.full_path(), check: true).stdout().strip()
-emulator_toolkit = import('fs').parent(import('fs').parent(emulator_toolkit))
-cuda_headers = declare_dependency(compile_args: '-isystem' + emulator_toolkit / 'include')
-if cc.has_header('cudnn.h', dependencies: cuda_headers)
-  emulator = declare_dependency(
-    link_with: static_library('emulator', emulator_sources, include_directories: root_include,
-                              dependencies: cuda_headers, build_by_default: false, pic: false),
-    include_directories: root_include,
-    dependencies: [cuda_headers, libm, cc.find_library('dl', required: false)],
-  )
-  emulator_cpp_args = ['-std=c++17', '-fno-strict-aliasing', '-fsanitize=alignment',
-                       '-Wno-missing-field-initializers',
-                       '-include' + meson.current_source_dir() / 'emulator.h']
+cuda_headers = declare_dependency(
+  compile_args: '-isystem' + fs.parent(fs.parent(emulator_nvcc.full_path())) / 'include')
+if not cc.has_header('cudnn.h', dependencies: cuda_headers)
+  subdir_done()
 endif
+
+foreach file : runtime_files
+  if fs.name(fs.parent(file)) == 'cpu' and fs.name(file).endswith('.c')
+    emulator_sources += file
+  endif
+endforeach
+emulator = declare_dependency(
+  link_with: static_library('emulator', emulator_sources, include_directories: root_include,
+                            dependencies: cuda_headers, build_by_default: false, pic: false),
+  include_directories: root_include,
+  dependencies: [cuda_headers, libm, dependency('threads'), cc.find_library('dl', required: false)],
+)
+emulator_cpp_args = ['-std=c++17', '-fno-strict-aliasing', '-fsanitize=alignment',
+                     '-Wno-missing-field-initializers',
+                     '-include' + meson.current_source_dir() / 'emulator.h']

@@ -1,18 +1,22 @@
 // Computes what cuDNN's operations are documented to.
 //
 // A convolution relates an image to its responses: responses = patches(image) * filterᵀ. Going
-// backward is the same product the other way round: patches(image) += responses * filter.
+// backward is the same product the other way round: patches(image) += responses * filter. The
+// products are the CPU back end's, on a band of patches at a time.
 #include "runtime/emulator/operation.h"
 
 #include <stdlib.h>
 
-#include "runtime/emulator/gemm.h"
+#include "runtime/cpu/matmul.h"
 #include "runtime/scalar.h"
 
+enum { BAND_POSITIONS = 384 };
+
+// Tap t of the patch at position p is first_tap[positions[p] + taps[t]], in the first group.
 typedef struct {
-  float *storage;
-  AcEmuTensor inside;  // the image without its padding
-  AcEmuMatrix patches; // of the first group's channels
+  float *storage, *first_tap;
+  int64_t *positions, *taps;
+  AcEmuTensor inside; // the image without its padding
 } PaddedImage;
 
 static PaddedImage image_create(const AcEmuConvolution *c, const int64_t *image,
@@ -36,28 +40,56 @@ static PaddedImage image_create(const AcEmuConvolution *c, const int64_t *image,
     first_tap += (filter[d] - 1) * taps[s];
     taps[s] = -taps[s];
   }
-  AcEmuMatrix patches = {first_tap, ac_emu_offsets(AC_EMU_RANK - 1, responses, positions),
-                         ac_emu_offsets(AC_EMU_RANK - 1, filter + 1, taps)};
-  return (PaddedImage){storage, inside, patches};
+  return (PaddedImage){storage, first_tap, ac_emu_offsets(AC_EMU_RANK - 1, responses, positions),
+                       ac_emu_offsets(AC_EMU_RANK - 1, filter + 1, taps), inside};
 }
 
-static void multiply_groups(bool is_backward, const PaddedImage *image, float *weights,
-                            const int64_t *filter, float *responses, int64_t positions) {
-  int64_t groups = image->inside.dims[AC_EMU_CHANNEL] / filter[AC_EMU_CHANNEL];
-  int64_t maps = filter[0] / groups, taps = ac_emu_count(AC_EMU_RANK - 1, filter + 1);
-  AcEmuMatrix x = image->patches, w = ac_emu_matrix_dense(weights, maps, taps),
-              y = ac_emu_matrix_dense(responses, positions, filter[0]);
-  for (int64_t group = 0; group < groups; group++) {
-    x.data = image->patches.data + group * filter[AC_EMU_CHANNEL];
-    w.data = weights + group * maps * taps;
-    y.data = responses + group * maps;
-    if (is_backward)
-      ac_emu_gemm(positions, taps, maps, y, w, x);
-    else
-      ac_emu_gemm(positions, maps, taps, x, ac_emu_transpose(w), y);
-  }
-  ac_emu_matrix_free(w);
-  ac_emu_matrix_free(y);
+// Some positions of one group.
+typedef struct {
+  int64_t count, taps, maps, response_stride;
+  const int64_t *position_offsets, *tap_offsets;
+  float *image, *responses, *patches;
+  const float *weights;
+} Band;
+
+static void band_forward(const Band *b) {
+  for (int64_t p = 0; p < b->count; p++)
+    for (int64_t t = 0; t < b->taps; t++)
+      b->patches[p * b->taps + t] = b->image[b->position_offsets[p] + b->tap_offsets[t]];
+  AcMatmul product = {b->count,          b->taps,          b->maps, .c = {b->response_stride, 1},
+                      .a = {b->taps, 1}, .b = {1, b->taps}};
+  ac_matmul(&(AcRun){0}, &product, b->responses, b->patches, b->weights, NULL, NULL);
+}
+
+static void band_backward(const Band *b) {
+  AcMatmul product = {
+      b->count,         b->maps, b->taps, .c = {b->taps, 1}, .a = {b->response_stride, 1},
+      .b = {b->taps, 1}};
+  ac_matmul(&(AcRun){0}, &product, b->patches, b->responses, b->weights, NULL, NULL);
+  for (int64_t p = 0; p < b->count; p++)
+    for (int64_t t = 0; t < b->taps; t++)
+      b->image[b->position_offsets[p] + b->tap_offsets[t]] += b->patches[p * b->taps + t];
+}
+
+static void for_each_band(void (*multiply)(const Band *), const PaddedImage *image,
+                          const float *weights, const int64_t *filter, float *responses,
+                          int64_t positions) {
+  int64_t channels = filter[AC_EMU_CHANNEL], groups = image->inside.dims[AC_EMU_CHANNEL] / channels;
+  Band band = {.taps = ac_emu_count(AC_EMU_RANK - 1, filter + 1),
+               .maps = filter[0] / groups,
+               .response_stride = filter[0],
+               .tap_offsets = image->taps};
+  band.patches = ac_emu_allocate(ac_min(positions, BAND_POSITIONS) * band.taps * sizeof(float));
+  for (int64_t first = 0; first < positions; first += BAND_POSITIONS)
+    for (int64_t group = 0; group < groups; group++) {
+      band.count = ac_min(positions - first, BAND_POSITIONS);
+      band.position_offsets = image->positions + first;
+      band.image = image->first_tap + group * channels;
+      band.responses = responses + first * band.response_stride + group * band.maps;
+      band.weights = weights + group * band.maps * band.taps;
+      multiply(&band);
+    }
+  free(band.patches);
 }
 
 void ac_emu_convolve(const AcEmuConvolution *c, const AcEmuTensor *input, const AcEmuTensor *filter,
@@ -69,16 +101,17 @@ void ac_emu_convolve(const AcEmuConvolution *c, const AcEmuTensor *input, const 
   float *values = ac_emu_tensor_load(input, c->as_tf32), *results;
   float *weights = ac_emu_tensor_load(filter, c->as_tf32);
   if (c->is_backward) {
-    multiply_groups(true, &image, weights, filter->dims, values, positions);
+    for_each_band(band_backward, &image, weights, filter->dims, values, positions);
     results = ac_emu_tensor_load(&image.inside, false);
   } else {
     ac_emu_tensor_store(&image.inside, values);
     results = ac_emu_allocate(ac_emu_count(AC_EMU_RANK, responses) * sizeof *results);
-    multiply_groups(false, &image, weights, filter->dims, results, positions);
+    for_each_band(band_forward, &image, weights, filter->dims, results, positions);
   }
   ac_emu_blend(results, c->alpha, c->beta, output);
   ac_emu_tensor_store(output, results);
-  ac_emu_matrix_free(image.patches);
+  free(image.positions);
+  free(image.taps);
   free(image.storage);
   free(values);
   free(weights);

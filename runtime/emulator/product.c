@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-#include "runtime/emulator/gemm.h"
+#include "runtime/cpu/matmul.h"
 #include "runtime/emulator/operation.h"
 #include "runtime/emulator/stream.h"
 
@@ -117,15 +117,14 @@ static cudaError_t product_check(const AcEmuProduct *product) {
   return ac_emu_check_output(&output, names[AC_EMU_D]);
 }
 
-// op(X)ᵀ. The caller frees both its data and its offsets.
-static AcEmuMatrix factor_load(const AcEmuProduct *product, int which, cublasOperation_t operation,
-                               int64_t index) {
+static float *factor_load(const AcEmuProduct *product, int which, int64_t index) {
   AcEmuTensor view = matrix_view(product, which, index);
-  bool as_tf32 = product->formula.compute_type == CUBLAS_COMPUTE_32F_FAST_TF32;
-  const AcEmuLayout *layout = &product->layouts[which];
-  AcEmuMatrix stored =
-      ac_emu_matrix_dense(ac_emu_tensor_load(&view, as_tf32), layout->columns, layout->rows);
-  return operation == CUBLAS_OP_N ? stored : ac_emu_transpose(stored);
+  return ac_emu_tensor_load(&view, product->formula.compute_type == CUBLAS_COMPUTE_32F_FAST_TF32);
+}
+
+// Of op(X)ᵀ, in a dense copy of X.
+static AcStrides factor_strides(cublasOperation_t operation, const AcEmuLayout *layout) {
+  return operation == CUBLAS_OP_N ? (AcStrides){layout->rows, 1} : (AcStrides){1, layout->rows};
 }
 
 static void epilogue_apply(const AcEmuProduct *product, float *values, int64_t index) {
@@ -145,20 +144,24 @@ static void epilogue_apply(const AcEmuProduct *product, float *values, int64_t i
 static void product_run(const void *payload) {
   const AcEmuProduct *product = payload;
   const AcEmuFormula *f = &product->formula;
-  const AcEmuLayout *out = &product->layouts[AC_EMU_D];
-  int64_t depth = columns_after(f->a_operation, &product->layouts[AC_EMU_A]);
+  const AcEmuLayout *a = product->layouts, *b = a + 1, *d = a + 3;
+  AcMatmul matmul = {d->columns,
+                     columns_after(f->a_operation, a),
+                     d->rows,
+                     .c = {d->rows, 1},
+                     .a = factor_strides(f->b_operation, b),
+                     .b = factor_strides(f->a_operation, a)};
   ac_emu_scribble(product->workspace, product->workspace_size);
-  for (int64_t index = 0; index < out->batch_count; index++) {
-    float *values = ac_emu_allocate(out->rows * out->columns * sizeof *values);
-    AcEmuMatrix parts[] = {factor_load(product, AC_EMU_B, f->b_operation, index),
-                           factor_load(product, AC_EMU_A, f->a_operation, index),
-                           ac_emu_matrix_dense(values, out->columns, out->rows)};
-    ac_emu_gemm(out->columns, out->rows, depth, parts[0], parts[1], parts[2]);
+  for (int64_t index = 0; index < d->batch_count; index++) {
+    float *values = ac_emu_allocate(d->rows * d->columns * sizeof *values);
+    float *left = factor_load(product, AC_EMU_B, index),
+          *right = factor_load(product, AC_EMU_A, index);
+    if (matmul.rows && matmul.depth && matmul.columns)
+      ac_matmul(&(AcRun){0}, &matmul, values, left, right, NULL, NULL);
     epilogue_apply(product, values, index);
-    for (int p = 0; p < 3; p++) {
-      free(parts[p].data);
-      ac_emu_matrix_free(parts[p]);
-    }
+    free(values);
+    free(left);
+    free(right);
   }
 }
 
