@@ -16,6 +16,7 @@ ir_sources = files(
   'plan.c',
   'plan_verify.c',
   'products.c',
+  'recurrent.c',
   'remark.c',
   'scalar.c',
   'shape.c',

@@ -3,41 +3,33 @@
 // The input is projected for all steps at once, and each trip of the loop is one cell. A step past
 // the end of its sequence keeps the state and gives zeros, which also starts a reversed sequence at
 // its own last element. Half-precision gates are computed in float32.
-#include "ir/build.h"
 #include "ir/descriptor.h"
 
-static void expect_operand(Context *cx, const Node *node, int slot, const char *name, Shape shape) {
-  const Value *value = node_input(node, slot);
-  if (!value) return;
-  if (!shape_equal(value->shape, shape))
-    fail(cx, "the %s has shape %s, but needs %s", name, shape_text(cx, value->shape),
-         shape_text(cx, shape));
-  if (slot == RECURRENT_LENGTHS ? dtype_is_float(value->type)
-                                : value->type != node_input(node, RECURRENT_X)->type)
-    fail(cx, "the %s cannot be of type %s", name, dtype_name(value->type));
-}
-
 void recurrent_infer(Context *cx, const Node *node, Signature *out) {
-  const Value *x = node_input(node, RECURRENT_X), *r = node_input(node, RECURRENT_R);
+  Value *const *in = node->inputs.items;
+  const Value *x = in[RECURRENT_X], *r = in[RECURRENT_R], *lengths = in[RECURRENT_LENGTHS];
   if (!x || !r || x->shape.rank != 3 || r->shape.rank != 2 || !dtype_is_float(x->type))
     fail(cx, "a recurrent layer needs a float input of rank 3 and a matrix of recurrent weights");
   Cell cell = node->as.recurrent.cell;
+  DType type = x->type;
   int64_t steps = x->shape.dims[0], batch = x->shape.dims[1], hidden = r->shape.dims[0];
   int64_t width = cell_gates(cell) * hidden;
   Shape state = SHAPE(batch, hidden);
-  if (!node_input(node, RECURRENT_W))
-    expect_operand(cx, node, RECURRENT_X, "projected input", SHAPE(steps, batch, width));
-  expect_operand(cx, node, RECURRENT_W, "input matrix", SHAPE(x->shape.dims[2], width));
-  expect_operand(cx, node, RECURRENT_R, "recurrent matrix", SHAPE(hidden, width));
-  expect_operand(cx, node, RECURRENT_BIAS, "bias", SHAPE(width));
-  expect_operand(cx, node, RECURRENT_H0, "initial state", state);
-  expect_operand(cx, node, RECURRENT_C0, "initial cell state", state);
-  expect_operand(cx, node, RECURRENT_RESET_BIAS, "reset bias", SHAPE(hidden));
-  expect_operand(cx, node, RECURRENT_LENGTHS, "list of lengths", SHAPE(batch));
-  expect_operand(cx, node, RECURRENT_PEEPHOLES, "list of peepholes", SHAPE(3 * hidden));
-  signature_add(cx, out, x->type, SHAPE(steps, batch, hidden));
-  signature_add(cx, out, x->type, state);
-  if (cell == CELL_LSTM) signature_add(cx, out, x->type, state);
+  if (!in[RECURRENT_W])
+    expect_shape(cx, x, type, SHAPE(steps, batch, width), "the projected input");
+  expect_shape(cx, in[RECURRENT_W], type, SHAPE(x->shape.dims[2], width), "the input matrix");
+  expect_shape(cx, r, type, SHAPE(hidden, width), "the recurrent matrix");
+  expect_shape(cx, in[RECURRENT_BIAS], type, SHAPE(width), "the bias");
+  expect_shape(cx, in[RECURRENT_H0], type, state, "the initial state");
+  expect_shape(cx, in[RECURRENT_C0], type, state, "the initial cell state");
+  expect_shape(cx, in[RECURRENT_RESET_BIAS], type, SHAPE(hidden), "the reset bias");
+  expect_shape(cx, in[RECURRENT_PEEPHOLES], type, SHAPE(3 * hidden), "the list of peepholes");
+  if (lengths)
+    expect_shape(cx, lengths, dtype_is_float(lengths->type) ? TYPE_I64 : lengths->type,
+                 SHAPE(batch), "the list of lengths");
+  signature_add(cx, out, type, SHAPE(steps, batch, hidden));
+  signature_add(cx, out, type, state);
+  if (cell == CELL_LSTM) signature_add(cx, out, type, state);
 }
 
 // One trip of the loop, while it is built.

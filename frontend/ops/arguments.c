@@ -6,37 +6,37 @@
 
 enum { MAX_LIST_LENGTH = 1 << 20 };
 
-int64_t expect_range(Context *cx, const char *what, int64_t number, int64_t low, int64_t high) {
+int64_t require_range(Context *cx, const char *what, int64_t number, int64_t low, int64_t high) {
   if (number < low || number > high)
     fail(cx, "%s is %" PRId64 ", but must be from %" PRId64 " to %" PRId64, what, number, low,
          high);
   return number;
 }
 
-void expect_count(Context *cx, const char *what, int count, int expected) {
+void require_count(Context *cx, const char *what, int count, int expected) {
   if (count != expected) fail(cx, "%s has %d values, but needs %d", what, count, expected);
 }
 
-Value *expect_type(Context *cx, const char *what, Value *x, TypeSet types) {
+Value *require_type(Context *cx, const char *what, Value *x, TypeSet types) {
   if (!(types >> x->type & 1)) fail(cx, "%s cannot be of type %s", what, dtype_name(x->type));
   return x;
 }
 
-Value *expect_shape(Context *cx, const char *what, Value *x, Shape shape) {
+Value *require_shape(Context *cx, const char *what, Value *x, Shape shape) {
   if (!shape_equal(x->shape, shape))
     fail(cx, "%s has shape %s, but needs %s", what, shape_text(cx, x->shape),
          shape_text(cx, shape));
   return x;
 }
 
-Value *expect_broadcast(Context *cx, const char *what, Value *x, Shape shape) {
+Value *require_broadcast(Context *cx, const char *what, Value *x, Shape shape) {
   if (!shape_broadcasts_to(x->shape, shape))
     fail(cx, "%s has shape %s, which does not broadcast to %s", what, shape_text(cx, x->shape),
          shape_text(cx, shape));
   return x;
 }
 
-Value *expect_rank(Context *cx, const char *what, Value *x, int low, int high) {
+Value *require_rank(Context *cx, const char *what, Value *x, int low, int high) {
   if (rank_of(x) >= low && rank_of(x) <= high) return x;
   const char *shape = shape_text(cx, x->shape);
   if (low == high) fail(cx, "%s has shape %s, but needs rank %d", what, shape, low);
@@ -44,11 +44,11 @@ Value *expect_rank(Context *cx, const char *what, Value *x, int low, int high) {
 }
 
 Value *ranked_input(Call *call, int slot, const char *what, int low, int high) {
-  return expect_rank(call->cx, what, input(call, slot), low, high);
+  return require_rank(call->cx, what, input(call, slot), low, high);
 }
 
 Value *index_input(Call *call, int slot, const char *what) {
-  return expect_type(call->cx, what, input(call, slot), TYPES_INTEGER);
+  return require_type(call->cx, what, input(call, slot), TYPES_INTEGER);
 }
 
 Value *scalar_input(Call *call, int slot, const char *what) {
@@ -63,7 +63,7 @@ Value *scalar_input(Call *call, int slot, const char *what) {
 static const Tensor *known_list(Call *call, int slot, const char *what, TypeSet types) {
   Value *x = optional_input(call, slot);
   if (!x || shape_count(x->shape) == 0) return NULL;
-  expect_type(call->cx, what, x, types);
+  require_type(call->cx, what, x, types);
   if (shape_count(x->shape) > MAX_LIST_LENGTH)
     fail(call->cx, "%s has more than %d values", what, MAX_LIST_LENGTH);
   return known_input(call, slot);
@@ -89,7 +89,7 @@ int64_t known_int(Call *call, int slot, const char *what, int64_t low, int64_t h
   const Tensor *list = known_list(call, slot, what, TYPES_NUMBER);
   if (!list || tensor_count(list) != 1) fail(call->cx, "%s must be one number", what);
   int64_t number = scalar_cast(list->type, TYPE_I64, tensor_get(list, 0)).i;
-  return expect_range(call->cx, what, number, low, high);
+  return require_range(call->cx, what, number, low, high);
 }
 
 Ints moved_ints(Call *call, const char *what, int slot, int since) {
@@ -102,7 +102,7 @@ Ints moved_ints(Call *call, const char *what, int slot, int since) {
 
 int64_t attribute_within(Call *call, const char *name, int64_t fallback, int64_t low,
                          int64_t high) {
-  return expect_range(call->cx, name, attribute_int(call, name, fallback), low, high);
+  return require_range(call->cx, name, attribute_int(call, name, fallback), low, high);
 }
 
 int64_t attribute_count(Call *call, const char *name) {

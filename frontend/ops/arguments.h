@@ -13,12 +13,12 @@ static inline int64_t extent_of(const Value *x, int axis) {
   return x->shape.dims[axis < 0 ? axis + x->shape.rank : axis];
 }
 
-int64_t expect_range(Context *cx, const char *what, int64_t number, int64_t low, int64_t high);
-void expect_count(Context *cx, const char *what, int count, int expected);
-Value *expect_type(Context *cx, const char *what, Value *x, TypeSet types);
-Value *expect_shape(Context *cx, const char *what, Value *x, Shape shape);
-Value *expect_broadcast(Context *cx, const char *what, Value *x, Shape shape);
-Value *expect_rank(Context *cx, const char *what, Value *x, int low, int high);
+int64_t require_range(Context *cx, const char *what, int64_t number, int64_t low, int64_t high);
+void require_count(Context *cx, const char *what, int count, int expected);
+Value *require_type(Context *cx, const char *what, Value *x, TypeSet types);
+Value *require_shape(Context *cx, const char *what, Value *x, Shape shape);
+Value *require_broadcast(Context *cx, const char *what, Value *x, Shape shape);
+Value *require_rank(Context *cx, const char *what, Value *x, int low, int high);
 
 Value *ranked_input(Call *call, int slot, const char *what, int low, int high);
 Value *index_input(Call *call, int slot, const char *what); // of an integer type

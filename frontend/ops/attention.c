@@ -52,11 +52,11 @@ static Value *given_mask(Call *call, DType type, Shape scores) {
     // From opset 24 on, keys past the end of a short mask are hidden.
     if (extent_of(mask, -1) < keys && (call->opset >= 24 || extent_of(mask, -1) != 1))
       mask = fitted(b, mask, rank_of(mask) - 1, keys, mask->type == TYPE_BOOL ? 0 : -INFINITY);
-    expect_broadcast(call->cx, "attn_mask", mask, scores);
+    require_broadcast(call->cx, "attn_mask", mask, scores);
   }
   if (!has_input(call, SLOT_KEY_LENGTHS)) return mask;
   Value *lengths = index_input(call, SLOT_KEY_LENGTHS, "nonpad_kv_seqlen");
-  expect_shape(call->cx, "nonpad_kv_seqlen", lengths, SHAPE(scores.dims[0]));
+  require_shape(call->cx, "nonpad_kv_seqlen", lengths, SHAPE(scores.dims[0]));
   lengths = placed_at(b, build_cast(b, lengths, TYPE_I64), 0, 4);
   return restricted(b, mask, less(b, build_iota(b, 4, 3, keys), lengths));
 }
@@ -113,11 +113,11 @@ static void import_attention(Call *call) {
   Context *cx = call->cx;
   Builder *b = call->b;
   Value *q = by_head(call, ranked_input(call, SLOT_Q, "Q", 3, 4), "q_num_heads");
-  Value *k = expect_type(cx, "K", with_past(call, SLOT_K, "K"), 1U << q->type);
-  Value *v = expect_type(cx, "V", with_past(call, SLOT_V, "V"), TYPES_FLOAT);
+  Value *k = require_type(cx, "K", with_past(call, SLOT_K, "K"), 1U << q->type);
+  Value *v = require_type(cx, "V", with_past(call, SLOT_V, "V"), TYPES_FLOAT);
   int64_t heads = extent_of(q, 1), groups = extent_of(k, 1), keys = extent_of(k, 2);
-  expect_shape(cx, "K", k, SHAPE(extent_of(q, 0), groups, keys, extent_of(q, 3)));
-  expect_shape(cx, "V", v, shape_with(k->shape, 3, extent_of(v, 3)));
+  require_shape(cx, "K", k, SHAPE(extent_of(q, 0), groups, keys, extent_of(q, 3)));
+  require_shape(cx, "V", v, shape_with(k->shape, 3, extent_of(v, 3)));
   if (groups == 0 || heads % groups != 0)
     fail(cx, "the query heads of %s are not a multiple of the key heads of %s",
          shape_text(cx, q->shape), shape_text(cx, k->shape));
@@ -149,9 +149,9 @@ static Value *angle_table(Call *call, int slot, const char *name, Shape shape) {
   Value *table = ranked_input(call, slot, name, rank, rank);
   if (rank == 2) {
     Value *positions = index_input(call, 3, "position_ids");
-    table = take(b, table, 0, expect_rank(call->cx, "position_ids", positions, 2, 2));
+    table = take(b, table, 0, require_rank(call->cx, "position_ids", positions, 2, 2));
   }
-  expect_shape(call->cx, name, table, extent_of(table, 0) == 1 ? shape_with(shape, 0, 1) : shape);
+  require_shape(call->cx, name, table, extent_of(table, 0) == 1 ? shape_with(shape, 0, 1) : shape);
   return widened(b, build_unsqueeze(b, table, 1));
 }
 

@@ -49,7 +49,6 @@ Value *repeated(Builder *b, Value *x, Shape times, bool each_element) {
 
 Value *padded(Builder *b, Value *x, Shape before, Shape after, Value *fill) {
   Context *cx = b->graph->cx;
-  bool grows = false;
   for (int axis = 0; axis < rank_of(x); axis++) {
     int64_t extent = extent_of(x, axis), *front = &before.dims[axis], *back = &after.dims[axis];
     int64_t total = checked_add(cx, checked_add(cx, extent, *front), *back);
@@ -59,9 +58,8 @@ Value *padded(Builder *b, Value *x, Shape before, Shape after, Value *fill) {
     x = build_narrow(b, x, axis, start, kept);
     *front = min_i64(max_i64(*front, 0), total);
     *back = total - kept - *front;
-    grows |= total > kept;
   }
-  return grows ? build_pad(b, x, before, after, fill) : x;
+  return build_pad(b, x, before, after, fill);
 }
 
 Value *fitted(Builder *b, Value *x, int axis, int64_t extent, double fill) {
@@ -136,18 +134,9 @@ Selection select_true(Builder *b, Value *mask) {
   return (Selection){positions, build_pick(b, seen, 0, length - 1)};
 }
 
-void set_counted_output(Call *call, int slot, Value *value, int axis, Value *count) {
-  if (!wants_output(call, slot)) return;
-  if (count->constant)
-    set_output(call, slot,
-               build_narrow(call->b, value, axis, 0, tensor_get_int(count->constant, 0)));
-  else
-    set_bounded_output(call, slot, value, axis, count);
-}
-
 Value *matrix_product(Builder *b, Value *x, Value *y) {
-  expect_rank(b->graph->cx, "A", x, 1, MAX_RANK);
-  expect_rank(b->graph->cx, "B", y, 1, MAX_RANK);
+  require_rank(b->graph->cx, "A", x, 1, MAX_RANK);
+  require_rank(b->graph->cx, "B", y, 1, MAX_RANK);
   bool is_row = rank_of(x) == 1, is_column = rank_of(y) == 1;
   if (is_row) x = build_unsqueeze(b, x, 0);
   if (is_column) y = build_unsqueeze(b, y, 1);

@@ -40,8 +40,6 @@ typedef struct {
   Value *positions, *count;
 } Selection;
 Selection select_true(Builder *b, Value *mask);
-// An output of which the first `count` along `axis` are filled; an ordinary one if that is known.
-void set_counted_output(Call *call, int slot, Value *value, int axis, Value *count);
 
 // NumPy's product, in which either operand may be a vector.
 Value *matrix_product(Builder *b, Value *x, Value *y);

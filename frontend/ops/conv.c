@@ -12,22 +12,23 @@ static AutoPad read_auto_pad(Call *call) {
 
 void attribute_per_axis(Call *call, const char *name, int count, int64_t low, int64_t *out) {
   Ints listed = attribute_ints(call, name);
-  if (listed.count) expect_count(call->cx, name, listed.count, count);
+  if (listed.count) require_count(call->cx, name, listed.count, count);
   for (int i = 0; i < count; i++)
-    out[i] = listed.count ? expect_range(call->cx, name, listed.items[i], low, MAX_PARAMETER) : low;
+    out[i] =
+        listed.count ? require_range(call->cx, name, listed.items[i], low, MAX_PARAMETER) : low;
 }
 
 Window window_read(Call *call, Shape size) {
   Context *cx = call->cx;
   Window window = {.rank = size.rank};
   int64_t pads[2 * MAX_SPATIAL] = {0};
-  expect_range(cx, "the rank of the window", size.rank, 1, MAX_SPATIAL);
+  require_range(cx, "the rank of the window", size.rank, 1, MAX_SPATIAL);
   attribute_per_axis(call, "strides", size.rank, 1, window.stride);
   attribute_per_axis(call, "dilations", size.rank, 1, window.dilation);
   attribute_per_axis(call, "pads", 2 * size.rank, 0, pads);
   for (int i = 0; i < size.rank; i++) {
-    window.size[i] = expect_range(cx, "the size of the window", size.dims[i], 1, MAX_PARAMETER);
-    expect_range(cx, "the reach of the window", window_reach(&window, i), 1, MAX_PARAMETER);
+    window.size[i] = require_range(cx, "the size of the window", size.dims[i], 1, MAX_PARAMETER);
+    require_range(cx, "the reach of the window", window_reach(&window, i), 1, MAX_PARAMETER);
     window.pad_begin[i] = pads[i];
     window.pad_end[i] = pads[size.rank + i];
   }
@@ -41,7 +42,7 @@ static void share_padding(Window *window, int axis, int64_t total, AutoPad mode)
 }
 
 Window window_read_over(Call *call, Shape size, const Value *x) {
-  expect_count(call->cx, "kernel_shape", size.rank, rank_of(x) - 2);
+  require_count(call->cx, "kernel_shape", size.rank, rank_of(x) - 2);
   Window window = window_read(call, size);
   AutoPad mode = read_auto_pad(call);
   for (int i = 0; mode != PAD_EXPLICIT && i < window.rank; i++) {
@@ -62,7 +63,7 @@ int64_t window_places(Context *cx, const Window *window, int axis, int64_t exten
 
 Shape kernel_of_weights(Call *call, const Value *x, Value *weights) {
   Context *cx = call->cx;
-  Shape size = spatial_shape(expect_rank(cx, "W", weights, rank_of(x), rank_of(x)));
+  Shape size = spatial_shape(require_rank(cx, "W", weights, rank_of(x), rank_of(x)));
   Shape stated = shape_of_ints(cx, attribute_ints(call, "kernel_shape"));
   if (stated.rank && !shape_equal(stated, size))
     fail(cx, "kernel_shape is %s, but W has shape %s", shape_text(cx, stated),
@@ -89,7 +90,7 @@ static void crop_transposed(Call *call, Window *window, const Value *x) {
   attribute_per_axis(call, "output_padding", window->rank, 0, extra);
   Shape wanted = shape_of_ints(cx, attribute_ints(call, "output_shape"));
   if (wanted.rank == rank_of(x)) wanted = shape_range(wanted, 2, wanted.rank);
-  if (wanted.rank) expect_count(cx, "output_shape", wanted.rank, window->rank);
+  if (wanted.rank) require_count(cx, "output_shape", wanted.rank, window->rank);
   shape_check(cx, wanted);
   for (int i = 0; i < window->rank; i++) {
     if (!wanted.rank && mode <= PAD_VALID) {
@@ -98,7 +99,7 @@ static void crop_transposed(Call *call, Window *window, const Value *x) {
       continue;
     }
     int64_t stretched = checked_mul(cx, extent_of(x, 2 + i), window->stride[i]);
-    expect_range(cx, "the extent of the output", stretched, 0, MAX_ELEMENTS);
+    require_range(cx, "the extent of the output", stretched, 0, MAX_ELEMENTS);
     int64_t full = stretched - window->stride[i] + window_reach(window, i);
     int64_t extent = wanted.rank ? wanted.dims[i] : stretched;
     share_padding(window, i, full + extra[i] - extent, mode);
@@ -122,7 +123,7 @@ static void import_col2im(Call *call) {
   Value *columns = ranked_input(call, 0, "input", 3, 3);
   Shape image = shape_of_ints(cx, known_ints(call, 1, "image_shape"));
   Shape block = shape_of_ints(cx, known_ints(call, 2, "block_shape"));
-  expect_count(cx, "block_shape", block.rank, image.rank);
+  require_count(cx, "block_shape", block.rank, image.rank);
   Window window = window_read(call, block);
   shape_check(cx, image);
   shape_check(cx, block);
@@ -135,8 +136,8 @@ static void import_col2im(Call *call) {
     shape_push(cx, &canvas, image.dims[i] + window.pad_begin[i] + window.pad_end[i]);
   }
   shape_check(cx, places);
-  expect_shape(cx, "input", columns,
-               SHAPE(leading.dims[0], leading.dims[1] * shape_count(block), shape_count(places)));
+  require_shape(cx, "input", columns,
+                SHAPE(leading.dims[0], leading.dims[1] * shape_count(block), shape_count(places)));
   Values indices = {0};
   for (int i = 0; i < rank; i++) {
     Value *tap = build_iota(b, 2 * rank, i, block.dims[i]);

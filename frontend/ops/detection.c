@@ -66,9 +66,9 @@ static void pool_regions(Call *call, const Bins *bins, const int64_t size[2]) {
 }
 
 static Value *read_regions(Call *call, int columns) {
-  Value *regions = expect_type(call->cx, "rois", ranked_input(call, 1, "rois", 2, 2), TYPES_FLOAT);
+  Value *regions = require_type(call->cx, "rois", ranked_input(call, 1, "rois", 2, 2), TYPES_FLOAT);
   return widened(call->b,
-                 expect_shape(call->cx, "rois", regions, shape_with(regions->shape, 1, columns)));
+                 require_shape(call->cx, "rois", regions, shape_with(regions->shape, 1, columns)));
 }
 
 // A region ends with x1, y1, x2, y2. Returns one of them in the image's pixels.
@@ -99,7 +99,7 @@ static Value *aligned_sample(Builder *b, const Bins *bins, Value *const at[2]) {
 static void import_roi_align(Call *call) {
   Builder *b = call->b;
   Value *regions = read_regions(call, 4), *items = index_input(call, 2, "batch_indices");
-  expect_shape(call->cx, "batch_indices", items, SHAPE(extent_of(regions, 0)));
+  require_shape(call->cx, "batch_indices", items, SHAPE(extent_of(regions, 0)));
   Bins bins = {ranked_input(call, 0, "X", 4, 4), placed_at(b, items, 0, 4),
                .sample = aligned_sample};
   bins.combine = ATTRIBUTE_CHOICE(call, "mode", "avg", "max") ? OP_MAX : OP_ADD;
@@ -224,10 +224,10 @@ static Value *pick_boxes(Builder *b, const Boxes *boxes, Value *scores, Value *o
 static void import_non_max_suppression(Call *call) {
   Builder *b = call->b;
   Value *scores =
-      expect_type(call->cx, "scores", ranked_input(call, 1, "scores", 3, 3), TYPES_FLOAT);
+      require_type(call->cx, "scores", ranked_input(call, 1, "scores", 3, 3), TYPES_FLOAT);
   int64_t classes = extent_of(scores, 1), rounds = extent_of(scores, 2);
   Value *given =
-      expect_shape(call->cx, "boxes", input(call, 0), SHAPE(extent_of(scores, 0), rounds, 4));
+      require_shape(call->cx, "boxes", input(call, 0), SHAPE(extent_of(scores, 0), rounds, 4));
   Value *limit = scalar_input(call, 2, "max_output_boxes_per_class");
   limit = limit ? build_cast(b, limit, TYPE_I64) : integer(b, 0);
   if (limit->constant) rounds = min_i64(rounds, tensor_get_int(limit->constant, 0));
@@ -247,7 +247,7 @@ static void import_non_max_suppression(Call *call) {
   Value *item = divide(b, list, integer(b, classes));
   Value *category = build_binary(b, OP_REM, list, integer(b, classes));
   Value *box = take(b, flattened(b, picks), 0, kept.positions);
-  set_counted_output(call, 0, build_stack(b, VALUES(item, category, box), 1), 0, kept.count);
+  set_bounded_output(call, 0, build_stack(b, VALUES(item, category, box), 1), 0, kept.count);
 }
 
 const Operator detection_operators[] = {

@@ -14,7 +14,7 @@ static Value *second_operand(Call *call) {
   if (call->opset >= 7 || !has_attribute(call, "axis") || !attribute_flag(call, "broadcast", false))
     return y;
   int axis = attribute_axis(call, 0, rank_of(x));
-  expect_rank(call->cx, "B", y, 0, rank_of(x) - axis);
+  require_rank(call->cx, "B", y, 0, rank_of(x) - axis);
   return placed_at(call->b, y, axis, rank_of(x));
 }
 
@@ -47,7 +47,7 @@ static void import_mean(Call *call) {
 // The exponent has a type of its own. The power is taken in one that holds both.
 static void import_pow(Call *call) {
   Builder *b = call->b;
-  Value *x = input(call, 0), *y = expect_type(call->cx, "Y", second_operand(call), TYPES_NUMBER);
+  Value *x = input(call, 0), *y = require_type(call->cx, "Y", second_operand(call), TYPES_NUMBER);
   DType type = x->type;
   if (type != y->type && !dtype_is_float(type))
     type = dtype_is_float(y->type) ? TYPE_F64 : TYPE_I64;

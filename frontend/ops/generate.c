@@ -29,7 +29,7 @@ static void import_range(Call *call) {
   static const char *const names[] = {"start", "limit", "delta"};
   Scalar bounds[3];
   for (int slot = 0; slot < 3; slot++) {
-    expect_type(call->cx, names[slot], input(call, slot), 1U << type);
+    require_type(call->cx, names[slot], input(call, slot), 1U << type);
     scalar_input(call, slot, names[slot]);
     bounds[slot] = tensor_get(known_input(call, slot), 0);
   }
@@ -68,7 +68,7 @@ static void import_trilu(Call *call) {
 static void import_one_hot(Call *call) {
   Builder *b = call->b;
   Value *indices = build_cast(b, input(call, 0), TYPE_I64);
-  Value *values = expect_shape(call->cx, "values", input(call, 2), SHAPE(2));
+  Value *values = require_shape(call->cx, "values", input(call, 2), SHAPE(2));
   int64_t depth = known_int(call, 1, "depth", 1, MAX_ELEMENTS);
   int rank = rank_of(indices) + 1, axis = attribute_axis(call, -1, rank);
   Value *from_end = add(b, indices, integer(b, depth));

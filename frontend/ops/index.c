@@ -10,7 +10,7 @@ static Values indices_along_axis(Call *call) {
   Context *cx = call->cx;
   Value *data = input(call, 0), *indices = index_input(call, 1, "indices");
   int rank = rank_of(data), axis = attribute_axis(call, 0, rank);
-  expect_rank(cx, "indices", indices, rank, rank);
+  require_rank(cx, "indices", indices, rank, rank);
   for (int i = 0; i < rank; i++)
     if (i != axis && extent_of(indices, i) > extent_of(data, i))
       fail(cx, "indices of shape %s reach outside data of shape %s along axis %d",
@@ -26,10 +26,10 @@ static void import_gather_elements(Call *call) {
 static Values indices_from_tuples(Call *call, int batch) {
   Context *cx = call->cx;
   Value *data = input(call, 0), *tuples = index_input(call, 1, "indices");
-  expect_rank(cx, "indices", tuples, batch + 1, MAX_RANK);
+  require_rank(cx, "indices", tuples, batch + 1, MAX_RANK);
   int last = rank_of(tuples) - 1;
-  int64_t width = expect_range(cx, "the last extent of indices", extent_of(tuples, last), 1,
-                               rank_of(data) - batch);
+  int64_t width = require_range(cx, "the last extent of indices", extent_of(tuples, last), 1,
+                                rank_of(data) - batch);
   Values indices = {0};
   for (int axis = 0; axis < batch; axis++) {
     if (extent_of(tuples, axis) != extent_of(data, axis))
@@ -49,7 +49,7 @@ static void import_gather_nd(Call *call) {
 static void scatter_updates(Call *call, Values indices, Shape shape) {
   static const ScalarOp combines[] = {OP_NONE, OP_ADD, OP_MUL, OP_MAX, OP_MIN};
   int reduction = ATTRIBUTE_CHOICE(call, "reduction", "none", "add", "mul", "max", "min");
-  Value *updates = expect_shape(call->cx, "updates", input(call, 2), shape);
+  Value *updates = require_shape(call->cx, "updates", input(call, 2), shape);
   set_output(call, 0,
              build_scatter(call->b, combines[reduction], input(call, 0), 0, indices, updates));
 }
@@ -73,13 +73,13 @@ static void import_tensor_scatter(Call *call) {
   int axis = attribute_axis(call, -2, rank_of(cache)), rank = axis + 1;
   if (axis == 0) fail(cx, "axis cannot be 0, which is the batch");
   int64_t room = extent_of(cache, axis);
-  int64_t length = expect_range(cx, "the length of update", extent_of(update, axis), 0, room);
-  expect_shape(cx, "update", update, shape_with(cache->shape, axis, length));
+  int64_t length = require_range(cx, "the length of update", extent_of(update, axis), 0, room);
+  require_shape(cx, "update", update, shape_with(cache->shape, axis, length));
 
   Value *position = build_iota(b, rank, axis, length);
   if (has_input(call, 2)) {
     Value *starts = index_input(call, 2, "write_indices");
-    expect_shape(cx, "write_indices", starts, SHAPE(extent_of(cache, 0)));
+    require_shape(cx, "write_indices", starts, SHAPE(extent_of(cache, 0)));
     position = add(b, position, placed_at(b, build_cast(b, starts, TYPE_I64), 0, rank));
   }
   if (ATTRIBUTE_CHOICE(call, "mode", "linear", "circular"))
@@ -95,7 +95,7 @@ static void import_reverse_sequence(Call *call) {
   int time = (int)attribute_within(call, "time_axis", 0, 0, 1), batch = 1 - time;
   attribute_within(call, "batch_axis", 1, batch, batch);
   Value *lengths = index_input(call, 1, "sequence_lens");
-  expect_shape(call->cx, "sequence_lens", lengths, SHAPE(extent_of(x, batch)));
+  require_shape(call->cx, "sequence_lens", lengths, SHAPE(extent_of(x, batch)));
   lengths = placed_at(b, build_cast(b, lengths, TYPE_I64), batch, 2);
   build_check(b, within(b, lengths, 0, (double)extent_of(x, time)),
               "a sequence length is out of range");

@@ -23,7 +23,7 @@ static void import_gemm(Call *call) {
   Value *bias = optional_input(call, 2);
   double beta = attribute_float(call, "beta", 1);
   if (bias && beta != 0)
-    y = add(b, y, gemm_scaled(b, expect_broadcast(call->cx, "C", bias, y->shape), beta));
+    y = add(b, y, gemm_scaled(b, require_broadcast(call->cx, "C", bias, y->shape), beta));
   set_output(call, 0, build_cast(b, y, x->type));
 }
 
@@ -53,7 +53,7 @@ static void import_det(Call *call) {
   Builder *b = call->b;
   Value *x = ranked_input(call, 0, "X", 2, MAX_RANK);
   int64_t n = extent_of(x, -1);
-  expect_shape(call->cx, "X", x, shape_with(x->shape, rank_of(x) - 2, n));
+  require_shape(call->cx, "X", x, shape_with(x->shape, rank_of(x) - 2, n));
   Shape batch = shape_range(x->shape, 0, rank_of(x) - 2);
   Value *matrices = build_reshape(b, widened(b, x), SHAPE(shape_count(batch), n, n));
   Value *product = build_filled(b, matrices->type, SHAPE(shape_count(batch), 1), 1);

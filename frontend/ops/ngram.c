@@ -29,13 +29,13 @@ static Value *count_pool(Call *call, Value *text) {
   int64_t shortest = attribute_count(call, "min_gram_length");
   int64_t longest = attribute_count(call, "max_gram_length");
   int64_t max_skip = attribute_within(call, "max_skip_count", 0, 0, MAX_SKIP);
-  expect_range(cx, "the length of pool_int64s", pool.count, 1, MAX_PARAMETER);
-  expect_range(cx, "the length of ngram_counts", starts.count, 1, MAX_GRAM_LENGTH);
+  require_range(cx, "the length of pool_int64s", pool.count, 1, MAX_PARAMETER);
+  require_range(cx, "the length of ngram_counts", starts.count, 1, MAX_GRAM_LENGTH);
   Values counts = {0};
   for (int n = 1; n <= starts.count; n++) {
-    int64_t start = expect_range(cx, "ngram_counts", starts.items[n - 1], 0, pool.count);
+    int64_t start = require_range(cx, "ngram_counts", starts.items[n - 1], 0, pool.count);
     int64_t end = n < starts.count ? starts.items[n] : pool.count;
-    int64_t count = (expect_range(cx, "ngram_counts", end, start, pool.count) - start) / n;
+    int64_t count = (require_range(cx, "ngram_counts", end, start, pool.count) - start) / n;
     Value *grams = split_axis(b, build_ints(b, pool.items + start, count * n), 0, count, n);
     PUSH(cx, &counts,
          n >= shortest && n <= longest
@@ -52,7 +52,7 @@ static Value *weighted(Call *call, Value *counts) {
   Floats weights = attribute_floats(call, "weights");
   if (mode == IDF) counts = build_with_number(b, OP_MIN, counts, 1);
   if (mode == TF || weights.count == 0) return counts;
-  expect_count(call->cx, "weights", weights.count, (int)extent_of(counts, 1));
+  require_count(call->cx, "weights", weights.count, (int)extent_of(counts, 1));
   Tensor *table = table_tensor(call->cx, TYPE_F32, SHAPE(weights.count));
   for (int i = 0; i < weights.count; i++) table_put(table, i, weights.items[i]);
   return mul(b, counts, build_constant(b, table));
@@ -63,11 +63,11 @@ static void import_tf_idf(Call *call) {
   Value *x = ranked_input(call, 0, "X", 1, 2);
   Value *counts = count_pool(call, placed_at(b, build_cast(b, x, TYPE_I64), 2 - rank_of(x), 2));
   Ints columns = attribute_ints(call, "ngram_indexes");
-  expect_count(call->cx, "ngram_indexes", columns.count, (int)extent_of(counts, 1));
+  require_count(call->cx, "ngram_indexes", columns.count, (int)extent_of(counts, 1));
   int64_t width = 0;
   for (int i = 0; i < columns.count; i++)
     width = max_i64(
-        width, expect_range(call->cx, "ngram_indexes", columns.items[i], 0, MAX_PARAMETER) + 1);
+        width, require_range(call->cx, "ngram_indexes", columns.items[i], 0, MAX_PARAMETER) + 1);
   Value *y = build_filled(b, TYPE_F32, SHAPE(extent_of(counts, 0), width), 0);
   y = build_scatter(b, OP_ADD, y, 1, VALUES(build_ints(b, columns.items, columns.count)), counts);
   set_output(call, 0,

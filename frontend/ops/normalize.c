@@ -17,13 +17,13 @@ enum { BATCH_X, BATCH_SCALE, BATCH_SHIFT, BATCH_MEAN, BATCH_VARIANCE, BATCH_INPU
 // In training, the batch's own statistics take the place of the running ones, which they update.
 static void use_batch_statistics(Call *call, Value *inputs[BATCH_INPUTS]) {
   Builder *b = call->b;
-  Value *x = inputs[BATCH_X];
+  Value *x = widened(b, inputs[BATCH_X]);
   Moments moments = moments_over(b, x, axes_between(0, rank_of(x)) & ~axis_bit(1));
   double momentum = attribute_float(call, "momentum", 0.9F);
   for (int i = 0; i < 2; i++) {
     int slot = BATCH_MEAN + i;
     Value *current = flattened(b, i ? moments.variance : moments.mean);
-    Value *kept = scaled_by(b, inputs[slot], momentum);
+    Value *kept = scaled_by(b, build_cast(b, inputs[slot], x->type), momentum);
     Value *running = add(b, kept, scaled_by(b, current, 1 - momentum));
     Value *given = input(call, slot);
     set_output(call, 1 + i, build_cast(b, build_reshape(b, running, given->shape), given->type));
@@ -36,26 +36,22 @@ static void import_batch_norm(Call *call) {
   static const char *const names[] = {"X", "scale", "B", "mean", "var"};
   Builder *b = call->b;
   Value *x = ranked_input(call, 0, "X", 1, MAX_RANK), *inputs[BATCH_INPUTS] = {x};
-  bool training = call->opset < 14 ? wants_output(call, 1) || wants_output(call, 2)
-                                   : attribute_flag(call, "training_mode", false);
+  bool training =
+      call->opset < 14 ? call->output_count > 1 : attribute_flag(call, "training_mode", false);
   // Before opset 9, each element of a sample could have statistics of its own.
   bool per_element = call->opset < 9 && !attribute_flag(call, "spatial", true);
   int64_t channels = extent_between(x, 1, per_element || rank_of(x) == 1 ? rank_of(x) : 2);
   if (per_element || rank_of(x) == 1)
     inputs[BATCH_X] = build_reshape(b, x, SHAPE(extent_of(x, 0), channels));
 
-  bool widens = training;
   for (int slot = BATCH_SCALE; slot < BATCH_INPUTS; slot++) {
-    Value *parameter = expect_type(call->cx, names[slot], input(call, slot), TYPES_FLOAT);
+    Value *parameter = require_type(call->cx, names[slot], input(call, slot), TYPES_FLOAT);
     if (per_element) parameter = flattened(b, parameter);
-    inputs[slot] = expect_shape(call->cx, names[slot], parameter, SHAPE(channels));
-    widens |= parameter->type != x->type;
+    inputs[slot] = require_shape(call->cx, names[slot], parameter, SHAPE(channels));
   }
-  for (int slot = 0; widens && slot < BATCH_INPUTS; slot++)
-    inputs[slot] = build_cast(b, inputs[slot], dtype_is_half(x->type) ? TYPE_F32 : x->type);
   if (training) use_batch_statistics(call, inputs);
   Value *y = build_batch_norm(b, (Values){inputs, BATCH_INPUTS}, read_epsilon(call));
-  set_output(call, 0, build_cast(b, build_reshape(b, y, x->shape), x->type));
+  set_output(call, 0, build_reshape(b, y, x->shape));
 }
 
 static Value *normalized_from(Call *call, int axis, Value *x, Value *scale, Value *shift) {
@@ -67,7 +63,7 @@ static void import_instance_norm(Call *call) {
   Value *x = ranked_input(call, 0, "input", 3, MAX_RANK), *parameters[2];
   for (int i = 0; i < 2; i++) {
     Value *given = input(call, 1 + i);
-    expect_shape(call->cx, i ? "B" : "scale", given, SHAPE(extent_of(x, 1)));
+    require_shape(call->cx, i ? "B" : "scale", given, SHAPE(extent_of(x, 1)));
     parameters[i] = placed_at(call->b, given, 0, rank_of(x) - 1);
   }
   set_output(call, 0, normalized_from(call, 2, x, parameters[0], parameters[1]));
@@ -83,7 +79,7 @@ static void import_group_norm(Call *call) {
   int64_t each = call->opset < 21 ? 1 : channels / groups;
   for (int i = 0; i < 2; i++) {
     Value *given = input(call, 1 + i);
-    expect_shape(call->cx, i ? "bias" : "scale", given, SHAPE(groups * each));
+    require_shape(call->cx, i ? "bias" : "scale", given, SHAPE(groups * each));
     parameters[i] = placed_at(b, split_axis(b, given, 0, groups, each), 0, rank_of(x));
   }
   Value *grouped = split_axis(b, x, 1, groups, channels / groups);
@@ -107,8 +103,8 @@ static void import_layer_norm(Call *call) {
 // The result has the type of the scale, which may differ from that of X.
 static void import_rms_norm(Call *call) {
   Builder *b = call->b;
-  Value *x = input(call, 0), *scale = expect_type(call->cx, "scale", input(call, 1), TYPES_FLOAT);
-  expect_broadcast(call->cx, "scale", scale, x->shape);
+  Value *x = input(call, 0), *scale = require_type(call->cx, "scale", input(call, 1), TYPES_FLOAT);
+  require_broadcast(call->cx, "scale", scale, x->shape);
   NormalizeAttributes how = {.first_axis = attribute_axis(call, -1, rank_of(x))};
   how.epsilon = read_epsilon(call);
   bool same_type = scale->type == x->type;

@@ -110,7 +110,7 @@ static Shape unpooled_shape(Call *call, const Value *x) {
   Shape shape = x->shape;
   if (has_input(call, 2)) {
     shape = shape_of_ints(cx, known_ints(call, 2, "output_shape"));
-    expect_count(cx, "output_shape", shape.rank, rank_of(x));
+    require_count(cx, "output_shape", shape.rank, rank_of(x));
     return shape;
   }
   for (int i = 0; i < window.rank; i++)
@@ -122,7 +122,7 @@ static Shape unpooled_shape(Call *call, const Value *x) {
 static void import_max_unpool(Call *call) {
   Builder *b = call->b;
   Value *x = image_input(call, 0, "X");
-  Value *indices = expect_shape(call->cx, "I", index_input(call, 1, "I"), x->shape);
+  Value *indices = require_shape(call->cx, "I", index_input(call, 1, "I"), x->shape);
   Shape shape = unpooled_shape(call, x);
   shape_check(call->cx, shape);
   Value *zeros = build_filled(b, x->type, SHAPE(shape_count(shape)), 0);

@@ -42,7 +42,7 @@ static Value *quantize(Call *call, Quantity quantity) {
 
 static Value *dequantize(Call *call, Quantity quantity) {
   Builder *b = call->b;
-  Value *scale = widened(b, expect_type(call->cx, "x_scale", quantity.scale, TYPES_FLOAT));
+  Value *scale = widened(b, require_type(call->cx, "x_scale", quantity.scale, TYPES_FLOAT));
   Value *y = mul(b, centered(b, quantity.x, quantity.zero_point, scale->type), scale);
   return build_cast(b, y, attribute_dtype(call, "output_dtype", quantity.scale->type));
 }
@@ -53,7 +53,7 @@ static Value *along_axis(Call *call, const char *name, Value *parameter, const V
   if (!parameter) return NULL;
   if (shape_count(parameter->shape) == 1) return build_reshape(call->b, parameter, SCALAR_SHAPE);
   int at = resolve_axis(call->cx, axis, rank_of(x));
-  expect_shape(call->cx, name, parameter, SHAPE(extent_of(x, at)));
+  require_shape(call->cx, name, parameter, SHAPE(extent_of(x, at)));
   return placed_at(call->b, parameter, at, rank_of(x));
 }
 
@@ -69,8 +69,8 @@ static Value *convert_blocks(Call *call, Conversion *convert, Quantity all, int6
   int axis = attribute_axis(call, 1, rank_of(all.x));
   int64_t extent = extent_of(all.x, axis), whole = extent / block;
   Shape shape = shape_with(all.x->shape, axis, ceil_div(extent, block));
-  expect_shape(call->cx, "the scale", all.scale, shape);
-  if (all.zero_point) expect_shape(call->cx, "the zero point", all.zero_point, shape);
+  require_shape(call->cx, "the scale", all.scale, shape);
+  if (all.zero_point) require_shape(call->cx, "the zero point", all.zero_point, shape);
   Values parts = {0};
   for (int tail = 0; tail <= (extent % block > 0); tail++) {
     int64_t first = tail ? whole : 0, count = tail ? 1 : whole;
@@ -121,14 +121,14 @@ static void import_dynamic_quantize(Call *call) {
 static Value *matrix_parameter(Call *call, int slot, const char *name, const Value *x, int axis) {
   Value *parameter = optional_input(call, slot);
   if (!parameter || rank_of(parameter) <= 1) return along_axis(call, name, parameter, x, axis);
-  expect_rank(call->cx, name, parameter, 0, rank_of(x));
-  return expect_broadcast(call->cx, name, parameter,
-                          shape_with(x->shape, rank_of(x) - 3 - axis, 1));
+  require_rank(call->cx, name, parameter, 0, rank_of(x));
+  return require_broadcast(call->cx, name, parameter,
+                           shape_with(x->shape, rank_of(x) - 3 - axis, 1));
 }
 
 static Value *integer_product(Call *call, Value *x, int x_zero_slot, Value *y, int y_zero_slot) {
   Builder *b = call->b;
-  expect_type(call->cx, "B", y, TYPES_BYTE);
+  require_type(call->cx, "B", y, TYPES_BYTE);
   x = centered(b, x, matrix_parameter(call, x_zero_slot, "a_zero_point", x, -2), TYPE_I32);
   y = centered(b, y, matrix_parameter(call, y_zero_slot, "b_zero_point", y, -1), TYPE_I32);
   return matrix_product(b, x, y);
@@ -137,7 +137,7 @@ static Value *integer_product(Call *call, Value *x, int x_zero_slot, Value *y, i
 static Value *integer_conv(Call *call, Value *x, int x_zero_slot, Value *w, int w_zero_slot,
                            Value *bias) {
   Builder *b = call->b;
-  expect_type(call->cx, "w", w, TYPES_BYTE);
+  require_type(call->cx, "w", w, TYPES_BYTE);
   Value *w_zero = along_axis(call, "w_zero_point", optional_input(call, w_zero_slot), w, 0);
   x = centered(b, x, scalar_input(call, x_zero_slot, "x_zero_point"), TYPE_I32);
   return convolved(call, x, centered(b, w, w_zero, TYPE_I32), bias);
@@ -162,12 +162,12 @@ static void set_requantized_output(Call *call, Value *sums, Value *x_scale, Valu
   Builder *b = call->b;
   Value *y_scale = required(call, Y_SCALE, scalar_input(call, Y_SCALE, "y_scale"));
   Value *zero_point = required(call, Y_ZERO, scalar_input(call, Y_ZERO, "y_zero_point"));
-  expect_type(call->cx, "y_zero_point", zero_point, TYPES_BYTE);
+  require_type(call->cx, "y_zero_point", zero_point, TYPES_BYTE);
   x_scale = build_cast(b, required(call, X_SCALE, x_scale), TYPE_F32);
   w_scale = build_cast(b, required(call, W_SCALE, w_scale), TYPE_F32);
   y_scale = build_cast(b, y_scale, TYPE_F32);
   Value *factor = divide(b, mul(b, x_scale, w_scale), y_scale);
-  expect_broadcast(call->cx, "the product of the scales", factor, sums->shape);
+  require_broadcast(call->cx, "the product of the scales", factor, sums->shape);
   Value *y = mul(b, build_cast(b, sums, TYPE_F32), factor);
   set_output(call, 0, to_integers(b, y, zero_point, zero_point->type));
 }

@@ -88,7 +88,7 @@ static void import_multinomial(Call *call) {
   Builder *b = call->b;
   Value *x = widened(b, ranked_input(call, 0, "input", 2, 2));
   int64_t classes =
-      expect_range(call->cx, "the number of classes", extent_of(x, 1), 1, MAX_PARAMETER);
+      require_range(call->cx, "the number of classes", extent_of(x, 1), 1, MAX_PARAMETER);
   Shape shape =
       SHAPE(extent_of(x, 0), attribute_within(call, "sample_size", 1, 0, MAX_PARAMETER), 1);
   Value *cumulative = build_scan(b, OP_ADD, build_softmax(b, x, 1, false), 1);

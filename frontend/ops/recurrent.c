@@ -36,7 +36,7 @@ static void read_functions(Layer *layer) {
   if (names.count == 0) return;
   // An RNN's default lists two functions, whatever its direction.
   if (layer->cell == CELL_RNN && names.count == 2) names.count = layer->directions;
-  expect_count(call->cx, "activations", names.count, each * layer->directions);
+  require_count(call->cx, "activations", names.count, each * layer->directions);
   for (int i = 0, alpha = 0, beta = 0; i < names.count; i++) {
     const char *name = names.items[i];
     if (strcasecmp(name, i % each == 0 && each > 1 ? "Sigmoid" : "Tanh") == 0) continue;
@@ -54,7 +54,7 @@ static Value *read_lengths(const Layer *layer) {
   if (!has_input(call, SLOT_LENGTHS)) return NULL;
   double steps = (double)extent_of(layer->x, 0);
   Value *lengths = index_input(call, SLOT_LENGTHS, "sequence_lens");
-  expect_shape(call->cx, "sequence_lens", lengths, SHAPE(layer->batch));
+  require_shape(call->cx, "sequence_lens", lengths, SHAPE(layer->batch));
   if (!unless_all(lengths, steps)) return NULL;
   build_check(call->b, within(call->b, lengths, 0, steps), "a sequence length is out of range");
   return lengths;
@@ -91,8 +91,8 @@ static Value *part_of(const Layer *layer, int slot, const char *name, int d, Sha
   int axis = layer->batch_first && (slot == SLOT_H0 || slot == SLOT_C0);
   Shape whole = axis ? SHAPE(layer->batch, layer->directions, layer->hidden)
                      : shape_join(call->cx, SHAPE(layer->directions), shape);
-  Value *x = expect_type(call->cx, name, input(call, slot), 1U << layer->x->type);
-  return build_pick(call->b, expect_shape(call->cx, name, x, whole), axis, d);
+  Value *x = require_type(call->cx, name, input(call, slot), 1U << layer->x->type);
+  return build_pick(call->b, require_shape(call->cx, name, x, whole), axis, d);
 }
 
 // ONNX has a bias for each product. They add up, except where a GRU's reset gate comes between.

@@ -16,34 +16,30 @@ typedef enum {
   REDUCE_LOG_SUM_EXP,
 } Reduction;
 
-static Value *combined(Builder *b, ScalarOp op, Value *x, Axes axes) {
-  return axes ? build_reduce(b, op, x, axes) : x;
-}
-
 static Value *sum_of_squares(Builder *b, Value *x, Axes axes) {
-  return combined(b, OP_ADD, mul(b, x, x), axes);
+  return build_reduce(b, OP_ADD, mul(b, x, x), axes);
 }
 
 // Shifts by the largest element, unless that is infinite, so that exp cannot overflow.
 static Value *log_sum_exp(Builder *b, Value *x, Axes axes) {
-  Value *peak = combined(b, OP_MAX, x, axes);
+  Value *peak = build_reduce(b, OP_MAX, x, axes);
   peak =
       zero_unless(b, build_with_number(b, OP_LESS, build_unary(b, OP_ABS, peak), INFINITY), peak);
-  Value *sum = combined(b, OP_ADD, build_unary(b, OP_EXP, sub(b, x, peak)), axes);
+  Value *sum = build_reduce(b, OP_ADD, build_unary(b, OP_EXP, sub(b, x, peak)), axes);
   return add(b, build_unary(b, OP_LOG, sum), peak);
 }
 
 static Value *reduced(Builder *b, Reduction reduction, Value *x, Axes axes) {
   switch (reduction) {
-  case REDUCE_SUM: return combined(b, OP_ADD, widened(b, x), axes);
-  case REDUCE_PRODUCT: return combined(b, OP_MUL, widened(b, x), axes);
-  case REDUCE_MAX: return combined(b, OP_MAX, x, axes);
-  case REDUCE_MIN: return combined(b, OP_MIN, x, axes);
-  case REDUCE_MEAN: return axes ? build_mean(b, widened(b, x), axes) : x;
-  case REDUCE_L1: return combined(b, OP_ADD, build_unary(b, OP_ABS, widened(b, x)), axes);
+  case REDUCE_SUM: return build_reduce(b, OP_ADD, widened(b, x), axes);
+  case REDUCE_PRODUCT: return build_reduce(b, OP_MUL, widened(b, x), axes);
+  case REDUCE_MAX: return build_reduce(b, OP_MAX, x, axes);
+  case REDUCE_MIN: return build_reduce(b, OP_MIN, x, axes);
+  case REDUCE_MEAN: return build_mean(b, x, axes);
+  case REDUCE_L1: return build_reduce(b, OP_ADD, build_unary(b, OP_ABS, widened(b, x)), axes);
   case REDUCE_L2: return build_unary(b, OP_SQRT, sum_of_squares(b, as_real(b, x), axes));
   case REDUCE_SUM_SQUARE: return sum_of_squares(b, widened(b, x), axes);
-  case REDUCE_LOG_SUM: return build_unary(b, OP_LOG, combined(b, OP_ADD, as_real(b, x), axes));
+  case REDUCE_LOG_SUM: return build_unary(b, OP_LOG, build_reduce(b, OP_ADD, as_real(b, x), axes));
   default: return log_sum_exp(b, as_real(b, x), axes);
   }
 }

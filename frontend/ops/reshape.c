@@ -67,7 +67,7 @@ static void import_unsqueeze(Call *call) {
   Value *x = input(call, 0);
   if (!has_input(call, 1)) require_attribute(call, "axes");
   Ints listed = moved_ints(call, "axes", 1, 13);
-  int rank = (int)expect_range(call->cx, "the rank", rank_of(x) + listed.count, 0, MAX_RANK);
+  int rank = (int)require_range(call->cx, "the rank", rank_of(x) + listed.count, 0, MAX_RANK);
   Axes axes = listed.count ? resolve_axis_set(call->cx, listed, rank) : 0;
   Shape shape = {.rank = rank};
   for (int axis = 0, from = 0; axis < rank; axis++)
@@ -80,7 +80,7 @@ static void import_transpose(Call *call) {
   int rank = rank_of(x);
   Ints listed = attribute_ints(call, "perm");
   Shape order = resolve_axis_list(call->cx, listed, rank);
-  expect_count(call->cx, "perm", order.rank, rank);
+  require_count(call->cx, "perm", order.rank, rank);
   for (int axis = 0; listed.count == 0 && axis < rank; axis++) order.dims[axis] = rank - 1 - axis;
   set_output(call, 0, build_transpose(call->b, x, order));
 }
@@ -95,7 +95,7 @@ static void import_expand(Call *call) {
 static void import_tile(Call *call) {
   Value *x = input(call, 0);
   Shape times = shape_of_ints(call->cx, known_ints(call, 1, "repeats"));
-  expect_count(call->cx, "repeats", times.rank, rank_of(x));
+  require_count(call->cx, "repeats", times.rank, rank_of(x));
   shape_check(call->cx, times);
   set_output(call, 0, repeated(call->b, x, times, false));
 }

@@ -200,7 +200,7 @@ static void set_scale(Resize *resize, int64_t i, float scale, bool to_nearest) {
 }
 
 static void set_scales(Resize *resize, Shape axes, Floats scales) {
-  expect_count(resize->cx, "scales", scales.count, axes.rank);
+  require_count(resize->cx, "scales", scales.count, axes.rank);
   for (int i = 0; i < axes.rank; i++)
     set_scale(resize, axes.dims[i], (float)scales.items[i], false);
 }
@@ -209,7 +209,7 @@ static void set_sizes(Call *call, Resize *resize, Shape axes, Shape sizes) {
   enum { STRETCH, NOT_LARGER, NOT_SMALLER };
   int policy =
       ATTRIBUTE_CHOICE(call, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller");
-  expect_count(call->cx, "sizes", sizes.rank, axes.rank);
+  require_count(call->cx, "sizes", sizes.rank, axes.rank);
   shape_check(call->cx, sizes);
   float common = NAN;
   for (int i = 0; i < axes.rank; i++) {
@@ -225,7 +225,7 @@ static void set_sizes(Call *call, Resize *resize, Shape axes, Shape sizes) {
 }
 
 static void set_crop(Resize *resize, Shape axes, Floats roi) {
-  expect_count(resize->cx, "roi", roi.count, 2 * axes.rank);
+  require_count(resize->cx, "roi", roi.count, 2 * axes.rank);
   for (int i = 0; i < axes.rank; i++) {
     resize->axes[axes.dims[i]].crop_start = (float)roi.items[i];
     resize->axes[axes.dims[i]].crop_end = (float)roi.items[axes.rank + i];
@@ -239,7 +239,7 @@ static Resize read_plain_resize(Call *call) {
   Resize resize = {call->cx, call->b, .mapping = ASYMMETRIC, .rounding = CEIL_WHEN_SHRINKING};
   resize.filter = filters[ATTRIBUTE_CHOICE(call, "mode", "nearest", "linear", "bilinear", "cubic")];
   resize.cubic_a = attribute_float(call, "cubic_coeff_a", -0.75);
-  if (resize.filter != NEAREST) expect_type(call->cx, "X", x, TYPES_NUMBER);
+  if (resize.filter != NEAREST) require_type(call->cx, "X", x, TYPES_NUMBER);
   for (int i = 0; i < rank_of(x); i++)
     resize.axes[i] = (ResizedAxis){extent_of(x, i), extent_of(x, i), 1, 0, 1};
   return resize;

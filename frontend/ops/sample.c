@@ -82,9 +82,9 @@ static void import_grid_sample(Call *call) {
   Value *x = image_input(call, 0, "X");
   int rank = rank_of(x), spatial = rank - 2;
   Value *grid =
-      expect_type(call->cx, "grid", ranked_input(call, 1, "grid", rank, rank), TYPES_FLOAT);
-  expect_shape(call->cx, "grid", grid,
-               shape_with(shape_with(grid->shape, 0, extent_of(x, 0)), rank - 1, spatial));
+      require_type(call->cx, "grid", ranked_input(call, 1, "grid", rank, rank), TYPES_FLOAT);
+  require_shape(call->cx, "grid", grid,
+                shape_with(shape_with(grid->shape, 0, extent_of(x, 0)), rank - 1, spatial));
   int mode = ATTRIBUTE_CHOICE(call, "mode", "linear", "bilinear", "nearest", "cubic", "bicubic");
   bool align_corners = attribute_flag(call, "align_corners", false);
   Beyond beyond = ATTRIBUTE_CHOICE(call, "padding_mode", "zeros", "border", "reflection");
@@ -105,10 +105,10 @@ static void import_grid_sample(Call *call) {
 static void import_affine_grid(Call *call) {
   Builder *b = call->b;
   Shape size = shape_of_ints(call->cx, known_ints(call, 1, "size"));
-  int spatial = (int)expect_range(call->cx, "the length of size", size.rank, 4, 5) - 2;
+  int spatial = (int)require_range(call->cx, "the length of size", size.rank, 4, 5) - 2;
   shape_check(call->cx, size);
   Value *theta =
-      expect_shape(call->cx, "theta", input(call, 0), SHAPE(size.dims[0], spatial, spatial + 1));
+      require_shape(call->cx, "theta", input(call, 0), SHAPE(size.dims[0], spatial, spatial + 1));
   Shape spread = shape_with(shape_filled(size.rank, 1), 0, size.dims[0]);
   spread.dims[size.rank - 1] = spatial;
   bool align_corners = attribute_flag(call, "align_corners", false);
@@ -153,7 +153,7 @@ static Value *deformed_columns(Call *call, Value *x, Shape size) {
     places.dims[i] = window_places(cx, &window, i, extent_of(x, 2 + i));
   int64_t fields = checked_mul(cx, groups, taps);
   Shape given = shape_join(cx, SHAPE(batch, checked_mul(cx, fields, size.rank)), places);
-  Value *offsets = build_reshape(b, expect_shape(cx, "offset", input(call, 2), given),
+  Value *offsets = build_reshape(b, require_shape(cx, "offset", input(call, 2), given),
                                  shape_join(cx, SHAPE(batch, groups, 1, taps, size.rank), places));
   Taps axes[MAX_SPATIAL] = {0};
   for (int i = 0; i < size.rank; i++) {
@@ -167,7 +167,7 @@ static Value *deformed_columns(Call *call, Value *x, Shape size) {
       split_axis(b, build_iota(b, rank - 1, 1, channels), 1, groups, channels / groups);
   Value *columns = interpolate(b, OP_ADD, x, build_iota(b, rank, 0, batch), channel, axes);
   if (!has_input(call, 4)) return columns;
-  Value *mask = expect_shape(cx, "mask", input(call, 4), shape_with(given, 1, fields));
+  Value *mask = require_shape(cx, "mask", input(call, 4), shape_with(given, 1, fields));
   return mul(b, columns, widened(b, build_reshape(b, mask, shape_with(columns->shape, 2, 1))));
 }
 
@@ -188,7 +188,7 @@ static void import_deform_conv(Call *call) {
   y = build_matmul(b, y, columns);
   y = build_reshape(b, y, shape_join(cx, SHAPE(extent_of(x, 0), filters), places));
   if (has_input(call, 3)) {
-    Value *bias = expect_shape(cx, "B", input(call, 3), SHAPE(filters));
+    Value *bias = require_shape(cx, "B", input(call, 3), SHAPE(filters));
     y = add(b, y, placed_at(b, bias, 1, rank_of(y)));
   }
   set_output(call, 0, y);

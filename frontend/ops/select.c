@@ -13,7 +13,7 @@ static void import_non_zero(Call *call) {
   Value *stride = placed_at(b, build_ints(b, strides.dims, strides.rank), 0, 2);
   Value *extent = placed_at(b, build_ints(b, x->shape.dims, strides.rank), 0, 2);
   Value *coordinates = build_binary(b, OP_REM, divide(b, kept.positions, stride), extent);
-  set_counted_output(call, 0, coordinates, 1, kept.count);
+  set_bounded_output(call, 0, coordinates, 1, kept.count);
 }
 
 // Without an axis, these operators work on the flattened input.
@@ -29,10 +29,10 @@ static void import_compress(Call *call) {
   int axis = 0;
   Value *x = along_axis_or_flat(call, &axis);
   Value *condition = ranked_input(call, 1, "condition", 1, 1);
-  expect_type(call->cx, "condition", condition, TYPES_BOOL);
+  require_type(call->cx, "condition", condition, TYPES_BOOL);
   int64_t length = min_i64(extent_of(condition, 0), extent_of(x, axis));
   Selection kept = select_true(b, build_narrow(b, condition, 0, 0, length));
-  set_counted_output(call, 0, take(b, x, axis, kept.positions), axis, kept.count);
+  set_bounded_output(call, 0, take(b, x, axis, kept.positions), axis, kept.count);
 }
 
 static Value *reordered_by(Builder *b, Value *order, Value *keys) {
@@ -93,10 +93,10 @@ static void import_unique(Call *call) {
     first = take(b, first, 0, by_appearance);
     group = take(b, scattered(b, OP_NONE, by_appearance, each), 0, group);
   }
-  set_counted_output(call, 0, take(b, x, axis, first), axis, groups.count);
-  set_counted_output(call, 1, first, 0, groups.count);
+  set_bounded_output(call, 0, take(b, x, axis, first), axis, groups.count);
+  set_bounded_output(call, 1, first, 0, groups.count);
   set_output(call, 2, group);
-  set_counted_output(call, 3, scattered(b, OP_ADD, group, integer(b, 1)), 0, groups.count);
+  set_bounded_output(call, 3, scattered(b, OP_ADD, group, integer(b, 1)), 0, groups.count);
 }
 
 const Operator select_operators[] = {

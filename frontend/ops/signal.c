@@ -63,7 +63,7 @@ static Value *with_mirrored_bins(Builder *b, Value *x, int64_t length) {
 static Value *fourier(Builder *b, Value *x, int axis, int64_t length, bool inverse, bool onesided) {
   Context *cx = b->graph->cx;
   int last = rank_of(x) - 1;
-  int64_t parts = expect_range(cx, "the last extent of the signal", extent_of(x, last), 1, 2);
+  int64_t parts = require_range(cx, "the last extent of the signal", extent_of(x, last), 1, 2);
   x = build_move_axis(b, build_cast(b, x, TYPE_F64), axis, last - 1);
   Shape batch = shape_range(x->shape, 0, last - 1);
   x = build_reshape(b, x, SHAPE(shape_count(batch), extent_of(x, last - 1), parts));
@@ -87,7 +87,7 @@ static void import_dft(Call *call) {
   bool onesided = attribute_flag(call, "onesided", false);
   int64_t length = inverse && onesided ? 2 * (extent_of(x, axis) - 1) : extent_of(x, axis);
   if (has_input(call, 1)) length = known_int(call, 1, "dft_length", INT64_MIN, INT64_MAX);
-  expect_range(call->cx, "dft_length", length, 1, MAX_PARAMETER);
+  require_range(call->cx, "dft_length", length, 1, MAX_PARAMETER);
   Value *y = fourier(call->b, x, axis, length, inverse, onesided);
   set_output(call, 0, build_cast(call->b, y, x->type));
 }
@@ -100,11 +100,11 @@ static void import_stft(Call *call) {
   int64_t length = has_input(call, 3) ? known_int(call, 3, "frame_length", INT64_MIN, INT64_MAX)
                    : window           ? shape_count(window->shape)
                                       : total;
-  expect_range(call->cx, "frame_length", length, 1, min_i64(total, MAX_PARAMETER));
+  require_range(call->cx, "frame_length", length, 1, min_i64(total, MAX_PARAMETER));
   Value *starts = scaled_by(b, build_iota(b, 2, 0, (total - length) / step + 1), (double)step);
   Value *frames = take(b, signal, 1, add(b, starts, build_iota(b, 2, 1, length)));
   if (window) {
-    expect_shape(call->cx, "window", window, SHAPE(length));
+    require_shape(call->cx, "window", window, SHAPE(length));
     frames = mul(b, widened(b, frames), widened(b, placed_at(b, window, 0, 2)));
   }
   Value *y = fourier(b, frames, 2, length, false, attribute_flag(call, "onesided", true));
@@ -134,7 +134,7 @@ static void import_window(Call *call) {
 
 static double known_mel(Call *call, int slot, const char *name) {
   Floats hertz = known_floats(call, slot, name);
-  expect_count(call->cx, name, hertz.count, 1);
+  require_count(call->cx, name, hertz.count, 1);
   if (!(hertz.items[0] >= 0)) fail(call->cx, "%s cannot be negative", name);
   return 2595 * log10(1 + hertz.items[0] / 700);
 }

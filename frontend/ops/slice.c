@@ -14,9 +14,10 @@ static void import_slice(Call *call) {
   Ints starts = moved_ints(call, "starts", 1, 10), ends = moved_ints(call, "ends", 2, 10);
   Ints listed = moved_ints(call, "axes", 3, 10), steps = known_ints(call, 4, "steps");
   Shape axes = resolve_axis_list(cx, listed, rank_of(x));
-  if (listed.count || starts.count > axes.rank) expect_count(cx, "starts", starts.count, axes.rank);
-  expect_count(cx, "ends", ends.count, starts.count);
-  if (steps.count) expect_count(cx, "steps", steps.count, starts.count);
+  if (listed.count || starts.count > axes.rank)
+    require_count(cx, "starts", starts.count, axes.rank);
+  require_count(cx, "ends", ends.count, starts.count);
+  if (steps.count) require_count(cx, "steps", steps.count, starts.count);
 
   SliceAttributes slice = {shape_filled(rank_of(x), 0), shape_filled(rank_of(x), 1), x->shape};
   for (int i = 0; i < starts.count; i++) {
@@ -55,9 +56,9 @@ static void import_split(Call *call) {
   int64_t extent = extent_of(x, axis), start = 0;
   Ints parts = moved_ints(call, "split", 1, 13);
   if (parts.count == 0) parts = even_parts(call, extent);
-  expect_count(cx, "split", parts.count, call->output_count);
+  require_count(cx, "split", parts.count, call->output_count);
   for (int i = 0; i < parts.count; i++) {
-    int64_t part = expect_range(cx, "a part's length", parts.items[i], 0, extent - start);
+    int64_t part = require_range(cx, "a part's length", parts.items[i], 0, extent - start);
     if (wants_output(call, i)) set_output(call, i, build_narrow(call->b, x, axis, start, part));
     start += part;
   }
@@ -108,11 +109,11 @@ static void import_pad(Call *call) {
   PadMode mode = ATTRIBUTE_CHOICE(call, "mode", "constant", "reflect", "edge", "wrap");
   Ints pads = moved_ints(call, "pads", 1, 11);
   Shape axes = resolve_axis_list(cx, known_ints(call, 3, "axes"), rank_of(x));
-  expect_count(cx, "pads", pads.count, 2 * axes.rank);
+  require_count(cx, "pads", pads.count, 2 * axes.rank);
   Shape before = shape_filled(rank_of(x), 0), after = before;
   for (int i = 0; i < pads.count; i++)
     (i < axes.rank ? &before : &after)->dims[axes.dims[i % axes.rank]] =
-        expect_range(cx, "a pad", pads.items[i], -MAX_ELEMENTS, MAX_ELEMENTS);
+        require_range(cx, "a pad", pads.items[i], -MAX_ELEMENTS, MAX_ELEMENTS);
   if (mode != PAD_CONSTANT) {
     set_output(call, 0, pad_from_within(b, x, before, after, mode));
     return;
@@ -127,7 +128,7 @@ static void import_center_crop_pad(Call *call) {
   Value *x = input(call, 0);
   Shape axes = resolve_axis_list(call->cx, attribute_ints(call, "axes"), rank_of(x));
   Shape sizes = shape_of_ints(call->cx, known_ints(call, 1, "shape"));
-  expect_count(call->cx, "shape", sizes.rank, axes.rank);
+  require_count(call->cx, "shape", sizes.rank, axes.rank);
   shape_check(call->cx, sizes);
   Shape before = shape_filled(rank_of(x), 0), after = before;
   for (int i = 0; i < axes.rank; i++) {
