@@ -17,8 +17,10 @@ typedef struct {
   const char *place;  // "node 'conv1' (Conv)"
   const Operator *op; // one of these two, unless it is unsupported
   Function *function;
-  Body **subgraphs; // for each attribute, its graph or NULL
-  Strings reads;    // its inputs, then what its subgraphs capture
+  Body **subgraphs;     // for each attribute, its graph or NULL
+  Strings reads;        // its inputs, then what its subgraphs capture
+  bool decides_a_shape; // an If, Loop or Scan that an earlier attempt should not have left to run
+                        // time
   enum { STEP_DEAD, STEP_LIVE, STEP_VISITING, STEP_ORDERED } state;
 } Step;
 

@@ -49,7 +49,9 @@ static void import_if(Call *call) {
   Value *condition = scalar_from(call->b, input(call, 0), TYPE_BOOL, "its condition");
   const Tensor *known = condition->constant;
   if (!known) {
-    const char *need = try_both_branches(call, condition);
+    const char *need = call->site->step->decides_a_shape
+                           ? "its result decides a shape, so its condition must be known"
+                           : try_both_branches(call, condition);
     if (!need) return;
     known = known_value(call, condition, need);
   }

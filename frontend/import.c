@@ -31,6 +31,40 @@ static void yield_outputs(Importer *importer, Builder *b, Items items) {
   build_yield(b, results);
 }
 
+typedef struct {
+  Importer *importer;
+  Items inputs;
+} Attempt;
+
+static void build_body(Context *cx, void *argument) {
+  const Attempt *attempt = argument;
+  Graph *graph = attempt->importer->graph;
+  Builder b = {graph, graph->body};
+  cx->place = NULL;
+  yield_outputs(attempt->importer, &b, import_model_body(attempt->importer, &b, attempt->inputs));
+}
+
+static void forget_attempt(Importer *importer) {
+  Region *body = importer->graph->body;
+  regions_discard(importer, 0);
+  while (body->last) node_remove(body->last);
+  for (int i = 0; i < importer->sampled.count; i++) importer->sampled.items[i].checked_in = NULL;
+  importer->should_retry = false;
+}
+
+static void build_graph(Importer *importer) {
+  Context *cx = importer->cx;
+  Attempt attempt = {importer, import_inputs(importer)};
+  while (context_try(cx, build_body, &attempt) != STATUS_OK) {
+    if (!importer->should_retry) {
+      cx->file = cx->place = NULL; // the message has them already
+      fail(cx, "%s", cx->message);
+    }
+    forget_attempt(importer);
+  }
+  graph_remove_dead(importer->graph);
+}
+
 static Graph *import_model(Context *cx, Bytes file, ExternalFiles external,
                            const ImportOptions *options) {
   cx->place = NULL;
@@ -41,9 +75,7 @@ static Graph *import_model(Context *cx, Bytes file, ExternalFiles external,
 
   Graph *graph = graph_new(cx, or_empty(model->graph->name));
   Importer importer = {cx, graph, body, options ? options : NEW(cx, ImportOptions), external};
-  Builder b = {graph, graph->body};
-  yield_outputs(&importer, &b, import_model_body(&importer, &b, import_inputs(&importer)));
-  graph_remove_dead(graph);
+  build_graph(&importer);
   return graph;
 }
 

@@ -21,7 +21,14 @@ typedef struct {
   VECTOR(Region *) regions; // every nested one, in order of opening
   int64_t spent;            // nodes imported, counting each call and trip
   const char *unsupported;  // the refusal for missing operators, once it is needed
+  bool should_retry;        // the failure came from a step that is now marked decides_a_shape
 } Importer;
+
+// Every Origin that the importer makes is the head of one of these.
+typedef struct {
+  Origin origin;
+  Step *step;
+} StepOrigin;
 
 // One import of one body.
 typedef struct Scope {
@@ -38,7 +45,7 @@ typedef struct Scope {
 struct CallSite {
   Importer *importer;
   const Scope *scope;
-  const Step *step;
+  Step *step;
   const char *name; // the step's, with the scope's prefix
   const Item **inputs, **outputs;
 };

@@ -356,7 +356,9 @@ Outcome iterate(Iteration it) {
         call->b, known_value(call, it.limit, "its scan outputs need a known number of trips"));
 
   if (folds(&it)) return unroll(&it, "it has few trips");
+  if (call->site->step->decides_a_shape) return unroll(&it, "its result decides a shape");
   Outcome outcome;
   const char *obstacle = try_rolled(&it, &outcome);
+  if (obstacle && call->site->importer->should_retry) fail(call->cx, "%s", obstacle);
   return obstacle ? unroll(&it, obstacle) : outcome;
 }

@@ -31,12 +31,19 @@ static void sample_parameter(Pin pin, const Value *parameter) {
   sampled(importer, parameter)->tensor = sample;
 }
 
+// A branch or loop was left to run time before anything asked for its result. Folded or unrolled,
+// it may give a constant, so the import starts again with that lesson.
+static _Noreturn void retry_without(Pin pin, const Node *node) {
+  Step *step = ((const StepOrigin *)node->origins.items[0])->step;
+  pin.importer->should_retry |= !step->decides_a_shape;
+  step->decides_a_shape = true;
+  fail(pin.importer->cx, "%s, but that comes from %s, which loops at run time", pin.need,
+       step->place);
+}
+
 static void sample_node(Pin pin, const Node *node) {
   Importer *importer = pin.importer;
   Context *cx = importer->cx;
-  if (node->regions[0])
-    fail(cx, "%s, but that comes from '%s', which runs only at run time", pin.need,
-         quote_for_terminal(cx, node_name(node)));
   Tensors inputs = {0};
   for (int i = 0; i < node->inputs.count; i++)
     PUSH(cx, &inputs, node_input(node, i) ? tensor_of(importer, node_input(node, i)) : NULL);
@@ -57,6 +64,8 @@ static const Tensor *evaluate_on_sample(Pin pin, Value *goal) {
       pending.count--;
     } else if (!node) {
       sample_parameter(pin, value);
+    } else if (node->regions[0]) {
+      retry_without(pin, node);
     } else {
       for (int i = 0; i < node->inputs.count; i++)
         if (node_input(node, i) && !tensor_of(importer, node_input(node, i)))

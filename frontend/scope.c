@@ -99,9 +99,11 @@ static _Noreturn void refuse_unsupported(Importer *importer) {
 }
 
 static Origins origins_of(Context *cx, const CallSite *site) {
-  Origin *origin = NEW(cx, Origin);
-  *origin = (Origin){site->name, or_empty(site->step->proto->op_type)};
-  return (Origins){pool_copy(cx, &origin, 1, sizeof(Origin *)), 1, 1};
+  StepOrigin *made = NEW(cx, StepOrigin);
+  *made = (StepOrigin){{site->name, or_empty(site->step->proto->op_type)}, site->step};
+  Origins origins = {0};
+  PUSH(cx, &origins, &made->origin);
+  return origins;
 }
 
 static const char *place_of(Context *cx, const CallSite *site) {
@@ -110,7 +112,7 @@ static const char *place_of(Context *cx, const CallSite *site) {
                      quote_for_terminal(cx, site->scope->prefix));
 }
 
-static void import_step(const Scope *scope, Builder builder, const Step *step) {
+static void import_step(const Scope *scope, Builder builder, Step *step) {
   Importer *importer = scope->importer;
   Context *cx = importer->cx;
   const NodeProto *node = step->proto;
@@ -200,7 +202,6 @@ Builder region_open(Call *call) {
 void regions_discard(Importer *importer, int mark) {
   while (importer->regions.count > mark) {
     Region *region = importer->regions.items[--importer->regions.count];
-    if (region->owner) continue; // it goes with its node, which is in an earlier region
     while (region->last) node_remove(region->last);
   }
 }

@@ -1,1 +1,13 @@
-evaluate_cases = executable('evaluate-cases', 'evaluate_cases.c', dependencies: frontend, build_by_default: false)
+test('importer', executable('test-import', 'test_import.c', dependencies: [frontend, criterion]),
+     suite: 'importer')
+
+evaluate_cases = executable('evaluate-cases', 'evaluate_cases.c', dependencies: frontend)
+foreach topic : ['files', 'shapes', 'control']
+  test('importer-' + topic, find_program('/usr/bin/python3'), args: ['-B', files('test_@0@.py'.format(topic))],
+       env: {'EVALUATE_CASES': evaluate_cases.full_path()}, depends: evaluate_cases,
+       suite: 'importer', timeout: 120)
+endforeach
+
+if get_option('fuzzers')
+  executable('fuzz-import', 'fuzz_import.c', dependencies: frontend, link_args: '-fsanitize=fuzzer')
+endif
