@@ -133,11 +133,19 @@ static Ints split_sizes(Call *call, int64_t extent) {
   return sizes;
 }
 
+// The specification ignores keepdims whenever there is a split. PyTorch writes unbind with a split
+// of 1 all the same, and ONNX Runtime obliges it.
+static bool splits_singly(Call *call) {
+  if (!has_input(call, 1)) return true;
+  const Tensor *split = known_input(call, 1);
+  return split->layout.shape.rank == 0 && tensor_get_int(split, 0) == 1;
+}
+
 static void import_split(Call *call) {
   Value *x = input(call, 0);
   int axis = resolve_axis(call->cx, attribute_int(call, "axis", 0), x->shape.rank);
-  bool drops_axis = !has_input(call, 1) && !attribute_int(call, "keepdims", 1);
   Ints sizes = split_sizes(call, x->shape.dims[axis]);
+  bool drops_axis = !attribute_int(call, "keepdims", 1) && splits_singly(call);
   Values elements = {0};
   int64_t start = 0;
   for (int i = 0; i < sizes.count; start += sizes.items[i++])

@@ -268,6 +268,12 @@ class Sequences(ControlCase):
         uneven = b.SplitToSequence(x, b.const([1, 2]))
         self.assert_refused(b.model(b.SequenceLength(uneven)), "add up to 2")
 
+    def test_unbind_as_pytorch_writes_it(self):
+        b = self.b
+        x = b.input(3, 2)
+        rows = b.SplitToSequence(x, b.const(1), keepdims=0)
+        self.assert_gives(b.model(b.SequenceAt(rows, b.const(1))), b[x][1])
+
     def test_a_position_from_an_input(self):
         b = self.b
         x = b.input(4, 2)
