@@ -88,8 +88,31 @@ static const Tensor *evaluate_matmul(Context *cx, const Node *node, const Tensor
   return result;
 }
 
+// The product as one reduction over [..., M, K, N], for the types that no kernel takes.
+static Value *sum_of_products(Builder *b, const Node *node) {
+  Context *cx = b->graph->cx;
+  Value *left = node_input(node, MATMUL_A), *right = node_input(node, MATMUL_B),
+        *bias = node_input(node, MATMUL_BIAS);
+  const DType type = left->type, wide = dtype_is_half(type) ? TYPE_F32 : type;
+  const Axes depth = axis_bit(node_output(node, 0)->shape.rank - 1);
+  Attributes as = {.reduce = {.combine = OP_ADD, .axes = depth}};
+  Term product = {OP_MUL, wide};
+  for (int slot = 0; slot < 2; slot++) {
+    const int input = expression_add(cx, &as.reduce.expression, (Term){OP_INPUT, type, {slot}});
+    product.operands[slot] =
+        wide == type ? input
+                     : expression_add(cx, &as.reduce.expression, (Term){OP_CAST, wide, {input}});
+  }
+  expression_add(cx, &as.reduce.expression, product);
+  left = build_unsqueeze(b, left, left->shape.rank);
+  right = build_unsqueeze(b, right, right->shape.rank - 2);
+  Value *sum =
+      build_squeeze(b, build_node(b, PRIM_REDUCE, &as, VALUES(left, right)).items[0], depth);
+  return build_cast(b, bias ? build_binary(b, OP_ADD, sum, build_cast(b, bias, wide)) : sum, type);
+}
+
 static Values decompose_matmul(Builder *b, const Node *node) {
-  if (matmul_is_plain(node)) return (Values){0};
+  if (matmul_is_plain(node)) return values_of_one(b->graph->cx, sum_of_products(b, node));
   Value *const *in = node->inputs.items;
   Value *product = build_node(b, PRIM_MATMUL, &(Attributes){0},
                               VALUES(in[MATMUL_A], in[MATMUL_B], in[MATMUL_BIAS]))

@@ -1,5 +1,11 @@
-passes_sources = files()
+passes_sources = files(
+  'decompose.c',
+  'pipeline.c',
+  'precision.c',
+  'simplify.c',
+)
 subdir('fuse')
+subdir('memory')
 subdir('order')
 subdir('pack')
 

@@ -1,0 +1,265 @@
+// Decides which values share bytes. There is one move: a root gives up its own storage and is made
+// where something later needs it, be that a part of a concatenation, a result, a loop's state, or
+// the output that overwrites it.
+//
+// Nodes are visited last to first. So a destination is settled before anything moves into it, and a
+// root moves alone, before anything has moved into it in turn.
+#include "passes/memory/placement.h"
+#include "passes/memory/timeline.h"
+
+// The stretch of time in which a root's place is its own.
+typedef struct {
+  int vacant_from;       // the last moment that the occupant before it is read, or -1
+  const Value *occupant; // that one: a loop's old state
+  int overwritten_at;
+} Tenancy;
+
+static const Tenancy FOR_EVER = {-1, NULL, INT32_MAX};
+
+typedef struct {
+  Context *cx;
+  const Layouts *layouts;
+  const Timeline *timeline;
+  Placement *placement;
+  Tenancy *tenancies; // by value id
+  bool *moved;        // by value id
+  Profile live;
+  int64_t ceiling; // how high a move may raise the live bytes around it
+  bool raised;     // whether any move did raise them
+} Aliaser;
+
+static int64_t arena_cost(const Aliaser *a, const Storage *storage) {
+  return storage->kind == BUFFER_OUTPUT ? 0
+                                        : round_up(storage->bytes, a->layouts->target->alignment);
+}
+
+// Whether the node reads `root` only element by element, at the very place that it writes.
+static bool reads_only_in_place(const Aliaser *a, const Node *node, const Value *root,
+                                const Layout *written) {
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const Value *input = node_input(node, slot);
+    if (!input || value_root(input) != root) continue;
+    const Place read = place_of(a->placement, input);
+    if (!slot_is_overwritable(a->layouts, node, slot) || !layout_equal(&read.layout, written))
+      return false;
+  }
+  return !node->regions[0];
+}
+
+// The layout of the value's root that puts the value itself at `layout`.
+static bool trace_to_root(const Value *value, Layout *layout) {
+  for (; value_lender(value); value = value_lender(value)) {
+    const Node *view = value->producer;
+    const Layout wanted = *layout;
+    if (view && view->primitive == PRIM_TRANSPOSE)
+      *layout = layout_transpose(&wanted, permutation_invert(view->as.permutation));
+    else if (!view || view->primitive != PRIM_RESHAPE ||
+             !layout_reshape(&wanted, value_lender(value)->shape, layout))
+      return false;
+  }
+  return true;
+}
+
+// Why the root of `value` cannot be made at `place`, or NULL, when `place` is then the root's.
+static const char *find_obstacle(const Aliaser *a, const Node *node, const Value *value,
+                                 Place *place, Tenancy tenancy) {
+  const Value *root = value_root(value);
+  if (root->constant) return "it is a constant";
+  if (!root->producer)
+    return value_is_state(root) ? "it is a loop's state" : "it is an input of the model";
+  if (root->producer->parent != node->parent) return "it is made outside this loop or branch";
+  if (a->timeline->last_use[root->id] >= tenancy.overwritten_at) return "it is read again later";
+  if (a->moved[root->id]) return "it already lies in another tensor";
+  if (!trace_to_root(value, &place->layout))
+    return "it is a part or a rearrangement of another tensor";
+  // The order of a sum follows the order of the axes, and must not depend on what is shared.
+  if (!shape_equal(layout_order(&place->layout),
+                   layout_order(&a->placement->roots[root->id].layout)))
+    return "its elements lie in another order";
+  if (!layout_suits(a->layouts, root, &place->layout))
+    return "a kernel or a reshape needs it without gaps";
+  const int born = a->timeline->begin[root->producer->id];
+  if (born < tenancy.vacant_from ||
+      (born == tenancy.vacant_from &&
+       (root->slot != 0 ||
+        !reads_only_in_place(a, root->producer, tenancy.occupant, &place->layout))))
+    return "the loop's old state is still needed when it is made";
+  return NULL;
+}
+
+// Trades the live bytes of `own` for a longer life of `shared`, or with a sign of -1 trades back.
+static void trade_lifetimes(Aliaser *a, const Storage *own, const Storage *shared, int sign) {
+  profile_add(&a->live, own->first, own->last, -sign * arena_cost(a, own));
+  profile_add(&a->live, own->first, shared->first - 1, sign * arena_cost(a, shared));
+  profile_add(&a->live, shared->last + 1, own->last, sign * arena_cost(a, shared));
+}
+
+// A large storage that comes alive early for a small part can waste more than the copy would.
+static bool merge_if_cheap(Aliaser *a, const Storage *own, Storage *shared) {
+  const int64_t before = profile_max(&a->live, own->first, own->last);
+  trade_lifetimes(a, own, shared, 1);
+  const int64_t after = profile_max(&a->live, own->first, own->last);
+  if (after > max_i64(before, a->ceiling)) {
+    trade_lifetimes(a, own, shared, -1);
+    return false;
+  }
+  a->raised |= after > before;
+  if (own->bytes == shared->bytes && shared->kind == BUFFER_ACTIVATION) {
+    shared->name = own->name;
+    shared->kind = own->kind;
+  }
+  shared->first = (int)min_i64(shared->first, own->first);
+  shared->last = (int)max_i64(shared->last, own->last);
+  return true;
+}
+
+static const char *try_move(Aliaser *a, const Node *node, const Value *value, Place place,
+                            Tenancy tenancy) {
+  const char *obstacle = find_obstacle(a, node, value, &place, tenancy);
+  if (obstacle) return obstacle;
+  const int root = value_root(value)->id;
+  if (!merge_if_cheap(a, a->placement->roots[root].storage, place.storage))
+    return "holding the whole from so early would raise the peak";
+  a->placement->roots[root] = place;
+  a->tenancies[root] = tenancy;
+  a->moved[root] = true;
+  return NULL;
+}
+
+// For a value that `node` overwrites: this may be its last reader, but nothing within it may be.
+static const char *try_move_under(Aliaser *a, const Node *node, const Value *value,
+                                  const Value *output) {
+  const int now = a->timeline->begin[node->id];
+  Tenancy tenancy = a->tenancies[output->id];
+  tenancy.overwritten_at = now + 1;
+  const Value *root = value_root(value);
+  const Place read = place_of(a->placement, value);
+  if (!node->regions[0] && root->producer && !reads_only_in_place(a, node, root, &read.layout))
+    return "the step also reads it in another arrangement";
+  const char *obstacle = try_move(a, node, value, place_of(a->placement, output), tenancy);
+  if (!obstacle) a->tenancies[root->id].overwritten_at = now;
+  return obstacle;
+}
+
+static const char *try_transfer(Aliaser *a, const Node *node, const Transfer *transfer) {
+  const Value *whole = transfer->whole;
+  if (node->primitive == PRIM_LOOP || node->primitive == PRIM_SCATTER)
+    return try_move_under(a, node, transfer->source, whole);
+  Tenancy tenancy = whole ? a->tenancies[whole->id] : FOR_EVER;
+  const Node *loop = whole && whole->producer->primitive == PRIM_LOOP ? whole->producer : NULL;
+  if (loop && whole->slot < loop->as.loop.states) {
+    tenancy.occupant = loop->regions[0]->parameters.items[whole->slot];
+    tenancy.vacant_from = a->timeline->last_use[tenancy.occupant->id];
+  }
+  return try_move(a, node, transfer->source, transfer->destination, tenancy);
+}
+
+// Last to first, so that a loop's states choose before its stacks do.
+static void elide_transfers(Aliaser *a, const Node *node) {
+  const Transfers transfers = node_transfers(a->placement, node);
+  for (int i = transfers.count - 1; i >= 0; i--) {
+    const Transfer *transfer = &transfers.items[i];
+    const Place source = place_of(a->placement, transfer->source);
+    if (place_equal(&source, &transfer->destination)) continue;
+    const char *obstacle = try_transfer(a, node, transfer);
+    if (obstacle) a->placement->copied_bytes += value_bytes(transfer->source);
+    PUSH(a->cx, &a->placement->sharings,
+         (Sharing){node, transfer->source, transfer->whole, true, obstacle});
+  }
+}
+
+static void overwrite_an_input(Aliaser *a, const Node *node) {
+  Sharing sharing = {node, .whole = node_output(node, 0)};
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    if (!slot_is_overwritable(a->layouts, node, slot)) continue;
+    sharing.value = node_input(node, slot);
+    sharing.obstacle = try_move_under(a, node, sharing.value, sharing.whole);
+    if (!sharing.obstacle) break;
+  }
+  if (sharing.value) PUSH(a->cx, &a->placement->sharings, sharing);
+}
+
+static void alias_region(Aliaser *a, const Region *region) {
+  for (const Node *node = region->last; node; node = node->previous) {
+    for (int i = 1; i >= 0; i--)
+      if (node->regions[i]) alias_region(a, node->regions[i]);
+    elide_transfers(a, node);
+    if (node->outputs.count && node->primitive != PRIM_SCATTER) overwrite_an_input(a, node);
+  }
+}
+
+static void give_own_storage(Aliaser *a, const Node *node) {
+  const int now = a->timeline->begin[node->id];
+  profile_add(
+      &a->live, now, now,
+      round_up(choice_of(a->layouts, node)->needs.least_workspace, a->layouts->target->alignment));
+  for (int i = 0; i < node->outputs.count && !primitive_is_view(node->primitive); i++) {
+    const Value *root = node_output(node, i);
+    const bool is_state = node->primitive == PRIM_LOOP && i < node->as.loop.states;
+    Storage *storage = NEW(a->cx, Storage);
+    *storage = (Storage){value_name(root), is_state ? BUFFER_STATE : BUFFER_ACTIVATION,
+                         value_bytes(root), now, a->timeline->last_use[root->id]};
+    profile_add(&a->live, storage->first, storage->last, arena_cost(a, storage));
+    a->placement->roots[root->id] = (Place){storage, a->layouts->layouts.items[root->id]};
+    a->tenancies[root->id] = FOR_EVER;
+  }
+}
+
+static Placement *placement_new(const Layouts *layouts) {
+  const Graph *graph = layouts->graph;
+  const Values inputs = graph->body->parameters, results = region_results(graph->body);
+  Placement *p = NEW(graph->cx, Placement);
+  *p = (Placement){layouts, NEW_ARRAY(graph->cx, Place, graph->value_count),
+                   NEW_ARRAY(graph->cx, Storage, inputs.count),
+                   NEW_ARRAY(graph->cx, Storage, results.count)};
+  for (int port = 0; port < inputs.count; port++) {
+    const Value *input = inputs.items[port];
+    p->inputs[port] = (Storage){value_name(input), BUFFER_INPUT, value_bytes(input)};
+    p->roots[input->id] = (Place){&p->inputs[port], layout_row_major(input->shape)};
+  }
+  for (int port = 0; port < results.count; port++)
+    p->results[port] =
+        (Storage){value_name(results.items[port]), BUFFER_OUTPUT, value_bytes(results.items[port])};
+  for (int i = 0; i < graph->outputs.count; i++)
+    p->results[graph->outputs.items[i].result].name = graph->outputs.items[i].name;
+  return p;
+}
+
+static Aliaser alias_under(const Layouts *layouts, const Timeline *timeline, int64_t ceiling) {
+  Graph *graph = layouts->graph;
+  Context *cx = graph->cx;
+  Aliaser a = {cx,
+               layouts,
+               timeline,
+               placement_new(layouts),
+               NEW_ARRAY(cx, Tenancy, graph->value_count),
+               NEW_ARRAY(cx, bool, graph->value_count),
+               profile_new(cx, timeline->length),
+               ceiling};
+  const Nodes nodes = graph_nodes(graph);
+  for (int i = 0; i < nodes.count; i++) give_own_storage(&a, nodes.items[i]);
+  if (context_enabled(cx, "reuse")) alias_region(&a, graph->body);
+  a.placement->peak = profile_max(&a.live, 0, timeline->length - 1);
+  return a;
+}
+
+// A move that raises the live bytes around it may be harmless, harmful, or the first of several
+// that lower them. So a few ceilings are tried, and the lowest peak wins, then the least copying.
+Placement *place_values(const Layouts *layouts) {
+  enum { TRIES = 6 };
+  Context *cx = layouts->graph->cx;
+  const Timeline timeline = timeline_new(layouts->graph);
+  const Aliaser eager = alias_under(layouts, &timeline, INT64_MAX);
+  int64_t best_ceiling = INT64_MAX, peak = eager.placement->peak,
+          copied = eager.placement->copied_bytes;
+  for (int i = 0; eager.raised && i <= TRIES; i++) {
+    const PoolMark mark = pool_mark(cx);
+    const int64_t ceiling = peak - peak / TRIES * (TRIES - i);
+    const Placement *tried = alias_under(layouts, &timeline, ceiling).placement;
+    if (tried->peak < peak || (tried->peak == peak && tried->copied_bytes < copied))
+      best_ceiling = ceiling, peak = tried->peak, copied = tried->copied_bytes;
+    pool_rewind(cx, mark);
+  }
+  return best_ceiling == INT64_MAX ? eager.placement
+                                   : alias_under(layouts, &timeline, best_ceiling).placement;
+}

@@ -1,0 +1,149 @@
+// Packs the arena with every kernel at its least workspace, and then lends each kernel that wants
+// more the largest stretch that is free at its step.
+#include "passes/memory/memory.h"
+
+#include "passes/pack/pack.h"
+
+#include <stdlib.h>
+
+typedef VECTOR(Buffer *) Buffers;
+
+static Buffer *add_scratch(Plan *plan, Table *names, const Step *step, BufferKind kind,
+                           int64_t size) {
+  const char *name =
+      pool_format(plan->graph->cx, "%s:%s", node_name(step->node), buffer_kind_name(kind));
+  return plan_add_buffer(plan, names,
+                         (Buffer){.name = name,
+                                  .kind = kind,
+                                  .space = SPACE_ARENA,
+                                  .size = size,
+                                  .first = step->index,
+                                  .last = step->index});
+}
+
+static Buffers arena_buffers(const Plan *plan) {
+  Buffers buffers = {0};
+  for (int i = 0; i < plan->buffers.count; i++)
+    if (plan->buffers.items[i]->space == SPACE_ARENA)
+      PUSH(plan->graph->cx, &buffers, plan->buffers.items[i]);
+  return buffers;
+}
+
+static void measure_live_peak(Plan *plan, Buffers buffers) {
+  Context *cx = plan->graph->cx;
+  int64_t *change = NEW_ARRAY(cx, int64_t, plan->steps.count + 1), live = 0;
+  for (int i = 0; i < buffers.count; i++) {
+    const Buffer *buffer = buffers.items[i];
+    change[buffer->first] = checked_add(cx, change[buffer->first], buffer->size);
+    change[buffer->last + 1] -= buffer->size;
+  }
+  for (int step = 0; step < plan->steps.count; step++) {
+    live = checked_add(cx, live, change[step]);
+    if (live > plan->live_peak_bytes) plan->live_peak_bytes = live, plan->peak_step = step;
+  }
+}
+
+static void place_side_by_side(Plan *plan, Buffers buffers) {
+  for (int i = 0; i < buffers.count; i++) {
+    buffers.items[i]->offset = plan->arena_bytes;
+    plan->arena_bytes = checked_add(plan->graph->cx, plan->arena_bytes, buffers.items[i]->size);
+  }
+}
+
+// Every size is a multiple of the alignment, so the solver can count in those units.
+static void place_by_solver(Plan *plan, Buffers buffers) {
+  Context *cx = plan->graph->cx;
+  const int64_t unit = plan->target->alignment;
+  PackBuffer *problem = NEW_ARRAY(cx, PackBuffer, buffers.count);
+  for (int i = 0; i < buffers.count; i++)
+    problem[i] = (PackBuffer){buffers.items[i]->first, buffers.items[i]->last + 1,
+                              buffers.items[i]->size / unit};
+  const PackResult result = pack_solve(problem, buffers.count, NULL);
+  if (result.status != PACK_FITS)
+    fail(cx, "the arena cannot be packed: %s", result.fault ? result.fault : "out of memory");
+  for (int i = 0; i < buffers.count; i++) buffers.items[i]->offset = problem[i].offset * unit;
+  plan->arena_bytes = checked_mul(cx, result.height, unit);
+  plan->optimal = result.optimal;
+}
+
+static int compare_offsets(const void *left, const void *right) {
+  const Buffer *a = *(Buffer *const *)left, *b = *(Buffer *const *)right;
+  return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+static int compare_births(const void *left, const void *right) {
+  const Buffer *a = *(Buffer *const *)left, *b = *(Buffer *const *)right;
+  return a->first != b->first ? a->first - b->first : a->id - b->id;
+}
+
+// Takes the lowest gap that holds all the kernel wants, or else the largest.
+static void lend_room(Plan *plan, Table *names, Step *step, Buffers live, int64_t ceiling) {
+  const int64_t wanted = round_up(step->needs.preferred_workspace, plan->target->alignment);
+  const int64_t held = step_scratch_bytes(step);
+  if (live.count) qsort(live.items, (size_t)live.count, sizeof(Buffer *), compare_offsets);
+  int64_t best_offset = 0, best_size = held, floor = 0;
+  for (int i = 0; i <= live.count; i++) {
+    if (i < live.count && live.items[i] == step->workspace) continue;
+    const int64_t size =
+        min_i64(wanted, (i < live.count ? live.items[i]->offset : ceiling) - floor);
+    if (size > best_size) best_offset = floor, best_size = size;
+    if (i < live.count) floor = live.items[i]->offset + live.items[i]->size;
+  }
+  if (best_size == held) return;
+  if (step->workspace) step->workspace->offset = best_offset;
+  step->spare = add_scratch(plan, names, step, BUFFER_SPARE, best_size - held);
+  step->spare->offset = best_offset + held;
+}
+
+static void lend_spare_room(Plan *plan, Table *names, Buffers buffers, int64_t ceiling) {
+  if (buffers.count) qsort(buffers.items, (size_t)buffers.count, sizeof(Buffer *), compare_births);
+  Buffers live = {0};
+  for (int index = 0, born = 0; index < plan->steps.count; index++) {
+    Step *step = plan->steps.items[index];
+    if (step->needs.preferred_workspace <= step_scratch_bytes(step)) continue;
+    for (; born < buffers.count && buffers.items[born]->first <= index; born++)
+      PUSH(plan->graph->cx, &live, buffers.items[born]);
+    int kept = 0;
+    for (int i = 0; i < live.count; i++)
+      if (live.items[i]->last >= index) live.items[kept++] = live.items[i];
+    live.count = kept;
+    lend_room(plan, names, step, live, ceiling);
+  }
+}
+
+static int64_t height_of(Buffers buffers) {
+  int64_t height = 0;
+  for (int i = 0; i < buffers.count; i++)
+    height = max_i64(height, buffers.items[i]->offset + buffers.items[i]->size);
+  return height;
+}
+
+void pack_arena(Plan *plan, int64_t extra_workspace) {
+  Context *cx = plan->graph->cx;
+  const bool unlimited = extra_workspace == INT64_MAX;
+  Table names = {0};
+  for (int i = 0; i < plan->buffers.count; i++)
+    table_claim(cx, &names, plan->buffers.items[i]->name, '#');
+  for (int i = 0; i < plan->steps.count; i++) {
+    Step *step = plan->steps.items[i];
+    const int64_t size = unlimited ? step->needs.preferred_workspace : step->needs.least_workspace;
+    if (size == 0) continue;
+    step->workspace = add_scratch(plan, &names, step, BUFFER_WORKSPACE, size);
+    plan->total_tensor_bytes = checked_add(cx, plan->total_tensor_bytes, step->workspace->size);
+  }
+
+  const Buffers buffers = arena_buffers(plan);
+  measure_live_peak(plan, buffers);
+  if (context_enabled(cx, "reuse"))
+    place_by_solver(plan, buffers);
+  else
+    place_side_by_side(plan, buffers);
+  if (unlimited) return;
+
+  const int64_t packed = plan->arena_bytes, unit = plan->target->alignment;
+  lend_spare_room(plan, &names, buffers,
+                  packed + min_i64(extra_workspace, INT64_MAX - packed) / unit * unit);
+  plan->arena_bytes = height_of(arena_buffers(plan));
+  plan->optimal =
+      plan->arena_bytes == plan->live_peak_bytes || (plan->optimal && plan->arena_bytes == packed);
+}

@@ -1,0 +1,38 @@
+// Which kernel runs each node, and in what order each value's elements lie.
+//
+// A root is a value with bytes of its own: a constant, a graph input, a loop's state, or the output
+// of any node but a view. Every other value borrows a root's bytes under other strides.
+#pragma once
+
+#include "ir/target.h"
+
+typedef struct {
+  const Kernel *kernel; // NULL for a view, a concatenation and control flow
+  KernelNeeds needs;
+} Choice;
+
+typedef struct {
+  Graph *graph;
+  const Target *target;
+  VECTOR(Choice) choices; // by node id
+  VECTOR(Layout) layouts; // by value id, within the value's root
+} Layouts;
+
+// Inserts a copy wherever no order of a root suits all of its readers.
+Layouts *choose_layouts(Graph *graph, const Target *target);
+
+static inline const Choice *choice_of(const Layouts *l, const Node *node) {
+  return &l->choices.items[node->id];
+}
+// How a constant is stored for a reader that does not pack it.
+Layout constant_layout(const Value *constant, const OperandNeeds *needs);
+// Whether the root's producer and all its readers can work with it laid out so.
+bool layout_suits(const Layouts *l, const Value *root, const Layout *layout);
+
+// The value whose bytes this one borrows, or NULL for a root.
+Value *value_lender(const Value *value);
+Value *value_root(const Value *value);
+bool value_is_state(const Value *value); // a loop's parameter that is carried between trips
+// Whether output 0 of the node could replace the input in `slot`, going by the kernel and the
+// types.
+bool slot_is_overwritable(const Layouts *l, const Node *node, int slot);

@@ -1,0 +1,268 @@
+// Writes the Plan down: a step for each kernel and each copy that stayed, a buffer for each storage
+// and weight that a step touches, and from those touches each buffer's lifetime.
+#include "passes/memory/memory.h"
+
+#include "ir/remark.h"
+
+typedef struct {
+  Context *cx;
+  const Placement *placement;
+  Plan *plan;
+  Table names, weights;
+  int loop_depth;
+} Lowering;
+
+Buffer *plan_add_buffer(Plan *plan, Table *names, Buffer buffer) {
+  Context *cx = plan->graph->cx;
+  const int64_t padded = round_up(buffer.size, plan->target->alignment);
+  buffer.id = plan->buffers.count;
+  buffer.name = table_claim(cx, names, buffer.name, '#');
+  if (buffer.space == SPACE_ARENA) {
+    buffer.size = padded;
+  } else {
+    int64_t *end = buffer.space == SPACE_IO ? &plan->io_bytes : &plan->weight_bytes;
+    buffer.offset = round_up(*end, plan->target->alignment);
+    *end = checked_add(cx, buffer.offset, buffer.size);
+  }
+  PUSH(cx, &plan->buffers, pool_copy(cx, &buffer, 1, sizeof buffer));
+  return plan->buffers.items[buffer.id];
+}
+
+static Buffer *buffer_of(Lowering *l, Storage *storage) {
+  if (!storage->buffer && storage->bytes)
+    storage->buffer = plan_add_buffer(l->plan, &l->names,
+                                      (Buffer){.name = storage->name,
+                                               .kind = storage->kind,
+                                               .space = SPACE_ARENA,
+                                               .size = storage->bytes,
+                                               .first = INT32_MAX});
+  return storage->buffer;
+}
+
+static void add_ports(Lowering *l, Storage *storages, int count) {
+  for (int port = 0; port < count; port++)
+    storages[port].buffer = plan_add_buffer(l->plan, &l->names,
+                                            (Buffer){.name = storages[port].name,
+                                                     .kind = storages[port].kind,
+                                                     .space = SPACE_IO,
+                                                     .size = storages[port].bytes,
+                                                     .port = port});
+}
+
+// Two weights are one if they are the same view of the same bytes, or tiny and equal.
+static const char *weight_key(Context *cx, const Tensor *tensor, const char *packing) {
+  enum { TINY = 4 };
+  Text key = text_new(cx);
+  text_print(&key, "%s %d%s", packing ? packing : "", tensor->type,
+             shape_text(cx, tensor->layout.shape));
+  if (tensor_count(tensor) <= TINY) {
+    for (int i = 0; i < tensor_count(tensor); i++)
+      text_print(&key, " %llx", (unsigned long long)tensor_get(tensor, i).u);
+    return key.chars;
+  }
+  text_print(&key, " %p", tensor_address(tensor, tensor->layout.offset));
+  for (int axis = 0; axis < tensor->layout.shape.rank; axis++)
+    text_print(&key, " %lld", (long long)tensor->layout.strides[axis]);
+  return key.chars;
+}
+
+// The constant's elements in the order that `stored` has them in memory.
+static const Tensor *as_stored(Context *cx, const Tensor *constant, const Layout *stored) {
+  Layout distinct = constant->layout;
+  distinct.shape = layout_unbroadcast(stored).shape;
+  return tensor_view(cx, constant, layout_transpose(&distinct, layout_order(stored)));
+}
+
+static Buffer *weight_buffer(Lowering *l, const Step *step, int slot, const Value *constant,
+                             const OperandNeeds *needs) {
+  Buffer buffer = {
+      .name = constant->name, .kind = BUFFER_WEIGHT, .space = SPACE_WEIGHTS, .first = INT32_MAX};
+  if (needs->packing) {
+    buffer.constant = constant->constant;
+    buffer.size = needs->packed_bytes;
+    buffer.packer = step;
+    buffer.packed_slot = slot;
+  } else {
+    const Layout stored = constant_layout(constant, needs);
+    buffer.constant = as_stored(l->cx, constant->constant, &stored);
+    buffer.size = tensor_count(buffer.constant) * dtype_size(constant->type);
+  }
+  const char *key = weight_key(l->cx, buffer.constant, needs->packing);
+  if (!table_get(&l->weights, key)) {
+    if (!buffer.name) buffer.name = pool_format(l->cx, "%s:constant", node_name(step->node));
+    table_set(l->cx, &l->weights, key, plan_add_buffer(l->plan, &l->names, buffer));
+  }
+  return table_get(&l->weights, key);
+}
+
+static Operand placed_operand(Lowering *l, const Value *value, Place place) {
+  return (Operand){value, value_bytes(value) ? buffer_of(l, place.storage) : NULL, place.layout,
+                   place.advance};
+}
+
+static Operand read_operand(Lowering *l, const Step *step, int slot, const Value *value) {
+  if (!value) return (Operand){0};
+  const Place place = place_of(l->placement, value);
+  if (place.storage || value_bytes(value) == 0) return placed_operand(l, value, place);
+  if (!value->constant) // a loop's slice of a constant
+    return (Operand){value, weight_buffer(l, step, slot, value_root(value), &(OperandNeeds){0}),
+                     place.layout, place.advance};
+  const OperandNeeds *needs = &step->needs.inputs[slot];
+  return (Operand){value, weight_buffer(l, step, slot, value, needs),
+                   constant_layout(value, needs)};
+}
+
+static Step *add_step(Lowering *l, StepKind kind, const Node *node, Choice choice, Values reads) {
+  Step *step = NEW(l->cx, Step);
+  *step = (Step){l->plan->steps.count,
+                 kind,
+                 l->loop_depth,
+                 node,
+                 choice.kernel,
+                 choice.needs,
+                 .inputs = NEW_ARRAY(l->cx, Operand, reads.count),
+                 .input_count = reads.count};
+  for (int slot = 0; slot < reads.count; slot++)
+    step->inputs[slot] = read_operand(l, step, slot, reads.items[slot]);
+  PUSH(l->cx, &l->plan->steps, step);
+  return step;
+}
+
+static void add_kernel(Lowering *l, const Node *node) {
+  Step *step =
+      add_step(l, STEP_KERNEL, node, *choice_of(l->placement->layouts, node), node->inputs);
+  step->outputs = NEW_ARRAY(l->cx, Operand, node->outputs.count);
+  step->output_count = node->outputs.count;
+  for (int i = 0; i < node->outputs.count; i++)
+    step->outputs[i] =
+        placed_operand(l, node_output(node, i), place_of(l->placement, node_output(node, i)));
+}
+
+// A map that belongs to no graph. Its output stands for the source in its new place.
+static const Node *copy_node(Context *cx, const Node *cause, const Transfer *transfer) {
+  Node *node = NEW(cx, Node);
+  Value *source = (Value *)transfer->source;
+  const Node *named = cause->origins.count   ? cause
+                      : cause->parent->owner ? cause->parent->owner
+                                             : source->producer;
+  *node = (Node){.id = cause->id, .primitive = PRIM_MAP, .rule = "reuse"};
+  if (named) node->origins = named->origins;
+  expression_add(cx, &node->as.map, (Term){OP_INPUT, source->type});
+  PUSH(cx, &node->inputs, source);
+  PUSH(cx, &node->outputs, source);
+  return node;
+}
+
+static void add_copies(Lowering *l, const Node *node) {
+  const Target *target = l->plan->target;
+  const Transfers transfers = node_transfers(l->placement, node);
+  for (int i = 0; i < transfers.count; i++) {
+    const Transfer *transfer = &transfers.items[i];
+    const Place source = place_of(l->placement, transfer->source);
+    if (place_equal(&source, &transfer->destination)) continue;
+    const Node *copy = copy_node(l->cx, node, transfer);
+    const Kernel *kernel = target_select(target, copy);
+    Step *step =
+        add_step(l, STEP_KERNEL, copy, (Choice){kernel, kernel_needs(l->cx, target, kernel, copy)},
+                 copy->inputs);
+    step->outputs = NEW(l->cx, Operand);
+    step->output_count = 1;
+    step->outputs[0] = placed_operand(l, transfer->source, transfer->destination);
+  }
+}
+
+static void lower_region(Lowering *l, const Region *region);
+
+static void add_control(Lowering *l, const Node *node) {
+  const Choice choice = *choice_of(l->placement->layouts, node);
+  if (node->primitive == PRIM_IF) {
+    add_step(l, STEP_IF, node, choice, node->inputs);
+    lower_region(l, node->regions[0]);
+    add_step(l, STEP_ELSE, node, choice, (Values){0});
+    lower_region(l, node->regions[1]);
+    add_step(l, STEP_END, node, choice, (Values){0});
+  } else if (node->as.loop.trips > 0) {
+    add_step(l, STEP_LOOP, node, choice, (Values){node->outputs.items, node->as.loop.conditional});
+    l->loop_depth++;
+    lower_region(l, node->regions[0]);
+    l->loop_depth--;
+    add_step(l, STEP_END, node, choice, (Values){0});
+  }
+}
+
+static void lower_region(Lowering *l, const Region *region) {
+  FOR_EACH_NODE (node, region) {
+    add_copies(l, node);
+    if (node->regions[0])
+      add_control(l, node);
+    else if (choice_of(l->placement->layouts, node)->kernel)
+      add_kernel(l, node);
+    for (int i = 0; i < node->outputs.count && !primitive_is_view(node->primitive); i++)
+      if (region->owner || !value_is_result(node_output(node, i)))
+        l->plan->total_tensor_bytes =
+            checked_add(l->cx, l->plan->total_tensor_bytes,
+                        round_up(value_bytes(node_output(node, i)), l->plan->target->alignment));
+  }
+}
+
+// Makes the buffers of a step live from `first` to `last`, or only those that already reach past
+// them.
+static void keep_alive(const Step *step, int first, int last, bool unless_within) {
+  for (int i = 0; i < step->input_count + step->output_count; i++) {
+    Buffer *buffer =
+        (i < step->input_count ? step->inputs[i] : step->outputs[i - step->input_count]).buffer;
+    if (!buffer || (unless_within && buffer->first > first && buffer->last < last)) continue;
+    buffer->first = (int)min_i64(buffer->first, first);
+    buffer->last = (int)max_i64(buffer->last, last);
+  }
+}
+
+// A buffer that is touched both inside and outside a loop has to last through all of it.
+static void compute_lifetimes(Context *cx, Plan *plan) {
+  Step *const *steps = plan->steps.items;
+  for (int i = 0; i < plan->steps.count; i++) keep_alive(steps[i], i, i, false);
+  VECTOR(int) loops = {0};
+  for (int i = 0; i < plan->steps.count; i++) {
+    if (steps[i]->kind == STEP_LOOP) PUSH(cx, &loops, i);
+    if (steps[i]->kind != STEP_END || steps[i]->node->primitive != PRIM_LOOP || loops.count == 0)
+      continue;
+    const int begin = loops.items[--loops.count];
+    for (int inner = begin; inner < i; inner++) keep_alive(steps[inner], begin, i, true);
+  }
+  for (int i = 0; i < plan->buffers.count; i++) {
+    Buffer *buffer = plan->buffers.items[i];
+    if (buffer->space == SPACE_ARENA) continue;
+    buffer->first = 0;
+    buffer->last = (int)max_i64(plan->steps.count - 1, 0);
+  }
+}
+
+static void report_sharing(Graph *graph, const Sharing *s) {
+  const char *value = value_name(s->value), *whole = s->whole ? value_name(s->whole) : "the output";
+  Remark *made;
+  if (s->saves_a_copy && s->obstacle)
+    made = remark(graph, REMARK_MISSED, "reuse", s->node, "%s is copied into %s: %s", value, whole,
+                  s->obstacle);
+  else if (s->saves_a_copy)
+    made = remark(graph, REMARK_DONE, "reuse", s->node, "%s is made inside %s", value, whole);
+  else if (s->obstacle)
+    made = remark(graph, REMARK_MISSED, "reuse", s->node, "%s is not overwritten by %s: %s", value,
+                  whole, s->obstacle);
+  else
+    made = remark(graph, REMARK_DONE, "reuse", s->node, "%s is overwritten by %s", value, whole);
+  remark_about_value(graph, made, s->value);
+  remark_about_value(graph, made, value_root(s->value));
+}
+
+Plan *lower_to_plan(const Placement *placement) {
+  Graph *graph = placement->layouts->graph;
+  Lowering l = {graph->cx, placement, NEW(graph->cx, Plan)};
+  *l.plan = (Plan){graph, placement->layouts->target};
+  add_ports(&l, placement->inputs, graph->body->parameters.count);
+  add_ports(&l, placement->results, region_results(graph->body).count);
+  lower_region(&l, graph->body);
+  compute_lifetimes(graph->cx, l.plan);
+  for (int i = placement->sharings.count - 1; i >= 0; i--)
+    report_sharing(graph, &placement->sharings.items[i]);
+  return l.plan;
+}

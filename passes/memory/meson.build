@@ -1,0 +1,9 @@
+passes_sources += files(
+  'alias.c',
+  'arena.c',
+  'layouts.c',
+  'lower.c',
+  'placement.c',
+  'schedule.c',
+  'timeline.c',
+)

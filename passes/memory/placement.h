@@ -1,0 +1,58 @@
+// Where each value's elements lie: in which storage, and under what strides. Values that share a
+// storage become one buffer of the plan.
+#pragma once
+
+#include "ir/plan.h"
+#include "passes/memory/layouts.h"
+
+typedef struct {
+  const char *name;
+  BufferKind kind;
+  int64_t bytes;
+  int first, last; // moments of the timeline
+  Buffer *buffer;  // once a step has used it
+} Storage;
+
+typedef struct {
+  Storage *storage; // NULL within a constant
+  Layout layout;
+  const Advance *advance;
+} Place;
+
+// A chance to share bytes, and what came of it.
+typedef struct {
+  const Node *node;
+  const Value *value;
+  const Value *whole;   // what it would lie in; NULL for a result of the graph
+  bool saves_a_copy;    // or else it would be overwritten
+  const char *obstacle; // NULL if it was taken
+} Sharing;
+
+typedef struct {
+  const Layouts *layouts;
+  Place *roots;              // by value id
+  Storage *inputs, *results; // by port
+  int64_t peak;              // the most bytes of the arena alive at once
+  int64_t copied_bytes;
+  VECTOR(Sharing) sharings;
+} Placement;
+
+// Decides which values share bytes, with the nodes in their present order.
+Placement *place_values(const Layouts *layouts);
+// Also reorders the nodes, where that lowers the peak.
+Placement *schedule_and_place(const Layouts *layouts);
+
+Place place_of(const Placement *placement, const Value *value);
+bool place_equal(const Place *a, const Place *b);
+
+// A value that must come to lie in a given place: a part of a concatenation, a loop's first or next
+// state, a result. It is copied there unless it was made there.
+typedef struct {
+  const Value *source;
+  const Value *whole; // what the place belongs to; NULL for a result of the graph
+  Place destination;
+} Transfer;
+typedef VECTOR(Transfer) Transfers;
+
+// In an order that is safe to copy in.
+Transfers node_transfers(const Placement *placement, const Node *node);

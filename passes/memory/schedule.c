@@ -1,0 +1,106 @@
+// States each region to the ordering solver, and applies its answer. The solver's picture leaves
+// out concatenations made in place, so the new order is kept only if it really has the lower peak.
+#include "passes/memory/placement.h"
+#include "passes/order/order.h"
+
+typedef struct {
+  Context *cx;
+  const Layouts *layouts;
+  int *task_of;  // by node id
+  int *block_of; // by value id
+} Scheduler;
+
+typedef struct {
+  const Region *region;
+  OrderProblem problem;
+  Nodes tasks;
+  VECTOR(int) last_reader; // by block, to list each once
+} Statement;
+
+static bool made_in(const Region *region, const Value *root) {
+  return root->producer && root->producer->parent == region;
+}
+
+static void add_task(const Scheduler *s, Statement *st, Node *node) {
+  const int index = s->task_of[node->id] = st->tasks.count;
+  OrderTask task = {.workspace = choice_of(s->layouts, node)->needs.least_workspace};
+  const Values reads = node_reads(s->cx, node);
+  for (int i = 0; i < reads.count; i++) {
+    const Value *root = value_root(reads.items[i]);
+    if (!made_in(st->region, root) || st->last_reader.items[s->block_of[root->id]] == index)
+      continue;
+    st->last_reader.items[s->block_of[root->id]] = index;
+    PUSH(s->cx, &task.reads, s->block_of[root->id]);
+    PUSH(s->cx, &task.after, s->task_of[root->producer->id]);
+  }
+  for (int slot = 0; slot < node->inputs.count && node->outputs.count; slot++) {
+    if (!slot_is_overwritable(s->layouts, node, slot)) continue;
+    const Value *root = value_root(node_input(node, slot));
+    if (made_in(st->region, root) && value_bytes(root) == value_bytes(node_output(node, 0)))
+      PUSH(s->cx, &task.overwritable, s->block_of[root->id]);
+  }
+  for (int i = 0; i < node->outputs.count; i++) {
+    s->block_of[node_output(node, i)->id] = st->problem.blocks.count;
+    PUSH(s->cx, &task.makes, st->problem.blocks.count);
+    PUSH(s->cx, &st->problem.blocks, (OrderBlock){value_bytes(node_output(node, i))});
+    PUSH(s->cx, &st->last_reader, -1);
+  }
+  PUSH(s->cx, &st->problem.tasks, task);
+  PUSH(s->cx, &st->tasks, node);
+}
+
+static Statement state_region(const Scheduler *s, const Region *region) {
+  Statement st = {region};
+  FOR_EACH_NODE (node, region)
+    if (node != region->last && !primitive_is_view(node->primitive)) add_task(s, &st, node);
+  const Values results = region_results(region);
+  for (int i = 0; i < results.count; i++) {
+    const Value *root = value_root(results.items[i]);
+    if (!made_in(region, root)) continue;
+    OrderBlock *block = &st.problem.blocks.items[s->block_of[root->id]];
+    block->kept = true;
+    if (!region->owner && block->size == value_bytes(results.items[i]))
+      block->size = 0; // it lies in the io
+  }
+  return st;
+}
+
+static void move_views_to_end(const Region *region, const Value *value) {
+  FOR_EACH_USE (use, value) {
+    if (use->node->parent != region || !primitive_is_view(use->node->primitive)) continue;
+    node_move_before(use->node, region->last);
+    move_views_to_end(region, node_output(use->node, 0));
+  }
+}
+
+// Returns whether anything changed its place.
+static bool schedule_region(const Scheduler *s, const Region *region) {
+  const Statement st = state_region(s, region);
+  const int *order = order_solve(s->cx, &st.problem);
+  bool changed = false;
+  for (int i = 0; i < st.tasks.count; i++) {
+    Node *node = st.tasks.items[order[i]];
+    changed |= order[i] != i;
+    node_move_before(node, region->last);
+    for (int k = 0; k < node->outputs.count; k++) move_views_to_end(region, node_output(node, k));
+    for (int k = 0; k < 2 && node->regions[k]; k++) changed |= schedule_region(s, node->regions[k]);
+  }
+  return changed;
+}
+
+Placement *schedule_and_place(const Layouts *layouts) {
+  Graph *graph = layouts->graph;
+  Context *cx = graph->cx;
+  Placement *as_written = place_values(layouts);
+  if (!context_enabled(cx, "schedule")) return as_written;
+
+  const Nodes written_order = graph_nodes(graph);
+  const Scheduler s = {cx, layouts, NEW_ARRAY(cx, int, graph->node_count),
+                       NEW_ARRAY(cx, int, graph->value_count)};
+  if (!schedule_region(&s, graph->body)) return as_written;
+  Placement *scheduled = place_values(layouts);
+  if (scheduled->peak < as_written->peak) return scheduled;
+  for (int i = 0; i < written_order.count; i++)
+    node_move_before(written_order.items[i], written_order.items[i]->parent->last);
+  return as_written;
+}

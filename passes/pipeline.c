@@ -1,0 +1,81 @@
+// The compiler's passes, in order. Each result is verified, and printed if --dump-ir asks.
+#include "passes/pipeline.h"
+
+#include "passes/fuse/fuse.h"
+#include "passes/memory/memory.h"
+#include "passes/rewrite.h"
+
+#include <string.h>
+
+static const struct {
+  const char *name;
+  void (*run)(Graph *graph, const Target *target);
+  bool optional; // --disable takes its name; fusion is turned off rule by rule
+} graph_passes[] = {
+    {"simplify", simplify, true},      {"recognise", fuse_recognise},
+    {"decompose", decompose},          {"epilogues", fuse_epilogues},
+    {"elementwise", fuse_elementwise}, {"precision", lower_precision},
+};
+
+static bool wants_dump(const Context *cx, const PipelineOptions *options, const char *pass) {
+  const char *wanted = options->dump_after;
+  return cx->log && wanted && (strcmp(wanted, "all") == 0 || strcmp(wanted, pass) == 0);
+}
+
+static void dump(Context *cx, const char *pass, const Text *text) {
+  fprintf(cx->log, "; after %s\n%s", pass, text_string(text));
+}
+
+static void finish_graph_pass(Graph *graph, const PipelineOptions *options, const char *pass) {
+  if (wants_dump(graph->cx, options, pass)) {
+    Text text = text_new(graph->cx);
+    graph_print(graph, &text);
+    dump(graph->cx, pass, &text);
+  }
+  graph_verify(graph, pass);
+}
+
+Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *options) {
+  Context *cx = graph->cx;
+  finish_graph_pass(graph, options, "import");
+  for (int i = 0; i < COUNT_OF(graph_passes); i++) {
+    if (!graph_passes[i].optional || context_enabled(cx, graph_passes[i].name))
+      graph_passes[i].run(graph, target);
+    finish_graph_pass(graph, options, graph_passes[i].name);
+  }
+
+  const Layouts *layouts = choose_layouts(graph, target);
+  finish_graph_pass(graph, options, "layout");
+  const Placement *placement = schedule_and_place(layouts);
+  finish_graph_pass(graph, options, "schedule");
+  Plan *plan = lower_to_plan(placement);
+  pack_arena(plan, options->extra_workspace);
+
+  if (wants_dump(cx, options, "pack")) {
+    Text text = text_new(cx);
+    plan_print(plan, &text);
+    dump(cx, "pack", &text);
+  }
+  plan_verify(plan);
+  return plan;
+}
+
+Names pipeline_pass_names(Context *cx) {
+  Names names = {0};
+  PUSH(cx, &names, "import");
+  for (int i = 0; i < COUNT_OF(graph_passes); i++) PUSH(cx, &names, graph_passes[i].name);
+  PUSH(cx, &names, "layout");
+  PUSH(cx, &names, "schedule");
+  PUSH(cx, &names, "pack");
+  return names;
+}
+
+Names pipeline_switch_names(Context *cx) {
+  Names names = {0};
+  for (int i = 0; i < COUNT_OF(graph_passes); i++)
+    if (graph_passes[i].optional) PUSH(cx, &names, graph_passes[i].name);
+  for (const char *const *rule = fuse_rule_names(cx); *rule; rule++) PUSH(cx, &names, *rule);
+  PUSH(cx, &names, "schedule");
+  PUSH(cx, &names, "reuse");
+  return names;
+}

@@ -1,0 +1,11 @@
+// The Graph to Graph passes that are not fusion.
+#pragma once
+
+#include "ir/target.h"
+
+// Removes what changes nothing: dead and repeated nodes, chains of views, neutral operands.
+void simplify(Graph *graph, const Target *target);
+// Rewrites whatever the target has no kernel for, and costly operations that have cheap forms.
+void decompose(Graph *graph, const Target *target);
+// Under --precision fp16, stores a float32 model's weights and activations as float16.
+void lower_precision(Graph *graph, const Target *target);
