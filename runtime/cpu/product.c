@@ -215,7 +215,7 @@ static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, i
     tiles += ac_ceil_div(block->strips[i].pixels, AC_TILE_ROWS);
 
   int64_t limit = p->packed ? SLAB_DEPTH : COPY_FLOATS / AC_PANEL;
-  int64_t rows = ac_even_piece(depth, ac_min(limit, (SEGMENT_LIMIT - 1) * p->channels));
+  int64_t rows = ac_even_piece(depth, ac_min(limit, (SEGMENT_LIMIT - 2) * p->channels));
   if (rows < depth && p->channels >= AC_LANES) rows = ac_round_up(rows, AC_LANES);
   int64_t columns = p->packed ? SLAB_FLOATS / (rows * AC_PANEL) * AC_PANEL : AC_PANEL;
   int64_t row_bytes = ac_min(AC_PANEL, ac_round_up(p->columns, AC_LANES)) * (int64_t)sizeof(float);

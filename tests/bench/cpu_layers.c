@@ -1,0 +1,181 @@
+// Times the CPU kernels on typical layers, beside the processor's measured peak.
+// usage: layers [THREADS [PART_OF_A_NAME]]
+//
+// Each run takes its weights from a fresh part of a large buffer, as a layer of a real model finds
+// them in main memory. The best run is reported.
+#include "runtime/cpu/attention.h"
+#include "runtime/cpu/channelwise.h"
+#include "runtime/cpu/conv.h"
+#include "runtime/cpu/recurrent.h"
+#include "runtime/cpu/threads.h"
+#include "runtime/cpu/vector.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <time.h>
+
+enum { WEIGHT_FLOATS = 24 << 20, IMAGE_FLOATS = 5 << 20, HUGE_PAGE = 2 << 20, CHAINS = 12 };
+static const double seconds_a_layer = 0.04;
+
+typedef enum { CONV, SCALED_CONV, DEPTHWISE, ATTENTION, LSTM } Kind;
+typedef struct {
+  const char *name;
+  Kind kind;
+  // For attention: tokens, heads and their depth. For an LSTM: steps, batch, inputs and units.
+  int64_t height, width, channels, filters, taps, stride;
+  AcFunction function;
+} Layer;
+
+static const Layer layers[] = {
+    {"7x7 stem", CONV, 224, 224, 3, 64, 7, 2, AC_RELU},
+    {"3x3 stem", CONV, 224, 224, 3, 32, 3, 2, AC_RELU},
+    {"3x3 256 32>32", CONV, 256, 256, 32, 32, 3, 1, AC_RELU},
+    {"3x3 56 64>64", CONV, 56, 56, 64, 64, 3, 1, AC_RELU},
+    {"3x3 28 128>128", CONV, 28, 28, 128, 128, 3, 1, AC_RELU},
+    {"3x3 28 128>32", CONV, 28, 28, 128, 32, 3, 1, AC_IDENTITY},
+    {"3x3 14 256>256", CONV, 14, 14, 256, 256, 3, 1, AC_RELU},
+    {"3x3 7 512>512", CONV, 7, 7, 512, 512, 3, 1, AC_RELU},
+    {"1x1 112 16>96", CONV, 112, 112, 16, 96, 1, 1, AC_RELU},
+    {"1x1 112 16>96 silu", CONV, 112, 112, 16, 96, 1, 1, AC_SILU},
+    {"1x1 56 144>24", CONV, 56, 56, 144, 24, 1, 1, AC_IDENTITY},
+    {"1x1 56 64>256", CONV, 56, 56, 64, 256, 1, 1, AC_RELU},
+    {"1x1 56 256>64", CONV, 56, 56, 256, 64, 1, 1, AC_RELU},
+    {"1x1 28 384>128 scaled", SCALED_CONV, 28, 28, 384, 128, 1, 1, AC_RELU},
+    {"1x1 14 1024>256", CONV, 14, 14, 1024, 256, 1, 1, AC_RELU},
+    {"1x1 7 512>2048", CONV, 7, 7, 512, 2048, 1, 1, AC_RELU},
+    {"matmul 1x2048x1000", CONV, 1, 1, 2048, 1000, 1, 1, AC_IDENTITY},
+    {"matmul 128x768x3072 gelu", CONV, 1, 128, 768, 3072, 1, 1, AC_GELU},
+    {"matmul 128x3072x768", CONV, 1, 128, 3072, 768, 1, 1, AC_IDENTITY},
+    {"matmul 1024x768x2304", CONV, 1, 1024, 768, 2304, 1, 1, AC_IDENTITY},
+    {"depthwise 3x3 112 32", DEPTHWISE, 112, 112, 32, 32, 3, 1, AC_RELU},
+    {"depthwise 3x3/2 112 96", DEPTHWISE, 112, 112, 96, 96, 3, 2, AC_RELU},
+    {"depthwise 3x3 56 144", DEPTHWISE, 56, 56, 144, 144, 3, 1, AC_RELU},
+    {"depthwise 3x3 14 576", DEPTHWISE, 14, 14, 576, 576, 3, 1, AC_RELU},
+    {"depthwise 5x5 14 672", DEPTHWISE, 14, 14, 672, 672, 5, 1, AC_SILU},
+    {"depthwise 5x5 7 1152", DEPTHWISE, 7, 7, 1152, 1152, 5, 1, AC_SILU},
+    {"attention 197", ATTENTION, 197, 12, 64},
+    {"attention 1024", ATTENTION, 1024, 4, 64},
+    {"lstm 64x8 256>256", LSTM, 64, 8, 256, 256},
+};
+
+typedef struct {
+  AcRun run;
+  float *x, *y, *weights;
+  int64_t weights_used;
+} Bench;
+
+static double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static float *numbers(int64_t count) {
+  float *data = aligned_alloc(HUGE_PAGE, (size_t)count * sizeof(float));
+  if (!data) exit(1);
+  madvise(data, (size_t)count * sizeof(float), MADV_HUGEPAGE);
+  for (int64_t i = 0; i < count; i++) data[i] = (float)(i % 251 - 125) / 1000;
+  return data;
+}
+
+static const float *fresh_weights(Bench *b, int64_t floats) {
+  floats = ac_round_up(floats, 1024);
+  if (b->weights_used + floats > WEIGHT_FLOATS) b->weights_used = 0;
+  b->weights_used += floats;
+  return b->weights + b->weights_used - floats;
+}
+
+// Each of these runs a layer once, and returns its multiply-adds, those on the padding included.
+static int64_t run_window(Bench *b, const Layer *l) {
+  int64_t height = ac_ceil_div(l->height, l->stride), width = ac_ceil_div(l->width, l->stride);
+  AcWindow w = {1, .y = {l->height, height, l->taps, l->stride, 1, l->taps / 2, 1},
+                .x = {l->width, width, l->taps, l->stride, 1, l->taps / 2, 1},
+                .input = {.y = l->width * l->channels, .x = l->channels, .channel = 1},
+                .output = {.y = width * l->filters, .x = l->filters, .channel = 1}};
+  if (l->channels == 3) w.input = (AcImage){.y = l->width, .x = 1, .channel = l->width * l->height};
+  int64_t depth = l->taps * l->taps * (l->kind == DEPTHWISE ? 1 : l->channels);
+  const float *weights = fresh_weights(b, depth * ac_round_up(l->filters, AC_LANES));
+  const float *scale = l->kind == SCALED_CONV ? b->x : NULL;
+  AcActivation f = {l->function}, input = {scale ? AC_RELU : AC_IDENTITY};
+  if (l->kind == DEPTHWISE)
+    ac_depthwise(&b->run, &(AcDepthwise){l->channels, w, f}, b->y, b->x, weights, b->x, NULL, 0,
+                 height);
+  else
+    ac_conv(&b->run, &(AcConv){1, l->channels, l->filters, w, input, f}, b->y, b->x, weights, b->x,
+            NULL, scale, scale, 0, height);
+  return height * width * depth * l->filters;
+}
+
+static int64_t run_attention(Bench *b, const Layer *l) {
+  int64_t tokens = l->height, depth = l->channels, row = l->width * depth;
+  AcAttention a = {tokens,
+                   tokens,
+                   depth,
+                   depth,
+                   0.125f,
+                   .y = {row, 1},
+                   .q = {3 * row, 1},
+                   .k = {3 * row, 1},
+                   .v = {3 * row, 1},
+                   .batch = {1, {{l->width, {depth, depth, depth, depth}}}},
+                   .threads = ac_thread_count(&b->run)};
+  ac_attention(&b->run, &a, b->y, b->x, b->x + row, b->x + 2 * row, NULL, b->y + IMAGE_FLOATS / 2);
+  return 2 * tokens * tokens * row;
+}
+
+static int64_t run_lstm(Bench *b, const Layer *l) {
+  int64_t batch = l->width, units = l->filters, floats = (l->channels + units) * 4 * units;
+  AcRecurrent layer = {AC_LSTM,
+                       false,
+                       l->height,
+                       batch,
+                       l->channels,
+                       units,
+                       .chunk = 3,
+                       .packed = true,
+                       .y = {batch * units, units, 1},
+                       .x = {batch * l->channels, l->channels, 1},
+                       .last_c = units};
+  const float *r = fresh_weights(b, floats), *w = r + 4 * units * units;
+  float *cells = b->y + IMAGE_FLOATS / 2;
+  ac_recurrent(&b->run, &layer, b->y, NULL, cells, b->x, w, r, b->x, NULL, NULL, NULL,
+               cells + batch * units);
+  return l->height * batch * floats;
+}
+
+static double peak_gflops(Bench *b) {
+  enum { TRIPS = 100000 };
+  Vec sums[CHAINS], x = vec_load(b->x);
+  for (int64_t i = 0; i < CHAINS; i++) sums[i] = vec_load(b->x + i);
+  double start = now();
+  for (int trip = 0; trip < TRIPS; trip++)
+    UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = vec_fma(x, x, sums[i]);
+  for (int64_t i = 0; i < CHAINS; i++) vec_store(b->y + i * AC_LANES, sums[i]);
+  return 2e-9 * TRIPS * CHAINS * AC_LANES / (now() - start);
+}
+
+int main(int argc, char **argv) {
+  int threads = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 1;
+  Bench b = {{.threads = ac_threads_start(threads)},
+             numbers(IMAGE_FLOATS),
+             numbers(IMAGE_FLOATS),
+             numbers(WEIGHT_FLOATS)};
+  for (const Layer *l = layers; l < layers + sizeof layers / sizeof layers[0]; l++) {
+    if (argc > 2 && !strstr(l->name, argv[2])) continue;
+    double best = INFINITY, peak = 0, work = 0;
+    for (double end = now() + seconds_a_layer; now() < end;) {
+      peak = fmax(peak, peak_gflops(&b) * threads);
+      double start = now();
+      work = (double)(l->kind == LSTM        ? run_lstm
+                      : l->kind == ATTENTION ? run_attention
+                                             : run_window)(&b, l);
+      best = fmin(best, now() - start);
+    }
+    double gflops = 2e-9 * work / best;
+    printf("%-26s %8.3f ms %6.1f GFLOP/s %4.0f%% of %.0f\n", l->name, best * 1e3, gflops,
+           100 * gflops / peak, peak);
+  }
+  ac_threads_stop(b.run.threads);
+  return 0;
+}

@@ -1,0 +1,231 @@
+// Convolution and pooling against their definitions: whole, and in bands of rows through rings.
+#include "tests/cpu/trial.h"
+
+#include "runtime/cpu/channelwise.h"
+#include "runtime/cpu/conv.h"
+
+enum { IMAGE, Z, Y, X, CHANNEL };
+
+typedef struct Problem {
+  int64_t images;
+  AcAxis axes[AC_SPATIAL];
+  int64_t taps[ARRAY_RANK], tap_count;
+  Array x, residual, y;
+  int unit_axis;
+  AcConv conv; // also holds the window and the activation for the others
+  AcPoolKind pool;
+  const float *packed;
+  Array bias, scale, shift;
+  void (*kernel)(Trial *t, const struct Problem *p, float *y, const float *x, const float *residual,
+                 int64_t first_row, int64_t end_row);
+} Problem;
+
+static AcAxis draw_axis(Trial *t, int64_t most, bool transposed) {
+  AcAxis a = {.stride = 1, .spread = 1};
+  a.input = draw(t, 1, most);
+  a.taps = one_in(t, 3) ? 1 : draw(t, 2, most > 100 ? 80 : most > 8 ? 5 : 3);
+  a.dilation = one_in(t, 4) ? draw(t, 2, 4) : 1;
+  *(transposed ? &a.spread : &a.stride) = one_in(t, 2) ? 1 : draw(t, 2, 3);
+  int64_t reach = (a.taps - 1) * a.dilation;
+  a.pad = one_in(t, 3) ? 0 : draw(t, -transposed, reach + 1);
+  int64_t room = (a.input - 1) * a.spread + a.pad - reach;
+  a.output = ac_max(0, room + draw(t, 0, reach + 1)) / a.stride + 1;
+  return a;
+}
+
+// Returns how many outputs there are in each channel.
+static int64_t draw_window(Trial *t, Problem *p, bool may_transpose) {
+  int64_t rank = one_in(t, 2) ? 2 : draw(t, 1, 3), pixels = p->images = draw(t, 1, 2);
+  bool transposed = may_transpose && one_in(t, 3);
+  AcAxis *described[] = {&p->conv.window.z, &p->conv.window.y, &p->conv.window.x};
+  p->tap_count = 1;
+  for (int i = 0; i < AC_SPATIAL; i++) {
+    p->axes[i] = (AcAxis){1, 1, 1, 1, 1, 0, 1};
+    if (i == AC_Y || rank >= (i == AC_X ? 2 : 3))
+      *described[i] = p->axes[i] = draw_axis(t, rank == 1 ? 200 : rank == 2 ? 20 : 5, transposed);
+    p->tap_count *= p->taps[i] = p->axes[i].taps;
+    pixels *= p->axes[i].output;
+  }
+  p->conv.window.images = p->images;
+  return pixels;
+}
+
+static void draw_images(Trial *t, Problem *p, int64_t channels, int64_t filters, bool residual) {
+  const AcAxis *a = p->axes;
+  p->x =
+      array_random(t, DIMS(p->images, a[0].input, a[1].input, a[2].input, channels), p->unit_axis);
+  p->y =
+      array_blank(t, DIMS(p->images, a[0].output, a[1].output, a[2].output, filters), p->unit_axis);
+  if (residual) p->residual = array_random(t, p->y.dims, p->unit_axis);
+}
+
+// The pixel under a tap of an output, or NULL in the padding.
+static const float *pixel_under(const Problem *p, const int64_t *output, const int64_t *tap) {
+  int64_t index[ARRAY_RANK] = {output[IMAGE]};
+  for (int i = 0; i < AC_SPATIAL; i++) {
+    const AcAxis *a = &p->axes[i];
+    int64_t place = output[Z + i] * a->stride + tap[i] * a->dilation - a->pad;
+    if (place < 0 || place % a->spread || place / a->spread >= a->input) return NULL;
+    index[Z + i] = place / a->spread;
+  }
+  return array_at(&p->x, index);
+}
+
+static AcImage image_of(Array a, int64_t ring) {
+  return (AcImage){a.strides[IMAGE], a.strides[CHANNEL], a.strides[Z],
+                   a.strides[Y],     a.strides[X],       ring};
+}
+
+static Array ring_like(Trial *t, const Problem *p, Array image, int64_t rows) {
+  image.dims[Y] = rows;
+  return array_blank(t, image.dims, p->unit_axis);
+}
+
+// Either may be a ring.
+static void copy_rows(Array to, Array from, int64_t first, int64_t end) {
+  for (int64_t y = first; y < end; y++)
+    EACH_INDEX(i, DIMS(to.dims[IMAGE], to.dims[Z], 1, to.dims[X], to.dims[CHANNEL])) {
+      AT(to, i[IMAGE], i[Z], y % to.dims[Y], i[X], i[CHANNEL]) =
+          AT(from, i[IMAGE], i[Z], y % from.dims[Y], i[X], i[CHANNEL]);
+    }
+}
+
+static void run_in_bands(Trial *t, Problem *p) {
+  AcAxis a = p->axes[AC_Y];
+  int64_t band = vary(t, 1, 8), reach = (a.taps - 1) * a.dilation, loaded = 0;
+  Array x = ring_like(t, p, p->x, ((band - 1) * a.stride + reach) / a.spread + vary(t, 1, 3));
+  Array y = ring_like(t, p, p->y, band + vary(t, 0, 2));
+  Array residual = ring_like(t, p, p->y, band + vary(t, 0, 2));
+  p->conv.window.input = image_of(x, x.dims[Y]);
+  p->conv.window.output = image_of(y, y.dims[Y]);
+  p->conv.window.residual = image_of(residual, residual.dims[Y]);
+  for (int64_t first = 0; first < a.output; first += band) {
+    int64_t end = ac_min(first + band, a.output);
+    int64_t needed =
+        ac_min(a.input, ac_ceil_div((end - 1) * a.stride + reach - a.pad + 1, a.spread));
+    copy_rows(x, p->x, loaded, needed);
+    loaded = ac_max(loaded, needed);
+    if (p->residual.data) copy_rows(residual, p->residual, first, end);
+    p->kernel(t, p, y.data, x.data, p->residual.data ? residual.data : NULL, first, end);
+    copy_rows(p->y, y, first, end);
+  }
+}
+
+static void run_problem(Trial *t, Problem *p) {
+  if (vary(t, 0, 2) == 0) {
+    run_in_bands(t, p);
+    return;
+  }
+  Array residual = p->residual;
+  if (residual.data && vary(t, 0, 1)) residual = p->y = array_copy(t, residual, p->unit_axis);
+  p->conv.window.input = image_of(p->x, 0);
+  p->conv.window.output = image_of(p->y, 0);
+  p->conv.window.residual = image_of(residual, 0);
+  p->kernel(t, p, p->y.data, p->x.data, residual.data, 0, p->y.dims[Y]);
+}
+
+// `weight` leads to the first of a filter's weights, by tap and then by channel.
+static double convolved(const Problem *p, const int64_t *output, const float *weight,
+                        int64_t stride) {
+  const AcConv *conv = &p->conv;
+  int64_t first = output[CHANNEL] / conv->filters * conv->channels;
+  double sum = OR_ZERO(p->bias, output[CHANNEL]);
+  if (p->residual.data) sum += *array_at(&p->residual, output);
+  EACH_INDEX(tap, p->taps) {
+    const float *pixel = pixel_under(p, output, tap);
+    for (int64_t c = first; c < first + conv->channels; c++, weight += stride) {
+      if (!pixel) continue;
+      double x = pixel[c * p->x.strides[CHANNEL]];
+      if (p->scale.data) x = x * p->scale.data[c] + p->shift.data[c];
+      sum += activated(conv->input_activation, x) * *weight;
+    }
+  }
+  return activated(conv->activation, sum);
+}
+
+static void call_conv(Trial *t, const Problem *p, float *y, const float *x, const float *residual,
+                      int64_t first_row, int64_t end_row) {
+  ac_conv(t->run, &p->conv, y, x, p->packed, p->bias.data, residual, p->scale.data, p->shift.data,
+          first_row, end_row);
+}
+
+void conv_trial(Trial *t) {
+  Problem p = {.unit_axis = vary(t, 0, 2) ? CHANNEL : ANY_AXIS, .kernel = call_conv};
+  AcConv *conv = &p.conv;
+  int64_t room = 1000000 / draw_window(t, &p, true) / p.tap_count;
+  conv->groups = one_in(t, 4) ? draw(t, 2, 3) : 1;
+  conv->filters = draw_size(t, ac_min(150, room / 8));
+  conv->channels = draw_size(t, ac_min(300, room / conv->filters));
+  conv->activation = draw_activation(t);
+  int64_t channels = conv->groups * conv->channels, depth = p.tap_count * conv->channels;
+  draw_images(t, &p, channels, conv->groups * conv->filters, one_in(t, 2));
+  if (!one_in(t, 3)) p.bias = array_random(t, DIMS(conv->groups * conv->filters), 0);
+  if (one_in(t, 3)) {
+    conv->input_activation = draw_activation(t);
+    if (!one_in(t, 4))
+      p.scale = array_random(t, DIMS(channels), 0), p.shift = array_random(t, DIMS(channels), 0);
+  }
+  Array weights = array_random(t, DIMS(conv->groups, depth, conv->filters), ANY_AXIS);
+  p.packed = array_pack(t, weights, AC_PANEL);
+  run_problem(t, &p);
+  EACH_INDEX(i, p.y.dims) {
+    const float *weight = &AT(weights, i[CHANNEL] / conv->filters, 0, i[CHANNEL] % conv->filters);
+    expect_near(t, *array_at(&p.y, i), convolved(&p, i, weight, weights.strides[1]), depth);
+  }
+}
+
+static void call_depthwise(Trial *t, const Problem *p, float *y, const float *x,
+                           const float *residual, int64_t first_row, int64_t end_row) {
+  AcDepthwise conv = {p->conv.groups, p->conv.window, p->conv.activation};
+  ac_depthwise(t->run, &conv, y, x, p->packed, p->bias.data, residual, first_row, end_row);
+}
+
+void depthwise_trial(Trial *t) {
+  Problem p = {
+      .unit_axis = CHANNEL, .conv = {.channels = 1, .filters = 1}, .kernel = call_depthwise};
+  int64_t room = 200000 / draw_window(t, &p, true) / p.tap_count;
+  int64_t channels = p.conv.groups = draw_size(t, ac_min(200, room));
+  p.conv.activation = draw_activation(t);
+  draw_images(t, &p, channels, channels, one_in(t, 3));
+  if (!one_in(t, 3)) p.bias = array_random(t, DIMS(channels), 0);
+  Array weights = array_random(t, DIMS(1, p.tap_count, channels), ANY_AXIS);
+  p.packed = array_pack(t, weights, AC_LANES);
+  run_problem(t, &p);
+  EACH_INDEX(i, p.y.dims) {
+    double expected = convolved(&p, i, &AT(weights, 0, 0, i[CHANNEL]), weights.strides[1]);
+    expect_near(t, *array_at(&p.y, i), expected, p.tap_count);
+  }
+}
+
+static void call_pool(Trial *t, const Problem *p, float *y, const float *x, const float *residual,
+                      int64_t first_row, int64_t end_row) {
+  (void)residual;
+  ac_pool(t->run, &(AcPool){p->pool, p->x.dims[CHANNEL], p->conv.window}, y, x, first_row, end_row);
+}
+
+static double pooled(const Problem *p, const int64_t *output) {
+  double sum = 0, largest = -INFINITY, count = 0;
+  EACH_INDEX(tap, p->taps) {
+    const float *pixel = pixel_under(p, output, tap);
+    if (!pixel) continue;
+    float x = pixel[output[CHANNEL]];
+    sum += x;
+    count++;
+    if (x > largest || isnan(x)) largest = x;
+  }
+  if (p->pool == AC_POOL_MAX) return largest;
+  return sum / (p->pool == AC_POOL_SUM       ? 1
+                : p->pool == AC_POOL_AVERAGE ? count
+                                             : (double)p->tap_count);
+}
+
+void pool_trial(Trial *t) {
+  Problem p = {.unit_axis = CHANNEL, .kernel = call_pool};
+  int64_t room = 200000 / draw_window(t, &p, false) / p.tap_count;
+  int64_t channels = draw_size(t, ac_min(200, room));
+  p.pool = (AcPoolKind)draw(t, AC_POOL_MAX, AC_POOL_AVERAGE_PADDED);
+  draw_images(t, &p, channels, channels, false);
+  EACH_INDEX(i, p.x.dims) if (one_in(t, 200)) * array_at(&p.x, i) = NAN;
+  run_problem(t, &p);
+  EACH_INDEX(i, p.y.dims) expect_near(t, *array_at(&p.y, i), pooled(&p, i), p.tap_count);
+}
