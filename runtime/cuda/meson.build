@@ -1,5 +1,7 @@
-runtime_files += files(
-  'attention.cu', 'attention.cuh', 'attention_mma.cu', 'conv.cu', 'cublas.c', 'cudnn.c',
-  'cudnn_graph.c', 'cudnn_graph.h', 'device.c', 'element.cuh', 'launch.cuh', 'matmul.cu', 'mma.cuh',
-  'recurrent.cu', 'rows.cu', 'state.c', 'state.h', 'steps.h', 'tile.cuh', 'tuning.h', 'window.cu',
+cuda_kernel_sources = files('attention.cu', 'attention_mma.cu', 'conv.cu', 'matmul.cu',
+                            'recurrent.cu', 'rows.cu', 'window.cu')
+cuda_host_sources = files('cublas.c', 'cudnn.c', 'cudnn_graph.c', 'device.c', 'state.c')
+runtime_files += cuda_kernel_sources + cuda_host_sources + files(
+  'attention.cuh', 'cudnn_graph.h', 'element.cuh', 'launch.cuh', 'mma.cuh', 'state.h', 'steps.h',
+  'tile.cuh', 'tuning.h',
 )

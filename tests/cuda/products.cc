@@ -1,0 +1,213 @@
+// Trials of matmul, convolution and pooling.
+#include "tests/cuda/trial.h"
+
+namespace {
+
+double activate(AcCudaActivation activation, double x) {
+  auto clamp = [](double value, double low, double high) { return fmin(fmax(value, low), high); };
+  switch (activation.function) {
+  case AC_CUDA_IDENTITY: break;
+  case AC_CUDA_RELU: return fmax(x, 0);
+  case AC_CUDA_LEAKY_RELU: return x < 0 ? x * activation.alpha : x;
+  case AC_CUDA_CLAMP: return clamp(x, activation.alpha, activation.beta);
+  case AC_CUDA_SIGMOID: return 1 / (1 + exp(-x));
+  case AC_CUDA_TANH: return tanh(x);
+  case AC_CUDA_SILU: return x / (1 + exp(-x));
+  case AC_CUDA_GELU: return x / 2 * erfc(-x / sqrt(2));
+  case AC_CUDA_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+  case AC_CUDA_HARD_SIGMOID: return clamp(x * activation.alpha + activation.beta, 0, 1);
+  case AC_CUDA_HARD_SWISH: return x * clamp(x / 6 + 0.5, 0, 1);
+  }
+  return x;
+}
+
+// A product with a random epilogue.
+struct Product {
+  Tensor a, b, y, bias, residual;
+  AcCudaProduct description = {};
+
+  Product(Trial &trial, Tensor left, Tensor right, Index extents)
+      : a(left), b(right), y(trial.tensor(extents)) {
+    if (trial.chance()) bias = trial.vector(extents[AC_CUDA_COLUMN]);
+    if (trial.chance()) residual = trial.chance() ? y : trial.tensor(extents);
+    int function = trial.between(0, trial.chance() ? AC_CUDA_RELU : AC_CUDA_HARD_SWISH);
+    description = {trial.type,
+                   a.shape,
+                   b.shape,
+                   bias.shape,
+                   residual.shape,
+                   y.shape,
+                   residual.address == y.address,
+                   {(AcCudaFunction)function, 0.25f, 0.5f}};
+  }
+
+  void expect(Trial &trial, const std::function<double(Index)> &sum) const {
+    trial.expect(y, [&](Index at) {
+      return activate(description.activation, sum(at) + bias[at] + residual[at]);
+    });
+  }
+};
+
+// A window with the extents of an input and of the windows' positions on it.
+struct Geometry {
+  AcCudaWindow window = {{1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {}, {}};
+  Index positions = {1, 1, 1, 1, 1}, windows = positions, taps = positions;
+
+  // With `may_crop`, windows may leave the end of the input out, as output_padding does.
+  Geometry(Trial &trial, bool may_crop) {
+    positions[0] = windows[0] = trial.between(1, 2);
+    int rank = trial.one_of({1, 2, 2, 3});
+    for (int axis = AC_CUDA_SPATIAL - rank; axis < AC_CUDA_SPATIAL; axis++) {
+      int size = taps[axis + 1] = window.size[axis] = trial.between(1, 3);
+      int stride = window.stride[axis] = trial.one_of({1, 1, 2, 3});
+      int reach = (size - 1) * (window.dilation[axis] = trial.one_of({1, 1, 2})) + 1;
+      int begin = window.pad_begin[axis] = trial.between(0, size - 1);
+      int end = window.pad_end[axis] =
+          trial.chance() ? begin : trial.between(may_crop ? -2 : 0, size - 1);
+      positions[axis + 1] = reach + (end < 0 ? -end : 0) + trial.between(0, rank == 3 ? 2 : 8);
+      windows[axis + 1] = (positions[axis + 1] + begin + end - reach) / stride + 1;
+    }
+  }
+
+  Index position(Index at, Index tap) const {
+    for (int axis = 0; axis < AC_CUDA_SPATIAL; axis++)
+      at[axis + 1] = at[axis + 1] * window.stride[axis] + tap[axis + 1] * window.dilation[axis] -
+                     window.pad_begin[axis];
+    return at;
+  }
+
+  bool contains(Index at, bool with_padding = false) const {
+    for (int axis = 0; axis < AC_CUDA_SPATIAL; axis++)
+      if (at[axis + 1] < (with_padding ? -window.pad_begin[axis] : 0) ||
+          at[axis + 1] >= positions[axis + 1] + (with_padding ? window.pad_end[axis] : 0))
+        return false;
+    return true;
+  }
+};
+
+Index with(Index index, int axis, int value) {
+  index[axis] = value;
+  return index;
+}
+
+Index with_channel(Index index, int channel) { return with(index, AC_CUDA_COLUMN, channel); }
+
+// Both directions walk the same pairs of a window and a position; they differ in which is summed.
+void expect_conv(Trial &trial, const Product &product, const Geometry &geometry, int groups,
+                 bool transposed) {
+  Tensor sums = product.y;
+  sums.image.assign(sums.image.size(), 0);
+  Index filters = product.b.extents();
+  int per_filter = filters[AC_CUDA_COLUMN], per_group = filters[0] / groups;
+  for_each_index(with_channel(geometry.windows, filters[0]), [&](Index window) {
+    int filter = window[AC_CUDA_COLUMN];
+    for_each_index(with(filters, 0, 1), [&](Index tap) {
+      int channel = filter / per_group * per_filter + tap[AC_CUDA_COLUMN];
+      Index position = with_channel(geometry.position(window, tap), channel);
+      if (geometry.contains(position))
+        sums.at(transposed ? position : window) +=
+            product.a[transposed ? window : position] * product.b[with(tap, 0, filter)];
+    });
+  });
+  product.expect(trial, [&](Index at) { return sums[at]; });
+}
+
+} // namespace
+
+void try_matmul(Trial &trial) {
+  bool thin = trial.chance(4);
+  int rows = trial.between(1, thin ? AC_THIN_ROWS : 70), depth = trial.width(thin ? 300 : 40);
+  Index extents = {1, 1, 1, rows, trial.width(72)};
+  for (int axis = 0; axis < AC_CUDA_ROW && !thin; axis++) extents[axis] = trial.one_of({1, 1, 2});
+  auto operand = [&](Index own, double magnitude, bool by_columns) {
+    Index stored = trial.chance() ? own : with(own, trial.between(0, AC_CUDA_ROW - 1), 1);
+    Tensor tensor = trial.tensor(stored, magnitude, {by_columns ? Order::COLUMNS : Order::ROWS});
+    for (int axis = 0; axis < AC_CUDA_ROW; axis++) tensor.broadcast(axis, own[axis]);
+    return tensor;
+  };
+  Tensor a = operand(with_channel(extents, depth), 1, trial.chance(3));
+  Tensor b = operand(with(extents, AC_CUDA_ROW, depth), 2 / sqrt(depth), thin || trial.chance());
+  Product p(trial, a, b, extents);
+  AcCudaWorkspace room = trial.workspace(trial.one_of({0, 256, 65536}));
+  trial.run(
+      [&](AcRun *run) {
+        if (trial.uses_libraries) ac_cublas_open(run);
+        ac_cuda_prepare_matmul(run, 0, &p.description, room.address, room.size);
+      },
+      [&](AcRun *run) {
+        ac_cuda_matmul(run, &p.description, a.address, b.address, p.bias.address,
+                       p.residual.address, p.y.address);
+      });
+  p.expect(trial, [&](Index at) {
+    double sum = 0;
+    for (int k = 0; k < depth; k++) sum += p.a[with_channel(at, k)] * p.b[with(at, AC_CUDA_ROW, k)];
+    return sum;
+  });
+}
+
+void try_conv(Trial &trial) {
+  bool transposed = trial.chance(3);
+  Geometry geometry(trial, transposed);
+  int groups = trial.one_of({1, 1, 1, 2, 3}), per_filter = trial.width(9);
+  int filters = groups * trial.width(trial.chance(8) ? 72 : 16);
+  Index positions = with_channel(geometry.positions, groups * per_filter);
+  Index windows = with_channel(geometry.windows, filters);
+  Tensor x = trial.tensor(transposed ? windows : positions);
+  Tensor weights = trial.tensor(with(with_channel(geometry.taps, per_filter), 0, filters), 0.25,
+                                {Order::ROWS, false});
+  Product p(trial, x, weights, transposed ? positions : windows);
+  AcCudaConv conv = {p.description, geometry.window, groups, transposed};
+  AcCudaWorkspace room = trial.workspace(trial.one_of({0, 4096, 1 << 20}));
+  trial.run(
+      [&](AcRun *run) {
+        if (trial.uses_libraries) ac_cudnn_open(run);
+        ac_cuda_prepare_conv(run, 0, &conv, room.address, room.size);
+      },
+      [&](AcRun *run) {
+        ac_cuda_conv(run, &conv, x.address, weights.address, p.bias.address, p.residual.address,
+                     p.y.address);
+      });
+  expect_conv(trial, p, geometry, groups, transposed);
+}
+
+void try_depthwise(Trial &trial) {
+  Geometry geometry(trial, false);
+  int channels = trial.width(24);
+  Tensor x = trial.tensor(with_channel(geometry.positions, channels));
+  Tensor weights = trial.tensor(with(geometry.taps, 0, channels), 0.5,
+                                {trial.chance(4) ? Order::ROWS : Order::FIRST_AXIS_LAST});
+  Product p(trial, x, weights, with_channel(geometry.windows, channels));
+  AcCudaConv conv = {p.description, geometry.window, channels, false};
+  trial.run(nullptr, [&](AcRun *run) {
+    ac_cuda_depthwise(run, &conv, x.address, weights.address, p.bias.address, p.residual.address,
+                      p.y.address);
+  });
+  expect_conv(trial, p, geometry, channels, false);
+}
+
+void try_pool(Trial &trial) {
+  Geometry geometry(trial, false);
+  // One more window, which overhangs as ceil_mode allows.
+  geometry.windows[AC_CUDA_SPATIAL] += trial.chance(3) && geometry.window.pad_end[2] == 0 &&
+                                       geometry.window.stride[2] == 1 && geometry.taps[3] > 1;
+  int channels = trial.width(24);
+  Tensor x = trial.tensor(with_channel(geometry.positions, channels));
+  Tensor y = trial.tensor(with_channel(geometry.windows, channels));
+  x.at({}) = NAN;
+  trial.upload(x);
+  AcCudaPool pool = {trial.type, x.shape, y.shape, geometry.window,
+                     (AcCudaPooling)trial.between(AC_CUDA_MAX, AC_CUDA_AVERAGE_PADDED)};
+  trial.run(nullptr, [&](AcRun *run) { ac_cuda_pool(run, &pool, x.address, y.address); });
+  trial.expect(y, [&](Index window) {
+    double sum = 0, largest = -INFINITY, count = 0;
+    for_each_index(geometry.taps, [&](Index tap) {
+      Index position = geometry.position(window, tap);
+      count += geometry.contains(position, pool.pooling == AC_CUDA_AVERAGE_PADDED);
+      if (!geometry.contains(position)) return;
+      sum += x[position];
+      largest = fmax(largest, x[position]);
+    });
+    if (pool.pooling == AC_CUDA_MAX && !std::isnan(sum)) return largest;
+    return pool.pooling == AC_CUDA_SUM ? sum : sum / count;
+  });
+}

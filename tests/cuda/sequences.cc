@@ -1,0 +1,231 @@
+// Trials of softmax, normalisation, attention and recurrent layers.
+#include <algorithm>
+
+#include "tests/cuda/trial.h"
+
+namespace {
+
+using Numbers = std::vector<double>;
+
+Numbers log_softmax(Numbers scores) {
+  double top = *std::max_element(scores.begin(), scores.end()), total = 0;
+  for (double score : scores) total += exp(score - top);
+  for (double &score : scores) score -= top + log(total);
+  return scores;
+}
+
+struct Rows {
+  Tensor x, y;
+  AcCudaRows description;
+  std::vector<Numbers> values;
+
+  Rows(Trial &trial, double magnitude) {
+    int count = trial.between(1, 9), length = trial.width(trial.one_of({8, 200, 3000}));
+    x = trial.tensor({1, 1, 1, count, length}, magnitude, {Order::ROWS, false});
+    y = trial.chance() ? x : trial.tensor(x.extents(), 1, {Order::ROWS, false});
+    description = {trial.type, count, length, std::min(x.shape.alignment, y.shape.alignment)};
+    values.resize(count);
+    for_each_index(x.extents(), [&](Index at) { values[at[AC_CUDA_ROW]].push_back(x[at]); });
+  }
+};
+
+// A scale or a shift: absent, by column, by row, or by groups of columns.
+Tensor spread_over(Trial &trial, AcCudaRows &rows, AcCudaSpread &out_spread) {
+  int half = rows.length % 2 ? 1 : rows.length / 2;
+  const AcCudaSpread spreads[] = {
+      {1, rows.length}, {rows.length, rows.count}, {half, 2}, {1, half}};
+  out_spread = spreads[trial.between(0, 3)];
+  if (trial.chance(4)) return {};
+  Tensor tensor = trial.vector(out_spread.period);
+  rows.alignment = std::min(rows.alignment, tensor.shape.alignment);
+  return tensor;
+}
+
+double sigmoid(double x) { return 1 / (1 + exp(-x)); }
+
+} // namespace
+
+void try_softmax(Trial &trial) {
+  Rows rows(trial, trial.one_of({2, 100}));
+  AcCudaSoftmax softmax = {rows.description, trial.chance()};
+  trial.run(nullptr,
+            [&](AcRun *run) { ac_cuda_softmax(run, &softmax, rows.x.address, rows.y.address); });
+  for (Numbers &row : rows.values) row = log_softmax(row);
+  trial.expect(rows.y, [&](Index at) {
+    double logarithm = rows.values[at[AC_CUDA_ROW]][at[AC_CUDA_COLUMN]];
+    return softmax.logarithm ? logarithm : exp(logarithm);
+  });
+}
+
+void try_normalize(Trial &trial) {
+  Rows rows(trial, 3);
+  AcCudaNormalize how = {rows.description, {}, {}, trial.chance(), 0.01f};
+  Tensor scale = spread_over(trial, how.rows, how.scale);
+  Tensor shift = spread_over(trial, how.rows, how.shift);
+  trial.run(nullptr, [&](AcRun *run) {
+    ac_cuda_normalize(run, &how, rows.x.address, scale.address, shift.address, rows.y.address);
+  });
+  for (Numbers &row : rows.values) {
+    double mean = 0, variance = 0;
+    for (double value : row) mean += how.centered ? value / how.rows.length : 0;
+    for (double value : row) variance += (value - mean) * (value - mean) / how.rows.length;
+    for (double &value : row) value = (value - mean) / sqrt(variance + how.epsilon);
+  }
+  trial.expect(rows.y, [&](Index at) {
+    int position = at[AC_CUDA_ROW] * how.rows.length + at[AC_CUDA_COLUMN];
+    auto pick = [&](AcCudaSpread spread) {
+      return Index{0, 0, 0, 0, position / spread.repeat % spread.period};
+    };
+    double value = rows.values[at[AC_CUDA_ROW]][at[AC_CUDA_COLUMN]];
+    return value * (scale.address ? scale[pick(how.scale)] : 1) + shift[pick(how.shift)];
+  });
+}
+
+void try_attention(Trial &trial) {
+  int batch = trial.one_of({1, 1, 2}), heads = trial.between(1, 2);
+  int queries = trial.between(1, 70), keys = trial.between(1, 140);
+  int depth = trial.width(trial.one_of({24, 24, 136}));
+  int columns = trial.chance() ? depth : trial.width(trial.one_of({24, 144}));
+  int key_heads = trial.chance() ? heads : 1;
+  Tensor q = trial.tensor({1, batch, heads, queries, depth}, 2), mask;
+  Tensor k = trial.tensor({1, batch, key_heads, keys, depth}, 2,
+                          {trial.chance(4) ? Order::COLUMNS : Order::ROWS});
+  Tensor v = trial.tensor({1, batch, key_heads, keys, columns});
+  bool in_place = columns == depth && columns <= AC_CUDA_ATTENTION_COLUMNS && trial.chance();
+  Tensor y = in_place ? q : trial.tensor({1, batch, heads, queries, columns});
+  k.broadcast(2, heads);
+  v.broadcast(2, heads);
+
+  // The mask hides the first query's every key, and whole tiles at the start of the second's.
+  bool mask_is_bool = trial.chance();
+  const void *mask_address = nullptr;
+  if (!trial.chance(3)) {
+    mask = trial.tensor({1, batch, 1, queries, keys});
+    for_each_index(mask.extents(), [&](Index at) {
+      bool hidden = at[3] == 0 || (at[3] == 1 && at[4] < 70) || trial.chance(5);
+      mask.at(at) = hidden ? -INFINITY : mask_is_bool ? 0 : mask[at];
+    });
+    trial.upload(mask);
+    std::vector<uint8_t> flags(mask.image.size() - mask.start);
+    for (size_t i = 0; i < flags.size(); i++) flags[i] = mask.image[mask.start + i] == 0;
+    mask_address = mask_is_bool ? trial.bytes(flags) : mask.address;
+    mask.broadcast(2, heads);
+  }
+  AcCudaAttention how = {trial.type,      q.shape,       k.shape,          v.shape,
+                         mask.shape,      y.shape,       1 / sqrtf(depth), mask_is_bool,
+                         trial.chance(3), trial.chance()};
+  trial.run(nullptr, [&](AcRun *run) {
+    ac_cuda_attention(run, &how, q.address, k.address, v.address, mask_address, y.address);
+  });
+
+  Numbers weights(keys);
+  trial.expect(y, [&](Index at) {
+    auto in = [&](int row, int column) { return Index{0, at[1], at[2], row, column}; };
+    if (at[4] == 0) {
+      for (int key = 0; key < keys; key++) {
+        double product = 0;
+        for (int d = 0; d < depth; d++) product += q[in(at[3], d)] * k[in(key, d)];
+        weights[key] =
+            how.causal && key > at[3] ? -INFINITY : product * how.scale + mask[in(at[3], key)];
+      }
+      weights = log_softmax(weights);
+      for (double &weight : weights) weight = how.zero_nan && std::isnan(weight) ? 0 : exp(weight);
+    }
+    double sum = 0;
+    for (int key = 0; key < keys; key++) sum += weights[key] * v[in(key, at[4])];
+    return sum;
+  });
+}
+
+namespace {
+
+struct Layer {
+  AcCudaCell cell;
+  int hidden, gates;
+  Tensor x, w, r, bias, h0, c0, reset_bias;
+
+  // Moves one row's states on by the input at `time`.
+  void advance(int time, int row, Numbers &h, Numbers &c) const {
+    Numbers input(gates), state(gates);
+    for (int g = 0; g < gates; g++) {
+      input[g] = bias[{0, 0, 0, 0, g}] + (w.address ? 0 : x[{0, 0, time, row, g}]);
+      for (int i = 0; w.address && i < w.shape.extents[AC_CUDA_ROW]; i++)
+        input[g] += x[{0, 0, time, row, i}] * w[{0, 0, 0, i, g}];
+      for (int i = 0; i < hidden; i++) state[g] += h[i] * r[{0, 0, 0, i, g}];
+    }
+    for (int i = 0; i < hidden; i++) {
+      auto gate = [&](int n) { return input[n * hidden + i] + state[n * hidden + i]; };
+      if (cell == AC_CUDA_RNN) {
+        h[i] = tanh(gate(0));
+      } else if (cell == AC_CUDA_GRU) {
+        double recalled = state[2 * hidden + i] + reset_bias[{0, 0, 0, 0, i}];
+        double candidate = tanh(input[2 * hidden + i] + sigmoid(gate(1)) * recalled);
+        h[i] = candidate + sigmoid(gate(0)) * (h[i] - candidate);
+      } else {
+        c[i] = sigmoid(gate(2)) * c[i] + sigmoid(gate(0)) * tanh(gate(3));
+        h[i] = sigmoid(gate(1)) * tanh(c[i]);
+      }
+    }
+  }
+};
+
+} // namespace
+
+void try_recurrent(Trial &trial) {
+  int steps = trial.between(1, 7), batch = trial.one_of({1, 2, 6}), hidden = trial.width(16);
+  AcCudaCell cell = (AcCudaCell)trial.between(AC_CUDA_RNN, AC_CUDA_LSTM);
+  int gates = hidden * (cell == AC_CUDA_LSTM ? 4 : cell == AC_CUDA_GRU ? 3 : 1);
+  bool projects = !trial.chance(4), lstm = cell == AC_CUDA_LSTM;
+  int inputs = !projects ? gates : trial.chance() ? hidden : trial.width(24);
+  auto weights = [&](int rows) {
+    return trial.tensor({1, 1, 1, rows, gates}, 0.4,
+                        {trial.chance() ? Order::COLUMNS : Order::ROWS});
+  };
+  auto state = [&](bool wanted) {
+    return wanted ? trial.tensor({1, 1, 1, batch, hidden}) : Tensor();
+  };
+  Layer l = {cell,
+             hidden,
+             gates,
+             trial.tensor({1, 1, steps, batch, inputs}),
+             projects ? weights(inputs) : Tensor(),
+             weights(hidden),
+             trial.chance() ? trial.vector(gates) : Tensor(),
+             state(trial.chance()),
+             state(lstm && trial.chance()),
+             cell == AC_CUDA_GRU && trial.chance() ? trial.vector(hidden) : Tensor()};
+  Tensor y = inputs == hidden && trial.chance() ? l.x : trial.tensor({1, 1, steps, batch, hidden});
+  Tensor last_h = state(true), last_c = state(lstm);
+  AcCudaRecurrent how = {trial.type,   l.x.shape,  l.w.shape,      l.r.shape,
+                         l.h0.shape,   l.c0.shape, y.shape,        last_h.shape,
+                         last_c.shape, cell,       trial.chance(), trial.between(1, steps)};
+  int64_t least =
+      ac_cuda_recurrent_space(trial.type, batch, hidden, gates, projects * how.chunk).end;
+  AcCudaWorkspace room = trial.workspace(least + trial.one_of({0, 4096}));
+  trial.run(
+      [&](AcRun *run) {
+        if (trial.uses_libraries) ac_cublas_open(run);
+        ac_cuda_prepare_recurrent(run, 0, &how, room.address, room.size);
+      },
+      [&](AcRun *run) {
+        ac_cuda_recurrent(run, &how, l.x.address, l.w.address, l.r.address, l.bias.address,
+                          l.h0.address, l.c0.address, l.reset_bias.address, y.address,
+                          last_h.address, last_c.address, room.address);
+      });
+
+  std::vector<Numbers> h(batch), c(batch), history(steps * batch);
+  for (int row = 0; row < batch; row++) {
+    for (int i = 0; i < hidden; i++) {
+      h[row].push_back(l.h0[{0, 0, 0, row, i}]);
+      c[row].push_back(l.c0[{0, 0, 0, row, i}]);
+    }
+    for (int i = 0; i < steps; i++) {
+      int time = how.reverse ? steps - 1 - i : i;
+      l.advance(time, row, h[row], c[row]);
+      history[time * batch + row] = h[row];
+    }
+  }
+  trial.expect(y, [&](Index at) { return history[at[2] * batch + at[3]][at[4]]; });
+  trial.expect(last_h, [&](Index at) { return h[at[3]][at[4]]; });
+  trial.expect(last_c, [&](Index at) { return c[at[3]][at[4]]; });
+}

@@ -1,0 +1,85 @@
+// Seeded random trials of the CUDA steps on the emulated device, against plain loops in double.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <initializer_list>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "runtime/cuda/state.h"
+#include "runtime/exe/device.h"
+
+using Index = std::array<int, AC_CUDA_AXES>;
+void for_each_index(Index extents, const std::function<void(Index)> &visit);
+
+enum class Order { ROWS, COLUMNS, FIRST_AXIS_LAST };
+struct Arrangement {
+  Order order = Order::ROWS;
+  bool may_have_gaps = true;
+};
+
+// A tensor in a device allocation of its own, which is NaN wherever the tensor is not.
+struct Tensor {
+  AcCudaType type = AC_CUDA_F32;
+  AcCudaTensor shape = {};
+  char *allocation = nullptr, *address = nullptr;
+  std::vector<double> image; // of the whole allocation
+  int start = 0;
+
+  int locate(Index index) const;
+  double &at(Index index) { return image[locate(index)]; }
+  // An absent tensor reads as zero.
+  double operator[](Index index) const { return address ? image[locate(index)] : 0; }
+  Index extents() const;
+  // Sees an axis of extent 1 as one of this extent.
+  void broadcast(int axis, int extent) { shape.extents[axis] = extent; }
+};
+
+class Trial {
+public:
+  AcCudaType type;
+  bool uses_libraries;
+
+  explicit Trial(int seed);
+  ~Trial();
+
+  int between(int low, int high) { return low + (int)(random_() % (unsigned)(high - low + 1)); }
+  bool chance(int one_in = 2) { return between(1, one_in) == 1; }
+  int one_of(std::initializer_list<int> choices) {
+    return choices.begin()[between(0, (int)choices.size() - 1)];
+  }
+  // Up to `limit`. Half of the trials are tidy: such sizes are multiples of 8, and all is aligned.
+  int width(int limit) { return tidy_ ? 8 * between(1, limit / 8) : between(1, limit); }
+
+  Tensor tensor(Index extents, double magnitude = 1, Arrangement arrangement = {});
+  Tensor vector(int length) { return tensor({1, 1, 1, 1, length}, 1, {Order::ROWS, false}); }
+  void upload(const Tensor &tensor);
+  void *bytes(const std::vector<uint8_t> &contents);
+  AcCudaWorkspace workspace(size_t size);
+
+  // Prepares and runs step 0, and notes which engine it got.
+  void run(std::function<void(AcRun *)> prepare, std::function<void(AcRun *)> step);
+  // Also that nothing between the elements was written.
+  void expect(const Tensor &result, const std::function<double(Index)> &expected);
+
+  bool failed = false;
+  std::string engine;
+
+private:
+  void require(bool succeeded);
+  char *allocate(size_t size);
+
+  int seed_;
+  std::mt19937 random_;
+  bool tidy_;
+  AcModel model_ = {};
+  AcDevice device_ = {};
+  AcError error_ = {};
+  std::vector<void *> allocations_;
+};
+
+void try_matmul(Trial &trial), try_conv(Trial &trial), try_depthwise(Trial &trial);
+void try_pool(Trial &trial), try_softmax(Trial &trial), try_normalize(Trial &trial);
+void try_attention(Trial &trial), try_recurrent(Trial &trial);
