@@ -1,4 +1,9 @@
-codegen_sources = files()
+codegen_sources = files(
+  'emit.c',
+  'program.c',
+  'target.c',
+)
+subdir('generic')
 subdir('cpu')
 subdir('cuda')
 subdir('describe')

@@ -118,6 +118,8 @@ static inline const Expression *node_expression(const Node *node) {
   return node->primitive == PRIM_MAP ? &node->as.map : &node->as.reduce.expression;
 }
 Shape node_domain(Context *cx, const Node *node);
+// Whether a convolution has no more than a bias fused into it.
+bool conv_is_plain(const Node *node);
 // The layout of a view's result, given its input's. False for a reshape that needs a copy.
 bool view_apply(const Node *view, const Layout *input, Layout *out);
 

@@ -153,7 +153,7 @@ static int64_t conv_depth(const Node *node) {
          max_i64(node_output(node, 0)->shape.dims[1], 1);
 }
 
-static bool conv_is_plain(const Node *node) {
+bool conv_is_plain(const Node *node) {
   return !node_input(node, CONV_RESIDUAL) && !node_input(node, CONV_SCALE) &&
          !node->as.conv.activation.op && !node->as.conv.input_activation.op;
 }

@@ -1,0 +1,95 @@
+#include "codegen/emit.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+void emit_include(Emitter *e, const char *runtime_header) {
+  if (table_get(&e->included, runtime_header)) return;
+  table_set(e->cx, &e->included, runtime_header, e);
+  text_line(&e->includes, "#include \"%s\"", runtime_header);
+}
+
+// The kernel's name goes first, so that no name from a model can be a keyword or one of libc's.
+const char *emit_definition(Emitter *e, const Step *step, const char *before, const char *after) {
+  const char *key = pool_format(e->cx, "%s %s", before, after);
+  const char *name = table_get(&e->defined, key);
+  if (name) return name;
+  name = pool_format(e->cx, "%s_of_%s", identifier_from(e->cx, step->kernel->name),
+                     identifier_from(e->cx, node_name(step->node)));
+  name = table_claim(e->cx, &e->identifiers, name, '_');
+  table_set(e->cx, &e->defined, key, (void *)name);
+  const size_t length = strlen(before);
+  const bool joined = length == 0 || strchr(" (*", before[length - 1]);
+  text_print(&e->definitions, "%s%s%s%s", before, joined ? "" : " ", name, after);
+  text_print(&e->definitions, "%s",
+             e->definitions.chars[e->definitions.length - 1] == '\n' ? "\n" : "\n\n");
+  return name;
+}
+
+const char *emit_storage_type(DType type) {
+  switch (type) {
+  case TYPE_F32: return "float";
+  case TYPE_F64: return "double";
+  case TYPE_F16: return "AcHalf";
+  case TYPE_BF16: return "AcBFloat";
+  case TYPE_I8: return "int8_t";
+  case TYPE_I16: return "int16_t";
+  case TYPE_I32: return "int32_t";
+  case TYPE_I64: return "int64_t";
+  case TYPE_U16: return "uint16_t";
+  case TYPE_U32: return "uint32_t";
+  case TYPE_U64: return "uint64_t";
+  default: return "uint8_t";
+  }
+}
+
+const char *emit_address(Emitter *e, const Operand *operand) {
+  const Buffer *buffer = operand->buffer;
+  if (!buffer) return "NULL";
+  const char *type = emit_storage_type(operand->value->type);
+  const long long within = operand->layout.offset * dtype_size(operand->value->type);
+  Text text = text_new(e->cx);
+  if (buffer->space == SPACE_IO)
+    text_print(&text, "AC_%s(%s, %d, %lld)", buffer->kind == BUFFER_INPUT ? "INPUT" : "OUTPUT",
+               type, buffer->port, within);
+  else
+    text_print(&text, "AC_%s(%s, %lld)", buffer->space == SPACE_ARENA ? "ARENA" : "WEIGHT", type,
+               buffer->offset + within);
+  for (const Advance *advance = operand->advance; advance; advance = advance->next)
+    text_print(&text, " %c trip%d * %lld", advance->stride < 0 ? '-' : '+', advance->depth,
+               llabs(advance->stride));
+  return text.chars;
+}
+
+const char *emit_scratch(Emitter *e, const Step *step) {
+  if (step_scratch_bytes(step) == 0) return "NULL";
+  return pool_format(e->cx, "AC_ARENA(void, %lld)", (long long)step_scratch_offset(step));
+}
+
+// The fewest digits that read back as the same number.
+static const char *float_literal(Context *cx, double number, bool single) {
+  if (isnan(number)) return "NAN";
+  if (isinf(number)) return number < 0 ? "-INFINITY" : "INFINITY";
+  char digits[32];
+  for (int precision = 6; precision <= 17; precision++) {
+    snprintf(digits, sizeof digits, "%.*g", precision, number);
+    if (single ? strtof(digits, NULL) == (float)number : strtod(digits, NULL) == number) break;
+  }
+  return pool_format(cx, "%s%s%s", digits, strpbrk(digits, ".e") ? "" : ".0", single ? "f" : "");
+}
+
+const char *emit_literal(Context *cx, DType type, Scalar value) {
+  if (dtype_is_float(type))
+    return float_literal(cx, type == TYPE_F64 ? value.f : (float)value.f, type != TYPE_F64);
+  if (dtype_class(type) == CLASS_UNSIGNED)
+    return pool_format(cx, "%llu%s", (unsigned long long)value.u, value.u > INT32_MAX ? "u" : "");
+  return value.i == INT64_MIN ? "INT64_MIN" : pool_format(cx, "%lld", (long long)value.i);
+}
+
+void emit_call(Emitter *e, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  text_print(&e->call, "%s", pool_vformat(e->cx, format, arguments));
+  va_end(arguments);
+}

@@ -1,0 +1,11 @@
+// The kernels that stand behind every primitive, for any type and any strides. Each prints a loop
+// nest with its shapes as constants, from one description for both C and CUDA.
+#pragma once
+
+#include "codegen/emit.h"
+
+extern const Kernel generic_map, generic_check;      // map.c
+extern const Kernel generic_reduce;                  // reduce.c
+extern const Kernel generic_scan, generic_sort;      // lines.c
+extern const Kernel generic_gather, generic_scatter; // indexing.c
+extern const Kernel generic_conv, generic_pool;      // window.c

@@ -1,0 +1,106 @@
+// Gather and scatter. Every index is checked as it is used.
+#include "codegen/generic/nest.h"
+
+// The layouts over the domain: of the indexed tensor, of the one that is walked in order, and of
+// each index.
+enum { INDEXED, WALKED, FIRST_INDEX };
+
+typedef struct {
+  Nest n;
+  Indexing indexing;
+  const Layout *indexed; // under its own shape
+  const char *pointers[FIRST_INDEX + MAX_RANK], *fault;
+  Layout layouts[FIRST_INDEX + MAX_RANK];
+  int count;
+} Walk;
+
+static void walk_declare(Walk *w, const Operand *indexed, const Operand *walked) {
+  const Step *step = w->n.step;
+  w->indexing = node_indexing(w->n.cx, step->node);
+  w->indexed = &indexed->layout;
+  w->count = FIRST_INDEX + w->indexing.count;
+  w->layouts[INDEXED] = indexing_data_layout(&w->indexing, &indexed->layout);
+  w->layouts[WALKED] = layout_broadcast(&walked->layout, w->indexing.domain);
+  for (int k = 0; k < w->indexing.count; k++) {
+    const int slot = w->indexing.first_slot + k;
+    w->pointers[FIRST_INDEX + k] = nest_input(&w->n, slot);
+    w->layouts[FIRST_INDEX + k] = indexing_index_layout(&w->indexing, &step->inputs[slot].layout);
+  }
+  w->fault = nest_fault(&w->n);
+}
+
+// Reads the indices, and returns the element that they pick.
+static const char *pick_element(Walk *w) {
+  Nest *n = &w->n;
+  const Layout *layout = &w->layouts[INDEXED];
+  const char *offset = nest_offset(n, 'i', layout, 0, layout->shape.rank);
+  for (int k = 0; k < w->indexing.count; k++) {
+    const int axis = w->indexing.axis + k;
+    const char *index = nest_element(n, w->pointers[FIRST_INDEX + k], &w->layouts[FIRST_INDEX + k]);
+    const char *checked = pool_format(n->cx, "ac_index((int64_t)%s, %lld, %s)", index,
+                                      (long long)w->indexed->shape.dims[axis], w->fault);
+    offset = nest_sum(n, offset,
+                      pool_format(n->cx, "%s * %lld", nest_variable(n, TYPE_I64, checked),
+                                  (long long)w->indexed->strides[axis]));
+  }
+  return pool_format(n->cx, "%s[%s]", w->pointers[INDEXED], offset);
+}
+
+static void emit_gather(Emitter *e, const Step *step) {
+  Walk w = {nest_begin(e, step)};
+  w.pointers[INDEXED] = nest_input(&w.n, 0);
+  w.pointers[WALKED] = nest_output(&w.n);
+  walk_declare(&w, &step->inputs[0], &step->outputs[0]);
+  arrange_layouts(w.layouts, w.count, layout_order(&step->outputs[0].layout));
+  const Shape domain = w.layouts[WALKED].shape;
+  bool whole_rows = true;
+  for (int i = FIRST_INDEX; i < w.count; i++)
+    whole_rows &= w.layouts[i].strides[domain.rank - 1] == 0;
+
+  nest_open_rows(&w.n, domain);
+  if (!whole_rows) nest_open_columns(&w.n);
+  const char *picked = pick_element(&w);
+  if (whole_rows) nest_open_columns(&w.n);
+  text_line(&w.n.body, "%s = %s;", nest_element(&w.n, w.pointers[WALKED], &w.layouts[WALKED]),
+            picked);
+  nest_finish(&w.n, shape_count(domain));
+}
+
+static void scatter_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx, (void)target, (void)node;
+  out->inputs[0].overwritable = true;
+}
+
+// The plan has put the data into the output. Two indices may pick one element, so the indices' axes
+// run in order.
+static void emit_scatter(Emitter *e, const Step *step) {
+  Walk w = {nest_begin(e, step)};
+  Nest *n = &w.n;
+  w.pointers[INDEXED] = nest_output(n);
+  w.pointers[WALKED] = nest_input(n, 1);
+  walk_declare(&w, &step->outputs[0], &step->inputs[1]);
+  const Shape domain = w.indexing.domain;
+  const int first = w.indexing.axis, end = first + w.indexing.indices.rank;
+  Shape independent = domain;
+  for (int axis = first; axis < end; axis++) independent.dims[axis] = 1;
+  nest_open(n, independent);
+  for (int axis = first; axis < end; axis++)
+    nest_open_serial(n, pool_format(n->cx, "i%d", axis), domain.dims[axis]);
+
+  const char *picked = pick_element(&w),
+             *update = nest_element(n, w.pointers[WALKED], &w.layouts[WALKED]);
+  const ScalarOp combine = step->node->as.along.combine;
+  const DType type = step->outputs[0].value->type;
+  if (combine) {
+    const char *operands[3] = {nest_variable(n, type, print_load(n, type, picked))};
+    operands[1] = nest_variable(n, type, print_load(n, type, update));
+    nest_store(n, type, picked, print_operation(n, combine, type, operands));
+  } else {
+    text_line(&n->body, "%s = %s;", picked, update);
+  }
+  nest_finish(n, shape_count(domain));
+}
+
+const Kernel generic_gather = {"gather", PRIM_GATHER, .emit = emit_gather};
+const Kernel generic_scatter = {"scatter", PRIM_SCATTER, .needs = scatter_needs,
+                                .emit = emit_scatter};

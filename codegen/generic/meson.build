@@ -1,0 +1,9 @@
+codegen_sources += files(
+  'expression.c',
+  'indexing.c',
+  'lines.c',
+  'map.c',
+  'nest.c',
+  'reduce.c',
+  'window.c',
+)

@@ -1,0 +1,56 @@
+// A loop nest under construction. Its parallel loops become a grid on CUDA and pieces for the
+// threads on the CPU; whatever is written inside them is the same text for both.
+#pragma once
+
+#include "codegen/generic/generic.h"
+
+typedef struct {
+  Context *cx;
+  Emitter *emitter;
+  const Step *step;
+  bool on_cuda;
+  const char *index_type; // 32 bits where they suffice, since 64-bit division is slow on a GPU
+  Text parameters, arguments, body;
+  int operand_count, variable_count;
+  int64_t pieces;
+  Shape domain; // of nest_open_rows
+} Nest;
+
+Nest nest_begin(Emitter *emitter, const Step *step);
+// Closes whatever is open, defines the nest and calls it. `work` is roughly how many operations it
+// does, which decides whether threads are worth waking.
+void nest_finish(Nest *n, int64_t work);
+
+// These declare operands, before any loop is opened. Inputs are x0, x1, ... and the output is y.
+const char *nest_input(Nest *n, int slot);
+const char *nest_output(Nest *n);
+const char *nest_fault(Nest *n);
+
+// Opens parallel loops over `domain`, with an index for each axis: i0, i1, ...
+void nest_open(Nest *n, Shape domain);
+// The same in two halves. On the CPU the last axis is a loop of its own that can be vectorised, and
+// what is written between the halves runs once a row.
+void nest_open_rows(Nest *n, Shape domain);
+void nest_open_columns(Nest *n);
+// Opens a loop that runs in order, unless the extent is 1.
+void nest_open_serial(Nest *n, const char *index, int64_t extent);
+void nest_close_to(Nest *n, int indent);
+// Defines `letter`0, `letter`1, ... as the row-major digits of `flat`.
+void nest_unflatten(Nest *n, char letter, Shape shape, const char *flat);
+
+// "i0 * 64 + i1", for axes [first, end) of the layout, whose indices count from `letter`0.
+const char *nest_offset(const Nest *n, char letter, const Layout *layout, int first, int end);
+const char *nest_sum(const Nest *n, const char *a, const char *b); // leaves out a "0"
+// "pointer[i0 * 64 + i1]", over all axes.
+const char *nest_element(const Nest *n, const char *pointer, const Layout *layout);
+// Permutes layouts of one shape into `order` and merges what axes it can.
+void arrange_layouts(Layout *layouts, int count, Shape order);
+
+// Scalars. Half-precision values are computed with as floats.
+const char *value_type(DType type);
+const char *nest_variable(Nest *n, DType type, const char *value); // a constant; returns its name
+const char *print_load(const Nest *n, DType type, const char *element);
+void nest_store(Nest *n, DType type, const char *element, const char *value);
+const char *print_operation(const Nest *n, ScalarOp op, DType type, const char *const operands[3]);
+// Computes the expression of the step's node from its inputs' elements, and returns the result.
+const char *nest_expression(Nest *n, const char *const *elements);

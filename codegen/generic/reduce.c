@@ -1,0 +1,215 @@
+// Reductions. Neighbouring elements go to neighbouring lanes: of a vector on the CPU, of a warp on
+// CUDA. Where the neighbours belong to one sum, the lanes hold partial sums that are combined at
+// the end; otherwise each lane has a sum of its own.
+//
+// The order of a sum depends only on the shapes and on the order of the operands' axes, never on
+// the gaps between them, so that sharing bytes cannot change a result.
+#include "codegen/generic/nest.h"
+
+enum {
+  PARTIAL_SUMS = 16,
+  OWN_SUMS = 128,
+  WARP = 32,
+  FEW_OUTPUTS = 4096, // too few to fill a GPU with one thread each
+  LONG_SUM = 1 << 16, // where float32 starts to lose the terms
+};
+
+// Layouts are permuted so that the kept axes come first (i0, i1, ...) and the reduced ones after
+// them (r0, r1, ...), with the neighbours' axis last in its group.
+typedef struct {
+  Nest n;
+  const char **pointers;
+  Layout *layouts; // the inputs', then the output's
+  Shape kept, reduced;
+  bool lanes_reduce;
+  ScalarOp combine;
+  DType type, wide;
+} Reduction;
+
+static int innermost_axis(const Layout *layout) {
+  const Shape order = layout_order(layout);
+  for (int i = order.rank - 1; i >= 0; i--)
+    if (layout->shape.dims[order.dims[i]] > 1 && layout->strides[order.dims[i]] != 0)
+      return (int)order.dims[i];
+  return -1;
+}
+
+// The axis along which the most data is read in order or not at all; the last such, on a tie.
+static int neighbour_axis(const Layout *inputs, int count, Shape domain) {
+  int best = -1, fewest = INT32_MAX;
+  for (int axis = 0; axis < domain.rank; axis++) {
+    int jumps = 0;
+    for (int i = 0; i < count; i++)
+      jumps += inputs[i].strides[axis] != 0 && innermost_axis(&inputs[i]) != axis;
+    if (domain.dims[axis] > 1 && jumps <= fewest) best = axis, fewest = jumps;
+  }
+  return best;
+}
+
+static Shape axes_in_order(Shape domain, Axes group, int last) {
+  Shape axes = {0};
+  for (int axis = 0; axis < domain.rank; axis++)
+    if (axes_have(group, axis) && axis != last) axes.dims[axes.rank++] = axis;
+  if (last >= 0 && axes_have(group, last)) axes.dims[axes.rank++] = last;
+  return axes;
+}
+
+static Reduction reduction_begin(Emitter *e, const Step *step) {
+  const ReduceAttributes *how = &step->node->as.reduce;
+  const int count = step->input_count;
+  const Shape domain = node_domain(e->cx, step->node);
+  Reduction r = {nest_begin(e, step), NEW_ARRAY(e->cx, const char *, count + 1),
+                 NEW_ARRAY(e->cx, Layout, count + 1), .combine = how->combine,
+                 .type = step->outputs[0].value->type};
+  for (int i = 0; i <= count; i++) {
+    r.pointers[i] = i < count ? nest_input(&r.n, i) : nest_output(&r.n);
+    r.layouts[i] =
+        layout_broadcast(i < count ? &step->inputs[i].layout : &step->outputs[0].layout, domain);
+  }
+  const int neighbours = neighbour_axis(r.layouts, count, domain);
+  const Shape kept = axes_in_order(domain, ~how->axes, neighbours);
+  const Shape order = shape_join(e->cx, kept, axes_in_order(domain, how->axes, neighbours));
+  for (int i = 0; i <= count; i++) r.layouts[i] = layout_transpose(&r.layouts[i], order);
+  r.kept = shape_range(r.layouts[0].shape, 0, kept.rank);
+  r.reduced = shape_range(r.layouts[0].shape, kept.rank, domain.rank);
+  r.lanes_reduce = neighbours >= 0 && axes_have(how->axes, neighbours);
+  r.wide = dtype_is_half(r.type) ? TYPE_F32 : r.type;
+  if (r.wide == TYPE_F32 && how->combine == OP_ADD && shape_count(r.reduced) > LONG_SUM)
+    r.wide = TYPE_F64;
+  if (shape_count(domain) > INT32_MAX / WARP) r.n.index_type = "int64_t";
+  return r;
+}
+
+static const char *identity(const Reduction *r) {
+  return emit_literal(r->n.cx, r->wide, scalar_identity(r->combine, r->wide));
+}
+
+static void combine_into(Reduction *r, const char *total, const char *term) {
+  text_line(&r->n.body, "%s = %s;", total,
+            print_operation(&r->n, r->combine, r->wide, (const char *[]){total, term, NULL}));
+}
+
+static void add_term(Reduction *r, const char *total) {
+  Nest *n = &r->n;
+  const int count = n->step->input_count, kept = r->kept.rank;
+  const char **elements = NEW_ARRAY(n->cx, const char *, count);
+  for (int i = 0; i < count; i++) {
+    const Layout *layout = &r->layouts[i];
+    elements[i] = pool_format(n->cx, "%s[%s]", r->pointers[i],
+                              nest_sum(n, nest_offset(n, 'i', layout, 0, kept),
+                                       nest_offset(n, 'r', layout, kept, layout->shape.rank)));
+  }
+  combine_into(r, total, nest_expression(n, elements));
+}
+
+static void store_total(Reduction *r, const char *total) {
+  const int output = r->n.step->input_count;
+  nest_store(&r->n, r->type, nest_element(&r->n, r->pointers[output], &r->layouts[output]), total);
+}
+
+static void open_reduced_axes(Reduction *r, int count) {
+  for (int axis = 0; axis < count; axis++)
+    nest_open_serial(&r->n, pool_format(r->n.cx, "r%d", axis), r->reduced.dims[axis]);
+}
+
+static void declare_lanes(Reduction *r, int64_t count) {
+  text_line(&r->n.body, "%s totals[%lld];", value_type(r->wide), (long long)count);
+  text_line(&r->n.body, "for (int lane = 0; lane < %lld; lane++) totals[lane] = %s;",
+            (long long)count, identity(r));
+}
+
+// Opens a loop over up to `width` lanes from `first`, giving `index` its value in each.
+static void open_lanes(Reduction *r, const char *index, int64_t width, int64_t extent) {
+  Text *body = &r->n.body;
+  if (extent % width == 0)
+    text_line(body, "for (int lane = 0; lane < %lld; lane++) {", (long long)width);
+  else
+    text_line(
+        body,
+        "for (int64_t lane = 0, lanes = first + %lld <= %lld ? %lld : %lld; lane < lanes; lane++) {",
+        (long long)width, (long long)extent, (long long)width, (long long)(extent % width));
+  text_line(body, "const int64_t %s = first + lane;", index);
+}
+
+static void write_partial_sums(Reduction *r) {
+  Nest *n = &r->n;
+  const int last = r->reduced.rank - 1;
+  const int64_t extent = r->reduced.dims[last], width = min_i64(extent, PARTIAL_SUMS);
+  nest_open(n, r->kept);
+  const int indent = n->body.indent;
+  declare_lanes(r, width);
+  open_reduced_axes(r, last);
+  text_line(&n->body, "for (int64_t first = 0; first < %lld; first += %lld) {", (long long)extent,
+            (long long)width);
+  open_lanes(r, pool_format(n->cx, "r%d", last), width, extent);
+  add_term(r, "totals[lane]");
+  nest_close_to(n, indent);
+  text_line(&n->body, "for (int lane = 1; lane < %lld; lane++) {", (long long)width);
+  combine_into(r, "totals[0]", "totals[lane]");
+  nest_close_to(n, indent);
+  store_total(r, "totals[0]");
+}
+
+static void write_own_sums(Reduction *r) {
+  Nest *n = &r->n;
+  const int last = r->kept.rank - 1;
+  const int64_t extent = r->kept.dims[last], width = min_i64(extent, OWN_SUMS);
+  const char *index = pool_format(n->cx, "i%d", last);
+  nest_open(n, shape_with(r->kept, last, ceil_div(extent, width)));
+  const int indent = n->body.indent;
+  text_line(&n->body, "const int64_t first = %s;",
+            extent > width ? pool_format(n->cx, "%s * %lld", index, (long long)width) : "0");
+  declare_lanes(r, width);
+  open_reduced_axes(r, r->reduced.rank);
+  open_lanes(r, index, width, extent);
+  add_term(r, "totals[lane]");
+  nest_close_to(n, indent);
+  open_lanes(r, index, width, extent);
+  store_total(r, "totals[lane]");
+}
+
+static void write_one_sum_a_piece(Reduction *r) {
+  nest_open(&r->n, r->kept);
+  const int indent = r->n.body.indent;
+  text_line(&r->n.body, "%s total = %s;", value_type(r->wide), identity(r));
+  open_reduced_axes(r, r->reduced.rank);
+  add_term(r, "total");
+  nest_close_to(&r->n, indent);
+  store_total(r, "total");
+}
+
+static void write_one_sum_a_warp(Reduction *r) {
+  Nest *n = &r->n;
+  const int lane = r->kept.rank;
+  nest_open(n, shape_join(n->cx, r->kept, SHAPE(WARP)));
+  const int indent = n->body.indent;
+  text_line(&n->body, "%s total = %s;", value_type(r->wide), identity(r));
+  text_line(&n->body, "for (%s at = i%d; at < %lld; at += AC_WARP) {", n->index_type, lane,
+            (long long)shape_count(r->reduced));
+  nest_unflatten(n, 'r', r->reduced, "at");
+  add_term(r, "total");
+  nest_close_to(n, indent);
+  text_line(&n->body, "for (int distance = AC_WARP / 2; distance; distance /= 2) {");
+  combine_into(r, "total", nest_variable(n, r->wide, "ac_warp_xor(total, distance)"));
+  nest_close_to(n, indent);
+  text_line(&n->body, "if (i%d == 0) {", lane);
+  store_total(r, "total");
+}
+
+static void emit_reduce(Emitter *e, const Step *step) {
+  Reduction r = reduction_begin(e, step);
+  const int64_t outputs = shape_count(r.kept), terms = shape_count(r.reduced);
+  if (r.n.on_cuda && terms >= WARP && (r.lanes_reduce || outputs < FEW_OUTPUTS))
+    write_one_sum_a_warp(&r);
+  else if (r.n.on_cuda || terms == 0)
+    write_one_sum_a_piece(&r);
+  else if (r.lanes_reduce)
+    write_partial_sums(&r);
+  else if (outputs > 1)
+    write_own_sums(&r);
+  else
+    write_one_sum_a_piece(&r);
+  nest_finish(&r.n, outputs * terms);
+}
+
+const Kernel generic_reduce = {"reduce", PRIM_REDUCE, .emit = emit_reduce};

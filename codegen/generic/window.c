@@ -1,0 +1,137 @@
+// Convolution and pooling of any type, one output element a piece. The output's indices are i0 for
+// the batch, i1 for the channel and i2... in space; a tap is k0, k1, ... and reads position p0, p1,
+// ...
+#include "codegen/generic/nest.h"
+
+static const char *output_index(const Nest *n, int axis) {
+  return n->step->outputs[0].layout.shape.dims[axis] > 1 ? pool_format(n->cx, "i%d", axis) : "0";
+}
+
+// Opens the loop over one axis of the window, as far as knowing the position that it reads.
+static void open_tap(Nest *n, const Window *window, int i, bool transposed) {
+  const char *at = output_index(n, 2 + i);
+  const long long stride = window->stride[i], dilation = window->dilation[i],
+                  pad = window->pad_begin[i];
+  text_line(&n->body, "for (int64_t k%d = 0; k%d < %lld; k%d++) {", i, i,
+            (long long)window->size[i], i);
+  if (!transposed) {
+    text_line(&n->body, "const int64_t p%d = %s * %lld + k%d * %lld - %lld;", i, at, stride, i,
+              dilation, pad);
+    return;
+  }
+  text_line(&n->body, "const int64_t spread%d = %s + %lld - k%d * %lld, p%d = spread%d / %lld;", i,
+            at, pad, i, dilation, i, i, stride);
+  text_line(&n->body, "if (p%d * %lld != spread%d) continue;", i, stride, i);
+}
+
+static void open_taps(Nest *n, const Window *window, bool transposed) {
+  for (int i = 0; i < window->rank; i++) {
+    open_tap(n, window, i, transposed);
+    text_line(&n->body, "if (p%d < 0 || p%d >= %lld) continue;", i, i,
+              (long long)n->step->inputs[0].layout.shape.dims[2 + i]);
+  }
+}
+
+// pointer[first * strides[0] + second * strides[1] + the spatial indices, which count from
+// `letter`0]
+static const char *load_element(Nest *n, const char *pointer, int slot, const char *first,
+                                const char *second, char letter) {
+  const Operand *operand = &n->step->inputs[slot];
+  const Layout *layout = &operand->layout;
+  const char *element = pool_format(
+      n->cx, "%s[%s * %lld + %s * %lld + %s]", pointer, first, (long long)layout->strides[0],
+      second, (long long)layout->strides[1], nest_offset(n, letter, layout, 2, layout->shape.rank));
+  return nest_variable(n, operand->value->type, print_load(n, operand->value->type, element));
+}
+
+static void update(Nest *n, ScalarOp op, DType type, const char *term) {
+  text_line(&n->body, "total = %s;",
+            print_operation(n, op, type, (const char *[]){"total", term, NULL}));
+}
+
+static bool conv_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return conv_is_plain(node);
+}
+
+static void emit_conv(Emitter *e, const Step *step) {
+  Nest n = nest_begin(e, step);
+  const ConvAttributes *conv = &step->node->as.conv;
+  const Operand *bias = &step->inputs[CONV_BIAS], *output = &step->outputs[0];
+  const DType type = output->value->type;
+  const long long depth = step->inputs[CONV_X].layout.shape.dims[1] / conv->groups,
+                  width = output->layout.shape.dims[1] / conv->groups;
+  const char *x = nest_input(&n, CONV_X), *weights = nest_input(&n, CONV_WEIGHTS);
+  const char *biases = bias->value ? nest_input(&n, CONV_BIAS) : NULL, *y = nest_output(&n);
+
+  nest_open(&n, output->layout.shape);
+  const int indent = n.body.indent;
+  const char *m = output_index(&n, 1);
+  const char *start = biases ? print_load(&n, type,
+                                          pool_format(n.cx, "%s[%s * %lld]", biases, m,
+                                                      (long long)bias->layout.strides[0]))
+                             : "0";
+  text_line(&n.body, "%s total = %s;", value_type(type), start);
+  open_taps(&n, &conv->window, conv->transposed);
+  text_line(&n.body, "for (int64_t c = 0; c < %lld; c++) {", depth);
+  text_line(&n.body, "const int64_t channel = %s / %lld * %lld + c;", m, width, depth);
+  const char *factors[3] = {load_element(&n, x, CONV_X, output_index(&n, 0), "channel", 'p')};
+  factors[1] = conv->transposed ? load_element(&n, weights, CONV_WEIGHTS, "channel",
+                                               pool_format(n.cx, "(%s %% %lld)", m, width), 'k')
+                                : load_element(&n, weights, CONV_WEIGHTS, m, "c", 'k');
+  update(&n, OP_ADD, type, nest_variable(&n, type, print_operation(&n, OP_MUL, type, factors)));
+  nest_close_to(&n, indent);
+  nest_store(&n, type, nest_element(&n, y, &output->layout), "total");
+  nest_finish(&n, shape_count(output->layout.shape) * depth);
+}
+
+// Counts the taps that fall on the input or its padding, one axis at a time.
+static const char *count_padded_taps(Nest *n, const Window *window) {
+  const int indent = n->body.indent;
+  Text product = text_new(n->cx);
+  for (int i = 0; i < window->rank; i++) {
+    text_line(&n->body, "int64_t taps%d = 0;", i);
+    open_tap(n, window, i, false);
+    text_line(&n->body, "taps%d += p%d < %lld;", i, i,
+              (long long)(n->step->inputs[0].layout.shape.dims[2 + i] + window->pad_end[i]));
+    nest_close_to(n, indent);
+    text_print(&product, "%staps%d", i ? " * " : "", i);
+  }
+  return text_string(&product);
+}
+
+static void emit_pool(Emitter *e, const Step *step) {
+  Nest n = nest_begin(e, step);
+  const PoolAttributes *pool = &step->node->as.pool;
+  const Operand *input = &step->inputs[0], *output = &step->outputs[0];
+  const DType type = input->value->type;
+  const ScalarOp combine = pool->kind < POOL_SUM ? OP_MAX : OP_ADD;
+  const bool counts = pool->kind == POOL_ARGMAX || pool->kind == POOL_AVERAGE;
+  const char *x = nest_input(&n, 0), *y = nest_output(&n);
+
+  nest_open(&n, output->layout.shape);
+  const int indent = n.body.indent;
+  text_line(&n.body, "%s total = %s;", value_type(type),
+            emit_literal(n.cx, type, scalar_identity(combine, type)));
+  if (counts)
+    text_line(&n.body, "int64_t count = 0%s;", pool->kind == POOL_ARGMAX ? ", best = 0" : "");
+  open_taps(&n, &pool->window, false);
+  const char *term = load_element(&n, x, 0, output_index(&n, 0), output_index(&n, 1), 'p');
+  const Layout flat = layout_row_major(input->layout.shape);
+  if (pool->kind == POOL_ARGMAX)
+    text_line(&n.body, "if (count == 0 || total < %s) best = %s;", term,
+              nest_offset(&n, 'p', &flat, 2, flat.shape.rank));
+  if (counts) text_line(&n.body, "count++;");
+  update(&n, combine, type, term);
+  nest_close_to(&n, indent);
+
+  if (pool->kind == POOL_AVERAGE_PADDED)
+    text_line(&n.body, "const int64_t count = %s;", count_padded_taps(&n, &pool->window));
+  if (pool->kind > POOL_SUM) text_line(&n.body, "if (count) total /= count;");
+  nest_store(&n, output->value->type, nest_element(&n, y, &output->layout),
+             pool->kind == POOL_ARGMAX ? "best" : "total");
+  nest_finish(&n, shape_count(input->layout.shape));
+}
+
+const Kernel generic_conv = {"plain_conv", PRIM_CONV, conv_accepts, .emit = emit_conv};
+const Kernel generic_pool = {"plain_pool", PRIM_POOL, .emit = emit_pool};

@@ -1,0 +1,133 @@
+// Writes a Plan as one source file: the steps' definitions, and then a run that calls them in
+// order.
+#include "codegen/emit.h"
+
+enum {
+  LINE_WIDTH = 100,
+  STEPS_A_FUNCTION = 200, // compilers take more than linear time over one long function
+};
+
+// The length of the argument at `at`, with the comma after it.
+static size_t argument_length(const char *at, int *depth) {
+  size_t length = 0;
+  for (; at[length]; length++) {
+    *depth += (at[length] == '(' || at[length] == '{') - (at[length] == ')' || at[length] == '}');
+    if (at[length] == ',' && *depth <= 1) return length + 1;
+  }
+  return length;
+}
+
+static void write_call(Context *cx, Text *out, int index, const char *call) {
+  Text line = text_new(cx);
+  text_print(&line, "AC_STEP(%d, ", index);
+  for (int depth = 0, first = true; *call; first = false) {
+    const size_t length = argument_length(call, &depth);
+    if (!first && 2 * (size_t)out->indent + line.length + length + 2 > LINE_WIDTH) {
+      text_line(out, "%s", line.chars);
+      line = text_new(cx);
+      text_print(&line, "%11s", "");
+    }
+    text_append(&line, call, length);
+    call += length;
+  }
+  text_line(out, "%s);", line.chars);
+}
+
+static void write_comment(Context *cx, Text *out, const Step *step) {
+  const char *title = quote_for_comment(cx, step_title(cx, step));
+  if (step->output_count == 0) {
+    text_line(out, "// %s", title);
+    return;
+  }
+  const Value *result = step->outputs[0].value;
+  text_line(out, "// %s -> %s %s%s", title, quote_for_comment(cx, value_name(result)),
+            dtype_name(result->type), shape_text(cx, result->shape));
+}
+
+static const char *condition_of(Emitter *e, const Step *step) {
+  const char *flag = emit_address(e, &step->inputs[0]);
+  return pool_format(e->cx, e->target->device == DEVICE_CUDA ? "ac_read_flag(run, %s)" : "*(%s)",
+                     flag);
+}
+
+static void write_step(Emitter *e, Text *out, const Step *step) {
+  Context *cx = e->cx;
+  const int trip = step->loop_depth;
+  if (step->kind != STEP_ELSE && step->kind != STEP_END) write_comment(cx, out, step);
+  switch (step->kind) {
+  case STEP_KERNEL:
+    cx->place = node_place(cx, step->node);
+    e->call = text_new(cx);
+    step->kernel->emit(e, step);
+    write_call(cx, out, step->index, text_string(&e->call));
+    cx->place = NULL;
+    break;
+  case STEP_LOOP:
+    text_line(out, "ac_reach(run, %d);", step->index);
+    text_line(out, "for (int64_t trip%d = 0; trip%d < %lld%s%s; trip%d++) {", trip, trip,
+              (long long)step->node->as.loop.trips, step->input_count ? " && " : "",
+              step->input_count ? condition_of(e, step) : "", trip);
+    break;
+  case STEP_IF:
+    text_line(out, "ac_reach(run, %d);", step->index);
+    text_line(out, "if (%s) {", condition_of(e, step));
+    break;
+  case STEP_ELSE:
+    text_line(out, "} else {");
+    text_line(out, "ac_reach(run, %d);", step->index);
+    break;
+  case STEP_END:
+    if (step->node->primitive == PRIM_LOOP) text_line(out, "ac_reach(run, %d);", step->index);
+    text_line(out, "}");
+    if (step->node->primitive == PRIM_IF) text_line(out, "ac_reach(run, %d);", step->index);
+    break;
+  }
+}
+
+// Writes steps from `first` on, up to a good place to stop, and returns where that is.
+static int write_some_steps(Emitter *e, Text *out, int first) {
+  const int indent = out->indent;
+  int index = first;
+  while (index < e->plan->steps.count && (index < first + STEPS_A_FUNCTION || out->indent > indent))
+    write_step(e, out, e->plan->steps.items[index++]);
+  return index;
+}
+
+static void write_run(Emitter *e, Text *out) {
+  const int count = e->plan->steps.count;
+  Text run = text_new(e->cx);
+  text_line(&run, "void ac_model_run(AcRun *run) {");
+  if (count <= STEPS_A_FUNCTION) write_some_steps(e, &run, 0);
+  for (int first = 0; count > STEPS_A_FUNCTION && first < count;) {
+    text_line(&run, "run_from_step_%d(run);", first);
+    text_line(out, "static __attribute__((noinline)) void run_from_step_%d(AcRun *run) {", first);
+    first = write_some_steps(e, out, first);
+    text_line(out, "}\n");
+  }
+  text_line(&run, "ac_reach(run, %d);", count);
+  text_line(&run, "}");
+  text_print(out, "%s", run.chars);
+}
+
+Program codegen_program(const Plan *plan) {
+  Context *cx = plan->graph->cx;
+  const bool cuda = plan->target->device == DEVICE_CUDA;
+  Emitter e = {cx, plan, plan->target, text_new(cx), text_new(cx), text_new(cx)};
+  e.setup.indent = 1;
+  emit_include(&e, "runtime/nest.h");
+  if (cuda) emit_include(&e, "runtime/cuda/launch.cuh");
+  Text run = text_new(cx);
+  write_run(&e, &run);
+
+  Text file = text_new(cx);
+  text_line(&file, "// %s, compiled by arenac.",
+            quote_for_comment(cx, plan->graph->name ? plan->graph->name : "A model"));
+  text_line(&file, "// %d steps in an arena of %lld bytes, with %lld bytes of weights.",
+            plan->steps.count, (long long)plan->arena_bytes, (long long)plan->weight_bytes);
+  text_print(&file, "%s\n%s", text_string(&e.includes), text_string(&e.definitions));
+  text_print(&file, "void ac_model_prepare(AcRun *run) {\n%s}\n\n%s",
+             e.setup.length ? e.setup.chars : "  (void)run;\n", run.chars);
+  e.program.name = cuda ? "model.cu" : "model.c";
+  e.program.text = file.chars;
+  return e.program;
+}
