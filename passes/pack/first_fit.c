@@ -157,6 +157,19 @@ static Occupancy occupancy_new(Job *job, const Model *model) {
   return taken;
 }
 
+int *pack_rank(Job *job, const Model *model, int size_share) {
+  int *order = pack_identity(job, model->item_count);
+  Mark mark = job->top;
+  int64_t *keys = PACK_NEW(job, int64_t, model->item_count);
+  for (int i = 0; i < model->item_count; i++) {
+    int64_t size = pack_log(model->items[i].size), length = pack_log(model->items[i].length);
+    keys[i] = -((size * size_share + length * (16 - size_share)) * 64 * LOG_ONE + size + length);
+  }
+  pack_sort(job, order, model->item_count, keys);
+  pack_release(job, mark);
+  return order;
+}
+
 int pack_first_fit(Job *job, const Model *model, const int *order, int64_t *out_offsets) {
   Mark mark = job->top;
   Occupancy taken = occupancy_new(job, model);

@@ -44,6 +44,13 @@ static inline int pack_random(Job *job, int limit) {
   return (int)((job->random >> 32) * (uint64_t)limit >> 32);
 }
 
+// Close to LOG_ONE times the binary logarithm of a positive value, and the same on every machine.
+enum { LOG_ONE = 1 << 16 };
+static inline int pack_log(int64_t value) {
+  int zeros = __builtin_clzll((uint64_t)value);
+  return (62 - zeros) * LOG_ONE + (int)((uint64_t)value << zeros >> 47);
+}
+
 static inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t greater(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t align_up(int64_t offset, int64_t alignment) {

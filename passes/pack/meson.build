@@ -1,1 +1,2 @@
-passes_sources += files('first_fit.c', 'job.c', 'model.c', 'pack.c', 'pairs.c', 'skyline.c')
+passes_sources += files('board.c', 'core.c', 'first_fit.c', 'job.c', 'model.c', 'pack.c', 'pairs.c',
+                        'rolling.c', 'search.c', 'skyline.c')

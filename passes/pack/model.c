@@ -89,30 +89,23 @@ static Outline outline_buffers(Job *job, const PackBuffer *buffers, int count) {
 }
 
 // A section closes where an end follows a start: that is where the live set stops growing.
-static void cut_sections(Job *job, Outline *outline, Model *model) {
+static int cut_sections(Job *job, Outline *outline) {
   Mark mark = job->top;
   int count = outline->count, *events = PACK_NEW(job, int, 2 * (int64_t)count);
   for (int i = 0; i < count; i++) events[i] = 2 * i + 1, events[count + i] = 2 * i;
   pack_sort(job, events, 2 * count, outline->times);
-  int64_t live = 0;
+  int sections = 0;
   for (int i = 0; i < 2 * count; i++) {
     Piece *piece = &outline->pieces[events[i] / 2];
     if (events[i] % 2 == 0) {
-      piece->first = model->section_count;
-      live += piece->top - piece->bottom;
-      model->live_peak = greater(model->live_peak, live);
+      piece->first = sections;
     } else {
-      if (events[i - 1] % 2 == 0) model->section_count++;
-      piece->end = model->section_count;
-      live -= piece->top - piece->bottom;
+      if (events[i - 1] % 2 == 0) sections++;
+      piece->end = sections;
     }
   }
   pack_release(job, mark);
-}
-
-static int64_t saturating_span(int64_t lower, int64_t upper) {
-  uint64_t span = (uint64_t)upper - (uint64_t)lower;
-  return span > INT64_MAX ? INT64_MAX : (int64_t)span;
+  return sections;
 }
 
 static void gather_items(Job *job, const PackBuffer *buffers, const Outline *outline,
@@ -137,8 +130,7 @@ static void gather_items(Job *job, const PackBuffer *buffers, const Outline *out
                    .pieces = &model->pieces[model->piece_count],
                    .alignment = buffer->pinned ? 1 : greater(1, buffer->alignment),
                    .pin = buffer->pinned ? buffer->offset : NOT_PINNED,
-                   .bytes = buffer->size,
-                   .duration = saturating_span(buffer->lower, buffer->upper)};
+                   .bytes = buffer->size};
     for (int p = heads[i]; p < outline->count && outline->pieces[p].item == index; p++) {
       Piece *piece = &model->pieces[model->piece_count++];
       *piece = outline->pieces[p];
@@ -146,6 +138,7 @@ static void gather_items(Job *job, const PackBuffer *buffers, const Outline *out
       item->end = piece->end;
       item->piece_count++;
     }
+    item->length = item->end - item->first;
   }
   pack_release(job, mark);
 }
@@ -191,14 +184,20 @@ static void convert_to_units(Model *model) {
     Piece *piece = &model->pieces[i];
     piece->bottom /= unit;
     piece->top = align_up(piece->top, unit) / unit;
-    model->has_overhangs |= piece->bottom > 0;
   }
   for (int i = 0; i < model->item_count; i++) {
     Item *item = &model->items[i];
     item->size = align_up(item->bytes, unit) / unit;
     item->alignment = greater(1, item->alignment / unit);
     if (item->pin != NOT_PINNED) item->pin /= unit;
-    model->padding = greater(model->padding, item->size * unit - item->bytes);
+  }
+}
+
+static void note_features(Model *model) {
+  for (int i = 0; i < model->piece_count; i++) model->has_overhangs |= model->pieces[i].bottom > 0;
+  for (int i = 0; i < model->item_count; i++) {
+    const Item *item = &model->items[i];
+    model->padding = greater(model->padding, item->size * model->unit - item->bytes);
     model->has_pins |= item->pin != NOT_PINNED;
     model->has_alignment |= item->alignment > 1;
     model->has_gaps |=
@@ -213,6 +212,7 @@ static void sum_loads(Job *job, Model *model) {
     load[piece->first] += piece->top - piece->bottom;
     load[piece->end] -= piece->top - piece->bottom;
   }
+  model->peak_load = 0;
   for (int s = 0; s < model->section_count; s++) {
     load[s + 1] += load[s];
     model->peak_load = greater(model->peak_load, load[s]);
@@ -222,9 +222,12 @@ static void sum_loads(Job *job, Model *model) {
 Model pack_model(Job *job, const PackBuffer *buffers, int count) {
   Model model = {0};
   Outline outline = outline_buffers(job, buffers, count);
-  cut_sections(job, &outline, &model);
+  model.section_count = cut_sections(job, &outline);
   gather_items(job, buffers, &outline, &model);
+  sum_loads(job, &model);
+  model.live_peak = model.peak_load;
   convert_to_units(&model);
+  note_features(&model);
   sum_loads(job, &model);
   for (int i = 0; i < count; i++) {
     int64_t end = buffers[i].size + (buffers[i].pinned ? buffers[i].offset : 0);
@@ -234,9 +237,41 @@ Model pack_model(Job *job, const PackBuffer *buffers, int count) {
   return model;
 }
 
+Model pack_submodel(Job *job, const Model *whole, const int *items, int count) {
+  Model model = {.items = PACK_NEW(job, Item, count), .item_count = count, .unit = whole->unit};
+  for (int i = 0; i < count; i++) model.piece_count += whole->items[items[i]].piece_count;
+  model.pieces = PACK_NEW(job, Piece, model.piece_count);
+  Outline outline = {model.pieces, PACK_NEW(job, int64_t, 2 * (int64_t)model.piece_count)};
+  for (int i = 0; i < count; i++) {
+    const Item *item = &whole->items[items[i]];
+    model.items[i] = *item;
+    model.items[i].pieces = &model.pieces[outline.count];
+    for (const Piece *piece = item->pieces; piece < item->pieces + item->piece_count; piece++)
+      outline_add(&outline, i, (PackGap){piece->first, piece->end, piece->bottom, piece->top});
+  }
+  model.section_count = cut_sections(job, &outline);
+  for (Item *item = model.items; item < model.items + count; item++) {
+    item->first = item->pieces[0].first;
+    item->end = item->pieces[item->piece_count - 1].end;
+  }
+  note_features(&model);
+  sum_loads(job, &model);
+  pack_spend(job, 40 * (int64_t)outline.count);
+  return model;
+}
+
+int64_t pack_highest_offset(const Model *model, const Item *item, int64_t bytes) {
+  return item->pin != NOT_PINNED ? item->pin : (bytes - item->bytes) / model->unit;
+}
+
 int64_t pack_height(const Model *model, const int64_t *offsets) {
   int64_t height = model->least_bytes;
   for (int i = 0; i < model->item_count; i++)
     height = greater(height, offsets[i] * model->unit + model->items[i].bytes);
   return height;
+}
+
+void pack_keep_lower(const Model *model, int64_t *best, const int64_t *trial) {
+  if (pack_height(model, trial) >= pack_height(model, best)) return;
+  for (int i = 0; i < model->item_count; i++) best[i] = trial[i];
 }

@@ -23,7 +23,7 @@ typedef struct {
   const Piece *pieces;
   int64_t size, alignment, pin; // in units
   int64_t bytes;
-  int64_t duration; // in the caller's time
+  int length; // in sections of the whole problem
 } Item;
 
 typedef struct {
@@ -43,4 +43,10 @@ typedef struct {
 // Returns what is wrong with buffers[*out_culprit], or NULL.
 const char *pack_validate(const PackBuffer *buffers, int count, int *out_culprit);
 Model pack_model(Job *job, const PackBuffer *buffers, int count);
+// Some of the items, listed in rising order, in the same units but with sections of their own.
+Model pack_submodel(Job *job, const Model *whole, const int *items, int count);
+// The highest offset at which an item ends within `bytes`, which is at least `least_bytes`.
+int64_t pack_highest_offset(const Model *model, const Item *item, int64_t bytes);
+// Copies `trial` over `best` if it is lower.
+void pack_keep_lower(const Model *model, int64_t *best, const int64_t *trial);
 int64_t pack_height(const Model *model, const int64_t *offsets); // in bytes

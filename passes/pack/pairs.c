@@ -94,21 +94,20 @@ static Outcome explore(Pairs *search, int64_t most_decisions) {
 }
 
 Outcome pack_search_pairs(Job *job, const Model *model, int64_t bytes, int64_t budget,
-                          int64_t *out_offsets) {
-  if (bytes < model->least_bytes) return SEARCH_EXHAUSTED;
+                          int64_t *offsets) {
   Mark mark = job->top;
   int64_t most_decisions = DECISIONS_PER_PIECE * (int64_t)model->piece_count;
   Pairs search = {.job = job,
                   .model = model,
-                  .offsets = out_offsets,
+                  .offsets = PACK_NEW(job, int64_t, model->item_count),
                   .highest = PACK_NEW(job, int64_t, model->item_count),
                   .decisions = PACK_NEW(job, Decision, most_decisions),
                   .deadline = job->progress.work + budget};
-  for (int i = 0; i < model->item_count; i++) {
-    const Item *item = &model->items[i];
-    search.highest[i] = item->pin != NOT_PINNED ? item->pin : (bytes - item->bytes) / model->unit;
-  }
+  for (int i = 0; i < model->item_count; i++)
+    search.highest[i] = pack_highest_offset(model, &model->items[i], bytes);
   Outcome outcome = explore(&search, most_decisions);
+  for (int i = 0; i < model->item_count && outcome == SEARCH_FOUND; i++)
+    offsets[i] = search.offsets[i];
   pack_release(job, mark);
   return outcome;
 }
