@@ -9,5 +9,6 @@ foreach topic : ['files', 'shapes', 'control']
 endforeach
 
 if get_option('fuzzers')
-  executable('fuzz-import', 'fuzz_import.c', dependencies: frontend, link_args: '-fsanitize=fuzzer')
+  executable('fuzz-import', 'fuzz_import.c', 'fuzz_mutate.c', onnx_messages[1],
+             dependencies: frontend, link_args: '-fsanitize=fuzzer')
 endif
