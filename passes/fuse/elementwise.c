@@ -268,8 +268,11 @@ static void group_replace(Group *group) {
   emit_operand(&emission, 0);
 
   Values inputs = emission.inputs;
-  Shape shape = node_domain(graph->cx, root);
-  if (!shape_equal(node_domain(graph->cx, &(Node){.inputs = inputs}), shape))
+  // A number that became a term may have been what gave the loop its shape.
+  Shape shape = node_domain(graph->cx, root), reached = SCALAR_SHAPE;
+  for (int i = 0; i < inputs.count; i++)
+    reached = shape_broadcast(graph->cx, reached, inputs.items[i]->shape);
+  if (!shape_equal(reached, shape))
     inputs.items[0] = build_broadcast(&emission.b, inputs.items[0], shape);
   Attributes as = root->as;
   *(root->primitive == PRIM_MAP ? &as.map : &as.reduce.expression) = emission.expression;

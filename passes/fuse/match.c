@@ -177,7 +177,7 @@ static bool solve_in_order(Match *match, const Goal *goal, const Operands *opera
   for (int i = operands->count - 1; i >= 0; i--) {
     goals[i] = (Goal){.pattern = &goal->pattern->operands[i],
                       .value = operands->items[i],
-                      .user = goal->value->producer,
+                      .user = goal->value->producer ? goal->value->producer : goal->user,
                       .depth = goal->depth + 1,
                       .next = next};
     next = &goals[i];

@@ -1,0 +1,73 @@
+// Small models for the fusion tests, and the check that every one of them goes through.
+#pragma once
+
+#include "ir/build.h"
+
+#include <criterion/criterion.h>
+
+// A model under construction. Every operation below is one named ONNX node with a named result.
+typedef struct {
+  Context *cx;
+  Builder builder;
+  DType type;       // of inputs, weights and numbers; a model may change it
+  uint64_t numbers; // random state for elements, the same in every copy of the model
+  uint64_t choices; // random state for the order of operands; 0 keeps them as written
+  Values results;
+  int count;
+  const char *next_name;
+} Model;
+
+// Builds a model, one of whose spellings `variant` selects.
+typedef void Spelling(Model *m, const void *variant);
+
+typedef struct {
+  const void *variant;
+  const char *disabled;
+  double tolerance;  // 0 for that of float32
+  bool bare_kernels; // the target's fast kernels take no epilogue or prologue
+} Trial;
+
+// Fuses the model and checks that its results, and every tensor that kept its name, are unchanged.
+// It does so again with nodes and commutative operands in seeded random orders, and checks that the
+// counts are the same. Returns the fused graph of the model as written.
+Graph *fuse_checked(Spelling *spelling, Trial trial);
+#define FUSE(spelling, ...) fuse_checked(spelling, (Trial){__VA_ARGS__})
+Graph *model_build(Spelling *spelling, const void *variant);
+void model_fuse(Graph *graph, bool bare_kernels);
+
+int64_t fusions(const Graph *graph, const char *rule);
+int count_nodes(Graph *graph, Primitive primitive);
+int count_steps(Graph *graph); // nodes that are neither views nor yields
+Node *find_node(Graph *graph, Primitive primitive);
+bool remarked(const Graph *graph, const char *part_of_a_line);
+#define EXPECT_REMARK(graph, text) cr_expect(remarked(graph, text), "no remark has '%s'", text)
+
+Builder *op(Model *m, const char *op_type); // starts an ONNX node
+Value *named(Model *m, Value *result);      // ends one
+Value *input(Model *m, Shape shape);
+Value *flags(Model *m, Shape shape); // a bool input whose first row is all false
+Value *weight(Model *m, Shape shape);
+Value *number(Model *m, double x);
+void output(Model *m, Value *value);
+
+Value *unary(Model *m, ScalarOp operation, Value *x);
+Value *binary(Model *m, ScalarOp operation, Value *x, Value *y);
+Value *ternary(Model *m, ScalarOp operation, Value *x, Value *y, Value *z);
+Value *matmul(Model *m, Value *x, Value *y);
+Value *conv(Model *m, Value *x, Value *weights, Value *bias); // square, padded to keep its size
+Value *batch_norm(Model *m, Value *x);
+Value *reshape(Model *m, Value *x, Shape shape);
+Value *transpose(Model *m, Value *x, Shape permutation);
+Value *narrow(Model *m, Value *x, int axis, int64_t start, int64_t extent);
+Value *pick(Model *m, Value *x, int axis, int64_t position);
+Value *concat(Model *m, Values parts, int axis);
+Value *stack(Model *m, Values parts, int axis);
+
+static inline Value *add(Model *m, Value *x, Value *y) { return binary(m, OP_ADD, x, y); }
+static inline Value *sub(Model *m, Value *x, Value *y) { return binary(m, OP_SUB, x, y); }
+static inline Value *mul(Model *m, Value *x, Value *y) { return binary(m, OP_MUL, x, y); }
+static inline Value *plus(Model *m, Value *x, double y) { return add(m, x, number(m, y)); }
+static inline Value *times(Model *m, Value *x, double y) { return mul(m, x, number(m, y)); }
+static inline Value *over(Model *m, Value *x, double y) {
+  return binary(m, OP_DIV, x, number(m, y));
+}

@@ -1,0 +1,185 @@
+// Elementwise fusion, and the views that it and the other rules move about.
+#include "ir/evaluate.h"
+#include "passes/fuse/view.h"
+#include "tests/fuse/model.h"
+
+#define BLOCK SHAPE(2, 3, 4)
+
+// A tensor in the arena that no map computes.
+static Value *computed(Model *m) {
+  return named(m, build_softmax(op(m, "Softmax"), input(m, BLOCK), 2, false));
+}
+
+static void diamond(Model *m, const void *leaks) {
+  Value *x = unary(m, OP_EXP, input(m, BLOCK)), *left = unary(m, OP_SIN, x);
+  if (leaks) output(m, x);
+  output(m, mul(m, left, plus(m, x, 2)));
+}
+
+Test(elementwise, a_diamond_is_computed_once) {
+  const Node *map = find_node(FUSE(diamond, NULL), PRIM_MAP);
+  cr_expect_eq(map->inputs.count, 1); // the number is a term
+  cr_expect_eq(map->as.map.count, 6);
+}
+
+Test(elementwise, a_shared_value_is_not_computed_again) {
+  cr_expect_eq(count_steps(FUSE(diamond, "leaks")), 2);
+  cr_expect_eq(count_steps(FUSE(diamond, NULL, "elementwise")), 4);
+}
+
+static void through_views(Model *m, const void *shape) {
+  Value *y = input(m, BLOCK);
+  y = mul(m, y, weight(m, SHAPE(3, 1)));
+  y = unary(m, OP_SIN, narrow(m, transpose(m, y, SHAPE(2, 0, 1)), 0, 1, 2));
+  output(m, unary(m, OP_EXP, reshape(m, y, *(const Shape *)shape)));
+}
+
+Test(elementwise, views_move_onto_the_inputs) {
+  Graph *graph = FUSE(through_views, &SHAPE(2, 1, 2, 3));
+  cr_expect_eq(count_steps(graph), 1);
+  const Node *map = find_node(graph, PRIM_MAP);
+  cr_expect_eq(shape_count(node_input(map, 1)->shape), 3); // the weight did not grow
+  EXPECT_REMARK(FUSE(through_views, &SHAPE(4, 3)), "would copy its inputs");
+}
+
+static void into_reduction(Model *m, const void *widened) {
+  Value *x = input(m, widened ? SHAPE(3, 1) : BLOCK);
+  Value *y = add(m, mul(m, x, x), build_filled(&m->builder, m->type, BLOCK, 2));
+  output(m, named(m, build_reduce(op(m, "ReduceSum"), OP_ADD, y, axis_bit(2))));
+}
+
+Test(elementwise, joins_a_reduction_and_keeps_its_extent) {
+  cr_expect_eq(count_steps(FUSE(into_reduction, NULL)), 1);
+  cr_expect_eq(count_nodes(FUSE(into_reduction, "by a number"), PRIM_REDUCE), 1);
+}
+
+static void small_gate(Model *m, const void *variant) {
+  (void)variant;
+  Value *gate = unary(m, OP_SIGMOID, input(m, SHAPE(3, 1)));
+  output(m, mul(m, gate, input(m, BLOCK)));
+}
+
+Test(elementwise, a_small_tensor_is_not_computed_for_each_element) {
+  Graph *graph = FUSE(small_gate, NULL);
+  cr_expect_eq(count_steps(graph), 2);
+  EXPECT_REMARK(graph, "computed again for each element");
+}
+
+static void long_sum(Model *m, const void *of_inputs) {
+  Value *sum = computed(m);
+  for (int i = 0; i < 30; i++) sum = add(m, sum, of_inputs ? input(m, BLOCK) : computed(m));
+  output(m, sum);
+}
+
+Test(elementwise, does_not_keep_more_tensors_alive) {
+  Graph *graph = FUSE(long_sum, NULL);
+  cr_expect_eq(count_nodes(graph, PRIM_MAP), 30);
+  EXPECT_REMARK(graph, "more tensors in memory");
+}
+
+static void long_chain(Model *m, const void *variant) {
+  (void)variant;
+  Value *x = input(m, SHAPE(3));
+  for (int i = 0; i < 500; i++) x = unary(m, OP_SIN, plus(m, x, i));
+  output(m, x);
+}
+
+Test(elementwise, expressions_are_bounded) {
+  Graph *graphs[] = {FUSE(long_sum, "of inputs"), FUSE(long_chain, NULL)};
+  for (int i = 0; i < COUNT_OF(graphs); i++) {
+    cr_expect_leq(count_nodes(graphs[i], PRIM_MAP), i ? 50 : 3);
+    FOR_EACH_NODE (node, graphs[i]->body)
+      if (node->primitive == PRIM_MAP)
+        cr_expect(node->inputs.count <= 12 && node->as.map.count <= 64);
+  }
+}
+
+// Random graphs
+
+static int64_t draw(uint64_t *state, int64_t limit) {
+  *state = *state * 2862933555777941757U + 3037000493U;
+  return (int64_t)((*state >> 33) % (uint64_t)limit);
+}
+
+static Value *random_view(Model *m, uint64_t *state, Value *x) {
+  Shape shape = x->shape;
+  int axis = (int)draw(state, shape.rank);
+  int64_t count = shape_count(shape), extent = shape.dims[axis], factor = 2 + draw(state, 2);
+  switch (draw(state, 6)) {
+  case 0:
+    return transpose(m, x, permutation_moving(shape.rank, axis, (int)draw(state, shape.rank)));
+  case 1: return narrow(m, x, axis, extent / 3, extent - extent / 3);
+  case 2: return named(m, build_flip(op(m, "Slice"), x, axis));
+  case 3: return reshape(m, x, count % factor ? SHAPE(count, 1) : SHAPE(factor, 1, count / factor));
+  case 4:
+    return named(m, build_slice(op(m, "Slice"), x, shape_filled(shape.rank, 0),
+                                shape_with(shape_filled(shape.rank, 1), axis, 2),
+                                shape_with(shape, axis, ceil_div(extent, 2))));
+  default:
+    return named(
+        m, build_broadcast(op(m, "Expand"), x, shape_with(shape, axis, extent == 1 ? 2 : extent)));
+  }
+}
+
+static Value *random_operand(Model *m, uint64_t *state, Values earlier, Shape shape) {
+  for (int i = 0; i < 4; i++) {
+    Value *value = earlier.items[draw(state, earlier.count)];
+    if (shape_broadcasts_to(value->shape, shape)) return value;
+  }
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (draw(state, 2)) shape.dims[axis] = 1;
+  return draw(state, 2) ? weight(m, shape) : input(m, shape);
+}
+
+static void random_graph(Model *m, const void *seed) {
+  static const ScalarOp unaries[] = {OP_SIN, OP_RELU, OP_TANH, OP_NEG, OP_SIGMOID};
+  static const ScalarOp binaries[] = {OP_ADD, OP_MUL, OP_SUB, OP_MAX};
+  uint64_t state = *(const uint64_t *)seed;
+  Values values = {0};
+  Value *x = input(m, SHAPE(4, 3, 6));
+  for (int i = 0; i < 24; i++) {
+    PUSH(m->cx, &values, x);
+    int64_t choice = draw(&state, 16), last = x->shape.dims[x->shape.rank - 1];
+    if (choice < 5) {
+      x = random_view(m, &state, x);
+    } else if (choice < 8) {
+      x = unary(m, unaries[draw(&state, COUNT_OF(unaries))], x);
+    } else if (choice < 13) {
+      Value *y = random_operand(m, &state, values, x->shape);
+      x = binary(m, binaries[draw(&state, COUNT_OF(binaries))], x, y);
+    } else if (choice < 15) {
+      x = matmul(m, x, weight(m, SHAPE(last, 3)));
+    } else {
+      x = batch_norm(m, x);
+    }
+    if (draw(&state, 16) == 0) output(m, x);
+  }
+  output(m, named(m, build_reduce(op(m, "ReduceSum"), OP_ADD, x, axis_bit(0))));
+}
+
+Test(elementwise, random_graphs_keep_their_results) {
+  int64_t joined = 0;
+  for (uint64_t seed = 1; seed <= 200; seed++)
+    joined += fusions(FUSE(random_graph, &seed, .tolerance = 1e-3), "elementwise");
+  cr_expect_gt(joined, 200);
+}
+
+// A chain of views, and beside it the same elements as view_resolve and view_build find them.
+static void view_and_its_rebuilding(Model *m, const void *seed) {
+  uint64_t state = *(const uint64_t *)seed;
+  Value *x = input(m, SHAPE(4, 3, 7));
+  for (int i = 0; i < 5; i++) x = random_view(m, &state, x);
+  View view = view_resolve(view_of(x, x->shape));
+  output(m, x);
+  output(m, view_build(op(m, "Rebuilt"), &view));
+}
+
+Test(views, are_resolved_and_rebuilt_exactly) {
+  for (uint64_t seed = 1; seed <= 1000; seed++) {
+    Graph *graph = model_build(view_and_its_rebuilding, &seed);
+    const Tensor *x = tensor_new(graph->cx, TYPE_F32, SHAPE(4, 3, 7));
+    for (int64_t i = 0; i < tensor_count(x); i++) tensor_set(x, i, (Scalar){.f = (double)i});
+    Tensors results = evaluate_graph(graph, (Tensors){&x, 1}, NULL);
+    cr_assert(tensor_equal(results.items[0], results.items[1]), "seed %d", (int)seed);
+  }
+}

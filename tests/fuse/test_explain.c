@@ -1,0 +1,98 @@
+// The log, the trace, --why and the picture.
+#include "cli/explain.h"
+#include "tests/fuse/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define HOSTILE "a\"b\n&lt;{"
+#define EXPECT_PART(text, part) cr_expect(strstr(text, part), "no '%s' in:\n%s", part, text)
+
+static void ten_layers(Model *m, const void *variant) {
+  (void)variant;
+  Value *x = input(m, SHAPE(1, 2, 3, 3));
+  for (int i = 0; i < 10; i++) {
+    m->next_name = pool_format(m->cx, "conv%d", i);
+    x = conv(m, x, weight(m, SHAPE(2, 2, 1, 1)), NULL);
+    x->name = pool_format(m->cx, "raw%d", i);
+    if (i == 9) output(m, x);
+    m->next_name = i ? pool_format(m->cx, "norm%d", i) : HOSTILE;
+    x = batch_norm(m, x);
+  }
+  output(m, mul(m, x, unary(m, OP_SIGMOID, x)));
+}
+
+static const char *log_of(const Graph *graph) {
+  Text text = text_new(graph->cx);
+  explain_log(graph, &text);
+  return text_string(&text);
+}
+
+Test(explain, the_log_collapses_repeats_but_not_near_misses) {
+  Graph *graph = FUSE(ten_layers, NULL, "gelu");
+  const char *log = log_of(graph);
+  EXPECT_PART(log, "batchnorm: folded a\"b\\x0a&lt;{ into conv0\n");
+  EXPECT_PART(log, "batchnorm: folded norm2 into conv2\nbatchnorm: ... and 6 more like it\n");
+  EXPECT_PART(log, "batchnorm: not folded at norm9: raw9 is a graph output\n");
+  EXPECT_PART(log, "batchnorm           9        1\n");
+  EXPECT_PART(log, "gelu         disabled\n");
+  cr_expect_null(strstr(log, "norm8"));
+  cr_expect_str_eq(log, log_of(FUSE(ten_layers, NULL, "gelu")));
+  graph->cx->verbosity = 2;
+  EXPECT_PART(log_of(graph), "folded norm8 into conv8");
+}
+
+Test(explain, the_counts_list_every_rule) {
+  Graph *graph = FUSE(ten_layers, NULL);
+  Text text = text_new(graph->cx);
+  explain_counts_json(graph, &text);
+  EXPECT_PART(text_string(&text), "{\"batchnorm\": 9, \"lstm\": 0, ");
+  EXPECT_PART(text_string(&text), "\"silu\": 1, ");
+}
+
+Test(explain, the_trace_is_indented_by_depth) {
+  Graph *graph = model_build(ten_layers, NULL);
+  char *trace;
+  size_t size;
+  graph->cx->log = open_memstream(&trace, &size);
+  graph->cx->verbosity = 2;
+  model_fuse(graph, false);
+  fclose(graph->cx->log);
+  EXPECT_PART(trace, "silu: conv0: expected Mul, found Conv\n");
+  EXPECT_PART(trace, "silu:   Sigmoid_21: matches Sigmoid\n");
+  free(trace);
+}
+
+static const char *why(Graph *graph, const Outline *outline, const char *name) {
+  Text text = text_new(graph->cx);
+  return explain_why(graph, outline, name, &text) ? text_string(&text) : "unknown";
+}
+
+Test(explain, why_follows_nodes_and_tensors) {
+  Graph *graph = model_build(ten_layers, NULL);
+  const Outline *outline = explain_outline(graph);
+  model_fuse(graph, false);
+  cr_expect_str_eq(why(graph, outline, "norm5"), "norm5 (BatchNormalization)\n"
+                                                 "  batchnorm: folded norm5 into conv5\n"
+                                                 "  now in the conv step conv5 + norm5\n");
+  EXPECT_PART(why(graph, outline, "raw5"), "raw5, made by conv5 (Conv)\n");
+  EXPECT_PART(why(graph, outline, "raw5"), "the tensor is never stored");
+  EXPECT_PART(why(graph, outline, "raw9"), "not folded at norm9");
+  cr_expect_null(strstr(why(graph, outline, "raw9"), "never stored"));
+  cr_expect_str_eq(why(graph, outline, "norm10"), "unknown");
+}
+
+Test(explain, the_picture_boxes_what_became_one_step) {
+  Graph *graph = model_build(ten_layers, NULL);
+  const Outline *outline = explain_outline(graph);
+  model_fuse(graph, false);
+  Text text = text_new(graph->cx);
+  explain_picture(graph, outline, &text);
+  const char *picture = text_string(&text);
+  EXPECT_PART(picture, "    label=\"conv, by batchnorm\";\n"
+                       "    n1 [label=\"Conv\\nconv0\"];\n"
+                       "    n2 [label=\"BatchNormalization\\na\\\"b\\\\x0a&amp;lt;{\"];\n"
+                       "  }\n");
+  EXPECT_PART(picture, "\n  n19 [label=\"Conv\\nconv9\"];\n");
+  EXPECT_PART(picture, "n1 -> n2 [label=\"[1,2,3,3]\"];\n");
+}
