@@ -62,10 +62,16 @@ static void print_counts(const Graph *graph, Text *out) {
       text_print(out, "%-12s %8s\n", *rule, "disabled");
 }
 
+// The planner's account of each copy would bury the fusions, so it waits for -vv or --why.
+static bool is_about_memory(const Remark *remark) {
+  return !strcmp(remark->rule, "reuse") || !strcmp(remark->rule, "layout");
+}
+
 void explain_log(const Graph *graph, Text *out) {
   Repeats **repeats = count_repeats(graph->cx, graph);
   for (int i = 0; i < graph->remarks.count; i++) {
     const Remark *remark = graph->remarks.items[i];
+    if (graph->cx->verbosity < 2 && is_about_memory(remark)) continue;
     int seen = ++repeats[i]->seen, total = repeats[i]->total;
     bool collapses = graph->cx->verbosity < 2 && total > SHOWN_REPEATS + 1;
     if (!collapses || seen <= SHOWN_REPEATS) print_remark(out, "", remark);
