@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import onnx
@@ -108,6 +109,8 @@ class Program:
 class Case(unittest.TestCase):
     """A test with scratch folders that go when it ends."""
 
+    _programs: ClassVar[dict] = {}
+
     def scratch(self):
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
@@ -115,3 +118,13 @@ class Case(unittest.TestCase):
 
     def compile(self, model, *options, env=None):
         return Program(self.scratch(), model, *options, env=env)
+
+    @classmethod
+    def shared(cls, model):
+        """Like compile, but once for all the tests of a class, which must leave it as it is."""
+        key = cls, model.SerializeToString()
+        if key not in cls._programs:
+            folder = tempfile.TemporaryDirectory()
+            cls.addClassCleanup(folder.cleanup)
+            cls._programs[key] = Program(folder.name, model)
+        return cls._programs[key]

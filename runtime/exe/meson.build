@@ -9,5 +9,5 @@ runtime_files += exe_sources + files(
   'watch.h', 'weights_format.h',
 )
 
-# arenac compiles these itself for each executable. This copy brings their warnings to the build.
-static_library('exe', exe_sources, include_directories: root_include)
+# arenac compiles these itself for each executable. This copy is for the tests.
+exe_library = static_library('exe', exe_sources, include_directories: root_include)

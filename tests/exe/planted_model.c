@@ -1,0 +1,65 @@
+// A model written by hand, y = 2 * (x + 1), whose steps misbehave as $PLANT asks. It shows that the
+// executable's reports come from watching the run, and not from the tables.
+#include "runtime/exe/model.h"
+#include "runtime/exe/weights_format.h"
+#include "runtime/run.h"
+
+#include <stdlib.h>
+
+enum { COUNT = 16, BYTES = COUNT * sizeof(float), ARENA_BYTES = 4 * BYTES };
+
+static const int64_t dims[] = {COUNT};
+static const AcPort inputs[] = {{"x", AC_TYPE_FLOAT32, 1, dims, 0, BYTES}};
+static const AcPort results[] = {{"y", AC_TYPE_FLOAT32, 1, dims, BYTES, BYTES}};
+static const AcOutputInfo outputs[] = {{"y", 0, AC_NONE}};
+static const AcBufferInfo buffers[] = {
+    {"sum", AC_SPACE_ARENA, 0, BYTES, 0, 1},
+    {"product", AC_SPACE_ARENA, BYTES, BYTES, 1, 2},
+};
+static const AcStepInfo steps[] = {{"add", "map"}, {"double", "map"}, {"copy", "map"}};
+
+const AcModel ac_model = {
+    .name = "planted",
+    .arch = "generic",
+    .threads = 1,
+    .arena_bytes = ARENA_BYTES,
+    .io_bytes = (int64_t)2 * BYTES,
+    .live_peak_bytes = (int64_t)2 * BYTES,
+    .weight_checksum = 0xe73d70fc70595871u, // of no bytes
+    .inputs = inputs,
+    .input_count = 1,
+    .results = results,
+    .result_count = 1,
+    .outputs = outputs,
+    .output_count = 1,
+    .buffers = buffers,
+    .buffer_count = 2,
+    .steps = steps,
+    .step_count = 3,
+};
+
+static bool planted(const char *fault) {
+  const char *wanted = getenv("PLANT");
+  return wanted && !strcmp(wanted, fault);
+}
+
+static void apply(float *out, const float *in, float scale, float shift) {
+  for (int i = 0; i < (planted("half") ? COUNT / 2 : COUNT); i++) out[i] = in[i] * scale + shift;
+}
+
+void ac_model_prepare(AcRun *run) { (void)run; }
+
+void ac_model_run(AcRun *run) {
+  float *sum = AC_ARENA(float, 0), *product = AC_ARENA(float, BYTES);
+  AC_STEP(0, apply(sum, AC_INPUT(float, 0, 0), 1, 1));
+  if (planted("early")) product[0] = 1;
+  AC_STEP(1, apply(product, sum, 2, 0));
+  if (planted("beyond")) *AC_ARENA(float, (int64_t)3 * BYTES) = 1;
+  if (planted("input")) *(float *)run->inputs[0] = 7;
+  if (planted("allocation")) {
+    void *volatile memory = malloc(1);
+    free(memory);
+  }
+  AC_STEP(2, apply(AC_OUTPUT(float, 0, 0), planted("stale") ? sum : product, 1, 0));
+  ac_reach(run, 3);
+}

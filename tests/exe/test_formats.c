@@ -1,0 +1,108 @@
+// The executable's elements, tensor readers and checksum, on bytes that real writers do not make.
+#include "ir/dtype.h"
+#include "runtime/exe/tensor_file.h"
+#include "runtime/exe/weights_format.h"
+
+#include <criterion/criterion.h>
+#include <math.h>
+
+#define BYTES(text) (const unsigned char *)(text), sizeof(text) - 1
+
+Test(element, halves_agree_with_the_compiler_on_every_value_and_midpoint) {
+  const AcType types[] = {AC_TYPE_FLOAT16, AC_TYPE_BFLOAT16};
+  int wrong = 0;
+  for (int i = 0; i < 2; i++) {
+    for (uint32_t bits = 0; bits < 0xffff; bits++) {
+      double number = ac_bits_to_number(types[i], bits),
+             want = scalar_load((DType)types[i], &bits).f;
+      wrong += isnan(want) ? !isnan(number) : number != want;
+      wrong += !isnan(want) && ac_bits_from_number(types[i], number) != bits;
+      double middle = (number + ac_bits_to_number(types[i], bits + 1)) / 2;
+      wrong += isfinite(middle) && ac_bits_from_number(types[i], middle) != bits + (bits & 1);
+    }
+  }
+  cr_assert_eq(wrong, 0);
+  cr_assert_eq(ac_bits_from_number(AC_TYPE_FLOAT16, 1e300), 0x7c00);
+  cr_assert_eq(ac_bits_from_number(AC_TYPE_FLOAT16, -1e-300), 0x8000);
+}
+
+Test(element, integers_convert_only_where_they_fit) {
+  const struct {
+    AcType from, to;
+    int64_t value;
+    bool fits;
+  } cases[] = {
+      {AC_TYPE_INT64, AC_TYPE_INT8, -128, true},  {AC_TYPE_INT64, AC_TYPE_INT8, 128, false},
+      {AC_TYPE_INT32, AC_TYPE_UINT64, -1, false}, {AC_TYPE_UINT64, AC_TYPE_INT64, -1, false},
+      {AC_TYPE_UINT8, AC_TYPE_INT16, 255, true},  {AC_TYPE_INT64, AC_TYPE_BOOL, 1, true},
+      {AC_TYPE_INT64, AC_TYPE_BOOL, 2, false},    {AC_TYPE_UINT64, AC_TYPE_UINT64, -1, true},
+  };
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    uint64_t bits = (uint64_t)cases[i].value;
+    cr_expect_eq(ac_bits_convert(cases[i].from, cases[i].to, &bits), cases[i].fits, "case %zu", i);
+  }
+}
+
+Test(proto, joins_packed_and_single_elements_around_other_fields) {
+  AcStoredTensor stored;
+  AcError error;
+  cr_assert(ac_proto_parse(BYTES("\x38\x05"         // int64_data: 5
+                                 "\x0a\x02\x02\x02" // dims, packed: 2, 2
+                                 "\x3a\x03\x06\x80\x01"
+                                 "\x42\x01x" // name
+                                 "\x10\x07"  // data_type: int64
+                                 "\x38\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"),
+                           &stored, &error));
+  int64_t got[4], want[] = {5, 6, 128, -1};
+  cr_assert(ac_stored_decode(&stored, AC_TYPE_INT64, got, &error));
+  cr_assert_arr_eq(got, want, sizeof want);
+}
+
+Test(proto, refuses_every_truncation) {
+  static const unsigned char whole[] = "\x08\x02\x10\x01\x4a\x08\0\0\x80\x3f\0\0\0\x40";
+  AcStoredTensor stored;
+  AcError error;
+  cr_assert(ac_proto_parse(BYTES(whole), &stored, &error));
+  for (size_t size = 0; size < sizeof whole - 1; size++)
+    cr_expect_not(ac_proto_parse(whole, size, &stored, &error), "at %zu bytes", size);
+}
+
+static bool parses_with_header(const char *header, size_t data_bytes) {
+  unsigned char file[256] = "\x93NUMPY\x01";
+  int length = snprintf((char *)file + 10, sizeof file - 10, "%s", header);
+  file[8] = (unsigned char)length;
+  AcStoredTensor stored;
+  AcError error;
+  return ac_npy_parse(file, 10 + (size_t)length + data_bytes, &stored, &error);
+}
+
+Test(npy, reads_any_spelling_of_the_header_and_refuses_the_rest) {
+  cr_expect(parses_with_header("{\"shape\":(2L,1L),\"fortran_order\":True,\"descr\":\"<V2\"}", 4));
+  cr_expect(parses_with_header("{'descr': '|b1', 'fortran_order': False, 'shape': ()}\n", 1));
+  cr_expect_not(parses_with_header("{'descr': '<f4', 'fortran_order': False, 'shape': (2,)}", 7));
+  cr_expect_not(parses_with_header("{'descr': '<f4', 'shape': (2,)}", 8));
+  cr_expect_not(parses_with_header("{'descr': '|O', 'fortran_order': False, 'shape': (1,)}", 8));
+  cr_expect_not(parses_with_header(
+      "{'descr': '<f4', 'fortran_order': False, 'shape': (4294967296, 4294967296)}", 0));
+}
+
+Test(checksum, sees_every_bit_and_ignores_how_the_bytes_arrive) {
+  unsigned char bytes[300] = {0};
+  uint64_t of_zeros = ac_checksum(bytes, sizeof bytes);
+  cr_assert_neq(ac_checksum(bytes, sizeof bytes - 1), of_zeros);
+  int unseen = 0, differing = 0;
+  for (size_t bit = 0; bit < 8 * sizeof bytes; bit++) {
+    bytes[bit / 8] = (unsigned char)(1 << bit % 8);
+    unseen += ac_checksum(bytes, sizeof bytes) == of_zeros;
+    bytes[bit / 8] = 0;
+  }
+  for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (unsigned char)(i * 7);
+  for (size_t cut = 0; cut <= sizeof bytes; cut++) {
+    AcChecksum sum = {0};
+    ac_checksum_add(&sum, bytes, cut);
+    ac_checksum_add(&sum, bytes + cut, sizeof bytes - cut);
+    differing += ac_checksum_result(sum) != ac_checksum(bytes, sizeof bytes);
+  }
+  cr_assert_eq(unseen, 0);
+  cr_assert_eq(differing, 0);
+}
