@@ -161,6 +161,9 @@ static void find_cuda(Context *cx, const Recipe *recipe, Toolchain *toolchain) {
   const char *cudnn = NULL;
   for (int i = 0; !cudnn && i < homes.count; i++)
     if (holds(cx, homes.items[i], "include/cudnn.h")) cudnn = homes.items[i];
+  if (!cudnn && recipe->is_emulated)
+    fail(cx, "the emulator needs cuDNN: install it, or set CUDNN_HOME to the folder that has "
+             "include/cudnn.h");
   if (!cudnn && recipe->program.uses_cudnn)
     fail(cx,
          "cannot find cuDNN: install it, set CUDNN_HOME to the folder that has include/cudnn.h, "

@@ -8,6 +8,3 @@ runtime_files += exe_sources + files(
   'options.h', 'report.h', 'sanitizer.h', 'session.h', 'spelling.h', 'tensor_file.h', 'timing.h',
   'watch.h', 'weights_format.h',
 )
-
-# arenac compiles these itself for each executable. This copy is for the tests.
-exe_library = static_library('exe', exe_sources, include_directories: root_include)
