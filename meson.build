@@ -16,7 +16,7 @@ subdir('codegen')
 subdir('cli')
 
 # Declared here so that it is built as build/arenac.
-arenac = executable('arenac', cli_main, dependencies: cli, install: false, build_by_default: false,
+arenac = executable('arenac', cli_main, dependencies: cli,
                     c_args: '-DARENAC_VERSION="@0@"'.format(meson.project_version()))
 
 subdir('tests')
