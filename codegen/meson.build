@@ -8,5 +8,5 @@ subdir('cpu')
 subdir('cuda')
 subdir('describe')
 
-codegen_library = static_library('codegen', codegen_sources, dependencies: ir)
+codegen_library = static_library('codegen', codegen_sources, link_with: cuda_probe, dependencies: ir)
 codegen = declare_dependency(link_with: codegen_library, dependencies: ir)
