@@ -15,7 +15,7 @@ static void check_replaceable(Context *cx, const Options *options, const char *p
 }
 
 static void check_parent(Context *cx, const char *path) {
-  const char *parent = path_folder(cx, path);
+  const char *parent = path_parent(cx, path);
   if (!path_is_folder(parent)) fail(cx, "cannot write %s: there is no folder %s", path, parent);
 }
 
@@ -27,7 +27,7 @@ static void compile_executable(Context *cx, const Options *options) {
   check_replaceable(cx, options, weights, AC_WEIGHTS_MAGIC, "a weights file of arenac");
 
   const Plan *plan = model_plan(cx, options);
-  const char *scratch = folder_create_scratch(cx, path_folder(cx, program));
+  const char *scratch = folder_create_scratch(cx, path_parent(cx, program));
   build_executable(plan, options->emulate, scratch);
   signals_check(cx);
   file_move(cx, path_join(cx, scratch, PROGRAM_NAME AC_WEIGHTS_SUFFIX), weights);
@@ -52,7 +52,7 @@ static void compile_source(Context *cx, const Options *options) {
          folder);
 
   const Plan *plan = model_plan(cx, options);
-  const char *scratch = folder_create_scratch(cx, exists ? folder : path_folder(cx, folder));
+  const char *scratch = folder_create_scratch(cx, exists ? folder : path_parent(cx, folder));
   const char *staged = path_join(cx, scratch, "source");
   Words paths = build_source(plan, options->emulate, staged);
   signals_check(cx);

@@ -21,7 +21,7 @@ const char *path_name(const char *path) {
   return slash ? slash + 1 : path;
 }
 
-const char *path_folder(Context *cx, const char *path) {
+const char *path_parent(Context *cx, const char *path) {
   int length = (int)(path_name(path) - path);
   return length ? pool_format(cx, "%.*s", length > 1 ? length - 1 : 1, path) : ".";
 }
@@ -83,7 +83,7 @@ bool file_try_write_at(int file, int64_t position, const void *bytes, size_t siz
 }
 
 static void create_parents(Context *cx, const char *path) {
-  const char *parent = path_folder(cx, path);
+  const char *parent = path_parent(cx, path);
   if (!strcmp(parent, path) || path_exists(parent)) return;
   create_parents(cx, parent);
   mkdir(parent, 0777); // a failure shows when the file is created
@@ -122,7 +122,7 @@ typedef struct {
 
 static void replace_through_scratch(Context *cx, void *argument) {
   const Replacement *job = argument;
-  const char *staged = path_join(cx, folder_create_scratch(cx, path_folder(cx, job->path)), "text");
+  const char *staged = path_join(cx, folder_create_scratch(cx, path_parent(cx, job->path)), "text");
   if (!file_try_write(cx, staged, job->text, strlen(job->text))) fail_to_write(cx, job->path);
   file_move(cx, staged, job->path);
 }

@@ -4,7 +4,7 @@
 #include "cli/words.h"
 
 const char *path_join(Context *cx, const char *folder, const char *name);
-const char *path_folder(Context *cx, const char *path);  // "." for a bare name
+const char *path_parent(Context *cx, const char *path);  // "." for a bare name
 const char *path_name(const char *path);                 // after the last slash
 const char *path_resolve(Context *cx, const char *path); // absolute, without links; NULL if absent
 bool path_exists(const char *path);

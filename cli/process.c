@@ -53,7 +53,7 @@ void signals_check(Context *cx) {
 static const char *executable_at(Context *cx, const char *path) {
   if (access(path, X_OK) || path_is_folder(path)) return NULL;
   // Only the folder is resolved: some programs act on the name that they are called by.
-  const char *folder = path_resolve(cx, path_folder(cx, path));
+  const char *folder = path_resolve(cx, path_parent(cx, path));
   return folder ? path_join(cx, folder, path_name(path)) : NULL;
 }
 

@@ -101,7 +101,7 @@ static const char *find_cuda_home(Context *cx) {
     fail(cx, "CUDA_HOME is %s, which has no %s", given, header);
   if (given) return path_resolve(cx, given);
   const char *nvcc = program_find(cx, environment("NVCC") ? environment("NVCC") : "nvcc");
-  const char *beside = nvcc ? path_folder(cx, path_folder(cx, path_resolve(cx, nvcc))) : NULL;
+  const char *beside = nvcc ? path_parent(cx, path_parent(cx, path_resolve(cx, nvcc))) : NULL;
   if (holds(cx, beside, header)) return beside;
   if (holds(cx, "/usr/local/cuda", header)) return "/usr/local/cuda";
   fail(cx, "cannot find the CUDA toolkit: install it or set CUDA_HOME ('arenac plan' and --emit "
@@ -132,7 +132,7 @@ static Words cudnn_homes(Context *cx, const char *cuda_home) {
   add_pip_cudnn(cx, &homes, environment("VIRTUAL_ENV"));
   add_pip_cudnn(cx, &homes, environment("CONDA_PREFIX"));
   const char *python = program_find(cx, "python3"), *home = environment("HOME");
-  add_pip_cudnn(cx, &homes, python ? path_folder(cx, path_folder(cx, python)) : NULL);
+  add_pip_cudnn(cx, &homes, python ? path_parent(cx, path_parent(cx, python)) : NULL);
   add_pip_cudnn(cx, &homes, home ? path_join(cx, home, ".local") : NULL);
   add_pip_cudnn(cx, &homes, "/usr/local");
   return homes;
