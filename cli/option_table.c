@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_THREADS = 256 };
+enum { MAX_THREADS = 256, FEW_CHOICES = 3 };
 
 const CommandInfo command_table[COMMAND_NONE] = {
     [COMMAND_COMPILE] = {"compile", "MODEL.onnx", "Build an executable, or a folder of source",
@@ -40,7 +40,9 @@ static _Noreturn void reject(const Setting *setting, const char *expected) {
 int option_choose(Context *cx, const char *what, Words choices, const char *typed) {
   int found = words_find(choices, typed);
   if (found >= 0) return found;
-  const char *guess = words_guess(choices, typed), *shown = quote_for_terminal(cx, typed);
+  // Among a few choices a guess saves nothing, and misleads: 'gpu' is no slip for 'cpu'.
+  const char *guess = choices.count > FEW_CHOICES ? words_guess(choices, typed) : NULL;
+  const char *shown = quote_for_terminal(cx, typed);
   if (guess)
     fail_with(cx, STATUS_BAD_USAGE, "unknown %s '%s'; did you mean %s?", what, shown, guess);
   fail_with(cx, STATUS_BAD_USAGE, "unknown %s '%s'; the choices are %s", what, shown,
