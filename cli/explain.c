@@ -13,25 +13,46 @@ enum { SHOWN_REPEATS = 3 };
 
 // The log
 
-typedef struct {
-  int total, seen;
-} Repeats;
+typedef VECTOR(const Remark *) Repeats;
+typedef VECTOR(Repeats *) Groups;
 
 static void print_remark(Text *out, const char *indent, const Remark *remark) {
   text_print(out, "%s%s: %s\n", indent, remark->rule, quote_for_terminal(out->cx, remark->text));
 }
 
-static Repeats **count_repeats(Context *cx, const Graph *graph) {
-  Repeats **repeats = NEW_ARRAY(cx, Repeats *, graph->remarks.count);
+// The planner's account of each copy would bury the fusions, so it waits for -vv or --why.
+static bool is_about_memory(const Remark *remark) {
+  return !strcmp(remark->rule, "reuse") || !strcmp(remark->rule, "layout");
+}
+
+// Repeats are gathered where the first of them was made.
+static Groups group_repeats(Context *cx, const Graph *graph) {
+  Groups groups = {0};
   Table kinds = {0};
   for (int i = 0; i < graph->remarks.count; i++) {
     const Remark *remark = graph->remarks.items[i];
+    if (is_about_memory(remark)) continue;
     const char *key = pool_format(cx, "%s %s", remark->rule, remark->format);
-    repeats[i] = table_get(&kinds, key);
-    if (!repeats[i]) table_set(cx, &kinds, key, repeats[i] = NEW(cx, Repeats));
-    repeats[i]->total++;
+    Repeats *repeats = table_get(&kinds, key);
+    if (!repeats) {
+      table_set(cx, &kinds, key, repeats = NEW(cx, Repeats));
+      PUSH(cx, &groups, repeats);
+    }
+    PUSH(cx, repeats, remark);
   }
-  return repeats;
+  return groups;
+}
+
+static void print_collapsed(const Graph *graph, Text *out) {
+  Groups groups = group_repeats(graph->cx, graph);
+  for (int i = 0; i < groups.count; i++) {
+    const Repeats *repeats = groups.items[i];
+    int shown = repeats->count > SHOWN_REPEATS + 1 ? SHOWN_REPEATS : repeats->count;
+    for (int j = 0; j < shown; j++) print_remark(out, "", repeats->items[j]);
+    if (shown < repeats->count)
+      text_print(out, "%s: ... and %d more like it\n", repeats->items[0]->rule,
+                 repeats->count - shown);
+  }
 }
 
 int64_t explain_count(const Graph *graph, const char *rule) {
@@ -62,22 +83,11 @@ static void print_counts(const Graph *graph, Text *out) {
       text_print(out, "%-12s %8s\n", *rule, "disabled");
 }
 
-// The planner's account of each copy would bury the fusions, so it waits for -vv or --why.
-static bool is_about_memory(const Remark *remark) {
-  return !strcmp(remark->rule, "reuse") || !strcmp(remark->rule, "layout");
-}
-
 void explain_log(const Graph *graph, Text *out) {
-  Repeats **repeats = count_repeats(graph->cx, graph);
-  for (int i = 0; i < graph->remarks.count; i++) {
-    const Remark *remark = graph->remarks.items[i];
-    if (graph->cx->verbosity < 2 && is_about_memory(remark)) continue;
-    int seen = ++repeats[i]->seen, total = repeats[i]->total;
-    bool collapses = graph->cx->verbosity < 2 && total > SHOWN_REPEATS + 1;
-    if (!collapses || seen <= SHOWN_REPEATS) print_remark(out, "", remark);
-    if (collapses && seen == SHOWN_REPEATS)
-      text_print(out, "%s: ... and %d more like it\n", remark->rule, total - seen);
-  }
+  if (graph->cx->verbosity < 2)
+    print_collapsed(graph, out);
+  else
+    for (int i = 0; i < graph->remarks.count; i++) print_remark(out, "", graph->remarks.items[i]);
   print_counts(graph, out);
 }
 

@@ -232,14 +232,13 @@ static void fold_after(Folder *folder, Node *head) {
   }
   Builder b = chain_builder(&chain, RULE);
   Value *result = build_folded(&b, head, weights, &affine);
-  Origins folded = {0};
-  for (int i = 1; i < chain.taken; i++)
-    if (!primitive_is_view(chain.nodes.items[i]->primitive))
-      origins_add(graph->cx, &folded, chain.nodes.items[i]->origins);
-  Remark *said = remark(graph, REMARK_DONE, RULE, result->producer, "folded %s into %s",
-                        origins_text(graph->cx, folded), node_name(head));
-  said->count = affine.norms;
-  remark_about_value(graph, said, node_output(head, 0));
+  Origins gains = chain_gains(&chain);
+  if (gains.count || affine.norms) {
+    Remark *said = remark(graph, REMARK_DONE, RULE, result->producer, "folded %s into %s",
+                          origins_text(graph->cx, gains), node_name(head));
+    said->count = affine.norms;
+    remark_about_value(graph, said, node_output(head, 0));
+  }
   chain_replace(&b, &chain, result);
 }
 

@@ -74,11 +74,18 @@ Value *chain_pull_back(Builder *b, const Chain *chain, Value *value) {
 
 Builder chain_builder(const Chain *chain, const char *rule) {
   Builder b = builder_at(chain->graph, chain->nodes.items[chain->taken - 1], rule);
-  b.origins = (Origins){0};
+  Nodes working = {0};
   for (int i = 0; i < chain->taken; i++)
     if (!primitive_is_view(chain->nodes.items[i]->primitive))
-      origins_add(chain->graph->cx, &b.origins, chain->nodes.items[i]->origins);
+      PUSH(chain->graph->cx, &working, chain->nodes.items[i]);
+  b.origins = origins_of(chain->graph->cx, working);
   return b;
+}
+
+Origins chain_gains(const Chain *chain) {
+  Origins all = chain_builder(chain, NULL).origins;
+  int own = chain->nodes.items[0]->origins.count;
+  return all.count > own ? (Origins){all.items + own, all.count - own} : (Origins){0};
 }
 
 void chain_replace(Builder *b, const Chain *chain, Value *result) {

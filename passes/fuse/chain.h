@@ -26,5 +26,7 @@ Value *chain_pull_back(Builder *b, const Chain *chain, Value *value);
 
 // Builds just before the last node taken, on behalf of all that are not views.
 Builder chain_builder(const Chain *chain, const char *rule);
+// The ONNX nodes that were taken, besides the head's own: a Gemm's bias is no news.
+Origins chain_gains(const Chain *chain);
 // Replaces what was taken by the same views of `result`, which has the head's shape.
 void chain_replace(Builder *b, const Chain *chain, Value *result);

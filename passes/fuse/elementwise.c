@@ -10,7 +10,7 @@
 #define RULE "elementwise"
 
 enum { MAX_TERMS = 64, MAX_INPUTS = 12, MAX_VIEWS = 8 };
-// An operand is a term or a map of at most three, and a map with no operation has no term at all.
+
 enum { MAX_OPERANDS = 2 * MAX_TERMS };
 
 // The views between an operand and the root, innermost first. A broadcast is implied before each.
@@ -262,9 +262,10 @@ static void group_replace(Group *group) {
   Node *root = group->root;
   bool joins = group->nodes.count > 1;
   Emission emission = {builder_at(graph, root, joins ? RULE : root->rule), group};
-  emission.b.origins = (Origins){0};
+  Nodes in_order = {0};
   for (int i = group->nodes.count - 1; i >= 0; i--)
-    origins_add(graph->cx, &emission.b.origins, group->nodes.items[i]->origins);
+    PUSH(graph->cx, &in_order, group->nodes.items[i]);
+  emission.b.origins = origins_of(graph->cx, in_order);
   emit_operand(&emission, 0);
 
   Values inputs = emission.inputs;

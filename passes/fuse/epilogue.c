@@ -111,14 +111,6 @@ static bool draft_extend(Draft *draft, const Chain *chain, Node *next, const Tar
   return false;
 }
 
-static const char *describe_epilogue(Context *cx, const Chain *chain) {
-  Origins origins = {0};
-  for (int i = 1; i < chain->taken; i++)
-    if (!primitive_is_view(chain->nodes.items[i]->primitive))
-      origins_add(cx, &origins, chain->nodes.items[i]->origins);
-  return origins_text(cx, origins);
-}
-
 static void add_epilogue(Graph *graph, Node *head, const Target *target) {
   Chain chain = chain_start(graph, head);
   Draft draft = draft_of(head);
@@ -128,9 +120,10 @@ static void add_epilogue(Graph *graph, Node *head, const Target *target) {
   if (chain.taken == 1) return;
   Builder b = chain_builder(&chain, EPILOGUE);
   Value *result = draft_build(&b, head, &draft);
-  Remark *said = remark(graph, REMARK_DONE, EPILOGUE, result->producer, "%s also does %s",
-                        node_name(head), describe_epilogue(graph->cx, &chain));
-  remark_about_value(graph, said, node_output(head, 0));
+  Origins gains = chain_gains(&chain);
+  if (gains.count)
+    remark(graph, REMARK_DONE, EPILOGUE, result->producer, "%s also does %s", node_name(head),
+           origins_text(graph->cx, gains));
   chain_replace(&b, &chain, result);
 }
 

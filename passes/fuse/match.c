@@ -407,15 +407,8 @@ Values match_all(const Match *match, int capture) {
 
 Nodes match_nodes(const Match *match) {
   Nodes nodes = {0};
-  for (int i = 0; i < match->mark_count; i++) {
-    if (match->marks[i].capture) continue;
-    Node *node = match->marks[i].value->producer;
-    PUSH(match->graph->cx, &nodes, node);
-    int at = nodes.count - 1;
-    for (; at > 0 && nodes.items[at - 1]->id > node->id; at--)
-      nodes.items[at] = nodes.items[at - 1];
-    nodes.items[at] = node;
-  }
+  for (int i = match->mark_count - 1; i >= 0; i--)
+    if (!match->marks[i].capture) PUSH(match->graph->cx, &nodes, match->marks[i].value->producer);
   return nodes;
 }
 

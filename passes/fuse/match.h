@@ -46,7 +46,7 @@ bool match_user(Match *match, const Pattern *pattern, Node *user, Value *fed);
 Value *match_get(const Match *match, int capture); // NULL when it was not reached
 double match_number(const Match *match, int capture);
 Values match_all(const Match *match, int capture); // outermost first
-Nodes match_nodes(const Match *match);             // those covered, oldest first
+Nodes match_nodes(const Match *match);             // those covered, the root last
 
 // After a failure: the node to blame, and "expected Add, found Sub".
 const Node *match_culprit(const Match *match);

@@ -2,9 +2,11 @@
 #include "passes/fuse/rule.h"
 
 Origins origins_of(Context *cx, Nodes nodes) {
-  enum { FEW_NODES = 64 };
+  enum { FEW_ORIGINS = 128 };
+  int64_t total = 0;
+  for (int i = 0; i < nodes.count; i++) total += nodes.items[i]->origins.count;
   Origins origins = {0};
-  if (nodes.count <= FEW_NODES) {
+  if (total <= FEW_ORIGINS) {
     for (int i = 0; i < nodes.count; i++) origins_add(cx, &origins, nodes.items[i]->origins);
     return origins;
   }

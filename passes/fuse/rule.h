@@ -42,7 +42,7 @@ void near_misses_report(Recogniser *recogniser);
 // Puts the remarks from `first` on in the model's order, after a pass that walked backwards.
 void remarks_reverse(Graph *graph, int first);
 
-Origins origins_of(Context *cx, Nodes nodes);
+Origins origins_of(Context *cx, Nodes nodes); // in order, each once
 // "conv1, bn1 and relu1", or "a, b and 9 more".
 const char *origins_text(Context *cx, Origins origins);
 
