@@ -13,3 +13,9 @@ cuda_trials = executable(
   override_options: ['optimization=1', 'debug=false'], build_by_default: false)
 test('cuda trials', cuda_python, args: [files('test_trials.py'), cuda_trials], suite: 'cuda',
      timeout: 600)
+
+foreach name : ['models', 'nvcc']
+  test('cuda ' + name, cuda_python, args: files('test_' + name + '.py'), suite: 'cuda',
+       depends: arenac, timeout: 900,
+       env: {'ARENAC': arenac.full_path(), 'PYTHONPATH': meson.project_source_root() / 'tests'})
+endforeach
