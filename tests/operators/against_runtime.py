@@ -1,0 +1,76 @@
+"""Compares arenac with ONNX Runtime on single operators with seeded random shapes and attributes.
+
+It needs onnxruntime, so it is no part of the test suite. Run it after changing an operator:
+
+    PYTHONPATH=tests python3 tests/operators/against_runtime.py --only 'resize|pool' --count 500
+"""
+
+import argparse
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import cases
+import onnxruntime
+from random_nodes import GENERATORS, Dice
+
+
+def expected_outputs(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+
+
+def write_case(folder, node):
+    model, inputs = node.model()
+    model.ir_version = 10
+    cases.write(folder, model, inputs.values(), expected_outputs(model, inputs))
+
+
+def try_case(folder, node):
+    """Whether ONNX Runtime ran the node. It aborts on some, so each gets a process of its own."""
+    if child := os.fork():
+        return os.waitpid(child, 0)[1] == 0
+    status = 1
+    try:
+        os.close(sys.stderr.fileno())
+        write_case(folder, node)
+        status = 0
+    finally:
+        os._exit(status)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default="", help="a pattern for the names of the generators")
+    parser.add_argument("--count", type=int, default=100, help="of nodes from each generator")
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--compile", action="store_true", help="also run generated code")
+    parser.add_argument("options", nargs="*", help="for arenac, after --")
+    arguments = parser.parse_args()
+    onnxruntime.set_default_logger_severity(4)
+
+    nodes = {
+        f"{name}_{seed}": generate(Dice(seed))
+        for name, generate in GENERATORS.items()
+        for seed in range(arguments.first_seed, arguments.first_seed + arguments.count)
+        if re.search(arguments.only, name)
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = [Path(scratch, n) for n in nodes if try_case(Path(scratch, n), nodes[n])]
+        problems = {n: ": ".join(v) for n, v in cases.evaluate(folders).items() if v[0] != "pass"}
+        if arguments.compile:
+            passed = [folder for folder in folders if folder.name not in problems]
+            problems |= cases.run_compiled(passed, arguments.options)
+    for name, cause in problems.items():
+        print(f"{name}: {cause}\n    {nodes[name]}")
+    print(f"ONNX Runtime ran {len(folders)} of {len(nodes)} nodes; {len(problems)} differ")
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
