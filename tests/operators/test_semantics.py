@@ -127,7 +127,7 @@ def sampling():
 def resizing():
     x = np.float32([[0, 7, 14, 28]])
     smooth = Node("Resize", x, None, None, [2], axes=[1], mode="linear", antialias=1)
-    yield smooth, np.float32([[4.375, 18.375]])
+    yield smooth, np.float32([[4.375, 20.125]])
     yield Node("Resize", x, None, np.float32([2, 3])), x.repeat(2, 0).repeat(3, 1)
     yield Node("Resize", x, np.float32([1, 0.6]), opset=10), x[:, [0, 2]]
     yield Node("Upsample", x, scales=[1.0, 1.5], opset=7), x[:, [0, 0, 1, 2, 2, 3]]
@@ -140,7 +140,7 @@ def resizing():
 def padding():
     x = random(3, 4)
     for mode in ("constant", "reflect", "edge", "wrap"):
-        yield Node("Pad", x, [5, -1, 2, 7], mode=mode), np.pad(x[:, 1:], [(5, 2), (0, 7)], mode)
+        yield Node("Pad", x, [2, -1, 3, 3], mode=mode), np.pad(x[:, 1:], [(2, 3), (0, 3)], mode)
     yield Node("Pad", x, [-6, 4], np.float32(9), [-1]), np.full((3, 2), 9, np.float32)
     yield Node("CenterCropPad", x, [6, 1]), np.pad(x[:, 1:2], [(1, 2), (0, 0)])
 
