@@ -55,7 +55,8 @@ def damaged_input(d, x):
         return x.astype(d.pick(np.float16, np.int64, np.uint8, bool))
     if x.size and x.size <= 8 and d.flag():
         x = x.copy()
-        x.flat[d.randrange(x.size)] = np.int64(d.choice(ODD_NUMBERS)).astype(x.dtype)
+        with np.errstate(over="ignore"):
+            x.flat[d.randrange(x.size)] = np.int64(d.choice(ODD_NUMBERS)).astype(x.dtype)
         return x
     shape = list(x.shape)
     at = d.randint(0, x.ndim)
