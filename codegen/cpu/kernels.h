@@ -4,8 +4,8 @@
 #include "codegen/cpu/arch.h"
 #include "codegen/emit.h"
 
-extern const Kernel cpu_matmul, cpu_conv, cpu_depthwise, cpu_pool, cpu_softmax, cpu_normalize,
-    cpu_attention, cpu_recurrent;
+extern const Kernel cpu_matmul, cpu_conv, cpu_winograd, cpu_depthwise, cpu_pool, cpu_softmax,
+    cpu_normalize, cpu_attention, cpu_recurrent;
 
 static inline const CpuArch *cpu_arch(const Target *target) { return target->details; }
 static inline int64_t cpu_panel(const CpuArch *arch) {

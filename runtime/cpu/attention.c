@@ -10,7 +10,7 @@
 #include <float.h>
 
 enum { Y, Q, K, V, MASK };
-enum { KEY_BLOCK = 48 };
+enum { KEY_BLOCK = 48, LINE_FLOATS = AC_CACHE_LINE / sizeof(float) };
 
 typedef struct {
   const AcAttention *attention;
@@ -34,21 +34,31 @@ typedef struct {
   Vec scores[KEY_BLOCK][AC_PANEL_VECTORS];
 } Panel;
 
-// C [rows, the panel's lanes] = A x B, or that added to C.
+// Rows of K or V that will be read next. They lie too far apart for the processor to guess.
+typedef struct {
+  const float *rows;
+  int64_t stride, length;
+} Upcoming;
+
+// C [rows, the panel's lanes] = A x B, or that added to C. Each tile prefetches a column of cache
+// lines.
 static void multiply(const Panel *p, float *c, int64_t c_stride, bool adds, const float *a,
                      AcStrides a_strides, const float *b, int64_t b_stride, int64_t rows,
-                     int64_t depth) {
-  AcTile tile = {.segments = &(AcSegment){.depth = depth},
-                 .segment_count = 1,
-                 .columns = p->vectors * AC_LANES,
-                 .a_strides = a_strides,
-                 .b = b,
-                 .b_stride = b_stride,
-                 .addend_stride = c_stride,
-                 .c_stride = c_stride,
-                 .bounds = AC_UNBOUNDED,
-                 .prefetch = (uintptr_t)b};
-  for (int64_t row = 0, height; row < rows; row += height) {
+                     int64_t depth, Upcoming next) {
+  AcTile tile = {
+      .segments = &(AcSegment){.depth = depth},
+      .segment_count = 1,
+      .columns = p->vectors * AC_LANES,
+      .a_strides = a_strides,
+      .b = b,
+      .b_stride = b_stride,
+      .addend_stride = c_stride,
+      .c_stride = c_stride,
+      .bounds = AC_UNBOUNDED,
+  };
+  for (int64_t row = 0, line = 0, height; row < rows; row += height, line += LINE_FLOATS) {
+    tile.prefetch = (uintptr_t)(line < next.length ? next.rows + line : b);
+    tile.prefetch_step = line < next.length ? next.stride * (int64_t)sizeof(float) : 0;
     height = ac_tile_height(rows - row);
     tile.a = a + row * a_strides.row;
     tile.c = c + row * c_stride;
@@ -162,14 +172,18 @@ static void attend(Panel *p) {
   load_queries(p);
   for (int64_t key = 0; key < end; key += KEY_BLOCK) {
     int keys = (int)ac_min(KEY_BLOCK, end - key);
-    multiply(p, scores, AC_PANEL, false, job->k + p->at.of[K] + key * a->k.row, a->k, p->q,
-             job->stride, keys, a->depth);
-    for (int v = 0; v < p->vectors; v++) {
-      apply_masks(p, v, key, keys);
-      exponentiate(p, v, keys, key == 0);
+    const float *k = job->k + p->at.of[K], *v = job->v + p->at.of[V] + key * a->v.row;
+    Upcoming values = {v, a->v.row, a->v.column == 1 ? a->width : 0};
+    Upcoming next_keys = {k + (key + keys) % end * a->k.row, a->k.row,
+                          a->k.column == 1 ? a->depth : 0};
+    multiply(p, scores, AC_PANEL, false, k + key * a->k.row, a->k, p->q, job->stride, keys,
+             a->depth, values);
+    for (int vector = 0; vector < p->vectors; vector++) {
+      apply_masks(p, vector, key, keys);
+      exponentiate(p, vector, keys, key == 0);
     }
-    multiply(p, p->y, job->stride, key > 0, job->v + p->at.of[V] + key * a->v.row, flipped(a->v),
-             scores, AC_PANEL, a->width, keys);
+    multiply(p, p->y, job->stride, key > 0, v, flipped(a->v), scores, AC_PANEL, a->width, keys,
+             next_keys);
   }
   store_results(p);
 }

@@ -3,4 +3,5 @@ runtime_files += files(
   'conv.c', 'conv.h', 'matmul.c', 'matmul.h', 'normalize.c', 'normalize.h', 'operands.h',
   'processor.c', 'processor.h', 'product.c', 'product.h', 'recurrent.c', 'recurrent.h', 'strip.c',
   'strip.h', 'threads.c', 'threads.h', 'tile.c', 'tile.h', 'vector.h', 'window.c', 'window.h',
+  'winograd.c', 'winograd.h',
 )

@@ -18,8 +18,7 @@ enum {
   SLAB_FLOATS = 32 * 1024,
   SEGMENT_LIMIT = 64,
   COPY_FLOATS = 6 * 1024, // of weights that are not packed, copied to the stack
-  CACHE_LINE = 64,
-  READ_COST = AC_LANES / 2, // of a float from a far cache, in multiply-adds
+
 };
 
 typedef struct {
@@ -208,7 +207,7 @@ static void fetch_panel(Slab *slab, int64_t tiles, float *copy) {
 
 static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, int64_t end) {
   const AcProduct *p = block->product;
-  _Alignas(CACHE_LINE) float copy[COPY_FLOATS]; // of the weights or of the input, never both
+  _Alignas(AC_CACHE_LINE) float copy[COPY_FLOATS]; // of the weights or of the input, never both
   _Static_assert(COPY_FLOATS >= AC_TILE_ROWS * (SLAB_DEPTH + AC_LANES), "a tile's input must fit");
   int64_t tiles = 0, depth = depth_of(p);
   for (int i = 0; i < block->strip_count; i++)
@@ -218,12 +217,12 @@ static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, i
   int64_t rows = ac_even_piece(depth, ac_min(limit, (SEGMENT_LIMIT - 2) * p->channels));
   if (rows < depth && p->channels >= AC_LANES) rows = ac_round_up(rows, AC_LANES);
   int64_t columns = p->packed ? SLAB_FLOATS / (rows * AC_PANEL) * AC_PANEL : AC_PANEL;
-  int64_t row_bytes = ac_min(AC_PANEL, ac_round_up(p->columns, AC_LANES)) * (int64_t)sizeof(float);
 
   Slab slab = {p, group};
   if (p->packed) {
     slab.weights = p->weights + group * depth * ac_round_up(p->columns, AC_LANES);
-    slab.prefetch_step = ac_min(CACHE_LINE, ac_ceil_div(row_bytes, tiles));
+    slab.prefetch_step =
+        ac_prefetch_step(ac_min(AC_PANEL, ac_round_up(p->columns, AC_LANES)), tiles);
   }
   for (slab.first_column = begin; slab.first_column < end; slab.first_column += columns)
     for (slab.first_row = 0; slab.first_row < depth; slab.first_row += rows) {
@@ -279,6 +278,6 @@ AcGrid ac_product_grid(const AcProduct *p, int64_t lines, int64_t line_pixels) {
   return (AcGrid){.lines = lines,
                   .units = ac_product_panels(p),
                   .cell_cost = panel * (double)line_pixels,
-                  .line_cost = (double)line_pixels * (double)p->channels * READ_COST,
-                  .unit_cost = panel * READ_COST};
+                  .line_cost = (double)line_pixels * (double)p->channels * AC_READ_COST,
+                  .unit_cost = panel * AC_READ_COST};
 }

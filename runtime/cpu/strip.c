@@ -27,7 +27,8 @@ static void do_parts(const void *argument, int64_t begin, int64_t end, int threa
     int64_t i = part / d->unit_parts, j = part % d->unit_parts;
     d->work(d->job,
             (AcShare){d->grid.lines * i / d->line_parts, d->grid.lines * (i + 1) / d->line_parts,
-                      d->grid.units * j / d->unit_parts, d->grid.units * (j + 1) / d->unit_parts});
+                      d->grid.units * j / d->unit_parts, d->grid.units * (j + 1) / d->unit_parts,
+                      part});
   }
 }
 
@@ -36,7 +37,8 @@ void ac_share_grid(AcRun *run, AcGrid grid, void (*work)(const void *job, AcShar
   if (grid.lines <= 0 || grid.units <= 0) return;
   Division best = {grid, 1, 1, work, job};
   double least = part_cost(grid, 1, 1);
-  int threads = ac_thread_count(run);
+  int64_t threads = ac_thread_count(run);
+  if (grid.most_shares) threads = ac_min(threads, grid.most_shares);
   for (int64_t unit_parts = 1; unit_parts <= ac_min(threads, grid.units); unit_parts++) {
     int64_t line_parts = ac_min(threads / unit_parts, grid.lines);
     double cost = part_cost(grid, line_parts, unit_parts) + hand_over_cost;

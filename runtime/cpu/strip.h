@@ -49,6 +49,7 @@ typedef struct {
 // A thread's part of a result of `lines` by `units`.
 typedef struct {
   int64_t first_line, end_line, first_unit, end_unit;
+  int64_t index; // among the shares
 } AcShare;
 
 // A result to divide among threads. Reading is priced in multiply-adds.
@@ -57,7 +58,9 @@ typedef struct {
   double cell_cost; // of computing one unit of one line
   double line_cost; // of reading what a line needs, whatever the units
   double unit_cost; // of reading what a unit needs, whatever the lines
+  int most_shares;  // 0 for one a thread
 } AcGrid;
+enum { AC_READ_COST = AC_LANES / 2 }; // of a float from a far cache
 
 // Calls `work` on each thread's share, cut in the way that should finish first.
 void ac_share_grid(AcRun *run, AcGrid grid, void (*work)(const void *job, AcShare share),

@@ -44,6 +44,8 @@ INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
         EACH_VECTOR(v) sums[r][v] = vec_fma(element, b_row[v], sums[r][v]);
       }
       __builtin_prefetch((const void *)prefetch, 0, 2);
+      if (vectors * AC_LANES * (int)sizeof(float) > AC_CACHE_LINE)
+        __builtin_prefetch((const void *)(prefetch + AC_CACHE_LINE), 0, 2);
       prefetch += (uintptr_t)tile->prefetch_step;
       column += a_step;
       b += b_stride;
@@ -52,12 +54,16 @@ INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
 }
 
 INLINE void store_sums(const AcTile *tile, Sums sums, int rows, int vectors, int columns) {
-  Vec low = vec_splat(tile->bounds.low), high = vec_splat(tile->bounds.high);
+  if (tile->bounds.low != -INFINITY) EACH_ROW(r) EACH_VECTOR(v) {
+      sums[r][v] = vec_at_least(sums[r][v], vec_splat(tile->bounds.low));
+    }
+  if (tile->bounds.high != INFINITY) EACH_ROW(r) EACH_VECTOR(v) {
+      sums[r][v] = vec_at_most(sums[r][v], vec_splat(tile->bounds.high));
+    }
   float *c = tile->c;
   int64_t stride = tile->c_stride;
   EACH_ROW(r) EACH_VECTOR(v) {
-    vec_store_part(c + r * stride + v * AC_LANES, vec_clamp(sums[r][v], low, high),
-                   lanes_of(v, vectors, columns));
+    vec_store_part(c + r * stride + v * AC_LANES, sums[r][v], lanes_of(v, vectors, columns));
   }
 }
 

@@ -9,7 +9,7 @@
 
 #include "runtime/cpu/activation.h"
 
-enum { AC_TILE_ROWS = 6 };
+enum { AC_TILE_ROWS = 6, AC_CACHE_LINE = 64 };
 
 // A stretch of the depth: `depth` columns of A from offset `a`, and as many rows of B from row `b`.
 // A convolution has one for each tap of its window that is not in the padding.
@@ -48,6 +48,13 @@ static inline int ac_tile_height(int64_t left) {
   if (left >= AC_TILE_ROWS * AC_TILE_ROWS) return AC_TILE_ROWS;
   unsigned tiles = ((unsigned)left + AC_TILE_ROWS - 1) / AC_TILE_ROWS;
   return (int)(((unsigned)left + tiles - 1) / tiles);
+}
+
+// The step at which so many tiles between them prefetch as much as each reads of a panel's rows. A
+// tile manages two cache lines a row.
+static inline int64_t ac_prefetch_step(int64_t panel_width, int64_t tiles) {
+  return ac_min((int64_t)2 * AC_CACHE_LINE,
+                ac_ceil_div(panel_width * (int64_t)sizeof(float), tiles));
 }
 
 // Copies a matrix between any strides. It is quick where each side has a unit stride.

@@ -9,6 +9,7 @@
 #include "runtime/cpu/recurrent.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/cpu/vector.h"
+#include "runtime/cpu/winograd.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +19,7 @@
 enum { WEIGHT_FLOATS = 24 << 20, IMAGE_FLOATS = 5 << 20, HUGE_PAGE = 2 << 20, CHAINS = 12 };
 static const double seconds_a_layer = 0.04;
 
-typedef enum { CONV, SCALED_CONV, DEPTHWISE, ATTENTION, LSTM } Kind;
+typedef enum { CONV, SCALED_CONV, WINOGRAD, DEPTHWISE, ATTENTION, LSTM } Kind;
 typedef struct {
   const char *name;
   Kind kind;
@@ -36,6 +37,14 @@ static const Layer layers[] = {
     {"3x3 28 128>32", CONV, 28, 28, 128, 32, 3, 1, AC_IDENTITY},
     {"3x3 14 256>256", CONV, 14, 14, 256, 256, 3, 1, AC_RELU},
     {"3x3 7 512>512", CONV, 7, 7, 512, 512, 3, 1, AC_RELU},
+    {"winograd 256 32>32", WINOGRAD, 256, 256, 32, 32, 3, 1, AC_RELU},
+    {"winograd 56 64>64", WINOGRAD, 56, 56, 64, 64, 3, 1, AC_RELU},
+    {"winograd 28 128>128", WINOGRAD, 28, 28, 128, 128, 3, 1, AC_RELU},
+    {"winograd 28 128>32", WINOGRAD, 28, 28, 128, 32, 3, 1, AC_IDENTITY},
+    {"winograd 64 256>128", WINOGRAD, 64, 64, 256, 128, 3, 1, AC_RELU},
+    {"winograd 14 256>256", WINOGRAD, 14, 14, 256, 256, 3, 1, AC_RELU},
+    {"winograd 32 512>256", WINOGRAD, 32, 32, 512, 256, 3, 1, AC_RELU},
+    {"winograd 7 512>512", WINOGRAD, 7, 7, 512, 512, 3, 1, AC_RELU},
     {"1x1 112 16>96", CONV, 112, 112, 16, 96, 1, 1, AC_RELU},
     {"1x1 112 16>96 silu", CONV, 112, 112, 16, 96, 1, 1, AC_SILU},
     {"1x1 56 144>24", CONV, 56, 56, 144, 24, 1, 1, AC_IDENTITY},
@@ -95,10 +104,23 @@ static int64_t run_window(Bench *b, const Layer *l) {
                 .output = {.y = width * l->filters, .x = l->filters, .channel = 1}};
   if (l->channels == 3) w.input = (AcImage){.y = l->width, .x = 1, .channel = l->width * l->height};
   int64_t depth = l->taps * l->taps * (l->kind == DEPTHWISE ? 1 : l->channels);
-  const float *weights = fresh_weights(b, depth * ac_round_up(l->filters, AC_LANES));
+  int points = height > 8 ? 6 : 4;
+  if (getenv("P")) points = atoi(getenv("P"));
+  int64_t rows = l->kind == WINOGRAD ? points * points * l->channels : depth;
+  const float *weights = fresh_weights(b, rows * ac_round_up(l->filters, AC_LANES));
   const float *scale = l->kind == SCALED_CONV ? b->x : NULL;
   AcActivation f = {l->function}, input = {scale ? AC_RELU : AC_IDENTITY};
-  if (l->kind == DEPTHWISE)
+  AcWinograd patches = {l->channels,
+                        l->filters,
+                        w,
+                        points,
+                        points,
+                        getenv("B") ? atoi(getenv("B")) : 24,
+                        ac_thread_count(&b->run),
+                        f};
+  if (l->kind == WINOGRAD)
+    ac_winograd(&b->run, &patches, b->y, b->x, weights, b->x, NULL, b->y + IMAGE_FLOATS / 2);
+  else if (l->kind == DEPTHWISE)
     ac_depthwise(&b->run, &(AcDepthwise){l->channels, w, f}, b->y, b->x, weights, b->x, NULL, 0,
                  height);
   else

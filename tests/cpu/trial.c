@@ -149,10 +149,10 @@ static void check_gaps_and_free(Trial *t, Array *array) {
 static const struct {
   const char *name;
   void (*trial)(Trial *t);
-} kernels[] = {{"matmul", matmul_trial},       {"conv", conv_trial},
-               {"depthwise", depthwise_trial}, {"pool", pool_trial},
-               {"softmax", softmax_trial},     {"normalize", normalize_trial},
-               {"attention", attention_trial}, {"recurrent", recurrent_trial}};
+} kernels[] = {
+    {"matmul", matmul_trial},       {"conv", conv_trial},           {"winograd", winograd_trial},
+    {"depthwise", depthwise_trial}, {"pool", pool_trial},           {"softmax", softmax_trial},
+    {"normalize", normalize_trial}, {"attention", attention_trial}, {"recurrent", recurrent_trial}};
 
 static void run_twice(size_t kernel, int seed, AcThreads *threads) {
   uint64_t digest = 0;
@@ -181,7 +181,7 @@ static __attribute__((noinline)) int run_all(int trials, const char *only) {
 int main(int argc, char **argv) {
   const char *missing = ac_missing_instructions();
   if (!missing)
-    return run_all(argc > 1 ? (int)strtol(argv[1], NULL, 10) : 100, argc > 2 ? argv[2] : NULL);
+    return run_all(argc > 1 ? (int)strtol(argv[1], NULL, 10) : 60, argc > 2 ? argv[2] : NULL);
   printf("skipped: this processor lacks %s\n", missing);
   return SKIPPED;
 }

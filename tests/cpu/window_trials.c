@@ -3,6 +3,9 @@
 
 #include "runtime/cpu/channelwise.h"
 #include "runtime/cpu/conv.h"
+#include "runtime/cpu/winograd.h"
+
+#include <string.h>
 
 enum { IMAGE, Z, Y, X, CHANNEL };
 
@@ -14,6 +17,7 @@ typedef struct Problem {
   int unit_axis;
   AcConv conv; // also holds the window and the activation for the others
   AcPoolKind pool;
+  int points[AC_SPATIAL]; // for Winograd's convolution, which takes no rings
   const float *packed;
   Array bias, scale, shift;
   void (*kernel)(Trial *t, const struct Problem *p, float *y, const float *x, const float *residual,
@@ -112,7 +116,7 @@ static void run_in_bands(Trial *t, Problem *p) {
 }
 
 static void run_problem(Trial *t, Problem *p) {
-  if (vary(t, 0, 2) == 0) {
+  if (!p->points[AC_Y] && vary(t, 0, 2) == 0) {
     run_in_bands(t, p);
     return;
   }
@@ -171,6 +175,66 @@ void conv_trial(Trial *t) {
   EACH_INDEX(i, p.y.dims) {
     const float *weight = &AT(weights, i[CHANNEL] / conv->filters, 0, i[CHANNEL] % conv->filters);
     expect_near(t, *array_at(&p.y, i), convolved(&p, i, weight, weights.strides[1]), depth);
+  }
+}
+
+static void call_winograd(Trial *t, const Problem *p, float *y, const float *x,
+                          const float *residual, int64_t first_row, int64_t end_row) {
+  (void)first_row, (void)end_row;
+  AcWinograd conv = {p->conv.channels, p->conv.filters,     p->conv.window,     p->points[AC_Y],
+                     p->points[AC_X],  (int)vary(t, 1, 20), (int)vary(t, 1, 3), p->conv.activation};
+  int64_t floats = conv.block * (conv.channels + AC_PANEL) + 2 * AC_LANES;
+  Array workspace =
+      array_blank(t, DIMS(conv.threads, conv.y_points, conv.x_points, floats), ROW_MAJOR);
+  ac_winograd(t->run, &conv, y, x, p->packed, p->bias.data, residual, workspace.data);
+}
+
+static double share_of_tap(const Problem *p, int axis, int64_t point, int64_t tap) {
+  static const double numbers[] = {0, 1, -1, 2, -2, 0.5, -0.5};
+  if (point == p->points[axis] - 1) return tap == p->taps[axis] - 1;
+  double share = pow(numbers[point], (double)tap);
+  for (int other = 0; other < p->points[axis] - 1; other++)
+    if (other != point) share /= numbers[point] - numbers[other];
+  return share;
+}
+
+static Array weights_at_points(Trial *t, const Problem *p, Array weights) {
+  int64_t channels = p->conv.channels, filters = p->conv.filters;
+  Array result =
+      array_blank(t, DIMS(1, p->points[AC_Y] * channels * p->points[AC_X], filters), ROW_MAJOR);
+  memset(result.data, 0, (size_t)(result.dims[1] * filters) * sizeof(float));
+  EACH_INDEX(i, DIMS(p->points[AC_Y], p->points[AC_X], p->taps[AC_Y], p->taps[AC_X])) {
+    double share = share_of_tap(p, AC_Y, i[0], i[2]) * share_of_tap(p, AC_X, i[1], i[3]);
+    float *to = &AT(result, 0, (i[0] * p->points[AC_X] + i[1]) * channels);
+    const float *from = &AT(weights, 0, (i[2] * p->taps[AC_X] + i[3]) * channels);
+    for (int64_t j = 0; j < channels * filters; j++) to[j] = (float)(to[j] + share * from[j]);
+  }
+  return result;
+}
+
+void winograd_trial(Trial *t) {
+  Problem p = {
+      draw(t, 1, 2), {{1, 1, 1, 1, 1, 0, 1}}, {1}, .unit_axis = CHANNEL, .kernel = call_winograd};
+  for (int i = AC_Y; i <= AC_X; i++) {
+    p.points[i] = one_in(t, 5) ? 1 : 2 * (int)draw(t, 2, 4);
+    p.taps[i] = p.points[i] == 1 ? 1 : draw(t, 2, p.points[i] - 1);
+    p.axes[i] =
+        (AcAxis){draw(t, 1, 16), draw(t, 1, 16), p.taps[i], 1, 1, draw(t, 0, p.taps[i] - 1), 1};
+  }
+  p.tap_count = p.taps[AC_Y] * p.taps[AC_X];
+  p.conv = (AcConv){1, .window = {p.images, .y = p.axes[AC_Y], .x = p.axes[AC_X]},
+                    .activation = draw_activation(t)};
+  int64_t channels = p.conv.channels = draw_size(t, 100),
+          filters = p.conv.filters = draw_size(t, 100);
+  draw_images(t, &p, channels, filters, one_in(t, 2));
+  if (!one_in(t, 3)) p.bias = array_random(t, DIMS(filters), 0);
+  Array weights = array_random(t, DIMS(1, p.tap_count * channels, filters), ROW_MAJOR);
+  p.packed = array_pack(t, weights_at_points(t, &p, weights), AC_PANEL);
+  run_problem(t, &p);
+  EACH_INDEX(i, p.y.dims) {
+    double expected = convolved(&p, i, &AT(weights, 0, 0, i[CHANNEL]), filters);
+    expect_near(t, *array_at(&p.y, i), expected,
+                (channels + 16) * p.points[AC_Y] * p.points[AC_X] * 2);
   }
 }
 

@@ -1,59 +1,7 @@
-// Convolution and pooling, through runtime/cpu/conv.h and channelwise.h. Images are channels-last.
-#include "codegen/cpu/kernels.h"
+// Direct and depthwise convolution, through runtime/cpu/conv.h and channelwise.h.
+#include "codegen/cpu/image.h"
 
 #include <inttypes.h>
-
-enum { CHANNEL_AXIS = 1, FIRST_SPATIAL_AXIS = 2 };
-// Fewer channels than this leave most of a vector idle, and are as quick to read from planes.
-enum { FEW_CHANNELS = 4 };
-
-static int64_t channels_of(const Value *image) { return image->shape.dims[CHANNEL_AXIS]; }
-
-// The runtime's name for a spatial axis. The first of a signal or a flat image is Y.
-static char axis_letter(int rank, int axis) { return "zyx"[axis + (rank < 3)]; }
-
-static int64_t output_rows(const Step *step) {
-  const Shape *shape = &step->outputs[0].layout.shape;
-  return shape->dims[FIRST_SPATIAL_AXIS + (shape->rank - FIRST_SPATIAL_AXIS == 3)];
-}
-
-static void fields_image(Fields *fields, const char *name, const Operand *operand) {
-  if (!operand || !operand->value) return;
-  const Layout *layout = &operand->layout;
-  int rank = layout->shape.rank - FIRST_SPATIAL_AXIS;
-  Text text = text_new(fields->text.cx);
-  if (stride_of(layout, 0)) text_print(&text, ".image = %" PRId64 ", ", stride_of(layout, 0));
-  for (int axis = 0; axis < rank; axis++)
-    text_print(&text, ".%c = %" PRId64 ", ", axis_letter(rank, axis),
-               stride_of(layout, FIRST_SPATIAL_AXIS + axis));
-  fields_line(fields, "  .%s = {%s.channel = %" PRId64 "},", name, text_string(&text),
-              inner_stride_of(layout, CHANNEL_AXIS));
-}
-
-static void fields_window(Fields *fields, const Window *window, bool transposed,
-                          const Operand *residual) {
-  const Operand *input = &fields->step->inputs[0], *output = &fields->step->outputs[0];
-  fields_line(fields, ".window = {");
-  fields_line(fields, "  .images = %" PRId64 ",", output->layout.shape.dims[0]);
-  for (int i = 0; i < window->rank; i++) {
-    int64_t reach = (window->size[i] - 1) * window->dilation[i];
-    fields_line(fields,
-                "  .%c = {.input = %" PRId64 ", .output = %" PRId64 ", .taps = %" PRId64
-                ", .stride = %" PRId64 ", .dilation = %" PRId64 ", .pad = %" PRId64
-                ", .spread = %" PRId64 "},",
-                axis_letter(window->rank, i), input->layout.shape.dims[FIRST_SPATIAL_AXIS + i],
-                output->layout.shape.dims[FIRST_SPATIAL_AXIS + i], window->size[i],
-                transposed ? 1 : window->stride[i], window->dilation[i],
-                transposed ? reach - window->pad_begin[i] : window->pad_begin[i],
-                transposed ? window->stride[i] : 1);
-  }
-  fields_image(fields, "input", input);
-  fields_image(fields, "output", output);
-  fields_image(fields, "residual", residual);
-  fields_line(fields, "},");
-}
-
-// Convolution
 
 static Shape taps_of(const Node *node) {
   Shape weights = node_input(node, CONV_WEIGHTS)->shape;
@@ -71,19 +19,13 @@ static int64_t tap_offset(const Node *node, const Shape *tap) {
   return offset;
 }
 
-static Panels group_panels(const Target *target, const Node *node) {
+Panels conv_group_panels(const Target *target, const Node *node) {
   int64_t groups = node->as.conv.groups, channels = channels_of(node_input(node, CONV_X)) / groups;
   return (Panels){cpu_arch(target), shape_count(taps_of(node)) * channels,
                   channels_of(node_output(node, 0)) / groups};
 }
 
-static bool is_model_input(const Value *value) {
-  while (value->producer && primitive_is_view(value->producer->primitive))
-    value = node_input(value->producer, 0);
-  return value->parameter_of && !value->parameter_of->owner;
-}
-
-static bool conv_accepts(const Target *target, const Node *node) {
+bool conv_accepts(const Target *target, const Node *node) {
   (void)target;
   const ConvAttributes *conv = &node->as.conv;
   return cpu_takes_operands(node) && conv->window.rank > 0 &&
@@ -91,7 +33,7 @@ static bool conv_accepts(const Target *target, const Node *node) {
          cpu_takes_activation(conv->input_activation);
 }
 
-static void need_channels_last(const Node *node, KernelNeeds *out) {
+void conv_need_channels_last(const Node *node, KernelNeeds *out) {
   out->outputs[0].unit_axes = out->inputs[CONV_X].unit_axes = axis_bit(CHANNEL_AXIS);
   out->inputs[CONV_RESIDUAL] = (OperandNeeds){axis_bit(CHANNEL_AXIS), .overwritable = true};
   static const int vectors[] = {CONV_BIAS, CONV_SCALE, CONV_SHIFT};
@@ -102,24 +44,24 @@ static void need_channels_last(const Node *node, KernelNeeds *out) {
 static void conv_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   const ConvAttributes *conv = &node->as.conv;
   const Value *x = node_input(node, CONV_X), *residual = node_input(node, CONV_RESIDUAL);
-  need_channels_last(node, out);
+  conv_need_channels_last(node, out);
   // The model's own images are taken as they lie, which is slower but spares a copy.
   if (is_model_input(x) || channels_of(x) < FEW_CHANNELS) out->inputs[CONV_X].unit_axes = 0;
   if (residual && is_model_input(residual)) out->inputs[CONV_RESIDUAL].unit_axes = 0;
   if (value_is_result(node_output(node, 0)) && !node->parent->owner) out->outputs[0].unit_axes = 0;
 
-  int64_t floats = checked_mul(cx, conv->groups, panels_floats(cx, group_panels(target, node)));
+  int64_t floats =
+      checked_mul(cx, conv->groups, panels_floats(cx, conv_group_panels(target, node)));
   out->inputs[CONV_WEIGHTS].packing = pool_format(
       cx, "panels of %" PRId64 " groups%s", conv->groups, conv->transposed ? ", transposed" : "");
   out->inputs[CONV_WEIGHTS].packed_bytes = checked_mul(cx, floats, sizeof(float));
 }
 
-static void conv_pack(Context *cx, const Target *target, const Node *node, int slot,
-                      void *zeroed_out) {
+void conv_pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out) {
   const ConvAttributes *conv = &node->as.conv;
   const Tensor *weights = node_input(node, slot)->constant;
   const int64_t *strides = weights->layout.strides;
-  Panels panels = group_panels(target, node);
+  Panels panels = conv_group_panels(target, node);
   Shape taps = taps_of(node);
   int64_t group_stride = weights->layout.shape.dims[0] / conv->groups * strides[0];
   for (int64_t group = 0; group < conv->groups; group++) {
@@ -165,7 +107,7 @@ static bool depthwise_accepts(const Target *target, const Node *node) {
 
 static void depthwise_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   const ConvAttributes *conv = &node->as.conv;
-  need_channels_last(node, out);
+  conv_need_channels_last(node, out);
   int64_t floats = round_up(conv->groups, cpu_arch(target)->lanes) * shape_count(taps_of(node));
   out->inputs[CONV_WEIGHTS].packing = conv->transposed ? "depthwise, transposed" : "depthwise";
   out->inputs[CONV_WEIGHTS].packed_bytes = checked_mul(cx, floats, sizeof(float));
@@ -203,55 +145,3 @@ static void depthwise_emit(Emitter *e, const Step *step) {
 
 const Kernel cpu_depthwise = {"depthwise",     PRIM_CONV,      depthwise_accepts,
                               depthwise_needs, depthwise_pack, depthwise_emit};
-
-// Pooling
-
-static const char *const pool_names[] = {[POOL_MAX] = "AC_POOL_MAX",
-                                         [POOL_SUM] = "AC_POOL_SUM",
-                                         [POOL_AVERAGE] = "AC_POOL_AVERAGE",
-                                         [POOL_AVERAGE_PADDED] = "AC_POOL_AVERAGE_PADDED"};
-
-// Whether a window reaches past the padding, and whether there is any padding.
-static void pool_edges(const Node *node, bool *out_overhangs, bool *out_padded) {
-  const Window *w = &node->as.pool.window;
-  *out_overhangs = *out_padded = false;
-  for (int i = 0; i < w->rank; i++) {
-    int64_t last = (node_output(node, 0)->shape.dims[FIRST_SPATIAL_AXIS + i] - 1) * w->stride[i] +
-                   (w->size[i] - 1) * w->dilation[i] - w->pad_begin[i];
-    *out_overhangs |=
-        last >= node_input(node, 0)->shape.dims[FIRST_SPATIAL_AXIS + i] + w->pad_end[i];
-    *out_padded |= w->pad_begin[i] || w->pad_end[i];
-  }
-}
-
-// The runtime divides by all the taps or by those on the input. NULL where neither is right.
-static const char *pool_name(const Node *node) {
-  bool overhangs, padded;
-  pool_edges(node, &overhangs, &padded);
-  if (node->as.pool.kind != POOL_AVERAGE_PADDED || !overhangs)
-    return pool_names[node->as.pool.kind];
-  return padded ? NULL : pool_names[POOL_AVERAGE];
-}
-
-static bool pool_accepts(const Target *target, const Node *node) {
-  (void)target;
-  return cpu_takes_operands(node) && node->as.pool.window.rank > 0 && pool_name(node) &&
-         channels_of(node_input(node, 0)) >= FEW_CHANNELS && !is_model_input(node_input(node, 0));
-}
-
-static void pool_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
-  (void)cx, (void)target, (void)node;
-  out->outputs[0].unit_axes = out->inputs[0].unit_axes = axis_bit(CHANNEL_AXIS);
-}
-
-static void pool_emit(Emitter *e, const Step *step) {
-  Fields fields = fields_begin(e, step, "runtime/cpu/channelwise.h");
-  fields_line(&fields, ".kind = %s, .channels = %" PRId64 ",", pool_name(step->node),
-              channels_of(step->inputs[0].value));
-  fields_window(&fields, &step->node->as.pool.window, false, NULL);
-  emit_call(e, "ac_pool(run, &%s, %s, %s, 0, %" PRId64 ")", fields_end(&fields, "AcPool"),
-            emit_address(e, &step->outputs[0]), emit_address(e, &step->inputs[0]),
-            output_rows(step));
-}
-
-const Kernel cpu_pool = {"pool", PRIM_POOL, pool_accepts, pool_needs, NULL, pool_emit};

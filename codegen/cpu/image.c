@@ -1,0 +1,53 @@
+// Describes a window and its images as the AcWindow of runtime/cpu/window.h.
+#include "codegen/cpu/image.h"
+
+#include <inttypes.h>
+
+bool is_model_input(const Value *value) {
+  while (value->producer && primitive_is_view(value->producer->primitive))
+    value = node_input(value->producer, 0);
+  return value->parameter_of && !value->parameter_of->owner;
+}
+
+// The runtime's name for a spatial axis. The first of a signal or a flat image is Y.
+static char axis_letter(int rank, int axis) { return "zyx"[axis + (rank < 3)]; }
+
+int64_t output_rows(const Step *step) {
+  const Shape *shape = &step->outputs[0].layout.shape;
+  return shape->dims[FIRST_SPATIAL_AXIS + (shape->rank - FIRST_SPATIAL_AXIS == 3)];
+}
+
+static void fields_image(Fields *fields, const char *name, const Operand *operand) {
+  if (!operand || !operand->value) return;
+  const Layout *layout = &operand->layout;
+  int rank = layout->shape.rank - FIRST_SPATIAL_AXIS;
+  Text text = text_new(fields->text.cx);
+  if (stride_of(layout, 0)) text_print(&text, ".image = %" PRId64 ", ", stride_of(layout, 0));
+  for (int axis = 0; axis < rank; axis++)
+    text_print(&text, ".%c = %" PRId64 ", ", axis_letter(rank, axis),
+               stride_of(layout, FIRST_SPATIAL_AXIS + axis));
+  fields_line(fields, "  .%s = {%s.channel = %" PRId64 "},", name, text_string(&text),
+              inner_stride_of(layout, CHANNEL_AXIS));
+}
+
+void fields_window(Fields *fields, const Window *window, bool transposed, const Operand *residual) {
+  const Operand *input = &fields->step->inputs[0], *output = &fields->step->outputs[0];
+  fields_line(fields, ".window = {");
+  fields_line(fields, "  .images = %" PRId64 ",", output->layout.shape.dims[0]);
+  for (int i = 0; i < window->rank; i++) {
+    int64_t reach = (window->size[i] - 1) * window->dilation[i];
+    fields_line(fields,
+                "  .%c = {.input = %" PRId64 ", .output = %" PRId64 ", .taps = %" PRId64
+                ", .stride = %" PRId64 ", .dilation = %" PRId64 ", .pad = %" PRId64
+                ", .spread = %" PRId64 "},",
+                axis_letter(window->rank, i), input->layout.shape.dims[FIRST_SPATIAL_AXIS + i],
+                output->layout.shape.dims[FIRST_SPATIAL_AXIS + i], window->size[i],
+                transposed ? 1 : window->stride[i], window->dilation[i],
+                transposed ? reach - window->pad_begin[i] : window->pad_begin[i],
+                transposed ? window->stride[i] : 1);
+  }
+  fields_image(fields, "input", input);
+  fields_image(fields, "output", output);
+  fields_image(fields, "residual", residual);
+  fields_line(fields, "},");
+}

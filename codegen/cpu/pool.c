@@ -1,0 +1,54 @@
+// Pooling, through runtime/cpu/channelwise.h.
+#include "codegen/cpu/image.h"
+
+#include <inttypes.h>
+
+static const char *const pool_names[] = {[POOL_MAX] = "AC_POOL_MAX",
+                                         [POOL_SUM] = "AC_POOL_SUM",
+                                         [POOL_AVERAGE] = "AC_POOL_AVERAGE",
+                                         [POOL_AVERAGE_PADDED] = "AC_POOL_AVERAGE_PADDED"};
+
+// Whether a window reaches past the padding, and whether there is any padding.
+static void pool_edges(const Node *node, bool *out_overhangs, bool *out_padded) {
+  const Window *w = &node->as.pool.window;
+  *out_overhangs = *out_padded = false;
+  for (int i = 0; i < w->rank; i++) {
+    int64_t last = (node_output(node, 0)->shape.dims[FIRST_SPATIAL_AXIS + i] - 1) * w->stride[i] +
+                   (w->size[i] - 1) * w->dilation[i] - w->pad_begin[i];
+    *out_overhangs |=
+        last >= node_input(node, 0)->shape.dims[FIRST_SPATIAL_AXIS + i] + w->pad_end[i];
+    *out_padded |= w->pad_begin[i] || w->pad_end[i];
+  }
+}
+
+// The runtime divides by all the taps or by those on the input. NULL where neither is right.
+static const char *pool_name(const Node *node) {
+  bool overhangs, padded;
+  pool_edges(node, &overhangs, &padded);
+  if (node->as.pool.kind != POOL_AVERAGE_PADDED || !overhangs)
+    return pool_names[node->as.pool.kind];
+  return padded ? NULL : pool_names[POOL_AVERAGE];
+}
+
+static bool pool_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return cpu_takes_operands(node) && node->as.pool.window.rank > 0 && pool_name(node) &&
+         channels_of(node_input(node, 0)) >= FEW_CHANNELS && !is_model_input(node_input(node, 0));
+}
+
+static void pool_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx, (void)target, (void)node;
+  out->outputs[0].unit_axes = out->inputs[0].unit_axes = axis_bit(CHANNEL_AXIS);
+}
+
+static void pool_emit(Emitter *e, const Step *step) {
+  Fields fields = fields_begin(e, step, "runtime/cpu/channelwise.h");
+  fields_line(&fields, ".kind = %s, .channels = %" PRId64 ",", pool_name(step->node),
+              channels_of(step->inputs[0].value));
+  fields_window(&fields, &step->node->as.pool.window, false, NULL);
+  emit_call(e, "ac_pool(run, &%s, %s, %s, 0, %" PRId64 ")", fields_end(&fields, "AcPool"),
+            emit_address(e, &step->outputs[0]), emit_address(e, &step->inputs[0]),
+            output_rows(step));
+}
+
+const Kernel cpu_pool = {"pool", PRIM_POOL, pool_accepts, pool_needs, NULL, pool_emit};
