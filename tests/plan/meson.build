@@ -1,0 +1,3 @@
+plan_tests = executable('test_plan', 'simulate.c', 'test_random.c', 'test_sharing.c',
+                        dependencies: [passes, codegen, criterion])
+test('plan', plan_tests, timeout: 300)

@@ -1,0 +1,10 @@
+// Runs a Plan with no C compiler: the evaluator computes each step, on the plan's own bytes. Dead
+// memory is overwritten after every step, so a wrong lifetime or a wrong alias changes the result.
+#pragma once
+
+#include "ir/evaluate.h"
+#include "ir/plan.h"
+
+Tensors simulate_plan(const Plan *plan, Tensors inputs);
+// Asserts that the two agree, within what a different order of rounding explains.
+void expect_close(Tensors got, Tensors expected, uint64_t seed);

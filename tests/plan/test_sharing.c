@@ -1,0 +1,118 @@
+// What the planner saves on small graphs, and that its checker can fail.
+#include "codegen/codegen.h"
+#include "ir/remark.h"
+#include "passes/pipeline.h"
+#include "tests/ir/support.h"
+
+#include <string.h>
+
+#define IMAGE SHAPE(1, 16, 8, 8)
+enum { IMAGE_BYTES = 16 * 8 * 8 * 4 };
+
+static Value *convolve(Builder *b, Value *x, int64_t channels) {
+  const ConvAttributes conv = {{2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, .groups = 1};
+  return build_conv(b, conv, x,
+                    build_filled(b, TYPE_F32, SHAPE(channels, x->shape.dims[1], 3, 3), 0.5), NULL);
+}
+
+// The result is summed, so that it has to lie in the arena.
+static Plan *plan_for(Builder *b, Value *result) {
+  build_yield(b, VALUES(build_reduce(b, OP_ADD, result, axes_between(0, result->shape.rank))));
+  return pipeline_run(b->graph, target_create(b->graph->cx, &(TargetOptions){.threads = 1}),
+                      &(PipelineOptions){0});
+}
+
+static int count_copies(const Plan *plan) {
+  int copies = 0;
+  for (int i = 0; i < plan->steps.count; i++) {
+    const Node *node = plan->steps.items[i]->node;
+    copies += node->primitive == PRIM_MAP && node->as.map.count == 1;
+  }
+  return copies;
+}
+
+static bool was_said(const Graph *graph, const char *text) {
+  for (int i = 0; i < graph->remarks.count; i++)
+    if (strstr(graph->remarks.items[i]->text, text)) return true;
+  return false;
+}
+
+Test(sharing, a_residual_accumulates_into_its_dying_input) {
+  Builder b = builder_new();
+  Value *x = convolve(&b, add_input(&b, "x", IMAGE), 16);
+  for (int i = 0; i < 3; i++)
+    x = build_binary(&b, OP_ADD, convolve(&b, convolve(&b, x, 16), 16), x);
+  cr_assert_eq(plan_for(&b, x)->arena_bytes, 2 * IMAGE_BYTES);
+  builder_done(&b);
+}
+
+Test(sharing, growing_concatenations_lie_in_one_buffer) {
+  Builder b = builder_new();
+  Values parts = {0};
+  PUSH(b.graph->cx, &parts, convolve(&b, add_input(&b, "x", IMAGE), 16));
+  for (int i = 0; i < 3; i++)
+    PUSH(b.graph->cx, &parts, convolve(&b, build_concat(&b, parts, 1), 16));
+  const Plan *plan = plan_for(&b, build_concat(&b, parts, 1));
+  cr_assert_eq(count_copies(plan), 0);
+  cr_assert_eq(plan->arena_bytes, 4 * IMAGE_BYTES);
+  builder_done(&b);
+}
+
+Test(sharing, an_early_part_is_copied_where_holding_the_whole_would_cost_more) {
+  Builder b = builder_new();
+  Value *skip = convolve(&b, add_input(&b, "x", IMAGE), 16);
+  skip->name = "skip";
+  Value *deep = convolve(&b, convolve(&b, convolve(&b, convolve(&b, skip, 64), 64), 16), 48);
+  const Plan *plan = plan_for(&b, build_concat(&b, VALUES(skip, deep), 1));
+  cr_assert_eq(plan->arena_bytes, 9 * IMAGE_BYTES);
+  cr_assert(was_said(b.graph, "skip is copied into concat: holding the whole from so early"));
+  builder_done(&b);
+}
+
+Test(sharing, a_loop_updates_its_state_in_place) {
+  Builder b = builder_new();
+  Value *first = convolve(&b, add_input(&b, "x", IMAGE), 16);
+  Builder body = builder_nested(&b);
+  build_yield(&body, VALUES(build_unary(&body, OP_TANH, add_input(&body, "state", IMAGE))));
+  const Plan *plan =
+      plan_for(&b, build_loop(&b, (LoopAttributes){5, 1}, VALUES(first), body.region).items[0]);
+  cr_assert_eq(count_copies(plan), 0);
+  cr_assert_eq(plan->arena_bytes, IMAGE_BYTES);
+  builder_done(&b);
+}
+
+Test(sharing, branches_written_breadth_first_run_depth_first) {
+  Builder b = builder_new();
+  Value *x = add_input(&b, "x", IMAGE), *wide[3];
+  for (int i = 0; i < 3; i++) wide[i] = convolve(&b, x, 128);
+  for (int i = 0; i < 3; i++) wide[i] = convolve(&b, wide[i], 16);
+  cr_assert_leq(plan_for(&b, build_concat(&b, (Values){wide, 3}, 1))->arena_bytes,
+                (8 + 3) * IMAGE_BYTES);
+  builder_done(&b);
+}
+
+static void verify(Context *cx, void *plan) {
+  (void)cx;
+  plan_verify(plan);
+}
+
+static void expect_refusal(Plan *plan, const char *cause) {
+  cr_assert_eq(context_try(plan->graph->cx, verify, plan), STATUS_BAD_INPUT);
+  cr_assert(strstr(plan->graph->cx->message, cause), "%s", plan->graph->cx->message);
+}
+
+Test(checker, catches_overlaps_early_deaths_and_overruns) {
+  Builder b = builder_new();
+  Plan *plan = plan_for(&b, convolve(&b, convolve(&b, add_input(&b, "x", IMAGE), 16), 16));
+  Buffer *first = plan->steps.items[0]->outputs[0].buffer;
+  const Buffer sound = *first;
+  first->offset = plan->steps.items[1]->outputs[0].buffer->offset;
+  expect_refusal(plan, "overlap at step 1");
+  *first = sound;
+  first->last--;
+  expect_refusal(plan, "outside its lifetime");
+  *first = sound;
+  first->size -= 64;
+  expect_refusal(plan, "reaches outside");
+  builder_done(&b);
+}
