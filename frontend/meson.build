@@ -1,4 +1,5 @@
-protobuf_c = dependency('libprotobuf-c')
+# Static, so that a built arenac can be carried to a machine that lacks it.
+protobuf_c = dependency('libprotobuf-c', static: true)
 
 # Copied under a fixed name, because the generated files are named after their source.
 schema = configure_file(input: get_option('onnx_proto'), output: 'onnx.proto', copy: true)
