@@ -16,7 +16,7 @@ static inline void change(Board *board, int64_t *where, int64_t value) {
   *where = value;
 }
 
-void board_undo(Board *board, int64_t trail_count) {
+void pack_board_undo(Board *board, int64_t trail_count) {
   board->work += 2 * (board->trail_count - trail_count);
   for (int64_t i = board->trail_count - 1; i >= trail_count; i--)
     *board->trail[i].where = board->trail[i].was;
@@ -48,7 +48,7 @@ static void add_item(Board *board, int i, int64_t bytes) {
   board->work += 20 + 3 * (item->end - item->first);
 }
 
-Board board_new(Job *job, const Model *model, int64_t bytes) {
+Board pack_board_new(Job *job, const Model *model, int64_t bytes) {
   int items = model->item_count, sections = model->section_count, words = (items + 63) / 64;
   Board board = {.job = job,
                  .model = model,
@@ -92,12 +92,12 @@ static inline int list_unplaced(Board *board, const uint64_t *set, Span starts) 
   return count;
 }
 
-int board_items_at(Board *board, int section) {
+int pack_board_items_at(Board *board, int section) {
   return list_unplaced(board, alive_at(board, section),
                        (Span){board->oldest[section], section + 1});
 }
 
-int board_items_within(Board *board, Span span) {
+int pack_board_items_within(Board *board, Span span) {
   int *list = board->scratch_list, count = 0, listed = list_unplaced(board, board->unplaced, span);
   for (int i = 0; i < listed; i++) {
     const Item *item = &board->items[list[i]];
@@ -110,19 +110,21 @@ int board_items_within(Board *board, Span span) {
 // An item that is not barred rests on something in its own life, so it is enough to reach the
 // nearest section on each side whose top is that high. A bar was decided on all of its item's
 // sections.
-Span board_explain(Board *board, int section, int64_t offset) {
+Span pack_board_explain(Board *board, int section, int64_t offset) {
   int sections = board->model->section_count, left = section, right = section;
-  if (board->model->has_gaps || board->model->has_alignment) {
+  if (board->model->has_gaps) return (Span){0, sections};
+  if (board->model->has_alignment) {
     Span lives = {section, section + 1};
-    for (int i = board_items_at(board, section) - 1; i >= 0; i--)
+    for (int i = pack_board_items_at(board, section) - 1; i >= 0; i--)
       lives = span_join(lives, item_span(&board->items[board->scratch_list[i]]));
     return lives;
   }
+  if (board->top[section] >= offset) return (Span){section, section + 1};
   while (left >= 0 && board->top[left] < offset) left--;
   while (right < sections && board->top[right] < offset) right++;
   board->work += right - left;
   bool needs_left = false, needs_right = false, needs_either = false;
-  for (int i = board_items_at(board, section) - 1; i >= 0; i--) {
+  for (int i = pack_board_items_at(board, section) - 1; i >= 0; i--) {
     const Item *item = &board->items[board->scratch_list[i]];
     bool on_left = item->first <= left, on_right = item->end > right;
     needs_left |= on_left && !on_right;
@@ -134,7 +136,7 @@ Span board_explain(Board *board, int section, int64_t offset) {
   return (Span){needs_left ? left : section, (needs_right ? right : section) + 1};
 }
 
-bool board_lift(Board *board, int i, int64_t level) {
+bool pack_board_lift(Board *board, int i, int64_t level) {
   const Item *item = &board->items[i];
   int64_t offset = align_up(level_offset(level), item->alignment);
   level = 2 * offset - level_barred(level);
@@ -163,14 +165,14 @@ static bool place_piece(Board *board, const Piece *piece, int64_t top) {
   int count = list_unplaced(board, neighbours, starts);
   board->work += (piece->end - piece->first) * (6 + (to - from) / 2) + 3 * count;
   for (int i = 0; i < count; i++) {
-    if (board_lift(board, board->scratch_list[i], 2 * top)) continue;
+    if (pack_board_lift(board, board->scratch_list[i], 2 * top)) continue;
     board->conflict = (Span){piece->first, piece->end};
     return false;
   }
   return true;
 }
 
-bool board_place(Board *board, int i) {
+bool pack_board_place(Board *board, int i) {
   const Item *item = &board->items[i];
   int64_t offset = board->offset[i] = level_offset(board->level[i]);
   uint64_t *word = &board->unplaced[i / 64];
@@ -187,7 +189,7 @@ bool board_place(Board *board, int i) {
 static void update_floor(Board *board, int section) {
   int lowest = board->floor_item[section];
   if (level_offset(board->level[lowest]) <= board->floor[section]) return;
-  for (int i = board_items_at(board, section) - 1; i >= 0; i--)
+  for (int i = pack_board_items_at(board, section) - 1; i >= 0; i--)
     if (board->level[board->scratch_list[i]] < board->level[lowest])
       lowest = board->scratch_list[i];
   board->floor_item[section] = lowest;
@@ -201,7 +203,7 @@ static int64_t stack_stalls_at(Board *board, int section) {
   int64_t height = board->ceiling[section] - board->load[section];
   if (height < board->floor[section]) return greater(0, height);
   if (height >= board->roof || board->model->has_gaps) return -1;
-  int *list = board->scratch_list, count = board_items_at(board, section);
+  int *list = board->scratch_list, count = pack_board_items_at(board, section);
   while (count && height < board->roof) {
     int waiting = 0;
     for (int i = 0; i < count; i++) {
@@ -218,7 +220,7 @@ static int64_t stack_stalls_at(Board *board, int section) {
   return -1;
 }
 
-bool board_check(Board *board) {
+bool pack_board_check(Board *board) {
   Span changed = board->changed;
   board->changed = (Span){board->model->section_count, 0};
   for (int s = changed.first; s < changed.end; s++) {
@@ -228,7 +230,7 @@ bool board_check(Board *board) {
     int64_t stall = stack_stalls_at(board, s);
     if (stall < 0) continue;
     board->failures[s]++;
-    board->conflict = board_explain(board, s, stall + 1);
+    board->conflict = pack_board_explain(board, s, stall + 1);
     return false;
   }
   return true;

@@ -55,18 +55,18 @@ static inline Span span_join(Span a, Span b) {
 static inline bool spans_meet(Span a, Span b) { return a.first < b.end && b.first < a.end; }
 static inline Span item_span(const Item *item) { return (Span){item->first, item->end}; }
 
-Board board_new(Job *job, const Model *model, int64_t bytes);
-void board_undo(Board *board, int64_t trail_count);
+Board pack_board_new(Job *job, const Model *model, int64_t bytes);
+void pack_board_undo(Board *board, int64_t trail_count);
 
 // Each of these lists unplaced items, in board->scratch_list, and returns how many.
-int board_items_at(Board *board, int section);
-int board_items_within(Board *board, Span span);
+int pack_board_items_at(Board *board, int section);
+int pack_board_items_within(Board *board, Span span);
 
 // These return false, and set board->conflict, when no packing can follow.
-bool board_place(Board *board, int item);
-bool board_lift(Board *board, int item, int64_t level);
-bool board_check(Board *board); // brings the floors up to date
+bool pack_board_place(Board *board, int item);
+bool pack_board_lift(Board *board, int item, int64_t level);
+bool pack_board_check(Board *board); // brings the floors up to date
 
 // Sections whose decisions keep every item of `section` that is at `offset` or above from being
 // lower.
-Span board_explain(Board *board, int section, int64_t offset);
+Span pack_board_explain(Board *board, int section, int64_t offset);

@@ -8,6 +8,7 @@ enum {
   DEFAULT_WORK = 400000000,
   DEFAULT_WORK_PER_BUFFER = 10000,
   FIRST_BUDGET_PER_ITEM = 10000,
+  TINY_PART = 32,
   SMALL_PART = 640, // pieces; larger parts are first searched a portion at a time
 };
 
@@ -79,7 +80,8 @@ static Outcome search_part(Job *job, const Model *part, int64_t bytes, int64_t b
     if (outcome == SEARCH_GAVE_UP) outcome = pack_search_rolling(job, part, bytes, budget, offsets);
   }
   if (outcome == SEARCH_GAVE_UP) outcome = pack_search(job, part, bytes, budget, offsets);
-  if (outcome == SEARCH_GAVE_UP && part->has_overhangs)
+  if (outcome == SEARCH_GAVE_UP &&
+      part->piece_count <= (part->has_overhangs ? SMALL_PART : TINY_PART))
     outcome = pack_search_pairs(job, part, bytes, budget, offsets);
   return outcome;
 }

@@ -73,7 +73,7 @@ static Valley next_valley(const Board *board, Span part, int from) {
 static bool weigh_valley(Search *search, Valley valley, Spot *best) {
   Board *board = &search->board;
   bool any = false;
-  for (int i = board_items_within(board, valley.span) - 1; i >= 0; i--) {
+  for (int i = pack_board_items_within(board, valley.span) - 1; i >= 0; i--) {
     if (board->level[board->scratch_list[i]] != 2 * valley.floor) continue;
     const Item *item = &board->items[board->scratch_list[i]];
     for (const Piece *piece = item->pieces; piece < item->pieces + item->piece_count; piece++)
@@ -109,7 +109,7 @@ static void deduce(Search *search, Span about, Span because) {
 static bool flood_valley(Search *search, Valley valley) {
   Board *board = &search->board;
   int64_t surface = lesser(valley.left_wall, valley.right_wall), lowest_top = PACK_SKY;
-  for (int i = board_items_within(board, valley.span) - 1; i >= 0; i--) {
+  for (int i = pack_board_items_within(board, valley.span) - 1; i >= 0; i--) {
     const Item *item = &board->items[board->scratch_list[i]];
     int64_t level = board->level[board->scratch_list[i]];
     if (!level_barred(level))
@@ -120,18 +120,18 @@ static bool flood_valley(Search *search, Valley valley) {
   Span because = valley.span;
   int64_t needed = lesser(surface, lowest_top);
   if (valley.left_wall < PACK_SKY)
-    because = span_join(because, board_explain(board, valley.span.first - 1, needed));
+    because = span_join(because, pack_board_explain(board, valley.span.first - 1, needed));
   if (valley.right_wall < PACK_SKY)
-    because = span_join(because, board_explain(board, valley.span.end, needed));
+    because = span_join(because, pack_board_explain(board, valley.span.end, needed));
   deduce(search, valley.span, because);
   if (lowest_top <= surface) {
     board->failures[(valley.span.first + valley.span.end) / 2]++;
     board->conflict = because;
     return false;
   }
-  for (int i = board_items_within(board, valley.span) - 1; i >= 0; i--)
-    if (!board_lift(board, board->scratch_list[i], 2 * surface - 1)) return false;
-  return board_check(board);
+  for (int i = pack_board_items_within(board, valley.span) - 1; i >= 0; i--)
+    if (!pack_board_lift(board, board->scratch_list[i], 2 * surface - 1)) return false;
+  return pack_board_check(board);
 }
 
 // Returns the section to decide on next, or one of -1 in a valley that must be flooded first.
@@ -150,7 +150,7 @@ static int choose_item(Search *search, const Spot *spot) {
   Board *board = &search->board;
   const Valley *valley = &spot->valley;
   int best = -1, best_score = 0;
-  for (int at = 0, count = board_items_at(board, spot->section); at < count; at++) {
+  for (int at = 0, count = pack_board_items_at(board, spot->section); at < count; at++) {
     int i = board->scratch_list[at], score = search->preference[i];
     const Item *item = &board->items[i];
     if (board->level[i] != 2 * valley->floor) continue;
@@ -178,8 +178,9 @@ static bool bar_item(Board *board, int item) {
   int64_t barred = board->level[item] + 1;
   int section = board->items[item].first;
   for (int i = board->first_item[section]; i < board->first_item[section + 1]; i++)
-    if (i != item && interchangeable(board, i, item) && !board_lift(board, i, barred)) return false;
-  return board_lift(board, item, barred) && board_check(board);
+    if (i != item && interchangeable(board, i, item) && !pack_board_lift(board, i, barred))
+      return false;
+  return pack_board_lift(board, item, barred) && pack_board_check(board);
 }
 
 static Outcome solve_parts(Search *search, Span span);
@@ -198,14 +199,18 @@ static Outcome decide_until_failure(Search *search, Span part) {
     int item = choose_item(search, &spot);
     Span life = item_span(&board->items[item]);
     int64_t mark = board->trail_count;
-    if (board_place(board, item) && board_check(board)) {
+    if (pack_board_place(board, item) && pack_board_check(board)) {
       Outcome outcome = solve_parts(search, part);
       if (outcome != SEARCH_EXHAUSTED) return outcome;
     }
-    board_undo(board, mark);
+    pack_board_undo(board, mark);
     if (!spans_meet(board->conflict, life)) return SEARCH_EXHAUSTED;
     search->failures_left--;
-    deduce(search, life, board->conflict);
+    // Only a packing with the item under all its unplaced neighbours was refuted. Those that reach
+    // out of its life may be held up from there.
+    Span held_up = span_join(pack_board_explain(board, life.first, spot.valley.floor),
+                             pack_board_explain(board, life.end - 1, spot.valley.floor));
+    deduce(search, life, span_join(board->conflict, held_up));
     if (!bar_item(board, item)) return SEARCH_EXHAUSTED;
   }
 }
@@ -252,7 +257,7 @@ static void draw_taste(Search *search, Span part) {
       noise = 1 + pack_random(job, 1 * LOG_ONE);
   search->edge_bonus = pack_random(job, 10 * LOG_ONE);
   search->level_bonus = pack_random(job, 12 * LOG_ONE);
-  for (int at = board_items_within(board, part) - 1; at >= 0; at--) {
+  for (int at = pack_board_items_within(board, part) - 1; at >= 0; at--) {
     int i = board->scratch_list[at];
     search->preference[i] = pack_log(board->items[i].length) +
                             pack_log(board->items[i].size) * size_weight / 8 +
@@ -268,7 +273,7 @@ static Outcome solve_with_restarts(Search *search, Span part) {
     search->failures_left = FAILURES_PER_RUN * length;
     Outcome outcome = solve_part(search, part);
     if (outcome != SEARCH_GAVE_UP) return outcome;
-    board_undo(&search->board, 0);
+    pack_board_undo(&search->board, 0);
     if (length == (round & -round))
       round++, length = 1;
     else
@@ -288,7 +293,7 @@ static bool items_can_slide(const Board *board) {
 
 static int longest_spanning_item(Board *board, Span part) {
   int best = -1;
-  for (int at = board_items_at(board, part.first) - 1; at >= 0; at--) {
+  for (int at = pack_board_items_at(board, part.first) - 1; at >= 0; at--) {
     int i = board->scratch_list[at];
     if (board->items[i].end == part.end &&
         (best < 0 || board->items[i].length >= board->items[best].length))
@@ -301,13 +306,13 @@ static int longest_spanning_item(Board *board, Span part) {
 static Outcome solve_board(Search *search) {
   Board *board = &search->board;
   bool can_slide = items_can_slide(board);
-  if (!board_check(board)) return SEARCH_EXHAUSTED;
+  if (!pack_board_check(board)) return SEARCH_EXHAUSTED;
   for (Span part; (part = hardest_part(board, (Span){0, board->model->section_count})).end;) {
     if (!search_spend(search)) return SEARCH_GAVE_UP;
     board->trail_count = 0;
     int item = can_slide ? longest_spanning_item(board, part) : -1;
     if (item >= 0) {
-      if (!board_place(board, item) || !board_check(board)) return SEARCH_EXHAUSTED;
+      if (!pack_board_place(board, item) || !pack_board_check(board)) return SEARCH_EXHAUSTED;
     } else {
       Outcome outcome = solve_with_restarts(search, part);
       if (outcome != SEARCH_FOUND) return outcome;
@@ -322,7 +327,7 @@ Outcome pack_search(Job *job, const Model *model, int64_t bytes, int64_t budget,
     return SEARCH_GAVE_UP;
   Mark mark = job->top;
   int deduction_capacity = DEDUCTIONS_PER_ITEM * model->item_count + 4096;
-  Search search = {.board = board_new(job, model, bytes),
+  Search search = {.board = pack_board_new(job, model, bytes),
                    .deadline = job->progress.work + budget,
                    .preference = PACK_NEW(job, int, model->item_count),
                    .choices = PACK_NEW(job, int, model->section_count + 1),
