@@ -2,6 +2,7 @@
 // one vector of channels for each of a few pixels of a strip, and go through the taps.
 #include "runtime/cpu/channelwise.h"
 
+#include "runtime/cpu/sliding.h"
 #include "runtime/cpu/vector.h"
 
 enum { MOST_PIXELS = 6, UNIT_CHANNELS = 64 };
@@ -16,6 +17,7 @@ typedef struct {
   const float *x, *weights, *bias, *residual;
   AcActivation activation;
   AcPoolKind pool;
+  const AcDepthwise *sliding; // NULL unless ac_slide takes it
 } Job;
 
 // A few pixels of a strip.
@@ -123,7 +125,12 @@ static void do_share(const void *argument, AcShare share) {
   Pixels at = {.job = job,
                .first_channel = share.first_unit * UNIT_CHANNELS,
                .end_channel = ac_min(job->channels, share.end_unit * UNIT_CHANNELS)};
-  ac_window_walk(job->rows, share.first_line, share.end_line, do_strip, &at);
+  if (job->sliding)
+    ac_slide((AcSliding){job->sliding, at.first_channel, at.end_channel, job->y, job->x,
+                         job->weights, job->bias, job->residual},
+             job->rows, share.first_line, share.end_line);
+  else
+    ac_window_walk(job->rows, share.first_line, share.end_line, do_strip, &at);
 }
 
 static void run_job(AcRun *run, Job job) {
@@ -148,7 +155,8 @@ void ac_depthwise(AcRun *run, const AcDepthwise *conv, float *y, const float *x,
                      .weights = weights,
                      .bias = bias,
                      .residual = residual,
-                     .activation = conv->activation});
+                     .activation = conv->activation,
+                     .sliding = ac_can_slide(&conv->window) ? conv : NULL});
 }
 
 void ac_pool(AcRun *run, const AcPool *pool, float *y, const float *x, int64_t first_row,

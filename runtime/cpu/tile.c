@@ -38,7 +38,10 @@ INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
     int64_t column = segment->a;
     do {
       Vec b_row[AC_PANEL_VECTORS];
-      EACH_VECTOR(v) b_row[v] = vec_load(b + v * AC_LANES);
+      EACH_VECTOR(v) {
+        b_row[v] = vec_load(b + v * AC_LANES);
+        if (rows > 1) KEEP_VEC(b_row[v]);
+      }
       EACH_ROW(r) {
         Vec element = vec_splat(a[r][column]);
         EACH_VECTOR(v) sums[r][v] = vec_fma(element, b_row[v], sums[r][v]);

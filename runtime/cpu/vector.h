@@ -17,7 +17,17 @@
 #ifdef __clang__
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 32")
+#endif
+
+// Hide where a value came from, so that the compiler keeps it in one register. Left alone, it
+// reloads a vector for each use, and works out every address of an unrolled loop in advance and
+// spills them.
+#define KEEP(scalar) __asm__ volatile("" : "+r"(scalar))
+#if AC_LANES > 4
+#define KEEP_VEC(v) __asm__("" : "+v"(v))
+#else
+#define KEEP_VEC(v) (void)(v)
 #endif
 
 typedef float Vec __attribute__((vector_size(4 * AC_LANES)));

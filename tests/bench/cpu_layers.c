@@ -105,7 +105,6 @@ static int64_t run_window(Bench *b, const Layer *l) {
   if (l->channels == 3) w.input = (AcImage){.y = l->width, .x = 1, .channel = l->width * l->height};
   int64_t depth = l->taps * l->taps * (l->kind == DEPTHWISE ? 1 : l->channels);
   int points = height > 8 ? 6 : 4;
-  if (getenv("P")) points = atoi(getenv("P"));
   int64_t rows = l->kind == WINOGRAD ? points * points * l->channels : depth;
   const float *weights = fresh_weights(b, rows * ac_round_up(l->filters, AC_LANES));
   const float *scale = l->kind == SCALED_CONV ? b->x : NULL;
@@ -115,7 +114,7 @@ static int64_t run_window(Bench *b, const Layer *l) {
                         w,
                         points,
                         points,
-                        getenv("B") ? atoi(getenv("B")) : 24,
+                        l->channels > 64 ? 54 : 24,
                         ac_thread_count(&b->run),
                         f};
   if (l->kind == WINOGRAD)

@@ -27,7 +27,8 @@ typedef struct Problem {
 static AcAxis draw_axis(Trial *t, int64_t most, bool transposed) {
   AcAxis a = {.stride = 1, .spread = 1};
   a.input = draw(t, 1, most);
-  a.taps = one_in(t, 3) ? 1 : draw(t, 2, most > 100 ? 80 : most > 8 ? 5 : 3);
+  int64_t most_taps = most > 100 ? 80 : most > 8 ? 7 : 3;
+  a.taps = one_in(t, 4) ? 1 : draw(t, 2, most_taps) | !one_in(t, 3);
   a.dilation = one_in(t, 4) ? draw(t, 2, 4) : 1;
   *(transposed ? &a.spread : &a.stride) = one_in(t, 2) ? 1 : draw(t, 2, 3);
   int64_t reach = (a.taps - 1) * a.dilation;

@@ -1,0 +1,17 @@
+// A quicker way through the usual depthwise convolutions, for ac_depthwise.
+#ifndef ARENAC_RUNTIME_CPU_SLIDING_H
+#define ARENAC_RUNTIME_CPU_SLIDING_H
+
+#include "runtime/cpu/channelwise.h"
+
+typedef struct {
+  const AcDepthwise *conv;
+  int64_t first_channel, end_channel;
+  float *y;
+  const float *x, *weights, *bias, *residual;
+} AcSliding;
+
+bool ac_can_slide(const AcWindow *window);
+void ac_slide(AcSliding job, AcRows rows, int64_t first_line, int64_t end_line);
+
+#endif
