@@ -1,6 +1,6 @@
 """Small ONNX models for the importer's tests, and the test case that runs them.
 
-Models are imported and evaluated by evaluate-cases ($EVALUATE_CASES), so no C compiler is involved.
+Models are imported and evaluated by evaluate-cases ($EVALUATE_CASES), which needs no C compiler.
 Expected values come from NumPy.
 """
 
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import support
 from onnx import helper, numpy_helper
 
 F32 = np.float32
@@ -89,7 +90,9 @@ class Builder:
         return parameters, inner, results
 
     def subgraph(self, body):
-        parameters, nodes, results = self.nested(body)
+        return self.graph_of(*self.nested(body))
+
+    def graph_of(self, parameters, nodes, results):
         inputs, outputs = ([onnx.ValueInfoProto(name=t) for t in ts] for ts in (parameters, results))
         return helper.make_graph(nodes, self.fresh("body"), inputs, outputs)
 
@@ -152,6 +155,11 @@ class ImportCase(unittest.TestCase):
         verdict, printed = self.evaluate(model, expected, **options)
         self.assertEqual(verdict, "pass")
         return printed
+
+    def assert_executable_agrees(self, *flags):
+        """Compiles the model of the last `assert_gives`, and checks it on the same data."""
+        run = "--data", self.data, "--check", "--poison"
+        support.arenac("run", self.folder / "model.onnx", *flags, "--", *run)
 
     def assert_refused(self, model, *patterns, **options):
         verdict, _ = self.evaluate(model, **options)

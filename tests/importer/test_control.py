@@ -10,6 +10,13 @@ ENDLESS = 2**63 - 1
 
 
 class ControlCase(ImportCase):
+    def assert_gives(self, model, *expected, flags=("--no-sample",)):
+        """What stays a branch or a loop is also compiled and run."""
+        printed = super().assert_gives(model, *expected, flags=flags)
+        if " loop" in printed or " if" in printed:
+            self.assert_executable_agrees(*([] if flags else ["--sample", self.data]))
+        return printed
+
     def assert_loops(self, printed, count):
         self.assertEqual(printed.count(" loop"), count, printed)
 
