@@ -3,6 +3,10 @@ if not criterion.found()
   subdir_done()
 endif
 
+# For the end-to-end drivers.
+driver_python = find_program('/usr/bin/python3', 'python3')
+driver_environment = {'ARENAC': arenac.full_path(), 'PYTHONPATH': meson.project_source_root() / 'tests'}
+
 subdir('ir')
 subdir('importer')
 subdir('operators')

@@ -35,7 +35,9 @@ def measure(*command: object) -> Cost:
     words = list(map(str, command))
     silence = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     start = time.perf_counter()
-    _, status, usage = os.wait4(os.posix_spawnp(words[0], words, os.environ, file_actions=silence), 0)
+    _, status, usage = os.wait4(
+        os.posix_spawnp(words[0], words, os.environ, file_actions=silence), 0
+    )
     if status != 0:
         sys.exit(f"failed: {' '.join(words)}")
     return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024)

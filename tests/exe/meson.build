@@ -11,8 +11,6 @@ foreach sanitizer : ['none', 'address']
     override_options: ['b_sanitize=' + sanitizer, 'b_lundef=false', 'optimization=1'])}
 endforeach
 
-driver_python = find_program('/usr/bin/python3', 'python3')
-driver_environment = {'ARENAC': arenac.full_path(), 'PYTHONPATH': meson.project_source_root() / 'tests'}
 test('planted', driver_python, args: files('test_planted.py'), suite: 'exe',
      depends: [planted['none'], planted['address']],
      env: driver_environment + {'PLANTED': planted['none'].full_path(),

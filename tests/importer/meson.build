@@ -2,10 +2,10 @@ test('importer', executable('test-import', 'test_import.c', dependencies: [front
      suite: 'importer')
 
 evaluate_cases = executable('evaluate-cases', 'evaluate_cases.c', dependencies: frontend)
-foreach topic : ['files', 'shapes', 'control']
-  test('importer-' + topic, find_program('/usr/bin/python3'), args: ['-B', files('test_@0@.py'.format(topic))],
-       env: {'EVALUATE_CASES': evaluate_cases.full_path()}, depends: evaluate_cases,
-       suite: 'importer', timeout: 120)
+foreach topic : ['files', 'shapes', 'control', 'random_control']
+  test(topic, driver_python, args: ['-B', files('test_@0@.py'.format(topic))], suite: 'importer',
+       env: driver_environment + {'EVALUATE_CASES': evaluate_cases.full_path()},
+       depends: [arenac, evaluate_cases], timeout: 300)
 endforeach
 
 if get_option('fuzzers')

@@ -93,7 +93,9 @@ class Builder:
         return self.graph_of(*self.nested(body))
 
     def graph_of(self, parameters, nodes, results):
-        inputs, outputs = ([onnx.ValueInfoProto(name=t) for t in ts] for ts in (parameters, results))
+        inputs, outputs = (
+            [onnx.ValueInfoProto(name=t) for t in ts] for ts in (parameters, results)
+        )
         return helper.make_graph(nodes, self.fresh("body"), inputs, outputs)
 
     def function(self, name, body, opset=17):
@@ -141,11 +143,15 @@ class ImportCase(unittest.TestCase):
             content = model if isinstance(model, bytes) else model.SerializeToString()
             (self.folder / "model.onnx").write_bytes(content)
         for i, name in enumerate(self.b.inputs):
-            onnx.save_tensor(numpy_helper.from_array(self.b[name]), str(self.data / f"input_{i}.pb"))
+            onnx.save_tensor(
+                numpy_helper.from_array(self.b[name]), str(self.data / f"input_{i}.pb")
+            )
         for i, value in enumerate(expected):
             np.save(self.data / f"output_{i}.npy", value)
         command = [os.environ["EVALUATE_CASES"], "--print", *flags, str(self.folder)]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", check=False
+        )
         self.assertIn(done.returncode, (0, 1), done.stderr)
         lines = done.stdout.splitlines()
         self.assertGreaterEqual(len(lines), 2, done.stderr)

@@ -208,12 +208,16 @@ class Loop(ControlCase):
             inner = self.loop(lambda j, go, t: [go, b.Add(t, t)], b.const(3), s)
             return [go, b.Concat(inner, x, axis=0)]
 
-        printed = self.assert_gives(b.model(self.loop(outer, b.const(2), x)), b[x] * F32([64, 8, 1]))
+        printed = self.assert_gives(
+            b.model(self.loop(outer, b.const(2), x)), b[x] * F32([64, 8, 1])
+        )
         self.assert_loops(printed, 2)
 
     def test_endless_loops_are_refused(self):
         b = self.b
-        self.assert_refused(b.model(self.loop(lambda i, go, s: [go, b.Neg(s)], "", b.input(1))), "never ends")
+        self.assert_refused(
+            b.model(self.loop(lambda i, go, s: [go, b.Neg(s)], "", b.input(1))), "never ends"
+        )
 
     def test_an_error_in_the_body_is_shown(self):
         b = self.b
@@ -299,7 +303,11 @@ class Sequences(ControlCase):
         b = self.b
         x = b.input(2)
         full, empty = b.Optional(x), b.Optional()
-        outputs = b.OptionalGetElement(full), b.OptionalHasElement(full), b.OptionalHasElement(empty)
+        outputs = (
+            b.OptionalGetElement(full),
+            b.OptionalHasElement(full),
+            b.OptionalHasElement(empty),
+        )
         self.assert_gives(b.model(*outputs), b[x], True, False)
         self.assert_refused(b.model(b.OptionalGetElement(empty)), "empty")
 
@@ -321,11 +329,17 @@ class Functions(ControlCase):
     def test_attributes_pass_through_calls_and_fall_back_to_defaults(self):
         b = self.b
         inner = self.leaky("Inner", "slope")
-        inner.MergeFromString(delimited(11, helper.make_attribute("slope", 0.25).SerializeToString()))
+        inner.MergeFromString(
+            delimited(11, helper.make_attribute("slope", 0.25).SerializeToString())
+        )
         refs = {"slope": ("outer_slope", AttributeProto.FLOAT)}
         outer = b.function("Outer", lambda x: [b.Inner(x, domain="local", refs=refs)])
         x = b.input(value=F32([-8]))
-        calls = b.Outer(x, domain="local", outer_slope=0.5), b.Outer(x, domain="local"), b.Bare(x, domain="local")
+        calls = (
+            b.Outer(x, domain="local", outer_slope=0.5),
+            b.Outer(x, domain="local"),
+            b.Bare(x, domain="local"),
+        )
         model = b.model(*calls, functions=[outer, inner, self.leaky("Bare", "slope")])
         self.assert_gives(model, F32([-4]), F32([-2]), F32([-0.08]))
 
@@ -348,7 +362,13 @@ class Functions(ControlCase):
     def test_a_subgraph_sees_the_attributes_of_the_call(self):
         b = self.b
         refs = {"to": ("type", AttributeProto.INT)}
-        cast = lambda x: [self.branch(b.Constant(value=helper.make_tensor("", 9, [], [1])), lambda: [b.Cast(x, refs=refs)], lambda: [x])]
+        cast = lambda x: [
+            self.branch(
+                b.Constant(value=helper.make_tensor("", 9, [], [1])),
+                lambda: [b.Cast(x, refs=refs)],
+                lambda: [x],
+            )
+        ]
         y = b.F(b.input(value=F32([2.5])), domain="local", type=TensorProto.INT32)
         self.assert_gives(b.model(y, functions=[b.function("F", cast)]), np.int32([2]))
 
@@ -361,7 +381,9 @@ class Functions(ControlCase):
     def test_recursion(self):
         b = self.b
         itself = b.function("F", lambda x: [b.F(x, domain="local")])
-        self.assert_refused(b.model(b.F(b.input(1), domain="local"), functions=[itself]), "calls itself")
+        self.assert_refused(
+            b.model(b.F(b.input(1), domain="local"), functions=[itself]), "calls itself"
+        )
 
     def test_exponential_expansion(self):
         b = self.b

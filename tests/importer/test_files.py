@@ -86,7 +86,9 @@ class Graphs(DenseCase):
         branch = b.subgraph(lambda: [b.Hidden(x)])
         y = b.If(b.input(value=True), then_branch=branch, else_branch=branch)
         model = b.model(b.Frobnicate(b.Frobnicate(y), name="last"), b.Trilu(x), opset=13)
-        self.assert_refused(model, "example.Quux", "Hidden", "Frobnicate .*1 more", "Trilu in opset 13")
+        self.assert_refused(
+            model, "example.Quux", "Hidden", "Frobnicate .*1 more", "Trilu in opset 13"
+        )
 
     def test_opsets_out_of_range(self):
         model = self.dense()
@@ -167,7 +169,12 @@ class Weights(DenseCase):
 
     def test_constant_attributes(self):
         b = self.b
-        forms = {"value_float": 2.5, "value_floats": [1.0, 2.0], "value_int": 2**60 + 1, "value_ints": [3]}
+        forms = {
+            "value_float": 2.5,
+            "value_floats": [1.0, 2.0],
+            "value_int": 2**60 + 1,
+            "value_ints": [3],
+        }
         model = b.model(*(b.Constant(**{name: value}) for name, value in forms.items()))
         self.assert_gives(model, F32(2.5), F32([1, 2]), np.int64(2**60 + 1), np.int64([3]))
 

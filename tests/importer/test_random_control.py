@@ -24,7 +24,10 @@ class Generator:
         self.trips = b.input(value=self.random.randrange(4))
 
     def pick(self, names, count):
-        return [self.random.choice(names[-5:] if self.random.random() < 0.7 else names) for _ in range(count)]
+        return [
+            self.random.choice(names[-5:] if self.random.random() < 0.7 else names)
+            for _ in range(count)
+        ]
 
     def block(self, names, length):
         kinds = [self.arithmetic] * 4 + [self.branch, self.loop, self.scan] * (self.depth < DEEPEST)
@@ -155,7 +158,10 @@ class RandomNests(ImportCase):
                 self.setUp()
                 b = self.b
                 generator = Generator(b, seed)
-                names = [b.weight(SIDE, SIDE), *(b.input(value=b.normal(SIDE, SIDE) / 2) for _ in range(2))]
+                names = [
+                    b.weight(SIDE, SIDE),
+                    *(b.input(value=b.normal(SIDE, SIDE) / 2) for _ in range(2)),
+                ]
                 arrays = generator.block(names, 8)(dict(b.values))
                 outputs = [*names[-3:], *generator.pick(names, 2)]
                 self.assert_gives(b.model(*outputs), *(arrays[name] for name in outputs))

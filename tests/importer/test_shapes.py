@@ -33,12 +33,16 @@ class OpenDimensions(ImportCase):
         b = self.b
         model = b.model(b.input(1, name="x"), b.input(1, name="y z"), b.input(1, name="u"))
         declare(declare(declare(model, 0, [1, "frames", "frames"]), 1, [3, None, -1]), 2, None)
-        self.assert_refused(model, r"add --dim frames=N --shape 'y z=3xNxN' --shape u=NxN\.\.\., or")
+        self.assert_refused(
+            model, r"add --dim frames=N --shape 'y z=3xNxN' --shape u=NxN\.\.\., or"
+        )
 
     def test_dim(self):
         model = self.negation((3, 5), [3, "frames"])
         self.assert_gives(model, self.answer, flags=["--no-sample", "--dim", "frames=5"])
-        self.assert_refused(model, "no input dimension called 'frame'.*'frames'", flags=["--dim", "frame=5"])
+        self.assert_refused(
+            model, "no input dimension called 'frame'.*'frames'", flags=["--dim", "frame=5"]
+        )
 
     def test_sample(self):
         self.assert_gives(self.negation((3, 5), None), self.answer, flags=[])
@@ -51,7 +55,9 @@ class OpenDimensions(ImportCase):
     def test_a_sample_that_does_not_fit(self):
         model = self.negation((3, 5), ["batch", 5])
         self.assert_refused(model, "has no .*input_0.pb or .npy", flags=self.sample())
-        self.assert_refused(model, r"\[3,6\].*\[batch,5\]", flags=self.sample(np.zeros((3, 6), F32)))
+        self.assert_refused(
+            model, r"\[3,6\].*\[batch,5\]", flags=self.sample(np.zeros((3, 6), F32))
+        )
         self.assert_refused(model, "not a folder", flags=["--sample", str(self.root / "absent")])
 
 
