@@ -91,13 +91,31 @@ static const char *log_path(const Build *build, const Job *job) {
   return pool_format(build->cx, "%s/%s.log", build->folder, job->product);
 }
 
+static const char *product_path(const Build *build, const Job *job) {
+  return path_join(build->cx, build->folder, job->product);
+}
+
+// The cache is asked as late as it can be, since another compiler may be filling it.
 static void start_jobs(Build *build) {
+  Context *cx = build->cx;
   int64_t limit = min_i64(max_i64(sysconf(_SC_NPROCESSORS_ONLN), 1), MAX_PARALLEL_JOBS);
-  for (; build->running < limit && build->started < build->jobs.count; build->running++) {
+  while (build->running < limit && build->started < build->jobs.count) {
     Job *job = &build->jobs.items[build->started++];
-    job->pid = process_start(build->cx, &(Launch){job->command, job->command.items[0],
-                                                  build->folder, log_path(build, job)});
+    if (job->is_cached && cache_fetch(cx, build->cache, job->key, product_path(build, job)))
+      continue;
+    Launch launch = {job->command, job->command.items[0], build->folder, log_path(build, job)};
+    job->pid = process_start(cx, &launch);
+    build->running++;
   }
+}
+
+// One line that overwrites itself, on a terminal only.
+static void show_progress(const Build *build, bool visible) {
+  FILE *log = build->cx->log;
+  if (!log || !isatty(fileno(log))) return;
+  fputs("\r\033[K", log);
+  if (visible)
+    fprintf(log, "building: %d of %d", build->started - build->running, build->jobs.count);
 }
 
 static void show_log(const Build *build, const Job *job) {
@@ -116,14 +134,16 @@ static void finish_job(Build *build, Job *job, int status) {
     fail(cx, "%s could not %s (%s %d)", job->command.items[0], job->task,
          status < 0 ? "signal" : "exit status", status < 0 ? -status : status);
   if (!job->is_cached) return;
-  cache_store(cx, build->cache, job->key, path_join(cx, build->folder, job->product));
+  cache_store(cx, build->cache, job->key, product_path(build, job));
   build->cache_grew = true;
 }
 
 static void finish_all_jobs(Build *build) {
   for (start_jobs(build); build->running; start_jobs(build)) {
     int status;
+    show_progress(build, true);
     pid_t pid = process_wait(build->cx, &status);
+    show_progress(build, false);
     for (Job *job = build->jobs.items; job < build->jobs.items + build->started; job++)
       if (job->pid == pid) finish_job(build, job, status);
   }
@@ -154,11 +174,8 @@ static void queue_source(Build *build, const Toolchain *toolchain, const Group *
              object_of(cx, source)};
   ADD_WORDS(cx, &job.command, "-c", source, "-o", job.product);
   EmbeddedFiles files = recipe_dependencies(cx, group, source);
-  if (files.count) {
-    job.is_cached = true;
-    job.key = object_key(toolchain, group, job.command, files);
-    if (cache_fetch(cx, build->cache, job.key, path_join(cx, build->folder, job.product))) return;
-  }
+  job.is_cached = files.count;
+  job.key = object_key(toolchain, group, job.command, files);
   PUSH(cx, &build->jobs, job);
 }
 

@@ -53,7 +53,6 @@ Plan *model_plan(Context *cx, const Options *options) {
   if (options->verbosity) explain_log(graph, &log);
   fputs(text_string(&log), cx->log);
   answer_why(graph, outline, options);
-  cx->file = cx->place = NULL;
   if (options->dot) {
     explain_picture(graph, outline, &picture);
     file_replace(cx, options->dot, text_string(&picture));

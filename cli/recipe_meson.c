@@ -68,13 +68,12 @@ const char *recipe_as_meson(Context *cx, const Recipe *recipe) {
     if (recipe->groups.items[i].sources.count) print_group(&out, &recipe->groups.items[i]);
 
   print_list(&out, "link", "flags", recipe->link_flags);
-  if (recipe->is_cuda)
-    text_print(&out, "link_flags += ['-L' + cuda_libraries, '-Wl,-rpath,' + cuda_libraries]\n");
-  text_print(&out,
-             "executable('" PROGRAM_NAME "', parts, link_whole: libraries, link_args: link_flags,\n"
-             "           link_language: '%s')\n\n"
-             "# The executable looks for its weights beside itself.\n"
-             "import('fs').copyfile('" PROGRAM_NAME AC_WEIGHTS_SUFFIX "')\n",
-             recipe->linker == TOOL_CXX ? "cpp" : "c");
+  if (recipe->is_cuda) text_print(&out, "link_flags += ['-L' + cuda_libraries]\n");
+  text_print(
+      &out,
+      "executable('" PROGRAM_NAME "', parts, link_whole: libraries, link_args: link_flags%s)\n\n"
+      "# The executable looks for its weights beside itself.\n"
+      "import('fs').copyfile('" PROGRAM_NAME AC_WEIGHTS_SUFFIX "')\n",
+      recipe->is_cuda ? ",\n           link_language: 'cpp', build_rpath: cuda_libraries" : "");
   return text_string(&out);
 }

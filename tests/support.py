@@ -1,4 +1,4 @@
-"""Helpers for end-to-end tests: make a model with onnx.helper, compile it, run it, load the outputs.
+"""Helpers for end-to-end tests: make a model, compile it, run it and load its outputs.
 
 The compiler's path comes from $ARENAC. A test reads like this:
 
@@ -72,7 +72,7 @@ def arenac(*arguments, **keywords):
 
 
 class Program:
-    """A model compiled in `folder`. `model` is a ModelProto or a path; `log` is what arenac said."""
+    """A ModelProto or a model file, compiled in `folder`. `log` is what arenac said."""
 
     def __init__(self, folder, model, *options, env=None):
         self.folder, self.options = Path(folder), options

@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-
 import support
 from support import arenac, node
 
@@ -27,7 +26,7 @@ def snapshot(folder):
 
 class Commands(support.Case):
     def setUp(self):
-        self.folder = self.scratch() / "it's \"a\" $folder, -x"
+        self.folder = self.scratch() / 'it\'s "a" $folder, -x'
         self.folder.mkdir()
         self.model = self.folder / "my net.onnx"
         names = "x", "first", "second", "third", "y"
@@ -122,7 +121,9 @@ class Compiling(Commands):
         copy = shutil.copy(support.ARENAC, self.scratch())
         for _ in range(2):
             support.call(copy, "compile", self.model.name, cwd=self.folder)
-        self.assertEqual(sorted(os.listdir(self.folder)), ["my net", "my net.onnx", "my net.weights"])
+        self.assertEqual(
+            sorted(os.listdir(self.folder)), ["my net", "my net.onnx", "my net.weights"]
+        )
         self.assert_works(self.folder / "my net")
 
     def test_run_and_verify_pass_on_options_and_status(self):
@@ -131,7 +132,9 @@ class Compiling(Commands):
         self.assertIn("ok", done.stdout)
         arenac("verify", self.model, "--", "--data", self.data, **keywords)
         self.refusal("verify", self.model, "--tolerance", "1e-30", **keywords)
-        self.assertIn("--bnech", self.refusal("run", self.model, "--", "--bnech", status=2, **keywords))
+        self.assertIn(
+            "--bnech", self.refusal("run", self.model, "--", "--bnech", status=2, **keywords)
+        )
         self.assertEqual(os.listdir(self.folder), [self.model.name])
 
     def test_what_arenac_did_not_write_is_never_replaced(self):
@@ -163,17 +166,21 @@ class Compiling(Commands):
         self.assert_works(self.folder / "net")
 
     def test_an_interrupt_stops_the_compilers_and_leaves_nothing(self):
+        # A job in the background inherits SIGINT as ignored, and would pass that on.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         for number in signal.SIGINT, signal.SIGTERM:
             started = self.scratch() / "started"
             os.mkfifo(started)
             before = snapshot(self.folder)
             environment = {**os.environ, "CC": str(self.wrapper(f"sleep 60 > '{started}'"))}
-            with subprocess.Popen(
-                [support.ARENAC, "compile", self.model],
-                cwd=self.folder,
-                env=environment,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-            ) as child, started.open() as held_by_compilers:
+            with (
+                subprocess.Popen(
+                    [support.ARENAC, "compile", self.model],
+                    cwd=self.folder,
+                    env=environment,
+                ) as child,
+                started.open() as held_by_compilers,
+            ):
                 child.send_signal(number)
                 self.assertEqual(child.wait(30), -number)
                 held_by_compilers.read()
@@ -182,7 +189,8 @@ class Compiling(Commands):
     def test_the_cache_is_shared_keyed_by_flags_and_optional(self):
         calls = self.scratch() / "calls"
         # Only the choice of what to compile matters here, so every object is an empty file.
-        cc = self.wrapper(f'echo "$@" >> "{calls}"; while [ "$1" != -o ]; do shift; done; exec touch "$2"')
+        fake = 'while [ "$1" != -o ]; do shift; done; exec touch "$2"'
+        cc = self.wrapper(f'echo "$@" >> "{calls}"; {fake}')
         cache = self.scratch()
 
         def compiled(output="net", **variables):

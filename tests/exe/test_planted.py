@@ -7,7 +7,6 @@ import subprocess
 import unittest
 
 import numpy as np
-
 import support
 
 PLAIN = os.environ["PLANTED"]

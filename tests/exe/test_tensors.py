@@ -5,14 +5,13 @@ import shutil
 import unittest
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
-
 import support
+from onnx import TensorProto, helper, numpy_helper
 from support import node
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3) - 2
 BIAS = np.float32([1, 20, 3])
-TYPES = "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool".split()
+TYPES = [np.dtype(code).name for code in "efdbhilBHIL?"]
 
 
 def add_bias(bias=BIAS):
@@ -122,7 +121,9 @@ class OtherModels(support.Case):
             for i, array in enumerate(arrays.values()):
                 tensor = numpy_helper.from_array(array)
                 if typed:
-                    tensor = helper.make_tensor("", tensor.data_type, (2, 3), array.ravel().tolist())
+                    tensor = helper.make_tensor(
+                        "", tensor.data_type, (2, 3), array.ravel().tolist()
+                    )
                 (folder / f"input_{i}.pb").write_bytes(tensor.SerializeToString())
             results.append(program.outputs(options=("--data", folder)))
         for outputs in results:

@@ -6,11 +6,12 @@ import resource
 import unittest
 
 import numpy as np
-
 import support
 from support import node
 
-EVENT = re.compile(r"^(ALLOC|FREE): (.*) space=arena offset=(\d+) size=(\d+) live=(\d+) step=", re.M)
+EVENT = re.compile(
+    r"^(ALLOC|FREE): (.*) space=arena offset=(\d+) size=(\d+) live=(\d+) step=", re.M
+)
 X = support.random(16, 16)
 WEIGHTS = {"w": support.random(16, 16, seed=1)}
 TRIPS = 3
