@@ -115,7 +115,7 @@ class Session:
             stderr=subprocess.PIPE,
             text=True,
             errors="replace",
-            start_new_session=True,
+            process_group=0,
         ) as process:
             try:
                 output, errors = process.communicate(timeout=min(seconds, left))
