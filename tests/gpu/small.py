@@ -18,7 +18,7 @@ def small_gpt2() -> zoo.Case:
 
 
 def small_unet() -> zoo.Case:
-    return zoo.Case(zoo.UNet((6, 20)), {"image": torch.randn(2, 3, 18, 22)})
+    return zoo.Case(zoo.UNet((10, 20)), {"image": torch.randn(2, 3, 18, 22)})
 
 
 def small_tagger() -> zoo.Case:
