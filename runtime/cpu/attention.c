@@ -10,7 +10,7 @@
 #include <float.h>
 
 enum { Y, Q, K, V, MASK };
-enum { KEY_BLOCK = 48, LINE_FLOATS = AC_CACHE_LINE / sizeof(float) };
+enum { KEY_BLOCK = 48 };
 
 typedef struct {
   const AcAttention *attention;
@@ -56,7 +56,7 @@ static void multiply(const Panel *p, float *c, int64_t c_stride, bool adds, cons
       .c_stride = c_stride,
       .bounds = AC_UNBOUNDED,
   };
-  for (int64_t row = 0, line = 0, height; row < rows; row += height, line += LINE_FLOATS) {
+  for (int64_t row = 0, line = 0, height; row < rows; row += height, line += AC_LINE_FLOATS) {
     tile.prefetch = (uintptr_t)(line < next.length ? next.rows + line : b);
     tile.prefetch_step = line < next.length ? next.stride * (int64_t)sizeof(float) : 0;
     height = ac_tile_height(rows - row);

@@ -14,10 +14,10 @@
 
 enum {
   BLOCK_PIXELS = 288,
-  SLAB_DEPTH = 512,
+  SLAB_DEPTH = AC_LANES == 16 ? 1024 : 512,
   SLAB_FLOATS = 32 * 1024,
   SEGMENT_LIMIT = 64,
-  COPY_FLOATS = 6 * 1024, // of weights that are not packed, copied to the stack
+  COPY_FLOATS = 100 * 64, // of weights that are not packed, copied to the stack
 
 };
 
@@ -213,10 +213,10 @@ static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, i
   for (int i = 0; i < block->strip_count; i++)
     tiles += ac_ceil_div(block->strips[i].pixels, AC_TILE_ROWS);
 
-  int64_t limit = p->packed ? SLAB_DEPTH : COPY_FLOATS / AC_PANEL;
+  int64_t limit = p->packed ? SLAB_DEPTH : COPY_FLOATS / AC_PANEL / AC_LANES * AC_LANES;
   int64_t rows = ac_even_piece(depth, ac_min(limit, (SEGMENT_LIMIT - 2) * p->channels));
   if (rows < depth && p->channels >= AC_LANES) rows = ac_round_up(rows, AC_LANES);
-  int64_t columns = p->packed ? SLAB_FLOATS / (rows * AC_PANEL) * AC_PANEL : AC_PANEL;
+  int64_t columns = p->packed ? ac_max(1, SLAB_FLOATS / (rows * AC_PANEL)) * AC_PANEL : AC_PANEL;
 
   Slab slab = {p, group};
   if (p->packed) {

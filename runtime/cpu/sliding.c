@@ -26,6 +26,7 @@ INLINE void add_row(int taps, int stride, const Tile *tile, int64_t input, const
                     int lanes, Vec *sums) {
   uintptr_t x = (uintptr_t)tile->job->x + (uintptr_t)input * sizeof(float);
   uintptr_t step = (uintptr_t)tile->job->conv->window.input.x * sizeof(float);
+  int64_t rows_ahead = tile->job->conv->window.input.y * 2 * stride;
   uint32_t present = tile->present;
   KEEP(present);
   Vec w[MOST_TAPS];
@@ -38,6 +39,7 @@ INLINE void add_row(int taps, int stride, const Tile *tile, int64_t input, const
     if (__builtin_expect(!(present & 1u << i), 0)) continue;
     Vec v = vec_load_part((const float *)x, lanes);
     KEEP_VEC(v);
+    if (i >= taps - stride) prefetch_at((const float *)x, rows_ahead);
     UNROLLED for (int t = 0; t < taps; t++) {
       int p = (i - t) / stride;
       if (i >= t && (i - t) % stride == 0 && p < TILE_PIXELS) sums[p] = vec_fma(v, w[t], sums[p]);

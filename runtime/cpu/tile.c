@@ -4,6 +4,10 @@
 
 #include "runtime/cpu/vector.h"
 
+// A narrow tile goes through its input quickly. If that is an image in planes, it hops between too
+// many rows for the processor to follow, so it asks for what lies a few of them further on.
+enum { NARROW = 32, INPUT_LEAD = 512 };
+
 typedef Vec Sums[AC_TILE_ROWS][AC_PANEL_VECTORS];
 
 #define EACH_ROW(r) UNROLLED for (int r = 0; r < rows; r++)
@@ -47,9 +51,11 @@ INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
         EACH_VECTOR(v) sums[r][v] = vec_fma(element, b_row[v], sums[r][v]);
       }
       __builtin_prefetch((const void *)prefetch, 0, 2);
-      if (vectors * AC_LANES * (int)sizeof(float) > AC_CACHE_LINE)
+      if (vectors * AC_LANES > AC_LINE_FLOATS)
         __builtin_prefetch((const void *)(prefetch + AC_CACHE_LINE), 0, 2);
       prefetch += (uintptr_t)tile->prefetch_step;
+
+      if (vectors * AC_LANES <= NARROW) prefetch_at(a[0], column + INPUT_LEAD);
       column += a_step;
       b += b_stride;
     } while (b != b_end);
@@ -70,10 +76,24 @@ INLINE void store_sums(const AcTile *tile, Sums sums, int rows, int vectors, int
   }
 }
 
+INLINE void prefetch_below(const float *corner, int64_t stride, int rows, int vectors) {
+  EACH_ROW(r) UNROLLED for (int i = 0; i < vectors * AC_LANES; i += AC_LINE_FLOATS) {
+    prefetch_at(corner, (rows + r) * stride + i);
+  }
+}
+
+// The next tile is most likely the one below, and its outputs are often in a far cache.
+INLINE void prefetch_outputs(const AcTile *tile, int rows, int vectors) {
+  prefetch_below(tile->c, tile->c_stride, rows, vectors);
+  if (tile->addend && tile->addend != tile->c)
+    prefetch_below(tile->addend, tile->addend_stride, rows, vectors);
+}
+
 #define DEFINE_KERNEL(rows, vectors)                                                               \
   static void tile_##rows##x##vectors(const AcTile *tile) {                                        \
     Sums sums;                                                                                     \
     start_sums(tile, sums, rows, vectors, tile->columns);                                          \
+    prefetch_outputs(tile, rows, vectors);                                                         \
     add_products(tile, sums, rows, vectors);                                                       \
     store_sums(tile, sums, rows, vectors, tile->columns);                                          \
   }

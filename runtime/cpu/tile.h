@@ -9,7 +9,7 @@
 
 #include "runtime/cpu/activation.h"
 
-enum { AC_TILE_ROWS = 6, AC_CACHE_LINE = 64 };
+enum { AC_TILE_ROWS = 6, AC_CACHE_LINE = 64, AC_LINE_FLOATS = AC_CACHE_LINE / sizeof(float) };
 
 // A stretch of the depth: `depth` columns of A from offset `a`, and as many rows of B from row `b`.
 // A convolution has one for each tap of its window that is not in the padding.

@@ -38,6 +38,11 @@ INLINE Vec vec_load(const float *from) { return *(const UnalignedVec *)from; }
 INLINE void vec_store(float *to, Vec v) { *(UnalignedVec *)to = v; }
 INLINE Vec vec_splat(float x) { return x - (Vec){0}; }
 
+// The address may lie outside the operand.
+INLINE void prefetch_at(const float *base, int64_t offset) {
+  __builtin_prefetch((const void *)((uintptr_t)base + (uintptr_t)offset * sizeof(float)));
+}
+
 INLINE Vec vec_select(VecMask mask, Vec yes, Vec no) {
   return (Vec)((mask & (VecMask)yes) | (~mask & (VecMask)no));
 }
