@@ -36,8 +36,13 @@ static Group group_of(Context *cx, const Recipe *recipe, const char *name, Tool 
 // The host's code has no flags of the instruction set, so that it can say when one is missing.
 static void add_host(Context *cx, Recipe *recipe) {
   Group host = group_of(cx, recipe, "host", TOOL_CC, "runtime/exe/", ".c");
-  PUSH(cx, &host.sources, DESCRIPTION_FILE);
   PUSH(cx, &recipe->groups, host);
+
+  // Tables gain nothing from the optimiser, which takes quadratic time over their many small lists.
+  Group tables = {"tables", TOOL_CC};
+  ADD_WORDS(cx, &tables.flags, "-std=c11", "-O0");
+  PUSH(cx, &tables.sources, DESCRIPTION_FILE);
+  PUSH(cx, &recipe->groups, tables);
 }
 
 static void add_cpu_kernels(Context *cx, Recipe *recipe, const CpuArch *arch) {

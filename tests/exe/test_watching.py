@@ -117,6 +117,16 @@ class Watching(support.Case):
         report = json.loads(program.run("--json").stdout)
         self.assertEqual(report["outputs"][0]["name"], name + "out")
 
+    def test_a_model_of_no_steps_can_be_watched(self):
+        program = self.compile(support.make_model([], {"x": X[:0]}, ["x"]))
+        done = program.run("--trace", "--memory", "--profile", "--dump", "*", "--json")
+        self.assertEqual(json.loads(done.stdout)["actual_arena_bytes"], 0)
+
+    def test_threads_allocate_nothing_and_stay_in_their_buffers(self):
+        program = self.compile(branching_loop()[0], "--threads", 3, "--workspace", "fast")
+        report = json.loads(program.run("--memory", "--json").stdout)
+        self.assertEqual(report["allocations_during_run"], 0)
+
     def test_it_runs_within_its_arena_and_io_with_weights_far_larger(self):
         x, w = support.random(1, 1024), support.random(1024, 2048)
         model = support.make_model(chain("x", "y"), {"x": x}, ["y"], {"w": w})
