@@ -69,7 +69,7 @@ Board pack_board_new(Job *job, const Model *model, int64_t bytes) {
                  .top = PACK_NEW(job, int64_t, sections),
                  .load = PACK_NEW(job, int64_t, sections),
                  .crossing = PACK_NEW(job, int64_t, sections),
-                 .failures = PACK_NEW(job, int64_t, sections),
+                 .failures = model->failures,
                  .changed = {0, sections}};
   for (int i = 0; i < items; i++) add_item(&board, i, bytes);
   for (int s = 0, i = 0; s <= sections; s++) {

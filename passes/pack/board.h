@@ -39,7 +39,7 @@ typedef struct {
   int64_t *top;      // of the placed items
   int64_t *load;     // of the unplaced ones
   int64_t *crossing; // how many of those come from the section before
-  int64_t *failures; // never undone
+  int64_t *failures; // the model's; never undone
 
   int64_t roof;  // no unplaced item's lowest offset is higher
   Span changed;  // since the last check

@@ -228,6 +228,7 @@ Model pack_model(Job *job, const PackBuffer *buffers, int count) {
   model.live_peak = model.peak_load;
   convert_to_units(&model);
   note_features(&model);
+  model.failures = PACK_NEW(job, int64_t, model.section_count);
   sum_loads(job, &model);
   for (int i = 0; i < count; i++) {
     int64_t end = buffers[i].size + (buffers[i].pinned ? buffers[i].offset : 0);
@@ -255,6 +256,7 @@ Model pack_submodel(Job *job, const Model *whole, const int *items, int count) {
     item->end = item->pieces[item->piece_count - 1].end;
   }
   note_features(&model);
+  model.failures = PACK_NEW(job, int64_t, model.section_count);
   sum_loads(job, &model);
   pack_spend(job, 40 * (int64_t)outline.count);
   return model;

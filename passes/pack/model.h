@@ -32,6 +32,7 @@ typedef struct {
   int item_count, piece_count, section_count;
   int64_t *load; // the units held in each section
   int64_t peak_load;
+  int64_t *failures; // how often searches have failed in each section: where to start the next
   int64_t unit;
   int64_t padding;     // the most bytes by which an item's size was rounded up to whole units
   int64_t live_peak;   // in bytes

@@ -7,7 +7,9 @@
 enum {
   DEFAULT_WORK = 400000000,
   DEFAULT_WORK_PER_BUFFER = 10000,
-  FIRST_BUDGET_PER_ITEM = 10000,
+  FIRST_BUDGET_PER_ITEM = 6000,
+  MOST_PAID_ITEMS = 8192, // so that no one method can use up a large problem's work
+  GOAL_SHARE = 4,         // how much more work the goal gets than a height above it
   TINY_PART = 32,
   SMALL_PART = 640, // pieces; larger parts are first searched a portion at a time
 };
@@ -54,21 +56,29 @@ static Model part_from(const Model *model, int from) {
   return part;
 }
 
-static void try_greedy(Solver *solver, int size_share) {
-  Job *job = solver->job;
+static void keep_lower_parts(Solver *solver, const int64_t *trial) {
   const Model *model = &solver->model;
-  Mark mark = job->top;
-  int64_t *trial = PACK_NEW(job, int64_t, model->item_count);
-  int *order = pack_rank(job, model, size_share);
-  bool complete = pack_skyline(job, model, order, trial);
-  if (complete && (model->has_pins || model->has_gaps || model->has_alignment))
-    pack_first_fit(job, model, order, trial);
-  for (int from = 0; complete && from < model->item_count;) {
+  for (int from = 0; from < model->item_count;) {
     Model part = part_from(model, from);
     pack_keep_lower(&part, solver->offsets + from, trial + from);
     from += part.item_count;
   }
   solver->progress->height = pack_height(model, solver->offsets);
+}
+
+// First fit in the skyline's order steps around pins, and uses the room that gaps and padding
+// leave.
+static void try_skyline(Solver *solver, int size_share) {
+  Job *job = solver->job;
+  const Model *model = &solver->model;
+  Mark mark = job->top;
+  int64_t *trial = PACK_NEW(job, int64_t, model->item_count);
+  int *order = pack_rank(job, model, size_share);
+  if (pack_skyline(job, model, order, trial)) {
+    if (model->has_pins || model->has_gaps || model->has_alignment)
+      pack_first_fit(job, model, order, trial);
+    keep_lower_parts(solver, trial);
+  }
   pack_release(job, mark);
 }
 
@@ -99,7 +109,9 @@ static Outcome aim_at(Solver *solver, int64_t bytes, int64_t effort) {
     int *items = PACK_NEW(job, int, count);
     for (int i = 0; i < count; i++) items[i] = from + i;
     Model part = pack_submodel(job, model, items, count);
-    outcome = search_part(job, &part, bytes, effort * count, solver->offsets + from);
+    part.failures = model->failures + model->items[from].first;
+    outcome = search_part(job, &part, bytes, effort * lesser(count, MOST_PAID_ITEMS),
+                          solver->offsets + from);
     pack_release(job, mark);
   }
   if (outcome == SEARCH_EXHAUSTED) raise_bound(solver, bytes + 1);
@@ -120,11 +132,14 @@ static void descend(Solver *solver, int64_t effort) {
 }
 
 static void improve(Solver *solver) {
-  static const int size_shares[] = {8, 2, 0, 16};
-  for (int i = 0; i < 4 && !finished(solver); i++) try_greedy(solver, size_shares[i]);
+  static const int size_shares[] = {8, 2, 0};
+  for (int i = 0; i < 3 && !finished(solver); i++) try_skyline(solver, size_shares[i]);
   for (int64_t effort = FIRST_BUDGET_PER_ITEM; !finished(solver) && !proved_impossible(solver);
        effort = lesser(2 * effort, INT32_MAX)) {
-    aim_at(solver, goal(solver), 2 * effort);
+    aim_at(solver, goal(solver), GOAL_SHARE * effort);
+    // A tight height prunes harder, so it is sometimes easier to reach than the one asked for.
+    if (!finished(solver) && solver->progress->lower_bound < goal(solver))
+      aim_at(solver, solver->progress->lower_bound, effort);
     descend(solver, effort);
   }
 }
@@ -153,7 +168,10 @@ static PackResult solve(Job *job, PackBuffer *buffers, int count) {
                    .progress = &job->progress};
   const Model *model = &solver.model;
   raise_bound(&solver, greater(model->live_peak, model->peak_load * model->unit - model->padding));
-  int collision = pack_first_fit(job, model, pack_rank(job, model, 16), solver.offsets);
+  // The skyline is quick whatever the problem. First fit finishes even when the job has stopped.
+  int *by_size = pack_rank(job, model, 16), collision = -1;
+  if (model->has_pins || !pack_skyline(job, model, by_size, solver.offsets))
+    collision = pack_first_fit(job, model, by_size, solver.offsets);
   if (collision >= 0)
     return (PackResult){.status = PACK_INVALID,
                         .fault = "its offset makes it overlap another pinned buffer",

@@ -243,8 +243,10 @@ static Span hardest_part(Board *board, Span span) {
 
 static Outcome solve_parts(Search *search, Span span) {
   for (Span part; (part = hardest_part(&search->board, span)).end;) {
+    int64_t failures_left = search->failures_left;
     Outcome outcome = solve_part(search, part);
     if (outcome != SEARCH_FOUND) return outcome;
+    search->failures_left = failures_left; // they were not in vain
   }
   return SEARCH_FOUND;
 }
@@ -253,14 +255,14 @@ static Outcome solve_parts(Search *search, Span span) {
 static void draw_taste(Search *search, Span part) {
   Board *board = &search->board;
   Job *job = board->job;
-  int size_weight = pack_random(job, 3) * pack_random(job, 4),
-      noise = 1 + pack_random(job, 1 * LOG_ONE);
+  int size_eighths = pack_random(job, 3) ? pack_random(job, 7) : 0;
+  int noise = 2 * LOG_ONE >> pack_random(job, 5);
   search->edge_bonus = pack_random(job, 10 * LOG_ONE);
   search->level_bonus = pack_random(job, 12 * LOG_ONE);
   for (int at = pack_board_items_within(board, part) - 1; at >= 0; at--) {
     int i = board->scratch_list[at];
     search->preference[i] = pack_log(board->items[i].length) +
-                            pack_log(board->items[i].size) * size_weight / 8 +
+                            pack_log(board->items[i].size) * size_eighths / 8 +
                             pack_random(job, noise);
     board->work += 10;
   }
@@ -333,6 +335,7 @@ Outcome pack_search(Job *job, const Model *model, int64_t bytes, int64_t budget,
                    .choices = PACK_NEW(job, int, model->section_count + 1),
                    .deductions = PACK_NEW(job, Deduction, deduction_capacity),
                    .deduction_capacity = deduction_capacity};
+  for (int s = 0; s < model->section_count; s++) model->failures[s] /= 2;
   Outcome outcome = solve_board(&search);
   for (int i = 0; i < model->item_count && outcome == SEARCH_FOUND; i++)
     offsets[i] = search.board.offset[i];
