@@ -17,11 +17,13 @@ typedef struct {
   const char *place;  // "node 'conv1' (Conv)"
   const Operator *op; // one of these two, unless it is unsupported
   Function *function;
-  Body **subgraphs;     // for each attribute, its graph or NULL
-  Strings reads;        // its inputs, then what its subgraphs capture
-  bool decides_a_shape; // an If, Loop or Scan that an earlier attempt should not have left to run
-                        // time
+  Body **subgraphs; // for each attribute, its graph or NULL
+  Strings reads;    // its inputs, then what its subgraphs capture
   enum { STEP_DEAD, STEP_LIVE, STEP_VISITING, STEP_ORDERED } state;
+
+  // What importing an If, Loop or Scan has taught.
+  bool decides_a_shape; // so it must not be left to run time
+  const char *obstacle; // why it could not stay a loop, the last time
 } Step;
 
 // A name that a body defines: as a parameter, an initializer or a node's output.

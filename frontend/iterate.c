@@ -6,7 +6,7 @@
 // each trip, where the counter is a constant and sequences may grow.
 #include "frontend/iterate.h"
 
-enum { MAX_FOLDED_TRIPS = 4096 };
+enum { MAX_FOLDED_NODES = MAX_NODES / 20 };
 enum { UNBOUNDED_TRIPS = INT32_MAX }; // exporters write the largest integer for "no limit"
 
 typedef struct {
@@ -298,11 +298,12 @@ static Outcome unroll(const Iteration *it, const char *reason) {
   const char *need =
       pool_format(cx, "it must be unrolled (%s), so its number of trips must be known", reason);
   int64_t limit = it->limit ? tensor_get_int(known_value(call, it->limit, need), 0) : INT64_MAX;
+  bool never_stops_early = !it->is_loop || body_passes_through(it->subgraph.body, 1, 0);
   Values *rows = NEW_ARRAY(cx, Values, stack_count(it));
   Trip trip = {it->condition, it->states};
   int64_t trips = 0;
   for (; trips < limit && tensor_get_int(known_value(call, trip.condition, need), 0); trips++) {
-    if (trips == MAX_UNROLLED_TRIPS)
+    if (trips == MAX_UNROLLED_TRIPS || (limit > MAX_UNROLLED_TRIPS && never_stops_early))
       fail(cx, "it must be unrolled (%s), and passes the limit of %d trips", reason,
            MAX_UNROLLED_TRIPS);
     trip = unroll_trip(it, trips, trip.states);
@@ -339,7 +340,10 @@ static bool folds(const Iteration *it) {
   if (trips <= 0) return true;
   if (!it->condition->constant) return false;
   if (!is_true(it->condition)) return true;
-  return trips == 1 || (trips <= MAX_FOLDED_TRIPS && reads_only_constants(it));
+  if (trips == 1) return true;
+  // Folding constants is a luxury, which must not use up the limit on nodes.
+  int64_t spare = MAX_FOLDED_NODES - it->call->site->importer->spent;
+  return trips <= spare / (it->subgraph.body->size + 1) && reads_only_constants(it);
 }
 
 Outcome iterate(Iteration it) {
@@ -356,9 +360,12 @@ Outcome iterate(Iteration it) {
         call->b, known_value(call, it.limit, "its scan outputs need a known number of trips"));
 
   if (folds(&it)) return unroll(&it, "it has few trips");
-  if (call->site->step->decides_a_shape) return unroll(&it, "its result decides a shape");
+  Step *step = call->site->step;
+  if (step->decides_a_shape) return unroll(&it, "its result decides a shape");
+  // Trying again within every trial around it would take exponential time.
+  if (step->obstacle && call->site->scope->repeats) return unroll(&it, step->obstacle);
   Outcome outcome;
-  const char *obstacle = try_rolled(&it, &outcome);
+  const char *obstacle = step->obstacle = try_rolled(&it, &outcome);
   if (obstacle && call->site->importer->should_retry) fail(call->cx, "%s", obstacle);
   return obstacle ? unroll(&it, obstacle) : outcome;
 }

@@ -3,8 +3,9 @@
 import unittest
 
 import numpy as np
-from models import F32, ImportCase, delimited, info
 from onnx import AttributeProto, TensorProto, helper
+
+from models import F32, ImportCase, delimited, info
 
 ENDLESS = 2**63 - 1
 
@@ -111,7 +112,10 @@ class Loop(ControlCase):
     def test_the_counter_as_an_index_and_as_an_output(self):
         b = self.b
         x = b.input(4, 3)
-        body = lambda i, go, s: [go, b.Add(s, b.Gather(x, i)), i]
+
+        def body(i, go, s):
+            return [go, b.Add(s, b.Gather(x, i)), i]
+
         total, counters = self.loop(body, b.const(4), b.const(np.zeros(3, F32)), n=2)
         self.assert_loops(self.assert_gives(b.model(total, counters), b[x].sum(0), np.arange(4)), 1)
         counters = self.loop(lambda i, go, s: [go, b.Neg(s), i], b.const(3), x, n=2)[1]
@@ -180,7 +184,10 @@ class Loop(ControlCase):
     def test_a_result_that_decides_a_shape_unrolls(self):
         b = self.b
         x = b.input(8)
-        body = lambda i, go, s, n: [go, b.Neg(s), b.Add(n, n)]
+
+        def body(i, go, s, n):
+            return [go, b.Neg(s), b.Add(n, n)]
+
         y, rows = self.loop(body, b.const(2), x, b.const([1]), n=2)
         model = b.model(b.Reshape(y, b.Concat(rows, b.const([-1]), axis=0)))
         self.assert_gives(model, b[x].reshape(4, 2))
@@ -188,7 +195,10 @@ class Loop(ControlCase):
     def test_an_invariant_state_stays_constant(self):
         b = self.b
         x = b.input(2, 2)
-        body = lambda i, go, s, shape: [go, b.Reshape(b.Transpose(s), shape), b.Identity(shape)]
+
+        def body(i, go, s, shape):
+            return [go, b.Reshape(b.Transpose(s), shape), b.Identity(shape)]
+
         y, _ = self.loop(body, b.const(3), x, b.const([2, 2]), n=2)
         self.assertRegex(self.assert_gives(b.model(y), b[x].T), "loop.* states=1")
 
@@ -196,7 +206,10 @@ class Loop(ControlCase):
         b = self.b
         x = b.input(5, 2)
         steps = b.SplitToSequence(x, keepdims=0)
-        body = lambda i, go, out: [go, b.SequenceInsert(out, b.Neg(b.SequenceAt(steps, i)))]
+
+        def body(i, go, out):
+            return [go, b.SequenceInsert(out, b.Neg(b.SequenceAt(steps, i)))]
+
         built = self.loop(body, b.SequenceLength(steps), b.SequenceEmpty())
         self.assert_gives(b.model(b.ConcatFromSequence(built, axis=1, new_axis=1)), -b[x].T)
 
@@ -219,9 +232,33 @@ class Loop(ControlCase):
             b.model(self.loop(lambda i, go, s: [go, b.Neg(s)], "", b.input(1))), "never ends"
         )
 
+    def nest(self, depth, trips, state, innermost):
+        if depth == 0:
+            return innermost(state)
+        return self.loop(lambda i, go, s: [go, self.nest(depth - 1, trips, s, innermost)], trips, state)
+
+    def test_an_error_deep_in_a_nest_is_found(self):
+        b = self.b
+        y = self.nest(28, b.const(3), b.input(2, 3), lambda s: b.MatMul(s, s, name="misfit"))
+        self.assert_refused(b.model(y), "^refused: node 'misfit'")
+
+    def test_constants_fold_only_while_that_is_cheap(self):
+        b = self.b
+        for trips, loops in ((3, 0), (200000, 1)):
+            y = self.nest(1, b.const(trips), b.const(0), lambda s: b.Add(s, b.const(2)))
+            self.assert_loops(self.assert_gives(b.model(y), np.int64(2 * trips)), loops)
+
+    def test_too_many_trips_to_unroll(self):
+        b = self.b
+        y = self.nest(1, b.const(10**9), b.input(1), lambda s: b.Concat(s, s, axis=0))
+        self.assert_refused(b.model(y), r"from float32 \[1\] to float32 \[2\]", "100000 trips")
+
     def test_an_error_in_the_body_is_shown(self):
         b = self.b
-        body = lambda i, go, s: [go, b.MatMul(s, s, name="misfit")]
+
+        def body(i, go, s):
+            return [go, b.MatMul(s, s, name="misfit")]
+
         self.assert_refused(b.model(self.loop(body, b.input(value=3), b.input(2, 3))), "misfit")
 
 
@@ -362,13 +399,16 @@ class Functions(ControlCase):
     def test_a_subgraph_sees_the_attributes_of_the_call(self):
         b = self.b
         refs = {"to": ("type", AttributeProto.INT)}
-        cast = lambda x: [
-            self.branch(
-                b.Constant(value=helper.make_tensor("", 9, [], [1])),
-                lambda: [b.Cast(x, refs=refs)],
-                lambda: [x],
-            )
-        ]
+
+        def cast(x):
+            return [
+                self.branch(
+                    b.Constant(value=helper.make_tensor("", 9, [], [1])),
+                    lambda: [b.Cast(x, refs=refs)],
+                    lambda: [x],
+                )
+            ]
+
         y = b.F(b.input(value=F32([2.5])), domain="local", type=TensorProto.INT32)
         self.assert_gives(b.model(y, functions=[b.function("F", cast)]), np.int32([2]))
 

@@ -5,8 +5,9 @@ import unittest
 
 import numpy as np
 import onnx
-from models import F32, ImportCase, delimited, info
 from onnx import TensorProto, helper, numpy_helper
+
+from models import F32, ImportCase, delimited, info
 
 
 class DenseCase(ImportCase):

@@ -9,6 +9,7 @@ import random
 import unittest
 
 import numpy as np
+
 from models import ImportCase
 
 SIDE = 4
@@ -67,7 +68,10 @@ class Generator:
 
     def arithmetic(self, names):
         b, (x, y) = self.b, self.pick(names, 2)
-        ints = lambda *numbers: [b.const([n]) for n in numbers]
+
+        def ints(*numbers):
+            return [b.const([n]) for n in numbers]
+
         build, compute = self.random.choice(
             [
                 (lambda: b.Transpose(x), lambda x, y: x.T),

@@ -3,8 +3,9 @@
 import unittest
 
 import numpy as np
-from models import F32, ImportCase
 from onnx import TensorProto, helper
+
+from models import F32, ImportCase
 
 
 def declare(model, index, dims):
