@@ -190,10 +190,10 @@ static void report_step(const Step *step, Text *out) {
   text_print(out, "  step %d, kernel %s: %s\n", step->index, step->kernel->name,
              quote_for_terminal(cx, step_title(cx, step)));
   if (node->rule)
-    text_print(out, "  made by the rule %s; --why on one of its nodes lists the rules before it\n",
-               node->rule);
+    text_print(out, "  made by the rule %s; --why %s lists every rule that touched it\n",
+               node->rule, quote_for_terminal(cx, node_name(node)));
   else
-    text_print(out, "  no rule touched it, so the kernel is at fault\n");
+    text_print(out, "  no rule rewrote this step\n");
 }
 
 static void report_culprit(const Probe *probe, int agreeing, double tolerance, Text *out) {

@@ -7,6 +7,8 @@
 #include "passes/fuse/rule.h"
 #include "passes/fuse/view.h"
 
+#include <string.h>
+
 #define RULE "elementwise"
 
 enum { MAX_TERMS = 64, MAX_INPUTS = 12, MAX_VIEWS = 8 };
@@ -193,7 +195,7 @@ static void explain_frontier(const Group *group) {
     const Path *path;
     const Operand *operand = &group->operands[i];
     const Node *map = is_input(operand) ? map_behind(group, operand, &path) : NULL;
-    if (!map) continue;
+    if (!map || !strcmp(node_name(map), node_name(group->root))) continue;
     const char *reason = objection(group, i, map, path);
     Remark *said = remark(group->graph, REMARK_MISSED, RULE, map, "%s not joined to %s: %s",
                           node_name(map), node_name(group->root), reason);

@@ -104,6 +104,9 @@ static bool draft_extend(Draft *draft, const Chain *chain, Node *next, const Tar
     *draft = wider;
     return true;
   }
+  for (int slot = BIAS; slot <= RESIDUAL; slot++)
+    if (wider.inputs[slot] != draft->inputs[slot])
+      node_remove_if_dead(chain->graph, wider.inputs[slot]->producer);
   Remark *said = remark(chain->graph, REMARK_MISSED, EPILOGUE, next, "%s not joined to %s: %s",
                         node_name(next), node_name(head), refusal);
   said->format = refusal;
@@ -185,5 +188,4 @@ void fuse_epilogues(Graph *graph, const Target *target) {
       if (chain_can_start(nodes.items[i]) && nodes.items[i]->primitive == PRIM_CONV)
         add_prologue(graph, nodes.items[i], target);
   }
-  graph_remove_dead(graph); // the views of drafts that were refused
 }

@@ -74,6 +74,8 @@ static const char *describe_pattern(Context *cx, const Pattern *pattern) {
   case PATTERN_MAP:
     if (pattern->op == OP_NONE) return "an elementwise operator";
     return pattern->op == OP_SELECT ? "Where" : camel_case(cx, scalar_op_info(pattern->op)->name);
+  case PATTERN_GUARD:
+  case PATTERN_CALLED: return pattern->text;
   default: return describe_pattern(cx, pattern->operands);
   }
 }

@@ -42,48 +42,51 @@ static const char *check_mean(const Match *match, const Value *mean) {
   double divisor = node_scalar_op(node) == OP_DIV ? number : 1 / number;
   if (!number_is_close(mean->type, divisor, (double)reduced_count(match)))
     return pool_format(match->graph->cx, "a sum divided by %g", divisor);
+  if (match_get(match, X)->type != match->root->type) return "one of another type";
   Shape shape = match_get(match, X)->shape;
   int64_t trailing = shape_count(shape_range(shape, first_reduced_axis(match), shape.rank));
   return shape.rank > 0 && trailing == reduced_count(match) ? NULL : "a mean over other axes";
 }
 
 static const char *check_widening(const Match *match, const Value *cast) {
-  bool widens = cast->type == TYPE_F32 && dtype_is_half(match->root->type) &&
-                match_get(match, X)->type == match->root->type;
+  bool widens = cast->type == TYPE_F32 && dtype_is_half(match_get(match, X)->type);
   return widens ? NULL : "another conversion";
 }
 
-#define SUM_OF(...)                                                                                \
-  CALLED("ReduceSum",                                                                              \
-         WHERE(check_sum, "a sum along the same axes", EACH(SUM, NODE(REDUCE, __VA_ARGS__))))
-#define QUOTIENT_OF(sum)                                                                           \
-  WHERE(check_mean, "a mean over the last axes",                                                   \
-        EITHER(MAP(DIV, sum, ANY_NUMBER), MAP(MUL, sum, ANY_NUMBER)))
-// A half-precision mean is summed in float32.
-#define MEAN_OF(x)                                                                                 \
-  CALLED("ReduceMean",                                                                             \
-         EITHER(QUOTIENT_OF(SUM_OF(USE(x))),                                                       \
-                MAP(CAST, QUOTIENT_OF(SUM_OF(                                                      \
-                              WHERE(check_widening, "a Cast to float32", MAP(CAST, USE(x))))))))
+#define SUM_OF(x) WHERE(check_sum, "a sum along the same axes", EACH(SUM, NODE(REDUCE, x)))
+// Defines the pattern `name`. A half-precision mean is summed in float32 and converted back.
+#define DEFINE_MEAN(name, x)                                                                       \
+  static const Pattern name##_term =                                                               \
+      EITHER(USE(x), WHERE(check_widening, "a Cast to float32", MAP(CAST, USE(x))));               \
+  static const Pattern name##_sum = SUM_OF(USE(name##_term));                                      \
+  static const Pattern name##_quotient =                                                           \
+      WHERE(check_mean, "a mean over the last axes",                                               \
+            EITHER(MAP(DIV, USE(name##_sum), ANY_NUMBER), MAP(MUL, USE(name##_sum), ANY_NUMBER))); \
+  static const Pattern name =                                                                      \
+      CALLED("ReduceMean", EITHER(USE(name##_quotient), MAP(CAST, USE(name##_quotient))))
 #define INVERSE_ROOT(square)                                                                       \
   EITHER(MAP(RECIPROCAL, MAP(SQRT, USE(square))), MAP(DIV, NUMBER(1), MAP(SQRT, USE(square))),     \
          MAP(POW, USE(square), NUMBER(-0.5)))
 
-// The deviation is x less its mean for a layer norm, and x itself for an RMS norm.
+// (x - mean) / sqrt(variance + epsilon)
+
 static const Pattern input = CAPTURE(X);
-static const Pattern mean = AS(MEAN, MEAN_OF(input));
-static const Pattern deviation = AS(DEVIATION, LANDMARK(MAP(SUB, CAPTURE(X), USE(mean))));
+DEFINE_MEAN(mean_input, input);
+static const Pattern mean = AS(MEAN, USE(mean_input));
+static const Pattern centered = MAP(SUB, CAPTURE(X), USE(mean));
+static const Pattern deviation = AS(DEVIATION, LANDMARK(USE(centered)));
 static const Pattern squared_deviation = PRODUCT(1, USE(deviation), USE(deviation));
-static const Pattern variance = MAP(ADD, MEAN_OF(squared_deviation), AS(EPSILON, ANY_NUMBER));
+DEFINE_MEAN(mean_squared_deviation, squared_deviation);
+static const Pattern variance = MAP(ADD, USE(mean_squared_deviation), AS(EPSILON, ANY_NUMBER));
 static const Pattern inverse_deviation = INVERSE_ROOT(variance);
 
 static const char *check_shape_kept(const Match *match, const Value *value) {
   return shape_equal(value->shape, match_get(match, X)->shape) ? NULL : "a broadcast";
 }
 
-static const Pattern layer_norm = EITHER(
-    MAP(DIV, AS(DEVIATION, MAP(SUB, CAPTURE(X), USE(mean))), LANDMARK(MAP(SQRT, USE(variance)))),
-    MAP(MUL, USE(inverse_deviation), USE(deviation)));
+static const Pattern layer_norm =
+    EITHER(MAP(DIV, AS(DEVIATION, USE(centered)), LANDMARK(MAP(SQRT, USE(variance)))),
+           MAP(MUL, USE(inverse_deviation), USE(deviation)));
 
 // TensorFlow's: x * gain + (shift - mean * gain), where gain = scale / sqrt(variance + epsilon).
 static const Pattern gain = AS(GAIN, MAP(MUL, USE(inverse_deviation), CAPTURE(SCALE)));
@@ -92,10 +95,13 @@ static const Pattern distributed_layer_norm =
           MAP(ADD, MAP(SUB, CAPTURE(SHIFT), MAP(MUL, USE(gain), USE(mean))),
               MAP(MUL, USE(gain), CAPTURE(X))));
 
+// x / sqrt(mean(x * x) + epsilon)
 static const Pattern square = LANDMARK(PRODUCT(1, CAPTURE(X), CAPTURE(X)));
-static const Pattern mean_square = MAP(ADD, MEAN_OF(square), AS(EPSILON, ANY_NUMBER));
-static const Pattern rms_norm = EITHER(MAP(DIV, CAPTURE(X), MAP(SQRT, USE(mean_square))),
-                                       MAP(MUL, INVERSE_ROOT(mean_square), CAPTURE(X)));
+DEFINE_MEAN(mean_square, square);
+static const Pattern power = MAP(ADD, USE(mean_square), AS(EPSILON, ANY_NUMBER));
+static const Pattern inverse_rms = INVERSE_ROOT(power);
+static const Pattern rms_norm =
+    EITHER(MAP(DIV, CAPTURE(X), MAP(SQRT, USE(power))), MAP(MUL, USE(inverse_rms), CAPTURE(X)));
 
 // Takes in the next operation if it applies `op` with one number for each normalised position.
 static Value *absorb(Builder *b, Match *match, const Pattern *pattern, int64_t positions) {
@@ -112,6 +118,7 @@ static Value *absorb(Builder *b, Match *match, const Pattern *pattern, int64_t p
   return operand;
 }
 
+// What may follow a norm.
 static const Pattern scaled = MAP(MUL, CAPTURE(FED), CAPTURE(SCALE));
 static const Pattern shifted = MAP(ADD, CAPTURE(FED), CAPTURE(SCALE));
 
@@ -135,13 +142,13 @@ static const char *check_one_axis(const Match *match, const Value *value) {
 }
 
 // The form without the maximum is left alone, since it overflows where a softmax does not.
+static const Pattern reduction = LANDMARK(NODE(REDUCE, CAPTURE(X)));
 static const Pattern maximum =
-    CALLED("ReduceMax", WHERE(check_maximum, "a maximum along the same axis",
-                              EACH(SUM, LANDMARK(NODE(REDUCE, CAPTURE(X))))));
+    WHERE(check_maximum, "a maximum along the same axis", EACH(SUM, USE(reduction)));
+static const Pattern exponential = MAP(EXP, MAP(SUB, CAPTURE(X), USE(maximum)));
+static const Pattern total = SUM_OF(CAPTURE(EXPONENTIAL));
 static const Pattern softmax =
-    WHERE(check_one_axis, "one axis",
-          MAP(DIV, AS(EXPONENTIAL, MAP(EXP, MAP(SUB, CAPTURE(X), USE(maximum)))),
-              SUM_OF(CAPTURE(EXPONENTIAL))));
+    WHERE(check_one_axis, "one axis", MAP(DIV, AS(EXPONENTIAL, USE(exponential)), USE(total)));
 
 static Value *rewrite_softmax(Builder *b, Match *match) {
   return build_softmax(b, match_get(match, X), first_reduced_axis(match), false);

@@ -3,7 +3,8 @@
 //
 //   static const Pattern silu = MAP(MUL, CAPTURE(X), MAP(SIGMOID, CAPTURE(X)));
 //
-// Captures are numbered by each rule's own enum. One that appears twice must be one value.
+// Captures are numbered by each rule's own enum. One that appears twice must be one value. Give a
+// name to any part that nests more than five deep: clang-tidy's time is exponential in the depth.
 #pragma once
 
 #include "ir/graph.h"

@@ -181,8 +181,9 @@ static CellStep *read_cell(Scan *scan, Node *root, const char **out_refusal) {
   *out_refusal = NULL;
   if (!root->parent || !cell_match(&match, scan->kind, node_output(root, 0), &previous))
     return NULL;
-  *out_refusal = cell_read(&match, scan->kind, cell);
-  return *out_refusal ? NULL : cell;
+  const char *refusal = cell_read(&match, scan->kind, cell);
+  if (previous) *out_refusal = refusal; // without an old state it is most likely no cell at all
+  return refusal ? NULL : cell;
 }
 
 // The cell that takes both of this one's states, or NULL.

@@ -1,3 +1,3 @@
 test('fuse', executable('test-fuse', 'model.c', 'test_attention.c', 'test_cells.c',
                         'test_composites.c', 'test_elementwise.c', 'test_explain.c',
-                        'test_products.c', dependencies: [cli, criterion]))
+                        'test_products.c', 'test_verify.c', dependencies: [cli, criterion]))

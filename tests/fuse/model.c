@@ -171,6 +171,13 @@ Graph *model_build(Spelling *spelling, const void *variant) {
   return build_permuted(spelling, variant, 0);
 }
 
+void model_release(Graph *graph) {
+  Context *cx = graph->cx;
+  for (int i = 0; i < context_count; i++)
+    if (contexts[i] == cx) contexts[i] = NULL;
+  context_destroy(cx);
+}
+
 // Fusing
 
 static bool accepts_bare(const Target *target, const Node *node) {

@@ -33,6 +33,7 @@ typedef struct {
 Graph *fuse_checked(Spelling *spelling, Trial trial);
 #define FUSE(spelling, ...) fuse_checked(spelling, (Trial){__VA_ARGS__})
 Graph *model_build(Spelling *spelling, const void *variant);
+void model_release(Graph *graph); // needed only for what its context defers
 void model_fuse(Graph *graph, bool bare_kernels);
 
 int64_t fusions(const Graph *graph, const char *rule);

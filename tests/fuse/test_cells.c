@@ -219,6 +219,7 @@ Test(lstm, near_misses) {
   EXPECT_REMARK(
       expect_cells((Form){.subtracts = true}, 0, 0),
       "lstm: no match at cell_update_0: expected Add of the kept and the new cell state, found Sub");
+  cr_expect_not(remarked(expect_cells((Form){.subtracts = true}, 0, 0), "gru: "));
   EXPECT_REMARK(expect_cells((Form){.sigmoid_one = 2}, 0, 0), "expected 1, found 2");
   EXPECT_REMARK(expect_cells((Form){.peephole = true}, 0, 0), "as a peephole does");
   EXPECT_REMARK(expect_cells((Form){.shows_gate = true}, STEPS - 1, 2), "is a graph output");
