@@ -131,14 +131,18 @@ static void read_and_measure(Context *cx, void *argument) {
   reading->probe->is_compared = true;
 }
 
+// A lower precision may have narrowed the run's tensor.
+static bool is_comparable(const Value *a, const Value *b) {
+  return shape_equal(a->shape, b->shape) &&
+         (a->type == b->type || (dtype_is_float(a->type) && dtype_is_float(b->type)));
+}
+
 // Each file is read in a context of its own, so that they are not all in memory at once.
 static void see_reference(void *state, const Value *value, const Tensor *expected) {
   Comparison *comparison = state;
   Context *cx = comparison->cx;
   Probe *probe = value->name ? table_get(&comparison->by_name, value->name) : NULL;
-  if (!probe || probe->namesakes != 2 || probe->value->type != value->type ||
-      !shape_equal(probe->value->shape, value->shape))
-    return;
+  if (!probe || probe->namesakes != 2 || !is_comparable(probe->value, value)) return;
   const char *path =
       pool_format(cx, "%s/step_%d_%d.npy", comparison->folder, probe->step->index, probe->slot);
   if (access(path, R_OK) != 0) return;

@@ -27,8 +27,8 @@ static const Pattern silu =
 
 // x / 2 * (1 + curve), or x * (1 / 2 + curve / 2)
 #define GELU_OF(curve)                                                                             \
-  EITHER(PRODUCT(0.5, MAP(ADD, USE(curve), NUMBER(1)), CAPTURE(X)),                                \
-         PRODUCT(1, MAP(ADD, MAP(MUL, USE(curve), NUMBER(0.5)), NUMBER(0.5)), CAPTURE(X)))
+  EITHER(PRODUCT(0.5, MAP(ADD, NUMBER(1), USE(curve)), CAPTURE(X)),                                \
+         PRODUCT(1, MAP(ADD, NUMBER(0.5), MAP(MUL, NUMBER(0.5), USE(curve))), CAPTURE(X)))
 
 static const Pattern erf_curve = LANDMARK(MAP(ERF, PRODUCT(M_SQRT1_2, CAPTURE(X))));
 static const Pattern gelu = GELU_OF(erf_curve);

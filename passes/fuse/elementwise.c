@@ -40,7 +40,8 @@ typedef struct {
   Node *root;
   Operand operands[MAX_OPERANDS];
   int count, terms;
-  Nodes nodes; // taken in, outermost first
+  bool is_cautious; // weighs memory at each step, and not only once it has grown
+  Nodes nodes;      // taken in, outermost first
 } Group;
 
 static bool is_input(const Operand *operand) { return !operand->map && !operand->is_number; }
@@ -146,6 +147,20 @@ static void load_add(Load *load, const Graph *graph, const Value *value) {
   load->largest = max_i64(load->largest, bytes);
 }
 
+static Load group_load(const Group *group, int skipped) {
+  Load load = {0};
+  for (int i = 1; i < group->count; i++)
+    if (i != skipped && is_input(&group->operands[i]))
+      load_add(&load, group->graph, group->operands[i].value);
+  return load;
+}
+
+// Any binary operation holds two tensors, so two and some small change cost nothing.
+static bool load_is_worse(const Load *after, const Load *before) {
+  int64_t largest = max_i64(before->largest, after->largest);
+  return after->bytes > max_i64(before->bytes, 2 * largest + largest / 2);
+}
+
 // Why the group should not compute operand `index` with `map`; NULL if it should.
 static const char *objection(const Group *group, int index, const Node *map, const Path *path) {
   const Operand *operand = &group->operands[index];
@@ -154,11 +169,7 @@ static const char *objection(const Group *group, int index, const Node *map, con
   if (group->terms + map->as.map.count > MAX_TERMS || map->inputs.count > MAX_INPUTS ||
       group->count + map->inputs.count > MAX_OPERANDS)
     return "the loop is as long as one may be";
-  Load before = {0};
-  for (int i = 1; i < group->count; i++)
-    if (i != index && is_input(&group->operands[i]))
-      load_add(&before, group->graph, group->operands[i].value);
-  Load after = before;
+  Load before = group_load(group, index), after = before;
   load_add(&before, group->graph, operand->value);
   for (int slot = 0; slot < map->inputs.count; slot++) {
     const Value *input = node_input(map, slot);
@@ -166,9 +177,7 @@ static const char *objection(const Group *group, int index, const Node *map, con
       load_add(&after, group->graph, input);
   }
   if (after.inputs > MAX_INPUTS) return "the loop has as many inputs as one may have";
-  // Any binary operation holds two tensors, so two and some small change cost nothing.
-  int64_t largest = max_i64(before.largest, after.largest);
-  if (after.bytes > max_i64(before.bytes, 2 * largest + largest / 2))
+  if (group->is_cautious && load_is_worse(&after, &before))
     return "that would keep more tensors in memory at once";
   return NULL;
 }
@@ -183,11 +192,22 @@ static bool try_to_open(Group *group, int index) {
   return true;
 }
 
-static void group_grow(Group *group) {
+// Returns whether the inputs of the grown group take no more memory than the root's did.
+static bool group_grow(Group *group, Node *root, bool is_cautious) {
+  group->root = root;
+  group->is_cautious = is_cautious;
+  group->count = 1;
+  group->terms = group->nodes.count = 0;
+  group->operands[0] = (Operand){node_output(root, 0), .term = -1};
+  PUSH(group->graph->cx, &group->nodes, root);
+  open_operand(group, 0, root, NULL);
+  Load before = group_load(group, 0);
   for (bool grew = true; grew;) {
     grew = false;
     for (int i = 1; i < group->count; i++) grew |= try_to_open(group, i);
   }
+  Load after = group_load(group, 0);
+  return !load_is_worse(&after, &before);
 }
 
 static void explain_frontier(const Group *group) {
@@ -295,14 +315,10 @@ static bool group_is_worth_building(const Group *group) {
   return has_input && (has_number || group->nodes.count > 1);
 }
 
+// A group may widen before it narrows again, as the gates of one product do, so it first grows
+// freely.
 static void fuse_into(Group *group, Node *root) {
-  group->root = root;
-  group->count = 1;
-  group->terms = group->nodes.count = 0;
-  group->operands[0] = (Operand){node_output(root, 0), .term = -1};
-  PUSH(group->graph->cx, &group->nodes, root);
-  open_operand(group, 0, root, NULL);
-  group_grow(group);
+  if (!group_grow(group, root, false)) group_grow(group, root, true);
   explain_frontier(group);
   if (group_is_worth_building(group)) group_replace(group);
 }

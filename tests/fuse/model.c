@@ -52,7 +52,7 @@ static Value *parameter(Model *m, DType type, Shape shape) {
   return named(m, region_add_parameter(m->builder.graph, m->builder.region, type, shape));
 }
 
-Value *input(Model *m, Shape shape) { return parameter(m, m->type, shape); }
+Value *model_input(Model *m, Shape shape) { return parameter(m, m->type, shape); }
 Value *flags(Model *m, Shape shape) { return parameter(m, TYPE_BOOL, shape); }
 Value *number(Model *m, double x) { return build_number(&m->builder, m->type, x); }
 void output(Model *m, Value *value) { PUSH(m->cx, &m->results, value); }

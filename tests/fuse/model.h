@@ -45,7 +45,7 @@ bool remarked(const Graph *graph, const char *part_of_a_line);
 
 Builder *op(Model *m, const char *op_type); // starts an ONNX node
 Value *named(Model *m, Value *result);      // ends one
-Value *input(Model *m, Shape shape);
+Value *model_input(Model *m, Shape shape);
 Value *flags(Model *m, Shape shape); // a bool input whose first row is all false
 Value *weight(Model *m, Shape shape);
 Value *number(Model *m, double x);

@@ -39,7 +39,7 @@ static Value *apply_mask(Model *m, Value *scores, MaskForm mask) {
   Shape shape = SHAPE(BATCH, 1, LENGTH, LENGTH);
   switch (mask.kind) {
   case NO_MASK: return scores;
-  case ADDED: return add(m, scores, input(m, SHAPE(BATCH, 1, 1, LENGTH)));
+  case ADDED: return add(m, scores, model_input(m, SHAPE(BATCH, 1, 1, LENGTH)));
   case CHOSEN: return add(m, scores, ternary(m, OP_SELECT, flags(m, shape), zero, fill));
   case FILLED: return ternary(m, OP_SELECT, flags(m, shape), scores, fill);
   case FILLED_IF_TRUE: return ternary(m, OP_SELECT, flags(m, shape), fill, scores);
@@ -50,7 +50,7 @@ static Value *apply_mask(Model *m, Value *scores, MaskForm mask) {
 }
 
 static Value *heads(Model *m, const Form *form, bool is_shared, bool is_scaled) {
-  Value *x = input(m, SHAPE(BATCH, LENGTH, is_shared ? HEADS / 2 : HEADS, DEPTH));
+  Value *x = model_input(m, SHAPE(BATCH, LENGTH, is_shared ? HEADS / 2 : HEADS, DEPTH));
   x = transpose(m, is_scaled ? times(m, x, 0.75) : x, SHAPE(0, 2, 1, 3));
   if (is_shared) {
     x = reshape(m, x, SHAPE(BATCH, HEADS / 2, 1, LENGTH, DEPTH));

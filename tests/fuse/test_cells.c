@@ -109,14 +109,14 @@ static void gru_step(Unrolled *u, Value *x) {
 
 static Value *initial(Model *m, Start start) {
   Shape shape = SHAPE(BATCH, WIDTH);
-  if (start == GIVEN) return input(m, shape);
+  if (start == GIVEN) return model_input(m, shape);
   if (start == LEARNED) return weight(m, shape);
   return start == ZEROS ? build_filled(&m->builder, m->type, shape, 0) : NULL;
 }
 
 static Unrolled layer_new(Model *m, const Form *form, int64_t input_width) {
   Unrolled u = {m, form, form->gru ? 3 : 4};
-  Value *(*source)(Model *, Shape) = form->given_weights ? input : weight;
+  Value *(*source)(Model *, Shape) = form->given_weights ? model_input : weight;
   u.w = source(m, SHAPE(input_width, u.gates * WIDTH));
   u.r = source(m, SHAPE(WIDTH, u.gates * WIDTH));
   u.bias = source(m, SHAPE(u.gates * WIDTH));
@@ -144,7 +144,8 @@ static void one_layer(Model *m, const void *variant) {
   const Form *form = variant;
   Unrolled u = layer_new(m, form, WIDTH);
   int64_t width = form->products == GIVEN_PROJECTION ? u.gates * WIDTH : WIDTH;
-  Value *x = input(m, form->batch_first ? SHAPE(BATCH, STEPS, width) : SHAPE(STEPS, BATCH, width));
+  Value *x =
+      model_input(m, form->batch_first ? SHAPE(BATCH, STEPS, width) : SHAPE(STEPS, BATCH, width));
   if (form->products == HOISTED) x = add(m, matmul(m, x, u.w), u.bias);
   Value *steps[STEPS];
   for (int t = 0; t < STEPS; t++) steps[t] = pick(m, x, form->batch_first, t);
@@ -219,7 +220,8 @@ Test(lstm, near_misses) {
   EXPECT_REMARK(
       expect_cells((Form){.subtracts = true}, 0, 0),
       "lstm: no match at cell_update_0: expected Add of the kept and the new cell state, found Sub");
-  cr_expect_not(remarked(expect_cells((Form){.subtracts = true}, 0, 0), "gru: "));
+  Graph *graph = expect_cells((Form){.subtracts = true}, 0, 0);
+  cr_expect_not(remarked(graph, "gru: ") || remarked(graph, "gelu: "));
   EXPECT_REMARK(expect_cells((Form){.sigmoid_one = 2}, 0, 0), "expected 1, found 2");
   EXPECT_REMARK(expect_cells((Form){.peephole = true}, 0, 0), "as a peephole does");
   EXPECT_REMARK(expect_cells((Form){.shows_gate = true}, STEPS - 1, 2), "is a graph output");
@@ -256,7 +258,7 @@ Test(gru, near_miss) {
 static void two_bidirectional_layers(Model *m, const void *variant) {
   Form forms[2] = {*(const Form *)variant, *(const Form *)variant};
   forms[1].backwards = true;
-  Value *x = input(m, SHAPE(STEPS, BATCH, 2 * WIDTH)), *steps[STEPS], *states[2][STEPS];
+  Value *x = model_input(m, SHAPE(STEPS, BATCH, 2 * WIDTH)), *steps[STEPS], *states[2][STEPS];
   for (int t = 0; t < STEPS; t++) steps[t] = pick(m, x, 0, t);
   for (int depth = 0; depth < 2; depth++) {
     for (int side = 0; side < 2; side++) {
@@ -282,7 +284,7 @@ Test(lstm, stacked_in_both_directions) {
 static void interleaved_layers(Model *m, const void *variant) {
   Form form = {0};
   Unrolled lower = layer_new(m, &form, WIDTH), upper = layer_new(m, &form, WIDTH);
-  Value *x = input(m, SHAPE(STEPS, BATCH, WIDTH)), *steps[STEPS];
+  Value *x = model_input(m, SHAPE(STEPS, BATCH, WIDTH)), *steps[STEPS];
   for (int t = 0; t < STEPS; t++) {
     Value *earlier = lower.h;
     lstm_step(&lower, variant ? unary(m, OP_SIN, upper.h) : pick(m, x, 0, t), t);

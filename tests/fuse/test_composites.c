@@ -40,7 +40,7 @@ static Value *gelu_curve(Model *m, Value *x, const Variant *v) {
 
 static void gelu(Model *m, const void *variant) {
   const Variant *v = variant;
-  Value *x = input(m, SHAPE(3, 7)), *curve = gelu_curve(m, x, v);
+  Value *x = model_input(m, SHAPE(3, 7)), *curve = gelu_curve(m, x, v);
   if (v->leaks) output(m, curve);
   switch (v->form % 4) {
   case 0: output(m, mul(m, x, times(m, plus(m, curve, 1), 0.5))); break;
@@ -65,7 +65,7 @@ Test(gelu, near_misses) {
 
 static void swish(Model *m, const void *variant) {
   const Variant *v = variant;
-  Value *x = input(m, SHAPE(3, 7)), *zero = number(m, 0), *six = number(m, 6 + v->error);
+  Value *x = model_input(m, SHAPE(3, 7)), *zero = number(m, 0), *six = number(m, 6 + v->error);
   Value *denominator = plus(m, unary(m, OP_EXP, times(m, x, -1)), 1), *gate;
   switch (v->form) {
   case 0: gate = unary(m, OP_SIGMOID, x); break;
@@ -102,7 +102,7 @@ static Value *mean(Model *m, Value *x, Axes axes) {
 
 static Value *norm_of(Model *m, const Variant *v, bool centered) {
   if (v->type) m->type = v->type;
-  Value *x = input(m, SHAPE(2, 6, 6));
+  Value *x = model_input(m, SHAPE(2, 6, 6));
   Axes axes = v->form == TWO_AXES ? axes_between(1, 3) : axis_bit(v->form == MIDDLE_AXIS ? 1 : 2);
   Value *average = mean(m, x, v->form == MIXED_AXES ? axis_bit(1) : axes);
   Value *d = centered ? sub(m, x, average) : x;
@@ -150,7 +150,7 @@ Test(norms, near_misses) {
 
 static void softmax(Model *m, const void *variant) {
   const Variant *v = variant;
-  Value *x = input(m, SHAPE(2, 6, 6));
+  Value *x = model_input(m, SHAPE(2, 6, 6));
   Value *top = named(m, build_reduce(op(m, "ReduceMax"), OP_MAX, x, axis_bit(v->form)));
   Value *e = unary(m, OP_EXP, sub(m, x, top));
   Axes summed = axis_bit(v->form + (int)v->error);

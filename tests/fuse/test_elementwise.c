@@ -7,11 +7,11 @@
 
 // A tensor in the arena that no map computes.
 static Value *computed(Model *m) {
-  return named(m, build_softmax(op(m, "Softmax"), input(m, BLOCK), 2, false));
+  return named(m, build_softmax(op(m, "Softmax"), model_input(m, BLOCK), 2, false));
 }
 
 static void diamond(Model *m, const void *leaks) {
-  Value *x = unary(m, OP_EXP, input(m, BLOCK)), *left = unary(m, OP_SIN, x);
+  Value *x = unary(m, OP_EXP, model_input(m, BLOCK)), *left = unary(m, OP_SIN, x);
   if (leaks) output(m, x);
   output(m, mul(m, left, plus(m, x, 2)));
 }
@@ -28,7 +28,7 @@ Test(elementwise, a_shared_value_is_not_computed_again) {
 }
 
 static void through_views(Model *m, const void *shape) {
-  Value *y = input(m, BLOCK);
+  Value *y = model_input(m, BLOCK);
   y = mul(m, y, weight(m, SHAPE(3, 1)));
   y = unary(m, OP_SIN, narrow(m, transpose(m, y, SHAPE(2, 0, 1)), 0, 1, 2));
   output(m, unary(m, OP_EXP, reshape(m, y, *(const Shape *)shape)));
@@ -43,7 +43,7 @@ Test(elementwise, views_move_onto_the_inputs) {
 }
 
 static void into_reduction(Model *m, const void *widened) {
-  Value *x = input(m, widened ? SHAPE(3, 1) : BLOCK);
+  Value *x = model_input(m, widened ? SHAPE(3, 1) : BLOCK);
   Value *y = add(m, mul(m, x, x), build_filled(&m->builder, m->type, BLOCK, 2));
   output(m, named(m, build_reduce(op(m, "ReduceSum"), OP_ADD, y, axis_bit(2))));
 }
@@ -55,8 +55,8 @@ Test(elementwise, joins_a_reduction_and_keeps_its_extent) {
 
 static void small_gate(Model *m, const void *variant) {
   (void)variant;
-  Value *gate = unary(m, OP_SIGMOID, input(m, SHAPE(3, 1)));
-  output(m, mul(m, gate, input(m, BLOCK)));
+  Value *gate = unary(m, OP_SIGMOID, model_input(m, SHAPE(3, 1)));
+  output(m, mul(m, gate, model_input(m, BLOCK)));
 }
 
 Test(elementwise, a_small_tensor_is_not_computed_for_each_element) {
@@ -67,7 +67,7 @@ Test(elementwise, a_small_tensor_is_not_computed_for_each_element) {
 
 static void long_sum(Model *m, const void *of_inputs) {
   Value *sum = computed(m);
-  for (int i = 0; i < 30; i++) sum = add(m, sum, of_inputs ? input(m, BLOCK) : computed(m));
+  for (int i = 0; i < 30; i++) sum = add(m, sum, of_inputs ? model_input(m, BLOCK) : computed(m));
   output(m, sum);
 }
 
@@ -77,9 +77,20 @@ Test(elementwise, does_not_keep_more_tensors_alive) {
   EXPECT_REMARK(graph, "more tensors in memory");
 }
 
+static void gates(Model *m, const void *variant) {
+  (void)variant;
+  Value *all = computed(m), *gate[4];
+  for (int i = 0; i < 4; i++) gate[i] = unary(m, OP_TANH, narrow(m, all, 2, i, 1));
+  output(m, add(m, mul(m, gate[0], gate[1]), mul(m, gate[2], gate[3])));
+}
+
+Test(elementwise, may_widen_on_the_way_to_few_inputs) {
+  cr_expect_eq(count_nodes(FUSE(gates, NULL), PRIM_MAP), 1);
+}
+
 static void long_chain(Model *m, const void *variant) {
   (void)variant;
-  Value *x = input(m, SHAPE(3));
+  Value *x = model_input(m, SHAPE(3));
   for (int i = 0; i < 500; i++) x = unary(m, OP_SIN, plus(m, x, i));
   output(m, x);
 }
@@ -128,7 +139,7 @@ static Value *random_operand(Model *m, uint64_t *state, Values earlier, Shape sh
   }
   for (int axis = 0; axis < shape.rank; axis++)
     if (draw(state, 2)) shape.dims[axis] = 1;
-  return draw(state, 2) ? weight(m, shape) : input(m, shape);
+  return draw(state, 2) ? weight(m, shape) : model_input(m, shape);
 }
 
 static void random_graph(Model *m, const void *seed) {
@@ -136,7 +147,7 @@ static void random_graph(Model *m, const void *seed) {
   static const ScalarOp binaries[] = {OP_ADD, OP_MUL, OP_SUB, OP_MAX};
   uint64_t state = *(const uint64_t *)seed;
   Values values = {0};
-  Value *x = input(m, SHAPE(4, 3, 6));
+  Value *x = model_input(m, SHAPE(4, 3, 6));
   for (int i = 0; i < 24; i++) {
     PUSH(m->cx, &values, x);
     int64_t choice = draw(&state, 16), last = x->shape.dims[x->shape.rank - 1];
@@ -167,7 +178,7 @@ Test(elementwise, random_graphs_keep_their_results) {
 // A chain of views, and beside it the same elements as view_resolve and view_build find them.
 static void view_and_its_rebuilding(Model *m, const void *seed) {
   uint64_t state = *(const uint64_t *)seed;
-  Value *x = input(m, SHAPE(4, 3, 7));
+  Value *x = model_input(m, SHAPE(4, 3, 7));
   for (int i = 0; i < 5; i++) x = random_view(m, &state, x);
   View view = view_resolve(view_of(x, x->shape));
   output(m, x);

@@ -10,7 +10,7 @@
 
 static void ten_layers(Model *m, const void *variant) {
   (void)variant;
-  Value *x = input(m, SHAPE(1, 2, 3, 3));
+  Value *x = model_input(m, SHAPE(1, 2, 3, 3));
   for (int i = 0; i < 10; i++) {
     m->next_name = pool_format(m->cx, "conv%d", i);
     x = conv(m, x, weight(m, SHAPE(2, 2, 1, 1)), NULL);

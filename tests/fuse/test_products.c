@@ -6,12 +6,12 @@
 #define VARIANT(number) (&(int){number})
 
 static Value *image_conv(Model *m) {
-  Value *x = input(m, IMAGE);
+  Value *x = model_input(m, IMAGE);
   return conv(m, x, weight(m, FILTER), NULL);
 }
 
 static Value *dense(Model *m, Shape shape) {
-  Value *x = input(m, shape);
+  Value *x = model_input(m, shape);
   return matmul(m, x, transpose(m, weight(m, SHAPE(4, 4)), SHAPE(1, 0)));
 }
 
@@ -19,7 +19,7 @@ static Value *dense(Model *m, Shape shape) {
 
 static Value *transposed_conv(Model *m, int64_t groups) {
   ConvAttributes how = {{2, {2, 2}, {2, 2}, {1, 1}}, groups, true};
-  Value *x = input(m, IMAGE), *weights = weight(m, SHAPE(4, 3, 2, 2));
+  Value *x = model_input(m, IMAGE), *weights = weight(m, SHAPE(4, 3, 2, 2));
   return named(m,
                build_conv(op(m, "ConvTranspose"), how, x, weights, weight(m, SHAPE(3 * groups))));
 }
@@ -29,7 +29,7 @@ static Value *foldable_product(Model *m, int form) {
   switch (form) {
   case 0: return image_conv(m);
   case 1:
-    y = input(m, IMAGE);
+    y = model_input(m, IMAGE);
     return conv(m, y, weight(m, SHAPE(4, 1, 3, 3)),
                 build_filled(&m->builder, m->type, SHAPE(4), 2));
   case 2: return transposed_conv(m, 1);
@@ -67,7 +67,7 @@ Test(batchnorm, as_mul_and_add) {
 }
 
 static void shared_weights(Model *m, const void *same_norm) {
-  Value *x = input(m, IMAGE), *weights = weight(m, FILTER);
+  Value *x = model_input(m, IMAGE), *weights = weight(m, FILTER);
   uint64_t numbers = m->numbers;
   output(m, batch_norm(m, conv(m, x, weights, NULL)));
   if (same_norm) m->numbers = numbers;
@@ -92,10 +92,10 @@ static Value *unfoldable_product(Model *m, int form) {
     return y;
   case 2: return unary(m, OP_SIN, y);
   case 3: return dense(m, SHAPE(2, 4, 4));
-  case 4: y = input(m, IMAGE); return conv(m, y, input(m, FILTER), NULL);
+  case 4: y = model_input(m, IMAGE); return conv(m, y, model_input(m, FILTER), NULL);
   default:
     m->type = TYPE_F16;
-    y = times(m, input(m, SHAPE(2, 4)), 1e-4);
+    y = times(m, model_input(m, SHAPE(2, 4)), 1e-4);
     return times(m, matmul(m, y, build_filled(&m->builder, m->type, SHAPE(4, 4), 1000)), 1000);
   }
 }
@@ -127,7 +127,7 @@ Test(batchnorm, can_be_disabled) {
 // Prologues
 
 static void norm_before_conv(Model *m, const void *leaks) {
-  Value *y = unary(m, OP_RELU, batch_norm(m, input(m, IMAGE)));
+  Value *y = unary(m, OP_RELU, batch_norm(m, model_input(m, IMAGE)));
   if (leaks) output(m, y);
   output(m, unary(m, OP_RELU, batch_norm(m, conv(m, y, weight(m, FILTER), NULL))));
 }
@@ -151,7 +151,7 @@ Test(prologue, or_else_the_norm_is_one_map) {
 static void activated(Model *m, const void *activation) {
   Value *y = image_conv(m);
   y = add(m, y, weight(m, SHAPE(4, 1, 1)));
-  y = add(m, y, input(m, IMAGE));
+  y = add(m, y, model_input(m, IMAGE));
   output(m, named(m, build_activation(op(m, "Activation"), *(const Activation *)activation, y)));
 }
 
@@ -176,8 +176,8 @@ Test(epilogue, only_what_the_kernel_can_do) {
 
 static void across_views(Model *m, const void *bias_shape) {
   Value *y = transpose(m, reshape(m, dense(m, SHAPE(16, 4)), SHAPE(4, 4, 4)), SHAPE(2, 0, 1));
-  y = add(m, y, input(m, *(const Shape *)bias_shape));
-  y = add(m, transpose(m, y, SHAPE(1, 0, 2)), input(m, SHAPE(4, 4, 4)));
+  y = add(m, y, model_input(m, *(const Shape *)bias_shape));
+  y = add(m, transpose(m, y, SHAPE(1, 0, 2)), model_input(m, SHAPE(4, 4, 4)));
   output(m, unary(m, OP_GELU, reshape(m, y, SHAPE(8, 8))));
 }
 
@@ -191,7 +191,7 @@ Test(epilogue, across_reshapes_and_transposes) {
 static void sum_after_activation(Model *m, const void *variant) {
   (void)variant;
   Value *y = unary(m, OP_RELU, image_conv(m));
-  output(m, add(m, y, input(m, IMAGE)));
+  output(m, add(m, y, model_input(m, IMAGE)));
 }
 
 Test(epilogue, nothing_follows_the_activation) {
@@ -213,10 +213,10 @@ Test(epilogue, the_later_of_two_products_takes_their_sum) {
 // The body's activation follows a product from outside, which must stay there.
 static void in_a_loop(Model *m, const void *variant) {
   (void)variant;
-  Value *outside = image_conv(m), *start = input(m, IMAGE);
+  Value *outside = image_conv(m), *start = model_input(m, IMAGE);
   Builder outer = m->builder;
   m->builder = builder_nested(&outer);
-  Value *y = batch_norm(m, conv(m, input(m, IMAGE), weight(m, SHAPE(4, 4, 1, 1)), NULL));
+  Value *y = batch_norm(m, conv(m, model_input(m, IMAGE), weight(m, SHAPE(4, 4, 1, 1)), NULL));
   y = add(m, y, unary(m, OP_RELU, outside));
   build_yield(&m->builder, VALUES(mul(m, y, unary(m, OP_SIGMOID, y))));
   Region *body = m->builder.region;

@@ -13,7 +13,7 @@
 enum { ROWS = 4, WIDTH = 6 };
 
 static void three_layers(Model *m, const void *fault) {
-  Value *x = input(m, SHAPE(ROWS, WIDTH));
+  Value *x = model_input(m, SHAPE(ROWS, WIDTH));
   for (int i = 0; i < 3; i++) {
     m->next_name = pool_format(m->cx, "dense%d", i);
     x = matmul(m, x, weight(m, SHAPE(WIDTH, WIDTH)));
@@ -56,7 +56,8 @@ static const char *verdict_on(const double *fault, bool *out_agrees) {
   Graph *graph = model_build(three_layers, fault);
   Context *cx = graph->cx;
   const Target *target = target_create(cx, &(TargetOptions){.threads = 1});
-  Recorder recorder = {pipeline_run(graph, target, &(PipelineOptions){0}), scratch_folder(cx)};
+  Recorder recorder = {pipeline_run(graph, target, &(PipelineOptions){0}),
+                       folder_create_scratch(cx, NULL)};
   const Tensor *x = tensor_new(cx, TYPE_F32, SHAPE(ROWS, WIDTH));
   for (int i = 0; i < ROWS * WIDTH; i++) tensor_set(x, i, (Scalar){.f = sin(i)});
   save(&recorder, "input_0", x);
