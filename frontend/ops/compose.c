@@ -30,23 +30,6 @@ Value *placed_at(Builder *b, Value *x, int axis, int rank) {
   return build_reshape(b, x, shape);
 }
 
-Value *repeated(Builder *b, Value *x, Shape times, bool each_element) {
-  Context *cx = b->graph->cx;
-  Shape spaced = {0}, copied = {0}, result = x->shape;
-  for (int axis = 0; axis < rank_of(x); axis++) {
-    int64_t extent = extent_of(x, axis), count = times.dims[axis];
-    result.dims[axis] = checked_mul(cx, extent, count);
-    for (int part = 0; part < 2; part++) {
-      bool is_copy = part == each_element;
-      if (is_copy ? count == 1 : extent == 1) continue;
-      shape_push(cx, &spaced, is_copy ? 1 : extent);
-      shape_push(cx, &copied, is_copy ? count : extent);
-    }
-  }
-  if (shape_equal(result, x->shape)) return x;
-  return build_reshape(b, build_broadcast(b, build_reshape(b, x, spaced), copied), result);
-}
-
 Value *padded(Builder *b, Value *x, Shape before, Shape after, Value *fill) {
   Context *cx = b->graph->cx;
   for (int axis = 0; axis < rank_of(x); axis++) {

@@ -18,8 +18,6 @@ Value *flattened(Builder *b, Value *x);
 Value *split_axis(Builder *b, Value *x, int axis, int64_t outer, int64_t inner);
 // `x` with axes of extent 1 around its own, so that its first is at `axis` among `rank`.
 Value *placed_at(Builder *b, Value *x, int axis, int rank);
-// Each axis `times` as long: as copies of the whole, or with each element repeated.
-Value *repeated(Builder *b, Value *x, Shape times, bool each_element);
 // Pads with a constant. Negative amounts crop.
 Value *padded(Builder *b, Value *x, Shape before, Shape after, Value *fill);
 // One axis cut, or extended with `fill`, to `extent`.

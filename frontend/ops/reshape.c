@@ -92,12 +92,26 @@ static void import_expand(Call *call) {
   set_output(call, 0, build_broadcast(call->b, x, shape_broadcast(call->cx, x->shape, shape)));
 }
 
+// Each axis that repeats gets one before it, along which the input is broadcast.
 static void import_tile(Call *call) {
+  Context *cx = call->cx;
+  Builder *b = call->b;
   Value *x = input(call, 0);
-  Shape times = shape_of_ints(call->cx, known_ints(call, 1, "repeats"));
-  require_count(call->cx, "repeats", times.rank, rank_of(x));
-  shape_check(call->cx, times);
-  set_output(call, 0, repeated(call->b, x, times, false));
+  Shape times = shape_of_ints(cx, known_ints(call, 1, "repeats"));
+  require_count(cx, "repeats", times.rank, rank_of(x));
+  shape_check(cx, times);
+  Shape spaced = {0}, copied = {0}, tiled = x->shape;
+  for (int axis = 0; axis < rank_of(x); axis++) {
+    if (times.dims[axis] != 1) {
+      shape_push(cx, &spaced, 1);
+      shape_push(cx, &copied, times.dims[axis]);
+    }
+    shape_push(cx, &spaced, extent_of(x, axis));
+    shape_push(cx, &copied, extent_of(x, axis));
+    tiled.dims[axis] = checked_mul(cx, extent_of(x, axis), times.dims[axis]);
+  }
+  Value *copies = build_broadcast(b, build_reshape(b, x, spaced), copied);
+  set_output(call, 0, build_reshape(b, copies, tiled));
 }
 
 static int64_t count_blocks(Context *cx, const Value *x, int axis, int64_t block) {

@@ -62,7 +62,7 @@ static double nearest_inside(const ResizedAxis *axis, double position) {
   return fmin(fmax(position, 0), (double)(axis->from - 1));
 }
 
-static int64_t nearest_source(const Resize *resize, const ResizedAxis *axis, int64_t position) {
+static double nearest_source(const Resize *resize, const ResizedAxis *axis, int64_t position) {
   double x = source_coordinate(resize, axis, position);
   switch (resize->rounding) {
   case PREFER_FLOOR: x = ceil(x - 0.5); break;
@@ -71,30 +71,22 @@ static int64_t nearest_source(const Resize *resize, const ResizedAxis *axis, int
   case CEIL: x = ceil(x); break;
   default: x = axis->scale < 1 ? ceil(x) : floor(x);
   }
-  return (int64_t)nearest_inside(axis, x);
+  return nearest_inside(axis, x);
 }
 
-// An axis that only repeats each element needs no gather, just a broadcast.
+// Even a whole factor is a gather: a broadcast would have to be copied out, and would lose the
+// image's channel order on the way.
 static Value *resize_nearest(const Resize *resize, Value *x) {
   Value *positions[MAX_RANK] = {0};
-  Shape times = shape_filled(rank_of(x), 1);
   for (int i = 0; i < rank_of(x); i++) {
     const ResizedAxis *axis = &resize->axes[i];
     if (!is_resized(axis)) continue;
     Tensor *sources = table_tensor(resize->cx, TYPE_I64, SHAPE(axis->to));
-    int64_t factor = axis->to / axis->from;
-    bool repeats = axis->to % axis->from == 0;
-    for (int64_t at = 0; at < axis->to; at++) {
-      int64_t source = nearest_source(resize, axis, at);
-      tensor_set(sources, at, (Scalar){.i = source});
-      repeats = repeats && source == at / factor;
-    }
-    if (repeats)
-      times.dims[i] = factor;
-    else
-      positions[i] = build_constant(resize->b, sources);
+    for (int64_t at = 0; at < axis->to; at++)
+      table_put(sources, at, nearest_source(resize, axis, at));
+    positions[i] = build_constant(resize->b, sources);
   }
-  return repeated(resize->b, take_each_axis(resize->b, x, positions), times, true);
+  return take_each_axis(resize->b, x, positions);
 }
 
 static double filter_weight(const Resize *resize, double distance) {

@@ -91,7 +91,9 @@ def add_prefix(graph, prefix):
 
 
 def load_tensors(folder, kind, declared):
-    tensors = [onnx.load_tensor(str(folder / DATA / f"{kind}_{i}.pb")) for i in range(len(declared))]
+    tensors = [
+        onnx.load_tensor(str(folder / DATA / f"{kind}_{i}.pb")) for i in range(len(declared))
+    ]
     for tensor, value in zip(tensors, declared):
         tensor.name = value.name
         if value.type.tensor_type.elem_type == TensorProto.BFLOAT16:

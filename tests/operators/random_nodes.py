@@ -266,7 +266,9 @@ def attention(d):
 @generator
 def reduction(d):
     x = d.tensor()
-    kind = d.pick(*"L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split())
+    kind = d.pick(
+        "L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"
+    )
     x = np.abs(x) if kind == "LogSum" else d.pick(x, x, np.int32(x * 3))
     axes, keep = d.maybe(d.axes(x.ndim)), d.flag()
     if d.flag():

@@ -153,9 +153,8 @@ def extreme_bounds():
     yield Node("Range", lowest, highest, 2**62), np.int64([lowest, -(2**62), 0, 2**62])
     yield Node("Trilu", x[None], highest, upper=0), x[None]
     yield Node("Split", x, num_outputs=3, outputs=3), x[:2], x[2:4], x[4:]
-    yield Node("ReduceLogSumExp", np.float32([[1e3, 1e3], [-np.inf] * 2]), [1]), (
-        np.float32([[1e3 + np.log(2)], [-np.inf]])
-    )
+    rows = np.float32([[1e3, 1e3], [-np.inf, -np.inf]])
+    yield Node("ReduceLogSumExp", rows, [1]), rows[:, :1] + np.float32(np.log(2))
     yield Node("Softplus", np.float32([-200, 200])), np.float32([0, 200])
     yield Node("ReduceMean", np.full(70000, 3, np.float16), keepdims=0), np.float16(3)
 
@@ -251,6 +250,19 @@ def lstm_with_every_option():
         options["activations"] = ["Sigmoid", "HardSigmoid", "LeakyRelu"]
         node = Node("LSTM", *inputs, peep.reshape(1, 9), activation_alpha=[0.25, 0.125], **options)
         yield node, *run_layer(step, x, lengths, states, True)
+
+
+@example
+def empty_inputs():
+    weights, state = (random(1, 8, 3), random(1, 8, 2)), np.zeros((1, 2, 2), np.float32)
+    yield Node("LSTM", random(0, 2, 3), *weights, outputs=2), random(0, 1, 2, 2), state
+    yield Node("LSTM", random(2, 0, 3), *weights, outputs=2), random(2, 1, 0, 2), state[:, :0]
+    no_regions = Node("RoiAlign", random(1, 2, 3, 3), random(0, 4), np.int64([]))
+    yield no_regions, random(0, 2, 1, 1)
+    yield Node("Unique", random(0, 2), axis=0, outputs=2), random(0, 2), np.int64([])
+    yield Node("Det", random(2, 0, 0)), np.float32([1, 1])
+    yield Node("Einsum", random(2, 0), random(0, 2), equation="ab,bc"), state[0]
+    yield Node("CumSum", random(0, 2), 0, exclusive=1, reverse=1), random(0, 2)
 
 
 @example
