@@ -1,8 +1,10 @@
 // Splits text into rows and fields, and reads the whole numbers in them.
 #include "cli/csv.h"
 
-#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
+
+static const char NOT_WHOLE[] = "is not a whole number", TOO_LARGE[] = "is too large";
 
 static void append_utf8(Text *text, uint32_t code) {
   static const unsigned char leads[] = {0x00, 0xc0, 0xe0, 0xf0};
@@ -119,29 +121,55 @@ static int group_mark_length(const char *at) {
   return length && count_digits(at + length) == 3 ? length : 0;
 }
 
-const char *csv_parse_integer(const char *field, char separator, int64_t *out_value) {
-  bool negative = *field == '-', overflow = false;
-  const char *at = field + (negative || *field == '+');
-  if (!count_digits(at)) return *field ? "is not a whole number" : "is missing";
-  char mark = at[count_digits(at)];
-  bool may_group = count_digits(at) <= 3 && *at != '0';
-  int groups = 0;
-  for (*out_value = 0;; groups++) {
-    for (; isdigit((unsigned char)*at); at++)
-      overflow |= __builtin_mul_overflow(*out_value, 10, out_value) ||
-                  __builtin_add_overflow(*out_value, *at - '0', out_value);
-    if (!may_group || *at != mark || !group_mark_length(at)) break;
+// Returns false on overflow.
+static bool append_digits(const char *at, int count, int64_t *value) {
+  for (int i = 0; i < count; i++)
+    if (__builtin_mul_overflow(*value, 10, value) ||
+        __builtin_add_overflow(*value, at[i] - '0', value))
+      return false;
+  return true;
+}
+
+// Reads the rest of "1.048576E+06", after its first digits.
+static const char *parse_scientific(const char *at, int64_t *value) {
+  at += *at == '.' || *at == ',';
+  int decimals = count_digits(at);
+  if (at[decimals] != 'e' && at[decimals] != 'E') return NOT_WHOLE;
+  char *end;
+  long exponent = strtol(at + decimals + 1, &end, 10);
+  if (*end || end == at + decimals + 1 || exponent < 0) return NOT_WHOLE;
+  if (exponent > decimals)
+    return "may have lost digits to scientific notation; format the column as whole numbers";
+  if (exponent + (long)strspn(at + exponent, "0") != decimals) return NOT_WHOLE;
+  return append_digits(at, (int)exponent, value) ? NULL : TOO_LARGE;
+}
+
+static const char *parse_magnitude(const char *at, char separator, int64_t *value) {
+  int digits = count_digits(at), groups = 0;
+  if (!digits) return NOT_WHOLE;
+  if (!append_digits(at, digits, value)) return TOO_LARGE;
+  bool may_group = digits <= 3 && *at != '0';
+  at += digits;
+  if (strpbrk(at, "eE")) return parse_scientific(at, value);
+  char mark = *at;
+  for (; may_group && *at == mark && group_mark_length(at); at += 3, groups++) {
     at += group_mark_length(at);
+    if (!append_digits(at, 3, value)) return TOO_LARGE;
   }
   // Where commas separate fields, they are not decimal marks.
   if (groups == 1 && !*at && (mark == '.' || (mark == ',' && separator != ',')))
     return "could be a fraction or have a thousands separator; write it in plain digits";
   if ((*at == '.' || *at == ',') && !(groups && *at == mark)) at += 1 + strspn(at + 1, "0");
-  if (*at && strpbrk(at, "eE") && !at[strspn(at, "0123456789eE+")])
-    return "is in scientific notation, which drops digits; format the column as whole numbers";
-  if (*at) return "is not a whole number";
-  if (negative) *out_value = -*out_value;
-  return overflow ? "is too large" : NULL;
+  return *at ? NOT_WHOLE : NULL;
+}
+
+const char *csv_parse_integer(const char *field, char separator, int64_t *out_value) {
+  *out_value = 0;
+  if (!*field) return "is missing";
+  const char *fault =
+      parse_magnitude(field + (*field == '-' || *field == '+'), separator, out_value);
+  if (!fault && *field == '-') *out_value = -*out_value;
+  return fault;
 }
 
 void csv_print_field(Text *out, const char *field) {

@@ -26,7 +26,7 @@ static inline const char *csv_field(const CsvRow *row, int column) {
   return column >= 0 && column < row->fields.count ? row->fields.items[column] : "";
 }
 
-// Reads "1024", "1024.0" or "1,048,576". Returns what is wrong with anything else, or NULL.
+// Reads 1024, 1024.0, 1,048,576 or 1.024E+03. Returns what is wrong with the field, or NULL.
 const char *csv_parse_integer(const char *field, char separator, int64_t *out_value);
 
 void csv_print_field(Text *out, const char *field);

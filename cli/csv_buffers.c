@@ -150,6 +150,18 @@ static PackBuffer take_buffer(const Columns *found, CsvRow *row) {
   return buffer;
 }
 
+// A spreadsheet's last row of sums would pass for one huge buffer.
+static void refuse_totals(Context *cx, const BufferTable *table) {
+  int last = table->rows.count - 1;
+  if (last < 2) return;
+  const char *id = csv_field(&table->rows.items[last], table->id_column);
+  uint64_t sum = 0;
+  for (int i = 0; i < last; i++) sum += (uint64_t)table->buffers.items[i].size;
+  if (!strncasecmp(id, "total", 5) && sum == (uint64_t)table->buffers.items[last].size)
+    fail(cx, "line %d: this looks like a row of totals; delete it, or rename it if it is a buffer",
+         table->rows.items[last].line);
+}
+
 BufferTable buffer_table_read(Context *cx, const char *bytes, size_t size) {
   if (!size) fail(cx, "the file is empty; it needs a header such as id,lower,upper,size");
   Columns found = find_header(csv_open(cx, bytes, size));
@@ -164,6 +176,7 @@ BufferTable buffer_table_read(Context *cx, const char *bytes, size_t size) {
   if (found.csv.broken_line)
     fail(cx, "line %d: a quoted field is not closed, or has text after its closing quote",
          found.csv.broken_line);
+  refuse_totals(cx, &table);
   if (table.offset_column < 0) {
     table.offset_column = table.header.fields.count;
     PUSH(cx, &table.header.fields, "offset");
