@@ -35,6 +35,14 @@ static Shape order_ending_with(int rank, int last) {
   return order;
 }
 
+static void swap_axes(AcCudaTensor *tensor, int a, int b) {
+  AcCudaTensor old = *tensor;
+  tensor->extents[a] = old.extents[b];
+  tensor->strides[a] = old.strides[b];
+  tensor->extents[b] = old.extents[a];
+  tensor->strides[b] = old.strides[a];
+}
+
 // [N, C, spatial...] as [N, D, H, W, C].
 static AcCudaTensor describe_image(Context *cx, const Operand *operand) {
   Operand moved = *operand;
@@ -42,11 +50,7 @@ static AcCudaTensor describe_image(Context *cx, const Operand *operand) {
   if (!operand->buffer) return cuda_tensor(cx, operand);
   moved.layout = layout_transpose(&operand->layout, order_ending_with(rank, CHANNEL_AXIS));
   AcCudaTensor image = cuda_tensor(cx, &moved);
-  int batch = AC_CUDA_AXES - rank, extent = image.extents[batch], stride = image.strides[batch];
-  image.extents[batch] = 1;
-  image.strides[batch] = 0;
-  image.extents[0] = extent;
-  image.strides[0] = stride;
+  swap_axes(&image, 0, AC_CUDA_AXES - rank);
   return image;
 }
 
@@ -77,6 +81,26 @@ static Shape weight_order(const Node *node) {
   return order_ending_with(rank, is_depthwise(node) ? 0 : CHANNEL_AXIS);
 }
 
+// On a few images of one pixel, as in squeeze-and-excite, it is a thin matrix product.
+static bool is_thin(const Node *node) {
+  const ConvAttributes *conv = &node->as.conv;
+  Shape x = node_input(node, CONV_X)->shape, y = node_output(node, 0)->shape;
+  for (int axis = 0; axis < conv->window.rank; axis++)
+    if (x.dims[2 + axis] > 1 || y.dims[2 + axis] > 1 || conv->window.size[axis] > 1 ||
+        conv->window.pad_begin[axis] != 0)
+      return false;
+  return !conv->transposed && conv->groups == 1 && x.dims[0] <= AC_THIN_ROWS;
+}
+
+static AcCudaProduct as_matrices(AcCudaProduct product) {
+  swap_axes(&product.a, 0, AC_CUDA_ROW);
+  swap_axes(&product.y, 0, AC_CUDA_ROW);
+  swap_axes(&product.residual, 0, AC_CUDA_ROW);
+  swap_axes(&product.b, 0, AC_CUDA_ROW);
+  swap_axes(&product.b, AC_CUDA_ROW, AC_CUDA_COLUMN);
+  return product;
+}
+
 static AcCudaConv describe_conv(Context *cx, const Node *node, const Operand *inputs,
                                 const Operand *output) {
   const ConvAttributes *conv = &node->as.conv;
@@ -102,7 +126,7 @@ static Operand foresee(const Value *value, Buffer *buffer) {
 
 static int64_t conv_workspace(Context *cx, const Target *target, const Node *node) {
   const CudaDetails *details = cuda_details(target);
-  if (!details->allows_cudnn) return 0;
+  if (!details->allows_cudnn || is_depthwise(node) || is_thin(node)) return 0;
   if (details->probe) {
     Buffer input_buffer = {.space = SPACE_ARENA}, output_buffer = {.space = SPACE_IO};
     Operand inputs[CONV_INPUTS], output = foresee(node_output(node, 0), &output_buffer);
@@ -125,7 +149,7 @@ static void conv_needs(Context *cx, const Target *target, const Node *node, Kern
   if (!depthwise)
     out->inputs[CONV_WEIGHTS] = (OperandNeeds){.unit_axes = axis_bit(CHANNEL_AXIS), .dense = true};
   cuda_need_packed(node, CONV_WEIGHTS, depthwise ? "filters last" : "channels last", out);
-  if (!depthwise) out->preferred_workspace = conv_workspace(cx, target, node);
+  out->preferred_workspace = conv_workspace(cx, target, node);
 }
 
 static void conv_pack(Context *cx, const Target *target, const Node *node, int slot, void *out) {
@@ -135,6 +159,11 @@ static void conv_pack(Context *cx, const Target *target, const Node *node, int s
 
 static void conv_emit(Emitter *e, const Step *step) {
   AcCudaConv conv = describe_conv(e->cx, step->node, step->inputs, step->outputs);
+  if (is_thin(step->node)) {
+    AcCudaProduct product = as_matrices(conv.product);
+    cuda_emit_product(e, step, &product);
+    return;
+  }
   Text fields = cuda_fields(e);
   cuda_print_conv(&fields, &conv);
   const char *name = cuda_define(e, step, "AcCudaConv", &fields);

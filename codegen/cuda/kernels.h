@@ -74,6 +74,9 @@ const char *cuda_define(Emitter *e, const Step *step, const char *type, const Te
 const char *cuda_open_call(Emitter *e, const Step *step, const char *function,
                            const char *description, int input_count);
 
+// A whole step whose first inputs are the product's a, b, bias and residual.
+void cuda_emit_product(Emitter *e, const Step *step, const AcCudaProduct *product);
+
 typedef enum { LIBRARY_CUDNN, LIBRARY_CUBLAS } CudaLibrary;
 // Has `function` choose the step's engines at start-up, unless the library is disabled.
 void cuda_prepare(Emitter *e, const Step *step, CudaLibrary library, const char *function,

@@ -64,6 +64,15 @@ static void fold_batch_into_rows(AcCudaProduct *product) {
   product->b.extents[BATCH] = 1;
 }
 
+void cuda_emit_product(Emitter *e, const Step *step, const AcCudaProduct *product) {
+  Text fields = cuda_fields(e);
+  cuda_print_product(&fields, product);
+  const char *name = cuda_define(e, step, "AcCudaProduct", &fields);
+  if (!ac_cuda_is_thin(product))
+    cuda_prepare(e, step, LIBRARY_CUBLAS, "ac_cuda_prepare_matmul", name);
+  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_matmul", name, MATMUL_INPUTS));
+}
+
 static void matmul_emit(Emitter *e, const Step *step) {
   const Operand *inputs = step->inputs, *b = &inputs[MATMUL_B];
   AcCudaProduct product = {.type = cuda_type(step->node),
@@ -76,13 +85,7 @@ static void matmul_emit(Emitter *e, const Step *step) {
   AcCudaTensor *tensors[] = {&product.y, &product.a, &product.b, &product.residual};
   cuda_matrices(e->cx, operands, tensors, COUNT_OF(operands));
   fold_batch_into_rows(&product);
-
-  Text fields = cuda_fields(e);
-  cuda_print_product(&fields, &product);
-  const char *name = cuda_define(e, step, "AcCudaProduct", &fields);
-  if (!ac_cuda_is_thin(&product))
-    cuda_prepare(e, step, LIBRARY_CUBLAS, "ac_cuda_prepare_matmul", name);
-  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_matmul", name, MATMUL_INPUTS));
+  cuda_emit_product(e, step, &product);
 }
 
 const Kernel cuda_matmul_kernel = {"cuda_matmul", PRIM_MATMUL,       matmul_accepts,

@@ -4,7 +4,7 @@
 
 typedef cudnnBackendDescriptor_t Descriptor;
 
-enum { MAX_OPERATIONS = 4, MAX_CANDIDATES = 64 };
+enum { MAX_OPERATIONS = 4, MAX_CANDIDATES = 128 };
 
 // After a refusal every later call does nothing, so that a description reads as a plain list.
 typedef struct {

@@ -35,12 +35,12 @@ static void ac_launch(AcRun *run, void (*kernel)(Parameters...), int64_t threads
 // The next index of a thread, which never overflows however near `count` is to the type's limit.
 template <typename Index>
 static __device__ __forceinline__ Index ac_stride_on(Index i, Index count) {
-  Index stride = (Index)(gridDim.x * blockDim.x);
+  Index stride = (Index)gridDim.x * (Index)blockDim.x;
   return count - i > stride ? i + stride : count;
 }
 
 #define AC_GRID_STRIDE(Type, i, count)                                                             \
-  for (Type i = (Type)(blockIdx.x * blockDim.x + threadIdx.x); i < (Type)(count);                  \
+  for (Type i = (Type)blockIdx.x * (Type)blockDim.x + (Type)threadIdx.x; i < (Type)(count);        \
        i = ac_stride_on<Type>(i, count))
 
 // The value of the lane whose number differs by the bits of `lane_mask`. The whole warp must call.

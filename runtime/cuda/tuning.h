@@ -25,6 +25,11 @@
 #define AC_THIN_ROWS 4
 #endif
 
+// Pooling: up to so many large windows get a warp each, since a thread each would not fill a card.
+#ifndef AC_FEW_WINDOWS
+#define AC_FEW_WINDOWS 8192
+#endif
+
 // Attention: a block's queries.
 #ifndef AC_ATTENTION_QUERIES
 #define AC_ATTENTION_QUERIES 32

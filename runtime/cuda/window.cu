@@ -21,16 +21,18 @@ struct Taps {
   }
 };
 
-// Calls visit(offset in x, tap) for each tap of the window of `output` that lies inside x.
-template <typename Visit>
+// Calls visit(offset in x, tap) for each tap of the window of `output` that lies inside x. The
+// taps are shared out among a team of `Lanes`: one thread, or a warp laid out as a patch.
+template <int Lanes, typename Visit>
 AC_DEVICE void walk_window(const AcCudaWindow &window, const AcCudaTensor &x, Index output,
                            Visit visit) {
   Taps d(window, 0, output.at[1], 0, x.extents[1]), h(window, 1, output.at[2], 0, x.extents[2]);
   Taps w(window, 2, output.at[3], 0, x.extents[3]);
-  int channel = output.at[AC_CUDA_COLUMN];
+  constexpr int ACROSS = Lanes == 1 ? 1 : 8, DOWN = Lanes / ACROSS;
+  int channel = output.at[AC_CUDA_COLUMN], lane = (int)threadIdx.x % Lanes;
   for (int i = d.first; i < d.end; i++)
-    for (int j = h.first; j < h.end; j++)
-      for (int k = w.first; k < w.end; k++) {
+    for (int j = h.first + lane / ACROSS; j < h.end; j += DOWN)
+      for (int k = w.first + lane % ACROSS; k < w.end; k += ACROSS) {
         Index input = {output.at[0], d.origin + i * window.dilation[0],
                        h.origin + j * window.dilation[1], w.origin + k * window.dilation[2],
                        channel};
@@ -49,20 +51,21 @@ AC_DEVICE float divisor_of(const AcCudaPool &pool, Index output) {
   return divisor;
 }
 
-template <typename P>
+template <typename P, int Lanes>
 __global__ void pool_windows(AcCudaPool pool, const void *x, void *y, int packs) {
   bool maximum = pool.pooling == AC_CUDA_MAX;
-  AC_GRID_STRIDE (int, position, packs) {
-    Index output = unravel_pack<P>(pool.y, position);
+  auto combine = [=](float a, float b) { return !maximum ? a + b : b > a || b != b ? b : a; };
+  AC_GRID_STRIDE (int, thread, packs * Lanes) {
+    Index output = unravel_pack<P>(pool.y, thread / Lanes);
     Floats<P> results;
     AC_UNROLL for (float &result : results.at) result = maximum ? -INFINITY : 0.0f;
-    walk_window(pool.window, pool.x, output, [&](int offset, Index) {
+    walk_window<Lanes>(pool.window, pool.x, output, [&](int offset, Index) {
       Floats<P> values = load<P>(x, offset);
-      AC_UNROLL for (int i = 0; i < P::width; i++) {
-        float held = results.at[i], value = values.at[i];
-        results.at[i] = !maximum ? held + value : value > held || value != value ? value : held;
-      }
+      AC_UNROLL for (int i = 0; i < P::width; i++) results.at[i] =
+          combine(results.at[i], values.at[i]);
     });
+    AC_UNROLL for (float &result : results.at) result = combine_lanes(result, Lanes, combine);
+    if (thread % Lanes) continue;
     if (!maximum && pool.pooling != AC_CUDA_SUM) {
       float divisor = divisor_of(pool, output);
       AC_UNROLL for (float &result : results.at) result /= divisor;
@@ -77,7 +80,7 @@ __global__ void depthwise_conv(AcCudaConv conv, AcCudaOperands operands, int pac
   AC_GRID_STRIDE (int, position, packs) {
     Index output = unravel_pack<P>(product.y, position);
     Floats<P> sums = {};
-    walk_window(conv.window, product.a, output, [&](int offset, Index tap) {
+    walk_window<1>(conv.window, product.a, output, [&](int offset, Index tap) {
       Floats<P> x = load<P>(operands.a, offset), w = load<P>(operands.b, locate(product.b, tap));
       AC_UNROLL for (int i = 0; i < P::width; i++) sums.at[i] += x.at[i] * w.at[i];
     });
@@ -92,9 +95,14 @@ using namespace arenac;
 
 void ac_cuda_pool(AcRun *run, const AcCudaPool *pool, const void *x, void *y) {
   bool wide = has_packs(pool->type, pool->x) && has_packs(pool->type, pool->y);
+  int64_t area = (int64_t)pool->window.size[1] * pool->window.size[2];
   with_pack(pool->type, wide, [&](auto pack) {
-    int packs = pack_count<decltype(pack)>(pool->y);
-    ac_launch(run, pool_windows<decltype(pack)>, packs, *pool, x, y, packs);
+    using P = decltype(pack);
+    int packs = pack_count<P>(pool->y);
+    if (area >= AC_WARP && packs <= AC_FEW_WINDOWS)
+      ac_launch(run, pool_windows<P, AC_WARP>, packs * AC_WARP, *pool, x, y, packs);
+    else
+      ac_launch(run, pool_windows<P, 1>, packs, *pool, x, y, packs);
   });
 }
 

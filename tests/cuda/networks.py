@@ -17,14 +17,17 @@ def _finish(nodes, inputs, outputs, weights, dtype=np.float32):
 
 
 def convolutions(dtype=np.float32):
-    """A residual block, a concatenation, and depthwise, grouped and transposed convolutions."""
+    """A gated residual block, a concatenation, and grouped and transposed convolutions."""
     same = {"pads": [1, 1, 1, 1]}
     nodes = [
         node("Conv", "x stem stem_bias", "a", **same),
         node("Relu", "a", "b"),
         node("Conv", "b depthwise", "c", group=16, **same),
         node("HardSwish", "c", "d"),
-        node("Conv", "d pointwise stem_bias", "e"),
+        node("GlobalAveragePool", "d", "squeezed"),
+        node("Conv", "squeezed pointwise stem_bias", "excited"),
+        node("Mul", "d excited", "gated"),
+        node("Conv", "gated pointwise stem_bias", "e"),
         node("Add", "e b", "f"),
         node("Relu", "f", "g"),
         node("MaxPool", "g", "h", kernel_shape=[3, 3], strides=[2, 2], **same),
@@ -103,3 +106,93 @@ def dense(rows):
     nodes = [node("Gemm", "x w b", "sum", transB=1), node("Relu", "sum", "y")]
     weights = {"w": _scaled(24, 40), "b": random(24)}
     return _finish(nodes, {"x": random(rows, 40)}, ["y"], weights)
+
+
+class Views:
+    """Seeded steps on transposed, sliced, reversed, broadcast and constant operands."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.nodes, self.inputs, self.weights = [], {}, {}
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def add(self, op, *inputs, **attributes):
+        self.nodes.append(node(op, list(inputs), f"t{len(self.nodes)}", **attributes))
+        return self.nodes[-1].output[0]
+
+    def store(self, table, array):
+        name = f"s{len(self.inputs) + len(self.weights)}"
+        table[name] = array
+        return name
+
+    def ints(self, *numbers):
+        return self.store(self.weights, np.int64(numbers))
+
+    def operand(self, *shape, depth=2):
+        kind = self.pick("input", "weight", "made", *["transpose", "slice", "broadcast"] * depth)
+        axis = int(self.rng.integers(len(shape)))
+        inner = list(shape)
+        if kind == "transpose":
+            order = self.rng.permutation(len(shape))
+            source = self.operand(*(shape[i] for i in np.argsort(order)), depth=depth - 1)
+            return self.add("Transpose", source, perm=order.tolist())
+        if kind == "slice":
+            start, end, step = self.pick((1, 99, 1), (0, -1, 1), (1, 99, 2), (-2, -99, -1))
+            inner[axis] = 2 * shape[axis] if step == 2 else shape[axis] + 1
+            bounds = map(self.ints, (start, end, axis, step))
+            return self.add("Slice", self.operand(*inner, depth=depth - 1), *bounds)
+        if kind == "broadcast":
+            inner[axis] = 1
+            return self.add("Expand", self.operand(*inner, depth=depth - 1), self.ints(*shape))
+        values = self.rng.uniform(-1, 1, shape).astype(np.float32)
+        name = self.store(self.weights if kind == "weight" else self.inputs, values)
+        return self.add("Neg", name) if kind == "made" else name
+
+    def sizes(self, count):
+        return [self.pick(1, 2, 3, 4, 8) for _ in range(count)]
+
+    def shared(self, batch):
+        """Batch axes that broadcast to `batch`."""
+        return [self.pick(1, n, n) for n in batch[self.pick(0, 0, 1, len(batch)) :]]
+
+    def matmul(self):
+        batch = [self.pick(1, 2, 3) for _ in range(self.pick(0, 1, 2, 4))]
+        rows, depth, columns = self.sizes(3)
+        a, b = self.operand(*batch, rows, depth), self.operand(*self.shared(batch), depth, columns)
+        biased = self.add("Add", self.add("MatMul", a, b), self.operand(columns))
+        return self.add("Relu", self.add("Add", biased, self.operand(*batch, rows, columns)))
+
+    def attention(self):
+        batch = [self.pick(1, 2, 3) for _ in range(self.pick(1, 2, 3))]
+        queries, keys, depth, columns = (n + 1 for n in self.sizes(4))
+        q, k = self.operand(*batch, queries, depth), self.operand(*self.shared(batch), depth, keys)
+        mask = self.operand(*self.shared([*batch, queries]), keys)
+        weights = self.add("Softmax", self.add("Add", self.add("MatMul", q, k), mask), axis=-1)
+        return self.add("MatMul", weights, self.operand(*self.shared(batch), keys, columns))
+
+    def conv(self):
+        batch, channels, filters = self.sizes(3)
+        image = self.sizes(self.pick(1, 2, 2, 3))
+        window = [self.pick(1, 3) for _ in image]
+        op, groups = self.pick("Conv", "Conv", "ConvTranspose"), self.pick(1, 1, channels)
+        filters = self.pick(groups, groups * filters)
+        outer, inner = (filters, channels) if op == "Conv" else (channels, filters)
+        x = self.operand(batch, channels, *image)
+        weights = self.operand(outer, inner // groups, *window)
+        pads = [size // 2 for size in window] * 2
+        y = self.add(op, x, weights, self.operand(filters), group=groups, pads=pads)
+        return self.add("Add", y, self.operand(batch, filters, *image))
+
+    def rows(self):
+        shape = self.sizes(self.pick(1, 2, 4))
+        axis = int(self.rng.integers(len(shape)))
+        scale, shift = (self.operand(*shape[axis:]) for _ in range(2))
+        normal = self.add("LayerNormalization", self.operand(*shape), scale, shift, axis=axis)
+        return self.add("LogSoftmax", normal, axis=int(self.rng.integers(len(shape))))
+
+    def network(self):
+        steps = (self.matmul, self.attention, self.conv, self.rows) * 6
+        outputs = [step() for step in steps]
+        return _finish(self.nodes, self.inputs, outputs, self.weights)

@@ -54,11 +54,11 @@ struct Geometry {
   Index positions = {1, 1, 1, 1, 1}, windows = positions, taps = positions;
 
   // With `may_crop`, windows may leave the end of the input out, as output_padding does.
-  Geometry(Trial &trial, bool may_crop) {
+  Geometry(Trial &trial, bool may_crop, int largest = 3) {
     positions[0] = windows[0] = trial.between(1, 2);
     int rank = trial.one_of({1, 2, 2, 3});
     for (int axis = AC_CUDA_SPATIAL - rank; axis < AC_CUDA_SPATIAL; axis++) {
-      int size = taps[axis + 1] = window.size[axis] = trial.between(1, 3);
+      int size = taps[axis + 1] = window.size[axis] = trial.between(1, rank == 3 ? 3 : largest);
       int stride = window.stride[axis] = trial.one_of({1, 1, 2, 3});
       int reach = (size - 1) * (window.dilation[axis] = trial.one_of({1, 1, 2})) + 1;
       int begin = window.pad_begin[axis] = trial.between(0, size - 1);
@@ -186,7 +186,7 @@ void try_depthwise(Trial &trial) {
 }
 
 void try_pool(Trial &trial) {
-  Geometry geometry(trial, false);
+  Geometry geometry(trial, false, trial.one_of({3, 11}));
   // One more window, which overhangs as ceil_mode allows.
   geometry.windows[AC_CUDA_SPATIAL] += trial.chance(3) && geometry.window.pad_end[2] == 0 &&
                                        geometry.window.stride[2] == 1 && geometry.taps[3] > 1;

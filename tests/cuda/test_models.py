@@ -1,4 +1,4 @@
-"""Whole models for CUDA under the emulator, against the CPU back end, and the executable's reports."""
+"""Whole models under the emulator, against the CPU back end, and the executable's reports."""
 
 import json
 import re
@@ -43,6 +43,9 @@ class Models(support.Case):
     def test_without_libraries(self):
         for network in (networks.convolutions(), networks.transformer(), networks.sequences()):
             self.assertNotRegex(self.check(network, *NO_LIBRARIES), "cuDNN|cuBLAS")
+
+    def test_operands_that_are_views(self):
+        self.check(networks.Views(seed=0).network(), kernels=["cuda_matmul", "cuda_attention"])
 
     def test_float16(self):
         self.check(networks.convolutions(np.float16), kernels=["cuDNN engine"], tolerance=1e-2)
