@@ -197,19 +197,27 @@ static void update_floor(Board *board, int section) {
     change(board, &board->floor[section], level_offset(board->level[lowest]));
 }
 
+static int64_t size_at(const Item *item, int section) {
+  const Piece *piece = item->pieces;
+  while (piece->end <= section) piece++;
+  return piece->top;
+}
+
 // Stacks a section's items, ignoring all other sections, above the room that it may waste. Returns
 // the height at which no item that is left can come next, or -1 if all of them fit.
 static int64_t stack_stalls_at(Board *board, int section) {
   int64_t height = board->ceiling[section] - board->load[section];
   if (height < board->floor[section]) return greater(0, height);
-  if (height >= board->roof || board->model->has_gaps) return -1;
+  if (height >= board->roof) return -1;
+  bool has_gaps = board->model->has_gaps;
   int *list = board->scratch_list, count = pack_board_items_at(board, section);
   while (count && height < board->roof) {
     int waiting = 0;
     for (int i = 0; i < count; i++) {
       int item = list[i];
       bool fits = board->level[item] <= 2 * height;
-      height += fits ? board->items[item].size : 0;
+      int64_t size = has_gaps ? size_at(&board->items[item], section) : board->items[item].size;
+      height += fits ? size : 0;
       list[waiting] = item;
       waiting += !fits;
     }

@@ -262,6 +262,19 @@ Model pack_submodel(Job *job, const Model *whole, const int *items, int count) {
   return model;
 }
 
+Model pack_fill_gaps(Job *job, const Model *model) {
+  Model filled = {.items = PACK_NEW(job, Item, model->item_count), .unit = model->unit};
+  Piece *pieces = PACK_NEW(job, Piece, model->item_count);
+  for (int i = 0; i < model->item_count; i++) {
+    Item item = model->items[i];
+    pieces[i] = (Piece){i, item.first, item.end, 0, item.size};
+    item.pieces = &pieces[i];
+    item.piece_count = 1;
+    filled.items[i] = item;
+  }
+  return pack_submodel(job, &filled, pack_identity(job, model->item_count), model->item_count);
+}
+
 int64_t pack_highest_offset(const Model *model, const Item *item, int64_t bytes) {
   return item->pin != NOT_PINNED ? item->pin : (bytes - item->bytes) / model->unit;
 }

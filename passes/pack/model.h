@@ -46,6 +46,8 @@ const char *pack_validate(const PackBuffer *buffers, int count, int *out_culprit
 Model pack_model(Job *job, const PackBuffer *buffers, int count);
 // Some of the items, listed in rising order, in the same units but with sections of their own.
 Model pack_submodel(Job *job, const Model *whole, const int *items, int count);
+// The same items, each holding all its bytes from its first piece to its last.
+Model pack_fill_gaps(Job *job, const Model *model);
 // The highest offset at which an item ends within `bytes`, which is at least `least_bytes`.
 int64_t pack_highest_offset(const Model *model, const Item *item, int64_t bytes);
 // Copies `trial` over `best` if it is lower.

@@ -84,6 +84,11 @@ static void try_skyline(Solver *solver, int size_share) {
 
 static Outcome search_part(Job *job, const Model *part, int64_t bytes, int64_t budget,
                            int64_t *offsets) {
+  // The search is much quicker without gaps, and often there is room to do without them.
+  if (part->has_gaps) {
+    Model filled = pack_fill_gaps(job, part);
+    if (search_part(job, &filled, bytes, budget, offsets) == SEARCH_FOUND) return SEARCH_FOUND;
+  }
   Outcome outcome = SEARCH_GAVE_UP;
   if (part->piece_count > SMALL_PART) {
     outcome = pack_search_core(job, part, bytes, budget, offsets);
