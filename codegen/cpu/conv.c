@@ -2,27 +2,36 @@
 #include "codegen/cpu/image.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+static int64_t group_size(const Node *node) {
+  return channels_of(node_input(node, CONV_X)) / node->as.conv.groups;
+}
 
 static Shape taps_of(const Node *node) {
   Shape weights = node_input(node, CONV_WEIGHTS)->shape;
   return shape_range(weights, FIRST_SPATIAL_AXIS, weights.rank);
 }
 
-// Where a tap's weights start. The runtime takes a transposed convolution's in reverse.
-static int64_t tap_offset(const Node *node, const Shape *tap) {
+// The channels by filters of one group and tap. The runtime takes a transposed one's taps in
+// reverse.
+static PanelSource weights_of(const Node *node, int64_t group, const Shape *tap) {
   const ConvAttributes *conv = &node->as.conv;
-  const Layout *layout = &node_input(node, CONV_WEIGHTS)->constant->layout;
-  int64_t offset = layout->offset;
+  const Tensor *weights = node_input(node, CONV_WEIGHTS)->constant;
+  const int64_t *strides = weights->layout.strides;
+  int64_t offset =
+      weights->layout.offset + group * (weights->layout.shape.dims[0] / conv->groups) * strides[0];
   for (int i = 0; i < tap->rank; i++)
-    offset += layout->strides[FIRST_SPATIAL_AXIS + i] *
+    offset += strides[FIRST_SPATIAL_AXIS + i] *
               (conv->transposed ? conv->window.size[i] - 1 - tap->dims[i] : tap->dims[i]);
-  return offset;
+  return (PanelSource){weights, offset, strides[!conv->transposed], strides[conv->transposed],
+                       .rows = group_size(node)};
 }
 
 Panels conv_group_panels(const Target *target, const Node *node) {
-  int64_t groups = node->as.conv.groups, channels = channels_of(node_input(node, CONV_X)) / groups;
-  return (Panels){cpu_arch(target), shape_count(taps_of(node)) * channels,
-                  channels_of(node_output(node, 0)) / groups};
+
+  return (Panels){cpu_arch(target), shape_count(taps_of(node)) * group_size(node),
+                  channels_of(node_output(node, 0)) / node->as.conv.groups};
 }
 
 bool conv_accepts(const Target *target, const Node *node) {
@@ -58,20 +67,16 @@ static void conv_needs(Context *cx, const Target *target, const Node *node, Kern
 }
 
 void conv_pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out) {
-  const ConvAttributes *conv = &node->as.conv;
-  const Tensor *weights = node_input(node, slot)->constant;
-  const int64_t *strides = weights->layout.strides;
+  (void)slot;
   Panels panels = conv_group_panels(target, node);
   Shape taps = taps_of(node);
-  int64_t group_stride = weights->layout.shape.dims[0] / conv->groups * strides[0];
-  for (int64_t group = 0; group < conv->groups; group++) {
-    PanelSource source = {weights, .row_stride = strides[!conv->transposed],
-                          .column_stride = strides[conv->transposed],
-                          .rows = panels.rows / shape_count(taps)};
+  for (int64_t group = 0; group < node->as.conv.groups; group++) {
+    int64_t row = 0;
     FOR_EACH_INDEX (tap, taps) {
-      source.offset = tap_offset(node, &tap) + group * group_stride;
+      PanelSource source = weights_of(node, group, &tap);
+      source.first_row = row;
       panels_fill(panels, source, (float *)zeroed_out + group * panels_floats(cx, panels));
-      source.first_row += source.rows;
+      row += source.rows;
     }
   }
 }
@@ -81,7 +86,7 @@ static void conv_emit(Emitter *e, const Step *step) {
   const Operand *in = step->inputs;
   Fields fields = fields_begin(e, step, "runtime/cpu/conv.h");
   fields_line(&fields, ".groups = %" PRId64 ", .channels = %" PRId64 ", .filters = %" PRId64 ",",
-              conv->groups, channels_of(in[CONV_X].value) / conv->groups,
+              conv->groups, group_size(step->node),
               channels_of(step->outputs[0].value) / conv->groups);
   fields_window(&fields, &conv->window, conv->transposed, &in[CONV_RESIDUAL]);
   fields_activation(&fields, "input_activation", conv->input_activation);
@@ -95,21 +100,24 @@ static void conv_emit(Emitter *e, const Step *step) {
 
 const Kernel cpu_conv = {"conv", PRIM_CONV, conv_accepts, conv_needs, conv_pack, conv_emit};
 
-// Depthwise convolution
+// Depthwise convolution, and that of groups too narrow to fill a vector
 
 static bool depthwise_accepts(const Target *target, const Node *node) {
   const ConvAttributes *conv = &node->as.conv;
-  return conv_accepts(target, node) && conv->groups > 1 &&
-         conv->groups == channels_of(node_input(node, CONV_X)) &&
-         conv->groups == channels_of(node_output(node, 0)) && !node_input(node, CONV_SCALE) &&
-         conv->input_activation.op == OP_NONE;
+  int lanes = cpu_arch(target)->lanes;
+  return conv_accepts(target, node) && conv->groups > 1 && group_size(node) < lanes &&
+         lanes % group_size(node) == 0 &&
+         channels_of(node_input(node, CONV_X)) == channels_of(node_output(node, 0)) &&
+         !node_input(node, CONV_SCALE) && conv->input_activation.op == OP_NONE;
 }
 
 static void depthwise_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
-  const ConvAttributes *conv = &node->as.conv;
   conv_need_channels_last(node, out);
-  int64_t floats = round_up(conv->groups, cpu_arch(target)->lanes) * shape_count(taps_of(node));
-  out->inputs[CONV_WEIGHTS].packing = conv->transposed ? "depthwise, transposed" : "depthwise";
+  int64_t floats =
+      checked_mul(cx, round_up(channels_of(node_output(node, 0)), cpu_arch(target)->lanes),
+                  shape_count(taps_of(node)) * group_size(node));
+  out->inputs[CONV_WEIGHTS].packing =
+      node->as.conv.transposed ? "depthwise, transposed" : "depthwise";
   out->inputs[CONV_WEIGHTS].packed_bytes = checked_mul(cx, floats, sizeof(float));
 }
 
@@ -118,14 +126,18 @@ static void depthwise_pack(Context *cx, const Target *target, const Node *node, 
   (void)cx;
   const Tensor *weights = node_input(node, slot)->constant;
   Shape taps = taps_of(node);
-  // That is a matrix of taps by channels, in panels one vector wide.
-  CpuArch narrow = {.lanes = cpu_arch(target)->lanes, .panel_vectors = 1};
-  Panels panels = {&narrow, shape_count(taps), node->as.conv.groups};
-  PanelSource source = {weights, .column_stride = weights->layout.strides[0], .rows = 1};
-  FOR_EACH_INDEX (tap, taps) {
-    source.offset = tap_offset(node, &tap);
-    panels_fill(panels, source, zeroed_out);
-    source.first_row++;
+  int64_t size = group_size(node), lanes = cpu_arch(target)->lanes;
+  for (int64_t filter = 0; filter < channels_of(node_output(node, 0)); filter++) {
+    int64_t lane = filter % lanes;
+    float *to = (float *)zeroed_out + (filter - lane) * shape_count(taps) * size + lane;
+    FOR_EACH_INDEX (tap, taps) {
+      PanelSource source = weights_of(node, filter / size, &tap);
+      for (int64_t row = 0; row < size; row++, to += lanes) {
+        int64_t offset =
+            source.offset + row * source.row_stride + filter % size * source.column_stride;
+        memcpy(to, tensor_address(weights, offset), sizeof *to);
+      }
+    }
   }
 }
 
@@ -133,7 +145,8 @@ static void depthwise_emit(Emitter *e, const Step *step) {
   const ConvAttributes *conv = &step->node->as.conv;
   const Operand *in = step->inputs;
   Fields fields = fields_begin(e, step, "runtime/cpu/channelwise.h");
-  fields_line(&fields, ".channels = %" PRId64 ",", conv->groups);
+  fields_line(&fields, ".channels = %" PRId64 ", .group_size = %" PRId64 ",",
+              channels_of(in[CONV_X].value), group_size(step->node));
   fields_window(&fields, &conv->window, conv->transposed, &in[CONV_RESIDUAL]);
   fields_activation(&fields, "activation", conv->activation);
   emit_call(e, "ac_depthwise(run, &%s, %s, %s, %s, %s, %s, 0, %" PRId64 ")",

@@ -3,7 +3,7 @@
 // across lanes, and K and V are the operands that the tile kernel reads as they lie.
 #include "runtime/cpu/attention.h"
 
-#include "runtime/cpu/threads.h"
+#include "runtime/cpu/strip.h"
 #include "runtime/cpu/tile.h"
 #include "runtime/cpu/vector.h"
 
@@ -18,9 +18,8 @@ typedef struct {
   const float *q, *k, *v;
   const void *mask;
   float *workspace;
-  int64_t panels, items; // of queries: in one head, and in all
-  int64_t stride;        // between the rows of the workspace
-  int threads;
+  int64_t panels; // of queries, in one head
+  int64_t stride; // between the rows of the workspace
 } Job;
 
 // One panel of queries on its way through the keys.
@@ -188,16 +187,15 @@ static void attend(Panel *p) {
   store_results(p);
 }
 
-static void attend_share(const void *argument, int64_t begin, int64_t end, int thread) {
+static void attend_share(const void *argument, AcShare share) {
   const Job *job = argument;
   const AcAttention *a = job->attention;
   Panel p;
   p.job = job;
-  p.q = job->workspace + thread * (a->depth + a->width) * job->stride;
+  p.q = job->workspace + share.thread * (a->depth + a->width) * job->stride;
   p.y = p.q + a->depth * job->stride;
   int64_t vectors = ac_ceil_div(a->queries, AC_LANES);
-  for (int64_t item = job->items * begin / job->threads; item < job->items * end / job->threads;
-       item++) {
+  for (int64_t item = share.first_line; item < share.end_line; item++) {
     // Taking panels from both ends in turn evens out the threads' shares of a causal head.
     int64_t turn = item % job->panels, panel = turn % 2 ? job->panels - 1 - turn / 2 : turn / 2;
     int64_t first_vector = vectors * panel / job->panels;
@@ -219,8 +217,10 @@ void ac_attention(AcRun *run, const AcAttention *attention, float *y, const floa
              mask,
              workspace,
              .panels = ac_ceil_div(attention->queries, AC_PANEL),
-             .stride = ac_min(AC_PANEL, ac_round_up(attention->queries, AC_LANES)),
-             .threads = attention->threads};
-  job.items = ac_batch_count(&attention->batch) * job.panels;
-  ac_parallel(run, attend_share, &job, job.threads);
+             .stride = ac_min(AC_PANEL, ac_round_up(attention->queries, AC_LANES))};
+  double cost =
+      (double)attention->keys * (double)((attention->depth + attention->width) * job.stride);
+  AcGrid grid = {ac_batch_count(&attention->batch) * job.panels, 1, cost, .least_lines = 1,
+                 .most_threads = attention->threads};
+  ac_share_grid(run, grid, attend_share, &job);
 }

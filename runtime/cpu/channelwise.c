@@ -5,14 +5,15 @@
 #include "runtime/cpu/sliding.h"
 #include "runtime/cpu/vector.h"
 
-enum { MOST_PIXELS = 6, UNIT_CHANNELS = 64 };
+enum { MOST_PIXELS = 6, PIXEL_LEAD = 2 * MOST_PIXELS, UNIT_CHANNELS = 64, PIECE_LINES = 12 };
 
-typedef enum { JOIN_WEIGHTED, JOIN_MAX, JOIN_SUM } Join;
+typedef enum { JOIN_MAX, JOIN_SUM, JOIN_WEIGHTED, JOIN_GROUPED } Join;
 
 typedef struct {
   Join join;
   AcRows rows;
   int64_t channels, taps;
+  int group_size;
   float *y;
   const float *x, *weights, *bias, *residual;
   AcActivation activation;
@@ -32,10 +33,24 @@ typedef struct {
 
 #define EACH_PIXEL(p) UNROLLED for (int p = 0; p < count; p++)
 
-INLINE Vec joined(Join join, Vec result, Vec x, Vec weight) {
-  if (join == JOIN_WEIGHTED) return vec_fma(x, weight, result);
-  if (join == JOIN_SUM) return result + x;
-  return vec_select(x == x, vec_at_least(result, x), x);
+INLINE bool is_convolution(Join join) { return join >= JOIN_WEIGHTED; }
+
+INLINE void join_tap(Join join, const Job *job, int count, const Vec *x, int64_t weight,
+                     Vec *results) {
+  if (join == JOIN_MAX) {
+    EACH_PIXEL(p) results[p] = vec_select(x[p] == x[p], vec_at_least(results[p], x[p]), x[p]);
+  } else if (join == JOIN_SUM) {
+    EACH_PIXEL(p) results[p] += x[p];
+  } else if (join == JOIN_WEIGHTED) {
+    EACH_PIXEL(p) results[p] = vec_fma(x[p], vec_load(job->weights + weight), results[p]);
+  } else {
+    // Each lane takes its group's channels in turn.
+    VecMask from = (VecMask){VEC_LANE_NUMBERS} & -job->group_size;
+    for (int64_t i = 0; i < job->group_size; i++, from += 1) {
+      Vec w = vec_load(job->weights + weight * job->group_size + i * AC_LANES);
+      EACH_PIXEL(p) results[p] = vec_fma(vec_permute(x[p], from), w, results[p]);
+    }
+  }
 }
 
 INLINE void join_taps(Join join, const Pixels *at, int count, int64_t channel, int lanes,
@@ -46,12 +61,12 @@ INLINE void join_taps(Join join, const Pixels *at, int count, int64_t channel, i
     for (int64_t y = 0; y < taps->count[AC_Y]; y++) {
       int64_t input = channel + ac_tap_offset(taps, z, y, 0);
       int64_t weight = channel * at->job->taps + ac_tap_number(taps, z, y, 0) * AC_LANES;
-      for (int64_t x = taps->count[AC_X]; x > 0; x--) {
-        Vec w = join == JOIN_WEIGHTED ? vec_load(at->job->weights + weight) : (Vec){0};
-        EACH_PIXEL(p) {
-          results[p] =
-              joined(join, results[p], vec_load_part(at->x + input + p * stride, lanes), w);
-        }
+      KEEP(input);
+      EACH_PIXEL(p) prefetch_at(at->x, input + (p + PIXEL_LEAD) * stride);
+      for (int64_t left = taps->count[AC_X]; left > 0; left--) {
+        Vec x[MOST_PIXELS];
+        EACH_PIXEL(p) x[p] = vec_load_part(at->x + input + p * stride, lanes);
+        join_tap(join, at->job, count, x, weight, results);
         input += taps->input_step[AC_X];
         weight += taps->number_step[AC_X] * AC_LANES;
       }
@@ -61,10 +76,10 @@ INLINE void join_taps(Join join, const Pixels *at, int count, int64_t channel, i
 INLINE void do_vector(Join join, const Pixels *at, int count, int64_t channel, int lanes) {
   const Job *job = at->job;
   Vec results[MOST_PIXELS], start = vec_splat(join == JOIN_MAX ? -INFINITY : 0);
-  if (join == JOIN_WEIGHTED && job->bias) start = vec_load_part(job->bias + channel, lanes);
+  if (is_convolution(join) && job->bias) start = vec_load_part(job->bias + channel, lanes);
   EACH_PIXEL(p) results[p] = start;
   join_taps(join, at, count, channel, lanes, results);
-  if (join == JOIN_WEIGHTED && at->residual) EACH_PIXEL(p) {
+  if (is_convolution(join) && at->residual) EACH_PIXEL(p) {
       results[p] += vec_load_part(at->residual + p * at->strip->residual.stride + channel, lanes);
     }
   AcBounds bounds = ac_bounds_of(job->activation);
@@ -73,7 +88,7 @@ INLINE void do_vector(Join join, const Pixels *at, int count, int64_t channel, i
   EACH_PIXEL(p) {
     Vec result = results[p];
     if (join == JOIN_SUM) result /= at->divisor;
-    if (join == JOIN_WEIGHTED)
+    if (is_convolution(join))
       result = vec_clamp(result, vec_splat(bounds.low), vec_splat(bounds.high));
     vec_store_part(y + p * stride, result, lanes);
   }
@@ -92,7 +107,8 @@ typedef void Kernel(const Pixels *at);
   static void join##_##count(const Pixels *at) { do_channels(join, at, count); }
 #define NAME_KERNEL(join, count) [join][count - 1] = join##_##count,
 #define COUNTS(X, join) X(join, 1) X(join, 2) X(join, 3) X(join, 4) X(join, 5) X(join, 6)
-#define KERNELS(X) COUNTS(X, JOIN_WEIGHTED) COUNTS(X, JOIN_MAX) COUNTS(X, JOIN_SUM)
+#define KERNELS(X)                                                                                 \
+  COUNTS(X, JOIN_WEIGHTED) COUNTS(X, JOIN_GROUPED) COUNTS(X, JOIN_MAX) COUNTS(X, JOIN_SUM)
 KERNELS(DEFINE_KERNEL)
 static Kernel *const kernels[][MOST_PIXELS] = {KERNELS(NAME_KERNEL)};
 
@@ -136,27 +152,29 @@ static void do_share(const void *argument, AcShare share) {
 static void run_job(AcRun *run, Job job) {
   job.taps = ac_window_taps(job.rows.window);
   // A tap, which is a load, costs two of a matrix product's multiply-adds, and a store about four.
-  double cell_cost =
-      (double)ac_window_line_pixels(job.rows.window) * UNIT_CHANNELS * (2.0 * (double)job.taps + 4);
+  double cell_cost = (double)ac_window_line_pixels(job.rows.window) * UNIT_CHANNELS *
+                     (2.0 * (double)(job.taps * job.group_size) + 4);
   // Whole pixels stream best, so lines are cut first.
   AcGrid grid = {ac_window_lines(job.rows), ac_ceil_div(job.channels, UNIT_CHANNELS), cell_cost,
-                 .line_cost = cell_cost};
+                 .line_cost = cell_cost, .least_lines = PIECE_LINES};
   ac_share_grid(run, grid, do_share, &job);
 }
 
 void ac_depthwise(AcRun *run, const AcDepthwise *conv, float *y, const float *x,
                   const float *weights, const float *bias, const float *residual, int64_t first_row,
                   int64_t end_row) {
-  run_job(run, (Job){JOIN_WEIGHTED,
-                     {&conv->window, first_row, end_row},
-                     conv->channels,
-                     .y = y,
-                     .x = x,
-                     .weights = weights,
-                     .bias = bias,
-                     .residual = residual,
-                     .activation = conv->activation,
-                     .sliding = ac_can_slide(&conv->window) ? conv : NULL});
+  run_job(run,
+          (Job){conv->group_size > 1 ? JOIN_GROUPED : JOIN_WEIGHTED,
+                {&conv->window, first_row, end_row},
+                conv->channels,
+                .group_size = conv->group_size,
+                .y = y,
+                .x = x,
+                .weights = weights,
+                .bias = bias,
+                .residual = residual,
+                .activation = conv->activation,
+                .sliding = conv->group_size == 1 && ac_can_slide(&conv->window) ? conv : NULL});
 }
 
 void ac_pool(AcRun *run, const AcPool *pool, float *y, const float *x, int64_t first_row,
@@ -166,5 +184,6 @@ void ac_pool(AcRun *run, const AcPool *pool, float *y, const float *x, int64_t f
                      pool->channels,
                      .y = y,
                      .x = x,
+                     .group_size = 1,
                      .pool = pool->kind});
 }

@@ -1,20 +1,22 @@
-// Windows that keep the channels apart: depthwise convolution and pooling. Every operand's channels
-// are adjacent. Both compute the output rows from `first_row` to `end_row`.
+// Windows that keep the channels apart, or nearly: depthwise convolution and pooling. Every
+// operand's channels are adjacent. Both compute the output rows from `first_row` to `end_row`.
 #ifndef ARENAC_RUNTIME_CPU_CHANNELWISE_H
 #define ARENAC_RUNTIME_CPU_CHANNELWISE_H
 
 #include "runtime/cpu/activation.h"
 #include "runtime/cpu/window.h"
 
-// y = activation(conv(x, weights) + bias + residual), with one filter for each channel
+// y = activation(conv(x, weights) + bias + residual), where each group has as many filters as
+// channels
 typedef struct {
   int64_t channels;
+  int group_size; // 1, or another power of two that divides a vector
   AcWindow window;
   AcActivation activation;
 } AcDepthwise;
 
-// The weights are [channels / AC_LANES, taps, AC_LANES], filled up with zeros. The bias and the
-// residual may be NULL, and the residual y.
+// The weights are [channels / AC_LANES, taps, group_size, AC_LANES], filled up with zeros. The bias
+// and the residual may be NULL, and the residual y.
 void ac_depthwise(AcRun *run, const AcDepthwise *conv, float *y, const float *x,
                   const float *weights, const float *bias, const float *residual, int64_t first_row,
                   int64_t end_row);

@@ -279,5 +279,8 @@ AcGrid ac_product_grid(const AcProduct *p, int64_t lines, int64_t line_pixels) {
                   .units = ac_product_panels(p),
                   .cell_cost = panel * (double)line_pixels,
                   .line_cost = (double)line_pixels * (double)p->channels * AC_READ_COST,
-                  .unit_cost = panel * AC_READ_COST};
+                  .unit_cost = panel * AC_READ_COST,
+                  .least_lines = ac_ceil_div(BLOCK_PIXELS * 2 / 3, line_pixels),
+                  .least_units =
+                      ac_max(1, SLAB_FLOATS / (ac_min(SLAB_DEPTH, depth_of(p)) * AC_PANEL))};
 }

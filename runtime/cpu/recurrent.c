@@ -190,6 +190,7 @@ static void do_step(AcRun *run, Job *job) {
   AcProduct all_gates = {
       .groups = 1, .taps = job->gate_count, .channels = l->hidden, .columns = l->hidden};
   AcGrid grid = ac_product_grid(&all_gates, l->batch, 1);
+  grid.least_units = 0; // each thread keeps its part of R in its cache
   if (l->cell == AC_GRU) {
     job->finishes = false;
     ac_share_grid(run, grid, step_share, job);

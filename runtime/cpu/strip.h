@@ -46,10 +46,10 @@ typedef struct {
   AcTaps taps;
 } AcStrip;
 
-// A thread's part of a result of `lines` by `units`.
+// A piece of a result of `lines` by `units`.
 typedef struct {
   int64_t first_line, end_line, first_unit, end_unit;
-  int64_t index; // among the shares
+  int thread;
 } AcShare;
 
 // A result to divide among threads. Reading is priced in multiply-adds.
@@ -58,11 +58,13 @@ typedef struct {
   double cell_cost; // of computing one unit of one line
   double line_cost; // of reading what a line needs, whatever the units
   double unit_cost; // of reading what a unit needs, whatever the lines
-  int most_shares;  // 0 for one a thread
+  // The smallest piece that still runs at full speed; 0 if a thread's part is best left whole.
+  int64_t least_lines, least_units;
+  int most_threads; // 0 for all
 } AcGrid;
 enum { AC_READ_COST = AC_LANES / 2 }; // of a float from a far cache
 
-// Calls `work` on each thread's share, cut in the way that should finish first.
+// Calls `work` on shares that cover the grid, cut in the way that should finish first.
 void ac_share_grid(AcRun *run, AcGrid grid, void (*work)(const void *job, AcShare share),
                    const void *job);
 

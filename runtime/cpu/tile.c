@@ -4,9 +4,9 @@
 
 #include "runtime/cpu/vector.h"
 
-// A narrow tile goes through its input quickly. If that is an image in planes, it hops between too
-// many rows for the processor to follow, so it asks for what lies a few of them further on.
-enum { NARROW = 32, INPUT_LEAD = 512 };
+// A window over an image in planes hops between too many rows for the processor to follow, so it
+// asks for what lies so many floats further on.
+enum { INPUT_LEAD = 512 };
 
 typedef Vec Sums[AC_TILE_ROWS][AC_PANEL_VECTORS];
 
@@ -55,7 +55,7 @@ INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
         __builtin_prefetch((const void *)(prefetch + AC_CACHE_LINE), 0, 2);
       prefetch += (uintptr_t)tile->prefetch_step;
 
-      if (vectors * AC_LANES <= NARROW) prefetch_at(a[0], column + INPUT_LEAD);
+      if (a_step != 1) prefetch_at(a[0], column + INPUT_LEAD);
       column += a_step;
       b += b_stride;
     } while (b != b_end);

@@ -51,6 +51,7 @@ INLINE Vec vec_select(VecMask mask, Vec yes, Vec no) {
 //   vec_fma(a, b, c)               a * b + c
 //   vec_at_least, vec_at_most      x limited by a bound; a NaN x stays
 //   vec_load_few, vec_store_few    the first `count` lanes, touching no other memory; zeros beyond
+//   vec_permute(v, from)           lane i is v[from[i]]
 //   VEC_LANE_NUMBERS               0, 1, 2, ...
 //   VEC_ZIP(first)                 the lanes of two vectors in turn, from lane `first` on
 #if AC_LANES == 16
@@ -61,6 +62,7 @@ INLINE Vec vec_select(VecMask mask, Vec yes, Vec no) {
 INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 INLINE Vec vec_at_least(Vec x, Vec bound) { return _mm512_max_ps(bound, x); }
 INLINE Vec vec_at_most(Vec x, Vec bound) { return _mm512_min_ps(bound, x); }
+INLINE Vec vec_permute(Vec v, VecMask from) { return _mm512_permutexvar_ps((__m512i)from, v); }
 INLINE Vec vec_load_few(const float *from, int count) {
   return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), from);
 }
@@ -75,6 +77,7 @@ INLINE void vec_store_few(float *to, Vec v, int count) {
 INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE Vec vec_at_least(Vec x, Vec bound) { return _mm256_max_ps(bound, x); }
 INLINE Vec vec_at_most(Vec x, Vec bound) { return _mm256_min_ps(bound, x); }
+INLINE Vec vec_permute(Vec v, VecMask from) { return _mm256_permutevar8x32_ps(v, (__m256i)from); }
 INLINE Vec vec_load_few(const float *from, int count) {
   return _mm256_maskload_ps(from, (__m256i)((VecMask){VEC_LANE_NUMBERS} < count));
 }
@@ -95,6 +98,9 @@ INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return a * b + c; }
 INLINE Vec vec_at_least(Vec x, Vec bound) { return vec_select(x < bound, bound, x); }
 INLINE Vec vec_at_most(Vec x, Vec bound) { return vec_select(x > bound, bound, x); }
 #endif
+INLINE Vec vec_permute(Vec v, VecMask from) {
+  return (Vec){v[from[0]], v[from[1]], v[from[2]], v[from[3]]};
+}
 INLINE Vec vec_load_few(const float *from, int count) {
   return (Vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
 }

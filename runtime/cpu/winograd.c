@@ -197,7 +197,7 @@ static void convolve_share(const void *argument, AcShare share) {
   const Job *job = argument;
   const AcWinograd *conv = job->conv;
   float *outputs =
-      job->workspace + share.index * job->points * (job->input_stride + job->output_stride);
+      job->workspace + share.thread * job->points * (job->input_stride + job->output_stride);
   float *inputs = outputs + job->points * job->output_stride;
   for (int64_t line = share.first_line, patches; line < share.end_line; line += patches) {
     patches = ac_even_piece(share.end_line - line, conv->block);
@@ -241,6 +241,7 @@ void ac_winograd(AcRun *run, const AcWinograd *conv, float *y, const float *x, c
                  .cell_cost = panel,
                  .line_cost = patch * AC_READ_COST,
                  .unit_cost = panel * AC_READ_COST,
-                 .most_shares = conv->threads};
+                 .least_lines = conv->block,
+                 .most_threads = conv->threads};
   ac_share_grid(run, grid, convolve_share, &job);
 }

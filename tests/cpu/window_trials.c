@@ -241,24 +241,26 @@ void winograd_trial(Trial *t) {
 
 static void call_depthwise(Trial *t, const Problem *p, float *y, const float *x,
                            const float *residual, int64_t first_row, int64_t end_row) {
-  AcDepthwise conv = {p->conv.groups, p->conv.window, p->conv.activation};
+  AcDepthwise conv = {p->conv.groups * p->conv.channels, (int)p->conv.channels, p->conv.window,
+                      p->conv.activation};
   ac_depthwise(t->run, &conv, y, x, p->packed, p->bias.data, residual, first_row, end_row);
 }
 
 void depthwise_trial(Trial *t) {
-  Problem p = {
-      .unit_axis = CHANNEL, .conv = {.channels = 1, .filters = 1}, .kernel = call_depthwise};
+  Problem p = {.unit_axis = CHANNEL, .kernel = call_depthwise};
   int64_t room = 200000 / draw_window(t, &p, true) / p.tap_count;
-  int64_t channels = p.conv.groups = draw_size(t, ac_min(200, room));
+  int64_t size = p.conv.channels = p.conv.filters = one_in(t, 3) ? AC_LANES >> draw(t, 0, 2) : 1;
+  p.conv.groups = draw_size(t, ac_min(200, room / size) / size);
+  int64_t channels = p.conv.groups * size;
   p.conv.activation = draw_activation(t);
   draw_images(t, &p, channels, channels, one_in(t, 3));
   if (!one_in(t, 3)) p.bias = array_random(t, DIMS(channels), 0);
-  Array weights = array_random(t, DIMS(1, p.tap_count, channels), ANY_AXIS);
+  Array weights = array_random(t, DIMS(1, p.tap_count * size, channels), ANY_AXIS);
   p.packed = array_pack(t, weights, AC_LANES);
   run_problem(t, &p);
   EACH_INDEX(i, p.y.dims) {
     double expected = convolved(&p, i, &AT(weights, 0, 0, i[CHANNEL]), weights.strides[1]);
-    expect_near(t, *array_at(&p.y, i), expected, p.tap_count);
+    expect_near(t, *array_at(&p.y, i), expected, p.tap_count * size);
   }
 }
 
