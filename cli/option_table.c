@@ -170,6 +170,16 @@ static void set_workspace(const Setting *setting) {
   setting->options->target.spends_workspace = extra > 0;
 }
 
+static void set_max_arena(const Setting *setting) {
+  const char *value = setting->value;
+  bool smallest = !strcmp(value, "min");
+  if (!smallest && (*value < '0' || *value > '9')) reject(setting, "min or a size");
+  PipelineOptions *pipeline = &setting->options->pipeline;
+  pipeline->limits_arena = true;
+  pipeline->max_arena =
+      smallest ? ARENA_SMALLEST : options_parse_size(setting->cx, setting->option->name, value);
+}
+
 static Words words_of(Names names) { return (Words){names.items, names.count, names.capacity}; }
 
 static void add_disabled(const Setting *setting) {
@@ -251,6 +261,8 @@ const Option option_table[] = {
    "take shapes from DIR/input_N.pb or .npy"},
   {"--workspace", NULL, "min|fast|SIZE", MODEL, set_workspace, 0,
    "how far kernels may raise the peak for speed (default min)"},
+  {"--max-arena", NULL, "SIZE|min", MODEL, set_max_arena, 0,
+   "tile and recompute until the arena fits, as fast as that allows"},
   {"--disable", NULL, "NAME,...", MODEL, add_disabled, 0,
    "turn off passes, fusion rules, reuse, cudnn or cublas"},
 

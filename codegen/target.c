@@ -1,6 +1,31 @@
 #include "codegen/emit.h"
 #include "codegen/generic/generic.h"
 
+// One set of figures for all processors and one for all cards, so that a plan does not depend on
+// the machine that made it.
+static Speeds cpu_speeds(int threads) {
+  return (Speeds){.macs_per_ns = 70.0 * threads,
+                  .operations_per_ns = 30.0 * threads,
+                  .step_ns = threads > 1 ? 2000 : 300,
+                  .rows_at_once = 6,
+                  .near_bytes = 768 << 10,
+                  .far_bytes = 12 << 20,
+                  .near_bytes_per_ns = 150.0 * threads,
+                  .far_bytes_per_ns = 70,
+                  .memory_bytes_per_ns = 35,
+                  .tiles_unasked = true};
+}
+
+static const Speeds gpu_speeds = {.macs_per_ns = 15000,
+                                  .operations_per_ns = 10000,
+                                  .step_ns = 4000,
+                                  .rows_at_once = 128,
+                                  .near_bytes = 0,
+                                  .far_bytes = 32 << 20,
+                                  .near_bytes_per_ns = 4000,
+                                  .far_bytes_per_ns = 4000,
+                                  .memory_bytes_per_ns = 2000};
+
 const Target *target_create(Context *cx, const TargetOptions *options) {
   Target *target = NEW(cx, Target);
   target->spends_workspace = options->spends_workspace;
@@ -8,6 +33,8 @@ const Target *target_create(Context *cx, const TargetOptions *options) {
     cuda_target_fill(cx, options, target);
   else
     cpu_target_fill(cx, options, target);
+
+  target->speeds = options->device == DEVICE_CUDA ? gpu_speeds : cpu_speeds(target->threads);
 
   static const Kernel *const generic[] = {
       &generic_map,    &generic_check,   &generic_reduce, &generic_scan, &generic_sort,

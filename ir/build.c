@@ -268,6 +268,18 @@ Values build_recurrent(Builder *b, RecurrentAttributes how, Values inputs) {
   return build_node(b, PRIM_RECURRENT, &(Attributes){.recurrent = how}, inputs);
 }
 
+Value *build_slide(Builder *b, Value *x, Band band) {
+  return build_one(b, PRIM_SLIDE, (Attributes){.band = band}, VALUES(x));
+}
+
+Value *build_blank(Builder *b, DType type, Shape shape, Shape order) {
+  return build_one(b, PRIM_BLANK, (Attributes){.blank = {type, shape, order}}, (Values){0});
+}
+
+Value *build_update(Builder *b, Value *whole, Value *part, Band band) {
+  return build_one(b, PRIM_UPDATE, (Attributes){.band = band}, VALUES(whole, part));
+}
+
 void build_check(Builder *b, Value *condition, const char *message) {
   double truth;
   if (shape_count(condition->shape) == 0 || (value_is_number(condition, &truth) && truth != 0))

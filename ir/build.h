@@ -84,6 +84,10 @@ Value *build_attention(Builder *b, AttentionAttributes how, Value *q, Value *k, 
                        Value *mask);
 Values build_recurrent(Builder *b, RecurrentAttributes how, Values inputs);
 
+Value *build_slide(Builder *b, Value *x, Band band);
+Value *build_blank(Builder *b, DType type, Shape shape, Shape order);
+Value *build_update(Builder *b, Value *whole, Value *part, Band band);
+
 void build_check(Builder *b, Value *condition, const char *message);
 void build_yield(Builder *b, Values results);
 // These two never fold: a caller that knows the condition builds the one branch itself.

@@ -38,8 +38,13 @@ static int64_t folded_count(Context *cx, const Node *node) {
   return shape_count(distinct);
 }
 
+static bool moves_with_a_loop(const Node *node) {
+  return node->primitive == PRIM_SLIDE || node->primitive == PRIM_UPDATE ||
+         node->primitive == PRIM_BLANK;
+}
+
 static bool should_fold(Graph *graph, const Node *node) {
-  if (node->outputs.count == 0 || node->regions[0]) return false;
+  if (node->outputs.count == 0 || node->regions[0] || moves_with_a_loop(node)) return false;
   int64_t input_bytes = 0;
   for (int slot = 0; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);

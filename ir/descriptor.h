@@ -27,12 +27,13 @@ typedef struct {
 const Descriptor *descriptor_of(Primitive primitive);
 
 extern const Descriptor reshape_descriptor, transpose_descriptor, slice_descriptor,
-    broadcast_descriptor;                                                    // views.c
-extern const Descriptor map_descriptor, reduce_descriptor;                   // elementwise.c
-extern const Descriptor scan_descriptor, sort_descriptor, concat_descriptor; // along.c
-extern const Descriptor gather_descriptor, scatter_descriptor;               // indexing.c
-extern const Descriptor matmul_descriptor, conv_descriptor;                  // products.c
-extern const Descriptor pool_descriptor;                                     // window.c
+    broadcast_descriptor;                                                      // views.c
+extern const Descriptor slide_descriptor, blank_descriptor, update_descriptor; // bands.c
+extern const Descriptor map_descriptor, reduce_descriptor;                     // elementwise.c
+extern const Descriptor scan_descriptor, sort_descriptor, concat_descriptor;   // along.c
+extern const Descriptor gather_descriptor, scatter_descriptor;                 // indexing.c
+extern const Descriptor matmul_descriptor, conv_descriptor;                    // products.c
+extern const Descriptor pool_descriptor;                                       // window.c
 extern const Descriptor pad_descriptor, batch_norm_descriptor, softmax_descriptor,
     normalize_descriptor, attention_descriptor; // composites.c
 extern const Descriptor check_descriptor, if_descriptor, loop_descriptor,

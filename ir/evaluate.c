@@ -6,6 +6,7 @@ typedef struct {
   Context *cx;
   const Tensor **tensors; // by value id
   const Watcher *watcher;
+  int64_t trip; // of the innermost loop
 } Evaluator;
 
 static Tensors run_region(Evaluator *e, const Region *region, Tensors arguments);
@@ -95,6 +96,7 @@ static Tensors run_loop(const Evaluator *outer, const Node *node, Tensors inputs
   for (int64_t trip = 0; trip < loop->trips; trip++) {
     if (loop->conditional && !tensor_get(outputs.items[0], 0).u) break;
     const PoolMark mark = pool_mark(e.cx);
+    e.trip = trip;
     run_trip(&e, node, inputs, outputs, trip);
     pool_rewind(e.cx, mark);
   }
@@ -106,7 +108,11 @@ static Tensors run_node(Evaluator *e, const Node *node) {
   if (node->primitive == PRIM_LOOP) return run_loop(e, node, inputs);
   if (node->primitive == PRIM_IF)
     return run_region(e, node->regions[tensor_get(inputs.items[0], 0).u ? 0 : 1], (Tensors){0});
-  return evaluate_node(e->cx, node, inputs);
+  if (node->primitive != PRIM_SLIDE && node->primitive != PRIM_UPDATE)
+    return evaluate_node(e->cx, node, inputs);
+  Node this_trip = *node;
+  this_trip.as.band.start += e->trip * node->as.band.step;
+  return evaluate_node(e->cx, &this_trip, inputs);
 }
 
 // Only a value that nothing can hold a view of is released early, and only after its one reader.

@@ -88,6 +88,8 @@ typedef struct {
 
 Graph *graph_new(Context *cx, const char *name);
 Value *graph_constant(Graph *graph, const Tensor *tensor);
+// A copy that shares only tensors, names and origins with the original.
+Graph *graph_clone(const Graph *graph);
 Region *region_new(Graph *graph);
 Value *region_add_parameter(Graph *graph, Region *region, DType type, Shape shape);
 static inline Values region_results(const Region *region) { return region->last->inputs; }
@@ -122,6 +124,9 @@ Shape node_domain(Context *cx, const Node *node);
 bool conv_is_plain(const Node *node);
 // The layout of a view's result, given its input's. False for a reshape that needs a copy.
 bool view_apply(const Node *view, const Layout *input, Layout *out);
+
+// Where a band lies within `whole` on one trip. view_apply gives a slide's first.
+Layout band_layout(const Band *band, const Layout *whole, int64_t trip);
 
 // How a gather or scatter walks its operands.
 typedef struct {

@@ -74,6 +74,7 @@ typedef struct {
   int64_t live_peak_bytes;
   int peak_step;
   int64_t total_tensor_bytes; // what the arena would be if nothing shared bytes
+  double estimated_ns;        // for comparing plans of one model
   bool optimal;               // proved: no layout of these buffers is smaller
 } Plan;
 

@@ -12,6 +12,7 @@ typedef enum {
   PRIM_RESHAPE,
   PRIM_TRANSPOSE,
   PRIM_SLICE,
+  PRIM_SLIDE, // a band along one axis, which moves with each trip of the loop around it
   PRIM_BROADCAST,
 
   PRIM_MAP,    // an expression of its inputs, which broadcast against each other
@@ -19,6 +20,8 @@ typedef enum {
   PRIM_SCAN,   // the inclusive running combination along one axis
   PRIM_SORT,   // the int64 positions of the first `count` elements in stable order; NaN is largest
   PRIM_CONCAT,
+  PRIM_BLANK,   // elements yet to be filled in, which will lie in the given order
+  PRIM_UPDATE,  // (whole, part): the whole with a band replaced; the band moves as a slide does
   PRIM_GATHER,  // (data, index...): NumPy's data[:, ..., i, j], from `axis` on
   PRIM_SCATTER, // (data, updates, index...): data with those elements replaced or combined, in
                 // order
@@ -44,6 +47,17 @@ typedef enum {
 typedef struct {
   Shape starts, steps, extents;
 } SliceAttributes;
+
+// For slide and update. The step is 0 outside a loop.
+typedef struct {
+  int axis;
+  int64_t start, step, extent;
+} Band;
+
+typedef struct {
+  DType type;
+  Shape shape, order;
+} BlankAttributes;
 
 typedef struct {
   Expression expression;
@@ -172,6 +186,8 @@ typedef union {
   Shape shape;       // reshape, broadcast
   Shape permutation; // transpose
   SliceAttributes slice;
+  Band band;
+  BlankAttributes blank;
   Expression map;
   ReduceAttributes reduce;
   AxisAttributes along;

@@ -41,14 +41,26 @@ typedef struct {
 typedef enum { DEVICE_CPU, DEVICE_CUDA } Device;
 typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_FP16 } Precision;
 
+// Rough figures for comparing one plan's time with another's, never for promising one.
+typedef struct {
+  double macs_per_ns;            // in a well-shaped matmul
+  double operations_per_ns;      // in an elementwise loop
+  double step_ns;                // to start a kernel
+  int64_t rows_at_once;          // a matmul takes as long for fewer
+  int64_t near_bytes, far_bytes; // what the two largest caches hold
+  double near_bytes_per_ns, far_bytes_per_ns, memory_bytes_per_ns;
+  bool tiles_unasked; // small tiles starve a GPU, so it tiles only to meet a limit
+} Speeds;
+
 struct Target {
   Device device;
   const char *arch; // never "native"; NULL for any CUDA card
   int threads;
   Precision precision;
-  bool spends_workspace;          // the user lets kernels raise the peak for speed
-  int64_t alignment;              // of every buffer, in bytes
-  bool folds_conv_input;          // whether fusion should give convolutions a scale and shift
+  bool spends_workspace; // the user lets kernels raise the peak for speed
+  int64_t alignment;     // of every buffer, in bytes
+  bool folds_conv_input; // whether fusion should give convolutions a scale and shift
+  Speeds speeds;
   VECTOR(const Kernel *) kernels; // best first, ending with the generic loop nests
   const void *details;            // the back end's own
 };

@@ -9,6 +9,7 @@ bool view_apply(const Node *view, const Layout *input, Layout *out) {
   case PRIM_SLICE:
     *out = layout_slice(input, as->slice.starts, as->slice.steps, as->slice.extents);
     break;
+  case PRIM_SLIDE: *out = band_layout(&as->band, input, 0); break;
   default: *out = layout_broadcast(input, as->shape);
   }
   return true;

@@ -5,7 +5,8 @@
 
 static bool needs_kernel(const Node *node) {
   return !primitive_is_view(node->primitive) && !node->regions[0] &&
-         node->primitive != PRIM_CONCAT && node->primitive != PRIM_YIELD;
+         node->primitive != PRIM_CONCAT && node->primitive != PRIM_BLANK &&
+         node->primitive != PRIM_UPDATE && node->primitive != PRIM_YIELD;
 }
 
 // pow() neither vectorises nor is quick, and exporters write it for squares and cubes.

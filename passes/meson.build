@@ -2,12 +2,14 @@ passes_sources = files(
   'decompose.c',
   'pipeline.c',
   'precision.c',
+  'search.c',
   'simplify.c',
 )
 subdir('fuse')
 subdir('memory')
 subdir('order')
 subdir('pack')
+subdir('tile')
 
 passes_library = static_library('passes', passes_sources, dependencies: ir)
 passes = declare_dependency(link_with: passes_library, dependencies: ir)

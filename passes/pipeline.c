@@ -4,6 +4,7 @@
 #include "passes/fuse/fuse.h"
 #include "passes/memory/memory.h"
 #include "passes/rewrite.h"
+#include "passes/search.h"
 
 #include <string.h>
 
@@ -35,21 +36,42 @@ static void finish_graph_pass(Graph *graph, const PipelineOptions *options, cons
   graph_verify(graph, pass);
 }
 
-Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *options) {
-  Context *cx = graph->cx;
+// Tiling works on stretches of the order, so the graph is first ordered as if it would not be
+// tiled.
+static const Placement *optimise(Graph *graph, const Target *target,
+                                 const PipelineOptions *options) {
   finish_graph_pass(graph, options, "import");
   for (int i = 0; i < COUNT_OF(graph_passes); i++) {
-    if (!graph_passes[i].optional || context_enabled(cx, graph_passes[i].name))
+    if (!graph_passes[i].optional || context_enabled(graph->cx, graph_passes[i].name))
       graph_passes[i].run(graph, target);
     finish_graph_pass(graph, options, graph_passes[i].name);
   }
-
   const Layouts *layouts = choose_layouts(graph, target);
   finish_graph_pass(graph, options, "layout");
   const Placement *placement = schedule_and_place(layouts);
   finish_graph_pass(graph, options, "schedule");
-  Plan *plan = lower_to_plan(placement);
-  pack_arena(plan, options->extra_workspace);
+  return placement;
+}
+
+Tradeoffs pipeline_tradeoffs(Graph *graph, const Target *target, const PipelineOptions *options) {
+  optimise(graph, target, options);
+  return search_tradeoffs(graph, target, options);
+}
+
+Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *options) {
+  Context *cx = graph->cx;
+  const Placement *placement = optimise(graph, target, options);
+  const Tiling tiling = search_tiling(graph, target, options);
+  if (tiling.cuts.count || tiling.graph != graph) {
+    *graph = *tiling_apply(&tiling, target);
+    placement = schedule_and_place(choose_layouts(graph, target));
+  }
+  finish_graph_pass(graph, options, "tile");
+  // All so far was decided as if bytes were shared, so that without reuse only the offsets differ.
+  const bool reuses = context_enabled(cx, "reuse");
+  Plan *plan = lower_to_plan(reuses ? placement : place_apart(placement->layouts));
+  pack_arena(plan, options->extra_workspace, reuses);
+  plan->estimated_ns = tiling.estimated_ns;
 
   if (wants_dump(cx, options, "pack")) {
     Text text = text_new(cx);
@@ -66,6 +88,7 @@ Names pipeline_pass_names(Context *cx) {
   for (int i = 0; i < COUNT_OF(graph_passes); i++) PUSH(cx, &names, graph_passes[i].name);
   PUSH(cx, &names, "layout");
   PUSH(cx, &names, "schedule");
+  PUSH(cx, &names, "tile");
   PUSH(cx, &names, "pack");
   return names;
 }
@@ -76,6 +99,8 @@ Names pipeline_switch_names(Context *cx) {
     if (graph_passes[i].optional) PUSH(cx, &names, graph_passes[i].name);
   for (const char *const *rule = fuse_rule_names(cx); *rule; rule++) PUSH(cx, &names, *rule);
   PUSH(cx, &names, "schedule");
+  PUSH(cx, &names, "tile");
+  PUSH(cx, &names, "recompute");
   PUSH(cx, &names, "reuse");
   return names;
 }

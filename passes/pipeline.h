@@ -4,14 +4,28 @@
 #include "ir/plan.h"
 
 #define WORKSPACE_FAST INT64_MAX
+#define ARENA_SMALLEST (-1) // within three times the default plan's estimated time
 
 typedef struct {
   int64_t extra_workspace; // how far kernels may raise the peak: 0, a size, or WORKSPACE_FAST
-  const char *dump_after;  // a pass whose result is printed to the log, "all", or NULL
+  bool limits_arena;
+  int64_t max_arena;      // a size, or ARENA_SMALLEST
+  const char *dump_after; // a pass whose result is printed to the log, "all", or NULL
 } PipelineOptions;
 
-// Rewrites `graph` in place.
+// Rewrites `graph` in place. Fails with STATUS_LIMIT_MISSED when no plan fits.
 Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *options);
+
+typedef struct {
+  int64_t arena_bytes;
+  double estimated_ns;
+  int tiled_chains;
+  bool recomputes, is_default;
+} Tradeoff;
+typedef VECTOR(Tradeoff) Tradeoffs;
+
+// The plans that --max-arena chooses among, each smaller and slower than the last.
+Tradeoffs pipeline_tradeoffs(Graph *graph, const Target *target, const PipelineOptions *options);
 
 typedef VECTOR(const char *) Names;
 Names pipeline_pass_names(Context *cx);   // what --dump-ir takes

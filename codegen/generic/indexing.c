@@ -66,11 +66,6 @@ static void emit_gather(Emitter *e, const Step *step) {
   nest_finish(&w.n, shape_count(domain));
 }
 
-static void scatter_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
-  (void)cx, (void)target, (void)node;
-  out->inputs[0].overwritable = true;
-}
-
 // The plan has put the data into the output. Two indices may pick one element, so the indices' axes
 // run in order.
 static void emit_scatter(Emitter *e, const Step *step) {
@@ -102,5 +97,4 @@ static void emit_scatter(Emitter *e, const Step *step) {
 }
 
 const Kernel generic_gather = {"gather", PRIM_GATHER, .emit = emit_gather};
-const Kernel generic_scatter = {"scatter", PRIM_SCATTER, .needs = scatter_needs,
-                                .emit = emit_scatter};
+const Kernel generic_scatter = {"scatter", PRIM_SCATTER, .emit = emit_scatter};

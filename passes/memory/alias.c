@@ -14,6 +14,8 @@ typedef struct {
   int overwritten_at;
 } Tenancy;
 
+enum { NO_SHARING = -1 }; // as a ceiling
+
 static const Tenancy FOR_EVER = {-1, NULL, INT32_MAX};
 
 typedef struct {
@@ -117,6 +119,7 @@ static const char *try_move(Aliaser *a, const Node *node, const Value *value, Pl
                             Tenancy tenancy) {
   const char *obstacle = find_obstacle(a, node, value, &place, tenancy);
   if (obstacle) return obstacle;
+  if (a->ceiling == NO_SHARING && !fills_a_whole(value_root(value))) return "reuse is disabled";
   const int root = value_root(value)->id;
   if (!merge_if_cheap(a, a->placement->roots[root].storage, place.storage))
     return "holding the whole from so early would raise the peak";
@@ -141,9 +144,24 @@ static const char *try_move_under(Aliaser *a, const Node *node, const Value *val
   return obstacle;
 }
 
+// A band may be made in place once the rest of the whole is there, if nothing reads what it
+// replaces.
+static const char *try_move_into_band(Aliaser *a, const Node *update, const Transfer *transfer) {
+  const Value *before = node_input(update, 0);
+  const Place from = place_of(a->placement, before), to = place_of(a->placement, transfer->whole);
+  if (!place_equal(&from, &to) || before->use_count > 1 || value_lender(before))
+    return "the band that it replaces is still being read";
+  Tenancy tenancy = a->tenancies[transfer->whole->id];
+  tenancy.occupant = NULL;
+  tenancy.vacant_from = before->producer ? a->timeline->end[before->producer->id] : -1;
+  return try_move(a, update, transfer->source, transfer->destination, tenancy);
+}
+
 static const char *try_transfer(Aliaser *a, const Node *node, const Transfer *transfer) {
   const Value *whole = transfer->whole;
-  if (node->primitive == PRIM_LOOP || node->primitive == PRIM_SCATTER)
+  if (node->primitive == PRIM_UPDATE && transfer->source != node_input(node, 0))
+    return try_move_into_band(a, node, transfer);
+  if (node->primitive == PRIM_LOOP || node_updates_input(node))
     return try_move_under(a, node, transfer->source, whole);
   Tenancy tenancy = whole ? a->tenancies[whole->id] : FOR_EVER;
   const Node *loop = whole && whole->producer->primitive == PRIM_LOOP ? whole->producer : NULL;
@@ -154,11 +172,13 @@ static const char *try_transfer(Aliaser *a, const Node *node, const Transfer *tr
   return try_move(a, node, transfer->source, transfer->destination, tenancy);
 }
 
-// Last to first, so that a loop's states choose before its stacks do.
+// The latest part of a concatenation chooses first, as do a loop's states before its stacks. A band
+// has to wait for its whole.
 static void elide_transfers(Aliaser *a, const Node *node) {
   const Transfers transfers = node_transfers(a->placement, node);
-  for (int i = transfers.count - 1; i >= 0; i--) {
-    const Transfer *transfer = &transfers.items[i];
+  for (int i = 0; i < transfers.count; i++) {
+    const Transfer *transfer =
+        &transfers.items[node->primitive == PRIM_UPDATE ? i : transfers.count - 1 - i];
     const Place source = place_of(a->placement, transfer->source);
     if (place_equal(&source, &transfer->destination)) continue;
     const char *obstacle = try_transfer(a, node, transfer);
@@ -184,7 +204,7 @@ static void alias_region(Aliaser *a, const Region *region) {
     for (int i = 1; i >= 0; i--)
       if (node->regions[i]) alias_region(a, node->regions[i]);
     elide_transfers(a, node);
-    if (node->outputs.count && node->primitive != PRIM_SCATTER) overwrite_an_input(a, node);
+    if (node->outputs.count && !node_updates_input(node)) overwrite_an_input(a, node);
   }
 }
 
@@ -238,7 +258,7 @@ static Aliaser alias_under(const Layouts *layouts, const Timeline *timeline, int
                ceiling};
   const Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) give_own_storage(&a, nodes.items[i]);
-  if (context_enabled(cx, "reuse")) alias_region(&a, graph->body);
+  alias_region(&a, graph->body);
   a.placement->peak = profile_max(&a.live, 0, timeline->length - 1);
   return a;
 }
@@ -262,4 +282,9 @@ Placement *place_values(const Layouts *layouts) {
   }
   return best_ceiling == INT64_MAX ? eager.placement
                                    : alias_under(layouts, &timeline, best_ceiling).placement;
+}
+
+Placement *place_apart(const Layouts *layouts) {
+  const Timeline timeline = timeline_new(layouts->graph);
+  return alias_under(layouts, &timeline, NO_SHARING).placement;
 }

@@ -118,7 +118,7 @@ static int64_t height_of(Buffers buffers) {
   return height;
 }
 
-void pack_arena(Plan *plan, int64_t extra_workspace) {
+void pack_arena(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
   Context *cx = plan->graph->cx;
   const bool unlimited = extra_workspace == INT64_MAX;
   Table names = {0};
@@ -134,7 +134,7 @@ void pack_arena(Plan *plan, int64_t extra_workspace) {
 
   const Buffers buffers = arena_buffers(plan);
   measure_live_peak(plan, buffers);
-  if (context_enabled(cx, "reuse"))
+  if (reuses_bytes)
     place_by_solver(plan, buffers);
   else
     place_side_by_side(plan, buffers);

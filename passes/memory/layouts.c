@@ -28,8 +28,9 @@ Value *value_root(const Value *value) {
 
 bool slot_is_overwritable(const Layouts *l, const Node *node, int slot) {
   const Value *input = node_input(node, slot);
-  if (!input || input->constant || !choice_of(l, node)->needs.inputs[slot].overwritable)
-    return false;
+  if (!input || input->constant) return false;
+  if (node_updates_input(node)) return slot == 0;
+  if (!choice_of(l, node)->needs.inputs[slot].overwritable) return false;
   const Value *output = node_output(node, 0);
   return shape_equal(input->shape, output->shape) &&
          dtype_size(input->type) == dtype_size(output->type);
@@ -121,6 +122,7 @@ static const Value *leading_input(const Layouts *l, const Value *root) {
   const Node *node = root->producer;
   if (node->primitive == PRIM_LOOP)
     return root->slot < node->as.loop.states ? node_input(node, root->slot) : NULL;
+  if (node->primitive == PRIM_UPDATE) return node_input(node, 0);
   const Value *leader = NULL;
   int64_t best = 0;
   for (int slot = 0; slot < node->inputs.count; slot++) {
@@ -137,16 +139,32 @@ static const Value *leading_input(const Layouts *l, const Value *root) {
   return leader;
 }
 
+// An axis of extent 1 goes where its stride puts it, so that single rows join up as their image
+// lay.
+static Shape order_to_follow(Layout layout) {
+  for (int axis = 0; axis < layout.shape.rank; axis++) {
+    layout.strides[axis] =
+        2 * layout.strides[axis] - (layout.shape.dims[axis] == 1 && layout.strides[axis] > 0);
+    layout.shape.dims[axis] = 2;
+  }
+  return layout_order(&layout);
+}
+
+bool fills_a_whole(const Value *root) {
+  const Node *node = root->producer;
+  if (node->primitive == PRIM_LOOP) node = node_input(node->regions[0]->last, root->slot)->producer;
+  return node && (node->primitive == PRIM_BLANK || node->primitive == PRIM_UPDATE);
+}
+
 enum { MOST_ORDERS = 8 };
 
 static int candidate_orders(const Layouts *l, const Value *root, Shape *out) {
   const int rank = root->shape.rank;
   const Value *leader = leading_input(l, root);
   int count = 0;
-  if (leader) {
-    const Layout layout = layout_of(l, leader);
-    out[count++] = layout_order(&layout);
-  }
+  if (root->producer->primitive == PRIM_BLANK) out[count++] = root->producer->as.blank.order;
+  if (leader) out[count++] = order_to_follow(layout_of(l, leader));
+  if (count && fills_a_whole(root)) return count; // another order would copy it for each band
   out[count++] = order_needed(producer_needs(l, root), rank);
   out[count++] = permutation_identity(rank);
   if (rank > 2) out[count++] = permutation_moving(rank, 1, rank - 1);
@@ -198,7 +216,8 @@ static int view_depth(const Value *value) {
 
 static void lay_out_view(Layouts *l, Node *node) {
   Layout input = layout_of(l, node_input(node, 0)), output;
-  if (node_input(node, 0)->constant || !view_apply(node, &input, &output))
+  if ((node_input(node, 0)->constant && node->primitive != PRIM_SLIDE) ||
+      !view_apply(node, &input, &output))
     copy_input(l, node, 0, "no strides give its elements the new shape");
   else if (view_depth(node_input(node, 0)) >= LONGEST_VIEW_CHAIN)
     copy_input(l, node, 0, "it ends a very long chain of views");

@@ -33,6 +33,12 @@ bool layout_suits(const Layouts *l, const Value *root, const Layout *layout);
 Value *value_lender(const Value *value);
 Value *value_root(const Value *value);
 bool value_is_state(const Value *value); // a loop's parameter that is carried between trips
+// Whether a node's output is one version of a tensor that tiling fills band by band.
+bool fills_a_whole(const Value *root);
+// Whether the node's output is its first input, changed in places.
+static inline bool node_updates_input(const Node *node) {
+  return node->primitive == PRIM_SCATTER || node->primitive == PRIM_UPDATE;
+}
 // Whether output 0 of the node could replace the input in `slot`, going by the kernel and the
 // types.
 bool slot_is_overwritable(const Layouts *l, const Node *node, int slot);

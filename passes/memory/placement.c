@@ -7,11 +7,20 @@ static int loop_depth(const Node *node) {
   return depth;
 }
 
+static Place band_of(Context *cx, Place whole, const Band *band, const Node *loop) {
+  Place place = {whole.storage, band_layout(band, &whole.layout, 0), whole.advance};
+  if (band->step == 0) return place;
+  const Advance advance = {loop_depth(loop), band->step * whole.layout.strides[band->axis],
+                           whole.advance};
+  place.advance = pool_copy(cx, &advance, 1, sizeof advance);
+  return place;
+}
+
 // The row of `stack` that belongs to the loop's current trip.
 static Place row_of_trip(Context *cx, Place stack, const Node *loop) {
-  Advance *advance = NEW(cx, Advance);
-  *advance = (Advance){loop_depth(loop), stack.layout.strides[0], stack.advance};
-  return (Place){stack.storage, layout_pick(&stack.layout, 0, 0), advance};
+  Place row = band_of(cx, stack, &(Band){.step = 1, .extent = 1}, loop);
+  row.layout = layout_pick(&row.layout, 0, 0);
+  return row;
 }
 
 Place place_of(const Placement *placement, const Value *value) {
@@ -23,6 +32,9 @@ Place place_of(const Placement *placement, const Value *value) {
   Place place = place_of(placement, lender);
   if (value->parameter_of)
     return row_of_trip(placement->layouts->graph->cx, place, value->parameter_of->owner);
+  if (value->producer->primitive == PRIM_SLIDE)
+    return band_of(placement->layouts->graph->cx, place, &value->producer->as.band,
+                   value->producer->parent->owner);
   const Layout lent = place.layout;
   view_apply(value->producer, &lent, &place.layout);
   return place;
@@ -50,6 +62,13 @@ static void add_parts(const Placement *p, const Node *concat, Transfers *out) {
   }
 }
 
+static void add_band(const Placement *p, const Node *update, Transfers *out) {
+  Context *cx = p->layouts->graph->cx;
+  const Value *whole = node_output(update, 0);
+  add_transfer(cx, out, node_input(update, 1), whole,
+               band_of(cx, place_of(p, whole), &update->as.band, update->parent->owner));
+}
+
 // Last to first, since a row to be stacked may be a view of a state that is about to change.
 static void add_results(const Placement *p, const Node *yield, Transfers *out) {
   Context *cx = p->layouts->graph->cx;
@@ -70,9 +89,10 @@ Transfers node_transfers(const Placement *placement, const Node *node) {
   if (node->primitive == PRIM_YIELD) add_results(placement, node, &transfers);
   // These change their outputs in place, starting from their first inputs.
   const int updated =
-      node->primitive == PRIM_LOOP ? node->as.loop.states : node->primitive == PRIM_SCATTER;
+      node->primitive == PRIM_LOOP ? node->as.loop.states : node_updates_input(node);
   for (int slot = 0; slot < updated; slot++)
     add_transfer(placement->layouts->graph->cx, &transfers, node_input(node, slot),
                  node_output(node, slot), place_of(placement, node_output(node, slot)));
+  if (node->primitive == PRIM_UPDATE) add_band(placement, node, &transfers);
   return transfers;
 }

@@ -39,6 +39,8 @@ typedef struct {
 
 // Decides which values share bytes, with the nodes in their present order.
 Placement *place_values(const Layouts *layouts);
+// Shares only what must be: a tensor that is filled band by band.
+Placement *place_apart(const Layouts *layouts);
 // Also reorders the nodes, where that lowers the peak.
 Placement *schedule_and_place(const Layouts *layouts);
 

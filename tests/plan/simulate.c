@@ -45,7 +45,9 @@ static void expect_safe_overlap(const Machine *m, const Step *step, Tensors inpu
   for (int slot = 0; slot < inputs.count; slot++) {
     if (!step->inputs[slot].buffer || step->inputs[slot].buffer != step->outputs[output].buffer)
       continue;
-    const bool in_place = output == 0 && step->needs.inputs[slot].overwritable &&
+    const bool in_place = output == 0 &&
+                          (step->needs.inputs[slot].overwritable ||
+                           (slot == 0 && step->node->primitive == PRIM_SCATTER)) &&
                           layout_equal(&written->layout, &inputs.items[slot]->layout);
     if (!in_place && share_an_element(m->cx, written, inputs.items[slot]))
       cr_assert_fail("step %d writes over its input %d", step->index, slot);

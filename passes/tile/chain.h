@@ -1,0 +1,49 @@
+// The timetable of one tiled chain.
+//
+// Every task makes `rate` rows a trip, and runs `lead` rows ahead, just far enough for its readers'
+// windows: after trip t it has made the rows before lead + rate * t. Those that a reader will need
+// again are held over to the next trip, so no row is computed twice. In the steady trips no task is
+// starting, finishing or touching its padding, so they are all alike and form a loop.
+#pragma once
+
+#include "passes/tile/sequence.h"
+#include "passes/tile/tile.h"
+
+enum { LONGEST_CHAIN = 64 };
+
+// What the chain's tasks want of one task's output, whether that task is in the chain or before it.
+typedef struct {
+  enum { UNREAD, IN_BANDS, OTHERWISE } read;
+  int axis;
+  int64_t rate, lead;
+  int64_t keep; // after trip t, the rows before keep + rate * t are of no more use
+  int last_reader;
+} Pace;
+
+typedef struct {
+  const Sequence *sequence;
+  Cut cut;
+  Pace *paces;         // by task
+  VECTOR(int) sources; // the tasks that the chain reads from, its own among them
+  int64_t first_trip, last_trip, first_steady, last_steady;
+} Chain;
+
+Chain chain_new(const Sequence *sequence);
+// Empties it, to grow backwards from the task `last`.
+void chain_restart(Chain *chain, int last, int axis, int64_t rows);
+// Adds the task before the first. False if it cannot join, and then no earlier one can.
+bool chain_grow(Chain *chain);
+
+int64_t chain_looped_trips(const Chain *chain); // 0 where there are too few for a loop
+static inline int64_t chain_trips(const Chain *chain) {
+  return chain->last_trip - chain->first_trip + 1;
+}
+static inline bool chain_exports(const Chain *chain, int task) {
+  return chain->sequence->tasks.items[task].last_reader > chain->cut.last;
+}
+// An earlier task whose output the chain's last can replace band by band, or NO_TASK.
+int chain_overwrites(const Chain *chain);
+void chain_estimate(const Chain *chain, int64_t *out_peak, double *out_ns);
+
+// rewrite.c
+void chain_rewrite(const Chain *chain, const Layouts *layouts);

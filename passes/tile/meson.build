@@ -1,0 +1,8 @@
+passes_sources += files(
+  'chain.c',
+  'cost.c',
+  'rewrite.c',
+  'sequence.c',
+  'tile.c',
+  'variants.c',
+)

@@ -1,0 +1,111 @@
+#include "passes/tile/sequence.h"
+
+int sequence_source(const Sequence *s, const Value *value) {
+  const Node *producer = value_root(value)->producer;
+  return producer ? s->task_of[producer->id] : NO_TASK;
+}
+
+Link link_trace(const Sequence *s, const Value *value, Reach first) {
+  Link link = {sequence_source(s, value), first.axis, first};
+  for (; value_lender(value) && link.axis != ALL_OF_IT; value = value_lender(value)) {
+    const bool follows = node_splits(value->producer, link.axis) && link.length < LONGEST_PATH;
+    const Reach reach = follows ? node_reach(value->producer, link.axis, 0) : (Reach){ALL_OF_IT};
+    link.axis = reach.axis;
+    if (follows && (reach.scale != 1 || reach.divisor != 1 || reach.low != 0))
+      link.path[link.length++] = reach;
+  }
+  if (value_root(value)->slot != 0) link.axis = ALL_OF_IT;
+  return link;
+}
+
+Range link_range(const Link *link, Range output) {
+  Range range = reach_range(&link->first, output);
+  for (int i = 0; i < link->length; i++) range = reach_range(&link->path[i], range);
+  return range;
+}
+
+// A kernel's packed weights cannot slide.
+static Link *links_along(const Sequence *s, const Task *task, int axis) {
+  const Node *node = task->node;
+  if (!node_splits(node, axis)) return NULL;
+  for (int i = 1; i < node->outputs.count; i++)
+    if (node_output(node, i)->use_count) return NULL;
+  Link *links = NEW_ARRAY(s->graph->cx, Link, node->inputs.count);
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const Value *input = node_input(node, slot);
+    links[slot] = input ? link_trace(s, input, node_reach(node, axis, slot))
+                        : (Link){NO_TASK, ALL_OF_IT, {ALL_OF_IT}};
+    if (links[slot].first.axis != ALL_OF_IT && task->needs.inputs[slot].packing) return NULL;
+  }
+  return links;
+}
+
+static void add_task(Sequence *s, Node *node) {
+  Context *cx = s->graph->cx;
+  const int index = s->task_of[node->id] = s->tasks.count;
+  Task task = {node, kernel_needs(cx, s->target, target_select(s->target, node), node), index};
+  for (int i = 0; i < node->outputs.count; i++) task.bytes += value_bytes(node_output(node, i));
+  for (int axis = 0; node->outputs.count && axis < node_output(node, 0)->shape.rank; axis++)
+    task.links[axis] = links_along(s, &task, axis);
+  PUSH(cx, &s->tasks, task);
+  const Values reads = node_reads(cx, node);
+  for (int i = 0; i < reads.count; i++) {
+    const int source = sequence_source(s, reads.items[i]);
+    if (source == NO_TASK) continue;
+    Task *maker = &s->tasks.items[source];
+    maker->last_reader = index;
+    if (node->primitive == PRIM_YIELD)
+      maker->bytes = max_i64(0, maker->bytes - value_bytes(reads.items[i]));
+  }
+}
+
+// The bytes of dying inputs that a task's output is likely to take over.
+static int64_t bytes_taken_over(const Sequence *s, int index) {
+  const Task *task = &s->tasks.items[index];
+  int64_t taken = 0;
+  for (int slot = 0; slot < task->node->inputs.count; slot++) {
+    const Value *input = node_input(task->node, slot);
+    const int source = input ? sequence_source(s, input) : NO_TASK;
+    if (source == NO_TASK || s->tasks.items[source].last_reader != index) continue;
+    const int64_t bytes = s->tasks.items[source].bytes;
+    if (task->node->primitive == PRIM_CONCAT ||
+        (task->needs.inputs[slot].overwritable && bytes == task->bytes))
+      taken += bytes;
+  }
+  return min_i64(taken, task->bytes);
+}
+
+Sequence sequence_new(Graph *graph, const Target *target) {
+  Sequence s = {graph, target, .task_of = NEW_ARRAY(graph->cx, int, graph->node_count)};
+  FOR_EACH_NODE (node, graph->body)
+    if (!primitive_is_view(node->primitive)) add_task(&s, node);
+  int64_t *freed = NEW_ARRAY(graph->cx, int64_t, s.tasks.count), live = 0;
+  for (int i = 0; i < s.tasks.count; i++) {
+    Task *task = &s.tasks.items[i];
+    task->live_before = live;
+    task->peak = live + task->bytes - bytes_taken_over(&s, i) + task->needs.least_workspace;
+    freed[task->last_reader] += task->bytes;
+    live += task->bytes - freed[i];
+  }
+  return s;
+}
+
+static void settle_view(Value *value, Node *reader, bool *settled) {
+  Node *view = value->producer;
+  if (!view || !primitive_is_view(view->primitive) || settled[view->id]) return;
+  settled[view->id] = true;
+  settle_view(node_input(view, 0), reader, settled);
+  node_move_before(view, reader);
+}
+
+void settle_views(Graph *graph) {
+  graph_remove_dead(graph);
+  bool *settled = NEW_ARRAY(graph->cx, bool, graph->node_count);
+  const Nodes nodes = graph_nodes(graph);
+  for (int i = 0; i < nodes.count; i++) {
+    Node *node = nodes.items[i];
+    if (node->parent != graph->body || primitive_is_view(node->primitive)) continue;
+    const Values reads = node_reads(graph->cx, node);
+    for (int k = 0; k < reads.count; k++) settle_view(reads.items[k], node, settled);
+  }
+}

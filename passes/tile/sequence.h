@@ -1,0 +1,51 @@
+// The graph's body as tiling sees it: a list of tasks, which are its nodes other than views, with
+// what each reads and how long its result lives.
+#pragma once
+
+#include "ir/reach.h"
+#include "passes/memory/layouts.h"
+
+enum { NO_TASK = -1, LONGEST_PATH = 4 };
+
+// How a range of a task's output leads through one input, and the views behind it, to a root.
+typedef struct {
+  int source;  // the task that makes the root
+  int axis;    // of the root; ALL_OF_IT where the input is read whole or a view hides the axis
+  Reach first; // the task's own
+  Reach path[LONGEST_PATH]; // then those of the views that move or scale positions
+  int length;
+} Link;
+
+typedef struct {
+  Node *node;
+  KernelNeeds needs;
+  int last_reader;       // of any output
+  int64_t bytes;         // of its outputs in the arena
+  int64_t live_before;   // bytes that earlier tasks made for this or later ones
+  int64_t peak;          // live bytes while it runs whole
+  Link *links[MAX_RANK]; // by output axis and input slot; NULL where it does not split
+} Task;
+
+typedef struct {
+  Graph *graph;
+  const Target *target;
+  VECTOR(Task) tasks;
+  int *task_of; // by node id
+} Sequence;
+
+Sequence sequence_new(Graph *graph, const Target *target);
+int sequence_source(const Sequence *s, const Value *value); // the task that makes its root
+Link link_trace(const Sequence *s, const Value *value, Reach first);
+Range link_range(const Link *link, Range output);
+// Puts each view just before the first task that reads it, after rewrites have moved the tasks.
+void settle_views(Graph *graph);
+
+// cost.c. The time for `share` of a task's output, when a loop's weights and its working set come
+// to so many bytes. Its weights count apart, since only a loop's first trip finds them in memory.
+double task_ns(const Sequence *s, const Task *task, double share, int64_t working_bytes);
+int64_t task_weight_bytes(const Task *task);
+double transfer_ns(const Speeds *speeds, double bytes, int64_t working_bytes);
+
+// variants.c. Each returns whether it changed the graph.
+bool defer_queries(Graph *graph, const Target *target);
+bool recompute_long_lived(Graph *graph, const Target *target, int halvings);
