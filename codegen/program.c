@@ -50,10 +50,22 @@ static const char *condition_of(Emitter *e, const Step *step) {
                      flag);
 }
 
+static void write_loads(Emitter *e, Text *out, const Step *step) {
+  emit_include(e, "runtime/load.h");
+  text_line(out, "AC_STEP(%d, ac_load_wait(run));", step->index);
+  for (int i = 0; i < step->input_count; i++) {
+    const Buffer *weight = step->inputs[i].buffer;
+    text_line(out, "ac_load(run, AC_ARENA(void, %lld), %lld, %lld); // %s",
+              (long long)step->outputs[i].buffer->offset, (long long)weight->offset,
+              (long long)weight->size, quote_for_comment(e->cx, weight->name));
+  }
+}
+
 static void write_step(Emitter *e, Text *out, const Step *step) {
   Context *cx = e->cx;
   const int trip = step->loop_depth;
-  if (step->kind != STEP_ELSE && step->kind != STEP_END) write_comment(cx, out, step);
+  if (step->kind == STEP_KERNEL || step->kind == STEP_LOOP || step->kind == STEP_IF)
+    write_comment(cx, out, step);
   switch (step->kind) {
   case STEP_KERNEL:
     cx->place = node_place(cx, step->node);
@@ -62,6 +74,7 @@ static void write_step(Emitter *e, Text *out, const Step *step) {
     write_call(cx, out, step->index, text_string(&e->call));
     cx->place = NULL;
     break;
+  case STEP_LOAD: write_loads(e, out, step); break;
   case STEP_LOOP:
     text_line(out, "ac_reach(run, %d);", step->index);
     text_line(out, "for (int64_t trip%d = 0; trip%d < %lld%s%s; trip%d++) {", trip, trip,

@@ -20,8 +20,8 @@ const char *buffer_kind_name(BufferKind kind) {
   static const char *const names[] = {
       [BUFFER_ACTIVATION] = "activation", [BUFFER_STATE] = "state",
       [BUFFER_WORKSPACE] = "workspace",   [BUFFER_SPARE] = "spare",
-      [BUFFER_WEIGHT] = "weight",         [BUFFER_INPUT] = "input",
-      [BUFFER_OUTPUT] = "output",
+      [BUFFER_WINDOW] = "window",         [BUFFER_WEIGHT] = "weight",
+      [BUFFER_INPUT] = "input",           [BUFFER_OUTPUT] = "output",
   };
   return names[kind];
 }
@@ -40,6 +40,10 @@ void plan_fill_weight(const Plan *plan, const Buffer *buffer, void *zeroed_out) 
 
 static void print_operand(const char *access, const Operand *operand, Text *out) {
   if (!operand->buffer) return;
+  if (!operand->value) {
+    text_line(out, "  %-7s b%d", access, operand->buffer->id);
+    return;
+  }
   const Layout *layout = &operand->layout;
   Shape strides = {.rank = layout->shape.rank};
   for (int axis = 0; axis < strides.rank; axis++) strides.dims[axis] = layout->strides[axis];
@@ -55,6 +59,7 @@ static void print_step(const Step *step, Text *out) {
   const char *title = quote_for_terminal(out->cx, step_title(out->cx, step));
   switch (step->kind) {
   case STEP_KERNEL: text_line(out, "%d: %s  ; %s", step->index, step->kernel->name, title); break;
+  case STEP_LOAD: text_line(out, "%d: load  ; %s", step->index, title); break;
   case STEP_LOOP:
     text_line(out, "%d: loop %lld  ; %s {", step->index, (long long)step->node->as.loop.trips,
               title);

@@ -10,7 +10,8 @@ typedef enum {
   BUFFER_ACTIVATION,
   BUFFER_STATE, // carried around a loop
   BUFFER_WORKSPACE,
-  BUFFER_SPARE, // free room lent to a kernel, just past its workspace; not in the live peak
+  BUFFER_SPARE,  // free room lent to a kernel, just past its workspace; not in the live peak
+  BUFFER_WINDOW, // holds a streamed weight for the step that reads it
   BUFFER_WEIGHT,
   BUFFER_INPUT,
   BUFFER_OUTPUT,
@@ -29,6 +30,7 @@ typedef struct {
   const Tensor *constant;
   const Step *packer;
   int packed_slot;
+  bool streamed; // it lies past Plan.resident_bytes, and is read a piece at a time
 } Buffer;
 
 // An operand inside loops moves by `stride` elements on each trip of the loop at `depth`.
@@ -47,6 +49,9 @@ typedef struct {
 
 typedef enum {
   STEP_KERNEL,
+  // Waits for earlier loads, then starts to copy each input, a streamed weight, into the window
+  // that is the same output. It may have none. Only the operands' buffers mean anything.
+  STEP_LOAD,
   STEP_LOOP, // node->as.loop.trips times up to its STEP_END, while inputs[0], if any, is true
   STEP_IF,   // on inputs[0]
   STEP_ELSE,
@@ -71,6 +76,8 @@ typedef struct {
   VECTOR(Step *) steps;
   VECTOR(Buffer *) buffers;
   int64_t arena_bytes, weight_bytes, io_bytes;
+  int64_t resident_bytes; // the weights that stay in memory, which come first; usually all
+  int64_t reserved_bytes; // what a budget set aside for the program and its libraries
   int64_t live_peak_bytes;
   int peak_step;
   int64_t total_tensor_bytes; // what the arena would be if nothing shared bytes

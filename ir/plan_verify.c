@@ -76,7 +76,7 @@ static void verify_operand(const Walk *walk, const Operand *operand, bool writte
   if (written && (buffer->kind == BUFFER_WEIGHT || buffer->kind == BUFFER_INPUT))
     fail(walk->cx, "step %d writes to the %s %s", walk->step->index, buffer_kind_name(buffer->kind),
          buffer->name);
-  if (buffer->packer) return;
+  if (buffer->packer || !operand->value) return;
   int64_t first, end;
   layout_span(&operand->layout, &first, &end);
   for (const Advance *advance = operand->advance; advance; advance = advance->next) {

@@ -9,7 +9,10 @@
 typedef struct {
   int64_t extra_workspace; // how far kernels may raise the peak: 0, a size, or WORKSPACE_FAST
   bool limits_arena;
-  int64_t max_arena;      // a size, or ARENA_SMALLEST
+  int64_t max_arena; // a size, or ARENA_SMALLEST
+  bool limits_total;
+  int64_t budget; // for the arena, the io, the resident weights and what is reserved
+  int64_t reserved_bytes, reserved_bytes_a_step; // for the program itself and its libraries
   const char *dump_after; // a pass whose result is printed to the log, "all", or NULL
 } PipelineOptions;
 

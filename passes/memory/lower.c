@@ -262,6 +262,7 @@ Plan *lower_to_plan(const Placement *placement) {
   add_ports(&l, placement->results, region_results(graph->body).count);
   lower_region(&l, graph->body);
   compute_lifetimes(graph->cx, l.plan);
+  l.plan->resident_bytes = l.plan->weight_bytes;
   for (int i = placement->sharings.count - 1; i >= 0; i--)
     report_sharing(graph, &placement->sharings.items[i]);
   return l.plan;
