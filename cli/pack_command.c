@@ -98,10 +98,10 @@ static _Noreturn void fail_to_fit(Context *cx, const PackCommand *command, const
   else if (watch->interrupted)
     text_print(&why, "not found before the interruption, though one may exist");
   else
-    text_print(&why, "not found in time, though one may exist; try a --timeout above %g",
+    text_print(&why, "not found in time, though one may exist: try a --timeout above %g",
                command->timeout);
   fail_with(cx, STATUS_LIMIT_MISSED,
-            "a packing in %" PRId64 " bytes: %s. The smallest found needs --capacity %" PRId64,
+            "no packing in %" PRId64 " bytes (%s); the smallest found needs --capacity %" PRId64,
             command->capacity, text_string(&why), result->height);
 }
 
@@ -115,8 +115,8 @@ static void print_summary(FILE *log, const BufferTable *table, const PackResult 
   if (result->optimal)
     fputs("optimal", log);
   else
-    fprintf(log, "%.3g%% above the lower bound of %" PRId64,
-            percent_above(result->height, result->lower_bound), result->lower_bound);
+    fprintf(log, "%" PRId64 " (%.2f%%) above the lower bound", result->height - result->lower_bound,
+            percent_above(result->height, result->lower_bound));
   fprintf(log, "; %s%.2f s\n", watch->interrupted ? "interrupted at " : "",
           clock_seconds() - watch->start);
 }

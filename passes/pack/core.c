@@ -35,9 +35,9 @@ static int *rank_by_pressure(Job *job, const Model *model, int *out_at_peak) {
   return order;
 }
 
-static bool can_bundle(const Model *model, const Item *item) {
+static bool can_bundle(const Item *item) {
   return item->pin == NOT_PINNED && item->alignment == 1 && item->piece_count == 1 &&
-         item->pieces->top - item->pieces->bottom == item->size && !model->padding;
+         item->pieces->top - item->pieces->bottom == item->size;
 }
 
 // Stacks small items that have the same life in the core onto the longest-lived of them, which
@@ -53,13 +53,13 @@ static void bundle_items(Job *job, Model *core, int *leaders, int64_t *heights) 
     Item *leader = &core->items[lead];
     const Item *item = &core->items[i];
     bool spans_all = item->first == 0 && item->end == core->section_count;
-    if (lives[i] != lives[lead] || !can_bundle(core, item) || !can_bundle(core, leader) ||
+    if (lives[i] != lives[lead] || !can_bundle(item) || !can_bundle(leader) ||
         (leader->size + item->size > core->peak_load / BUNDLES_PER_HEIGHT && !spans_all))
       continue;
     leaders[i] = lead;
     heights[i] = leader->size;
+    leader->bytes = leader->size * core->unit + item->bytes;
     leader->size += item->size;
-    leader->bytes += item->bytes;
     core->pieces[leader->pieces - core->pieces].top = leader->size;
   }
 }

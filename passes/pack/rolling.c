@@ -4,7 +4,7 @@
 // again.
 #include "passes/pack/solvers.h"
 
-enum { STRIDE = 64, FIRST_OVERLAP = 32, MOST_OVERLAP = 1024, WORK_PER_ITEM = 1 << 16 };
+enum { STRIDE = 64, FIRST_OVERLAP = 32, MOST_OVERLAP = 1024, WORK_PER_ITEM = 1 << 13 };
 
 typedef struct {
   Job *job;
@@ -85,7 +85,7 @@ Outcome pack_search_rolling(Job *job, const Model *model, int64_t bytes, int64_t
   for (int done = 0, overlap = FIRST_OVERLAP; done < count;) {
     int from = (int)greater(0, done - overlap), to = (int)lesser(count, done + STRIDE);
     int64_t start = job->progress.work;
-    int64_t share = greater(WORK_PER_ITEM * (int64_t)(to - from), budget / 8);
+    int64_t share = (to - from) * greater(WORK_PER_ITEM, budget / (8 * MOST_OVERLAP));
     outcome = solve_window(&rolling, from, to, share);
     if (outcome == SEARCH_FOUND) {
       done = to, overlap = FIRST_OVERLAP;

@@ -164,7 +164,7 @@ class Searching(PackCase):
     def test_a_timeout_writes_the_best_so_far_without_progress(self):
         done = self.pack(hard_problem()[0], "--timeout", 0.3)
         self.assert_valid(done.stdout, 560)
-        self.assertRegex(done.stderr, r"\A560 buffers in .* above the lower bound .*\n\Z")
+        self.assertRegex(done.stderr, r"\A560 buffers in .* above the lower bound; .*\n\Z")
 
     def test_a_terminal_sees_progress_and_an_interrupt_writes_the_best(self):
         path = self.write(hard_problem()[0])
