@@ -13,6 +13,7 @@ static Speeds cpu_speeds(int threads) {
                   .near_bytes_per_ns = 150.0 * threads,
                   .far_bytes_per_ns = 70,
                   .memory_bytes_per_ns = 35,
+                  .streamed_bytes_per_ns = 15,
                   .tiles_unasked = true};
 }
 
@@ -24,7 +25,8 @@ static const Speeds gpu_speeds = {.macs_per_ns = 15000,
                                   .far_bytes = 32 << 20,
                                   .near_bytes_per_ns = 4000,
                                   .far_bytes_per_ns = 4000,
-                                  .memory_bytes_per_ns = 2000};
+                                  .memory_bytes_per_ns = 2000,
+                                  .streamed_bytes_per_ns = 25};
 
 const Target *target_create(Context *cx, const TargetOptions *options) {
   Target *target = NEW(cx, Target);
@@ -37,8 +39,8 @@ const Target *target_create(Context *cx, const TargetOptions *options) {
   target->speeds = options->device == DEVICE_CUDA ? gpu_speeds : cpu_speeds(target->threads);
 
   static const Kernel *const generic[] = {
-      &generic_map,    &generic_check,   &generic_reduce, &generic_scan, &generic_sort,
-      &generic_gather, &generic_scatter, &generic_conv,   &generic_pool,
+      &generic_map,       &generic_check,  &generic_reduce,  &generic_scan, &generic_sort,
+      &generic_load_rows, &generic_gather, &generic_scatter, &generic_conv, &generic_pool,
   };
   for (int i = 0; i < COUNT_OF(generic); i++) PUSH(cx, &target->kernels, generic[i]);
   return target;

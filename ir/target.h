@@ -21,6 +21,8 @@ typedef struct {
   // that ask for one constant under one name share the bytes.
   const char *packing;
   int64_t packed_bytes;
+  // For a constant that is never resident, since the kernel fetches what it needs of it.
+  bool read_from_file;
 } OperandNeeds;
 
 typedef struct {
@@ -49,7 +51,8 @@ typedef struct {
   int64_t rows_at_once;          // a matmul takes as long for fewer
   int64_t near_bytes, far_bytes; // what the two largest caches hold
   double near_bytes_per_ns, far_bytes_per_ns, memory_bytes_per_ns;
-  bool tiles_unasked; // small tiles starve a GPU, so it tiles only to meet a limit
+  double streamed_bytes_per_ns; // counting what reading ahead hides
+  bool tiles_unasked;           // small tiles starve a GPU, so it tiles only to meet a limit
 } Speeds;
 
 struct Target {
@@ -57,9 +60,10 @@ struct Target {
   const char *arch; // never "native"; NULL for any CUDA card
   int threads;
   Precision precision;
-  bool spends_workspace; // the user lets kernels raise the peak for speed
-  int64_t alignment;     // of every buffer, in bytes
-  bool folds_conv_input; // whether fusion should give convolutions a scale and shift
+  bool spends_workspace;      // the user lets kernels raise the peak for speed
+  int64_t alignment;          // of every buffer, in bytes
+  bool folds_conv_input;      // whether fusion should give convolutions a scale and shift
+  int64_t largest_held_table; // an embedding table of more bytes stays in its file; 0 for none
   Speeds speeds;
   VECTOR(const Kernel *) kernels; // best first, ending with the generic loop nests
   const void *details;            // the back end's own

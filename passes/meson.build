@@ -1,14 +1,17 @@
 passes_sources = files(
+  'budget.c',
   'decompose.c',
   'pipeline.c',
   'precision.c',
   'search.c',
   'simplify.c',
+  'strategy.c',
 )
 subdir('fuse')
 subdir('memory')
 subdir('order')
 subdir('pack')
+subdir('stream')
 subdir('tile')
 
 passes_library = static_library('passes', passes_sources, dependencies: ir)

@@ -38,8 +38,7 @@ static void finish_graph_pass(Graph *graph, const PipelineOptions *options, cons
 
 // Tiling works on stretches of the order, so the graph is first ordered as if it would not be
 // tiled.
-static const Placement *optimise(Graph *graph, const Target *target,
-                                 const PipelineOptions *options) {
+static void optimise(Graph *graph, const Target *target, const PipelineOptions *options) {
   finish_graph_pass(graph, options, "import");
   for (int i = 0; i < COUNT_OF(graph_passes); i++) {
     if (!graph_passes[i].optional || context_enabled(graph->cx, graph_passes[i].name))
@@ -48,9 +47,8 @@ static const Placement *optimise(Graph *graph, const Target *target,
   }
   const Layouts *layouts = choose_layouts(graph, target);
   finish_graph_pass(graph, options, "layout");
-  const Placement *placement = schedule_and_place(layouts);
+  schedule_and_place(layouts);
   finish_graph_pass(graph, options, "schedule");
-  return placement;
 }
 
 Tradeoffs pipeline_tradeoffs(Graph *graph, const Target *target, const PipelineOptions *options) {
@@ -60,18 +58,12 @@ Tradeoffs pipeline_tradeoffs(Graph *graph, const Target *target, const PipelineO
 
 Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *options) {
   Context *cx = graph->cx;
-  const Placement *placement = optimise(graph, target, options);
-  const Tiling tiling = search_tiling(graph, target, options);
-  if (tiling.cuts.count || tiling.graph != graph) {
-    *graph = *tiling_apply(&tiling, target);
-    placement = schedule_and_place(choose_layouts(graph, target));
-  }
+  optimise(graph, target, options);
+  const Strategy strategy = search_strategy(graph, target, options);
+  Plan *plan = plan_strategy(&strategy, target, options, INT64_MAX, context_enabled(cx, "reuse"));
+  *graph = *plan->graph;
+  plan->graph = graph;
   finish_graph_pass(graph, options, "tile");
-  // All so far was decided as if bytes were shared, so that without reuse only the offsets differ.
-  const bool reuses = context_enabled(cx, "reuse");
-  Plan *plan = lower_to_plan(reuses ? placement : place_apart(placement->layouts));
-  pack_arena(plan, options->extra_workspace, reuses);
-  plan->estimated_ns = tiling.estimated_ns;
 
   if (wants_dump(cx, options, "pack")) {
     Text text = text_new(cx);

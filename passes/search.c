@@ -3,8 +3,6 @@
 // graph, so a size that one search offers is found again by the next.
 #include "passes/search.h"
 
-#include "passes/memory/memory.h"
-
 #include <stdlib.h>
 
 enum {
@@ -13,20 +11,8 @@ enum {
 };
 static const double NO_SLOWER = 1.01, SLOWEST_FOR_SMALLEST = 3;
 
-typedef struct {
-  Context *cx;
-  const Target *target;
-  const PipelineOptions *options;
-} Search;
-
-// NULL when the live peak alone shows that the arena cannot be below `bound`.
 static const Plan *plan_below(const Search *s, const Tiling *tiling, int64_t bound) {
-  const Placement *placement =
-      schedule_and_place(choose_layouts(tiling_apply(tiling, s->target), s->target));
-  if (placement->peak >= bound) return NULL;
-  Plan *plan = lower_to_plan(placement);
-  pack_arena(plan, s->options->extra_workspace, true);
-  return plan;
+  return plan_strategy(&(Strategy){*tiling}, s->target, s->options, bound, true);
 }
 
 // The arena's size if that is below `bound`, or else `bound`.
@@ -78,8 +64,7 @@ static Tiling default_tiling(const Search *s, Graph *graph) {
                          2, untiled);
 }
 
-// The default, and then all that are meant to be smaller.
-static Tilings candidates(const Search *s, Graph *graph) {
+Tilings search_candidates(const Search *s, Graph *graph) {
   Tilings tilings = {0};
   PUSH(s->cx, &tilings, default_tiling(s, graph));
   if (!context_enabled(s->cx, "tile")) return tilings;
@@ -95,7 +80,8 @@ static int compare_sizes(const void *left, const void *right) {
   return a->size != b->size ? (a->size < b->size) - (a->size > b->size) : a->id - b->id;
 }
 
-static _Noreturn void refuse(const Search *s, const Plan *smallest) {
+void search_refuse(const Search *s, const Plan *smallest, const char *flag, int64_t asked,
+                   int64_t works) {
   enum { MOST_NAMED = 4 };
   Context *cx = s->cx;
   VECTOR(Buffer *) live = {0};
@@ -112,40 +98,50 @@ static _Noreturn void refuse(const Search *s, const Plan *smallest) {
                quote_for_terminal(cx, live.items[i]->name));
   if (live.count > MOST_NAMED)
     text_print(&names, "\n  %12s  and %d more", "", live.count - MOST_NAMED);
+  const char *step =
+      smallest->steps.count ? step_title(cx, smallest->steps.items[smallest->peak_step]) : "none";
+  if (s->options->limits_total)
+    text_print(
+        &names,
+        "\nBeside its arena of %lld bytes it holds %lld of inputs and outputs, %lld of weights, and %lld for the program.",
+        (long long)smallest->arena_bytes, (long long)smallest->io_bytes,
+        (long long)smallest->resident_bytes, (long long)smallest->reserved_bytes);
   fail_with(
       cx, STATUS_LIMIT_MISSED,
-      "no plan was found with an arena of at most %lld bytes. In the smallest, these bytes are alive at step %d (%.200s):%s\nThe smallest limit that works is --max-arena %lld",
-      (long long)s->options->max_arena, smallest->peak_step,
-      quote_for_terminal(cx, step_title(cx, smallest->steps.items[smallest->peak_step])),
-      text_string(&names), (long long)smallest->arena_bytes);
+      "no plan was found that fits in %lld bytes. The smallest has its peak at step %d (%.200s), where these bytes are alive:%s\nThe smallest limit that works is %s %lld",
+      (long long)asked, smallest->peak_step, quote_for_terminal(cx, step), text_string(&names),
+      flag, (long long)works);
 }
 
-Tiling search_tiling(Graph *graph, const Target *target, const PipelineOptions *options) {
-  enum { TRIES_FOR_SMALLEST = 6 };
-  const Search s = {graph->cx, target, options};
-  const int64_t limit = options->max_arena;
-  if (!options->limits_arena) return default_tiling(&s, graph);
-  const Tilings tilings = candidates(&s, graph);
-  const Tiling smallest =
-      smallest_within(&s, tilings, tilings.items[0].estimated_ns * SLOWEST_FOR_SMALLEST,
-                      TRIES_FOR_SMALLEST, tilings.items[0]);
-  if (limit == ARENA_SMALLEST) return smallest;
-
+static Tiling search_within_arena(const Search *s, Graph *graph, int64_t limit) {
+  enum { TRIES_FOR_SMALLEST = 4 };
+  const Tilings tilings = search_candidates(s, graph);
   const int64_t bound = limit + (limit < INT64_MAX);
-  for (int i = 0; i < tilings.count; i++) {
+  for (int i = 0; limit != ARENA_SMALLEST && i < tilings.count; i++) {
     const bool hopeless = tilings.items[i].estimated_peak / 2 > limit;
-    if (!hopeless && arena_below(&s, &tilings.items[i], bound) < bound) return tilings.items[i];
+    if (!hopeless && arena_below(s, &tilings.items[i], bound) < bound) return tilings.items[i];
   }
+  const Tiling *usual = &tilings.items[0];
+  const Tiling smallest = smallest_within(s, tilings, usual->estimated_ns * SLOWEST_FOR_SMALLEST,
+                                          TRIES_FOR_SMALLEST, *usual);
+  if (limit == ARENA_SMALLEST) return smallest;
   const Tiling last_resort = smallest_within(
-      &s, tilings, tilings.items[tilings.count - 1].estimated_ns, TRIES_FOR_SMALLEST, smallest);
-  const Plan *plan = plan_below(&s, &last_resort, INT64_MAX);
-  if (plan->arena_bytes > limit) refuse(&s, plan);
+      s, tilings, tilings.items[tilings.count - 1].estimated_ns, TRIES_FOR_SMALLEST, smallest);
+  const Plan *plan = plan_below(s, &last_resort, INT64_MAX);
+  if (plan->arena_bytes > limit) search_refuse(s, plan, "--max-arena", limit, plan->arena_bytes);
   return last_resort;
+}
+
+Strategy search_strategy(Graph *graph, const Target *target, const PipelineOptions *options) {
+  const Search s = {graph->cx, target, options};
+  if (options->limits_total) return search_within_budget(&s, graph);
+  return (Strategy){options->limits_arena ? search_within_arena(&s, graph, options->max_arena)
+                                          : default_tiling(&s, graph)};
 }
 
 Tradeoffs search_tradeoffs(Graph *graph, const Target *target, const PipelineOptions *options) {
   const Search s = {graph->cx, target, options};
-  const Tilings tilings = candidates(&s, graph);
+  const Tilings tilings = search_candidates(&s, graph);
   Tradeoffs tradeoffs = {0};
   int64_t smallest = INT64_MAX;
   for (int i = 0; i < tilings.count; i++) {

@@ -5,5 +5,6 @@ codegen_sources += files(
   'map.c',
   'nest.c',
   'reduce.c',
+  'table.c',
   'window.c',
 )

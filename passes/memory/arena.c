@@ -121,9 +121,7 @@ static int64_t height_of(Buffers buffers) {
 void pack_arena(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
   Context *cx = plan->graph->cx;
   const bool unlimited = extra_workspace == INT64_MAX;
-  Table names = {0};
-  for (int i = 0; i < plan->buffers.count; i++)
-    table_claim(cx, &names, plan->buffers.items[i]->name, '#');
+  Table names = plan_names(plan);
   for (int i = 0; i < plan->steps.count; i++) {
     Step *step = plan->steps.items[i];
     const int64_t size = unlimited ? step->needs.preferred_workspace : step->needs.least_workspace;

@@ -1,5 +1,5 @@
-// Writes the Plan down: a step for each kernel and each copy that stayed, a buffer for each storage
-// and weight that a step touches, and from those touches each buffer's lifetime.
+// Writes the Plan down: a step for each kernel and each copy that stayed, and a buffer for each
+// storage and weight that a step touches.
 #include "passes/memory/memory.h"
 
 #include "ir/remark.h"
@@ -12,30 +12,13 @@ typedef struct {
   int loop_depth;
 } Lowering;
 
-Buffer *plan_add_buffer(Plan *plan, Table *names, Buffer buffer) {
-  Context *cx = plan->graph->cx;
-  const int64_t padded = round_up(buffer.size, plan->target->alignment);
-  buffer.id = plan->buffers.count;
-  buffer.name = table_claim(cx, names, buffer.name, '#');
-  if (buffer.space == SPACE_ARENA) {
-    buffer.size = padded;
-  } else {
-    int64_t *end = buffer.space == SPACE_IO ? &plan->io_bytes : &plan->weight_bytes;
-    buffer.offset = round_up(*end, plan->target->alignment);
-    *end = checked_add(cx, buffer.offset, buffer.size);
-  }
-  PUSH(cx, &plan->buffers, pool_copy(cx, &buffer, 1, sizeof buffer));
-  return plan->buffers.items[buffer.id];
-}
-
 static Buffer *buffer_of(Lowering *l, Storage *storage) {
   if (!storage->buffer && storage->bytes)
     storage->buffer = plan_add_buffer(l->plan, &l->names,
                                       (Buffer){.name = storage->name,
                                                .kind = storage->kind,
                                                .space = SPACE_ARENA,
-                                               .size = storage->bytes,
-                                               .first = INT32_MAX});
+                                               .size = storage->bytes});
   return storage->buffer;
 }
 
@@ -75,8 +58,7 @@ static const Tensor *as_stored(Context *cx, const Tensor *constant, const Layout
 
 static Buffer *weight_buffer(Lowering *l, const Step *step, int slot, const Value *constant,
                              const OperandNeeds *needs) {
-  Buffer buffer = {
-      .name = constant->name, .kind = BUFFER_WEIGHT, .space = SPACE_WEIGHTS, .first = INT32_MAX};
+  Buffer buffer = {.name = constant->name, .kind = BUFFER_WEIGHT, .space = SPACE_WEIGHTS};
   if (needs->packing) {
     buffer.constant = constant->constant;
     buffer.size = needs->packed_bytes;
@@ -87,7 +69,9 @@ static Buffer *weight_buffer(Lowering *l, const Step *step, int slot, const Valu
     buffer.constant = as_stored(l->cx, constant->constant, &stored);
     buffer.size = tensor_count(buffer.constant) * dtype_size(constant->type);
   }
-  const char *key = weight_key(l->cx, buffer.constant, needs->packing);
+  buffer.streamed = needs->read_from_file;
+  const char *key =
+      weight_key(l->cx, buffer.constant, buffer.streamed ? "in the file" : needs->packing);
   if (!table_get(&l->weights, key)) {
     if (!buffer.name) buffer.name = pool_format(l->cx, "%s:constant", node_name(step->node));
     table_set(l->cx, &l->weights, key, plan_add_buffer(l->plan, &l->names, buffer));
@@ -205,38 +189,6 @@ static void lower_region(Lowering *l, const Region *region) {
   }
 }
 
-// Makes the buffers of a step live from `first` to `last`, or only those that already reach past
-// them.
-static void keep_alive(const Step *step, int first, int last, bool unless_within) {
-  for (int i = 0; i < step->input_count + step->output_count; i++) {
-    Buffer *buffer =
-        (i < step->input_count ? step->inputs[i] : step->outputs[i - step->input_count]).buffer;
-    if (!buffer || (unless_within && buffer->first > first && buffer->last < last)) continue;
-    buffer->first = (int)min_i64(buffer->first, first);
-    buffer->last = (int)max_i64(buffer->last, last);
-  }
-}
-
-// A buffer that is touched both inside and outside a loop has to last through all of it.
-static void compute_lifetimes(Context *cx, Plan *plan) {
-  Step *const *steps = plan->steps.items;
-  for (int i = 0; i < plan->steps.count; i++) keep_alive(steps[i], i, i, false);
-  VECTOR(int) loops = {0};
-  for (int i = 0; i < plan->steps.count; i++) {
-    if (steps[i]->kind == STEP_LOOP) PUSH(cx, &loops, i);
-    if (steps[i]->kind != STEP_END || steps[i]->node->primitive != PRIM_LOOP || loops.count == 0)
-      continue;
-    const int begin = loops.items[--loops.count];
-    for (int inner = begin; inner < i; inner++) keep_alive(steps[inner], begin, i, true);
-  }
-  for (int i = 0; i < plan->buffers.count; i++) {
-    Buffer *buffer = plan->buffers.items[i];
-    if (buffer->space == SPACE_ARENA) continue;
-    buffer->first = 0;
-    buffer->last = (int)max_i64(plan->steps.count - 1, 0);
-  }
-}
-
 static void report_sharing(Graph *graph, const Sharing *s) {
   const char *value = value_name(s->value), *whole = s->whole ? value_name(s->whole) : "the output";
   Remark *made;
@@ -261,7 +213,7 @@ Plan *lower_to_plan(const Placement *placement) {
   add_ports(&l, placement->inputs, graph->body->parameters.count);
   add_ports(&l, placement->results, region_results(graph->body).count);
   lower_region(&l, graph->body);
-  compute_lifetimes(graph->cx, l.plan);
+  compute_lifetimes(l.plan);
   l.plan->resident_bytes = l.plan->weight_bytes;
   for (int i = placement->sharings.count - 1; i >= 0; i--)
     report_sharing(graph, &placement->sharings.items[i]);

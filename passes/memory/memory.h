@@ -11,3 +11,5 @@ void pack_arena(Plan *plan, int64_t extra_workspace, bool reuses_bytes);
 
 // Adds a buffer, under a name that `names` does not hold yet.
 Buffer *plan_add_buffer(Plan *plan, Table *names, Buffer buffer);
+Table plan_names(const Plan *plan);
+void compute_lifetimes(Plan *plan);

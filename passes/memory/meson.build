@@ -1,6 +1,7 @@
 passes_sources += files(
   'alias.c',
   'arena.c',
+  'buffers.c',
   'layouts.c',
   'lower.c',
   'placement.c',

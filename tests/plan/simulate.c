@@ -11,6 +11,7 @@ typedef struct {
   const Plan *plan;
   char *spaces[3];
   int64_t trips[64];
+  const Step *loading;
 } Machine;
 
 static const Tensor *tensor_of(const Machine *m, const Operand *operand) {
@@ -70,6 +71,17 @@ static void run_kernel(const Machine *m, const Step *step) {
   pool_rewind(m->cx, mark);
 }
 
+// A copy lands as late as it may: at the next load step, which waits for it.
+static void run_loads(Machine *m, const Step *step) {
+  for (int i = 0; m->loading && i < m->loading->input_count; i++) {
+    const Buffer *weight = m->loading->inputs[i].buffer, *window = m->loading->outputs[i].buffer;
+    cr_assert(weight->offset >= m->plan->resident_bytes && window->last > step->index);
+    memcpy(m->spaces[SPACE_ARENA] + window->offset, m->spaces[SPACE_WEIGHTS] + weight->offset,
+           (size_t)weight->size);
+  }
+  m->loading = step;
+}
+
 static void poison_what_dies(const Machine *m, int step) {
   for (int i = 0; i < m->plan->buffers.count; i++) {
     const Buffer *buffer = m->plan->buffers.items[i];
@@ -95,6 +107,8 @@ static void run_steps(Machine *m, int first, int end) {
     const Step *step = m->plan->steps.items[index];
     if (step->kind == STEP_KERNEL) {
       run_kernel(m, step);
+    } else if (step->kind == STEP_LOAD) {
+      run_loads(m, step);
     } else if (step->kind == STEP_LOOP) {
       int64_t *trip = &m->trips[step->loop_depth];
       index = partner_of(m->plan, step, STEP_END);

@@ -185,6 +185,48 @@ Test(tiling, images) { check_models(120, image_shape, random_layer, 6); }
 Test(tiling, transformers) { check_models(20, tokens_shape, transformer_block, 3); }
 Test(tiling, recurrent_layers) { check_models(30, sequence_shape, recurrent_layer, 3); }
 
+// A table and wide products, with weights of about 1.5 MB.
+static const Plan *plan_in_budget(Model *m, int64_t budget, Tensors *out_expected) {
+  *m = (Model){builder_new(), {7}};
+  Graph *graph = m->b.graph;
+  const Tensor *tokens = tensor_new(graph->cx, TYPE_I64, SHAPE(1, 24));
+  for (int i = 0; i < 24; i++) tensor_set(tokens, i, (Scalar){.i = below(m, 4000) - 2000});
+  PUSH(graph->cx, &m->inputs, tokens);
+  Value *x = build_gather(&m->b, weight(m, SHAPE(2000, 64), 1), 0,
+                          VALUES(region_add_parameter(graph, graph->body, TYPE_I64, SHAPE(1, 24))));
+  for (int i = 0; i < 2; i++)
+    x = build_binary(&m->b, OP_ADD,
+                     project(m,
+                             build_unary(&m->b, OP_TANH,
+                                         build_binary(&m->b, OP_ADD, project(m, x, 1000),
+                                                      weight(m, SHAPE(1000), 1))),
+                             64),
+                     x);
+  build_yield(&m->b, VALUES(x));
+  *out_expected = evaluate_graph(graph, m->inputs, NULL);
+  const PipelineOptions options = {
+      .limits_total = true, .budget = budget, .reserved_bytes = 1000, .reserved_bytes_a_step = 10};
+  return pipeline_run(
+      graph,
+      target_create(graph->cx,
+                    &(TargetOptions){budget % 2 ? DEVICE_CPU : DEVICE_CUDA, .threads = 1}),
+      &options);
+}
+
+Test(limits, weights_stream_when_a_budget_has_no_room_for_them) {
+  static const int64_t budgets[] = {4000001, 1200001, 1000000, 600001, 400000, 300001, 200000};
+  for (int i = 0; i < COUNT_OF(budgets); i++) {
+    Model m;
+    Tensors expected;
+    const Plan *plan = plan_in_budget(&m, budgets[i], &expected);
+    cr_assert_leq(plan->arena_bytes + plan->io_bytes + plan->resident_bytes + plan->reserved_bytes,
+                  budgets[i]);
+    cr_assert_eq(plan->resident_bytes == plan->weight_bytes, i == 0);
+    expect_close(simulate_plan(plan, m.inputs), expected, (uint64_t)i);
+    builder_done(&m.b);
+  }
+}
+
 typedef struct {
   int64_t rows, limit;
   const Plan *plan;

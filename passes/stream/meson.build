@@ -1,0 +1,4 @@
+passes_sources += files(
+  'loads.c',
+  'split.c',
+)

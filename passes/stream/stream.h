@@ -1,0 +1,11 @@
+// Weights that do not fit stay in their file, and pass through windows in the arena.
+#pragma once
+
+#include "ir/plan.h"
+
+// Cuts each product whose weights exceed `bytes` into narrower ones, as far as its columns allow.
+void split_large_weights(Graph *graph, int64_t bytes);
+
+// Makes the arena's live peak and the resident weights fit in `room` if it can, and comes as near
+// as it can if not. The plan's arena must not be packed yet. Returns the bytes loaded in each run.
+double stream_weights(Plan *plan, int64_t room);
