@@ -168,6 +168,7 @@ static void set_workspace(const Setting *setting) {
                          : options_parse_size(setting->cx, setting->option->name, value);
   setting->options->pipeline.extra_workspace = extra;
   setting->options->target.spends_workspace = extra > 0;
+  setting->options->target.spends_freely = fast;
 }
 
 static void set_max_arena(const Setting *setting) {

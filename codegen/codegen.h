@@ -8,7 +8,7 @@ typedef struct {
   const char *arch; // as --arch spells it, or NULL for the default
   int threads;
   Precision precision;
-  bool spends_workspace;
+  bool spends_workspace, spends_freely;
 } TargetOptions;
 
 const Target *target_create(Context *cx, const TargetOptions *options);

@@ -61,6 +61,7 @@ struct Target {
   int threads;
   Precision precision;
   bool spends_workspace;      // the user lets kernels raise the peak for speed
+  bool spends_freely;             // and with no limit, even on larger weights
   int64_t alignment;          // of every buffer, in bytes
   bool folds_conv_input;      // whether fusion should give convolutions a scale and shift
   int64_t largest_held_table; // an embedding table of more bytes stays in its file; 0 for none

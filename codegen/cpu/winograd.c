@@ -1,5 +1,5 @@
 // Winograd's convolution, through runtime/cpu/winograd.h. It enlarges the weights and needs a
-// workspace, so it is offered only when the user spends memory, and only where it should be
+// workspace, so it is offered only under --workspace fast, and only where it should be
 // quicker.
 #include "codegen/cpu/image.h"
 
@@ -94,7 +94,7 @@ static int64_t preferred_block(Patching p) {
 
 static bool accepts(const Target *target, const Node *node) {
   const ConvAttributes *conv = &node->as.conv;
-  if (!target->spends_workspace || !conv_accepts(target, node) || conv->window.rank != AXES ||
+  if (!target->spends_freely || !conv_accepts(target, node) || conv->window.rank != AXES ||
       conv->groups > 1 || conv->transposed || node_input(node, CONV_SCALE) ||
       conv->input_activation.op != OP_NONE ||
       channels_of(node_input(node, CONV_X)) < cpu_arch(target)->lanes)

@@ -56,3 +56,6 @@ test('threads',
      executable('threads', 'threads.c', '../../runtime/cpu/threads.c', c_args: cpu_tsan,
                 link_args: cpu_tsan, include_directories: root_include, dependencies: cpu_libraries),
      suite: 'cpu', timeout: 300)
+
+test('models', driver_python, args: files('test_models.py'), suite: 'cpu', depends: arenac,
+     env: driver_environment, timeout: 600)
