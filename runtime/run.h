@@ -12,6 +12,7 @@ extern "C" {
 
 typedef struct AcThreads AcThreads; // runtime/cpu/threads.h
 typedef struct AcCuda AcCuda;       // runtime/cuda/device.h
+typedef struct AcLoader AcLoader;   // runtime/exe/cpu_load.h
 typedef struct AcRun AcRun;
 
 // On CUDA every address of data is a device address.
@@ -22,6 +23,7 @@ struct AcRun {
   void *const *outputs;
   AcThreads *threads; // NULL runs everything on the caller's thread
   AcCuda *cuda;
+  AcLoader *loader; // streams weights on the CPU
   // Zero, or one more than a step that met a bad index or failed its check. The run goes on to its
   // end within its buffers, and its outputs mean nothing.
   int32_t *fault;

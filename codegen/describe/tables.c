@@ -171,6 +171,8 @@ static void write_summary(Tables *tables, uint64_t weight_checksum) {
   text_print(out, "    .weight_bytes = %" PRId64 ",\n", plan->weight_bytes);
   text_print(out, "    .io_bytes = %" PRId64 ",\n", tables->io_bytes);
   text_print(out, "    .live_peak_bytes = %" PRId64 ",\n", plan->live_peak_bytes);
+  text_print(out, "    .resident_bytes = %" PRId64 ",\n", plan->resident_bytes);
+  text_print(out, "    .reserved_bytes = %" PRId64 ",\n", plan->reserved_bytes);
   text_print(out, "    .weight_checksum = 0x%016" PRIx64 "u,\n", weight_checksum);
   text_print(out, "%s};\n", text_string(&tables->summary));
 }

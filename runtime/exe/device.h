@@ -16,11 +16,12 @@ typedef struct {
   const char *name; // "CPU", or the card's
   bool is_host;     // whether the host may use the device's addresses directly
   bool is_emulated;
-  void *state; // the implementation's own
+  int weights_file; // a descriptor, which the caller sets before opening, for streaming from
+  void *state;      // the implementation's own
 } AcDevice;
 
 // Fills in a zeroed `device`, but for the run's inputs, outputs and observer. `weights` is the
-// host's read-only copy, which stays mapped. The fault starts as zero.
+// host's read-only copy of them all, which stays mapped. The fault starts as zero.
 bool ac_device_open(AcDevice *device, const AcModel *model, const void *weights, AcError *error);
 // Calls ac_model_prepare, once the run's inputs and outputs point into `io`.
 bool ac_device_prepare(AcDevice *device, AcError *error);

@@ -72,6 +72,7 @@ typedef struct {
 
 typedef enum {
   AC_KIND_KERNEL,
+  AC_KIND_LOAD,
   AC_KIND_LOOP,
   AC_KIND_IF,
   AC_KIND_ELSE,
@@ -91,6 +92,8 @@ typedef struct {
   const char *arch; // NULL for any CUDA card
   int threads;
   int64_t arena_bytes, weight_bytes, io_bytes, live_peak_bytes;
+  int64_t resident_bytes; // the first of the weights; the rest come through runtime/load.h
+  int64_t reserved_bytes; // what --budget set aside for the program itself, or 0
   uint64_t weight_checksum;
 
   const AcPort *inputs, *results;
