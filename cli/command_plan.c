@@ -4,6 +4,7 @@
 #include "cli/explain.h"
 #include "cli/files.h"
 #include "cli/plan_report.h"
+#include "cli/planning.h"
 
 #include <string.h>
 
@@ -20,6 +21,14 @@ void model_protect(Context *cx, const Options *options, const char *path) {
 
 Graph *model_import(Context *cx, const Options *options) {
   return import_file(cx, options->input, &options->import);
+}
+
+Graph *model_import_again(Context *cx, const Options *options) {
+  FILE *log = cx->log;
+  cx->log = NULL;
+  Graph *graph = model_import(cx, options);
+  cx->log = log;
+  return graph;
 }
 
 static bool is_standard_output(const char *path) { return path && !strcmp(path, "-"); }
@@ -43,24 +52,33 @@ static void answer_why(Graph *graph, const Outline *outline, const Options *opti
 Plan *model_plan(Context *cx, const Options *options) {
   model_protect(cx, options, options->csv);
   model_protect(cx, options, options->dot);
-  const Target *target = target_create(cx, &options->target);
-  Graph *graph = model_import(cx, options);
-  cx->file = options->input;
-  const Outline *outline = options->why.count || options->dot ? explain_outline(graph) : NULL;
-  Plan *plan = pipeline_run(graph, target, &options->pipeline);
+  Planned planned = planning_run(cx, options);
+  Graph *graph = planned.plan->graph;
 
   Text log = text_new(cx), picture = text_new(cx);
   if (options->verbosity) explain_log(graph, &log);
   fputs(text_string(&log), cx->log);
-  answer_why(graph, outline, options);
+  answer_why(graph, planned.outline, options);
   if (options->dot) {
-    explain_picture(graph, outline, &picture);
+    explain_picture(graph, planned.outline, &picture);
     file_replace(cx, options->dot, text_string(&picture));
   }
-  return plan;
+  return planned.plan;
+}
+
+static int list_tradeoffs(Context *cx, const Options *options) {
+  const Target *target = target_create(cx, &options->target);
+  Graph *graph = model_import(cx, options);
+  cx->file = options->input;
+  Text report = text_new(cx);
+  plan_report_tradeoffs(pipeline_tradeoffs(graph, target, &options->pipeline), options->json,
+                        &report);
+  fputs(text_string(&report), stdout);
+  return STATUS_OK;
 }
 
 int command_plan(Context *cx, const Options *options) {
+  if (options->tradeoff) return list_tradeoffs(cx, options);
   const Plan *plan = model_plan(cx, options);
   Text csv = text_new(cx), report = text_new(cx);
   if (options->csv) {

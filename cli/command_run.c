@@ -43,8 +43,7 @@ typedef struct {
 
 static int compare(Context *cx, void *argument) {
   const Comparison *job = argument;
-  cx->log = NULL; // the first import has given its notes
-  Graph *reference = model_import(cx, job->options);
+  Graph *reference = model_import_again(cx, job->options);
   Text verdict = text_new(cx);
   bool agrees = verify_run(job->plan, reference, job->tensors, job->options->tolerance, &verdict);
   fputs(text_string(&verdict), stdout);

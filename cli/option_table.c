@@ -8,6 +8,8 @@
 
 enum { MAX_THREADS = 256, FEW_CHOICES = 3 };
 
+const char *const cuda_library_names[CUDA_LIBRARY_COUNT + 1] = {"cudnn", "cublas"};
+
 const CommandInfo command_table[COMMAND_NONE] = {
     [COMMAND_COMPILE] = {"compile", "MODEL.onnx", "Build an executable, or a folder of source",
                          "  arenac compile resnet50.onnx -o resnet50 --threads 4\n"
@@ -19,7 +21,8 @@ const CommandInfo command_table[COMMAND_NONE] = {
                      "  arenac run resnet50.onnx -- --help\n"},
     [COMMAND_PLAN] = {"plan", "MODEL.onnx", "Report the memory that a model needs",
                       "  arenac plan unet.onnx --shape image=1x3x512x512\n"
-                      "  arenac plan unet.onnx --json\n"
+                      "  arenac plan unet.onnx --tradeoff\n"
+                      "  arenac plan bert.onnx --budget 16MiB --json\n"
                       "  arenac plan tagger.onnx -v --why cell_update_0\n"},
     [COMMAND_VERIFY] = {"verify", "MODEL.onnx",
                         "Name the first tensor that optimisation has changed",
@@ -181,12 +184,30 @@ static void set_max_arena(const Setting *setting) {
       smallest ? ARENA_SMALLEST : options_parse_size(setting->cx, setting->option->name, value);
 }
 
+static void set_budget(const Setting *setting) {
+  PipelineOptions *pipeline = &setting->options->pipeline;
+  pipeline->limits_total = true;
+  pipeline->budget = options_parse_size(setting->cx, setting->option->name, setting->value);
+}
+
+static void set_allowances(const Setting *setting) {
+  Context *cx = setting->cx;
+  Words names = {0}, parts = split(cx, setting->value, ",");
+  words_add(cx, &names, cuda_library_names);
+  for (int i = 0; i < parts.count; i++) {
+    const char *name,
+        *size = split_assignment(&(Setting){cx, setting->option, parts.items[i]}, &name);
+    setting->options->allowances[option_choose(cx, "library", names, name)] =
+        options_parse_size(cx, setting->option->name, size);
+  }
+}
+
 static Words words_of(Names names) { return (Words){names.items, names.count, names.capacity}; }
 
 static void add_disabled(const Setting *setting) {
   Context *cx = setting->cx;
   Words known = words_of(pipeline_switch_names(cx)), names = split(cx, setting->value, ",");
-  ADD_WORDS(cx, &known, "cudnn", "cublas");
+  words_add(cx, &known, cuda_library_names);
   for (int i = 0; i < names.count; i++) option_choose(cx, "--disable name", known, names.items[i]);
   const char **disabled = &setting->options->disabled;
   *disabled = *disabled ? pool_format(cx, "%s,%s", *disabled, setting->value) : setting->value;
@@ -235,6 +256,8 @@ const Option option_table[] = {
    "an executable (default), or a folder that meson builds"},
   {"--json", NULL, NULL, PLAN, set_flag, AT(json),
    "print the plan, with every buffer, as JSON"},
+  {"--tradeoff", NULL, NULL, PLAN, set_flag, AT(tradeoff),
+   "list the plans that --max-arena chooses among"},
   {"--csv", NULL, "FILE", PLAN, set_text, AT(csv),
    "write the arena's buffers as a problem for arenac pack"},
   {"--tolerance", NULL, "X", VERIFY, set_amount, AT(tolerance),
@@ -264,6 +287,10 @@ const Option option_table[] = {
    "how far kernels may raise the peak for speed (default min)"},
   {"--max-arena", NULL, "SIZE|min", MODEL, set_max_arena, 0,
    "tile and recompute until the arena fits, as fast as that allows"},
+  {"--budget", NULL, "SIZE", MODEL, set_budget, 0,
+   "cap all the memory, streaming the weights that do not fit"},
+  {"--allowance", NULL, "NAME=SIZE,...", MODEL, set_allowances, 0,
+   "what --budget sets aside on CUDA (default cudnn=256MiB,cublas=192MiB)"},
   {"--disable", NULL, "NAME,...", MODEL, add_disabled, 0,
    "turn off passes, fusion rules, reuse, cudnn or cublas"},
 

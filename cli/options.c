@@ -87,6 +87,11 @@ static void check_combination(Context *cx, const Options *options) {
     fail_with(cx, STATUS_BAD_USAGE, "a --precision other than fp32 needs --target cuda");
   if (options->target.threads > 1 && is_cuda)
     fail_with(cx, STATUS_BAD_USAGE, "--threads needs --target cpu");
+  bool limited = options->pipeline.limits_arena || options->pipeline.limits_total;
+  if (options->tradeoff && (limited || options->csv || options->dot || options->why.count))
+    fail_with(cx, STATUS_BAD_USAGE,
+              "--tradeoff lists many plans, so it goes with none of "
+              "--max-arena, --budget, --csv, --dot and --why");
   int printed = options->json + (options->csv && !strcmp(options->csv, "-")) +
                 (options->dot && !strcmp(options->dot, "-"));
   if (printed > 1) fail_with(cx, STATUS_BAD_USAGE, "only one report can go to standard output");
@@ -94,7 +99,11 @@ static void check_combination(Context *cx, const Options *options) {
 
 Options options_parse(Context *cx, int argc, char **argv) {
   Options options = {
-      .command = COMMAND_NONE, .target.threads = 1, .pack.timeout = PACK_DEFAULT_TIMEOUT};
+      .command = COMMAND_NONE,
+      .target.threads = 1,
+      .pack.timeout = PACK_DEFAULT_TIMEOUT,
+      .allowances = {[CUDA_LIBRARY_CUDNN] = 256 << 20, [CUDA_LIBRARY_CUBLAS] = 192 << 20},
+  };
   int at = 1;
   while (at < argc && strcmp(argv[at], "--") != 0) {
     if (argv[at][0] == '-' && argv[at][1])

@@ -19,6 +19,10 @@ typedef enum {
 
 typedef enum { EMIT_EXECUTABLE, EMIT_SOURCE } EmitKind;
 
+// In the order in which a budget gives them up.
+typedef enum { CUDA_LIBRARY_CUDNN, CUDA_LIBRARY_CUBLAS, CUDA_LIBRARY_COUNT } CudaLibrary;
+extern const char *const cuda_library_names[CUDA_LIBRARY_COUNT + 1]; // ends with NULL
+
 typedef struct {
   Command command;
   bool help, version;
@@ -29,13 +33,14 @@ typedef struct {
   ImportOptions import;
   TargetOptions target;
   PipelineOptions pipeline;
-  const char *disabled; // as Context.disabled
+  const char *disabled;                   // as Context.disabled
+  int64_t allowances[CUDA_LIBRARY_COUNT]; // the device memory that a budget expects each to take
   bool emulate;
   EmitKind emit;
 
   int verbosity;
   Words why;
-  bool json;
+  bool json, tradeoff;
   const char *csv, *dot;
   double tolerance; // of `verify`; 0 chooses one by type
   PackCommand pack;

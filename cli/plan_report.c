@@ -3,18 +3,21 @@
 
 #include "cli/explain.h"
 #include "cli/files.h"
+#include "ir/remark.h"
 #include "passes/fuse/fuse.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { JSON_FORMAT = 1, SHOWN_BUFFERS = 6, SHOWN_NAME_BYTES = 64 };
+enum { JSON_FORMAT = 1, SHOWN_BUFFERS = 6, SHOWN_CHAINS = 2, SHOWN_NAME_BYTES = 64 };
+
+static const int64_t WORTH_STREAMING = 8 << 20; // the program itself takes a few MiB
 
 // The arena's buffers at the step where the most bytes are alive.
 typedef struct {
   VECTOR(const Buffer *) buffers; // largest first
-  int64_t bytes[BUFFER_SPARE];    // by kind
+  int64_t bytes[BUFFER_WEIGHT];   // by kind
 } Peak;
 
 static const char *size_text(Context *cx, int64_t bytes) {
@@ -47,7 +50,7 @@ static Peak find_peak(const Plan *plan) {
   Peak peak = {0};
   for (int i = 0; i < plan->buffers.count; i++) {
     const Buffer *buffer = plan->buffers.items[i];
-    if (buffer->space != SPACE_ARENA || buffer->kind >= BUFFER_SPARE ||
+    if (buffer->space != SPACE_ARENA || buffer->kind == BUFFER_SPARE ||
         buffer->first > plan->peak_step || buffer->last < plan->peak_step)
       continue;
     PUSH(plan->graph->cx, &peak.buffers, buffer);
@@ -73,10 +76,22 @@ static void print_totals(const Plan *plan, const Options *options, Text *out) {
   text_print(out, "): %d step%s\n\nMemory to run it\n", plan->steps.count,
              plan->steps.count == 1 ? "" : "s");
   print_row(out, "arena", plan->arena_bytes, "");
-  print_row(out, "weights", plan->weight_bytes, is_cuda ? "" : "mapped read-only from their file");
+  int64_t streamed = plan->weight_bytes - plan->resident_bytes;
+  const char *where = is_cuda ? "" : "mapped read-only from their file";
+  if (streamed) where = pool_format(cx, "resident; %s more are streamed", size_text(cx, streamed));
+  print_row(out, "weights", plan->resident_bytes, where);
   print_row(out, "inputs and outputs", plan->io_bytes, "");
-  print_row(out, "total", plan->arena_bytes + plan->weight_bytes + plan->io_bytes,
-            is_cuda ? "besides CUDA's context and libraries" : "besides the program's code");
+  if (plan->reserved_bytes)
+    print_row(out, "set aside", plan->reserved_bytes,
+              is_cuda ? "for libraries and rounding" : "for the program itself");
+  const char *beside =
+      is_cuda ? "besides CUDA's context and libraries" : "besides the program itself";
+  if (options->pipeline.limits_total)
+    beside = pool_format(cx, "of a budget of %s%s", size_text(cx, options->pipeline.budget),
+                         is_cuda ? ", besides CUDA's context" : "");
+  print_row(out, "total",
+            plan->arena_bytes + plan->resident_bytes + plan->io_bytes + plan->reserved_bytes,
+            beside);
 }
 
 static const char *arena_verdict(Context *cx, const Plan *plan) {
@@ -90,7 +105,8 @@ static const char *arena_verdict(Context *cx, const Plan *plan) {
 static void print_arena(const Plan *plan, const Peak *peak, Text *out) {
   static const char *const kinds[] = {[BUFFER_ACTIVATION] = "  activations",
                                       [BUFFER_STATE] = "  loop state",
-                                      [BUFFER_WORKSPACE] = "  workspace"};
+                                      [BUFFER_WORKSPACE] = "  workspace",
+                                      [BUFFER_WINDOW] = "  streamed weights"};
   text_print(out, "\nThe arena\n");
   print_row(out, "all tensors", plan->total_tensor_bytes, "if no two shared any bytes");
   print_row(out, "live peak", plan->live_peak_bytes, "the most that is alive at one step");
@@ -129,6 +145,18 @@ static void print_fusions(const Graph *graph, Text *out) {
   text_print(out, "\nFusions: %s\n", counts.count ? words_join(cx, counts, ", ") : "none");
 }
 
+static void print_tiling(const Graph *graph, Text *out) {
+  int chains = 0;
+  for (int i = 0; i < graph->remarks.count; i++) {
+    const Remark *remark = graph->remarks.items[i];
+    if (remark->kind != REMARK_DONE || strcmp(remark->rule, "tile") != 0) continue;
+    if (chains++ < SHOWN_CHAINS)
+      text_print(out, "Tiled: %s\n", quote_for_terminal(out->cx, remark->text));
+  }
+  if (chains > SHOWN_CHAINS)
+    text_print(out, "Tiled: %d more, which -v lists\n", chains - SHOWN_CHAINS);
+}
+
 // The first input that holds a batch of more than one, or NULL.
 static const Value *batched_input(const Graph *graph, const Options *options) {
   const ImportOptions *pins = &options->import;
@@ -146,6 +174,11 @@ static const char *advice(const Plan *plan, const Peak *peak, const Options *opt
   const Value *batched = batched_input(plan->graph, options);
   if (options->pipeline.extra_workspace) return "--workspace min, which gives up speed for memory";
   if (!context_enabled(cx, "reuse")) return "without --disable reuse, so that tensors share bytes";
+  const PipelineOptions *limits = &options->pipeline;
+  if (!limits->limits_total && plan->weight_bytes > max_i64(4 * plan->arena_bytes, WORTH_STREAMING))
+    return "--budget SIZE, which streams the weights that do not fit";
+  if (!limits->limits_total && !limits->limits_arena && context_enabled(cx, "tile"))
+    return "--max-arena SIZE or min; --tradeoff lists the sizes and what they cost";
   if (target->threads > 1 && peak->bytes[BUFFER_WORKSPACE])
     return "fewer --threads: each has a workspace of its own";
   if (batched)
@@ -153,7 +186,7 @@ static const char *advice(const Plan *plan, const Peak *peak, const Options *opt
                        batched->shape.dims[0], short_name(cx, value_name(batched)));
   const Buffer *largest = NULL;
   for (int i = peak->buffers.count - 1; i >= 0; i--)
-    if (peak->buffers.items[i]->kind != BUFFER_WORKSPACE) largest = peak->buffers.items[i];
+    if (peak->buffers.items[i]->kind <= BUFFER_STATE) largest = peak->buffers.items[i];
   if (!largest) return "-v, which lists what fused and what nearly did";
   return pool_format(cx, "--why '%s', to see why the largest tensor there is kept",
                      quote_for_terminal(cx, largest->name));
@@ -167,6 +200,7 @@ void plan_report_text(const Plan *plan, const Options *options, Text *out) {
     print_peak(plan, &peak, out);
   }
   print_fusions(plan->graph, out);
+  print_tiling(plan->graph, out);
   if (peak.buffers.count) text_print(out, "To use less, try %s.\n", advice(plan, &peak, options));
 }
 
@@ -209,11 +243,44 @@ void plan_report_json(const Plan *plan, Text *out) {
              plan->optimal ? "true" : "false");
   text_print(out, " \"total_tensor_bytes\": %" PRId64 ", \"weight_bytes\": %" PRId64,
              plan->total_tensor_bytes, plan->weight_bytes);
-  text_print(out, ", \"io_bytes\": %" PRId64 ",\n \"fusions\": ", plan->io_bytes);
+  text_print(out, ", \"io_bytes\": %" PRId64 ",\n", plan->io_bytes);
+  text_print(out, " \"resident_weight_bytes\": %" PRId64 ", \"reserved_bytes\": %" PRId64,
+             plan->resident_bytes, plan->reserved_bytes);
+  text_print(out, ", \"estimated_ns\": %.0f,\n \"fusions\": ", plan->estimated_ns);
   explain_counts_json(plan->graph, out);
   text_print(out, ",\n");
   print_steps_json(plan, out);
   text_print(out, ",\n");
   print_buffers_json(plan, out);
   text_print(out, "}\n");
+}
+
+static void print_tradeoffs_json(Tradeoffs tradeoffs, Text *out) {
+  text_print(out, "{\"format\": %d, \"tradeoffs\": [", JSON_FORMAT);
+  for (int i = 0; i < tradeoffs.count; i++) {
+    const Tradeoff *plan = &tradeoffs.items[i];
+    text_print(out,
+               "%s  {\"arena_bytes\": %" PRId64 ", \"estimated_ns\": %.0f, \"tiled_chains\": %d, "
+               "\"recomputes\": %s, \"default\": %s}",
+               i ? ",\n" : "\n", plan->arena_bytes, plan->estimated_ns, plan->tiled_chains,
+               plan->recomputes ? "true" : "false", plan->is_default ? "true" : "false");
+  }
+  text_print(out, "]}\n");
+}
+
+void plan_report_tradeoffs(Tradeoffs tradeoffs, bool as_json, Text *out) {
+  if (as_json) {
+    print_tradeoffs_json(tradeoffs, out);
+    return;
+  }
+  text_print(out, "%11s %13s %15s %13s\n", "arena", "--max-arena", "estimated time",
+             "tiled chains");
+  for (int i = 0; i < tradeoffs.count; i++) {
+    const Tradeoff *plan = &tradeoffs.items[i];
+    double usual_ns = tradeoffs.items[0].estimated_ns;
+    text_print(out, "%11s %13" PRId64 " %14.2fx %13d%s%s\n", size_text(out->cx, plan->arena_bytes),
+               plan->arena_bytes, usual_ns > 0 ? plan->estimated_ns / usual_ns : 1,
+               plan->tiled_chains, plan->is_default ? "  the default" : "",
+               plan->recomputes ? "  recomputes" : "");
+  }
 }

@@ -6,3 +6,4 @@
 // One screen that says whether the model will fit, and what is in the way.
 void plan_report_text(const Plan *plan, const Options *options, Text *out);
 void plan_report_json(const Plan *plan, Text *out);
+void plan_report_tradeoffs(Tradeoffs tradeoffs, bool as_json, Text *out);

@@ -140,11 +140,9 @@ static const char *fault_cause(Context *cx, const Node *node) {
 }
 
 static void write_steps(Tables *tables) {
-  static const char *const kinds[] = {[STEP_KERNEL] = "kernel",
-                                      [STEP_LOOP] = "loop",
-                                      [STEP_IF] = "if",
-                                      [STEP_ELSE] = "else",
-                                      [STEP_END] = "end"};
+  static const char *const kinds[] = {
+      [STEP_KERNEL] = "kernel", [STEP_LOAD] = "load", [STEP_LOOP] = "loop",
+      [STEP_IF] = "if",         [STEP_ELSE] = "else", [STEP_END] = "end"};
   Context *cx = tables->cx;
   for (int i = 0; i < tables->plan->steps.count; i++) {
     const Step *step = tables->plan->steps.items[i];

@@ -234,15 +234,19 @@ bool ac_audit_report(AcAudit *audit) {
   for (int i = 0; i < model->step_count; i++)
     if (audit->rows[i].observed > live_peak) live_peak = audit->rows[i].observed;
 
-  enum { OWN_ROWS = 6 };
+  int64_t held =
+      model->arena_bytes + model->io_bytes + model->resident_bytes + model->reserved_bytes;
+  bool has_budget = model->reserved_bytes && session->device.is_host;
+  enum { OWN_ROWS = 7 };
   AcMemoryRow rows[OWN_ROWS + AC_MAX_MEMORY_ROWS] = {
       {"arena", "actual_arena_bytes", model->arena_bytes, audit->highest},
       {"  ever written", "written_arena_bytes", AC_NONE, audit->written_bytes},
       {"  live peak", "observed_live_peak_bytes", model->live_peak_bytes, live_peak},
       {"weights", "weight_bytes", model->weight_bytes,
        (int64_t)session->weights.size - AC_WEIGHTS_START},
+      {"  resident", NULL, model->resident_bytes, AC_NONE},
       {"inputs and outputs", NULL, model->io_bytes, AC_NONE},
-      {"process's resident peak", "peak_rss_bytes", AC_NONE, resident_peak()},
+      {"process's resident peak", "peak_rss_bytes", has_budget ? held : AC_NONE, resident_peak()},
   };
   int count = OWN_ROWS + ac_device_memory(&session->device, rows + OWN_ROWS);
   if (session->options->json)

@@ -1,12 +1,14 @@
 // The CPU as a device. Its memory is the host's, and the weights are used where they are mapped.
 #include "runtime/cpu/processor.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/exe/cpu_load.h"
 #include "runtime/exe/device.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { HUGE_PAGE = 2 << 20 };
 
@@ -17,6 +19,7 @@ typedef struct {
 
 typedef struct {
   Reservation arena, io;
+  int64_t streamed_before_run;
   int32_t fault;
 } Cpu;
 
@@ -33,6 +36,17 @@ static char *map_space(int64_t size, Reservation *out) {
   madvise(space, (size_t)size, MADV_HUGEPAGE); // only advice, so it may fail
 #endif
   return space;
+}
+
+// A page fault maps its neighbours too, so the streamed weights are closed off from the resident.
+static bool start_streaming(AcDevice *device, const AcModel *model, AcError *error) {
+  uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
+  const char *first = device->run.weights + model->resident_bytes;
+  const char *end = device->run.weights + model->weight_bytes;
+  first += -(uintptr_t)first % page;
+  if (first < end) mprotect((void *)first, (size_t)(end - first), PROT_NONE);
+  device->run.loader = ac_loader_start(device->weights_file);
+  return device->run.loader || ac_error(error, "out of memory");
 }
 
 bool ac_device_open(AcDevice *device, const AcModel *model, const void *weights, AcError *error) {
@@ -53,6 +67,8 @@ bool ac_device_open(AcDevice *device, const AcModel *model, const void *weights,
                     (long long)model->arena_bytes, (long long)model->io_bytes, strerror(errno));
   device->run.weights = weights;
   device->run.fault = &cpu->fault;
+  if (model->resident_bytes < model->weight_bytes && !start_streaming(device, model, error))
+    return false;
   if (model->threads == 1) return true;
   device->run.threads = ac_threads_start(model->threads);
   return device->run.threads ||
@@ -68,6 +84,7 @@ bool ac_device_prepare(AcDevice *device, AcError *error) {
 void ac_device_close(AcDevice *device) {
   Cpu *cpu = device->state;
   if (!cpu) return;
+  ac_loader_stop(device->run.loader);
   ac_threads_stop(device->run.threads);
   if (cpu->arena.start) munmap(cpu->arena.start, cpu->arena.size);
   if (cpu->io.start) munmap(cpu->io.start, cpu->io.size);
@@ -86,13 +103,14 @@ bool ac_device_download(AcDevice *device, void *to, const void *from, size_t siz
 
 bool ac_device_run(AcDevice *device, AcError *error) {
   (void)error;
+  Cpu *cpu = device->state;
+  if (device->run.loader) cpu->streamed_before_run = ac_loader_bytes(device->run.loader);
   ac_model_run(&device->run);
   return true;
 }
 
 bool ac_device_synchronize(AcDevice *device, AcError *error) {
-  (void)device, (void)error;
-  return true;
+  return !device->run.loader || ac_loader_finish(device->run.loader, error);
 }
 
 const char *ac_device_engine(AcDevice *device, int step) {
@@ -101,6 +119,9 @@ const char *ac_device_engine(AcDevice *device, int step) {
 }
 
 int ac_device_memory(AcDevice *device, AcMemoryRow out_rows[AC_MAX_MEMORY_ROWS]) {
-  (void)device, (void)out_rows;
-  return 0;
+  const Cpu *cpu = device->state;
+  if (!device->run.loader) return 0;
+  int64_t streamed = ac_loader_bytes(device->run.loader) - cpu->streamed_before_run;
+  out_rows[0] = (AcMemoryRow){"streamed each run", "streamed_bytes", AC_NONE, streamed};
+  return 1;
 }

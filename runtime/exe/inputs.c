@@ -39,8 +39,9 @@ bool ac_tensor_load(AcSession *session, const char *path, AcType type, const AcS
   AcMapping file;
   if (!ac_mapping_open(path, &file, error)) return false;
   AcStoredTensor stored = {.type = type, .shape = *shape};
-  bool done = parse_file(path, &file, &stored, error) && check_shape(&stored.shape, shape, error) &&
-              ac_stored_decode(&stored, type, out, error);
+  bool done = parse_file(path, &file, &stored, error) && check_shape(&stored.shape, shape, error);
+  stored.mapping = &file;
+  done = done && ac_stored_decode(&stored, type, out, error);
   ac_mapping_close(&file);
   if (done && !ac_stored_is(&stored, type))
     ac_session_note(session, "%s holds %s, which is converted to %s", path,

@@ -5,7 +5,9 @@
 #include "runtime/exe/watch.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { EXIT_DONE, EXIT_FAILED, EXIT_BAD_USAGE };
 enum { JSON_FORMAT = 1 };
@@ -19,7 +21,7 @@ static bool report(AcSession *session, AcAudit *audit) {
   const AcOptions *options = session->options;
   // The outputs come last, because a failed check is no reason to withhold the other figures.
   return (!audit || ac_audit_report(audit)) && (!options->bench || ac_bench(session)) &&
-         (!options->profile || ac_profile(session)) &&
+         (!options->profile || ac_profile(session)) && ac_weights_check_unchanged(session) &&
          ac_outputs_report(session, asks_for_nothing(options));
 }
 
@@ -44,14 +46,24 @@ static bool run(AcSession *session) {
     return false;
   AcAudit *audit = options->memory ? ac_audit_open(session) : NULL;
   if (options->memory && !audit) return false;
-  bool done = ac_watched_run(session, audit) && ac_session_check_fault(session) &&
-              (!folder || ac_outputs_save(session)) &&
+  bool done = ac_watched_run(session, audit) && ac_weights_check_unchanged(session) &&
+              ac_session_check_fault(session) && (!folder || ac_outputs_save(session)) &&
               (options->json ? report_as_json(session, audit) : report(session, audit));
   ac_audit_close(audit);
   return done;
 }
 
+// This is how the system reports a mapped file that it can no longer read.
+static void on_bus_error(int number) {
+  static const char message[] =
+      "error: the weights file or an input was cut short, or became unreadable, while in use\n";
+  ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
+  (void)number, (void)written;
+  _exit(EXIT_FAILED);
+}
+
 int main(int argc, char **argv) {
+  signal(SIGBUS, on_bus_error);
   AcOptions options;
   AcSession session = {.model = &ac_model, .options = &options};
   int status = EXIT_DONE;

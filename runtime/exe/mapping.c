@@ -24,7 +24,7 @@ static bool read_to_end(int file, AcMapping *out) {
     ssize_t got = read(file, bytes + size, capacity - size);
     if (got < 0) break;
     if (got == 0) {
-      *out = (AcMapping){bytes, size, true};
+      *out = (AcMapping){bytes, size, true, file};
       return true;
     }
     size += (size_t)got;
@@ -39,25 +39,45 @@ static bool map_or_read(int file, AcMapping *out) {
   if (!S_ISREG(status.st_mode) || status.st_size == 0) return read_to_end(file, out);
   void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
   if (bytes == MAP_FAILED) return false;
-  *out = (AcMapping){bytes, (size_t)status.st_size, false};
+  *out = (AcMapping){bytes, (size_t)status.st_size, false, file};
   return true;
 }
 
 bool ac_mapping_open(const char *path, AcMapping *out, AcError *error) {
   *out = (AcMapping){0};
   int file = open(path, O_RDONLY | O_CLOEXEC);
-  bool done = file >= 0 && map_or_read(file, out);
-  if (!done) ac_error(error, "cannot read %s: %s", path, strerror(errno));
+  if (file >= 0 && map_or_read(file, out)) return true;
+  ac_error(error, "cannot read %s: %s", path, strerror(errno));
   if (file >= 0) close(file);
-  return done;
+  return false;
 }
 
 void ac_mapping_close(AcMapping *mapping) {
+  if (!mapping->bytes) return;
   if (mapping->is_copy)
     free((void *)mapping->bytes);
-  else if (mapping->bytes)
+  else
     munmap((void *)mapping->bytes, mapping->size);
+  close(mapping->file);
   *mapping = (AcMapping){0};
+}
+
+void ac_mapping_release(const AcMapping *mapping) {
+  if (!mapping->is_copy) madvise((void *)mapping->bytes, mapping->size, MADV_DONTNEED);
+}
+
+bool ac_file_read(int file, int64_t position, void *out, int64_t size) {
+  for (int64_t done = 0; done < size;) {
+    ssize_t got = pread(file, (char *)out + done, (size_t)(size - done), position + done);
+    if (got == 0) errno = ENODATA;
+    if (got <= 0 && errno != EINTR) return false;
+    done += got > 0 ? got : 0;
+  }
+  return true;
+}
+
+const char *ac_file_cause(int failure) {
+  return failure == ENODATA ? "it has been cut short" : strerror(failure);
 }
 
 bool ac_path_format(AcPath *out, AcError *error, const char *format, ...) {

@@ -4,15 +4,23 @@
 #include "runtime/exe/error.h"
 
 #include <stddef.h>
+#include <stdint.h>
 
 typedef struct {
   const unsigned char *bytes;
   size_t size;
   bool is_copy; // of a pipe, which cannot be mapped
+  int file;     // its descriptor, which is open while `bytes` is set
 } AcMapping;
 
 bool ac_mapping_open(const char *path, AcMapping *out, AcError *error);
 void ac_mapping_close(AcMapping *mapping);
+// Takes the pages that have been read out of the resident memory. They come back if read again.
+void ac_mapping_release(const AcMapping *mapping);
+
+// Reads all `size` bytes, or fails with an errno for ac_file_cause to explain.
+bool ac_file_read(int file, int64_t position, void *out, int64_t size);
+const char *ac_file_cause(int failure);
 
 enum { AC_PATH_SIZE = 4096 };
 typedef struct {

@@ -39,9 +39,9 @@ bool ac_session_open(AcSession *session) {
   AcDevice *device = &session->device;
   session->events = session->options->json ? stderr : stdout;
   const void *weights;
-  if (!ac_weights_open(session, &weights) ||
-      !ac_device_open(device, session->model, weights, &session->error))
-    return false;
+  if (!ac_weights_open(session, &weights)) return false;
+  device->weights_file = session->weights.file;
+  if (!ac_device_open(device, session->model, weights, &session->error)) return false;
   session->arena = device->is_host ? device->run.arena : NULL;
   session->io =
       device->is_host ? device->io : ac_session_allocate(session, session->model->io_bytes, 1);

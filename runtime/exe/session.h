@@ -8,12 +8,15 @@
 #include "runtime/exe/report.h"
 #include "runtime/exe/tensor_file.h"
 
+#include <sys/stat.h>
+
 typedef struct {
   const AcModel *model;
   const AcOptions *options;
   AcError error;
   AcDevice device;
   AcMapping weights;
+  struct stat weights_as_opened;
   // The host's side of the io and the arena: the device's own memory, or else copies of it. The
   // arena is copied only once something looks at it.
   char *io, *arena;
@@ -43,6 +46,7 @@ bool ac_session_publish(AcSession *session, AcSpace space, int64_t offset, int64
 
 // weights.c
 bool ac_weights_open(AcSession *session, const void **out_weights);
+bool ac_weights_check_unchanged(AcSession *session);
 
 // inputs.c
 bool ac_inputs_load(AcSession *session);

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/exe/element.h"
-#include "runtime/exe/error.h"
+#include "runtime/exe/mapping.h"
 
 // It points into the file's bytes. Parsing has checked that they hold exactly its elements.
 typedef struct {
@@ -13,6 +13,7 @@ typedef struct {
   size_t size;
   int field; // the repeated field of a TensorProto that holds them, or 0
   bool big_endian, fortran_order;
+  const AcMapping *mapping; // if set, decoding releases it as it goes, so that no copy is resident
 } AcStoredTensor;
 
 bool ac_npy_has_magic(const unsigned char *bytes, size_t size);

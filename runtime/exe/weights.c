@@ -2,12 +2,41 @@
 #include "runtime/exe/session.h"
 #include "runtime/exe/weights_format.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
-static bool check_weights(const AcModel *model, const AcMapping *file, AcError *error) {
+enum { STRETCH_BYTES = 64 << 10 };
+
+// Weights that stream are read through a small buffer, and never become resident.
+static bool sum_weights(AcSession *session, uint64_t *out) {
+  const AcMapping *file = &session->weights;
+  int64_t size = session->model->weight_bytes;
+  if (session->model->resident_bytes == size) {
+    *out = ac_checksum(file->bytes + AC_WEIGHTS_START, (size_t)size);
+    return true;
+  }
+  char *buffer = ac_session_allocate(session, STRETCH_BYTES, 1);
+  AcChecksum sum = {0};
+  bool done = buffer;
+  for (int64_t at = 0; done && at < size; at += STRETCH_BYTES) {
+    int64_t bytes = size - at < STRETCH_BYTES ? size - at : STRETCH_BYTES;
+    done = ac_file_read(file->file, AC_WEIGHTS_START + at, buffer, bytes) ||
+           ac_error(&session->error, "%s", ac_file_cause(errno));
+    ac_checksum_add(&sum, buffer, (size_t)bytes);
+  }
+  free(buffer);
+  *out = ac_checksum_result(sum);
+  return done;
+}
+
+static bool check_weights(AcSession *session) {
+  const AcModel *model = session->model;
+  const AcMapping *file = &session->weights;
+  AcError *error = &session->error;
   AcWeightsHeader header = {0};
-  memcpy(&header, file->bytes, file->size < sizeof header ? file->size : sizeof header);
+  // Touching the mapping could bring a whole huge page of streamed weights into memory.
+  ac_file_read(file->file, 0, &header, sizeof header);
   if (memcmp(header.magic, AC_WEIGHTS_MAGIC, sizeof header.magic) != 0)
     return ac_error(error, "this is not a weights file of arenac");
   if (file->size >= sizeof header) {
@@ -21,9 +50,10 @@ static bool check_weights(const AcModel *model, const AcMapping *file, AcError *
   if (file->size != size)
     return ac_error(error, "the file is %s: it has %zu bytes, not %zu",
                     file->size < size ? "cut short" : "too long", file->size, size);
-  if (ac_checksum(file->bytes + AC_WEIGHTS_START, header.size) != header.checksum)
-    return ac_error(error, "the file is damaged: its checksum does not match");
-  return true;
+  uint64_t checksum;
+  return sum_weights(session, &checksum) &&
+         (checksum == header.checksum ||
+          ac_error(error, "the file is damaged: its checksum does not match"));
 }
 
 // Links are followed, so that one to the executable needs none to its weights.
@@ -43,8 +73,17 @@ bool ac_weights_open(AcSession *session, const void **out_weights) {
   if (!find_weights(session->options, &path, error)) return false;
   if (!ac_mapping_open(path.chars, &session->weights, error))
     return ac_error_within(error, "the weights belong beside the program, or after --weights");
-  if (!check_weights(session->model, &session->weights, error))
-    return ac_error_within(error, "%s", path.chars);
+  fstat(session->weights.file, &session->weights_as_opened);
+  if (!check_weights(session)) return ac_error_within(error, "%s", path.chars);
   *out_weights = session->weights.bytes + AC_WEIGHTS_START;
   return true;
+}
+
+bool ac_weights_check_unchanged(AcSession *session) {
+  const struct stat *before = &session->weights_as_opened;
+  struct stat now;
+  return (!fstat(session->weights.file, &now) && now.st_size == before->st_size &&
+          now.st_mtim.tv_sec == before->st_mtim.tv_sec &&
+          now.st_mtim.tv_nsec == before->st_mtim.tv_nsec) ||
+         ac_error(&session->error, "the weights file was changed while it was in use");
 }
