@@ -4,6 +4,7 @@
 #include "runtime/emulator/descriptor.h"
 
 #include <dlfcn.h>
+#include <sanitizer/lsan_interface.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,6 +33,9 @@ static struct {
 } real;
 
 static AcEmuDescriptor *newest;
+
+// cuDNN tries to open the real cuBLASLt, which leaks when it finds no driver.
+const char *__lsan_default_suppressions(void) { return "leak:libcublasLt.so\n"; }
 
 static bool profile_create(void) {
   const char *text = getenv("ARENAC_EMULATOR_PROFILE");
