@@ -96,7 +96,7 @@ static Shape slice_shape(const Value *scanned) {
 // As a loop.
 
 typedef struct {
-  const Iteration *it;
+  Iteration *it; // a copy, for the trial to refine
   Builder body;
   Value *go_on, *counter; // the first two parameters, until they prove needless
   Values inputs, results; // of the loop node and of its body
@@ -163,7 +163,7 @@ static LoopAttributes carry_control(Rolled *loop, const Trip *trip, bool counter
   LoopAttributes how = {has_trips ? tensor_get_int(it->limit->constant, 0) : INT64_MAX};
   how.conditional = has_late_limit || !is_true(it->condition) || !is_true(trip->condition);
   if (how.trips == INT64_MAX && !has_late_limit && is_true(trip->condition))
-    fail(it->call->cx, "it never ends");
+    fail(it->call->cx, "as a loop it never ends");
 
   bool is_bounded = how.conditional && any_stack(it, wants_output);
   if (is_bounded && how.trips >= UNBOUNDED_TRIPS)
@@ -216,19 +216,35 @@ static Outcome collect_outcome(const Iteration *it, Values outputs) {
   return outcome;
 }
 
+// Replaces a condition that only counts by the count.
+static void settle_condition(Rolled *loop, Trip *trip, Values initial, Values next) {
+  Iteration *it = loop->it;
+  Builder *b = it->call->b;
+  if (!is_true(it->condition) || is_true(trip->condition) || (it->limit && !it->limit->constant))
+    return;
+  WhileLoop control = {loop->body.region,       loop->counter, trip->condition,
+                       loop->counter->slot + 1, initial,       next};
+  int64_t limit = it->limit ? tensor_get_int(it->limit->constant, 0) : INT64_MAX, trips;
+  if (!count_trips(it->call->site->importer, &control, limit, &trips)) return;
+  it->limit = build_scalar(b, TYPE_I64, (Scalar){.i = trips});
+  trip->condition = it->condition;
+}
+
 static void build_rolled(Context *cx, void *argument) {
   Rolled *loop = argument;
   const Iteration *it = loop->it;
   loop->body = region_open(it->call);
   Trip trip = import_loop_body(loop);
-  Values results = flatten_trip(it, &trip);
+  Values initial = {0}, results = flatten_trip(it, &trip);
+  for (int i = 0; i < it->states.count; i++)
+    if (!is_invariant(it, i)) item_flatten(cx, it->states.items[i], &initial);
+  settle_condition(loop, &trip, initial, results);
   bool counter_escapes = false;
   for (int i = 0; i < results.count; i++) counter_escapes |= results.items[i] == loop->counter;
 
   LoopAttributes how = carry_control(loop, &trip, counter_escapes);
   int controls = loop->inputs.count;
-  for (int i = 0; i < it->states.count; i++)
-    if (!is_invariant(it, i)) item_flatten(cx, it->states.items[i], &loop->inputs);
+  for (int i = 0; i < initial.count; i++) PUSH(cx, &loop->inputs, initial.items[i]);
   how.states = loop->inputs.count;
   for (int i = 0; i < it->scanned.count; i++) PUSH(cx, &loop->inputs, it->scanned.items[i]);
   for (int i = 0; i < results.count; i++) PUSH(cx, &loop->results, results.items[i]);
@@ -247,7 +263,8 @@ static const char *try_rolled(const Iteration *it, Outcome *out_outcome) {
   Importer *importer = it->call->site->importer;
   const char *file = cx->file, *place = cx->place;
   int mark = importer->regions.count;
-  Rolled loop = {it};
+  Iteration trial = *it;
+  Rolled loop = {&trial};
   cx->file = cx->place = NULL; // the message may end up inside another
   Status status = context_try(cx, build_rolled, &loop);
   cx->file = file;

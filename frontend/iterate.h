@@ -27,3 +27,14 @@ Outcome iterate(Iteration iteration);
 
 // The only element of `value`, which must be of `type`, as a scalar. `role` names it in a refusal.
 Value *scalar_from(Builder *b, Value *value, DType type, const char *role);
+
+// The body of a loop that is sure to make its first trip, and has nothing to slice.
+typedef struct {
+  const Region *body;
+  Value *counter, *condition; // a parameter, and whether another trip follows
+  int first_state;            // among the parameters
+  Values initial, next;       // for each state
+} WhileLoop;
+
+// From trips.c. False when data decides the number of trips, or it is too large to count.
+bool count_trips(Importer *importer, const WhileLoop *loop, int64_t limit, int64_t *out_trips);

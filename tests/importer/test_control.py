@@ -142,6 +142,26 @@ class Loop(ControlCase):
         last, _ = self.loop(self.doubling_until(40), b.const(ENDLESS), start, n=2)
         self.assert_loops(self.assert_gives(b.model(last), F32(48)), 1)
 
+    def test_a_condition_that_only_counts_gives_static_stacks(self):
+        b = self.b
+        x = b.input(40, 2)
+
+        def body(i, go, t, last):
+            following = b.Add(t, last)
+            return [b.Less(following, b.const(30)), following, t, b.Gather(x, t)]
+
+        for limit, expected in ((ENDLESS, [1, 2, 3, 5, 8, 13, 21]), (3, [1, 2, 3])):
+            rows = self.loop(body, b.const(limit), b.const(1), b.const(1), n=3)[2]
+            printed = self.assert_gives(b.model(b.Neg(rows)), -b[x][expected])
+            self.assertRegex(printed, rf"loop.* trips={len(expected)} states=2\b(?! conditional)")
+
+    def test_a_condition_on_the_counter_or_always_false(self):
+        b = self.b
+        x = b.input(2)
+        for last in (lambda i: b.Less(i, b.const(2)), lambda i: b.const(False)):
+            y = self.loop(lambda i, go, s: [last(i), b.Neg(s)], "", x)  # noqa: B023
+            self.assertNotIn("conditional", self.assert_gives(b.model(y), -b[x]))
+
     def test_stopping_early_bounds_a_stack(self):
         b = self.b
         start, go = b.input(value=F32(3)), b.input(value=True)
