@@ -167,7 +167,8 @@ static void sum_add(Sum *sum, View view, int depth) {
   PUSH(sum->cx, &sum->cell->nodes, node);
 }
 
-bool cell_view(const CellStep *cell, Value *value, View *out) {
+// `value`, broadcast to the cell's shape, as [B, H].
+static bool cell_view(const CellStep *cell, Value *value, View *out) {
   View whole = view_of(cell->h, SHAPE(cell->batch, cell->hidden));
   if (!view_of_operand(&whole, value, out)) return false;
   *out = view_resolve(*out);
@@ -278,8 +279,11 @@ static const char *read_candidate_summand(Match *match, CellStep *cell, Summand 
 
 static const char *read_gru(const Match *match, CellStep *cell) {
   Context *cx = match->graph->cx;
+  // A zero state that is gone from the blend may still be in the gates.
+  Value *previous =
+      cell->previous ? cell->previous : build_number(&(Builder){match->graph}, cell->h->type, 0);
   Sum sum;
-  if ((cell->previous && !cell_view(cell, cell->previous, &cell->state.input)) ||
+  if (!cell_view(cell, previous, &cell->state.input) ||
       !read_gate(cx, cell, GRU_UPDATE, match_get(match, GATE + GRU_UPDATE)) ||
       !sum_of(cx, cell, match_get(match, GATE + GRU_CANDIDATE), true, &sum))
     return "a gate is not a short sum of slices";
@@ -289,7 +293,7 @@ static const char *read_gru(const Match *match, CellStep *cell) {
     const char *refusal = read_candidate_summand(&inner, cell, sum.items[i]);
     if (refusal) return refusal;
   }
-  bool needs_reset = cell->previous && !view_is_zero(&cell->state.input);
+  bool needs_reset = !view_is_zero(&cell->state.input);
   return cell->has_gate[GRU_RESET] || !needs_reset ? NULL : "its candidate state has no reset gate";
 }
 

@@ -41,5 +41,3 @@ bool cell_is_near(const Match *failed, Cell kind);
 // After a match: works out the gates. An LSTM's state is still among its inputs, because only the
 // recurrence can tell which it is. Returns why it cannot, or NULL.
 const char *cell_read(const Match *match, Cell kind, CellStep *out);
-// `value`, broadcast to the cell's shape, as [B, H].
-bool cell_view(const CellStep *cell, Value *value, View *out);

@@ -103,7 +103,7 @@ static const Pattern inverse_rms = INVERSE_ROOT(power);
 static const Pattern rms_norm =
     EITHER(MAP(DIV, CAPTURE(X), MAP(SQRT, USE(power))), MAP(MUL, USE(inverse_rms), CAPTURE(X)));
 
-// Takes in the next operation if it applies `op` with one number for each normalised position.
+// Takes in the next operation if it fits `pattern` with one number for each normalised position.
 static Value *absorb(Builder *b, Match *match, const Pattern *pattern, int64_t positions) {
   Match next = match_new(match->graph, match->rule);
   if (!match_user(&next, pattern, value_only_user(match->root), match->root)) return NULL;

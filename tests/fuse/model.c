@@ -4,6 +4,7 @@
 #include "ir/evaluate.h"
 #include "ir/remark.h"
 #include "passes/fuse/fuse.h"
+#include "passes/rewrite.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -211,6 +212,11 @@ static void run_passes(Context *cx, void *argument) {
   graph_verify(job->graph, "elementwise");
 }
 
+static void run_simplify(Context *cx, void *graph) {
+  (void)cx;
+  simplify(graph, &(Target){0});
+}
+
 void model_fuse(Graph *graph, bool bare_kernels) {
   must(graph->cx, run_passes, &(Fusion){graph, bare_kernels});
 }
@@ -279,6 +285,7 @@ Graph *fuse_checked(Spelling *spelling, Trial trial) {
   for (uint64_t seed = 0; seed <= PERMUTATIONS; seed++) {
     Graph *graph = build_permuted(spelling, trial.variant, seed);
     graph->cx->disabled = trial.disabled;
+    if (seed == PERMUTATIONS) must(graph->cx, run_simplify, graph);
     model_fuse(graph, trial.bare_kernels);
     Run fused = run_graph(graph);
     assert_same_run(&fused, &plain, trial.tolerance ? trial.tolerance : 2e-5);

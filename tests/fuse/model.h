@@ -28,8 +28,9 @@ typedef struct {
 } Trial;
 
 // Fuses the model and checks that its results, and every tensor that kept its name, are unchanged.
-// It does so again with nodes and commutative operands in seeded random orders, and checks that the
-// counts are the same. Returns the fused graph of the model as written.
+// It does so again with nodes and commutative operands in seeded random orders, the last time after
+// simplifying, and checks that the counts are the same. Returns the fused graph of the model as
+// written.
 Graph *fuse_checked(Spelling *spelling, Trial trial);
 #define FUSE(spelling, ...) fuse_checked(spelling, (Trial){__VA_ARGS__})
 Graph *model_build(Spelling *spelling, const void *variant);

@@ -236,6 +236,8 @@ Test(gru, every_blend_reset_and_start) {
     for (int reset_first = 0; reset_first < 2; reset_first++)
       for (Start start = GIVEN; start <= FOLDED_AWAY; start++)
         expect_one_step((Form){true, reset_first, how, .start = start});
+  expect_one_step(
+      (Form){true, true, INVERTED_DIFFERENCE, .products = CONCATENATED, .start = ZEROS});
 }
 
 Test(gru, every_product) {
