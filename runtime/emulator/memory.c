@@ -21,6 +21,7 @@ typedef struct Region {
   AcEmuPlace place; // AC_EMU_STRAY once freed: the addresses stay reserved, to catch later uses
   char *data, *pages;
   size_t size, page_bytes;
+  bool is_registered; // pinned where the program already had it
 } Region;
 
 static Region *regions;
@@ -110,7 +111,7 @@ cudaError_t cudaMalloc(void **out_address, size_t size) {
   char *data = pages + page_bytes - rounded;
   ASAN_POISON_MEMORY_REGION(pages, page_bytes - rounded);
   ASAN_POISON_MEMORY_REGION(data + size, rounded - size);
-  region_add((Region){NULL, AC_EMU_DEVICE, data, pages, size, page_bytes});
+  region_add((Region){NULL, AC_EMU_DEVICE, data, pages, size, page_bytes, false});
   ac_emu_trap_install();
   *out_address = data;
   return cudaSuccess;
@@ -133,8 +134,10 @@ cudaError_t cudaMemGetInfo(size_t *out_free, size_t *out_total) {
   return cudaSuccess;
 }
 
+// Pinned memory. All of it is portable, and mapped at the host's own address.
+
 cudaError_t cudaHostAlloc(void **out_address, size_t size, unsigned flags) {
-  (void)flags; // all pinned memory is portable and mapped
+  (void)flags;
   AC_EMU_TRY(ac_emu_forbid_capture("pinning memory"));
   *out_address = memset(ac_emu_allocate(size), AC_EMU_UNWRITTEN, size);
   region_add((Region){.place = AC_EMU_PINNED, .data = *out_address, .size = size});
@@ -145,14 +148,46 @@ cudaError_t cudaMallocHost(void **out_address, size_t size) {
   return cudaHostAlloc(out_address, size, cudaHostAllocDefault);
 }
 
-cudaError_t cudaFreeHost(void *address) {
-  if (!address) return ac_emu_enter();
+// Has the kernel copy a byte onto itself, which fails without a signal.
+static bool is_writable(void *address) {
+  int ends[2];
+  if (pipe(ends) != 0) return true;
+  bool is_copied = write(ends[1], address, 1) == 1 && read(ends[0], address, 1) == 1;
+  close(ends[0]);
+  close(ends[1]);
+  return is_copied;
+}
+
+cudaError_t cudaHostRegister(void *address, size_t size, unsigned flags) {
+  AC_EMU_TRY(ac_emu_forbid_capture("pinning memory"));
+  if (!address || !size || ac_emu_place_of(address, 1) != AC_EMU_PAGEABLE)
+    return ac_emu_refuse(cudaErrorInvalidValue, "cudaHostRegister: not pageable memory");
+  if (!(flags & cudaHostRegisterReadOnly) && !is_writable(address))
+    return ac_emu_refuse(cudaErrorInvalidValue, "read-only memory needs cudaHostRegisterReadOnly");
+  region_add(
+      (Region){.place = AC_EMU_PINNED, .data = address, .size = size, .is_registered = true});
+  return cudaSuccess;
+}
+
+cudaError_t cudaHostGetDevicePointer(void **out_address, void *address, unsigned flags) {
+  AC_EMU_TRY(ac_emu_enter());
+  if (flags || ac_emu_place_of(address, 1) != AC_EMU_PINNED)
+    return ac_emu_refuse(cudaErrorInvalidValue, "cudaHostGetDevicePointer: not pinned memory");
+  *out_address = address;
+  return cudaSuccess;
+}
+
+static cudaError_t unpin(void *address, bool is_registered) {
   AC_EMU_TRY(cudaDeviceSynchronize());
   Region **link = region_find(address, AC_EMU_PINNED);
-  if (!link) return ac_emu_refuse(cudaErrorInvalidValue, "cudaFreeHost: not a live allocation");
+  if (!link || (*link)->is_registered != is_registered)
+    return ac_emu_refuse(cudaErrorInvalidValue, "the memory was not pinned in that way");
   Region *region = *link;
   *link = region->next;
-  free(region->data);
+  if (!is_registered) free(region->data);
   free(region);
   return cudaSuccess;
 }
+
+cudaError_t cudaFreeHost(void *address) { return address ? unpin(address, false) : ac_emu_enter(); }
+cudaError_t cudaHostUnregister(void *address) { return unpin(address, true); }

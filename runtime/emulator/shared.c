@@ -46,7 +46,7 @@ static void storage_find_used(void) {
 }
 
 void ac_emu_shared_begin_grid(void) {
-  if (!storage.bytes) dl_iterate_phdr(storage_find, NULL);
+  if (!storage.size) dl_iterate_phdr(storage_find, NULL);
   memcpy(storage.host_copy, storage.bytes, storage.size);
   memset(storage.bytes, AC_EMU_UNWRITTEN, storage.size);
   storage.is_first_block = true;

@@ -61,6 +61,17 @@ SCENARIO(missing_host_wait) {
   OK(cudaFreeHost(pinned));
 }
 
+SCENARIO(pinning_read_only_memory) {
+  static const float constant = 5;
+  float *host = const_cast<float *>(&constant), *mapped, *sum = upload({0});
+  OK(cudaHostRegister(host, sizeof constant, planted ? 0 : cudaHostRegisterReadOnly));
+  OK(cudaHostGetDevicePointer(&mapped, host, 0));
+  launch(accumulate, 1, 1, nullptr, sum, mapped);
+  expect_after(nullptr, sum, 5);
+  OK(cudaHostUnregister(host));
+  EXPECT(cudaHostGetDevicePointer(&mapped, host, 0) == cudaErrorInvalidValue);
+}
+
 // cudaMemcpy may return before the data arrives, and only a blocking stream waits for it.
 SCENARIO(upload_still_in_flight) {
   cudaStream_t stream;

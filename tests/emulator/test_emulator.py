@@ -38,6 +38,7 @@ BUGS = {
     "missing_wait_for_reader": ("4, not 3", REVERSE),
     "wait_before_record": (NAN, FORWARD),
     "missing_host_wait": (NAN, BOTH),
+    "pinning_read_only_memory": ("needs cudaHostRegisterReadOnly", BOTH),
     "upload_still_in_flight": (NAN, FORWARD),
     "missing_wait_in_graph": ("12, not 9", REVERSE),
     "unjoined_capture": ("a captured stream was not joined", BOTH),

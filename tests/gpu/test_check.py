@@ -15,7 +15,7 @@ class GpuCheckTest(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def check(self, *options, status):
-        command = [ROOT / "dev", "gpu-check", "--emulate", "--models", self.folder, *options]
+        command = [str(ROOT / "dev"), "gpu-check", "--emulate", "--models", ".", *options]
         done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         results = json.loads((self.folder / "gpu-check.json").read_text())
