@@ -202,18 +202,30 @@ static bool does_work_of(const Node *node, const Origin *origin) {
   return false;
 }
 
+// The bands of a tiled node would each say the same.
+static bool is_news(Context *cx, Table *said, const char *line) {
+  if (table_get(said, line)) return false;
+  table_set(cx, said, line, said);
+  return true;
+}
+
 static void print_node_fate(Graph *graph, const Origin *origin, Text *out) {
   enum { MOST_SHOWN = 4 };
   Nodes nodes = graph_nodes(graph);
+  Context *cx = graph->cx;
+  Table said = {0};
   int steps = 0, views = 0;
   for (int i = 0; i < nodes.count; i++) {
     const Node *node = nodes.items[i];
     if (node->primitive == PRIM_YIELD || !does_work_of(node, origin)) continue;
-    if (primitive_is_view(node->primitive))
+    if (primitive_is_view(node->primitive)) {
       views++;
-    else if (++steps <= MOST_SHOWN)
-      text_print(out, "  now in the %s step %s\n", primitive_name(node->primitive),
-                 quote_for_terminal(graph->cx, node_title(graph->cx, node)));
+      continue;
+    }
+    const char *step =
+        pool_format(cx, "%s step %s", primitive_name(node->primitive), node_title(cx, node));
+    if (is_news(cx, &said, step) && ++steps <= MOST_SHOWN)
+      text_print(out, "  now in the %s\n", quote_for_terminal(cx, step));
   }
   if (steps > MOST_SHOWN) text_print(out, "  and in %d more steps\n", steps - MOST_SHOWN);
   if (!steps)
@@ -235,10 +247,12 @@ bool explain_why(Graph *graph, const Outline *outline, const char *name, Text *o
   const Vertex *node = table_get(&outline->by_name, name);
   const Vertex *maker = node ? node : table_get(&outline->tensors, name);
   Text remarks = text_new(cx);
+  Table said = {0};
   for (int i = 0; i < graph->remarks.count; i++) {
     const Remark *remark = graph->remarks.items[i];
-    if (is_about(remark, name) || (maker && maker->origin && is_about(remark, maker->name)))
-      print_remark(&remarks, "  ", remark);
+    bool is_relevant =
+        is_about(remark, name) || (maker && maker->origin && is_about(remark, maker->name));
+    if (is_relevant && is_news(cx, &said, remark->text)) print_remark(&remarks, "  ", remark);
   }
   if (!maker && !remarks.length) return false;
 
@@ -250,7 +264,8 @@ bool explain_why(Graph *graph, const Outline *outline, const char *name, Text *o
   text_print(out, "\n%s", remarks.length ? text_string(&remarks) : "  no rule came near it\n");
   if (!maker || !maker->origin) return true;
   print_node_fate(graph, maker->origin, out);
-  if (!node && !tensor_survives(graph, name)) text_print(out, "  the tensor is never stored\n");
+  if (!node && !tensor_survives(graph, name))
+    text_print(out, "  the tensor is never stored whole\n");
   return true;
 }
 
