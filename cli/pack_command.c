@@ -146,5 +146,6 @@ void pack_command_run(Context *cx, const PackCommand *command) {
   Text packed = text_new(cx);
   buffer_table_print(&table, &packed);
   file_replace(cx, output, text_string(&packed));
+  if (fflush(stdout)) fail(cx, "cannot write to standard output: %s", strerror(errno));
   if (cx->log) print_summary(cx->log, &table, &result, &watch);
 }

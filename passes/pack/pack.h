@@ -8,6 +8,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#ifdef __GNUC__
+#define PACK_EXPORT __attribute__((visibility("default")))
+#else
+#define PACK_EXPORT
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -67,7 +73,7 @@ typedef struct {
 } PackResult;
 
 // `options` may be NULL.
-PackResult pack_solve(PackBuffer *buffers, int count, const PackOptions *options);
+PACK_EXPORT PackResult pack_solve(PackBuffer *buffers, int count, const PackOptions *options);
 
 #ifdef __cplusplus
 }
