@@ -149,7 +149,7 @@ static void study_live_steps(Study *study, Body *body) {
   }
 }
 
-static bool is_identity(const Step *step) {
+bool step_is_identity(const Step *step) {
   return step && step->op && strcmp(step->op->name, "Identity") == 0 && step->reads.count == 1 &&
          step->proto->n_output == 1;
 }
@@ -159,11 +159,17 @@ static void mark_uses(Body *body, bool is_model) {
     Definition *definition = definition_of(body, body->results.items[i]);
     if (!definition) continue;
     definition->is_result = true;
+    definition->is_operand = is_model;
     definition->is_consumed = !is_model;
   }
   for (int i = body->steps.count - 1; i >= 0; i--) {
     const Step *step = body->steps.items[i];
-    if (is_identity(step) && !definition_of(body, step->proto->output[0])->is_consumed) continue;
+    for (size_t k = 0; k < step->proto->n_input; k++) {
+      Definition *definition = definition_of(body, step->proto->input[k]);
+      if (definition) definition->is_operand = true;
+    }
+    if (step_is_identity(step) && !definition_of(body, step->proto->output[0])->is_consumed)
+      continue;
     for (int k = 0; k < step->reads.count; k++) {
       Definition *definition = definition_of(body, step->reads.items[k]);
       if (definition) definition->is_consumed = true;
@@ -283,7 +289,7 @@ Body *body_of_model(Context *cx, const ModelProto *model) {
 
 bool body_passes_through(const Body *body, int parameter, int result) {
   const Definition *source = definition_of(body, body->results.items[result]);
-  while (source && is_identity(source->producer))
+  while (source && step_is_identity(source->producer))
     source = definition_of(body, source->producer->reads.items[0]);
   return source == definition_of(body, body->parameters.items[parameter]);
 }

@@ -36,6 +36,7 @@ typedef struct {
   const struct Item *weight; // the initializer, once something has read it
   bool is_live;
   bool is_result;
+  bool is_operand;  // of a node of this body, or an output of the model
   bool is_consumed; // by more than the outputs of the model
 } Definition;
 
@@ -62,6 +63,7 @@ Body *body_of_model(Context *cx, const ModelProto *model);
 // Whether a result is just one of the parameters, at most through Identity nodes.
 bool body_passes_through(const Body *body, int parameter, int result);
 
+bool step_is_identity(const Step *step);
 bool is_default_domain(const char *domain);
 
 // The operators by name, from registry.c.

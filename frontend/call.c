@@ -28,7 +28,7 @@ const Tensor *known_input(Call *call, int slot) {
   return known_value(call, value, pool_format(call->cx, "'%s' must be known to compile it", name));
 }
 
-static const Definition *output_definition(const Call *call, int slot) {
+const Definition *output_definition(const Call *call, int slot) {
   if (slot < 0 || slot >= call->output_count) return NULL;
   const char *name = call->site->step->proto->output[slot];
   return *name ? table_get(&call->site->scope->body->definitions, name) : NULL;
@@ -60,7 +60,7 @@ void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *ext
     return;
   }
   Item *item = NEW(call->cx, Item);
-  *item = (Item){ITEM_BOUNDED, value, {extent, axis, call->cx->place}};
+  *item = (Item){ITEM_BOUNDED, value, .bound = {extent, axis, call->cx->place}};
   set_output_item(call, slot, item);
 }
 

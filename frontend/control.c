@@ -14,14 +14,61 @@ static Subgraph branch_of(Call *call, bool condition) {
 }
 
 static Items import_branch(Call *call, Builder *b, bool condition) {
-  return import_subgraph(call, branch_of(call, condition), b, (Items){0}, -1, RUN_ONCE);
+  return import_subgraph(call, branch_of(call, condition), b, (Items){0}, -1, AS_BRANCH);
 }
 
-static void yield_wanted(Call *call, Builder *b, Items results) {
-  Values values = {0};
-  for (int i = 0; i < results.count; i++)
-    if (wants_output(call, i)) item_flatten(call->cx, results.items[i], &values);
-  build_yield(b, values);
+typedef struct {
+  Builder b;
+  Items items;
+  Values results;
+} Branch;
+
+// For a `break`, `continue` or early `return`, PyTorch has one branch give a scalar zero in place
+// of a tensor that nothing will read, and sorts that out in a later If. Such a stand-in takes the
+// other branch's shape, and a flag travels with it so that reading it after all fails the run.
+static bool is_stand_in(const Item *item, const Item *other) {
+  double number;
+  return item->kind == ITEM_TENSOR && other->kind == ITEM_TENSOR && item->value->shape.rank == 0 &&
+         other->value->shape.rank > 0 && item->value->type == other->value->type &&
+         value_is_number(item->value, &number) && number == 0;
+}
+
+static void widen_stand_in(Call *call, const Item **item, const Item *other) {
+  if (!is_stand_in(*item, other)) return;
+  Item *widened = NEW(call->cx, Item);
+  *widened = (Item){ITEM_TENSOR, build_broadcast(call->b, (*item)->value, other->value->shape),
+                    build_number(call->b, TYPE_BOOL, false)};
+  *item = widened;
+}
+
+static void add_result(Call *call, Branch *branch, int slot, bool with_flag) {
+  const Item *item = branch->items.items[slot];
+  if (with_flag)
+    PUSH(call->cx, &branch->results,
+         item->is_set ? item->is_set : build_number(call->b, TYPE_BOOL, true));
+  item_flatten(call->cx, item, &branch->results);
+}
+
+// Adds one output to the results of both branches. False if they disagree on its type or shape.
+static bool join_output(Call *call, Branch branches[2], int slot) {
+  const Item **first = &branches[0].items.items[slot], **second = &branches[1].items.items[slot];
+  if (!output_definition(call, slot)->is_operand) {
+    widen_stand_in(call, first, *second);
+    widen_stand_in(call, second, *first);
+  }
+  if (!items_alike(*first, *second)) return false;
+  for (int i = 0; i < 2; i++)
+    add_result(call, &branches[i], slot, (*first)->is_set || (*second)->is_set);
+  return true;
+}
+
+static const Item *take_output(Context *cx, const Branch branches[2], int slot, Values *outputs) {
+  const Item *first = branches[0].items.items[slot], *second = branches[1].items.items[slot];
+  if (!first->is_set && !second->is_set) return item_rebuild(cx, first, outputs);
+  Item *flagged = NEW(cx, Item);
+  flagged->is_set = item_rebuild(cx, first, outputs)->value;
+  flagged->value = item_rebuild(cx, first, outputs)->value;
+  return flagged;
 }
 
 // Why the choice cannot wait for run time, or NULL once it is built to.
@@ -29,19 +76,23 @@ static const char *try_both_branches(Call *call, Value *condition) {
   Context *cx = call->cx;
   Importer *importer = call->site->importer;
   int mark = importer->regions.count;
-  Builder on_true = region_open(call), on_false = region_open(call);
-  Items first = import_branch(call, &on_true, true), second = import_branch(call, &on_false, false);
-  for (int i = 0; i < first.count; i++) {
-    if (!wants_output(call, i) || items_alike(first.items[i], second.items[i])) continue;
+  Branch branches[2];
+  for (int i = 0; i < 2; i++) {
+    branches[i] = (Branch){region_open(call)};
+    branches[i].items = import_branch(call, &branches[i].b, i == 0);
+  }
+  for (int slot = 0; slot < call->output_count; slot++) {
+    if (!wants_output(call, slot) || join_output(call, branches, slot)) continue;
     regions_discard(importer, mark);
     return pool_format(cx, "its branches give %s and %s, so its condition must be known",
-                       item_text(cx, first.items[i]), item_text(cx, second.items[i]));
+                       item_text(cx, branches[0].items.items[slot]),
+                       item_text(cx, branches[1].items.items[slot]));
   }
-  yield_wanted(call, &on_true, first);
-  yield_wanted(call, &on_false, second);
-  Values outputs = build_if(call->b, condition, on_true.region, on_false.region);
-  for (int i = 0; i < first.count; i++)
-    if (wants_output(call, i)) set_output_item(call, i, item_rebuild(cx, first.items[i], &outputs));
+  for (int i = 0; i < 2; i++) build_yield(&branches[i].b, branches[i].results);
+  Values outputs = build_if(call->b, condition, branches[0].b.region, branches[1].b.region);
+  for (int slot = 0; slot < call->output_count; slot++)
+    if (wants_output(call, slot))
+      set_output_item(call, slot, take_output(cx, branches, slot, &outputs));
   return NULL;
 }
 

@@ -39,6 +39,7 @@ typedef struct Scope {
   const CallSite *caller;    // whose attributes a function sees
   const char *prefix;        // keeps the names of calls and trips apart
   int depth;
+  bool is_branch;
   bool repeats; // it is within the body of a loop that stays a loop
 } Scope;
 
@@ -56,13 +57,13 @@ typedef struct {
   const Scope *scope;
 } Subgraph;
 
-typedef enum { RUN_ONCE, RUN_REPEATEDLY } Repetition;
+typedef enum { AS_BRANCH, AS_TRIP, AS_LOOP_BODY } Role; // a trip is unrolled
 
 // scope.c
 Items import_model_body(Importer *importer, Builder *b, Items arguments);
 // Builds with `b`, and returns the results. `trip` numbers the names of an unrolled trip, or is -1.
 Items import_subgraph(Call *call, Subgraph subgraph, Builder *b, Items arguments, int64_t trip,
-                      Repetition repetition);
+                      Role role);
 const Item *scope_lookup(const Scope *scope, const char *name); // NULL for an omitted argument
 // Counts work that the size of the file does not bound against the limit on nodes.
 void importer_spend(Importer *importer, int64_t nodes);
@@ -76,6 +77,7 @@ void regions_discard(Importer *importer, int mark);
 const char *input_name(const Call *call, int slot);
 const Item *input_item(Call *call, int slot); // fails when absent
 void set_output_item(Call *call, int slot, const Item *item);
+const Definition *output_definition(const Call *call, int slot); // NULL when it has no name
 bool output_is_consumed(const Call *call, int slot);
 
 // attributes.c

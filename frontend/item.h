@@ -11,6 +11,8 @@ typedef enum { ITEM_TENSOR, ITEM_BOUNDED, ITEM_SEQUENCE, ITEM_EMPTY_OPTIONAL } I
 typedef struct Item {
   ItemKind kind;
   Value *value; // a tensor, or a bounded one at its upper bound
+  // A bool scalar, for a tensor that a branch may have left unset (see control.c); otherwise NULL.
+  Value *is_set;
   struct {
     Value *extent;
     int axis;

@@ -75,7 +75,7 @@ static Trip import_trip(const Iteration *it, Builder *b, Value *counter, Items s
 
   int64_t number = counter->constant ? tensor_get_int(counter->constant, 0) : -1;
   Items results = import_subgraph(it->call, it->subgraph, b, arguments, number,
-                                  counter->constant ? RUN_ONCE : RUN_REPEATEDLY);
+                                  counter->constant ? AS_TRIP : AS_LOOP_BODY);
   const char *const *names = it->subgraph.body->results.items;
   int next = 0;
   if (it->is_loop) {

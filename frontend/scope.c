@@ -58,6 +58,16 @@ static void bind(const Scope *scope, const char *name, const Item *item) {
     item->value->name = scoped_name(scope, name);
 }
 
+// The run fails if a tensor that a branch left unset is used for more than passing it on.
+static const Item *require_set(Builder *b, const Item *item) {
+  Context *cx = b->graph->cx;
+  if (!item || !item->is_set) return item;
+  build_check(b, item->is_set,
+              pool_format(cx, "a branch gave a scalar for '%s', which is planned as %s",
+                          quote_for_terminal(cx, value_name(item->value)), item_text(cx, item)));
+  return item_of_tensor(cx, item->value);
+}
+
 // Nodes.
 
 static void check_against_row(const Call *call) {
@@ -126,6 +136,8 @@ static void import_step(const Scope *scope, Builder builder, Step *step) {
   site.outputs = NEW_ARRAY(cx, const Item *, call.output_count);
   for (int i = 0; i < call.input_count; i++)
     if (*node->input[i]) site.inputs[i] = scope_lookup(scope, node->input[i]);
+  for (int i = 0; i < call.input_count && !step_is_identity(step); i++)
+    site.inputs[i] = require_set(&builder, site.inputs[i]);
 
   if (step->function) {
     call_function(&call);
@@ -163,7 +175,7 @@ static Items import_scope(Scope scope, Builder *b, Items arguments) {
     if (!result)
       fail(cx, "the output '%s' is an input that was omitted",
            quote_for_terminal(cx, body->results.items[i]));
-    PUSH(cx, &results, result);
+    PUSH(cx, &results, scope.is_branch ? result : require_set(b, result));
   }
   return results;
 }
@@ -173,7 +185,7 @@ Items import_model_body(Importer *importer, Builder *b, Items arguments) {
 }
 
 Items import_subgraph(Call *call, Subgraph subgraph, Builder *b, Items arguments, int64_t trip,
-                      Repetition repetition) {
+                      Role role) {
   const CallSite *site = call->site;
   if (arguments.count != subgraph.body->parameters.count)
     fail(call->cx, "its subgraph takes %d inputs, and is given %d", subgraph.body->parameters.count,
@@ -184,7 +196,8 @@ Items import_subgraph(Call *call, Subgraph subgraph, Builder *b, Items arguments
                  .caller = subgraph.scope->caller,
                  .prefix = site->scope->prefix,
                  .depth = site->scope->depth + 1,
-                 .repeats = site->scope->repeats || repetition == RUN_REPEATEDLY};
+                 .is_branch = role == AS_BRANCH,
+                 .repeats = site->scope->repeats || role == AS_LOOP_BODY};
   if (trip >= 0)
     scope.prefix =
         pool_format(call->cx, "%.*s[%lld]/", MAX_PREFIX / 2, site->name, (long long)trip);

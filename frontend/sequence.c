@@ -177,7 +177,7 @@ static void import_map(Call *call) {
   Values *outputs = NEW_ARRAY(call->cx, Values, names.count);
   for (int position = 0; position < length; position++) {
     Items arguments = map_arguments(call, position, length);
-    Items results = import_subgraph(call, subgraph, call->b, arguments, position, RUN_ONCE);
+    Items results = import_subgraph(call, subgraph, call->b, arguments, position, AS_TRIP);
     for (int i = 0; i < names.count; i++)
       PUSH(call->cx, &outputs[i], item_tensor(call->cx, results.items[i], names.items[i]));
   }

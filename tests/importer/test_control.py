@@ -56,6 +56,21 @@ class If(ControlCase):
         shape = self.branch(flag, lambda: [b.const([2, 3])], lambda: [b.const([3, 2])])
         self.assert_gives(b.model(b.Reshape(x, shape)), b[x].reshape(3, 2), flags=[])
 
+    def test_stand_ins_for_tensors_that_an_early_exit_skips(self):
+        b = self.b
+        x, exits, reads = b.input(3), b.input(value=True), b.input(value=True)
+        zero = b.const(0, F32)
+        early, late = self.branch(exits, lambda: [x, zero], lambda: [zero, b.Neg(x)], n=2)
+        model = b.model(self.branch(reads, lambda: [b.Identity(early)], lambda: [b.Exp(late)]))
+        self.assert_gives(model, b[x])
+        b.values[exits] = np.array(False)
+        self.assert_run_fails(model, "a branch gave a scalar")
+        b.values[reads] = np.array(False)
+        self.assert_gives(model, np.exp(-b[x]))
+        b.values[exits] = np.array(True)
+        self.assert_run_fails(model, "a branch gave a scalar")
+        self.assert_refused(b.model(b.Add(x, late)), "condition must be known")
+
     def test_sequences_pass_through(self):
         b = self.b
         x, y = b.input(2), b.input(2)
