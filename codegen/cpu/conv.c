@@ -91,11 +91,11 @@ static void conv_emit(Emitter *e, const Step *step) {
   fields_window(&fields, &conv->window, conv->transposed, &in[CONV_RESIDUAL]);
   fields_activation(&fields, "input_activation", conv->input_activation);
   fields_activation(&fields, "activation", conv->activation);
-  emit_call(e, "ac_conv(run, &%s, %s, %s, %s, %s, %s, %s, %s, 0, %" PRId64 ")",
-            fields_end(&fields, "AcConv"), emit_address(e, &step->outputs[0]),
-            emit_address(e, &in[CONV_X]), emit_address(e, &in[CONV_WEIGHTS]),
-            emit_address(e, &in[CONV_BIAS]), emit_address(e, &in[CONV_RESIDUAL]),
-            emit_address(e, &in[CONV_SCALE]), emit_address(e, &in[CONV_SHIFT]), output_rows(step));
+  emit_call(e, "ac_conv(run, &%s, %s, %s, %s, %s, %s, %s, %s)", fields_end(&fields, "AcConv"),
+            emit_address(e, &step->outputs[0]), emit_address(e, &in[CONV_X]),
+            emit_address(e, &in[CONV_WEIGHTS]), emit_address(e, &in[CONV_BIAS]),
+            emit_address(e, &in[CONV_RESIDUAL]), emit_address(e, &in[CONV_SCALE]),
+            emit_address(e, &in[CONV_SHIFT]));
 }
 
 const Kernel cpu_conv = {"conv", PRIM_CONV, conv_accepts, conv_needs, conv_pack, conv_emit};
@@ -149,11 +149,10 @@ static void depthwise_emit(Emitter *e, const Step *step) {
               channels_of(in[CONV_X].value), group_size(step->node));
   fields_window(&fields, &conv->window, conv->transposed, &in[CONV_RESIDUAL]);
   fields_activation(&fields, "activation", conv->activation);
-  emit_call(e, "ac_depthwise(run, &%s, %s, %s, %s, %s, %s, 0, %" PRId64 ")",
-            fields_end(&fields, "AcDepthwise"), emit_address(e, &step->outputs[0]),
-            emit_address(e, &in[CONV_X]), emit_address(e, &in[CONV_WEIGHTS]),
-            emit_address(e, &in[CONV_BIAS]), emit_address(e, &in[CONV_RESIDUAL]),
-            output_rows(step));
+  emit_call(e, "ac_depthwise(run, &%s, %s, %s, %s, %s, %s)", fields_end(&fields, "AcDepthwise"),
+            emit_address(e, &step->outputs[0]), emit_address(e, &in[CONV_X]),
+            emit_address(e, &in[CONV_WEIGHTS]), emit_address(e, &in[CONV_BIAS]),
+            emit_address(e, &in[CONV_RESIDUAL]));
 }
 
 const Kernel cpu_depthwise = {"depthwise",     PRIM_CONV,      depthwise_accepts,

@@ -12,11 +12,6 @@ bool is_model_input(const Value *value) {
 // The runtime's name for a spatial axis. The first of a signal or a flat image is Y.
 static char axis_letter(int rank, int axis) { return "zyx"[axis + (rank < 3)]; }
 
-int64_t output_rows(const Step *step) {
-  const Shape *shape = &step->outputs[0].layout.shape;
-  return shape->dims[FIRST_SPATIAL_AXIS + (shape->rank - FIRST_SPATIAL_AXIS == 3)];
-}
-
 static void fields_image(Fields *fields, const char *name, const Operand *operand) {
   if (!operand || !operand->value) return;
   const Layout *layout = &operand->layout;

@@ -11,7 +11,7 @@ static inline int64_t channels_of(const Value *image) { return image->shape.dims
 
 // Whether it is an input of the model or a view of one, whose layout is the caller's.
 bool is_model_input(const Value *value);
-int64_t output_rows(const Step *step);
+
 void fields_window(Fields *fields, const Window *window, bool transposed, const Operand *residual);
 
 // The direct convolution's parts, which the other convolutions build on.

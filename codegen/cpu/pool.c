@@ -46,9 +46,8 @@ static void pool_emit(Emitter *e, const Step *step) {
   fields_line(&fields, ".kind = %s, .channels = %" PRId64 ",", pool_name(step->node),
               channels_of(step->inputs[0].value));
   fields_window(&fields, &step->node->as.pool.window, false, NULL);
-  emit_call(e, "ac_pool(run, &%s, %s, %s, 0, %" PRId64 ")", fields_end(&fields, "AcPool"),
-            emit_address(e, &step->outputs[0]), emit_address(e, &step->inputs[0]),
-            output_rows(step));
+  emit_call(e, "ac_pool(run, &%s, %s, %s)", fields_end(&fields, "AcPool"),
+            emit_address(e, &step->outputs[0]), emit_address(e, &step->inputs[0]));
 }
 
 const Kernel cpu_pool = {"pool", PRIM_POOL, pool_accepts, pool_needs, NULL, pool_emit};

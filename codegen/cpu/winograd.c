@@ -61,8 +61,9 @@ static double patching_cost(const CpuArch *arch, Patching p) {
          (double)p.patches * (double)(p.point_count * vectors) * transform_cost;
 }
 
-static bool points_suit(int points, int64_t taps) {
-  return taps == 1 ? points == 1 : points > taps;
+// Rounding errors multiply across the axes. This keeps them within about five times a direct sum's.
+static bool points_suit(int points, int64_t taps, int other_points) {
+  return taps == 1 ? points == 1 : points > taps && (points < MOST_POINTS || other_points == 1);
 }
 
 // One with no points when the direct convolution is as good.
@@ -73,7 +74,9 @@ static Patching best_patching(const Target *target, const Node *node) {
   double least = direct_cost(cpu_arch(target), node) / least_gain;
   for (int i = 0; i < COUNT_OF(choices); i++)
     for (int j = 0; j < COUNT_OF(choices); j++) {
-      if (!points_suit(choices[i], taps[Y]) || !points_suit(choices[j], taps[X])) continue;
+      if (!points_suit(choices[i], taps[Y], choices[j]) ||
+          !points_suit(choices[j], taps[X], choices[i]))
+        continue;
       Patching p = patching_with(node, choices[i], choices[j]);
       double cost = patching_cost(cpu_arch(target), p);
       if (cost < least) least = cost, best = p;
@@ -119,7 +122,8 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
 
 // How much of a tap goes to a point along one axis: a term of Lagrange's interpolation.
 static double share_of_tap(int points, int64_t point, int64_t taps, int64_t tap) {
-  static const double numbers[MOST_POINTS - 1] = {0, 1, -1, 2, -2, 0.5, -0.5};
+  static const double usual[] = {0, 1, -1, 2, -2, 0.5, -0.5}, six[] = {0, 0.625, -0.625, 1.5, -1.5};
+  const double *numbers = points == 6 ? six : usual;
   if (point == points - 1) return tap == taps - 1;
   double share = pow(numbers[point], (double)tap);
   for (int other = 0; other < points - 1; other++)

@@ -11,7 +11,7 @@ typedef enum { JOIN_MAX, JOIN_SUM, JOIN_WEIGHTED, JOIN_GROUPED } Join;
 
 typedef struct {
   Join join;
-  AcRows rows;
+  const AcWindow *window;
   int64_t channels, taps;
   int group_size;
   float *y;
@@ -144,46 +144,32 @@ static void do_share(const void *argument, AcShare share) {
   if (job->sliding)
     ac_slide((AcSliding){job->sliding, at.first_channel, at.end_channel, job->y, job->x,
                          job->weights, job->bias, job->residual},
-             job->rows, share.first_line, share.end_line);
+             share.first_line, share.end_line);
   else
-    ac_window_walk(job->rows, share.first_line, share.end_line, do_strip, &at);
+    ac_window_walk(job->window, share.first_line, share.end_line, do_strip, &at);
 }
 
 static void run_job(AcRun *run, Job job) {
-  job.taps = ac_window_taps(job.rows.window);
+  job.taps = ac_window_taps(job.window);
   // A tap, which is a load, costs two of a matrix product's multiply-adds, and a store about four.
-  double cell_cost = (double)ac_window_line_pixels(job.rows.window) * UNIT_CHANNELS *
+  double cell_cost = (double)ac_window_line_pixels(job.window) * UNIT_CHANNELS *
                      (2.0 * (double)(job.taps * job.group_size) + 4);
   // Whole pixels stream best, so lines are cut first.
-  AcGrid grid = {ac_window_lines(job.rows), ac_ceil_div(job.channels, UNIT_CHANNELS), cell_cost,
+  AcGrid grid = {ac_window_lines(job.window), ac_ceil_div(job.channels, UNIT_CHANNELS), cell_cost,
                  .line_cost = cell_cost, .least_lines = PIECE_LINES};
   ac_share_grid(run, grid, do_share, &job);
 }
 
 void ac_depthwise(AcRun *run, const AcDepthwise *conv, float *y, const float *x,
-                  const float *weights, const float *bias, const float *residual, int64_t first_row,
-                  int64_t end_row) {
+                  const float *weights, const float *bias, const float *residual) {
   run_job(run,
-          (Job){conv->group_size > 1 ? JOIN_GROUPED : JOIN_WEIGHTED,
-                {&conv->window, first_row, end_row},
-                conv->channels,
-                .group_size = conv->group_size,
-                .y = y,
-                .x = x,
-                .weights = weights,
-                .bias = bias,
-                .residual = residual,
-                .activation = conv->activation,
+          (Job){conv->group_size > 1 ? JOIN_GROUPED : JOIN_WEIGHTED, &conv->window, conv->channels,
+                .group_size = conv->group_size, .y = y, .x = x, .weights = weights, .bias = bias,
+                .residual = residual, .activation = conv->activation,
                 .sliding = conv->group_size == 1 && ac_can_slide(&conv->window) ? conv : NULL});
 }
 
-void ac_pool(AcRun *run, const AcPool *pool, float *y, const float *x, int64_t first_row,
-             int64_t end_row) {
-  run_job(run, (Job){pool->kind == AC_POOL_MAX ? JOIN_MAX : JOIN_SUM,
-                     {&pool->window, first_row, end_row},
-                     pool->channels,
-                     .y = y,
-                     .x = x,
-                     .group_size = 1,
-                     .pool = pool->kind});
+void ac_pool(AcRun *run, const AcPool *pool, float *y, const float *x) {
+  run_job(run, (Job){pool->kind == AC_POOL_MAX ? JOIN_MAX : JOIN_SUM, &pool->window, pool->channels,
+                     .y = y, .x = x, .group_size = 1, .pool = pool->kind});
 }

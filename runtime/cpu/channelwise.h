@@ -1,5 +1,5 @@
 // Windows that keep the channels apart, or nearly: depthwise convolution and pooling. Every
-// operand's channels are adjacent. Both compute the output rows from `first_row` to `end_row`.
+// operand's channels are adjacent.
 #ifndef ARENAC_RUNTIME_CPU_CHANNELWISE_H
 #define ARENAC_RUNTIME_CPU_CHANNELWISE_H
 
@@ -18,8 +18,7 @@ typedef struct {
 // The weights are [channels / AC_LANES, taps, group_size, AC_LANES], filled up with zeros. The bias
 // and the residual may be NULL, and the residual y.
 void ac_depthwise(AcRun *run, const AcDepthwise *conv, float *y, const float *x,
-                  const float *weights, const float *bias, const float *residual, int64_t first_row,
-                  int64_t end_row);
+                  const float *weights, const float *bias, const float *residual);
 
 typedef enum {
   AC_POOL_MAX, // NaN if any element is
@@ -34,7 +33,6 @@ typedef struct {
   AcWindow window;
 } AcPool;
 
-void ac_pool(AcRun *run, const AcPool *pool, float *y, const float *x, int64_t first_row,
-             int64_t end_row);
+void ac_pool(AcRun *run, const AcPool *pool, float *y, const float *x);
 
 #endif

@@ -4,7 +4,7 @@
 #include "runtime/cpu/product.h"
 
 typedef struct {
-  AcRows rows;
+  const AcWindow *window;
   AcProduct product;
 } Job;
 
@@ -12,18 +12,17 @@ static void add_strip(void *block, const AcStrip *strip) { ac_block_add(block, s
 
 static void convolve_share(const void *argument, AcShare share) {
   const Job *job = argument;
-  int64_t pixels = (share.end_line - share.first_line) * ac_window_line_pixels(job->rows.window);
+  int64_t pixels = (share.end_line - share.first_line) * ac_window_line_pixels(job->window);
   AcBlock block;
   ac_block_begin(&block, &job->product, share.first_unit, share.end_unit, pixels);
-  ac_window_walk(job->rows, share.first_line, share.end_line, add_strip, &block);
+  ac_window_walk(job->window, share.first_line, share.end_line, add_strip, &block);
   ac_block_flush(&block);
 }
 
 void ac_conv(AcRun *run, const AcConv *conv, float *y, const float *x, const float *weights,
-             const float *bias, const float *residual, const float *scale, const float *shift,
-             int64_t first_row, int64_t end_row) {
+             const float *bias, const float *residual, const float *scale, const float *shift) {
   const AcWindow *window = &conv->window;
-  Job job = {{window, first_row, end_row},
+  Job job = {window,
              {.groups = conv->groups,
               .taps = ac_window_taps(window),
               .channels = conv->channels,
@@ -43,6 +42,6 @@ void ac_conv(AcRun *run, const AcConv *conv, float *y, const float *x, const flo
               .input_activation = conv->input_activation,
               .activation = conv->activation}};
   AcGrid grid =
-      ac_product_grid(&job.product, ac_window_lines(job.rows), ac_window_line_pixels(window));
+      ac_product_grid(&job.product, ac_window_lines(job.window), ac_window_line_pixels(window));
   ac_share_grid(run, grid, convolve_share, &job);
 }

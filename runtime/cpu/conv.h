@@ -13,10 +13,9 @@ typedef struct {
   AcActivation input_activation, activation;
 } AcConv;
 
-// Computes the output rows from `first_row` to `end_row`. The weights are a packed matrix for each
+//  The weights are a packed matrix for each
 // group, [taps * channels, filters]. The four operands after them may be NULL, and the residual y.
 void ac_conv(AcRun *run, const AcConv *conv, float *y, const float *x, const float *weights,
-             const float *bias, const float *residual, const float *scale, const float *shift,
-             int64_t first_row, int64_t end_row);
+             const float *bias, const float *residual, const float *scale, const float *shift);
 
 #endif

@@ -1,8 +1,4 @@
-// Matrix products.
-//
-// To do a range of rows, of whole panels or of the depth, describe that part and pass its
-// addresses: a panel is contiguous, and the residual, which may be C itself, carries the sums so
-// far.
+// Matrix products. Any strides work, and the residual may be C itself.
 #ifndef ARENAC_RUNTIME_CPU_MATMUL_H
 #define ARENAC_RUNTIME_CPU_MATMUL_H
 

@@ -137,9 +137,8 @@ static void do_rows(void *visitor, const AcStrip *rows) {
       }
 }
 
-void ac_slide(AcSliding job, AcRows rows, int64_t first_line, int64_t end_line) {
-  AcWindow without_x = *rows.window;
+void ac_slide(AcSliding job, int64_t first_line, int64_t end_line) {
+  AcWindow without_x = job.conv->window;
   without_x.x = (AcAxis){0};
-  rows.window = &without_x;
-  ac_window_walk(rows, first_line, end_line, do_rows, &job);
+  ac_window_walk(&without_x, first_line, end_line, do_rows, &job);
 }

@@ -12,6 +12,6 @@ typedef struct {
 } AcSliding;
 
 bool ac_can_slide(const AcWindow *window);
-void ac_slide(AcSliding job, AcRows rows, int64_t first_line, int64_t end_line);
+void ac_slide(AcSliding job, int64_t first_line, int64_t end_line);
 
 #endif

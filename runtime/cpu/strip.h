@@ -16,7 +16,6 @@ typedef struct {
   int64_t count[AC_SPATIAL];
   int64_t first, number_step[AC_SPATIAL]; // taps are numbered row-major through the whole window
   int64_t input_step[AC_SPATIAL];
-  int64_t wrap_at, wrap; // from this tap on along Y, the input's ring has gone back by so much
 } AcTaps;
 #define AC_ONE_TAP ((AcTaps){.count = {1, 1, 1}})
 
@@ -27,8 +26,7 @@ static inline int64_t ac_tap_number(const AcTaps *taps, int64_t z, int64_t y, in
 
 // From the first tap.
 static inline int64_t ac_tap_offset(const AcTaps *taps, int64_t z, int64_t y, int64_t x) {
-  return z * taps->input_step[AC_Z] + y * taps->input_step[AC_Y] + x * taps->input_step[AC_X] -
-         (y >= taps->wrap_at ? taps->wrap : 0);
+  return z * taps->input_step[AC_Z] + y * taps->input_step[AC_Y] + x * taps->input_step[AC_X];
 }
 
 static inline int64_t ac_tap_count(const AcTaps *taps) {

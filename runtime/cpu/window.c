@@ -59,43 +59,23 @@ static Span span_from(const AcAxis *axis, int64_t output, int64_t end) {
   return s;
 }
 
-static int64_t ring_row(const AcImage *image, int64_t y) {
-  return image->ring ? y % image->ring : y;
-}
-
-// Shortens a span of rows to where `row`, moving by `step`, comes round its ring.
-static void stop_at_ring(Span *y, const AcImage *image, int64_t row, int64_t step) {
-  if (image->ring && step)
-    y->count = ac_min(y->count, ac_ceil_div(image->ring - row % image->ring, step));
-}
-
 static Span band_from(const Walk *walk, int64_t row, int64_t end) {
-  const AcWindow *w = walk->window;
   Span y = span_from(&walk->y, row, end);
   y.count =
       ac_even_piece(y.count, ac_round_up(ac_ceil_div(BAND_PIXELS, walk->x.output), BAND_ROWS));
-  stop_at_ring(&y, &w->output, y.output, y.output_step);
-  stop_at_ring(&y, &w->residual, y.output, y.output_step);
-  for (int64_t tap = 0; w->input.ring && tap < y.taps; tap++)
-    stop_at_ring(&y, &w->input, y.input + tap * y.tap_input_step, y.input_step);
   return y;
 }
 
 static AcTaps taps_of(const Walk *walk, const Span *z, const Span *y, const Span *x) {
   const AcImage *input = &walk->window->input;
   int64_t row = walk->x.taps, plane = walk->y.taps * row;
-  AcTaps taps = {
+  return (AcTaps){
       .count = {z->taps, y->taps, x->taps},
       .first = z->tap * plane + y->tap * row + x->tap,
       .number_step = {z->tap_step * plane, y->tap_step * row, x->tap_step},
       .input_step = {z->tap_input_step * input->z, y->tap_input_step * input->y,
                      x->tap_input_step * input->x},
   };
-  if (input->ring) {
-    taps.wrap_at = ac_ceil_div(input->ring - y->input % input->ring, y->tap_input_step);
-    taps.wrap = input->ring * input->y;
-  }
-  return taps;
 }
 
 // A rectangle in one operand.
@@ -105,7 +85,7 @@ typedef struct {
 
 static Patch output_patch(const AcImage *image, int64_t n, const Span *z, const Span *y,
                           const Span *x) {
-  return (Patch){n * image->image + z->output * image->z + ring_row(image, y->output) * image->y +
+  return (Patch){n * image->image + z->output * image->z + y->output * image->y +
                      x->output * image->x,
                  y->output_step * image->y, x->output_step * image->x};
 }
@@ -118,8 +98,8 @@ static AcLine line_of(Patch patch, int64_t index, bool vertical) {
 static void visit_rectangle(const Walk *walk, int64_t n, const Span *z, const Span *y,
                             const Span *x) {
   const AcWindow *w = walk->window;
-  Patch input = {n * w->input.image + z->input * w->input.z +
-                     ring_row(&w->input, y->input) * w->input.y + x->input * w->input.x,
+  Patch input = {n * w->input.image + z->input * w->input.z + y->input * w->input.y +
+                     x->input * w->input.x,
                  y->input_step * w->input.y, x->input_step * w->input.x};
   Patch output = output_patch(&w->output, n, z, y, x);
   Patch residual = output_patch(&w->residual, n, z, y, x);
@@ -158,20 +138,19 @@ static void visit_plane(const Walk *walk, int64_t plane, int64_t first_row, int6
     }
 }
 
-void ac_window_walk(AcRows rows, int64_t first_line, int64_t end_line, AcStripVisitor *visit,
+void ac_window_walk(const AcWindow *w, int64_t first_line, int64_t end_line, AcStripVisitor *visit,
                     void *visitor) {
-  const AcWindow *w = rows.window;
   Walk walk = {w, axis_or_unit(w->z), axis_or_unit(w->y), axis_or_unit(w->x), visit, visitor};
-  int64_t height = rows.end_row - rows.first_row;
+  int64_t height = w->y.output;
   for (int64_t plane = first_line / height; plane * height < end_line; plane++)
-    visit_plane(&walk, plane, rows.first_row + ac_max(0, first_line - plane * height),
-                rows.first_row + ac_min(height, end_line - plane * height));
+    visit_plane(&walk, plane, ac_max(0, first_line - plane * height),
+                ac_min(height, end_line - plane * height));
 }
 
 int64_t ac_window_taps(const AcWindow *w) {
   return ac_max(1, w->z.taps) * ac_max(1, w->y.taps) * ac_max(1, w->x.taps);
 }
 
-int64_t ac_window_lines(AcRows rows) {
-  return rows.window->images * ac_max(1, rows.window->z.output) * (rows.end_row - rows.first_row);
+int64_t ac_window_lines(const AcWindow *w) {
+  return w->images * ac_max(1, w->z.output) * w->y.output;
 }

@@ -14,10 +14,10 @@ typedef struct {
   int64_t stride, dilation, pad, spread;
 } AcAxis;
 
-// An image's strides. With a `ring`, only so many rows are held, and row y lies at y % ring.
+// An image's strides.
 typedef struct {
   int64_t image, channel, z, y, x;
-  int64_t ring;
+
 } AcImage;
 
 typedef struct {
@@ -26,21 +26,15 @@ typedef struct {
   AcImage input, output, residual;
 } AcWindow;
 
-// The output rows from `first_row` to `end_row` along Y, in every plane of every image, are the
-// lines.
-typedef struct {
-  const AcWindow *window;
-  int64_t first_row, end_row;
-} AcRows;
-
 int64_t ac_window_taps(const AcWindow *window);
-int64_t ac_window_lines(AcRows rows);
+// The lines are the rows of the output, in every plane of every image.
+int64_t ac_window_lines(const AcWindow *window);
 static inline int64_t ac_window_line_pixels(const AcWindow *w) { return ac_max(1, w->x.output); }
 
 typedef void AcStripVisitor(void *visitor, const AcStrip *strip);
 
 // Visits strips that cover a range of lines once.
-void ac_window_walk(AcRows rows, int64_t first_line, int64_t end_line, AcStripVisitor *visit,
-                    void *visitor);
+void ac_window_walk(const AcWindow *window, int64_t first_line, int64_t end_line,
+                    AcStripVisitor *visit, void *visitor);
 
 #endif

@@ -34,6 +34,10 @@ static Patch patch_at(const Job *job, int64_t index) {
 
 // The transforms of one axis. Points come in pairs a and -a, which share their even and odd parts.
 
+// The numbers for six points. In two dimensions they halve the error of the customary 1 and 2.
+#define NEAR 0.625f
+#define FAR 1.5f
+
 INLINE Vec scaled_sum(float factor, Vec a, Vec b) { return vec_fma(vec_splat(factor), a, b); }
 
 INLINE void set_pair(Vec *out, float a, Vec even, Vec odd) {
@@ -50,11 +54,12 @@ INLINE void inputs_to_points(int points, const Vec *d, Vec *out) {
     set_pair(out + 1, 1, d[2], d[1]);
     out[3] = d[3] - d[1];
   } else if (points == 6) {
-    Vec even = d[4] - d[2], odd = d[3] - d[1];
-    out[0] = scaled_sum(4, d[0] - d[2], even);
-    set_pair(out + 1, 1, scaled_sum(-4, d[2], d[4]), scaled_sum(-4, d[1], d[3]));
-    set_pair(out + 3, 2, even, odd);
-    out[5] = scaled_sum(-4, odd, d[5] - d[3]);
+    const float a = NEAR * NEAR, b = FAR * FAR;
+    Vec even = scaled_sum(-a, d[2], d[4]), odd = scaled_sum(-a, d[1], d[3]);
+    out[0] = scaled_sum(-b, scaled_sum(-a, d[0], d[2]), even);
+    set_pair(out + 1, NEAR, scaled_sum(-b, d[2], d[4]), scaled_sum(-b, d[1], d[3]));
+    set_pair(out + 3, FAR, even, odd);
+    out[5] = scaled_sum(-b, odd, scaled_sum(-a, d[3], d[5]));
   } else {
 #define PART(i, low, middle) scaled_sum(low, d[i], scaled_sum(middle, d[(i) + 2], d[(i) + 4]))
     out[0] = scaled_sum(5.25f, d[2] - d[4], d[6] - d[0]);
@@ -70,10 +75,15 @@ INLINE void inputs_to_points(int points, const Vec *d, Vec *out) {
 // infinity, counts only for the last output, and is left to the caller.
 INLINE Vec points_to_output(int points, const Vec *m, int i) {
   if (points == 1) return m[0];
-  Vec sum = i % 2 ? m[1] - m[2] : m[1] + m[2];
-  if (points >= 6) sum = scaled_sum((float)(1 << i), i % 2 ? m[3] - m[4] : m[3] + m[4], sum);
-  if (points >= 8) sum = scaled_sum(1 / (float)(1 << i), i % 2 ? m[5] - m[6] : m[5] + m[6], sum);
-  return i == 0 ? sum + m[0] : sum;
+  const float numbers[] = {points == 6 ? NEAR : 1, points == 6 ? FAR : 2, 0.5f};
+  Vec sum = i == 0 ? m[0] : vec_splat(-0.0f);
+  UNROLLED for (int pair = 0; pair < points / 2 - 1; pair++) {
+    float power = 1;
+    UNROLLED for (int k = 0; k < i; k++) power *= numbers[pair];
+    Vec plus = m[2 * pair + 1], minus = m[2 * pair + 2];
+    sum = scaled_sum(power, i % 2 ? plus - minus : plus + minus, sum);
+  }
+  return sum;
 }
 
 #define EACH_POINT(i) UNROLLED for (int i = 0; i < points; i++)

@@ -13,7 +13,7 @@
 // y = activation(conv(x, weights) + bias + residual), with every operand's channels adjacent
 typedef struct {
   int64_t channels, filters;
-  AcWindow window; // with no Z axis and no rings
+  AcWindow window; // with no Z axis
   int y_points, x_points;
   // Each thread transforms a block of patches at once. For each point, it holds that many rows of
   // `channels` and of AC_PANEL floats, and two vectors more.
@@ -22,9 +22,10 @@ typedef struct {
 } AcWinograd;
 
 // The weights are a packed matrix [y_points * x_points * channels, filters]. Along an axis, point i
-// has the taps' polynomial at the i-th of 0, 1, -1, 2, -2, 1/2, -1/2, divided by the product of
-// that number's distances from the others in use; the last point has the last tap. The bias and the
-// residual may be NULL, and the residual y.
+// has the taps' polynomial at the i-th number, divided by the product of that number's distances
+// from the others; the last point has the last tap. The numbers are 0, 5/8, -5/8, 3/2, -3/2 for six
+// points, and otherwise the first of 0, 1, -1, 2, -2, 1/2, -1/2. The bias and the residual may be
+// NULL, and the residual y.
 void ac_winograd(AcRun *run, const AcWinograd *conv, float *y, const float *x, const float *weights,
                  const float *bias, const float *residual, void *workspace);
 

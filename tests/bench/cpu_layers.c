@@ -120,11 +120,10 @@ static int64_t run_window(Bench *b, const Layer *l) {
   if (l->kind == WINOGRAD)
     ac_winograd(&b->run, &patches, b->y, b->x, weights, b->x, NULL, b->y + IMAGE_FLOATS / 2);
   else if (l->kind == DEPTHWISE)
-    ac_depthwise(&b->run, &(AcDepthwise){l->channels, 1, w, f}, b->y, b->x, weights, b->x, NULL, 0,
-                 height);
+    ac_depthwise(&b->run, &(AcDepthwise){l->channels, 1, w, f}, b->y, b->x, weights, b->x, NULL);
   else
     ac_conv(&b->run, &(AcConv){1, l->channels, l->filters, w, input, f}, b->y, b->x, weights, b->x,
-            NULL, scale, scale, 0, height);
+            NULL, scale, scale);
   return height * width * depth * l->filters;
 }
 

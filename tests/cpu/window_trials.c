@@ -1,4 +1,4 @@
-// Convolution and pooling against their definitions: whole, and in bands of rows through rings.
+// Convolution and pooling against their definitions.
 #include "tests/cpu/trial.h"
 
 #include "runtime/cpu/channelwise.h"
@@ -17,11 +17,11 @@ typedef struct Problem {
   int unit_axis;
   AcConv conv; // also holds the window and the activation for the others
   AcPoolKind pool;
-  int points[AC_SPATIAL]; // for Winograd's convolution, which takes no rings
+  int points[AC_SPATIAL]; // for Winograd's convolution
   const float *packed;
   Array bias, scale, shift;
-  void (*kernel)(Trial *t, const struct Problem *p, float *y, const float *x, const float *residual,
-                 int64_t first_row, int64_t end_row);
+  void (*kernel)(Trial *t, const struct Problem *p, float *y, const float *x,
+                 const float *residual);
 } Problem;
 
 static AcAxis draw_axis(Trial *t, int64_t most, bool transposed) {
@@ -76,57 +76,17 @@ static const float *pixel_under(const Problem *p, const int64_t *output, const i
   return array_at(&p->x, index);
 }
 
-static AcImage image_of(Array a, int64_t ring) {
-  return (AcImage){a.strides[IMAGE], a.strides[CHANNEL], a.strides[Z],
-                   a.strides[Y],     a.strides[X],       ring};
-}
-
-static Array ring_like(Trial *t, const Problem *p, Array image, int64_t rows) {
-  image.dims[Y] = rows;
-  return array_blank(t, image.dims, p->unit_axis);
-}
-
-// Either may be a ring.
-static void copy_rows(Array to, Array from, int64_t first, int64_t end) {
-  for (int64_t y = first; y < end; y++)
-    EACH_INDEX(i, DIMS(to.dims[IMAGE], to.dims[Z], 1, to.dims[X], to.dims[CHANNEL])) {
-      AT(to, i[IMAGE], i[Z], y % to.dims[Y], i[X], i[CHANNEL]) =
-          AT(from, i[IMAGE], i[Z], y % from.dims[Y], i[X], i[CHANNEL]);
-    }
-}
-
-static void run_in_bands(Trial *t, Problem *p) {
-  AcAxis a = p->axes[AC_Y];
-  int64_t band = vary(t, 1, 8), reach = (a.taps - 1) * a.dilation, loaded = 0;
-  Array x = ring_like(t, p, p->x, ((band - 1) * a.stride + reach) / a.spread + vary(t, 1, 3));
-  Array y = ring_like(t, p, p->y, band + vary(t, 0, 2));
-  Array residual = ring_like(t, p, p->y, band + vary(t, 0, 2));
-  p->conv.window.input = image_of(x, x.dims[Y]);
-  p->conv.window.output = image_of(y, y.dims[Y]);
-  p->conv.window.residual = image_of(residual, residual.dims[Y]);
-  for (int64_t first = 0; first < a.output; first += band) {
-    int64_t end = ac_min(first + band, a.output);
-    int64_t needed =
-        ac_min(a.input, ac_ceil_div((end - 1) * a.stride + reach - a.pad + 1, a.spread));
-    copy_rows(x, p->x, loaded, needed);
-    loaded = ac_max(loaded, needed);
-    if (p->residual.data) copy_rows(residual, p->residual, first, end);
-    p->kernel(t, p, y.data, x.data, p->residual.data ? residual.data : NULL, first, end);
-    copy_rows(p->y, y, first, end);
-  }
+static AcImage image_of(Array a) {
+  return (AcImage){a.strides[IMAGE], a.strides[CHANNEL], a.strides[Z], a.strides[Y], a.strides[X]};
 }
 
 static void run_problem(Trial *t, Problem *p) {
-  if (!p->points[AC_Y] && vary(t, 0, 2) == 0) {
-    run_in_bands(t, p);
-    return;
-  }
   Array residual = p->residual;
   if (residual.data && vary(t, 0, 1)) residual = p->y = array_copy(t, residual, p->unit_axis);
-  p->conv.window.input = image_of(p->x, 0);
-  p->conv.window.output = image_of(p->y, 0);
-  p->conv.window.residual = image_of(residual, 0);
-  p->kernel(t, p, p->y.data, p->x.data, residual.data, 0, p->y.dims[Y]);
+  p->conv.window.input = image_of(p->x);
+  p->conv.window.output = image_of(p->y);
+  p->conv.window.residual = image_of(residual);
+  p->kernel(t, p, p->y.data, p->x.data, residual.data);
 }
 
 // `weight` leads to the first of a filter's weights, by tap and then by channel.
@@ -148,10 +108,8 @@ static double convolved(const Problem *p, const int64_t *output, const float *we
   return activated(conv->activation, sum);
 }
 
-static void call_conv(Trial *t, const Problem *p, float *y, const float *x, const float *residual,
-                      int64_t first_row, int64_t end_row) {
-  ac_conv(t->run, &p->conv, y, x, p->packed, p->bias.data, residual, p->scale.data, p->shift.data,
-          first_row, end_row);
+static void call_conv(Trial *t, const Problem *p, float *y, const float *x, const float *residual) {
+  ac_conv(t->run, &p->conv, y, x, p->packed, p->bias.data, residual, p->scale.data, p->shift.data);
 }
 
 void conv_trial(Trial *t) {
@@ -180,8 +138,7 @@ void conv_trial(Trial *t) {
 }
 
 static void call_winograd(Trial *t, const Problem *p, float *y, const float *x,
-                          const float *residual, int64_t first_row, int64_t end_row) {
-  (void)first_row, (void)end_row;
+                          const float *residual) {
   AcWinograd conv = {p->conv.channels, p->conv.filters,     p->conv.window,     p->points[AC_Y],
                      p->points[AC_X],  (int)vary(t, 1, 20), (int)vary(t, 1, 3), p->conv.activation};
   int64_t floats = conv.block * (conv.channels + AC_PANEL) + 2 * AC_LANES;
@@ -191,7 +148,8 @@ static void call_winograd(Trial *t, const Problem *p, float *y, const float *x,
 }
 
 static double share_of_tap(const Problem *p, int axis, int64_t point, int64_t tap) {
-  static const double numbers[] = {0, 1, -1, 2, -2, 0.5, -0.5};
+  static const double sets[][7] = {{0, 1, -1, 2, -2, 0.5, -0.5}, {0, 0.625, -0.625, 1.5, -1.5}};
+  const double *numbers = sets[p->points[axis] == 6];
   if (point == p->points[axis] - 1) return tap == p->taps[axis] - 1;
   double share = pow(numbers[point], (double)tap);
   for (int other = 0; other < p->points[axis] - 1; other++)
@@ -240,10 +198,10 @@ void winograd_trial(Trial *t) {
 }
 
 static void call_depthwise(Trial *t, const Problem *p, float *y, const float *x,
-                           const float *residual, int64_t first_row, int64_t end_row) {
+                           const float *residual) {
   AcDepthwise conv = {p->conv.groups * p->conv.channels, (int)p->conv.channels, p->conv.window,
                       p->conv.activation};
-  ac_depthwise(t->run, &conv, y, x, p->packed, p->bias.data, residual, first_row, end_row);
+  ac_depthwise(t->run, &conv, y, x, p->packed, p->bias.data, residual);
 }
 
 void depthwise_trial(Trial *t) {
@@ -264,10 +222,9 @@ void depthwise_trial(Trial *t) {
   }
 }
 
-static void call_pool(Trial *t, const Problem *p, float *y, const float *x, const float *residual,
-                      int64_t first_row, int64_t end_row) {
+static void call_pool(Trial *t, const Problem *p, float *y, const float *x, const float *residual) {
   (void)residual;
-  ac_pool(t->run, &(AcPool){p->pool, p->x.dims[CHANNEL], p->conv.window}, y, x, first_row, end_row);
+  ac_pool(t->run, &(AcPool){p->pool, p->x.dims[CHANNEL], p->conv.window}, y, x);
 }
 
 static double pooled(const Problem *p, const int64_t *output) {
