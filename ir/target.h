@@ -38,6 +38,7 @@ typedef struct {
   void (*needs)(Context *cx, const Target *target, const Node *node, KernelNeeds *out); // or NULL
   void (*pack)(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out);
   void (*emit)(Emitter *emitter, const Step *step);
+  bool last_resort; // so slow that other nodes are preferred where they can do the same
 } Kernel;
 
 typedef enum { DEVICE_CPU, DEVICE_CUDA } Device;
@@ -61,7 +62,7 @@ struct Target {
   int threads;
   Precision precision;
   bool spends_workspace;      // the user lets kernels raise the peak for speed
-  bool spends_freely;             // and with no limit, even on larger weights
+  bool spends_freely;         // and with no limit, even on larger weights
   int64_t alignment;          // of every buffer, in bytes
   bool folds_conv_input;      // whether fusion should give convolutions a scale and shift
   int64_t largest_held_table; // an embedding table of more bytes stays in its file; 0 for none

@@ -20,8 +20,69 @@ static Values cheaper_power(Builder *b, const Node *node) {
   return values_of_one(b->graph->cx, build_broadcast(b, power, node_output(node, 0)->shape));
 }
 
+// A half-precision product in float32. Its weights are widened as it runs, and only for so long.
+static Values in_float32(Builder *b, const Node *node) {
+  const DType type = node_output(node, 0)->type;
+  Values inputs = {0};
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    Value *input = node_input(node, slot);
+    PUSH(b->graph->cx, &inputs,
+         input && input->type == type ? build_cast(b, input, TYPE_F32) : input);
+  }
+  const Values outputs = build_node(b, node->primitive, &node->as, inputs);
+  for (int i = 0; i < outputs.count; i++) outputs.items[i] = build_cast(b, outputs.items[i], type);
+  return outputs;
+}
+
+static bool suits_matmuls(const Node *node) {
+  enum { FEWEST_FILTERS = 8, MOST_TAPS = 49 };
+  if (node->primitive != PRIM_CONV || node->as.conv.transposed || node->as.conv.groups > 1 ||
+      !conv_is_plain(node))
+    return false;
+  const Shape weights = node_input(node, CONV_WEIGHTS)->shape;
+  return weights.dims[0] >= FEWEST_FILTERS &&
+         shape_count_of(weights, axes_between(2, weights.rank)) <= MOST_TAPS;
+}
+
+// A convolution as one matmul a tap, each over a shifted view of the padded image. Unlike a tuned
+// convolution, this takes weights that are not known until the run, such as dequantised ones.
+static Value *by_matmuls(Builder *b, const Node *node) {
+  const Window *window = &node->as.conv.window;
+  Value *x = node_input(node, CONV_X), *weights = node_input(node, CONV_WEIGHTS),
+        *sum = node_input(node, CONV_BIAS);
+  const int last = x->shape.rank - 1;
+  Shape before = shape_filled(last + 1, 0), after = before, starts = before,
+        steps = shape_filled(last + 1, 1);
+  for (int i = 0; i < window->rank; i++) {
+    before.dims[2 + i] = window->pad_begin[i];
+    after.dims[2 + i] = window->pad_end[i];
+    steps.dims[2 + i] = window->stride[i];
+  }
+  const Shape extents = shape_with(node_output(node, 0)->shape, 1, x->shape.dims[1]),
+              taps = shape_range(weights->shape, 2, last + 1);
+  x = build_pad(b, x, before, after, build_number(b, x->type, 0));
+  weights = build_transpose(
+      b,
+      build_reshape(b, weights, SHAPE(weights->shape.dims[0], extents.dims[1], shape_count(taps))),
+      SHAPE(2, 1, 0));
+  int64_t position = 0;
+  FOR_EACH_INDEX (tap, taps) {
+    for (int i = 0; i < window->rank; i++) starts.dims[2 + i] = tap.dims[i] * window->dilation[i];
+    Value *pixels = build_move_axis(b, build_slice(b, x, starts, steps, extents), 1, last);
+    Value *product = build_matmul(b, pixels, build_pick(b, weights, 0, position++));
+    sum = sum ? build_binary(b, OP_ADD, product, sum) : product;
+  }
+  return build_move_axis(b, sum, last, 1);
+}
+
 static Values replacements_for(Builder *b, const Target *target, const Node *node) {
-  if (!needs_kernel(node) || target_select(target, node)) return cheaper_power(b, node);
+  const Kernel *kernel = target_select(target, node);
+  if (!needs_kernel(node) || (kernel && !kernel->last_resort)) return cheaper_power(b, node);
+  const bool is_product = node->primitive == PRIM_MATMUL || node->primitive == PRIM_CONV ||
+                          node->primitive == PRIM_ATTENTION;
+  if (is_product && dtype_is_half(node_output(node, 0)->type)) return in_float32(b, node);
+  if (kernel)
+    return suits_matmuls(node) ? values_of_one(b->graph->cx, by_matmuls(b, node)) : (Values){0};
   const Values parts = build_decomposed(b, node);
   if (parts.count != node->outputs.count || parts.count == 0) {
     b->graph->cx->place = node_place(b->graph->cx, node);

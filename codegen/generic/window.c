@@ -133,5 +133,6 @@ static void emit_pool(Emitter *e, const Step *step) {
   nest_finish(&n, shape_count(input->layout.shape));
 }
 
-const Kernel generic_conv = {"plain_conv", PRIM_CONV, conv_accepts, .emit = emit_conv};
+const Kernel generic_conv = {"plain_conv", PRIM_CONV, conv_accepts, .emit = emit_conv,
+                             .last_resort = true};
 const Kernel generic_pool = {"plain_pool", PRIM_POOL, .emit = emit_pool};

@@ -1,3 +1,5 @@
 plan_tests = executable('test_plan', 'simulate.c', 'test_random.c', 'test_sharing.c', 'test_tiling.c',
                         dependencies: [passes, codegen, criterion])
 test('plan', plan_tests, timeout: 300)
+test('programs', driver_python, args: files('test_programs.py'), suite: 'plan', depends: arenac,
+     env: driver_environment, timeout: 300)

@@ -1,0 +1,125 @@
+"""Plans as real programs: sharing bytes, tiling and streaming must not change what they compute."""
+
+import json
+import os
+import re
+import shutil
+import unittest
+
+import numpy as np
+
+import support
+from support import node, random
+
+HAS_CUDA = shutil.which("nvcc") is not None or "CI" in os.environ
+
+
+def conv(x, weights, y, size, stride=1):
+    return node("Conv", [x, weights], y, pads=[size // 2] * 4, strides=[stride] * 2)
+
+
+def image_model(dtype=np.float32):
+    """A residual block, a concatenation, a pool and a squeeze-and-excite, on odd sizes."""
+    shapes = {"w1": (16, 3, 3, 3), "w2": (48, 16, 1, 1), "w3": (16, 48, 3, 3), "w4": (24, 32, 5, 5)}
+    weights = {k: (random(*s) / np.sqrt(np.prod(s[1:]))).astype(dtype) for k, s in shapes.items()}
+    weights["head"] = (random(24 * 16 * 6, 96) / 48).astype(dtype)
+    nodes = [
+        conv("x", "w1", "stem", 3),
+        conv("stem", "w2", "wide", 1),
+        node("Relu", "wide", "active"),
+        conv("active", "w3", "narrow", 3),
+        node("Add", "narrow stem", "block"),
+        node("Concat", "block stem", "both", axis=1),
+        node("MaxPool", "both", "pooled", kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4),
+        conv("pooled", "w4", "deep", 5, stride=2),
+        node("GlobalAveragePool", "deep", "mean"),
+        node("Sigmoid", "mean", "gate"),
+        node("Mul", "deep gate", "excited"),
+        node("Flatten", "excited", "flat"),
+        node("MatMul", "flat head", "y"),
+    ]
+    x = random(1, 3, 61, 23).astype(dtype)
+    return support.make_model(nodes, {"x": x}, ["y"], weights), x
+
+
+def view_model():
+    """Results read again after a chance to overwrite them, through views and reductions."""
+    nodes = [
+        node("MatMul", "x w", "t"),
+        node("Transpose", "t", "flipped"),
+        node("Add", "t flipped", "sum"),
+        node("Softmax", "sum", "soft"),
+        node("Concat", "soft t", "both", axis=1),
+        node("ReduceMean", "both", "mean", axes=[1]),
+        node("Sub", "soft mean", "centred"),
+        node("TopK", "centred k", "top where"),
+        node("CumSum", "top axis", "y"),
+    ]
+    x = random(33, 33)
+    weights = {"w": random(33, 33, seed=1), "k": np.int64([20]), "axis": np.int64(0)}
+    return support.make_model(nodes, {"x": x}, ["y", "where"], weights), x
+
+
+def relative_error(got, expected):
+    return np.linalg.norm(got.astype(float) - expected) / np.linalg.norm(expected)
+
+
+class Sharing(support.Case):
+    def test_results_are_bit_identical_without_reuse_and_under_poison(self):
+        for (model, x), options in ((image_model(), ("--max-arena", "min")), (view_model(), ())):
+            shared = self.compile(model, *options)
+            apart = self.compile(model, *options, "--disable", "reuse")
+            self.assertLess(shared.plan()["arena_bytes"], apart.plan()["arena_bytes"])
+            expected = [y.tobytes() for y in apart.outputs(x)]
+            for extra in ((), ("--poison",)):
+                self.assertEqual([y.tobytes() for y in shared.outputs(x, options=extra)], expected)
+
+    def test_the_evaluator_agrees(self):
+        for model, _ in (image_model(), view_model()):
+            support.arenac("verify", self.compile(model).model, "--max-arena", "min")
+
+
+class Limits(support.Case):
+    def setUp(self):
+        self.model, self.x = image_model()
+        self.untiled = self.shared(self.model)
+        (self.expected,) = self.untiled.outputs(self.x)
+
+    def check(self, *options, tolerance=1e-5):
+        program = self.compile(self.model, *options)
+        (got,) = program.outputs(self.x, options=["--poison"])
+        self.assertLess(relative_error(got, self.expected), tolerance)
+        return program
+
+    def offer(self, flag, *options):
+        refusal = support.arenac("plan", self.untiled.model, flag, 64, *options, status=3).stderr
+        self.assertRegex(refusal, r"step \d+")
+        return int(re.search(rf"{flag} (\d+)", refusal)[1])
+
+    def test_every_limit_is_kept(self):
+        least, most = self.offer("--max-arena"), self.untiled.plan()["arena_bytes"]
+        self.assertLess(least, most / 3)
+        for limit, threads in ((least, 1), ((least + most) // 2, 2)):
+            program = self.check("--max-arena", limit, "--threads", threads)
+            memory = json.loads(program.run("--memory", "--json").stdout)
+            self.assertLessEqual(memory["actual_arena_bytes"], limit)
+
+    def test_the_smallest_budget_streams_and_works(self):
+        plan = self.check("--budget", self.offer("--budget")).plan()
+        self.assertIn("window", {buffer["kind"] for buffer in plan["buffers"]})
+
+    @unittest.skipUnless(HAS_CUDA, "there is no CUDA toolkit")
+    def test_tiles_and_half_precision_in_the_emulator(self):
+        cuda = "--target", "cuda", "--emulate"
+        self.check(*cuda, "--max-arena", "min")
+        self.check(*cuda, "--precision", "fp16", tolerance=5e-3)
+
+    def test_half_precision_weights_stay_narrow(self):
+        model, x = image_model(np.float16)
+        program = self.compile(model)
+        self.assertLess(relative_error(program.outputs(x)[0], self.expected), 5e-3)
+        self.assertLess(program.plan()["weight_bytes"], 0.55 * self.untiled.plan()["weight_bytes"])
+
+
+if __name__ == "__main__":
+    unittest.main()
