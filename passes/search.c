@@ -57,8 +57,10 @@ static Tiling smallest_within(const Search *s, Tilings tilings, double ns, int t
 
 static Tiling default_tiling(const Search *s, Graph *graph) {
   const Tiling untiled = tiling_none(graph, s->target);
-  if (!s->target->speeds.tiles_unasked || !context_enabled(s->cx, "tile") ||
-      untiled.estimated_peak < SMALL_ARENA || graph_nodes(graph).count > MOST_NODES_UNASKED)
+  // The quickest algorithms want whole images.
+  if (!s->target->speeds.tiles_unasked || s->options->extra_workspace == WORKSPACE_FAST ||
+      !context_enabled(s->cx, "tile") || untiled.estimated_peak < SMALL_ARENA ||
+      graph_nodes(graph).count > MOST_NODES_UNASKED)
     return untiled;
   return smallest_within(s, tilings_list(graph, s->target, false), untiled.estimated_ns * NO_SLOWER,
                          2, untiled);

@@ -4,6 +4,8 @@
 
 #include "ir/remark.h"
 
+#include <string.h>
+
 typedef struct {
   Context *cx;
   const Placement *placement;
@@ -191,6 +193,7 @@ static void lower_region(Lowering *l, const Region *region) {
 
 static void report_sharing(Graph *graph, const Sharing *s) {
   const char *value = value_name(s->value), *whole = s->whole ? value_name(s->whole) : "the output";
+  if (!s->obstacle && strcmp(value, whole) == 0) return; // two bands of one tensor
   Remark *made;
   if (s->saves_a_copy && s->obstacle)
     made = remark(graph, REMARK_MISSED, "reuse", s->node, "%s is copied into %s: %s", value, whole,

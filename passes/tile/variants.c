@@ -3,6 +3,8 @@
 #include "ir/remark.h"
 #include "passes/tile/sequence.h"
 
+#include <string.h>
+
 enum { LONGEST_RECOMPUTATION = 8 };
 
 static Node *repeat_node(Graph *graph, const Node *node, Node *before, Values inputs) {
@@ -124,7 +126,30 @@ static bool defer_query(const Sequence *s, Node *attention) {
   return true;
 }
 
+// A band of queries does not know where it starts, so the triangle becomes a mask that slides
+// along.
+static bool spell_out_causal_mask(Graph *graph, Node *attention, Value **shared) {
+  enum { LARGEST_MASK = 16 << 20 };
+  const Shape q = node_input(attention, ATTENTION_Q)->shape,
+              k = node_input(attention, ATTENTION_K)->shape;
+  const int64_t queries = q.dims[q.rank - 2], keys = k.dims[k.rank - 2];
+  if (!attention->as.attention.causal || node_input(attention, ATTENTION_MASK) ||
+      queries > LARGEST_MASK / keys)
+    return false;
+  // Each row is the one above it moved along by one, so all are views of a single line.
+  if (!*shared || !shape_equal((*shared)->shape, SHAPE(queries, keys))) {
+    const Tensor *line = tensor_new(graph->cx, TYPE_BOOL, SHAPE(queries + keys));
+    memset(line->data, true, (size_t)queries);
+    *shared = graph_constant(
+        graph, tensor_view(graph->cx, line, (Layout){SHAPE(queries, keys), {-1, 1}, queries - 1}));
+  }
+  node_set_input(attention, ATTENTION_MASK, *shared);
+  attention->as.attention.causal = false;
+  return true;
+}
+
 bool defer_queries(Graph *graph, const Target *target) {
+  Value *triangle = NULL;
   bool changed = false;
   for (int round = 0; round < 2; round++) {
     const Sequence s = sequence_new(graph, target);
@@ -134,6 +159,7 @@ bool defer_queries(Graph *graph, const Target *target) {
       for (int slot = ATTENTION_Q; round == 0 && slot <= ATTENTION_V; slot++)
         changed |= narrow_product(&s, node_input(node, slot));
       if (round == 1) changed |= defer_query(&s, node);
+      if (round == 1) changed |= spell_out_causal_mask(graph, node, &triangle);
     }
     settle_views(graph);
   }
