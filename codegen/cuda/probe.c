@@ -10,11 +10,34 @@
 
 #include "runtime/cuda/cudnn_graph.h"
 
+// With no driver, the libraries that cuDNN tries to start leak as they fail.
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+static void overlook_leaks(bool overlook) { (overlook ? __lsan_disable : __lsan_enable)(); }
+#else
+static void overlook_leaks(bool overlook) { (void)overlook; }
+#endif
+
 struct CudnnProbe {
   Context *cx;
   AcCudnn cudnn;
-  Table answers; // by the convolution's description, since a question takes milliseconds
+  // By the convolution's description, since a question takes milliseconds. They have a pool of
+  // their own, because the planner rewinds the compiler's after each plan that it tries.
+  Context *memory;
+  Table answers;
 };
+
+typedef struct {
+  Table *answers;
+  const char *question;
+  int64_t bytes;
+} Answer;
+
+static void remember(Context *memory, void *argument) {
+  const Answer *answer = argument;
+  table_set(memory, answer->answers, pool_format(memory, "%s", answer->question),
+            pool_copy(memory, &answer->bytes, 1, sizeof answer->bytes));
+}
 
 // The figures of an A100 or an H100, whichever is nearer, under the version that was asked for.
 static const char *describe_card(Context *cx, const char *arch) {
@@ -52,9 +75,10 @@ static bool load(AcCudnn *cudnn) {
          find_function(library, "cudnnBackendFinalize", &cudnn->finalize);
 }
 
-static void release_device(void *resource) {
-  const AcCudnn *cudnn = resource;
-  cudnn->destroy(cudnn->device);
+static void release_probe(void *resource) {
+  const CudnnProbe *probe = resource;
+  probe->cudnn.destroy(probe->cudnn.device);
+  if (probe->memory) context_destroy(probe->memory);
 }
 
 CudnnProbe *cudnn_probe_open(Context *cx, const char *arch, bool allows_tf32) {
@@ -65,7 +89,9 @@ CudnnProbe *cudnn_probe_open(Context *cx, const char *arch, bool allows_tf32) {
   if (!load(cudnn) ||
       cudnn->create(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &cudnn->device) != CUDNN_STATUS_SUCCESS)
     return NULL;
-  context_defer(cx, release_device, cudnn);
+  context_defer(cx, release_probe, probe);
+  probe->memory = context_create();
+  if (!probe->memory) fail(cx, "out of memory");
   const char *card = describe_card(cx, arch);
   bool described = cudnn->set(cudnn->device, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION,
                               CUDNN_TYPE_CHAR, (int64_t)strlen(card), card) == CUDNN_STATUS_SUCCESS;
@@ -75,14 +101,16 @@ CudnnProbe *cudnn_probe_open(Context *cx, const char *arch, bool allows_tf32) {
 int64_t cudnn_probe_workspace(CudnnProbe *probe, const AcCudaConv *conv) {
   Text question = text_new(probe->cx);
   cuda_print_conv(&question, conv);
-  int64_t *answer = table_get(&probe->answers, text_string(&question));
-  if (answer) return *answer;
-  answer = NEW(probe->cx, int64_t);
+  const int64_t *known = table_get(&probe->answers, text_string(&question));
+  if (known) return *known;
+  Answer answer = {&probe->answers, text_string(&question), -1};
   AcCudnnPlan plan;
-  *answer = ac_cudnn_plan(&probe->cudnn, conv, INT64_MAX, &plan) ? plan.workspace_size : -1;
+  overlook_leaks(true);
+  if (ac_cudnn_plan(&probe->cudnn, conv, INT64_MAX, &plan)) answer.bytes = plan.workspace_size;
+  overlook_leaks(false);
   ac_cudnn_plan_release(&probe->cudnn, &plan);
-  table_set(probe->cx, &probe->answers, text_string(&question), answer);
-  return *answer;
+  if (context_try(probe->memory, remember, &answer) != STATUS_OK) fail(probe->cx, "out of memory");
+  return answer.bytes;
 }
 
 #else

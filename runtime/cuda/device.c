@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "runtime/cuda/state.h"
+#include "runtime/load.h"
 
 #ifdef AC_EMULATED
 enum { IS_EMULATED = true };
@@ -77,7 +78,7 @@ static bool start_context(AcDevice *device, AcError *error) {
 static bool allocate(AcDevice *device, AcError *error) {
   State *state = device->state;
   const AcModel *model = state->model;
-  int64_t io_at = ac_cuda_round_up(model->weight_bytes);
+  int64_t io_at = ac_cuda_round_up(model->resident_bytes);
   int64_t arena_at = io_at + ac_cuda_round_up(model->io_bytes);
   int64_t fault_at = arena_at + ac_cuda_round_up(model->arena_bytes);
   state->planned_bytes = fault_at + AC_CUDA_ALIGNMENT;
@@ -89,8 +90,9 @@ static bool allocate(AcDevice *device, AcError *error) {
         error,
         "the model needs %.1f MiB of device memory (weights %.1f, io %.1f, arena %.1f), "
         "but %s has %.1f MiB free",
-        mebibytes(state->planned_bytes), mebibytes(model->weight_bytes), mebibytes(model->io_bytes),
-        mebibytes(model->arena_bytes), device->name, mebibytes(state->free_bytes));
+        mebibytes(state->planned_bytes), mebibytes(model->resident_bytes),
+        mebibytes(model->io_bytes), mebibytes(model->arena_bytes), device->name,
+        mebibytes(state->free_bytes));
   if (!ac_cuda_check(&device->run, "cudaMalloc", status)) return report(device, error);
   state->allocation = allocation;
   state->allocations = 1;
@@ -100,6 +102,14 @@ static bool allocate(AcDevice *device, AcError *error) {
   device->run.arena = state->allocation + arena_at;
   device->run.fault = (int32_t *)(state->allocation + fault_at);
   return true;
+}
+
+static bool start_loader(AcDevice *device, const void *weights, AcError *error) {
+  const State *state = device->state;
+  int64_t first = state->model->resident_bytes, end = state->model->weight_bytes;
+  if (first < end) ac_cuda_start_loader(&device->run, weights, first, end);
+  return report(device, error) ||
+         ac_error_within(error, "cannot pin %.1f MiB of streamed weights", mebibytes(end - first));
 }
 
 bool ac_device_open(AcDevice *device, const AcModel *model, const void *weights, AcError *error) {
@@ -112,7 +122,9 @@ bool ac_device_open(AcDevice *device, const AcModel *model, const void *weights,
   device->run.step = AC_NONE;
   const int32_t no_fault = 0;
   return start_context(device, error) && allocate(device, error) &&
-         ac_device_upload(device, state->allocation, weights, (size_t)model->weight_bytes, error) &&
+         start_loader(device, weights, error) &&
+         ac_device_upload(device, state->allocation, weights, (size_t)model->resident_bytes,
+                          error) &&
          ac_device_upload(device, device->run.fault, &no_fault, sizeof no_fault, error);
 }
 
@@ -133,6 +145,7 @@ void ac_device_close(AcDevice *device) {
   if (!state) return;
   if (state->cuda.stream) cudaStreamSynchronize(state->cuda.stream);
   if (state->replay) cudaGraphExecDestroy(state->replay);
+  ac_cuda_stop_loader(&state->cuda.loader);
   ac_cuda_release(&state->cuda);
   if (state->allocation) cudaFree(state->allocation);
   if (state->cuda.stream) cudaStreamDestroy(state->cuda.stream);
@@ -167,6 +180,12 @@ static void notice_allocations(AcDevice *device) {
   state->allocations += taken > 0;
 }
 
+static void launch_steps(AcRun *run) {
+  run->cuda->loader.bytes = 0;
+  ac_model_run(run);
+  ac_load_wait(run);
+}
+
 // Nothing runs while it is recorded. So a failure only means that runs stay as they were, and if
 // something is really wrong the next one says so.
 static void record(AcDevice *device) {
@@ -176,7 +195,7 @@ static void record(AcDevice *device) {
   cudaGraph_t graph = NULL;
   cudaGraphExec_t replay = NULL;
   if (AC_CUDA_CALL(run, cudaStreamBeginCapture, stream, cudaStreamCaptureModeThreadLocal)) {
-    ac_model_run(run);
+    launch_steps(run);
     AC_CUDA_CALL(run, cudaStreamEndCapture, stream, &graph);
   }
   if (!ac_cuda_failed(run) && AC_CUDA_CALL(run, cudaGraphInstantiate, &replay, graph, 0))
@@ -207,7 +226,7 @@ bool ac_device_run(AcDevice *device, AcError *error) {
   if (state->replay && !run->observe)
     AC_CUDA_CALL(run, cudaGraphLaunch, state->replay, state->cuda.stream);
   else
-    ac_model_run(run);
+    launch_steps(run);
   if (!state->has_run) state->taken.code = newly_taken(device);
   state->has_run = true;
   return report(device, error);
@@ -245,5 +264,8 @@ int ac_device_memory(AcDevice *device, AcMemoryRow out_rows[AC_MAX_MEMORY_ROWS])
   out_rows[count++] = (AcMemoryRow){"device, in all", "device_bytes", AC_NONE, total};
   out_rows[count++] =
       (AcMemoryRow){"context, other programs", "context_bytes", AC_NONE, state->taken.context};
+  if (state->cuda.loader.pinned)
+    out_rows[count++] =
+        (AcMemoryRow){"streamed each run", "streamed_bytes", AC_NONE, state->cuda.loader.bytes};
   return count;
 }

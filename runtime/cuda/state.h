@@ -46,11 +46,22 @@ typedef struct {
   const char *name;                   // for the profile
 } AcCudaChoice;
 
+// The weights that are not resident, and what runtime/load.h needs to bring them in.
+typedef struct {
+  void *pinned, *mapped; // the host's address of them, and the device's
+  int64_t first;         // their offset among all the weights
+  cudaStream_t stream;
+  cudaEvent_t computed, copied;
+  bool is_copying; // a copy has started that the steps have not waited for
+  int64_t bytes;   // brought in by one run
+} AcCudaLoader;
+
 struct AcCuda {
   cudaStream_t stream;
   bool allows_tf32;
   bool has_branched; // a run took its way from data on the device, so none can be replayed
   AcCudaLibrary cudnn, cublas;
+  AcCudaLoader loader;
   AcCudaChoice *choices; // by step
   int choice_count;
   struct {
@@ -77,6 +88,10 @@ void ac_cuda_choose(AcRun *run, int part, const AcCudaLibrary *library, const vo
 bool ac_cuda_execute(AcRun *run, int part, AcCudaOperands operands);
 // Destroys the engines and closes the libraries.
 void ac_cuda_release(AcCuda *cuda);
+
+// Pins a copy of the weights from offset `first` up to `end`.
+bool ac_cuda_start_loader(AcRun *run, const void *weights, int64_t first, int64_t end);
+void ac_cuda_stop_loader(AcCudaLoader *loader); // also after a start that failed, or none
 
 // One part of the current step, by its engine or else by our own kernels.
 void ac_cuda_multiply(AcRun *run, int part, const AcCudaProduct *product, AcCudaOperands operands);

@@ -102,6 +102,16 @@ def sequences():
     return _finish(nodes, {"x": random(7, 6, 5)}, ["y", "h", "c", "clipped"], weights)
 
 
+def embedded():
+    """Rows of a 4 MiB table through six layers of 1 MiB each."""
+    nodes = [node("Gather", "table tokens", "h0")]
+    weights = {"table": random(2048, 512)}
+    for i in range(6):
+        nodes += [node("MatMul", f"h{i} w{i}", f"p{i}"), node("Tanh", f"p{i}", f"h{i + 1}")]
+        weights[f"w{i}"] = random(512, 512, seed=i) / 23
+    return _finish(nodes, {"tokens": np.int64([5, 2047, -3, 5, 0])}, ["h6"], weights)
+
+
 def dense(rows):
     nodes = [node("Gemm", "x w b", "sum", transB=1), node("Relu", "sum", "y")]
     weights = {"w": _scaled(24, 40), "b": random(24)}

@@ -51,6 +51,18 @@ class Models(support.Case):
         self.check(networks.convolutions(np.float16), kernels=["cuDNN engine"], tolerance=1e-2)
         self.check(networks.transformer(np.float16), kernels=["cuda_attention"], tolerance=2e-2)
 
+    def test_precision_fp16_halves_the_memory(self):
+        network = networks.transformer()
+        self.check(network, "--precision", "fp16", kernels=["cuda_attention"], tolerance=2e-2)
+        path = self.scratch() / "model.onnx"
+        path.write_bytes(network[0].SerializeToString())
+        wide, narrow = (
+            json.loads(support.arenac("plan", path, "--json", *EMULATED, "--precision", p).stdout)
+            for p in ("fp32", "fp16")
+        )
+        self.assertLess(narrow["weight_bytes"], 0.6 * wide["weight_bytes"])
+        self.assertLess(narrow["arena_bytes"], 0.6 * wide["arena_bytes"])
+
     def test_only_tf32_rounds(self):
         model, inputs = networks.dense(rows=16)
         (exact,) = self.compile(model).outputs(*inputs)
@@ -106,6 +118,21 @@ class Device(support.Case):
             data = program.data([np.array(flag), x], [expected])
             done = program.run("--data", data, "--check", "--bench", 2)
             self.assertNotIn("not replayed", done.stderr)
+
+    def test_streamed_weights_keep_to_the_budget(self):
+        """Each thread order exposes the lack of one of the two waits."""
+        model, inputs = networks.embedded()
+        program = self.compile(model, *EMULATED, "--budget", "4MiB")
+        data = program.data(inputs, self.compile(model).outputs(*inputs))
+        for order in ("forward", "reverse"):
+            for runs in ((), ("--bench", 1)):
+                env = {"ARENAC_EMULATOR_ORDER": order}
+                done = program.run("--data", data, "--check", *runs, env=env)
+                self.assertNotIn("not replayed", done.stderr)
+        report = self.report(program)
+        self.assertLessEqual(report["device_bytes"], 4 << 20)
+        self.assertTrue(4 << 20 < report["streamed_bytes"] < 7 << 20, report)
+        program.run("--data", program.data([np.int64([0, 0, 2048, 0, 0])]), status=1)
 
     def test_a_small_card_says_what_is_needed_and_what_is_free(self):
         x = random(1 << 20)

@@ -1,0 +1,41 @@
+// Fetches the rows of a streamed table. Only the device knows which, so a kernel reads them from
+// the pinned host memory itself.
+#include "runtime/cuda/launch.cuh"
+#include "runtime/load.h"
+#include "runtime/nest.h"
+
+namespace {
+
+struct alignas(16) Block {
+  uint32_t words[4];
+};
+
+template <typename Unit>
+__global__ void copy_rows(AcRowLoad load, const Unit *table, const void *indices, Unit *to,
+                          AcFault fault) {
+  int64_t length = load.row_bytes / (int64_t)sizeof(Unit);
+  AC_GRID_STRIDE (int64_t, position, load.count * length) {
+    int64_t i = position / length;
+    int64_t row = load.index_bytes == 4 ? static_cast<const int32_t *>(indices)[i]
+                                        : static_cast<const int64_t *>(indices)[i];
+    to[position] = table[ac_index(row, load.rows, fault) * length + position % length];
+  }
+}
+
+template <typename Unit>
+void launch(AcRun *run, const AcRowLoad &load, const void *table, const void *indices, void *to) {
+  ac_launch(run, copy_rows<Unit>, load.count * load.row_bytes / (int64_t)sizeof(Unit), load,
+            static_cast<const Unit *>(table), indices, static_cast<Unit *>(to), ac_fault_of(run));
+}
+
+} // namespace
+
+void ac_load_rows(AcRun *run, const AcRowLoad *load, void *to, const void *indices) {
+  AcCudaLoader *loader = &run->cuda->loader;
+  const char *table = static_cast<const char *>(loader->mapped) + (load->offset - loader->first);
+  loader->bytes += load->count * load->row_bytes;
+  if (((uintptr_t)table | (uintptr_t)to | (uintptr_t)load->row_bytes) % sizeof(Block) == 0)
+    launch<Block>(run, *load, table, indices, to);
+  else
+    launch<uint8_t>(run, *load, table, indices, to);
+}
