@@ -51,7 +51,7 @@ class Models(support.Case):
         self.check(networks.convolutions(np.float16), kernels=["cuDNN engine"], tolerance=1e-2)
         self.check(networks.transformer(np.float16), kernels=["cuda_attention"], tolerance=2e-2)
 
-    def test_precision_fp16_halves_the_memory(self):
+    def test_precision_fp16_narrows_weights_and_arena(self):
         network = networks.transformer()
         self.check(network, "--precision", "fp16", kernels=["cuda_attention"], tolerance=2e-2)
         path = self.scratch() / "model.onnx"
@@ -61,7 +61,8 @@ class Models(support.Case):
             for p in ("fp32", "fp16")
         )
         self.assertLess(narrow["weight_bytes"], 0.6 * wide["weight_bytes"])
-        self.assertLess(narrow["arena_bytes"], 0.6 * wide["arena_bytes"])
+        # Not quite half: the float32 output no longer doubles as room for an activation.
+        self.assertLess(narrow["arena_bytes"], 0.7 * wide["arena_bytes"])
 
     def test_only_tf32_rounds(self):
         model, inputs = networks.dense(rows=16)
