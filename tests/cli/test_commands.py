@@ -106,6 +106,23 @@ class Planning(Commands):
         packed = arenac("pack", self.folder / "plan.csv").stdout
         self.assertEqual(packed.count("\n"), len(plan["buffers"]) + 1)
 
+    def test_every_tradeoff_can_be_had(self):
+        image, kernel = support.random(1, 16, 96, 96), support.random(16, 16, 3, 3)
+        names = "x", "a", "b", "c", "y"
+        nodes = [node("Conv", [a, "k"], [b], pads=[1] * 4) for a, b in zip(names, names[1:])]
+        model = support.make_model(nodes, {"x": image}, ["y"], {"k": kernel})
+        self.model.write_bytes(model.SerializeToString())
+        plan = "plan", self.model, "--json"
+        listed = json.loads(arenac(*plan, "--tradeoff").stdout)["tradeoffs"]
+        sizes = [row["arena_bytes"] for row in listed]
+        self.assertEqual(sizes, sorted(set(sizes), reverse=True))
+        self.assertEqual(json.loads(arenac(*plan).stdout)["arena_bytes"], sizes[0])
+        for size in sizes:
+            limited = json.loads(arenac(*plan, "--max-arena", size).stdout)
+            self.assertLessEqual(limited["arena_bytes"], size)
+        self.assertIn(f" {sizes[-1]} ", arenac("plan", self.model, "--tradeoff").stdout)
+        self.assertIn("Tiled: ", arenac("plan", self.model, "--max-arena", sizes[-1]).stdout)
+
     def test_explanations(self):
         self.assertIn("second", arenac("plan", self.model, "--why", "second").stdout)
         self.assertIn("absent", self.refusal("plan", self.model, "--why", "absent"))

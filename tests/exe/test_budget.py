@@ -1,0 +1,102 @@
+"""--budget: the resident memory that an executable really reaches, and its streamed weights."""
+
+import json
+import os
+import re
+import subprocess
+import unittest
+
+import numpy as np
+import support
+from support import node
+
+MIB = 1 << 20
+# A sanitizer's own memory is in no budget.
+UNSANITIZED = {"CFLAGS": "", "LDFLAGS": ""}
+IDS = np.int64([5, 6, 7, -1, 0, 5, 4095, -4096])
+WEIGHTS = {
+    "table": support.random(4096, 512),
+    "w1": support.random(512, 2048) / 20,
+    "w2": support.random(2048, 512) / 40,
+}
+WANT = WEIGHTS["table"][IDS] @ WEIGHTS["w1"] @ WEIGHTS["w2"]
+NODES = [
+    node("Gather", "table ids", "rows", name="lookup"),
+    node("MatMul", "rows w1", "hidden"),
+    node("MatMul", "hidden w2", "y"),
+]
+MODEL = support.make_model(NODES, {"ids": IDS}, ["y"], WEIGHTS)
+
+
+class Budget(support.Case):
+    def test_the_offered_budget_works_and_is_kept(self):
+        file = self.scratch() / "model.onnx"
+        file.write_bytes(MODEL.SerializeToString())
+        said = support.arenac("plan", file, "--budget", 1, "--threads", 2, status=3).stderr
+        smallest = int(re.search(r"--budget (\d+)", said)[1])
+        for budget in smallest, 7 * MIB:
+            program = self.compile(file, "--budget", budget, "--threads", 2, env=UNSANITIZED)
+            np.testing.assert_allclose(program.outputs(IDS)[0], WANT, atol=1e-4)
+            options = "--data", program.data([IDS], [WANT]), "--check", "--bench", 3
+            report = json.loads(program.run(*options, "--memory", "--json").stdout)
+            self.assertLessEqual(report["peak_rss_bytes"], budget)
+            self.assertEqual(report["allocations_during_run"], 0)
+            streamed = 8 * MIB - program.plan()["resident_weight_bytes"] + WANT.nbytes
+            self.assertEqual(report["streamed_bytes"], streamed)
+
+    def test_a_large_input_is_not_held_twice(self):
+        x = support.random(1024, 2048)
+        model = support.make_model([node("ReduceMax", "x", "y")], {"x": x}, ["y"])
+        program = self.compile(model, "--budget", "12MiB", env=UNSANITIZED)
+        for stored in x, np.asfortranarray(x, np.float64):
+            done = program.run("--data", program.data([stored]), "--memory", "--json")
+            self.assertLessEqual(json.loads(done.stdout)["peak_rss_bytes"], 12 * MIB)
+
+    def test_a_streamed_table_refuses_a_bad_index(self):
+        program = self.compile(MODEL, "--budget", "7MiB")
+        self.assertRegex(program.run("--data", program.data([IDS + 1]), status=1).stderr, "lookup")
+
+    def test_weights_that_go_bad_after_start_up_are_an_error(self):
+        def shorten(file):
+            os.truncate(file, 4096)
+
+        def overwrite(file):
+            with file.open("r+b") as weights:
+                weights.seek(-4, os.SEEK_END)
+                weights.write(b"\1\2\3\4")
+
+        for options, harm, complaint in (
+            (("--budget", "7MiB"), shorten, "cut short"),
+            (("--budget", "7MiB"), overwrite, "changed"),
+            ((), shorten, "cut short"),
+        ):
+            program = self.compile(MODEL, *options)
+            pipe, out = program.folder / "pipe", program.folder / "out"
+            os.utime(program.folder / "model.weights", (0, 0))
+            os.mkfifo(pipe)
+            command = program.path, "--input", pipe, "--output-dir", out
+            with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
+                with pipe.open("wb") as ids:  # it opens its input after it has checked its weights
+                    harm(program.folder / "model.weights")
+                    ids.write(IDS.tobytes())
+                self.assertIn(complaint, child.stderr.read())
+            self.assertEqual((child.returncode, os.listdir(out)), (1, []))
+
+    def test_cuda_gives_up_a_library_that_does_not_fit(self):
+        file = self.scratch() / "model.onnx"
+        file.write_bytes(MODEL.SerializeToString())
+
+        def plan(*options):
+            done = support.arenac("plan", file, "--target", "cuda", "--json", "--budget", *options)
+            return json.loads(done.stdout)["reserved_bytes"] // MIB, done.stderr
+
+        self.assertEqual(plan("1GiB"), (2 + 192, ""))
+        self.assertEqual(plan("32MiB", "--allowance", "cublas=4MiB"), (2 + 4, ""))
+        for budget in "32MiB", "200MiB":
+            reserved, said = plan(budget)
+            self.assertEqual(reserved, 2)
+            self.assertIn("cublas is not used", said)
+
+
+if __name__ == "__main__":
+    unittest.main()
