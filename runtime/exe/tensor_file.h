@@ -13,7 +13,7 @@ typedef struct {
   size_t size;
   int field; // the repeated field of a TensorProto that holds them, or 0
   bool big_endian, fortran_order;
-  const AcMapping *mapping; // if set, decoding releases it as it goes, so that no copy is resident
+  const AcMapping *mapping; // that the bytes lie in, or NULL
 } AcStoredTensor;
 
 bool ac_npy_has_magic(const unsigned char *bytes, size_t size);

@@ -41,15 +41,18 @@ class Budget(support.Case):
             report = json.loads(program.run(*options, "--memory", "--json").stdout)
             self.assertLessEqual(report["peak_rss_bytes"], budget)
             self.assertEqual(report["allocations_during_run"], 0)
-            streamed = 8 * MIB - program.plan()["resident_weight_bytes"] + WANT.nbytes
-            self.assertEqual(report["streamed_bytes"], streamed)
+            # Tiles may read a matrix again, but of the table only the rows asked for are read.
+            matrices = report["streamed_bytes"] - WANT.nbytes
+            self.assertEqual(matrices % (8 * MIB - program.plan()["resident_weight_bytes"]), 0)
+            self.assertGreater(matrices, 0)
 
     def test_a_large_input_is_not_held_twice(self):
         x = support.random(1024, 2048)
-        model = support.make_model([node("ReduceMax", "x", "y")], {"x": x}, ["y"])
+        model = support.make_model([node("ReduceMax", "x", "y", axes=[0])], {"x": x}, ["y"])
         program = self.compile(model, "--budget", "12MiB", env=UNSANITIZED)
         for stored in x, np.asfortranarray(x, np.float64):
-            done = program.run("--data", program.data([stored]), "--memory", "--json")
+            data = program.data([stored], [x.max(0, keepdims=True)])
+            done = program.run("--data", data, "--check", "--tolerance", 0, "--memory", "--json")
             self.assertLessEqual(json.loads(done.stdout)["peak_rss_bytes"], 12 * MIB)
 
     def test_a_streamed_table_refuses_a_bad_index(self):
