@@ -270,7 +270,9 @@ class Loop(ControlCase):
     def nest(self, depth, trips, state, innermost):
         if depth == 0:
             return innermost(state)
-        return self.loop(lambda i, go, s: [go, self.nest(depth - 1, trips, s, innermost)], trips, state)
+        return self.loop(
+            lambda i, go, s: [go, self.nest(depth - 1, trips, s, innermost)], trips, state
+        )
 
     def test_an_error_deep_in_a_nest_is_found(self):
         b = self.b
