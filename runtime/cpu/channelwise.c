@@ -5,7 +5,7 @@
 #include "runtime/cpu/sliding.h"
 #include "runtime/cpu/vector.h"
 
-enum { MOST_PIXELS = 6, PIXEL_LEAD = 2 * MOST_PIXELS, UNIT_CHANNELS = 64, PIECE_LINES = 12 };
+enum { MOST_PIXELS = 6, PIXEL_LEAD = 2 * MOST_PIXELS, UNIT_CHANNELS = 64, PIECE_PIXELS = 672 };
 
 typedef enum { JOIN_MAX, JOIN_SUM, JOIN_WEIGHTED, JOIN_GROUPED } Join;
 
@@ -156,7 +156,8 @@ static void run_job(AcRun *run, Job job) {
                      (2.0 * (double)(job.taps * job.group_size) + 4);
   // Whole pixels stream best, so lines are cut first.
   AcGrid grid = {ac_window_lines(job.window), ac_ceil_div(job.channels, UNIT_CHANNELS), cell_cost,
-                 .line_cost = cell_cost, .least_lines = PIECE_LINES};
+                 .line_cost = cell_cost,
+                 .least_lines = ac_ceil_div(PIECE_PIXELS, ac_window_line_pixels(job.window))};
   ac_share_grid(run, grid, do_share, &job);
 }
 

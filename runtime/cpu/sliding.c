@@ -10,6 +10,11 @@
 enum { TILE_PIXELS = 8, BAND_ROWS = 8, CHUNK_CHANNELS = 128, MOST_TAPS = 7 };
 
 typedef struct {
+  AcSliding job;
+  int64_t first_column, end_column;
+} Share;
+
+typedef struct {
   const AcSliding *job;
   const AcTaps *taps; // along Y
   int64_t filter_taps;
@@ -102,12 +107,13 @@ bool ac_can_slide(const AcWindow *w) {
   return !w->z.taps && w->x.dilation == 1 && w->x.spread == 1 && kernel_for(&w->x);
 }
 
-static void slide_down(Tile *tile, const AcStrip *rows, int64_t top, int64_t column) {
+static void slide_down(Tile *tile, const AcStrip *rows, int64_t top, int64_t column,
+                       int64_t end_column) {
   const AcDepthwise *conv = tile->job->conv;
   const AcWindow *w = &conv->window;
   Kernel *kernel = kernel_for(&w->x);
   int64_t left = column * w->x.stride - w->x.pad;
-  tile->pixels = (int)ac_min(TILE_PIXELS, w->x.output - column);
+  tile->pixels = (int)ac_min(TILE_PIXELS, end_column - column);
   int64_t reach = (tile->pixels - 1) * w->x.stride + w->x.taps;
   tile->present =
       ~0u << ac_clamp_i64(-left, 0, reach) & ~(~0u << ac_clamp_i64(w->x.input - left, 0, reach));
@@ -123,22 +129,28 @@ static void slide_down(Tile *tile, const AcStrip *rows, int64_t top, int64_t col
 }
 
 static void do_rows(void *visitor, const AcStrip *rows) {
-  const AcSliding *job = visitor;
+  const Share *share = visitor;
+  const AcSliding *job = &share->job;
   Tile tile = {job, &rows->taps, ac_window_taps(&job->conv->window),
                .bounds = ac_bounds_of(job->conv->activation)};
   int64_t chunk =
       ac_round_up(ac_even_piece(job->end_channel - job->first_channel, CHUNK_CHANNELS), AC_LANES);
   for (int64_t top = 0; top < rows->pixels; top += BAND_ROWS)
-    for (int64_t column = 0; column < job->conv->window.x.output; column += TILE_PIXELS)
+    for (int64_t column = share->first_column; column < share->end_column; column += TILE_PIXELS)
       for (tile.first_channel = job->first_channel; tile.first_channel < job->end_channel;
            tile.first_channel += chunk) {
         tile.end_channel = ac_min(tile.first_channel + chunk, job->end_channel);
-        slide_down(&tile, rows, top, column);
+        slide_down(&tile, rows, top, column, share->end_column);
       }
 }
 
 void ac_slide(AcSliding job, int64_t first_line, int64_t end_line) {
   AcWindow without_x = job.conv->window;
   without_x.x = (AcAxis){0};
-  ac_window_walk(&without_x, first_line, end_line, do_rows, &job);
+  if (ac_window_lines_are_columns(&job.conv->window))
+    ac_window_walk(&without_x, 0, ac_window_lines(&without_x), do_rows,
+                   &(Share){job, first_line, end_line});
+  else
+    ac_window_walk(&without_x, first_line, end_line, do_rows,
+                   &(Share){job, 0, job.conv->window.x.output});
 }

@@ -1,5 +1,7 @@
 // The thread pool. The caller publishes a loop by raising a counter that the workers watch. A
-// worker spins on it for a little longer than the gap between two steps, and then sleeps.
+// worker spins on it for a little longer than the gap between two steps, and then sleeps. The
+// caller does the share of any worker that has not begun, so one that is asleep or has no processor
+// delays nothing.
 #ifndef _POSIX_C_SOURCE
 #define _POSIX_C_SOURCE 200809L
 #endif
@@ -27,8 +29,12 @@ enum {
 #endif
 };
 
+typedef unsigned long long Round;
+#define LAST_ROUND ULLONG_MAX // tells the workers to end
+
 typedef struct {
-  _Alignas(CACHE_LINE) atomic_uint finished; // the last round that it did
+  _Alignas(CACHE_LINE) atomic_ullong claimed; // the last round in which its share was begun
+  atomic_ullong finished;                     // and done
   AcThreads *pool;
   int index;
   pthread_t thread;
@@ -36,9 +42,9 @@ typedef struct {
 
 struct AcThreads {
   // One cache line tells a worker all about a round.
-  _Alignas(CACHE_LINE) atomic_uint round;
+  _Alignas(CACHE_LINE) atomic_ullong round;
   int size;
-  AcWork *work; // NULL tells the workers to end
+  AcWork *work;
   const void *job;
   int64_t count;
 
@@ -56,9 +62,9 @@ static int64_t nanoseconds(void) {
 
 // Whether `counter` reached `value` within a few microseconds. If not, the thread that is awaited
 // may need this processor, and is offered it.
-static bool spin_until(atomic_uint *counter, unsigned value) {
+static bool spin_until(atomic_ullong *counter, Round value) {
   for (int spin = 0; spin < SPINS_PER_YIELD; spin++) {
-    if (atomic_load_explicit(counter, memory_order_acquire) == value) return true;
+    if (atomic_load_explicit(counter, memory_order_acquire) >= value) return true;
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -69,30 +75,26 @@ static bool spin_until(atomic_uint *counter, unsigned value) {
   return false;
 }
 
-static void await_round(AcThreads *pool, unsigned round) {
+static void await_round(AcThreads *pool, Round round) {
   if (spin_until(&pool->round, round)) return;
   for (int64_t start = nanoseconds(); nanoseconds() - start < PATIENCE_NANOSECONDS;)
     if (spin_until(&pool->round, round)) return;
 
   pthread_mutex_lock(&pool->lock);
   atomic_fetch_add(&pool->sleepers, 1);
-  while (atomic_load(&pool->round) != round) pthread_cond_wait(&pool->wake, &pool->lock);
+  while (atomic_load(&pool->round) < round) pthread_cond_wait(&pool->wake, &pool->lock);
   atomic_fetch_sub(&pool->sleepers, 1);
   pthread_mutex_unlock(&pool->lock);
 }
 
-static unsigned begin_round(AcThreads *pool, AcWork *work, const void *job, int64_t count) {
-  pool->work = work;
-  pool->job = job;
-  pool->count = count;
+static void announce(AcThreads *pool, Round round) {
   // Either this sees a worker that is going to sleep, or that worker sees the new round.
-  unsigned round = atomic_fetch_add(&pool->round, 1) + 1;
+  atomic_store(&pool->round, round);
   if (atomic_load(&pool->sleepers) > 0) {
     pthread_mutex_lock(&pool->lock);
     pthread_cond_broadcast(&pool->wake);
     pthread_mutex_unlock(&pool->lock);
   }
-  return round;
 }
 
 static void do_share(const AcThreads *pool, int thread) {
@@ -102,13 +104,21 @@ static void do_share(const AcThreads *pool, int thread) {
   if (begin < end) pool->work(pool->job, begin, end, thread);
 }
 
+// The round cannot end between a claim and its finish, so the loop's description holds still.
+static void try_share(Worker *worker, Round round) {
+  Round previous = round - 1;
+  if (!atomic_compare_exchange_strong(&worker->claimed, &previous, round)) return;
+  do_share(worker->pool, worker->index);
+  atomic_store_explicit(&worker->finished, round, memory_order_release);
+}
+
 static void *worker_main(void *argument) {
   Worker *worker = argument;
-  for (unsigned round = 1;; round++) {
-    await_round(worker->pool, round);
-    if (!worker->pool->work) return NULL;
-    do_share(worker->pool, worker->index);
-    atomic_store_explicit(&worker->finished, round, memory_order_release);
+  for (Round round = 0;;) {
+    await_round(worker->pool, round + 1);
+    round = atomic_load(&worker->pool->round);
+    if (round == LAST_ROUND) return NULL;
+    try_share(worker, round);
   }
 }
 
@@ -119,8 +129,15 @@ void ac_parallel(AcRun *run, AcWork *work, const void *job, int64_t count) {
     work(job, 0, count, 0);
     return;
   }
-  unsigned round = begin_round(pool, work, job, count);
+  Round round = atomic_load_explicit(&pool->round, memory_order_relaxed) + 1;
+  pool->work = work;
+  pool->job = job;
+  pool->count = count;
+  announce(pool, round);
   do_share(pool, 0);
+  for (int i = 0; i < pool->size - 1; i++)
+    if (atomic_load_explicit(&pool->workers[i].claimed, memory_order_relaxed) < round)
+      try_share(&pool->workers[i], round);
   for (int i = 0; i < pool->size - 1; i++)
     while (!spin_until(&pool->workers[i].finished, round)) continue;
 }
@@ -164,7 +181,7 @@ AcThreads *ac_threads_start(int count) {
 
 void ac_threads_stop(AcThreads *threads) {
   if (!threads) return;
-  begin_round(threads, NULL, NULL, 0);
+  announce(threads, LAST_ROUND);
   for (int i = 0; i < threads->size - 1; i++) pthread_join(threads->workers[i].thread, NULL);
   pthread_cond_destroy(&threads->wake);
   pthread_mutex_destroy(&threads->lock);

@@ -5,6 +5,8 @@
 
 // The rows of a rectangle go by in bands, so that its neighbours find the input still in the cache.
 enum { BAND_ROWS = 6, BAND_PIXELS = 256 };
+// Fewer rows than this do not divide evenly enough among threads.
+enum { FEW_ROWS = 24 };
 
 typedef struct {
   int64_t output, count, output_step; // the outputs
@@ -16,6 +18,7 @@ typedef struct {
 typedef struct {
   const AcWindow *window;
   AcAxis z, y, x;
+  int64_t first_column, end_column;
   AcStripVisitor *visit;
   void *visitor;
 } Walk;
@@ -61,8 +64,9 @@ static Span span_from(const AcAxis *axis, int64_t output, int64_t end) {
 
 static Span band_from(const Walk *walk, int64_t row, int64_t end) {
   Span y = span_from(&walk->y, row, end);
-  y.count =
-      ac_even_piece(y.count, ac_round_up(ac_ceil_div(BAND_PIXELS, walk->x.output), BAND_ROWS));
+  y.count = ac_even_piece(
+      y.count,
+      ac_round_up(ac_ceil_div(BAND_PIXELS, walk->end_column - walk->first_column), BAND_ROWS));
   return y;
 }
 
@@ -121,8 +125,8 @@ static void visit_rectangle(const Walk *walk, int64_t n, const Span *z, const Sp
 
 static void visit_band(const Walk *walk, int64_t n, const Span *z, const Span *y) {
   for (int64_t phase = 0; phase < walk->x.spread; phase++)
-    for (int64_t column = phase; column < walk->x.output;) {
-      Span x = span_from(&walk->x, column, walk->x.output);
+    for (int64_t column = walk->first_column + phase; column < walk->end_column;) {
+      Span x = span_from(&walk->x, column, walk->end_column);
       visit_rectangle(walk, n, z, y, &x);
       column += x.count * x.output_step;
     }
@@ -138,9 +142,36 @@ static void visit_plane(const Walk *walk, int64_t plane, int64_t first_row, int6
     }
 }
 
+static int64_t rows_of(const AcWindow *w) {
+  return w->images * ac_max(1, w->z.output) * w->y.output;
+}
+
+bool ac_window_lines_are_columns(const AcWindow *w) {
+  return rows_of(w) < FEW_ROWS && w->x.output >= 2 * rows_of(w) && w->x.output >= FEW_ROWS;
+}
+
+int64_t ac_window_lines(const AcWindow *w) {
+  return ac_window_lines_are_columns(w) ? w->x.output : rows_of(w);
+}
+
+int64_t ac_window_line_pixels(const AcWindow *w) {
+  return ac_window_lines_are_columns(w) ? rows_of(w) : ac_max(1, w->x.output);
+}
+
 void ac_window_walk(const AcWindow *w, int64_t first_line, int64_t end_line, AcStripVisitor *visit,
                     void *visitor) {
-  Walk walk = {w, axis_or_unit(w->z), axis_or_unit(w->y), axis_or_unit(w->x), visit, visitor};
+  Walk walk = {w,
+               axis_or_unit(w->z),
+               axis_or_unit(w->y),
+               axis_or_unit(w->x),
+               0,
+               ac_max(1, w->x.output),
+               visit,
+               visitor};
+  if (ac_window_lines_are_columns(w)) {
+    walk.first_column = first_line, walk.end_column = end_line;
+    first_line = 0, end_line = rows_of(w);
+  }
   int64_t height = w->y.output;
   for (int64_t plane = first_line / height; plane * height < end_line; plane++)
     visit_plane(&walk, plane, ac_max(0, first_line - plane * height),
@@ -149,8 +180,4 @@ void ac_window_walk(const AcWindow *w, int64_t first_line, int64_t end_line, AcS
 
 int64_t ac_window_taps(const AcWindow *w) {
   return ac_max(1, w->z.taps) * ac_max(1, w->y.taps) * ac_max(1, w->x.taps);
-}
-
-int64_t ac_window_lines(const AcWindow *w) {
-  return w->images * ac_max(1, w->z.output) * w->y.output;
 }

@@ -27,9 +27,11 @@ typedef struct {
 } AcWindow;
 
 int64_t ac_window_taps(const AcWindow *window);
-// The lines are the rows of the output, in every plane of every image.
+// Threads share the output by lines. Those are its rows, through every plane of every image, unless
+// it is a short, wide band, when they are its columns.
+bool ac_window_lines_are_columns(const AcWindow *window);
 int64_t ac_window_lines(const AcWindow *window);
-static inline int64_t ac_window_line_pixels(const AcWindow *w) { return ac_max(1, w->x.output); }
+int64_t ac_window_line_pixels(const AcWindow *window);
 
 typedef void AcStripVisitor(void *visitor, const AcStrip *strip);
 

@@ -41,13 +41,18 @@ static AcAxis draw_axis(Trial *t, int64_t most, bool transposed) {
 // Returns how many outputs there are in each channel.
 static int64_t draw_window(Trial *t, Problem *p, bool may_transpose) {
   int64_t rank = one_in(t, 2) ? 2 : draw(t, 1, 3), pixels = p->images = draw(t, 1, 2);
-  bool transposed = may_transpose && one_in(t, 3);
+  bool transposed = may_transpose && one_in(t, 3), band = rank == 2 && one_in(t, 2);
   AcAxis *described[] = {&p->conv.window.z, &p->conv.window.y, &p->conv.window.x};
   p->tap_count = 1;
   for (int i = 0; i < AC_SPATIAL; i++) {
     p->axes[i] = (AcAxis){1, 1, 1, 1, 1, 0, 1};
     if (i == AC_Y || rank >= (i == AC_X ? 2 : 3))
-      *described[i] = p->axes[i] = draw_axis(t, rank == 1 ? 200 : rank == 2 ? 20 : 5, transposed);
+      *described[i] = p->axes[i] = draw_axis(t,
+                                             rank == 1   ? 200
+                                             : band      ? (i == AC_X ? 70 : 4)
+                                             : rank == 2 ? 20
+                                                         : 5,
+                                             transposed);
     p->tap_count *= p->taps[i] = p->axes[i].taps;
     pixels *= p->axes[i].output;
   }
