@@ -20,6 +20,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -47,6 +48,7 @@ VARIANTS = {
     "default": Variant(""),
     "plain": Variant("--disable cudnn,cublas"),
     "fast": Variant("--workspace fast"),
+    # Deep networks with random weights amplify rounding a hundredfold. A wrong result is near 1.
     "tf32": Variant("--workspace fast --precision tf32", 0.1),
     "fp16": Variant("--workspace fast --precision fp16", 0.1),
 }
@@ -77,6 +79,14 @@ def child_environment() -> dict[str, str]:
         environment["CUDNN_HOME"] = str(cudnn)
         prepend("LD_LIBRARY_PATH", cudnn / "lib")
     return environment
+
+
+def stop(process: "subprocess.Popen[str]") -> None:
+    """Asks first, so that arenac can end its compilers and remove its scratch files."""
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, number)
+            process.wait(5)
 
 
 def summary(facts: Facts) -> str:
@@ -120,7 +130,7 @@ class Session:
             try:
                 output, errors = process.communicate(timeout=min(seconds, left))
             except (subprocess.TimeoutExpired, KeyboardInterrupt) as error:
-                os.killpg(process.pid, signal.SIGKILL)
+                stop(process)
                 if isinstance(error, KeyboardInterrupt):
                     raise
                 if left < seconds:
@@ -315,7 +325,7 @@ def main() -> int:
     options, models = parse_options()
     if options.emulate:
         print("Emulated on the CPU: no time here says anything about a GPU.")
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         session = Session(options, Path(scratch))
         session.run(models)
     results = [check["result"] for check in session.checks]
