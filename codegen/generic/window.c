@@ -88,12 +88,13 @@ static void emit_conv(Emitter *e, const Step *step) {
 // Counts the taps that fall on the input or its padding, one axis at a time.
 static const char *count_padded_taps(Nest *n, const Window *window) {
   const int indent = n->body.indent;
+  const int64_t *extents = n->step->inputs[0].layout.shape.dims;
   Text product = text_new(n->cx);
   for (int i = 0; i < window->rank; i++) {
     text_line(&n->body, "int64_t taps%d = 0;", i);
     open_tap(n, window, i, false);
     text_line(&n->body, "taps%d += p%d < %lld;", i, i,
-              (long long)(n->step->inputs[0].layout.shape.dims[2 + i] + window->pad_end[i]));
+              (long long)extents[2 + i] + window->pad_end[i]);
     nest_close_to(n, indent);
     text_print(&product, "%staps%d", i ? " * " : "", i);
   }
