@@ -3,6 +3,7 @@
 #include "cli/csv_plan.h"
 #include "cli/explain.h"
 #include "cli/files.h"
+#include "cli/page/page.h"
 #include "cli/plan_report.h"
 #include "cli/planning.h"
 
@@ -35,7 +36,7 @@ static bool is_standard_output(const char *path) { return path && !strcmp(path, 
 
 static bool prints_data(const Options *options) {
   return options->json || is_standard_output(options->csv) || is_standard_output(options->dot) ||
-         options->command == COMMAND_RUN;
+         is_standard_output(options->html) || options->command == COMMAND_RUN;
 }
 
 static void answer_why(Graph *graph, const Outline *outline, const Options *options) {
@@ -49,10 +50,11 @@ static void answer_why(Graph *graph, const Outline *outline, const Options *opti
   }
 }
 
-Plan *model_plan(Context *cx, const Options *options) {
+static Planned plan_and_explain(Context *cx, const Options *options, bool compares) {
+  model_protect(cx, options, options->html);
   model_protect(cx, options, options->csv);
   model_protect(cx, options, options->dot);
-  Planned planned = planning_run(cx, options);
+  Planned planned = planning_run(cx, options, compares);
   Graph *graph = planned.plan->graph;
 
   Text log = text_new(cx), picture = text_new(cx);
@@ -63,7 +65,11 @@ Plan *model_plan(Context *cx, const Options *options) {
     explain_picture(graph, planned.outline, &picture);
     file_replace(cx, options->dot, text_string(&picture));
   }
-  return planned.plan;
+  return planned;
+}
+
+Plan *model_plan(Context *cx, const Options *options) {
+  return plan_and_explain(cx, options, false).plan;
 }
 
 static int list_tradeoffs(Context *cx, const Options *options) {
@@ -79,16 +85,22 @@ static int list_tradeoffs(Context *cx, const Options *options) {
 
 int command_plan(Context *cx, const Options *options) {
   if (options->tradeoff) return list_tradeoffs(cx, options);
-  const Plan *plan = model_plan(cx, options);
-  Text csv = text_new(cx), report = text_new(cx);
+  const bool prints_report = !prints_data(options) && !options->why.count;
+  const Planned planned = plan_and_explain(cx, options, prints_report || options->html);
+  const Plan *plan = planned.plan;
+  Text csv = text_new(cx), page = text_new(cx), report = text_new(cx);
   if (options->csv) {
     csv_print_plan(plan, &csv);
     file_replace(cx, options->csv, text_string(&csv));
   }
+  if (options->html) {
+    page_print(plan, &planned.alternatives, options, &page);
+    file_replace(cx, options->html, text_string(&page));
+  }
   if (options->json)
     plan_report_json(plan, &report);
-  else if (!prints_data(options) && !options->why.count)
-    plan_report_text(plan, options, &report);
+  else if (prints_report)
+    plan_report_text(plan, &planned.alternatives, options, &report);
   fputs(text_string(&report), stdout);
   return STATUS_OK;
 }

@@ -1,4 +1,4 @@
-// A tool of the build: `embed OUT.c ROOT FILE...` writes the table of cli/embedded.h, with each
+// A tool of the build: `embed OUT.c TABLE ROOT FILE...` writes a table of cli/embedded.h, with each
 // file as a string under its path from ROOT.
 #include <stdbool.h>
 #include <stdio.h>
@@ -38,12 +38,12 @@ static bool write_row(FILE *out, const char *root, const char *path) {
 }
 
 int main(int argc, char **argv) {
-  char *root = argc > 2 ? realpath(argv[2], NULL) : NULL;
+  char *root = argc > 3 ? realpath(argv[3], NULL) : NULL;
   FILE *out = root ? fopen(argv[1], "w") : NULL;
   bool done = out;
   if (out) {
-    fputs("#include \"cli/embedded.h\"\nconst EmbeddedFile embedded_files[] = {\n", out);
-    for (int i = 3; done && i < argc; i++) done = write_row(out, root, argv[i]);
+    fprintf(out, "#include \"cli/embedded.h\"\nconst EmbeddedFile %s[] = {\n", argv[2]);
+    for (int i = 4; done && i < argc; i++) done = write_row(out, root, argv[i]);
     fputs("{0}};\n", out);
     done = !ferror(out) && done;
     done = !fclose(out) && done;

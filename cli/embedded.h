@@ -1,4 +1,4 @@
-// The runtime's source files, which arenac carries inside itself so that it works from anywhere.
+// Source files that arenac carries inside itself so that it works from anywhere.
 #pragma once
 
 #include <stddef.h>
@@ -9,4 +9,6 @@ typedef struct {
   size_t size;
 } EmbeddedFile;
 
-extern const EmbeddedFile embedded_files[]; // ends with a row of zeros; written by cli/embed.c
+// Each is written by cli/embed.c, and ends with a row of zeros.
+extern const EmbeddedFile embedded_files[]; // the runtime
+extern const EmbeddedFile page_files[];     // cli/page

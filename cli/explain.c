@@ -20,8 +20,7 @@ static void print_remark(Text *out, const char *indent, const Remark *remark) {
   text_print(out, "%s%s: %s\n", indent, remark->rule, quote_for_terminal(out->cx, remark->text));
 }
 
-// The planner's account of each copy would bury the fusions, so it waits for -vv or --why.
-static bool is_about_memory(const Remark *remark) {
+bool explain_is_about_memory(const Remark *remark) {
   return !strcmp(remark->rule, "reuse") || !strcmp(remark->rule, "layout");
 }
 
@@ -31,7 +30,7 @@ static Groups group_repeats(Context *cx, const Graph *graph) {
   Table kinds = {0};
   for (int i = 0; i < graph->remarks.count; i++) {
     const Remark *remark = graph->remarks.items[i];
-    if (is_about_memory(remark)) continue;
+    if (explain_is_about_memory(remark)) continue;
     const char *key = pool_format(cx, "%s %s", remark->rule, remark->format);
     Repeats *repeats = table_get(&kinds, key);
     if (!repeats) {

@@ -11,6 +11,8 @@ Outline *explain_outline(Graph *graph);
 
 // The rest take the graph as the passes left it.
 
+// The planner's account of each copy would bury the fusions, so it waits for -vv or --why.
+bool explain_is_about_memory(const Remark *remark);
 // The -v log: a line for each fusion and near miss, with repeats collapsed, then counts by rule.
 void explain_log(const Graph *graph, Text *out);
 // A JSON object on one line, with a count for every rule: {"batchnorm": 53, "lstm": 0, ...}.

@@ -21,6 +21,7 @@ const CommandInfo command_table[COMMAND_NONE] = {
                      "  arenac run resnet50.onnx -- --help\n"},
     [COMMAND_PLAN] = {"plan", "MODEL.onnx", "Report the memory that a model needs",
                       "  arenac plan unet.onnx --shape image=1x3x512x512\n"
+                      "  arenac plan unet.onnx --html unet.html\n"
                       "  arenac plan unet.onnx --tradeoff\n"
                       "  arenac plan bert.onnx --budget 16MiB --json\n"
                       "  arenac plan tagger.onnx -v --why cell_update_0\n"},
@@ -258,6 +259,8 @@ const Option option_table[] = {
    "print the plan, with every buffer, as JSON"},
   {"--tradeoff", NULL, NULL, PLAN, set_flag, AT(tradeoff),
    "list the plans that --max-arena chooses among"},
+  {"--html", NULL, "FILE", PLAN, set_text, AT(html),
+   "write a page with a map of the arena, for a browser"},
   {"--csv", NULL, "FILE", PLAN, set_text, AT(csv),
    "write the arena's buffers as a problem for arenac pack"},
   {"--tolerance", NULL, "X", VERIFY, set_amount, AT(tolerance),

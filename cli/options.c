@@ -88,11 +88,13 @@ static void check_combination(Context *cx, const Options *options) {
   if (options->target.threads > 1 && is_cuda)
     fail_with(cx, STATUS_BAD_USAGE, "--threads needs --target cpu");
   bool limited = options->pipeline.limits_arena || options->pipeline.limits_total;
-  if (options->tradeoff && (limited || options->csv || options->dot || options->why.count))
+  if (options->tradeoff &&
+      (limited || options->csv || options->html || options->dot || options->why.count))
     fail_with(cx, STATUS_BAD_USAGE,
               "--tradeoff lists many plans, so it goes with none of "
-              "--max-arena, --budget, --csv, --dot and --why");
+              "--max-arena, --budget, --csv, --html, --dot and --why");
   int printed = options->json + (options->csv && !strcmp(options->csv, "-")) +
+                (options->html && !strcmp(options->html, "-")) +
                 (options->dot && !strcmp(options->dot, "-"));
   if (printed > 1) fail_with(cx, STATUS_BAD_USAGE, "only one report can go to standard output");
 }

@@ -41,7 +41,7 @@ typedef struct {
   int verbosity;
   Words why;
   bool json, tradeoff;
-  const char *csv, *dot;
+  const char *csv, *dot, *html;
   double tolerance; // of `verify`; 0 chooses one by type
   PackCommand pack;
 } Options;

@@ -115,6 +115,19 @@ static void print_arena(const Plan *plan, const Peak *peak, Text *out) {
   print_row(out, "arena", plan->arena_bytes, arena_verdict(out->cx, plan));
 }
 
+static void print_savings(const Plan *plan, const Alternatives *alternatives, Text *out) {
+  Context *cx = out->cx;
+  Words parts = {0};
+  for (Technique technique = 0; technique < TECHNIQUE_COUNT; technique++) {
+    const Saving saving = alternatives_saving(alternatives, plan, technique);
+    PUSH(cx, &parts,
+         pool_format(cx, "%s %s%s", saving.name, saving.bytes < 0 ? "cost " : "",
+                     saving.bytes ? size_text(cx, llabs(saving.bytes)) : "nothing"));
+  }
+  text_print(out, "Saved, turning each on in turn, from an arena of %s with none:\n  %s\n",
+             size_text(cx, alternatives->arena_before[0]), words_join(cx, parts, ", "));
+}
+
 static void print_peak(const Plan *plan, const Peak *peak, Text *out) {
   Context *cx = out->cx;
   text_print(out, "\nAlive at the peak, step %d: %s\n", plan->peak_step,
@@ -192,11 +205,18 @@ static const char *advice(const Plan *plan, const Peak *peak, const Options *opt
                      quote_for_terminal(cx, largest->name));
 }
 
-void plan_report_text(const Plan *plan, const Options *options, Text *out) {
+const char *plan_report_advice(const Plan *plan, const Options *options) {
+  Peak peak = find_peak(plan);
+  return peak.buffers.count ? advice(plan, &peak, options) : NULL;
+}
+
+void plan_report_text(const Plan *plan, const Alternatives *alternatives, const Options *options,
+                      Text *out) {
   Peak peak = find_peak(plan);
   print_totals(plan, options, out);
   if (peak.buffers.count) {
     print_arena(plan, &peak, out);
+    if (alternatives->knows_savings) print_savings(plan, alternatives, out);
     print_peak(plan, &peak, out);
   }
   print_fusions(plan->graph, out);

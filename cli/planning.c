@@ -87,9 +87,13 @@ static Planned plan_within_cuda_budget(Context *cx, Attempt *attempt) {
   return attempt->planned;
 }
 
-Planned planning_run(Context *cx, const Options *options) {
-  target_create(cx, &options->target); // a bad --arch is reported before a slow import
+Planned planning_run(Context *cx, const Options *options, bool compares) {
+  // A bad --arch is reported before a slow import.
+  const Target *target = target_create(cx, &options->target);
   Attempt attempt = {options, options->pipeline, model_import(cx, options)};
+  if (compares)
+    attempt.planned.alternatives =
+        alternatives_plan(attempt.graph, target, &options->pipeline, options->html != NULL);
   if (options->pipeline.limits_total) {
     if (options->target.device == DEVICE_CUDA) return plan_within_cuda_budget(cx, &attempt);
     attempt.pipeline.reserved_bytes =

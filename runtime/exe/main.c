@@ -1,5 +1,6 @@
 // The main of every executable that arenac builds: it loads the weights and the inputs, runs the
 // model, and reports what the options ask for.
+#include "runtime/exe/chrome_trace.h"
 #include "runtime/exe/dump.h"
 #include "runtime/exe/timing.h"
 #include "runtime/exe/watch.h"
@@ -14,14 +15,17 @@ enum { JSON_FORMAT = 1 };
 
 static bool asks_for_nothing(const AcOptions *options) {
   return !options->check && !options->top && !options->output_folder && !options->dumps.count &&
-         !options->trace && !options->memory && !options->bench && !options->profile;
+         !options->trace && !options->memory && !options->bench && !options->profile &&
+         !options->chrome_trace;
 }
 
 static bool report(AcSession *session, AcAudit *audit) {
   const AcOptions *options = session->options;
   // The outputs come last, because a failed check is no reason to withhold the other figures.
   return (!audit || ac_audit_report(audit)) && (!options->bench || ac_bench(session)) &&
-         (!options->profile || ac_profile(session)) && ac_weights_check_unchanged(session) &&
+         (!options->profile || ac_profile(session)) &&
+         (!options->chrome_trace || ac_chrome_trace(session)) &&
+         ac_weights_check_unchanged(session) &&
          ac_outputs_report(session, asks_for_nothing(options));
 }
 

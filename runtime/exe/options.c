@@ -31,6 +31,8 @@ static const Option option_table[] = {
     {"--dump", "PATTERN", WORDS, AT(dumps),
      "show the tensors that match; with --output-dir, save them"},
     {"--trace", "", FLAG, AT(trace), "print ALLOC and FREE lines as the run reaches them"},
+    {"--chrome-trace", "FILE", WORD, AT(chrome_trace),
+     "write a run's steps and live bytes, for Perfetto"},
     {"--memory", "", FLAG, AT(memory), "set planned beside observed memory"},
     {"--poison", "", FLAG, AT(poison), "keep the dead parts of the arena full of NaN"},
     {"--bench", "N", COUNT, AT(bench), "time N runs"},

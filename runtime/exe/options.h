@@ -13,7 +13,7 @@ typedef struct {
   const char *program;
   AcWords inputs; // each NAME=FILE, or FILE for a model's only input
   AcWords dumps;  // patterns
-  const char *data, *output_folder, *weights;
+  const char *data, *output_folder, *weights, *chrome_trace;
   double tolerance; // negative for that of each output's type
   int64_t seed, bench;
   bool check, top, save_inputs, trace, memory, poison, profile, json, help;

@@ -85,22 +85,25 @@ static int character_length(const unsigned char *at) {
   return length;
 }
 
-void ac_json_string(AcJson *json, const char *key, const char *value) {
-  begin_value(json, key);
-  if (!value) {
-    fputs("null", stdout);
-    return;
-  }
-  putchar('"');
+void ac_print_json_string(FILE *out, const char *value) {
+  fputc('"', out);
   for (const unsigned char *at = (const unsigned char *)value; *at;) {
     int length = character_length(at);
     if (length)
-      fwrite(at, 1, (size_t)length, stdout);
+      fwrite(at, 1, (size_t)length, out);
     else if (is_control(*at) || *at >= 0x80)
-      printf("\\u%04x", *at);
+      fprintf(out, "\\u%04x", *at);
     else
-      printf(*at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
+      fprintf(out, *at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
     at += length ? length : 1;
   }
-  putchar('"');
+  fputc('"', out);
+}
+
+void ac_json_string(AcJson *json, const char *key, const char *value) {
+  begin_value(json, key);
+  if (value)
+    ac_print_json_string(stdout, value);
+  else
+    fputs("null", stdout);
 }

@@ -12,6 +12,7 @@ typedef struct {
 void ac_print_name(FILE *out, const char *name); // with control bytes as \xNN
 AcLabel ac_label_name(const char *name);         // the same for a message, cut short if long
 AcLabel ac_label_size(int64_t bytes);            // "3.06 MiB"
+void ac_print_json_string(FILE *out, const char *value);
 
 // JSON goes to standard output as it is made. `key` is NULL inside a list and for the outermost
 // object. The zero value has written nothing.

@@ -9,16 +9,16 @@ enum { EXTRA_WARM_UPS = 2, DEFAULT_PROFILE_RUNS = 5 };
 // A run this long has warmed whatever there is to warm.
 static const double LONG_RUN_MS = 200;
 
-static double now_ms(void) {
+double ac_now_ms(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
   return (double)time.tv_sec * 1e3 + (double)time.tv_nsec * 1e-6;
 }
 
 static bool time_run(AcSession *session, double *out_ms) {
-  double start = now_ms();
+  double start = ac_now_ms();
   bool done = ac_session_run(session, NULL, NULL);
-  *out_ms = now_ms() - start;
+  *out_ms = ac_now_ms() - start;
   return done;
 }
 
@@ -70,7 +70,7 @@ static void time_step(AcRun *run, int step) {
   Profile *profile = run->observer;
   AcSession *session = profile->session;
   profile->failed = profile->failed || !ac_device_synchronize(&session->device, &session->error);
-  double now = now_ms();
+  double now = ac_now_ms();
   if (profile->step != AC_NONE) {
     profile->steps[profile->step].this_run_ms += now - profile->started_ms;
     profile->steps[profile->step].calls++;

@@ -3,5 +3,6 @@
 
 #include "runtime/exe/session.h"
 
+double ac_now_ms(void); // on a monotonic clock
 bool ac_bench(AcSession *session);
 bool ac_profile(AcSession *session);

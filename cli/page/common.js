@@ -1,0 +1,68 @@
+"use strict";
+// What the map and the panels share: the plan's figures, and ways to put them on the page.
+// The model's names may hold anything, so they only ever become text nodes or canvas text.
+
+// The kinds of buffer in the arena. Spare room is only lent, and never counts as alive.
+const KIND_NAMES = {
+  activation: "activations",
+  state: "loop state",
+  workspace: "workspace",
+  window: "streamed weights",
+  spare: "spare room lent to kernels",
+};
+const LIVE_KINDS = Object.keys(KIND_NAMES).filter((kind) => kind !== "spare");
+
+const byId = (id) => document.getElementById(id);
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+const largest = (numbers) => numbers.reduce((a, b) => Math.max(a, b), 0);
+const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+function swatch(colour) {
+  const made = element("i");
+  made.style.background = `var(--${colour})`;
+  return made;
+}
+
+function sizeText(bytes) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB"];
+  let unit = 0;
+  for (; unit < units.length - 1 && bytes >= 1024; unit++) bytes /= 1024;
+  return `${bytes.toFixed(unit ? 2 : 0)} ${units[unit]}`;
+}
+
+// The bytes alive at each step: `total`, and the same for each kind.
+function liveBytes(plan) {
+  const live = {};
+  for (const key of ["total", ...LIVE_KINDS]) live[key] = new Float64Array(plan.steps.length + 1);
+  for (const { kind, first, last, size } of plan.buffers) {
+    if (kind === "spare") continue;
+    for (const changes of [live.total, live[kind]]) {
+      changes[first] += size;
+      changes[last + 1] -= size;
+    }
+  }
+  for (const bytes of Object.values(live))
+    for (let step = 1; step < bytes.length; step++) bytes[step] += bytes[step - 1];
+  return live;
+}
+
+function showTooltip(event, lines) {
+  const LONGEST_LINE = 300, GAP = 14;
+  const tooltip = byId("tooltip");
+  tooltip.hidden = !lines;
+  if (!lines) return;
+  const cut = (line) => (line.length > LONGEST_LINE ? line.slice(0, LONGEST_LINE) + "…" : line);
+  tooltip.replaceChildren(...lines.map((line) => element("div", "", cut(line))));
+  const place = (at, size, room) =>
+    `${at + size + 2 * GAP < room ? at + GAP : Math.max(0, at - GAP - size)}px`;
+  tooltip.style.left = place(event.clientX, tooltip.offsetWidth, innerWidth);
+  tooltip.style.top = place(event.clientY, tooltip.offsetHeight, innerHeight);
+}

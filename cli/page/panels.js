@@ -1,0 +1,184 @@
+// The figures, bars and lists around the map. Long lists are built a page at a time.
+
+const ROWS_AT_FIRST = 10, ROWS_AT_A_CLICK = 200;
+
+// `parts` are [colour, bytes], laid end to end; `full` bytes fill the width.
+function bar(parts, full) {
+  const pieces = parts.filter(([, bytes]) => bytes > 0).map(([colour, bytes]) => {
+    const piece = swatch(colour);
+    piece.style.width = `${(100 * bytes) / full}%`;
+    return piece;
+  });
+  const bytes = sum(parts.map(([, amount]) => amount));
+  return [element("div", "bar", ...pieces), element("div", "number", sizeText(bytes))];
+}
+
+function row(label, ...cells) {
+  const name = element("div", "clipped", label);
+  name.title = label;
+  return element("div", "row", name, ...cells);
+}
+
+function leadingToMap(made, show) {
+  const follow = () => {
+    show();
+    byId("arena").scrollIntoView({ block: "nearest" });
+  };
+  made.tabIndex = 0;
+  made.addEventListener("click", follow);
+  made.addEventListener("keydown", (event) => event.key === "Enter" && follow());
+  return made;
+}
+
+function appendInPages(parent, items, make, count = ROWS_AT_FIRST) {
+  parent.append(...items.slice(0, count).map(make));
+  if (items.length <= count) return;
+  const more = element("button", "more", `${(items.length - count).toLocaleString("en")} more`);
+  more.addEventListener("click", () => {
+    more.remove();
+    appendInPages(parent, items.slice(count), make, ROWS_AT_A_CLICK);
+  });
+  parent.append(more);
+}
+
+const nothing = (text) => element("p", "quiet", text);
+
+function showHeading({ model, plan }) {
+  document.title = `${model}: memory plan`;
+  byId("model").textContent = model;
+  const threads = plan.threads > 1 ? `, ${plan.threads} threads` : "";
+  byId("target").textContent =
+    `Planned by arenac for ${plan.target} (${plan.arch ?? "any card"}${threads}): ` +
+    `${counted(plan.steps.length, "step")}, ${counted(plan.buffers.length, "buffer")} in the arena`;
+}
+
+function showFigures({ plan, advice }) {
+  const figure = (label, bytes, comment) =>
+    element("div", "figure", label, element("strong", "", sizeText(bytes)),
+            element("span", "quiet", comment));
+  const excess = plan.arena_bytes - plan.live_peak_bytes;
+  const verdict = excess ? `${sizeText(excess)} over the live peak` : "equals the live peak";
+  const total = plan.arena_bytes + plan.resident_weight_bytes + plan.io_bytes + plan.reserved_bytes;
+  byId("figures").append(
+    figure("Memory to run it", total,
+           plan.reserved_bytes ? "all that the budget covers" : "arena, weights, inputs and outputs"),
+    figure("Arena", plan.arena_bytes, plan.optimal ? `optimal: ${verdict}` : verdict),
+    figure("Live peak", plan.live_peak_bytes, "the most that is alive at one step"),
+    figure("All tensors", plan.total_tensor_bytes, "if no two shared any bytes"));
+  if (!advice) return;
+  byId("figures").append(element("p", "quiet", `To use less, try ${advice}.`));
+  byId("figures").lastChild.id = "advice";
+}
+
+function showLegend({ plan }) {
+  const present = new Set(plan.buffers.map((buffer) => buffer.kind));
+  for (const [kind, name] of Object.entries(KIND_NAMES))
+    if (present.has(kind)) byId("legend").append(element("span", "", swatch(kind), name));
+}
+
+function showCategories({ plan }, live) {
+  const categories = [
+    ["weights", "weights", plan.resident_weight_bytes],
+    ["inputs and outputs", "io", plan.io_bytes],
+    ...LIVE_KINDS.map((kind) => [KIND_NAMES[kind], kind, live[kind][plan.peak_step]]),
+    ["rest of the arena", "other", plan.arena_bytes - plan.live_peak_bytes],
+    ["set aside", "other", plan.reserved_bytes],
+  ].filter(([, , bytes]) => bytes);
+  const full = largest(categories.map(([, , bytes]) => bytes));
+  for (const [name, ...part] of categories) byId("categories").append(row(name, ...bar([part], full)));
+}
+
+function showSavings({ savings }) {
+  if (!savings.length) return byId("savings").append(nothing("It cannot be planned without them."));
+  const change = (bytes) =>
+    !bytes ? "no change" : `${bytes > 0 ? "saved" : "cost"} ${sizeText(Math.abs(bytes))}`;
+  const stages = [
+    ["none", savings[0].before, ""],
+    ...savings.map(({ name, before, bytes }) => [`+ ${name}`, before - bytes, change(bytes)]),
+  ];
+  const full = largest(stages.map(([, bytes]) => bytes));
+  for (const [name, bytes, comment] of stages)
+    byId("savings").append(
+      row(name, ...bar([["activation", bytes]], full), element("div", "number quiet", comment)));
+  byId("savings").lastChild.classList.add("chosen");
+}
+
+function showPeak({ plan }, map) {
+  const step = plan.peak_step;
+  const alive = plan.buffers
+    .filter(({ kind, first, last }) => kind !== "spare" && first <= step && step <= last)
+    .sort((a, b) => b.size - a.size);
+  const title = alive.length ? `Step ${step}: ${plan.steps[step].name}` : "The arena is empty.";
+  byId("peak-step").textContent = byId("peak-step").title = title;
+  appendInPages(byId("peak"), alive, (buffer) =>
+    leadingToMap(row(buffer.name, ...bar([[buffer.kind, buffer.size]], alive[0].size)),
+                 () => map.showBuffer(buffer)));
+}
+
+function showTradeoffs({ plan, choices: { tradeoffs } }) {
+  if (!tradeoffs.length) return byId("tradeoffs").append(nothing("No other plan was found."));
+  const usual = tradeoffs[0];
+  appendInPages(byId("tradeoffs"), tradeoffs, (choice) => {
+    const time = usual.estimated_ns ? choice.estimated_ns / usual.estimated_ns : 1;
+    const chosen = choice.arena_bytes === plan.arena_bytes;
+    const how = choice.recomputes ? "recomputes" : counted(choice.tiled_chains, "tiled chain");
+    const made = row(choice.default ? "the default" : how,
+                     ...bar([["activation", choice.arena_bytes]], usual.arena_bytes),
+                     element("div", "number", `${time.toFixed(2)}× the time`));
+    made.title = `--max-arena ${choice.arena_bytes}`;
+    made.classList.toggle("chosen", chosen);
+    return made;
+  });
+}
+
+// A tiled layer runs in several steps, which read the same weights.
+function gatherLayers({ step_layers }, live) {
+  const layers = new Map();
+  step_layers.forEach(({ layer: name, weight_bytes }, step) => {
+    if (name === null) return;
+    if (!layers.has(name)) layers.set(name, { name, fullest: step, weights: 0 });
+    const layer = layers.get(name);
+    if (live.total[step] > live.total[layer.fullest]) layer.fullest = step;
+    layer.weights = Math.max(layer.weights, weight_bytes);
+  });
+  return [...layers.values()];
+}
+
+function showLayers(report, live, map) {
+  const layers = gatherLayers(report, live);
+  const mostWeights = largest(layers.map((layer) => layer.weights));
+  const orders = {
+    live: (a, b) => live.total[b.fullest] - live.total[a.fullest],
+    weights: (a, b) => b.weights - a.weights,
+    run: () => 0,
+  };
+  const layerRow = ({ name, fullest, weights }) =>
+    leadingToMap(
+      row(name,
+          ...bar(LIVE_KINDS.map((kind) => [kind, live[kind][fullest]]), report.plan.live_peak_bytes),
+          ...bar([["weights", weights]], mostWeights)),
+      () => map.showSteps(fullest, fullest));
+  const list = () => {
+    byId("layers").replaceChildren();
+    appendInPages(byId("layers"), [...layers].sort(orders[byId("layer-order").value]), layerRow);
+  };
+  byId("layer-order").addEventListener("change", list);
+  list();
+}
+
+function showRemarks(parent, remarks, whenNone) {
+  const rules = new Map();
+  for (const remark of remarks) {
+    if (!rules.has(remark.rule)) rules.set(remark.rule, []);
+    rules.get(remark.rule).push(remark);
+  }
+  for (const [rule, group] of rules) {
+    const count = sum(group.map((remark) => (remark.done ? remark.count : 1)));
+    const details = element("details", "",
+                            element("summary", "", `${rule} `, element("span", "quiet", `×${count}`)));
+    details.open = rules.size <= 3;
+    appendInPages(details, group, (remark) => element("p", "", remark.text), 3);
+    parent.append(details);
+  }
+  if (!rules.size) parent.append(nothing(whenNone));
+}
