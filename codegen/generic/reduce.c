@@ -76,6 +76,9 @@ static Reduction reduction_begin(Emitter *e, const Step *step) {
   r.wide = dtype_is_half(r.type) ? TYPE_F32 : r.type;
   if (r.wide == TYPE_F32 && how->combine == OP_ADD && shape_count(r.reduced) > LONG_SUM)
     r.wide = TYPE_F64;
+  // The bits are the same, and GCC 12 vectorises a signed total that wraps into a wrong sum.
+  if (dtype_class(r.type) == CLASS_SIGNED && (how->combine == OP_ADD || how->combine == OP_MUL))
+    r.wide = r.type == TYPE_I64 ? TYPE_U64 : TYPE_U32;
   if (shape_count(domain) > INT32_MAX / WARP) r.n.index_type = "int64_t";
   return r;
 }
