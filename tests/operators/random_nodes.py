@@ -136,7 +136,9 @@ def resize(d):
         scales = np.float32(d.sample([0.5, 0.6, 0.75, 1.5, 1.7, 2, 3], 2))
         return Node("Resize", *inputs, scales, extrapolation_value=9.0, **attributes)
     attributes["keep_aspect_ratio_policy"] = d.pick(None, None, "not_larger", "not_smaller")
-    return Node("Resize", *inputs, None, d.ints(2, 1, 14), **attributes)
+    # ONNX Runtime does not crop an axis that keeps its extent.
+    sizes = [d.choice([n for n in range(1, 15) if n != extent]) for extent in image]
+    return Node("Resize", *inputs, None, sizes, **attributes)
 
 
 @generator
@@ -376,7 +378,8 @@ def integer_product(d):
 def fourier(d):
     x = np.float64(d.normal(2, d.pick(1, 5, 8, 67, 90), 3, d.randint(1, 2)))
     if d.flag():
-        length, axis = d.maybe(d.randint(1, 100)), d.pick(1, 2, -2)
+        axis = d.pick(1, 2, -2)
+        length = d.maybe(d.randint(x.shape[axis], 100))  # ONNX Runtime gets shorter ones wrong
         return Node("DFT", x, length, axis, **{d.pick("inverse", "onesided"): d.flag()})
     length = d.randint(1, x.shape[1])
     window = d.maybe(np.float64(d.normal(length)))

@@ -160,6 +160,17 @@ def extreme_bounds():
 
 
 @example
+def integer_totals_in_few_lanes():
+    """GCC 12 miscompiles some of these when the running totals are signed."""
+    for kind, shape in itertools.product((np.int32, np.int64), ((3, 2, 2), (9, 2, 2), (5, 2, 4))):
+        x = (random(*shape) * 9).astype(kind) | 1
+        yield Node("ReduceSum", x, keepdims=0), x.sum(dtype=kind)
+        yield Node("ReduceL1", x, keepdims=0), np.abs(x).sum(dtype=kind)
+        yield Node("ReduceL1", x, [0, 1], keepdims=0), np.abs(x).sum((0, 1), kind)
+        yield Node("ReduceProd", x, [0, 1], keepdims=0), x.prod((0, 1), kind)
+
+
+@example
 def newer_elementwise():
     x, bits = random(12), np.int32([5, -3, 12])
     yield Node("Mish", x), x * np.tanh(np.log1p(np.exp(x)))
@@ -190,6 +201,7 @@ def long_fourier_transforms():
         z = x[..., 0] + 1j * x[..., 1]
         yield Node("DFT", x), as_pairs(np.fft.fft(z))
         yield Node("DFT", x[..., :1], onesided=1), as_pairs(np.fft.rfft(z.real))
+        yield Node("DFT", x, 21), as_pairs(np.fft.fft(z, 21))
         real = np.float32(np.fft.irfft(z, length)[..., None])
         yield Node("DFT", x, length, inverse=1, onesided=1), real
 
