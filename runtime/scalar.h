@@ -231,7 +231,7 @@ AC_SCALAR float ac_tanh_f32(float x) {
   float t = x * x;
   float y = x * ac_quartic(t, 1.33546787e-8f, 2.06090972e-5f, 0.00349558913f, 0.133810265f, 1) /
             ac_quartic(t, 7.77656607e-7f, 0.000328563639f, 0.0258769861f, 0.467143421f, 1);
-  return copysignf((t > 9.0f * 9.0f) | (fabsf(y) > 1) ? 1 : y, x);
+  return copysignf(((t > 9.0f * 9.0f) | (fabsf(y) > 1)) ? 1 : y, x);
 }
 
 // Within 7 units in the last place, and never past 1.
@@ -242,7 +242,7 @@ AC_SCALAR float ac_erf_f32(float x) {
       ac_quintic(t, 2.06646741e-6f, 0.000285062972f, 0.00373837981f, 0.0526681867f, 0.189667609f,
                  1.12837915f) /
       ac_quintic(t, 3.82700007e-5f, 0.00115738438f, 0.0149143446f, 0.113819282f, 0.501421323f, 1);
-  return copysignf((t > 3.9f * 3.9f) | (fabsf(y) > 1) ? 1 : y, x);
+  return copysignf(((t > 3.9f * 3.9f) | (fabsf(y) > 1)) ? 1 : y, x);
 }
 
 #endif

@@ -1,7 +1,14 @@
-// One vector loop for each activation.
+// One vector loop for each activation. Each is a long chain of dependent operations, so the loop
+// takes a few vectors at once, and GCC is asked to interleave their chains.
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 12
+#pragma GCC optimize("schedule-insns")
+#endif
+
 #include "runtime/cpu/activation.h"
 
 #include "runtime/cpu/vector.h"
+
+enum { CHAINS = 4 };
 
 INLINE Vec activated(AcFunction function, Vec x, float alpha, float beta) {
   switch (function) {
@@ -19,12 +26,21 @@ INLINE Vec activated(AcFunction function, Vec x, float alpha, float beta) {
 
 INLINE void activate_rows(AcFunction function, AcActivation f, float *x, int64_t stride,
                           int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; row++)
-    for (int64_t i = 0; i < columns; i += AC_LANES) {
-      float *at = x + row * stride + i;
-      Vec v = vec_load_part(at, columns - i);
-      vec_store_part(at, activated(function, v, f.alpha, f.beta), columns - i);
+  for (int64_t row = 0; row < rows; row++) {
+    float *at = x + row * stride;
+    int64_t i = 0;
+    for (; i + CHAINS * AC_LANES <= columns; i += CHAINS * AC_LANES) {
+      Vec v[CHAINS];
+      UNROLLED for (int j = 0; j < CHAINS; j++) {
+        v[j] = activated(function, vec_load(at + i + j * AC_LANES), f.alpha, f.beta);
+      }
+      UNROLLED for (int j = 0; j < CHAINS; j++) vec_store(at + i + j * AC_LANES, v[j]);
     }
+    for (; i < columns; i += AC_LANES) {
+      Vec v = vec_load_part(at + i, columns - i);
+      vec_store_part(at + i, activated(function, v, f.alpha, f.beta), columns - i);
+    }
+  }
 }
 
 void ac_activate(AcActivation f, float *x, int64_t stride, int64_t rows, int64_t columns) {

@@ -38,7 +38,7 @@ INLINE bool is_convolution(Join join) { return join >= JOIN_WEIGHTED; }
 INLINE void join_tap(Join join, const Job *job, int count, const Vec *x, int64_t weight,
                      Vec *results) {
   if (join == JOIN_MAX) {
-    EACH_PIXEL(p) results[p] = vec_select(x[p] == x[p], vec_at_least(results[p], x[p]), x[p]);
+    EACH_PIXEL(p) results[p] = vec_larger(results[p], x[p]);
   } else if (join == JOIN_SUM) {
     EACH_PIXEL(p) results[p] += x[p];
   } else if (join == JOIN_WEIGHTED) {

@@ -32,7 +32,7 @@ INLINE void start_sums(const AcTile *tile, Sums sums, int rows, int vectors, int
 }
 
 INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
-  const float *a[AC_TILE_ROWS];
+  const float *a[AC_TILE_ROWS] = {0};
   EACH_ROW(r) a[r] = tile->a + r * tile->a_strides.row;
   int64_t a_step = tile->a_strides.column, b_stride = tile->b_stride;
   uintptr_t prefetch = tile->prefetch;

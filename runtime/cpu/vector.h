@@ -132,10 +132,16 @@ INLINE VecMask vec_lanes_below(int64_t count) {
 
 INLINE Vec vec_clamp(Vec x, Vec low, Vec high) { return vec_at_most(vec_at_least(x, low), high); }
 
-INLINE Vec vec_zip_low(Vec a, Vec b) { return __builtin_shufflevector(a, b, VEC_ZIP(0)); }
-INLINE Vec vec_zip_high(Vec a, Vec b) {
-  return __builtin_shufflevector(a, b, VEC_ZIP(AC_LANES / 2));
-}
+// NaN if either is.
+INLINE Vec vec_larger(Vec a, Vec b) { return vec_select(b >= -INFINITY, vec_at_least(a, b), b); }
+
+#ifdef __clang__
+#define VEC_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define VEC_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (VecMask){__VA_ARGS__})
+#endif
+INLINE Vec vec_zip_low(Vec a, Vec b) { return VEC_SHUFFLE(a, b, VEC_ZIP(0)); }
+INLINE Vec vec_zip_high(Vec a, Vec b) { return VEC_SHUFFLE(a, b, VEC_ZIP(AC_LANES / 2)); }
 
 INLINE float vec_sum(Vec v) {
   UNROLLED for (int width = AC_LANES; width > 1; width /= 2) {

@@ -47,7 +47,7 @@ static double error_of(const Function *f, float x, float y) {
   if (!isfinite(x) || !isfinite((float)exact)) return same(y, (float)exact) ? 0 : INFINITY;
   if (!isfinite(y)) return INFINITY;
   double error = fabs(y - exact);
-  if (f->measure == TIMES_X) return error / fmax(fabsf(x), FLT_MIN);
+  if (f->measure == TIMES_X) return error / fmaxf(fabsf(x), FLT_MIN);
   return f->measure == LAST_PLACES_IF_NORMAL && error < 1e-38 ? 0 : error / last_place(exact);
 }
 

@@ -64,7 +64,9 @@ def add_conv(g):
         [(1, 3, 20), (1, 18, 70), (2, 5, 3), (21, 1, 1), (3, 1, 2), (9, 2, 2), (5, 4, 4)]
     )
     taps, image = g.sizes(rank, 1, 3), g.sizes(rank, 5, 12 // rank + 3)
-    x = (g.computed if g.chance(0.7) else g.tensor)(g.random.randint(1, 2), groups * channels, *image)
+    x = (g.computed if g.chance(0.7) else g.tensor)(
+        g.random.randint(1, 2), groups * channels, *image
+    )
     if g.chance(0.3):
         statistics = [g.weight(groups * channels) for _ in range(3)]
         variance = g.apply("Exp", g.weight(groups * channels))
@@ -93,7 +95,11 @@ def add_residual_conv(g, taps):
 def add_pool(g):
     rank = g.random.randint(1, 3)
     taps = g.sizes(rank, 2, 3)
-    attributes = {"kernel_shape": taps, "strides": g.sizes(rank, 1, 2), "ceil_mode": int(g.chance())}
+    attributes = {
+        "kernel_shape": taps,
+        "strides": g.sizes(rank, 1, 2),
+        "ceil_mode": int(g.chance()),
+    }
     attributes["pads"] = g.sizes(2 * rank, 0, int(g.chance()))
     x = g.computed(2, g.random.randint(4, 20), *g.sizes(rank, 4, 7))
     if g.chance():
