@@ -28,7 +28,7 @@ AC_DEVICE void stage_weights(Stage<KEYS, QUERIES> &stage, const Patch &weights) 
 
 // A block covers `Panels` tiles' worth of v's columns.
 template <typename T, int Panels>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, AC_ATTENTION_BLOCKS)
     attend(AcCudaAttention attention, AttentionOperands operands, Tiling tiling) {
   static_assert(THREADS % TILE_COLUMNS == 0, "a block stages whole rows of values");
   __shared__ Stages<QUERIES> stages;

@@ -55,7 +55,7 @@ template <typename T> AC_DEVICE FragmentA<T> load_queries(const Matrix<T> &q, in
 }
 
 template <typename T, int Width>
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, AC_ATTENTION_BLOCKS)
     attend_mma(AcCudaAttention attention, AttentionOperands operands, Tiling tiling) {
   constexpr int KEYS = Rows<T, Width>::KEYS;
   static_assert(KEYS % MMA_DEPTH == 0 && KEYS * Width / WIDE % THREADS == 0, "sizes must divide");

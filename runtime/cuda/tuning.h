@@ -43,6 +43,12 @@
 #define AC_ATTENTION_KEYS 64
 #endif
 
+// The blocks of either attention kernel that must fit a multiprocessor. Left to itself, ptxas
+// spills registers to fit more.
+#ifndef AC_ATTENTION_BLOCKS
+#define AC_ATTENTION_BLOCKS 2
+#endif
+
 // Softmax and normalisation: threads a block, and the longest row that is left to one warp.
 #ifndef AC_ROW_THREADS
 #define AC_ROW_THREADS 128
