@@ -47,6 +47,9 @@ static void write_program(Context *cx, const Recipe *recipe, const char *folder)
     file_write(cx, path_join(cx, folder, file->path), file->text, file->size);
   }
   write_text(cx, folder, recipe->program.name, recipe->program.text);
+  if (!recipe->interface.name) return;
+  write_text(cx, folder, recipe->interface.header_path, recipe->interface.header);
+  write_text(cx, folder, INTERFACE_FILE, recipe->interface.source);
 }
 
 typedef struct {
@@ -75,15 +78,16 @@ static void write_weights_and_description(const Plan *plan, const char *folder) 
   write_text(cx, folder, DESCRIPTION_FILE, describe_model(plan, checksum));
 }
 
-Words build_source(const Plan *plan, bool emulate, const char *folder) {
+Words build_source(const Plan *plan, const Options *options, const char *folder) {
   Context *cx = plan->graph->cx;
-  Recipe recipe = recipe_create(plan, emulate);
+  Recipe recipe = recipe_create(plan, options);
   write_program(cx, &recipe, folder);
   write_weights_and_description(plan, folder);
   write_text(cx, folder, "meson.build", recipe_as_meson(cx, &recipe));
   Words paths = {0};
   for (int i = 0; i < recipe.files.count; i++) PUSH(cx, &paths, recipe.files.items[i]->path);
-  ADD_WORDS(cx, &paths, recipe.program.name, DESCRIPTION_FILE, WEIGHTS_FILE, "meson.build");
+  ADD_WORDS(cx, &paths, recipe.program.name, DESCRIPTION_FILE, WEIGHTS_FILE, "meson.build",
+            recipe.interface.header_path, INTERFACE_FILE);
   return paths;
 }
 
@@ -193,21 +197,79 @@ static void queue_sources(Build *build, const Toolchain *toolchain, const Recipe
   start_jobs(build);
 }
 
-void build_executable(const Plan *plan, bool emulate, const char *folder) {
+// Returns the objects.
+static Words compile_all(Build *build, const Plan *plan, const Recipe *recipe,
+                         const Toolchain *toolchain) {
+  Words objects = {0};
+  write_program(build->cx, recipe, build->folder);
+  queue_sources(build, toolchain, recipe, recipe->program.name, &objects);
+  queue_sources(build, toolchain, recipe, "runtime/", &objects);
+  queue_sources(build, toolchain, recipe, INTERFACE_FILE, &objects);
+  write_weights_and_description(plan, build->folder);
+  queue_sources(build, toolchain, recipe, DESCRIPTION_FILE, &objects);
+  finish_all_jobs(build);
+  if (build->cache_grew) cache_trim(build->cx, build->cache, CACHE_LIMIT_BYTES);
+  return objects;
+}
+
+static void run_job(Build *build, Words command, const char *task, const char *product) {
+  PUSH(build->cx, &build->jobs, (Job){command, task, product});
+  finish_all_jobs(build);
+}
+
+void build_executable(const Plan *plan, const Options *options, const char *folder) {
   Context *cx = plan->graph->cx;
-  Recipe recipe = recipe_create(plan, emulate);
+  Recipe recipe = recipe_create(plan, options);
   Toolchain toolchain = toolchain_find(cx, &recipe);
   Build build = {cx, folder, cache_folder(cx)};
-  Words objects = {0};
-  write_program(cx, &recipe, folder);
-  queue_sources(&build, &toolchain, &recipe, recipe.program.name, &objects);
-  queue_sources(&build, &toolchain, &recipe, "runtime/", &objects);
-  write_weights_and_description(plan, folder);
-  queue_sources(&build, &toolchain, &recipe, DESCRIPTION_FILE, &objects);
-  finish_all_jobs(&build);
+  Words objects = compile_all(&build, plan, &recipe, &toolchain);
+  run_job(&build, toolchain_link_command(cx, &toolchain, &recipe, objects, PROGRAM_NAME),
+          "link the executable", PROGRAM_NAME);
+}
 
-  Words link = toolchain_link_command(cx, &toolchain, &recipe, objects, PROGRAM_NAME);
-  PUSH(cx, &build.jobs, (Job){link, "link the executable", PROGRAM_NAME});
-  finish_all_jobs(&build);
-  if (build.cache_grew) cache_trim(cx, build.cache, CACHE_LIMIT_BYTES);
+LibraryFiles library_files(Context *cx, const char *name) {
+  return (LibraryFiles){pool_format(cx, "%s.h", name), pool_format(cx, "lib%s.a", name),
+                        pool_format(cx, "lib%s.so", name),
+                        pool_format(cx, "%s" AC_WEIGHTS_SUFFIX, name)};
+}
+
+// Hidden visibility means nothing to a static link, so two models would clash in the runtime's
+// names. Merged into one object, a library can make them local.
+static void merge_objects(Build *build, const Toolchain *toolchain, const Recipe *recipe,
+                          Words objects, const char *merged) {
+  Context *cx = build->cx;
+  Words merge = {0}, hide = {0};
+  words_append(cx, &merge, toolchain->compilers[TOOL_CC].command);
+  ADD_WORDS(cx, &merge, MERGE_FLAGS, "-o", merged);
+  words_append(cx, &merge, objects);
+  run_job(build, merge, "merge the library's objects", merged);
+
+  words_append(cx, &hide, toolchain->objcopy);
+  ADD_WORDS(cx, &hide, "--wildcard");
+  for (int i = 0; i < recipe->public_names.count; i++)
+    ADD_WORDS(cx, &hide, "--keep-global-symbol", recipe->public_names.items[i]);
+  ADD_WORDS(cx, &hide, merged);
+  run_job(build, hide, "hide the library's symbols", merged);
+}
+
+void build_library(const Plan *plan, const Options *options, const char *folder) {
+  Context *cx = plan->graph->cx;
+  Recipe recipe = recipe_create(plan, options);
+  Toolchain toolchain = toolchain_find(cx, &recipe);
+  Build build = {cx, folder, cache_folder(cx)};
+  const LibraryFiles files = library_files(cx, recipe.interface.name);
+  const char *merged = object_of(cx, recipe.interface.name);
+  merge_objects(&build, &toolchain, &recipe, compile_all(&build, plan, &recipe, &toolchain),
+                merged);
+
+  Words archive = {0}, shared = {0};
+  words_append(cx, &archive, toolchain.ar);
+  ADD_WORDS(cx, &archive, "rcsD", files.archive, merged);
+  run_job(&build, archive, "make the static library", files.archive);
+  ADD_WORDS(cx, &shared, "-shared", pool_format(cx, "-Wl,-soname,%s", files.shared),
+            "-Wl,--exclude-libs,ALL", merged);
+  run_job(&build, toolchain_link_command(cx, &toolchain, &recipe, shared, files.shared),
+          "link the shared library", files.shared);
+  write_text(cx, folder, files.header, recipe.interface.header);
+  file_move(cx, path_join(cx, folder, WEIGHTS_FILE), path_join(cx, folder, files.weights));
 }

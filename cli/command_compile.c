@@ -9,7 +9,7 @@
 static void check_replaceable(Context *cx, const Options *options, const char *path,
                               const char *magic, const char *kind) {
   model_protect(cx, options, path);
-  if (path_is_folder(path)) fail(cx, "%s is a folder; name the executable with -o", path);
+  if (path_is_folder(path)) fail(cx, "%s is a folder; choose another name with -o", path);
   if (path_exists(path) && !file_is_empty_or_starts_with(path, magic))
     fail(cx, "%s exists and is not %s; remove it, or choose another name with -o", path, kind);
 }
@@ -28,24 +28,53 @@ static void compile_executable(Context *cx, const Options *options) {
 
   const Plan *plan = model_plan(cx, options);
   const char *scratch = folder_create_scratch(cx, path_parent(cx, program));
-  build_executable(plan, options->emulate, scratch);
+  build_executable(plan, options, scratch);
   signals_check(cx);
   file_move(cx, path_join(cx, scratch, PROGRAM_NAME AC_WEIGHTS_SUFFIX), weights);
   file_move(cx, path_join(cx, scratch, PROGRAM_NAME), program);
 }
 
-static const char *source_folder(Context *cx, const Options *options) {
-  if (!options->output) return pool_format(cx, "%s-source", model_stem(cx, options));
+static const char *output_folder(Context *cx, const Options *options, const char *suffix) {
+  if (!options->output) return pool_format(cx, "%s-%s", model_stem(cx, options), suffix);
   char *folder = pool_format(cx, "%s", options->output);
   for (size_t end = strlen(folder); end > 1 && folder[end - 1] == '/';) folder[--end] = '\0';
   return folder;
 }
 
-static void compile_source(Context *cx, const Options *options) {
-  const char *folder = source_folder(cx, options);
+// Returns whether it exists.
+static bool check_folder(Context *cx, const char *folder) {
   check_parent(cx, folder);
   bool exists = path_exists(folder);
   if (exists && !path_is_folder(folder)) fail(cx, "%s exists and is not a folder", folder);
+  return exists;
+}
+
+// The folder may hold anything else, such as the libraries of other models.
+static void compile_library(Context *cx, const Options *options) {
+  const char *folder = output_folder(cx, options, "lib");
+  bool exists = check_folder(cx, folder);
+  const LibraryFiles names = library_files(cx, interface_name(cx, options));
+  const struct {
+    const char *name, *magic, *kind;
+  } files[] = {{names.weights, AC_WEIGHTS_MAGIC, "a weights file of arenac"},
+               {names.archive, "!<arch>", "a static library"},
+               {names.shared, "\177ELF", "a shared library"},
+               {names.header, HEADER_MARK, "a header that arenac wrote"}};
+  for (int i = 0; i < COUNT_OF(files); i++)
+    check_replaceable(cx, options, path_join(cx, folder, files[i].name), files[i].magic,
+                      files[i].kind);
+
+  const Plan *plan = model_plan(cx, options);
+  const char *scratch = folder_create_scratch(cx, exists ? folder : path_parent(cx, folder));
+  build_library(plan, options, scratch);
+  signals_check(cx);
+  for (int i = 0; i < COUNT_OF(files); i++)
+    file_move(cx, path_join(cx, scratch, files[i].name), path_join(cx, folder, files[i].name));
+}
+
+static void compile_source(Context *cx, const Options *options) {
+  const char *folder = output_folder(cx, options, "source");
+  bool exists = check_folder(cx, folder);
   if (exists && folder_list(cx, folder).count &&
       !file_is_empty_or_starts_with(path_join(cx, folder, "meson.build"), MESON_BUILD_MARK))
     fail(cx, "%s holds files that arenac did not write; name a new or empty folder with -o",
@@ -54,7 +83,7 @@ static void compile_source(Context *cx, const Options *options) {
   const Plan *plan = model_plan(cx, options);
   const char *scratch = folder_create_scratch(cx, exists ? folder : path_parent(cx, folder));
   const char *staged = path_join(cx, scratch, "source");
-  Words paths = build_source(plan, options->emulate, staged);
+  Words paths = build_source(plan, options, staged);
   signals_check(cx);
   if (!exists) {
     file_move(cx, staged, folder);
@@ -70,6 +99,8 @@ static void compile_source(Context *cx, const Options *options) {
 int command_compile(Context *cx, const Options *options) {
   if (options->emit == EMIT_SOURCE)
     compile_source(cx, options);
+  else if (options->emit == EMIT_LIBRARY)
+    compile_library(cx, options);
   else
     compile_executable(cx, options);
   return STATUS_OK;

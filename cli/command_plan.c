@@ -3,6 +3,7 @@
 #include "cli/csv_plan.h"
 #include "cli/explain.h"
 #include "cli/files.h"
+#include "cli/interface.h"
 #include "cli/page/page.h"
 #include "cli/plan_report.h"
 #include "cli/planning.h"
@@ -21,7 +22,9 @@ void model_protect(Context *cx, const Options *options, const char *path) {
 }
 
 Graph *model_import(Context *cx, const Options *options) {
-  return import_file(cx, options->input, &options->import);
+  Graph *graph = import_file(cx, options->input, &options->import);
+  interface_carry_states(graph, options);
+  return graph;
 }
 
 Graph *model_import_again(Context *cx, const Options *options) {

@@ -23,7 +23,7 @@ static int wait_for(Context *cx, pid_t child) {
 static int build_and_run(const Plan *plan, const Options *options, const char *scratch,
                          Words arguments, const char *output) {
   Context *cx = plan->graph->cx;
-  build_executable(plan, options->emulate, scratch);
+  build_executable(plan, options, scratch);
   Launch launch = {.program = path_join(cx, scratch, PROGRAM_NAME), .output = output};
   PUSH(cx, &launch.words, model_stem(cx, options));
   words_append(cx, &launch.words, arguments);

@@ -1,6 +1,7 @@
 cli_sources = files(
   'build.c', 'cache.c', 'command_compile.c', 'command_plan.c', 'command_run.c', 'csv.c',
-  'csv_buffers.c', 'csv_plan.c', 'explain.c', 'files.c', 'option_table.c', 'options.c',
+  'csv_buffers.c', 'csv_plan.c', 'explain.c', 'files.c',
+  'interface.c', 'interface_options.c', 'option_table.c', 'options.c',
   'pack_command.c', 'plan_report.c', 'planning.c', 'process.c', 'recipe.c', 'recipe_meson.c', 'toolchain.c',
   'verify.c', 'words.c',
 )

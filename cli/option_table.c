@@ -11,9 +11,11 @@ enum { MAX_THREADS = 256, FEW_CHOICES = 3 };
 const char *const cuda_library_names[CUDA_LIBRARY_COUNT + 1] = {"cudnn", "cublas"};
 
 const CommandInfo command_table[COMMAND_NONE] = {
-    [COMMAND_COMPILE] = {"compile", "MODEL.onnx", "Build an executable, or a folder of source",
+    [COMMAND_COMPILE] = {"compile", "MODEL.onnx",
+                         "Build an executable, a library, or a folder of source",
                          "  arenac compile resnet50.onnx -o resnet50 --threads 4\n"
                          "  arenac compile bert.onnx --dim sequence=128 --target cuda\n"
+                         "  arenac compile speech.onnx --emit lib --state h_out=h_in\n"
                          "  arenac compile digits.onnx --emit source -o digits-source\n"},
     [COMMAND_RUN] = {"run", "MODEL.onnx", "Compile a model and run it",
                      "  arenac run resnet50.onnx -- --input image=cat.npy --top\n"
@@ -229,6 +231,10 @@ static void add_why(const Setting *setting) {
   PUSH(setting->cx, &setting->options->why, setting->value);
 }
 
+static void add_state(const Setting *setting) {
+  PUSH(setting->cx, &setting->options->states, setting->value);
+}
+
 static void set_capacity(const Setting *setting) {
   PackCommand *pack = &setting->options->pack;
   pack->has_capacity = true;
@@ -253,8 +259,12 @@ const Option option_table[] = {
    "where to write; by default, the model's name in this folder"},
   {"-o", "--output", "OUT.csv", PACK, set_text, AT(output),
    "where to write; by default, standard output"},
-  {"--emit", NULL, "exe|source", COMPILE, set_emit, 0,
-   "an executable (default), or a folder that meson builds"},
+  {"--emit", NULL, "exe|lib|source", COMPILE | PLAN, set_emit, 0,
+   "an executable (default), a library, or a folder that meson builds"},
+  {"--name", NULL, "NAME", COMPILE, set_text, AT(name),
+   "the prefix of a library's symbols; by default, the model's name"},
+  {"--state", NULL, "OUTPUT=INPUT", COMPILE | PLAN, add_state, 0,
+   "have a library carry an output into the next run's input"},
   {"--json", NULL, NULL, PLAN, set_flag, AT(json),
    "print the plan, with every buffer, as JSON"},
   {"--tradeoff", NULL, NULL, PLAN, set_flag, AT(tradeoff),

@@ -87,6 +87,9 @@ static void check_combination(Context *cx, const Options *options) {
     fail_with(cx, STATUS_BAD_USAGE, "a --precision other than fp32 needs --target cuda");
   if (options->target.threads > 1 && is_cuda)
     fail_with(cx, STATUS_BAD_USAGE, "--threads needs --target cpu");
+  bool builds_executable = options->command == COMMAND_COMPILE && options->emit == EMIT_EXECUTABLE;
+  if (builds_executable && (options->name || options->states.count))
+    fail_with(cx, STATUS_BAD_USAGE, "--name and --state need --emit lib or --emit source");
   bool limited = options->pipeline.limits_arena || options->pipeline.limits_total;
   if (options->tradeoff &&
       (limited || options->csv || options->html || options->dot || options->why.count))

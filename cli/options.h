@@ -17,7 +17,7 @@ typedef enum {
   COMMAND_NONE,
 } Command;
 
-typedef enum { EMIT_EXECUTABLE, EMIT_SOURCE } EmitKind;
+typedef enum { EMIT_EXECUTABLE, EMIT_LIBRARY, EMIT_SOURCE } EmitKind;
 
 // In the order in which a budget gives them up.
 typedef enum { CUDA_LIBRARY_CUDNN, CUDA_LIBRARY_CUBLAS, CUDA_LIBRARY_COUNT } CudaLibrary;
@@ -37,6 +37,8 @@ typedef struct {
   int64_t allowances[CUDA_LIBRARY_COUNT]; // the device memory that a budget expects each to take
   bool emulate;
   EmitKind emit;
+  const char *name; // of a library, or NULL
+  Words states;     // each OUTPUT=INPUT
 
   int verbosity;
   Words why;

@@ -96,9 +96,11 @@ Planned planning_run(Context *cx, const Options *options, bool compares) {
         alternatives_plan(attempt.graph, target, &options->pipeline, options->html != NULL);
   if (options->pipeline.limits_total) {
     if (options->target.device == DEVICE_CUDA) return plan_within_cuda_budget(cx, &attempt);
-    attempt.pipeline.reserved_bytes =
-        PROGRAM_BYTES + (int64_t)options->target.threads * THREAD_BYTES;
-    attempt.pipeline.reserved_bytes_a_step = STEP_BYTES;
+    if (options->emit == EMIT_EXECUTABLE) { // a library lives in a program that is not ours
+      attempt.pipeline.reserved_bytes =
+          PROGRAM_BYTES + (int64_t)options->target.threads * THREAD_BYTES;
+      attempt.pipeline.reserved_bytes_a_step = STEP_BYTES;
+    }
   }
   plan_attempt(cx, &attempt);
   return attempt.planned;

@@ -8,7 +8,39 @@
 
 #define EMULATOR_HEADER "runtime/emulator/emulator.h"
 
+enum {
+  HOSTED = PRODUCT_EXECUTABLE | PRODUCT_LIBRARY,
+  LIBRARIES = PRODUCT_LIBRARY | PRODUCT_FREESTANDING,
+  EVERYTHING = HOSTED | LIBRARIES,
+};
+
+// The first row that a path starts with decides.
+static unsigned products_of(const char *path) {
+  static const struct {
+    const char *start;
+    unsigned products;
+  } rows[] = {
+      {"runtime/library/hosted.c", PRODUCT_LIBRARY},
+      {"runtime/library/freestanding.c", PRODUCT_FREESTANDING},
+      {"runtime/library/", LIBRARIES},
+      {INTERFACE_FILE, LIBRARIES},
+      {"runtime/cpu/threads.c", HOSTED},
+      {"runtime/cuda/device.c", PRODUCT_EXECUTABLE},
+      {"runtime/exe/error.c", HOSTED},
+      {"runtime/exe/lifetimes.c", HOSTED},
+      {"runtime/exe/mapping.c", HOSTED},
+      {"runtime/exe/report.c", HOSTED},
+      {"runtime/exe/", PRODUCT_EXECUTABLE},
+  };
+  for (int i = 0; i < COUNT_OF(rows) && !ends_with(path, ".h"); i++)
+    if (starts_with(path, rows[i].start)) return rows[i].products;
+  return EVERYTHING;
+}
+
 static bool is_wanted(const Recipe *recipe, const char *path) {
+  if (!(products_of(path) & recipe->products) || ends_with(path, ".in")) return false;
+  if (!strcmp(path, "runtime/library/cpu.c")) return !recipe->is_cuda;
+  if (!strcmp(path, "runtime/library/cuda.c")) return recipe->is_cuda;
   if (starts_with(path, "runtime/exe/cpu_")) return !recipe->is_cuda;
   if (starts_with(path, "runtime/cpu/")) return !recipe->is_cuda || recipe->is_emulated;
   if (starts_with(path, "runtime/emulator/")) return recipe->is_emulated;
@@ -82,6 +114,63 @@ static void add_cuda(Context *cx, Recipe *recipe, const char *arch) {
   PUSH(cx, &recipe->groups, device);
 }
 
+static void add_library(Context *cx, Recipe *recipe) {
+  Group library = group_of(cx, recipe, "library", TOOL_CC, "runtime/library/", ".c");
+  library.needs_cuda_headers = recipe->is_cuda;
+  PUSH(cx, &library.sources, INTERFACE_FILE);
+  PUSH(cx, &recipe->groups, library);
+  static const char *const functions[] = {"open", "run", "reset", "close", "error", "describe"};
+  for (int i = 0; i < COUNT_OF(functions); i++)
+    PUSH(cx, &recipe->public_names, pool_format(cx, "%s_%s", recipe->interface.name, functions[i]));
+  // The emulator stands in for the CUDA runtime, of which the caller needs memory and streams.
+  if (recipe->is_emulated) ADD_WORDS(cx, &recipe->public_names, "cuda[A-Z]*");
+}
+
+// The CPU's code is always compiled so, and an executable and a library share its cached objects.
+static void make_embeddable(Context *cx, const Recipe *recipe, Group *group) {
+  if (group->needs_cuda_headers && !(recipe->products & PRODUCT_LIBRARY)) return;
+  if (group->tool == TOOL_NVCC)
+    ADD_WORDS(cx, &group->flags, "-Xcompiler=-fPIC,-fvisibility=hidden");
+  else if (starts_with(group->name, "emulator"))
+    ADD_WORDS(cx, &group->flags, "-fPIC");
+  else
+    ADD_WORDS(cx, &group->flags, "-fPIC", "-fvisibility=hidden");
+}
+
+// Divides the groups, so that the files of each are part of the same products.
+static void divide_groups(Context *cx, Recipe *recipe) {
+  static const char *const suffixes[EVERYTHING + 1] = {[PRODUCT_EXECUTABLE] = "",
+                                                       [PRODUCT_LIBRARY] = "_hosted",
+                                                       [PRODUCT_FREESTANDING] = "_bare",
+                                                       [HOSTED] = "_hosted",
+                                                       [LIBRARIES] = "",
+                                                       [EVERYTHING] = "_common"};
+  const Recipe whole = *recipe;
+  recipe->groups.items = NULL;
+  recipe->groups.count = recipe->groups.capacity = 0;
+  for (const Group *from = whole.groups.items; from < whole.groups.items + whole.groups.count;
+       from++)
+    for (unsigned products = EVERYTHING; products; products--) {
+      Group group = {NULL, from->tool, .needs_cuda_headers = from->needs_cuda_headers,
+                     .products = products};
+      for (int i = 0; i < from->sources.count; i++)
+        if (products_of(from->sources.items[i]) == products)
+          PUSH(cx, &group.sources, from->sources.items[i]);
+      if (!group.sources.count) continue;
+      group.name = pool_format(cx, "%s%s", from->name, suffixes[products]);
+      words_append(cx, &group.flags, from->flags);
+      if (products & PRODUCT_LIBRARY) make_embeddable(cx, recipe, &group);
+      PUSH(cx, &recipe->groups, group);
+    }
+}
+
+// An executable keeps its inputs from run to run, so it cannot carry a state.
+static unsigned choose_products(const Plan *plan, EmitKind emit) {
+  if (emit != EMIT_SOURCE) return emit == EMIT_LIBRARY ? PRODUCT_LIBRARY : PRODUCT_EXECUTABLE;
+  return PRODUCT_LIBRARY | (plan->graph->states.count ? 0 : PRODUCT_EXECUTABLE) |
+         (plan->target->device == DEVICE_CUDA ? 0 : PRODUCT_FREESTANDING);
+}
+
 static void choose_libraries(Context *cx, Recipe *recipe) {
   Words *flags = &recipe->link_flags;
   recipe->linker = recipe->is_cuda ? TOOL_CXX : TOOL_CC;
@@ -96,19 +185,25 @@ static void choose_libraries(Context *cx, Recipe *recipe) {
   ADD_WORDS(cx, flags, "-Wl,--gc-sections", "-pthread", "-lm");
 }
 
-Recipe recipe_create(const Plan *plan, bool emulate) {
+Recipe recipe_create(const Plan *plan, const Options *options) {
   Context *cx = plan->graph->cx;
   Recipe recipe = {.program = codegen_program(plan),
                    .is_cuda = plan->target->device == DEVICE_CUDA,
-                   .is_emulated = emulate};
+                   .is_emulated = options->emulate,
+                   .products = choose_products(plan, options->emit)};
   for (const EmbeddedFile *file = embedded_files; file->path; file++)
     if (is_wanted(&recipe, file->path)) PUSH(cx, &recipe.files, file);
   if (recipe.is_cuda)
     add_cuda(cx, &recipe, plan->target->arch);
   else
     add_cpu_kernels(cx, &recipe, cpu_arch_find(cx, plan->target->arch));
-  if (emulate) add_emulator(cx, &recipe);
+  if (recipe.is_emulated) add_emulator(cx, &recipe);
   add_host(cx, &recipe);
+  if (recipe.products & PRODUCT_LIBRARY) {
+    recipe.interface = interface_create(plan, interface_name(cx, options));
+    add_library(cx, &recipe);
+  }
+  divide_groups(cx, &recipe);
   choose_libraries(cx, &recipe);
   return recipe;
 }

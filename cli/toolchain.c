@@ -54,10 +54,21 @@ static Compiler find_compiler(Context *cx, const char *variable, Words usual, co
   return compiler;
 }
 
-static Compiler find_cc(Context *cx, const char *machine) {
+static bool is_foreign(const char *machine) {
   struct utsname host;
+  return machine && !uname(&host) && strcmp(host.machine, machine) != 0;
+}
+
+static Words find_binutil(Context *cx, const char *variable, const char *name,
+                          const char *machine) {
   Words usual = {0};
-  bool crosses = machine && !uname(&host) && strcmp(host.machine, machine) != 0;
+  PUSH(cx, &usual, is_foreign(machine) ? pool_format(cx, "%s-linux-gnu-%s", machine, name) : name);
+  return find_compiler(cx, variable, usual, "binutils").command;
+}
+
+static Compiler find_cc(Context *cx, const char *machine) {
+  Words usual = {0};
+  bool crosses = is_foreign(machine);
   if (crosses)
     ADD_WORDS(cx, &usual, pool_format(cx, "%s-linux-gnu-gcc", machine));
   else
@@ -175,6 +186,10 @@ static void find_cuda(Context *cx, const Recipe *recipe, Toolchain *toolchain) {
 Toolchain toolchain_find(Context *cx, const Recipe *recipe) {
   Toolchain toolchain = {.compilers[TOOL_CC] = find_cc(cx, recipe->machine), .cuda_identity = ""};
   if (recipe->is_cuda) find_cuda(cx, recipe, &toolchain);
+  if (recipe->products & PRODUCT_LIBRARY) {
+    toolchain.objcopy = find_binutil(cx, "OBJCOPY", "objcopy", recipe->machine);
+    toolchain.ar = find_binutil(cx, "AR", "ar", recipe->machine);
+  }
   return toolchain;
 }
 

@@ -11,6 +11,7 @@ typedef struct {
 
 typedef struct {
   Compiler compilers[TOOL_COUNT]; // those that the recipe uses
+  Words objcopy, ar;              // for a library
   Words cuda_header_folders, cuda_library_folders;
   const char *cuda_identity;
 } Toolchain;

@@ -20,6 +20,18 @@ Value *graph_constant(Graph *graph, const Tensor *tensor) {
   return value;
 }
 
+const GraphState *graph_state_of_input(const Graph *graph, int input) {
+  for (int i = 0; i < graph->states.count; i++)
+    if (graph->states.items[i].input == input) return &graph->states.items[i];
+  return NULL;
+}
+
+const GraphState *graph_state_of_result(const Graph *graph, int result) {
+  for (int i = 0; i < graph->states.count; i++)
+    if (graph->states.items[i].result == result) return &graph->states.items[i];
+  return NULL;
+}
+
 Region *region_new(Graph *graph) { return NEW(graph->cx, Region); }
 
 Value *region_add_parameter(Graph *graph, Region *region, DType type, Shape shape) {

@@ -68,6 +68,11 @@ typedef struct {
   int extent_axis;
 } GraphOutput;
 
+// A result of the body that becomes one of its parameters in the next run. They share their bytes.
+typedef struct {
+  int input, result;
+} GraphState;
+
 typedef struct Remark Remark;
 
 typedef struct {
@@ -75,6 +80,7 @@ typedef struct {
   const char *name;
   Region *body; // its parameters are the model's inputs
   VECTOR(GraphOutput) outputs;
+  VECTOR(GraphState) states;
   int value_count, node_count; // ids are dense and never reused
   int64_t folded_bytes;        // allocated by constant folding so far
   VECTOR(Remark *) remarks;
@@ -90,6 +96,8 @@ Graph *graph_new(Context *cx, const char *name);
 Value *graph_constant(Graph *graph, const Tensor *tensor);
 // A copy that shares only tensors, names and origins with the original.
 Graph *graph_clone(const Graph *graph);
+const GraphState *graph_state_of_input(const Graph *graph, int input); // both NULL for none
+const GraphState *graph_state_of_result(const Graph *graph, int result);
 Region *region_new(Graph *graph);
 Value *region_add_parameter(Graph *graph, Region *region, DType type, Shape shape);
 static inline Values region_results(const Region *region) { return region->last->inputs; }

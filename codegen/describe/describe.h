@@ -14,5 +14,7 @@ typedef struct {
 uint64_t describe_weights(const Plan *plan, WeightsSink sink);
 // C source that defines the ac_model of runtime/exe/model.h.
 const char *describe_model(const Plan *plan, uint64_t weight_checksum);
+// Whether any step checks an index or a condition, and so may fail a run.
+bool describe_can_fault(const Plan *plan);
 // The length of the shortest axis that the elements of an integer input index, or 0 for none.
 int64_t describe_index_limit(const Graph *graph, const Value *input);

@@ -139,6 +139,14 @@ static const char *fault_cause(Context *cx, const Node *node) {
       where, -data->shape.dims[axis], data->shape.dims[axis] - 1);
 }
 
+bool describe_can_fault(const Plan *plan) {
+  for (int i = 0; i < plan->steps.count; i++) {
+    const Step *step = plan->steps.items[i];
+    if (step->kind == STEP_KERNEL && fault_cause(plan->graph->cx, step->node)) return true;
+  }
+  return false;
+}
+
 static void write_steps(Tables *tables) {
   static const char *const kinds[] = {
       [STEP_KERNEL] = "kernel", [STEP_LOAD] = "load", [STEP_LOOP] = "loop",

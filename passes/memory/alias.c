@@ -10,7 +10,7 @@
 // The stretch of time in which a root's place is its own.
 typedef struct {
   int vacant_from;       // the last moment that the occupant before it is read, or -1
-  const Value *occupant; // that one: a loop's old state
+  const Value *occupant; // that one: an old state
   int overwritten_at;
 } Tenancy;
 
@@ -85,7 +85,7 @@ static const char *find_obstacle(const Aliaser *a, const Node *node, const Value
       (born == tenancy.vacant_from &&
        (root->slot != 0 ||
         !reads_only_in_place(a, root->producer, tenancy.occupant, &place->layout))))
-    return "the loop's old state is still needed when it is made";
+    return "the old state is still needed when it is made";
   return NULL;
 }
 
@@ -157,6 +157,20 @@ static const char *try_move_into_band(Aliaser *a, const Node *update, const Tran
   return try_move(a, update, transfer->source, transfer->destination, tenancy);
 }
 
+// The value that lies where a transfer leads until it is last read, or NULL.
+static const Value *old_state(const Aliaser *a, const Transfer *transfer) {
+  const Graph *graph = a->layouts->graph;
+  if (!transfer->whole) {
+    const int result = (int)(transfer->destination.storage - a->placement->results);
+    const GraphState *state = graph_state_of_result(graph, result);
+    return state ? graph->body->parameters.items[state->input] : NULL;
+  }
+  const Node *loop = transfer->whole->producer;
+  const int slot = transfer->whole->slot;
+  const bool is_state = loop->primitive == PRIM_LOOP && slot < loop->as.loop.states;
+  return is_state ? loop->regions[0]->parameters.items[slot] : NULL;
+}
+
 static const char *try_transfer(Aliaser *a, const Node *node, const Transfer *transfer) {
   const Value *whole = transfer->whole;
   if (node->primitive == PRIM_UPDATE && transfer->source != node_input(node, 0))
@@ -164,10 +178,10 @@ static const char *try_transfer(Aliaser *a, const Node *node, const Transfer *tr
   if (node->primitive == PRIM_LOOP || node_updates_input(node))
     return try_move_under(a, node, transfer->source, whole);
   Tenancy tenancy = whole ? a->tenancies[whole->id] : FOR_EVER;
-  const Node *loop = whole && whole->producer->primitive == PRIM_LOOP ? whole->producer : NULL;
-  if (loop && whole->slot < loop->as.loop.states) {
-    tenancy.occupant = loop->regions[0]->parameters.items[whole->slot];
-    tenancy.vacant_from = a->timeline->last_use[tenancy.occupant->id];
+  const Value *occupant = old_state(a, transfer);
+  if (occupant) {
+    tenancy.occupant = occupant;
+    tenancy.vacant_from = a->timeline->last_use[occupant->id];
   }
   return try_move(a, node, transfer->source, transfer->destination, tenancy);
 }
@@ -242,6 +256,11 @@ static Placement *placement_new(const Layouts *layouts) {
         (Storage){value_name(results.items[port]), BUFFER_OUTPUT, value_bytes(results.items[port])};
   for (int i = 0; i < graph->outputs.count; i++)
     p->results[graph->outputs.items[i].result].name = graph->outputs.items[i].name;
+  for (int i = 0; i < graph->states.count; i++) {
+    const GraphState state = graph->states.items[i];
+    p->inputs[state.input].bytes = 0;
+    p->roots[inputs.items[state.input]->id].storage = &p->results[state.result];
+  }
   return p;
 }
 

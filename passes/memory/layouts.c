@@ -245,6 +245,18 @@ static void detach_next_states(Layouts *l, const Node *loop) {
   }
 }
 
+// The same for the states that one run hands to the next, and any result that shows an old one.
+static void detach_from_carried_states(Layouts *l) {
+  const Region *body = l->graph->body;
+  for (int i = 0; i < body->last->inputs.count; i++) {
+    const Value *result = node_input(body->last, i), *root = value_root(result);
+    const GraphState *state =
+        root->parameter_of == body ? graph_state_of_input(l->graph, root->slot) : NULL;
+    if (state && (state->result != i || result != root))
+      copy_input(l, body->last, i, "the state that it shows is about to change");
+  }
+}
+
 static void lay_out_region(Layouts *l, const Region *region) {
   FOR_EACH_NODE (node, region) {
     if (primitive_is_view(node->primitive)) {
@@ -277,5 +289,6 @@ Layouts *choose_layouts(Graph *graph, const Target *target) {
   for (int i = 0; i < inputs.count; i++)
     set_layout(l, inputs.items[i], layout_row_major(inputs.items[i]->shape));
   lay_out_region(l, graph->body);
+  detach_from_carried_states(l);
   return l;
 }

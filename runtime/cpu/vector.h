@@ -32,7 +32,7 @@
 
 typedef float Vec __attribute__((vector_size(4 * AC_LANES)));
 typedef float UnalignedVec __attribute__((vector_size(4 * AC_LANES), aligned(4)));
-typedef int32_t VecMask __attribute__((vector_size(4 * AC_LANES))); // what comparisons give
+typedef int VecMask __attribute__((vector_size(4 * AC_LANES))); // what comparisons give
 
 INLINE Vec vec_load(const float *from) { return *(const UnalignedVec *)from; }
 INLINE void vec_store(float *to, Vec v) { *(UnalignedVec *)to = v; }

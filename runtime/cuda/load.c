@@ -14,7 +14,7 @@ bool ac_cuda_start_loader(AcRun *run, const void *weights, int64_t first, int64_
   size_t size = (size_t)(end - first);
   loader->first = first;
   if (!AC_CUDA_CALL(run, cudaHostAlloc, &loader->pinned, size, cudaHostAllocMapped)) return false;
-  memcpy(loader->pinned, (const char *)weights + first, size);
+  if (weights) memcpy(loader->pinned, (const char *)weights + first, size);
   return AC_CUDA_CALL(run, cudaHostGetDevicePointer, &loader->mapped, loader->pinned, 0) &&
          AC_CUDA_CALL(run, cudaStreamCreateWithFlags, &loader->stream, cudaStreamNonBlocking) &&
          AC_CUDA_CALL(run, cudaEventCreateWithFlags, &loader->computed, cudaEventDisableTiming) &&

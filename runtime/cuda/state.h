@@ -89,7 +89,8 @@ bool ac_cuda_execute(AcRun *run, int part, AcCudaOperands operands);
 // Destroys the engines and closes the libraries.
 void ac_cuda_release(AcCuda *cuda);
 
-// Pins a copy of the weights from offset `first` up to `end`.
+// Pins a copy of the weights from offset `first` up to `end`. Without `weights` it is left
+// for the caller to fill.
 bool ac_cuda_start_loader(AcRun *run, const void *weights, int64_t first, int64_t end);
 void ac_cuda_stop_loader(AcCudaLoader *loader); // also after a start that failed, or none
 

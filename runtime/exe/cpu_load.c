@@ -4,6 +4,7 @@
 // to wait for them reads pieces too, so the thread is only a help: without one, all still works.
 #include "runtime/exe/cpu_load.h"
 
+#include "runtime/cpu/rows.h"
 #include "runtime/exe/mapping.h"
 #include "runtime/exe/sanitizer.h"
 #include "runtime/exe/weights_format.h"
@@ -86,17 +87,18 @@ static int drain(AcLoader *loader) {
   return failure;
 }
 
-static void read_now(AcLoader *loader, Load load) {
-  loader->bytes += load.bytes;
+static void read_now(AcRun *run, void *to, int64_t offset, int64_t bytes) {
+  AcLoader *loader = run->loader;
+  loader->bytes += bytes;
   pthread_mutex_lock(&loader->lock);
-  read_unlocked(loader, load);
+  read_unlocked(loader, (Load){to, offset, bytes});
   pthread_mutex_unlock(&loader->lock);
 }
 
 void ac_load(AcRun *run, void *to, int64_t offset, int64_t bytes) {
   AcLoader *loader = run->loader;
   if (run->observe) { // an observer must find the arena at rest
-    read_now(loader, (Load){to, offset, bytes});
+    read_now(run, to, offset, bytes);
     return;
   }
   loader->bytes += bytes;
@@ -110,22 +112,7 @@ void ac_load(AcRun *run, void *to, int64_t offset, int64_t bytes) {
 void ac_load_wait(AcRun *run) { drain(run->loader); }
 
 void ac_load_rows(AcRun *run, const AcRowLoad *load, void *to, const void *indices) {
-  Load stretch = {to}; // of rows that follow one another in the table, and are read at once
-  for (int64_t i = 0; i < load->count; i++) {
-    int64_t row =
-        load->index_bytes == 4 ? ((const int32_t *)indices)[i] : ((const int64_t *)indices)[i];
-    if (row < -load->rows || row >= load->rows) {
-      if (!*run->fault) *run->fault = run->step + 1;
-      row = 0;
-    }
-    int64_t offset = load->offset + (row < 0 ? row + load->rows : row) * load->row_bytes;
-    if (offset != stretch.offset + stretch.bytes) {
-      read_now(run->loader, stretch);
-      stretch = (Load){stretch.to + stretch.bytes, offset};
-    }
-    stretch.bytes += load->row_bytes;
-  }
-  read_now(run->loader, stretch);
+  ac_read_rows(run, load, to, indices, read_now);
 }
 
 AcLoader *ac_loader_start(int file) {

@@ -6,8 +6,6 @@
 #include "runtime/exe/lifetimes.h"
 #include "runtime/exe/sanitizer.h"
 
-#include <inttypes.h>
-
 typedef struct {
   AcSession *session;
   AcAudit *audit;
@@ -18,15 +16,6 @@ typedef struct {
   // The watch's own allocations are not the run's, so it counts between its visits.
   int64_t allocations, allocations_at_leaving;
 } Watch;
-
-static void print_event(const Watch *watch, const AcBufferInfo *buffer, bool alive, int step) {
-  static const char *const spaces[] = {"arena", "weights", "io"};
-  FILE *out = watch->session->events;
-  fputs(alive ? "ALLOC: " : "FREE: ", out);
-  ac_print_name(out, buffer->name);
-  fprintf(out, " space=%s offset=%" PRId64 " size=%" PRId64 " live=%" PRId64 " step=%d\n",
-          spaces[buffer->space], buffer->offset, buffer->size, watch->lifetimes.live_bytes, step);
-}
 
 static void fence(const Watch *watch, int64_t offset, int64_t size, bool closed) {
   if (!watch->fences) return;
@@ -39,7 +28,8 @@ static void fence(const Watch *watch, int64_t offset, int64_t size, bool closed)
 
 static void on_change(void *listener, const AcBufferInfo *buffer, bool alive, int step) {
   Watch *watch = listener;
-  if (watch->session->options->trace) print_event(watch, buffer, alive, step);
+  if (watch->session->options->trace)
+    ac_lifetimes_print(&watch->lifetimes, watch->session->events, buffer, alive, step);
   if (buffer->space != AC_SPACE_ARENA) return;
   if (watch->audit && alive) ac_audit_birth(watch->audit, buffer);
   if (watch->audit && !alive) watch->failed |= !ac_audit_death(watch->audit, buffer);

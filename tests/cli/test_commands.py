@@ -67,7 +67,7 @@ class Usage(Commands):
             ((*plan, "--disable", "lstm,bachnorm"), "did you mean batchnorm?"),
             ((*plan, "--target", "gpu"), "cpu, cuda"),
             ((*plan, "--dump-ir", "nonsense"), "all"),
-            ((*plan, "--emit", "source"), "compile"),
+            ((*plan, "--name", "digits"), "compile"),
             ((*plan, "--emulate"), "--target cuda"),
             ((*plan, "--threads", 0), "from 1"),
             ((*plan, "--shape", "x=1xx2"), "1x3x224x224"),

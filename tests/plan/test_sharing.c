@@ -15,11 +15,15 @@ static Value *convolve(Builder *b, Value *x, int64_t channels) {
                     build_filled(b, TYPE_F32, SHAPE(channels, x->shape.dims[1], 3, 3), 0.5), NULL);
 }
 
+static Plan *plan_of(Builder *b) {
+  return pipeline_run(b->graph, target_create(b->graph->cx, &(TargetOptions){.threads = 1}),
+                      &(PipelineOptions){0});
+}
+
 // The result is summed, so that it has to lie in the arena.
 static Plan *plan_for(Builder *b, Value *result) {
   build_yield(b, VALUES(build_reduce(b, OP_ADD, result, axes_between(0, result->shape.rank))));
-  return pipeline_run(b->graph, target_create(b->graph->cx, &(TargetOptions){.threads = 1}),
-                      &(PipelineOptions){0});
+  return plan_of(b);
 }
 
 static int count_copies(const Plan *plan) {
@@ -79,6 +83,20 @@ Test(sharing, a_loop_updates_its_state_in_place) {
   cr_assert_eq(count_copies(plan), 0);
   cr_assert_eq(plan->arena_bytes, IMAGE_BYTES);
   builder_done(&b);
+}
+
+Test(sharing, a_carried_state_is_updated_in_place_once_it_has_been_read) {
+  for (int convolves = 0; convolves < 2; convolves++) {
+    Builder b = builder_new();
+    Value *state = add_input(&b, "state", IMAGE);
+    build_yield(&b, VALUES(convolves ? convolve(&b, state, 16) : build_unary(&b, OP_TANH, state)));
+    PUSH(b.graph->cx, &b.graph->states, (GraphState){0, 0});
+    const Plan *plan = plan_of(&b);
+    cr_assert_eq(plan->io_bytes, IMAGE_BYTES);
+    cr_assert_eq(count_copies(plan), convolves);
+    cr_assert_eq(plan->arena_bytes == 0, !convolves);
+    builder_done(&b);
+  }
 }
 
 Test(sharing, branches_written_breadth_first_run_depth_first) {

@@ -1,0 +1,134 @@
+"""Runs any CPU library of arenac from Python, with ctypes and NumPy.
+
+    arenac compile models/digits/model.onnx --emit lib --name digits -o lib
+    python3 examples/arenac_model.py lib digits models/digits/samples/input_0.npy
+
+Copy this file into a program to use its Model class.
+"""
+
+import ctypes
+import os
+import sys
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from typing import Any
+
+import numpy as np
+
+# By ONNX's numbers. NumPy has no bfloat16, which travels as its bits.
+TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?"}
+TYPES |= {10: "f2", 11: "f8", 12: "u4", 13: "u8", 16: "u2"}
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("type", c_int32),
+        ("rank", c_int32),
+        ("shape", POINTER(c_int64)),
+        ("bytes", c_size_t),
+        ("offset", c_size_t),
+    )
+
+
+class Description(ctypes.Structure):
+    _fields_ = (
+        ("context_bytes", c_size_t),
+        ("alignment", c_size_t),
+        ("arena_bytes", c_size_t),
+        ("state_bytes", c_size_t),
+        ("resident_bytes", c_size_t),
+        ("weights_file_bytes", c_size_t),
+        ("input_count", c_size_t),
+        ("output_count", c_size_t),
+        ("state_count", c_size_t),
+        ("inputs", POINTER(Tensor)),
+        ("outputs", POINTER(Tensor)),
+        ("states", POINTER(Tensor)),
+    )
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("weights_path", c_char_p),
+        ("weights", c_void_p),
+        ("weights_bytes", c_size_t),
+        ("read", c_void_p),
+        ("reader", c_void_p),
+        ("arena", c_void_p),
+        ("state", c_void_p),
+        ("resident", c_void_p),
+        ("stream", c_void_p),
+        ("reserved", c_void_p * 4),
+    )
+
+
+class ModelError(RuntimeError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def as_input(tensor: Tensor, value: Any) -> Any:
+    array, shape = np.asarray(value), tuple(tensor.shape[: tensor.rank])
+    if array.shape != shape:
+        raise ValueError(f"{tensor.name.decode()} has the shape {shape}, not {array.shape}")
+    return np.require(array.astype(TYPES[tensor.type], casting="same_kind", copy=False), None, "CA")
+
+
+def addresses(arrays: list[Any]) -> Any:
+    return (c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+
+
+class Model:
+    """One context of the library `name` in `folder`. Each thread needs its own."""
+
+    def __init__(self, folder: str, name: str, options: Options | None = None) -> None:
+        self.library = ctypes.CDLL(os.path.abspath(f"{folder}/lib{name}.so"))
+        self.name = name
+        self.description = self.call("describe", returns=POINTER(Description)).contents
+        self.inputs = self.description.inputs[: self.description.input_count]
+        self.outputs = self.description.outputs[: self.description.output_count]
+        self.context = (c_int64 * (self.description.context_bytes // 8))()
+        options = options or Options(weights_path=os.fsencode(f"{folder}/{name}.weights"))
+        self.check("open", ctypes.byref(options))
+
+    def call(self, function: str, *arguments: Any, returns: Any = c_int32) -> Any:
+        symbol = getattr(self.library, f"{self.name}_{function}")
+        symbol.restype = returns
+        return symbol(*arguments)
+
+    def check(self, function: str, *arguments: Any) -> None:
+        if status := self.call(function, self.context, *arguments):
+            message = self.call("error", self.context, returns=c_char_p)
+            raise ModelError(status, message.decode(errors="replace"))
+
+    def run(self, *values: Any) -> dict[str, Any]:
+        """Takes the inputs in order, and returns the outputs by name."""
+        inputs = [as_input(*pair) for pair in zip(self.inputs, values, strict=True)]
+        outputs = [np.empty(t.shape[: t.rank], TYPES[t.type]) for t in self.outputs]
+        self.check("run", addresses(inputs), addresses(outputs))
+        return {tensor.name.decode(): array for tensor, array in zip(self.outputs, outputs)}
+
+    def reset(self) -> None:
+        self.check("reset")
+
+    def close(self) -> None:
+        self.call("close", self.context, returns=None)
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def main() -> None:
+    if len(sys.argv) < 3:
+        sys.exit(f"usage: {sys.argv[0]} FOLDER NAME INPUT.npy...")
+    with Model(sys.argv[1], sys.argv[2]) as model:
+        for name, array in model.run(*map(np.load, sys.argv[3:])).items():
+            print(name, np.array2string(array, precision=2, suppress_small=True))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,10 @@
+library_environment = driver_environment + {
+  'PYTHONPATH': driver_environment['PYTHONPATH'] + ':' + meson.project_source_root() / 'examples',
+}
+if not emulator.found()
+  test('cuda', files('../skip'), args: 'no CUDA toolkit with cuDNN', suite: 'library')
+endif
+foreach name : ['library', 'freestanding'] + (emulator.found() ? ['cuda'] : [])
+  test(name, driver_python, args: files('test_@0@.py'.format(name)), suite: 'library',
+       depends: arenac, env: library_environment, timeout: 300)
+endforeach

@@ -1,0 +1,60 @@
+"""The models that the tests of libraries share, and a way to compile them."""
+
+from pathlib import Path
+
+import numpy as np
+import support
+from support import node
+
+ROOT = Path(__file__).resolve().parents[2]
+DIGITS = ROOT / "models/digits"
+WIDTH = 64
+
+
+def build(folder, name, model, *options, emit="lib", **keywords):
+    if not isinstance(model, Path):
+        (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
+        model = folder / f"{name}.onnx"
+    words = "--emit", emit, "--name", name, "-o", folder, *options
+    return support.arenac("compile", model, *words, **keywords)
+
+
+def global_symbols(*nm_arguments):
+    lines = support.call("nm", "--defined-only", "-g", *nm_arguments).stdout.splitlines()
+    return {line.split()[2] for line in lines if len(line.split()) == 3}
+
+
+def public_names(name):
+    return {f"{name}_{f}" for f in ("open", "run", "reset", "close", "error", "describe")}
+
+
+class Tagger:
+    """Looks tokens up, and feeds them to a recurrence whose state is h."""
+
+    STATE = "--state", "next=h"
+
+    def __init__(self):
+        self.weights = {
+            "table": support.random(500, WIDTH),
+            **{f"w{i}": support.random(WIDTH, WIDTH, seed=i) / 8 for i in range(3)},
+        }
+        nodes = [
+            node("Gather", "table tokens", "x"),
+            node("MatMul", "x w0", "a"),
+            node("MatMul", "h w1", "b"),
+            node("Add", "a b", "c"),
+            node("Tanh", "c", "next"),
+            node("MatMul", "next w2", "y"),
+        ]
+        inputs = {"h": np.zeros((2, WIDTH), np.float32), "tokens": np.int64([0, 0])}
+        self.model = support.make_model(nodes, inputs, ["next", "y"], self.weights)
+
+    def expected(self, sequence):
+        h, w = np.zeros((2, WIDTH)), self.weights
+        for tokens in sequence:
+            h = np.tanh(w["table"][tokens] @ w["w0"] + h @ w["w1"])
+            yield h @ w["w2"]
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)
