@@ -16,7 +16,8 @@ subdir('codegen')
 subdir('cli')
 
 # Declared here so that it is built as build/arenac.
-arenac = executable('arenac', cli_main, dependencies: cli,
+arenac = executable('arenac', cli_main, dependencies: cli, install: true,
                     c_args: '-DARENAC_VERSION="@0@"'.format(meson.project_version()))
 
+subdir('packaging')
 subdir('tests')
