@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <sanitizer/lsan_interface.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,8 +35,13 @@ static struct {
 
 static AcEmuDescriptor *newest;
 
-// cuDNN tries to open the real cuBLASLt, which leaks when it finds no driver.
-const char *__lsan_default_suppressions(void) { return "leak:libcublasLt.so\n"; }
+#pragma weak __lsan_disable
+#pragma weak __lsan_enable
+
+// While cuDNN weighs engines it opens other libraries, which leak when they find no driver.
+static void excuse_leaks(bool are_excused) {
+  if (__lsan_disable) are_excused ? __lsan_disable() : __lsan_enable();
+}
 
 static bool profile_create(void) {
   const char *text = getenv("ARENAC_EMULATOR_PROFILE");
@@ -55,6 +61,10 @@ static bool library_load(void) {
     ac_emu_say("%s", dlerror());
     return false;
   }
+  // Held open, or cuDNN would load it again for each engine that it compiles.
+  char compiler[32];
+  snprintf(compiler, sizeof compiler, "libnvrtc.so.%d", CUDART_VERSION / 1000);
+  dlopen(compiler, RTLD_LAZY | RTLD_LOCAL);
 #define FIND(function) ((__typeof__(function) *)dlsym(library, #function))
   real.create = FIND(cudnnBackendCreateDescriptor);
   real.destroy = FIND(cudnnBackendDestroyDescriptor);
@@ -177,13 +187,15 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle,
                                        int64_t *out_count, void *out_values) {
   const AcEmuDescriptor *descriptor = handle;
   if (!real_of(descriptor)) return CUDNN_STATUS_BAD_PARAM;
-  if (type != CUDNN_TYPE_BACKEND_DESCRIPTOR || !out_values || capacity <= 0)
-    return real.get(descriptor->real, name, type, capacity, out_count, out_values);
+  bool is_nested = type == CUDNN_TYPE_BACKEND_DESCRIPTOR && out_values && capacity > 0;
   AcEmuDescriptor **nested = out_values; // the caller's own, which cuDNN fills in
-  cudnnBackendDescriptor_t *reals = reals_of(nested, capacity);
-  cudnnStatus_t status = real.get(descriptor->real, name, type, capacity, out_count, reals);
+  cudnnBackendDescriptor_t *reals = is_nested ? reals_of(nested, capacity) : NULL;
+  excuse_leaks(true);
+  cudnnStatus_t status =
+      real.get(descriptor->real, name, type, capacity, out_count, is_nested ? reals : out_values);
+  excuse_leaks(false);
   free(reals);
-  for (int64_t i = 0; i < capacity; i++)
+  for (int64_t i = 0; is_nested && i < capacity; i++)
     if (nested[i]) nested[i]->graph = descriptor->graph;
   return status;
 }
@@ -228,10 +240,12 @@ static cudnnStatus_t give_profile(const AcEmuDescriptor *descriptor) {
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
   AcEmuDescriptor *descriptor = handle;
   if (!real_of(descriptor)) return CUDNN_STATUS_BAD_PARAM;
+  excuse_leaks(true);
   cudnnStatus_t status = give_profile(descriptor);
   if (!status) status = real.finalize(descriptor->real);
   if (!status && descriptor->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
     status = plan_inspect(descriptor);
+  excuse_leaks(false);
   descriptor->is_final = !status;
   return status;
 }
