@@ -58,9 +58,9 @@ static void print_group(Text *out, const Group *group) {
   bool conditional = bare != hosted;
   if (conditional) text_print(out, "if %sfreestanding\n  ", bare ? "" : "not ");
   const char *indent = conditional ? "  " : "";
-  text_print(out,
-             "part = static_library('part-%s', %s_sources, c_args: [%s_flags, system_flags])\n",
-             name, name, name);
+  text_print(
+      out, "part = static_library('part-%s', %s_sources,\n    c_args: [%s_flags, system_flags])\n",
+      name, name, name);
   if (group->products & PRODUCT_EXECUTABLE) text_print(out, "%sexecutable_parts += part\n", indent);
   if (group->products != PRODUCT_EXECUTABLE) text_print(out, "%slibrary_parts += part\n", indent);
   text_print(out, "%s\n", conditional ? "endif\n" : "");
@@ -75,8 +75,10 @@ static void print_opening(Text *out, const Recipe *recipe) {
   text_print(out,
              "# A cross file with system = 'none' builds only the static library, freestanding.\n"
              "freestanding = host_machine.system() == 'none'\n"
-             "system_flags = freestanding ? ['-fno-pic'] : []\n"
-             "objects = []\nexecutable_parts = []\nlibrary_parts = []\n\n");
+             "system_flags = freestanding ? ['-fno-pic'%s] : []\n"
+             "objects = []\nexecutable_parts = []\nlibrary_parts = []\n\n",
+             recipe->machine ? ""
+                             : ", '-Os'"); // without vectors, unrolled loops only fill the flash
 }
 
 static void print_static_library(Context *cx, Text *out, const Recipe *recipe) {

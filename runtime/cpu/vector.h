@@ -14,7 +14,9 @@
 
 #define INLINE static inline __attribute__((always_inline))
 // For loops whose bounds are constants once inlined, so that their arrays become registers.
-#ifdef __clang__
+#if defined(AC_PORTABLE) && defined(__OPTIMIZE_SIZE__)
+#define UNROLLED
+#elif defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 32")
