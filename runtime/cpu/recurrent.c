@@ -31,28 +31,33 @@ typedef struct {
   bool finishes;  // false in the first of the two passes that AC_GRU takes
 } Job;
 
-static AcProduct projection_of(const Job *job) {
-  const AcRecurrent *l = job->layer;
-  return (AcProduct){.groups = job->gate_count,
-                     .taps = 1,
-                     .channels = l->inputs,
-                     .columns = l->hidden,
-                     .input = job->x,
-                     .weights = job->w,
-                     .bias = job->bias,
-                     .output = job->chunk,
-                     .input_step = l->x.column,
-                     .output_step = 1,
-                     .packed = l->packed,
-                     .weight_strides = l->w};
+// Both products are cut by hidden units, through all the gates. A thread then keeps its gates and
+// its part of R in its own cache, and only the state passes between threads.
+static AcGrid grid_of(const Job *job, int64_t rows, int64_t depth) {
+  AcProduct all_gates = {
+      .groups = 1, .taps = job->gate_count, .channels = depth, .columns = job->layer->hidden};
+  AcGrid grid = ac_product_grid(&all_gates, rows, 1);
+  grid.least_units = 0;
+  return grid;
 }
 
-static void project_share(const void *argument, AcShare share) {
-  const Job *job = argument;
+static void project_gate(const Job *job, AcShare share, int gate) {
   const AcRecurrent *l = job->layer;
-  AcProduct product = projection_of(job);
+  AcProduct product = {.groups = job->gate_count,
+                       .taps = 1,
+                       .channels = l->inputs,
+                       .columns = l->hidden,
+                       .input = job->x,
+                       .weights = job->w,
+                       .bias = job->bias,
+                       .output = job->chunk,
+                       .input_step = l->x.column,
+                       .output_step = 1,
+                       .packed = l->packed,
+                       .weight_strides = l->w};
+  int64_t first = gate * ac_ceil_div(l->hidden, AC_PANEL);
   AcBlock block;
-  ac_block_begin(&block, &product, share.first_unit, share.end_unit,
+  ac_block_begin(&block, &product, first + share.first_unit, first + share.end_unit,
                  share.end_line - share.first_line);
   // Strips run through the whole chunk if its rows are evenly spaced, or else along its longer
   // side.
@@ -73,12 +78,16 @@ static void project_share(const void *argument, AcShare share) {
   ac_block_flush(&block);
 }
 
+static void project_share(const void *argument, AcShare share) {
+  const Job *job = argument;
+  for (int gate = 0; gate < job->gate_count; gate++) project_gate(job, share, gate);
+}
+
 static void project(AcRun *run, const Job *job, int64_t steps) {
   const AcRecurrent *l = job->layer;
   int64_t lines = steps * l->batch;
   if (job->w) {
-    AcProduct product = projection_of(job);
-    ac_share_grid(run, ac_product_grid(&product, lines, 1), project_share, job);
+    ac_share_grid(run, grid_of(job, lines, l->inputs), project_share, job);
     return;
   }
   for (int64_t line = 0; line < lines; line++) {
@@ -187,10 +196,7 @@ static void step_share(const void *argument, AcShare share) {
 
 static void do_step(AcRun *run, Job *job) {
   const AcRecurrent *l = job->layer;
-  AcProduct all_gates = {
-      .groups = 1, .taps = job->gate_count, .channels = l->hidden, .columns = l->hidden};
-  AcGrid grid = ac_product_grid(&all_gates, l->batch, 1);
-  grid.least_units = 0; // each thread keeps its part of R in its cache
+  AcGrid grid = grid_of(job, l->batch, l->hidden);
   if (l->cell == AC_GRU) {
     job->finishes = false;
     ac_share_grid(run, grid, step_share, job);

@@ -79,7 +79,7 @@ INLINE Vec points_to_output(int points, const Vec *m, int i) {
   Vec sum = i == 0 ? m[0] : vec_splat(-0.0f);
   UNROLLED for (int pair = 0; pair < points / 2 - 1; pair++) {
     float power = 1;
-    UNROLLED for (int k = 0; k < i; k++) power *= numbers[pair];
+    UNROLLED for (int k = 0; k < points; k++) power *= k < i ? numbers[pair] : 1;
     Vec plus = m[2 * pair + 1], minus = m[2 * pair + 2];
     sum = scaled_sum(power, i % 2 ? plus - minus : plus + minus, sum);
   }
@@ -109,7 +109,7 @@ INLINE void transform_outputs(int points, int outputs, float *to, int64_t to_str
     Vec values[MOST_POINTS];
     EACH_POINT(i) values[i] = vec_load(from + i * from_stride + c);
     EACH_POINT(i) {
-      if (i >= outputs) break;
+      if (i >= outputs) continue;
       Vec sum = points_to_output(points, values, i);
       vec_store(to + i * to_stride + c, i > 0 && i == outputs - 1 ? sum + values[points - 1] : sum);
     }

@@ -38,7 +38,7 @@ static AcAxis draw_axis(Trial *t, int64_t most, bool transposed) {
   return a;
 }
 
-// Returns how many outputs there are in each channel.
+// Returns how many taps the outputs of one channel have in all.
 static int64_t draw_window(Trial *t, Problem *p, bool may_transpose) {
   int64_t rank = one_in(t, 2) ? 2 : draw(t, 1, 3), pixels = p->images = draw(t, 1, 2);
   bool transposed = may_transpose && one_in(t, 3), band = rank == 2 && one_in(t, 2);
@@ -57,7 +57,7 @@ static int64_t draw_window(Trial *t, Problem *p, bool may_transpose) {
     pixels *= p->axes[i].output;
   }
   p->conv.window.images = p->images;
-  return pixels;
+  return pixels * p->tap_count;
 }
 
 static void draw_images(Trial *t, Problem *p, int64_t channels, int64_t filters, bool residual) {
@@ -120,7 +120,7 @@ static void call_conv(Trial *t, const Problem *p, float *y, const float *x, cons
 void conv_trial(Trial *t) {
   Problem p = {.unit_axis = vary(t, 0, 2) ? CHANNEL : ANY_AXIS, .kernel = call_conv};
   AcConv *conv = &p.conv;
-  int64_t room = 1000000 / draw_window(t, &p, true) / p.tap_count;
+  int64_t room = 1000000 / draw_window(t, &p, true);
   conv->groups = one_in(t, 4) ? draw(t, 2, 3) : 1;
   conv->filters = draw_size(t, ac_min(150, room / 8));
   conv->channels = draw_size(t, ac_min(300, room / conv->filters));
@@ -211,7 +211,7 @@ static void call_depthwise(Trial *t, const Problem *p, float *y, const float *x,
 
 void depthwise_trial(Trial *t) {
   Problem p = {.unit_axis = CHANNEL, .kernel = call_depthwise};
-  int64_t room = 200000 / draw_window(t, &p, true) / p.tap_count;
+  int64_t room = 200000 / draw_window(t, &p, true);
   int64_t size = p.conv.channels = p.conv.filters = one_in(t, 3) ? AC_LANES >> draw(t, 0, 2) : 1;
   p.conv.groups = draw_size(t, ac_min(200, room / size) / size);
   int64_t channels = p.conv.groups * size;
@@ -250,7 +250,7 @@ static double pooled(const Problem *p, const int64_t *output) {
 
 void pool_trial(Trial *t) {
   Problem p = {.unit_axis = CHANNEL, .kernel = call_pool};
-  int64_t room = 200000 / draw_window(t, &p, false) / p.tap_count;
+  int64_t room = 200000 / draw_window(t, &p, false);
   int64_t channels = draw_size(t, ac_min(200, room));
   p.pool = (AcPoolKind)draw(t, AC_POOL_MAX, AC_POOL_AVERAGE_PADDED);
   draw_images(t, &p, channels, channels, false);
