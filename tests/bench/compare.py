@@ -1,0 +1,260 @@
+"""Measure arenac beside ONNX Runtime and OpenVINO, and print the tables as Markdown.
+
+All take turns on each model, and a time is the best of the rounds' medians. Every executable has
+first passed --check. What fails is reported and left out, and makes the exit status 1.
+"""
+
+import argparse
+import json
+import math
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from importlib import import_module, metadata, util
+from pathlib import Path
+from typing import Any
+
+from contenders import Contender, Executable, Failure, Peer, call
+
+ROOT = Path(__file__).resolve().parents[2]
+MIB = 1 << 20
+THREADS = (1, 2)
+PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+
+
+@dataclass
+class Result:
+    name: str
+    floor: int
+    usual: dict[int, Executable] = field(default_factory=dict)  # by threads
+    peers: dict[tuple[str, int], Contender] = field(default_factory=dict)
+    smallest: Executable = field(init=False)
+    tight: Executable = field(init=False)
+    arena: int = 0
+    smallest_arena: int = 0
+    budget: int = 0
+    cold_ms: float = math.nan
+
+
+# Measuring
+
+
+def floor_of(folder: Path) -> int:
+    kept = folder / "floor.txt"
+    if not kept.exists() or kept.stat().st_mtime < (folder / "model.onnx").stat().st_mtime:
+        said = call(sys.executable, Path(__file__).with_name("floor.py"), folder).stdout
+        kept.write_text(said.split()[-1])
+    return int(kept.read_text())
+
+
+def build_all(result: Result, folder: Path, scratch: Path, options: argparse.Namespace) -> None:
+    def build(name: str, *flags: object) -> Executable:
+        words = [*options.flags.split(), *map(str, flags)]
+        return Executable(options.arenac, folder, scratch / name, words)
+
+    def plan(*flags: str) -> Any:
+        words = ["plan", folder / "model.onnx", "--json", *options.flags.split(), *flags]
+        return json.loads(call(options.arenac, *words).stdout)
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        usual_plan, smallest_plan = pool.submit(plan), pool.submit(plan, "--max-arena", "min")
+        smallest = pool.submit(build, "smallest", "--max-arena", "min")
+        result.budget = result.floor // 2 + usual_plan.result()["io_bytes"] + 8 * MIB
+        tight = pool.submit(build, "tight", "--budget", result.budget)
+        usual = {n: pool.submit(build, f"threads{n}", "--threads", n) for n in THREADS}
+    result.arena = usual_plan.result()["arena_bytes"]
+    result.smallest_arena = smallest_plan.result()["arena_bytes"]
+    result.usual = {n: built.result() for n, built in usual.items()}
+    result.smallest, result.tight = smallest.result(), tight.result()
+
+
+def start_peers(result: Result, folder: Path, stack: ExitStack, failures: list[str]) -> list[Peer]:
+    peers = []
+    for threads in THREADS:
+        for runtime in PEERS:
+            peer = result.peers[runtime, threads] = Peer(runtime, folder, threads)
+            stack.callback(peer.close)
+            try:
+                peer.first_ms = peer.answer()["first_ms"]
+                peers.append(peer)
+            except Failure as failure:
+                failures.append(str(failure))
+    return peers
+
+
+def measure(folder: Path, options: argparse.Namespace, failures: list[str]) -> Result:
+    result = Result(folder.name, floor_of(folder))
+    with ExitStack() as stack:
+        # Beside the models, since the system's temporary folder may be memory, which is never cold.
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=options.models, prefix="."))
+        build_all(result, folder, Path(scratch), options)
+        result.cold_ms = result.tight.time_to_result_cold()
+        ours = [*result.usual.values(), result.smallest, result.tight]
+        for executable in ours:
+            executable.first_ms = executable.time_to_result()
+        everyone: list[Contender] = [*ours, *start_peers(result, folder, stack, failures)]
+        for _ in range(options.rounds):
+            for contender in everyone:
+                contender.take_turn()
+    return result
+
+
+# The tables
+
+Figure = Callable[[Result], float]
+
+
+@dataclass
+class Column:
+    title: str
+    figure: Figure
+    is_ratio: bool = False
+
+
+def ratio(title: str, above: Column, below: Column) -> Column:
+    return Column(title, lambda r: above.figure(r) / (below.figure(r) or math.nan), True)
+
+
+def spell(number: float, is_ratio: bool) -> str:
+    if math.isnan(number):
+        return "–"
+    return f"{number:,.{2 if is_ratio or number < 10 else 1 if number < 100 else 0}f}"
+
+
+def print_table(title: str, columns: list[Column], results: list[Result]) -> None:
+    def print_row(*cells: str) -> None:
+        print("|", " | ".join(cells), "|")
+
+    def mean(column: Column) -> str:
+        figures = [x for x in map(column.figure, results) if x > 0]
+        return f"**{statistics.geometric_mean(figures):.2f}**" if figures else "–"
+
+    print(f"\n### {title}\n")
+    print_row("Model", *(column.title for column in columns))
+    print_row("---", *["---:"] * len(columns))
+    for result in results:
+        print_row(result.name, *(spell(c.figure(result), c.is_ratio) for c in columns))
+    print_row("Geometric mean", *(mean(c) if c.is_ratio else "" for c in columns))
+
+
+def beside_peers(title: str, threads: int, read: Callable[[Contender], float]) -> list[Column]:
+    def of_peer(runtime: str) -> Column:
+        return Column(PEERS[runtime], lambda r: read(r.peers[runtime, threads]))
+
+    ours = Column(title, lambda r: read(r.usual[threads]))
+    peers = list(map(of_peer, PEERS))
+    return [ours, *peers, *(ratio(f"÷ {peer.title}", ours, peer) for peer in peers)]
+
+
+def print_tables(results: list[Result]) -> None:
+    floor = Column("Classical floor", lambda r: r.floor / MIB)
+    arena = Column("Arena", lambda r: r.arena / MIB)
+    resident = beside_peers("Resident peak", 1, lambda c: c.peak_bytes / MIB)
+    print_table("Memory, MiB", [arena, floor, ratio("÷ floor", arena, floor), *resident], results)
+
+    one = beside_peers("One thread", 1, lambda c: c.ms)
+    print_table("Time, ms", [*one, *beside_peers("Two threads", 2, lambda c: c.ms)], results)
+    first = beside_peers("One thread", 1, lambda c: c.first_ms)
+    first += beside_peers("Two threads", 2, lambda c: c.first_ms)
+    print_table("Time to first result, ms", first, results)
+
+    smallest = Column("`--max-arena min`, MiB", lambda r: r.smallest_arena / MIB)
+    smallest_ms = Column("ms", lambda r: r.smallest.ms)
+    tight_ms = Column("ms", lambda r: r.tight.ms)
+    limited = [
+        smallest,
+        ratio("÷ floor", smallest, floor),
+        smallest_ms,
+        ratio("Slowdown", smallest_ms, one[0]),
+        Column("`--budget`, MiB", lambda r: r.budget / MIB),
+        Column("Resident peak, MiB", lambda r: r.tight.peak_bytes / MIB),
+        tight_ms,
+        ratio("Slowdown", tight_ms, one[0]),
+        Column("First result warm, ms", lambda r: r.tight.first_ms),
+        Column("Cold, ms", lambda r: r.cold_ms),
+    ]
+    print_table("Under a limit, on one thread", limited, results)
+
+
+def print_setting(options: argparse.Namespace) -> None:
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    versions = [f"{PEERS[name]} {metadata.version(name)}" for name in PEERS if util.find_spec(name)]
+    ours = f"{call(options.arenac, '--version').stdout.strip()} {options.flags}".strip()
+    print(
+        f"{', '.join([ours, *versions])}; float32; --rounds {options.rounds}; "
+        f"{len(os.sched_getaffinity(0))} cores of {processor[1] if processor else os.uname()[4]}."
+    )
+
+
+# The command
+
+
+def export_models(folder: Path, pattern: str) -> None:
+    """Export those of the twelve that are wanted and missing."""
+    sys.path.insert(0, str(ROOT / "models"))
+    names = [name for name in import_module("zoo").CASES if re.search(pattern, name)]
+    if names:
+        command = [sys.executable, str(ROOT / "models/zoo.py"), str(folder), *names]
+        subprocess.run(command, stdout=sys.stderr, check=True)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument(
+        "--models",
+        type=Path,
+        help="a folder of NAME/model.onnx and NAME/test_data_set_0; "
+        "by default the twelve of models/zoo.py, exported into the cache",
+    )
+    parser.add_argument("--only", default="", help="a regular expression for the models' names")
+    parser.add_argument("--rounds", type=int, default=3, help="default 3")
+    parser.add_argument("--flags", default="", help="for arenac, as in --flags='--workspace fast'")
+    parser.add_argument("--arenac", default=os.environ.get("ARENAC", str(ROOT / "build/arenac")))
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    try:
+        re.compile(options.only)
+    except re.error as error:
+        parser.error(f"--only: {error}")
+    if not options.models:
+        options.models = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        options.models /= "arenac/zoo"
+        export_models(options.models, options.only)
+    folders = sorted(model.parent for model in options.models.glob("*/model.onnx"))
+    options.folders = [folder for folder in folders if re.search(options.only, folder.name)]
+    if not options.folders:
+        parser.error(f"{options.models} has no NAME/model.onnx that matches '{options.only}'")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    results = []
+    failures: list[str] = []
+    for folder in options.folders:
+        start = time.perf_counter()
+        try:
+            results.append(measure(folder, options, failures))
+        except Failure as failure:
+            failures.append(str(failure))
+        print(f"{folder.name}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
+    failures += [f"{r.name} passed its budget" for r in results if r.tight.peak_bytes > r.budget]
+    if results:
+        print_setting(options)
+        print_tables(results)
+    for message in failures:
+        print(f"failed: {message}", file=sys.stderr)
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
