@@ -126,13 +126,12 @@ static void add_library(Context *cx, Recipe *recipe) {
   if (recipe->is_emulated) ADD_WORDS(cx, &recipe->public_names, "cuda[A-Z]*");
 }
 
-// The CPU's code is always compiled so, and an executable and a library share its cached objects.
-static void make_embeddable(Context *cx, const Recipe *recipe, Group *group) {
-  if (group->needs_cuda_headers && !(recipe->products & PRODUCT_LIBRARY)) return;
+// An executable's code is compiled so too, and shares its cached objects with a library.
+static void make_embeddable(Context *cx, Group *group) {
   if (group->tool == TOOL_NVCC)
     ADD_WORDS(cx, &group->flags, "-Xcompiler=-fPIC,-fvisibility=hidden");
   else if (starts_with(group->name, "emulator"))
-    ADD_WORDS(cx, &group->flags, "-fPIC");
+    ADD_WORDS(cx, &group->flags, "-fPIC", "-fno-semantic-interposition");
   else
     ADD_WORDS(cx, &group->flags, "-fPIC", "-fvisibility=hidden");
 }
@@ -159,7 +158,7 @@ static void divide_groups(Context *cx, Recipe *recipe) {
       if (!group.sources.count) continue;
       group.name = pool_format(cx, "%s%s", from->name, suffixes[products]);
       words_append(cx, &group.flags, from->flags);
-      if (products & PRODUCT_LIBRARY) make_embeddable(cx, recipe, &group);
+      if (products & PRODUCT_LIBRARY) make_embeddable(cx, &group);
       PUSH(cx, &recipe->groups, group);
     }
 }

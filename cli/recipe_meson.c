@@ -46,7 +46,11 @@ static void print_commands(Text *out, const Group *group) {
 static void print_group(Text *out, const Group *group) {
   const char *name = group->name;
   print_list(out, name, "sources", group->sources);
-  print_list(out, name, "flags", group->flags);
+  Words flags = {0}; // in C, meson wants to choose position independence itself
+  for (int i = 0; i < group->flags.count; i++)
+    if (group->tool != TOOL_CC || strcmp(group->flags.items[i], "-fPIC") != 0)
+      PUSH(out->cx, &flags, group->flags.items[i]);
+  print_list(out, name, "flags", flags);
   if (group->needs_cuda_headers && group->tool != TOOL_NVCC)
     text_print(out, "%s_flags += ['-isystem' + cuda_home / 'include']\n", name);
   if (group->tool != TOOL_CC) {
@@ -59,7 +63,8 @@ static void print_group(Text *out, const Group *group) {
   if (conditional) text_print(out, "if %sfreestanding\n  ", bare ? "" : "not ");
   const char *indent = conditional ? "  " : "";
   text_print(
-      out, "part = static_library('part-%s', %s_sources,\n    c_args: [%s_flags, system_flags])\n",
+      out,
+      "part = static_library('part-%s', %s_sources,\n    c_args: [%s_flags, system_flags], pic: not freestanding)\n",
       name, name, name);
   if (group->products & PRODUCT_EXECUTABLE) text_print(out, "%sexecutable_parts += part\n", indent);
   if (group->products != PRODUCT_EXECUTABLE) text_print(out, "%slibrary_parts += part\n", indent);
@@ -75,10 +80,9 @@ static void print_opening(Text *out, const Recipe *recipe) {
   text_print(out,
              "# A cross file with system = 'none' builds only the static library, freestanding.\n"
              "freestanding = host_machine.system() == 'none'\n"
-             "system_flags = freestanding ? ['-fno-pic'%s] : []\n"
+             "system_flags = freestanding ? [%s] : []\n"
              "objects = []\nexecutable_parts = []\nlibrary_parts = []\n\n",
-             recipe->machine ? ""
-                             : ", '-Os'"); // without vectors, unrolled loops only fill the flash
+             recipe->machine ? "" : "'-Os'"); // without vectors, unrolled loops only fill the flash
 }
 
 static void print_static_library(Context *cx, Text *out, const Recipe *recipe) {

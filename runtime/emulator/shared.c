@@ -1,5 +1,5 @@
-// Nothing lists a kernel's __shared__ variables, but all lie in the executable's thread-local
-// block. So a grid borrows that whole block: the host's bytes are set aside until it ends.
+// Nothing lists a kernel's __shared__ variables, but all lie in one thread-local block.
+// So a grid borrows that whole block: the host's bytes are set aside until it ends.
 #define _GNU_SOURCE
 #include "runtime/emulator/shared.h"
 
@@ -20,13 +20,17 @@ static struct {
   bool is_first_block;
 } storage;
 
-static int storage_find(struct dl_phdr_info *executable, size_t size, void *unused) {
-  (void)size, (void)unused;
-  for (int i = 0; i < executable->dlpi_phnum; i++)
-    if (executable->dlpi_phdr[i].p_type == PT_TLS) storage.size = executable->dlpi_phdr[i].p_memsz;
-  storage.bytes = executable->dlpi_tls_data;
-  storage.host_copy = ac_emu_allocate(storage.size);
-  return 1; // the executable is listed first
+// The kernels' block is the one that holds ac_shared: the executable's, or a shared library's.
+static int storage_find(struct dl_phdr_info *object, size_t info_size, void *shared) {
+  (void)info_size;
+  size_t size = 0;
+  for (int i = 0; i < object->dlpi_phnum; i++)
+    if (object->dlpi_phdr[i].p_type == PT_TLS) size = object->dlpi_phdr[i].p_memsz;
+  if ((uintptr_t)shared - (uintptr_t)object->dlpi_tls_data >= size) return 0;
+  storage.size = size;
+  storage.bytes = object->dlpi_tls_data;
+  storage.host_copy = ac_emu_allocate(size);
+  return 1;
 }
 
 static bool is_unwritten(const char *bytes, size_t size) {
@@ -46,7 +50,7 @@ static void storage_find_used(void) {
 }
 
 void ac_emu_shared_begin_grid(void) {
-  if (!storage.size) dl_iterate_phdr(storage_find, NULL);
+  if (!storage.size) dl_iterate_phdr(storage_find, ac_shared);
   memcpy(storage.host_copy, storage.bytes, storage.size);
   memset(storage.bytes, AC_EMU_UNWRITTEN, storage.size);
   storage.is_first_block = true;

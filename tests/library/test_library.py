@@ -50,7 +50,9 @@ class Digits(Case):
     def test_the_c_example_reads_the_digits(self):
         program = self.scratch() / "digits"
         sources = ROOT / "examples/digits.c", self.folder / "libdigits.a"
-        call("cc", "-std=c11", *STRICT, "-I", self.folder, *sources, "-lm", "-pthread", "-o", program)
+        call(
+            "cc", "-std=c11", *STRICT, "-I", self.folder, *sources, "-lm", "-pthread", "-o", program
+        )
         lines = call(program, self.weights, IMAGES).stdout.splitlines()
         self.assertEqual([int(line[0]) for line in lines], list(LABELS))
 
@@ -89,7 +91,9 @@ class Digits(Case):
         plan = json.loads(support.arenac("plan", DIGITS / "model.onnx", "--json").stdout)
         for buffer in plan["buffers"]:
             for event in "ALLOC", "FREE":
-                start = "{}: {name} space=arena offset={offset} size={size} ".format(event, **buffer)
+                start = "{}: {name} space=arena offset={offset} size={size} ".format(
+                    event, **buffer
+                )
                 self.assertTrue(any(line.startswith(start) for line in lines), start)
 
     def test_wrong_damaged_and_short_weights_are_refused_however_they_come(self):
@@ -129,7 +133,10 @@ class Digits(Case):
             (Options(), "exactly one"),
             (Options(weights_path=path, weights=64), "exactly one"),
             (Options(weights_path=path, arena=skewed.ctypes.data), "arena: its address"),
-            (Options(weights=skewed.ctypes.data, weights_bytes=len(skewed)), "weights: its address"),
+            (
+                Options(weights=skewed.ctypes.data, weights_bytes=len(skewed)),
+                "weights: its address",
+            ),
             (Options(weights_path=path, reserved=(0, 0, 0, 1)), "zeros"),
         ):
             self.assert_fails(BAD_ARGUMENT, cause, Model, self.folder, "digits", options)
@@ -142,13 +149,17 @@ class Digits(Case):
                 (addresses([room, room[8:]]), "overlaps another output"),
                 (addresses([room, images]), "overlaps an input"),
             ):
-                self.assert_fails(BAD_ARGUMENT, cause, model.check, "run", addresses([images]), outputs)
+                self.assert_fails(
+                    BAD_ARGUMENT, cause, model.check, "run", addresses([images]), outputs
+                )
             np.testing.assert_array_equal(model.run(images)["digits"].ravel(), LABELS)
 
     def test_a_header_of_the_users_is_not_replaced(self):
         folder = self.scratch()
         (folder / "digits.h").write_text("mine")
-        self.assertIn("digits.h exists", build(folder, "digits", DIGITS / "model.onnx", status=1).stderr)
+        self.assertIn(
+            "digits.h exists", build(folder, "digits", DIGITS / "model.onnx", status=1).stderr
+        )
         self.assertEqual(os.listdir(folder), ["digits.h"])
 
 
@@ -167,7 +178,7 @@ class States(Case):
             node("NonZero", "window", "filled"),
         ]
         inputs = dict.fromkeys(("window", "a", "x", "b", "sum"), x)
-        outputs = "window=next y next_a old_sum next_b filled next_sum".split()
+        outputs = ["window=next", "y", "next_a", "old_sum", "next_b", "filled", "next_sum"]
         bounds = {"zero": [0], "one": [1], "four": [4]}
         pairs = "window=next=window", "next_a=a", "next_b=b", "next_sum=sum"
         folder = self.scratch()
