@@ -7,6 +7,7 @@ int command_compile(Context *cx, const Options *options);
 int command_run(Context *cx, const Options *options);
 int command_plan(Context *cx, const Options *options);
 int command_verify(Context *cx, const Options *options);
+int command_tune(Context *cx, const Options *options);
 
 // What they all begin with: imports and plans the model, and explains it as the options ask.
 Plan *model_plan(Context *cx, const Options *options);

@@ -33,6 +33,7 @@ static int dispatch(Context *cx, const Options *options) {
       [COMMAND_COMPILE] = command_compile, [COMMAND_RUN] = command_run,
       [COMMAND_PLAN] = command_plan,       [COMMAND_VERIFY] = command_verify,
       [COMMAND_PACK] = command_pack,       [COMMAND_OPS] = command_ops,
+      [COMMAND_TUNE] = command_tune,
   };
   if (!options->help && !options->version) return commands[options->command](cx, options);
   Text text = text_new(cx);

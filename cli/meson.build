@@ -10,7 +10,7 @@ embed = executable('embed', 'embed.c', native: true, c_args: '-D_DEFAULT_SOURCE'
 embedded_runtime = custom_target('embedded_runtime', input: runtime_files, output: 'embedded.c',
                                  command: [embed, '@OUTPUT@', 'embedded_files',
                                            meson.project_source_root(), '@INPUT@'])
-cli_sources += files('alternatives.c')
+cli_sources += files('alternatives.c', 'command_tune.c', 'contest.c', 'tuning_file.c')
 subdir('page')
 
 cli_library = static_library('cli', cli_sources, embedded_runtime,

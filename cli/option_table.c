@@ -31,6 +31,9 @@ const CommandInfo command_table[COMMAND_NONE] = {
                         "Name the first tensor that optimisation has changed",
                         "  arenac verify tagger.onnx\n"
                         "  arenac verify tagger.onnx --disable lstm -- --data samples\n"},
+    [COMMAND_TUNE] = {"tune", "MODEL.onnx", "Time tilings and kernels, and store the fastest",
+                      "  arenac tune unet.onnx --max-arena 8MiB -o unet.tuning\n"
+                      "  arenac compile unet.onnx --max-arena 8MiB --tuning unet.tuning\n"},
     [COMMAND_PACK] = {"pack", "BUFFERS.csv", "Give offsets to buffers with fixed lifetimes",
                       "  arenac pack buffers.csv -o packed.csv --timeout 2\n"
                       "  arenac pack buffers.csv --capacity 1MiB\n"},
@@ -246,7 +249,9 @@ enum {
   PLAN = 1 << COMMAND_PLAN,
   VERIFY = 1 << COMMAND_VERIFY,
   PACK = 1 << COMMAND_PACK,
-  MODEL = COMPILE | 1 << COMMAND_RUN | PLAN | VERIFY,
+  TUNE = 1 << COMMAND_TUNE,
+  ONE_PLAN = COMPILE | 1 << COMMAND_RUN | PLAN | VERIFY,
+  MODEL = ONE_PLAN | TUNE,
   NONE = 1 << COMMAND_NONE,
   ANY = MODEL | PACK | 1 << COMMAND_OPS | NONE,
 };
@@ -257,6 +262,8 @@ enum {
 const Option option_table[] = {
   {"-o", "--output", "OUT", COMPILE, set_text, AT(output),
    "where to write; by default, the model's name in this folder"},
+  {"-o", "--output", "FILE", TUNE, set_text, AT(output),
+   "where to store the choices"},
   {"-o", "--output", "OUT.csv", PACK, set_text, AT(output),
    "where to write; by default, standard output"},
   {"--emit", NULL, "exe|lib|source", COMPILE | PLAN, set_emit, 0,
@@ -306,16 +313,18 @@ const Option option_table[] = {
    "what --budget sets aside on CUDA (default cudnn=256MiB,cublas=192MiB)"},
   {"--disable", NULL, "NAME,...", MODEL, add_disabled, 0,
    "turn off passes, fusion rules, reuse, cudnn or cublas"},
+  {"--tuning", NULL, "FILE", ONE_PLAN, set_text, AT(tuning),
+   "make the choices that arenac tune stored"},
 
-  {"-v", "--verbose", NULL, MODEL, add_verbosity, 0,
+  {"-v", "--verbose", NULL, ONE_PLAN, add_verbosity, 0,
    "log each fusion, and each near miss with its reason"},
-  {"-vv", NULL, NULL, MODEL, add_verbosity, 0,
+  {"-vv", NULL, NULL, ONE_PLAN, add_verbosity, 0,
    "also log every step of the matcher"},
-  {"--why", NULL, "NAME", MODEL, add_why, 0,
+  {"--why", NULL, "NAME", ONE_PLAN, add_why, 0,
    "tell what became of an ONNX node or tensor"},
-  {"--dump-ir", NULL, "PASS|all", MODEL, set_dump, 0,
+  {"--dump-ir", NULL, "PASS|all", ONE_PLAN, set_dump, 0,
    "log the IR after a pass"},
-  {"--dot", NULL, "FILE", MODEL, set_text, AT(dot),
+  {"--dot", NULL, "FILE", ONE_PLAN, set_text, AT(dot),
    "write a Graphviz picture of the graph, with fused groups boxed"},
 
   {"--version", NULL, NULL, ANY, set_flag, AT(version),

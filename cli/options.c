@@ -61,7 +61,7 @@ static void take_command(Context *cx, Options *options, const char *word) {
 }
 
 static bool passes_words_on(Command command) {
-  return command == COMMAND_RUN || command == COMMAND_VERIFY;
+  return command == COMMAND_RUN || command == COMMAND_VERIFY || command == COMMAND_TUNE;
 }
 
 static void take_operand(Context *cx, Options *options, const char *word) {
@@ -91,6 +91,8 @@ static void check_combination(Context *cx, const Options *options) {
   if (builds_executable && (options->name || options->states.count))
     fail_with(cx, STATUS_BAD_USAGE, "--name and --state need --emit lib or --emit source");
   bool limited = options->pipeline.limits_arena || options->pipeline.limits_total;
+  if (options->tradeoff && options->tuning)
+    fail_with(cx, STATUS_BAD_USAGE, "--tradeoff lists many plans, and --tuning names one");
   if (options->tradeoff &&
       (limited || options->csv || options->html || options->dot || options->why.count))
     fail_with(cx, STATUS_BAD_USAGE,

@@ -12,6 +12,7 @@ typedef enum {
   COMMAND_RUN,
   COMMAND_PLAN,
   COMMAND_VERIFY,
+  COMMAND_TUNE,
   COMMAND_PACK,
   COMMAND_OPS,
   COMMAND_NONE,
@@ -35,6 +36,7 @@ typedef struct {
   PipelineOptions pipeline;
   const char *disabled;                   // as Context.disabled
   int64_t allowances[CUDA_LIBRARY_COUNT]; // the device memory that a budget expects each to take
+  const char *tuning;                     // the file to replay, or NULL
   bool emulate;
   EmitKind emit;
   const char *name; // of a library, or NULL

@@ -3,6 +3,7 @@
 #include "cli/planning.h"
 
 #include "cli/commands.h"
+#include "cli/tuning_file.h"
 
 // On the CPU, measured as the resident peak less the arena, io and weights, and rounded well up:
 // the pages of the C library that get mapped vary from run to run.
@@ -87,21 +88,36 @@ static Planned plan_within_cuda_budget(Context *cx, Attempt *attempt) {
   return attempt->planned;
 }
 
+static Planned plan_as_asked(Context *cx, Attempt *attempt) {
+  const Options *options = attempt->options;
+  if (options->pipeline.limits_total) {
+    if (options->target.device == DEVICE_CUDA) return plan_within_cuda_budget(cx, attempt);
+    if (options->emit == EMIT_EXECUTABLE) { // a library lives in a program that is not ours
+      attempt->pipeline.reserved_bytes =
+          PROGRAM_BYTES + (int64_t)options->target.threads * THREAD_BYTES;
+      attempt->pipeline.reserved_bytes_a_step = STEP_BYTES;
+    }
+  }
+  plan_attempt(cx, attempt);
+  return attempt->planned;
+}
+
 Planned planning_run(Context *cx, const Options *options, bool compares) {
   // A bad --arch is reported before a slow import.
   const Target *target = target_create(cx, &options->target);
   Attempt attempt = {options, options->pipeline, model_import(cx, options)};
+  TuningReport report = {0};
+  if (options->tuning || (options->command == COMMAND_TUNE && !options->pipeline.tuning))
+    attempt.planned.subject = tuning_subject(attempt.graph, target, options);
+  if (options->tuning) {
+    attempt.pipeline.tuning = tuning_read(cx, options->tuning, attempt.planned.subject);
+    attempt.pipeline.tuning_report = &report;
+  }
   if (compares)
     attempt.planned.alternatives =
         alternatives_plan(attempt.graph, target, &options->pipeline, options->html != NULL);
-  if (options->pipeline.limits_total) {
-    if (options->target.device == DEVICE_CUDA) return plan_within_cuda_budget(cx, &attempt);
-    if (options->emit == EMIT_EXECUTABLE) { // a library lives in a program that is not ours
-      attempt.pipeline.reserved_bytes =
-          PROGRAM_BYTES + (int64_t)options->target.threads * THREAD_BYTES;
-      attempt.pipeline.reserved_bytes_a_step = STEP_BYTES;
-    }
-  }
-  plan_attempt(cx, &attempt);
-  return attempt.planned;
+  const Planned planned = plan_as_asked(cx, &attempt);
+  for (int i = 0; i < report.lapses.count; i++)
+    note(cx, "%s: %s", options->tuning, report.lapses.items[i]);
+  return planned;
 }

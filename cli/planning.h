@@ -9,6 +9,7 @@ typedef struct {
   Plan *plan;
   const Outline *outline; // NULL unless --why or --dot needs it
   Alternatives alternatives;
+  Words subject; // of a tuning file; empty unless one is read or is to be written
 } Planned;
 
 // Under --budget it sets aside what the program and its libraries take. On CUDA it drops the

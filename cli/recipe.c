@@ -94,7 +94,8 @@ static void add_emulator(Context *cx, Recipe *recipe) {
   PUSH(cx, &recipe->groups, emulator);
 }
 
-static void add_cuda(Context *cx, Recipe *recipe, const char *arch) {
+static void add_cuda(Context *cx, Recipe *recipe, const Target *target) {
+  const char *arch = target->arch;
   Group support = group_of(cx, recipe, "support", TOOL_CC, "runtime/cuda/", ".c");
   Tool tool = recipe->is_emulated ? TOOL_CXX : TOOL_NVCC;
   Group device = group_of(cx, recipe, "device", tool, "runtime/cuda/", ".cu");
@@ -110,6 +111,10 @@ static void add_cuda(Context *cx, Recipe *recipe, const char *arch) {
     ADD_WORDS(cx, &device.flags, "-std=c++17", "-O3", "-gencode=arch=compute_80,code=sm_80",
               "-gencode=arch=compute_80,code=compute_80", "-gencode=arch=compute_90,code=sm_90");
   }
+  for (int i = 0; i < target->sizes.count; i++)
+    PUSH(cx, &device.flags,
+         pool_format(cx, "-D%s=%lld", target->sizes.items[i].name,
+                     (long long)target->sizes.items[i].value));
   PUSH(cx, &recipe->groups, support);
   PUSH(cx, &recipe->groups, device);
 }
@@ -193,7 +198,7 @@ Recipe recipe_create(const Plan *plan, const Options *options) {
   for (const EmbeddedFile *file = embedded_files; file->path; file++)
     if (is_wanted(&recipe, file->path)) PUSH(cx, &recipe.files, file);
   if (recipe.is_cuda)
-    add_cuda(cx, &recipe, plan->target->arch);
+    add_cuda(cx, &recipe, plan->target);
   else
     add_cpu_kernels(cx, &recipe, cpu_arch_find(cx, plan->target->arch));
   if (recipe.is_emulated) add_emulator(cx, &recipe);

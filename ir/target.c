@@ -1,11 +1,15 @@
 #include "ir/target.h"
 
+bool kernel_takes(const Target *target, const Kernel *kernel, const Node *node) {
+  return kernel->primitive == node->primitive &&
+         (!kernel->accepts || kernel->accepts(target, node));
+}
+
 const Kernel *target_select(const Target *target, const Node *node) {
-  for (int i = 0; i < target->kernels.count; i++) {
-    const Kernel *kernel = target->kernels.items[i];
-    if (kernel->primitive == node->primitive && (!kernel->accepts || kernel->accepts(target, node)))
-      return kernel;
-  }
+  const Kernel *preferred = table_get(&target->preferred_kernels, node_name(node));
+  if (preferred && kernel_takes(target, preferred, node)) return preferred;
+  for (int i = 0; i < target->kernels.count; i++)
+    if (kernel_takes(target, target->kernels.items[i], node)) return target->kernels.items[i];
   return NULL;
 }
 

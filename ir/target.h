@@ -56,6 +56,19 @@ typedef struct {
   bool tiles_unasked;           // small tiles starve a GPU, so it tiles only to meet a limit
 } Speeds;
 
+// A size in the kernels' source that `arenac tune` may set, as a macro.
+typedef struct {
+  const char *name;
+  uint64_t primitives; // those whose speed it affects, one bit each
+  int64_t values[3];   // other than the usual one; 0 for no more
+} Tunable;
+
+typedef struct {
+  const char *name;
+  int64_t value;
+} KernelSize;
+typedef VECTOR(KernelSize) KernelSizes;
+
 struct Target {
   Device device;
   const char *arch; // never "native"; NULL for any CUDA card
@@ -69,8 +82,15 @@ struct Target {
   Speeds speeds;
   VECTOR(const Kernel *) kernels; // best first, ending with the generic loop nests
   const void *details;            // the back end's own
+  const Tunable *tunables;
+  int tunable_count;
+  // What a tuning has chosen.
+  Table preferred_kernels; // from a node's name to its Kernel
+  KernelSizes sizes;
 };
 
-// The first kernel that accepts `node`, or NULL when it has to be decomposed.
+bool kernel_takes(const Target *target, const Kernel *kernel, const Node *node);
+// The preferred kernel if it takes `node`, else the first that does, or NULL when it has to be
+// decomposed.
 const Kernel *target_select(const Target *target, const Node *node);
 KernelNeeds kernel_needs(Context *cx, const Target *target, const Kernel *kernel, const Node *node);

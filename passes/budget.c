@@ -33,8 +33,12 @@ static Outcome try_strategy(const Search *s, const Strategy *strategy) {
 
 static bool fits(const Search *s, Outcome outcome) {
   const PipelineOptions *o = s->options;
-  return outcome.total <= o->budget &&
+  return (!o->limits_total || outcome.total <= o->budget) &&
          (!o->limits_arena || o->max_arena == ARENA_SMALLEST || outcome.arena <= o->max_arena);
+}
+
+bool search_plan_fits(const Search *s, const Plan *plan) {
+  return fits(s, (Outcome){total_bytes(plan), plan->arena_bytes});
 }
 
 static int64_t least_window(int64_t weights) {
@@ -56,6 +60,11 @@ static Outcome stream_within(const Search *s, Strategy *strategy, Outcome unstre
         max_i64(outcome.total - s->options->budget, 0) + (s->target->alignment << 4 * i);
   }
   return outcome;
+}
+
+bool search_stream(const Search *s, Strategy *strategy) {
+  const Outcome unstreamed = try_strategy(s, strategy);
+  return fits(s, unstreamed) || fits(s, stream_within(s, strategy, unstreamed));
 }
 
 // Nothing resident, nothing read ahead, and the tiling that leaves least.

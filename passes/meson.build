@@ -6,6 +6,7 @@ passes_sources = files(
   'search.c',
   'simplify.c',
   'strategy.c',
+  'tuning.c',
 )
 subdir('fuse')
 subdir('memory')

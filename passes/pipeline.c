@@ -4,7 +4,7 @@
 #include "passes/fuse/fuse.h"
 #include "passes/memory/memory.h"
 #include "passes/rewrite.h"
-#include "passes/search.h"
+#include "passes/tuning.h"
 
 #include <string.h>
 
@@ -56,10 +56,23 @@ Tradeoffs pipeline_tradeoffs(Graph *graph, const Target *target, const PipelineO
   return search_tradeoffs(graph, target, options);
 }
 
+static Strategy choose_strategy(Graph *graph, const Target *target,
+                                const PipelineOptions *options) {
+  Strategy strategy;
+  if (options->tuning && tuning_strategy(graph, target, options, &strategy)) return strategy;
+  strategy = search_strategy(graph, target, options);
+  if (options->tuning_report && options->tuning_report->lists_candidates)
+    tuning_list_candidates(graph, target, options, &strategy);
+  return strategy;
+}
+
 Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *options) {
   Context *cx = graph->cx;
   optimise(graph, target, options);
-  const Strategy strategy = search_strategy(graph, target, options);
+  TuningReport *report = options->tuning_report;
+  if (report) *report = (TuningReport){report->lists_candidates};
+  if (options->tuning) target = tuning_target(cx, target, options);
+  const Strategy strategy = choose_strategy(graph, target, options);
   Plan *plan = plan_strategy(&strategy, target, options, INT64_MAX, context_enabled(cx, "reuse"));
   *graph = *plan->graph;
   plan->graph = graph;
@@ -71,6 +84,7 @@ Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *op
     dump(cx, "pack", &text);
   }
   plan_verify(plan);
+  if (options->tuning) tuning_report_unused_kernels(plan, options);
   return plan;
 }
 

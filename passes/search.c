@@ -30,8 +30,7 @@ static int compare_times(const void *left, const void *right) {
   return (a > b) - (a < b); // within one array, so this is their order in it
 }
 
-// Fastest first, leaving out those that a faster one clearly beats in memory too.
-static Tilings frontier(Context *cx, Tilings all) {
+Tilings search_rank(Context *cx, Tilings all) {
   const Tiling **sorted = NEW_ARRAY(cx, const Tiling *, all.count);
   for (int i = 0; i < all.count; i++) sorted[i] = &all.items[i];
   qsort(sorted, (size_t)all.count, sizeof(const Tiling *), compare_times);
@@ -70,7 +69,7 @@ Tilings search_candidates(const Search *s, Graph *graph) {
   Tilings tilings = {0};
   PUSH(s->cx, &tilings, default_tiling(s, graph));
   if (!context_enabled(s->cx, "tile")) return tilings;
-  const Tilings all = frontier(s->cx, tilings_list(graph, s->target, true));
+  const Tilings all = search_rank(s->cx, tilings_list(graph, s->target, true));
   for (int i = 0; i < all.count; i++)
     if (all.items[i].estimated_peak < tilings.items[0].estimated_peak)
       PUSH(s->cx, &tilings, all.items[i]);

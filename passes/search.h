@@ -28,6 +28,11 @@ typedef struct {
 
 // The default tiling, and then all that are meant to be smaller, fastest first.
 Tilings search_candidates(const Search *s, Graph *graph);
+// Fastest first, leaving out those that a faster one clearly beats in memory too.
+Tilings search_rank(Context *cx, Tilings all);
+bool search_plan_fits(const Search *s, const Plan *plan); // within each limit that is a size
+// Makes the strategy stream as much as the budget needs. False if that is not enough.
+bool search_stream(const Search *s, Strategy *strategy);
 Strategy search_within_budget(const Search *s, Graph *graph);
 // Fails with the step and the tensors at the peak, and `flag` with the size that would work.
 _Noreturn void search_refuse(const Search *s, const Plan *smallest, const char *flag, int64_t asked,

@@ -19,6 +19,20 @@ static const char *checked_arch(Context *cx, const char *name) {
   return name;
 }
 
+#define FOR(primitive) ((uint64_t)1 << PRIM_##primitive)
+
+// Those of runtime/cuda/tuning.h that no plan depends on. Fewer blocks mean more outputs a thread.
+static const Tunable tunables[] = {
+    {"AC_BLOCK_THREADS", UINT64_MAX, {128, 512}},
+    {"AC_MAX_BLOCKS", UINT64_MAX, {256, 1024, 4096}},
+    {"AC_TILE_ROWS", FOR(MATMUL) | FOR(CONV), {32, 128}},
+    {"AC_TILE_DEPTH", FOR(MATMUL) | FOR(CONV) | FOR(ATTENTION), {8, 32}},
+    {"AC_ROW_THREADS", FOR(SOFTMAX) | FOR(NORMALIZE), {64, 256}},
+    {"AC_WARP_ROW_LIMIT", FOR(SOFTMAX) | FOR(NORMALIZE), {256, 4096}},
+    {"AC_ATTENTION_QUERIES", FOR(ATTENTION), {16, 64}},
+    {"AC_ATTENTION_WARPS", FOR(ATTENTION), {2, 8}},
+};
+
 void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target) {
   static const Kernel *const kernels[] = {
       &cuda_depthwise_kernel, &cuda_conv_kernel,      &cuda_pool_kernel,
@@ -30,6 +44,8 @@ void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target)
   target->threads = 1;
   target->precision = options->precision;
   target->alignment = AC_CUDA_ALIGNMENT;
+  target->tunables = tunables;
+  target->tunable_count = COUNT_OF(tunables);
   for (int i = 0; i < COUNT_OF(kernels); i++) PUSH(cx, &target->kernels, kernels[i]);
 
   CudaDetails *details = NEW(cx, CudaDetails);

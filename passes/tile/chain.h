@@ -9,7 +9,11 @@
 #include "passes/tile/sequence.h"
 #include "passes/tile/tile.h"
 
-enum { LONGEST_CHAIN = 64 };
+enum {
+  LONGEST_CHAIN = 64,
+  MOST_UNROLLED_USUALLY = 5, // trips outside the loop, each of which is a copy of the chain's code
+  MOST_UNROLLED_AT_ALL = 16,
+};
 
 // What the chain's tasks want of one task's output, whether that task is in the chain or before it.
 typedef struct {
@@ -44,6 +48,10 @@ static inline bool chain_exports(const Chain *chain, int task) {
 // An earlier task whose output the chain's last can replace band by band, or NO_TASK.
 int chain_overwrites(const Chain *chain);
 void chain_estimate(const Chain *chain, int64_t *out_peak, double *out_ns);
+
+// tile.c
+double chain_extra_ns(const Chain *chain); // over that of its tasks run whole
+Graph *tiling_variant(Graph *graph, const Target *target, int variant); // NULL if it has none such
 
 // rewrite.c
 void chain_rewrite(const Chain *chain, const Layouts *layouts);

@@ -3,6 +3,7 @@ passes_sources += files(
   'cost.c',
   'rewrite.c',
   'sequence.c',
+  'stored.c',
   'tile.c',
   'variants.c',
 )

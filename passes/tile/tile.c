@@ -5,12 +5,10 @@
 #include <math.h>
 
 enum {
-  PRICING_BUDGET = 1 << 17,  // tasks times the longest chain; a huge graph gets shorter chains
-  MOST_UNROLLED_USUALLY = 5, // trips outside the loop, each of which is a copy of the chain's code
-  MOST_UNROLLED_AT_ALL = 16,
+  PRICING_BUDGET = 1 << 17, // tasks times the longest chain; a huge graph gets shorter chains
   MOST_HALVINGS = 3,
 };
-static const double LIMIT_STEP = 0.94;
+static const double LIMIT_STEP = 0.94, LEAST_CHAIN_COST = 1.001;
 
 typedef struct {
   Cut cut; // with no rows for a task that runs whole
@@ -29,6 +27,15 @@ static double whole_task_ns(const Sequence *s, const Task *task) {
          transfer_ns(&s->target->speeds, (double)task_weight_bytes(task), INT64_MAX);
 }
 
+double chain_extra_ns(const Chain *chain) {
+  int64_t peak;
+  double ns, ns_untiled = 0;
+  chain_estimate(chain, &peak, &ns);
+  for (int i = chain->cut.first; i <= chain->cut.last; i++)
+    ns_untiled += whole_task_ns(chain->sequence, &chain->sequence->tasks.items[i]);
+  return fmax(ns, ns_untiled * LEAST_CHAIN_COST) - ns_untiled;
+}
+
 static void price_chains(Menu *menu, Chain *chain, int last, int axis, int64_t rows) {
   const Task *tasks = menu->sequence.tasks.items;
   const int64_t longest = min_i64(LONGEST_CHAIN, 2 + PRICING_BUDGET / menu->sequence.tasks.count);
@@ -45,7 +52,7 @@ static void price_chains(Menu *menu, Chain *chain, int last, int axis, int64_t r
     chain_estimate(chain, &option.peak, &option.ns);
     // A gain may offset a chain's own costs, but is too unsure to pay for other chains or to tile
     // for.
-    option.ns = fmax(option.ns, ns_untiled * 1.001);
+    option.ns = fmax(option.ns, ns_untiled * LEAST_CHAIN_COST);
     if (option.peak < peak_untiled) PUSH(menu->sequence.graph->cx, &menu->options, option);
   }
 }
@@ -98,13 +105,14 @@ static Tiling fastest_under(const Menu *menu, int64_t limit, Path *paths) {
 }
 
 static void add_ladder(Tilings *tilings, Graph *graph, const Target *target, bool thorough,
-                       bool recomputes) {
+                       int variant) {
   const Menu menu = menu_new(graph, target, thorough);
   Path *paths = NEW_ARRAY(graph->cx, Path, menu.sequence.tasks.count + 1);
   for (int64_t limit = INT64_MAX; limit > 0;) {
     Tiling tiling = fastest_under(&menu, limit, paths);
     if (isinf(tiling.estimated_ns)) break;
-    tiling.recomputes = recomputes;
+    tiling.variant = variant;
+    tiling.recomputes = variant != VARIANT_NONE;
     PUSH(graph->cx, tilings, tiling);
     limit = (int64_t)((double)tiling.estimated_peak * LIMIT_STEP);
   }
@@ -124,18 +132,30 @@ Tiling tiling_none(Graph *graph, const Target *target) {
 
 Tilings tilings_list(Graph *graph, const Target *target, bool thorough) {
   Tilings tilings = {0};
-  add_ladder(&tilings, graph, target, thorough, false);
+  add_ladder(&tilings, graph, target, thorough, VARIANT_NONE);
   if (!thorough || !context_enabled(graph->cx, "recompute")) return tilings;
   Graph *deferred = graph_clone(graph);
-  if (defer_queries(deferred, target)) add_ladder(&tilings, deferred, target, true, true);
+  if (defer_queries(deferred, target))
+    add_ladder(&tilings, deferred, target, true, VARIANT_DEFERRED);
   for (int halvings = 0, node_count = 0; halvings <= MOST_HALVINGS; halvings++) {
     Graph *variant = graph_clone(deferred);
     if (!recompute_long_lived(variant, target, halvings) || variant->node_count == node_count)
       continue;
     node_count = variant->node_count;
-    add_ladder(&tilings, variant, target, true, true);
+    add_ladder(&tilings, variant, target, true, VARIANT_RECOMPUTED + halvings);
   }
   return tilings;
+}
+
+Graph *tiling_variant(Graph *graph, const Target *target, int variant) {
+  if (variant == VARIANT_NONE) return graph;
+  const int halvings = variant - VARIANT_RECOMPUTED;
+  if (halvings > MOST_HALVINGS) return NULL;
+  Graph *deferred = graph_clone(graph);
+  const bool defers = defer_queries(deferred, target);
+  if (variant == VARIANT_DEFERRED) return defers ? deferred : NULL;
+  Graph *recomputed = graph_clone(deferred);
+  return recompute_long_lived(recomputed, target, halvings) ? recomputed : NULL;
 }
 
 // The cuts run from last to first, so that each chain's sources are still the tasks it was priced

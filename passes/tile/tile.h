@@ -14,12 +14,17 @@ typedef struct {
   int64_t rows;
 } Cut;
 
+// The graph as given; with attention's queries deferred; and from the third on, with long-lived
+// tensors recomputed too, under one more halving each. Tuning files hold these numbers.
+enum { VARIANT_NONE, VARIANT_DEFERRED, VARIANT_RECOMPUTED };
+
 typedef struct {
   const Graph *graph; // the one given, or a copy that trades some time for shorter lifetimes
   bool recomputes;
   VECTOR(Cut) cuts;
   int64_t estimated_peak;
   double estimated_ns;
+  int variant;
 } Tiling;
 typedef VECTOR(Tiling) Tilings;
 
@@ -28,3 +33,19 @@ Tiling tiling_none(Graph *graph, const Target *target);
 // thorough list has the slow ones that recompute or that need a lot of code.
 Tilings tilings_list(Graph *graph, const Target *target, bool thorough);
 Graph *tiling_apply(const Tiling *tiling, const Target *target);
+
+// A Tiling that outlives its graph. The names show whether the positions still mean the same nodes.
+typedef struct {
+  Cut cut;
+  const char *first_name, *last_name;
+} StoredCut;
+
+typedef struct {
+  int variant;
+  VECTOR(StoredCut) cuts;
+} StoredTiling;
+
+StoredTiling tiling_store(const Tiling *tiling, const Target *target);
+// Returns NULL, or why it does not apply to this graph. The result's estimated peak is not its own.
+const char *tiling_restore(Graph *graph, const Target *target, const StoredTiling *stored,
+                           Tiling *out);

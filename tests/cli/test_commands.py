@@ -86,7 +86,7 @@ class Usage(Commands):
         for command in re.findall(r"^  (\w+) ", arenac("--help").stdout, re.M):
             helps.append(arenac(command, "--help").stdout)
             self.assertIn(f"Examples:\n  arenac {command}", helps[-1])
-        self.assertEqual(len(helps), 7)
+        self.assertEqual(len(helps), 8)
         for option in set(re.findall(r"^  (-[-\w]+)", "".join(helps), re.M)):
             self.assertRegex(MANUAL.read_text(), f"`{option}[ `]")
 
