@@ -70,7 +70,10 @@ AC_SCALAR uint64_t ac_key_f64(double x) {
   }
 #define AC_SORTS_AFTER(a, b, KEY) (KEY(a) != KEY(b) ? KEY(a) > KEY(b) : (a) > (b))
 
-#ifndef __cplusplus
+#ifdef __cplusplus
+// Four elements that a CUDA thread reads or writes in one access.
+template <typename T> struct alignas(4 * sizeof(T)) AcQuad { T at[4]; };
+#else
 #include "runtime/cpu/threads.h"
 
 // On the CPU a nest is an AcWork over a list of addresses, and does a range of its pieces.

@@ -1,35 +1,84 @@
 // Maps, and so copies, walked in the order that the output lies in memory. And checks.
 #include "codegen/generic/nest.h"
 
+enum { QUAD = 4 };
+
 static void map_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   (void)cx, (void)target;
   for (int slot = 0; slot < node->inputs.count; slot++) out->inputs[slot].overwritable = true;
+}
+
+static void write_element(Nest *n, const char *y, const char *const *elements) {
+  const Term *result = expression_result(&n->step->node->as.map);
+  if (result->op == OP_INPUT)
+    text_line(&n->body, "%s = %s;", y, elements[result->operands[0]]);
+  else
+    nest_store(n, result->type, y, nest_expression(n, elements));
+}
+
+// Whether every run of QUAD elements along the last axis is one aligned access.
+static bool lies_in_quads(const Layout *layout, const Advance *advance) {
+  const int last = layout->shape.rank - 1;
+  bool aligned = layout->strides[last] == 1 && layout->shape.dims[last] % QUAD == 0 &&
+                 layout->offset % QUAD == 0;
+  for (int axis = 0; axis < last; axis++) aligned &= layout->strides[axis] % QUAD == 0;
+  for (; advance; advance = advance->next) aligned &= advance->stride % QUAD == 0;
+  return aligned;
+}
+
+// A CUDA thread takes four elements. `names` and `layouts` end with the output's.
+static void write_quads(Nest *n, const char **names, Layout *layouts) {
+  const int count = n->step->input_count, last = layouts[count].shape.rank - 1;
+  const int64_t quads = layouts[count].shape.dims[last] / QUAD;
+  nest_open(n, shape_with(layouts[count].shape, last, quads));
+  const char *destination = NULL;
+  for (int i = 0; i <= count; i++) {
+    const Operand *operand = i < count ? &n->step->inputs[i] : n->step->outputs;
+    const char *type = emit_storage_type(operand->value->type);
+    const bool whole = lies_in_quads(&layouts[i], operand->advance);
+    const long long stride = layouts[i].strides[last];
+    layouts[i].shape.dims[last] = quads;
+    layouts[i].strides[last] *= QUAD;
+    const char *first = nest_element(n, names[i], &layouts[i]);
+    if (i == count) {
+      text_line(&n->body, "AcQuad<%s> y_quad;", type);
+      destination = pool_format(n->cx, "*(AcQuad<%s> *)&%s", type, first);
+    } else if (whole) {
+      text_line(&n->body, "const AcQuad<%s> %s_quad = *(const AcQuad<%s> *)&%s;", type, names[i],
+                type, first);
+    }
+    names[i] = whole    ? pool_format(n->cx, "%s_quad.at[lane]", names[i])
+               : stride ? pool_format(n->cx, "(&%s)[lane * %lld]", first, stride)
+                        : first;
+  }
+  text_line(&n->body, "for (int lane = 0; lane < %d; lane++) {", QUAD);
+  write_element(n, names[count], names);
+  text_line(&n->body, "}");
+  text_line(&n->body, "%s = y_quad;", destination);
 }
 
 static void emit_map(Emitter *e, const Step *step) {
   Nest n = nest_begin(e, step);
   const int count = step->input_count;
   const Operand *output = &step->outputs[0];
-  const char **elements = NEW_ARRAY(n.cx, const char *, count);
+  const char **names = NEW_ARRAY(n.cx, const char *, count + 1);
   Layout *layouts = NEW_ARRAY(n.cx, Layout, count + 1);
   for (int slot = 0; slot < count; slot++) {
-    elements[slot] = nest_input(&n, slot);
+    names[slot] = nest_input(&n, slot);
     layouts[slot] = layout_broadcast(&step->inputs[slot].layout, output->layout.shape);
   }
-  const char *y = nest_output(&n);
+  names[count] = nest_output(&n);
   layouts[count] = output->layout;
   arrange_layouts(layouts, count + 1, layout_order(&output->layout));
 
-  nest_open_rows(&n, layouts[count].shape);
-  nest_open_columns(&n);
-  for (int slot = 0; slot < count; slot++)
-    elements[slot] = nest_element(&n, elements[slot], &layouts[slot]);
-  y = nest_element(&n, y, &layouts[count]);
-  const Term *result = expression_result(&step->node->as.map);
-  if (result->op == OP_INPUT)
-    text_line(&n.body, "%s = %s;", y, elements[result->operands[0]]);
-  else
-    nest_store(&n, result->type, y, nest_expression(&n, elements));
+  if (n.on_cuda && lies_in_quads(&layouts[count], output->advance)) {
+    write_quads(&n, names, layouts);
+  } else {
+    nest_open_rows(&n, layouts[count].shape);
+    nest_open_columns(&n);
+    for (int i = 0; i <= count; i++) names[i] = nest_element(&n, names[i], &layouts[i]);
+    write_element(&n, names[count], names);
+  }
   nest_finish(&n, shape_count(output->layout.shape) * ceil_div(step->node->as.map.count, 4));
 }
 
