@@ -7,6 +7,13 @@ const char *value_type(DType type) {
   return emit_storage_type(dtype_is_half(type) ? TYPE_F32 : type);
 }
 
+// GCC 12 vectorises a signed total that wraps into a wrong sum. An unsigned one has the same bits.
+DType total_type(DType type, ScalarOp combine) {
+  if (dtype_class(type) == CLASS_SIGNED && (combine == OP_ADD || combine == OP_MUL))
+    return type == TYPE_I64 ? TYPE_U64 : TYPE_U32;
+  return dtype_is_half(type) ? TYPE_F32 : type;
+}
+
 static const char *half_suffix(DType type) { return type == TYPE_F16 ? "f16" : "bf16"; }
 
 const char *print_load(const Nest *n, DType type, const char *element) {

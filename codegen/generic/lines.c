@@ -38,7 +38,7 @@ static void scan_needs(Context *cx, const Target *target, const Node *node, Kern
 static void emit_scan(Emitter *e, const Step *step) {
   Nest n = nest_begin(e, step);
   const ScalarOp combine = step->node->as.along.combine;
-  const DType type = step->inputs[0].value->type, wide = dtype_is_half(type) ? TYPE_F32 : type;
+  const DType type = step->inputs[0].value->type, wide = total_type(type, combine);
   Line x, y;
   const int64_t length = open_lines(&n, &x, &y);
   text_line(&n.body, "%s total = %s;", value_type(wide),

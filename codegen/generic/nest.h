@@ -48,6 +48,7 @@ void arrange_layouts(Layout *layouts, int count, Shape order);
 
 // Scalars. Half-precision values are computed with as floats.
 const char *value_type(DType type);
+DType total_type(DType type, ScalarOp combine); // what a running total of that type is kept in
 const char *nest_variable(Nest *n, DType type, const char *value); // a constant; returns its name
 const char *print_load(const Nest *n, DType type, const char *element);
 void nest_store(Nest *n, DType type, const char *element, const char *value);

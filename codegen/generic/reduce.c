@@ -73,12 +73,9 @@ static Reduction reduction_begin(Emitter *e, const Step *step) {
   r.kept = shape_range(r.layouts[0].shape, 0, kept.rank);
   r.reduced = shape_range(r.layouts[0].shape, kept.rank, domain.rank);
   r.lanes_reduce = neighbours >= 0 && axes_have(how->axes, neighbours);
-  r.wide = dtype_is_half(r.type) ? TYPE_F32 : r.type;
+  r.wide = total_type(r.type, how->combine);
   if (r.wide == TYPE_F32 && how->combine == OP_ADD && shape_count(r.reduced) > LONG_SUM)
     r.wide = TYPE_F64;
-  // The bits are the same, and GCC 12 vectorises a signed total that wraps into a wrong sum.
-  if (dtype_class(r.type) == CLASS_SIGNED && (how->combine == OP_ADD || how->combine == OP_MUL))
-    r.wide = r.type == TYPE_I64 ? TYPE_U64 : TYPE_U32;
   if (shape_count(domain) > INT32_MAX / WARP) r.n.index_type = "int64_t";
   return r;
 }

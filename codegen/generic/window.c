@@ -46,7 +46,7 @@ static const char *load_element(Nest *n, const char *pointer, int slot, const ch
 
 static void update(Nest *n, ScalarOp op, DType type, const char *term) {
   text_line(&n->body, "total = %s;",
-            print_operation(n, op, type, (const char *[]){"total", term, NULL}));
+            print_operation(n, op, total_type(type, op), (const char *[]){"total", term, NULL}));
 }
 
 static bool conv_accepts(const Target *target, const Node *node) {
@@ -71,7 +71,7 @@ static void emit_conv(Emitter *e, const Step *step) {
                                           pool_format(n.cx, "%s[%s * %lld]", biases, m,
                                                       (long long)bias->layout.strides[0]))
                              : "0";
-  text_line(&n.body, "%s total = %s;", value_type(type), start);
+  text_line(&n.body, "%s total = %s;", value_type(total_type(type, OP_ADD)), start);
   open_taps(&n, &conv->window, conv->transposed);
   text_line(&n.body, "for (int64_t c = 0; c < %lld; c++) {", depth);
   text_line(&n.body, "const int64_t channel = %s / %lld * %lld + c;", m, width, depth);
@@ -112,7 +112,7 @@ static void emit_pool(Emitter *e, const Step *step) {
 
   nest_open(&n, output->layout.shape);
   const int indent = n.body.indent;
-  text_line(&n.body, "%s total = %s;", value_type(type),
+  text_line(&n.body, "%s total = %s;", value_type(total_type(type, combine)),
             emit_literal(n.cx, type, scalar_identity(combine, type)));
   if (counts)
     text_line(&n.body, "int64_t count = 0%s;", pool->kind == POOL_ARGMAX ? ", best = 0" : "");
