@@ -104,7 +104,7 @@ static const char *arena_verdict(Context *cx, const Plan *plan) {
 
 static void print_arena(const Plan *plan, const Peak *peak, Text *out) {
   static const char *const kinds[] = {[BUFFER_ACTIVATION] = "  activations",
-                                      [BUFFER_STATE] = "  loop state",
+                                      [BUFFER_STATE] = "  carried state",
                                       [BUFFER_WORKSPACE] = "  workspace",
                                       [BUFFER_WINDOW] = "  streamed weights"};
   text_print(out, "\nThe arena\n");
@@ -124,7 +124,7 @@ static void print_savings(const Plan *plan, const Alternatives *alternatives, Te
          pool_format(cx, "%s %s%s", saving.name, saving.bytes < 0 ? "cost " : "",
                      saving.bytes ? size_text(cx, llabs(saving.bytes)) : "nothing"));
   }
-  text_print(out, "Saved, turning each on in turn, from an arena of %s with none:\n  %s\n",
+  text_print(out, "Saved by each in turn, from an arena of %s with none of them:\n  %s\n",
              size_text(cx, alternatives->arena_before[0]), words_join(cx, parts, ", "));
 }
 

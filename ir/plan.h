@@ -8,7 +8,7 @@ typedef enum { SPACE_ARENA, SPACE_WEIGHTS, SPACE_IO } Space;
 
 typedef enum {
   BUFFER_ACTIVATION,
-  BUFFER_STATE, // carried around a loop
+  BUFFER_STATE, // carried around a loop, or through time by a recurrent layer
   BUFFER_WORKSPACE,
   BUFFER_SPARE,  // free room lent to a kernel, just past its workspace; not in the live peak
   BUFFER_WINDOW, // holds a streamed weight for the step that reads it

@@ -5,12 +5,17 @@
 // The kinds of buffer in the arena. Spare room is only lent, and never counts as alive.
 const KIND_NAMES = {
   activation: "activations",
-  state: "loop state",
+  state: "carried state",
   workspace: "workspace",
   window: "streamed weights",
   spare: "spare room lent to kernels",
 };
 const LIVE_KINDS = Object.keys(KIND_NAMES).filter((kind) => kind !== "spare");
+
+// Rounds as printf does, so that the page and the text report agree.
+const HUNDREDTHS = new Intl.NumberFormat("en", {
+  minimumFractionDigits: 2, maximumFractionDigits: 2, roundingMode: "halfEven", useGrouping: false,
+});
 
 const byId = (id) => document.getElementById(id);
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
@@ -35,7 +40,7 @@ function sizeText(bytes) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB"];
   let unit = 0;
   for (; unit < units.length - 1 && bytes >= 1024; unit++) bytes /= 1024;
-  return `${bytes.toFixed(unit ? 2 : 0)} ${units[unit]}`;
+  return `${unit ? HUNDREDTHS.format(bytes) : bytes} ${units[unit]}`;
 }
 
 // The bytes alive at each step: `total`, and the same for each kind.

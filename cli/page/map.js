@@ -58,10 +58,13 @@ class ArenaMap {
 
   // The part of a buffer's box that is in view, at least a pixel each way; null if there is none.
   box({ first, last, offset, size }) {
-    const x = Math.max(this.x(first), this.left), right = Math.min(this.x(last + 1), this.right);
-    const y = Math.max(this.y(offset + size), this.top);
-    const bottom = Math.min(this.y(offset), this.bottom);
-    if (right <= x || bottom <= y) return null;
+    const { view } = this;
+    if (last + 1 <= view.left || first >= view.right) return null;
+    if (offset + size <= view.bottom || offset >= view.top) return null;
+    // Whole pixels are both sharper and quicker to fill.
+    const across = (step) => Math.round(clamp(this.x(step), this.left, this.right));
+    const up = (bytes) => Math.round(clamp(this.y(bytes), this.top, this.bottom));
+    const x = across(first), right = across(last + 1), y = up(offset + size), bottom = up(offset);
     return { x, y, width: Math.max(right - x, 1), height: Math.max(bottom - y, 1) };
   }
 
@@ -242,7 +245,7 @@ class ArenaMap {
       const { x, y, width, height } = box;
       pen.globalAlpha = !this.matches || this.matches.has(buffer) ? 1 : 0.18;
       this.fill(buffer.kind, x, y, width > 3 ? width - 1 : width, height > 3 ? height - 1 : height);
-      if (width > 60 && height > 16) this.drawName(buffer.name, box);
+      if (width > 40 && height > 16) this.drawName(buffer.name, box);
     }
     pen.globalAlpha = 1;
     const box = this.marked && this.box(this.marked);
@@ -254,11 +257,12 @@ class ArenaMap {
 
   // Exporters' names differ at their ends, so a long one keeps its tail.
   drawName(name, { x, y, width, height }) {
-    const room = width - 10, NARROWEST_LETTER = 3;
+    const room = width - 10, NARROWEST_LETTER = 3, SHORTEST_TAIL = 14;
     let tail = name.slice(-Math.floor(room / NARROWEST_LETTER));
-    const shown = () => (tail.length < name.length ? "…" + tail : tail);
+    const shown = () => (tail.length < name.length ? "…" + tail.replace(/^\./, "") : tail);
     for (let needed; tail && (needed = this.pen.measureText(shown()).width) > room; )
       tail = tail.slice(Math.ceil((tail.length * (needed - room)) / needed));
+    if (tail.length < Math.min(name.length, SHORTEST_TAIL)) return;
     this.write("on-buffer", shown(), x + width / 2, y + height / 2);
   }
 

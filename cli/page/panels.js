@@ -118,20 +118,25 @@ function showPeak({ plan }, map) {
 function showTradeoffs({ plan, choices: { tradeoffs } }) {
   if (!tradeoffs.length) return byId("tradeoffs").append(nothing("No other plan was found."));
   const usual = tradeoffs[0];
-  appendInPages(byId("tradeoffs"), tradeoffs, (choice) => {
-    const time = usual.estimated_ns ? choice.estimated_ns / usual.estimated_ns : 1;
+  // A long list is thinned evenly, so that both of its ends show.
+  const count = Math.min(tradeoffs.length, ROWS_AT_FIRST);
+  const pitch = (tradeoffs.length - 1) / Math.max(count - 1, 1);
+  const shown = new Set(Array.from({ length: count }, (_, i) => Math.round(i * pitch)));
+  tradeoffs.forEach((choice, i) => {
     const chosen = choice.arena_bytes === plan.arena_bytes;
-    const how = choice.recomputes ? "recomputes" : counted(choice.tiled_chains, "tiled chain");
-    const made = row(choice.default ? "the default" : how,
+    if (!shown.has(i) && !chosen) return;
+    const time = usual.estimated_ns ? choice.estimated_ns / usual.estimated_ns : 1;
+    const made = row(choice.default ? "the default" : `--max-arena ${choice.arena_bytes}`,
                      ...bar([["activation", choice.arena_bytes]], usual.arena_bytes),
                      element("div", "number", `${time.toFixed(2)}× the time`));
-    made.title = `--max-arena ${choice.arena_bytes}`;
+    made.firstChild.title =
+      counted(choice.tiled_chains, "tiled chain") + (choice.recomputes ? "; recomputes" : "");
     made.classList.toggle("chosen", chosen);
-    return made;
+    byId("tradeoffs").append(made);
   });
 }
 
-// A tiled layer runs in several steps, which read the same weights.
+// A layer may run in several steps.
 function gatherLayers({ step_layers }, live) {
   const layers = new Map();
   step_layers.forEach(({ layer: name, weight_bytes }, step) => {
@@ -139,7 +144,7 @@ function gatherLayers({ step_layers }, live) {
     if (!layers.has(name)) layers.set(name, { name, fullest: step, weights: 0 });
     const layer = layers.get(name);
     if (live.total[step] > live.total[layer.fullest]) layer.fullest = step;
-    layer.weights = Math.max(layer.weights, weight_bytes);
+    layer.weights += weight_bytes;
   });
   return [...layers.values()];
 }

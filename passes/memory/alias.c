@@ -222,6 +222,22 @@ static void alias_region(Aliaser *a, const Region *region) {
   }
 }
 
+// A tensor that tiling fills band by band passes through a loop too, but is no state to the user.
+static bool is_carried_state(const Value *root) {
+  const Node *node = root->producer;
+  if (node->primitive == PRIM_RECURRENT) return root->slot > 0;
+  return node->primitive == PRIM_LOOP && root->slot < node->as.loop.states && !fills_a_whole(root);
+}
+
+// A loop does the work of many nodes, so a nameless state is called after its first value.
+static const char *storage_name(const Value *root) {
+  const Node *node = root->producer;
+  if (root->name || node->primitive != PRIM_LOOP || root->slot >= node->as.loop.states)
+    return value_name(root);
+  const Value *first = node_input(node, root->slot);
+  return value_name(first->producer ? first : root);
+}
+
 static void give_own_storage(Aliaser *a, const Node *node) {
   const int now = a->timeline->begin[node->id];
   profile_add(
@@ -229,10 +245,10 @@ static void give_own_storage(Aliaser *a, const Node *node) {
       round_up(choice_of(a->layouts, node)->needs.least_workspace, a->layouts->target->alignment));
   for (int i = 0; i < node->outputs.count && !primitive_is_view(node->primitive); i++) {
     const Value *root = node_output(node, i);
-    const bool is_state = node->primitive == PRIM_LOOP && i < node->as.loop.states;
     Storage *storage = NEW(a->cx, Storage);
-    *storage = (Storage){value_name(root), is_state ? BUFFER_STATE : BUFFER_ACTIVATION,
-                         value_bytes(root), now, a->timeline->last_use[root->id]};
+    *storage =
+        (Storage){storage_name(root), is_carried_state(root) ? BUFFER_STATE : BUFFER_ACTIVATION,
+                  value_bytes(root), now, a->timeline->last_use[root->id]};
     profile_add(&a->live, storage->first, storage->last, arena_cost(a, storage));
     a->placement->roots[root->id] = (Place){storage, a->layouts->layouts.items[root->id]};
     a->tenancies[root->id] = FOR_EVER;
