@@ -5,6 +5,8 @@
 #include "cli/words.h"
 #include "passes/fuse/fuse.h"
 
+enum { MOST_NODES = 30000 }; // past this, the comparisons would take many seconds
+
 typedef struct {
   const Graph *graph;
   const Target *target;
@@ -57,8 +59,9 @@ static bool try_apart(void (*work)(Context *, void *), Trial *trial) {
   return status == STATUS_OK;
 }
 
-Alternatives alternatives_plan(const Graph *graph, const Target *target,
-                               const PipelineOptions *options, bool lists_tradeoffs) {
+Alternatives alternatives_plan(Graph *graph, const Target *target, const PipelineOptions *options,
+                               bool lists_tradeoffs) {
+  if (graph_nodes(graph).count > MOST_NODES) return (Alternatives){0};
   Alternatives alternatives = {.knows_savings = true};
   Trial trial = {graph, target, {options->extra_workspace}, .out = &alternatives};
   for (; alternatives.knows_savings && trial.first_off < TECHNIQUE_COUNT; trial.first_off++)

@@ -19,9 +19,10 @@ typedef struct {
   Tradeoffs tradeoffs; // empty unless asked for
 } Alternatives;
 
-// `graph` is as imported, and stays so. The limits of `options` are ignored.
-Alternatives alternatives_plan(const Graph *graph, const Target *target,
-                               const PipelineOptions *options, bool lists_tradeoffs);
+// `graph` is as imported, and stays so. The limits of `options` are ignored. A huge graph gets
+// none.
+Alternatives alternatives_plan(Graph *graph, const Target *target, const PipelineOptions *options,
+                               bool lists_tradeoffs);
 
 typedef struct {
   const char *name;

@@ -23,7 +23,8 @@ function connectHover(map) {
 // A drag that is flat, or that starts above the arena, chooses steps and keeps the offsets.
 function draggedArea(map, from, to) {
   const flat = from.y < map.top || Math.abs(to.y - from.y) < 4 * LEAST_DRAG;
-  const span = (a, b, low, high) => [Math.min(a, b), Math.max(a, b)].map((v) => clamp(v, low, high));
+  const span = (a, b, low, high) =>
+    [Math.min(a, b), Math.max(a, b)].map((v) => clamp(v, low, high));
   const [left, right] = span(from.x, to.x, map.left, map.right);
   const [top, bottom] = flat ? [map.top, map.bottom] : span(from.y, to.y, map.top, map.bottom);
   return right - left < LEAST_DRAG ? null : { left, right, top, bottom };
@@ -86,7 +87,8 @@ function connectZoom(map) {
   // A pinch on a touchpad comes as a wheel with Ctrl. A plain wheel is left to scroll the page.
   map.canvas.addEventListener("wheel", (event) => {
     const { x, y } = pointerPlace(map, event);
-    if (event.ctrlKey || event.metaKey) map.zoom(ZOOM_STEP ** clamp(-event.deltaY / 40, -1, 1), x, y);
+    const notches = clamp(-event.deltaY / 40, -1, 1);
+    if (event.ctrlKey || event.metaKey) map.zoom(ZOOM_STEP ** notches, x, y);
     else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) map.move(event.deltaX, 0);
     else return;
     event.preventDefault();
@@ -98,7 +100,7 @@ function connectSearch(map) {
   let found = [], position = 0;
   search.addEventListener("input", () => {
     const wanted = search.value.toLowerCase();
-    found = wanted ? map.plan.buffers.filter(({ name }) => name.toLowerCase().includes(wanted)) : [];
+    found = map.plan.buffers.filter(({ name }) => wanted && name.toLowerCase().includes(wanted));
     position = 0;
     const hint = found.length ? "; Enter visits each" : "";
     status.textContent = wanted ? counted(found.length, "buffer") + hint : "";

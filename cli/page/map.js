@@ -113,17 +113,21 @@ class ArenaMap {
   zoom(factor, x = (this.left + this.right) / 2, y = (this.top + this.bottom) / 2) {
     const FEW_STEPS = 12;
     const { left, right, bottom, top } = this.view;
-    const inOffsets = factor > 1 ? right - left <= FEW_STEPS : top - bottom < this.byteCount * 0.999;
+    const inOffsets =
+      factor > 1 ? right - left <= FEW_STEPS : top - bottom < this.byteCount * 0.999;
     const about = (centre, end) => centre + (end - centre) / factor;
     const step = this.stepAt(x), offset = this.offsetAt(clamp(y, this.top, this.bottom));
-    if (inOffsets) this.show({ left, right, bottom: about(offset, bottom), top: about(offset, top) });
+    if (inOffsets)
+      this.show({ left, right, bottom: about(offset, bottom), top: about(offset, top) });
     else this.show({ left: about(step, left), right: about(step, right), bottom, top });
   }
 
   move(pixelsRight, pixelsUp) {
     const { left, right, bottom, top } = this.view;
     const steps = pixelsRight / this.stepWidth, bytes = pixelsUp / this.byteHeight;
-    this.show({ left: left + steps, right: right + steps, bottom: bottom + bytes, top: top + bytes });
+    this.show({
+      left: left + steps, right: right + steps, bottom: bottom + bytes, top: top + bytes,
+    });
   }
 
   // What the tooltip says
@@ -132,7 +136,7 @@ class ArenaMap {
     const steps = this.plan.steps;
     return [
       name,
-      `${kind}, ${sizeText(size)} (${counted(size, "byte")}) at offset ${offset.toLocaleString("en")}`,
+      `${kind}, ${sizeText(size)} (${counted(size, "byte")}) at offset ${offset}`,
       `${first === last ? "only at" : "from"} step ${first}: ${steps[first].name}`,
       ...(first === last ? [] : [`to step ${last}: ${steps[last].name}`]),
     ];

@@ -13,29 +13,29 @@
 
 static const char *separator(int written) { return written ? ",\n" : "\n"; }
 
-// The steps of a tiled layer read the same weights, which count once. `readers` is by buffer.
-static int64_t new_weight_bytes(const Step *step, const char **readers) {
+// The steps of a tiled layer read the same weights, which count once.
+static int64_t new_weight_bytes(Context *cx, const Step *step, Table *counted) {
   int64_t bytes = 0;
   for (int i = 0; i < step->input_count; i++) {
-    const Buffer *buffer = step->inputs[i].buffer;
+    Buffer *buffer = step->inputs[i].buffer;
     if (!buffer || (buffer->kind != BUFFER_WEIGHT && buffer->kind != BUFFER_WINDOW)) continue;
-    const char *layer = node_name(step->node), *earlier = readers[buffer->id];
-    if (!earlier || strcmp(earlier, layer) != 0) bytes += buffer->size;
-    readers[buffer->id] = layer;
+    const char *key = pool_format(cx, "%d %s", buffer->id, node_name(step->node));
+    if (!table_get(counted, key)) bytes += buffer->size;
+    table_set(cx, counted, key, buffer);
   }
   return bytes;
 }
 
 // A layer is the first ONNX node that a step does the work of.
 static void print_layers(const Plan *plan, Text *out) {
-  const char **readers = NEW_ARRAY(out->cx, const char *, plan->buffers.count);
+  Table counted = {0};
   text_print(out, "\"step_layers\": [");
   for (int i = 0; i < plan->steps.count; i++) {
     const Step *step = plan->steps.items[i];
     const bool computes = step->kind == STEP_KERNEL;
     text_print(out, "%s{\"layer\": %s, \"weight_bytes\": %" PRId64 "}", separator(i),
                computes ? quote_for_json(out->cx, node_name(step->node)) : "null",
-               computes ? new_weight_bytes(step, readers) : 0);
+               computes ? new_weight_bytes(out->cx, step, &counted) : 0);
   }
   text_print(out, "],\n");
 }

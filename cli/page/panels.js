@@ -1,6 +1,7 @@
 // The figures, bars and lists around the map. Long lists are built a page at a time.
 
 const ROWS_AT_FIRST = 10, ROWS_AT_A_CLICK = 200;
+const NOT_COMPARED = "The model is too large for this, or the other plans could not be made.";
 
 // `parts` are [colour, bytes], laid end to end; `full` bytes fill the width.
 function bar(parts, full) {
@@ -61,7 +62,7 @@ function showFigures({ plan, advice }) {
   const total = plan.arena_bytes + plan.resident_weight_bytes + plan.io_bytes + plan.reserved_bytes;
   byId("figures").append(
     figure("Memory to run it", total,
-           plan.reserved_bytes ? "all that the budget covers" : "arena, weights, inputs and outputs"),
+           plan.reserved_bytes ? "all that the budget covers" : "arena, weights, inputs, outputs"),
     figure("Arena", plan.arena_bytes, plan.optimal ? `optimal: ${verdict}` : verdict),
     figure("Live peak", plan.live_peak_bytes, "the most that is alive at one step"),
     figure("All tensors", plan.total_tensor_bytes, "if no two shared any bytes"));
@@ -85,11 +86,12 @@ function showCategories({ plan }, live) {
     ["set aside", "other", plan.reserved_bytes],
   ].filter(([, , bytes]) => bytes);
   const full = largest(categories.map(([, , bytes]) => bytes));
-  for (const [name, ...part] of categories) byId("categories").append(row(name, ...bar([part], full)));
+  for (const [name, ...part] of categories)
+    byId("categories").append(row(name, ...bar([part], full)));
 }
 
 function showSavings({ savings }) {
-  if (!savings.length) return byId("savings").append(nothing("It cannot be planned without them."));
+  if (!savings.length) return byId("savings").append(nothing(NOT_COMPARED));
   const change = (bytes) =>
     !bytes ? "no change" : `${bytes > 0 ? "saved" : "cost"} ${sizeText(Math.abs(bytes))}`;
   const stages = [
@@ -116,7 +118,7 @@ function showPeak({ plan }, map) {
 }
 
 function showTradeoffs({ plan, choices: { tradeoffs } }) {
-  if (!tradeoffs.length) return byId("tradeoffs").append(nothing("No other plan was found."));
+  if (!tradeoffs.length) return byId("tradeoffs").append(nothing(NOT_COMPARED));
   const usual = tradeoffs[0];
   // A long list is thinned evenly, so that both of its ends show.
   const count = Math.min(tradeoffs.length, ROWS_AT_FIRST);
@@ -157,12 +159,12 @@ function showLayers(report, live, map) {
     weights: (a, b) => b.weights - a.weights,
     run: () => 0,
   };
-  const layerRow = ({ name, fullest, weights }) =>
-    leadingToMap(
-      row(name,
-          ...bar(LIVE_KINDS.map((kind) => [kind, live[kind][fullest]]), report.plan.live_peak_bytes),
-          ...bar([["weights", weights]], mostWeights)),
-      () => map.showSteps(fullest, fullest));
+  const layerRow = ({ name, fullest, weights }) => {
+    const alive = LIVE_KINDS.map((kind) => [kind, live[kind][fullest]]);
+    const made = row(name, ...bar(alive, report.plan.live_peak_bytes),
+                     ...bar([["weights", weights]], mostWeights));
+    return leadingToMap(made, () => map.showSteps(fullest, fullest));
+  };
   const list = () => {
     byId("layers").replaceChildren();
     appendInPages(byId("layers"), [...layers].sort(orders[byId("layer-order").value]), layerRow);
@@ -179,8 +181,8 @@ function showRemarks(parent, remarks, whenNone) {
   }
   for (const [rule, group] of rules) {
     const count = sum(group.map((remark) => (remark.done ? remark.count : 1)));
-    const details = element("details", "",
-                            element("summary", "", `${rule} `, element("span", "quiet", `×${count}`)));
+    const summary = element("summary", "", `${rule} `, element("span", "quiet", `×${count}`));
+    const details = element("details", "", summary);
     details.open = rules.size <= 3;
     appendInPages(details, group, (remark) => element("p", "", remark.text), 3);
     parent.append(details);

@@ -5,7 +5,6 @@ import fcntl
 import json
 import os
 import select
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -33,20 +32,17 @@ class Browser:
         self.profile = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         commands, self.commands = os.pipe()
         self.replies, replies = os.pipe()
-
-        def place_pipes():
-            ends = [fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 10) for end in (commands, replies)]
-            os.dup2(ends[0], COMMANDS_DESCRIPTOR)
-            os.dup2(ends[1], REPLIES_DESCRIPTOR)
-
-        self.process = subprocess.Popen(
-            ["chromium", *FLAGS, f"--user-data-dir={self.profile.name}"],
-            preexec_fn=place_pipes,
-            close_fds=False,
-            stderr=subprocess.DEVNULL,
-        )
-        os.close(commands)
-        os.close(replies)
+        # Copies, out of the way of the descriptors that Chromium expects.
+        ends = [fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 10) for end in (commands, replies)]
+        actions = [
+            (os.POSIX_SPAWN_DUP2, ends[0], COMMANDS_DESCRIPTOR),
+            (os.POSIX_SPAWN_DUP2, ends[1], REPLIES_DESCRIPTOR),
+            (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
+        ]
+        command = ["chromium", *FLAGS, f"--user-data-dir={self.profile.name}"]
+        self.pid = os.posix_spawnp(command[0], command, os.environ, file_actions=actions)
+        for end in (commands, replies, *ends):
+            os.close(end)
         self.unread, self.events, self.serial, self.session = b"", [], 0, {}
         tab = self.call("Target.createTarget", url="about:blank")
         self.session = self.call("Target.attachToTarget", flatten=True, **tab)
@@ -56,7 +52,7 @@ class Browser:
 
     def close(self):
         os.close(self.commands)  # which Chromium takes as the sign to quit
-        self.process.wait(PATIENCE_SECONDS)
+        os.waitpid(self.pid, 0)
         os.close(self.replies)
         self.profile.cleanup()
 
