@@ -4,7 +4,9 @@
 #include "cli/contest.h"
 #include "cli/files.h"
 #include "cli/planning.h"
+#include "cli/toolchain.h"
 #include "cli/tuning_file.h"
+#include "codegen/cpu/arch.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -15,7 +17,8 @@ static const double LEAST_NODE_GAIN = 0.05;
 typedef struct {
   Context *cx;
   Contest contest;
-  int64_t most_arena;
+  const TuningReport *report;
+  const Target *target;
   FILE *out;       // for a line on each candidate
   int done, total; // candidates
   double speedup;  // the product of the duels won
@@ -57,7 +60,7 @@ static Tuning best_so_far(const Tuner *t) {
 
 static bool enter(Tuner *t, const char *title, const Tuning *tuning, bool is_probe) {
   show_progress(t, title);
-  const char *obstacle = contest_enter(&t->contest, tuning, t->most_arena, is_probe);
+  const char *obstacle = contest_enter(&t->contest, tuning, t->report->most_arena, is_probe);
   if (obstacle)
     conclude(t, title, pool_format(t->cx, "dropped: %.*s", (int)strcspn(obstacle, "\n"), obstacle));
   return !obstacle;
@@ -129,10 +132,10 @@ static void try_kernel(Tuner *t, const char *kernel) {
     conclude(t, title, "faster for none");
 }
 
-static KernelSizes sizes_to_try(const Tuner *t, const Target *target) {
+static KernelSizes sizes_to_try(const Tuner *t) {
   KernelSizes sizes = {0};
-  for (int i = 0; i < target->tunable_count; i++) {
-    const Tunable *tunable = &target->tunables[i];
+  for (int i = 0; i < t->target->tunable_count; i++) {
+    const Tunable *tunable = &t->target->tunables[i];
     bool matters = false;
     for (int j = 0; j < holder(t)->steps.count; j++)
       matters = matters || (tunable->primitives >> holder(t)->steps.items[j].primitive & 1);
@@ -151,6 +154,28 @@ static void try_size(Tuner *t, KernelSize size) {
   challenge(t, pool_format(t->cx, "%s=%lld", size.name, (long long)size.value), &tuning);
 }
 
+static void try_all(Context *cx, void *tuner) {
+  Tuner *t = tuner;
+  const Tuning *strategies = t->report->candidates.items;
+  const Words kernels = other_kernels(t);
+  const KernelSizes sizes = sizes_to_try(t);
+  t->total = t->report->candidates.count + kernels.count + sizes.count;
+  conclude(t, strategy_title(cx, &strategies[0]),
+           pool_format(cx, "untuned, arena %lld", (long long)holder(t)->arena_bytes));
+  for (int i = 1; i < t->report->candidates.count; i++)
+    challenge(t, strategy_title(cx, &strategies[i]), &strategies[i]);
+  for (int i = 0; i < kernels.count; i++) try_kernel(t, kernels.items[i]);
+  for (int i = 0; i < sizes.count; i++) try_size(t, sizes.items[i]);
+}
+
+static void check_machine(Context *cx, const TargetOptions *target) {
+  if (target->device != DEVICE_CPU) return;
+  const char *machine = cpu_arch_find(cx, target->arch)->machine;
+  if (machine_is_foreign(machine))
+    fail_with(cx, STATUS_BAD_USAGE, "code for %s cannot be timed here; tune on such a machine",
+              machine);
+}
+
 // Minutes of timing should not end in finding that the result has nowhere to go.
 static void check_request(Context *cx, const Options *options) {
   const char *path = options->output;
@@ -167,6 +192,7 @@ static void check_request(Context *cx, const Options *options) {
 }
 
 int command_tune(Context *cx, const Options *options) {
+  check_machine(cx, &options->target);
   check_request(cx, options);
   TuningReport report = {.lists_candidates = true};
   Options listing = *options;
@@ -174,17 +200,15 @@ int command_tune(Context *cx, const Options *options) {
   const Planned untuned = planning_run(cx, &listing, false);
   cx->file = cx->place = NULL;
 
-  Tuner t = {cx, contest_open(cx, options, &report.candidates.items[0]), report.most_arena,
-             strcmp(options->output, "-") ? stdout : stderr, .speedup = 1};
-  const Words kernels = other_kernels(&t);
-  const KernelSizes sizes = sizes_to_try(&t, untuned.plan->target);
-  t.total = report.candidates.count + kernels.count + sizes.count;
-  conclude(&t, strategy_title(cx, &report.candidates.items[0]),
-           pool_format(cx, "untuned, arena %lld", (long long)holder(&t)->arena_bytes));
-  for (int i = 1; i < report.candidates.count; i++)
-    challenge(&t, strategy_title(cx, &report.candidates.items[i]), &report.candidates.items[i]);
-  for (int i = 0; i < kernels.count; i++) try_kernel(&t, kernels.items[i]);
-  for (int i = 0; i < sizes.count; i++) try_size(&t, sizes.items[i]);
+  Tuner t = {cx,
+             contest_open(cx, options, &report.candidates.items[0]),
+             &report,
+             untuned.plan->target,
+             strcmp(options->output, "-") ? stdout : stderr,
+             .speedup = 1};
+  const Status status = context_try(cx, try_all, &t);
+  clear_progress(cx->log);
+  if (status != STATUS_OK) fail_with(cx, status, "%s", cx->message);
 
   file_replace(cx, options->output, tuning_print(cx, untuned.subject, &holder(&t)->tuning));
   if (t.kept)

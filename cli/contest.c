@@ -42,6 +42,8 @@ static StepOutline outline_step(Context *cx, const Target *target, const Step *s
   StepOutline outline = {pool_format(cx, "%s", step->node ? node_name(step->node) : "")};
   if (step->kind != STEP_KERNEL || !step->node) return outline;
   outline.primitive = step->node->primitive;
+  for (int i = 0; i < step->node->inputs.count; i++)
+    if (step->needs.inputs[i].read_from_file) return outline; // the budget chose this kernel
   for (int i = 0; i < target->kernels.count && step->node->origins.count; i++) {
     const Kernel *kernel = target->kernels.items[i];
     if (kernel != step->kernel && !kernel->last_resort && kernel_takes(target, kernel, step->node))

@@ -54,7 +54,7 @@ static Compiler find_compiler(Context *cx, const char *variable, Words usual, co
   return compiler;
 }
 
-static bool is_foreign(const char *machine) {
+bool machine_is_foreign(const char *machine) {
   struct utsname host;
   return machine && !uname(&host) && strcmp(host.machine, machine) != 0;
 }
@@ -62,13 +62,14 @@ static bool is_foreign(const char *machine) {
 static Words find_binutil(Context *cx, const char *variable, const char *name,
                           const char *machine) {
   Words usual = {0};
-  PUSH(cx, &usual, is_foreign(machine) ? pool_format(cx, "%s-linux-gnu-%s", machine, name) : name);
+  PUSH(cx, &usual,
+       machine_is_foreign(machine) ? pool_format(cx, "%s-linux-gnu-%s", machine, name) : name);
   return find_compiler(cx, variable, usual, "binutils").command;
 }
 
 static Compiler find_cc(Context *cx, const char *machine) {
   Words usual = {0};
-  bool crosses = is_foreign(machine);
+  bool crosses = machine_is_foreign(machine);
   if (crosses)
     ADD_WORDS(cx, &usual, pool_format(cx, "%s-linux-gnu-gcc", machine));
   else

@@ -22,3 +22,6 @@ Toolchain toolchain_find(Context *cx, const Recipe *recipe);
 Words toolchain_compile_command(Context *cx, const Toolchain *toolchain, const Group *group);
 Words toolchain_link_command(Context *cx, const Toolchain *toolchain, const Recipe *recipe,
                              Words objects, const char *output);
+
+// Whether this is not the kind of processor that uname would call `machine`. NULL means any.
+bool machine_is_foreign(const char *machine);

@@ -1,6 +1,7 @@
 """`arenac tune` and --tuning. Which candidate wins depends on the machine, and is never checked."""
 
 import json
+import platform
 import re
 import struct
 import tempfile
@@ -166,10 +167,12 @@ class Tuning(support.Case):
         notes = self.scratch() / "notes.txt"
         notes.write_text("mine")
         new = notes.with_name("new")
+        foreign = "x86-64-v3" if platform.machine() == "aarch64" else "aarch64"
         for options, status, cause in [
             ([], 2, "-o FILE"),
             (["-o", new, "--target", "cuda", "--emulate"], 2, "emulator"),
             (["-o", new, "--max-arena", "64"], 3, "smallest limit"),
+            (["-o", new, "--arch", foreign], 2, "cannot be timed"),
             (["-o", notes], 1, "not a tuning file"),
             (["-o", self.model], 1, "the model itself"),
             (["-o", new / "file"], 1, "cannot write"),
