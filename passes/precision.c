@@ -34,9 +34,33 @@ typedef struct {
   int constant_limit;
 } Lowering;
 
+static int add_number(Context *cx, Expression *expression, double number) {
+  return expression_add(cx, expression, (Term){OP_CONSTANT, TYPE_F32, .constant.f = number});
+}
+
+// Ends a float32 expression in float16, as a constant is narrowed: what was finite stays finite,
+// and an infinity stays one.
+static void narrow_result(Context *cx, Expression *e) {
+  const int x = e->count - 1;
+  const int low = add_number(cx, e, -LARGEST_HALF), high = add_number(cx, e, LARGEST_HALF);
+  const int clamped = expression_add(cx, e, (Term){OP_CLAMP, TYPE_F32, {x, low, high}});
+  const int size = expression_add(cx, e, (Term){OP_ABS, TYPE_F32, {x}});
+  const int infinity = add_number(cx, e, INFINITY);
+  const int is_infinite = expression_add(cx, e, (Term){OP_EQUAL, TYPE_BOOL, {size, infinity}});
+  const int held = expression_add(cx, e, (Term){OP_SELECT, TYPE_F32, {is_infinite, x, clamped}});
+  expression_add(cx, e, (Term){OP_CAST, TYPE_F16, {held}});
+}
+
+static Value *narrow_at_run_time(Builder *b, Value *value) {
+  Attributes as = {.map = {0}};
+  expression_add(b->graph->cx, &as.map, (Term){OP_INPUT, TYPE_F32});
+  narrow_result(b->graph->cx, &as.map);
+  return build_node(b, PRIM_MAP, &as, VALUES(value)).items[0];
+}
+
 static Value *narrow(Lowering *l, Builder *b, Value *value) {
   if (!value || value->type != TYPE_F32) return value;
-  if (!value->constant) return build_cast(b, value, TYPE_F16);
+  if (!value->constant) return narrow_at_run_time(b, value);
   if (value->id >= l->constant_limit) return narrow_constant(b, value);
   if (!l->narrowed[value->id]) l->narrowed[value->id] = narrow_constant(b, value);
   return l->narrowed[value->id];
@@ -47,8 +71,8 @@ static void retype(Values values) {
     if (values.items[i]->type == TYPE_F32) values.items[i]->type = TYPE_F16;
 }
 
-// The same computation on inputs that may have become float16, optionally ending in one.
-static Expression adapt_expression(Context *cx, const Node *node, bool narrow_result) {
+// The same computation on inputs that may have become float16.
+static Expression adapt_expression(Context *cx, const Node *node) {
   const Expression *old = node_expression(node);
   Expression adapted = {0};
   int *moved = NEW_ARRAY(cx, int, old->count);
@@ -61,14 +85,6 @@ static Expression adapt_expression(Context *cx, const Node *node, bool narrow_re
                     {expression_add(cx, &adapted, (Term){OP_INPUT, TYPE_F16, {term.operands[0]}})}};
     moved[t] = expression_add(cx, &adapted, term);
   }
-  if (!narrow_result) return adapted;
-  const int result = adapted.count - 1;
-  const int low =
-      expression_add(cx, &adapted, (Term){OP_CONSTANT, TYPE_F32, .constant.f = -LARGEST_HALF});
-  const int high =
-      expression_add(cx, &adapted, (Term){OP_CONSTANT, TYPE_F32, .constant.f = LARGEST_HALF});
-  const int held = expression_add(cx, &adapted, (Term){OP_CLAMP, TYPE_F32, {result, low, high}});
-  expression_add(cx, &adapted, (Term){OP_CAST, TYPE_F16, {held}});
   return adapted;
 }
 
@@ -80,13 +96,15 @@ static void lower_node(Lowering *l, Node *node) {
   if (primitive_is_view(node->primitive)) {
     node_output(node, 0)->type = node_input(node, 0)->type;
   } else if (node->primitive == PRIM_REDUCE) {
-    node->as.reduce.expression = adapt_expression(cx, node, false);
+    node->as.reduce.expression = adapt_expression(cx, node);
   } else if (node->primitive == PRIM_MAP) {
     Value *output = node_output(node, 0);
     const bool narrows =
         output->type == TYPE_F32 && !(node->parent == l->graph->body && value_is_result(output));
-    node->as.map = adapt_expression(cx, node, narrows);
-    if (narrows) output->type = TYPE_F16;
+    node->as.map = adapt_expression(cx, node);
+    if (!narrows) return;
+    narrow_result(cx, &node->as.map);
+    output->type = TYPE_F16;
   } else {
     for (int slot = 0; slot < node->inputs.count; slot++)
       node_set_input(node, slot, narrow(l, &b, node_input(node, slot)));

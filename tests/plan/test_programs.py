@@ -121,5 +121,23 @@ class Limits(support.Case):
         self.assertLess(program.plan()["weight_bytes"], 0.55 * self.untiled.plan()["weight_bytes"])
 
 
+@unittest.skipUnless(HAS_CUDA, "there is no CUDA toolkit")
+class HalfPrecision(support.Case):
+    def test_the_finite_stays_finite_and_the_infinite_stays_infinite(self):
+        nodes = [
+            node("Softmax", "mask", "weights"),
+            node("Neg", "mask", "negated"),
+            node("Concat", "negated mask", "both", axis=0),
+            node("IsInf", "both", "infinite"),
+        ]
+        lowest = np.finfo(np.float32).min
+        mask = np.float32([[lowest] * 4, [0, 0, -1e9, -np.inf]])
+        model = support.make_model(nodes, {"mask": mask}, ["weights", "infinite"])
+        program = self.compile(model, "--target", "cuda", "--emulate", "--precision", "fp16")
+        weights, infinite = program.outputs(mask)
+        self.assertEqual(weights.tolist(), [[0.25] * 4, [0.5, 0.5, 0, 0]])
+        self.assertEqual(infinite.tolist(), np.isinf(np.vstack([mask, mask])).tolist())
+
+
 if __name__ == "__main__":
     unittest.main()
