@@ -7,7 +7,6 @@ import shutil
 import unittest
 
 import numpy as np
-
 import support
 from support import node, random
 
