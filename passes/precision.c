@@ -1,6 +1,6 @@
 // --precision fp16. Values between nodes become float16, and so do the weights. Expressions still
-// compute in float32, a sum stays float32 until something has scaled it, and the model's own inputs
-// and outputs keep their types.
+// compute in float32, and so do the steps within one operator. A sum stays float32 until something
+// has scaled it, and the model's own inputs and outputs keep their types.
 #include "passes/rewrite.h"
 
 #include "ir/descriptor.h"
@@ -88,19 +88,40 @@ static Expression adapt_expression(Context *cx, const Node *node) {
   return adapted;
 }
 
+// The steps that operators such as LRN and NonMaxSuppression are built from, besides expressions.
+static bool keeps_its_input_type(const Node *node) {
+  return primitive_is_view(node->primitive) ||
+         (node->primitive == PRIM_GATHER && !node_input(node, 0)->constant) ||
+         (node->primitive == PRIM_POOL && node->as.pool.kind >= POOL_SUM);
+}
+
+// Coordinates, squares and scales do not fit in float16. They have no name in the model, or are too
+// few to cost anything, and stay float32 as long as they lead only to expressions.
+static bool stays_wide(const Value *value, int depth) {
+  enum { FEW = 16, DEEPEST = 16 };
+  if (depth > DEEPEST || (value->name && shape_count(value->shape) > FEW)) return false;
+  FOR_EACH_USE (use, value) {
+    const Node *user = use->node;
+    if (user->primitive == PRIM_MAP || user->primitive == PRIM_REDUCE) continue;
+    if (!keeps_its_input_type(user) || !stays_wide(node_output(user, 0), depth + 1)) return false;
+  }
+  return true;
+}
+
 static void lower_region(Lowering *l, Region *region);
 
 static void lower_node(Lowering *l, Node *node) {
   Context *cx = l->graph->cx;
   Builder b = builder_at(l->graph, node, "precision");
-  if (primitive_is_view(node->primitive)) {
+  if (primitive_is_view(node->primitive) ||
+      (keeps_its_input_type(node) && stays_wide(node_output(node, 0), 0))) {
     node_output(node, 0)->type = node_input(node, 0)->type;
   } else if (node->primitive == PRIM_REDUCE) {
     node->as.reduce.expression = adapt_expression(cx, node);
   } else if (node->primitive == PRIM_MAP) {
     Value *output = node_output(node, 0);
-    const bool narrows =
-        output->type == TYPE_F32 && !(node->parent == l->graph->body && value_is_result(output));
+    const bool narrows = output->type == TYPE_F32 && !stays_wide(output, 0) &&
+                         !(node->parent == l->graph->body && value_is_result(output));
     node->as.map = adapt_expression(cx, node);
     if (!narrows) return;
     narrow_result(cx, &node->as.map);

@@ -122,6 +122,38 @@ class Limits(support.Case):
 
 @unittest.skipUnless(HAS_CUDA, "there is no CUDA toolkit")
 class HalfPrecision(support.Case):
+    def outputs(self, nodes, inputs, outputs, weights=None):
+        model = support.make_model(nodes, inputs, outputs, weights)
+        program = self.compile(model, "--target", "cuda", "--emulate", "--precision", "fp16")
+        return program.outputs(*inputs.values())
+
+    def test_coordinates_squares_areas_and_scales_stay_wide(self):
+        nodes = [
+            node("GridSample", "x grid", "sampled", align_corners=1),
+            node("GlobalLpPool", "x", "norm"),
+            node("NonMaxSuppression", "boxes scores most overlap", "kept"),
+            node("Mul", "scale scale", "tiny"),
+            node("Mul", "x tiny", "small"),
+            node("Div", "x tiny", "large"),
+        ]
+        x = np.float32([0, 400] * 1500 + [0]).reshape(1, 1, 1, -1)
+        inputs = {
+            "x": x,
+            "grid": np.float32([2500.25 / 1500 - 1, 0]).reshape(1, 1, 1, 2),
+            "boxes": np.float32([[[0, 0, 600, 600], [0, 0, 600, 590], [0, 500, 600, 1100]]]),
+            "scores": np.float32([[[0.9, 0.8, 0.7]]]),
+            "scale": np.float32([1e-4]),
+        }
+        weights = {"most": np.int64([3]), "overlap": np.float32([0.5])}
+        sampled, norm, kept, small, large = self.outputs(
+            nodes, inputs, ["sampled", "norm", "kept", "small", "large"], weights
+        )
+        np.testing.assert_allclose(sampled, 100, rtol=5e-3)
+        np.testing.assert_allclose(norm, np.linalg.norm(x), rtol=1e-3)
+        self.assertEqual(kept[:, 2].tolist(), [0, 2])
+        np.testing.assert_allclose(small, x * 1e-8, rtol=1e-3)
+        np.testing.assert_allclose(large, x * 1e8, rtol=1e-3)
+
     def test_the_finite_stays_finite_and_the_infinite_stays_infinite(self):
         nodes = [
             node("Softmax", "mask", "weights"),
@@ -131,9 +163,7 @@ class HalfPrecision(support.Case):
         ]
         lowest = np.finfo(np.float32).min
         mask = np.float32([[lowest] * 4, [0, 0, -1e9, -np.inf]])
-        model = support.make_model(nodes, {"mask": mask}, ["weights", "infinite"])
-        program = self.compile(model, "--target", "cuda", "--emulate", "--precision", "fp16")
-        weights, infinite = program.outputs(mask)
+        weights, infinite = self.outputs(nodes, {"mask": mask}, ["weights", "infinite"])
         self.assertEqual(weights.tolist(), [[0.25] * 4, [0.5, 0.5, 0, 0]])
         self.assertEqual(infinite.tolist(), np.isinf(np.vstack([mask, mask])).tolist())
 
