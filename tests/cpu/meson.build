@@ -45,7 +45,8 @@ if host_machine.cpu_family() != 'aarch64' and cpu_cross.found() and cpu_qemu.fou
     output: 'kernels-aarch64', depend_files: runtime_files + files('trial.h'),
     command: [cpu_cross, '-std=c11', '-D_DEFAULT_SOURCE', '-O2', cpu_flags, '-static',
               '-I', meson.project_source_root(), '@INPUT@', '-o', '@OUTPUT@', '-lm', '-pthread'])
-  test('kernels-aarch64', cpu_qemu, args: [cpu_neon, '25'], suite: 'cpu', timeout: 300)
+  test('kernels-aarch64', cpu_qemu, args: [cpu_neon, '25'], suite: ['cpu', 'toolchains'],
+       timeout: 300)
 elif host_machine.cpu_family() != 'aarch64'
   test('kernels-aarch64', files('../skip'), args: 'no aarch64 cross compiler or qemu-user',
        suite: 'cpu')

@@ -15,7 +15,8 @@ test('cuda trials', cuda_python, args: [files('test_trials.py'), cuda_trials], s
      timeout: 600)
 
 foreach name : ['models', 'nvcc']
-  test('cuda ' + name, cuda_python, args: files('test_' + name + '.py'), suite: 'cuda',
+  test('cuda ' + name, cuda_python, args: files('test_' + name + '.py'),
+       suite: name == 'nvcc' ? ['cuda', 'toolchains'] : 'cuda',
        depends: arenac, timeout: 900,
        env: {'ARENAC': arenac.full_path(), 'PYTHONPATH': meson.project_source_root() / 'tests'})
 endforeach
