@@ -13,8 +13,11 @@ cpu_options = ['optimization=' + (get_option('b_sanitize') == 'none' ? '3' : '1'
 
 cpu_archs = {'generic': ['-DAC_PORTABLE']}
 if host_machine.cpu_family() == 'x86_64'
-  cpu_archs += {'x86-64-v3': ['-march=x86-64-v3'],
-                'x86-64-v4': ['-march=x86-64-v4', '-mprefer-vector-width=512']}
+  cpu_archs += {'x86-64-v3': ['-march=x86-64-v3']}
+  # qemu-user has no AVX-512, so only a processor that has it can try those kernels.
+  if cc.get_define('__AVX512VL__', args: '-march=native') != ''
+    cpu_archs += {'x86-64-v4': ['-march=x86-64-v4', '-mprefer-vector-width=512']}
+  endif
 elif host_machine.cpu_family() == 'aarch64'
   cpu_archs += {'aarch64': []}
 endif
