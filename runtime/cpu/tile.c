@@ -9,6 +9,7 @@
 enum { INPUT_LEAD = 512 };
 
 typedef Vec Sums[AC_TILE_ROWS][AC_PANEL_VECTORS];
+typedef const float *Rows[AC_TILE_ROWS];
 
 #define EACH_ROW(r) UNROLLED for (int r = 0; r < rows; r++)
 #define EACH_VECTOR(v) UNROLLED for (int v = 0; v < vectors; v++)
@@ -24,16 +25,42 @@ INLINE void start_sums(const AcTile *tile, Sums sums, int rows, int vectors, int
     Vec bias = tile->bias ? vec_load_part(tile->bias + v * AC_LANES, lanes) : vec_splat(-0.0f);
     EACH_ROW(r) sums[r][v] = bias;
   }
-  if (!tile->addend) return;
-  EACH_ROW(r) EACH_VECTOR(v) {
-    const float *addend = tile->addend + r * tile->addend_stride + v * AC_LANES;
-    sums[r][v] += vec_load_part(addend, lanes_of(v, vectors, columns));
+  const float *addend = tile->addend;
+  int64_t stride = tile->addend_stride;
+  if (addend) EACH_ROW(r) {
+      if (r) addend += stride;
+      KEEP(addend);
+      EACH_VECTOR(v) {
+        sums[r][v] += vec_load_part(addend + v * AC_LANES, lanes_of(v, vectors, columns));
+      }
+    }
+}
+
+INLINE void add_outer_product(Sums sums, const Rows a, int64_t column, const float *b, int rows,
+                              int vectors) {
+  Vec b_row[AC_PANEL_VECTORS];
+  EACH_VECTOR(v) {
+    b_row[v] = vec_load(b + v * AC_LANES);
+    if (rows > 1) KEEP_VEC(b_row[v]);
+  }
+  EACH_ROW(r) {
+    Vec element = vec_splat(a[r][column]);
+    EACH_VECTOR(v) sums[r][v] = vec_fma_in_place(element, b_row[v], sums[r][v]);
   }
 }
 
-INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
-  const float *a[AC_TILE_ROWS] = {0};
-  EACH_ROW(r) a[r] = tile->a + r * tile->a_strides.row;
+INLINE void find_rows(const AcTile *tile, Rows a, int rows) {
+  EACH_ROW(r) {
+    a[r] = r ? a[r - 1] + tile->a_strides.row : tile->a;
+    KEEP(a[r]);
+  }
+}
+
+INLINE void prefetch_far(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
+
+INLINE void add_any_products(const AcTile *tile, Sums sums, int rows, int vectors) {
+  Rows a;
+  find_rows(tile, a, rows);
   int64_t a_step = tile->a_strides.column, b_stride = tile->b_stride;
   uintptr_t prefetch = tile->prefetch;
   const AcSegment *end = tile->segments + tile->segment_count;
@@ -41,24 +68,39 @@ INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
     const float *b = tile->b + segment->b * b_stride, *b_end = b + segment->depth * b_stride;
     int64_t column = segment->a;
     do {
-      Vec b_row[AC_PANEL_VECTORS];
-      EACH_VECTOR(v) {
-        b_row[v] = vec_load(b + v * AC_LANES);
-        if (rows > 1) KEEP_VEC(b_row[v]);
-      }
-      EACH_ROW(r) {
-        Vec element = vec_splat(a[r][column]);
-        EACH_VECTOR(v) sums[r][v] = vec_fma(element, b_row[v], sums[r][v]);
-      }
-      __builtin_prefetch((const void *)prefetch, 0, 2);
-      if (vectors * AC_LANES > AC_LINE_FLOATS)
-        __builtin_prefetch((const void *)(prefetch + AC_CACHE_LINE), 0, 2);
+      add_outer_product(sums, a, column, b, rows, vectors);
+      prefetch_far(prefetch);
+      if (vectors * AC_LANES > AC_LINE_FLOATS) prefetch_far(prefetch + AC_CACHE_LINE);
       prefetch += (uintptr_t)tile->prefetch_step;
-
       if (a_step != 1) prefetch_at(a[0], column + INPUT_LEAD);
       column += a_step;
+      KEEP(column);
       b += b_stride;
     } while (b != b_end);
+  }
+}
+
+INLINE void add_dense_products(const AcTile *tile, Sums sums, int rows, int vectors) {
+  Rows a;
+  find_rows(tile, a, rows);
+  uintptr_t prefetch = tile->prefetch, step = (uintptr_t)tile->prefetch_step;
+  const AcSegment *end = tile->segments + tile->segment_count;
+  for (const AcSegment *segment = tile->segments; segment < end; segment++) {
+    const float *b = tile->b + segment->b * AC_PANEL;
+    int64_t column = segment->a, stop = column + (segment->depth & -AC_TILE_UNROLL);
+    for (; column != stop; column += AC_TILE_UNROLL, b += AC_TILE_UNROLL * AC_PANEL) {
+      KEEP(column);
+      UNROLLED for (int i = 0; i < AC_TILE_UNROLL; i++) {
+        add_outer_product(sums, a, column + i, b + i * AC_PANEL, rows, vectors);
+      }
+      prefetch_far(prefetch);
+      prefetch_far(prefetch + AC_TILE_UNROLL / 2 * step);
+      prefetch += AC_TILE_UNROLL * step;
+    }
+    for (stop += segment->depth & (AC_TILE_UNROLL - 1); column != stop; column++, b += AC_PANEL) {
+      KEEP(column);
+      add_outer_product(sums, a, column, b, rows, vectors);
+    }
   }
 }
 
@@ -71,14 +113,21 @@ INLINE void store_sums(const AcTile *tile, Sums sums, int rows, int vectors, int
     }
   float *c = tile->c;
   int64_t stride = tile->c_stride;
-  EACH_ROW(r) EACH_VECTOR(v) {
-    vec_store_part(c + r * stride + v * AC_LANES, sums[r][v], lanes_of(v, vectors, columns));
+  EACH_ROW(r) {
+    if (r) c += stride;
+    KEEP(c);
+    EACH_VECTOR(v) vec_store_part(c + v * AC_LANES, sums[r][v], lanes_of(v, vectors, columns));
   }
 }
 
 INLINE void prefetch_below(const float *corner, int64_t stride, int rows, int vectors) {
-  EACH_ROW(r) UNROLLED for (int i = 0; i < vectors * AC_LANES; i += AC_LINE_FLOATS) {
-    prefetch_at(corner, (rows + r) * stride + i);
+  uintptr_t step = (uintptr_t)stride * sizeof(float), row = (uintptr_t)corner + rows * step;
+  EACH_ROW(r) {
+    KEEP(row);
+    UNROLLED for (int i = 0; i < vectors * AC_LANES; i += AC_LINE_FLOATS) {
+      prefetch_at((const float *)row, i);
+    }
+    row += step;
   }
 }
 
@@ -89,14 +138,16 @@ INLINE void prefetch_outputs(const AcTile *tile, int rows, int vectors) {
     prefetch_below(tile->addend, tile->addend_stride, rows, vectors);
 }
 
-#define DEFINE_KERNEL(rows, vectors)                                                               \
-  static void tile_##rows##x##vectors(const AcTile *tile) {                                        \
+#define DEFINE(name, add_products, rows, vectors, columns)                                         \
+  static void name(const AcTile *tile) {                                                           \
     Sums sums;                                                                                     \
-    start_sums(tile, sums, rows, vectors, tile->columns);                                          \
+    start_sums(tile, sums, rows, vectors, columns);                                                \
     prefetch_outputs(tile, rows, vectors);                                                         \
     add_products(tile, sums, rows, vectors);                                                       \
-    store_sums(tile, sums, rows, vectors, tile->columns);                                          \
+    store_sums(tile, sums, rows, vectors, columns);                                                \
   }
+#define DEFINE_KERNEL(rows, vectors)                                                               \
+  DEFINE(tile_##rows##x##vectors, add_any_products, rows, vectors, tile->columns)
 #define NAME_KERNEL(rows, vectors) [rows - 1][vectors - 1] = tile_##rows##x##vectors,
 
 #define HEIGHTS(X, vectors)                                                                        \
@@ -109,6 +160,14 @@ INLINE void prefetch_outputs(const AcTile *tile, int rows, int vectors) {
 
 SHAPES(DEFINE_KERNEL)
 AcTileKernel *const ac_tile_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS] = {SHAPES(NAME_KERNEL)};
+
+#if AC_TILE_UNROLL > 1
+#define DEFINE_DENSE(rows, vectors)                                                                \
+  DEFINE(dense_##rows, add_dense_products, rows, vectors, AC_PANEL)
+#define NAME_DENSE(rows, vectors) dense_##rows,
+HEIGHTS(DEFINE_DENSE, AC_PANEL_VECTORS)
+AcTileKernel *const ac_dense_kernels[AC_TILE_ROWS] = {HEIGHTS(NAME_DENSE, )};
+#endif
 
 // to[i][j] = from[j][i]
 static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,

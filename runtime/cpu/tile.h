@@ -35,12 +35,24 @@ typedef struct {
   int64_t prefetch_step;
 } AcTile;
 
+// With AVX2's small tile, a step's counting and prefetching are a fifth of its instructions, which
+// shows when another thread shares the core. So the common case has an unrolled kernel of its own.
+#define AC_TILE_UNROLL (AC_LANES == 8 ? 4 : 1)
+
 typedef void AcTileKernel(const AcTile *tile);
 extern AcTileKernel *const ac_tile_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS];
+extern AcTileKernel *const ac_dense_kernels[AC_TILE_ROWS];
 
-static inline void ac_tile(const AcTile *tile, int rows) {
-  ac_tile_kernels[rows - 1][(unsigned)(tile->columns - 1) / AC_LANES](tile);
+static inline AcTileKernel *ac_tile_kernel(const AcTile *tile, int rows) {
+#if AC_TILE_UNROLL > 1
+  if (tile->columns == AC_PANEL && tile->b_stride == AC_PANEL && tile->a_strides.column == 1 &&
+      tile->prefetch_step <= 2 * AC_CACHE_LINE / AC_TILE_UNROLL)
+    return ac_dense_kernels[rows - 1];
+#endif
+  return ac_tile_kernels[rows - 1][(unsigned)(tile->columns - 1) / AC_LANES];
 }
+
+static inline void ac_tile(const AcTile *tile, int rows) { ac_tile_kernel(tile, rows)(tile); }
 
 // The height of the next tile with `left` rows to go. Short tiles are slow, so the last few share
 // the shortfall.

@@ -115,6 +115,17 @@ INLINE void vec_store_few(float *to, Vec v, int count) {
 #endif
 #define VEC_ZIP_4(first) first, first + AC_LANES, first + 1, first + 1 + AC_LANES
 
+// vec_fma that leaves the result in the register of `sum`. With AVX2's few registers, GCC otherwise
+// moves and spills the sums of an unrolled loop.
+INLINE Vec vec_fma_in_place(Vec a, Vec b, Vec sum) {
+#if AC_LANES == 8
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+#else
+  return vec_fma(a, b, sum);
+#endif
+}
+
 // A vector from a row that has `left` elements to go, at least one.
 INLINE Vec vec_load_part(const float *from, int64_t left) {
   return __builtin_expect(left >= AC_LANES, 1) ? vec_load(from) : vec_load_few(from, (int)left);
