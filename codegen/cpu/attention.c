@@ -15,10 +15,9 @@ static Sizes sizes_of(const Node *node) {
                  q.dims[q.rank - 1], v.dims[v.rank - 1]};
 }
 
-// Each takes whole panels of queries.
+// Each takes whole spans of queries.
 static int threads_of(const Target *target, Sizes sizes) {
-  int64_t panels = sizes.heads * ceil_div(sizes.queries, cpu_panel(cpu_arch(target)));
-  return (int)min_i64(target->threads, panels);
+  return (int)min_i64(target->threads, sizes.heads * ceil_div(sizes.queries, CPU_SPAN));
 }
 
 static bool accepts(const Target *target, const Node *node) {
@@ -31,7 +30,7 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
   const CpuArch *arch = cpu_arch(target);
   Sizes sizes = sizes_of(node);
   int64_t row_bytes =
-      min_i64(cpu_panel(arch), round_up(sizes.queries, arch->lanes)) * (int64_t)sizeof(float);
+      min_i64(CPU_SPAN, round_up(sizes.queries, arch->lanes)) * (int64_t)sizeof(float);
   out->inputs[ATTENTION_Q].overwritable = true;
   out->least_workspace = out->preferred_workspace =
       checked_mul(cx, threads_of(target, sizes) * row_bytes, sizes.depth + sizes.width);

@@ -7,6 +7,8 @@
 extern const Kernel cpu_matmul, cpu_conv, cpu_winograd, cpu_depthwise, cpu_pool, cpu_softmax,
     cpu_normalize, cpu_attention, cpu_recurrent;
 
+enum { CPU_SPAN = 64 }; // AC_SPAN of runtime/cpu/operands.h
+
 static inline const CpuArch *cpu_arch(const Target *target) { return target->details; }
 static inline int64_t cpu_panel(const CpuArch *arch) {
   return (int64_t)arch->lanes * arch->panel_vectors;

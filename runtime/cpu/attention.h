@@ -15,7 +15,7 @@ typedef struct {
   bool bool_mask; // the mask is bytes, of which 0 hides a key; otherwise it is floats
   AcStrides y, q, k, v, mask;
   AcBatch batch; // for Y, Q, K, V and the mask
-  // Each thread at work holds (depth + width) rows of min(AC_PANEL, queries in whole vectors)
+  // Each thread at work holds (depth + width) rows of min(AC_SPAN, queries in whole vectors)
   // floats.
   int threads;
 } AcAttention;

@@ -26,6 +26,9 @@
 // narrower where fewer vectors hold it, and is filled up with zeros.
 #define AC_PANEL (AC_LANES * AC_PANEL_VECTORS)
 
+// So many columns, a whole number of panels, use an operand while it is in the nearest cache.
+#define AC_SPAN 64
+
 typedef struct {
   int64_t row, column;
 } AcStrides;

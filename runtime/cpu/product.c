@@ -165,6 +165,7 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
   tile.c_stride = strip->output.stride;
   tile.bounds = ac_bounds_of(activation);
   tile.prefetch_step = slab->prefetch_step;
+  tile.is_planar = p->input_step != 1 && !transforms_input(p);
 
   for (int64_t pixel = 0, rows; pixel < strip->pixels; pixel += rows, slab->tiles_done++) {
     rows = ac_tile_height(strip->pixels - pixel);

@@ -58,11 +58,12 @@ INLINE void find_rows(const AcTile *tile, Rows a, int rows) {
 
 INLINE void prefetch_far(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
-INLINE void add_any_products(const AcTile *tile, Sums sums, int rows, int vectors) {
+INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
   Rows a;
   find_rows(tile, a, rows);
   int64_t a_step = tile->a_strides.column, b_stride = tile->b_stride;
-  uintptr_t prefetch = tile->prefetch;
+  bool is_planar = tile->is_planar;
+  uintptr_t prefetch = tile->prefetch, step = (uintptr_t)tile->prefetch_step;
   const AcSegment *end = tile->segments + tile->segment_count;
   for (const AcSegment *segment = tile->segments; segment < end; segment++) {
     const float *b = tile->b + segment->b * b_stride, *b_end = b + segment->depth * b_stride;
@@ -71,8 +72,8 @@ INLINE void add_any_products(const AcTile *tile, Sums sums, int rows, int vector
       add_outer_product(sums, a, column, b, rows, vectors);
       prefetch_far(prefetch);
       if (vectors * AC_LANES > AC_LINE_FLOATS) prefetch_far(prefetch + AC_CACHE_LINE);
-      prefetch += (uintptr_t)tile->prefetch_step;
-      if (a_step != 1) prefetch_at(a[0], column + INPUT_LEAD);
+      prefetch += step;
+      if (is_planar) prefetch_at(a[0], column + INPUT_LEAD);
       column += a_step;
       KEEP(column);
       b += b_stride;
@@ -80,26 +81,29 @@ INLINE void add_any_products(const AcTile *tile, Sums sums, int rows, int vector
   }
 }
 
-INLINE void add_dense_products(const AcTile *tile, Sums sums, int rows, int vectors) {
+INLINE void add_unrolled_products(const AcTile *tile, Sums sums, int rows, int64_t a_step,
+                                  int64_t b_stride) {
   Rows a;
   find_rows(tile, a, rows);
-  uintptr_t prefetch = tile->prefetch, step = (uintptr_t)tile->prefetch_step;
+  uintptr_t prefetch = tile->prefetch, step = (uintptr_t)tile->prefetch_step * AC_TILE_UNROLL / 2;
   const AcSegment *end = tile->segments + tile->segment_count;
   for (const AcSegment *segment = tile->segments; segment < end; segment++) {
-    const float *b = tile->b + segment->b * AC_PANEL;
-    int64_t column = segment->a, stop = column + (segment->depth & -AC_TILE_UNROLL);
-    for (; column != stop; column += AC_TILE_UNROLL, b += AC_TILE_UNROLL * AC_PANEL) {
+    const float *b = tile->b + segment->b * b_stride, *b_end = b + segment->depth * b_stride;
+    const float *b_stop = b + (segment->depth & -AC_TILE_UNROLL) * b_stride;
+    int64_t column = segment->a;
+    while (b != b_stop) {
       KEEP(column);
-      UNROLLED for (int i = 0; i < AC_TILE_UNROLL; i++) {
-        add_outer_product(sums, a, column + i, b + i * AC_PANEL, rows, vectors);
+      UNROLLED for (int i = 0; i < AC_TILE_UNROLL; i++, column += a_step, b += b_stride) {
+        if (!__builtin_constant_p(a_step)) KEEP(column);
+        add_outer_product(sums, a, column, b, rows, AC_PANEL_VECTORS);
       }
       prefetch_far(prefetch);
-      prefetch_far(prefetch + AC_TILE_UNROLL / 2 * step);
-      prefetch += AC_TILE_UNROLL * step;
+      prefetch_far(prefetch + step);
+      prefetch += 2 * step;
     }
-    for (stop += segment->depth & (AC_TILE_UNROLL - 1); column != stop; column++, b += AC_PANEL) {
+    for (; b != b_end; column += a_step, b += b_stride) {
       KEEP(column);
-      add_outer_product(sums, a, column, b, rows, vectors);
+      add_outer_product(sums, a, column, b, rows, AC_PANEL_VECTORS);
     }
   }
 }
@@ -138,16 +142,17 @@ INLINE void prefetch_outputs(const AcTile *tile, int rows, int vectors) {
     prefetch_below(tile->addend, tile->addend_stride, rows, vectors);
 }
 
-#define DEFINE(name, add_products, rows, vectors, columns)                                         \
+#define DEFINE(name, rows, vectors, columns, add_products)                                         \
   static void name(const AcTile *tile) {                                                           \
     Sums sums;                                                                                     \
     start_sums(tile, sums, rows, vectors, columns);                                                \
     prefetch_outputs(tile, rows, vectors);                                                         \
-    add_products(tile, sums, rows, vectors);                                                       \
+    add_products;                                                                                  \
     store_sums(tile, sums, rows, vectors, columns);                                                \
   }
 #define DEFINE_KERNEL(rows, vectors)                                                               \
-  DEFINE(tile_##rows##x##vectors, add_any_products, rows, vectors, tile->columns)
+  DEFINE(tile_##rows##x##vectors, rows, vectors, tile->columns,                                    \
+         add_products(tile, sums, rows, vectors))
 #define NAME_KERNEL(rows, vectors) [rows - 1][vectors - 1] = tile_##rows##x##vectors,
 
 #define HEIGHTS(X, vectors)                                                                        \
@@ -162,11 +167,14 @@ SHAPES(DEFINE_KERNEL)
 AcTileKernel *const ac_tile_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS] = {SHAPES(NAME_KERNEL)};
 
 #if AC_TILE_UNROLL > 1
-#define DEFINE_DENSE(rows, vectors)                                                                \
-  DEFINE(dense_##rows, add_dense_products, rows, vectors, AC_PANEL)
-#define NAME_DENSE(rows, vectors) dense_##rows,
-HEIGHTS(DEFINE_DENSE, AC_PANEL_VECTORS)
-AcTileKernel *const ac_dense_kernels[AC_TILE_ROWS] = {HEIGHTS(NAME_DENSE, )};
+#define DEFINE_UNROLLED(rows, vectors)                                                             \
+  DEFINE(strided_##rows, rows, vectors, AC_PANEL,                                                  \
+         add_unrolled_products(tile, sums, rows, tile->a_strides.column, tile->b_stride))          \
+  DEFINE(dense_##rows, rows, vectors, AC_PANEL,                                                    \
+         add_unrolled_products(tile, sums, rows, 1, AC_PANEL))
+#define NAME_UNROLLED(rows, vectors) {strided_##rows, dense_##rows},
+HEIGHTS(DEFINE_UNROLLED, AC_PANEL_VECTORS)
+AcTileKernel *const ac_unrolled_kernels[AC_TILE_ROWS][2] = {HEIGHTS(NAME_UNROLLED, )};
 #endif
 
 // to[i][j] = from[j][i]

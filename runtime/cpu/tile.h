@@ -23,6 +23,7 @@ typedef struct {
   int columns; // up to AC_PANEL
   const float *a;
   AcStrides a_strides;
+  bool is_planar; // A is an image whose channels lie far apart
   const float *b; // its rows are read in whole vectors
   int64_t b_stride;
   const float *bias, *addend; // either may be NULL; the addend may be C
@@ -36,18 +37,18 @@ typedef struct {
 } AcTile;
 
 // With AVX2's small tile, a step's counting and prefetching are a fifth of its instructions, which
-// shows when another thread shares the core. So the common case has an unrolled kernel of its own.
+// shows when another thread shares the core. So whole panels have unrolled kernels of their own.
 #define AC_TILE_UNROLL (AC_LANES == 8 ? 4 : 1)
 
 typedef void AcTileKernel(const AcTile *tile);
 extern AcTileKernel *const ac_tile_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS];
-extern AcTileKernel *const ac_dense_kernels[AC_TILE_ROWS];
+extern AcTileKernel *const ac_unrolled_kernels[AC_TILE_ROWS][2]; // for any strides, and for none
 
 static inline AcTileKernel *ac_tile_kernel(const AcTile *tile, int rows) {
 #if AC_TILE_UNROLL > 1
-  if (tile->columns == AC_PANEL && tile->b_stride == AC_PANEL && tile->a_strides.column == 1 &&
+  if (tile->columns == AC_PANEL && !tile->is_planar &&
       tile->prefetch_step <= 2 * AC_CACHE_LINE / AC_TILE_UNROLL)
-    return ac_dense_kernels[rows - 1];
+    return ac_unrolled_kernels[rows - 1][tile->a_strides.column == 1 && tile->b_stride == AC_PANEL];
 #endif
   return ac_tile_kernels[rows - 1][(unsigned)(tile->columns - 1) / AC_LANES];
 }

@@ -106,7 +106,7 @@ void attention_trial(Trial *t) {
   a.how.batch =
       (AcBatch){1, {{heads, {y.strides[0], q.strides[0], a.k.strides[0], a.v.strides[0]}}}};
   a.how.threads = (int)vary(t, 1, 4);
-  int64_t row = ac_min(AC_PANEL, ac_round_up(queries, AC_LANES));
+  int64_t row = ac_min(AC_SPAN, ac_round_up(queries, AC_LANES));
   Array workspace = array_blank(t, DIMS(a.how.threads * (depth + width) * row), ROW_MAJOR);
   ac_attention(t->run, &a.how, y.data, q.data, a.k.data, a.v.data, mask, workspace.data);
   EACH_INDEX(i, DIMS(heads, queries)) expect_attention_row(t, &a, y, i[0], i[1]);
