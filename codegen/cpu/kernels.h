@@ -4,8 +4,8 @@
 #include "codegen/cpu/arch.h"
 #include "codegen/emit.h"
 
-extern const Kernel cpu_matmul, cpu_conv, cpu_winograd, cpu_depthwise, cpu_pool, cpu_softmax,
-    cpu_normalize, cpu_attention, cpu_recurrent;
+extern const Kernel cpu_matmul, cpu_strassen, cpu_conv, cpu_winograd, cpu_depthwise, cpu_pool,
+    cpu_softmax, cpu_normalize, cpu_attention, cpu_recurrent;
 
 enum { CPU_SPAN = 64 }; // AC_SPAN of runtime/cpu/operands.h
 

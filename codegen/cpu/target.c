@@ -1,9 +1,9 @@
 // The CPU as the passes see it.
 #include "codegen/cpu/kernels.h"
 
-static const Kernel *const kernels[] = {&cpu_matmul,    &cpu_depthwise, &cpu_winograd,
-                                        &cpu_conv,      &cpu_pool,      &cpu_softmax,
-                                        &cpu_normalize, &cpu_attention, &cpu_recurrent};
+static const Kernel *const kernels[] = {
+    &cpu_strassen, &cpu_matmul,  &cpu_depthwise, &cpu_winograd,  &cpu_conv,
+    &cpu_pool,     &cpu_softmax, &cpu_normalize, &cpu_attention, &cpu_recurrent};
 
 void cpu_target_fill(Context *cx, const TargetOptions *options, Target *target) {
   const CpuArch *arch = cpu_arch_find(cx, options->arch);

@@ -63,6 +63,11 @@ static inline int ac_tile_height(int64_t left) {
   return (int)(((unsigned)left + tiles - 1) / tiles);
 }
 
+// The rows of the next block with `left` to go: even shares of at most `limit`, in whole tiles.
+static inline int64_t ac_tile_block(int64_t left, int64_t limit) {
+  return ac_min(ac_round_up(ac_even_piece(left, limit), AC_TILE_ROWS), ac_min(left, limit));
+}
+
 // The step at which so many tiles between them prefetch as much as each reads of a panel's rows. A
 // tile manages two cache lines a row.
 static inline int64_t ac_prefetch_step(int64_t panel_width, int64_t tiles) {

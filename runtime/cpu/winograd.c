@@ -210,9 +210,7 @@ static void convolve_share(const void *argument, AcShare share) {
       job->workspace + share.thread * job->points * (job->input_stride + job->output_stride);
   float *inputs = outputs + job->points * job->output_stride;
   for (int64_t line = share.first_line, patches; line < share.end_line; line += patches) {
-    patches = ac_even_piece(share.end_line - line, conv->block);
-    patches =
-        ac_min(ac_round_up(patches, AC_TILE_ROWS), ac_min(conv->block, share.end_line - line));
+    patches = ac_tile_block(share.end_line - line, conv->block);
     for (int64_t i = 0; i < patches; i++)
       gather_patch(job, patch_at(job, line + i), inputs + i * conv->channels);
     for (int64_t first = share.first_unit * AC_PANEL; first < share.end_unit * AC_PANEL;

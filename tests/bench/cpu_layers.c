@@ -7,6 +7,7 @@
 #include "runtime/cpu/channelwise.h"
 #include "runtime/cpu/conv.h"
 #include "runtime/cpu/recurrent.h"
+#include "runtime/cpu/strassen.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/cpu/vector.h"
 #include "runtime/cpu/winograd.h"
@@ -19,7 +20,7 @@
 enum { WEIGHT_FLOATS = 24 << 20, IMAGE_FLOATS = 5 << 20, HUGE_PAGE = 2 << 20, CHAINS = 12 };
 static const double seconds_a_layer = 0.04;
 
-typedef enum { CONV, SCALED_CONV, WINOGRAD, DEPTHWISE, ATTENTION, LSTM } Kind;
+typedef enum { CONV, SCALED_CONV, WINOGRAD, STRASSEN, DEPTHWISE, ATTENTION, LSTM } Kind;
 typedef struct {
   const char *name;
   Kind kind;
@@ -57,6 +58,9 @@ static const Layer layers[] = {
     {"matmul 128x768x3072 gelu", CONV, 1, 128, 768, 3072, 1, 1, AC_GELU},
     {"matmul 128x3072x768", CONV, 1, 128, 3072, 768, 1, 1, AC_IDENTITY},
     {"matmul 1024x768x2304", CONV, 1, 1024, 768, 2304, 1, 1, AC_IDENTITY},
+    {"strassen 128x768x3072 gelu", STRASSEN, 1, 128, 768, 3072, 1, 1, AC_GELU},
+    {"strassen 128x3072x768", STRASSEN, 1, 128, 3072, 768, 1, 1, AC_IDENTITY},
+    {"strassen 1024x768x2304", STRASSEN, 1, 1024, 768, 2304, 1, 1, AC_IDENTITY},
     {"depthwise 3x3 112 32", DEPTHWISE, 112, 112, 32, 32, 3, 1, AC_RELU},
     {"depthwise 3x3/2 112 96", DEPTHWISE, 112, 112, 96, 96, 3, 2, AC_RELU},
     {"depthwise 3x3 56 144", DEPTHWISE, 56, 56, 144, 144, 3, 1, AC_RELU},
@@ -105,7 +109,9 @@ static int64_t run_window(Bench *b, const Layer *l) {
   if (l->channels == 3) w.input = (AcImage){.y = l->width, .x = 1, .channel = l->width * l->height};
   int64_t depth = l->taps * l->taps * (l->kind == DEPTHWISE ? 1 : l->channels);
   int points = height > 8 ? 6 : 4;
-  int64_t rows = l->kind == WINOGRAD ? points * points * l->channels : depth;
+  int64_t rows = l->kind == WINOGRAD   ? points * points * l->channels
+                 : l->kind == STRASSEN ? depth * 7 / 4
+                                       : depth;
   const float *weights = fresh_weights(b, rows * ac_round_up(l->filters, AC_LANES));
   const float *scale = l->kind == SCALED_CONV ? b->x : NULL;
   AcActivation f = {l->function}, input = {scale ? AC_RELU : AC_IDENTITY};
@@ -117,7 +123,15 @@ static int64_t run_window(Bench *b, const Layer *l) {
                         l->channels > 64 ? 54 : 24,
                         ac_thread_count(&b->run),
                         f};
-  if (l->kind == WINOGRAD)
+  AcStrassen halves = {l->channels,
+                       l->filters,
+                       {1, {{height * width, {l->filters, l->channels}}}},
+                       144,
+                       ac_thread_count(&b->run),
+                       f};
+  if (l->kind == STRASSEN)
+    ac_strassen(&b->run, &halves, b->y, b->x, weights, b->x, NULL, b->y + IMAGE_FLOATS / 2);
+  else if (l->kind == WINOGRAD)
     ac_winograd(&b->run, &patches, b->y, b->x, weights, b->x, NULL, b->y + IMAGE_FLOATS / 2);
   else if (l->kind == DEPTHWISE)
     ac_depthwise(&b->run, &(AcDepthwise){l->channels, 1, w, f}, b->y, b->x, weights, b->x, NULL);

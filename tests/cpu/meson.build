@@ -2,7 +2,8 @@
 # codegen/cpu/arch.c gives. NEON runs under qemu-user on other machines.
 cpu_runtime = []
 foreach name : ['activation', 'attention', 'channelwise', 'conv', 'matmul', 'normalize', 'processor',
-                'product', 'recurrent', 'sliding', 'strip', 'threads', 'tile', 'window', 'winograd']
+                'product', 'recurrent', 'sliding', 'strassen', 'strip', 'threads', 'tile', 'window',
+                'winograd']
   cpu_runtime += files('../../runtime/cpu' / name + '.c')
 endforeach
 cpu_trials = files('trial.c', 'product_trials.c', 'row_trials.c', 'window_trials.c')

@@ -4,10 +4,23 @@
 #include "runtime/cpu/attention.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/recurrent.h"
+#include "runtime/cpu/strassen.h"
 #include "runtime/scalar.h"
 
 static AcStrides strides_from(Array array, int axis) {
   return (AcStrides){array.strides[axis], array.strides[axis + 1]};
+}
+
+// One matrix of B may serve all of A's.
+static void expect_product(Trial *t, Array c, Array a, Array b, Array bias, Array residual,
+                           AcActivation activation, int64_t terms) {
+  EACH_INDEX(i, c.dims) {
+    const float *row = &AT(a, i[0], i[1]), *column = &AT(b, i[0] % b.dims[0], 0, i[2]);
+    double sum = (double)OR_ZERO(bias, i[2]) + OR_ZERO(residual, i[0], i[1], i[2]);
+    for (int64_t k = 0; k < a.dims[2]; k++)
+      sum += (double)row[k * a.strides[2]] * column[k * b.strides[1]];
+    expect_near(t, *array_at(&c, i), activated(activation, sum), terms);
+  }
 }
 
 void matmul_trial(Trial *t) {
@@ -37,13 +50,53 @@ void matmul_trial(Trial *t) {
   ac_matmul(t->run, &m, c.data, a.data, packed ? array_pack(t, b, AC_PANEL) : b.data, bias.data,
             addend.data);
 
-  EACH_INDEX(i, c.dims) {
-    const float *row = &AT(a, i[0], i[1]), *column = &AT(b, shared ? 0 : i[0], 0, i[2]);
-    double sum = (double)OR_ZERO(bias, i[2]) + OR_ZERO(residual, i[0], i[1], i[2]);
-    for (int64_t k = 0; k < depth; k++)
-      sum += (double)row[k * a.strides[2]] * column[k * b.strides[1]];
-    expect_near(t, *array_at(&c, i), activated(m.activation, sum), depth);
+  expect_product(t, c, a, b, bias, residual, m.activation, depth);
+}
+
+// The weights as runtime/cpu/strassen.h describes them.
+static const float *strassen_weights(Trial *t, Array b) {
+  static const int signs[][4] = {{1, 0, 0, 1}, {1, 0, 0, 0}, {0, 1, 0, -1}, {-1, 0, 1, 0},
+                                 {0, 0, 0, 1}, {1, 1, 0, 0}, {0, 0, 1, 1}};
+  int64_t rows = b.dims[1] / 2, columns = b.dims[2];
+  float *weights =
+      array_blank(t, DIMS(7 * rows * ac_round_up(columns / 2, AC_LANES)), ROW_MAJOR).data;
+  for (int64_t first = 0; first < columns; first += 2 * AC_SPAN) {
+    int64_t half = ac_min(AC_SPAN, (columns - first) / 2);
+    Array terms = array_blank(t, DIMS(7, rows, half), ROW_MAJOR);
+    EACH_INDEX(i, terms.dims) {
+      float sum = 0;
+      for (int q = 0; q < 4; q++)
+        sum += (float)signs[i[0]][q] * AT(b, 0, q / 2 * rows + i[1], first + q % 2 * half + i[2]);
+      *array_at(&terms, i) = sum;
+    }
+    memcpy(weights + 7 * rows * first / 2, array_pack(t, terms, AC_PANEL),
+           (size_t)(7 * rows * ac_round_up(half, AC_LANES)) * sizeof(float));
   }
+  return weights;
+}
+
+void strassen_trial(Trial *t) {
+  int64_t count = draw(t, 1, 3), rows = draw_size(t, 60), columns = 2 * draw_size(t, 150);
+  int64_t depth = 2 * draw_size(t, ac_min(600, 500000 / (count * rows * columns)));
+  Array a = array_random(t, DIMS(count, rows, depth), 2);
+  Array b = array_random(t, DIMS(1, depth, columns), ROW_MAJOR);
+  Array bias = one_in(t, 3) ? (Array){0} : array_random(t, DIMS(columns), 0);
+  Array residual = one_in(t, 2) ? (Array){0} : array_random(t, DIMS(count, rows, columns), 2);
+  bool in_place = residual.data && vary(t, 0, 1);
+  Array c = in_place ? array_copy(t, residual, 2) : array_blank(t, DIMS(count, rows, columns), 2);
+  Array addend = in_place ? c : residual;
+  AcStrassen s = {depth,
+                  columns,
+                  {2,
+                   {{count, {c.strides[0], a.strides[0], addend.strides[0]}},
+                    {rows, {c.strides[1], a.strides[1], addend.strides[1]}}}},
+                  (int)vary(t, 1, 20),
+                  (int)vary(t, 1, 3),
+                  draw_activation(t)};
+  Array workspace = array_blank(t, DIMS(s.threads, s.block, 7, depth / 2 + AC_SPAN), ROW_MAJOR);
+  ac_strassen(t->run, &s, c.data, a.data, strassen_weights(t, b), bias.data, addend.data,
+              workspace.data);
+  expect_product(t, c, a, b, bias, residual, s.activation, 4 * depth);
 }
 
 enum { MOST_KEYS = 160 };

@@ -182,6 +182,18 @@ class Kernels(support.Case):
 
         self.verify(build, {"winograd": 3}, "--workspace", "fast")
 
+    def test_strassen(self):
+        def build(g):
+            lanes = 16  # of the widest vector, which the least sizes go by
+            a = g.permuted(3, 6 * lanes + 1, 64 * lanes + 2)
+            b = g.apply(
+                "Transpose", g.tensor(64 * lanes + 6, 64 * lanes + 2, constant=True, scale=0.01)
+            )
+            y = g.apply("Add", g.apply("MatMul", a, b), g.weight(64 * lanes + 6))
+            g.finish(g.apply("Add", y, g.computed(3, 6 * lanes + 1, 64 * lanes + 6)))
+
+        self.verify(build, {"strassen": 1}, "--workspace", "fast")
+
     def test_matrices(self):
         def build(g):
             for _ in range(20):

@@ -149,10 +149,11 @@ static void check_gaps_and_free(Trial *t, Array *array) {
 static const struct {
   const char *name;
   void (*trial)(Trial *t);
-} kernels[] = {
-    {"matmul", matmul_trial},       {"conv", conv_trial},           {"winograd", winograd_trial},
-    {"depthwise", depthwise_trial}, {"pool", pool_trial},           {"softmax", softmax_trial},
-    {"normalize", normalize_trial}, {"attention", attention_trial}, {"recurrent", recurrent_trial}};
+} kernels[] = {{"matmul", matmul_trial},       {"strassen", strassen_trial},
+               {"conv", conv_trial},           {"winograd", winograd_trial},
+               {"depthwise", depthwise_trial}, {"pool", pool_trial},
+               {"softmax", softmax_trial},     {"normalize", normalize_trial},
+               {"attention", attention_trial}, {"recurrent", recurrent_trial}};
 
 static void run_twice(size_t kernel, int seed, AcThreads *threads) {
   uint64_t digest = 0;

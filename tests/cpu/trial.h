@@ -61,6 +61,7 @@ double activated(AcActivation f, double x);
 // Ends the process unless they agree, to a tolerance that grows with the terms of a sum.
 void expect_near(Trial *t, float actual, double expected, int64_t terms);
 
-void matmul_trial(Trial *t), conv_trial(Trial *t), depthwise_trial(Trial *t),
-    winograd_trial(Trial *t), pool_trial(Trial *t), softmax_trial(Trial *t),
-    normalize_trial(Trial *t), attention_trial(Trial *t), recurrent_trial(Trial *t);
+void matmul_trial(Trial *t), strassen_trial(Trial *t), conv_trial(Trial *t),
+    depthwise_trial(Trial *t), winograd_trial(Trial *t), pool_trial(Trial *t),
+    softmax_trial(Trial *t), normalize_trial(Trial *t), attention_trial(Trial *t),
+    recurrent_trial(Trial *t);

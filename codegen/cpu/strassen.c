@@ -1,0 +1,103 @@
+// Strassen's matrix product, through runtime/cpu/strassen.h. It enlarges the weights and needs a
+// workspace, so it is offered only under --workspace fast.
+#include "codegen/cpu/kernels.h"
+
+#include <inttypes.h>
+
+enum { C, A, RESIDUAL, OPERANDS };
+enum { TERMS = 7, STRETCH = 2 * CPU_SPAN };
+enum { LEAST_BLOCK = 6, PREFERRED_BLOCK = 144 };
+// In vectors, since wider ones make products cheaper and leave the sums as dear. With fewer rows
+// the larger weights take too long to read, and with a shorter side the sums outweigh the saving.
+enum { LEAST_ROWS = 16, LEAST_SIDE = 64 };
+
+typedef struct {
+  int64_t rows, depth, columns;
+} Product;
+
+static Product product_of(const Node *node) {
+  const Shape b = node_input(node, MATMUL_B)->shape;
+  const int64_t columns = b.dims[b.rank - 1];
+  return (Product){shape_count(node_output(node, 0)->shape) / columns, b.dims[b.rank - 2], columns};
+}
+
+static bool accepts(const Target *target, const Node *node) {
+  const Value *b = node_input(node, MATMUL_B);
+  if (!target->spends_freely || !b->constant || !cpu_matmul.accepts(target, node)) return false;
+  const int64_t lanes = cpu_arch(target)->lanes;
+  const Product p = product_of(node);
+  return shape_count(b->shape) == p.depth * p.columns && p.depth % 2 == 0 && p.columns % 2 == 0 &&
+         p.rows >= LEAST_ROWS * lanes && min_i64(p.depth, p.columns) >= LEAST_SIDE * lanes;
+}
+
+static int64_t workspace_bytes(const Target *target, Product p, int64_t block) {
+  return target->threads * block * TERMS * (p.depth / 2 + CPU_SPAN) * (int64_t)sizeof(float);
+}
+
+static int64_t preferred_block(Product p) { return min_i64(ceil_div(p.rows, 2), PREFERRED_BLOCK); }
+
+static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  const Product p = product_of(node);
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    if (slot != MATMUL_B) out->inputs[slot].unit_axes = last_axis_of(node_input(node, slot));
+  out->outputs[0].unit_axes = last_axis_of(node_output(node, 0));
+  out->inputs[MATMUL_RESIDUAL].overwritable = true;
+  const Panels quarter = {cpu_arch(target), p.depth / 2, p.columns / 2};
+  out->inputs[MATMUL_B].packing = "Strassen's terms";
+  out->inputs[MATMUL_B].packed_bytes =
+      checked_mul(cx, panels_floats(cx, quarter), TERMS * sizeof(float));
+  out->least_workspace = workspace_bytes(target, p, LEAST_BLOCK);
+  out->preferred_workspace = workspace_bytes(target, p, preferred_block(p));
+}
+
+// The quarters are packed where four of the terms belong, and the terms are then made in place.
+static void pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out) {
+  const Product product = product_of(node);
+  const Tensor *weights = node_input(node, slot)->constant;
+  const int64_t *strides = weights->layout.strides + weights->layout.shape.rank;
+  const int64_t down = strides[-2], across = strides[-1];
+  float *out = zeroed_out;
+  for (int64_t first = 0; first < product.columns; first += STRETCH) {
+    const Panels quarter = {cpu_arch(target), product.depth / 2,
+                            min_i64(STRETCH, product.columns - first) / 2};
+    const int64_t floats = panels_floats(cx, quarter);
+    for (int i = 0; i < 4; i++) {
+      const int64_t corner =
+          i / 2 * quarter.rows * down + (first + i % 2 * quarter.columns) * across;
+      panels_fill(quarter,
+                  (PanelSource){weights, weights->layout.offset + corner, down, across,
+                                .rows = quarter.rows},
+                  out + (1 + i) * floats);
+    }
+    for (float *at = out; at < out + floats; at++) {
+      const float p = at[floats], q = at[2 * floats], r = at[3 * floats], s = at[4 * floats];
+      const float terms[TERMS] = {p + s, p, q - s, r - p, s, p + q, r + s};
+      for (int term = 0; term < TERMS; term++) at[term * floats] = terms[term];
+    }
+    out += TERMS * floats;
+  }
+}
+
+static void emit(Emitter *e, const Step *step) {
+  const Node *node = step->node;
+  const Operand *in = step->inputs;
+  const Product p = product_of(node);
+
+  Layout layouts[OPERANDS] = {step->outputs[0].layout, in[MATMUL_A].layout};
+  if (in[MATMUL_RESIDUAL].value) layouts[RESIDUAL] = in[MATMUL_RESIDUAL].layout;
+  const Batch rows = batch_of(layouts, OPERANDS, layouts[C].shape.rank - 1);
+  const int64_t block =
+      min_i64(preferred_block(p), step_scratch_bytes(step) / workspace_bytes(e->target, p, 1));
+
+  Fields fields = fields_begin(e, step, "runtime/cpu/strassen.h");
+  fields_line(&fields, ".depth = %" PRId64 ", .columns = %" PRId64 ",", p.depth, p.columns);
+  fields_batch(&fields, "rows", &rows);
+  fields_line(&fields, ".block = %" PRId64 ", .threads = %d,", block, e->target->threads);
+  fields_activation(&fields, "activation", node->as.matmul.activation);
+  emit_call(e, "ac_strassen(run, &%s, %s, %s, %s, %s, %s, %s)", fields_end(&fields, "AcStrassen"),
+            emit_address(e, &step->outputs[0]), emit_address(e, &in[MATMUL_A]),
+            emit_address(e, &in[MATMUL_B]), emit_address(e, &in[MATMUL_BIAS]),
+            emit_address(e, &in[MATMUL_RESIDUAL]), emit_scratch(e, step));
+}
+
+const Kernel cpu_strassen = {"strassen", PRIM_MATMUL, accepts, needs, pack, emit};
