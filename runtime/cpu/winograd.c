@@ -93,10 +93,12 @@ INLINE Vec points_to_output(int points, const Vec *m, int i) {
    : (points) == 8 ? function(8, __VA_ARGS__)                                                      \
                    : function(1, __VA_ARGS__))
 
+// Nothing hides the wait for an image, so it asks for the next patch's inputs, `lead` further on.
 INLINE void transform_inputs(int points, float *to, int64_t to_stride, const float *const *from,
-                             int64_t channels) {
+                             int64_t channels, int64_t lead) {
   for (int64_t c = 0; c < channels; c += AC_LANES) {
     Vec inputs[MOST_POINTS], results[MOST_POINTS];
+    if (lead && c % AC_LINE_FLOATS == 0) EACH_POINT(i) prefetch_at(from[i], c + lead);
     EACH_POINT(i) inputs[i] = vec_load_part(from[i] + c, channels - c);
     inputs_to_points(points, inputs, results);
     EACH_POINT(i) vec_store_part(to + i * to_stride + c, results[i], channels - c);
@@ -122,6 +124,7 @@ static void gather_patch(const Job *job, Patch patch, float *to) {
   const AcWindow *w = &conv->window;
   _Alignas(AC_CACHE_LINE) Halfway halfway;
   const float *from[MOST_POINTS];
+  int64_t lead = job->width * w->input.x;
   for (int64_t channel = 0; channel < conv->channels; channel += CHUNK) {
     int64_t count = ac_min(CHUNK, conv->channels - channel);
     for (int i = 0; i < conv->y_points; i++) {
@@ -130,12 +133,13 @@ static void gather_patch(const Job *job, Patch patch, float *to) {
       int64_t end = y >= 0 && y < w->y.input ? w->x.input : 0;
       for (int64_t j = 0, x = left; j < conv->x_points; j++, x++)
         from[j] = x >= 0 && x < end ? job->x + (row + x * w->input.x) : zeros;
-      WITH_CONSTANT_POINTS(conv->x_points, transform_inputs, halfway[i][0], CHUNK, from, count);
+      WITH_CONSTANT_POINTS(conv->x_points, transform_inputs, halfway[i][0], CHUNK, from, count,
+                           lead);
     }
     for (int j = 0; j < conv->x_points; j++) {
       for (int i = 0; i < MOST_POINTS; i++) from[i] = halfway[i][j];
       WITH_CONSTANT_POINTS(conv->y_points, transform_inputs, to + j * job->input_stride + channel,
-                           conv->x_points * job->input_stride, from, count);
+                           conv->x_points * job->input_stride, from, count, 0);
     }
   }
 }
@@ -153,6 +157,7 @@ static void store_row(const Job *job, Patch at, float (*sums)[CHUNK], int64_t fi
     Vec bias = job->bias ? vec_load_part(job->bias + first + c, columns - c) : (Vec){0};
     for (int64_t i = 0; i < pixels; i++) {
       Vec sum = vec_load(sums[i] + c) + bias;
+      prefetch_at(y, (i + job->width) * stride + c);
       if (residual) sum += vec_load_part(residual + i * w->residual.x + c, columns - c);
       sum = vec_clamp(sum, vec_splat(bounds.low), vec_splat(bounds.high));
       vec_store_part(y + i * stride + c, sum, columns - c);
