@@ -29,9 +29,20 @@ static PanelSource weights_of(const Node *node, int64_t group, const Shape *tap)
 }
 
 Panels conv_group_panels(const Target *target, const Node *node) {
-
   return (Panels){cpu_arch(target), shape_count(taps_of(node)) * group_size(node),
                   channels_of(node_output(node, 0)) / node->as.conv.groups};
+}
+
+// The input is activated again for each tap and each span of filters, which only a bound can
+// afford.
+static bool affords_input_activation(const Node *node) {
+  enum { MOST_REPEATS = 2 };
+  const ConvAttributes *conv = &node->as.conv;
+  ScalarOp op = conv->input_activation.op;
+  int64_t spans = ceil_div(channels_of(node_output(node, 0)) / conv->groups, CPU_SPAN);
+  return op == OP_NONE || op == OP_RELU || op == OP_CLAMP ||
+         (cpu_takes_activation(conv->input_activation) &&
+          shape_count(taps_of(node)) * spans <= MOST_REPEATS);
 }
 
 bool conv_accepts(const Target *target, const Node *node) {
@@ -39,7 +50,7 @@ bool conv_accepts(const Target *target, const Node *node) {
   const ConvAttributes *conv = &node->as.conv;
   return cpu_takes_operands(node) && conv->window.rank > 0 &&
          node_input(node, CONV_WEIGHTS)->constant && cpu_takes_activation(conv->activation) &&
-         cpu_takes_activation(conv->input_activation);
+         affords_input_activation(node);
 }
 
 void conv_need_channels_last(const Node *node, KernelNeeds *out) {

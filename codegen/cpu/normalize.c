@@ -48,9 +48,17 @@ static Batch normalized_axes(const Node *node) {
   return batch_of(layouts, OPERANDS, count);
 }
 
+// An instance or group norm, known by a scale that is the same along a row. Its image lies
+// channels-last, so it decomposes, which needs no transposed copies.
+static bool is_over_pixels(const Node *node) {
+  const Value *scale = node_input(node, NORMALIZE_SCALE);
+  return node->as.normalize.first_axis == 2 && scale && scale->shape.rank > 1 &&
+         scale->shape.dims[scale->shape.rank - 1] == 1;
+}
+
 static bool normalize_accepts(const Target *target, const Node *node) {
   (void)target;
-  return cpu_takes_operands(node) && normalized_axes(node).rank <= 2;
+  return cpu_takes_operands(node) && !is_over_pixels(node) && normalized_axes(node).rank <= 2;
 }
 
 static void normalize_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {

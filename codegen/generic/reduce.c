@@ -11,7 +11,9 @@ enum {
   OWN_SUMS = 128,
   WARP = 32,
   FEW_OUTPUTS = 4096, // too few to fill a GPU with one thread each
-  LONG_SUM = 1 << 16, // where float32 starts to lose the terms
+  // Terms in a row at which a float32 sum of like terms loses too much. A GPU's doubles are dearer.
+  LONG_SUM = 1 << 9,
+  LONG_GPU_SUM = 1 << 16,
 };
 
 // Layouts are permuted so that the kept axes come first (i0, i1, ...) and the reduced ones after
@@ -74,7 +76,9 @@ static Reduction reduction_begin(Emitter *e, const Step *step) {
   r.reduced = shape_range(r.layouts[0].shape, kept.rank, domain.rank);
   r.lanes_reduce = neighbours >= 0 && axes_have(how->axes, neighbours);
   r.wide = total_type(r.type, how->combine);
-  if (r.wide == TYPE_F32 && how->combine == OP_ADD && shape_count(r.reduced) > LONG_SUM)
+  const int64_t longest =
+      r.n.on_cuda ? LONG_GPU_SUM : LONG_SUM * (r.lanes_reduce ? PARTIAL_SUMS : 1);
+  if (r.wide == TYPE_F32 && how->combine == OP_ADD && shape_count(r.reduced) > longest)
     r.wide = TYPE_F64;
   if (shape_count(domain) > INT32_MAX / WARP) r.n.index_type = "int64_t";
   return r;

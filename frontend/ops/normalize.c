@@ -59,14 +59,29 @@ static Value *normalized_from(Call *call, int axis, Value *x, Value *scale, Valu
   return build_normalize(call->b, how, x, scale, shift);
 }
 
+// PyTorch writes a group norm as an instance norm of [batch, groups, the rest]. Merging channels
+// with pixels would copy an image that lies channels-last, so this finds the image and splits it
+// instead.
+static Value *unmerged(Builder *b, Value *x) {
+  if (!x->producer || x->producer->primitive != PRIM_RESHAPE) return x;
+  Value *image = node_input(x->producer, 0);
+  int64_t groups = extent_of(x, 1);
+  if (rank_of(image) < 3 || rank_of(image) == MAX_RANK || shape_count(x->shape) == 0 ||
+      extent_of(image, 0) != extent_of(x, 0) || extent_of(image, 1) % groups != 0)
+    return x;
+  return split_axis(b, image, 1, groups, extent_of(image, 1) / groups);
+}
+
 static void import_instance_norm(Call *call) {
-  Value *x = ranked_input(call, 0, "input", 3, MAX_RANK), *parameters[2];
+  Value *x = ranked_input(call, 0, "input", 3, MAX_RANK), *grouped = unmerged(call->b, x),
+        *parameters[2];
   for (int i = 0; i < 2; i++) {
     Value *given = input(call, 1 + i);
     require_shape(call->cx, i ? "B" : "scale", given, SHAPE(extent_of(x, 1)));
-    parameters[i] = placed_at(call->b, given, 0, rank_of(x) - 1);
+    parameters[i] = placed_at(call->b, given, 0, rank_of(grouped) - 1);
   }
-  set_output(call, 0, normalized_from(call, 2, x, parameters[0], parameters[1]));
+  Value *y = normalized_from(call, 2, grouped, parameters[0], parameters[1]);
+  set_output(call, 0, build_reshape(call->b, y, x->shape));
 }
 
 // The scale and bias were for each group until opset 21, and are for each channel since.

@@ -18,7 +18,6 @@ enum {
   SLAB_FLOATS = 32 * 1024,
   SEGMENT_LIMIT = 64,
   COPY_FLOATS = 100 * 64, // of weights that are not packed, copied to the stack
-
 };
 
 typedef struct {
@@ -180,10 +179,16 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
       tile.bias = ac_optional(bias, base + column);
       tile.addend = ac_optional(addend_row, (base + column) * addend_step);
       tile.c = output + (base + column) * p->output_step;
-      if (staged)
+      bool spans =
+          AC_SPAN > AC_PANEL && rows == 1 && p->packed && column + AC_SPAN <= slab->end_column;
+      if (staged) {
         run_staged(tile, (int)rows, addend_step, p->output_step, activation);
-      else
+      } else if (spans) {
+        ac_tile_span(&tile, depth_of(p) * AC_PANEL);
+        column += AC_SPAN - AC_PANEL;
+      } else {
         ac_tile(&tile, (int)rows);
+      }
     }
     if (!staged && !ac_is_only_bounds(activation))
       ac_activate(activation, output + base + slab->first_column, tile.c_stride, rows,
@@ -217,7 +222,7 @@ static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, i
   int64_t limit = p->packed ? SLAB_DEPTH : COPY_FLOATS / AC_PANEL / AC_LANES * AC_LANES;
   int64_t rows = ac_even_piece(depth, ac_min(limit, (SEGMENT_LIMIT - 2) * p->channels));
   if (rows < depth && p->channels >= AC_LANES) rows = ac_round_up(rows, AC_LANES);
-  int64_t columns = p->packed ? ac_max(1, SLAB_FLOATS / (rows * AC_PANEL)) * AC_PANEL : AC_PANEL;
+  int64_t columns = p->packed ? ac_max(1, SLAB_FLOATS / (rows * AC_SPAN)) * AC_SPAN : AC_PANEL;
 
   Slab slab = {p, group};
   if (p->packed) {

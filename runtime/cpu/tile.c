@@ -36,8 +36,8 @@ INLINE void start_sums(const AcTile *tile, Sums sums, int rows, int vectors, int
     }
 }
 
-INLINE void add_outer_product(Sums sums, const Rows a, int64_t column, const float *b, int rows,
-                              int vectors) {
+INLINE void add_outer_product(Sums sums, const float *const *a, int64_t column, const float *b,
+                              int rows, int vectors) {
   Vec b_row[AC_PANEL_VECTORS];
   EACH_VECTOR(v) {
     b_row[v] = vec_load(b + v * AC_LANES);
@@ -176,6 +176,30 @@ AcTileKernel *const ac_tile_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS] = {SHAPES(NA
 HEIGHTS(DEFINE_UNROLLED, AC_PANEL_VECTORS)
 AcTileKernel *const ac_unrolled_kernels[AC_TILE_ROWS][2] = {HEIGHTS(NAME_UNROLLED, )};
 #endif
+
+void ac_tile_span(const AcTile *tile, int64_t panel_floats) {
+  enum { PANELS = AC_SPAN / AC_PANEL };
+  Sums sums[PANELS];
+  AcTile parts[PANELS];
+  UNROLLED for (int i = 0; i < PANELS; i++) {
+    parts[i] = (AcTile){.bias = ac_optional(tile->bias, i * AC_PANEL),
+                        .addend = ac_optional(tile->addend, i * AC_PANEL),
+                        .c = tile->c + i * AC_PANEL,
+                        .bounds = tile->bounds};
+    start_sums(&parts[i], sums[i], 1, AC_PANEL_VECTORS, AC_PANEL);
+  }
+  const AcSegment *end = tile->segments + tile->segment_count;
+  for (const AcSegment *segment = tile->segments; segment < end; segment++) {
+    const float *b = tile->b + segment->b * AC_PANEL;
+    for (int64_t k = 0; k < segment->depth; k++, b += AC_PANEL)
+      UNROLLED for (int i = 0; i < PANELS; i++) {
+        add_outer_product(sums[i], &tile->a, segment->a + k * tile->a_strides.column,
+                          b + i * panel_floats, 1, AC_PANEL_VECTORS);
+      }
+  }
+  UNROLLED for (int i = 0; i < PANELS; i++)
+      store_sums(&parts[i], sums[i], 1, AC_PANEL_VECTORS, AC_PANEL);
+}
 
 // to[i][j] = from[j][i]
 static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,

@@ -55,6 +55,10 @@ static inline AcTileKernel *ac_tile_kernel(const AcTile *tile, int rows) {
 
 static inline void ac_tile(const AcTile *tile, int rows) { ac_tile_kernel(tile, rows)(tile); }
 
+// One row by AC_SPAN columns of packed panels, which are `panel_floats` apart. One row of a narrow
+// panel has too few sums to keep the processor busy, and too few streams to keep the memory so.
+void ac_tile_span(const AcTile *tile, int64_t panel_floats);
+
 // The height of the next tile with `left` rows to go. Short tiles are slow, so the last few share
 // the shortfall.
 static inline int ac_tile_height(int64_t left) {

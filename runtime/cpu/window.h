@@ -17,7 +17,6 @@ typedef struct {
 // An image's strides.
 typedef struct {
   int64_t image, channel, z, y, x;
-
 } AcImage;
 
 typedef struct {

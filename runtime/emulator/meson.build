@@ -22,10 +22,8 @@ if not cc.has_header('cudnn.h', dependencies: cuda_headers)
   subdir_done()
 endif
 
-foreach file : runtime_files
-  if fs.name(fs.parent(file)) == 'cpu' and fs.name(file).endswith('.c')
-    emulator_sources += file
-  endif
+foreach name : ['activation', 'matmul', 'product', 'strip', 'threads', 'tile']
+  emulator_sources += files('../cpu' / name + '.c')
 endforeach
 emulator = declare_dependency(
   link_with: static_library('emulator', emulator_sources, include_directories: root_include,

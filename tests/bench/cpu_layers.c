@@ -70,6 +70,7 @@ static const Layer layers[] = {
     {"attention 197", ATTENTION, 197, 12, 64},
     {"attention 1024", ATTENTION, 1024, 4, 64},
     {"lstm 64x8 256>256", LSTM, 64, 8, 256, 256},
+    {"lstm 64x1 256>256", LSTM, 64, 1, 256, 256},
 };
 
 typedef struct {

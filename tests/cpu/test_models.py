@@ -4,12 +4,14 @@ Each model is many seeded layers side by side, so that one compilation tries the
 """
 
 import itertools
+import json
 import platform
 import re
 import unittest
 from collections import Counter
 from random import Random
 
+import numpy as np
 import support
 
 ARCHS = ["native", "generic"] + (["x86-64-v3"] if platform.machine() == "x86_64" else [])
@@ -124,6 +126,7 @@ def add_rows(g):
     x = (g.permuted if g.chance() else g.computed)(*shape)
     g.finish(g.apply(g.random.choice(["Softmax", "LogSoftmax"]), x))
     g.finish(g.apply("LayerNormalization", x, g.weight(*shape[axis:]), axis=axis))
+    g.finish(g.apply("LayerNormalization", x, g.weight(shape[-1]), g.weight(1), axis=axis))
     g.finish(g.apply("InstanceNormalization", x, g.weight(shape[1]), g.weight(shape[1])))
 
 
@@ -203,6 +206,49 @@ class Kernels(support.Case):
                 add_attention(g)
 
         self.verify(build, {"matmul": 12, "softmax": 2, "normalize": 4, "attention": 3})
+
+    def test_norms_over_pixels_copy_nothing_and_keep_their_digits(self):
+        g = Layers(0)
+        x = g.tensor(1, 1, 250, 250)
+        g.inputs[x] += 1000
+        g.weights |= {"groups": np.int64([1, 4, -1]), "image": np.int64([1, 8, 250, 250])}
+        g.weights |= {"ones": np.ones((8, 1, 1, 1), np.float32)}
+        image = g.apply("Conv", x, "ones")
+        merged = g.apply("Reshape", image, "groups")
+        by_group = g.apply("InstanceNormalization", merged, g.weight(4), g.weight(4))
+        by_channel = g.apply("InstanceNormalization", image, g.weight(8), g.weight(8))
+        both = g.apply("Add", g.apply("Reshape", by_group, "image"), by_channel)
+        y = g.apply("Conv", both, g.weight(8, 8, 1, 1))
+        program = self.compile(support.make_model(g.nodes, g.inputs, [y], g.weights))
+        self.assertLess(program.plan()["arena_bytes"], 2.1 * 8 * g.inputs[x].nbytes)
+        support.arenac(
+            "verify",
+            program.model,
+            "--tolerance",
+            1e-4,
+            "--",
+            "--data",
+            program.data([g.inputs[x]]),
+        )
+
+    def test_a_costly_activation_is_not_repeated_for_each_tap(self):
+        def prologues(activation, taps):
+            g = Layers(0)
+            x = g.apply(
+                "Add", g.apply("Mul", g.computed(1, 8, 9, 9), g.weight(8, 1, 1)), g.weight(8, 1, 1)
+            )
+            y = g.apply("Conv", g.apply(activation, x), g.weight(8, 8, taps, taps))
+            path = self.scratch() / "model.onnx"
+            path.write_bytes(
+                support.make_model(g.nodes, g.inputs, [y], g.weights).SerializeToString()
+            )
+            return json.loads(support.arenac("plan", path, "--json").stdout)["fusions"].get(
+                "prologue", 0
+            )
+
+        self.assertEqual(
+            [prologues("Tanh", 3), prologues("Tanh", 1), prologues("Relu", 3)], [0, 1, 1]
+        )
 
     def test_recurrent_layers(self):
         def build(g):
