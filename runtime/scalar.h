@@ -133,9 +133,6 @@ AC_DEFINE_UNARY(floor)
 AC_DEFINE_UNARY(ceil)
 AC_DEFINE_UNARY(rint)
 AC_DEFINE_UNARY(sqrt)
-AC_DEFINE_UNARY(expm1)
-AC_DEFINE_UNARY(log)
-AC_DEFINE_UNARY(log1p)
 AC_DEFINE_UNARY(sin)
 AC_DEFINE_UNARY(cos)
 AC_DEFINE_UNARY(tan)
@@ -157,6 +154,9 @@ AC_SCALAR double ac_pow_f64(double a, double b) { return pow(a, b); }
 // Activations. At minus infinity both GELUs are NaN, as their formulas are.
 
 AC_SCALAR double ac_exp_f64(double x) { return exp(x); }
+AC_SCALAR double ac_expm1_f64(double x) { return expm1(x); }
+AC_SCALAR double ac_log_f64(double x) { return log(x); }
+AC_SCALAR double ac_log1p_f64(double x) { return log1p(x); }
 AC_SCALAR double ac_erf_f64(double x) { return erf(x); }
 AC_SCALAR double ac_tanh_f64(double x) { return tanh(x); }
 AC_SCALAR double ac_sigmoid_f64(double x) { return 1 / (1 + exp(-x)); }
@@ -179,6 +179,9 @@ AC_SCALAR float ac_fma(float a, float b, float c) {
 #ifdef __CUDA_ARCH__
 
 AC_SCALAR float ac_exp_f32(float x) { return expf(x); }
+AC_SCALAR float ac_expm1_f32(float x) { return expm1f(x); }
+AC_SCALAR float ac_log_f32(float x) { return logf(x); }
+AC_SCALAR float ac_log1p_f32(float x) { return log1pf(x); }
 AC_SCALAR float ac_erf_f32(float x) { return erff(x); }
 AC_SCALAR float ac_tanh_f32(float x) { return tanhf(x); }
 AC_SCALAR float ac_sigmoid_f32(float x) { return 1 / (1 + expf(-x)); }
@@ -198,18 +201,19 @@ AC_SCALAR float ac_quintic(float x, float c5, float c4, float c3, float c2, floa
 // bits.
 #define AC_EXP_ROUNDER (12582912.0f + 127)
 
-// Splits exp(x) into the result, near 1, and a power of two, held as AC_EXP_ROUNDER + n.
-AC_SCALAR float ac_exp_split(float x, float *out_power) {
+// Splits exp(x) into a factor near 1 and a power of two, held as AC_EXP_ROUNDER + n. Returns the
+// factor if `one` is 1, and its excess over 1 if `one` is 0.
+AC_SCALAR float ac_exp_split(float x, float one, float *out_power) {
   *out_power = ac_fma(x, 1.44269504f, AC_EXP_ROUNDER);
   float n = *out_power - AC_EXP_ROUNDER;
   float r = ac_fma(n, 2.12194440e-4f, ac_fma(n, -0.693359375f, x)); // x - n log(2)
   float slope = ac_quintic(r, 0.00139013087f, 0.00836317952f, 0.0416668538f, 0.166665771f, 0.5f, 1);
-  return ac_fma(slope, r, 1);
+  return ac_fma(slope, r, one);
 }
 
 // Within 1.5 units in the last place, subnormal results included.
 AC_SCALAR float ac_exp_f32(float x) {
-  float power, fraction = ac_exp_split(ac_clamp_f32(x, -104, 89), &power);
+  float power, fraction = ac_exp_split(ac_clamp_f32(x, -104, 89), 1, &power);
   // In two factors, since 2^n itself may be out of range.
   uint32_t fields = ac_bits_of(power) - ac_bits_of(AC_EXP_ROUNDER) + 2 * 127, first = fields / 2;
   return fraction * ac_float_of(first << 23) * ac_float_of((fields - first) << 23);
@@ -217,8 +221,34 @@ AC_SCALAR float ac_exp_f32(float x) {
 
 // Quicker, for x from -88 to 89, at the price of 0 below -87.6 and infinity above 88.3.
 AC_SCALAR float ac_exp_in_range(float x) {
-  float power, fraction = ac_exp_split(x, &power);
+  float power, fraction = ac_exp_split(x, 1, &power);
   return fraction * ac_float_of(ac_bits_of(power) << 23);
+}
+
+// Within 4 units in the last place.
+AC_SCALAR float ac_expm1_f32(float x) {
+  float power, excess = ac_exp_split(ac_clamp_f32(x, -20, 89), 0, &power);
+  float half = ac_float_of((ac_bits_of(power) - 1) << 23); // 2^n itself may be out of range
+  return fabsf(x) > 1e-8f ? 2 * ac_fma(half, excess, half - 0.5f) : x;
+}
+
+// Within 2 units in the last place. It splits x into 2^n and 1 + f, between the square roots of a
+// half and of two, whose logarithm is 2 atanh(s) for s = f / (2 + f).
+AC_SCALAR float ac_log_f32(float x) {
+  const uint32_t lowest = ac_bits_of(0.707106781f), mantissa = (1u << 23) - 1;
+  int subnormal = x < 1.17549435e-38f;
+  uint32_t shifted = ac_bits_of(subnormal ? x * (1 << 23) : x) + (ac_bits_of(1) - lowest);
+  float n = (float)((int32_t)(shifted >> 23) - (subnormal ? 127 + 23 : 127));
+  float f = ac_float_of((shifted & mantissa) + lowest) - 1, s = f / (2 + f);
+  float tail = ac_quartic(s * s, 2.0f / 9, 2.0f / 7, 2.0f / 5, 2.0f / 3, -f);
+  float y = ac_fma(n, 0.693359375f, ac_fma(n, -2.12194440e-4f, ac_fma(s, tail, f)));
+  return x > 0 ? (x < INFINITY ? y : x) : x == 0 ? -INFINITY : NAN;
+}
+
+// Within 3 units in the last place. The quotient makes up for the rounding of 1 + x.
+AC_SCALAR float ac_log1p_f32(float x) {
+  float sum = 1 + x, lost = ((sum > 0) & (sum < INFINITY)) ? (x - (sum - 1)) / sum : 0;
+  return sum == 1 ? x : ac_log_f32(sum) + lost;
 }
 
 // Within 3 units in the last place, or 1e-38.

@@ -180,11 +180,11 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
       tile.addend = ac_optional(addend_row, (base + column) * addend_step);
       tile.c = output + (base + column) * p->output_step;
       bool spans =
-          AC_SPAN > AC_PANEL && rows == 1 && p->packed && column + AC_SPAN <= slab->end_column;
+          AC_SPAN > AC_PANEL && rows <= 2 && p->packed && column + AC_SPAN <= slab->end_column;
       if (staged) {
         run_staged(tile, (int)rows, addend_step, p->output_step, activation);
       } else if (spans) {
-        ac_tile_span(&tile, depth_of(p) * AC_PANEL);
+        ac_tile_span(&tile, (int)rows, depth_of(p) * AC_PANEL);
         column += AC_SPAN - AC_PANEL;
       } else {
         ac_tile(&tile, (int)rows);

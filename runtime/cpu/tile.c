@@ -7,6 +7,8 @@
 // A window over an image in planes hops between too many rows for the processor to follow, so it
 // asks for what lies so many floats further on.
 enum { INPUT_LEAD = 512 };
+// Panels whose one row makes eight sums.
+enum { MOST_ABREAST = AC_SPAN > AC_PANEL ? 8 / AC_PANEL_VECTORS : 1 };
 
 typedef Vec Sums[AC_TILE_ROWS][AC_PANEL_VECTORS];
 typedef const float *Rows[AC_TILE_ROWS];
@@ -177,28 +179,44 @@ HEIGHTS(DEFINE_UNROLLED, AC_PANEL_VECTORS)
 AcTileKernel *const ac_unrolled_kernels[AC_TILE_ROWS][2] = {HEIGHTS(NAME_UNROLLED, )};
 #endif
 
-void ac_tile_span(const AcTile *tile, int64_t panel_floats) {
-  enum { PANELS = AC_SPAN / AC_PANEL };
-  Sums sums[PANELS];
-  AcTile parts[PANELS];
-  UNROLLED for (int i = 0; i < PANELS; i++) {
-    parts[i] = (AcTile){.bias = ac_optional(tile->bias, i * AC_PANEL),
-                        .addend = ac_optional(tile->addend, i * AC_PANEL),
-                        .c = tile->c + i * AC_PANEL,
+// Each of the panels is a tile of its own, and they go through the depth together.
+INLINE void run_abreast(const AcTile *tile, int rows, int panels, int64_t first,
+                        int64_t panel_floats) {
+  Sums sums[MOST_ABREAST];
+  AcTile parts[MOST_ABREAST];
+  UNROLLED for (int i = 0; i < panels; i++) {
+    int64_t column = (first + i) * AC_PANEL;
+    parts[i] = (AcTile){.bias = ac_optional(tile->bias, column),
+                        .addend = ac_optional(tile->addend, column),
+                        .addend_stride = tile->addend_stride,
+                        .c = tile->c + column,
+                        .c_stride = tile->c_stride,
                         .bounds = tile->bounds};
-    start_sums(&parts[i], sums[i], 1, AC_PANEL_VECTORS, AC_PANEL);
+    start_sums(&parts[i], sums[i], rows, AC_PANEL_VECTORS, AC_PANEL);
   }
+  Rows a;
+  find_rows(tile, a, rows);
   const AcSegment *end = tile->segments + tile->segment_count;
   for (const AcSegment *segment = tile->segments; segment < end; segment++) {
-    const float *b = tile->b + segment->b * AC_PANEL;
+    const float *b = tile->b + first * panel_floats + segment->b * AC_PANEL;
     for (int64_t k = 0; k < segment->depth; k++, b += AC_PANEL)
-      UNROLLED for (int i = 0; i < PANELS; i++) {
-        add_outer_product(sums[i], &tile->a, segment->a + k * tile->a_strides.column,
-                          b + i * panel_floats, 1, AC_PANEL_VECTORS);
+      UNROLLED for (int i = 0; i < panels; i++) {
+        add_outer_product(sums[i], a, segment->a + k * tile->a_strides.column, b + i * panel_floats,
+                          rows, AC_PANEL_VECTORS);
       }
   }
-  UNROLLED for (int i = 0; i < PANELS; i++)
-      store_sums(&parts[i], sums[i], 1, AC_PANEL_VECTORS, AC_PANEL);
+  UNROLLED for (int i = 0; i < panels; i++)
+      store_sums(&parts[i], sums[i], rows, AC_PANEL_VECTORS, AC_PANEL);
+}
+
+void ac_tile_span(const AcTile *tile, int rows, int64_t panel_floats) {
+  int panels = rows == 1 ? MOST_ABREAST : (MOST_ABREAST + 1) / 2;
+  for (int first = 0; first < AC_SPAN / AC_PANEL; first += panels) {
+    if (rows == 1)
+      run_abreast(tile, 1, MOST_ABREAST, first, panel_floats);
+    else
+      run_abreast(tile, 2, (MOST_ABREAST + 1) / 2, first, panel_floats);
+  }
 }
 
 // to[i][j] = from[j][i]

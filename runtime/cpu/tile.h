@@ -55,9 +55,10 @@ static inline AcTileKernel *ac_tile_kernel(const AcTile *tile, int rows) {
 
 static inline void ac_tile(const AcTile *tile, int rows) { ac_tile_kernel(tile, rows)(tile); }
 
-// One row by AC_SPAN columns of packed panels, which are `panel_floats` apart. One row of a narrow
-// panel has too few sums to keep the processor busy, and too few streams to keep the memory so.
-void ac_tile_span(const AcTile *tile, int64_t panel_floats);
+// One or two rows by AC_SPAN columns of packed panels, which are `panel_floats` apart. So few rows
+// of a narrow panel have too few sums to keep the processor busy, and too few streams for the
+// memory.
+void ac_tile_span(const AcTile *tile, int rows, int64_t panel_floats);
 
 // The height of the next tile with `left` rows to go. Short tiles are slow, so the last few share
 // the shortfall.
