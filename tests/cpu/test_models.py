@@ -261,5 +261,16 @@ class Kernels(support.Case):
         self.verify(build, {"recurrent": 14})
 
 
+class Processors(support.Case):
+    @unittest.skipUnless(platform.machine() == "x86_64", "the instruction sets are x86's")
+    def test_missing_instructions_are_named(self):
+        g = Layers(0)
+        y = g.apply("MatMul", g.tensor(7, 9), g.weight(9, 20))
+        model = support.make_model(g.nodes, g.inputs, [y], g.weights)
+        program = self.compile(model, "--arch", "x86-64-v4", env={"CFLAGS": "", "LDFLAGS": ""})
+        done = support.call("qemu-x86_64", "-cpu", "Haswell", program.path, status=1)
+        self.assertIn("lacks AVX-512", done.stderr)
+
+
 if __name__ == "__main__":
     unittest.main()
