@@ -10,7 +10,7 @@ Plan *plan_strategy(const Strategy *strategy, const Target *target, const Pipeli
     Target *streaming = pool_copy(graph->cx, target, 1, sizeof *target);
     streaming->largest_held_table = strategy->window;
     target = streaming;
-    split_large_weights(graph, strategy->window);
+    split_large_weights(graph, strategy->window, strategy->room);
   }
   // All is decided as if bytes were shared, so that without reuse only the offsets differ.
   const Placement *placement = schedule_and_place(choose_layouts(graph, target));

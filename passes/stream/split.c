@@ -7,18 +7,27 @@
 // Kernels pack weights in panels of up to this many columns, and fill up a narrower one.
 enum { PANEL = 64, NARROWEST = 16 };
 
+static Value *build_part(Builder *b, Value *whole, int axis, Range range) {
+  Value *part = build_narrow(b, whole, axis, range.first, range.end - range.first);
+  if (whole->constant && whole->name)
+    part->name = pool_format(b->graph->cx, "%s[%lld:%lld]", whole->name, (long long)range.first,
+                             (long long)range.end);
+  return part;
+}
+
+static void replace_by_parts(Builder *b, Node *node, Values parts, int axis) {
+  remark(b->graph, REMARK_DONE, "stream", node, "the weights of %s are cut into %d parts",
+         node_name(node), parts.count);
+  value_replace(node_output(node, 0), build_concat(b, parts, axis));
+  node_remove(node);
+}
+
 static Value *build_columns(Builder *b, const Node *node, int axis, Range columns) {
   Values inputs = {0};
   for (int slot = 0; slot < node->inputs.count; slot++) {
     Value *input = node_input(node, slot);
     const int along = input ? node_reach(node, axis, slot).axis : ALL_OF_IT;
-    PUSH(b->graph->cx, &inputs,
-         along == ALL_OF_IT
-             ? input
-             : build_narrow(b, input, along, columns.first, columns.end - columns.first));
-    if (along != ALL_OF_IT && input->constant && input->name)
-      inputs.items[slot]->name = pool_format(b->graph->cx, "%s[%lld:%lld]", input->name,
-                                             (long long)columns.first, (long long)columns.end);
+    PUSH(b->graph->cx, &inputs, along == ALL_OF_IT ? input : build_part(b, input, along, columns));
   }
   return build_range(b, node, axis, columns, inputs).items[0];
 }
@@ -41,15 +50,64 @@ static void split_product(Graph *graph, Node *node, int64_t bytes) {
   for (int64_t first = 0; first < columns; first += width)
     PUSH(graph->cx, &parts,
          build_columns(&b, node, axis, (Range){first, min_i64(first + width, columns)}));
-  remark(graph, REMARK_DONE, "stream", node, "the weights of %s are cut into %d parts",
-         node_name(node), parts.count);
-  value_replace(output, build_concat(&b, parts, axis));
+  replace_by_parts(&b, node, parts, axis);
+}
+
+// The convolution of `count` groups from `first` on.
+static Value *build_groups(Builder *b, const Node *node, int64_t first, int64_t count) {
+  Values inputs = {0};
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    Value *input = node_input(node, slot);
+    const int axis = slot == CONV_X || slot == CONV_RESIDUAL;
+    const int64_t each = input ? input->shape.dims[axis] / node->as.conv.groups : 0;
+    PUSH(b->graph->cx, &inputs,
+         input ? build_part(b, input, axis, (Range){first * each, (first + count) * each}) : NULL);
+  }
+  Attributes as = node->as;
+  as.conv.groups = count;
+  return build_node(b, PRIM_CONV, &as, inputs).items[0];
+}
+
+static void split_groups(Graph *graph, Node *node, int64_t bytes) {
+  const Value *weights = node_input(node, CONV_WEIGHTS);
+  const int64_t groups = node->as.conv.groups;
+  if (!weights->constant || value_bytes(weights) <= bytes) return;
+  const int64_t most = max_i64(1, bytes / (value_bytes(weights) / groups)),
+                count = ceil_div(groups, ceil_div(groups, most));
+  Builder b = builder_at(graph, node, "stream");
+  Values parts = {0};
+  for (int64_t first = 0; first < groups; first += count)
+    PUSH(graph->cx, &parts, build_groups(&b, node, first, min_i64(count, groups - first)));
+  replace_by_parts(&b, node, parts, 1);
+}
+
+// A recurrent kernel needs all its layer's weights at once. As a loop of products they can be cut,
+// but are read again at every step, and the gates of the whole sequence are held.
+static void spell_out_layer(Graph *graph, Node *node, int64_t bytes) {
+  const Value *w = node_input(node, RECURRENT_W), *r = node_input(node, RECURRENT_R);
+  const int64_t weights =
+      (w && w->constant ? value_bytes(w) : 0) + (r->constant ? value_bytes(r) : 0);
+  const int64_t gates = value_bytes(node_output(node, 0)) * cell_gates(node->as.recurrent.cell);
+  if (weights <= bytes || weights <= gates) return;
+  Builder b = builder_at(graph, node, "stream");
+  const Values outputs = build_decomposed(&b, node);
+  remark(graph, REMARK_DONE, "stream", node, "%s runs as a loop, since its weights do not fit",
+         node_name(node));
+  for (int i = 0; i < outputs.count; i++) value_replace(node_output(node, i), outputs.items[i]);
   node_remove(node);
 }
 
-void split_large_weights(Graph *graph, int64_t bytes) {
-  const Nodes nodes = graph_nodes(graph);
+void split_large_weights(Graph *graph, int64_t window, int64_t room) {
+  Nodes nodes = graph_nodes(graph);
+  for (int i = 0; i < nodes.count; i++) {
+    Node *node = nodes.items[i];
+    if (node->primitive == PRIM_RECURRENT)
+      spell_out_layer(graph, node, max_i64(window, room));
+    else if (node->primitive == PRIM_CONV && node->as.conv.groups > 1)
+      split_groups(graph, node, window);
+  }
+  nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++)
     if (nodes.items[i]->primitive == PRIM_MATMUL || nodes.items[i]->primitive == PRIM_CONV)
-      split_product(graph, nodes.items[i], bytes);
+      split_product(graph, nodes.items[i], window);
 }

@@ -3,8 +3,9 @@
 
 #include "ir/plan.h"
 
-// Cuts each product whose weights exceed `bytes` into narrower ones, as far as its columns allow.
-void split_large_weights(Graph *graph, int64_t bytes);
+// Cuts each product whose weights exceed `window` into narrower ones, as far as its columns allow.
+// A recurrent layer is cut only if its weights exceed all the `room` too.
+void split_large_weights(Graph *graph, int64_t window, int64_t room);
 
 // Makes the arena's live peak and the resident weights fit in `room` if it can, and comes as near
 // as it can if not. The plan's arena must not be packed yet. Returns the bytes loaded in each run.

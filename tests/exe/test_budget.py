@@ -46,6 +46,28 @@ class Budget(support.Case):
             self.assertEqual(matrices % (8 * MIB - program.plan()["resident_weight_bytes"]), 0)
             self.assertGreater(matrices, 0)
 
+    def test_groups_and_recurrent_layers_are_cut_too(self):
+        weights = {
+            "grouped": support.random(768, 256, 9) / 48,
+            "bias": support.random(768),
+            "spread": support.random(768, 64, 31) / 40,
+            "w": support.random(1, 2048, 768) / 28,
+            "r": support.random(1, 2048, 512) / 23,
+        }
+        nodes = [
+            node("Conv", "x grouped bias", "wide", group=3, pads=[4, 4]),
+            node("Add", "wide x", "sum"),
+            node("ConvTranspose", "sum spread", "signal", group=12, pads=[15, 15]),
+            node("Transpose", "signal", "steps", perm=[2, 0, 1]),
+            node("LSTM", "steps w r", "y h c", hidden_size=512, direction="reverse"),
+        ]
+        x = support.random(2, 768, 5)
+        model = support.make_model(nodes, {"x": x}, ["y", "c"], weights)
+        program = self.compile(model, "--budget", "5MiB", env=UNSANITIZED)
+        data = program.data([x], self.compile(model).outputs(x))
+        done = program.run("--data", data, "--check", "--tolerance", 1e-5, "--memory", "--json")
+        self.assertLessEqual(json.loads(done.stdout)["peak_rss_bytes"], 5 * MIB)
+
     def test_a_large_input_is_not_held_twice(self):
         x = support.random(1024, 2048)
         model = support.make_model([node("ReduceMax", "x", "y", axes=[0])], {"x": x}, ["y"])
