@@ -83,33 +83,6 @@ INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
   }
 }
 
-INLINE void add_unrolled_products(const AcTile *tile, Sums sums, int rows, int64_t a_step,
-                                  int64_t b_stride) {
-  Rows a;
-  find_rows(tile, a, rows);
-  uintptr_t prefetch = tile->prefetch, step = (uintptr_t)tile->prefetch_step * AC_TILE_UNROLL / 2;
-  const AcSegment *end = tile->segments + tile->segment_count;
-  for (const AcSegment *segment = tile->segments; segment < end; segment++) {
-    const float *b = tile->b + segment->b * b_stride, *b_end = b + segment->depth * b_stride;
-    const float *b_stop = b + (segment->depth & -AC_TILE_UNROLL) * b_stride;
-    int64_t column = segment->a;
-    while (b != b_stop) {
-      KEEP(column);
-      UNROLLED for (int i = 0; i < AC_TILE_UNROLL; i++, column += a_step, b += b_stride) {
-        if (!__builtin_constant_p(a_step)) KEEP(column);
-        add_outer_product(sums, a, column, b, rows, AC_PANEL_VECTORS);
-      }
-      prefetch_far(prefetch);
-      prefetch_far(prefetch + step);
-      prefetch += 2 * step;
-    }
-    for (; b != b_end; column += a_step, b += b_stride) {
-      KEEP(column);
-      add_outer_product(sums, a, column, b, rows, AC_PANEL_VECTORS);
-    }
-  }
-}
-
 INLINE void store_sums(const AcTile *tile, Sums sums, int rows, int vectors, int columns) {
   if (tile->bounds.low != -INFINITY) EACH_ROW(r) EACH_VECTOR(v) {
       sums[r][v] = vec_at_least(sums[r][v], vec_splat(tile->bounds.low));
@@ -169,6 +142,33 @@ SHAPES(DEFINE_KERNEL)
 AcTileKernel *const ac_tile_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS] = {SHAPES(NAME_KERNEL)};
 
 #if AC_TILE_UNROLL > 1
+INLINE void add_unrolled_products(const AcTile *tile, Sums sums, int rows, int64_t a_step,
+                                  int64_t b_stride) {
+  Rows a;
+  find_rows(tile, a, rows);
+  uintptr_t prefetch = tile->prefetch, step = (uintptr_t)tile->prefetch_step * AC_TILE_UNROLL / 2;
+  const AcSegment *end = tile->segments + tile->segment_count;
+  for (const AcSegment *segment = tile->segments; segment < end; segment++) {
+    const float *b = tile->b + segment->b * b_stride, *b_end = b + segment->depth * b_stride;
+    const float *b_stop = b + (segment->depth & -AC_TILE_UNROLL) * b_stride;
+    int64_t column = segment->a;
+    while (b != b_stop) {
+      KEEP(column);
+      UNROLLED for (int i = 0; i < AC_TILE_UNROLL; i++, column += a_step, b += b_stride) {
+        if (!__builtin_constant_p(a_step)) KEEP(column);
+        add_outer_product(sums, a, column, b, rows, AC_PANEL_VECTORS);
+      }
+      prefetch_far(prefetch);
+      prefetch_far(prefetch + step);
+      prefetch += 2 * step;
+    }
+    for (; b != b_end; column += a_step, b += b_stride) {
+      KEEP(column);
+      add_outer_product(sums, a, column, b, rows, AC_PANEL_VECTORS);
+    }
+  }
+}
+
 #define DEFINE_UNROLLED(rows, vectors)                                                             \
   DEFINE(strided_##rows, rows, vectors, AC_PANEL,                                                  \
          add_unrolled_products(tile, sums, rows, tile->a_strides.column, tile->b_stride))          \

@@ -30,12 +30,18 @@ typedef struct {
   double bound;
 } Function;
 
-#define FUNCTIONS(X)                                                                               \
-  X(exp, LAST_PLACES, 1.5)                                                                         \
-  X(expm1, LAST_PLACES, 4)                                                                         \
-  X(log, LAST_PLACES, 2) X(log1p, LAST_PLACES, 3) X(sigmoid, LAST_PLACES_IF_NORMAL, 3)             \
-      X(tanh, LAST_PLACES, 7) X(erf, LAST_PLACES, 7) X(gelu, TIMES_X, 4e-7)                        \
-          X(gelu_tanh, TIMES_X, 4e-7)
+// clang-format off
+#define FUNCTIONS(X) \
+  X(exp, LAST_PLACES, 1.5) \
+  X(expm1, LAST_PLACES, 4) \
+  X(log, LAST_PLACES, 2) \
+  X(log1p, LAST_PLACES, 3) \
+  X(sigmoid, LAST_PLACES_IF_NORMAL, 3) \
+  X(tanh, LAST_PLACES, 7) \
+  X(erf, LAST_PLACES, 7) \
+  X(gelu, TIMES_X, 4e-7) \
+  X(gelu_tanh, TIMES_X, 4e-7)
+// clang-format on
 #define DEFINE_LOOP(name, ...)                                                                     \
   static void name##_loop(float *restrict y, const float *restrict x) {                            \
     for (int i = 0; i < CHUNK; i++) y[i] = ac_##name##_f32(x[i]);                                  \
