@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +92,8 @@ class Peer(Contender):
 
     def time_runs(self, runs: int) -> tuple[float, int]:
         self.process.send_signal(signal.SIGCONT)
-        print(runs, file=self.process.stdin, flush=True)
+        with suppress(BrokenPipeError):  # the missing answer tells how it ended
+            print(runs, file=self.process.stdin, flush=True)
         answer = self.answer()
         return answer["median_ms"], answer["peak_bytes"]
 
