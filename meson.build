@@ -8,11 +8,15 @@ add_project_arguments('-D_XOPEN_SOURCE=700', '-D_DEFAULT_SOURCE', '-Wshadow', '-
 root_include = include_directories('.')
 libm = cc.find_library('m', required: false)
 
+subdir('base')
+subdir('runtime')
+subdir('solvers')
 subdir('ir')
 subdir('frontend')
 subdir('passes')
-subdir('runtime')
 subdir('codegen')
+subdir('driver')
+subdir('report')
 subdir('cli')
 
 # Declared here so that it is built as build/arenac.

@@ -1,10 +1,10 @@
 // `arenac compile`. It builds in a scratch folder beside the output, and moves the results into
 // place only when they are whole. What it replaces must look like something that it once wrote.
-#include "cli/build.h"
+#include "base/files.h"
+#include "base/process.h"
 #include "cli/commands.h"
-#include "cli/files.h"
-#include "cli/process.h"
-#include "runtime/exe/weights_format.h"
+#include "driver/build.h"
+#include "runtime/formats/weights_format.h"
 
 static void check_replaceable(Context *cx, const Options *options, const char *path,
                               const char *magic, const char *kind) {

@@ -1,12 +1,12 @@
 // `arenac plan`, and the planning that the other commands share with it.
+#include "base/files.h"
 #include "cli/commands.h"
-#include "cli/csv_plan.h"
-#include "cli/explain.h"
-#include "cli/files.h"
-#include "cli/interface.h"
-#include "cli/page/page.h"
-#include "cli/plan_report.h"
-#include "cli/planning.h"
+#include "driver/interface.h"
+#include "driver/planning.h"
+#include "report/csv_plan.h"
+#include "report/explain.h"
+#include "report/page/page.h"
+#include "report/plan_report.h"
 
 #include <string.h>
 

@@ -1,9 +1,9 @@
 // `arenac run` and `arenac verify`, which build an executable in a scratch folder and start it.
-#include "cli/build.h"
+#include "base/files.h"
+#include "base/process.h"
 #include "cli/commands.h"
-#include "cli/files.h"
-#include "cli/process.h"
-#include "cli/verify.h"
+#include "driver/build.h"
+#include "driver/verify.h"
 
 #include <signal.h>
 #include <string.h>

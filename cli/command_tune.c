@@ -1,12 +1,12 @@
 // `arenac tune`: starts from the plan that the cost model chose, and tries one change at a time.
 // First come the tilings, then other kernels for some nodes, then the kernels' own sizes.
+#include "base/files.h"
 #include "cli/commands.h"
-#include "cli/contest.h"
-#include "cli/files.h"
-#include "cli/planning.h"
-#include "cli/toolchain.h"
-#include "cli/tuning_file.h"
 #include "codegen/cpu/arch.h"
+#include "driver/measure.h"
+#include "driver/planning.h"
+#include "driver/toolchain.h"
+#include "driver/tuning_file.h"
 
 #include <string.h>
 #include <unistd.h>

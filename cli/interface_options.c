@@ -1,7 +1,7 @@
 // The options that shape a library's interface: --name and --state.
 #include "cli/commands.h"
-#include "cli/interface.h"
 #include "cli/option_table.h"
+#include "driver/interface.h"
 
 #include <string.h>
 #include <strings.h>

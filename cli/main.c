@@ -1,7 +1,7 @@
 // arenac's entry: parses the command line, runs one command, and turns a failure into a message and
 // an exit status.
+#include "base/process.h"
 #include "cli/commands.h"
-#include "cli/process.h"
 
 #include <errno.h>
 #include <string.h>

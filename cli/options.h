@@ -1,8 +1,8 @@
 // The compiler's command line, parsed.
 #pragma once
 
+#include "base/words.h"
 #include "cli/pack_command.h"
-#include "cli/words.h"
 #include "codegen/codegen.h"
 #include "frontend/import.h"
 #include "passes/pipeline.h"

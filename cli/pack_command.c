@@ -1,8 +1,8 @@
 // `arenac pack`: the packer under a clock, with a line of progress and a line of result.
 #include "cli/pack_command.h"
 
-#include "cli/csv_buffers.h"
-#include "cli/files.h"
+#include "base/files.h"
+#include "report/csv_buffers.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 // `arenac pack`: reads buffers from a CSV file, packs them, and writes them back with offsets.
 #pragma once
 
-#include "ir/context.h"
+#include "base/context.h"
 
 #define PACK_DEFAULT_TIMEOUT 10.0
 

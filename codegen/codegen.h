@@ -19,5 +19,5 @@ typedef struct {
   bool uses_cudnn, uses_cublas;
 } Program;
 
-// The steps of the plan, as the functions that runtime/run.h declares.
+// The steps of the plan, as the functions that runtime/abi/run.h declares.
 Program codegen_program(const Plan *plan);

@@ -6,7 +6,7 @@ codegen_sources = files(
 subdir('generic')
 subdir('cpu')
 subdir('cuda')
-subdir('describe')
+subdir('tables')
 
 codegen_library = static_library('codegen', codegen_sources, link_with: cuda_probe, dependencies: ir)
 codegen = declare_dependency(link_with: codegen_library, dependencies: ir)

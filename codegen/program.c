@@ -51,7 +51,7 @@ static const char *condition_of(Emitter *e, const Step *step) {
 }
 
 static void write_loads(Emitter *e, Text *out, const Step *step) {
-  emit_include(e, "runtime/load.h");
+  emit_include(e, "runtime/abi/load.h");
   text_line(out, "AC_STEP(%d, ac_load_wait(run));", step->index);
   for (int i = 0; i < step->input_count; i++) {
     const Buffer *weight = step->inputs[i].buffer;
@@ -127,7 +127,7 @@ Program codegen_program(const Plan *plan) {
   const bool cuda = plan->target->device == DEVICE_CUDA;
   Emitter e = {cx, plan, plan->target, text_new(cx), text_new(cx), text_new(cx)};
   e.setup.indent = 1;
-  emit_include(&e, "runtime/nest.h");
+  emit_include(&e, "runtime/abi/nest.h");
   if (cuda) emit_include(&e, "runtime/cuda/launch.cuh");
   Text run = text_new(cx);
   write_run(&e, &run);

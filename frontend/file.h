@@ -1,8 +1,8 @@
 // The files that a model comes in, and the tensors in them.
 #pragma once
 
+#include "base/text.h"
 #include "ir/tensor.h"
-#include "ir/text.h"
 
 // Read-only, and valid as long as the context.
 typedef struct {

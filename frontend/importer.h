@@ -3,7 +3,7 @@
 
 #include "frontend/body.h"
 #include "frontend/import.h"
-#include "frontend/item.h"
+#include "frontend/onnx_value.h"
 
 // What is known of a Value from the sample.
 typedef struct {

@@ -4,9 +4,9 @@
 // values of the regions around it. Constants belong to no region. Nodes are made by ir/build.h.
 #pragma once
 
+#include "base/text.h"
 #include "ir/primitive.h"
 #include "ir/tensor.h"
-#include "ir/text.h"
 
 typedef struct Node Node;
 typedef struct Region Region;

@@ -1,34 +1,23 @@
 ir_sources = files(
-  'along.c',
-  'bands.c',
   'build.c',
   'build_node.c',
-  'composites.c',
-  'context.c',
-  'control.c',
   'descriptor.c',
   'dtype.c',
-  'elementwise.c',
   'evaluate.c',
   'graph.c',
   'graph_clone.c',
   'graph_print.c',
   'graph_verify.c',
-  'indexing.c',
   'plan.c',
   'plan_verify.c',
-  'products.c',
   'reach.c',
-  'recurrent.c',
   'remark.c',
   'scalar.c',
   'shape.c',
   'target.c',
   'tensor.c',
-  'text.c',
-  'views.c',
-  'window.c',
 )
+subdir('primitives')
 
-ir_library = static_library('ir', ir_sources, include_directories: root_include)
-ir = declare_dependency(link_with: ir_library, include_directories: root_include, dependencies: libm)
+ir_library = static_library('ir', ir_sources, dependencies: base)
+ir = declare_dependency(link_with: ir_library, dependencies: base)

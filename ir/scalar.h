@@ -1,7 +1,7 @@
 // Scalar operations, and the expressions that elementwise nodes compute with them.
 #pragma once
 
-#include "ir/context.h"
+#include "base/context.h"
 #include "ir/dtype.h"
 
 typedef enum {

@@ -1,6 +1,6 @@
 #include "ir/shape.h"
 
-#include "ir/text.h"
+#include "base/text.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // Static shapes, and the strided layouts that place their elements in memory.
 #pragma once
 
-#include "ir/context.h"
+#include "base/context.h"
 
 enum { MAX_RANK = 12 };
 #define MAX_ELEMENTS ((int64_t)1 << 40)

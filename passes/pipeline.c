@@ -3,8 +3,8 @@
 
 #include "passes/fuse/fuse.h"
 #include "passes/memory/memory.h"
-#include "passes/rewrite.h"
-#include "passes/tuning.h"
+#include "passes/rewrite/rewrite.h"
+#include "passes/search/tuning.h"
 
 #include <string.h>
 

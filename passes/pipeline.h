@@ -6,7 +6,7 @@
 #define WORKSPACE_FAST INT64_MAX
 #define ARENA_SMALLEST (-1) // within three times the default plan's estimated time
 
-// See passes/tuning.h.
+// See passes/search/tuning.h.
 typedef struct Tuning Tuning;
 typedef struct TuningReport TuningReport;
 

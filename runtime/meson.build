@@ -1,7 +1,9 @@
 # The runtime is carried inside arenac as text, and compiled with each model for its target.
-runtime_files = files('load.h', 'nest.h', 'run.h', 'scalar.h')
+runtime_files = []
+subdir('abi')
 subdir('cpu')
 subdir('cuda')
 subdir('emulator')
 subdir('exe')
-subdir('library')
+subdir('formats')
+subdir('host')

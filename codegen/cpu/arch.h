@@ -1,7 +1,7 @@
 // The instruction sets that the CPU back end compiles for.
 #pragma once
 
-#include "ir/context.h"
+#include "base/context.h"
 
 typedef struct {
   const char *name;    // as --arch and Target.arch spell it

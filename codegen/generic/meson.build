@@ -2,9 +2,9 @@ codegen_sources += files(
   'expression.c',
   'indexing.c',
   'lines.c',
+  'load_rows.c',
   'map.c',
   'nest.c',
   'reduce.c',
-  'table.c',
   'window.c',
 )

@@ -2,7 +2,7 @@
 // more the largest stretch that is free at its step.
 #include "passes/memory/memory.h"
 
-#include "passes/pack/pack.h"
+#include "solvers/offsets/pack.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // States each region to the ordering solver, and applies its answer. The solver's picture leaves
 // out concatenations made in place, so the new order is kept only if it really has the lower peak.
 #include "passes/memory/placement.h"
-#include "passes/order/order.h"
+#include "solvers/order/order.h"
 
 typedef struct {
   Context *cx;

@@ -5,5 +5,4 @@ passes_sources += files(
   'sequence.c',
   'stored.c',
   'tile.c',
-  'variants.c',
 )

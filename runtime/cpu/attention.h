@@ -2,8 +2,8 @@
 #ifndef ARENAC_RUNTIME_CPU_ATTENTION_H
 #define ARENAC_RUNTIME_CPU_ATTENTION_H
 
+#include "runtime/abi/run.h"
 #include "runtime/cpu/operands.h"
-#include "runtime/run.h"
 
 // Y [queries, width] = softmax(Q [queries, depth] x K [keys, depth] transposed * scale + mask) x
 // V [keys, width]

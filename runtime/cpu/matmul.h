@@ -2,8 +2,8 @@
 #ifndef ARENAC_RUNTIME_CPU_MATMUL_H
 #define ARENAC_RUNTIME_CPU_MATMUL_H
 
+#include "runtime/abi/run.h"
 #include "runtime/cpu/activation.h"
-#include "runtime/run.h"
 
 // C [rows, columns] = activation(A [rows, depth] x B [depth, columns] + bias + residual)
 typedef struct {

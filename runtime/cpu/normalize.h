@@ -2,8 +2,8 @@
 #ifndef ARENAC_RUNTIME_CPU_NORMALIZE_H
 #define ARENAC_RUNTIME_CPU_NORMALIZE_H
 
+#include "runtime/abi/run.h"
 #include "runtime/cpu/operands.h"
-#include "runtime/run.h"
 
 typedef struct {
   int64_t length;

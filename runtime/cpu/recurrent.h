@@ -2,8 +2,8 @@
 #ifndef ARENAC_RUNTIME_CPU_RECURRENT_H
 #define ARENAC_RUNTIME_CPU_RECURRENT_H
 
+#include "runtime/abi/run.h"
 #include "runtime/cpu/operands.h"
-#include "runtime/run.h"
 
 // Gates come in ONNX's order: i, o, f, c for an LSTM, and z, r, h for a GRU.
 typedef enum { AC_RNN, AC_GRU, AC_GRU_LINEAR_BEFORE_RESET, AC_LSTM } AcCell;

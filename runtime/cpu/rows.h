@@ -1,7 +1,7 @@
 // The rows of a streamed table, for whichever way a host has of reading weights.
 #pragma once
 
-#include "runtime/load.h"
+#include "runtime/abi/load.h"
 
 // ac_load_rows, over a `read` that is complete on return. Rows that follow one another in the table
 // are read at once.

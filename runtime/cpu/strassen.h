@@ -5,8 +5,8 @@
 #ifndef ARENAC_RUNTIME_CPU_STRASSEN_H
 #define ARENAC_RUNTIME_CPU_STRASSEN_H
 
+#include "runtime/abi/run.h"
 #include "runtime/cpu/activation.h"
-#include "runtime/run.h"
 
 // C = activation(A x B + bias + residual), with every operand's columns adjacent
 typedef struct {

@@ -6,8 +6,8 @@
 #ifndef ARENAC_RUNTIME_CPU_STRIP_H
 #define ARENAC_RUNTIME_CPU_STRIP_H
 
+#include "runtime/abi/run.h"
 #include "runtime/cpu/operands.h"
-#include "runtime/run.h"
 
 enum { AC_Z, AC_Y, AC_X, AC_SPATIAL };
 

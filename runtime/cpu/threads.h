@@ -3,7 +3,7 @@
 #ifndef ARENAC_RUNTIME_CPU_THREADS_H
 #define ARENAC_RUNTIME_CPU_THREADS_H
 
-#include "runtime/run.h"
+#include "runtime/abi/run.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -3,8 +3,8 @@
 #ifndef ARENAC_RUNTIME_CPU_VECTOR_H
 #define ARENAC_RUNTIME_CPU_VECTOR_H
 
+#include "runtime/abi/scalar.h"
 #include "runtime/cpu/operands.h"
-#include "runtime/scalar.h"
 
 #if AC_LANES > 4
 #include <immintrin.h>
@@ -174,7 +174,8 @@ INLINE void vec_transpose(Vec rows[AC_LANES]) {
   }
 }
 
-// vec_NAME is a function of runtime/scalar.h in every lane. The compiler makes its loop one trip.
+// vec_NAME is a function of runtime/abi/scalar.h in every lane. The compiler makes its loop one
+// trip.
 #define VEC_DEFINE_LANEWISE(name, function)                                                        \
   INLINE Vec vec_##name(Vec v) {                                                                   \
     float lanes[AC_LANES];                                                                         \

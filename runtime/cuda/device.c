@@ -9,8 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "runtime/abi/load.h"
 #include "runtime/cuda/state.h"
-#include "runtime/load.h"
 
 #ifdef AC_EMULATED
 enum { IS_EMULATED = true };

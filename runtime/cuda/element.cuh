@@ -2,8 +2,8 @@
 #ifndef ARENAC_RUNTIME_CUDA_ELEMENT_CUH
 #define ARENAC_RUNTIME_CUDA_ELEMENT_CUH
 
+#include "runtime/abi/scalar.h"
 #include "runtime/cuda/launch.cuh"
-#include "runtime/scalar.h"
 
 #define AC_DEVICE __device__ __forceinline__
 #define AC_PRAGMA(...) _Pragma(#__VA_ARGS__)

@@ -3,7 +3,7 @@
 // There are two waits. A copy waits for the steps so far, of this run and the last, since they may
 // still read its window. A step waits for the copies so far. Under capture, the first forks the
 // graph and the second joins it.
-#include "runtime/load.h"
+#include "runtime/abi/load.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 // Fetches the rows of a streamed table. Only the device knows which, so a kernel reads them from
 // the pinned host memory itself.
+#include "runtime/abi/load.h"
+#include "runtime/abi/nest.h"
 #include "runtime/cuda/launch.cuh"
-#include "runtime/load.h"
-#include "runtime/nest.h"
 
 namespace {
 

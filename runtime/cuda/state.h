@@ -46,7 +46,7 @@ typedef struct {
   const char *name;                   // for the profile
 } AcCudaChoice;
 
-// The weights that are not resident, and what runtime/load.h needs to bring them in.
+// The weights that are not resident, and what runtime/abi/load.h needs to bring them in.
 typedef struct {
   void *pinned, *mapped; // the host's address of them, and the device's
   int64_t first;         // their offset among all the weights

@@ -7,8 +7,8 @@
 
 #include <stdbool.h>
 
+#include "runtime/abi/run.h"
 #include "runtime/cuda/tuning.h"
-#include "runtime/run.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -7,8 +7,8 @@
 
 #include <stdlib.h>
 
+#include "runtime/abi/scalar.h"
 #include "runtime/cpu/matmul.h"
-#include "runtime/scalar.h"
 
 enum { BAND_POSITIONS = 384 };
 

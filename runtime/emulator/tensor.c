@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/abi/scalar.h"
 #include "runtime/emulator/memory.h"
-#include "runtime/scalar.h"
 
 enum { LAST = AC_EMU_RANK - 1 };
 

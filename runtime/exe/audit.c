@@ -2,7 +2,7 @@
 // come from the plan; the others are counted in memory, in words of four bytes.
 #include "runtime/exe/audit.h"
 
-#include "runtime/exe/weights_format.h"
+#include "runtime/formats/weights_format.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -5,9 +5,9 @@
 #include "runtime/exe/cpu_load.h"
 
 #include "runtime/cpu/rows.h"
-#include "runtime/exe/mapping.h"
 #include "runtime/exe/sanitizer.h"
-#include "runtime/exe/weights_format.h"
+#include "runtime/formats/mapping.h"
+#include "runtime/formats/weights_format.h"
 
 #include <errno.h>
 #include <fcntl.h>

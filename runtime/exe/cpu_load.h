@@ -1,8 +1,8 @@
-// The CPU's side of runtime/load.h: weights are read from their file as the run goes.
+// The CPU's side of runtime/abi/load.h: weights are read from their file as the run goes.
 #pragma once
 
-#include "runtime/exe/error.h"
-#include "runtime/load.h"
+#include "runtime/abi/load.h"
+#include "runtime/formats/error.h"
 
 // `file` is a descriptor of the weights file, and stays the caller's. NULL when out of memory.
 AcLoader *ac_loader_start(int file);

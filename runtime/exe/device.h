@@ -2,9 +2,9 @@
 // implementation: runtime/exe/cpu_device.c, or that of runtime/cuda.
 #pragma once
 
-#include "runtime/exe/error.h"
-#include "runtime/exe/model.h"
-#include "runtime/run.h"
+#include "runtime/abi/model.h"
+#include "runtime/abi/run.h"
+#include "runtime/formats/error.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -1,7 +1,7 @@
 // Follows a run through the plan, and says when each buffer comes to life and when it dies.
 #pragma once
 
-#include "runtime/exe/model.h"
+#include "runtime/abi/model.h"
 
 #include <stdio.h>
 

@@ -1,9 +1,9 @@
 // Parses the executable's command line, and prints its help, from one table.
 #include "runtime/exe/options.h"
 
-#include "runtime/exe/element.h"
 #include "runtime/exe/report.h"
-#include "runtime/exe/spelling.h"
+#include "runtime/formats/element.h"
+#include "runtime/formats/spelling.h"
 
 #include <errno.h>
 #include <stdlib.h>

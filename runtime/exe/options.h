@@ -1,8 +1,8 @@
 // The executable's command line.
 #pragma once
 
-#include "runtime/exe/error.h"
-#include "runtime/exe/model.h"
+#include "runtime/abi/model.h"
+#include "runtime/formats/error.h"
 
 typedef struct {
   const char **items;

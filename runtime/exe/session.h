@@ -3,10 +3,10 @@
 #pragma once
 
 #include "runtime/exe/device.h"
-#include "runtime/exe/mapping.h"
 #include "runtime/exe/options.h"
 #include "runtime/exe/report.h"
-#include "runtime/exe/tensor_file.h"
+#include "runtime/formats/mapping.h"
+#include "runtime/formats/tensor_file.h"
 
 #include <sys/stat.h>
 

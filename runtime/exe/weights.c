@@ -1,6 +1,6 @@
 // Finds the weights file, and refuses any but the one that this code was compiled with.
 #include "runtime/exe/session.h"
-#include "runtime/exe/weights_format.h"
+#include "runtime/formats/weights_format.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,7 @@
 // The command line's small parts: sizes, words from the environment, guesses and the cache.
-#include "cli/cache.h"
-#include "cli/files.h"
+#include "base/files.h"
 #include "cli/options.h"
+#include "driver/cache.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>

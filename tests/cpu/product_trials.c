@@ -1,11 +1,11 @@
 // Matrix products, attention and the recurrent layers against their definitions.
 #include "tests/cpu/trial.h"
 
+#include "runtime/abi/scalar.h"
 #include "runtime/cpu/attention.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/recurrent.h"
 #include "runtime/cpu/strassen.h"
-#include "runtime/scalar.h"
 
 static AcStrides strides_from(Array array, int axis) {
   return (AcStrides){array.strides[axis], array.strides[axis + 1]};

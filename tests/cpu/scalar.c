@@ -1,6 +1,6 @@
-// Holds runtime/scalar.h to its stated error bounds and its corner cases.
+// Holds runtime/abi/scalar.h to its stated error bounds and its corner cases.
 // usage: scalar [STEP]    tries every STEP-th float; 1 tries them all
-#include "runtime/scalar.h"
+#include "runtime/abi/scalar.h"
 
 #include "runtime/cpu/processor.h"
 

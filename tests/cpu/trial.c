@@ -1,9 +1,9 @@
 // Runs the trials of every kernel. usage: kernels [TRIALS [KERNEL]]
 #include "tests/cpu/trial.h"
 
+#include "runtime/abi/scalar.h"
 #include "runtime/cpu/processor.h"
 #include "runtime/cpu/threads.h"
-#include "runtime/scalar.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -5,8 +5,8 @@
 // Arrays touch an unmapped page, and the gaps between their elements hold a NaN that must survive.
 #pragma once
 
+#include "runtime/abi/run.h"
 #include "runtime/cpu/activation.h"
-#include "runtime/run.h"
 
 enum { ARRAY_RANK = 5, MOST_ARRAYS = 24, ANY_AXIS = -1, ROW_MAJOR = -2 };
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "runtime/scalar.h"
+#include "runtime/abi/scalar.h"
 
 namespace {
 

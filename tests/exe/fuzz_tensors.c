@@ -1,6 +1,6 @@
 // A libFuzzer target for the executable's tensor readers. Whatever parses must decode, as its own
 // type and as others, within the memory that its shape promises.
-#include "runtime/exe/tensor_file.h"
+#include "runtime/formats/tensor_file.h"
 
 #include <stdlib.h>
 

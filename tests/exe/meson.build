@@ -1,11 +1,11 @@
-test('formats', executable('test-formats', 'test_formats.c', exe_reader_sources,
+test('formats', executable('test-formats', 'test_formats.c', formats_sources,
                            dependencies: [criterion, ir]), suite: 'exe')
 
 # One of these must run with a sanitizer and one without, whatever the build's own setting.
 planted = {}
 foreach sanitizer : ['none', 'address']
   planted += {sanitizer: executable(
-    'planted-' + sanitizer, 'planted_model.c', exe_sources,
+    'planted-' + sanitizer, 'planted_model.c', exe_sources, formats_sources,
     files('../../runtime/cpu/processor.c', '../../runtime/cpu/threads.c'),
     include_directories: root_include, dependencies: [libm, dependency('threads')],
     override_options: ['b_sanitize=' + sanitizer, 'b_lundef=false', 'optimization=1'])}
@@ -22,6 +22,6 @@ endforeach
 
 if get_option('fuzzers')
   fuzz_flags = ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all']
-  executable('fuzz-tensors', 'fuzz_tensors.c', exe_reader_sources, include_directories: root_include,
+  executable('fuzz-tensors', 'fuzz_tensors.c', formats_sources, include_directories: root_include,
              dependencies: libm, c_args: fuzz_flags, link_args: fuzz_flags)
 endif

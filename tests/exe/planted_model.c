@@ -1,8 +1,8 @@
 // A model written by hand, y = 2 * (x + 1), whose steps misbehave as $PLANT asks. It shows that the
 // executable's reports come from watching the run, and not from the tables.
-#include "runtime/exe/model.h"
-#include "runtime/exe/weights_format.h"
-#include "runtime/run.h"
+#include "runtime/abi/model.h"
+#include "runtime/abi/run.h"
+#include "runtime/formats/weights_format.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // The executable's elements, tensor readers and checksum, on bytes that real writers do not make.
 #include "ir/dtype.h"
-#include "runtime/exe/tensor_file.h"
-#include "runtime/exe/weights_format.h"
+#include "runtime/formats/tensor_file.h"
+#include "runtime/formats/weights_format.h"
 
 #include <criterion/criterion.h>
 #include <math.h>

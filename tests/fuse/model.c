@@ -1,10 +1,10 @@
 #include "tests/fuse/model.h"
 
-#include "cli/explain.h"
 #include "ir/evaluate.h"
 #include "ir/remark.h"
 #include "passes/fuse/fuse.h"
-#include "passes/rewrite.h"
+#include "passes/rewrite/rewrite.h"
+#include "report/explain.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,5 +1,5 @@
 // The log, the trace, --why and the picture.
-#include "cli/explain.h"
+#include "report/explain.h"
 #include "tests/fuse/model.h"
 
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 // `arenac verify`, on runs that the evaluator stands in for. The optimised model is given a fault
 // that the reference lacks, as a wrong rule would give it.
-#include "cli/files.h"
-#include "cli/verify.h"
+#include "base/files.h"
 #include "codegen/codegen.h"
+#include "driver/verify.h"
 #include "ir/evaluate.h"
 #include "passes/pipeline.h"
 #include "tests/fuse/model.h"

@@ -4,7 +4,7 @@
 #if __has_include(<arenac/pack.h>)
 #include <arenac/pack.h>
 #else
-#include "passes/pack/pack.h" // as the linter reads it, before anything is installed
+#include "solvers/offsets/pack.h" // as the linter reads it, before anything is installed
 #endif
 
 int main(void) {

@@ -1,5 +1,5 @@
 // The packer's claims of "optimal" and "impossible", against brute force and known answers.
-#include "passes/pack/solvers.h"
+#include "solvers/offsets/solvers.h"
 #include "tests/pack/instances.h"
 
 #include <criterion/criterion.h>

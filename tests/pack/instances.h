@@ -1,7 +1,7 @@
 // Packing problems to test on, and a checker that shares no code with the packer.
 #pragma once
 
-#include "passes/pack/pack.h"
+#include "solvers/offsets/pack.h"
 
 enum { WITH_ALIGNMENT = 1, WITH_PINS = 2, WITH_GAPS = 4, WITH_WINDOWS = 8, ALL_FEATURES = 15 };
 

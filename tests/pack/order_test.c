@@ -1,5 +1,5 @@
 // The scheduler against brute force on small graphs, and against known best orders on large ones.
-#include "passes/order/order.h"
+#include "solvers/order/order.h"
 #include "tests/pack/random.h"
 
 #include <criterion/criterion.h>

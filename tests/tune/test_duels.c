@@ -1,5 +1,5 @@
 // The rule that tells a faster candidate from a luckier one, on made-up times.
-#include "cli/contest.h"
+#include "driver/measure.h"
 
 #include <criterion/criterion.h>
 

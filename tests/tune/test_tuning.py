@@ -32,7 +32,7 @@ def network(scale=0.2):
 
 
 def checksum(data):
-    """That of runtime/exe/weights_format.h."""
+    """That of runtime/formats/weights_format.h."""
 
     def mix(state, word):
         state = (state + word + 1) * 0x9E3779B97F4A7C15 % 2**64

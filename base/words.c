@@ -1,0 +1,65 @@
+// Lists of strings.
+#include "base/words.h"
+
+#include "base/text.h"
+#include "runtime/formats/spelling.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+void words_add(Context *cx, Words *words, const char *const *null_ended) {
+  for (; *null_ended; null_ended++) PUSH(cx, words, *null_ended);
+}
+
+void words_append(Context *cx, Words *words, Words more) {
+  for (int i = 0; i < more.count; i++) PUSH(cx, words, more.items[i]);
+}
+
+void words_add_from_environment(Context *cx, Words *words, const char *variable) {
+  for (const char *at = getenv(variable); at && *at;) {
+    if (isspace((unsigned char)*at)) {
+      at++;
+      continue;
+    }
+    Text word = text_new(cx);
+    char quote = '\0';
+    for (; *at && (quote || !isspace((unsigned char)*at)); at++) {
+      if (*at == quote)
+        quote = '\0';
+      else if (!quote && (*at == '"' || *at == '\''))
+        quote = *at;
+      else
+        text_append(&word, *at == '\\' && quote != '\'' && at[1] ? ++at : at, 1);
+    }
+    if (quote) fail(cx, "a quote in the environment variable %s is never closed", variable);
+    PUSH(cx, words, text_string(&word));
+  }
+}
+
+int words_find(Words words, const char *word) {
+  for (int i = 0; i < words.count; i++)
+    if (!strcmp(words.items[i], word)) return i;
+  return -1;
+}
+
+const char *words_join(Context *cx, Words words, const char *separator) {
+  Text text = text_new(cx);
+  for (int i = 0; i < words.count; i++)
+    text_print(&text, "%s%s", i ? separator : "", words.items[i]);
+  return text_string(&text);
+}
+
+const char *words_guess(Words words, const char *typed) {
+  AcGuess guess = {.typed = typed};
+  for (int i = 0; i < words.count; i++) ac_guess_consider(&guess, words.items[i]);
+  return guess.best;
+}
+
+bool starts_with(const char *text, const char *prefix) {
+  return !strncmp(text, prefix, strlen(prefix));
+}
+
+bool ends_with(const char *text, const char *suffix) {
+  size_t length = strlen(text), tail = strlen(suffix);
+  return length >= tail && !strcmp(text + length - tail, suffix);
+}

@@ -1,7 +1,0 @@
-// `arenac plan --csv`: a plan's arena as a problem for `arenac pack` or MiniMalloc.
-#pragma once
-
-#include "ir/plan.h"
-#include "ir/text.h"
-
-void csv_print_plan(const Plan *plan, Text *out);

@@ -1,8 +1,0 @@
-// `arenac plan --html`: the plan as one page that needs nothing but a browser.
-#pragma once
-
-#include "cli/alternatives.h"
-#include "cli/options.h"
-
-void page_print(const Plan *plan, const Alternatives *alternatives, const Options *options,
-                Text *out);

@@ -1,0 +1,37 @@
+// A gather from an embedding table that stays in the weights file: only the rows asked for are
+// read.
+#include "codegen/generic/generic.h"
+
+static bool accepts(const Target *target, const Node *node) {
+  const Value *table = node_input(node, 0);
+  if (!target->largest_held_table || !table->constant || node->as.along.axis != 0 ||
+      node->inputs.count != 2)
+    return false;
+  const DType type = node_input(node, 1)->type;
+  return (type == TYPE_I32 || type == TYPE_I64) &&
+         value_bytes(table) >
+             max_i64(target->largest_held_table, value_bytes(node_output(node, 0)));
+}
+
+static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx, (void)target, (void)node;
+  out->inputs[0] = (OperandNeeds){.dense = true, .read_from_file = true};
+  out->inputs[1].dense = out->outputs[0].dense = true;
+}
+
+static void emit(Emitter *e, const Step *step) {
+  const Operand *table = &step->inputs[0], *indices = &step->inputs[1];
+  const int64_t rows = table->value->shape.dims[0];
+  const char *fields = pool_format(
+      e->cx,
+      " = {\n  .offset = %lld, .rows = %lld, .row_bytes = %lld, .count = %lld, .index_bytes = %d,\n};\n",
+      (long long)table->buffer->offset, (long long)rows,
+      (long long)(value_bytes(table->value) / rows), (long long)shape_count(indices->value->shape),
+      dtype_size(indices->value->type));
+  emit_include(e, "runtime/abi/load.h");
+  emit_call(e, "ac_load_rows(run, &%s, %s, %s)",
+            emit_definition(e, step, "static const AcRowLoad ", fields),
+            emit_address(e, &step->outputs[0]), emit_address(e, indices));
+}
+
+const Kernel generic_load_rows = {"load_rows", PRIM_GATHER, accepts, needs, .emit = emit};

@@ -1,0 +1,54 @@
+// Finds out whether an input holds indices, such as token ids, so that random values for it can be
+// both valid and varied. It follows the elements forward through whatever leaves them unchanged.
+#include "codegen/tables/tables.h"
+
+// Casts and selections pass an index on. So do comparisons, in that they harm none.
+static bool keeps_indices(const Expression *expression) {
+  for (int i = 0; i < expression->count; i++) {
+    const Term *term = &expression->items[i];
+    bool passes = term->op == OP_INPUT || term->op == OP_CONSTANT || term->op == OP_CAST ||
+                  term->op == OP_SELECT;
+    if (!passes && term->type != TYPE_BOOL) return false;
+  }
+  return expression_result(expression)->type != TYPE_BOOL;
+}
+
+// The value that carries on the elements of a use, or NULL.
+static Value *carrier(const Use *use) {
+  const Node *node = use->node;
+  if (node->primitive == PRIM_LOOP) return node->regions[0]->parameters.items[use->slot];
+  bool carries = primitive_is_view(node->primitive) || node->primitive == PRIM_CONCAT ||
+                 (node->primitive == PRIM_GATHER && use->slot == 0) ||
+                 (node->primitive == PRIM_MAP && keeps_indices(&node->as.map));
+  return carries ? node_output(node, 0) : NULL;
+}
+
+static int64_t indexed_extent(const Use *use) {
+  const Node *node = use->node;
+  if (node->primitive != PRIM_GATHER && node->primitive != PRIM_SCATTER) return 0;
+  int index = use->slot - (node->primitive == PRIM_GATHER ? 1 : 2);
+  return index < 0 ? 0 : node_input(node, 0)->shape.dims[node->as.along.axis + index];
+}
+
+int64_t describe_index_limit(const Graph *graph, const Value *input) {
+  if (dtype_is_float(input->type)) return 0;
+  Context *cx = graph->cx;
+  PoolMark mark = pool_mark(cx);
+  bool *seen = NEW_ARRAY(cx, bool, graph->value_count);
+  VECTOR(const Value *) pending = {0};
+  PUSH(cx, &pending, input);
+  int64_t limit = 0;
+  while (pending.count) {
+    const Value *value = pending.items[--pending.count];
+    FOR_EACH_USE (use, value) {
+      int64_t extent = indexed_extent(use);
+      if (extent && (!limit || extent < limit)) limit = extent;
+      const Value *next = carrier(use);
+      if (!next || seen[next->id]) continue;
+      seen[next->id] = true;
+      PUSH(cx, &pending, next);
+    }
+  }
+  pool_rewind(cx, mark);
+  return limit;
+}

@@ -1,0 +1,275 @@
+// Writes the sources and the weights, and runs the compilers over them.
+//
+// The compilers start before the weights are written, one for each processor, and the runtime's
+// objects come from the cache where they can. The description is compiled last, because it holds
+// the weights' checksum.
+#include "driver/build.h"
+
+#include "base/files.h"
+#include "base/process.h"
+#include "codegen/tables/tables.h"
+#include "driver/cache.h"
+#include "driver/toolchain.h"
+#include "runtime/formats/weights_format.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#define WEIGHTS_FILE PROGRAM_NAME AC_WEIGHTS_SUFFIX
+
+enum { MAX_PARALLEL_JOBS = 16, SHOWN_LOG_BYTES = 8192 };
+
+typedef struct {
+  Words command;
+  const char *task;    // "compile model.c"
+  const char *product; // in the build's folder
+  bool is_cached;
+  uint64_t key;
+  pid_t pid; // while it runs
+} Job;
+
+typedef struct {
+  Context *cx;
+  const char *folder, *cache;
+  VECTOR(Job) jobs;
+  int started, running;
+  bool cache_grew;
+} Build;
+
+static void write_text(Context *cx, const char *folder, const char *name, const char *text) {
+  file_write(cx, path_join(cx, folder, name), text, strlen(text));
+}
+
+static void write_program(Context *cx, const Recipe *recipe, const char *folder) {
+  for (int i = 0; i < recipe->files.count; i++) {
+    const EmbeddedFile *file = recipe->files.items[i];
+    file_write(cx, path_join(cx, folder, file->path), file->text, file->size);
+  }
+  write_text(cx, folder, recipe->program.name, recipe->program.text);
+  if (!recipe->interface.name) return;
+  write_text(cx, folder, recipe->interface.header_path, recipe->interface.header);
+  write_text(cx, folder, INTERFACE_FILE, recipe->interface.source);
+}
+
+typedef struct {
+  Context *cx;
+  int descriptor;
+} WeightsFile;
+
+static _Noreturn void fail_to_write_weights(Context *cx) {
+  fail(cx, "cannot write the weights: %s", strerror(errno));
+}
+
+static void write_weights_at(void *file, int64_t position, const void *bytes, size_t size) {
+  const WeightsFile *weights = file;
+  signals_check(weights->cx);
+  if (!file_try_write_at(weights->descriptor, position, bytes, size))
+    fail_to_write_weights(weights->cx);
+}
+
+static void write_weights_and_description(const Plan *plan, const char *folder) {
+  Context *cx = plan->graph->cx;
+  const char *path = path_join(cx, folder, WEIGHTS_FILE);
+  WeightsFile file = {cx, open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
+  if (file.descriptor < 0) fail_to_write_weights(cx);
+  uint64_t checksum = describe_weights(plan, (WeightsSink){write_weights_at, &file});
+  if (close(file.descriptor)) fail_to_write_weights(cx);
+  write_text(cx, folder, DESCRIPTION_FILE, describe_model(plan, checksum));
+}
+
+Words build_source(const Plan *plan, const Options *options, const char *folder) {
+  Context *cx = plan->graph->cx;
+  Recipe recipe = recipe_create(plan, options);
+  write_program(cx, &recipe, folder);
+  write_weights_and_description(plan, folder);
+  write_text(cx, folder, "meson.build", recipe_as_meson(cx, &recipe));
+  Words paths = {0};
+  for (int i = 0; i < recipe.files.count; i++) PUSH(cx, &paths, recipe.files.items[i]->path);
+  ADD_WORDS(cx, &paths, recipe.program.name, DESCRIPTION_FILE, WEIGHTS_FILE, "meson.build",
+            recipe.interface.header_path, INTERFACE_FILE);
+  return paths;
+}
+
+static const char *log_path(const Build *build, const Job *job) {
+  return pool_format(build->cx, "%s/%s.log", build->folder, job->product);
+}
+
+static const char *product_path(const Build *build, const Job *job) {
+  return path_join(build->cx, build->folder, job->product);
+}
+
+// The cache is asked as late as it can be, since another compiler may be filling it.
+static void start_jobs(Build *build) {
+  Context *cx = build->cx;
+  int64_t limit = min_i64(max_i64(sysconf(_SC_NPROCESSORS_ONLN), 1), MAX_PARALLEL_JOBS);
+  while (build->running < limit && build->started < build->jobs.count) {
+    Job *job = &build->jobs.items[build->started++];
+    if (job->is_cached && cache_fetch(cx, build->cache, job->key, product_path(build, job)))
+      continue;
+    Launch launch = {job->command, job->command.items[0], build->folder, log_path(build, job)};
+    job->pid = process_start(cx, &launch);
+    build->running++;
+  }
+}
+
+// One line that overwrites itself, on a terminal only.
+static void show_progress(const Build *build, bool visible) {
+  FILE *log = build->cx->log;
+  if (!log || !isatty(fileno(log))) return;
+  fputs("\r\033[K", log);
+  if (visible)
+    fprintf(log, "building: %d of %d", build->started - build->running, build->jobs.count);
+}
+
+static void show_log(const Build *build, const Job *job) {
+  const char *text;
+  size_t size;
+  if (!build->cx->log || !file_try_read(build->cx, log_path(build, job), &text, &size)) return;
+  fprintf(build->cx->log, "%.*s%s", SHOWN_LOG_BYTES, text, size > SHOWN_LOG_BYTES ? "...\n" : "");
+}
+
+static void finish_job(Build *build, Job *job, int status) {
+  Context *cx = build->cx;
+  job->pid = 0;
+  build->running--;
+  show_log(build, job);
+  if (status)
+    fail(cx, "%s could not %s (%s %d)", job->command.items[0], job->task,
+         status < 0 ? "signal" : "exit status", status < 0 ? -status : status);
+  if (!job->is_cached) return;
+  cache_store(cx, build->cache, job->key, product_path(build, job));
+  build->cache_grew = true;
+}
+
+static void finish_all_jobs(Build *build) {
+  for (start_jobs(build); build->running; start_jobs(build)) {
+    int status;
+    show_progress(build, true);
+    pid_t pid = process_wait(build->cx, &status);
+    show_progress(build, false);
+    for (Job *job = build->jobs.items; job < build->jobs.items + build->started; job++)
+      if (job->pid == pid) finish_job(build, job, status);
+  }
+}
+
+static void hash_text(AcChecksum *sum, const char *text) {
+  ac_checksum_add(sum, text, strlen(text) + 1);
+}
+
+static uint64_t object_key(const Toolchain *toolchain, const Group *group, Words command,
+                           EmbeddedFiles files) {
+  AcChecksum sum = {0};
+  hash_text(&sum, toolchain->compilers[group->tool].identity);
+  hash_text(&sum, group->needs_cuda_headers ? toolchain->cuda_identity : "");
+  for (int i = 0; i < command.count; i++) hash_text(&sum, command.items[i]);
+  for (int i = 0; i < files.count; i++) hash_text(&sum, files.items[i]->text);
+  return ac_checksum_result(sum);
+}
+
+static const char *object_of(Context *cx, const char *source) {
+  return pool_format(cx, "%s.o", source);
+}
+
+static void queue_source(Build *build, const Toolchain *toolchain, const Group *group,
+                         const char *source) {
+  Context *cx = build->cx;
+  Job job = {toolchain_compile_command(cx, toolchain, group), pool_format(cx, "compile %s", source),
+             object_of(cx, source)};
+  ADD_WORDS(cx, &job.command, "-c", source, "-o", job.product);
+  EmbeddedFiles files = recipe_dependencies(cx, group, source);
+  job.is_cached = files.count;
+  job.key = object_key(toolchain, group, job.command, files);
+  PUSH(cx, &build->jobs, job);
+}
+
+// Queues the sources whose paths start with `prefix`, and adds their objects to `objects`.
+static void queue_sources(Build *build, const Toolchain *toolchain, const Recipe *recipe,
+                          const char *prefix, Words *objects) {
+  for (int i = 0; i < recipe->groups.count; i++) {
+    const Group *group = &recipe->groups.items[i];
+    for (int j = 0; j < group->sources.count; j++) {
+      if (!starts_with(group->sources.items[j], prefix)) continue;
+      queue_source(build, toolchain, group, group->sources.items[j]);
+      PUSH(build->cx, objects, object_of(build->cx, group->sources.items[j]));
+    }
+  }
+  start_jobs(build);
+}
+
+// Returns the objects.
+static Words compile_all(Build *build, const Plan *plan, const Recipe *recipe,
+                         const Toolchain *toolchain) {
+  Words objects = {0};
+  write_program(build->cx, recipe, build->folder);
+  queue_sources(build, toolchain, recipe, recipe->program.name, &objects);
+  queue_sources(build, toolchain, recipe, "runtime/", &objects);
+  queue_sources(build, toolchain, recipe, INTERFACE_FILE, &objects);
+  write_weights_and_description(plan, build->folder);
+  queue_sources(build, toolchain, recipe, DESCRIPTION_FILE, &objects);
+  finish_all_jobs(build);
+  if (build->cache_grew) cache_trim(build->cx, build->cache, CACHE_LIMIT_BYTES);
+  return objects;
+}
+
+static void run_job(Build *build, Words command, const char *task, const char *product) {
+  PUSH(build->cx, &build->jobs, (Job){command, task, product});
+  finish_all_jobs(build);
+}
+
+void build_executable(const Plan *plan, const Options *options, const char *folder) {
+  Context *cx = plan->graph->cx;
+  Recipe recipe = recipe_create(plan, options);
+  Toolchain toolchain = toolchain_find(cx, &recipe);
+  Build build = {cx, folder, cache_folder(cx)};
+  Words objects = compile_all(&build, plan, &recipe, &toolchain);
+  run_job(&build, toolchain_link_command(cx, &toolchain, &recipe, objects, PROGRAM_NAME),
+          "link the executable", PROGRAM_NAME);
+}
+
+LibraryFiles library_files(Context *cx, const char *name) {
+  return (LibraryFiles){pool_format(cx, "%s.h", name), pool_format(cx, "lib%s.a", name),
+                        pool_format(cx, "lib%s.so", name),
+                        pool_format(cx, "%s" AC_WEIGHTS_SUFFIX, name)};
+}
+
+// Hidden visibility means nothing to a static link, so two models would clash in the runtime's
+// names. Merged into one object, a library can make them local.
+static void merge_objects(Build *build, const Toolchain *toolchain, const Recipe *recipe,
+                          Words objects, const char *merged) {
+  Context *cx = build->cx;
+  Words merge = {0}, hide = {0};
+  words_append(cx, &merge, toolchain->compilers[TOOL_CC].command);
+  ADD_WORDS(cx, &merge, MERGE_FLAGS, "-o", merged);
+  words_append(cx, &merge, objects);
+  run_job(build, merge, "merge the library's objects", merged);
+
+  words_append(cx, &hide, toolchain->objcopy);
+  ADD_WORDS(cx, &hide, "--wildcard");
+  for (int i = 0; i < recipe->public_names.count; i++)
+    ADD_WORDS(cx, &hide, "--keep-global-symbol", recipe->public_names.items[i]);
+  ADD_WORDS(cx, &hide, merged);
+  run_job(build, hide, "hide the library's symbols", merged);
+}
+
+void build_library(const Plan *plan, const Options *options, const char *folder) {
+  Context *cx = plan->graph->cx;
+  Recipe recipe = recipe_create(plan, options);
+  Toolchain toolchain = toolchain_find(cx, &recipe);
+  Build build = {cx, folder, cache_folder(cx)};
+  const LibraryFiles files = library_files(cx, recipe.interface.name);
+  const char *merged = object_of(cx, recipe.interface.name);
+  merge_objects(&build, &toolchain, &recipe, compile_all(&build, plan, &recipe, &toolchain),
+                merged);
+
+  Words archive = {0}, shared = {0};
+  words_append(cx, &archive, toolchain.ar);
+  ADD_WORDS(cx, &archive, "rcsD", files.archive, merged);
+  run_job(&build, archive, "make the static library", files.archive);
+  ADD_WORDS(cx, &shared, "-shared", pool_format(cx, "-Wl,-soname,%s", files.shared),
+            "-Wl,--exclude-libs,ALL", merged);
+  run_job(&build, toolchain_link_command(cx, &toolchain, &recipe, shared, files.shared),
+          "link the shared library", files.shared);
+  write_text(cx, folder, files.header, recipe.interface.header);
+  file_move(cx, path_join(cx, folder, WEIGHTS_FILE), path_join(cx, folder, files.weights));
+}

@@ -1,0 +1,48 @@
+// Builds one model in several ways, and finds by measurement which is faster.
+#pragma once
+
+#include "cli/options.h"
+#include "passes/search/tuning.h"
+
+// The seats of the two executables that exist at a time.
+typedef enum { HOLDER, CHALLENGER, SEAT_COUNT } Seat;
+
+typedef struct {
+  const char *node;
+  Primitive primitive;
+  Words other_kernels; // that accept it too
+} StepOutline;
+
+typedef struct {
+  Tuning tuning;
+  int64_t arena_bytes;
+  VECTOR(StepOutline) steps;
+} Entry;
+
+typedef struct {
+  Context *cx;
+  const Options *options;
+  const char *folder;
+  Entry entries[SEAT_COUNT];
+  int64_t runs; // in one timing
+} Contest;
+
+// Builds the first holder, whose outputs all challengers must give. Fails if it cannot run.
+Contest contest_open(Context *cx, const Options *options, const Tuning *untuned);
+// Builds a challenger. Returns why it cannot take part, or NULL. A probe is only to be profiled, so
+// it may pass `most_arena`, or have another tiling than it asks for.
+const char *contest_enter(Contest *contest, const Tuning *tuning, int64_t most_arena,
+                          bool is_probe);
+
+typedef struct {
+  double ms[SEAT_COUNT];
+  bool challenger_won; // and is now the holder
+} Duel;
+
+Duel contest_duel(Contest *contest);
+// For each seat, a table from a node's name to a double: the milliseconds of its steps.
+void contest_profile(const Contest *contest, Table out_times[SEAT_COUNT]);
+
+// Whether so many paired timings show that the challenger is faster, and not just luckier.
+enum { DUEL_ROUNDS = 9, DUEL_LOSSES_ALLOWED = 1 };
+bool duel_is_won(const double *holder_ms, const double *challenger_ms, int rounds);

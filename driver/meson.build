@@ -1,0 +1,19 @@
+driver_sources = files(
+  'alternatives.c',
+  'build.c',
+  'cache.c',
+  'interface.c',
+  'measure.c',
+  'planning.c',
+  'recipe.c',
+  'recipe_meson.c',
+  'toolchain.c',
+  'tuning_file.c',
+  'verify.c',
+)
+driver_sources += custom_target('embedded_runtime', input: runtime_files, output: 'embedded.c',
+                                command: [embed, '@OUTPUT@', 'embedded_files',
+                                          meson.project_source_root(), '@INPUT@'])
+
+driver_library = static_library('driver', driver_sources, dependencies: [frontend, passes, codegen])
+driver = declare_dependency(link_with: driver_library, dependencies: [frontend, passes, codegen])

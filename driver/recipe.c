@@ -1,0 +1,236 @@
+// Chooses the runtime's files for a target, folder by folder, and the flags of each.
+#include "driver/recipe.h"
+
+#include "base/files.h"
+#include "codegen/cpu/arch.h"
+
+#include <string.h>
+
+#define EMULATOR_HEADER "runtime/emulator/emulator.h"
+
+enum {
+  HOSTED = PRODUCT_EXECUTABLE | PRODUCT_LIBRARY,
+  LIBRARIES = PRODUCT_LIBRARY | PRODUCT_FREESTANDING,
+  EVERYTHING = HOSTED | LIBRARIES,
+};
+
+// The first row that a path starts with decides.
+static unsigned products_of(const char *path) {
+  static const struct {
+    const char *start;
+    unsigned products;
+  } rows[] = {
+      {"runtime/host/hosted.c", PRODUCT_LIBRARY},
+      {"runtime/host/freestanding.c", PRODUCT_FREESTANDING},
+      {"runtime/host/", LIBRARIES},
+      {INTERFACE_FILE, LIBRARIES},
+      {"runtime/cpu/threads.c", HOSTED},
+      {"runtime/cuda/device.c", PRODUCT_EXECUTABLE},
+      {"runtime/formats/error.c", HOSTED},
+      {"runtime/exe/lifetimes.c", HOSTED},
+      {"runtime/formats/mapping.c", HOSTED},
+      {"runtime/exe/report.c", HOSTED},
+      {"runtime/exe/", PRODUCT_EXECUTABLE},
+      {"runtime/formats/", PRODUCT_EXECUTABLE},
+  };
+  for (int i = 0; i < COUNT_OF(rows) && !ends_with(path, ".h"); i++)
+    if (starts_with(path, rows[i].start)) return rows[i].products;
+  return EVERYTHING;
+}
+
+static bool is_wanted(const Recipe *recipe, const char *path) {
+  if (!(products_of(path) & recipe->products) || ends_with(path, ".in")) return false;
+  if (!strcmp(path, "runtime/host/cpu.c")) return !recipe->is_cuda;
+  if (!strcmp(path, "runtime/host/cuda.c")) return recipe->is_cuda;
+  if (starts_with(path, "runtime/exe/cpu_")) return !recipe->is_cuda;
+  if (starts_with(path, "runtime/cpu/")) return !recipe->is_cuda || recipe->is_emulated;
+  if (starts_with(path, "runtime/emulator/")) return recipe->is_emulated;
+  if (!starts_with(path, "runtime/cuda/")) return true;
+  if (!recipe->is_cuda) return false;
+  if (!ends_with(path, ".c")) return true;
+  if (starts_with(path_name(path), "cudnn")) return recipe->program.uses_cudnn;
+  return !starts_with(path_name(path), "cublas") || recipe->program.uses_cublas;
+}
+
+static Group group_of(Context *cx, const Recipe *recipe, const char *name, Tool tool,
+                      const char *folder, const char *suffix) {
+  Group group = {name, tool};
+  for (int i = 0; i < recipe->files.count; i++) {
+    const char *path = recipe->files.items[i]->path;
+    if (starts_with(path, folder) && ends_with(path, suffix)) PUSH(cx, &group.sources, path);
+  }
+  if (tool == TOOL_CC)
+    ADD_WORDS(cx, &group.flags, "-std=c11", "-D_DEFAULT_SOURCE", "-D_XOPEN_SOURCE=700");
+  if (tool != TOOL_NVCC)
+    ADD_WORDS(cx, &group.flags, "-O2", "-ffunction-sections", "-fdata-sections");
+  return group;
+}
+
+// The host's code has no flags of the instruction set, so that it can say when one is missing.
+static void add_host(Context *cx, Recipe *recipe) {
+  Group host = group_of(cx, recipe, "host", TOOL_CC, "runtime/exe/", ".c");
+  PUSH(cx, &recipe->groups, host);
+  Group formats = group_of(cx, recipe, "formats", TOOL_CC, "runtime/formats/", ".c");
+  PUSH(cx, &recipe->groups, formats);
+
+  // Tables gain nothing from the optimiser, which takes quadratic time over their many small lists.
+  Group tables = {"tables", TOOL_CC};
+  ADD_WORDS(cx, &tables.flags, "-std=c11", "-O0");
+  PUSH(cx, &tables.sources, DESCRIPTION_FILE);
+  PUSH(cx, &recipe->groups, tables);
+}
+
+static void add_cpu_kernels(Context *cx, Recipe *recipe, const CpuArch *arch) {
+  Group kernels = group_of(cx, recipe, "kernels", TOOL_CC, "runtime/cpu/", ".c");
+  words_add(cx, &kernels.flags, arch->flags);
+  if (!recipe->is_cuda) PUSH(cx, &kernels.sources, recipe->program.name);
+  PUSH(cx, &recipe->groups, kernels);
+  recipe->machine = arch->machine;
+}
+
+static void add_emulator(Context *cx, Recipe *recipe) {
+  const CpuArch *arch = cpu_arch_find(cx, NULL);
+  add_cpu_kernels(cx, recipe, arch);
+  Group emulator = group_of(cx, recipe, "emulator", TOOL_CC, "runtime/emulator/", ".c");
+  words_add(cx, &emulator.flags, arch->flags);
+  emulator.needs_cuda_headers = true;
+  PUSH(cx, &recipe->groups, emulator);
+}
+
+static void add_cuda(Context *cx, Recipe *recipe, const Target *target) {
+  const char *arch = target->arch;
+  Group support = group_of(cx, recipe, "support", TOOL_CC, "runtime/cuda/", ".c");
+  Tool tool = recipe->is_emulated ? TOOL_CXX : TOOL_NVCC;
+  Group device = group_of(cx, recipe, "device", tool, "runtime/cuda/", ".cu");
+  support.needs_cuda_headers = device.needs_cuda_headers = true;
+  PUSH(cx, &device.sources, recipe->program.name);
+  if (recipe->is_emulated) {
+    ADD_WORDS(cx, &support.flags, "-DAC_EMULATED");
+    ADD_WORDS(cx, &device.flags, "-x", "c++", "-std=c++17", "-fno-strict-aliasing",
+              "-fsanitize=alignment", "-include", EMULATOR_HEADER);
+  } else if (arch) {
+    ADD_WORDS(cx, &device.flags, "-std=c++17", "-O3", pool_format(cx, "-arch=%s", arch));
+  } else {
+    ADD_WORDS(cx, &device.flags, "-std=c++17", "-O3", "-gencode=arch=compute_80,code=sm_80",
+              "-gencode=arch=compute_80,code=compute_80", "-gencode=arch=compute_90,code=sm_90");
+  }
+  for (int i = 0; i < target->sizes.count; i++)
+    PUSH(cx, &device.flags,
+         pool_format(cx, "-D%s=%lld", target->sizes.items[i].name,
+                     (long long)target->sizes.items[i].value));
+  PUSH(cx, &recipe->groups, support);
+  PUSH(cx, &recipe->groups, device);
+}
+
+static void add_library(Context *cx, Recipe *recipe) {
+  Group library = group_of(cx, recipe, "library", TOOL_CC, "runtime/host/", ".c");
+  library.needs_cuda_headers = recipe->is_cuda;
+  PUSH(cx, &library.sources, INTERFACE_FILE);
+  PUSH(cx, &recipe->groups, library);
+  static const char *const functions[] = {"open", "run", "reset", "close", "error", "describe"};
+  for (int i = 0; i < COUNT_OF(functions); i++)
+    PUSH(cx, &recipe->public_names, pool_format(cx, "%s_%s", recipe->interface.name, functions[i]));
+  // The emulator stands in for the CUDA runtime, of which the caller needs memory and streams.
+  if (recipe->is_emulated) ADD_WORDS(cx, &recipe->public_names, "cuda[A-Z]*");
+}
+
+// An executable's code is compiled so too, and shares its cached objects with a library.
+static void make_embeddable(Context *cx, Group *group) {
+  if (group->tool == TOOL_NVCC)
+    ADD_WORDS(cx, &group->flags, "-Xcompiler=-fPIC,-fvisibility=hidden");
+  else if (starts_with(group->name, "emulator"))
+    ADD_WORDS(cx, &group->flags, "-fPIC", "-fno-semantic-interposition");
+  else
+    ADD_WORDS(cx, &group->flags, "-fPIC", "-fvisibility=hidden");
+}
+
+// Divides the groups, so that the files of each are part of the same products.
+static void divide_groups(Context *cx, Recipe *recipe) {
+  static const char *const suffixes[EVERYTHING + 1] = {[PRODUCT_EXECUTABLE] = "",
+                                                       [PRODUCT_LIBRARY] = "_hosted",
+                                                       [PRODUCT_FREESTANDING] = "_bare",
+                                                       [HOSTED] = "_hosted",
+                                                       [LIBRARIES] = "",
+                                                       [EVERYTHING] = "_common"};
+  const Recipe whole = *recipe;
+  recipe->groups.items = NULL;
+  recipe->groups.count = recipe->groups.capacity = 0;
+  for (const Group *from = whole.groups.items; from < whole.groups.items + whole.groups.count;
+       from++)
+    for (unsigned products = EVERYTHING; products; products--) {
+      Group group = {NULL, from->tool, .needs_cuda_headers = from->needs_cuda_headers,
+                     .products = products};
+      for (int i = 0; i < from->sources.count; i++)
+        if (products_of(from->sources.items[i]) == products)
+          PUSH(cx, &group.sources, from->sources.items[i]);
+      if (!group.sources.count) continue;
+      group.name = pool_format(cx, "%s%s", from->name, suffixes[products]);
+      words_append(cx, &group.flags, from->flags);
+      if (products & PRODUCT_LIBRARY) make_embeddable(cx, &group);
+      PUSH(cx, &recipe->groups, group);
+    }
+}
+
+// An executable keeps its inputs from run to run, so it cannot carry a state.
+static unsigned choose_products(const Plan *plan, EmitKind emit) {
+  if (emit != EMIT_SOURCE) return emit == EMIT_LIBRARY ? PRODUCT_LIBRARY : PRODUCT_EXECUTABLE;
+  return PRODUCT_LIBRARY | (plan->graph->states.count ? 0 : PRODUCT_EXECUTABLE) |
+         (plan->target->device == DEVICE_CUDA ? 0 : PRODUCT_FREESTANDING);
+}
+
+static void choose_libraries(Context *cx, Recipe *recipe) {
+  Words *flags = &recipe->link_flags;
+  recipe->linker = recipe->is_cuda ? TOOL_CXX : TOOL_CC;
+  if (recipe->is_cuda && !recipe->is_emulated) {
+    // pip's cuDNN has no link without the version.
+    if (recipe->program.uses_cudnn) ADD_WORDS(cx, flags, "-l:libcudnn.so.9");
+    if (recipe->program.uses_cublas) ADD_WORDS(cx, flags, "-lcublasLt");
+    ADD_WORDS(cx, flags, "-lcudart_static", "-lrt");
+  }
+  // The older kind of rpath also serves the libraries that cuDNN loads by itself.
+  if (recipe->is_cuda) ADD_WORDS(cx, flags, "-ldl", "-Wl,--disable-new-dtags");
+  ADD_WORDS(cx, flags, "-Wl,--gc-sections", "-pthread", "-lm");
+}
+
+Recipe recipe_create(const Plan *plan, const Options *options) {
+  Context *cx = plan->graph->cx;
+  Recipe recipe = {.program = codegen_program(plan),
+                   .is_cuda = plan->target->device == DEVICE_CUDA,
+                   .is_emulated = options->emulate,
+                   .products = choose_products(plan, options->emit)};
+  for (const EmbeddedFile *file = embedded_files; file->path; file++)
+    if (is_wanted(&recipe, file->path)) PUSH(cx, &recipe.files, file);
+  if (recipe.is_cuda)
+    add_cuda(cx, &recipe, plan->target);
+  else
+    add_cpu_kernels(cx, &recipe, cpu_arch_find(cx, plan->target->arch));
+  if (recipe.is_emulated) add_emulator(cx, &recipe);
+  add_host(cx, &recipe);
+  if (recipe.products & PRODUCT_LIBRARY) {
+    recipe.interface = interface_create(plan, interface_name(cx, options));
+    add_library(cx, &recipe);
+  }
+  divide_groups(cx, &recipe);
+  choose_libraries(cx, &recipe);
+  return recipe;
+}
+
+static void add_dependency(Context *cx, EmbeddedFiles *files, const char *path, size_t length) {
+  const EmbeddedFile *file = embedded_files;
+  while (file->path && (strncmp(file->path, path, length) != 0 || file->path[length])) file++;
+  for (int i = 0; i < files->count; i++)
+    if (files->items[i] == file) return;
+  if (file->path) PUSH(cx, files, file);
+}
+
+// Any quoted path into the runtime counts, which errs on the safe side and needs no preprocessor.
+EmbeddedFiles recipe_dependencies(Context *cx, const Group *group, const char *source) {
+  EmbeddedFiles files = {0};
+  add_dependency(cx, &files, source, strlen(source));
+  for (int i = 0; files.count && i < group->flags.count; i++)
+    add_dependency(cx, &files, group->flags.items[i], strlen(group->flags.items[i]));
+  for (int i = 0; i < files.count; i++)
+    for (const char *at = files.items[i]->text; (at = strstr(at, "\"runtime/")); at++)
+      add_dependency(cx, &files, at + 1, strcspn(at + 1, "\""));
+  return files;
+}

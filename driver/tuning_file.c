@@ -1,0 +1,233 @@
+// A tuning file is lines of words: its version, its subject, its choices, and a checksum of those.
+#include "driver/tuning_file.h"
+
+#include "base/files.h"
+#include "runtime/formats/weights_format.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define VERSION_LINE TUNING_MAGIC "1"
+#define CHECKSUM_LINE "checksum %016" PRIx64 "\n"
+
+// The subject
+
+static uint64_t model_checksum(Context *cx, const char *path) {
+  struct stat status;
+  FILE *file = !stat(path, &status) && S_ISREG(status.st_mode) ? fopen(path, "rb") : NULL;
+  if (!file) fail(cx, "%s must be a regular file, for a tuning to be tied to it", path);
+  AcChecksum sum = {0};
+  char block[1 << 16];
+  while (!feof(file) && !ferror(file))
+    ac_checksum_add(&sum, block, fread(block, 1, sizeof block, file));
+  const bool failed = ferror(file);
+  fclose(file);
+  if (failed) fail(cx, "cannot read %s", path);
+  return ac_checksum_result(sum);
+}
+
+static const char *shapes_of(Context *cx, Values values) {
+  Text text = text_new(cx);
+  for (int i = 0; i < values.count; i++) {
+    const Shape shape = values.items[i]->shape;
+    text_print(&text, shape.rank ? " " : " scalar");
+    for (int axis = 0; axis < shape.rank; axis++)
+      text_print(&text, "%s%" PRId64, axis ? "x" : "", shape.dims[axis]);
+  }
+  return text_string(&text);
+}
+
+static int compare_words(const void *left, const void *right) {
+  return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+// Sorted, so that the order of --disable does not matter.
+static const char *disabled_names(Context *cx, const Options *options) {
+  const Context asked = {.disabled = options->disabled};
+  const Names switches = pipeline_switch_names(cx);
+  Words known = {switches.items, switches.count, switches.capacity}, names = {0};
+  words_add(cx, &known, cuda_library_names);
+  qsort(known.items, (size_t)known.count, sizeof(const char *), compare_words);
+  for (int i = 0; i < known.count; i++)
+    if (!context_enabled(&asked, known.items[i])) PUSH(cx, &names, known.items[i]);
+  return names.count ? words_join(cx, names, ",") : "none";
+}
+
+static const char *size_line(Context *cx, const char *key, const char *word, int64_t bytes) {
+  return word ? pool_format(cx, "%s %s", key, word) : pool_format(cx, "%s %" PRId64, key, bytes);
+}
+
+Words tuning_subject(const Graph *graph, const Target *target, const Options *options) {
+  static const char *const precisions[] = {"fp32", "tf32", "fp16"};
+  Context *cx = graph->cx;
+  const PipelineOptions *p = &options->pipeline;
+  const bool is_cuda = target->device == DEVICE_CUDA;
+  const char *arena = !p->limits_arena ? "none" : p->max_arena == ARENA_SMALLEST ? "min" : NULL;
+  Words lines = {0};
+  ADD_WORDS(cx, &lines, pool_format(cx, "model %016" PRIx64, model_checksum(cx, options->input)),
+            pool_format(cx, "inputs%s", shapes_of(cx, graph->body->parameters)),
+            pool_format(cx, "target %s", is_cuda ? "cuda" : "cpu"),
+            pool_format(cx, "arch %s", target->arch ? target->arch : "any"),
+            pool_format(cx, "threads %d", target->threads),
+            pool_format(cx, "precision %s", precisions[target->precision]),
+            size_line(cx, "workspace", p->extra_workspace == WORKSPACE_FAST ? "fast" : NULL,
+                      p->extra_workspace),
+            size_line(cx, "max-arena", arena, p->max_arena),
+            size_line(cx, "budget", p->limits_total ? NULL : "none", p->budget),
+            pool_format(cx, "disable %s", disabled_names(cx, options)));
+  for (CudaLibrary i = 0; is_cuda && p->limits_total && i < CUDA_LIBRARY_COUNT; i++)
+    PUSH(cx, &lines,
+         pool_format(cx, "allowance %s=%" PRId64, cuda_library_names[i], options->allowances[i]));
+  return lines;
+}
+
+// Writing
+
+// One word of printable ASCII, with other bytes as %NN.
+static const char *encode(Context *cx, const char *name) {
+  Text word = text_new(cx);
+  for (const unsigned char *at = (const unsigned char *)name; *at; at++)
+    text_print(&word, *at <= ' ' || *at > '~' || *at == '%' ? "%%%02X" : "%c", *at);
+  return text_string(&word);
+}
+
+const char *tuning_print(Context *cx, Words subject, const Tuning *tuning) {
+  Text text = text_new(cx);
+  text_print(&text, VERSION_LINE "\n%s\n", words_join(cx, subject, "\n"));
+  if (tuning->tiling.variant) text_print(&text, "recompute %d\n", tuning->tiling.variant);
+  for (int i = 0; i < tuning->tiling.cuts.count; i++) {
+    const StoredCut *stored = &tuning->tiling.cuts.items[i];
+    text_print(&text, "chain %d %d %d %" PRId64 " %s %s\n", stored->cut.first, stored->cut.last,
+               stored->cut.axis, stored->cut.rows, encode(cx, stored->first_name),
+               encode(cx, stored->last_name));
+  }
+  if (tuning->window)
+    text_print(&text, "stream %" PRId64 " %" PRId64 "\n", tuning->window, tuning->room);
+  for (int i = 0; i < tuning->kernels.count; i++)
+    text_print(&text, "kernel %s %s\n", encode(cx, tuning->kernels.items[i].node),
+               encode(cx, tuning->kernels.items[i].kernel));
+  for (int i = 0; i < tuning->sizes.count; i++)
+    text_print(&text, "size %s %" PRId64 "\n", tuning->sizes.items[i].name,
+               tuning->sizes.items[i].value);
+  text_print(&text, CHECKSUM_LINE, ac_checksum(text.chars, text.length));
+  return text_string(&text);
+}
+
+// Reading
+
+typedef struct {
+  Context *cx;
+  const char *path;
+  const char *at, *end; // of the lines before the checksum
+  int line;
+  Words words; // of that line
+} Reader;
+
+static _Noreturn void reject_line(const Reader *r) {
+  fail(r->cx, "%s is damaged: line %d makes no sense", r->path, r->line);
+}
+
+static const char *next_line(Reader *r) {
+  r->line++;
+  if (r->at >= r->end) reject_line(r);
+  const char *line = pool_format(r->cx, "%.*s", (int)strcspn(r->at, "\n"), r->at);
+  r->at += strlen(line) + 1;
+  r->words = (Words){0};
+  for (const char *word = line;; word++) {
+    const size_t length = strcspn(word, " ");
+    PUSH(r->cx, &r->words, pool_format(r->cx, "%.*s", (int)length, word));
+    word += length;
+    if (!*word) return line;
+  }
+}
+
+static bool line_is(const Reader *r, const char *key, int value_count) {
+  return strcmp(r->words.items[0], key) == 0 && r->words.count == 1 + value_count;
+}
+
+static int64_t number_at(const Reader *r, int position, int64_t most) {
+  const char *word = r->words.items[position];
+  char *end;
+  errno = 0;
+  const int64_t number = strtoll(word, &end, 10);
+  if (!isdigit((unsigned char)*word) || *end || errno || number > most) reject_line(r);
+  return number;
+}
+
+static int index_at(const Reader *r, int position) { return (int)number_at(r, position, INT_MAX); }
+
+static const char *name_at(const Reader *r, int position) {
+  Text name = text_new(r->cx);
+  for (const char *at = r->words.items[position]; *at; at++) {
+    char byte = *at;
+    if (byte == '%') {
+      if (!isxdigit((unsigned char)at[1]) || !isxdigit((unsigned char)at[2])) reject_line(r);
+      byte = (char)strtol((char[]){at[1], at[2], 0}, NULL, 16);
+      at += 2;
+    }
+    text_append(&name, &byte, 1);
+  }
+  return text_string(&name);
+}
+
+static void read_choice(const Reader *r, Tuning *tuning) {
+  const int64_t most = INT64_MAX / 4; // so that sums of sizes cannot overflow
+  if (line_is(r, "recompute", 1)) {
+    tuning->tiling.variant = index_at(r, 1);
+  } else if (line_is(r, "chain", 6)) {
+    const Cut cut = {index_at(r, 1), index_at(r, 2), index_at(r, 3), number_at(r, 4, most)};
+    PUSH(r->cx, &tuning->tiling.cuts, (StoredCut){cut, name_at(r, 5), name_at(r, 6)});
+  } else if (line_is(r, "stream", 2)) {
+    tuning->window = number_at(r, 1, most);
+    tuning->room = number_at(r, 2, most);
+  } else if (line_is(r, "kernel", 2)) {
+    PUSH(r->cx, &tuning->kernels, (KernelChoice){name_at(r, 1), name_at(r, 2)});
+  } else if (line_is(r, "size", 2)) {
+    PUSH(r->cx, &tuning->sizes, (KernelSize){name_at(r, 1), number_at(r, 2, most)});
+  } else {
+    reject_line(r);
+  }
+}
+
+static Reader open_checked(Context *cx, const char *path) {
+  const char *text;
+  size_t size;
+  if (!path_exists(path)) fail(cx, "the tuning file %s does not exist", path);
+  if (!file_is_empty_or_starts_with(path, TUNING_MAGIC) || !file_try_read(cx, path, &text, &size))
+    fail(cx, "%s is not a readable file that 'arenac tune' wrote", path);
+  // A line that was cut short, or given another ending, is damage and no other version.
+  const char *version = text + (size ? strlen(TUNING_MAGIC) : 0);
+  const int digits = (int)strspn(version, "0123456789");
+  if (digits && version[digits] == '\n' && !starts_with(text, VERSION_LINE "\n"))
+    fail(cx, "%s has format %.*s, which this arenac cannot read; tune again", path, digits,
+         version);
+  const size_t trailer = strlen(pool_format(cx, CHECKSUM_LINE, (uint64_t)0));
+  if (size <= trailer || strlen(text) != size ||
+      strcmp(text + size - trailer,
+             pool_format(cx, CHECKSUM_LINE, ac_checksum(text, size - trailer))) != 0)
+    fail(cx, "%s is damaged or cut short: its checksum does not match; tune again", path);
+  return (Reader){cx, path, text, text + size - trailer};
+}
+
+const Tuning *tuning_read(Context *cx, const char *path, Words subject) {
+  cx->file = cx->place = NULL;
+  Reader r = open_checked(cx, path);
+  if (strcmp(next_line(&r), VERSION_LINE) != 0) reject_line(&r);
+  for (int i = 0; i < subject.count; i++) {
+    const char *line = next_line(&r);
+    if (strcmp(line, subject.items[i]) != 0)
+      fail(cx, "%s was tuned for %s: it has '%.200s' where this has '%.200s'", path,
+           i ? "other options" : "another model", quote_for_terminal(cx, line), subject.items[i]);
+  }
+  Tuning *tuning = NEW(cx, Tuning);
+  while (r.at < r.end) {
+    next_line(&r);
+    read_choice(&r, tuning);
+  }
+  return tuning;
+}

@@ -1,1 +1,0 @@
-passes_sources += files('heuristics.c', 'order.c', 'schedule.c', 'window.c')

@@ -1,0 +1,5 @@
+passes_sources += files(
+  'decompose.c',
+  'precision.c',
+  'simplify.c',
+)

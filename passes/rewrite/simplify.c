@@ -1,0 +1,191 @@
+// Local clean-ups of what exporters write, in one walk from the inputs to the outputs. Each rule
+// returns a value to use in place of a node's output, or NULL.
+#include "passes/rewrite/rewrite.h"
+
+#include "ir/descriptor.h"
+
+typedef struct {
+  Graph *graph;
+  Table computed;       // from a description of a computation to the node that first did it
+  VECTOR(bool) visited; // by node id
+} Simplifier;
+
+static Node *produced_by(const Value *value, Primitive primitive) {
+  return value->producer && value->producer->primitive == primitive ? value->producer : NULL;
+}
+
+// What replaces two nodes does the work of both.
+static void absorb(Builder *b, const Node *inner) {
+  enum { MOST_ORIGINS = 16 }; // keeps a very long chain of views linear
+  Origins origins = {inner->origins.items, (int)min_i64(inner->origins.count, MOST_ORIGINS)};
+  origins_add(b->graph->cx, &origins, b->origins);
+  b->origins = origins;
+}
+
+static Value *merge_views(Builder *b, const Node *node) {
+  const Node *inner = produced_by(node_input(node, 0), node->primitive);
+  if (!inner) return NULL;
+  absorb(b, inner);
+  Value *x = node_input(inner, 0);
+  if (node->primitive == PRIM_RESHAPE) return build_reshape(b, x, node->as.shape);
+  if (node->primitive == PRIM_BROADCAST) return build_broadcast(b, x, node->as.shape);
+  if (node->primitive == PRIM_TRANSPOSE)
+    return build_transpose(b, x, shape_permute(inner->as.permutation, node->as.permutation));
+  SliceAttributes slice = node->as.slice;
+  for (int axis = 0; axis < x->shape.rank; axis++) {
+    const int64_t step = inner->as.slice.steps.dims[axis];
+    slice.starts.dims[axis] = inner->as.slice.starts.dims[axis] + slice.starts.dims[axis] * step;
+    slice.steps.dims[axis] *= step;
+  }
+  return build_slice(b, x, slice.starts, slice.steps, slice.extents);
+}
+
+static Value *slice_of_one_part(Builder *b, const Node *node) {
+  const Node *concat = produced_by(node_input(node, 0), PRIM_CONCAT);
+  if (!concat) return NULL;
+  const int axis = concat->as.along.axis;
+  SliceAttributes slice = node->as.slice;
+  int64_t *first = &slice.starts.dims[axis];
+  int slot = 0;
+  for (; *first >= node_input(concat, slot)->shape.dims[axis]; slot++)
+    *first -= node_input(concat, slot)->shape.dims[axis];
+  Value *part = node_input(concat, slot);
+  const int64_t last = *first + (slice.extents.dims[axis] - 1) * slice.steps.dims[axis];
+  if (last < 0 || last >= part->shape.dims[axis]) return NULL;
+  return build_slice(b, part, slice.starts, slice.steps, slice.extents);
+}
+
+static Value *drop_neutral_operand(const Node *node) {
+  const ScalarOp op = node_scalar_op(node);
+  if (op != OP_ADD && op != OP_SUB && op != OP_MUL && op != OP_DIV) return NULL;
+  for (int slot = scalar_op_commutes(op) ? 0 : 1; slot < 2; slot++) {
+    Value *other = node_input(node, 1 - slot);
+    double number;
+    if (shape_equal(other->shape, node_output(node, 0)->shape) &&
+        value_is_number(node_input(node, slot), &number) &&
+        number == (op == OP_MUL || op == OP_DIV))
+      return other;
+  }
+  return NULL;
+}
+
+static Value *fold_padding(Builder *b, const Node *node) {
+  const Node *pad = produced_by(node_input(node, CONV_X), PRIM_PAD);
+  Attributes as = node->as;
+  double fill;
+  if (!pad || as.conv.transposed || node_input(node, CONV_SCALE) || as.conv.input_activation.op ||
+      !value_is_number(node_input(pad, 1), &fill) || fill != 0)
+    return NULL;
+  const int64_t *before = pad->as.pad.before.dims, *after = pad->as.pad.after.dims;
+  if (before[0] || before[1] || after[0] || after[1]) return NULL;
+  for (int i = 0; i < as.conv.window.rank; i++) {
+    as.conv.window.pad_begin[i] += before[2 + i];
+    as.conv.window.pad_end[i] += after[2 + i];
+  }
+  absorb(b, pad);
+  Values inputs = {pool_copy(b->graph->cx, node->inputs.items, CONV_INPUTS, sizeof(Value *)),
+                   CONV_INPUTS};
+  inputs.items[CONV_X] = node_input(pad, 0);
+  return build_node(b, PRIM_CONV, &as, inputs).items[0];
+}
+
+static bool was_visited(const Simplifier *s, const Node *node) {
+  return node->id < s->visited.count && s->visited.items[node->id];
+}
+
+static bool is_prefix(const Node *shorter, const Node *node) {
+  if (shorter->primitive != PRIM_CONCAT || shorter->parent != node->parent ||
+      shorter->as.along.axis != node->as.along.axis || shorter->inputs.count >= node->inputs.count)
+    return false;
+  for (int slot = 0; slot < shorter->inputs.count; slot++)
+    if (node_input(shorter, slot) != node_input(node, slot)) return false;
+  return true;
+}
+
+// concat(a, b, c) after concat(a, b) extends it, so that both can lie in one buffer (DenseNet).
+static Value *extend_earlier_concat(const Simplifier *s, Builder *b, const Node *node) {
+  enum { MOST_TRIED = 16 };
+  int tried = 0;
+  FOR_EACH_USE (use, node_input(node, 0)) {
+    const Node *earlier = use->node;
+    if (++tried > MOST_TRIED) break;
+    if (!was_visited(s, earlier) || !is_prefix(earlier, node)) continue;
+    Values parts = values_of_one(s->graph->cx, node_output(earlier, 0));
+    for (int slot = earlier->inputs.count; slot < node->inputs.count; slot++)
+      PUSH(s->graph->cx, &parts, node_input(node, slot));
+    return build_concat(b, parts, node->as.along.axis);
+  }
+  return NULL;
+}
+
+static Value *rewrite(const Simplifier *s, Node *node) {
+  Builder b = builder_at(s->graph, node, "simplify");
+  if (primitive_is_view(node->primitive)) {
+    Value *merged = merge_views(&b, node);
+    return merged || node->primitive != PRIM_SLICE ? merged : slice_of_one_part(&b, node);
+  }
+  if (node->primitive == PRIM_CONV) return fold_padding(&b, node);
+  if (node->primitive == PRIM_CONCAT) return extend_earlier_concat(s, &b, node);
+  return drop_neutral_operand(node);
+}
+
+// Sharing a result keeps it alive for longer, which is a loss where it outweighs its inputs.
+static bool worth_sharing(const Node *node) {
+  if (primitive_is_view(node->primitive)) return true;
+  if (node->primitive != PRIM_MAP && node->primitive != PRIM_REDUCE &&
+      node->primitive != PRIM_GATHER)
+    return false;
+  int64_t input_bytes = 0;
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    if (!node_input(node, slot)->constant) input_bytes += value_bytes(node_input(node, slot));
+  return value_bytes(node_output(node, 0)) <= max_i64(input_bytes, 4096);
+}
+
+static const char *describe_computation(Context *cx, const Node *node) {
+  const Value *output = node_output(node, 0);
+  Text key = text_new(cx);
+  text_print(&key, "%p %d %d%s", (void *)node->parent, node->primitive, output->type,
+             shape_text(cx, output->shape));
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const Value *input = node_input(node, slot);
+    if (input->constant && shape_count(input->shape) == 1)
+      text_print(&key, " %d:%llx", input->type,
+                 (unsigned long long)tensor_get(input->constant, 0).u);
+    else
+      text_print(&key, " %d", input->id);
+  }
+  if (descriptor_of(node->primitive)->print) descriptor_of(node->primitive)->print(node, &key);
+  return key.chars;
+}
+
+static Value *find_repeat(Simplifier *s, Node *node) {
+  if (!worth_sharing(node)) return NULL;
+  const char *key = describe_computation(s->graph->cx, node);
+  const Node *first = table_get(&s->computed, key);
+  if (first && first->parent) return node_output(first, 0);
+  table_set(s->graph->cx, &s->computed, key, node);
+  return NULL;
+}
+
+static void simplify_node(Simplifier *s, Node *node) {
+  while (node && !was_visited(s, node) && node->outputs.count == 1) {
+    Value *replacement = rewrite(s, node);
+    if (!replacement) replacement = find_repeat(s, node);
+    while (s->visited.count <= node->id) PUSH(s->graph->cx, &s->visited, false);
+    s->visited.items[node->id] = true;
+    if (!replacement) return;
+    value_replace(node_output(node, 0), replacement);
+    node_remove(node);
+    node = replacement->producer; // which may be new, and allow more
+  }
+}
+
+void simplify(Graph *graph, const Target *target) {
+  (void)target;
+  graph_remove_dead(graph);
+  Simplifier s = {graph};
+  const Nodes nodes = graph_nodes(graph);
+  for (int i = 0; i < nodes.count; i++)
+    if (nodes.items[i]->parent) simplify_node(&s, nodes.items[i]);
+  graph_remove_dead(graph);
+}

@@ -1,0 +1,6 @@
+passes_sources += files(
+  'budget.c',
+  'search.c',
+  'strategy.c',
+  'tuning.c',
+)

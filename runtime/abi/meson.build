@@ -1,0 +1,9 @@
+runtime_files += files(
+  'functions.h.in',
+  'load.h',
+  'model.h',
+  'nest.h',
+  'run.h',
+  'scalar.h',
+  'types.h',
+)

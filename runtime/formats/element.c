@@ -1,0 +1,205 @@
+// Element types and shapes on the host. None of this is on the path of a run, so it is written for
+// all types at once and not for speed.
+#include "runtime/formats/element.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+const AcTypeInfo *ac_type_info(int64_t type) {
+  static const AcTypeInfo table[AC_TYPE_LIMIT] = {
+      [AC_TYPE_FLOAT16] = {"float16", 2, 'f'}, [AC_TYPE_BFLOAT16] = {"bfloat16", 2, 'f'},
+      [AC_TYPE_FLOAT32] = {"float32", 4, 'f'}, [AC_TYPE_FLOAT64] = {"float64", 8, 'f'},
+      [AC_TYPE_INT8] = {"int8", 1, 'i'},       [AC_TYPE_UINT8] = {"uint8", 1, 'u'},
+      [AC_TYPE_INT16] = {"int16", 2, 'i'},     [AC_TYPE_UINT16] = {"uint16", 2, 'u'},
+      [AC_TYPE_INT32] = {"int32", 4, 'i'},     [AC_TYPE_UINT32] = {"uint32", 4, 'u'},
+      [AC_TYPE_INT64] = {"int64", 8, 'i'},     [AC_TYPE_UINT64] = {"uint64", 8, 'u'},
+      [AC_TYPE_BOOL] = {"bool", 1, 'b'},
+  };
+  return type > 0 && type < AC_TYPE_LIMIT && table[type].name ? &table[type] : NULL;
+}
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are the low bytes of a word");
+
+uint64_t ac_bits_load(AcType type, const void *elements, int64_t position) {
+  uint64_t bits = 0;
+  int size = ac_type_size(type);
+  memcpy(&bits, (const char *)elements + position * size, (size_t)size);
+  return bits;
+}
+
+void ac_bits_store(AcType type, void *elements, int64_t position, uint64_t bits) {
+  int size = ac_type_size(type);
+  memcpy((char *)elements + position * size, &bits, (size_t)size);
+}
+
+// The bits of an integer, sign- or zero-extended to 64.
+static uint64_t extend(AcType type, uint64_t bits) {
+  const AcTypeInfo *info = ac_type_info(type);
+  uint64_t sign = (uint64_t)1 << (info->size * 8 - 1);
+  bits &= sign | (sign - 1);
+  return info->kind == 'i' ? (bits ^ sign) - sign : info->kind == 'b' ? bits != 0 : bits;
+}
+
+// float16 and bfloat16 differ only in how they divide 15 bits between exponent and fraction.
+static int half_fraction_bits(AcType type) { return type == AC_TYPE_FLOAT16 ? 10 : 7; }
+
+static double half_to_number(int fraction_bits, uint64_t bits) {
+  int one = 1 << fraction_bits, top = 0x7fff >> fraction_bits;
+  int exponent = (int)(bits >> fraction_bits) & top, fraction = (int)bits & (one - 1);
+  double size = exponent == top ? (fraction ? NAN : INFINITY)
+                : exponent == 0 ? ldexp(fraction, 1 - top / 2 - fraction_bits)
+                                : ldexp(one + fraction, exponent - top / 2 - fraction_bits);
+  return bits & 0x8000 ? -size : size;
+}
+
+static uint64_t half_from_number(int fraction_bits, double number) {
+  int top = 0x7fff >> fraction_bits, lowest = 1 - top / 2;
+  uint64_t sign = signbit(number) ? 0x8000 : 0, infinity = (uint64_t)top << fraction_bits;
+  if (isnan(number)) return 0x7fff;
+  if (isinf(number)) return sign | infinity;
+  int exponent = number == 0 || ilogb(number) < lowest ? lowest : ilogb(number);
+  // The leading one, or a carry from rounding, adds itself to the exponent's field.
+  uint64_t bits = ((uint64_t)(exponent - lowest) << fraction_bits) +
+                  (uint64_t)rint(ldexp(fabs(number), fraction_bits - exponent));
+  return sign | (bits < infinity ? bits : infinity);
+}
+
+typedef union {
+  uint64_t bits;
+  float float32;
+  double float64;
+} FloatBits;
+
+double ac_bits_to_number(AcType type, uint64_t bits) {
+  switch (type) {
+  case AC_TYPE_FLOAT32: return (FloatBits){bits}.float32;
+  case AC_TYPE_FLOAT64: return (FloatBits){bits}.float64;
+  case AC_TYPE_FLOAT16:
+  case AC_TYPE_BFLOAT16: return half_to_number(half_fraction_bits(type), bits);
+  case AC_TYPE_UINT64: return (double)bits;
+  default: return (double)(int64_t)extend(type, bits);
+  }
+}
+
+uint64_t ac_bits_from_number(AcType type, double number) {
+  FloatBits element = {0};
+  switch (type) {
+  case AC_TYPE_FLOAT32: element.float32 = (float)number; return element.bits & UINT32_MAX;
+  case AC_TYPE_FLOAT64: element.float64 = number; return element.bits;
+  case AC_TYPE_FLOAT16:
+  case AC_TYPE_BFLOAT16: return half_from_number(half_fraction_bits(type), number);
+  default: return (uint64_t)(int64_t)number;
+  }
+}
+
+bool ac_bits_convert(AcType from, AcType to, uint64_t *bits) {
+  if (ac_type_is_float(from)) {
+    if (from != to) *bits = ac_bits_from_number(to, ac_bits_to_number(from, *bits));
+    return true;
+  }
+  *bits = extend(from, *bits);
+  bool signs_differ = (ac_type_info(from)->kind == 'i') != (ac_type_info(to)->kind == 'i');
+  return extend(to, *bits) == *bits && !(signs_differ && *bits >> 63);
+}
+
+void ac_bits_print(FILE *out, AcType type, uint64_t bits) {
+  if (ac_type_is_float(type))
+    fprintf(out, "%.6g", ac_bits_to_number(type, bits));
+  else if (type == AC_TYPE_UINT64)
+    fprintf(out, "%" PRIu64, bits);
+  else
+    fprintf(out, "%" PRId64, (int64_t)extend(type, bits));
+}
+
+AcShape ac_shape(int rank, const int64_t *dims) {
+  AcShape shape = {.rank = rank};
+  for (int axis = 0; axis < rank; axis++) shape.dims[axis] = dims[axis];
+  return shape;
+}
+
+bool ac_shape_equal(const AcShape *a, const AcShape *b) {
+  return a->rank == b->rank && !memcmp(a->dims, b->dims, (size_t)a->rank * sizeof a->dims[0]);
+}
+
+int64_t ac_shape_count(const AcShape *shape) {
+  // An empty tensor's other extents are bounded too, so that its strides cannot overflow.
+  const int64_t limit = INT64_MAX / 16;
+  int64_t product = 1;
+  bool empty = false;
+  for (int axis = 0; axis < shape->rank; axis++) {
+    int64_t dim = shape->dims[axis];
+    if (dim < 0 || dim > limit / product) return AC_NONE;
+    empty |= dim == 0;
+    product *= dim ? dim : 1;
+  }
+  return empty ? 0 : product;
+}
+
+AcShapeText ac_shape_text(const AcShape *shape) {
+  AcShapeText text = {"["};
+  size_t length = 1;
+  for (int axis = 0; axis < shape->rank; axis++)
+    length += (size_t)snprintf(text.chars + length, sizeof text.chars - length, "%s%" PRId64,
+                               axis ? "," : "", shape->dims[axis]);
+  text.chars[length] = ']';
+  return text;
+}
+
+void ac_shape_strides(const AcShape *shape, int64_t out_row_major[AC_MAX_RANK]) {
+  int64_t stride = 1;
+  for (int axis = shape->rank - 1; axis >= 0; axis--) {
+    out_row_major[axis] = stride;
+    stride *= shape->dims[axis];
+  }
+}
+
+void ac_walk_advance(AcWalk *walk) {
+  for (int axis = walk->shape->rank - 1; axis >= 0; axis--) {
+    if (++walk->index[axis] < walk->shape->dims[axis]) {
+      walk->position += walk->strides[axis];
+      return;
+    }
+    walk->position -= (walk->index[axis] - 1) * walk->strides[axis];
+    walk->index[axis] = 0;
+  }
+}
+
+AcView ac_view_row_major(AcType type, AcShape shape, const void *data) {
+  AcView view = {.type = type, .shape = shape, .data = data};
+  ac_shape_strides(&shape, view.strides);
+  return view;
+}
+
+static void print_statistics(FILE *out, const AcView *view, int64_t count) {
+  double lowest = INFINITY, highest = -INFINITY, mean = 0, squares = 0;
+  int64_t finite = 0, nans = 0;
+  AcWalk walk = ac_view_walk(view);
+  for (int64_t i = 0; i < count; i++) {
+    double x = ac_bits_to_number(view->type, ac_view_next(view, &walk));
+    nans += isnan(x) != 0;
+    if (!isfinite(x)) continue;
+    lowest = fmin(lowest, x);
+    highest = fmax(highest, x);
+    double change = x - mean;
+    mean += change / (double)++finite;
+    squares += change * (x - mean);
+  }
+  if (finite)
+    fprintf(out, " min=%.6g max=%.6g mean=%.6g std=%.6g", lowest, highest, mean,
+            sqrt(squares / (double)finite));
+  if (nans) fprintf(out, " nan=%" PRId64, nans);
+  if (finite + nans < count) fprintf(out, " inf=%" PRId64, count - finite - nans);
+}
+
+void ac_view_print(FILE *out, const AcView *view, int values) {
+  int64_t count = ac_shape_count(&view->shape);
+  fprintf(out, "%s%s", ac_type_name(view->type), ac_shape_text(&view->shape).chars);
+  print_statistics(out, view, count);
+  AcWalk walk = ac_view_walk(view);
+  for (int i = 0; i < values && i < count; i++) {
+    fputs(i ? " " : "\n  ", out);
+    ac_bits_print(out, view->type, ac_view_next(view, &walk));
+  }
+  fputs(count > values ? " ...\n" : "\n", out);
+}

@@ -1,0 +1,1 @@
+solvers_sources += files('heuristics.c', 'order.c', 'schedule.c', 'window.c')
