@@ -179,20 +179,24 @@ HEIGHTS(DEFINE_UNROLLED, AC_PANEL_VECTORS)
 AcTileKernel *const ac_unrolled_kernels[AC_TILE_ROWS][2] = {HEIGHTS(NAME_UNROLLED, )};
 #endif
 
+// What the ends of a product need of the tile that one panel of a span makes.
+INLINE AcTile tile_of_panel(const AcTile *span, int64_t panel) {
+  int64_t column = panel * AC_PANEL;
+  return (AcTile){.bias = ac_optional(span->bias, column),
+                  .addend = ac_optional(span->addend, column),
+                  .addend_stride = span->addend_stride,
+                  .c = span->c + column,
+                  .c_stride = span->c_stride,
+                  .bounds = span->bounds};
+}
+
 // Each of the panels is a tile of its own, and they go through the depth together.
 INLINE void run_abreast(const AcTile *tile, int rows, int panels, int64_t first,
                         int64_t panel_floats) {
   Sums sums[MOST_ABREAST];
-  AcTile parts[MOST_ABREAST];
   UNROLLED for (int i = 0; i < panels; i++) {
-    int64_t column = (first + i) * AC_PANEL;
-    parts[i] = (AcTile){.bias = ac_optional(tile->bias, column),
-                        .addend = ac_optional(tile->addend, column),
-                        .addend_stride = tile->addend_stride,
-                        .c = tile->c + column,
-                        .c_stride = tile->c_stride,
-                        .bounds = tile->bounds};
-    start_sums(&parts[i], sums[i], rows, AC_PANEL_VECTORS, AC_PANEL);
+    AcTile part = tile_of_panel(tile, first + i);
+    start_sums(&part, sums[i], rows, AC_PANEL_VECTORS, AC_PANEL);
   }
   Rows a;
   find_rows(tile, a, rows);
@@ -205,8 +209,10 @@ INLINE void run_abreast(const AcTile *tile, int rows, int panels, int64_t first,
                           rows, AC_PANEL_VECTORS);
       }
   }
-  UNROLLED for (int i = 0; i < panels; i++)
-      store_sums(&parts[i], sums[i], rows, AC_PANEL_VECTORS, AC_PANEL);
+  UNROLLED for (int i = 0; i < panels; i++) {
+    AcTile part = tile_of_panel(tile, first + i);
+    store_sums(&part, sums[i], rows, AC_PANEL_VECTORS, AC_PANEL);
+  }
 }
 
 void ac_tile_span(const AcTile *tile, int rows, int64_t panel_floats) {
