@@ -18,6 +18,7 @@ typedef VECTOR(Value *) Values;
 typedef struct {
   const char *name; // its first output's where it has none
   const char *op_type;
+  const char *module; // the model's own, such as "encoder.layer.0.attention", or NULL
 } Origin;
 typedef VECTOR(const Origin *) Origins;
 

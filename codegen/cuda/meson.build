@@ -8,7 +8,7 @@ cuda_home = cuda_nvcc.found() ? fs.parent(fs.parent(cuda_nvcc.full_path())) : '/
 cuda_probe_sources = files('probe.c')
 cuda_probe_arguments = []
 if cc.check_header('cudnn.h', args: ['-isystem', cuda_home / 'include'])
-  cuda_probe_sources += files('../../runtime/cuda/cudnn_graph.c')
+  cuda_probe_sources += files('../../runtime/cuda/engines/cudnn_graph.c')
   cuda_probe_arguments = ['-isystem', cuda_home / 'include',
                           '-DCUDNN_FOLDER="@0@"'.format(cuda_home / 'lib64')]
 endif

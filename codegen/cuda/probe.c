@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/cuda/cudnn_graph.h"
+#include "runtime/cuda/engines/cudnn_graph.h"
 
 // With no driver, the libraries that cuDNN tries to start leak as they fail.
 #ifdef __SANITIZE_ADDRESS__

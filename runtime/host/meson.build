@@ -7,3 +7,6 @@ runtime_files += files(
   'library.h',
   'weights.c',
 )
+
+cuda_host_sources = files('../cuda/device.c', '../cuda/load.c', '../cuda/state.c')
+runtime_files += cuda_host_sources + files('../cuda/state.h')

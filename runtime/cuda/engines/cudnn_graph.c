@@ -1,6 +1,6 @@
 // Describes a convolution to cuDNN and picks its engine. A transposed one is cuDNN's backward pass
 // to the data, with our x as its dy.
-#include "runtime/cuda/cudnn_graph.h"
+#include "runtime/cuda/engines/cudnn_graph.h"
 
 typedef cudnnBackendDescriptor_t Descriptor;
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "runtime/cuda/cudnn_graph.h"
+#include "runtime/cuda/engines/cudnn_graph.h"
 #include "runtime/cuda/state.h"
 
 typedef struct {
