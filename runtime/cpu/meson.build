@@ -1,7 +1,10 @@
-runtime_files += files(
-  'activation.c', 'activation.h', 'attention.c', 'attention.h', 'channelwise.c', 'channelwise.h',
-  'conv.c', 'conv.h', 'matmul.c', 'matmul.h', 'normalize.c', 'normalize.h', 'operands.h',
-  'processor.c', 'processor.h', 'product.c', 'product.h', 'recurrent.c', 'recurrent.h', 'rows.h',
-  'sliding.c', 'sliding.h', 'strassen.c', 'strassen.h', 'strip.c', 'strip.h', 'threads.c',
-  'threads.h', 'tile.c', 'tile.h', 'vector.h', 'window.c', 'window.h', 'winograd.c', 'winograd.h',
+cpu_runtime = files(
+  'activation.c', 'attention.c', 'channelwise.c', 'conv.c', 'matmul.c', 'normalize.c',
+  'processor.c', 'product.c', 'recurrent.c', 'sliding.c', 'strassen.c', 'strip.c', 'threads.c',
+  'tile.c', 'window.c', 'winograd.c',
+)
+runtime_files += cpu_runtime + files(
+  'activation.h', 'attention.h', 'channelwise.h', 'conv.h', 'matmul.h', 'normalize.h', 'operands.h',
+  'processor.h', 'product.h', 'recurrent.h', 'rows.h', 'sliding.h', 'strassen.h', 'strip.h',
+  'threads.h', 'tile.h', 'vector.h', 'window.h', 'winograd.h',
 )
