@@ -2,7 +2,7 @@
 // result then narrowed to its type.
 #include "ir/scalar.h"
 
-#include <math.h>
+#include "runtime/abi/scalar.h"
 
 static const ScalarOpInfo infos[OP_LIMIT] = {
     [OP_NONE] = {"NONE", 0}, [OP_INPUT] = {"INPUT", 0},     [OP_CONSTANT] = {"CONSTANT", 0},
@@ -27,39 +27,18 @@ bool scalar_op_commutes(ScalarOp op) {
          op == OP_BIT_AND || op == OP_BIT_OR || op == OP_BIT_XOR;
 }
 
-// Signed arithmetic wraps, and no division traps.
-static int64_t add(int64_t a, int64_t b) { return (int64_t)((uint64_t)a + (uint64_t)b); }
-static int64_t sub(int64_t a, int64_t b) { return (int64_t)((uint64_t)a - (uint64_t)b); }
-static int64_t mul(int64_t a, int64_t b) { return (int64_t)((uint64_t)a * (uint64_t)b); }
-static int64_t quotient(int64_t a, int64_t b) { return b == 0 ? 0 : b == -1 ? sub(0, a) : a / b; }
-static int64_t rem(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
-
-static int64_t mod(int64_t a, int64_t b) {
-  const int64_t r = rem(a, b);
-  return r != 0 && (r < 0) != (b < 0) ? r + b : r;
-}
-
-static uint64_t unsigned_power(uint64_t base, uint64_t exponent) {
-  uint64_t result = 1;
-  for (; exponent; exponent >>= 1, base *= base)
-    if (exponent & 1) result *= base;
-  return result;
-}
-
-static int64_t signed_power(int64_t base, int64_t exponent) {
-  if (exponent < 0 && base != 1 && base != -1) return 0;
-  return (int64_t)unsigned_power((uint64_t)base, (uint64_t)exponent);
-}
-
-static double sigmoid(double x) { return 1 / (1 + exp(-x)); }
-static double gelu(double x) { return x / 2 * erfc(-x * M_SQRT1_2); }
-static double gelu_tanh(double x) {
-  return x * sigmoid(sqrt(8 / M_PI) * (x + 0.044715 * x * x * x));
-}
-
-#define power(a, b) _Generic(a, int64_t : signed_power, uint64_t : unsigned_power)(a, b)
-#define clamp(x, low, high)                                                                        \
-  (((x) < (low) ? (low) : (x)) > (high) ? (high) : (x) < (low) ? (low) : (x))
+// The table's calls that libm lacks are the runtime's own, chosen by the operand a of ROW.
+#define add ac_add_i64
+#define sub ac_sub_i64
+#define mul ac_mul_i64
+#define quotient ac_quotient_i64
+#define rem ac_rem_i64
+#define mod ac_mod_i64
+#define sigmoid ac_sigmoid_f64
+#define gelu ac_gelu_f64
+#define gelu_tanh ac_gelu_tanh_f64
+#define power _Generic(a, int64_t : ac_power_i64, uint64_t : ac_power_u64)
+#define clamp _Generic(a, double : ac_clamp_f64, int64_t : ac_clamp_i64, uint64_t : ac_clamp_u64)
 #define NEVER 0
 
 // One loop for each operation and class, so that the choice is made once a row.

@@ -1,4 +1,5 @@
-// The scalar functions that generated code calls, for C11, C++ and CUDA alike.
+// The scalar functions of generated code, the runtime and the compiler's evaluator, for C11, C++
+// and CUDA alike.
 //
 // Each call f(...) in ir/scalar_ops.def is ac_f_f32, _f64, _i64 or _u64 here. On the CPU the common
 // float32 activations are branch-free polynomials, so a loop around them vectorises. They use fused
@@ -68,6 +69,17 @@ AC_SCALAR AcBFloat ac_to_bf16(float x) {
   uint32_t bits = ac_bits_of(x);
   return (AcBFloat)(x != x ? bits >> 16 | 0x40 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
+
+// What to narrow a double through. Rounding to the nearest float and then to a half could round
+// twice the same way, so an inexact result is whichever neighbour is odd, which is never a tie.
+AC_SCALAR float ac_round_to_odd(double x) {
+  float nearest = (float)x;
+  if (nearest == x || x != x) return nearest;
+  return ac_float_of((ac_bits_of(nearest) - (fabsf(nearest) > fabs(x))) | 1);
+}
+
+AC_SCALAR AcHalf ac_f64_to_f16(double x) { return ac_to_f16(ac_round_to_odd(x)); }
+AC_SCALAR AcBFloat ac_f64_to_bf16(double x) { return ac_to_bf16(ac_round_to_odd(x)); }
 
 // Integers. Nothing here overflows or traps.
 
@@ -160,7 +172,7 @@ AC_SCALAR double ac_log1p_f64(double x) { return log1p(x); }
 AC_SCALAR double ac_erf_f64(double x) { return erf(x); }
 AC_SCALAR double ac_tanh_f64(double x) { return tanh(x); }
 AC_SCALAR double ac_sigmoid_f64(double x) { return 1 / (1 + exp(-x)); }
-AC_SCALAR double ac_gelu_f64(double x) { return 0.5 * x * (1 + erf(x * 0.70710678118654752)); }
+AC_SCALAR double ac_gelu_f64(double x) { return 0.5 * x * erfc(x * -0.70710678118654752); }
 
 // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel.
 AC_SCALAR double ac_gelu_tanh_f64(double x) {

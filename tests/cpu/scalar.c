@@ -89,6 +89,18 @@ static void check_narrow(float (*widen)(uint16_t), uint16_t (*narrow)(float), ui
   EXPECT(isnan(widen(infinity + 1)) && isnan(widen(narrow(ac_float_of(0x7f800001)))));
 }
 
+// A double just off the point halfway between two values is nearest to a float that is on it.
+static void check_from_double(float (*widen)(uint16_t), uint16_t (*narrow)(double),
+                              uint16_t infinity) {
+  for (uint16_t bits = 0; bits + 1 < infinity; bits++) {
+    double middle = ((double)widen(bits) + widen(bits + 1)) / 2;
+    EXPECT(narrow(middle) == bits + bits % 2 && narrow(nextafter(middle, 0)) == bits);
+    EXPECT(narrow(-nextafter(middle, INFINITY)) == ((bits + 1) | 0x8000));
+  }
+  EXPECT(narrow(DBL_MAX) == infinity && narrow(-INFINITY) == (infinity | 0x8000));
+  EXPECT(narrow(DBL_MIN) == 0 && isnan(widen(narrow(NAN))));
+}
+
 static void check_integers(void) {
   EXPECT(ac_add_i64(INT64_MAX, 1) == INT64_MIN && ac_mul_i64(INT64_MIN, -1) == INT64_MIN);
   EXPECT(ac_quotient_i64(-7, 2) == -3 && ac_quotient_i64(1, 0) == 0);
@@ -107,6 +119,8 @@ static __attribute__((noinline)) int check_all(uint64_t step) {
   EXPECT(ac_from_f16(0x3c00) == 1 && ac_from_f16(0x7bff) == 65504 && ac_from_f16(1) == 0x1p-24f);
   check_narrow(ac_from_f16, ac_to_f16, 0x7c00);
   check_narrow(ac_from_bf16, ac_to_bf16, 0x7f80);
+  check_from_double(ac_from_f16, ac_f64_to_f16, 0x7c00);
+  check_from_double(ac_from_bf16, ac_f64_to_bf16, 0x7f80);
   check_integers();
   bool within = true;
   for (size_t i = 0; i < sizeof functions / sizeof functions[0]; i++)
