@@ -68,7 +68,7 @@ const char *emit_scratch(Emitter *e, const Step *step) {
 }
 
 // The fewest digits that read back as the same number.
-static const char *float_literal(Context *cx, double number, bool single) {
+static const char *shortest_literal(Context *cx, double number, bool single) {
   if (isnan(number)) return "NAN";
   if (isinf(number)) return number < 0 ? "-INFINITY" : "INFINITY";
   char digits[32];
@@ -81,7 +81,7 @@ static const char *float_literal(Context *cx, double number, bool single) {
 
 const char *emit_literal(Context *cx, DType type, Scalar value) {
   if (dtype_is_float(type))
-    return float_literal(cx, type == TYPE_F64 ? value.f : (float)value.f, type != TYPE_F64);
+    return shortest_literal(cx, type == TYPE_F64 ? value.f : (float)value.f, type != TYPE_F64);
   if (dtype_class(type) == CLASS_UNSIGNED)
     return pool_format(cx, "%llu%s", (unsigned long long)value.u, value.u > INT32_MAX ? "u" : "");
   return value.i == INT64_MIN ? "INT64_MIN" : pool_format(cx, "%lld", (long long)value.i);
@@ -92,4 +92,39 @@ void emit_call(Emitter *e, const char *format, ...) {
   va_start(arguments, format);
   text_print(&e->call, "%s", pool_vformat(e->cx, format, arguments));
   va_end(arguments);
+}
+
+const char *float_literal(Context *cx, double number) {
+  return emit_literal(cx, TYPE_F32, scalar_of(TYPE_F32, number));
+}
+
+Fields fields_begin(Emitter *e, const Step *step, const char *runtime_header) {
+  emit_include(e, runtime_header);
+  Fields fields = {e, step, text_new(e->cx)};
+  fields.text.indent = 1;
+  return fields;
+}
+
+void fields_line(Fields *fields, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *line = pool_vformat(fields->text.cx, format, arguments);
+  va_end(arguments);
+  fields->text.indent -= line[0] == '}';
+  text_line(&fields->text, "%s", line);
+  fields->text.indent += line[0] && line[strlen(line) - 1] == '{';
+}
+
+void fields_flag(Fields *fields, const char *name, bool value) {
+  if (value) fields_line(fields, ".%s = true,", name);
+}
+
+void fields_float(Fields *fields, const char *name, double value) {
+  fields_line(fields, ".%s = %s,", name, float_literal(fields->text.cx, value));
+}
+
+const char *fields_end(Fields *fields, const char *type) {
+  Context *cx = fields->text.cx;
+  return emit_definition(fields->emitter, fields->step, pool_format(cx, "static const %s ", type),
+                         pool_format(cx, " = {\n%s};\n", text_string(&fields->text)));
 }

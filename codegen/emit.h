@@ -31,3 +31,22 @@ const char *emit_literal(Context *cx, DType type, Scalar value); // exact; a flo
 const char *emit_storage_type(DType type);                       // "float", "AcHalf", "int64_t"
 // The step's call. Long ones are wrapped at commas.
 void emit_call(Emitter *e, const char *format, ...) PRINTF_LIKE(2, 3);
+
+// A kernel's parameters, as a static struct with designated initialisers. For CUDA, which is C++,
+// they must come in the order of their declaration, and a designator names one member.
+
+typedef struct {
+  Emitter *emitter;
+  const Step *step;
+  Text text;
+} Fields;
+
+Fields fields_begin(Emitter *e, const Step *step, const char *runtime_header);
+// One line as it is given. A trailing '{' opens a nested struct, and a leading '}' closes it.
+void fields_line(Fields *fields, const char *format, ...) PRINTF_LIKE(2, 3);
+void fields_flag(Fields *fields, const char *name, bool value); // left out when false
+void fields_float(Fields *fields, const char *name, double value);
+// Defines the struct, and returns its name.
+const char *fields_end(Fields *fields, const char *type);
+
+const char *float_literal(Context *cx, double number); // as a float32

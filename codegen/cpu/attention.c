@@ -47,7 +47,7 @@ static void emit(Emitter *e, const Step *step) {
     layouts[MASK] =
         layout_broadcast(&mask->layout, shape_with(layouts[Y].shape, rank - 1, sizes.keys));
 
-  Fields fields = fields_begin(e, step, "runtime/cpu/attention.h");
+  Fields fields = cpu_fields(e, step, "runtime/cpu/attention.h");
   fields_line(&fields,
               ".queries = %" PRId64 ", .keys = %" PRId64 ", .depth = %" PRId64 ", .width = %" PRId64
               ",",

@@ -95,7 +95,7 @@ void conv_pack(Context *cx, const Target *target, const Node *node, int slot, vo
 static void conv_emit(Emitter *e, const Step *step) {
   const ConvAttributes *conv = &step->node->as.conv;
   const Operand *in = step->inputs;
-  Fields fields = fields_begin(e, step, "runtime/cpu/conv.h");
+  Fields fields = cpu_fields(e, step, "runtime/cpu/conv.h");
   fields_line(&fields, ".groups = %" PRId64 ", .channels = %" PRId64 ", .filters = %" PRId64 ",",
               conv->groups, group_size(step->node),
               channels_of(step->outputs[0].value) / conv->groups);
@@ -155,7 +155,7 @@ static void depthwise_pack(Context *cx, const Target *target, const Node *node, 
 static void depthwise_emit(Emitter *e, const Step *step) {
   const ConvAttributes *conv = &step->node->as.conv;
   const Operand *in = step->inputs;
-  Fields fields = fields_begin(e, step, "runtime/cpu/channelwise.h");
+  Fields fields = cpu_fields(e, step, "runtime/cpu/channelwise.h");
   fields_line(&fields, ".channels = %" PRId64 ", .group_size = %" PRId64 ",",
               channels_of(in[CONV_X].value), group_size(step->node));
   fields_window(&fields, &conv->window, conv->transposed, &in[CONV_RESIDUAL]);

@@ -1,5 +1,5 @@
-// Prints the parameter structs that generated code hands to runtime/cpu. A field that would be zero
-// is left out where that reads better.
+// What the descriptions of the CPU's kernels share: activations, strides and batches. A field that
+// would be zero is left out where that reads better.
 #include "codegen/cpu/kernels.h"
 
 #include <inttypes.h>
@@ -39,27 +39,9 @@ static void assert_vector_shape(Emitter *e) {
              arch->lanes, cpu_panel(arch), arch->name);
 }
 
-Fields fields_begin(Emitter *e, const Step *step, const char *runtime_header) {
-  emit_include(e, runtime_header);
+Fields cpu_fields(Emitter *e, const Step *step, const char *runtime_header) {
   assert_vector_shape(e);
-  return (Fields){e, step, text_new(e->cx)};
-}
-
-void fields_line(Fields *fields, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  text_print(&fields->text, "  %s\n", pool_vformat(fields->text.cx, format, arguments));
-  va_end(arguments);
-}
-
-const char *fields_end(Fields *fields, const char *type) {
-  Context *cx = fields->text.cx;
-  return emit_definition(fields->emitter, fields->step, pool_format(cx, "static const %s ", type),
-                         pool_format(cx, " = {\n%s};\n", text_string(&fields->text)));
-}
-
-const char *float_literal(Context *cx, double number) {
-  return emit_literal(cx, TYPE_F32, scalar_of(TYPE_F32, number));
+  return fields_begin(e, step, runtime_header);
 }
 
 void fields_activation(Fields *fields, const char *name, Activation activation) {

@@ -21,18 +21,18 @@ static void fields_image(Fields *fields, const char *name, const Operand *operan
   for (int axis = 0; axis < rank; axis++)
     text_print(&text, ".%c = %" PRId64 ", ", axis_letter(rank, axis),
                stride_of(layout, FIRST_SPATIAL_AXIS + axis));
-  fields_line(fields, "  .%s = {%s.channel = %" PRId64 "},", name, text_string(&text),
+  fields_line(fields, ".%s = {%s.channel = %" PRId64 "},", name, text_string(&text),
               inner_stride_of(layout, CHANNEL_AXIS));
 }
 
 void fields_window(Fields *fields, const Window *window, bool transposed, const Operand *residual) {
   const Operand *input = &fields->step->inputs[0], *output = &fields->step->outputs[0];
   fields_line(fields, ".window = {");
-  fields_line(fields, "  .images = %" PRId64 ",", output->layout.shape.dims[0]);
+  fields_line(fields, ".images = %" PRId64 ",", output->layout.shape.dims[0]);
   for (int i = 0; i < window->rank; i++) {
     int64_t reach = (window->size[i] - 1) * window->dilation[i];
     fields_line(fields,
-                "  .%c = {.input = %" PRId64 ", .output = %" PRId64 ", .taps = %" PRId64
+                ".%c = {.input = %" PRId64 ", .output = %" PRId64 ", .taps = %" PRId64
                 ", .stride = %" PRId64 ", .dilation = %" PRId64 ", .pad = %" PRId64
                 ", .spread = %" PRId64 "},",
                 axis_letter(window->rank, i), input->layout.shape.dims[FIRST_SPATIAL_AXIS + i],

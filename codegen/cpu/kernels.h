@@ -38,23 +38,14 @@ typedef struct {
 int64_t panels_floats(Context *cx, Panels panels);
 void panels_fill(Panels panels, PanelSource source, float *zeroed_out);
 
-// Writing a kernel's parameters (fields.c), as a static struct with designated initialisers.
+// Writing a kernel's parameters (fields.c).
 
-typedef struct {
-  Emitter *emitter;
-  const Step *step;
-  Text text;
-} Fields;
-
-Fields fields_begin(Emitter *e, const Step *step, const char *runtime_header);
-void fields_line(Fields *fields, const char *format, ...) PRINTF_LIKE(2, 3);
+// fields_begin, with a check that the source is compiled for the target's vectors.
+Fields cpu_fields(Emitter *e, const Step *step, const char *runtime_header);
 void fields_activation(Fields *fields, const char *name, Activation activation);
 // The strides of an operand's last two axes, unless it is absent.
 void fields_matrix(Fields *fields, const char *name, const Layout *layout);
-// Defines the struct, and returns its name.
-const char *fields_end(Fields *fields, const char *type);
 
-const char *float_literal(Context *cx, double number);
 // 0 for an axis of extent 1, and for an absent operand's layout.
 int64_t stride_of(const Layout *layout, int axis);
 // The same, but 1 for an axis of extent 1, since kernels are quickest along such an axis.

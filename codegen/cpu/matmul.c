@@ -81,7 +81,7 @@ static void emit(Emitter *e, const Step *step) {
   Batch batch = batch_of(layouts, OPERANDS, layouts[C].shape.rank - 2);
   BatchAxis rows = take_rows(&batch, layouts);
 
-  Fields fields = fields_begin(e, step, "runtime/cpu/matmul.h");
+  Fields fields = cpu_fields(e, step, "runtime/cpu/matmul.h");
   fields_line(&fields, ".rows = %" PRId64 ", .depth = %" PRId64 ", .columns = %" PRId64 ",%s",
               rows.extent, panels.rows, panels.columns, packed ? " .packed = true," : "");
   static const char *const names[OPERANDS] = {"c", "a", "b", "residual"};

@@ -23,7 +23,7 @@ static void softmax_emit(Emitter *e, const Step *step) {
   const AxisAttributes *along = &step->node->as.along;
   Layout layouts[] = {step->outputs[0].layout, step->inputs[0].layout};
   Batch rows = batch_of(layouts, COUNT_OF(layouts), along->axis);
-  Fields fields = fields_begin(e, step, "runtime/cpu/normalize.h");
+  Fields fields = cpu_fields(e, step, "runtime/cpu/normalize.h");
   fields_line(&fields, ".length = %" PRId64 ",%s", layouts[Y].shape.dims[along->axis],
               along->logarithm ? " .logarithm = true," : "");
   fields_batch(&fields, "rows", &rows);
@@ -77,7 +77,7 @@ static void normalize_emit(Emitter *e, const Step *step) {
   Batch inner = normalized_axes(step->node);
   BatchAxis unit = {1}, pieces = inner.rank > 1 ? inner.axes[0] : unit;
   BatchAxis elements = inner.rank ? inner.axes[inner.rank - 1] : unit;
-  Fields fields = fields_begin(e, step, "runtime/cpu/normalize.h");
+  Fields fields = cpu_fields(e, step, "runtime/cpu/normalize.h");
   fields_line(&fields,
               ".pieces = %" PRId64 ", .length = %" PRId64 ", .centered = %s, .epsilon = %s,",
               pieces.extent, elements.extent, attributes->centered ? "true" : "false",

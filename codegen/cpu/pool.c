@@ -42,7 +42,7 @@ static void pool_needs(Context *cx, const Target *target, const Node *node, Kern
 }
 
 static void pool_emit(Emitter *e, const Step *step) {
-  Fields fields = fields_begin(e, step, "runtime/cpu/channelwise.h");
+  Fields fields = cpu_fields(e, step, "runtime/cpu/channelwise.h");
   fields_line(&fields, ".kind = %s, .channels = %" PRId64 ",", pool_name(step->node),
               channels_of(step->inputs[0].value));
   fields_window(&fields, &step->node->as.pool.window, false, NULL);

@@ -89,7 +89,7 @@ static void emit(Emitter *e, const Step *step) {
   const int64_t block =
       min_i64(preferred_block(p), step_scratch_bytes(step) / workspace_bytes(e->target, p, 1));
 
-  Fields fields = fields_begin(e, step, "runtime/cpu/strassen.h");
+  Fields fields = cpu_fields(e, step, "runtime/cpu/strassen.h");
   fields_line(&fields, ".depth = %" PRId64 ", .columns = %" PRId64 ",", p.depth, p.columns);
   fields_batch(&fields, "rows", &rows);
   fields_line(&fields, ".block = %" PRId64 ", .threads = %d,", block, e->target->threads);

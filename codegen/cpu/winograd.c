@@ -167,7 +167,7 @@ static void emit(Emitter *e, const Step *step) {
   int64_t block = preferred_block(p);
   while (workspace_bytes(e->target, p, block) > step_scratch_bytes(step)) block--;
 
-  Fields fields = fields_begin(e, step, "runtime/cpu/winograd.h");
+  Fields fields = cpu_fields(e, step, "runtime/cpu/winograd.h");
   fields_line(&fields, ".channels = %" PRId64 ", .filters = %" PRId64 ",", p.channels, p.filters);
   fields_window(&fields, &conv->window, false, &in[CONV_RESIDUAL]);
   fields_line(&fields, ".y_points = %d, .x_points = %d, .block = %" PRId64 ", .threads = %d,",
