@@ -3,13 +3,15 @@
 // file's order where it works. Long chains are walked with explicit stacks.
 #include "frontend/body.h"
 
+#include "frontend/modules.h"
+
 #include <string.h>
 
 typedef VECTOR(Step *) Steps;
 
 typedef struct {
   Context *cx;
-  Table operators, functions;
+  Table operators, functions, modules;
   int model_opset;
   int depth;
 } Study;
@@ -69,13 +71,15 @@ static void define_parameter(Context *cx, Body *body, const char *name) {
   PUSH(cx, &body->parameters, name);
 }
 
-static Step *define_step(Context *cx, Body *body, const NodeProto *node) {
+static Step *define_step(Study *study, Body *body, const NodeProto *node) {
+  Context *cx = study->cx;
   Step *step = NEW(cx, Step);
   *step = (Step){node, or_empty(node->name)};
   for (size_t i = 0; i < node->n_output && !*step->name; i++) step->name = node->output[i];
   step->place = pool_format(cx, "node '%s' (%s)", quote_for_terminal(cx, step->name),
                             quote_for_terminal(cx, or_empty(node->op_type)));
   cx->place = step->place;
+  step->module = module_of_node(cx, &study->modules, node, step->name);
   for (size_t i = 0; i < node->n_output; i++)
     if (*node->output[i]) define(cx, body, node->output[i])->producer = step;
   return step;
@@ -220,7 +224,7 @@ static void study_nodes(Study *study, Body *body, NodeProto *const *nodes, size_
   if (study->depth++ > MAX_NESTING)
     fail(cx, "subgraphs and function calls nest deeper than the limit of %d", MAX_NESTING);
   Steps steps = {0};
-  for (size_t i = 0; i < count; i++) PUSH(cx, &steps, define_step(cx, body, nodes[i]));
+  for (size_t i = 0; i < count; i++) PUSH(cx, &steps, define_step(study, body, nodes[i]));
   study_live_steps(study, body);
   order_steps(cx, body, steps);
   mark_uses(body, --study->depth == 0);

@@ -15,6 +15,7 @@ typedef struct {
   const NodeProto *proto;
   const char *name;   // its first output's where it has none
   const char *place;  // "node 'conv1' (Conv)"
+  const char *module; // or NULL
   const Operator *op; // one of these two, unless it is unsupported
   Function *function;
   Body **subgraphs; // for each attribute, its graph or NULL

@@ -38,6 +38,7 @@ typedef struct Scope {
   const struct Scope *outer; // whose names a subgraph sees
   const CallSite *caller;    // whose attributes a function sees
   const char *prefix;        // keeps the names of calls and trips apart
+  const char *module;        // of the node that it is imported for, or NULL
   int depth;
   bool is_branch;
   bool repeats; // it is within the body of a loop that stays a loop
@@ -48,6 +49,7 @@ struct CallSite {
   const Scope *scope;
   Step *step;
   const char *name; // the step's, with the scope's prefix
+  const char *module;
   const Item **inputs, **outputs;
 };
 

@@ -9,7 +9,7 @@ onnx_messages = custom_target('onnx.pb-c', input: schema, output: ['onnx.pb-c.c'
 
 frontend_sources = files(
   'attributes.c', 'body.c', 'call.c', 'control.c', 'external.c', 'file.c', 'import.c', 'inputs.c',
-  'onnx_value.c', 'iterate.c', 'npy.c', 'pin.c', 'constants.c', 'registry.c', 'scope.c', 'sequence.c',
+  'modules.c', 'onnx_value.c', 'iterate.c', 'npy.c', 'pin.c', 'constants.c', 'registry.c', 'scope.c', 'sequence.c',
   'tensor_proto.c', 'trips.c', 'wire.c',
 )
 subdir('ops')

@@ -94,6 +94,7 @@ static void call_function(Call *call) {
                  body,
                  .caller = site,
                  .prefix = pool_format(call->cx, "%.*s/", MAX_PREFIX - 1, site->name),
+                 .module = site->module,
                  .depth = site->scope->depth + 1,
                  .repeats = site->scope->repeats};
   Items results = import_scope(scope, call->b, (Items){site->inputs, call->input_count});
@@ -108,9 +109,16 @@ static _Noreturn void refuse_unsupported(Importer *importer) {
   fail(cx, "%s", importer->unsupported);
 }
 
+// A function serves many modules, so its nodes belong to that of the call.
+static const char *module_of(const Scope *scope, const Step *step) {
+  bool inherits = !step->module || (scope->caller && scope->module);
+  return inherits ? scope->module : step->module;
+}
+
 static Origins origins_of(Context *cx, const CallSite *site) {
   StepOrigin *made = NEW(cx, StepOrigin);
-  *made = (StepOrigin){{site->name, or_empty(site->step->proto->op_type)}, site->step};
+  *made =
+      (StepOrigin){{site->name, or_empty(site->step->proto->op_type), site->module}, site->step};
   Origins origins = {0};
   PUSH(cx, &origins, &made->origin);
   return origins;
@@ -126,7 +134,7 @@ static void import_step(const Scope *scope, Builder builder, Step *step) {
   Importer *importer = scope->importer;
   Context *cx = importer->cx;
   const NodeProto *node = step->proto;
-  CallSite site = {importer, scope, step, scoped_name(scope, step->name)};
+  CallSite site = {importer, scope, step, scoped_name(scope, step->name), module_of(scope, step)};
   Call call = {
       cx, &builder, step->op, scope->body->opset, (int)node->n_input, (int)node->n_output, &site};
   cx->place = place_of(cx, &site);
@@ -195,6 +203,7 @@ Items import_subgraph(Call *call, Subgraph subgraph, Builder *b, Items arguments
                  .outer = subgraph.scope,
                  .caller = subgraph.scope->caller,
                  .prefix = site->scope->prefix,
+                 .module = site->module,
                  .depth = site->scope->depth + 1,
                  .is_branch = role == AS_BRANCH,
                  .repeats = site->scope->repeats || role == AS_LOOP_BODY};

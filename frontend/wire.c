@@ -15,7 +15,7 @@ enum { LENGTH_BYTES = 5 };        // lengths are padded, so that they can be fil
 
 // The copy holds these under numbers that no schema has, so that they arrive among the unknown
 // fields whichever version of the schema the build used.
-enum { FIELD_ELEMENTS = 1000, FIELD_OVERLOAD, FIELD_DEFAULT_ATTRIBUTE };
+enum { FIELD_ELEMENTS = 1000, FIELD_OVERLOAD, FIELD_DEFAULT_ATTRIBUTE, FIELD_METADATA };
 
 typedef struct {
   const ProtobufCMessageDescriptor *owner;
@@ -28,6 +28,10 @@ static const MovedField moved_fields[] = {
      9,
      {"raw_data", FIELD_ELEMENTS, .type = PROTOBUF_C_TYPE_BYTES}},
     {&onnx__node_proto__descriptor, 8, {"overload", FIELD_OVERLOAD, .type = PROTOBUF_C_TYPE_BYTES}},
+    {&onnx__node_proto__descriptor,
+     9,
+     {"metadata", FIELD_METADATA, PROTOBUF_C_LABEL_REPEATED, PROTOBUF_C_TYPE_MESSAGE,
+      .descriptor = &onnx__string_string_entry_proto__descriptor}},
     {&onnx__function_proto__descriptor,
      13,
      {"overload", FIELD_OVERLOAD, .type = PROTOBUF_C_TYPE_BYTES}},
@@ -315,4 +319,15 @@ const char *wire_function_overload(Context *cx, const FunctionProto *function) {
 
 const char *wire_node_overload(Context *cx, const NodeProto *node) {
   return wire_string(cx, find_unknown(&node->base, FIELD_OVERLOAD));
+}
+
+const char *wire_node_metadata(Context *cx, const NodeProto *node, const char *key) {
+  for (unsigned i = 0; i < node->base.n_unknown_fields; i++) {
+    const ProtobufCMessageUnknownField *field = &node->base.unknown_fields[i];
+    if (field->tag != FIELD_METADATA) continue;
+    const Onnx__StringStringEntryProto *entry =
+        unpack(cx, &onnx__string_string_entry_proto__descriptor, unknown_payload(field));
+    if (strcmp(or_empty(entry->key), key) == 0) return or_empty(entry->value);
+  }
+  return NULL;
 }

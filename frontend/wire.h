@@ -14,7 +14,7 @@ typedef Onnx__TensorProto TensorProto;
 typedef Onnx__ValueInfoProto ValueInfoProto;
 
 // The messages live in the pool and point into `file`. An absent string is NULL. Documentation,
-// metadata and value_info are left out.
+// value_info and all metadata but the nodes' are left out.
 const ModelProto *wire_unpack_model(Context *cx, Bytes file);
 const TensorProto *wire_unpack_tensor(Context *cx, Bytes file);
 
@@ -29,6 +29,7 @@ typedef VECTOR(const AttributeProto *) AttributeProtos;
 AttributeProtos wire_function_defaults(Context *cx, const FunctionProto *function);
 const char *wire_function_overload(Context *cx, const FunctionProto *function);
 const char *wire_node_overload(Context *cx, const NodeProto *node);
+const char *wire_node_metadata(Context *cx, const NodeProto *node, const char *key); // or NULL
 
 // Converts any bytes to a C string, so that distinct bytes give distinct strings.
 const char *wire_string(Context *cx, Bytes bytes);

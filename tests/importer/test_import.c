@@ -90,6 +90,58 @@ Test(import, keeps_the_names_of_the_model) {
   cr_expect_eq(graph->outputs.items[0].extent_result, -1);
 }
 
+// Modules.
+
+// A chain of nodes, each of which has the given fields too.
+static Graph *import_chain(const Bytes *fields, int count) {
+  Bytes scalar = nested(2, nested(1, JOIN(number(1, TYPE_F32), nested(2, LITERAL("")))));
+  Bytes graph = JOIN(nested(11, JOIN(string(1, "t0"), scalar)),
+                     nested(11, JOIN(string(1, "fc.1.weight"), scalar)),
+                     nested(12, string(1, pool_format(cx, "t%d", count))));
+  for (int i = 0; i < count; i++)
+    graph =
+        JOIN(graph, nested(1, JOIN(string(1, pool_format(cx, "t%d", i)), string(1, "fc.1.weight"),
+                                   string(2, pool_format(cx, "t%d", i + 1)), string(4, "Add"),
+                                   fields[i])));
+  return import(JOIN(number(1, 10), nested(7, graph), nested(8, number(2, 17))),
+                (ImportOptions){0});
+}
+
+static Bytes name_scopes(const char *list) {
+  return JOIN(nested(9, JOIN(string(1, "namespace"), string(2, "['a', 'b']"))),
+              nested(9, JOIN(string(1, "pkg.torch.onnx.name_scopes"), string(2, list))));
+}
+
+Test(import, finds_the_module_of_each_node) {
+  const struct {
+    Bytes fields;
+    const char *module;
+  } cases[] = {
+      {string(3, "/layer1/layer1.0/relu/Relu"), "layer1.0.relu"},
+      {string(3, "/layer1/layer1.0/relu_2/Relu"), "layer1.0.relu"},
+      {string(3, "/h.0/ln_1/Add"), "h.0.ln_1"},
+      {string(3, "/f/f.1/conv/conv.0/conv.0.2/Clip"), "f.1.conv.0.2"},
+      {string(3, "/conv/conv1/Conv"), "conv.conv1"},
+      {string(3, "/Concat_3"), "none"},
+      {string(3, "StatefulPartitionedCall/net/dense/MatMul;net/dense/BiasAdd"), "net.dense"},
+      {string(3, "net/dense_1/MatMul"), "net.dense_1"},
+      {string(3, "Gemm_7"), "fc.1"},
+      {name_scopes("['', 'encoder', 'encoder.0', 'linear']"), "encoder.0"},
+      {name_scopes("['', \"it's\", 'linear']"), "it's"},
+      {name_scopes("['', 'view']"), "none"},
+      {name_scopes("['', 'a', 'cut\\"), "none"},
+  };
+  Bytes fields[COUNT_OF(cases)];
+  for (int i = 0; i < COUNT_OF(cases); i++) fields[i] = cases[i].fields;
+  const Graph *graph = import_chain(fields, COUNT_OF(cases));
+  cr_assert(graph, "%s", cx->message);
+  const Node *node = graph->body->first;
+  for (int i = 0; i < COUNT_OF(cases); i++, node = node->next) {
+    const char *module = node->origins.items[0]->module;
+    cr_expect_str_eq(module ? module : "none", cases[i].module);
+  }
+}
+
 Test(import, leaves_weights_in_the_file) {
   Job job = {small_model()};
   cr_assert_eq(context_try(cx, import_job, &job), STATUS_OK, "%s", cx->message);
