@@ -7,16 +7,16 @@
 #include <string.h>
 
 const AcTypeInfo *ac_type_info(int64_t type) {
-  static const AcTypeInfo table[AC_TYPE_LIMIT] = {
-      [AC_TYPE_FLOAT16] = {"float16", 2, 'f'}, [AC_TYPE_BFLOAT16] = {"bfloat16", 2, 'f'},
-      [AC_TYPE_FLOAT32] = {"float32", 4, 'f'}, [AC_TYPE_FLOAT64] = {"float64", 8, 'f'},
-      [AC_TYPE_INT8] = {"int8", 1, 'i'},       [AC_TYPE_UINT8] = {"uint8", 1, 'u'},
-      [AC_TYPE_INT16] = {"int16", 2, 'i'},     [AC_TYPE_UINT16] = {"uint16", 2, 'u'},
-      [AC_TYPE_INT32] = {"int32", 4, 'i'},     [AC_TYPE_UINT32] = {"uint32", 4, 'u'},
-      [AC_TYPE_INT64] = {"int64", 8, 'i'},     [AC_TYPE_UINT64] = {"uint64", 8, 'u'},
-      [AC_TYPE_BOOL] = {"bool", 1, 'b'},
+  static const AcTypeInfo table[] = {
+      [ARENAC_FLOAT16] = {"float16", 2, 'f'}, [ARENAC_BFLOAT16] = {"bfloat16", 2, 'f'},
+      [ARENAC_FLOAT32] = {"float32", 4, 'f'}, [ARENAC_FLOAT64] = {"float64", 8, 'f'},
+      [ARENAC_INT8] = {"int8", 1, 'i'},       [ARENAC_UINT8] = {"uint8", 1, 'u'},
+      [ARENAC_INT16] = {"int16", 2, 'i'},     [ARENAC_UINT16] = {"uint16", 2, 'u'},
+      [ARENAC_INT32] = {"int32", 4, 'i'},     [ARENAC_UINT32] = {"uint32", 4, 'u'},
+      [ARENAC_INT64] = {"int64", 8, 'i'},     [ARENAC_UINT64] = {"uint64", 8, 'u'},
+      [ARENAC_BOOL] = {"bool", 1, 'b'},
   };
-  return type > 0 && type < AC_TYPE_LIMIT && table[type].name ? &table[type] : NULL;
+  return (uint64_t)type < sizeof table / sizeof *table && table[type].name ? &table[type] : NULL;
 }
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are the low bytes of a word");
@@ -42,7 +42,7 @@ static uint64_t extend(AcType type, uint64_t bits) {
 }
 
 // float16 and bfloat16 differ only in how they divide 15 bits between exponent and fraction.
-static int half_fraction_bits(AcType type) { return type == AC_TYPE_FLOAT16 ? 10 : 7; }
+static int half_fraction_bits(AcType type) { return type == ARENAC_FLOAT16 ? 10 : 7; }
 
 static double half_to_number(int fraction_bits, uint64_t bits) {
   int one = 1 << fraction_bits, top = 0x7fff >> fraction_bits;
@@ -73,11 +73,11 @@ typedef union {
 
 double ac_bits_to_number(AcType type, uint64_t bits) {
   switch (type) {
-  case AC_TYPE_FLOAT32: return (FloatBits){bits}.float32;
-  case AC_TYPE_FLOAT64: return (FloatBits){bits}.float64;
-  case AC_TYPE_FLOAT16:
-  case AC_TYPE_BFLOAT16: return half_to_number(half_fraction_bits(type), bits);
-  case AC_TYPE_UINT64: return (double)bits;
+  case ARENAC_FLOAT32: return (FloatBits){bits}.float32;
+  case ARENAC_FLOAT64: return (FloatBits){bits}.float64;
+  case ARENAC_FLOAT16:
+  case ARENAC_BFLOAT16: return half_to_number(half_fraction_bits(type), bits);
+  case ARENAC_UINT64: return (double)bits;
   default: return (double)(int64_t)extend(type, bits);
   }
 }
@@ -85,10 +85,10 @@ double ac_bits_to_number(AcType type, uint64_t bits) {
 uint64_t ac_bits_from_number(AcType type, double number) {
   FloatBits element = {0};
   switch (type) {
-  case AC_TYPE_FLOAT32: element.float32 = (float)number; return element.bits & UINT32_MAX;
-  case AC_TYPE_FLOAT64: element.float64 = number; return element.bits;
-  case AC_TYPE_FLOAT16:
-  case AC_TYPE_BFLOAT16: return half_from_number(half_fraction_bits(type), number);
+  case ARENAC_FLOAT32: element.float32 = (float)number; return element.bits & UINT32_MAX;
+  case ARENAC_FLOAT64: element.float64 = number; return element.bits;
+  case ARENAC_FLOAT16:
+  case ARENAC_BFLOAT16: return half_from_number(half_fraction_bits(type), number);
   default: return (uint64_t)(int64_t)number;
   }
 }
@@ -106,7 +106,7 @@ bool ac_bits_convert(AcType from, AcType to, uint64_t *bits) {
 void ac_bits_print(FILE *out, AcType type, uint64_t bits) {
   if (ac_type_is_float(type))
     fprintf(out, "%.6g", ac_bits_to_number(type, bits));
-  else if (type == AC_TYPE_UINT64)
+  else if (type == ARENAC_UINT64)
     fprintf(out, "%" PRIu64, bits);
   else
     fprintf(out, "%" PRId64, (int64_t)extend(type, bits));

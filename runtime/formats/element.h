@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/abi/model.h"
+#include "runtime/abi/types.h"
 
 #include <stdio.h>
 

@@ -95,7 +95,7 @@ static bool decode_type(const char *text, AcStoredTensor *out) {
   if (text[0] && strchr("<>|=", text[0])) text++;
   if (!strcmp(text, "V2")) text = "u2"; // how ml_dtypes saves bfloat16
   if (strlen(text) != 2) return false;
-  for (int type = 0; type < AC_TYPE_BFLOAT16; type++) {
+  for (int type = 0; type < ARENAC_BFLOAT16; type++) {
     const AcTypeInfo *info = ac_type_info(type);
     if (info && info->kind == text[0] && info->size == text[1] - '0') {
       out->type = (AcType)type;
@@ -115,7 +115,7 @@ bool ac_npy_parse(const unsigned char *bytes, size_t size, AcStoredTensor *out, 
   int version = bytes[MAGIC_SIZE];
   if (version < 1 || version > 3)
     return ac_error(error, "the .npy format is version %d; versions 1 to 3 are read", version);
-  AcType length_type = version == 1 ? AC_TYPE_UINT16 : AC_TYPE_UINT32;
+  AcType length_type = version == 1 ? ARENAC_UINT16 : ARENAC_UINT32;
   size_t length = ac_bits_load(length_type, bytes + MAGIC_SIZE + 2, 0);
   size_t start = MAGIC_SIZE + 2 + (size_t)ac_type_size(length_type);
   if (length > size - start) return ac_error(error, "the .npy header is cut short");
@@ -136,8 +136,7 @@ bool ac_npy_parse(const unsigned char *bytes, size_t size, AcStoredTensor *out, 
 }
 
 static void write_header(FILE *file, const AcView *view) {
-  const AcTypeInfo *info =
-      ac_type_info(view->type == AC_TYPE_BFLOAT16 ? AC_TYPE_UINT16 : view->type);
+  const AcTypeInfo *info = ac_type_info(view->type == ARENAC_BFLOAT16 ? ARENAC_UINT16 : view->type);
   char text[128 + sizeof(AcShapeText) + AC_MAX_RANK];
   int length = snprintf(text, sizeof text, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (",
                         info->size == 1 ? '|' : '<', info->kind, info->size);

@@ -29,7 +29,7 @@ typedef struct {
 static bool read_number(const unsigned char **at, const unsigned char *end, int wire,
                         uint64_t *out) {
   if (wire == WIRE_FIXED32 || wire == WIRE_FIXED64) {
-    AcType type = wire == WIRE_FIXED32 ? AC_TYPE_UINT32 : AC_TYPE_UINT64;
+    AcType type = wire == WIRE_FIXED32 ? ARENAC_UINT32 : ARENAC_UINT64;
     if (end - *at < ac_type_size(type)) return false;
     *out = ac_bits_load(type, *at, 0);
     *at += ac_type_size(type);
@@ -83,11 +83,11 @@ bool ac_proto_next(AcProtoCursor *cursor, int field, uint64_t *out_bits) {
 
 static int field_for(AcType type) {
   switch (type) {
-  case AC_TYPE_FLOAT32: return FIELD_FLOAT_DATA;
-  case AC_TYPE_FLOAT64: return FIELD_DOUBLE_DATA;
-  case AC_TYPE_INT64: return FIELD_INT64_DATA;
-  case AC_TYPE_UINT32:
-  case AC_TYPE_UINT64: return FIELD_UINT64_DATA;
+  case ARENAC_FLOAT32: return FIELD_FLOAT_DATA;
+  case ARENAC_FLOAT64: return FIELD_DOUBLE_DATA;
+  case ARENAC_INT64: return FIELD_INT64_DATA;
+  case ARENAC_UINT32:
+  case ARENAC_UINT64: return FIELD_UINT64_DATA;
   default: return FIELD_INT32_DATA;
   }
 }

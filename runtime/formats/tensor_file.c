@@ -9,7 +9,7 @@ enum { STRETCH = 2048 }; // elements that are converted at a time
 
 // NumPy and early ONNX have no bfloat16, and store its bits as uint16.
 bool ac_stored_is(const AcStoredTensor *stored, AcType type) {
-  return stored->type == type || (stored->type == AC_TYPE_UINT16 && type == AC_TYPE_BFLOAT16);
+  return stored->type == type || (stored->type == ARENAC_UINT16 && type == ARENAC_BFLOAT16);
 }
 
 // A file is read and not touched where it is mapped, which would hold megabytes of it resident
@@ -56,7 +56,7 @@ bool ac_stored_decode(const AcStoredTensor *stored, AcType type, void *out, AcEr
 
   if (stored->mapping) ac_mapping_release(stored->mapping); // what parsing touched
   bool rearranged = stored->field || stored->big_endian || stored->fortran_order;
-  if (from == type && type != AC_TYPE_BOOL && !rearranged)
+  if (from == type && type != ARENAC_BOOL && !rearranged)
     return read_bytes(stored, 0, (int64_t)stored->size, out, error);
 
   AcView view = destination_of(stored);

@@ -9,7 +9,7 @@
 #define BYTES(text) (const unsigned char *)(text), sizeof(text) - 1
 
 Test(element, halves_agree_with_the_compiler_on_every_value_and_midpoint) {
-  const AcType types[] = {AC_TYPE_FLOAT16, AC_TYPE_BFLOAT16};
+  const AcType types[] = {ARENAC_FLOAT16, ARENAC_BFLOAT16};
   int wrong = 0;
   for (int i = 0; i < 2; i++) {
     for (uint32_t bits = 0; bits < 0xffff; bits++) {
@@ -22,8 +22,8 @@ Test(element, halves_agree_with_the_compiler_on_every_value_and_midpoint) {
     }
   }
   cr_assert_eq(wrong, 0);
-  cr_assert_eq(ac_bits_from_number(AC_TYPE_FLOAT16, 1e300), 0x7c00);
-  cr_assert_eq(ac_bits_from_number(AC_TYPE_FLOAT16, -1e-300), 0x8000);
+  cr_assert_eq(ac_bits_from_number(ARENAC_FLOAT16, 1e300), 0x7c00);
+  cr_assert_eq(ac_bits_from_number(ARENAC_FLOAT16, -1e-300), 0x8000);
 }
 
 Test(element, integers_convert_only_where_they_fit) {
@@ -32,10 +32,10 @@ Test(element, integers_convert_only_where_they_fit) {
     int64_t value;
     bool fits;
   } cases[] = {
-      {AC_TYPE_INT64, AC_TYPE_INT8, -128, true},  {AC_TYPE_INT64, AC_TYPE_INT8, 128, false},
-      {AC_TYPE_INT32, AC_TYPE_UINT64, -1, false}, {AC_TYPE_UINT64, AC_TYPE_INT64, -1, false},
-      {AC_TYPE_UINT8, AC_TYPE_INT16, 255, true},  {AC_TYPE_INT64, AC_TYPE_BOOL, 1, true},
-      {AC_TYPE_INT64, AC_TYPE_BOOL, 2, false},    {AC_TYPE_UINT64, AC_TYPE_UINT64, -1, true},
+      {ARENAC_INT64, ARENAC_INT8, -128, true},  {ARENAC_INT64, ARENAC_INT8, 128, false},
+      {ARENAC_INT32, ARENAC_UINT64, -1, false}, {ARENAC_UINT64, ARENAC_INT64, -1, false},
+      {ARENAC_UINT8, ARENAC_INT16, 255, true},  {ARENAC_INT64, ARENAC_BOOL, 1, true},
+      {ARENAC_INT64, ARENAC_BOOL, 2, false},    {ARENAC_UINT64, ARENAC_UINT64, -1, true},
   };
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     uint64_t bits = (uint64_t)cases[i].value;
@@ -54,7 +54,7 @@ Test(proto, joins_packed_and_single_elements_around_other_fields) {
                                  "\x38\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"),
                            &stored, &error));
   int64_t got[4], want[] = {5, 6, 128, -1};
-  cr_assert(ac_stored_decode(&stored, AC_TYPE_INT64, got, &error));
+  cr_assert(ac_stored_decode(&stored, ARENAC_INT64, got, &error));
   cr_assert_arr_eq(got, want, sizeof want);
 }
 
