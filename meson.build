@@ -7,6 +7,8 @@ add_project_arguments('-D_XOPEN_SOURCE=700', '-D_DEFAULT_SOURCE', '-Wshadow', '-
                       '-Wno-missing-field-initializers', language: 'c')
 root_include = include_directories('.')
 libm = cc.find_library('m', required: false)
+# Static, so that a built arenac can be carried to a machine that lacks it.
+jansson = dependency('jansson', static: true)
 
 subdir('base')
 subdir('runtime')

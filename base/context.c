@@ -113,6 +113,10 @@ void fail_with(Context *cx, Status status, const char *format, ...) {
   unwind(cx, status);
 }
 
+void context_require(Context *cx, Status status) {
+  if (status != STATUS_OK) unwind(cx, status);
+}
+
 void note(Context *cx, const char *format, ...) {
   if (!cx->log) return;
   va_list arguments;

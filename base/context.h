@@ -37,6 +37,8 @@ void context_destroy(Context *cx);
 
 // Runs `work` and returns how it ended; after a failure, cx->message holds the cause. Calls nest.
 Status context_try(Context *cx, void (*work)(Context *, void *), void *argument);
+// Fails again with the last failure's message, unless `status` is STATUS_OK.
+void context_require(Context *cx, Status status);
 // Calls `release(resource)` when the context is destroyed, latest first.
 void context_defer(Context *cx, void (*release)(void *), void *resource);
 bool context_enabled(const Context *cx, const char *name);

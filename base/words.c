@@ -55,6 +55,19 @@ const char *words_guess(Words words, const char *typed) {
   return guess.best;
 }
 
+int words_choose(Context *cx, const char *what, Words choices, const char *typed) {
+  enum { FEW_CHOICES = 3 };
+  int found = words_find(choices, typed);
+  if (found >= 0) return found;
+  // Among a few choices a guess saves nothing, and misleads: 'gpu' is no slip for 'cpu'.
+  const char *guess = choices.count > FEW_CHOICES ? words_guess(choices, typed) : NULL;
+  const char *shown = quote_for_terminal(cx, typed);
+  if (guess)
+    fail_with(cx, STATUS_BAD_USAGE, "unknown %s '%s'; did you mean %s?", what, shown, guess);
+  fail_with(cx, STATUS_BAD_USAGE, "unknown %s '%s'; the choices are %s", what, shown,
+            words_join(cx, choices, ", "));
+}
+
 bool starts_with(const char *text, const char *prefix) {
   return !strncmp(text, prefix, strlen(prefix));
 }

@@ -15,6 +15,9 @@ int words_find(Words words, const char *word); // -1 when absent
 const char *words_join(Context *cx, Words words, const char *separator);
 // The one that `typed` is probably a slip for, or NULL.
 const char *words_guess(Words words, const char *typed);
+// The position of `typed` among `choices`. Otherwise it fails with STATUS_BAD_USAGE, and a guess or
+// else the whole list.
+int words_choose(Context *cx, const char *what, Words choices, const char *typed);
 
 bool starts_with(const char *text, const char *prefix);
 bool ends_with(const char *text, const char *suffix);

@@ -8,7 +8,7 @@
 
 static void check_replaceable(Context *cx, const Options *options, const char *path,
                               const char *magic, const char *kind) {
-  model_protect(cx, options, path);
+  options_protect_model(cx, options, path);
   if (path_is_folder(path)) fail(cx, "%s is a folder; choose another name with -o", path);
   if (path_exists(path) && !file_is_empty_or_starts_with(path, magic))
     fail(cx, "%s exists and is not %s; remove it, or choose another name with -o", path, kind);
@@ -19,14 +19,15 @@ static void check_parent(Context *cx, const char *path) {
   if (!path_is_folder(parent)) fail(cx, "cannot write %s: there is no folder %s", path, parent);
 }
 
-static void compile_executable(Context *cx, const Options *options) {
-  const char *program = options->output ? options->output : model_stem(cx, options);
+static void compile_executable(Context *cx, const CommandLine *line) {
+  const Options *options = &line->options;
+  const char *program = line->output ? line->output : options_model_stem(cx, options);
   const char *weights = pool_format(cx, "%s" AC_WEIGHTS_SUFFIX, program);
   check_parent(cx, program);
   check_replaceable(cx, options, program, "\177ELF", "an executable");
   check_replaceable(cx, options, weights, AC_WEIGHTS_MAGIC, "a weights file of arenac");
 
-  const Plan *plan = model_plan(cx, options);
+  const Plan *plan = model_plan(cx, line);
   const char *scratch = folder_create_scratch(cx, path_parent(cx, program));
   build_executable(plan, options, scratch);
   signals_check(cx);
@@ -34,9 +35,10 @@ static void compile_executable(Context *cx, const Options *options) {
   file_move(cx, path_join(cx, scratch, PROGRAM_NAME), program);
 }
 
-static const char *output_folder(Context *cx, const Options *options, const char *suffix) {
-  if (!options->output) return pool_format(cx, "%s-%s", model_stem(cx, options), suffix);
-  char *folder = pool_format(cx, "%s", options->output);
+static const char *output_folder(Context *cx, const CommandLine *line, const char *suffix) {
+  const Options *options = &line->options;
+  if (!line->output) return pool_format(cx, "%s-%s", options_model_stem(cx, options), suffix);
+  char *folder = pool_format(cx, "%s", line->output);
   for (size_t end = strlen(folder); end > 1 && folder[end - 1] == '/';) folder[--end] = '\0';
   return folder;
 }
@@ -50,10 +52,11 @@ static bool check_folder(Context *cx, const char *folder) {
 }
 
 // The folder may hold anything else, such as the libraries of other models.
-static void compile_library(Context *cx, const Options *options) {
-  const char *folder = output_folder(cx, options, "lib");
+static void compile_library(Context *cx, const CommandLine *line) {
+  const Options *options = &line->options;
+  const char *folder = output_folder(cx, line, "lib");
   bool exists = check_folder(cx, folder);
-  const LibraryFiles names = library_files(cx, interface_name(cx, options));
+  const LibraryFiles names = library_files(cx, options_library_name(cx, options));
   const struct {
     const char *name, *magic, *kind;
   } files[] = {{names.weights, AC_WEIGHTS_MAGIC, "a weights file of arenac"},
@@ -64,7 +67,7 @@ static void compile_library(Context *cx, const Options *options) {
     check_replaceable(cx, options, path_join(cx, folder, files[i].name), files[i].magic,
                       files[i].kind);
 
-  const Plan *plan = model_plan(cx, options);
+  const Plan *plan = model_plan(cx, line);
   const char *scratch = folder_create_scratch(cx, exists ? folder : path_parent(cx, folder));
   build_library(plan, options, scratch);
   signals_check(cx);
@@ -72,15 +75,16 @@ static void compile_library(Context *cx, const Options *options) {
     file_move(cx, path_join(cx, scratch, files[i].name), path_join(cx, folder, files[i].name));
 }
 
-static void compile_source(Context *cx, const Options *options) {
-  const char *folder = output_folder(cx, options, "source");
+static void compile_source(Context *cx, const CommandLine *line) {
+  const Options *options = &line->options;
+  const char *folder = output_folder(cx, line, "source");
   bool exists = check_folder(cx, folder);
   if (exists && folder_list(cx, folder).count &&
       !file_is_empty_or_starts_with(path_join(cx, folder, "meson.build"), MESON_BUILD_MARK))
     fail(cx, "%s holds files that arenac did not write; name a new or empty folder with -o",
          folder);
 
-  const Plan *plan = model_plan(cx, options);
+  const Plan *plan = model_plan(cx, line);
   const char *scratch = folder_create_scratch(cx, exists ? folder : path_parent(cx, folder));
   const char *staged = path_join(cx, scratch, "source");
   Words paths = build_source(plan, options, staged);
@@ -91,17 +95,18 @@ static void compile_source(Context *cx, const Options *options) {
   }
   // File by file, so that whatever the user has added there stays.
   for (int i = 0; i < paths.count; i++)
-    model_protect(cx, options, path_join(cx, folder, paths.items[i]));
+    options_protect_model(cx, options, path_join(cx, folder, paths.items[i]));
   for (int i = 0; i < paths.count; i++)
     file_move(cx, path_join(cx, staged, paths.items[i]), path_join(cx, folder, paths.items[i]));
 }
 
-int command_compile(Context *cx, const Options *options) {
+int command_compile(Context *cx, const CommandLine *line) {
+  const Options *options = &line->options;
   if (options->emit == EMIT_SOURCE)
-    compile_source(cx, options);
+    compile_source(cx, line);
   else if (options->emit == EMIT_LIBRARY)
-    compile_library(cx, options);
+    compile_library(cx, line);
   else
-    compile_executable(cx, options);
+    compile_executable(cx, line);
   return STATUS_OK;
 }

@@ -177,40 +177,44 @@ static void check_machine(Context *cx, const TargetOptions *target) {
 }
 
 // Minutes of timing should not end in finding that the result has nowhere to go.
-static void check_request(Context *cx, const Options *options) {
-  const char *path = options->output;
+static void check_request(Context *cx, const CommandLine *line) {
+  const Options *options = &line->options;
+  const char *path = line->output;
   if (options->emulate)
     fail_with(cx, STATUS_BAD_USAGE,
               "the emulator's times say nothing of a GPU's; tune on a GPU, without --emulate");
   if (!path) fail_with(cx, STATUS_BAD_USAGE, "tune needs a file to write: -o FILE");
   if (!strcmp(path, "-")) return;
-  model_protect(cx, options, path);
+  options_protect_model(cx, options, path);
   if (path_exists(path) && !file_is_empty_or_starts_with(path, TUNING_MAGIC))
     fail(cx, "%s exists and is not a tuning file; name another file to write", path);
   if (!path_is_folder(path_parent(cx, path)) || access(path_parent(cx, path), W_OK))
     fail(cx, "cannot write in the folder %s", path_parent(cx, path));
 }
 
-int command_tune(Context *cx, const Options *options) {
+int command_tune(Context *cx, const CommandLine *line) {
+  const Options *options = &line->options;
   check_machine(cx, &options->target);
-  check_request(cx, options);
+  check_request(cx, line);
   TuningReport report = {.lists_candidates = true};
   Options listing = *options;
   listing.pipeline.tuning_report = &report;
-  const Planned untuned = planning_run(cx, &listing, false);
+  Graph *graph = import_model(cx, options);
+  const Words subject = tuning_subject(graph, target_create(cx, &options->target), options);
+  const Plan *untuned = plan_model(graph, &listing);
   cx->file = cx->place = NULL;
 
   Tuner t = {cx,
-             contest_open(cx, options, &report.candidates.items[0]),
+             contest_open(cx, options, line->passed_on, &report.candidates.items[0]),
              &report,
-             untuned.plan->target,
-             strcmp(options->output, "-") ? stdout : stderr,
+             untuned->target,
+             strcmp(line->output, "-") ? stdout : stderr,
              .speedup = 1};
   const Status status = context_try(cx, try_all, &t);
   clear_progress(cx->log);
   if (status != STATUS_OK) fail_with(cx, status, "%s", cx->message);
 
-  file_replace(cx, options->output, tuning_print(cx, untuned.subject, &holder(&t)->tuning));
+  file_replace(cx, line->output, tuning_print(cx, subject, &holder(&t)->tuning));
   if (t.kept)
     fprintf(t.out, "The tuned plan is %.2f times as fast, in an arena of %lld bytes.\n", t.speedup,
             (long long)holder(&t)->arena_bytes);

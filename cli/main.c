@@ -12,33 +12,33 @@ typedef struct {
   int status;
 } Invocation;
 
-static int command_pack(Context *cx, const Options *options) {
-  PackCommand pack = options->pack;
-  pack.input = options->input;
-  pack.output = options->output;
+static int command_pack(Context *cx, const CommandLine *line) {
+  PackCommand pack = line->pack;
+  pack.input = line->input;
+  pack.output = line->output;
   pack_command_run(cx, &pack);
   return STATUS_OK;
 }
 
-static int command_ops(Context *cx, const Options *options) {
-  (void)options;
+static int command_ops(Context *cx, const CommandLine *line) {
+  (void)line;
   Text table = text_new(cx);
   import_list_operators(&table);
   fputs(text_string(&table), stdout);
   return STATUS_OK;
 }
 
-static int dispatch(Context *cx, const Options *options) {
-  static int (*const commands[COMMAND_NONE])(Context *, const Options *) = {
+static int dispatch(Context *cx, const CommandLine *line) {
+  static int (*const commands[COMMAND_NONE])(Context *, const CommandLine *) = {
       [COMMAND_COMPILE] = command_compile, [COMMAND_RUN] = command_run,
       [COMMAND_PLAN] = command_plan,       [COMMAND_VERIFY] = command_verify,
       [COMMAND_PACK] = command_pack,       [COMMAND_OPS] = command_ops,
       [COMMAND_TUNE] = command_tune,
   };
-  if (!options->help && !options->version) return commands[options->command](cx, options);
+  if (!line->help && !line->version) return commands[line->command](cx, line);
   Text text = text_new(cx);
-  if (options->help)
-    options_print_help(options->command, &text);
+  if (line->help)
+    command_line_print_help(line->command, &text);
   else
     text_print(&text, "arenac %s\n", ARENAC_VERSION);
   fputs(text_string(&text), stdout);
@@ -47,10 +47,10 @@ static int dispatch(Context *cx, const Options *options) {
 
 static void invoke(Context *cx, void *argument) {
   Invocation *invocation = argument;
-  Options options = options_parse(cx, invocation->argc, invocation->argv);
-  cx->verbosity = options.verbosity;
-  cx->disabled = options.disabled;
-  invocation->status = dispatch(cx, &options);
+  CommandLine line = command_line_parse(cx, invocation->argc, invocation->argv);
+  cx->verbosity = line.verbosity;
+  cx->disabled = line.options.disabled;
+  invocation->status = dispatch(cx, &line);
   cx->file = cx->place = NULL;
   if (fflush(stdout) || ferror(stdout))
     fail(cx, "cannot write to standard output: %s", strerror(errno));

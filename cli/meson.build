@@ -1,12 +1,12 @@
 cli_sources = files(
   'command_compile.c',
+  'command_line.c',
   'command_plan.c',
   'command_run.c',
   'command_tune.c',
-  'interface_options.c',
   'option_table.c',
-  'options.c',
   'pack_command.c',
+  'planning_run.c',
 )
 
 cli_library = static_library('cli', cli_sources, dependencies: [driver, report])

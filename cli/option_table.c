@@ -6,9 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-enum { MAX_THREADS = 256, FEW_CHOICES = 3 };
-
-const char *const cuda_library_names[CUDA_LIBRARY_COUNT + 1] = {"cudnn", "cublas"};
+enum { MAX_THREADS = 256 };
 
 const CommandInfo command_table[COMMAND_NONE] = {
     [COMMAND_COMPILE] = {"compile", "MODEL.onnx",
@@ -46,18 +44,6 @@ static _Noreturn void reject(const Setting *setting, const char *expected) {
             quote_for_terminal(setting->cx, setting->value));
 }
 
-int option_choose(Context *cx, const char *what, Words choices, const char *typed) {
-  int found = words_find(choices, typed);
-  if (found >= 0) return found;
-  // Among a few choices a guess saves nothing, and misleads: 'gpu' is no slip for 'cpu'.
-  const char *guess = choices.count > FEW_CHOICES ? words_guess(choices, typed) : NULL;
-  const char *shown = quote_for_terminal(cx, typed);
-  if (guess)
-    fail_with(cx, STATUS_BAD_USAGE, "unknown %s '%s'; did you mean %s?", what, shown, guess);
-  fail_with(cx, STATUS_BAD_USAGE, "unknown %s '%s'; the choices are %s", what, shown,
-            words_join(cx, choices, ", "));
-}
-
 static Words split(Context *cx, const char *text, const char *separators) {
   Words parts = {0};
   for (;; text++) {
@@ -70,8 +56,8 @@ static Words split(Context *cx, const char *text, const char *separators) {
 
 // For an option whose argument lists its choices, in the order of their enum.
 static int choice(const Setting *setting) {
-  return option_choose(setting->cx, setting->option->name,
-                       split(setting->cx, setting->option->argument, "|"), setting->value);
+  return words_choose(setting->cx, setting->option->name,
+                      split(setting->cx, setting->option->argument, "|"), setting->value);
 }
 
 static bool parse_count(const char *text, int64_t *out) {
@@ -81,7 +67,7 @@ static bool parse_count(const char *text, int64_t *out) {
   return *text >= '0' && *text <= '9' && !*end && !errno;
 }
 
-int64_t options_parse_size(Context *cx, const char *option, const char *text) {
+int64_t option_parse_size(Context *cx, const char *option, const char *text) {
   static const struct {
     const char *name;
     int64_t bytes;
@@ -113,7 +99,7 @@ int64_t options_parse_size(Context *cx, const char *option, const char *text) {
 }
 
 static void *field(const Setting *setting) {
-  return (char *)setting->options + setting->option->offset;
+  return (char *)setting->line + setting->option->offset;
 }
 
 static void set_flag(const Setting *setting) { *(bool *)field(setting) = true; }
@@ -125,21 +111,23 @@ static void set_amount(const Setting *setting) {
   if (*end || !(amount >= 0)) reject(setting, "a number of at least 0");
 }
 
-static void set_emit(const Setting *setting) { setting->options->emit = (EmitKind)choice(setting); }
+static void set_emit(const Setting *setting) {
+  setting->line->options.emit = (EmitKind)choice(setting);
+}
 
 static void set_target(const Setting *setting) {
-  setting->options->target.device = (Device)choice(setting);
+  setting->line->options.target.device = (Device)choice(setting);
 }
 
 static void set_precision(const Setting *setting) {
-  setting->options->target.precision = (Precision)choice(setting);
+  setting->line->options.target.precision = (Precision)choice(setting);
 }
 
 static void set_threads(const Setting *setting) {
   int64_t count;
   if (!parse_count(setting->value, &count) || count < 1 || count > MAX_THREADS)
     reject(setting, pool_format(setting->cx, "a count from 1 to %d", MAX_THREADS));
-  setting->options->target.threads = (int)count;
+  setting->line->options.target.threads = (int)count;
 }
 
 // The name may itself hold '='. Returns what follows the last one.
@@ -154,7 +142,7 @@ static void add_dim(const Setting *setting) {
   PinnedDim dim;
   if (!parse_count(split_assignment(setting, &dim.name), &dim.extent))
     reject(setting, "NAME=N, as in batch=4");
-  PUSH(setting->cx, &setting->options->import.dims, dim);
+  PUSH(setting->cx, &setting->line->options.import.dims, dim);
 }
 
 static void add_shape(const Setting *setting) {
@@ -165,7 +153,7 @@ static void add_shape(const Setting *setting) {
   for (int i = 0; i < dims.count; i++)
     if (!parse_count(dims.items[i], &pinned.shape.dims[pinned.shape.rank++]))
       reject(setting, "INPUT=DIMS, as in image=1x3x224x224");
-  PUSH(setting->cx, &setting->options->import.shapes, pinned);
+  PUSH(setting->cx, &setting->line->options.import.shapes, pinned);
 }
 
 static void set_workspace(const Setting *setting) {
@@ -174,26 +162,26 @@ static void set_workspace(const Setting *setting) {
   if (!least && !fast && (*value < '0' || *value > '9')) reject(setting, "min, fast or a size");
   int64_t extra = least  ? 0
                   : fast ? WORKSPACE_FAST
-                         : options_parse_size(setting->cx, setting->option->name, value);
-  setting->options->pipeline.extra_workspace = extra;
-  setting->options->target.spends_workspace = extra > 0;
-  setting->options->target.spends_freely = fast;
+                         : option_parse_size(setting->cx, setting->option->name, value);
+  setting->line->options.pipeline.extra_workspace = extra;
+  setting->line->options.target.spends_workspace = extra > 0;
+  setting->line->options.target.spends_freely = fast;
 }
 
 static void set_max_arena(const Setting *setting) {
   const char *value = setting->value;
   bool smallest = !strcmp(value, "min");
   if (!smallest && (*value < '0' || *value > '9')) reject(setting, "min or a size");
-  PipelineOptions *pipeline = &setting->options->pipeline;
+  PipelineOptions *pipeline = &setting->line->options.pipeline;
   pipeline->limits_arena = true;
   pipeline->max_arena =
-      smallest ? ARENA_SMALLEST : options_parse_size(setting->cx, setting->option->name, value);
+      smallest ? ARENA_SMALLEST : option_parse_size(setting->cx, setting->option->name, value);
 }
 
 static void set_budget(const Setting *setting) {
-  PipelineOptions *pipeline = &setting->options->pipeline;
+  PipelineOptions *pipeline = &setting->line->options.pipeline;
   pipeline->limits_total = true;
-  pipeline->budget = options_parse_size(setting->cx, setting->option->name, setting->value);
+  pipeline->budget = option_parse_size(setting->cx, setting->option->name, setting->value);
 }
 
 static void set_allowances(const Setting *setting) {
@@ -203,8 +191,8 @@ static void set_allowances(const Setting *setting) {
   for (int i = 0; i < parts.count; i++) {
     const char *name,
         *size = split_assignment(&(Setting){cx, setting->option, parts.items[i]}, &name);
-    setting->options->allowances[option_choose(cx, "library", names, name)] =
-        options_parse_size(cx, setting->option->name, size);
+    setting->line->options.allowances[words_choose(cx, "library", names, name)] =
+        option_parse_size(cx, setting->option->name, size);
   }
 }
 
@@ -214,34 +202,34 @@ static void add_disabled(const Setting *setting) {
   Context *cx = setting->cx;
   Words known = words_of(pipeline_switch_names(cx)), names = split(cx, setting->value, ",");
   words_add(cx, &known, cuda_library_names);
-  for (int i = 0; i < names.count; i++) option_choose(cx, "--disable name", known, names.items[i]);
-  const char **disabled = &setting->options->disabled;
+  for (int i = 0; i < names.count; i++) words_choose(cx, "--disable name", known, names.items[i]);
+  const char **disabled = &setting->line->options.disabled;
   *disabled = *disabled ? pool_format(cx, "%s,%s", *disabled, setting->value) : setting->value;
 }
 
 static void set_dump(const Setting *setting) {
   Words passes = words_of(pipeline_pass_names(setting->cx));
   ADD_WORDS(setting->cx, &passes, "all");
-  option_choose(setting->cx, "pass", passes, setting->value);
-  setting->options->pipeline.dump_after = setting->value;
+  words_choose(setting->cx, "pass", passes, setting->value);
+  setting->line->options.pipeline.dump_after = setting->value;
 }
 
 static void add_verbosity(const Setting *setting) {
-  setting->options->verbosity += strcmp(setting->option->name, "-vv") ? 1 : 2;
+  setting->line->verbosity += strcmp(setting->option->name, "-vv") ? 1 : 2;
 }
 
 static void add_why(const Setting *setting) {
-  PUSH(setting->cx, &setting->options->why, setting->value);
+  PUSH(setting->cx, &setting->line->why, setting->value);
 }
 
 static void add_state(const Setting *setting) {
-  PUSH(setting->cx, &setting->options->states, setting->value);
+  PUSH(setting->cx, &setting->line->options.states, setting->value);
 }
 
 static void set_capacity(const Setting *setting) {
-  PackCommand *pack = &setting->options->pack;
+  PackCommand *pack = &setting->line->pack;
   pack->has_capacity = true;
-  pack->capacity = options_parse_size(setting->cx, setting->option->name, setting->value);
+  pack->capacity = option_parse_size(setting->cx, setting->option->name, setting->value);
 }
 
 enum {
@@ -256,7 +244,7 @@ enum {
   ANY = MODEL | PACK | 1 << COMMAND_OPS | NONE,
 };
 
-#define AT(member) offsetof(Options, member)
+#define AT(member) offsetof(CommandLine, member)
 
 // clang-format off
 const Option option_table[] = {
@@ -268,7 +256,7 @@ const Option option_table[] = {
    "where to write; by default, standard output"},
   {"--emit", NULL, "exe|lib|source", COMPILE | PLAN, set_emit, 0,
    "an executable (default), a library, or a folder that meson builds"},
-  {"--name", NULL, "NAME", COMPILE, set_text, AT(name),
+  {"--name", NULL, "NAME", COMPILE, set_text, AT(options.name),
    "the prefix of a library's symbols; by default, the model's name"},
   {"--state", NULL, "OUTPUT=INPUT", COMPILE | PLAN, add_state, 0,
    "have a library carry an output into the next run's input"},
@@ -289,9 +277,9 @@ const Option option_table[] = {
 
   {"--target", NULL, "cpu|cuda", MODEL, set_target, 0,
    "where the model runs (default cpu)"},
-  {"--arch", NULL, "NAME", MODEL, set_text, AT(target.arch),
+  {"--arch", NULL, "NAME", MODEL, set_text, AT(options.target.arch),
    "native (default), x86-64-v3, x86-64-v4, aarch64, generic; sm_80, ..."},
-  {"--emulate", NULL, NULL, MODEL, set_flag, AT(emulate),
+  {"--emulate", NULL, NULL, MODEL, set_flag, AT(options.emulate),
    "build the CUDA source for the host, against the emulator"},
   {"--threads", NULL, "N", MODEL, set_threads, 0,
    "CPU threads (default 1)"},
@@ -301,7 +289,7 @@ const Option option_table[] = {
    "pin a symbolic dimension"},
   {"--shape", NULL, "INPUT=DIMS", MODEL, add_shape, 0,
    "pin an input's shape, as in image=1x3x224x224"},
-  {"--sample", NULL, "DIR", MODEL, set_text, AT(import.sample_folder),
+  {"--sample", NULL, "DIR", MODEL, set_text, AT(options.import.sample_folder),
    "take shapes from DIR/input_N.pb or .npy"},
   {"--workspace", NULL, "min|fast|SIZE", MODEL, set_workspace, 0,
    "how far kernels may raise the peak for speed (default min)"},
@@ -313,7 +301,7 @@ const Option option_table[] = {
    "what --budget sets aside on CUDA (default cudnn=256MiB,cublas=192MiB)"},
   {"--disable", NULL, "NAME,...", MODEL, add_disabled, 0,
    "turn off passes, fusion rules, reuse, cudnn or cublas"},
-  {"--tuning", NULL, "FILE", ONE_PLAN, set_text, AT(tuning),
+  {"--tuning", NULL, "FILE", ONE_PLAN, set_text, AT(options.tuning),
    "make the choices that arenac tune stored"},
 
   {"-v", "--verbose", NULL, ONE_PLAN, add_verbosity, 0,

@@ -1,7 +1,7 @@
 // Every command and option of the compiler as a row of a table. The parser and the help read these.
 #pragma once
 
-#include "cli/options.h"
+#include "cli/command_line.h"
 
 typedef struct {
   const char *name, *operand; // `operand` is NULL if it takes none
@@ -17,7 +17,7 @@ typedef struct {
   Context *cx;
   const Option *option;
   const char *value; // NULL for a flag
-  Options *options;
+  CommandLine *line;
 } Setting;
 
 struct Option {
@@ -25,7 +25,7 @@ struct Option {
   const char *argument; // as the help shows it; NULL for a flag
   unsigned commands;    // those that take it, one bit each
   void (*apply)(const Setting *setting);
-  size_t offset; // in Options, for an `apply` that serves several rows
+  size_t offset; // in CommandLine, for an `apply` that serves several rows
   const char *help;
 };
 
@@ -35,5 +35,5 @@ static inline bool option_serves(const Option *option, Command command) {
   return option->commands >> command & 1;
 }
 
-// The position of `typed` among `choices`. Fails otherwise, with a guess or else the whole list.
-int option_choose(Context *cx, const char *what, Words choices, const char *typed);
+// Bytes, or a number with a unit such as MiB or kB. `option` is blamed on failure.
+int64_t option_parse_size(Context *cx, const char *option, const char *text);

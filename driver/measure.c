@@ -4,7 +4,6 @@
 
 #include "base/files.h"
 #include "base/process.h"
-#include "cli/commands.h"
 #include "driver/build.h"
 #include "driver/planning.h"
 #include "runtime/formats/weights_format.h"
@@ -60,7 +59,7 @@ static void build_entry(Context *cx, void *argument) {
   Options options = *contest->options;
   options.pipeline.tuning = &entry->tuning;
   options.pipeline.tuning_report = &report;
-  const Plan *plan = planning_run(cx, &options, false).plan;
+  const Plan *plan = plan_model(import_model(cx, &options), &options);
   cx->file = cx->place = NULL;
   if (!entering->is_probe && report.lapses.count) fail(cx, "%s", report.lapses.items[0]);
   if (!entering->is_probe && plan->arena_bytes > entering->most_arena)
@@ -97,7 +96,7 @@ static const char *run(const Contest *contest, Seat seat, Words arguments, bool 
   Launch launch = {.program = seat_path(contest, seat),
                    .folder = is_users ? NULL : contest->folder,
                    .output = path_join(cx, contest->folder, "output.txt")};
-  PUSH(cx, &launch.words, model_stem(cx, contest->options));
+  PUSH(cx, &launch.words, options_model_stem(cx, contest->options));
   words_append(cx, &launch.words, arguments);
   const pid_t child = process_start(cx, &launch);
   int status;
@@ -135,14 +134,14 @@ static double median_ms(const Contest *contest, Seat seat) {
   return ms;
 }
 
-Contest contest_open(Context *cx, const Options *options, const Tuning *untuned) {
+Contest contest_open(Context *cx, const Options *options, Words passed_on, const Tuning *untuned) {
   Contest contest = {cx, options, folder_create_scratch(cx, NULL), .runs = FEWEST_RUNS};
   const char *cause = build_apart(&(Entering){&contest, HOLDER, INT64_MAX}, untuned);
   if (cause) fail(cx, "%s", cause);
   Words arguments = {0};
   if (options->import.sample_folder)
     ADD_WORDS(cx, &arguments, "--data", options->import.sample_folder);
-  words_append(cx, &arguments, options->passed_on);
+  words_append(cx, &arguments, passed_on);
   ADD_WORDS(cx, &arguments, "--save-inputs", "--output-dir",
             path_join(cx, contest.folder, REFERENCE));
   if (!run(&contest, HOLDER, arguments, true))

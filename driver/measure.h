@@ -1,7 +1,7 @@
 // Builds one model in several ways, and finds by measurement which is faster.
 #pragma once
 
-#include "cli/options.h"
+#include "driver/options.h"
 #include "passes/search/tuning.h"
 
 // The seats of the two executables that exist at a time.
@@ -28,7 +28,7 @@ typedef struct {
 } Contest;
 
 // Builds the first holder, whose outputs all challengers must give. Fails if it cannot run.
-Contest contest_open(Context *cx, const Options *options, const Tuning *untuned);
+Contest contest_open(Context *cx, const Options *options, Words passed_on, const Tuning *untuned);
 // Builds a challenger. Returns why it cannot take part, or NULL. A probe is only to be profiled, so
 // it may pass `most_arena`, or have another tiling than it asks for.
 const char *contest_enter(Contest *contest, const Tuning *tuning, int64_t most_arena,

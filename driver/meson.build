@@ -2,11 +2,14 @@ driver_sources = files(
   'alternatives.c',
   'build.c',
   'cache.c',
+  'driver.c',
   'interface.c',
   'measure.c',
+  'options.c',
   'planning.c',
   'recipe.c',
   'recipe_meson.c',
+  'states.c',
   'toolchain.c',
   'tuning_file.c',
   'verify.c',
@@ -15,5 +18,5 @@ driver_sources += custom_target('embedded_runtime', input: runtime_files, output
                                 command: [embed, '@OUTPUT@', 'embedded_files',
                                           meson.project_source_root(), '@INPUT@'])
 
-driver_library = static_library('driver', driver_sources, dependencies: [frontend, passes, codegen])
-driver = declare_dependency(link_with: driver_library, dependencies: [frontend, passes, codegen])
+driver_library = static_library('driver', driver_sources, dependencies: [frontend, passes, codegen, jansson])
+driver = declare_dependency(link_with: driver_library, dependencies: [frontend, passes, codegen, jansson])

@@ -2,7 +2,7 @@
 // budget has to cover is known here, where the executable is made.
 #include "driver/planning.h"
 
-#include "cli/commands.h"
+#include "driver/interface.h"
 #include "driver/tuning_file.h"
 
 // On the CPU, measured as the resident peak less the arena, io and weights, and rounded well up:
@@ -19,17 +19,29 @@ typedef struct {
   const Options *options;
   PipelineOptions pipeline;
   Graph *graph; // as imported
-  Planned planned;
+  Plan *plan;
 } Attempt;
+
+Graph *import_model(Context *cx, const Options *options) {
+  Graph *graph = import_file(cx, options->model, &options->import);
+  interface_carry_states(graph, options);
+  return graph;
+}
+
+Graph *import_model_again(Context *cx, const Options *options) {
+  FILE *log = cx->log;
+  cx->log = NULL;
+  Graph *graph = import_model(cx, options);
+  cx->log = log;
+  return graph;
+}
 
 static void plan_attempt(Context *cx, void *argument) {
   Attempt *attempt = argument;
   const Options *options = attempt->options;
   const Target *target = target_create(cx, &options->target);
-  cx->file = options->input;
-  if (options->why.count || options->dot)
-    attempt->planned.outline = explain_outline(attempt->graph);
-  attempt->planned.plan = pipeline_run(attempt->graph, target, &attempt->pipeline);
+  cx->file = options->model;
+  attempt->plan = pipeline_run(attempt->graph, target, &attempt->pipeline);
 }
 
 static bool has_work_for(Graph *graph, CudaLibrary library) {
@@ -62,33 +74,33 @@ static bool plan_with_libraries(Context *cx, Attempt *attempt) {
   attempt->pipeline.reserved_bytes = CUDA_ROUNDING_BYTES + allowed;
   if (allowed > budget) return false;
   Status status = context_try(cx, plan_attempt, attempt);
-  const Plan *plan = attempt->planned.plan;
+  const Plan *plan = attempt->plan;
   if (status == STATUS_OK && (plan->resident_bytes == plan->weight_bytes || allowed <= budget / 2))
     return true;
   cx->file = cx->place = NULL;
   if (status != STATUS_OK && status != STATUS_LIMIT_MISSED)
     fail_with(cx, status, "%s", cx->message);
-  attempt->graph = model_import_again(cx, attempt->options); // the passes have rewritten it
+  attempt->graph = import_model_again(cx, attempt->options); // the passes have rewritten it
   return false;
 }
 
-static Planned plan_within_cuda_budget(Context *cx, Attempt *attempt) {
+static Plan *plan_within_cuda_budget(Context *cx, Attempt *attempt) {
   for (CudaLibrary library = 0; library < CUDA_LIBRARY_COUNT; library++)
     if (!has_work_for(attempt->graph, library)) disable(cx, library);
   for (CudaLibrary library = 0; library < CUDA_LIBRARY_COUNT; library++) {
     const char *name = cuda_library_names[library];
     if (!context_enabled(cx, name)) continue;
-    if (plan_with_libraries(cx, attempt)) return attempt->planned;
+    if (plan_with_libraries(cx, attempt)) return attempt->plan;
     note(cx, "%s is not used: the budget leaves too little beside --allowance %s=%lld", name, name,
          (long long)attempt->options->allowances[library]);
     disable(cx, library);
   }
   attempt->pipeline.reserved_bytes = CUDA_ROUNDING_BYTES;
   plan_attempt(cx, attempt);
-  return attempt->planned;
+  return attempt->plan;
 }
 
-static Planned plan_as_asked(Context *cx, Attempt *attempt) {
+static Plan *plan_as_asked(Context *cx, Attempt *attempt) {
   const Options *options = attempt->options;
   if (options->pipeline.limits_total) {
     if (options->target.device == DEVICE_CUDA) return plan_within_cuda_budget(cx, attempt);
@@ -99,25 +111,20 @@ static Planned plan_as_asked(Context *cx, Attempt *attempt) {
     }
   }
   plan_attempt(cx, attempt);
-  return attempt->planned;
+  return attempt->plan;
 }
 
-Planned planning_run(Context *cx, const Options *options, bool compares) {
-  // A bad --arch is reported before a slow import.
-  const Target *target = target_create(cx, &options->target);
-  Attempt attempt = {options, options->pipeline, model_import(cx, options)};
+Plan *plan_model(Graph *graph, const Options *options) {
+  Context *cx = graph->cx;
+  Attempt attempt = {options, options->pipeline, graph};
   TuningReport report = {0};
-  if (options->tuning || (options->command == COMMAND_TUNE && !options->pipeline.tuning))
-    attempt.planned.subject = tuning_subject(attempt.graph, target, options);
   if (options->tuning) {
-    attempt.pipeline.tuning = tuning_read(cx, options->tuning, attempt.planned.subject);
+    const Words subject = tuning_subject(graph, target_create(cx, &options->target), options);
+    attempt.pipeline.tuning = tuning_read(cx, options->tuning, subject);
     attempt.pipeline.tuning_report = &report;
   }
-  if (compares)
-    attempt.planned.alternatives =
-        alternatives_plan(attempt.graph, target, &options->pipeline, options->html != NULL);
-  const Planned planned = plan_as_asked(cx, &attempt);
+  Plan *plan = plan_as_asked(cx, &attempt);
   for (int i = 0; i < report.lapses.count; i++)
     note(cx, "%s: %s", options->tuning, report.lapses.items[i]);
-  return planned;
+  return plan;
 }

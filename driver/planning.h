@@ -1,18 +1,16 @@
 // From a model's file to its Plan, as the options ask.
 #pragma once
 
-#include "cli/options.h"
-#include "driver/alternatives.h"
-#include "report/explain.h"
+#include "driver/options.h"
 
+Graph *import_model(Context *cx, const Options *options);
+Graph *import_model_again(Context *cx, const Options *options); // without repeating its notes
+Plan *plan_model(Graph *graph, const Options *options);
+
+// For cli/command_plan.c, until it calls driver.h.
 typedef struct {
   Plan *plan;
-  const Outline *outline; // NULL unless --why or --dot needs it
+  const struct Outline *outline;
   Alternatives alternatives;
-  Words subject; // of a tuning file; empty unless one is read or is to be written
 } Planned;
-
-// Under --budget it sets aside what the program and its libraries take. On CUDA it drops the
-// libraries that do not fit, with a note, by adding them to the context's disabled names.
-// Only if it `compares` are the alternatives planned too.
 Planned planning_run(Context *cx, const Options *options, bool compares);

@@ -69,7 +69,7 @@ Words tuning_subject(const Graph *graph, const Target *target, const Options *op
   const bool is_cuda = target->device == DEVICE_CUDA;
   const char *arena = !p->limits_arena ? "none" : p->max_arena == ARENA_SMALLEST ? "min" : NULL;
   Words lines = {0};
-  ADD_WORDS(cx, &lines, pool_format(cx, "model %016" PRIx64, model_checksum(cx, options->input)),
+  ADD_WORDS(cx, &lines, pool_format(cx, "model %016" PRIx64, model_checksum(cx, options->model)),
             pool_format(cx, "inputs%s", shapes_of(cx, graph->body->parameters)),
             pool_format(cx, "target %s", is_cuda ? "cuda" : "cpu"),
             pool_format(cx, "arch %s", target->arch ? target->arch : "any"),

@@ -1,7 +1,7 @@
 // The text file that `arenac tune` writes and --tuning reads. docs/tuning.md gives its format.
 #pragma once
 
-#include "cli/options.h"
+#include "driver/options.h"
 #include "passes/search/tuning.h"
 
 #define TUNING_MAGIC "arenac-tuning "

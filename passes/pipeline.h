@@ -1,10 +1,11 @@
 // From an imported Graph to a verified Plan.
 #pragma once
 
-#include "ir/plan.h"
+#include "passes/search/alternatives.h"
 
 #define WORKSPACE_FAST INT64_MAX
 #define ARENA_SMALLEST (-1) // within three times the default plan's estimated time
+#define BUDGET_SMALLEST (-1)
 
 // See passes/search/tuning.h.
 typedef struct Tuning Tuning;
@@ -24,14 +25,6 @@ typedef struct {
 
 // Rewrites `graph` in place. Fails with STATUS_LIMIT_MISSED when no plan fits.
 Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *options);
-
-typedef struct {
-  int64_t arena_bytes;
-  double estimated_ns;
-  int tiled_chains;
-  bool recomputes, is_default;
-} Tradeoff;
-typedef VECTOR(Tradeoff) Tradeoffs;
 
 // The plans that --max-arena chooses among, each smaller and slower than the last.
 Tradeoffs pipeline_tradeoffs(Graph *graph, const Target *target, const PipelineOptions *options);

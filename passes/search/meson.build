@@ -1,4 +1,5 @@
 passes_sources += files(
+  'alternatives.c',
   'budget.c',
   'search.c',
   'strategy.c',

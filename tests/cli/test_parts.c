@@ -1,6 +1,6 @@
 // The command line's small parts: sizes, words from the environment, guesses and the cache.
 #include "base/files.h"
-#include "cli/options.h"
+#include "cli/option_table.h"
 #include "driver/cache.h"
 
 #include <criterion/criterion.h>
@@ -12,17 +12,15 @@ static void start(void) { cx = context_create(); }
 static void finish(void) { context_destroy(cx); }
 TestSuite(cli, .init = start, .fini = finish);
 
-static void parse_size(Context *context, void *text) {
-  options_parse_size(context, "--size", text);
-}
+static void parse_size(Context *context, void *text) { option_parse_size(context, "--size", text); }
 
 Test(cli, sizes_are_exact_in_any_letter_case) {
-  cr_expect_eq(options_parse_size(cx, "", "0"), 0);
-  cr_expect_eq(options_parse_size(cx, "", "9223372036854775807"), INT64_MAX);
-  cr_expect_eq(options_parse_size(cx, "", "512kib"), 524288);
-  cr_expect_eq(options_parse_size(cx, "", "1.5GiB"), 1610612736);
-  cr_expect_eq(options_parse_size(cx, "", "4.35 mb"), 4350000);
-  cr_expect_eq(options_parse_size(cx, "", "2KB"), 2000);
+  cr_expect_eq(option_parse_size(cx, "", "0"), 0);
+  cr_expect_eq(option_parse_size(cx, "", "9223372036854775807"), INT64_MAX);
+  cr_expect_eq(option_parse_size(cx, "", "512kib"), 524288);
+  cr_expect_eq(option_parse_size(cx, "", "1.5GiB"), 1610612736);
+  cr_expect_eq(option_parse_size(cx, "", "4.35 mb"), 4350000);
+  cr_expect_eq(option_parse_size(cx, "", "2KB"), 2000);
   char *const bad[] = {
       "", "-1", "1.5", "MiB", "1M", "1e6", "1.2.3MB", "9223372036854775808", "9000000000GiB"};
   for (int i = 0; i < COUNT_OF(bad); i++)

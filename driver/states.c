@@ -1,26 +1,10 @@
-// The options that shape a library's interface: --name and --state.
-#include "cli/commands.h"
-#include "cli/option_table.h"
+// Applies each --state to the graph as imported.
 #include "driver/interface.h"
 
 #include <string.h>
-#include <strings.h>
-
-// The runtime's own symbols and the shared types start so.
-static bool is_reserved(const char *name) {
-  return !strcasecmp(name, "ac") || !strncasecmp(name, "ac_", strlen("ac_")) ||
-         !strcasecmp(name, "arenac");
-}
 
 const char *interface_name(Context *cx, const Options *options) {
-  const char *name = identifier_from(cx, options->name ? options->name : model_stem(cx, options));
-  if (!options->name) return is_reserved(name) ? pool_format(cx, "model_%s", name) : name;
-  if (strcmp(name, options->name) != 0 || is_reserved(name))
-    fail_with(cx, STATUS_BAD_USAGE,
-              "--name takes a short C identifier other than arenac, ac and ac_*, as in "
-              "wake_word, not '%s'",
-              quote_for_terminal(cx, options->name));
-  return name;
+  return options_library_name(cx, options);
 }
 
 // Either name may itself hold '=', so the split is where an output's name ends.
@@ -42,8 +26,8 @@ static void carry_state(Graph *graph, Words outputs, Words inputs, const char *p
   const char *split = find_split(cx, outputs, pair), *shown = quote_for_terminal(cx, pair);
   const char *output_name = pool_format(cx, "%.*s", (int)(split - pair), pair);
   const GraphOutput *output =
-      &graph->outputs.items[option_choose(cx, "--state output", outputs, output_name)];
-  const GraphState state = {option_choose(cx, "--state input", inputs, split + 1), output->result};
+      &graph->outputs.items[words_choose(cx, "--state output", outputs, output_name)];
+  const GraphState state = {words_choose(cx, "--state input", inputs, split + 1), output->result};
   const Value *next = region_results(graph->body).items[state.result];
   const Value *old = graph->body->parameters.items[state.input];
   if (output->extent_result >= 0)

@@ -1,4 +1,6 @@
 // Walks the command line against the tables of option_table.c, and prints the help from them.
+#include "cli/command_line.h"
+
 #include "cli/option_table.h"
 
 #include <string.h>
@@ -29,15 +31,15 @@ static _Noreturn void reject_option(Context *cx, Command command, const char *na
 }
 
 // Returns how many words it took.
-static int take_option(Context *cx, Options *options, const char *word, const char *next) {
+static int take_option(Context *cx, CommandLine *line, const char *word, const char *next) {
   const char *equals = starts_with(word, "--") ? strchr(word, '=') : NULL;
   const char *name = equals ? pool_format(cx, "%.*s", (int)(equals - word), word) : word;
   const Option *option = option_table;
-  while (option->name && !(is_called(option, name) && option_serves(option, options->command)))
+  while (option->name && !(is_called(option, name) && option_serves(option, line->command)))
     option++;
-  if (!option->name) reject_option(cx, options->command, name);
+  if (!option->name) reject_option(cx, line->command, name);
 
-  Setting setting = {cx, option, equals ? equals + 1 : option->argument ? next : NULL, options};
+  Setting setting = {cx, option, equals ? equals + 1 : option->argument ? next : NULL, line};
   if (!option->argument && equals) fail_with(cx, STATUS_BAD_USAGE, "%s takes no value", name);
   // A forgotten value must not turn the next option into the name of a file.
   if (option->argument &&
@@ -47,9 +49,9 @@ static int take_option(Context *cx, Options *options, const char *word, const ch
   return option->argument && !equals ? 2 : 1;
 }
 
-static void take_command(Context *cx, Options *options, const char *word) {
+static void take_command(Context *cx, CommandLine *line, const char *word) {
   if (!strcmp(word, "help")) {
-    options->help = true;
+    line->help = true;
     return;
   }
   if (ends_with(word, ".onnx"))
@@ -57,75 +59,67 @@ static void take_command(Context *cx, Options *options, const char *word) {
   Words names = {0};
   for (Command command = 0; command < COMMAND_NONE; command++)
     PUSH(cx, &names, command_table[command].name);
-  options->command = (Command)option_choose(cx, "command", names, word);
+  line->command = (Command)words_choose(cx, "command", names, word);
 }
 
 static bool passes_words_on(Command command) {
   return command == COMMAND_RUN || command == COMMAND_VERIFY || command == COMMAND_TUNE;
 }
 
-static void take_operand(Context *cx, Options *options, const char *word) {
-  if (options->command == COMMAND_NONE)
-    take_command(cx, options, word);
-  else if (options->input || !command_table[options->command].operand)
+static void take_operand(Context *cx, CommandLine *line, const char *word) {
+  if (line->command == COMMAND_NONE)
+    take_command(cx, line, word);
+  else if (line->input || !command_table[line->command].operand)
     fail_with(cx, STATUS_BAD_USAGE, "unexpected argument '%s'", quote_for_terminal(cx, word));
   else
-    options->input = word;
+    line->input = word;
 }
 
-static void check_combination(Context *cx, const Options *options) {
-  if (options->command == COMMAND_NONE)
+static void check_combination(Context *cx, const CommandLine *line) {
+  if (line->command == COMMAND_NONE)
     fail_with(cx, STATUS_BAD_USAGE, "no command was given; 'arenac --help' lists them");
-  const CommandInfo *command = &command_table[options->command];
-  if (command->operand && !options->input)
+  const CommandInfo *command = &command_table[line->command];
+  if (command->operand && !line->input)
     fail_with(cx, STATUS_BAD_USAGE, "a file is missing: arenac %s %s", command->name,
               command->operand);
-  bool is_cuda = options->target.device == DEVICE_CUDA;
-  if (options->emulate && !is_cuda)
-    fail_with(cx, STATUS_BAD_USAGE, "--emulate needs --target cuda");
-  if (options->target.precision != PRECISION_FP32 && !is_cuda)
-    fail_with(cx, STATUS_BAD_USAGE, "a --precision other than fp32 needs --target cuda");
-  if (options->target.threads > 1 && is_cuda)
-    fail_with(cx, STATUS_BAD_USAGE, "--threads needs --target cpu");
-  bool builds_executable = options->command == COMMAND_COMPILE && options->emit == EMIT_EXECUTABLE;
+  const Options *options = &line->options;
+  options_check(cx, options);
+  bool builds_executable = line->command == COMMAND_COMPILE && options->emit == EMIT_EXECUTABLE;
   if (builds_executable && (options->name || options->states.count))
     fail_with(cx, STATUS_BAD_USAGE, "--name and --state need --emit lib or --emit source");
   bool limited = options->pipeline.limits_arena || options->pipeline.limits_total;
-  if (options->tradeoff && options->tuning)
+  if (line->tradeoff && options->tuning)
     fail_with(cx, STATUS_BAD_USAGE, "--tradeoff lists many plans, and --tuning names one");
-  if (options->tradeoff &&
-      (limited || options->csv || options->html || options->dot || options->why.count))
+  if (line->tradeoff && (limited || line->csv || line->html || line->dot || line->why.count))
     fail_with(cx, STATUS_BAD_USAGE,
               "--tradeoff lists many plans, so it goes with none of "
               "--max-arena, --budget, --csv, --html, --dot and --why");
-  int printed = options->json + (options->csv && !strcmp(options->csv, "-")) +
-                (options->html && !strcmp(options->html, "-")) +
-                (options->dot && !strcmp(options->dot, "-"));
+  int printed = line->json + (line->csv && !strcmp(line->csv, "-")) +
+                (line->html && !strcmp(line->html, "-")) + (line->dot && !strcmp(line->dot, "-"));
   if (printed > 1) fail_with(cx, STATUS_BAD_USAGE, "only one report can go to standard output");
 }
 
-Options options_parse(Context *cx, int argc, char **argv) {
-  Options options = {
-      .command = COMMAND_NONE,
-      .target.threads = 1,
-      .pack.timeout = PACK_DEFAULT_TIMEOUT,
-      .allowances = {[CUDA_LIBRARY_CUDNN] = 256 << 20, [CUDA_LIBRARY_CUBLAS] = 192 << 20},
-  };
+CommandLine command_line_parse(Context *cx, int argc, char **argv) {
+  CommandLine line = {options_default(), COMMAND_NONE, .pack.timeout = PACK_DEFAULT_TIMEOUT};
   int at = 1;
   while (at < argc && strcmp(argv[at], "--") != 0) {
     if (argv[at][0] == '-' && argv[at][1])
-      at += take_option(cx, &options, argv[at], argv[at + 1]);
+      at += take_option(cx, &line, argv[at], argv[at + 1]);
     else
-      take_operand(cx, &options, argv[at++]);
+      take_operand(cx, &line, argv[at++]);
   }
   while (++at < argc) {
-    if (passes_words_on(options.command))
-      PUSH(cx, &options.passed_on, argv[at]);
+    if (passes_words_on(line.command))
+      PUSH(cx, &line.passed_on, argv[at]);
     else
-      take_operand(cx, &options, argv[at]);
+      take_operand(cx, &line, argv[at]);
   }
-  if (!options.help && !options.version) check_combination(cx, &options);
-  return options;
+  if (!line.help && !line.version) check_combination(cx, &line);
+  line.options.model = line.options.input = line.input;
+  line.options.command = line.command, line.options.verbosity = line.verbosity;
+  line.options.csv = line.csv, line.options.dot = line.dot, line.options.html = line.html;
+  line.options.why = line.why, line.options.json = line.json, line.options.tradeoff = line.tradeoff;
+  return line;
 }
 
 static void print_overview(Text *out) {
@@ -141,7 +135,7 @@ static void print_overview(Text *out) {
                   "not met.\n");
 }
 
-void options_print_help(Command command, Text *out) {
+void command_line_print_help(Command command, Text *out) {
   if (command == COMMAND_NONE) {
     print_overview(out);
     return;
