@@ -62,6 +62,25 @@ static bool should_fold(Graph *graph, const Node *node) {
   return true;
 }
 
+// The inputs that a folded result is named after: the largest, and any of a like size. So a scaled
+// weight owes nothing to its scale, nor a large mask to the few numbers that describe it.
+static Values principal_inputs(Context *cx, const Node *node, const Value *result) {
+  enum { LIKE_SIZE = 16 }; // as a ratio
+  int64_t largest = 0, total = 0;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const int64_t count = node_input(node, slot) ? stored_count(node_input(node, slot)) : 0;
+    largest = max_i64(largest, count);
+    total += count;
+  }
+  Values principal = {0};
+  if (total < stored_count(result) / LIKE_SIZE) return principal;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    Value *input = node_input(node, slot);
+    if (input && stored_count(input) > largest / LIKE_SIZE) PUSH(cx, &principal, input);
+  }
+  return principal;
+}
+
 static Values fold(Builder *b, const Node *node) {
   Context *cx = b->graph->cx;
   Tensors inputs = {0};
@@ -69,7 +88,10 @@ static Values fold(Builder *b, const Node *node) {
     PUSH(cx, &inputs, node_input(node, slot) ? node_input(node, slot)->constant : NULL);
   const Tensors results = evaluate_node(cx, node, inputs);
   Values constants = {0};
-  for (int i = 0; i < results.count; i++) PUSH(cx, &constants, build_constant(b, results.items[i]));
+  for (int i = 0; i < results.count; i++) {
+    Value *constant = build_constant(b, results.items[i]);
+    PUSH(cx, &constants, value_derive(cx, constant, principal_inputs(cx, node, constant)));
+  }
   return constants;
 }
 

@@ -79,6 +79,12 @@ const char *node_name(const Node *node) {
   return node->origins.count ? node->origins.items[0]->name : primitive_name(node->primitive);
 }
 
+const char *node_module(const Node *node) {
+  for (int i = 0; i < node->origins.count; i++)
+    if (node->origins.items[i]->module) return node->origins.items[i]->module;
+  return NULL;
+}
+
 const char *node_place(Context *cx, const Node *node) {
   const char *kind =
       node->origins.count ? node->origins.items[0]->op_type : primitive_name(node->primitive);
@@ -98,6 +104,23 @@ int64_t value_bytes(const Value *value) {
 
 Region *value_region(const Value *value) {
   return value->producer ? value->producer->parent : value->parameter_of;
+}
+
+bool value_is_state(const Value *value) {
+  const Node *loop = value->parameter_of ? value->parameter_of->owner : NULL;
+  return loop && value->slot < loop->as.loop.states;
+}
+
+Value *value_lender(const Value *value) {
+  if (value->producer)
+    return primitive_is_view(value->producer->primitive) ? node_input(value->producer, 0) : NULL;
+  const Node *loop = value->parameter_of ? value->parameter_of->owner : NULL;
+  return loop && !value_is_state(value) ? node_input(loop, value->slot) : NULL;
+}
+
+Value *value_root(const Value *value) {
+  while (value_lender(value)) value = value_lender(value);
+  return (Value *)value;
 }
 
 bool value_is_result(const Value *value) {
@@ -158,6 +181,7 @@ void node_move_before(Node *node, Node *anchor) {
 void value_replace(Value *value, Value *replacement) {
   if (value == replacement) return;
   if (!replacement->name) replacement->name = value->name;
+  if (!replacement->lineage && !replacement->constant) replacement->lineage = value->lineage;
   while (value->first_use)
     node_set_input(value->first_use->node, value->first_use->slot, replacement);
 }

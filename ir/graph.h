@@ -28,6 +28,13 @@ typedef struct Use {
   struct Use *previous, *next;
 } Use;
 
+// The model's tensors that a value stands for without being any of them: the initializers that a
+// constant was computed from, or the tensor that a value is a piece or a repetition of.
+typedef struct {
+  VECTOR(const char *) tensors;
+  const char *part; // which piece of them, such as "[0:64]", or NULL
+} Lineage;
+
 struct Value {
   int id;
   const char *name; // the ONNX tensor with exactly these elements, or NULL
@@ -39,6 +46,7 @@ struct Value {
   int slot; // among the producer's outputs or the region's parameters
   Use *first_use, *last_use;
   int use_count;
+  const Lineage *lineage; // or NULL
 };
 
 struct Node {
@@ -74,6 +82,13 @@ typedef struct {
   int input, result;
 } GraphState;
 
+// A tensor of the model's file, even one that was folded, is another's second name or is not used.
+typedef struct {
+  const char *name;
+  const Origin *maker; // NULL for an input, an initializer or a loop's parameter
+  const Value *value;  // as imported; NULL if it is unused or no tensor
+} FileTensor;
+
 typedef struct Remark Remark;
 
 typedef struct {
@@ -85,6 +100,7 @@ typedef struct {
   int value_count, node_count; // ids are dense and never reused
   int64_t folded_bytes;        // allocated by constant folding so far
   VECTOR(Remark *) remarks;
+  VECTOR(FileTensor) file_tensors;
 } Graph;
 
 // Safe against removing the current node.
@@ -117,12 +133,29 @@ const char *node_name(const Node *node);               // of its first origin
 const char *value_name(const Value *value);            // its own, or else its producer's
 const char *node_title(Context *cx, const Node *node); // "conv1 + bn1 + relu1", unescaped
 const char *node_place(Context *cx, const Node *node); // "node 'conv1' (Conv)", for messages
+const char *node_module(const Node *node);             // of its first origin with one, or NULL
 Region *value_region(const Value *value);              // NULL for a constant
 int64_t value_bytes(const Value *value);
 bool value_is_result(const Value *value);  // of the graph or of a region
 Node *value_only_user(const Value *value); // NULL unless one node makes all its uses
 // Whether it is a constant whose elements are all one number.
 bool value_is_number(const Value *value, double *out);
+
+// A root is a value with bytes of its own: a constant, a graph input, a loop's state, or the output
+// of any node but a view. Every other value borrows its lender's bytes under other strides.
+Value *value_lender(const Value *value); // NULL for a root
+Value *value_root(const Value *value);
+bool value_is_state(const Value *value); // a loop's parameter that is carried between trips
+
+// Records that `value` was made from `sources`, and returns it. Sources that are NULL or have no
+// name in the model are passed over. Folding does this itself; a pass that computes a constant's
+// elements by hand calls it, so that the weight keeps its initializer's name.
+Value *value_derive(Context *cx, Value *value, Values sources);
+// The same for a piece of one source.
+void value_derive_part(Context *cx, Value *value, Value *source, const char *part);
+// What a plan calls a constant: "conv1.weight", "W_ih+W_hh" or "fc.weight[0:64]". NULL for one that
+// owes nothing to a named tensor.
+const char *weight_name(Context *cx, const Value *constant);
 
 // Of a map or a reduction: what it computes, and the shape that its inputs broadcast to.
 static inline const Expression *node_expression(const Node *node) {

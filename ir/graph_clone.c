@@ -10,8 +10,13 @@ static Value *clone_value(const Cloner *c, const Value *value) {
   if (!value) return NULL;
   if (!c->values[value->id]) {
     c->values[value->id] = NEW(c->cx, Value);
-    *c->values[value->id] = (Value){value->id,    value->name,     value->type,
-                                    value->shape, value->constant, .slot = value->slot};
+    *c->values[value->id] = (Value){value->id,
+                                    value->name,
+                                    value->type,
+                                    value->shape,
+                                    value->constant,
+                                    .slot = value->slot,
+                                    .lineage = value->lineage};
   }
   return c->values[value->id];
 }

@@ -8,6 +8,8 @@ ir_sources = files(
   'graph_clone.c',
   'graph_print.c',
   'graph_verify.c',
+  'lineage.c',
+  'liveness.c',
   'plan.c',
   'plan_verify.c',
   'reach.c',
@@ -19,5 +21,5 @@ ir_sources = files(
 )
 subdir('primitives')
 
-ir_library = static_library('ir', ir_sources, dependencies: base)
-ir = declare_dependency(link_with: ir_library, dependencies: base)
+ir_library = static_library('ir', ir_sources, dependencies: [base, formats])
+ir = declare_dependency(link_with: ir_library, dependencies: [base, formats])

@@ -1,5 +1,9 @@
 #include "ir/plan.h"
 
+#include "ir/liveness.h"
+
+#include <stdlib.h>
+
 int64_t step_scratch_offset(const Step *step) {
   return step->workspace ? step->workspace->offset : step->spare ? step->spare->offset : 0;
 }
@@ -9,6 +13,8 @@ int64_t step_scratch_bytes(const Step *step) {
 }
 
 const char *step_title(Context *cx, const Step *step) { return node_title(cx, step->node); }
+
+const char *step_module(const Step *step) { return node_module(step->node); }
 
 const char *space_name(Space space) {
   static const char *const names[] = {
@@ -36,6 +42,38 @@ void plan_fill_weight(const Plan *plan, const Buffer *buffer, void *zeroed_out) 
     tensor_copy(tensor_wrap(cx, buffer->constant->type, buffer->constant->layout.shape, zeroed_out),
                 buffer->constant);
   pool_rewind(cx, mark);
+}
+
+static bool counts_as_live(const Buffer *buffer) {
+  return buffer->space == SPACE_ARENA && buffer->kind != BUFFER_SPARE;
+}
+
+int64_t *plan_live_bytes(const Plan *plan) {
+  Context *cx = plan->graph->cx;
+  int64_t *live = NEW_ARRAY(cx, int64_t, plan->steps.count + 1);
+  for (int i = 0; i < plan->buffers.count; i++) {
+    const Buffer *buffer = plan->buffers.items[i];
+    if (counts_as_live(buffer))
+      tally_add(cx, live, (Lifetime){buffer->first, buffer->last}, buffer->size);
+  }
+  tally_finish(cx, live, plan->steps.count);
+  return live;
+}
+
+static int compare_sizes(const void *left, const void *right) {
+  const Buffer *a = *(Buffer *const *)left, *b = *(Buffer *const *)right;
+  return a->size != b->size ? (a->size < b->size) - (a->size > b->size) : a->id - b->id;
+}
+
+Buffers plan_live_buffers(const Plan *plan, int step) {
+  Buffers live = {0};
+  for (int i = 0; i < plan->buffers.count; i++) {
+    Buffer *buffer = plan->buffers.items[i];
+    if (counts_as_live(buffer) && buffer->first <= step && step <= buffer->last)
+      PUSH(plan->graph->cx, &live, buffer);
+  }
+  if (live.count) qsort(live.items, (size_t)live.count, sizeof(Buffer *), compare_sizes);
+  return live;
 }
 
 static void print_operand(const char *access, const Operand *operand, Text *out) {

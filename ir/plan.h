@@ -17,6 +17,13 @@ typedef enum {
   BUFFER_OUTPUT,
 } BufferKind;
 
+// One of the model's tensors that lies in a buffer at some time.
+typedef struct {
+  const char *name;
+  const Value *value; // the elements that stand for it there
+  bool exact;         // or else they are a band of it, or a weight computed from it
+} HeldTensor;
+
 typedef struct {
   int id;           // its position in Plan.buffers
   const char *name; // unique in the plan
@@ -26,12 +33,19 @@ typedef struct {
   int first, last;      // steps, both inclusive
   int port;             // for io: which parameter or result of the graph's body
 
+  // The tensor that it was made for, which gives its type and shape; NULL for scratch room. A
+  // weight's shape is that before any packing.
+  const Value *value;
+  VECTOR(HeldTensor) tensors; // in the order that they are made, views too
+  const char *module;         // of the step that makes it, or first reads a weight; may be NULL
+
   // For a weight: its elements, and the step that packs them if they are not stored row-major.
   const Tensor *constant;
   const Step *packer;
   int packed_slot;
   bool streamed; // it lies past Plan.resident_bytes, and is read a piece at a time
 } Buffer;
+typedef VECTOR(Buffer *) Buffers;
 
 // An operand inside loops moves by `stride` elements on each trip of the loop at `depth`.
 typedef struct Advance {
@@ -74,7 +88,8 @@ typedef struct {
   Graph *graph;
   const Target *target;
   VECTOR(Step *) steps;
-  VECTOR(Buffer *) buffers;
+  Buffers buffers;
+  Buffer **buffer_of; // by value id; NULL for a value that no step touches
   int64_t arena_bytes, weight_bytes, io_bytes;
   int64_t resident_bytes; // the weights that stay in memory, which come first; usually all
   int64_t reserved_bytes; // what a budget set aside for the program and its libraries
@@ -89,10 +104,16 @@ typedef struct {
 int64_t step_scratch_offset(const Step *step);
 int64_t step_scratch_bytes(const Step *step);
 const char *step_title(Context *cx, const Step *step); // "conv1 + bn1 + relu1", unescaped
+const char *step_module(const Step *step);             // may be NULL
 const char *space_name(Space space);
 const char *buffer_kind_name(BufferKind kind);
 // Writes a weight buffer's `size` bytes into zeroed memory.
 void plan_fill_weight(const Plan *plan, const Buffer *buffer, void *zeroed_out);
+
+// The arena's live bytes at each step, and its live buffers at one, largest first. Spare room is
+// only lent, and counts in neither.
+int64_t *plan_live_bytes(const Plan *plan);
+Buffers plan_live_buffers(const Plan *plan, int step);
 
 void plan_print(const Plan *plan, Text *out);
 // Fails unless buffers alive together are apart, and every operand lies in a live buffer.

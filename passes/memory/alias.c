@@ -109,6 +109,7 @@ static bool merge_if_cheap(Aliaser *a, const Storage *own, Storage *shared) {
   if (own->bytes == shared->bytes && shared->kind == BUFFER_ACTIVATION) {
     shared->name = own->name;
     shared->kind = own->kind;
+    shared->value = own->value;
   }
   shared->first = (int)min_i64(shared->first, own->first);
   shared->last = (int)max_i64(shared->last, own->last);
@@ -246,9 +247,12 @@ static void give_own_storage(Aliaser *a, const Node *node) {
   for (int i = 0; i < node->outputs.count && !primitive_is_view(node->primitive); i++) {
     const Value *root = node_output(node, i);
     Storage *storage = NEW(a->cx, Storage);
-    *storage =
-        (Storage){storage_name(root), is_carried_state(root) ? BUFFER_STATE : BUFFER_ACTIVATION,
-                  value_bytes(root), now, a->timeline->last_use[root->id]};
+    *storage = (Storage){storage_name(root),
+                         is_carried_state(root) ? BUFFER_STATE : BUFFER_ACTIVATION,
+                         value_bytes(root),
+                         now,
+                         a->timeline->last_use[root->id],
+                         root};
     profile_add(&a->live, storage->first, storage->last, arena_cost(a, storage));
     a->placement->roots[root->id] = (Place){storage, a->layouts->layouts.items[root->id]};
     a->tenancies[root->id] = FOR_EVER;
@@ -264,12 +268,13 @@ static Placement *placement_new(const Layouts *layouts) {
                    NEW_ARRAY(graph->cx, Storage, results.count)};
   for (int port = 0; port < inputs.count; port++) {
     const Value *input = inputs.items[port];
-    p->inputs[port] = (Storage){value_name(input), BUFFER_INPUT, value_bytes(input)};
+    p->inputs[port] =
+        (Storage){value_name(input), BUFFER_INPUT, value_bytes(input), .value = input};
     p->roots[input->id] = (Place){&p->inputs[port], layout_row_major(input->shape)};
   }
   for (int port = 0; port < results.count; port++)
-    p->results[port] =
-        (Storage){value_name(results.items[port]), BUFFER_OUTPUT, value_bytes(results.items[port])};
+    p->results[port] = (Storage){value_name(results.items[port]), BUFFER_OUTPUT,
+                                 value_bytes(results.items[port]), .value = results.items[port]};
   for (int i = 0; i < graph->outputs.count; i++)
     p->results[graph->outputs.items[i].result].name = graph->outputs.items[i].name;
   for (int i = 0; i < graph->states.count; i++) {

@@ -6,8 +6,6 @@
 
 #include <stdlib.h>
 
-typedef VECTOR(Buffer *) Buffers;
-
 static Buffer *add_scratch(Plan *plan, Table *names, const Step *step, BufferKind kind,
                            int64_t size) {
   const char *name =
@@ -18,7 +16,8 @@ static Buffer *add_scratch(Plan *plan, Table *names, const Step *step, BufferKin
                                   .space = SPACE_ARENA,
                                   .size = size,
                                   .first = step->index,
-                                  .last = step->index});
+                                  .last = step->index,
+                                  .module = step_module(step)});
 }
 
 static Buffers arena_buffers(const Plan *plan) {
@@ -29,18 +28,11 @@ static Buffers arena_buffers(const Plan *plan) {
   return buffers;
 }
 
-static void measure_live_peak(Plan *plan, Buffers buffers) {
-  Context *cx = plan->graph->cx;
-  int64_t *change = NEW_ARRAY(cx, int64_t, plan->steps.count + 1), live = 0;
-  for (int i = 0; i < buffers.count; i++) {
-    const Buffer *buffer = buffers.items[i];
-    change[buffer->first] = checked_add(cx, change[buffer->first], buffer->size);
-    change[buffer->last + 1] -= buffer->size;
-  }
-  for (int step = 0; step < plan->steps.count; step++) {
-    live = checked_add(cx, live, change[step]);
-    if (live > plan->live_peak_bytes) plan->live_peak_bytes = live, plan->peak_step = step;
-  }
+static void find_live_peak(Plan *plan) {
+  const int64_t *live = plan_live_bytes(plan);
+  for (int step = 0; step < plan->steps.count; step++)
+    if (live[step] > plan->live_peak_bytes)
+      plan->live_peak_bytes = live[step], plan->peak_step = step;
 }
 
 static void place_side_by_side(Plan *plan, Buffers buffers) {
@@ -131,7 +123,7 @@ void pack_arena(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
   }
 
   const Buffers buffers = arena_buffers(plan);
-  measure_live_peak(plan, buffers);
+  find_live_peak(plan);
   if (reuses_bytes)
     place_by_solver(plan, buffers);
   else

@@ -9,23 +9,6 @@
 
 enum { LONGEST_VIEW_CHAIN = 64 }; // bounds every walk between a value and its root
 
-bool value_is_state(const Value *value) {
-  const Node *loop = value->parameter_of ? value->parameter_of->owner : NULL;
-  return loop && value->slot < loop->as.loop.states;
-}
-
-Value *value_lender(const Value *value) {
-  if (value->producer)
-    return primitive_is_view(value->producer->primitive) ? node_input(value->producer, 0) : NULL;
-  const Node *loop = value->parameter_of ? value->parameter_of->owner : NULL;
-  return loop && !value_is_state(value) ? node_input(loop, value->slot) : NULL;
-}
-
-Value *value_root(const Value *value) {
-  while (value_lender(value)) value = value_lender(value);
-  return (Value *)value;
-}
-
 bool slot_is_overwritable(const Layouts *l, const Node *node, int slot) {
   const Value *input = node_input(node, slot);
   if (!input || input->constant) return false;
@@ -199,6 +182,7 @@ static void copy_input(Layouts *l, Node *node, int slot, const char *reason) {
   if (b.origins.count == 0 && node->parent->owner) b.origins = node->parent->owner->origins;
   Value *copy = build_copy(&b, input);
   copy->name = input->name;
+  copy->lineage = input->lineage;
   node_set_input(node, slot, copy);
   choose_kernel(l, copy->producer);
   set_layout(l, copy,

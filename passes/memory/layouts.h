@@ -1,7 +1,4 @@
 // Which kernel runs each node, and in what order each value's elements lie.
-//
-// A root is a value with bytes of its own: a constant, a graph input, a loop's state, or the output
-// of any node but a view. Every other value borrows a root's bytes under other strides.
 #pragma once
 
 #include "ir/target.h"
@@ -29,10 +26,6 @@ Layout constant_layout(const Value *constant, const OperandNeeds *needs);
 // Whether the root's producer and all its readers can work with it laid out so.
 bool layout_suits(const Layouts *l, const Value *root, const Layout *layout);
 
-// The value whose bytes this one borrows, or NULL for a root.
-Value *value_lender(const Value *value);
-Value *value_root(const Value *value);
-bool value_is_state(const Value *value); // a loop's parameter that is carried between trips
 // Whether a node's output is one version of a tensor that tiling fills band by band.
 bool fills_a_whole(const Value *root);
 // Whether the node's output is its first input, changed in places.

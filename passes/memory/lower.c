@@ -10,9 +10,28 @@ typedef struct {
   Context *cx;
   const Placement *placement;
   Plan *plan;
-  Table names, weights;
+  Table names, weights, held;
   int loop_depth;
 } Lowering;
+
+static const char *module_making(const Value *value) {
+  return value->producer ? node_module(value->producer) : NULL;
+}
+
+// Many bands or steps may bring one name.
+static void hold(Lowering *l, Buffer *buffer, HeldTensor tensor) {
+  const char *key = pool_format(l->cx, "%d %d %s", buffer->id, tensor.exact, tensor.name);
+  if (table_get(&l->held, key)) return;
+  table_set(l->cx, &l->held, key, buffer);
+  PUSH(l->cx, &buffer->tensors, tensor);
+}
+
+static void hold_value(Lowering *l, Buffer *buffer, const Value *value) {
+  l->plan->buffer_of[value->id] = buffer;
+  if (value->name) hold(l, buffer, (HeldTensor){value->name, value, true});
+  for (int i = 0; value->lineage && i < value->lineage->tensors.count; i++)
+    hold(l, buffer, (HeldTensor){value->lineage->tensors.items[i], value, false});
+}
 
 static Buffer *buffer_of(Lowering *l, Storage *storage) {
   if (!storage->buffer && storage->bytes)
@@ -20,18 +39,23 @@ static Buffer *buffer_of(Lowering *l, Storage *storage) {
                                       (Buffer){.name = storage->name,
                                                .kind = storage->kind,
                                                .space = SPACE_ARENA,
-                                               .size = storage->bytes});
+                                               .size = storage->bytes,
+                                               .value = storage->value,
+                                               .module = module_making(storage->value)});
   return storage->buffer;
 }
 
 static void add_ports(Lowering *l, Storage *storages, int count) {
   for (int port = 0; port < count; port++)
-    storages[port].buffer = plan_add_buffer(l->plan, &l->names,
-                                            (Buffer){.name = storages[port].name,
-                                                     .kind = storages[port].kind,
-                                                     .space = SPACE_IO,
-                                                     .size = storages[port].bytes,
-                                                     .port = port});
+    storages[port].buffer =
+        plan_add_buffer(l->plan, &l->names,
+                        (Buffer){.name = storages[port].name,
+                                 .kind = storages[port].kind,
+                                 .space = SPACE_IO,
+                                 .size = storages[port].bytes,
+                                 .port = port,
+                                 .value = storages[port].value,
+                                 .module = module_making(storages[port].value)});
 }
 
 // Two weights are one if they are the same view of the same bytes, or tiny and equal.
@@ -60,7 +84,11 @@ static const Tensor *as_stored(Context *cx, const Tensor *constant, const Layout
 
 static Buffer *weight_buffer(Lowering *l, const Step *step, int slot, const Value *constant,
                              const OperandNeeds *needs) {
-  Buffer buffer = {.name = constant->name, .kind = BUFFER_WEIGHT, .space = SPACE_WEIGHTS};
+  Buffer buffer = {.name = weight_name(l->cx, constant),
+                   .kind = BUFFER_WEIGHT,
+                   .space = SPACE_WEIGHTS,
+                   .value = constant,
+                   .module = step_module(step)};
   if (needs->packing) {
     buffer.constant = constant->constant;
     buffer.size = needs->packed_bytes;
@@ -78,7 +106,9 @@ static Buffer *weight_buffer(Lowering *l, const Step *step, int slot, const Valu
     if (!buffer.name) buffer.name = pool_format(l->cx, "%s:constant", node_name(step->node));
     table_set(l->cx, &l->weights, key, plan_add_buffer(l->plan, &l->names, buffer));
   }
-  return table_get(&l->weights, key);
+  Buffer *shared = table_get(&l->weights, key);
+  hold_value(l, shared, constant);
+  return shared;
 }
 
 static Operand placed_operand(Lowering *l, const Value *value, Place place) {
@@ -191,6 +221,13 @@ static void lower_region(Lowering *l, const Region *region) {
   }
 }
 
+static void list_held_tensors(Lowering *l, Values values) {
+  for (int i = 0; i < values.count; i++) {
+    const Storage *storage = place_of(l->placement, values.items[i]).storage;
+    if (storage && storage->buffer) hold_value(l, storage->buffer, values.items[i]);
+  }
+}
+
 static void report_sharing(Graph *graph, const Sharing *s) {
   const char *value = value_name(s->value), *whole = s->whole ? value_name(s->whole) : "the output";
   if (!s->obstacle && strcmp(value, whole) == 0) return; // two bands of one tensor
@@ -212,11 +249,18 @@ static void report_sharing(Graph *graph, const Sharing *s) {
 Plan *lower_to_plan(const Placement *placement) {
   Graph *graph = placement->layouts->graph;
   Lowering l = {graph->cx, placement, NEW(graph->cx, Plan)};
-  *l.plan = (Plan){graph, placement->layouts->target};
+  *l.plan = (Plan){graph, placement->layouts->target,
+                   .buffer_of = NEW_ARRAY(graph->cx, Buffer *, graph->value_count)};
   add_ports(&l, placement->inputs, graph->body->parameters.count);
   add_ports(&l, placement->results, region_results(graph->body).count);
   lower_region(&l, graph->body);
   compute_lifetimes(l.plan);
+  list_held_tensors(&l, graph->body->parameters);
+  const Nodes nodes = graph_nodes(graph);
+  for (int i = 0; i < nodes.count; i++) {
+    if (nodes.items[i]->regions[0]) list_held_tensors(&l, nodes.items[i]->regions[0]->parameters);
+    list_held_tensors(&l, nodes.items[i]->outputs);
+  }
   l.plan->resident_bytes = l.plan->weight_bytes;
   for (int i = placement->sharings.count - 1; i >= 0; i--)
     report_sharing(graph, &placement->sharings.items[i]);

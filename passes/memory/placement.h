@@ -9,8 +9,9 @@ typedef struct {
   const char *name;
   BufferKind kind;
   int64_t bytes;
-  int first, last; // moments of the timeline
-  Buffer *buffer;  // once a step has used it
+  int first, last;    // moments of the timeline
+  const Value *value; // that it is named after
+  Buffer *buffer;     // once a step has used it
 } Storage;
 
 typedef struct {

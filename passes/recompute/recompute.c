@@ -10,7 +10,10 @@ enum { LONGEST_RECOMPUTATION = 8 };
 static Node *repeat_node(Graph *graph, const Node *node, Node *before, Values inputs) {
   Builder b = builder_at(graph, before, "recompute");
   b.origins = node->origins;
-  return build_node(&b, node->primitive, &node->as, inputs).items[0]->producer;
+  const Values outputs = build_node(&b, node->primitive, &node->as, inputs);
+  for (int i = 0; i < outputs.count; i++)
+    value_derive(graph->cx, outputs.items[i], VALUES(node_output(node, i)));
+  return outputs.items[0]->producer;
 }
 
 typedef struct {

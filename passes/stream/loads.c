@@ -43,14 +43,7 @@ static int64_t window_bytes(const Streamer *s, const Step *step) {
 
 static void measure_live_bytes(Streamer *s) {
   const Plan *plan = s->plan;
-  s->live = NEW_ARRAY(s->cx, int64_t, plan->steps.count + 1);
-  for (int i = 0; i < plan->buffers.count; i++) {
-    const Buffer *buffer = plan->buffers.items[i];
-    if (buffer->space != SPACE_ARENA) continue;
-    s->live[buffer->first] += buffer->size;
-    s->live[buffer->last + 1] -= buffer->size;
-  }
-  for (int i = 1; i < plan->steps.count; i++) s->live[i] += s->live[i - 1];
+  s->live = plan_live_bytes(plan);
   for (int i = 0; i < plan->steps.count; i++)
     s->live[i] += round_up(plan->steps.items[i]->needs.least_workspace, plan->target->alignment);
 }
@@ -150,6 +143,7 @@ static Step *load_step(Streamer *s, const Step *cause, Step *reader) {
     window.kind = BUFFER_WINDOW;
     window.space = SPACE_ARENA;
     window.streamed = false;
+    window.module = step_module(reader);
     reader->inputs[slot].buffer = plan_add_buffer(s->plan, &s->names, window);
     load->inputs[load->input_count++].buffer = weight;
     load->outputs[load->output_count++].buffer = reader->inputs[slot].buffer;

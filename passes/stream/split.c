@@ -9,15 +9,18 @@ enum { PANEL = 64, NARROWEST = 16 };
 
 static Value *build_part(Builder *b, Value *whole, int axis, Range range) {
   Value *part = build_narrow(b, whole, axis, range.first, range.end - range.first);
-  if (whole->constant && whole->name)
-    part->name = pool_format(b->graph->cx, "%s[%lld:%lld]", whole->name, (long long)range.first,
-                             (long long)range.end);
+  Context *cx = b->graph->cx;
+  if (part->constant && part != whole)
+    value_derive_part(cx, part, whole,
+                      pool_format(cx, "[%lld:%lld]", (long long)range.first, (long long)range.end));
   return part;
 }
 
 static void replace_by_parts(Builder *b, Node *node, Values parts, int axis) {
   remark(b->graph, REMARK_DONE, "stream", node, "the weights of %s are cut into %d parts",
          node_name(node), parts.count);
+  for (int i = 0; i < parts.count; i++)
+    value_derive(b->graph->cx, parts.items[i], VALUES(node_output(node, 0)));
   value_replace(node_output(node, 0), build_concat(b, parts, axis));
   node_remove(node);
 }

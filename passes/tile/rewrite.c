@@ -33,6 +33,12 @@ static Progress *progress_of(const Writer *w, int task) {
   return &w->progress[task - w->chain->cut.first];
 }
 
+// Marks `rows` as a piece of the task's output, unless they are just some value of the model's.
+static Value *stand_for(const Writer *w, int task, Value *rows) {
+  if (rows->name || rows->constant) return rows;
+  return value_derive(w->b.graph->cx, rows, VALUES(node_output(node_at(w, task), 0)));
+}
+
 static Band band_for(const Writer *w, int axis, Range range, int64_t rate) {
   return (Band){axis, range.first, w->looping ? rate : 0, range.end - range.first};
 }
@@ -83,7 +89,7 @@ static Value *make_band(Writer *w, int task, Range range) {
   for (int i = 0; i < states; i++) inputs.items[RECURRENT_H0 + i] = progress->carried[HIDDEN + i];
   const Values outputs = build_range(&w->b, node, w->chain->paces[task].axis, range, inputs);
   for (int i = 0; i < states; i++) progress->carried[HIDDEN + i] = outputs.items[1 + i];
-  return outputs.items[0];
+  return stand_for(w, task, outputs.items[0]);
 }
 
 static void write_task(Writer *w, int task, int64_t trip) {
@@ -101,9 +107,11 @@ static void write_task(Writer *w, int task, int64_t trip) {
   if (made.first < made.end) {
     Value *band = make_band(w, task, made);
     if (progress->carried[WHOLE])
-      progress->carried[WHOLE] = build_update(&w->b, progress->carried[WHOLE], band,
-                                              band_for(w, pace->axis, made, pace->rate));
-    window = window ? build_concat(&w->b, VALUES(window, band), pace->axis) : band;
+      progress->carried[WHOLE] = stand_for(w, task,
+                                           build_update(&w->b, progress->carried[WHOLE], band,
+                                                        band_for(w, pace->axis, made, pace->rate)));
+    window =
+        window ? stand_for(w, task, build_concat(&w->b, VALUES(window, band), pace->axis)) : band;
   }
   progress->window = window;
   progress->window_start = window ? made.end - window->shape.dims[pace->axis] : 0;
@@ -113,7 +121,7 @@ static void write_task(Writer *w, int task, int64_t trip) {
   Value *held = build_narrow(&w->b, window, pace->axis, kept.first - progress->window_start,
                              kept.end - kept.first);
   progress->carried[HELD] =
-      held == window || made.first == made.end ? held : build_copy(&w->b, held);
+      held == window || made.first == made.end ? held : stand_for(w, task, build_copy(&w->b, held));
 }
 
 static void write_trip(Writer *w, int64_t trip) {
@@ -130,9 +138,12 @@ static Values carried_values(const Writer *w) {
 }
 
 static void replace_carried(const Writer *w, Values values) {
-  for (int i = 0, next = 0; i < w->count * CARRIES; i++)
-    if (w->progress[i / CARRIES].carried[i % CARRIES])
-      w->progress[i / CARRIES].carried[i % CARRIES] = values.items[next++];
+  for (int i = 0, next = 0; i < w->count * CARRIES; i++) {
+    Value **carried = &w->progress[i / CARRIES].carried[i % CARRIES];
+    if (!*carried) continue;
+    value_derive(w->b.graph->cx, values.items[next], VALUES(*carried));
+    *carried = values.items[next++];
+  }
 }
 
 static void write_loop(Writer *w, Origins origins) {
@@ -162,8 +173,10 @@ static void start_task(Writer *w, const Layouts *layouts, int task) {
     progress->carried[WHOLE] =
         build_reshape(&w->b, node_output(node_at(w, w->overwritten), 0), output->shape);
   else if (chain_exports(w->chain, task))
-    progress->carried[WHOLE] = build_blank(&w->b, output->type, output->shape,
-                                           layout_order(&layouts->layouts.items[output->id]));
+    progress->carried[WHOLE] =
+        stand_for(w, task,
+                  build_blank(&w->b, output->type, output->shape,
+                              layout_order(&layouts->layouts.items[output->id])));
   for (int i = 0; runs_in_time(w, task) && i < node->outputs.count - 1; i++) {
     Value *given = node_input(node, RECURRENT_H0 + i);
     progress->carried[HIDDEN + i] =

@@ -1,0 +1,52 @@
+// How a value that the compiler made keeps the names of the model's tensors that it came from.
+#include "ir/graph.h"
+
+#include <string.h>
+
+enum { MOST_SOURCES = 32 }; // bounds the cost of a long chain of folds
+
+static void add_source(Context *cx, Lineage *lineage, const char *name) {
+  if (!name || lineage->tensors.count == MOST_SOURCES) return;
+  for (int i = 0; i < lineage->tensors.count; i++)
+    if (strcmp(lineage->tensors.items[i], name) == 0) return;
+  PUSH(cx, &lineage->tensors, name);
+}
+
+static Lineage *lineage_of(Context *cx, Values sources) {
+  Lineage *lineage = NEW(cx, Lineage);
+  for (int i = 0; i < sources.count; i++) {
+    const Value *source = sources.items[i];
+    if (!source) continue;
+    if (!source->lineage || (source->name && !source->constant))
+      add_source(cx, lineage, source->name);
+    else
+      for (int k = 0; k < source->lineage->tensors.count; k++)
+        add_source(cx, lineage, source->lineage->tensors.items[k]);
+  }
+  if (sources.count == 1 && sources.items[0] && sources.items[0]->lineage)
+    lineage->part = sources.items[0]->lineage->part;
+  return lineage->tensors.count ? lineage : NULL;
+}
+
+Value *value_derive(Context *cx, Value *value, Values sources) {
+  value->lineage = lineage_of(cx, sources);
+  return value;
+}
+
+void value_derive_part(Context *cx, Value *value, Value *source, const char *part) {
+  Lineage *lineage = lineage_of(cx, VALUES(source));
+  if (lineage) lineage->part = pool_format(cx, "%s%s", lineage->part ? lineage->part : "", part);
+  value->lineage = lineage;
+}
+
+const char *weight_name(Context *cx, const Value *constant) {
+  enum { SHOWN = 2 };
+  const Lineage *lineage = constant->lineage;
+  if (!lineage) return constant->name;
+  Text name = text_new(cx);
+  for (int i = 0; i < lineage->tensors.count && i < SHOWN; i++)
+    text_print(&name, "%s%s", i ? "+" : "", lineage->tensors.items[i]);
+  if (lineage->tensors.count > SHOWN) text_print(&name, "+...");
+  if (lineage->part) text_print(&name, "%s", lineage->part);
+  return text_string(&name);
+}
