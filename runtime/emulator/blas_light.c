@@ -1,10 +1,15 @@
 // cuBLASLt. Its heuristic offers the most demanding algorithm that the preferences allow: one that
-// uses all of the workspace, and counts on all of the alignment promised.
+// uses all of the workspace, and counts on all of the alignment promised. Its second choice takes
+// no workspace.
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/emulator/footprint.h"
 #include "runtime/emulator/product.h"
 #include "runtime/emulator/stream.h"
+
+enum { ALGORITHMS = 2 };
 
 struct cublasLtContext {
   char unused;
@@ -14,6 +19,7 @@ struct cublasLtContext {
 typedef struct {
   uint64_t workspace_size;
   uint32_t alignments[AC_EMU_MATRICES], bias_alignment, reduction_schemes;
+  uint32_t rank; // of an algorithm, among those offered
 } Demands;
 
 _Static_assert(sizeof(Demands) <= sizeof(cublasLtMatmulAlgo_t), "an algorithm holds its demands");
@@ -54,10 +60,14 @@ const char *cublasLtGetStatusString(cublasStatus_t status) {
 cublasStatus_t cublasLtCreate(cublasLtHandle_t *out_handle) {
   if (ac_emu_forbid_capture("cublasLtCreate")) return CUBLAS_STATUS_NOT_INITIALIZED;
   *out_handle = ac_emu_allocate(sizeof **out_handle);
+  ac_emu_footprint_add(AC_EMU_CUBLAS_BYTES);
   return CUBLAS_STATUS_SUCCESS;
 }
 
-cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return release(handle); }
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
+  if (handle) ac_emu_footprint_add(-AC_EMU_CUBLAS_BYTES);
+  return release(handle);
+}
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *out_formula,
                                         cublasComputeType_t compute_type, cudaDataType scale_type) {
@@ -161,10 +171,13 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   // The bias has no preference: its alignment is taken from the pointer set at this moment.
   uintptr_t bias = (uintptr_t)product.formula.bias | 16;
   demands.bias_alignment = (uint32_t)(bias & -bias);
-  out_results[0] =
-      (cublasLtMatmulHeuristicResult_t){.workspaceSize = demands.workspace_size, .wavesCount = 1};
-  memcpy(&out_results[0].algo, &demands, sizeof demands);
-  *out_count = 1;
+  *out_count = capacity < ALGORITHMS ? capacity : ALGORITHMS;
+  for (int rank = 0; rank < *out_count; rank++, demands.workspace_size = 0) {
+    demands.rank = (uint32_t)rank;
+    out_results[rank] =
+        (cublasLtMatmulHeuristicResult_t){.workspaceSize = demands.workspace_size, .wavesCount = 1};
+    memcpy(&out_results[rank].algo, &demands, offsetof(Demands, rank) + sizeof demands.rank);
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -184,6 +197,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t form
   if (algorithm) memcpy(&demands, algorithm, sizeof demands);
   if (workspace_size < demands.workspace_size)
     return ac_emu_blas_refuse(CUBLAS_STATUS_INVALID_VALUE, "the algorithm needs more workspace");
+  if (ac_emu_misbehaves(AC_EMU_CUBLAS_REFUSES_ALL) ||
+      (ac_emu_misbehaves(AC_EMU_CUBLAS_REFUSES_BEST) && demands.rank == 0))
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  ac_emu_load_code(handle);
   product.alpha = *(const float *)alpha;
   product.beta = *(const float *)beta;
   product.workspace_size = demands.workspace_size;

@@ -9,19 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/emulator/footprint.h"
 #include "runtime/emulator/stream.h"
-
-// In the form of CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION. The values were typed in, not read from
-// a card.
-static const char h100_profile[] =
-    "{\"maxGridSize\":[2147483647,65535,65535],\"maxBlockSize\":[1024,1024,64],"
-    "\"regsPerBlock\":65536,\"multiProcessorCount\":132,\"warpSize\":32,"
-    "\"maxSharedMemoryPerBlock\":49152,\"maxSharedMemoryPerBlockOptin\":232448,"
-    "\"reservedSharedMemoryPerBlock\":1024,\"maxRegistersPerSM\":65536,\"maxCtasPerSM\":32,"
-    "\"maxThreadsPerBlock\":1024,\"maxThreadsPerSM\":2048,\"pciDeviceId\":0,\"isTccDriver\":0,"
-    "\"supportCoopLaunch\":1,\"totalGlobalMem\":85017624576,\"smClockRateKHz\":1980000,"
-    "\"memClockRateKHz\":2619000,\"l2CacheSize\":52428800,\"cudaDeviceId\":0,\"deviceVer\":900,"
-    "\"driverVer\":13000,\"deviceName\":\"NVIDIA H100 80GB HBM3\"}";
 
 static struct {
   __typeof__(cudnnBackendCreateDescriptor) *create;
@@ -45,7 +34,9 @@ static void excuse_leaks(bool are_excused) {
 
 static bool profile_create(void) {
   const char *text = getenv("ARENAC_EMULATOR_PROFILE");
-  if (!text || !*text) text = h100_profile;
+  ac_emu_enter();
+  AcCardProfile usual = ac_card_profile(ac_emu_card());
+  if (!text || !*text) text = usual.text;
   return !real.create(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &real.profile) &&
          !real.set(real.profile, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
                    (int64_t)strlen(text), text) &&
@@ -61,10 +52,6 @@ static bool library_load(void) {
     ac_emu_say("%s", dlerror());
     return false;
   }
-  // Held open, or cuDNN would load it again for each engine that it compiles.
-  char compiler[32];
-  snprintf(compiler, sizeof compiler, "libnvrtc.so.%d", CUDART_VERSION / 1000);
-  dlopen(compiler, RTLD_LAZY | RTLD_LOCAL);
 #define FIND(function) ((__typeof__(function) *)dlsym(library, #function))
   real.create = FIND(cudnnBackendCreateDescriptor);
   real.destroy = FIND(cudnnBackendDestroyDescriptor);
@@ -86,10 +73,12 @@ const char *cudnnGetErrorString(cudnnStatus_t status) {
 cudnnStatus_t cudnnCreate(cudnnHandle_t *out_handle) {
   if (ac_emu_forbid_capture("cudnnCreate") || !library_load()) return CUDNN_STATUS_NOT_INITIALIZED;
   *out_handle = ac_emu_allocate(sizeof **out_handle);
+  ac_emu_footprint_add(AC_EMU_CUDNN_BYTES);
   return CUDNN_STATUS_SUCCESS;
 }
 
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
+  if (handle) ac_emu_footprint_add(-AC_EMU_CUDNN_BYTES);
   free(handle);
   return CUDNN_STATUS_SUCCESS;
 }

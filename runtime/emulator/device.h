@@ -9,6 +9,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "runtime/cuda/engines/cards.h"
+
 #define AC_EMU_PRINTF(at) __attribute__((format(printf, at, (at) + 1)))
 
 // Returns from the calling function with a CUDA error, if there is one.
@@ -29,7 +31,21 @@ enum {
 // Every API call starts here. Returns the fault that has disabled the device, if any has.
 cudaError_t ac_emu_enter(void);
 bool ac_emu_is_reversed(void);
+const AcCard *ac_emu_card(void);
 size_t ac_emu_capacity(void);
+
+// Ways for the card or a library to misbehave, which ARENAC_EMULATOR_FAULT turns on.
+typedef enum {
+  AC_EMU_CAPTURE_FAILS,
+  AC_EMU_GRAPH_DOES_NOTHING,
+  AC_EMU_GRAPH_LEAKS,
+  AC_EMU_CUDNN_REFUSES_FUSED,
+  AC_EMU_CUDNN_REFUSES_ALL,
+  AC_EMU_CUBLAS_REFUSES_BEST,
+  AC_EMU_CUBLAS_REFUSES_ALL,
+  AC_EMU_MISBEHAVIOURS,
+} AcEmuMisbehaviour;
+bool ac_emu_misbehaves(AcEmuMisbehaviour way);
 
 // Each says why on standard error. A refusal fails one call. A fault, as on a card, fails all that
 // follow, and no more work runs.

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/emulator/descriptor.h"
+#include "runtime/emulator/footprint.h"
 #include "runtime/emulator/operation.h"
 #include "runtime/emulator/stream.h"
 
@@ -267,9 +268,13 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     ac_emu_say("cuDNN: %s is not emulated", program.unsupported);
     return CUDNN_STATUS_NOT_SUPPORTED;
   }
+  if (ac_emu_misbehaves(AC_EMU_CUDNN_REFUSES_ALL) ||
+      (ac_emu_misbehaves(AC_EMU_CUDNN_REFUSES_FUSED) && program.operation_count > 1))
+    return CUDNN_STATUS_NOT_SUPPORTED;
   program_bind(&program, pack);
   if (ac_emu_stream_check(handle->stream) || program_check(&program))
     return CUDNN_STATUS_EXECUTION_FAILED;
+  ac_emu_load_code(plan);
   *(Program *)ac_emu_enqueue(handle->stream, program_run, sizeof program) = program;
   return CUDNN_STATUS_SUCCESS;
 }

@@ -1,6 +1,7 @@
 // Checks a launch against the card's limits and queues it, with a copy of its arguments.
 #include <string.h>
 
+#include "runtime/emulator/footprint.h"
 #include "runtime/emulator/grid.h"
 #include "runtime/emulator/memory.h"
 #include "runtime/emulator/shared.h"
@@ -54,6 +55,7 @@ cudaError_t ac_emu_launch(const cudaLaunchConfig_t *config, const AcEmuKernel *k
       return ac_emu_fault(cudaErrorIllegalAddress, "argument %d of %s points into host memory",
                           i + 1, ac_emu_symbol_name(kernel->function).text);
 
+  ac_emu_load_code(kernel->function);
   Launch *launch =
       ac_emu_enqueue(config->stream, launch_run, sizeof *launch + kernel->closure_size);
   launch->config = *config;

@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "runtime/emulator/footprint.h"
 #include "runtime/emulator/stream.h"
 #include "runtime/emulator/trap.h"
 
@@ -65,10 +66,10 @@ bool ac_emu_margins_are_intact(void) {
 }
 
 static size_t free_bytes(void) {
-  size_t left = ac_emu_capacity();
+  size_t taken = (size_t)ac_emu_footprint();
   for (const Region *r = regions; r; r = r->next)
-    if (r->place == AC_EMU_DEVICE) left -= round_up(r->size, ALIGNMENT);
-  return left;
+    if (r->place == AC_EMU_DEVICE) taken += round_up(r->size, ALIGNMENT);
+  return taken < ac_emu_capacity() ? ac_emu_capacity() - taken : 0;
 }
 
 static void region_add(Region region) {
@@ -131,6 +132,18 @@ cudaError_t cudaMemGetInfo(size_t *out_free, size_t *out_total) {
   AC_EMU_TRY(ac_emu_enter());
   *out_free = free_bytes();
   *out_total = ac_emu_capacity();
+  return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *out_attributes,
+                                     const void *address) {
+  AC_EMU_TRY(ac_emu_enter());
+  AcEmuPlace place = ac_emu_place_of(address, 1);
+  *out_attributes = (struct cudaPointerAttributes){.type = cudaMemoryTypeUnregistered};
+  if (place != AC_EMU_DEVICE && place != AC_EMU_PINNED) return cudaSuccess;
+  out_attributes->type = place == AC_EMU_DEVICE ? cudaMemoryTypeDevice : cudaMemoryTypeHost;
+  out_attributes->devicePointer = (void *)address;
+  out_attributes->hostPointer = place == AC_EMU_PINNED ? (void *)address : NULL;
   return cudaSuccess;
 }
 

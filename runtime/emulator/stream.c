@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "runtime/emulator/footprint.h"
 #include "runtime/emulator/memory.h"
 
 // Streams and events outlive their destruction, so that a later use is reported.
@@ -85,6 +86,13 @@ static cudaError_t host_wait(AcEmuMark mark) {
   return ac_emu_enter();
 }
 
+// The answer is from before the work runs, so a host that polls is told "not ready" just once.
+static cudaError_t host_poll(AcEmuMark mark) {
+  bool has_passed = ac_emu_mark_has_passed(mark);
+  AC_EMU_TRY(host_wait(mark));
+  return has_passed ? cudaSuccess : cudaErrorNotReady;
+}
+
 // Streams
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *out_stream, unsigned flags) {
@@ -120,7 +128,21 @@ cudaError_t cudaDeviceSynchronize(void) {
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
+  AC_EMU_TRY(ac_emu_stream_check(stream));
+  if (ac_emu_stream_is_capturing(stream)) return ac_emu_forbid_capture("cudaStreamQuery");
+  return host_poll(ac_emu_queue_end(stream_target(stream)));
+}
+
 // Graphs
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *out_status) {
+  AC_EMU_TRY(stream ? ac_emu_stream_check(stream) : ac_emu_enter());
+  *out_status = !ac_emu_stream_is_capturing(stream) ? cudaStreamCaptureStatusNone
+                : capture.is_ruined                 ? cudaStreamCaptureStatusInvalidated
+                                                    : cudaStreamCaptureStatusActive;
+  return cudaSuccess;
+}
 
 static AcEmuQueue *capture_add_queue(void) {
   AcEmuQueue *queue = ac_emu_allocate(sizeof *queue);
@@ -143,7 +165,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMo
 }
 
 static cudaError_t capture_verdict(cudaGraph_t graph) {
-  if (capture.is_ruined)
+  if (capture.is_ruined || ac_emu_misbehaves(AC_EMU_CAPTURE_FAILS))
     return ac_emu_refuse(cudaErrorStreamCaptureInvalidated, "the capture failed earlier");
   for (AcEmuQueue *queue = graph->queues; queue; queue = queue->next_peer)
     if (!ac_emu_mark_follows(ac_emu_queue_end(graph->origin), ac_emu_queue_end(queue)))
@@ -180,6 +202,13 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
   return ac_emu_enter();
 }
 
+static int64_t graph_bytes(cudaGraph_t graph) {
+  int64_t nodes = 1;
+  for (AcEmuQueue *queue = graph->queues; queue; queue = queue->next_peer)
+    nodes += (int64_t)queue->count;
+  return nodes * AC_EMU_NODE_BYTES;
+}
+
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *out_executable, cudaGraph_t graph,
                                  unsigned long long flags) {
   AC_EMU_TRY(ac_emu_enter());
@@ -188,11 +217,13 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *out_executable, cudaGraph_t gr
   *out_executable = ac_emu_allocate(sizeof **out_executable);
   (*out_executable)->graph = graph;
   graph->references++;
+  ac_emu_footprint_add(graph_bytes(graph));
   return cudaSuccess;
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
   if (!executable) return ac_emu_refuse(cudaErrorInvalidValue, "cudaGraphExecDestroy: no graph");
+  ac_emu_footprint_add(-graph_bytes(executable->graph));
   cudaError_t error = cudaGraphDestroy(executable->graph);
   free(executable);
   return error;
@@ -214,6 +245,8 @@ static void graph_replay(const void *payload) {
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   AC_EMU_TRY(cudaGraphUpload(executable, stream));
+  if (ac_emu_misbehaves(AC_EMU_GRAPH_LEAKS)) ac_emu_footprint_add(AC_EMU_NODE_BYTES);
+  if (ac_emu_misbehaves(AC_EMU_GRAPH_DOES_NOTHING)) return cudaSuccess;
   executable->graph->references++; // it may be destroyed before it has run
   *(cudaGraph_t *)ac_emu_enqueue(stream, graph_replay, sizeof(cudaGraph_t)) = executable->graph;
   return cudaSuccess;
@@ -282,6 +315,12 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   AC_EMU_TRY(event_check(event));
   if (event->capture) return ac_emu_refuse(cudaErrorInvalidValue, "the event is a captured one");
   return host_wait(event->mark);
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  AC_EMU_TRY(event_check(event));
+  if (event->capture) return ac_emu_refuse(cudaErrorInvalidValue, "the event is a captured one");
+  return host_poll(event->mark);
 }
 
 cudaError_t cudaEventElapsedTime(float *out_milliseconds, cudaEvent_t start, cudaEvent_t end) {
