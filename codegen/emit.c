@@ -128,3 +128,38 @@ const char *fields_end(Fields *fields, const char *type) {
   return emit_definition(fields->emitter, fields->step, pool_format(cx, "static const %s ", type),
                          pool_format(cx, " = {\n%s};\n", text_string(&fields->text)));
 }
+
+static const ScalarOp activation_ops[] = {
+    [AC_IDENTITY] = OP_NONE,
+    [AC_RELU] = OP_RELU,
+    [AC_CLAMP] = OP_CLAMP,
+    [AC_LEAKY_RELU] = OP_LEAKY_RELU,
+    [AC_SIGMOID] = OP_SIGMOID,
+    [AC_TANH] = OP_TANH,
+    [AC_SILU] = OP_SILU,
+    [AC_GELU] = OP_GELU,
+    [AC_GELU_TANH] = OP_GELU_TANH,
+    [AC_HARD_SIGMOID] = OP_HARD_SIGMOID,
+    [AC_HARD_SWISH] = OP_HARD_SWISH,
+};
+
+AcActivation kernel_activation(Activation activation) {
+  int function = COUNT_OF(activation_ops) - 1;
+  while (function != AC_IDENTITY && activation_ops[function] != activation.op) function--;
+  return (AcActivation){(AcFunction)function, (float)activation.alpha, (float)activation.beta};
+}
+
+bool kernels_take_activation(Activation activation) {
+  return activation_ops[kernel_activation(activation).function] == activation.op;
+}
+
+const char *activation_literal(Context *cx, AcActivation activation) {
+  const ScalarOp op = activation_ops[activation.function];
+  const ScalarOpInfo *info = scalar_op_info(op);
+  Text text = text_new(cx);
+  text_print(&text, "{AC_%s", op == OP_NONE ? "IDENTITY" : info->name);
+  if (info->arity > 1) text_print(&text, ", %s", float_literal(cx, activation.alpha));
+  if (info->arity > 2) text_print(&text, ", %s", float_literal(cx, activation.beta));
+  text_print(&text, "}");
+  return text_string(&text);
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codegen/codegen.h"
+#include "runtime/abi/activation.h"
 
 struct Emitter {
   Context *cx;
@@ -50,3 +51,8 @@ void fields_float(Fields *fields, const char *name, double value);
 const char *fields_end(Fields *fields, const char *type);
 
 const char *float_literal(Context *cx, double number); // as a float32
+
+// Both targets' tuned kernels apply the same activations.
+bool kernels_take_activation(Activation activation);
+AcActivation kernel_activation(Activation activation);
+const char *activation_literal(Context *cx, AcActivation activation); // an initialiser

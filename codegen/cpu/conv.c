@@ -41,7 +41,7 @@ static bool affords_input_activation(const Node *node) {
   ScalarOp op = conv->input_activation.op;
   int64_t spans = ceil_div(channels_of(node_output(node, 0)) / conv->groups, CPU_SPAN);
   return op == OP_NONE || op == OP_RELU || op == OP_CLAMP ||
-         (cpu_takes_activation(conv->input_activation) &&
+         (kernels_take_activation(conv->input_activation) &&
           shape_count(taps_of(node)) * spans <= MOST_REPEATS);
 }
 
@@ -49,7 +49,7 @@ bool conv_accepts(const Target *target, const Node *node) {
   (void)target;
   const ConvAttributes *conv = &node->as.conv;
   return cpu_takes_operands(node) && conv->window.rank > 0 &&
-         node_input(node, CONV_WEIGHTS)->constant && cpu_takes_activation(conv->activation) &&
+         node_input(node, CONV_WEIGHTS)->constant && kernels_take_activation(conv->activation) &&
          affords_input_activation(node);
 }
 

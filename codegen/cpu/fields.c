@@ -4,22 +4,6 @@
 
 #include <inttypes.h>
 
-static const char *const activation_names[OP_LIMIT] = {
-    [OP_NONE] = "AC_IDENTITY",
-    [OP_RELU] = "AC_RELU",
-    [OP_CLAMP] = "AC_CLAMP",
-    [OP_LEAKY_RELU] = "AC_LEAKY_RELU",
-    [OP_SIGMOID] = "AC_SIGMOID",
-    [OP_TANH] = "AC_TANH",
-    [OP_SILU] = "AC_SILU",
-    [OP_GELU] = "AC_GELU",
-    [OP_GELU_TANH] = "AC_GELU_TANH",
-    [OP_HARD_SIGMOID] = "AC_HARD_SIGMOID",
-    [OP_HARD_SWISH] = "AC_HARD_SWISH",
-};
-
-bool cpu_takes_activation(Activation activation) { return activation_names[activation.op]; }
-
 bool cpu_takes_operands(const Node *node) {
   for (int slot = 0; slot < node->inputs.count; slot++)
     if (node_input(node, slot) && shape_count(node_input(node, slot)->shape) == 0) return false;
@@ -46,11 +30,8 @@ Fields cpu_fields(Emitter *e, const Step *step, const char *runtime_header) {
 
 void fields_activation(Fields *fields, const char *name, Activation activation) {
   if (activation.op == OP_NONE) return;
-  Text text = text_new(fields->text.cx);
-  int arity = scalar_op_info(activation.op)->arity;
-  if (arity > 1) text_print(&text, ", %s", float_literal(text.cx, activation.alpha));
-  if (arity > 2) text_print(&text, ", %s", float_literal(text.cx, activation.beta));
-  fields_line(fields, ".%s = {%s%s},", name, activation_names[activation.op], text_string(&text));
+  fields_line(fields, ".%s = %s,", name,
+              activation_literal(fields->text.cx, kernel_activation(activation)));
 }
 
 int64_t stride_of(const Layout *layout, int axis) {

@@ -16,7 +16,6 @@ static inline int64_t cpu_panel(const CpuArch *arch) {
 
 // Whether the first output is float32, and no operand is empty.
 bool cpu_takes_operands(const Node *node);
-bool cpu_takes_activation(Activation activation);
 static inline Axes last_axis_of(const Value *value) {
   return value && value->shape.rank ? axis_bit(value->shape.rank - 1) : 0;
 }

@@ -16,7 +16,7 @@ static Shape matrices_of(const Value *b) { return shape_range(b->shape, 0, b->sh
 
 static bool accepts(const Target *target, const Node *node) {
   (void)target;
-  return cpu_takes_operands(node) && cpu_takes_activation(node->as.matmul.activation);
+  return cpu_takes_operands(node) && kernels_take_activation(node->as.matmul.activation);
 }
 
 static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {

@@ -60,7 +60,7 @@ static bool conv_accepts(const Target *target, const Node *node) {
   (void)target;
   const ConvAttributes *conv = &node->as.conv;
   return cuda_takes_operands(node) && takes_window(&conv->window) &&
-         cuda_takes_activation(conv->activation) && !node_input(node, CONV_SCALE) &&
+         kernels_take_activation(conv->activation) && !node_input(node, CONV_SCALE) &&
          conv->input_activation.op == OP_NONE;
 }
 
@@ -112,7 +112,7 @@ static AcCudaConv describe_conv(Context *cx, const Node *node, const Operand *in
                            .residual = describe_image(cx, &inputs[CONV_RESIDUAL]),
                            .y = describe_image(cx, output),
                            .in_place = cuda_same_place(&inputs[CONV_RESIDUAL], output),
-                           .activation = cuda_activation(conv->activation)};
+                           .activation = kernel_activation(conv->activation)};
   return (AcCudaConv){product, describe_window(&conv->window), (int)conv->groups, conv->transposed};
 }
 

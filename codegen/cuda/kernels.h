@@ -31,7 +31,6 @@ enum { CUDA_MAX_ELEMENTS = 1 << 30 };
 
 // Whether the result is of a float type that the kernels know, and no operand is empty or huge.
 bool cuda_takes_operands(const Node *node);
-bool cuda_takes_activation(Activation activation);
 // Whether the axes before the last two fit the three of an AcCudaTensor.
 bool cuda_takes_batch(Shape result);
 bool cuda_is_read_once(const Node *node, int slot);
@@ -49,7 +48,6 @@ Operand cuda_packed(const Operand *operand, Shape order);
 // Descriptions
 
 AcCudaType cuda_type(const Node *node);
-AcCudaActivation cuda_activation(Activation activation);
 int cuda_alignment(const Operand *operand); // on every trip of every loop; 0 if it is absent
 bool cuda_same_place(const Operand *a, const Operand *b);
 // With axes of extent 1 put before the operand's own.

@@ -15,7 +15,7 @@ static OperandNeeds unit_among_last(const Value *value, int count) {
 static bool matmul_accepts(const Target *target, const Node *node) {
   (void)target;
   return cuda_takes_operands(node) && cuda_takes_batch(node_output(node, 0)->shape) &&
-         cuda_takes_activation(node->as.matmul.activation);
+         kernels_take_activation(node->as.matmul.activation);
 }
 
 // cuBLAS uses workspace to split the depth and add up the partial results, in float32.
@@ -78,7 +78,7 @@ static void matmul_emit(Emitter *e, const Step *step) {
   AcCudaProduct product = {.type = cuda_type(step->node),
                            .bias = cuda_tensor(e->cx, &inputs[MATMUL_BIAS]),
                            .in_place = cuda_same_place(&inputs[MATMUL_RESIDUAL], step->outputs),
-                           .activation = cuda_activation(step->node->as.matmul.activation)};
+                           .activation = kernel_activation(step->node->as.matmul.activation)};
   Operand operands[] = {step->outputs[0], inputs[MATMUL_A],
                         cuda_packed(b, cuda_order_columns(b->value->shape.rank)),
                         inputs[MATMUL_RESIDUAL]};

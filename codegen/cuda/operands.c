@@ -15,23 +15,6 @@ bool cuda_takes_operands(const Node *node) {
          sizes_fit(node->inputs) && sizes_fit(node->outputs);
 }
 
-static const AcCudaFunction functions[OP_LIMIT] = {
-    [OP_RELU] = AC_CUDA_RELU,
-    [OP_LEAKY_RELU] = AC_CUDA_LEAKY_RELU,
-    [OP_CLAMP] = AC_CUDA_CLAMP,
-    [OP_SIGMOID] = AC_CUDA_SIGMOID,
-    [OP_TANH] = AC_CUDA_TANH,
-    [OP_SILU] = AC_CUDA_SILU,
-    [OP_GELU] = AC_CUDA_GELU,
-    [OP_GELU_TANH] = AC_CUDA_GELU_TANH,
-    [OP_HARD_SIGMOID] = AC_CUDA_HARD_SIGMOID,
-    [OP_HARD_SWISH] = AC_CUDA_HARD_SWISH,
-};
-
-bool cuda_takes_activation(Activation activation) {
-  return activation.op == OP_NONE || functions[activation.op] != AC_CUDA_IDENTITY;
-}
-
 bool cuda_takes_batch(Shape result) {
   int axes = 0;
   for (int axis = 0; axis < result.rank - 2; axis++) axes += result.dims[axis] > 1;
@@ -72,11 +55,6 @@ Operand cuda_packed(const Operand *operand, Shape order) {
 AcCudaType cuda_type(const Node *node) {
   DType type = node_output(node, 0)->type;
   return type == TYPE_F32 ? AC_CUDA_F32 : type == TYPE_F16 ? AC_CUDA_F16 : AC_CUDA_BF16;
-}
-
-AcCudaActivation cuda_activation(Activation activation) {
-  return (AcCudaActivation){functions[activation.op], (float)activation.alpha,
-                            (float)activation.beta};
 }
 
 int cuda_alignment(const Operand *operand) {

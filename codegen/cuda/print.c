@@ -38,24 +38,6 @@ void cuda_print_float(Text *fields, const char *name, double value) {
   text_line(fields, ".%s = %s,", name, float_text(fields->cx, value));
 }
 
-static void print_activation(Text *fields, AcCudaActivation activation) {
-  static const char *const names[] = {
-      [AC_CUDA_RELU] = "RELU",
-      [AC_CUDA_LEAKY_RELU] = "LEAKY_RELU",
-      [AC_CUDA_CLAMP] = "CLAMP",
-      [AC_CUDA_SIGMOID] = "SIGMOID",
-      [AC_CUDA_TANH] = "TANH",
-      [AC_CUDA_SILU] = "SILU",
-      [AC_CUDA_GELU] = "GELU",
-      [AC_CUDA_GELU_TANH] = "GELU_TANH",
-      [AC_CUDA_HARD_SIGMOID] = "HARD_SIGMOID",
-      [AC_CUDA_HARD_SWISH] = "HARD_SWISH",
-  };
-  if (activation.function == AC_CUDA_IDENTITY) return;
-  text_line(fields, ".activation = {AC_CUDA_%s, %s, %s},", names[activation.function],
-            float_text(fields->cx, activation.alpha), float_text(fields->cx, activation.beta));
-}
-
 void cuda_print_product(Text *fields, const AcCudaProduct *product) {
   cuda_print_type(fields, product->type);
   cuda_print_tensor(fields, "a", &product->a);
@@ -64,7 +46,8 @@ void cuda_print_product(Text *fields, const AcCudaProduct *product) {
   cuda_print_tensor(fields, "residual", &product->residual);
   cuda_print_tensor(fields, "y", &product->y);
   cuda_print_flag(fields, "in_place", product->in_place);
-  print_activation(fields, product->activation);
+  if (product->activation.function != AC_IDENTITY)
+    text_line(fields, ".activation = %s,", activation_literal(fields->cx, product->activation));
 }
 
 void cuda_print_window(Text *fields, const AcCudaWindow *window) {

@@ -1,4 +1,5 @@
 runtime_files += files(
+  'activation.h',
   'functions.h.in',
   'load.h',
   'model.h',

@@ -2,29 +2,10 @@
 #ifndef ARENAC_RUNTIME_CPU_ACTIVATION_H
 #define ARENAC_RUNTIME_CPU_ACTIVATION_H
 
+#include "runtime/abi/activation.h"
 #include "runtime/cpu/operands.h"
 
 #include <math.h>
-
-// As in ir/scalar_ops.def, with alpha and beta as the second and third operands.
-typedef enum {
-  AC_IDENTITY,
-  AC_RELU,
-  AC_CLAMP,
-  AC_LEAKY_RELU,
-  AC_SIGMOID,
-  AC_TANH,
-  AC_SILU,
-  AC_GELU,
-  AC_GELU_TANH,
-  AC_HARD_SIGMOID,
-  AC_HARD_SWISH,
-} AcFunction;
-
-typedef struct {
-  AcFunction function;
-  float alpha, beta;
-} AcActivation;
 
 // Kernels apply what is only a pair of bounds in registers, and leave the rest to ac_activate.
 typedef struct {

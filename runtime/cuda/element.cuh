@@ -148,20 +148,20 @@ struct Largest { // of those that are not NaN
   AC_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-__device__ inline float activate(AcCudaActivation activation, float x) {
+__device__ inline float activate(AcActivation activation, float x) {
   float alpha = activation.alpha, beta = activation.beta;
   switch (activation.function) {
-  case AC_CUDA_IDENTITY: break;
-  case AC_CUDA_RELU: return x < 0 ? 0 : x;
-  case AC_CUDA_LEAKY_RELU: return x < 0 ? x * alpha : x;
-  case AC_CUDA_CLAMP: return ac_clamp_f32(x, alpha, beta);
-  case AC_CUDA_SIGMOID: return ac_sigmoid_f32(x);
-  case AC_CUDA_TANH: return ac_tanh_f32(x);
-  case AC_CUDA_SILU: return x * ac_sigmoid_f32(x);
-  case AC_CUDA_GELU: return ac_gelu_f32(x);
-  case AC_CUDA_GELU_TANH: return ac_gelu_tanh_f32(x);
-  case AC_CUDA_HARD_SIGMOID: return ac_clamp_f32(x * alpha + beta, 0, 1);
-  case AC_CUDA_HARD_SWISH: return x * ac_clamp_f32(x + 3, 0, 6) / 6;
+  case AC_IDENTITY: break;
+  case AC_RELU: return x < 0 ? 0 : x;
+  case AC_LEAKY_RELU: return x < 0 ? x * alpha : x;
+  case AC_CLAMP: return ac_clamp_f32(x, alpha, beta);
+  case AC_SIGMOID: return ac_sigmoid_f32(x);
+  case AC_TANH: return ac_tanh_f32(x);
+  case AC_SILU: return x * ac_sigmoid_f32(x);
+  case AC_GELU: return ac_gelu_f32(x);
+  case AC_GELU_TANH: return ac_gelu_tanh_f32(x);
+  case AC_HARD_SIGMOID: return ac_clamp_f32(x * alpha + beta, 0, 1);
+  case AC_HARD_SWISH: return x * ac_clamp_f32(x + 3, 0, 6) / 6;
   }
   return x;
 }

@@ -83,8 +83,7 @@ void launch_tiled(AcRun *run, const AcCudaProduct &product, AcCudaOperands opera
 using namespace arenac;
 
 void ac_cuda_finish(AcRun *run, const AcCudaProduct *product, AcCudaOperands operands) {
-  if (!operands.bias && !operands.residual && product->activation.function == AC_CUDA_IDENTITY)
-    return;
+  if (!operands.bias && !operands.residual && product->activation.function == AC_IDENTITY) return;
   with_pack(product->type, epilogue_has_packs(*product), [&](auto pack) {
     int packs = pack_count<decltype(pack)>(product->y);
     ac_launch(run, epilogue<decltype(pack)>, packs, *product, operands, packs);

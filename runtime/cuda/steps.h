@@ -7,6 +7,7 @@
 
 #include <stdbool.h>
 
+#include "runtime/abi/activation.h"
 #include "runtime/abi/run.h"
 #include "runtime/cuda/tuning.h"
 
@@ -42,31 +43,12 @@ static inline int ac_cuda_realign(int alignment, int64_t bytes) {
   return alignment;
 }
 
-typedef enum {
-  AC_CUDA_IDENTITY,
-  AC_CUDA_RELU,
-  AC_CUDA_LEAKY_RELU,
-  AC_CUDA_CLAMP,
-  AC_CUDA_SIGMOID,
-  AC_CUDA_TANH,
-  AC_CUDA_SILU,
-  AC_CUDA_GELU,
-  AC_CUDA_GELU_TANH,
-  AC_CUDA_HARD_SIGMOID,
-  AC_CUDA_HARD_SWISH,
-} AcCudaFunction;
-
-typedef struct {
-  AcCudaFunction function;
-  float alpha, beta;
-} AcCudaActivation;
-
 // y = activation(a times b + bias + residual). The bias runs along y's last axis, without gaps.
 typedef struct {
   AcCudaType type;
   AcCudaTensor a, b, bias, residual, y;
   bool in_place; // y is the residual
-  AcCudaActivation activation;
+  AcActivation activation;
 } AcCudaProduct;
 
 // Whether a matrix product has so few rows that a warp for each column of b does it best.

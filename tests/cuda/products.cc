@@ -3,20 +3,20 @@
 
 namespace {
 
-double activate(AcCudaActivation activation, double x) {
+double activate(AcActivation activation, double x) {
   auto clamp = [](double value, double low, double high) { return fmin(fmax(value, low), high); };
   switch (activation.function) {
-  case AC_CUDA_IDENTITY: break;
-  case AC_CUDA_RELU: return fmax(x, 0);
-  case AC_CUDA_LEAKY_RELU: return x < 0 ? x * activation.alpha : x;
-  case AC_CUDA_CLAMP: return clamp(x, activation.alpha, activation.beta);
-  case AC_CUDA_SIGMOID: return 1 / (1 + exp(-x));
-  case AC_CUDA_TANH: return tanh(x);
-  case AC_CUDA_SILU: return x / (1 + exp(-x));
-  case AC_CUDA_GELU: return x / 2 * erfc(-x / sqrt(2));
-  case AC_CUDA_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
-  case AC_CUDA_HARD_SIGMOID: return clamp(x * activation.alpha + activation.beta, 0, 1);
-  case AC_CUDA_HARD_SWISH: return x * clamp(x / 6 + 0.5, 0, 1);
+  case AC_IDENTITY: break;
+  case AC_RELU: return fmax(x, 0);
+  case AC_LEAKY_RELU: return x < 0 ? x * activation.alpha : x;
+  case AC_CLAMP: return clamp(x, activation.alpha, activation.beta);
+  case AC_SIGMOID: return 1 / (1 + exp(-x));
+  case AC_TANH: return tanh(x);
+  case AC_SILU: return x / (1 + exp(-x));
+  case AC_GELU: return x / 2 * erfc(-x / sqrt(2));
+  case AC_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+  case AC_HARD_SIGMOID: return clamp(x * activation.alpha + activation.beta, 0, 1);
+  case AC_HARD_SWISH: return x * clamp(x / 6 + 0.5, 0, 1);
   }
   return x;
 }
@@ -30,7 +30,7 @@ struct Product {
       : a(left), b(right), y(trial.tensor(extents)) {
     if (trial.chance()) bias = trial.vector(extents[AC_CUDA_COLUMN]);
     if (trial.chance()) residual = trial.chance() ? y : trial.tensor(extents);
-    int function = trial.between(0, trial.chance() ? AC_CUDA_RELU : AC_CUDA_HARD_SWISH);
+    int function = trial.between(0, trial.chance() ? AC_RELU : AC_HARD_SWISH);
     description = {trial.type,
                    a.shape,
                    b.shape,
@@ -38,7 +38,7 @@ struct Product {
                    residual.shape,
                    y.shape,
                    residual.address == y.address,
-                   {(AcCudaFunction)function, 0.25f, 0.5f}};
+                   {(AcFunction)function, 0.25f, 0.5f}};
   }
 
   void expect(Trial &trial, const std::function<double(Index)> &sum) const {

@@ -111,9 +111,9 @@ static bool describe(AcRun *run, Engine *engine) {
 static uint32_t epilogue_of(const AcCudaProduct *product) {
   bool bias = ac_cuda_present(&product->bias);
   switch (product->activation.function) {
-  case AC_CUDA_IDENTITY: return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
-  case AC_CUDA_RELU: return bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
-  case AC_CUDA_GELU_TANH: return bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  case AC_IDENTITY: return bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+  case AC_RELU: return bias ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_RELU;
+  case AC_GELU_TANH: return bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
   default: return 0;
   }
 }

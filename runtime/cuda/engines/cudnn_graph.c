@@ -157,20 +157,20 @@ static Descriptor create_pointwise(Builder *b, cudnnPointwiseMode_t mode) {
   return descriptor;
 }
 
-static Descriptor create_activation(Builder *b, AcCudaActivation activation) {
+static Descriptor create_activation(Builder *b, AcActivation activation) {
   Descriptor relu;
   switch (activation.function) {
-  case AC_CUDA_RELU: return create_pointwise(b, CUDNN_POINTWISE_RELU_FWD);
-  case AC_CUDA_SIGMOID: return create_pointwise(b, CUDNN_POINTWISE_SIGMOID_FWD);
-  case AC_CUDA_TANH: return create_pointwise(b, CUDNN_POINTWISE_TANH_FWD);
-  case AC_CUDA_SILU: return create_pointwise(b, CUDNN_POINTWISE_SWISH_FWD);
-  case AC_CUDA_GELU: return create_pointwise(b, CUDNN_POINTWISE_GELU_FWD);
-  case AC_CUDA_GELU_TANH: return create_pointwise(b, CUDNN_POINTWISE_GELU_APPROX_TANH_FWD);
-  case AC_CUDA_LEAKY_RELU:
+  case AC_RELU: return create_pointwise(b, CUDNN_POINTWISE_RELU_FWD);
+  case AC_SIGMOID: return create_pointwise(b, CUDNN_POINTWISE_SIGMOID_FWD);
+  case AC_TANH: return create_pointwise(b, CUDNN_POINTWISE_TANH_FWD);
+  case AC_SILU: return create_pointwise(b, CUDNN_POINTWISE_SWISH_FWD);
+  case AC_GELU: return create_pointwise(b, CUDNN_POINTWISE_GELU_FWD);
+  case AC_GELU_TANH: return create_pointwise(b, CUDNN_POINTWISE_GELU_APPROX_TANH_FWD);
+  case AC_LEAKY_RELU:
     relu = create_pointwise(b, CUDNN_POINTWISE_RELU_FWD);
     SET(relu, POINTWISE_RELU_LOWER_CLIP_SLOPE, DOUBLE, double, activation.alpha);
     return relu;
-  case AC_CUDA_CLAMP:
+  case AC_CLAMP:
     b->refused |= !(activation.alpha <= activation.beta);
     relu = create_pointwise(b, CUDNN_POINTWISE_RELU_FWD);
     SET(relu, POINTWISE_RELU_LOWER_CLIP, DOUBLE, double, activation.alpha);
@@ -201,7 +201,7 @@ static Descriptor add_addend(Builder *b, Descriptor x, const AcCudaTensor *adden
 
 static int epilogue_length(const AcCudaProduct *product) {
   return ac_cuda_present(&product->residual) + ac_cuda_present(&product->bias) +
-         (product->activation.function != AC_CUDA_IDENTITY);
+         (product->activation.function != AC_IDENTITY);
 }
 
 static Descriptor describe_graph(Builder *b) {
@@ -212,7 +212,7 @@ static Descriptor describe_graph(Builder *b) {
     Descriptor x = add_convolution(b, 0, total);
     x = add_addend(b, x, &product->residual, AC_CUDNN_RESIDUAL, total);
     x = add_addend(b, x, &product->bias, AC_CUDNN_BIAS, total);
-    if (product->activation.function != AC_CUDA_IDENTITY)
+    if (product->activation.function != AC_IDENTITY)
       add_pointwise(b, create_activation(b, product->activation), x, NULL, total);
   } else {
     add_convolution(b, product->in_place ? 1 : 0, 1);
@@ -252,8 +252,8 @@ static bool fuses_soundly(Builder *b, Descriptor engine) {
                   CUDNN_BEHAVIOR_NOTE_TYPE_COUNT, notes);
   for (int i = 0; i < count; i++)
     if (notes[i] == CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) return !product->in_place;
-  AcCudaFunction function = product->activation.function;
-  return function != AC_CUDA_CLAMP && function != AC_CUDA_LEAKY_RELU;
+  AcFunction function = product->activation.function;
+  return function != AC_CLAMP && function != AC_LEAKY_RELU;
 }
 
 static bool try_candidate(Builder *b, Descriptor candidate, int64_t workspace_limit) {
@@ -310,9 +310,8 @@ static bool is_planar(const AcCudaConv *conv) {
 
 // Past what is precompiled, cuDNN fuses only on tensor cores, and takes long to say so.
 static bool might_fuse(const AcCudnn *cudnn, const AcCudaConv *conv) {
-  AcCudaFunction function = conv->product.activation.function;
-  bool precompiled =
-      !conv->transposed && (function == AC_CUDA_IDENTITY || function == AC_CUDA_RELU);
+  AcFunction function = conv->product.activation.function;
+  bool precompiled = !conv->transposed && (function == AC_IDENTITY || function == AC_RELU);
   return epilogue_length(&conv->product) > 0 && (precompiled || !is_strict(cudnn, conv));
 }
 
