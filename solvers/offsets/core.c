@@ -96,8 +96,7 @@ static Outcome attempt(Job *job, const Model *model, const bool *in_core, const 
   around.items = PACK_NEW(job, Item, model->item_count);
   for (int i = 0; i < model->item_count; i++) around.items[i] = model->items[i];
   for (int i = 0; i < count; i++) around.items[members[i]].pin = core_offsets[i];
-  pack_first_fit(job, &around, order, out_offsets);
-  return SEARCH_FOUND;
+  return pack_first_fit(job, &around, order, out_offsets) ? SEARCH_FOUND : SEARCH_GAVE_UP;
 }
 
 Outcome pack_search_core(Job *job, const Model *model, int64_t bytes, int64_t budget,

@@ -170,28 +170,32 @@ int *pack_rank(Job *job, const Model *model, int size_share) {
   return order;
 }
 
-int pack_first_fit(Job *job, const Model *model, const int *order, int64_t *out_offsets) {
+static void spend_work(Occupancy *taken, int64_t more) {
+  pack_spend(taken->job, taken->work + more);
+  taken->work = 0;
+}
+
+bool pack_first_fit(Job *job, const Model *model, const int *order, int64_t *out_offsets) {
   Mark mark = job->top;
   Occupancy taken = occupancy_new(job, model);
-  int64_t roof = 0;
-  int collision = -1;
-  for (int i = 0; i < model->item_count && collision < 0; i++) {
-    const Item *item = &model->items[i];
-    if (item->pin == NOT_PINNED) continue;
-    if (lowest_free(&taken, item, item->pin) != item->pin) collision = i;
-    occupy(&taken, item, out_offsets[i] = item->pin);
-    roof = greater(roof, item->pin + item->size);
+  int unplaced = 0;
+  for (int i = 0; i < model->item_count; i++) {
+    out_offsets[i] = model->items[i].pin;
+    unplaced += model->items[i].pin == NOT_PINNED;
   }
-  for (int i = 0; i < model->item_count && collision < 0; i++) {
-    const Item *item = &model->items[order[i]];
+  for (int i = 0; i < model->item_count && unplaced && !job->stopped; i++) {
+    if (model->items[i].pin == NOT_PINNED) continue;
+    occupy(&taken, &model->items[i], out_offsets[i]);
+    spend_work(&taken, 0);
+  }
+  for (int rank = 0; unplaced && !job->stopped; rank++) {
+    const Item *item = &model->items[order[rank]];
     if (item->pin != NOT_PINNED) continue;
-    int64_t offset = job->stopped ? align_up(roof, item->alignment) : lowest_free(&taken, item, 0);
-    if (!job->stopped) occupy(&taken, item, offset);
-    out_offsets[order[i]] = offset;
-    roof = greater(roof, offset + item->size);
-    pack_spend(job, taken.work + 30);
-    taken.work = 0;
+    out_offsets[order[rank]] = lowest_free(&taken, item, 0);
+    occupy(&taken, item, out_offsets[order[rank]]);
+    spend_work(&taken, 30);
+    unplaced--;
   }
   pack_release(job, mark);
-  return collision;
+  return !unplaced;
 }

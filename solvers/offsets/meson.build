@@ -1,5 +1,5 @@
 pack_sources = files('core.c', 'first_fit.c', 'job.c', 'model.c', 'pack.c', 'pairs.c', 'partial.c',
-                     'rolling.c', 'search.c', 'skyline.c')
+                     'rolling.c', 'search.c', 'skyline.c', 'sweep.c')
 solvers_sources += pack_sources
 
 # The packer alone, for other compilers.

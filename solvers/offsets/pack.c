@@ -1,7 +1,7 @@
 // The packer's strategy. Greedy passes give a first packing. Then searches aim at the lower bound,
 // and at heights between it and the best so far, in rounds that each get twice the work of the
 // last. A search that fails by exhaustion raises the bound; the answer is optimal when the two
-// meet.
+// meet. If the job is stopped, a sweep through time, which always finishes, has the last word.
 #include "solvers/offsets/solvers.h"
 
 enum {
@@ -74,11 +74,10 @@ static void try_skyline(Solver *solver, int size_share) {
   Mark mark = job->top;
   int64_t *trial = PACK_NEW(job, int64_t, model->item_count);
   int *order = pack_rank(job, model, size_share);
-  if (pack_skyline(job, model, order, trial)) {
-    if (model->has_pins || model->has_gaps || model->has_alignment)
-      pack_first_fit(job, model, order, trial);
-    keep_lower_parts(solver, trial);
-  }
+  bool packed = pack_skyline(job, model, order, trial);
+  if (packed && (model->has_pins || model->has_gaps || model->has_alignment))
+    packed = pack_first_fit(job, model, order, trial);
+  if (packed) keep_lower_parts(solver, trial);
   pack_release(job, mark);
 }
 
@@ -149,6 +148,18 @@ static void improve(Solver *solver) {
   }
 }
 
+// A job may stop before any other method has finished, or after only one that suits it badly.
+static void try_sweep(Solver *solver, bool has_packing) {
+  const Model *model = &solver->model;
+  int64_t *trial = PACK_NEW(solver->job, int64_t, model->item_count);
+  pack_sweep(solver->job, model, trial);
+  if (has_packing)
+    pack_keep_lower(model, solver->offsets, trial);
+  else
+    solver->offsets = trial;
+  solver->progress->height = pack_height(model, solver->offsets);
+}
+
 static PackResult conclude(const Solver *solver, PackBuffer *buffers, int count) {
   const Model *model = &solver->model;
   const PackProgress *progress = solver->progress;
@@ -173,16 +184,19 @@ static PackResult solve(Job *job, PackBuffer *buffers, int count) {
                    .progress = &job->progress};
   const Model *model = &solver.model;
   raise_bound(&solver, greater(model->live_peak, model->peak_load * model->unit - model->padding));
-  // The skyline is quick whatever the problem. First fit finishes even when the job has stopped.
-  int *by_size = pack_rank(job, model, 16), collision = -1;
-  if (model->has_pins || !pack_skyline(job, model, by_size, solver.offsets))
-    collision = pack_first_fit(job, model, by_size, solver.offsets);
+  int collision = model->has_pins ? pack_colliding_pin(job, model) : -1;
   if (collision >= 0)
     return (PackResult){.status = PACK_INVALID,
                         .fault = "its offset makes it overlap another pinned buffer",
                         .culprit = model->items[collision].buffer};
-  job->progress.height = pack_height(model, solver.offsets);
-  improve(&solver);
+  int *by_size = pack_rank(job, model, 16);
+  bool packed = model->has_pins ? pack_first_fit(job, model, by_size, solver.offsets)
+                                : pack_skyline(job, model, by_size, solver.offsets);
+  if (packed) {
+    job->progress.height = pack_height(model, solver.offsets);
+    improve(&solver);
+  }
+  if (!packed || (job->stopped && job->progress.height > goal(&solver))) try_sweep(&solver, packed);
   return conclude(&solver, buffers, count);
 }
 

@@ -9,10 +9,16 @@ typedef enum { SEARCH_FOUND, SEARCH_EXHAUSTED, SEARCH_GAVE_UP } Outcome;
 // The items by falling length^(1 - t) * size^t, where t is `size_share` / 16; ties go by the other.
 int *pack_rank(Job *job, const Model *model, int size_share);
 
+// An item whose pin collides with an earlier one's, or -1. The methods take it that there is none.
+int pack_colliding_pin(Job *job, const Model *model);
+
+// Goes through time once, and gives each item the lowest hole above all the pins that is free as it
+// starts. Gaps are ignored. This alone finishes even when the job has stopped.
+void pack_sweep(Job *job, const Model *model, int64_t *out_offsets);
+
 // Puts the pinned items in place, then each of the others, in `order`, at the lowest offset that is
-// free. If the job stops on the way, the rest go on top. Returns an item whose pin collides with an
-// earlier one's, or -1.
-int pack_first_fit(Job *job, const Model *model, const int *order, int64_t *out_offsets);
+// free. Returns false if the job stopped first.
+bool pack_first_fit(Job *job, const Model *model, const int *order, int64_t *out_offsets);
 
 // Always fills the lowest stretch of the skyline, with the earliest item in `order` that lies
 // within it. Then `order` is the order of placing. Returns false if the job stopped first. Gaps and

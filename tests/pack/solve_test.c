@@ -80,6 +80,56 @@ Test(pack, is_valid_and_honest_wherever_the_work_runs_out) {
   }
 }
 
+static bool stop_at_once(void *user, const PackProgress *progress) {
+  (void)user, (void)progress;
+  return false;
+}
+
+// Stacking these would take thousands of times the peak.
+Test(pack, finishes_a_greedy_packing_however_soon_it_is_stopped) {
+  const PackOptions stops[] = {{.work_limit = 1}, {.work_limit = 9000000}, {.poll = stop_at_once}};
+  for (int features = 0; features <= ALL_FEATURES; features++) {
+    Instance instance = instance_random(features, 20000, 20000, 20, 1000, features);
+    PackResult result = solve_checked(&instance, stops[features % 3]);
+    cr_assert_lt(result.height, 2 * result.live_peak, "features %d", features);
+    instance_free(&instance);
+  }
+}
+
+// First fit would shift its whole list of ranges for each of these.
+Test(pack, checks_many_pins_that_are_alive_together) {
+  enum { COUNT = 200000 };
+  Instance instance = instance_new(COUNT);
+  for (int i = 0; i < COUNT; i++)
+    instance.buffers[i] = (PackBuffer){0, 1, 1, .offset = 2 * (COUNT - i), .pinned = true};
+  PackResult result = pack_solve(instance.buffers, COUNT, NULL);
+  cr_assert(result.optimal && result.height == 2 * COUNT + 1 && result.work < 1000 * COUNT);
+  instance.buffers[COUNT - 1].offset = instance.buffers[7].offset;
+  result = pack_solve(instance.buffers, COUNT, &(PackOptions){.work_limit = 1});
+  cr_assert(result.status == PACK_INVALID && result.culprit == COUNT - 1);
+  instance_free(&instance);
+}
+
+Test(pack, refuses_exactly_the_pins_that_collide) {
+  int refused = 0;
+  for (uint64_t seed = 0; seed < 2000; seed++) {
+    Instance instance = instance_random(seed, 8, 12, 5, 6, WITH_WINDOWS);
+    uint64_t state = seed;
+    bool collide = false;
+    for (int i = 0; i < instance.count; i++) {
+      instance.buffers[i].pinned = true;
+      instance.buffers[i].offset = random_between(&state, 0, 40);
+      for (int j = 0; j < i; j++)
+        collide |= buffers_collide(&instance.buffers[i], &instance.buffers[j]);
+    }
+    cr_assert_eq(pack_solve(instance.buffers, instance.count, NULL).status,
+                 collide ? PACK_INVALID : PACK_FITS);
+    refused += collide;
+    instance_free(&instance);
+  }
+  cr_assert(refused > 200 && refused < 1800);
+}
+
 Test(pack, running_out_of_work_is_not_a_proof) {
   Instance instance = instance_tiled(1, 100, 20, 1000, 100);
   PackResult result =
