@@ -1,6 +1,6 @@
-// A packing under construction, from the ground up, for the exact search. Every unplaced item has a
-// lowest offset still open to it, and every section a floor: the lowest of those among its items.
-// All changes go on a trail, so that they can be undone.
+// A partial packing: the state of the exact search, with some items placed from the ground up.
+// Every unplaced item has a lowest offset still open to it, and every section a floor: the lowest
+// of those among its items. All changes go on a trail, so that they can be undone.
 #pragma once
 
 #include "solvers/offsets/model.h"
@@ -47,7 +47,7 @@ typedef struct {
   Change *trail;
   int64_t trail_count, trail_capacity;
   int64_t work;
-} Board;
+} PartialPacking;
 
 static inline Span span_join(Span a, Span b) {
   return (Span){(int)lesser(a.first, b.first), (int)greater(a.end, b.end)};
@@ -55,18 +55,20 @@ static inline Span span_join(Span a, Span b) {
 static inline bool spans_meet(Span a, Span b) { return a.first < b.end && b.first < a.end; }
 static inline Span item_span(const Item *item) { return (Span){item->first, item->end}; }
 
-Board pack_board_new(Job *job, const Model *model, int64_t bytes);
-void pack_board_undo(Board *board, int64_t trail_count);
+// With nothing placed, and every item to end within `bytes`.
+PartialPacking pack_partial_new(Job *job, const Model *model, int64_t bytes);
+// Back to when the trail was that long.
+void pack_partial_undo(PartialPacking *packing, int64_t trail_count);
 
-// Each of these lists unplaced items, in board->scratch_list, and returns how many.
-int pack_board_items_at(Board *board, int section);
-int pack_board_items_within(Board *board, Span span);
+// Each of these lists unplaced items, in packing->scratch_list, and returns how many.
+int pack_partial_items_at(PartialPacking *packing, int section);
+int pack_partial_items_within(PartialPacking *packing, Span span);
 
-// These return false, and set board->conflict, when no packing can follow.
-bool pack_board_place(Board *board, int item);
-bool pack_board_lift(Board *board, int item, int64_t level);
-bool pack_board_check(Board *board); // brings the floors up to date
+// These return false, and set packing->conflict, when no packing can follow.
+bool pack_partial_place(PartialPacking *packing, int item);
+bool pack_partial_lift(PartialPacking *packing, int item, int64_t level);
+bool pack_partial_check(PartialPacking *packing); // brings the floors up to date
 
 // Sections whose decisions keep every item of `section` that is at `offset` or above from being
 // lower.
-Span pack_board_explain(Board *board, int section, int64_t offset);
+Span pack_partial_explain(PartialPacking *packing, int section, int64_t offset);

@@ -19,7 +19,7 @@ typedef struct {
 } Deduction;
 
 typedef struct {
-  Board board;
+  PartialPacking packing;
   int64_t deadline, failures_left;
   int *preference;             // by item
   int edge_bonus, level_bonus; // for meeting a valley's wall, and for ending level with its top
@@ -41,29 +41,29 @@ typedef struct {
 } Spot;
 
 static bool search_spend(Search *search) {
-  Board *board = &search->board;
-  bool running = pack_spend(board->job, board->work + 40);
-  board->work = 0;
-  return running && board->job->progress.work < search->deadline;
+  PartialPacking *packing = &search->packing;
+  bool running = pack_spend(packing->job, packing->work + 40);
+  packing->work = 0;
+  return running && packing->job->progress.work < search->deadline;
 }
 
 // An item with gaps can straddle a wall, so with those only the part's lowest floor is safe to
 // fill.
-static Valley lowest_floor(const Board *board, Span part) {
+static Valley lowest_floor(const PartialPacking *packing, Span part) {
   Valley valley = {part, PACK_SKY, PACK_SKY, PACK_SKY};
   for (int s = part.first; s < part.end; s++)
-    if (board->load[s]) valley.floor = lesser(valley.floor, board->floor[s]);
+    if (packing->load[s]) valley.floor = lesser(valley.floor, packing->floor[s]);
   return valley;
 }
 
 // The first valley from section `from` on. Its span is empty if there is none.
-static Valley next_valley(const Board *board, Span part, int from) {
-  if (board->model->has_gaps && from == part.first) return lowest_floor(board, part);
+static Valley next_valley(const PartialPacking *packing, Span part, int from) {
+  if (packing->model->has_gaps && from == part.first) return lowest_floor(packing, part);
   for (int first = from, end; first < part.end; first = end) {
-    int64_t floor = board->floor[first];
-    for (end = first + 1; end < part.end && board->floor[end] == floor;) end++;
-    int64_t left = first > part.first ? board->floor[first - 1] : PACK_SKY;
-    int64_t right = end < part.end ? board->floor[end] : PACK_SKY;
+    int64_t floor = packing->floor[first];
+    for (end = first + 1; end < part.end && packing->floor[end] == floor;) end++;
+    int64_t left = first > part.first ? packing->floor[first - 1] : PACK_SKY;
+    int64_t right = end < part.end ? packing->floor[end] : PACK_SKY;
     if (left > floor && right > floor) return (Valley){{first, end}, floor, left, right};
   }
   return (Valley){{part.end, part.end}};
@@ -71,11 +71,11 @@ static Valley next_valley(const Board *board, Span part, int from) {
 
 // Lets the valley's sections compete for `best`. Returns false if no item can go on its floor.
 static bool weigh_valley(Search *search, Valley valley, Spot *best) {
-  Board *board = &search->board;
+  PartialPacking *packing = &search->packing;
   bool any = false;
-  for (int i = pack_board_items_within(board, valley.span) - 1; i >= 0; i--) {
-    if (board->level[board->scratch_list[i]] != 2 * valley.floor) continue;
-    const Item *item = &board->items[board->scratch_list[i]];
+  for (int i = pack_partial_items_within(packing, valley.span) - 1; i >= 0; i--) {
+    if (packing->level[packing->scratch_list[i]] != 2 * valley.floor) continue;
+    const Item *item = &packing->items[packing->scratch_list[i]];
     for (const Piece *piece = item->pieces; piece < item->pieces + item->piece_count; piece++)
       search->choices[piece->first]++, search->choices[piece->end]--;
     any = true;
@@ -83,20 +83,20 @@ static bool weigh_valley(Search *search, Valley valley, Spot *best) {
   for (int s = valley.span.first, choices = 0; s < valley.span.end; s++) {
     choices += search->choices[s];
     search->choices[s] = 0;
-    int64_t weight = 1 + board->failures[s];
+    int64_t weight = 1 + packing->failures[s];
     if (choices && choices * best->weight < best->choices * weight)
       *best = (Spot){valley, s, choices, weight};
   }
   search->choices[valley.span.end] = 0;
-  board->work += 3 * (valley.span.end - valley.span.first);
+  packing->work += 3 * (valley.span.end - valley.span.first);
   return any;
 }
 
-static int64_t resting_offset(Board *board, const Item *item) {
+static int64_t resting_offset(PartialPacking *packing, const Item *item) {
   int64_t top = 0;
   for (const Piece *piece = item->pieces; piece < item->pieces + item->piece_count; piece++)
-    for (int s = piece->first; s < piece->end; s++) top = greater(top, board->top[s]);
-  board->work += item->end - item->first;
+    for (int s = piece->first; s < piece->end; s++) top = greater(top, packing->top[s]);
+  packing->work += item->end - item->first;
   return align_up(top, item->alignment);
 }
 
@@ -107,39 +107,39 @@ static void deduce(Search *search, Span about, Span because) {
 // Gives up a valley that no item can rest in, as far up as the next one can. If an item would fit
 // in the wasted room, then a lower packing has it there, and that one is visited elsewhere.
 static bool flood_valley(Search *search, Valley valley) {
-  Board *board = &search->board;
+  PartialPacking *packing = &search->packing;
   int64_t surface = lesser(valley.left_wall, valley.right_wall), lowest_top = PACK_SKY;
-  for (int i = pack_board_items_within(board, valley.span) - 1; i >= 0; i--) {
-    const Item *item = &board->items[board->scratch_list[i]];
-    int64_t level = board->level[board->scratch_list[i]];
+  for (int i = pack_partial_items_within(packing, valley.span) - 1; i >= 0; i--) {
+    const Item *item = &packing->items[packing->scratch_list[i]];
+    int64_t level = packing->level[packing->scratch_list[i]];
     if (!level_barred(level))
       surface = lesser(surface, level_offset(level));
     else
-      lowest_top = lesser(lowest_top, resting_offset(board, item) + item->size);
+      lowest_top = lesser(lowest_top, resting_offset(packing, item) + item->size);
   }
   Span because = valley.span;
   int64_t needed = lesser(surface, lowest_top);
   if (valley.left_wall < PACK_SKY)
-    because = span_join(because, pack_board_explain(board, valley.span.first - 1, needed));
+    because = span_join(because, pack_partial_explain(packing, valley.span.first - 1, needed));
   if (valley.right_wall < PACK_SKY)
-    because = span_join(because, pack_board_explain(board, valley.span.end, needed));
+    because = span_join(because, pack_partial_explain(packing, valley.span.end, needed));
   deduce(search, valley.span, because);
   if (lowest_top <= surface) {
-    board->failures[(valley.span.first + valley.span.end) / 2]++;
-    board->conflict = because;
+    packing->failures[(valley.span.first + valley.span.end) / 2]++;
+    packing->conflict = because;
     return false;
   }
-  for (int i = pack_board_items_within(board, valley.span) - 1; i >= 0; i--)
-    if (!pack_board_lift(board, board->scratch_list[i], 2 * surface - 1)) return false;
-  return pack_board_check(board);
+  for (int i = pack_partial_items_within(packing, valley.span) - 1; i >= 0; i--)
+    if (!pack_partial_lift(packing, packing->scratch_list[i], 2 * surface - 1)) return false;
+  return pack_partial_check(packing);
 }
 
 // Returns the section to decide on next, or one of -1 in a valley that must be flooded first.
 static Spot choose_spot(Search *search, Span part) {
   Spot best = {.choices = 1};
-  search->board.work += 2 * (part.end - part.first);
-  for (Valley valley = next_valley(&search->board, part, part.first); valley.span.first < part.end;
-       valley = next_valley(&search->board, part, valley.span.end))
+  search->packing.work += 2 * (part.end - part.first);
+  for (Valley valley = next_valley(&search->packing, part, part.first);
+       valley.span.first < part.end; valley = next_valley(&search->packing, part, valley.span.end))
     if (!weigh_valley(search, valley, &best)) return (Spot){valley, -1};
   return best;
 }
@@ -147,13 +147,13 @@ static Spot choose_spot(Search *search, Span part) {
 // An item that meets the walls, and ends level with them, leaves a floor that is easy to go on
 // from.
 static int choose_item(Search *search, const Spot *spot) {
-  Board *board = &search->board;
+  PartialPacking *packing = &search->packing;
   const Valley *valley = &spot->valley;
   int best = -1, best_score = 0;
-  for (int at = 0, count = pack_board_items_at(board, spot->section); at < count; at++) {
-    int i = board->scratch_list[at], score = search->preference[i];
-    const Item *item = &board->items[i];
-    if (board->level[i] != 2 * valley->floor) continue;
+  for (int at = 0, count = pack_partial_items_at(packing, spot->section); at < count; at++) {
+    int i = packing->scratch_list[at], score = search->preference[i];
+    const Item *item = &packing->items[i];
+    if (packing->level[i] != 2 * valley->floor) continue;
     if (item->pin != NOT_PINNED) return i;
     int64_t top = valley->floor + item->size;
     if (item->first == valley->span.first)
@@ -165,30 +165,30 @@ static int choose_item(Search *search, const Spot *spot) {
   return best;
 }
 
-static bool interchangeable(const Board *board, int i, int j) {
-  const Item *a = &board->items[i], *b = &board->items[j];
+static bool interchangeable(const PartialPacking *packing, int i, int j) {
+  const Item *a = &packing->items[i], *b = &packing->items[j];
   return a->first == b->first && a->end == b->end && a->size == b->size &&
          a->alignment == b->alignment && a->pin == b->pin &&
-         board->highest[i] == board->highest[j] && board->level[i] == board->level[j] &&
-         (i == j || !board->model->has_gaps);
+         packing->highest[i] == packing->highest[j] && packing->level[i] == packing->level[j] &&
+         (i == j || !packing->model->has_gaps);
 }
 
 // What failed for one item would fail for its twins.
-static bool bar_item(Board *board, int item) {
-  int64_t barred = board->level[item] + 1;
-  int section = board->items[item].first;
-  for (int i = board->first_item[section]; i < board->first_item[section + 1]; i++)
-    if (i != item && interchangeable(board, i, item) && !pack_board_lift(board, i, barred))
+static bool bar_item(PartialPacking *packing, int item) {
+  int64_t barred = packing->level[item] + 1;
+  int section = packing->items[item].first;
+  for (int i = packing->first_item[section]; i < packing->first_item[section + 1]; i++)
+    if (i != item && interchangeable(packing, i, item) && !pack_partial_lift(packing, i, barred))
       return false;
-  return pack_board_lift(board, item, barred) && pack_board_check(board);
+  return pack_partial_lift(packing, item, barred) && pack_partial_check(packing);
 }
 
 static Outcome solve_parts(Search *search, Span span);
 
 static Outcome decide_until_failure(Search *search, Span part) {
-  Board *board = &search->board;
+  PartialPacking *packing = &search->packing;
   for (;;) {
-    if (!search_spend(search) || search->failures_left < 0 || board->trail_count > MOST_CHANGES ||
+    if (!search_spend(search) || search->failures_left < 0 || packing->trail_count > MOST_CHANGES ||
         search->deduction_count == search->deduction_capacity)
       return SEARCH_GAVE_UP;
     Spot spot = choose_spot(search, part);
@@ -197,26 +197,26 @@ static Outcome decide_until_failure(Search *search, Span part) {
       return SEARCH_EXHAUSTED;
     }
     int item = choose_item(search, &spot);
-    Span life = item_span(&board->items[item]);
-    int64_t mark = board->trail_count;
-    if (pack_board_place(board, item) && pack_board_check(board)) {
+    Span life = item_span(&packing->items[item]);
+    int64_t mark = packing->trail_count;
+    if (pack_partial_place(packing, item) && pack_partial_check(packing)) {
       Outcome outcome = solve_parts(search, part);
       if (outcome != SEARCH_EXHAUSTED) return outcome;
     }
-    pack_board_undo(board, mark);
-    if (!spans_meet(board->conflict, life)) return SEARCH_EXHAUSTED;
+    pack_partial_undo(packing, mark);
+    if (!spans_meet(packing->conflict, life)) return SEARCH_EXHAUSTED;
     search->failures_left--;
     // Only a packing with the item under all its unplaced neighbours was refuted. Those that reach
     // out of its life may be held up from there.
-    Span held_up = span_join(pack_board_explain(board, life.first, spot.valley.floor),
-                             pack_board_explain(board, life.end - 1, spot.valley.floor));
-    deduce(search, life, span_join(board->conflict, held_up));
-    if (!bar_item(board, item)) return SEARCH_EXHAUSTED;
+    Span held_up = span_join(pack_partial_explain(packing, life.first, spot.valley.floor),
+                             pack_partial_explain(packing, life.end - 1, spot.valley.floor));
+    deduce(search, life, span_join(packing->conflict, held_up));
+    if (!bar_item(packing, item)) return SEARCH_EXHAUSTED;
   }
 }
 
 static Outcome solve_part(Search *search, Span part) {
-  Span *conflict = &search->board.conflict;
+  Span *conflict = &search->packing.conflict;
   int base = search->deduction_count;
   Outcome outcome = decide_until_failure(search, part);
   while (search->deduction_count > base) {
@@ -228,21 +228,21 @@ static Outcome solve_part(Search *search, Span part) {
 }
 
 // Of the stretches in `span` that unplaced items join, the one with the most failures.
-static Span hardest_part(Board *board, Span span) {
+static Span hardest_part(PartialPacking *packing, Span span) {
   int hardest = -1;
   for (int s = span.first; s < span.end; s++)
-    if (board->load[s] && (hardest < 0 || board->failures[s] > board->failures[hardest]))
+    if (packing->load[s] && (hardest < 0 || packing->failures[s] > packing->failures[hardest]))
       hardest = s;
-  board->work += 2 * (span.end - span.first);
+  packing->work += 2 * (span.end - span.first);
   if (hardest < 0) return (Span){0};
   Span part = {hardest, hardest + 1};
-  while (board->crossing[part.first]) part.first--;
-  while (part.end < span.end && board->crossing[part.end]) part.end++;
+  while (packing->crossing[part.first]) part.first--;
+  while (part.end < span.end && packing->crossing[part.end]) part.end++;
   return part;
 }
 
 static Outcome solve_parts(Search *search, Span span) {
-  for (Span part; (part = hardest_part(&search->board, span)).end;) {
+  for (Span part; (part = hardest_part(&search->packing, span)).end;) {
     int64_t failures_left = search->failures_left;
     Outcome outcome = solve_part(search, part);
     if (outcome != SEARCH_FOUND) return outcome;
@@ -253,18 +253,18 @@ static Outcome solve_parts(Search *search, Span span) {
 
 // Long items go first. How much size counts beside that, and a good fit, is drawn for each run.
 static void draw_taste(Search *search, Span part) {
-  Board *board = &search->board;
-  Job *job = board->job;
+  PartialPacking *packing = &search->packing;
+  Job *job = packing->job;
   int size_eighths = pack_random(job, 3) ? pack_random(job, 7) : 0;
   int noise = 2 * LOG_ONE >> pack_random(job, 5);
   search->edge_bonus = pack_random(job, 10 * LOG_ONE);
   search->level_bonus = pack_random(job, 12 * LOG_ONE);
-  for (int at = pack_board_items_within(board, part) - 1; at >= 0; at--) {
-    int i = board->scratch_list[at];
-    search->preference[i] = pack_log(board->items[i].length) +
-                            pack_log(board->items[i].size) * size_eighths / 8 +
+  for (int at = pack_partial_items_within(packing, part) - 1; at >= 0; at--) {
+    int i = packing->scratch_list[at];
+    search->preference[i] = pack_log(packing->items[i].length) +
+                            pack_log(packing->items[i].size) * size_eighths / 8 +
                             pack_random(job, noise);
-    board->work += 10;
+    packing->work += 10;
   }
 }
 
@@ -275,7 +275,7 @@ static Outcome solve_with_restarts(Search *search, Span part) {
     search->failures_left = FAILURES_PER_RUN * length;
     Outcome outcome = solve_part(search, part);
     if (outcome != SEARCH_GAVE_UP) return outcome;
-    pack_board_undo(&search->board, 0);
+    pack_partial_undo(&search->packing, 0);
     if (length == (round & -round))
       round++, length = 1;
     else
@@ -285,36 +285,37 @@ static Outcome solve_with_restarts(Search *search, Span part) {
 }
 
 // An item that lives through a whole part can be moved to its bottom, if all can slide up for it.
-static bool items_can_slide(const Board *board) {
-  const Model *model = board->model;
+static bool items_can_slide(const PartialPacking *packing) {
+  const Model *model = packing->model;
   bool can = !model->has_pins && !model->has_alignment && !model->has_gaps;
   for (int i = 0; i < model->item_count; i++)
-    can &= board->highest[i] + model->items[i].size == board->ceiling[0];
+    can &= packing->highest[i] + model->items[i].size == packing->ceiling[0];
   return can;
 }
 
-static int longest_spanning_item(Board *board, Span part) {
+static int longest_spanning_item(PartialPacking *packing, Span part) {
   int best = -1;
-  for (int at = pack_board_items_at(board, part.first) - 1; at >= 0; at--) {
-    int i = board->scratch_list[at];
-    if (board->items[i].end == part.end &&
-        (best < 0 || board->items[i].length >= board->items[best].length))
+  for (int at = pack_partial_items_at(packing, part.first) - 1; at >= 0; at--) {
+    int i = packing->scratch_list[at];
+    if (packing->items[i].end == part.end &&
+        (best < 0 || packing->items[i].length >= packing->items[best].length))
       best = i;
   }
   return best;
 }
 
 // Nothing done at this level is a guess, so it is never undone.
-static Outcome solve_board(Search *search) {
-  Board *board = &search->board;
-  bool can_slide = items_can_slide(board);
-  if (!pack_board_check(board)) return SEARCH_EXHAUSTED;
-  for (Span part; (part = hardest_part(board, (Span){0, board->model->section_count})).end;) {
+static Outcome solve_whole(Search *search) {
+  PartialPacking *packing = &search->packing;
+  bool can_slide = items_can_slide(packing);
+  if (!pack_partial_check(packing)) return SEARCH_EXHAUSTED;
+  for (Span part; (part = hardest_part(packing, (Span){0, packing->model->section_count})).end;) {
     if (!search_spend(search)) return SEARCH_GAVE_UP;
-    board->trail_count = 0;
-    int item = can_slide ? longest_spanning_item(board, part) : -1;
+    packing->trail_count = 0;
+    int item = can_slide ? longest_spanning_item(packing, part) : -1;
     if (item >= 0) {
-      if (!pack_board_place(board, item) || !pack_board_check(board)) return SEARCH_EXHAUSTED;
+      if (!pack_partial_place(packing, item) || !pack_partial_check(packing))
+        return SEARCH_EXHAUSTED;
     } else {
       Outcome outcome = solve_with_restarts(search, part);
       if (outcome != SEARCH_FOUND) return outcome;
@@ -329,16 +330,16 @@ Outcome pack_search(Job *job, const Model *model, int64_t bytes, int64_t budget,
     return SEARCH_GAVE_UP;
   Mark mark = job->top;
   int deduction_capacity = DEDUCTIONS_PER_ITEM * model->item_count + 4096;
-  Search search = {.board = pack_board_new(job, model, bytes),
+  Search search = {.packing = pack_partial_new(job, model, bytes),
                    .deadline = job->progress.work + budget,
                    .preference = PACK_NEW(job, int, model->item_count),
                    .choices = PACK_NEW(job, int, model->section_count + 1),
                    .deductions = PACK_NEW(job, Deduction, deduction_capacity),
                    .deduction_capacity = deduction_capacity};
   for (int s = 0; s < model->section_count; s++) model->failures[s] /= 2;
-  Outcome outcome = solve_board(&search);
+  Outcome outcome = solve_whole(&search);
   for (int i = 0; i < model->item_count && outcome == SEARCH_FOUND; i++)
-    offsets[i] = search.board.offset[i];
+    offsets[i] = search.packing.offset[i];
   search_spend(&search);
   pack_release(job, mark);
   return outcome == SEARCH_EXHAUSTED && model->has_overhangs ? SEARCH_GAVE_UP : outcome;
