@@ -39,7 +39,7 @@ static unsigned products_of(const char *path) {
 }
 
 static bool is_wanted(const Recipe *recipe, const char *path) {
-  if (!(products_of(path) & recipe->products) || ends_with(path, ".in")) return false;
+  if (!(products_of(path) & recipe->products)) return false;
   if (!strcmp(path, "runtime/host/cpu.c")) return !recipe->is_cuda;
   if (!strcmp(path, "runtime/host/cuda.c")) return recipe->is_cuda;
   if (starts_with(path, "runtime/exe/cpu_")) return !recipe->is_cuda;
@@ -207,7 +207,7 @@ Recipe recipe_create(const Plan *plan, const Options *options) {
   if (recipe.is_emulated) add_emulator(cx, &recipe);
   add_host(cx, &recipe);
   if (recipe.products & PRODUCT_LIBRARY) {
-    recipe.interface = interface_create(plan, interface_name(cx, options));
+    recipe.interface = interface_create(plan, options_library_name(cx, options));
     add_library(cx, &recipe);
   }
   divide_groups(cx, &recipe);

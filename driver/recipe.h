@@ -3,7 +3,8 @@
 #pragma once
 
 #include "base/embedded.h"
-#include "driver/interface.h"
+#include "codegen/interface/interface.h"
+#include "driver/options.h"
 
 #define DESCRIPTION_FILE "description.c"
 #define PROGRAM_NAME "model"

@@ -38,7 +38,7 @@ static void finish_table(Tables *tables, const char *type, const char *noun, con
 }
 
 static const char *constant_name(Context *cx, const char *prefix, const char *name) {
-  char *text = pool_format(cx, "AC_%s_%s", prefix, name);
+  char *text = pool_format(cx, "%s_%s", prefix, name);
   for (char *at = text; *at; at++) *at = (char)toupper((unsigned char)*at);
   return text;
 }
@@ -52,7 +52,7 @@ static const char *list(Context *cx, const int64_t *numbers, int count) {
 }
 
 static const char *type_and_shape(Context *cx, DType type, const Shape *shape) {
-  return pool_format(cx, "%s, %d, %s", constant_name(cx, "TYPE", dtype_name(type)), shape->rank,
+  return pool_format(cx, "%s, %d, %s", constant_name(cx, "ARENAC", dtype_name(type)), shape->rank,
                      list(cx, shape->dims, shape->rank));
 }
 
@@ -93,7 +93,7 @@ static void write_buffers(Tables *tables) {
   for (int i = 0; i < tables->plan->buffers.count; i++) {
     const Buffer *buffer = tables->plan->buffers.items[i];
     add_row(tables, "%s, %s, %" PRId64 ", %" PRId64 ", %d, %d, %s", quote_for_c(cx, buffer->name),
-            constant_name(cx, "SPACE", space_name(buffer->space)), buffer->offset, buffer->size,
+            constant_name(cx, "AC_SPACE", space_name(buffer->space)), buffer->offset, buffer->size,
             buffer->first, buffer->last, buffer->kind == BUFFER_SPARE ? "true" : "false");
   }
   finish_table(tables, "AcBufferInfo", "buffer", "name, space, offset, size, first, last, spare");
@@ -158,7 +158,7 @@ static void write_steps(Tables *tables) {
     const char *fault = is_kernel ? fault_cause(cx, step->node) : NULL;
     add_row(tables, "%s, %s, %s, %d, %s", quote_for_c(cx, step_title(cx, step)),
             quote_for_c(cx, is_kernel ? step->kernel->name : kinds[step->kind]),
-            constant_name(cx, "KIND", kinds[step->kind]), step->loop_depth,
+            constant_name(cx, "AC_KIND", kinds[step->kind]), step->loop_depth,
             fault ? quote_for_c(cx, quote_for_terminal(cx, fault)) : "NULL");
   }
   finish_table(tables, "AcStepInfo", "step", "name, kernel, kind, loop depth, cause of a fault");

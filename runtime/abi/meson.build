@@ -1,6 +1,6 @@
 runtime_files += files(
   'activation.h',
-  'functions.h.in',
+  'element_type.h',
   'load.h',
   'model.h',
   'nest.h',

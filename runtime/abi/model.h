@@ -2,6 +2,8 @@
 // tables from the Plan. The run itself needs none of them; loading, tracing and reporting do.
 #pragma once
 
+#include "runtime/abi/element_type.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -12,23 +14,7 @@ extern "C" {
 
 enum { AC_MAX_RANK = 12, AC_NONE = -1 };
 
-// Numbered as ONNX numbers them.
-typedef enum {
-  AC_TYPE_FLOAT32 = 1,
-  AC_TYPE_UINT8 = 2,
-  AC_TYPE_INT8 = 3,
-  AC_TYPE_UINT16 = 4,
-  AC_TYPE_INT16 = 5,
-  AC_TYPE_INT32 = 6,
-  AC_TYPE_INT64 = 7,
-  AC_TYPE_BOOL = 9,
-  AC_TYPE_FLOAT16 = 10,
-  AC_TYPE_FLOAT64 = 11,
-  AC_TYPE_UINT32 = 12,
-  AC_TYPE_UINT64 = 13,
-  AC_TYPE_BFLOAT16 = 16,
-  AC_TYPE_LIMIT
-} AcType;
+typedef arenac_element_type AcType;
 
 typedef enum { AC_SPACE_ARENA, AC_SPACE_WEIGHTS, AC_SPACE_IO } AcSpace;
 

@@ -15,22 +15,7 @@ enum {
   ARENAC_BAD_DEVICE = 5 // the processor lacks an instruction set, or a call to CUDA failed
 };
 
-// Element types, numbered as ONNX numbers them.
-enum {
-  ARENAC_FLOAT32 = 1,
-  ARENAC_UINT8 = 2,
-  ARENAC_INT8 = 3,
-  ARENAC_UINT16 = 4,
-  ARENAC_INT16 = 5,
-  ARENAC_INT32 = 6,
-  ARENAC_INT64 = 7,
-  ARENAC_BOOL = 9,
-  ARENAC_FLOAT16 = 10,
-  ARENAC_FLOAT64 = 11,
-  ARENAC_UINT32 = 12,
-  ARENAC_UINT64 = 13,
-  ARENAC_BFLOAT16 = 16
-};
+#include "runtime/abi/element_type.h"
 
 // Its elements lie in row-major order, without gaps.
 typedef struct {

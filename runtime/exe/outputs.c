@@ -63,7 +63,7 @@ bool ac_outputs_save(AcSession *session) {
 
 static double default_tolerance(AcType type) {
   if (!ac_type_is_float(type)) return 0;
-  return type == AC_TYPE_BFLOAT16 ? 5e-2 : type == AC_TYPE_FLOAT16 ? 1e-2 : 1e-3;
+  return type == ARENAC_BFLOAT16 ? 5e-2 : type == ARENAC_FLOAT16 ? 1e-2 : 1e-3;
 }
 
 // A NaN or an infinity agrees with its like, and is infinitely far from anything else.

@@ -9,8 +9,8 @@
 enum { COUNT = 16, BYTES = COUNT * sizeof(float), ARENA_BYTES = 4 * BYTES };
 
 static const int64_t dims[] = {COUNT};
-static const AcPort inputs[] = {{"x", AC_TYPE_FLOAT32, 1, dims, 0, BYTES}};
-static const AcPort results[] = {{"y", AC_TYPE_FLOAT32, 1, dims, BYTES, BYTES}};
+static const AcPort inputs[] = {{"x", ARENAC_FLOAT32, 1, dims, 0, BYTES}};
+static const AcPort results[] = {{"y", ARENAC_FLOAT32, 1, dims, BYTES, BYTES}};
 static const AcOutputInfo outputs[] = {{"y", 0, AC_NONE}};
 static const AcBufferInfo buffers[] = {
     {"sum", AC_SPACE_ARENA, 0, BYTES, 0, 1},
