@@ -6,7 +6,8 @@ typedef struct {
   Context *cx;
   const Tensor **tensors; // by value id
   const Watcher *watcher;
-  int64_t trip; // of the innermost loop
+  int64_t *trips; // of each loop that is running, outermost first
+  int depth;
 } Evaluator;
 
 static Tensors run_region(Evaluator *e, const Region *region, Tensors arguments);
@@ -89,14 +90,16 @@ static void run_trip(Evaluator *e, const Node *node, Tensors inputs, Tensors out
 }
 
 static Tensors run_loop(const Evaluator *outer, const Node *node, Tensors inputs) {
-  Evaluator e = {outer->cx, outer->tensors};
+  Evaluator e = *outer;
+  e.trips = NEW_ARRAY(e.cx, int64_t, ++e.depth);
+  for (int i = 0; i < outer->depth; i++) e.trips[i] = outer->trips[i];
   const LoopAttributes *loop = &node->as.loop;
   const Tensors outputs = new_outputs(e.cx, node);
   for (int i = 0; i < loop->states; i++) tensor_copy(outputs.items[i], inputs.items[i]);
   for (int64_t trip = 0; trip < loop->trips; trip++) {
     if (loop->conditional && !tensor_get(outputs.items[0], 0).u) break;
     const PoolMark mark = pool_mark(e.cx);
-    e.trip = trip;
+    e.trips[outer->depth] = trip;
     run_trip(&e, node, inputs, outputs, trip);
     pool_rewind(e.cx, mark);
   }
@@ -111,7 +114,7 @@ static Tensors run_node(Evaluator *e, const Node *node) {
   if (node->primitive != PRIM_SLIDE && node->primitive != PRIM_UPDATE)
     return evaluate_node(e->cx, node, inputs);
   Node this_trip = *node;
-  this_trip.as.band.start += e->trip * node->as.band.step;
+  if (e->depth) this_trip.as.band.start += e->trips[e->depth - 1] * node->as.band.advance;
   return evaluate_node(e->cx, &this_trip, inputs);
 }
 
@@ -130,6 +133,15 @@ static void release_inputs(const Evaluator *e, const Node *node) {
   }
 }
 
+static void show(const Evaluator *e, const Value *value, const Tensor *tensor) {
+  const Watcher *watcher = e->watcher;
+  if (!watcher) return;
+  if (e->depth == 0)
+    watcher->see(watcher->state, value, tensor);
+  else if (watcher->see_in_loop)
+    watcher->see_in_loop(watcher->state, value, tensor, e->trips, e->depth);
+}
+
 static Tensors run_region(Evaluator *e, const Region *region, Tensors arguments) {
   for (int i = 0; i < arguments.count; i++)
     e->tensors[region->parameters.items[i]->id] = arguments.items[i];
@@ -139,7 +151,7 @@ static Tensors run_region(Evaluator *e, const Region *region, Tensors arguments)
     const Tensors outputs = run_node(e, node);
     for (int i = 0; i < outputs.count; i++) {
       e->tensors[node_output(node, i)->id] = outputs.items[i];
-      if (e->watcher) e->watcher->see(e->watcher->state, node_output(node, i), outputs.items[i]);
+      show(e, node_output(node, i), outputs.items[i]);
     }
     release_inputs(e, node);
   }

@@ -10,6 +10,9 @@ typedef VECTOR(const Tensor *) Tensors;
 typedef struct {
   void (*see)(void *state, const Value *value, const Tensor *tensor);
   void *state;
+  // If not NULL, the same inside loops, with the trip of each loop around it, outermost first.
+  void (*see_in_loop)(void *state, const Value *value, const Tensor *tensor, const int64_t *trips,
+                      int depth);
 } Watcher;
 
 // The results of the graph's body. Fails as a run would: on a bad index or a failed check.

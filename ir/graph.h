@@ -33,6 +33,8 @@ typedef struct Use {
 typedef struct {
   VECTOR(const char *) tensors;
   const char *part; // which piece of them, such as "[0:64]", or NULL
+  const Band
+      *band; // for a band that tiling computes: exactly these rows of the one tensor; or NULL
 } Lineage;
 
 struct Value {
@@ -153,6 +155,7 @@ bool value_is_state(const Value *value); // a loop's parameter that is carried b
 Value *value_derive(Context *cx, Value *value, Values sources);
 // The same for a piece of one source.
 void value_derive_part(Context *cx, Value *value, Value *source, const char *part);
+void value_derive_band(Context *cx, Value *value, Value *source, Band band);
 // What a plan calls a constant: "conv1.weight", "W_ih+W_hh" or "fc.weight[0:64]". NULL for one that
 // owes nothing to a named tensor.
 const char *weight_name(Context *cx, const Value *constant);

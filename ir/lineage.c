@@ -39,6 +39,13 @@ void value_derive_part(Context *cx, Value *value, Value *source, const char *par
   value->lineage = lineage;
 }
 
+void value_derive_band(Context *cx, Value *value, Value *source, Band band) {
+  Lineage *lineage = lineage_of(cx, VALUES(source));
+  // A nameless source may be only some of its tensor's columns.
+  if (lineage && source->name) lineage->band = pool_copy(cx, &band, 1, sizeof band);
+  value->lineage = lineage;
+}
+
 const char *weight_name(Context *cx, const Value *constant) {
   enum { SHOWN = 2 };
   const Lineage *lineage = constant->lineage;

@@ -48,10 +48,10 @@ typedef struct {
   Shape starts, steps, extents;
 } SliceAttributes;
 
-// For slide and update. The step is 0 outside a loop.
+// `extent` positions along one axis, from start + trip * advance. The advance is 0 outside a loop.
 typedef struct {
   int axis;
-  int64_t start, step, extent;
+  int64_t start, advance, extent;
 } Band;
 
 typedef struct {

@@ -5,7 +5,7 @@
 Layout band_layout(const Band *band, const Layout *whole, int64_t trip) {
   Layout layout = *whole;
   layout.shape.dims[band->axis] = band->extent;
-  layout.offset += (band->start + trip * band->step) * whole->strides[band->axis];
+  layout.offset += (band->start + trip * band->advance) * whole->strides[band->axis];
   return layout;
 }
 
@@ -15,8 +15,8 @@ static Shape band_shape(Context *cx, const Node *node) {
   expect_axis(cx, whole, band->axis);
   const Node *loop = node->parent ? node->parent->owner : NULL; // unknown while it is being built
   const int64_t last_start =
-      band->start + (loop && band->step ? loop->as.loop.trips - 1 : 0) * band->step;
-  if (band->start < 0 || band->step < 0 ||
+      band->start + (loop && band->advance ? loop->as.loop.trips - 1 : 0) * band->advance;
+  if (band->start < 0 || band->advance < 0 ||
       last_start + band->extent > whole->shape.dims[band->axis])
     fail(cx, "a band leaves axis %d of %s", band->axis, shape_text(cx, whole->shape));
   return shape_with(whole->shape, band->axis, band->extent);
@@ -55,7 +55,7 @@ static const Tensor *evaluate_update(Context *cx, const Node *node, const Tensor
 static void print_band(const Node *node, Text *out) {
   const Band *band = &node->as.band;
   text_print(out, " axis=%d from=%lld", band->axis, (long long)band->start);
-  if (band->step) text_print(out, "+%lld*trip", (long long)band->step);
+  if (band->advance) text_print(out, "+%lld*trip", (long long)band->advance);
 }
 
 const Descriptor slide_descriptor = {

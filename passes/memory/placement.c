@@ -9,8 +9,8 @@ static int loop_depth(const Node *node) {
 
 static Place band_of(Context *cx, Place whole, const Band *band, const Node *loop) {
   Place place = {whole.storage, band_layout(band, &whole.layout, 0), whole.advance};
-  if (band->step == 0) return place;
-  const Advance advance = {loop_depth(loop), band->step * whole.layout.strides[band->axis],
+  if (band->advance == 0) return place;
+  const Advance advance = {loop_depth(loop), band->advance * whole.layout.strides[band->axis],
                            whole.advance};
   place.advance = pool_copy(cx, &advance, 1, sizeof advance);
   return place;
@@ -18,7 +18,7 @@ static Place band_of(Context *cx, Place whole, const Band *band, const Node *loo
 
 // The row of `stack` that belongs to the loop's current trip.
 static Place row_of_trip(Context *cx, Place stack, const Node *loop) {
-  Place row = band_of(cx, stack, &(Band){.step = 1, .extent = 1}, loop);
+  Place row = band_of(cx, stack, &(Band){.advance = 1, .extent = 1}, loop);
   row.layout = layout_pick(&row.layout, 0, 0);
   return row;
 }

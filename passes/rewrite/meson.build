@@ -2,4 +2,5 @@ passes_sources += files(
   'decompose.c',
   'precision.c',
   'simplify.c',
+  'states.c',
 )

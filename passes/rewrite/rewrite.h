@@ -1,8 +1,11 @@
 // The Graph to Graph passes that are not fusion.
 #pragma once
 
+#include "base/words.h"
 #include "ir/target.h"
 
+// Has the graph carry outputs into the next run's inputs. Each pair is "OUTPUT=INPUT".
+void carry_states(Graph *graph, Words pairs);
 // Removes what changes nothing: dead and repeated nodes, chains of views, neutral operands.
 void simplify(Graph *graph, const Target *target);
 // Rewrites whatever the target has no kernel for, and costly operations that have cheap forms.

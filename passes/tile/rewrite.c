@@ -89,7 +89,11 @@ static Value *make_band(Writer *w, int task, Range range) {
   for (int i = 0; i < states; i++) inputs.items[RECURRENT_H0 + i] = progress->carried[HIDDEN + i];
   const Values outputs = build_range(&w->b, node, w->chain->paces[task].axis, range, inputs);
   for (int i = 0; i < states; i++) progress->carried[HIDDEN + i] = outputs.items[1 + i];
-  return stand_for(w, task, outputs.items[0]);
+  const Pace *pace = &w->chain->paces[task];
+  if (!outputs.items[0]->constant)
+    value_derive_band(w->b.graph->cx, outputs.items[0], node_output(node, 0),
+                      band_for(w, pace->axis, range, pace->rate));
+  return outputs.items[0];
 }
 
 static void write_task(Writer *w, int task, int64_t trip) {
