@@ -6,6 +6,14 @@
 
 typedef enum { REMARK_DONE, REMARK_MISSED } RemarkKind;
 
+// What a missed fusion leaves in the graph once all other fusion is done, before any tiling.
+typedef struct {
+  bool known;    // false for what is not a missed fusion
+  int steps;     // more than the fused form would take
+  int64_t bytes; // of the tensors that those steps store only for each other
+  bool per_trip; // in a loop's body
+} MissCost;
+
 struct Remark {
   RemarkKind kind;
   const char *rule;   // a fusion rule's or a pass's name
@@ -13,6 +21,12 @@ struct Remark {
   const char *format; // remarks that share one are repeats of each other
   int count;          // how many fusions it stands for: 1 when done, unless the rule says otherwise
   VECTOR(const char *) subjects; // the ONNX nodes and tensors that --why finds it by
+
+  // Of a missed fusion. The text holds the first three, and never the cost.
+  const char *differing;        // the ONNX node to blame
+  const char *expected, *found; // "Add of the kept and the new cell state", "Sub"; or both NULL
+  Nodes work;                   // what would have been fused; only their origins stay meaningful
+  MissCost cost;
 };
 
 // Its first subjects are the origins and outputs of `node`, which may be NULL.
