@@ -1,8 +1,10 @@
-// What the code that emulator.h puts into a kernel's translation unit calls.
+// What a program calls in the emulator beyond CUDA's API: the code that emulator.h puts into a
+// kernel's translation unit, and whoever lists the launches.
 #ifndef ARENAC_RUNTIME_EMULATOR_HOOKS_H
 #define ARENAC_RUNTIME_EMULATOR_HOOKS_H
 
 #include <driver_types.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -29,6 +31,24 @@ int ac_emu_lane(void);
 // second a bit for each lane that passed a non-zero `predicate`.
 uint64_t ac_emu_exchange(uint32_t mask, uint64_t value, int source);
 uint32_t ac_emu_ballot(uint32_t mask, int predicate);
+
+// The launch log
+
+typedef struct {
+  const char *name; // of the kernel or the library; it lasts as long as the process
+  int64_t blocks;   // 0 for a library's call, whose kernels only a card knows
+  int threads;      // in each block
+} AcEmuLaunch;
+
+// Calls `watch` as each launch is queued or captured, until it is replaced or set to NULL. A
+// graph's replay is not seen.
+void ac_emu_watch_launches(void (*watch)(void *context, AcEmuLaunch launch), void *context);
+void ac_emu_log_library_call(const char *library);
+
+int ac_emu_multiprocessors(void);
+// Whether a step would keep a card waiting on a few multiprocessors, from the blocks of its widest
+// launch and the bytes that it reads and writes.
+bool ac_emu_leaves_card_idle(int64_t blocks, int64_t bytes);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,5 @@
-// Checks a launch against the card's limits and queues it, with a copy of its arguments.
+// Checks a launch against the card's limits, logs it, and queues it with a copy of its arguments.
+#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/emulator/footprint.h"
@@ -7,6 +8,81 @@
 #include "runtime/emulator/shared.h"
 #include "runtime/emulator/stream.h"
 #include "runtime/emulator/symbol.h"
+
+cudaError_t ac_emu_load_code(void) __attribute__((weak));
+
+// What the card remembers of a kernel.
+typedef struct Function {
+  struct Function *next;
+  const void *address;
+  bool is_loaded;
+  AcEmuName name; // empty until it is logged
+} Function;
+
+static Function *functions;
+
+static Function *function_at(const void *address) {
+  Function *function = functions;
+  while (function && function->address != address) function = function->next;
+  if (function) return function;
+  function = ac_emu_allocate(sizeof *function);
+  *function = (Function){functions, address};
+  return functions = function;
+}
+
+// As on a card, a kernel's code is loaded when it is first launched.
+static cudaError_t function_load(Function *function) {
+  if (!function->is_loaded && ac_emu_load_code) AC_EMU_TRY(ac_emu_load_code());
+  function->is_loaded = true;
+  return cudaSuccess;
+}
+
+// The log
+
+static struct {
+  void (*watch)(void *context, AcEmuLaunch launch);
+  void *context;
+} watcher;
+
+void ac_emu_watch_launches(void (*watch)(void *context, AcEmuLaunch launch), void *context) {
+  watcher.watch = watch;
+  watcher.context = context;
+}
+
+void ac_emu_log_library_call(const char *library) {
+  if (watcher.watch) watcher.watch(watcher.context, (AcEmuLaunch){library, 0, 0});
+}
+
+static int64_t volume(dim3 size) { return (int64_t)size.x * size.y * size.z; }
+
+static void log_launch(Function *function, const cudaLaunchConfig_t *config) {
+  if (!watcher.watch) return;
+  if (!function->name.text[0]) function->name = ac_emu_symbol_name(function->address);
+  watcher.watch(watcher.context, (AcEmuLaunch){function->name.text, volume(config->gridDim),
+                                               (int)volume(config->blockDim)});
+}
+
+int ac_emu_multiprocessors(void) {
+  enum { OF_AN_H100 = 132, MOST = 1024 };
+  const char *text = getenv("ARENAC_EMULATOR_MULTIPROCESSORS");
+  if (!text || !*text) return OF_AN_H100;
+  char *end;
+  long count = strtol(text, &end, 10);
+  if (!*end && count >= 1 && count <= MOST) return (int)count;
+  ac_emu_fault(cudaErrorInitializationError,
+               "ARENAC_EMULATOR_MULTIPROCESSORS is '%s'; it must be from 1 to %d", text, MOST);
+  return OF_AN_H100;
+}
+
+// Idle is under two fifths busy. A block with little to do ends in about the time of a launch,
+// however few others there are.
+bool ac_emu_leaves_card_idle(int64_t blocks, int64_t bytes) {
+  enum { BRIEF_BLOCK_BYTES = 24 << 10 };
+  return blocks > 0 && 5 * blocks < 2 * (int64_t)ac_emu_multiprocessors() &&
+         bytes / blocks > BRIEF_BLOCK_BYTES;
+}
+
+// Launches
 
 typedef struct {
   cudaLaunchConfig_t config;
@@ -54,6 +130,9 @@ cudaError_t ac_emu_launch(const cudaLaunchConfig_t *config, const AcEmuKernel *k
     if (kernel->pointers[i] && ac_emu_place_of(kernel->pointers[i], 0) == AC_EMU_PAGEABLE)
       return ac_emu_fault(cudaErrorIllegalAddress, "argument %d of %s points into host memory",
                           i + 1, ac_emu_symbol_name(kernel->function).text);
+  Function *function = function_at(kernel->function);
+  AC_EMU_TRY(function_load(function));
+  log_launch(function, config);
 
   ac_emu_load_code(kernel->function);
   Launch *launch =
