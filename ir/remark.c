@@ -1,5 +1,7 @@
 #include "ir/remark.h"
 
+#include <string.h>
+
 Remark *remark(Graph *graph, RemarkKind kind, const char *rule, const Node *node,
                const char *format, ...) {
   Remark *made = NEW(graph->cx, Remark);
@@ -22,4 +24,14 @@ void remark_about_node(Graph *graph, Remark *remark, const Node *node) {
 
 void remark_about_value(Graph *graph, Remark *remark, const Value *value) {
   if (value && value->name) PUSH(graph->cx, &remark->subjects, value->name);
+}
+
+int64_t remarks_count(const Graph *graph, RemarkKind kind, const char *rule) {
+  int64_t count = 0;
+  for (int i = 0; i < graph->remarks.count; i++) {
+    const Remark *remark = graph->remarks.items[i];
+    if (remark->kind == kind && !strcmp(remark->rule, rule))
+      count += kind == REMARK_DONE ? remark->count : 1;
+  }
+  return count;
 }

@@ -34,3 +34,5 @@ Remark *remark(Graph *graph, RemarkKind kind, const char *rule, const Node *node
                const char *format, ...) PRINTF_LIKE(5, 6);
 void remark_about_node(Graph *graph, Remark *remark, const Node *node);
 void remark_about_value(Graph *graph, Remark *remark, const Value *value);
+// How many fusions a rule made, or how many times it missed.
+int64_t remarks_count(const Graph *graph, RemarkKind kind, const char *rule);

@@ -102,7 +102,7 @@ static void emit(Emitter *e, const Step *step) {
   int64_t chunk = min_i64(chunk_for(node, PREFERRED_ROWS),
                           (step_scratch_bytes(step) - reset_bytes(node)) / step_bytes(s));
 
-  Fields fields = fields_begin(e, step, "runtime/cpu/recurrent.h");
+  Fields fields = cpu_fields(e, step, "runtime/cpu/recurrent.h");
   fields_line(&fields, ".cell = %s,%s%s", cell_name(&node->as.recurrent),
               node->as.recurrent.reverse ? " .reverse = true," : "",
               has_constant_weights(node) ? " .packed = true," : "");

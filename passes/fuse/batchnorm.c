@@ -26,6 +26,7 @@ typedef struct {
   double *scale, *shift;
   int norms;                        // how many BatchNormalization nodes it holds
   bool scales, scales_each_channel; // whether there is more to it than a bias
+  Value *first_shift;               // the weight that a folded bias is named after
 } Affine;
 
 // The last scaled copy of some weights, for a layer that is applied more than once.
@@ -62,10 +63,11 @@ static void affine_then_norm(Affine *affine, const Node *norm) {
                        channel_number(node_input(norm, NORM_SHIFT), c);
   }
   affine->norms++;
+  if (!affine->first_shift) affine->first_shift = node_input(norm, NORM_SHIFT);
   affine->scales = true;
 }
 
-static void affine_then_map(Affine *affine, ScalarOp op, const Value *operand) {
+static void affine_then_map(Affine *affine, ScalarOp op, Value *operand) {
   bool scales = op == OP_MUL || op == OP_DIV;
   for (int64_t c = 0; c < affine->channels; c++) {
     double number = channel_number(operand, c);
@@ -76,6 +78,7 @@ static void affine_then_map(Affine *affine, ScalarOp op, const Value *operand) {
       affine->shift[c] += op == OP_ADD ? number : -number;
     }
   }
+  if (!scales && !affine->first_shift) affine->first_shift = operand;
   affine->scales |= scales;
   affine->scales_each_channel |= scales && shape_count(operand->shape) > 1;
 }
@@ -86,11 +89,12 @@ static bool numbers_fit(DType type, const double *numbers, int64_t count) {
   return true;
 }
 
-static Value *build_numbers(Builder *b, DType type, Shape shape, const double *numbers) {
+static Value *build_numbers(Builder *b, DType type, Shape shape, const double *numbers,
+                            Value *source) {
   Tensor *tensor = tensor_new(b->graph->cx, type, shape);
   for (int64_t i = 0; i < shape_count(shape); i++)
     tensor_set(tensor, i, scalar_of(type, numbers[i]));
-  return build_constant(b, tensor);
+  return value_derive(b->graph->cx, build_constant(b, tensor), VALUES(source));
 }
 
 // The shape in which a batch norm's numbers broadcast to its input: [C, 1, ...].
@@ -154,7 +158,7 @@ static bool copy_serves(const Copy *copy, const Node *head, const Affine *affine
 // NULL when they overflow, or when a mere Mul does not justify the copy.
 static Value *scaled_weights(Folder *folder, const Node *head, const Affine *affine) {
   Context *cx = folder->graph->cx;
-  const Value *weights = node_input(head, 1);
+  Value *weights = node_input(head, 1);
   const char *key = pool_format(cx, "%p", weights->constant->data);
   Copy *copy = table_get(&folder->copies, key);
   if (copy && copy_serves(copy, head, affine)) return copy->scaled;
@@ -166,7 +170,7 @@ static Value *scaled_weights(Folder *folder, const Node *head, const Affine *aff
   if (!scaled) return NULL;
   copy = NEW(cx, Copy);
   *copy = (Copy){weights->constant, affine->scale, affine->channels, weight_groups(head),
-                 graph_constant(folder->graph, scaled)};
+                 value_derive(cx, graph_constant(folder->graph, scaled), VALUES(weights))};
   table_set(cx, &folder->copies, key, copy);
   return copy->scaled;
 }
@@ -192,7 +196,7 @@ static Affine gather_affine(Chain *chain) {
   Match match = match_new(chain->graph, RULE);
   for (Node *next; (next = chain_next(chain)); chain_take(chain, next)) {
     if (!match_user(&match, &affine_step, next, chain_tip(chain))) break;
-    const Value *operand = match_get(&match, OPERAND);
+    Value *operand = match_get(&match, OPERAND);
     if (!chain_is_per_channel(chain, operand ? operand->shape : norm_shape(next))) break;
     if (operand)
       affine_then_map(&affine, node_scalar_op(next), operand);
@@ -203,7 +207,8 @@ static Affine gather_affine(Chain *chain) {
 }
 
 static Value *build_folded(Builder *b, const Node *head, Value *weights, const Affine *affine) {
-  Value *bias = build_numbers(b, weights->type, SHAPE(affine->channels), affine->shift);
+  Value *bias =
+      build_numbers(b, weights->type, SHAPE(affine->channels), affine->shift, affine->first_shift);
   if (head->primitive == PRIM_CONV) {
     Values inputs = {pool_copy(b->graph->cx, head->inputs.items, CONV_INPUTS, sizeof(Value *)),
                      CONV_INPUTS};
@@ -308,8 +313,9 @@ static void lower_to_scale_and_shift(Graph *graph, Node *norm) {
       !numbers_fit(x->type, affine.shift, affine.channels))
     return;
   Builder b = builder_at(graph, norm, RULE);
-  Value *scale = build_numbers(&b, x->type, norm_shape(norm), affine.scale);
-  Value *shift = build_numbers(&b, x->type, norm_shape(norm), affine.shift);
+  Value *scale =
+      build_numbers(&b, x->type, norm_shape(norm), affine.scale, node_input(norm, NORM_SCALE));
+  Value *shift = build_numbers(&b, x->type, norm_shape(norm), affine.shift, affine.first_shift);
   Value *result = build_binary(&b, OP_ADD, build_binary(&b, OP_MUL, x, scale), shift);
   rewrite_replace(graph, node_output(norm, 0), result);
 }

@@ -194,7 +194,7 @@ static bool sum_of(Context *cx, CellStep *cell, Value *value, bool is_gate, Sum 
 // Gates
 
 // Adds a constant to the bias of a gate, unless it differs from row to row.
-static bool add_to_bias(CellStep *cell, int gate, const View *view) {
+static bool add_to_bias(Context *cx, CellStep *cell, int gate, const View *view) {
   const Tensor *tensor = view->base->constant;
   const Layout *layout = &view->layout;
   if (!tensor) return false;
@@ -208,6 +208,7 @@ static bool add_to_bias(CellStep *cell, int gate, const View *view) {
   for (int64_t i = 0; i < cell->hidden; i++)
     cell->bias[gate * cell->hidden + i] +=
         tensor_get_float(tensor, layout->offset + i * layout->strides[1]);
+  PUSH(cx, &cell->biases, view->base);
   return true;
 }
 
@@ -219,7 +220,7 @@ static bool product_takes(Product *product, int gate, const Summand *summand) {
 
 static void add_to_gate(Context *cx, CellStep *cell, int gate, const Summand *summand) {
   if (!summand->weights.base) {
-    if (!add_to_bias(cell, gate, &summand->input)) PUSH(cx, &cell->terms[gate], summand->input);
+    if (!add_to_bias(cx, cell, gate, &summand->input)) PUSH(cx, &cell->terms[gate], summand->input);
     return;
   }
   bool is_reset = cell->kind == CELL_GRU && gate == GRU_CANDIDATE;
@@ -251,7 +252,7 @@ static bool read_reset_operand(Context *cx, CellStep *cell, Value *operand) {
   for (int i = 0; i < sum.count; i++) {
     const Summand *summand = &sum.items[i];
     if (summand->weights.base ? !product_takes(&cell->state, GRU_CANDIDATE, summand)
-                              : !add_to_bias(cell, GRU_RESET_BIAS, &summand->input))
+                              : !add_to_bias(cx, cell, GRU_RESET_BIAS, &summand->input))
       return false;
   }
   cell->linear_before_reset = true;

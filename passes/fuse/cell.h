@@ -30,6 +30,7 @@ typedef struct {
   VECTOR(Product) inputs;
   Views terms[MAX_GATES]; // [B, H] each
   double *bias;           // [MAX_GATES, H]
+  Values biases;          // the constants that were summed into it
   Nodes nodes;            // whose work this is
 } CellStep;
 

@@ -2,12 +2,37 @@
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/rule.h"
 
+#include <string.h>
+
+static const struct {
+  const char *name, *title;
+} rules[] = {
+    {"batchnorm", "folds a batch norm into the weights of the convolution or matmul before it"},
+    {"lstm", "makes one step of the unrolled cells of an LSTM layer"},
+    {"gru", "makes one step of the unrolled cells of a GRU layer"},
+    {"attention", "makes one step of softmax(Q K' * scale + mask) V, which never holds the scores"},
+    {"softmax", "finds exp(x - max) / sum along one axis"},
+    {"layernorm", "finds (x - mean) / sqrt(variance + epsilon) over the last axes"},
+    {"rmsnorm", "finds x / sqrt(mean(x * x) + epsilon) over the last axes"},
+    {"sigmoid", "finds 1 / (1 + exp(-x))"},
+    {"silu", "finds x * sigmoid(x)"},
+    {"gelu", "finds GELU, in its erf and tanh forms"},
+    {"hardswish", "finds x * clip(x + 3, 0, 6) / 6"},
+    {"epilogue", "has a convolution or matmul do the bias, residual and activation after it"},
+    {"prologue", "has a convolution do the scale, shift and activation before it"},
+    {"elementwise", "makes one loop of a chain of elementwise operators"},
+};
+
 const char *const *fuse_rule_names(Context *cx) {
-  (void)cx;
-  static const char *const names[] = {"batchnorm", "lstm",     "gru",      "attention",   "softmax",
-                                      "layernorm", "rmsnorm",  "sigmoid",  "silu",        "gelu",
-                                      "hardswish", "epilogue", "prologue", "elementwise", NULL};
+  const char **names = NEW_ARRAY(cx, const char *, COUNT_OF(rules) + 1);
+  for (int i = 0; i < COUNT_OF(rules); i++) names[i] = rules[i].name;
   return names;
+}
+
+const char *fuse_rule_title(const char *name) {
+  for (int i = 0; i < COUNT_OF(rules); i++)
+    if (!strcmp(rules[i].name, name)) return rules[i].title;
+  return NULL;
 }
 
 // Small composites come first, because cells and attention are made of them. Folding comes last,

@@ -13,3 +13,5 @@ void fuse_elementwise(Graph *graph, const Target *target);
 
 // The names of all rules, for --disable and the counts, ending with NULL.
 const char *const *fuse_rule_names(Context *cx);
+// What a rule looks for, in a line; NULL for a name that is no rule's.
+const char *fuse_rule_title(const char *name);

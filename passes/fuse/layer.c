@@ -121,7 +121,8 @@ static Value *gate_bias(Assembly *assembly, int gate) {
   Tensor *bias = tensor_new(assembly->b.graph->cx, assembly->type, SHAPE(hidden));
   for (int64_t i = 0; i < hidden; i++)
     tensor_set(bias, i, scalar_of(assembly->type, assembly->model->bias[gate * hidden + i]));
-  return build_constant(&assembly->b, bias);
+  return value_derive(assembly->b.graph->cx, build_constant(&assembly->b, bias),
+                      assembly->model->biases);
 }
 
 // The node

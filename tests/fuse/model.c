@@ -4,7 +4,6 @@
 #include "ir/remark.h"
 #include "passes/fuse/fuse.h"
 #include "passes/rewrite/rewrite.h"
-#include "report/explain.h"
 
 #include <ctype.h>
 #include <math.h>
@@ -299,7 +298,9 @@ Graph *fuse_checked(Spelling *spelling, Trial trial) {
 
 // Looking
 
-int64_t fusions(const Graph *graph, const char *rule) { return explain_count(graph, rule); }
+int64_t fusions(const Graph *graph, const char *rule) {
+  return remarks_count(graph, REMARK_DONE, rule);
+}
 
 int count_nodes(Graph *graph, Primitive primitive) {
   Nodes nodes = graph_nodes(graph);
