@@ -5,6 +5,7 @@ cli_sources = files(
   'command_run.c',
   'command_tune.c',
   'option_table.c',
+  'output.c',
   'pack_command.c',
   'planning_run.c',
 )

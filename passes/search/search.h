@@ -1,15 +1,16 @@
 // Chooses how to meet a memory limit, by planning the promising ways for real.
 #pragma once
 
-#include "passes/pipeline.h"
+#include "passes/search/alternatives.h"
+#include "passes/search/options.h"
 #include "passes/tile/tile.h"
 
 // Everything that the search decides. From here to a Plan is a pure function that reads no weights.
-typedef struct {
+struct Strategy {
   Tiling tiling;
   int64_t window; // how large a streamed weight may be before it is cut up; 0 streams nothing
   int64_t room;   // for the arena and the resident weights, when streaming
-} Strategy;
+};
 
 Strategy search_strategy(Graph *graph, const Target *target, const PipelineOptions *options);
 Tradeoffs search_tradeoffs(Graph *graph, const Target *target, const PipelineOptions *options);

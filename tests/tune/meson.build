@@ -1,3 +1,2 @@
-test('duels', executable('test-duels', 'test_duels.c', dependencies: [criterion, cli]), suite: 'tune')
 test('tuning', driver_python, args: files('test_tuning.py'), suite: 'tune', depends: arenac,
      env: driver_environment, timeout: 300)

@@ -1,0 +1,1 @@
+test('duels', executable('test-duels', 'test_duels.c', dependencies: [criterion, driver]), suite: 'driver')
