@@ -9,13 +9,10 @@
 #include "runtime/emulator/stream.h"
 #include "runtime/emulator/symbol.h"
 
-cudaError_t ac_emu_load_code(void) __attribute__((weak));
-
 // What the card remembers of a kernel.
 typedef struct Function {
   struct Function *next;
   const void *address;
-  bool is_loaded;
   AcEmuName name; // empty until it is logged
 } Function;
 
@@ -28,13 +25,6 @@ static Function *function_at(const void *address) {
   function = ac_emu_allocate(sizeof *function);
   *function = (Function){functions, address};
   return functions = function;
-}
-
-// As on a card, a kernel's code is loaded when it is first launched.
-static cudaError_t function_load(Function *function) {
-  if (!function->is_loaded && ac_emu_load_code) AC_EMU_TRY(ac_emu_load_code());
-  function->is_loaded = true;
-  return cudaSuccess;
 }
 
 // The log
@@ -62,17 +52,7 @@ static void log_launch(Function *function, const cudaLaunchConfig_t *config) {
                                                (int)volume(config->blockDim)});
 }
 
-int ac_emu_multiprocessors(void) {
-  enum { OF_AN_H100 = 132, MOST = 1024 };
-  const char *text = getenv("ARENAC_EMULATOR_MULTIPROCESSORS");
-  if (!text || !*text) return OF_AN_H100;
-  char *end;
-  long count = strtol(text, &end, 10);
-  if (!*end && count >= 1 && count <= MOST) return (int)count;
-  ac_emu_fault(cudaErrorInitializationError,
-               "ARENAC_EMULATOR_MULTIPROCESSORS is '%s'; it must be from 1 to %d", text, MOST);
-  return OF_AN_H100;
-}
+int ac_emu_multiprocessors(void) { return ac_emu_card()->multiprocessors; }
 
 // Idle is under two fifths busy. A block with little to do ends in about the time of a launch,
 // however few others there are.
@@ -131,7 +111,6 @@ cudaError_t ac_emu_launch(const cudaLaunchConfig_t *config, const AcEmuKernel *k
       return ac_emu_fault(cudaErrorIllegalAddress, "argument %d of %s points into host memory",
                           i + 1, ac_emu_symbol_name(kernel->function).text);
   Function *function = function_at(kernel->function);
-  AC_EMU_TRY(function_load(function));
   log_launch(function, config);
 
   ac_emu_load_code(kernel->function);
