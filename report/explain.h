@@ -11,16 +11,8 @@ Outline *explain_outline(Graph *graph);
 
 // The rest take the graph as the passes left it.
 
-// The planner's account of each copy would bury the fusions, so it waits for -vv or --why.
-bool explain_is_about_memory(const Remark *remark);
-// The -v log: a line for each fusion and near miss, with repeats collapsed, then counts by rule.
-void explain_log(const Graph *graph, Text *out);
-// A JSON object on one line, with a count for every rule: {"batchnorm": 53, "lstm": 0, ...}.
-void explain_counts_json(const Graph *graph, Text *out);
 // The sum of what `rule` did.
 int64_t explain_count(const Graph *graph, const char *rule);
 // --why: everything tried on one ONNX node or tensor, and what became of it. Returns false, and
 // writes nothing, when nothing that runs or was remarked on has that name.
 bool explain_why(Graph *graph, const Outline *outline, const char *name, Text *out);
-// A Graphviz picture of the ONNX nodes, with those that became one step in a box.
-void explain_picture(Graph *graph, const Outline *outline, Text *out);

@@ -1,11 +1,19 @@
 report_sources = files(
+  'advice.c',
   'csv.c',
   'csv_buffers.c',
   'csv_plan.c',
   'explain.c',
-  'plan_report.c',
+  'json.c',
+  'log.c',
+  'modules.c',
+  'picture.c',
+  'plan_json.c',
+  'summary.c',
+  'tradeoffs.c',
+  'wording.c',
 )
 subdir('page')
 
-report_library = static_library('report', report_sources, dependencies: [frontend, passes, codegen])
-report = declare_dependency(link_with: report_library, dependencies: [frontend, passes, codegen])
+report_library = static_library('report', report_sources, dependencies: [passes, jansson])
+report = declare_dependency(link_with: report_library, dependencies: [passes, jansson])

@@ -128,9 +128,8 @@ function start() {
   showPeak(report, map);
   showTradeoffs(report);
   showLayers(report, live, map);
-  showRemarks(byId("fusions"), report.remarks.filter(({ done }) => done), "Nothing was fused.");
-  showRemarks(byId("misses"), report.remarks.filter(({ done }) => !done),
-              "No rule came close without applying.");
+  showRemarks(byId("fusions"), report.rewrites, "Nothing was fused.");
+  showRemarks(byId("misses"), report.plan.near_misses, "No rule came close without applying.");
   for (const connect of [connectHover, connectDrag, connectZoom, connectSearch]) connect(map);
 
   const refresh = () => {

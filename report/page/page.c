@@ -4,14 +4,12 @@
 
 #include "base/embedded.h"
 #include "base/files.h"
-#include "ir/remark.h"
-#include "report/explain.h"
-#include "report/plan_report.h"
+#include "report/advice.h"
+#include "report/log.h"
+#include "report/plan_json.h"
+#include "report/tradeoffs.h"
 
-#include <inttypes.h>
 #include <string.h>
-
-static const char *separator(int written) { return written ? ",\n" : "\n"; }
 
 // The steps of a tiled layer read the same weights, which count once.
 static int64_t new_weight_bytes(Context *cx, const Step *step, Table *counted) {
@@ -27,78 +25,84 @@ static int64_t new_weight_bytes(Context *cx, const Step *step, Table *counted) {
 }
 
 // A layer is the first ONNX node that a step does the work of.
-static void print_layers(const Plan *plan, Text *out) {
+static json_t *layers_json(Context *cx, const Plan *plan) {
   Table counted = {0};
-  text_print(out, "\"step_layers\": [");
+  json_t *list = json_array();
   for (int i = 0; i < plan->steps.count; i++) {
     const Step *step = plan->steps.items[i];
     const bool computes = step->kind == STEP_KERNEL;
-    text_print(out, "%s{\"layer\": %s, \"weight_bytes\": %" PRId64 "}", separator(i),
-               computes ? quote_for_json(out->cx, node_name(step->node)) : "null",
-               computes ? new_weight_bytes(out->cx, step, &counted) : 0);
+    json_t *row = json_object();
+    json_put(cx, row, "layer", json_name(cx, computes ? node_name(step->node) : NULL));
+    json_put(cx, row, "weight_bytes",
+             json_integer(computes ? new_weight_bytes(cx, step, &counted) : 0));
+    json_push(cx, list, row);
   }
-  text_print(out, "],\n");
+  return list;
 }
 
-static void print_loops(const Plan *plan, Text *out) {
+static json_t *loops_json(Context *cx, const Plan *plan) {
   VECTOR(const Step *) open = {0};
-  text_print(out, "\"loops\": [");
-  for (int i = 0, written = 0; i < plan->steps.count; i++) {
+  json_t *list = json_array();
+  for (int i = 0; i < plan->steps.count; i++) {
     const Step *step = plan->steps.items[i];
-    if (step->kind == STEP_LOOP) PUSH(out->cx, &open, step);
-    if (step->kind != STEP_END || step->node->primitive != PRIM_LOOP || !open.count) continue;
+    if (step->kind == STEP_LOOP) PUSH(cx, &open, step);
+    if (step->kind != STEP_END || !open.count || open.items[open.count - 1]->node != step->node)
+      continue;
     const Step *start = open.items[--open.count];
     const Node *loop = start->node;
-    text_print(out,
-               "%s{\"first\": %d, \"last\": %d, \"depth\": %d, \"trips\": %" PRId64
-               ", \"may_stop_early\": %s, \"tiled\": %s}",
-               separator(written++), start->index, i, start->loop_depth, loop->as.loop.trips,
-               start->input_count ? "true" : "false",
-               loop->rule && !strcmp(loop->rule, "tile") ? "true" : "false");
+    json_t *row = json_object();
+    json_put(cx, row, "first", json_integer(start->index));
+    json_put(cx, row, "last", json_integer(i));
+    json_put(cx, row, "depth", json_integer(start->loop_depth));
+    json_put(cx, row, "trips", json_integer(loop->as.loop.trips));
+    json_put(cx, row, "may_stop_early", json_boolean(start->input_count));
+    json_put(cx, row, "tiled", json_boolean(loop->rule && !strcmp(loop->rule, "tile")));
+    json_push(cx, list, row);
   }
-  text_print(out, "],\n");
+  return list;
 }
 
-static void print_remarks(const Graph *graph, Text *out) {
-  text_print(out, "\"remarks\": [");
-  for (int i = 0, written = 0; i < graph->remarks.count; i++) {
+static json_t *rewrites_json(Context *cx, const Graph *graph) {
+  json_t *list = json_array();
+  for (int i = 0; i < graph->remarks.count; i++) {
     const Remark *remark = graph->remarks.items[i];
-    if (explain_is_about_memory(remark)) continue;
-    text_print(out, "%s{\"rule\": \"%s\", \"done\": %s, \"count\": %d, \"text\": %s}",
-               separator(written++), remark->rule, remark->kind == REMARK_DONE ? "true" : "false",
-               remark->count, quote_for_json(out->cx, remark->text));
+    if (remark->kind != REMARK_DONE || remark_is_about_memory(remark)) continue;
+    json_t *row = json_object();
+    json_put(cx, row, "rule", json_string(remark->rule));
+    json_put(cx, row, "count", json_integer(remark->count));
+    json_put(cx, row, "text", json_name(cx, remark->text));
+    json_push(cx, list, row);
   }
-  text_print(out, "],\n");
+  return list;
 }
 
-static void print_savings(const Plan *plan, const Alternatives *alternatives, Text *out) {
-  text_print(out, "\"savings\": [");
+static json_t *savings_json(Context *cx, const Plan *plan, const Alternatives *alternatives) {
+  json_t *list = json_array();
   for (int i = 0; alternatives->knows_savings && i < TECHNIQUE_COUNT; i++) {
     const Saving saving = alternatives_saving(alternatives, plan, (Technique)i);
-    text_print(out, "%s{\"name\": \"%s\", \"before\": %" PRId64 ", \"bytes\": %" PRId64 "}",
-               separator(i), saving.name, alternatives->arena_before[i], saving.bytes);
+    json_t *row = json_object();
+    json_put(cx, row, "name", json_string(saving.name));
+    json_put(cx, row, "before", json_integer(alternatives->arena_before[i]));
+    json_put(cx, row, "bytes", json_integer(saving.bytes));
+    json_push(cx, list, row);
   }
-  text_print(out, "],\n");
+  return list;
 }
 
-static const char *page_data(const Plan *plan, const Alternatives *alternatives,
-                             const Options *options) {
-  Context *cx = plan->graph->cx;
-  Text out = text_new(cx);
-  const char *advice = plan_report_advice(plan, options);
-  text_print(&out, "{\"model\": %s, \"advice\": %s,\n",
-             quote_for_json(cx, path_name(options->input)),
-             advice ? quote_for_json(cx, advice) : "null");
-  print_layers(plan, &out);
-  print_loops(plan, &out);
-  print_remarks(plan->graph, &out);
-  print_savings(plan, alternatives, &out);
-  text_print(&out, "\"choices\": ");
-  plan_report_tradeoffs(alternatives->tradeoffs, true, &out);
-  text_print(&out, ",\n\"plan\": ");
-  plan_report_json(plan, &out);
-  text_print(&out, "}");
-  return text_string(&out);
+static const char *page_data(Context *cx, const Report *report) {
+  const Plan *plan = report->plan;
+  json_t *data = json_object();
+  json_put(cx, data, "model", json_name(cx, report->model));
+  json_put(cx, data, "advice", json_name(cx, advice_for_less_memory(report)));
+  json_put(cx, data, "step_layers", layers_json(cx, plan));
+  json_put(cx, data, "loops", loops_json(cx, plan));
+  json_put(cx, data, "rewrites", rewrites_json(cx, plan->graph));
+  json_put(cx, data, "savings", savings_json(cx, plan, &report->alternatives));
+  json_put(cx, data, "choices", tradeoffs_json(cx, &report->alternatives));
+  json_put(cx, data, "plan", plan_json(plan));
+  Text text = text_new(cx);
+  json_print(data, false, &text);
+  return text_string(&text);
 }
 
 // Inside a script element only '<' can start markup, and JSON has one only within a string.
@@ -116,15 +120,14 @@ static const EmbeddedFile *page_file(Context *cx, const char *name) {
   fail(cx, "this build of arenac lacks the page's %s", name);
 }
 
-void page_print(const Plan *plan, const Alternatives *alternatives, const Options *options,
-                Text *out) {
+void page_print(const Report *report, Text *out) {
   Context *cx = out->cx;
   const char *rest = page_file(cx, "page.html")->text;
   for (const char *open; (open = strstr(rest, "{{")); rest = open + strcspn(open, "}") + 2) {
     text_append(out, rest, (size_t)(open - rest));
     const char *name = pool_format(cx, "%.*s", (int)strcspn(open + 2, "}"), open + 2);
     if (!strcmp(name, "data")) {
-      print_inert(page_data(plan, alternatives, options), out);
+      print_inert(page_data(cx, report), out);
     } else {
       const EmbeddedFile *file = page_file(cx, name);
       text_append(out, file->text, file->size);

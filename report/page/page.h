@@ -1,8 +1,6 @@
 // `arenac plan --html`: the plan as one page that needs nothing but a browser.
 #pragma once
 
-#include "cli/options.h"
-#include "driver/alternatives.h"
+#include "report/report.h"
 
-void page_print(const Plan *plan, const Alternatives *alternatives, const Options *options,
-                Text *out);
+void page_print(const Report *report, Text *out);

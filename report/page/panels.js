@@ -180,7 +180,7 @@ function showRemarks(parent, remarks, whenNone) {
     rules.get(remark.rule).push(remark);
   }
   for (const [rule, group] of rules) {
-    const count = sum(group.map((remark) => (remark.done ? remark.count : 1)));
+    const count = sum(group.map((remark) => remark.count ?? 1));
     const summary = element("summary", "", `${rule} `, element("span", "quiet", `×${count}`));
     const details = element("details", "", summary);
     details.open = rules.size <= 3;

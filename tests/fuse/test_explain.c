@@ -1,5 +1,7 @@
 // The log, the trace, --why and the picture.
 #include "report/explain.h"
+#include "report/log.h"
+#include "report/picture.h"
 #include "tests/fuse/model.h"
 
 #include <stdlib.h>
@@ -24,7 +26,7 @@ static void ten_layers(Model *m, const void *variant) {
 
 static const char *log_of(const Graph *graph) {
   Text text = text_new(graph->cx);
-  explain_log(graph, &text);
+  log_print(graph, &text);
   return text_string(&text);
 }
 
@@ -33,21 +35,13 @@ Test(explain, the_log_collapses_repeats_but_not_near_misses) {
   const char *log = log_of(graph);
   EXPECT_PART(log, "batchnorm: folded a\"b\\x0a&lt;{ into conv0\n");
   EXPECT_PART(log, "batchnorm: folded norm2 into conv2\nbatchnorm: ... and 6 more like it\n");
-  EXPECT_PART(log, "batchnorm: not folded at norm9: raw9 is a graph output\n");
+  EXPECT_PART(log, "batchnorm: not folded at norm9: raw9 is a graph output");
   EXPECT_PART(log, "batchnorm           9        1\n");
   EXPECT_PART(log, "gelu         disabled\n");
   cr_expect_null(strstr(log, "norm8"));
   cr_expect_str_eq(log, log_of(FUSE(ten_layers, NULL, "gelu")));
   graph->cx->verbosity = 2;
   EXPECT_PART(log_of(graph), "folded norm8 into conv8");
-}
-
-Test(explain, the_counts_list_every_rule) {
-  Graph *graph = FUSE(ten_layers, NULL);
-  Text text = text_new(graph->cx);
-  explain_counts_json(graph, &text);
-  EXPECT_PART(text_string(&text), "{\"batchnorm\": 9, \"lstm\": 0, ");
-  EXPECT_PART(text_string(&text), "\"silu\": 1, ");
 }
 
 Test(explain, the_trace_is_indented_by_depth) {
@@ -84,10 +78,10 @@ Test(explain, why_follows_nodes_and_tensors) {
 
 Test(explain, the_picture_boxes_what_became_one_step) {
   Graph *graph = model_build(ten_layers, NULL);
-  const Outline *outline = explain_outline(graph);
+  Graph *imported = graph_clone(graph);
   model_fuse(graph, false);
   Text text = text_new(graph->cx);
-  explain_picture(graph, outline, &text);
+  picture_print(imported, graph, &text);
   const char *picture = text_string(&text);
   EXPECT_PART(picture, "    label=\"conv, by batchnorm\";\n"
                        "    n1 [label=\"Conv\\nconv0\"];\n"

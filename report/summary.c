@@ -1,0 +1,158 @@
+// The text of `arenac plan`: one screen that says whether the model will fit, and what is in the
+// way.
+#include "report/summary.h"
+
+#include "passes/fuse/fuse.h"
+#include "report/advice.h"
+#include "report/log.h"
+#include "report/modules.h"
+#include "report/wording.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SHOWN_BUFFERS = 6, SHOWN_CHAINS = 2 };
+
+static void print_row(Text *out, const char *label, int64_t bytes, const char *comment) {
+  text_print(out, "  %-20s %11s %13" PRId64 "%s%s\n", label, size_text(out->cx, bytes), bytes,
+             *comment ? "  " : "", comment);
+}
+
+static const char *budget_text(Context *cx, int64_t budget) {
+  if (budget == BUDGET_SMALLEST) return "the smallest budget";
+  return pool_format(cx, "of a budget of %s", size_text(cx, budget));
+}
+
+static void print_totals(const Report *report, Text *out) {
+  Context *cx = out->cx;
+  const Plan *plan = report->plan;
+  const Target *target = plan->target;
+  bool is_cuda = target->device == DEVICE_CUDA;
+  text_print(out, "%s on %s (%s", short_name(cx, report->model), device_name(target),
+             target->arch ? target->arch : "any card");
+  if (target->threads > 1) text_print(out, ", %d threads", target->threads);
+  text_print(out, "): %s\n\nMemory to run it\n", counted(cx, plan->steps.count, "step"));
+  print_row(out, "arena", plan->arena_bytes, "");
+  int64_t streamed = plan->weight_bytes - plan->resident_bytes;
+  const char *where = is_cuda ? "" : "mapped read-only from their file";
+  if (streamed) where = pool_format(cx, "resident; %s more are streamed", size_text(cx, streamed));
+  print_row(out, "weights", plan->resident_bytes, where);
+  print_row(out, "inputs and outputs", plan->io_bytes, "");
+  if (plan->reserved_bytes)
+    print_row(out, "set aside", plan->reserved_bytes,
+              is_cuda ? "for libraries and rounding" : "for the program itself");
+  const char *beside =
+      is_cuda ? "besides CUDA's context and libraries" : "besides the program itself";
+  if (report->limits->limits_total)
+    beside = pool_format(cx, "%s%s", budget_text(cx, report->limits->budget),
+                         is_cuda ? ", besides CUDA's context" : "");
+  print_row(out, "total",
+            plan->arena_bytes + plan->resident_bytes + plan->io_bytes + plan->reserved_bytes,
+            beside);
+}
+
+static const char *arena_verdict(Context *cx, const Plan *plan) {
+  int64_t excess = plan->arena_bytes - plan->live_peak_bytes;
+  if (!excess) return plan->optimal ? "optimal: it equals the live peak" : "equals the live peak";
+  return pool_format(cx, "%s over the live peak%s", size_text(cx, excess),
+                     plan->optimal ? ", and optimal: no layout is smaller"
+                                   : ", in gaps or room lent to kernels");
+}
+
+static void print_arena(const Plan *plan, Buffers peak, Text *out) {
+  static const char *const kinds[] = {[BUFFER_ACTIVATION] = "  activations",
+                                      [BUFFER_STATE] = "  carried state",
+                                      [BUFFER_WORKSPACE] = "  workspace",
+                                      [BUFFER_WINDOW] = "  streamed weights"};
+  text_print(out, "\nThe arena\n");
+  print_row(out, "all tensors", plan->total_tensor_bytes, "if no two shared any bytes");
+  print_row(out, "live peak", plan->live_peak_bytes, "the most that is alive at one step");
+  int64_t bytes[COUNT_OF(kinds)] = {0};
+  for (int i = 0; i < peak.count; i++) bytes[peak.items[i]->kind] += peak.items[i]->size;
+  for (int kind = 0; kind < COUNT_OF(kinds); kind++)
+    if (bytes[kind]) print_row(out, kinds[kind], bytes[kind], "");
+  print_row(out, "arena", plan->arena_bytes, arena_verdict(out->cx, plan));
+}
+
+static void print_savings(const Plan *plan, const Alternatives *alternatives, Text *out) {
+  Context *cx = out->cx;
+  Words parts = {0};
+  for (Technique technique = 0; technique < TECHNIQUE_COUNT; technique++) {
+    const Saving saving = alternatives_saving(alternatives, plan, technique);
+    PUSH(cx, &parts,
+         pool_format(cx, "%s %s%s", saving.name, saving.bytes < 0 ? "cost " : "",
+                     saving.bytes ? size_text(cx, llabs(saving.bytes)) : "nothing"));
+  }
+  text_print(out, "Saved by each in turn, from an arena of %s with none of them:\n  %s\n",
+             size_text(cx, alternatives->arena_before[0]), words_join(cx, parts, ", "));
+}
+
+static void print_peak(const Plan *plan, Buffers peak, Text *out) {
+  Context *cx = out->cx;
+  text_print(out, "\nAlive at the peak, step %d: %s\n", plan->peak_step,
+             short_name(cx, step_title(cx, plan->steps.items[plan->peak_step])));
+  int64_t rest = 0;
+  for (int i = 0; i < peak.count; i++) {
+    const Buffer *buffer = peak.items[i];
+    if (i >= SHOWN_BUFFERS)
+      rest += buffer->size;
+    else
+      text_print(out, "  %11s  %-10s  steps %-9s  %s\n", size_text(cx, buffer->size),
+                 buffer_kind_name(buffer->kind),
+                 pool_format(cx, "%d-%d", buffer->first, buffer->last),
+                 short_name(cx, buffer->name));
+  }
+  if (rest)
+    text_print(out, "  %11s  in %d more\n", size_text(cx, rest), peak.count - SHOWN_BUFFERS);
+}
+
+// "batchnorm 53, epilogue 49"
+static const char *counts_by_rule(const Graph *graph, RemarkKind kind) {
+  Context *cx = graph->cx;
+  Words counts = {0};
+  for (const char *const *rule = fuse_rule_names(cx); *rule; rule++) {
+    const int64_t count = remarks_count(graph, kind, *rule);
+    if (count) PUSH(cx, &counts, pool_format(cx, "%s %" PRId64, *rule, count));
+  }
+  return counts.count ? words_join(cx, counts, ", ") : "none";
+}
+
+static void print_fusions(const Graph *graph, Text *out) {
+  const Remarks misses = near_misses(graph);
+  int costly = 0;
+  for (int i = 0; i < misses.count; i++) costly += misses.items[i]->cost.steps > 0;
+  text_print(out, "\nFusions: %s\n", counts_by_rule(graph, REMARK_DONE));
+  text_print(out, "Near misses: %s", counts_by_rule(graph, REMARK_MISSED));
+  if (misses.count)
+    text_print(out, "; %d of %d %s steps; -v or --why RULE says why", costly, misses.count,
+               costly == 1 ? "adds" : "add");
+  text_print(out, "\n");
+}
+
+static void print_tiling(const Graph *graph, Text *out) {
+  int chains = 0;
+  for (int i = 0; i < graph->remarks.count; i++) {
+    const Remark *remark = graph->remarks.items[i];
+    if (remark->kind != REMARK_DONE || strcmp(remark->rule, "tile") != 0) continue;
+    if (chains++ < SHOWN_CHAINS)
+      text_print(out, "Tiled: %s\n", quote_for_terminal(out->cx, remark->text));
+  }
+  if (chains > SHOWN_CHAINS)
+    text_print(out, "Tiled: %d more, which -v lists\n", chains - SHOWN_CHAINS);
+}
+
+void summary_print(const Report *report, Text *out) {
+  const Plan *plan = report->plan;
+  const Buffers peak = plan_live_buffers(plan, plan->peak_step);
+  print_totals(report, out);
+  if (peak.count) {
+    print_arena(plan, peak, out);
+    if (report->alternatives.knows_savings) print_savings(plan, &report->alternatives, out);
+    print_peak(plan, peak, out);
+  }
+  module_print_parts(modules_of_plan(plan).items[0], "\nBy module", out);
+  print_fusions(plan->graph, out);
+  print_tiling(plan->graph, out);
+  if (peak.count) text_print(out, "To use less, try %s.\n", advice_for_less_memory(report));
+}
