@@ -106,7 +106,8 @@ int64_t cudnn_probe_workspace(CudnnProbe *probe, const AcCudaConv *conv) {
   Answer answer = {&probe->answers, text_string(&question), -1};
   AcCudnnPlan plan;
   overlook_leaks(true);
-  if (ac_cudnn_plan(&probe->cudnn, conv, INT64_MAX, &plan)) answer.bytes = plan.workspace_size;
+  if (ac_cudnn_plan(&probe->cudnn, conv, INT64_MAX, &(AcCudaCursor){0}, &plan))
+    answer.bytes = plan.workspace_size;
   overlook_leaks(false);
   ac_cudnn_plan_release(&probe->cudnn, &plan);
   if (context_try(probe->memory, remember, &answer) != STATUS_OK) fail(probe->cx, "out of memory");

@@ -101,6 +101,8 @@ static bool allocate(AcDevice *device, AcError *error) {
   device->io = state->allocation + io_at;
   device->run.arena = state->allocation + arena_at;
   device->run.fault = (int32_t *)(state->allocation + fault_at);
+  state->cuda.trials.idle = (AcCudaWorkspace){device->io, (size_t)(fault_at - io_at)};
+  state->cuda.trials.weight_bytes = (size_t)model->resident_bytes;
   return true;
 }
 

@@ -6,45 +6,11 @@
 
 #include <cuda_runtime_api.h>
 
-#include "runtime/cuda/steps.h"
+#include "runtime/cuda/engines/engine.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-// The addresses of an AcCudaProduct's operands.
-typedef struct {
-  const void *a, *b, *bias, *residual;
-  void *y;
-} AcCudaOperands;
-
-// A library's way to do one product. It is the first member of the library's own, larger struct.
-typedef struct AcCudaEngine AcCudaEngine;
-struct AcCudaEngine {
-  char name[96];
-  void (*execute)(AcRun *run, const AcCudaEngine *engine, AcCudaOperands operands);
-  void (*destroy)(AcCudaEngine *engine);
-};
-
-typedef struct {
-  void *address;
-  size_t size;
-} AcCudaWorkspace;
-
-// Reached only through pointers, so that a program links no library that it does not open.
-typedef struct {
-  void *handle; // NULL unless it is open
-  int64_t device_bytes;
-  // `problem` is an AcCudaConv for cuDNN and an AcCudaProduct for cuBLAS. NULL if nothing fits.
-  AcCudaEngine *(*choose)(AcRun *run, const void *problem, AcCudaWorkspace workspace);
-  void (*close)(void *handle);
-} AcCudaLibrary;
-
-enum { AC_CUDA_PARTS = 3 }; // the most products that one step is made of
-typedef struct {
-  AcCudaEngine *parts[AC_CUDA_PARTS]; // NULL leaves a part to our own kernel
-  const char *name;                   // for the profile
-} AcCudaChoice;
 
 // The weights that are not resident, and what runtime/abi/load.h needs to bring them in.
 typedef struct {
@@ -62,6 +28,9 @@ struct AcCuda {
   bool has_branched; // a run took its way from data on the device, so none can be replayed
   AcCudaLibrary cudnn, cublas;
   AcCudaLoader loader;
+  AcCudaTrials trials;
+  const AcCudaPreference *preferences;
+  AcCudaDecision *decisions;
   AcCudaChoice *choices; // by step
   int choice_count;
   struct {
@@ -80,14 +49,6 @@ bool ac_cuda_check(AcRun *run, const char *call, cudaError_t status);
 int64_t ac_cuda_free_bytes(AcRun *run);
 // Waits for the stream and reads one byte of the device.
 bool ac_read_flag(AcRun *run, const uint8_t *flag);
-
-// Asks a library, if it is open, for an engine for one part of the current step.
-void ac_cuda_choose(AcRun *run, int part, const AcCudaLibrary *library, const void *problem,
-                    AcCudaWorkspace workspace);
-// Runs that part, and returns false if it has no engine.
-bool ac_cuda_execute(AcRun *run, int part, AcCudaOperands operands);
-// Destroys the engines and closes the libraries.
-void ac_cuda_release(AcCuda *cuda);
 
 // Pins a copy of the weights from offset `first` up to `end`. Without `weights` it is left
 // for the caller to fill.

@@ -146,8 +146,15 @@ static inline AcCudaRecurrentSpace ac_cuda_recurrent_space(AcCudaType type, int6
   return at;
 }
 
+// An engine that `arenac tune` found quickest. A list of them ends with a NULL key.
+typedef struct {
+  uint64_t problem;
+  const char *key;
+} AcCudaPreference;
+
 // For ac_model_prepare: the libraries first, then each step that may use one.
 void ac_cuda_allow_tf32(AcRun *run);
+void ac_cuda_prefer(AcRun *run, const AcCudaPreference *preferences);
 void ac_cudnn_open(AcRun *run);
 void ac_cublas_open(AcRun *run);
 void ac_cuda_prepare_matmul(AcRun *run, int step, const AcCudaProduct *product, void *workspace,

@@ -89,6 +89,12 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
   return CUDNN_STATUS_SUCCESS;
 }
 
+cudnnStatus_t cudnnGetStream(cudnnHandle_t handle, cudaStream_t *out_stream) {
+  if (!handle) return CUDNN_STATUS_BAD_PARAM;
+  *out_stream = handle->stream;
+  return CUDNN_STATUS_SUCCESS;
+}
+
 // Descriptors
 
 const AcEmuAttribute *ac_emu_attribute(const AcEmuDescriptor *descriptor,

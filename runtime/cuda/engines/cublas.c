@@ -15,7 +15,7 @@ enum { A, B, C, D, MATRICES };
 typedef struct {
   AcCudaEngine base;
   AcCudaProduct product;
-  AcCudaWorkspace workspace;
+  size_t workspace_size;
   bool fused; // whether the library adds the bias and applies the activation
   cublasLtMatmulDesc_t operation;
   cublasLtMatrixLayout_t layouts[MATRICES];
@@ -86,10 +86,16 @@ static bool describe_matrix(AcRun *run, Engine *engine, int matrix) {
              batch_alignment(product->type, tensor));
 }
 
+// The ways in which the depth may be split. Adding up in place needs only a few counters, which
+// also fix the order, but it keeps the partial sums in the output's type.
+static uint32_t reduction_schemes(const AcCudaProduct *product) {
+  return CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE |
+         (product->type == AC_CUDA_F32 ? CUBLASLT_REDUCTION_SCHEME_INPLACE : 0);
+}
+
 static bool describe(AcRun *run, Engine *engine) {
   const AcCudaProduct *product = &engine->product;
   bool tf32 = run->cuda->allows_tf32 && product->type == AC_CUDA_F32;
-  // The other ways to split the depth would add up partial sums in half precision.
   bool described =
       CALL(cublasLtMatmulDescCreate, &engine->operation,
            tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F) &&
@@ -99,9 +105,9 @@ static bool describe(AcRun *run, Engine *engine) {
           is_row_major(&product->a) ? CUBLAS_OP_N : CUBLAS_OP_T) &&
       CALL(cublasLtMatmulPreferenceCreate, &engine->preference) &&
       SET(MatmulPreference, engine->preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t,
-          engine->workspace.size) &&
+          engine->workspace_size) &&
       SET(MatmulPreference, engine->preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-          uint32_t, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+          uint32_t, reduction_schemes(product));
   for (int matrix = A; described && matrix < MATRICES; matrix++)
     described = describe_matrix(run, engine, matrix);
   return described;
@@ -123,23 +129,24 @@ static bool set_bias(AcRun *run, const Engine *engine, const void *bias) {
               &bias, sizeof bias);
 }
 
-static bool find_algorithm(AcRun *run, Engine *engine, bool fused) {
-  uint32_t epilogue = fused ? epilogue_of(&engine->product) : CUBLASLT_EPILOGUE_DEFAULT;
+// False if the heuristics have no algorithm of that rank.
+static bool find_algorithm(AcRun *run, Engine *engine, int rank) {
+  uint32_t epilogue = engine->fused ? epilogue_of(&engine->product) : CUBLASLT_EPILOGUE_DEFAULT;
   // The search looks at the bias's address only for its alignment, so any such address will do.
-  int alignment = fused ? engine->product.bias.alignment : 0;
+  int alignment = engine->fused ? engine->product.bias.alignment : 0;
   const char *bias = alignment ? run->weights + alignment % AC_CUDA_ALIGNMENT : NULL;
   if (!epilogue || !set_bias(run, engine, bias) ||
       !SET(MatmulDesc, engine->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t, epilogue))
     return false;
   int found = 0;
+  cublasLtMatmulHeuristicResult_t results[AC_CUDA_OFFERS_A_LIST] = {0};
   const cublasLtMatrixLayout_t *layouts = engine->layouts;
   cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
       run->cuda->cublas.handle, engine->operation, layouts[A], layouts[B], layouts[C], layouts[D],
-      engine->preference, 1, &engine->choice, &found);
-  engine->fused = fused;
-  return status != CUBLAS_STATUS_NOT_SUPPORTED &&
-         check(run, "cublasLtMatmulAlgoGetHeuristic", status) && found > 0 &&
-         engine->choice.state == CUBLAS_STATUS_SUCCESS;
+      engine->preference, AC_CUDA_OFFERS_A_LIST, results, &found);
+  if (status != CUBLAS_STATUS_SUCCESS || rank >= found) return false;
+  engine->choice = results[rank];
+  return engine->choice.state == CUBLAS_STATUS_SUCCESS;
 }
 
 // In bytes, to the matrices of one call.
@@ -149,7 +156,14 @@ static int64_t call_offset(const AcCudaProduct *product, int matrix, int call) {
   return (outer * strides[0] + inner * strides[1]) * ac_cuda_size(product->type);
 }
 
-static void execute(AcRun *run, const AcCudaEngine *base, AcCudaOperands operands) {
+// An argument that the library does not take is refused before any work starts.
+static bool was_turned_down(cublasStatus_t status) {
+  return status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE ||
+         status == CUBLAS_STATUS_ARCH_MISMATCH;
+}
+
+static bool execute(AcRun *run, const AcCudaEngine *base, AcCudaOperands operands,
+                    void *workspace) {
   const Engine *engine = (const Engine *)base;
   const AcCudaProduct *product = &engine->product;
   const cublasLtMatrixLayout_t *layouts = engine->layouts;
@@ -157,16 +171,23 @@ static void execute(AcRun *run, const AcCudaEngine *base, AcCudaOperands operand
   const char *c = operands.residual ? operands.residual : operands.y;
   char *d = operands.y;
   float alpha = 1, beta = operands.residual ? 1 : 0;
-  if (engine->fused && operands.bias && !set_bias(run, engine, operands.bias)) return;
-  for (int call = 0; call < ac_cuda_count(&product->y, STRIDED_AXIS); call++)
-    if (!CALL(cublasLtMatmul, run->cuda->cublas.handle, engine->operation, &alpha,
-              a + call_offset(product, A, call), layouts[A], b + call_offset(product, B, call),
-              layouts[B], &beta, c + call_offset(product, C, call), layouts[C],
-              d + call_offset(product, D, call), layouts[D], &engine->choice.algo,
-              engine->workspace.address, engine->workspace.size, run->cuda->stream))
-      return;
+  if (engine->fused && operands.bias && !set_bias(run, engine, operands.bias)) return false;
+  for (int call = 0; call < ac_cuda_count(&product->y, STRIDED_AXIS); call++) {
+    cublasStatus_t status = cublasLtMatmul(
+        run->cuda->cublas.handle, engine->operation, &alpha, a + call_offset(product, A, call),
+        layouts[A], b + call_offset(product, B, call), layouts[B], &beta,
+        c + call_offset(product, C, call), layouts[C], d + call_offset(product, D, call),
+        layouts[D], &engine->choice.algo, engine->workspace_size ? workspace : NULL,
+        engine->workspace_size, run->cuda->stream);
+    if (status == CUBLAS_STATUS_SUCCESS) continue;
+    cudaGetLastError(); // of a launch that failed within the library
+    if (product->in_place && (call > 0 || !was_turned_down(status)))
+      check(run, "cublasLtMatmul", status);
+    return false;
+  }
   operands.residual = NULL;
   if (!engine->fused) ac_cuda_finish(run, product, operands);
+  return true;
 }
 
 static void destroy(AcCudaEngine *base) {
@@ -178,7 +199,21 @@ static void destroy(AcCudaEngine *base) {
   free(engine);
 }
 
-static AcCudaEngine *choose(AcRun *run, const void *problem, AcCudaWorkspace workspace) {
+// The algorithm's bytes are documented to identify it within one release of the library.
+static void name_engine(Engine *engine, int rank) {
+  uint64_t hash = 0;
+  const uint64_t *words = engine->choice.algo.data;
+  for (size_t i = 0; i < sizeof engine->choice.algo.data / sizeof *words; i++)
+    hash = (hash ^ words[i]) * 0x9e3779b97f4a7c15;
+  snprintf(engine->base.key, sizeof engine->base.key, "cublas-%s-%08x",
+           engine->fused ? "fused" : "plain", (unsigned)(hash >> 32));
+  snprintf(engine->base.name, sizeof engine->base.name, "cuBLASLt%s, choice %d, workspace %zu",
+           engine->fused ? "" : " + epilogue kernel", rank + 1, engine->choice.workspaceSize);
+}
+
+static AcCudaEngine *next(AcRun *run, const void *problem, size_t workspace_size,
+                          AcCudaCursor *cursor) {
+  enum { FUSED, PLAIN };
   const AcCudaProduct *product = problem;
   if (!can_describe(product)) return NULL;
   Engine *engine = malloc(sizeof *engine);
@@ -186,16 +221,19 @@ static AcCudaEngine *choose(AcRun *run, const void *problem, AcCudaWorkspace wor
     ac_cuda_fail(run, "malloc", "out of host memory");
     return NULL;
   }
-  *engine = (Engine){.base = {.execute = execute, .destroy = destroy}, .product = *product};
-  if (workspace.size) engine->workspace = workspace;
-  if (!describe(run, engine) ||
-      (!find_algorithm(run, engine, true) && !find_algorithm(run, engine, false))) {
-    destroy(&engine->base);
-    return NULL;
+  *engine = (Engine){.base = {.execute = execute, .destroy = destroy},
+                     .product = *product,
+                     .workspace_size = workspace_size};
+  int last_list = epilogue_of(product) == CUBLASLT_EPILOGUE_DEFAULT ? FUSED : PLAIN;
+  for (describe(run, engine); cursor->list <= last_list && !ac_cuda_failed(run);
+       *cursor = (AcCudaCursor){cursor->list + 1}) {
+    engine->fused = cursor->list == FUSED;
+    if (!find_algorithm(run, engine, cursor->rank)) continue;
+    name_engine(engine, cursor->rank++);
+    return &engine->base;
   }
-  snprintf(engine->base.name, sizeof engine->base.name, "cuBLASLt%s, workspace %zu",
-           engine->fused ? "" : " + epilogue kernel", engine->choice.workspaceSize);
-  return &engine->base;
+  destroy(&engine->base);
+  return NULL;
 }
 
 static void close_library(void *handle) { cublasLtDestroy(handle); }
@@ -205,5 +243,5 @@ void ac_cublas_open(AcRun *run) {
   cublasLtHandle_t handle;
   if (!ac_cuda_failed(run) && CALL(cublasLtCreate, &handle))
     run->cuda->cublas =
-        (AcCudaLibrary){handle, before - ac_cuda_free_bytes(run), choose, close_library};
+        (AcCudaLibrary){handle, before - ac_cuda_free_bytes(run), next, close_library};
 }

@@ -10,7 +10,6 @@ typedef struct {
   AcCudnn cudnn;
   AcCudnnPlan plan;
   AcCudaProduct product;
-  void *workspace;
 } Engine;
 
 static bool check(AcRun *run, const char *call, cudnnStatus_t status) {
@@ -19,7 +18,7 @@ static bool check(AcRun *run, const char *call, cudnnStatus_t status) {
 #define CALL(function, ...) check(run, #function, function(__VA_ARGS__))
 
 // Tells cuDNN where the graph's tensors and the workspace are.
-static bool bind(AcRun *run, const Engine *engine, AcCudaOperands operands,
+static bool bind(AcRun *run, const Engine *engine, AcCudaOperands operands, void *workspace,
                  cudnnBackendDescriptor_t pack) {
   bool fused = engine->plan.fused;
   const void *by_id[] = {[AC_CUDNN_X] = operands.a,
@@ -39,19 +38,44 @@ static bool bind(AcRun *run, const Engine *engine, AcCudaOperands operands,
          CALL(cudnnBackendSetAttribute, pack, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS,
               CUDNN_TYPE_VOID_PTR, count, addresses) &&
          CALL(cudnnBackendSetAttribute, pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE,
-              CUDNN_TYPE_VOID_PTR, 1, &engine->workspace) &&
+              CUDNN_TYPE_VOID_PTR, 1, &workspace) &&
          CALL(cudnnBackendFinalize, pack);
 }
 
-static void execute(AcRun *run, const AcCudaEngine *base, AcCudaOperands operands) {
+// Each run of a library may bring its own stream.
+static bool follow_stream(AcRun *run, cudnnHandle_t handle) {
+  cudaStream_t stream = NULL;
+  return CALL(cudnnGetStream, handle, &stream) &&
+         (stream == run->cuda->stream || CALL(cudnnSetStream, handle, run->cuda->stream));
+}
+
+// An argument that the library does not take is refused before any work starts.
+static bool was_turned_down(cudnnStatus_t status) {
+  int category = CUDNN_STATUS_CATEGORY(status);
+  return category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM;
+}
+
+static bool execute(AcRun *run, const AcCudaEngine *base, AcCudaOperands operands,
+                    void *workspace) {
   const Engine *engine = (const Engine *)base;
+  cudnnHandle_t handle = engine->cudnn.handle;
   cudnnBackendDescriptor_t pack;
-  if (!CALL(cudnnBackendCreateDescriptor, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack)) return;
-  if (bind(run, engine, operands, pack))
-    CALL(cudnnBackendExecute, engine->cudnn.handle, engine->plan.execution, pack);
+  if (!follow_stream(run, handle) ||
+      !CALL(cudnnBackendCreateDescriptor, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR, &pack))
+    return false;
+  cudnnStatus_t status = bind(run, engine, operands, workspace, pack)
+                             ? cudnnBackendExecute(handle, engine->plan.execution, pack)
+                             : CUDNN_STATUS_BAD_PARAM;
   CALL(cudnnBackendDestroyDescriptor, pack);
+  if (status != CUDNN_STATUS_SUCCESS) {
+    cudaGetLastError(); // of a launch that failed within the library
+    if (engine->product.in_place && !was_turned_down(status))
+      check(run, "cudnnBackendExecute", status);
+    return false;
+  }
   if (engine->product.in_place) operands.residual = NULL;
   if (!engine->plan.fused) ac_cuda_finish(run, &engine->product, operands);
+  return true;
 }
 
 static void destroy(AcCudaEngine *base) {
@@ -60,7 +84,8 @@ static void destroy(AcCudaEngine *base) {
   free(engine);
 }
 
-static AcCudaEngine *choose(AcRun *run, const void *problem, AcCudaWorkspace workspace) {
+static AcCudaEngine *next(AcRun *run, const void *problem, size_t workspace_size,
+                          AcCudaCursor *cursor) {
   const AcCudaConv *conv = problem;
   Engine *engine = malloc(sizeof *engine);
   if (!engine) {
@@ -72,13 +97,14 @@ static AcCudaEngine *choose(AcRun *run, const void *problem, AcCudaWorkspace wor
                .cudnn = {cudnnBackendCreateDescriptor, cudnnBackendDestroyDescriptor,
                          cudnnBackendSetAttribute, cudnnBackendGetAttribute, cudnnBackendFinalize,
                          .handle = run->cuda->cudnn.handle, .allows_tf32 = run->cuda->allows_tf32},
-               .product = conv->product,
-               .workspace = workspace.address};
+               .product = conv->product};
   AcCudnnPlan *plan = &engine->plan;
-  if (!ac_cudnn_plan(&engine->cudnn, conv, (int64_t)workspace.size, plan)) {
+  if (!ac_cudnn_plan(&engine->cudnn, conv, (int64_t)workspace_size, cursor, plan)) {
     free(engine);
     return NULL;
   }
+  snprintf(engine->base.key, sizeof engine->base.key, "cudnn-%d-%d-%lld", cursor->list,
+           cursor->rank - 1, (long long)plan->engine);
   snprintf(engine->base.name, sizeof engine->base.name, "cuDNN engine %lld, %s, workspace %lld",
            (long long)plan->engine, plan->fused ? "fused" : "not fused",
            (long long)plan->workspace_size);
@@ -92,6 +118,5 @@ void ac_cudnn_open(AcRun *run) {
   cudnnHandle_t handle;
   if (ac_cuda_failed(run) || !CALL(cudnnCreate, &handle)) return;
   CALL(cudnnSetStream, handle, run->cuda->stream);
-  run->cuda->cudnn =
-      (AcCudaLibrary){handle, before - ac_cuda_free_bytes(run), choose, close_library};
+  run->cuda->cudnn = (AcCudaLibrary){handle, before - ac_cuda_free_bytes(run), next, close_library};
 }

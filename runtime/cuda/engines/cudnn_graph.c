@@ -149,39 +149,11 @@ static Descriptor add_convolution(Builder *b, float beta, int total) {
   return y;
 }
 
-// Not yet finalized.
-static Descriptor create_pointwise(Builder *b, cudnnPointwiseMode_t mode) {
-  Descriptor descriptor = create(b, CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
-  SET(descriptor, POINTWISE_MODE, POINTWISE_MODE, cudnnPointwiseMode_t, mode);
-  SET(descriptor, POINTWISE_MATH_PREC, DATA_TYPE, cudnnDataType_t, CUDNN_DATA_FLOAT);
-  return descriptor;
-}
-
-static Descriptor create_activation(Builder *b, AcActivation activation) {
-  Descriptor relu;
-  switch (activation.function) {
-  case AC_RELU: return create_pointwise(b, CUDNN_POINTWISE_RELU_FWD);
-  case AC_SIGMOID: return create_pointwise(b, CUDNN_POINTWISE_SIGMOID_FWD);
-  case AC_TANH: return create_pointwise(b, CUDNN_POINTWISE_TANH_FWD);
-  case AC_SILU: return create_pointwise(b, CUDNN_POINTWISE_SWISH_FWD);
-  case AC_GELU: return create_pointwise(b, CUDNN_POINTWISE_GELU_FWD);
-  case AC_GELU_TANH: return create_pointwise(b, CUDNN_POINTWISE_GELU_APPROX_TANH_FWD);
-  case AC_LEAKY_RELU:
-    relu = create_pointwise(b, CUDNN_POINTWISE_RELU_FWD);
-    SET(relu, POINTWISE_RELU_LOWER_CLIP_SLOPE, DOUBLE, double, activation.alpha);
-    return relu;
-  case AC_CLAMP:
-    b->refused |= !(activation.alpha <= activation.beta);
-    relu = create_pointwise(b, CUDNN_POINTWISE_RELU_FWD);
-    SET(relu, POINTWISE_RELU_LOWER_CLIP, DOUBLE, double, activation.alpha);
-    SET(relu, POINTWISE_RELU_UPPER_CLIP, DOUBLE, double, activation.beta);
-    return relu;
-  default: b->refused = true; return NULL;
-  }
-}
-
-static Descriptor add_pointwise(Builder *b, Descriptor function, Descriptor x, Descriptor other,
-                                int total) {
+static Descriptor add_pointwise(Builder *b, cudnnPointwiseMode_t mode, Descriptor x,
+                                Descriptor other, int total) {
+  Descriptor function = create(b, CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  SET(function, POINTWISE_MODE, POINTWISE_MODE, cudnnPointwiseMode_t, mode);
+  SET(function, POINTWISE_MATH_PREC, DATA_TYPE, cudnnDataType_t, CUDNN_DATA_FLOAT);
   Descriptor y = next_result(b, total);
   Descriptor operation = create(b, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
   LINK(operation, OPERATION_POINTWISE_PW_DESCRIPTOR, finalize(b, function));
@@ -195,8 +167,7 @@ static Descriptor add_pointwise(Builder *b, Descriptor function, Descriptor x, D
 static Descriptor add_addend(Builder *b, Descriptor x, const AcCudaTensor *addend, int64_t id,
                              int total) {
   if (!ac_cuda_present(addend)) return x;
-  Descriptor other = describe_tensor(b, addend, id);
-  return add_pointwise(b, create_pointwise(b, CUDNN_POINTWISE_ADD), x, other, total);
+  return add_pointwise(b, CUDNN_POINTWISE_ADD, x, describe_tensor(b, addend, id), total);
 }
 
 static int epilogue_length(const AcCudaProduct *product) {
@@ -212,8 +183,8 @@ static Descriptor describe_graph(Builder *b) {
     Descriptor x = add_convolution(b, 0, total);
     x = add_addend(b, x, &product->residual, AC_CUDNN_RESIDUAL, total);
     x = add_addend(b, x, &product->bias, AC_CUDNN_BIAS, total);
-    if (product->activation.function != AC_IDENTITY)
-      add_pointwise(b, create_activation(b, product->activation), x, NULL, total);
+    if (product->activation.function == AC_RELU)
+      add_pointwise(b, CUDNN_POINTWISE_RELU_FWD, x, NULL, total);
   } else {
     add_convolution(b, product->in_place ? 1 : 0, 1);
   }
@@ -243,17 +214,14 @@ static bool keeps_precision(Builder *b, Descriptor engine) {
   return true;
 }
 
-// Only the precompiled engines are documented to write over their residual, and only the compiled
-// ones to honour a ReLU's bounds and slope.
-static bool fuses_soundly(Builder *b, Descriptor engine) {
-  const AcCudaProduct *product = &b->conv->product;
+// An engine that is compiled when its plan is made adds about a second to every start.
+static bool is_precompiled(Builder *b, Descriptor engine) {
   cudnnBackendBehaviorNote_t notes[CUDNN_BEHAVIOR_NOTE_TYPE_COUNT];
   int count = get(b, engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
                   CUDNN_BEHAVIOR_NOTE_TYPE_COUNT, notes);
   for (int i = 0; i < count; i++)
-    if (notes[i] == CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) return !product->in_place;
-  AcFunction function = product->activation.function;
-  return function != AC_CLAMP && function != AC_LEAKY_RELU;
+    if (notes[i] == CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) return false;
+  return true;
 }
 
 static bool try_candidate(Builder *b, Descriptor candidate, int64_t workspace_limit) {
@@ -261,7 +229,7 @@ static bool try_candidate(Builder *b, Descriptor candidate, int64_t workspace_li
   Descriptor engine = create(b, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   get(b, candidate, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &engine);
   get(b, engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &plan->engine);
-  if (!keeps_precision(b, engine) || (plan->fused && !fuses_soundly(b, engine))) return false;
+  if (!keeps_precision(b, engine) || !is_precompiled(b, engine)) return false;
 
   Descriptor execution = create(b, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
   if (b->cudnn->handle)
@@ -275,7 +243,8 @@ static bool try_candidate(Builder *b, Descriptor candidate, int64_t workspace_li
   return !b->refused && plan->workspace_size <= workspace_limit;
 }
 
-static bool search(Builder *b, cudnnBackendHeurMode_t mode, int64_t workspace_limit) {
+// Goes on from the candidate of that rank, and leaves the rank past the one that it takes.
+static bool search(Builder *b, cudnnBackendHeurMode_t mode, int64_t workspace_limit, int *rank) {
   const AcCudnn *cudnn = b->cudnn;
   Descriptor graph = describe_graph(b), heuristics = create(b, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   LINK(heuristics, ENGINEHEUR_OPERATION_GRAPH, graph);
@@ -291,10 +260,10 @@ static bool search(Builder *b, cudnnBackendHeurMode_t mode, int64_t workspace_li
     made++;
   int count = get(b, heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, made,
                   candidates);
-  for (int i = 0, kept = b->plan->owned_count; i < count && !chosen; i++) {
+  for (int kept = b->plan->owned_count; *rank < count && !chosen; ++*rank) {
     b->refused = false;
-    if (try_candidate(b, candidates[i], workspace_limit))
-      chosen = b->plan->configuration = candidates[i];
+    if (try_candidate(b, candidates[*rank], workspace_limit))
+      chosen = b->plan->configuration = candidates[*rank];
     else
       release_from(cudnn, b->plan, kept);
   }
@@ -308,26 +277,31 @@ static bool is_planar(const AcCudaConv *conv) {
          conv->window.size[0] == 1 && conv->window.pad_begin[0] == 0;
 }
 
-// Past what is precompiled, cuDNN fuses only on tensor cores, and takes long to say so.
-static bool might_fuse(const AcCudnn *cudnn, const AcCudaConv *conv) {
-  AcFunction function = conv->product.activation.function;
-  bool precompiled = !conv->transposed && (function == AC_IDENTITY || function == AC_RELU);
-  return epilogue_length(&conv->product) > 0 && (precompiled || !is_strict(cudnn, conv));
+// What cuDNN's precompiled engines can fuse.
+static bool can_fuse(const AcCudaConv *conv) {
+  AcActivation activation = conv->product.activation;
+  return epilogue_length(&conv->product) > 0 && !conv->transposed &&
+         (activation.function == AC_IDENTITY || activation.function == AC_RELU);
 }
 
 bool ac_cudnn_plan(const AcCudnn *cudnn, const AcCudaConv *conv, int64_t workspace_limit,
-                   AcCudnnPlan *out_plan) {
+                   AcCudaCursor *cursor, AcCudnnPlan *out_plan) {
   // A good engine and a separate epilogue beat a fused engine that is merely able.
   static const struct {
     bool fused;
     cudnnBackendHeurMode_t mode;
-  } attempts[] = {
+  } lists[] = {
       {true, CUDNN_HEUR_MODE_A}, {false, CUDNN_HEUR_MODE_A}, {false, CUDNN_HEUR_MODE_FALLBACK}};
-  for (size_t i = 0; i < sizeof attempts / sizeof *attempts; i++) {
-    if (attempts[i].fused && !might_fuse(cudnn, conv)) continue;
-    *out_plan = (AcCudnnPlan){.fused = attempts[i].fused};
+  enum { LISTS = sizeof lists / sizeof *lists };
+  for (; cursor->list < LISTS; *cursor = (AcCudaCursor){cursor->list + 1}) {
+    bool fused = lists[cursor->list].fused;
+    if (cursor->offered == AC_CUDA_OFFERS_A_LIST || (fused && !can_fuse(conv))) continue;
+    *out_plan = (AcCudnnPlan){.fused = fused};
     Builder b = {cudnn, conv, out_plan, .first_axis = is_planar(conv) ? 1 : 0};
-    if (search(&b, attempts[i].mode, workspace_limit)) return true;
+    if (search(&b, lists[cursor->list].mode, workspace_limit, &cursor->rank)) {
+      cursor->offered++;
+      return true;
+    }
     ac_cudnn_plan_release(cudnn, out_plan);
   }
   return false;

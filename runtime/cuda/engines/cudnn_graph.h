@@ -2,12 +2,12 @@
 // searches at start-up on the real card. The compiler runs the same search against a description of
 // a card, to learn how much workspace is worth having; it loads cuDNN only then, which is why the
 // library is reached through pointers.
-#ifndef ARENAC_RUNTIME_CUDA_CUDNN_GRAPH_H
-#define ARENAC_RUNTIME_CUDA_CUDNN_GRAPH_H
+#ifndef ARENAC_RUNTIME_CUDA_ENGINES_CUDNN_GRAPH_H
+#define ARENAC_RUNTIME_CUDA_ENGINES_CUDNN_GRAPH_H
 
 #include <cudnn.h>
 
-#include "runtime/cuda/steps.h"
+#include "runtime/cuda/engines/engine.h"
 
 // The tensors' identifiers in a graph. Those after the last are for virtual tensors.
 typedef enum {
@@ -40,10 +40,10 @@ typedef struct {
   int owned_count;
 } AcCudnnPlan;
 
-// Finds the best engine that fits the workspace and keeps to the precision. False if there is none,
+// Finds the next engine that fits the workspace and keeps to the precision. False if there is none,
 // which is also what any refusal by cuDNN comes to.
 bool ac_cudnn_plan(const AcCudnn *cudnn, const AcCudaConv *conv, int64_t workspace_limit,
-                   AcCudnnPlan *out_plan);
+                   AcCudaCursor *cursor, AcCudnnPlan *out_plan);
 void ac_cudnn_plan_release(const AcCudnn *cudnn, AcCudnnPlan *plan);
 
 #endif
