@@ -164,9 +164,9 @@ static void conv_emit(Emitter *e, const Step *step) {
     cuda_emit_product(e, step, &product);
     return;
   }
-  Text fields = cuda_fields(e);
+  Fields fields = cuda_fields(e, step);
   cuda_print_conv(&fields, &conv);
-  const char *name = cuda_define(e, step, "AcCudaConv", &fields);
+  const char *name = fields_end(&fields, "AcCudaConv");
   bool depthwise = is_depthwise(step->node);
   if (!depthwise) cuda_prepare(e, step, LIBRARY_CUDNN, "ac_cuda_prepare_conv", name);
   const char *function = depthwise ? "ac_cuda_depthwise" : "ac_cuda_conv";
@@ -199,13 +199,13 @@ static void pool_emit(Emitter *e, const Step *step) {
   const PoolAttributes *pool = &step->node->as.pool;
   AcCudaTensor x = describe_image(e->cx, step->inputs), y = describe_image(e->cx, step->outputs);
   AcCudaWindow window = describe_window(&pool->window);
-  Text fields = cuda_fields(e);
+  Fields fields = cuda_fields(e, step);
   cuda_print_type(&fields, cuda_type(step->node));
   cuda_print_tensor(&fields, "x", &x);
   cuda_print_tensor(&fields, "y", &y);
   cuda_print_window(&fields, &window);
-  text_line(&fields, ".pooling = AC_CUDA_%s,", poolings[pool->kind]);
-  const char *name = cuda_define(e, step, "AcCudaPool", &fields);
+  fields_line(&fields, ".pooling = AC_CUDA_%s,", poolings[pool->kind]);
+  const char *name = fields_end(&fields, "AcCudaPool");
   emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_pool", name, 1));
 }
 

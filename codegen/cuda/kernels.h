@@ -34,6 +34,8 @@ bool cuda_takes_operands(const Node *node);
 // Whether the axes before the last two fit the three of an AcCudaTensor.
 bool cuda_takes_batch(Shape result);
 bool cuda_is_read_once(const Node *node, int slot);
+// One of the last `count` axes has no gaps.
+OperandNeeds cuda_unit_among_last(const Value *value, int count);
 
 // Constants are stored with their axes in the `order` that a kernel likes, outermost first.
 
@@ -47,7 +49,7 @@ Operand cuda_packed(const Operand *operand, Shape order);
 
 // Descriptions
 
-AcCudaType cuda_type(const Node *node);
+arenac_element_type cuda_type(const Node *node);
 int cuda_alignment(const Operand *operand); // on every trip of every loop; 0 if it is absent
 bool cuda_same_place(const Operand *a, const Operand *b);
 // With axes of extent 1 put before the operand's own.
@@ -58,16 +60,12 @@ void cuda_matrices(Context *cx, const Operand *operands, AcCudaTensor *const *ou
 
 // Source text. The fields of a description are printed in the order of their declaration.
 
-Text cuda_fields(Emitter *e);
-void cuda_print_type(Text *fields, AcCudaType type);
-void cuda_print_tensor(Text *fields, const char *name, const AcCudaTensor *tensor);
-void cuda_print_flag(Text *fields, const char *name, bool value);
-void cuda_print_float(Text *fields, const char *name, double value);
-void cuda_print_product(Text *fields, const AcCudaProduct *product);
-void cuda_print_window(Text *fields, const AcCudaWindow *window);
-void cuda_print_conv(Text *fields, const AcCudaConv *conv);
-// Defines a constant of a type of steps.h, and returns its name.
-const char *cuda_define(Emitter *e, const Step *step, const char *type, const Text *fields);
+Fields cuda_fields(Emitter *e, const Step *step);
+void cuda_print_type(Fields *fields, arenac_element_type type);
+void cuda_print_tensor(Fields *fields, const char *name, const AcCudaTensor *tensor);
+void cuda_print_product(Fields *fields, const AcCudaProduct *product);
+void cuda_print_window(Fields *fields, const AcCudaWindow *window);
+void cuda_print_conv(Fields *fields, const AcCudaConv *conv);
 // "function(run, &description, inputs..., outputs...", with the first `input_count` inputs.
 const char *cuda_open_call(Emitter *e, const Step *step, const char *function,
                            const char *description, int input_count);

@@ -1,16 +1,8 @@
-// The CUDA kernels on batches of matrices: matmul and attention.
+// The CUDA kernel for matrix products.
 #include "codegen/cuda/kernels.h"
 
 // What NVIDIA advises for cuBLAS on Hopper and later, and on the cards before.
 enum { ADVISED_WORKSPACE = 32 << 20, MODEST_WORKSPACE = 4 << 20 };
-
-// One of the last `count` axes has no gaps.
-static OperandNeeds unit_among_last(const Value *value, int count) {
-  int rank = value ? value->shape.rank : count;
-  return (OperandNeeds){.unit_axes = axes_between(rank - count, rank)};
-}
-
-// Matmul
 
 static bool matmul_accepts(const Target *target, const Node *node) {
   (void)target;
@@ -32,9 +24,9 @@ static int64_t matmul_workspace(const Target *target, const Node *node) {
 static void matmul_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   (void)cx;
   for (int slot = 0; slot < MATMUL_INPUTS; slot++)
-    out->inputs[slot] = unit_among_last(node_input(node, slot), slot <= MATMUL_B ? 2 : 1);
+    out->inputs[slot] = cuda_unit_among_last(node_input(node, slot), slot <= MATMUL_B ? 2 : 1);
   out->inputs[MATMUL_RESIDUAL].overwritable = cuda_is_read_once(node, MATMUL_RESIDUAL);
-  out->outputs[0] = unit_among_last(node_output(node, 0), 1);
+  out->outputs[0] = cuda_unit_among_last(node_output(node, 0), 1);
   cuda_need_packed(node, MATMUL_B, "by columns", out);
   out->preferred_workspace = matmul_workspace(target, node);
 }
@@ -65,9 +57,9 @@ static void fold_batch_into_rows(AcCudaProduct *product) {
 }
 
 void cuda_emit_product(Emitter *e, const Step *step, const AcCudaProduct *product) {
-  Text fields = cuda_fields(e);
+  Fields fields = cuda_fields(e, step);
   cuda_print_product(&fields, product);
-  const char *name = cuda_define(e, step, "AcCudaProduct", &fields);
+  const char *name = fields_end(&fields, "AcCudaProduct");
   if (!ac_cuda_is_thin(product))
     cuda_prepare(e, step, LIBRARY_CUBLAS, "ac_cuda_prepare_matmul", name);
   emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_matmul", name, MATMUL_INPUTS));
@@ -90,57 +82,3 @@ static void matmul_emit(Emitter *e, const Step *step) {
 
 const Kernel cuda_matmul_kernel = {"cuda_matmul", PRIM_MATMUL,       matmul_accepts,
                                    matmul_needs,  cuda_pack_columns, matmul_emit};
-
-// Attention
-
-// The scores are never stored, so their number may be any.
-static bool attention_accepts(const Target *target, const Node *node) {
-  (void)target;
-  const Value *mask = node_input(node, ATTENTION_MASK), *y = node_output(node, 0);
-  return cuda_takes_operands(node) && cuda_takes_batch(y->shape) &&
-         node_input(node, ATTENTION_K)->type == y->type &&
-         node_input(node, ATTENTION_V)->type == y->type &&
-         (!mask || mask->type == TYPE_BOOL || mask->type == y->type);
-}
-
-static void attention_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
-  (void)cx, (void)target;
-  const Value *y = node_output(node, 0);
-  for (int slot = ATTENTION_Q; slot <= ATTENTION_V; slot++)
-    out->inputs[slot] = unit_among_last(node_input(node, slot), 2);
-  out->inputs[ATTENTION_Q].overwritable =
-      cuda_is_read_once(node, ATTENTION_Q) &&
-      y->shape.dims[y->shape.rank - 1] <= AC_CUDA_ATTENTION_COLUMNS;
-  out->outputs[0] = unit_among_last(y, 1);
-}
-
-static void attention_emit(Emitter *e, const Step *step) {
-  const AttentionAttributes *attributes = &step->node->as.attention;
-  const Operand *inputs = step->inputs;
-  Operand mask = inputs[ATTENTION_MASK];
-  if (mask.buffer) {
-    Shape result = step->outputs->layout.shape, keys = inputs[ATTENTION_K].layout.shape;
-    Shape scores = shape_with(result, result.rank - 1, keys.dims[keys.rank - 2]);
-    mask.layout = layout_broadcast(&mask.layout, scores);
-  }
-  AcCudaAttention attention;
-  Operand operands[] = {inputs[ATTENTION_Q], inputs[ATTENTION_K], inputs[ATTENTION_V], mask,
-                        step->outputs[0]};
-  AcCudaTensor *tensors[] = {&attention.q, &attention.k, &attention.v, &attention.mask,
-                             &attention.y};
-  static const char *const names[] = {"q", "k", "v", "mask", "y"};
-  cuda_matrices(e->cx, operands, tensors, COUNT_OF(operands));
-
-  Text fields = cuda_fields(e);
-  cuda_print_type(&fields, cuda_type(step->node));
-  for (int i = 0; i < COUNT_OF(names); i++) cuda_print_tensor(&fields, names[i], tensors[i]);
-  cuda_print_float(&fields, "scale", attributes->scale);
-  cuda_print_flag(&fields, "mask_is_bool", mask.value && mask.value->type == TYPE_BOOL);
-  cuda_print_flag(&fields, "causal", attributes->causal);
-  cuda_print_flag(&fields, "zero_nan", attributes->zero_nan);
-  const char *name = cuda_define(e, step, "AcCudaAttention", &fields);
-  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_attention", name, ATTENTION_INPUTS));
-}
-
-const Kernel cuda_attention_kernel = {"cuda_attention", PRIM_ATTENTION, attention_accepts,
-                                      attention_needs,  NULL,           attention_emit};

@@ -1,4 +1,4 @@
-codegen_sources += files('image.c', 'matrix.c', 'operands.c', 'print.c', 'recurrent.c', 'rows.c',
+codegen_sources += files('attention.c', 'image.c', 'matrix.c', 'operands.c', 'print.c', 'recurrent.c', 'rows.c',
                          'target.c')
 
 # With cuDNN's headers, the compiler can ask it about workspace. It never links the library.

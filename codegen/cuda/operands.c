@@ -27,6 +27,11 @@ bool cuda_is_read_once(const Node *node, int slot) {
   return true;
 }
 
+OperandNeeds cuda_unit_among_last(const Value *value, int count) {
+  int rank = value ? value->shape.rank : count;
+  return (OperandNeeds){.unit_axes = axes_between(rank - count, rank)};
+}
+
 Shape cuda_order_columns(int rank) {
   Shape order = permutation_identity(rank);
   order.dims[rank - 2] = rank - 1;
@@ -52,9 +57,8 @@ Operand cuda_packed(const Operand *operand, Shape order) {
   return packed;
 }
 
-AcCudaType cuda_type(const Node *node) {
-  DType type = node_output(node, 0)->type;
-  return type == TYPE_F32 ? AC_CUDA_F32 : type == TYPE_F16 ? AC_CUDA_F16 : AC_CUDA_BF16;
+arenac_element_type cuda_type(const Node *node) {
+  return (arenac_element_type)node_output(node, 0)->type;
 }
 
 int cuda_alignment(const Operand *operand) {

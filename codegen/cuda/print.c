@@ -1,10 +1,8 @@
 // Descriptions and calls as source text.
 #include "codegen/cuda/kernels.h"
 
-Text cuda_fields(Emitter *e) {
-  Text fields = text_new(e->cx);
-  fields.indent = 1;
-  return fields;
+Fields cuda_fields(Emitter *e, const Step *step) {
+  return fields_begin(e, step, "runtime/cuda/steps.h");
 }
 
 static const char *list_text(Context *cx, const int *numbers, int count) {
@@ -14,66 +12,50 @@ static const char *list_text(Context *cx, const int *numbers, int count) {
   return text_string(&list);
 }
 
-void cuda_print_type(Text *fields, AcCudaType type) {
-  static const char *const names[] = {"F32", "F16", "BF16"};
-  text_line(fields, ".type = AC_CUDA_%s,", names[type]);
+void cuda_print_type(Fields *fields, arenac_element_type type) {
+  static const char *const names[] = {
+      [ARENAC_FLOAT32] = "FLOAT32", [ARENAC_FLOAT16] = "FLOAT16", [ARENAC_BFLOAT16] = "BFLOAT16"};
+  fields_line(fields, ".type = ARENAC_%s,", names[type]);
 }
 
-void cuda_print_tensor(Text *fields, const char *name, const AcCudaTensor *tensor) {
+void cuda_print_tensor(Fields *fields, const char *name, const AcCudaTensor *tensor) {
   if (!ac_cuda_present(tensor)) return;
-  text_line(fields, ".%s = {%s, %s, %d},", name,
-            list_text(fields->cx, tensor->extents, AC_CUDA_AXES),
-            list_text(fields->cx, tensor->strides, AC_CUDA_AXES), tensor->alignment);
+  fields_line(fields, ".%s = {%s, %s, %d},", name,
+              list_text(fields->text.cx, tensor->extents, AC_CUDA_AXES),
+              list_text(fields->text.cx, tensor->strides, AC_CUDA_AXES), tensor->alignment);
 }
 
-void cuda_print_flag(Text *fields, const char *name, bool value) {
-  if (value) text_line(fields, ".%s = true,", name);
-}
-
-static const char *float_text(Context *cx, double value) {
-  return emit_literal(cx, TYPE_F32, scalar_of(TYPE_F32, value));
-}
-
-void cuda_print_float(Text *fields, const char *name, double value) {
-  text_line(fields, ".%s = %s,", name, float_text(fields->cx, value));
-}
-
-void cuda_print_product(Text *fields, const AcCudaProduct *product) {
+void cuda_print_product(Fields *fields, const AcCudaProduct *product) {
   cuda_print_type(fields, product->type);
   cuda_print_tensor(fields, "a", &product->a);
   cuda_print_tensor(fields, "b", &product->b);
   cuda_print_tensor(fields, "bias", &product->bias);
   cuda_print_tensor(fields, "residual", &product->residual);
   cuda_print_tensor(fields, "y", &product->y);
-  cuda_print_flag(fields, "in_place", product->in_place);
+  fields_flag(fields, "in_place", product->in_place);
   if (product->activation.function != AC_IDENTITY)
-    text_line(fields, ".activation = %s,", activation_literal(fields->cx, product->activation));
+    fields_line(fields, ".activation = %s,",
+                activation_literal(fields->text.cx, product->activation));
 }
 
-void cuda_print_window(Text *fields, const AcCudaWindow *window) {
-  Context *cx = fields->cx;
-  text_line(fields, ".window = {.size = %s, .stride = %s, .dilation = %s,",
-            list_text(cx, window->size, AC_CUDA_SPATIAL),
-            list_text(cx, window->stride, AC_CUDA_SPATIAL),
-            list_text(cx, window->dilation, AC_CUDA_SPATIAL));
-  text_line(fields, "           .pad_begin = %s, .pad_end = %s},",
-            list_text(cx, window->pad_begin, AC_CUDA_SPATIAL),
-            list_text(cx, window->pad_end, AC_CUDA_SPATIAL));
+void cuda_print_window(Fields *fields, const AcCudaWindow *window) {
+  Context *cx = fields->text.cx;
+  fields_line(fields, ".window = {.size = %s, .stride = %s, .dilation = %s,",
+              list_text(cx, window->size, AC_CUDA_SPATIAL),
+              list_text(cx, window->stride, AC_CUDA_SPATIAL),
+              list_text(cx, window->dilation, AC_CUDA_SPATIAL));
+  fields_line(fields, "           .pad_begin = %s, .pad_end = %s},",
+              list_text(cx, window->pad_begin, AC_CUDA_SPATIAL),
+              list_text(cx, window->pad_end, AC_CUDA_SPATIAL));
 }
 
-void cuda_print_conv(Text *fields, const AcCudaConv *conv) {
-  text_line(fields, ".product = {");
+void cuda_print_conv(Fields *fields, const AcCudaConv *conv) {
+  fields_line(fields, ".product = {");
   cuda_print_product(fields, &conv->product);
-  text_line(fields, "},");
+  fields_line(fields, "},");
   cuda_print_window(fields, &conv->window);
-  text_line(fields, ".groups = %d,", conv->groups);
-  cuda_print_flag(fields, "transposed", conv->transposed);
-}
-
-const char *cuda_define(Emitter *e, const Step *step, const char *type, const Text *fields) {
-  emit_include(e, "runtime/cuda/steps.h");
-  return emit_definition(e, step, pool_format(e->cx, "static const %s ", type),
-                         pool_format(e->cx, " = {\n%s};\n", text_string(fields)));
+  fields_line(fields, ".groups = %d,", conv->groups);
+  fields_flag(fields, "transposed", conv->transposed);
 }
 
 const char *cuda_open_call(Emitter *e, const Step *step, const char *function,

@@ -99,11 +99,11 @@ CudnnProbe *cudnn_probe_open(Context *cx, const char *arch, bool allows_tf32) {
 }
 
 int64_t cudnn_probe_workspace(CudnnProbe *probe, const AcCudaConv *conv) {
-  Text question = text_new(probe->cx);
+  Fields question = {.text = text_new(probe->cx)};
   cuda_print_conv(&question, conv);
-  const int64_t *known = table_get(&probe->answers, text_string(&question));
+  const int64_t *known = table_get(&probe->answers, text_string(&question.text));
   if (known) return *known;
-  Answer answer = {&probe->answers, text_string(&question), -1};
+  Answer answer = {&probe->answers, text_string(&question.text), -1};
   AcCudnnPlan plan;
   overlook_leaks(true);
   if (ac_cudnn_plan(&probe->cudnn, conv, INT64_MAX, &(AcCudaCursor){0}, &plan))

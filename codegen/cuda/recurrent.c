@@ -58,8 +58,8 @@ static int64_t chunk_of(const Step *step) {
   return low;
 }
 
-static void print_operand(Text *fields, const char *name, Operand operand) {
-  AcCudaTensor tensor = cuda_tensor(fields->cx, &operand);
+static void print_operand(Fields *fields, const char *name, Operand operand) {
+  AcCudaTensor tensor = cuda_tensor(fields->text.cx, &operand);
   cuda_print_tensor(fields, name, &tensor);
 }
 
@@ -75,7 +75,7 @@ static void recurrent_emit(Emitter *e, const Step *step) {
   static const char *const outputs[OUTPUTS] = {"y", "last_h", "last_c"};
   const Operand *inputs = step->inputs;
   int64_t chunk = chunk_of(step);
-  Text fields = cuda_fields(e);
+  Fields fields = cuda_fields(e, step);
   cuda_print_type(&fields, cuda_type(step->node));
   print_operand(&fields, "x", inputs[RECURRENT_X]);
   print_operand(&fields, "w", cuda_packed(&inputs[RECURRENT_W], cuda_order_columns(2)));
@@ -84,10 +84,10 @@ static void recurrent_emit(Emitter *e, const Step *step) {
   print_operand(&fields, "c0", inputs[RECURRENT_C0]);
   for (int slot = 0; slot < OUTPUTS && slot < step->output_count; slot++)
     print_operand(&fields, outputs[slot], step->outputs[slot]);
-  text_line(&fields, ".cell = AC_CUDA_%s,", cells[step->node->as.recurrent.cell]);
-  cuda_print_flag(&fields, "reverse", step->node->as.recurrent.reverse);
-  text_line(&fields, ".chunk = %d,", (int)chunk);
-  const char *name = cuda_define(e, step, "AcCudaRecurrent", &fields);
+  fields_line(&fields, ".cell = AC_CUDA_%s,", cells[step->node->as.recurrent.cell]);
+  fields_flag(&fields, "reverse", step->node->as.recurrent.reverse);
+  fields_line(&fields, ".chunk = %d,", (int)chunk);
+  const char *name = fields_end(&fields, "AcCudaRecurrent");
   if (wants_library(step, chunk))
     cuda_prepare(e, step, LIBRARY_CUBLAS, "ac_cuda_prepare_recurrent", name);
   emit_call(e, "%s%s, %s)",

@@ -7,19 +7,19 @@ static void need_rows(KernelNeeds *out, int innermost) {
   out->inputs[0].overwritable = true;
 }
 
-static Text rows_fields(Emitter *e, const Step *step, Axes axes) {
+static Fields rows_fields(Emitter *e, const Step *step, Axes axes) {
   int alignment = cuda_alignment(step->outputs);
   for (int slot = 0; slot < step->input_count; slot++)
     if (step->inputs[slot].buffer)
       alignment = (int)min_i64(alignment, cuda_alignment(&step->inputs[slot]));
   Shape shape = step->outputs->layout.shape;
   int length = (int)shape_count_of(shape, axes);
-  Text fields = cuda_fields(e);
-  text_line(&fields, ".rows = {");
+  Fields fields = cuda_fields(e, step);
+  fields_line(&fields, ".rows = {");
   cuda_print_type(&fields, cuda_type(step->node));
-  text_line(&fields, ".count = %d, .length = %d, .alignment = %d,",
-            (int)shape_count(shape) / length, length, alignment);
-  text_line(&fields, "},");
+  fields_line(&fields, ".count = %d, .length = %d, .alignment = %d,",
+              (int)shape_count(shape) / length, length, alignment);
+  fields_line(&fields, "},");
   return fields;
 }
 
@@ -36,9 +36,9 @@ static void softmax_needs(Context *cx, const Target *target, const Node *node, K
 }
 
 static void softmax_emit(Emitter *e, const Step *step) {
-  Text fields = rows_fields(e, step, axis_bit(step->node->as.along.axis));
-  cuda_print_flag(&fields, "logarithm", step->node->as.along.logarithm);
-  const char *name = cuda_define(e, step, "AcCudaSoftmax", &fields);
+  Fields fields = rows_fields(e, step, axis_bit(step->node->as.along.axis));
+  fields_flag(&fields, "logarithm", step->node->as.along.logarithm);
+  const char *name = fields_end(&fields, "AcCudaSoftmax");
   emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_softmax", name, 1));
 }
 
@@ -77,21 +77,21 @@ static void normalize_needs(Context *cx, const Target *target, const Node *node,
   }
 }
 
-static void print_spread(Text *fields, const char *name, const Node *node, int slot) {
+static void print_spread(Fields *fields, const char *name, const Node *node, int slot) {
   AcCudaSpread spread;
   if (node_input(node, slot) && find_spread(node, slot, &spread))
-    text_line(fields, ".%s = {.repeat = %d, .period = %d},", name, spread.repeat, spread.period);
+    fields_line(fields, ".%s = {.repeat = %d, .period = %d},", name, spread.repeat, spread.period);
 }
 
 static void normalize_emit(Emitter *e, const Step *step) {
   const NormalizeAttributes *normalize = &step->node->as.normalize;
   int rank = step->outputs->layout.shape.rank;
-  Text fields = rows_fields(e, step, axes_between(normalize->first_axis, rank));
+  Fields fields = rows_fields(e, step, axes_between(normalize->first_axis, rank));
   print_spread(&fields, "scale", step->node, NORMALIZE_SCALE);
   print_spread(&fields, "shift", step->node, NORMALIZE_SHIFT);
-  cuda_print_flag(&fields, "centered", normalize->centered);
-  cuda_print_float(&fields, "epsilon", normalize->epsilon);
-  const char *name = cuda_define(e, step, "AcCudaNormalize", &fields);
+  fields_flag(&fields, "centered", normalize->centered);
+  fields_float(&fields, "epsilon", normalize->epsilon);
+  const char *name = fields_end(&fields, "AcCudaNormalize");
   emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_normalize", name, NORMALIZE_INPUTS));
 }
 

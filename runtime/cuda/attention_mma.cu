@@ -135,17 +135,17 @@ template <typename T> auto kernel_for(int width) {
 
 bool attend_on_tensor_cores(AcRun *run, const AcCudaAttention &attention,
                             AttentionOperands operands) {
-  AcCudaType type = attention.type;
+  arenac_element_type type = attention.type;
   const AcCudaTensor &y = attention.y;
   int depth = attention.q.extents[AC_CUDA_COLUMN], columns = y.extents[AC_CUDA_COLUMN];
   int width = depth > columns ? depth : columns;
-  if (type == AC_CUDA_F32 || width > BROAD || !has_packs(type, attention.q) ||
+  if (type == ARENAC_FLOAT32 || width > BROAD || !has_packs(type, attention.q) ||
       !has_packs(type, attention.k) || !has_packs(type, attention.v) || !has_packs(type, y))
     return false;
   Tiling tiling(y.extents[AC_CUDA_ROW], columns, QUERIES, BROAD);
-  ac_launch_blocks(run, type == AC_CUDA_F16 ? kernel_for<Half>(width) : kernel_for<BFloat>(width),
-                   tiling.blocks(ac_cuda_count(&y, AC_CUDA_ROW)), THREADS, attention, operands,
-                   tiling);
+  ac_launch_blocks(
+      run, type == ARENAC_FLOAT16 ? kernel_for<Half>(width) : kernel_for<BFloat>(width),
+      tiling.blocks(ac_cuda_count(&y, AC_CUDA_ROW)), THREADS, attention, operands, tiling);
   return true;
 }
 

@@ -32,10 +32,10 @@ struct BFloat {
 };
 
 // Calls `body` with a value of the C++ type.
-template <typename Body> void with_type(AcCudaType type, Body body) {
-  if (type == AC_CUDA_F32) body(float());
-  if (type == AC_CUDA_F16) body(Half());
-  if (type == AC_CUDA_BF16) body(BFloat());
+template <typename Body> void with_type(arenac_element_type type, Body body) {
+  if (type == ARENAC_FLOAT32) body(float());
+  if (type == ARENAC_FLOAT16) body(Half());
+  if (type == ARENAC_BFLOAT16) body(BFloat());
 }
 
 // Neighbouring elements that move in one instruction.
@@ -48,7 +48,7 @@ template <typename T, int Width> struct alignas(sizeof(T) * Width) Pack {
 constexpr int WIDE = 4;
 
 // Calls `body` with a Pack of the type: of WIDE elements, or of one.
-template <typename Body> void with_pack(AcCudaType type, bool wide, Body body) {
+template <typename Body> void with_pack(arenac_element_type type, bool wide, Body body) {
   with_type(type, [&](auto element) {
     if (wide) return body(Pack<decltype(element), WIDE>());
     body(Pack<decltype(element), 1>());
@@ -56,7 +56,8 @@ template <typename Body> void with_pack(AcCudaType type, bool wide, Body body) {
 }
 
 // Whether an operand is absent, or made of whole aligned packs along `axis`.
-inline bool has_packs(AcCudaType type, const AcCudaTensor &tensor, int axis = AC_CUDA_COLUMN) {
+inline bool has_packs(arenac_element_type type, const AcCudaTensor &tensor,
+                      int axis = AC_CUDA_COLUMN) {
   if (!ac_cuda_present(&tensor)) return true;
   for (int other = 0; other < AC_CUDA_AXES; other++)
     if (other != axis && tensor.strides[other] % WIDE) return false;

@@ -17,7 +17,8 @@ template <typename Data> struct Vectors {
 
 // The vectors of a sequence at one time, or those of a state.
 template <typename Data>
-Vectors<Data> vectors_of(AcCudaType type, const AcCudaTensor &tensor, Data *data, int time = 0) {
+Vectors<Data> vectors_of(arenac_element_type type, const AcCudaTensor &tensor, Data *data,
+                         int time = 0) {
   int64_t offset = (int64_t)time * tensor.strides[AC_CUDA_ROW - 1] * ac_cuda_size(type);
   return {data ? (Data *)((const char *)data + offset) : nullptr, tensor.strides[AC_CUDA_ROW],
           tensor.strides[AC_CUDA_COLUMN]};
@@ -158,7 +159,7 @@ void ac_cuda_recurrent(AcRun *run, const AcCudaRecurrent *layer, const void *x, 
                        const void *reset_bias, void *y, void *last_h, void *last_c,
                        void *workspace) {
   Sizes sizes = {*layer};
-  AcCudaType type = layer->type;
+  arenac_element_type type = layer->type;
   char *base = (char *)workspace, *projected = base + sizes.space.projected;
   State state = {sizes.batch, sizes.width, base + sizes.space.hidden,
                  (float *)(base + sizes.space.cell), base + sizes.space.product};

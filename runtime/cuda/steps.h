@@ -8,6 +8,7 @@
 #include <stdbool.h>
 
 #include "runtime/abi/activation.h"
+#include "runtime/abi/element_type.h"
 #include "runtime/abi/run.h"
 #include "runtime/cuda/tuning.h"
 
@@ -15,8 +16,8 @@
 extern "C" {
 #endif
 
-typedef enum { AC_CUDA_F32, AC_CUDA_F16, AC_CUDA_BF16 } AcCudaType;
-static inline int ac_cuda_size(AcCudaType type) { return type == AC_CUDA_F32 ? 4 : 2; }
+// The kernels take float32, float16 and bfloat16.
+static inline int ac_cuda_size(arenac_element_type type) { return type == ARENAC_FLOAT32 ? 4 : 2; }
 
 // Every operand has five axes. Images are [N, D, H, W, C], and matrices have three batch axes.
 enum { AC_CUDA_AXES = 5, AC_CUDA_SPATIAL = 3, AC_CUDA_ROW = 3, AC_CUDA_COLUMN = 4 };
@@ -45,7 +46,7 @@ static inline int ac_cuda_realign(int alignment, int64_t bytes) {
 
 // y = activation(a times b + bias + residual). The bias runs along y's last axis, without gaps.
 typedef struct {
-  AcCudaType type;
+  arenac_element_type type;
   AcCudaTensor a, b, bias, residual, y;
   bool in_place; // y is the residual
   AcActivation activation;
@@ -73,7 +74,7 @@ typedef struct {
 typedef enum { AC_CUDA_MAX, AC_CUDA_SUM, AC_CUDA_AVERAGE, AC_CUDA_AVERAGE_PADDED } AcCudaPooling;
 
 typedef struct {
-  AcCudaType type;
+  arenac_element_type type;
   AcCudaTensor x, y;
   AcCudaWindow window;
   AcCudaPooling pooling;
@@ -81,7 +82,7 @@ typedef struct {
 
 // Rows without gaps, which may be transformed in place.
 typedef struct {
-  AcCudaType type;
+  arenac_element_type type;
   int count, length;
   int alignment; // the least among the step's operands
 } AcCudaRows;
@@ -107,7 +108,7 @@ typedef struct {
 enum { AC_CUDA_ATTENTION_COLUMNS = 128 };
 
 typedef struct {
-  AcCudaType type;
+  arenac_element_type type;
   AcCudaTensor q, k, v, mask, y;
   float scale;
   bool mask_is_bool, causal, zero_nan;
@@ -117,7 +118,7 @@ typedef enum { AC_CUDA_RNN, AC_CUDA_GRU, AC_CUDA_LSTM } AcCudaCell;
 
 // A GRU here applies its reset gate after the product. Sequences are [1, 1, T, B, ...].
 typedef struct {
-  AcCudaType type;
+  arenac_element_type type;
   AcCudaTensor x, w, r, h0, c0, y, last_h, last_c;
   AcCudaCell cell;
   bool reverse;
@@ -134,7 +135,7 @@ static inline int64_t ac_cuda_round_up(int64_t bytes) {
 }
 
 // `gates` is the width of r, and `chunk` is 0 where nothing is projected.
-static inline AcCudaRecurrentSpace ac_cuda_recurrent_space(AcCudaType type, int64_t batch,
+static inline AcCudaRecurrentSpace ac_cuda_recurrent_space(arenac_element_type type, int64_t batch,
                                                            int64_t hidden, int64_t gates,
                                                            int64_t chunk) {
   int64_t size = ac_cuda_size(type);

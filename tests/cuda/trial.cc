@@ -9,36 +9,28 @@
 
 namespace {
 
-// The harness stands in for generated code, and `observer` carries the trial's two functions.
-struct Program {
-  std::function<void(AcRun *)> prepare, step;
-};
-
-double decode(AcCudaType type, const char *bytes) {
+double decode(arenac_element_type type, const char *bytes) {
   float wide;
   uint16_t narrow;
-  if (type == AC_CUDA_F32) return memcpy(&wide, bytes, sizeof wide), wide;
+  if (type == ARENAC_FLOAT32) return memcpy(&wide, bytes, sizeof wide), wide;
   memcpy(&narrow, bytes, sizeof narrow);
-  return type == AC_CUDA_F16 ? ac_from_f16(narrow) : ac_from_bf16(narrow);
+  return type == ARENAC_FLOAT16 ? ac_from_f16(narrow) : ac_from_bf16(narrow);
 }
 
-void encode(AcCudaType type, double value, char *out) {
+void encode(arenac_element_type type, double value, char *out) {
   float wide = (float)value;
-  uint16_t narrow = type == AC_CUDA_F16 ? ac_to_f16(wide) : ac_to_bf16(wide);
-  memcpy(out, type == AC_CUDA_F32 ? (void *)&wide : (void *)&narrow, ac_cuda_size(type));
+  uint16_t narrow = type == ARENAC_FLOAT16 ? ac_to_f16(wide) : ac_to_bf16(wide);
+  memcpy(out, type == ARENAC_FLOAT32 ? (void *)&wide : (void *)&narrow, ac_cuda_size(type));
 }
 
-bool is_near(AcCudaType type, double actual, double expected) {
+bool is_near(arenac_element_type type, double actual, double expected) {
   if (!std::isfinite(expected))
     return std::isnan(expected) ? std::isnan(actual) : actual == expected;
-  double tolerance = type == AC_CUDA_F32 ? 1e-5 : type == AC_CUDA_F16 ? 3e-3 : 2.4e-2;
+  double tolerance = type == ARENAC_FLOAT32 ? 1e-5 : type == ARENAC_FLOAT16 ? 3e-3 : 2.4e-2;
   return fabs(actual - expected) <= tolerance * (1 + fabs(expected));
 }
 
 } // namespace
-
-void ac_model_prepare(AcRun *run) { static_cast<Program *>(run->observer)->prepare(run); }
-void ac_model_run(AcRun *run) { AC_STEP(0, static_cast<Program *>(run->observer)->step(run)); }
 
 void for_each_index(Index extents, const std::function<void(Index)> &visit) {
   for (Index index = {};;) {
@@ -62,25 +54,38 @@ Index Tensor::extents() const {
 }
 
 Trial::Trial(int seed) : seed_(seed), random_((unsigned)seed) {
-  type = (AcCudaType)(seed % 3);
+  static const arenac_element_type types[] = {ARENAC_FLOAT32, ARENAC_FLOAT16, ARENAC_BFLOAT16};
+  type = types[seed % 3];
   uses_libraries = seed / 3 % 2;
   tidy_ = chance();
-  require(ac_device_open(&device_, &model_, nullptr, &error_));
+  run_.cuda = &cuda_;
+  AC_CUDA_CALL(&run_, cudaStreamCreateWithFlags, &cuda_.stream, cudaStreamNonBlocking);
 }
 
 Trial::~Trial() {
   for (void *allocation : allocations_) cudaFree(allocation);
-  ac_device_close(&device_);
+  ac_cuda_release(&cuda_);
+  cudaStreamDestroy(cuda_.stream);
 }
 
-void Trial::require(bool succeeded) {
-  if (!succeeded && !failed) fprintf(stderr, "seed %d: %s\n", seed_, error_.message);
-  failed |= !succeeded;
+void Trial::fail(const std::string &why) {
+  if (!failed) fprintf(stderr, "seed %d: %s\n", seed_, why.c_str());
+  failed = true;
+}
+
+void Trial::require_no_failure() {
+  AC_CUDA_CALL(&run_, cudaStreamSynchronize, cuda_.stream);
+  if (ac_cuda_failed(&run_)) fail(std::string(cuda_.failure.call) + ": " + cuda_.failure.cause);
+}
+
+void Trial::copy(void *to, const void *from, size_t size, cudaMemcpyKind kind) {
+  AC_CUDA_CALL(&run_, cudaMemcpyAsync, to, from, size, kind, cuda_.stream);
+  require_no_failure();
 }
 
 char *Trial::allocate(size_t size) {
   void *allocation = nullptr;
-  require(cudaMalloc(&allocation, size) == cudaSuccess || ac_error(&error_, "cudaMalloc failed"));
+  AC_CUDA_CALL(&run_, cudaMalloc, &allocation, size);
   allocations_.push_back(allocation);
   return static_cast<char *>(allocation);
 }
@@ -116,23 +121,23 @@ void Trial::upload(const Tensor &tensor) {
   std::vector<char> contents(tensor.image.size() * size);
   for (size_t i = 0; i < tensor.image.size(); i++)
     encode(tensor.type, tensor.image[i], &contents[i * size]);
-  require(ac_device_upload(&device_, tensor.allocation, contents.data(), contents.size(), &error_));
+  copy(tensor.allocation, contents.data(), contents.size(), cudaMemcpyHostToDevice);
 }
 
 void *Trial::bytes(const std::vector<uint8_t> &contents) {
   char *address = allocate(contents.size());
-  require(ac_device_upload(&device_, address, contents.data(), contents.size(), &error_));
+  copy(address, contents.data(), contents.size(), cudaMemcpyHostToDevice);
   return address;
 }
 
 AcCudaWorkspace Trial::workspace(size_t size) { return {size ? allocate(size) : nullptr, size}; }
 
 void Trial::run(std::function<void(AcRun *)> prepare, std::function<void(AcRun *)> step) {
-  Program program = {prepare ? prepare : [](AcRun *) {}, step};
-  device_.run.observer = &program;
-  require(ac_device_prepare(&device_, &error_) && ac_device_run(&device_, &error_) &&
-          ac_device_synchronize(&device_, &error_));
-  const char *name = ac_device_engine(&device_, 0);
+  if (prepare) prepare(&run_);
+  ac_reach(&run_, 0);
+  step(&run_);
+  require_no_failure();
+  const char *name = cuda_.choice_count ? cuda_.choices[0].name : nullptr;
   engine = name ? name : "none";
 }
 
@@ -142,13 +147,12 @@ void Trial::expect(const Tensor &result, const std::function<double(Index)> &exp
   for_each_index(result.extents(), [&](Index index) { wanted.at(index) = expected(index); });
   size_t size = ac_cuda_size(type);
   std::vector<char> contents(result.image.size() * size);
-  require(
-      ac_device_download(&device_, contents.data(), result.allocation, contents.size(), &error_));
+  copy(contents.data(), result.allocation, contents.size(), cudaMemcpyDeviceToHost);
   for (size_t i = 0; i < wanted.image.size() && !failed; i++) {
     double actual = decode(type, &contents[i * size]);
-    require(is_near(type, actual, wanted.image[i]) ||
-            ac_error(&error_, "element %zu is %g, not %g (engine: %s)", i, actual, wanted.image[i],
-                     engine.c_str()));
+    if (!is_near(type, actual, wanted.image[i]))
+      fail("element " + std::to_string(i) + " is " + std::to_string(actual) + ", not " +
+           std::to_string(wanted.image[i]) + " (engine: " + engine + ")");
   }
 }
 

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "runtime/cuda/state.h"
-#include "runtime/exe/device.h"
 
 using Index = std::array<int, AC_CUDA_AXES>;
 void for_each_index(Index extents, const std::function<void(Index)> &visit);
@@ -22,7 +21,7 @@ struct Arrangement {
 
 // A tensor in a device allocation of its own, which is NaN wherever the tensor is not.
 struct Tensor {
-  AcCudaType type = AC_CUDA_F32;
+  arenac_element_type type = ARENAC_FLOAT32;
   AcCudaTensor shape = {};
   char *allocation = nullptr, *address = nullptr;
   std::vector<double> image; // of the whole allocation
@@ -39,7 +38,7 @@ struct Tensor {
 
 class Trial {
 public:
-  AcCudaType type;
+  arenac_element_type type;
   bool uses_libraries;
 
   explicit Trial(int seed);
@@ -68,15 +67,16 @@ public:
   std::string engine;
 
 private:
-  void require(bool succeeded);
+  void fail(const std::string &why);
+  void require_no_failure();
+  void copy(void *to, const void *from, size_t size, cudaMemcpyKind kind);
   char *allocate(size_t size);
 
   int seed_;
   std::mt19937 random_;
   bool tidy_;
-  AcModel model_ = {};
-  AcDevice device_ = {};
-  AcError error_ = {};
+  AcCuda cuda_ = {};
+  AcRun run_ = {};
   std::vector<void *> allocations_;
 };
 

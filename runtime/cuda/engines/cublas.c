@@ -59,7 +59,7 @@ static bool can_describe(const AcCudaProduct *product) {
 }
 
 // What every matrix of a batch is aligned to.
-static int batch_alignment(AcCudaType type, const AcCudaTensor *tensor) {
+static int batch_alignment(arenac_element_type type, const AcCudaTensor *tensor) {
   int alignment = tensor->alignment;
   for (int axis = 0; axis < AC_CUDA_ROW; axis++)
     alignment = ac_cuda_realign(alignment, (int64_t)tensor->strides[axis] * ac_cuda_size(type));
@@ -67,7 +67,9 @@ static int batch_alignment(AcCudaType type, const AcCudaTensor *tensor) {
 }
 
 static bool describe_matrix(AcRun *run, Engine *engine, int matrix) {
-  static const cudaDataType_t types[] = {CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF};
+  static const cudaDataType_t types[] = {[ARENAC_FLOAT32] = CUDA_R_32F,
+                                         [ARENAC_FLOAT16] = CUDA_R_16F,
+                                         [ARENAC_BFLOAT16] = CUDA_R_16BF};
   static const cublasLtMatmulPreferenceAttributes_t alignments[] = {
       CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
       CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
@@ -90,12 +92,12 @@ static bool describe_matrix(AcRun *run, Engine *engine, int matrix) {
 // also fix the order, but it keeps the partial sums in the output's type.
 static uint32_t reduction_schemes(const AcCudaProduct *product) {
   return CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE |
-         (product->type == AC_CUDA_F32 ? CUBLASLT_REDUCTION_SCHEME_INPLACE : 0);
+         (product->type == ARENAC_FLOAT32 ? CUBLASLT_REDUCTION_SCHEME_INPLACE : 0);
 }
 
 static bool describe(AcRun *run, Engine *engine) {
   const AcCudaProduct *product = &engine->product;
-  bool tf32 = run->cuda->allows_tf32 && product->type == AC_CUDA_F32;
+  bool tf32 = run->cuda->allows_tf32 && product->type == ARENAC_FLOAT32;
   bool described =
       CALL(cublasLtMatmulDescCreate, &engine->operation,
            tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F) &&

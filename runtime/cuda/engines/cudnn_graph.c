@@ -57,7 +57,9 @@ static Descriptor finalize(Builder *b, Descriptor descriptor) {
 // cuDNN lists axes as N, C, spatial, and tells the layout from the strides, even of an axis of
 // extent 1. A virtual tensor has no gaps, and a real one is offered only if it is channels-last.
 static Descriptor describe_tensor(Builder *b, const AcCudaTensor *tensor, int64_t id) {
-  static const cudnnDataType_t types[] = {CUDNN_DATA_FLOAT, CUDNN_DATA_HALF, CUDNN_DATA_BFLOAT16};
+  static const cudnnDataType_t types[] = {[ARENAC_FLOAT32] = CUDNN_DATA_FLOAT,
+                                          [ARENAC_FLOAT16] = CUDNN_DATA_HALF,
+                                          [ARENAC_BFLOAT16] = CUDNN_DATA_BFLOAT16};
   bool is_virtual = id > AC_CUDNN_Y;
   int64_t extents[AC_CUDA_AXES], strides[AC_CUDA_AXES], span = 1;
   for (int axis = AC_CUDA_COLUMN; axis >= 0; axis--) {
@@ -198,7 +200,7 @@ static Descriptor describe_graph(Builder *b) {
 // The engines
 
 static bool is_strict(const AcCudnn *cudnn, const AcCudaConv *conv) {
-  return conv->product.type == AC_CUDA_F32 && !cudnn->allows_tf32;
+  return conv->product.type == ARENAC_FLOAT32 && !cudnn->allows_tf32;
 }
 
 static bool keeps_precision(Builder *b, Descriptor engine) {

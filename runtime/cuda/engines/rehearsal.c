@@ -20,14 +20,14 @@ static size_t skew(const AcCudaTensor *tensor) {
   return (size_t)tensor->alignment % AC_CUDA_ALIGNMENT;
 }
 
-static size_t reach(AcCudaType type, const AcCudaTensor *tensor) {
+static size_t reach(arenac_element_type type, const AcCudaTensor *tensor) {
   size_t last = 0;
   for (int axis = 0; axis < AC_CUDA_AXES; axis++)
     last += (size_t)(tensor->extents[axis] - 1) * (size_t)tensor->strides[axis];
   return skew(tensor) + (last + 1) * (size_t)ac_cuda_size(type);
 }
 
-static bool stand_in(AcCudaType type, const AcCudaTensor *tensor, Room best, Room other,
+static bool stand_in(arenac_element_type type, const AcCudaTensor *tensor, Room best, Room other,
                      const void **out_address) {
   if (!ac_cuda_present(tensor)) return true;
   Room room = reach(type, tensor) <= best.size ? best : other;
@@ -39,7 +39,7 @@ static bool stand_in(AcCudaType type, const AcCudaTensor *tensor, Room best, Roo
 AcRehearsal ac_rehearsal_stage(const AcRun *run, const AcCudaProduct *product,
                                size_t workspace_size) {
   const AcCudaTrials *trials = &run->cuda->trials;
-  AcCudaType type = product->type;
+  arenac_element_type type = product->type;
   size_t y_at = (size_t)ac_cuda_round_up((int64_t)workspace_size);
   size_t y_end = y_at + (size_t)ac_cuda_round_up((int64_t)reach(type, &product->y));
   if (y_end > trials->idle.size) return (AcRehearsal){.has_room = false};
