@@ -183,7 +183,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int ordin
       .multiProcessorCount = device.card.multiprocessors,
       .warpSize = AC_EMU_WARP,
       .sharedMemPerBlock = AC_EMU_MAX_SHARED,
-      .sharedMemPerBlockOptin = AC_EMU_MAX_SHARED,
+      .sharedMemPerBlockOptin = (size_t)device.card.shared_kib << 10,
       .maxThreadsPerBlock = AC_EMU_MAX_THREADS,
       .maxThreadsPerMultiProcessor = device.card.threads_each,
       .maxThreadsDim = {AC_EMU_MAX_THREADS, AC_EMU_MAX_THREADS, AC_EMU_MAX_BLOCK_Z},
@@ -199,6 +199,7 @@ cudaError_t cudaDeviceGetAttribute(int *out_value, enum cudaDeviceAttr attribute
   switch (attribute) {
   case cudaDevAttrComputeCapabilityMajor: *out_value = card.major; break;
   case cudaDevAttrComputeCapabilityMinor: *out_value = card.minor; break;
+  case cudaDevAttrCooperativeLaunch: *out_value = 1; break;
   case cudaDevAttrMultiProcessorCount: *out_value = card.multiProcessorCount; break;
   case cudaDevAttrMaxSharedMemoryPerBlockOptin:
     *out_value = (int)card.sharedMemPerBlockOptin;

@@ -86,11 +86,14 @@ static cudaError_t host_wait(AcEmuMark mark) {
   return ac_emu_enter();
 }
 
-// The answer is from before the work runs, so a host that polls is told "not ready" just once.
+// The first few polls run nothing, which shows whether a call waited. A host that keeps polling has
+// to see the work end.
 static cudaError_t host_poll(AcEmuMark mark) {
-  bool has_passed = ac_emu_mark_has_passed(mark);
-  AC_EMU_TRY(host_wait(mark));
-  return has_passed ? cudaSuccess : cudaErrorNotReady;
+  enum { IDLE_POLLS = 100 };
+  static int polls;
+  if (!ac_emu_mark_has_passed(mark) && ++polls <= IDLE_POLLS) return cudaErrorNotReady;
+  polls = 0;
+  return host_wait(mark);
 }
 
 // Streams
