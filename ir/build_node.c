@@ -19,7 +19,7 @@ static int64_t stored_count(const Value *constant) {
 
 static bool widens_a_weight(const Node *node, const Value *input) {
   const int size = dtype_size(input->type);
-  return node->primitive == PRIM_MAP && size <= 2 && input->type != TYPE_BOOL &&
+  return node_descriptor(node)->elementwise && size <= 2 && input->type != TYPE_BOOL &&
          dtype_size(node_output(node, 0)->type) > size && stored_count(input) > LARGEST_WIDENED;
 }
 
@@ -30,7 +30,7 @@ static int64_t folded_count(Context *cx, const Node *node) {
   if (primitive_is_view(node->primitive) &&
       view_apply(node, &node_input(node, 0)->constant->layout, &layout))
     return 0;
-  if (node->primitive != PRIM_MAP) return shape_count(output->shape);
+  if (!node_descriptor(node)->elementwise) return shape_count(output->shape);
   Shape distinct = SCALAR_SHAPE;
   for (int slot = 0; slot < node->inputs.count; slot++)
     distinct = shape_broadcast(cx, distinct,
@@ -38,13 +38,11 @@ static int64_t folded_count(Context *cx, const Node *node) {
   return shape_count(distinct);
 }
 
-static bool moves_with_a_loop(const Node *node) {
-  return node->primitive == PRIM_SLIDE || node->primitive == PRIM_UPDATE ||
-         node->primitive == PRIM_BLANK;
-}
-
 static bool should_fold(Graph *graph, const Node *node) {
-  if (node->outputs.count == 0 || node->regions[0] || moves_with_a_loop(node)) return false;
+  const Descriptor *descriptor = node_descriptor(node);
+  if (node->outputs.count == 0 || node->regions[0] || descriptor->follows_trips ||
+      descriptor->fills_a_whole)
+    return false;
   int64_t input_bytes = 0;
   for (int slot = 0; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);
@@ -52,7 +50,6 @@ static bool should_fold(Graph *graph, const Node *node) {
     if (!input->constant || widens_a_weight(node, input)) return false;
     input_bytes += stored_count(input) * dtype_size(input->type);
   }
-  const Descriptor *descriptor = descriptor_of(node->primitive);
   const int64_t count = folded_count(graph->cx, node),
                 bytes = count * dtype_size(node_output(node, 0)->type);
   if (bytes > input_bytes + MAX_FOLDED_GROWTH || graph->folded_bytes + bytes > MAX_FOLDED_TOTAL ||
@@ -141,7 +138,7 @@ static void insert(Builder *b, Node *node) {
 static Values finish(Builder *b, Node *node) {
   Context *cx = b->graph->cx;
   Signature signature = {0};
-  descriptor_of(node->primitive)->infer(cx, node, &signature);
+  node_descriptor(node)->infer(cx, node, &signature);
   for (int i = 0; i < signature.count; i++)
     node_add_output(b->graph, node, signature.items[i].type, signature.items[i].shape);
   if (signature.count == 1 && !node->regions[0] && shape_count(signature.items[0].shape) == 0)
@@ -179,6 +176,6 @@ Values build_loop(Builder *b, LoopAttributes loop, Values inputs, Region *body) 
 }
 
 Values build_decomposed(Builder *b, const Node *node) {
-  const Descriptor *descriptor = descriptor_of(node->primitive);
+  const Descriptor *descriptor = node_descriptor(node);
   return descriptor->decompose ? descriptor->decompose(b, node) : (Values){0};
 }

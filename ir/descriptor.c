@@ -1,55 +1,32 @@
 #include "ir/descriptor.h"
 
-static void print_recurrent(const Node *node, Text *out) {
-  static const char *const cells[] = {[CELL_RNN] = "rnn", [CELL_GRU] = "gru", [CELL_LSTM] = "lstm"};
-  text_print(out, " %s%s", cells[node->as.recurrent.cell],
-             node->as.recurrent.reverse ? " reverse" : "");
-}
-
-static int64_t recurrent_depth(const Node *node) {
-  return shape_count(node_input(node, RECURRENT_R)->shape);
-}
-
-static const Descriptor recurrent_descriptor = {"recurrent",
-                                                RECURRENT_INPUTS,
-                                                1,
-                                                recurrent_infer,
-                                                .decompose = recurrent_decompose,
-                                                .print = print_recurrent,
-                                                .depth = recurrent_depth};
-
 static const Descriptor *const descriptors[PRIM_LIMIT] = {
-    [PRIM_RESHAPE] = &reshape_descriptor,
-    [PRIM_TRANSPOSE] = &transpose_descriptor,
-    [PRIM_SLICE] = &slice_descriptor,
-    [PRIM_SLIDE] = &slide_descriptor,
-    [PRIM_BROADCAST] = &broadcast_descriptor,
-    [PRIM_MAP] = &map_descriptor,
-    [PRIM_REDUCE] = &reduce_descriptor,
-    [PRIM_SCAN] = &scan_descriptor,
-    [PRIM_SORT] = &sort_descriptor,
-    [PRIM_CONCAT] = &concat_descriptor,
-    [PRIM_BLANK] = &blank_descriptor,
-    [PRIM_UPDATE] = &update_descriptor,
-    [PRIM_GATHER] = &gather_descriptor,
-    [PRIM_SCATTER] = &scatter_descriptor,
-    [PRIM_MATMUL] = &matmul_descriptor,
-    [PRIM_CONV] = &conv_descriptor,
-    [PRIM_POOL] = &pool_descriptor,
-    [PRIM_PAD] = &pad_descriptor,
-    [PRIM_BATCH_NORM] = &batch_norm_descriptor,
-    [PRIM_SOFTMAX] = &softmax_descriptor,
-    [PRIM_NORMALIZE] = &normalize_descriptor,
-    [PRIM_ATTENTION] = &attention_descriptor,
-    [PRIM_RECURRENT] = &recurrent_descriptor,
-    [PRIM_CHECK] = &check_descriptor,
-    [PRIM_IF] = &if_descriptor,
-    [PRIM_LOOP] = &loop_descriptor,
-    [PRIM_YIELD] = &yield_descriptor,
+#define PRIMITIVE(NAME, name) &name##_descriptor,
+#include "ir/primitives/list.def"
+#undef PRIMITIVE
 };
 
 const Descriptor *descriptor_of(Primitive primitive) { return descriptors[primitive]; }
 const char *primitive_name(Primitive primitive) { return descriptors[primitive]->name; }
+bool primitive_is_view(Primitive primitive) { return descriptors[primitive]->view != NULL; }
+
+const char *node_fault(Context *cx, const Node *node) {
+  return node_descriptor(node)->fault ? node_descriptor(node)->fault(cx, node) : NULL;
+}
+
+bool view_apply(const Node *view, const Layout *input, Layout *out) {
+  return node_descriptor(view)->view(&view->as, input, out);
+}
+
+bool view_unapply(const Node *view, const Layout *wanted, Layout *out) {
+  const Attributes inverse = node_descriptor(view)->invert(view);
+  return node_descriptor(view)->view(&inverse, wanted, out);
+}
+
+Value *build_view_inverse(Builder *b, const Node *view, Value *y) {
+  const Attributes inverse = node_descriptor(view)->invert(view);
+  return build_node(b, view->primitive, &inverse, VALUES(y)).items[0];
+}
 
 void signature_add(Context *cx, Signature *out, DType type, Shape shape) {
   shape_check(cx, shape);
@@ -88,6 +65,21 @@ Values values_of_one(Context *cx, Value *value) {
   Values values = {0};
   PUSH(cx, &values, value);
   return values;
+}
+
+void axis_attributes_print(const Node *node, Text *out) {
+  const AxisAttributes *along = &node->as.along;
+  text_print(out, " axis=%d%s%s", along->axis, along->descending ? " descending" : "",
+             along->logarithm ? " logarithm" : "");
+  if (along->combine) text_print(out, " by=%s", scalar_op_info(along->combine)->name);
+}
+
+Value *build_widened(Builder *b, Value *x) {
+  return dtype_is_half(x->type) ? build_cast(b, x, TYPE_F32) : x;
+}
+
+Values build_narrowed_result(Builder *b, const Node *node, Value *result) {
+  return values_of_one(b->graph->cx, build_cast(b, result, node_output(node, 0)->type));
 }
 
 Scalar *tensor_to_scalars(Context *cx, const Tensor *tensor) {

@@ -1,43 +1,114 @@
-// Everything that the IR knows of one primitive, in one place. Each family has a file that defines
-// its descriptors.
+// Everything that the compiler knows of one primitive. A pass asks the descriptor, and names a
+// primitive only in a pattern that is about that primitive.
+//
+// To add one, give it a line in primitives/list.def and a file beside that. It needs a name,
+// `infer`, and either `decompose`, or `evaluate` and a kernel. Every other entry may be left out:
+// the zero value is always safe, and merely keeps a pass away.
 #pragma once
 
-#include "ir/build.h"
+#include "ir/reach.h"
 
 typedef struct {
   DType type;
   Shape shape;
 } ValueType;
 typedef VECTOR(ValueType) Signature;
+typedef VECTOR(Band) Bands;
+
+// A node seen as a product of matrices: each row of its result is `columns` sums of `terms` terms.
+typedef struct {
+  int columns_axis;      // of output 0
+  int weights_slot;      // the input that holds those columns' weights
+  double terms;          // on average
+  int64_t rounds;        // the rows come in so many products, each waiting for the one before
+  unsigned reread_slots; // one bit each: inputs besides constants that every band reads in full
+} ProductForm;
 
 typedef struct {
   const char *name;
   int slots;    // the fixed number of input slots, or 0 where it varies
   int required; // how many of the first inputs must be present
+
+  // Meaning
+
   // Checks the inputs and attributes, and lists the outputs.
   void (*infer)(Context *cx, const Node *node, Signature *out);
   // The one output. Where this is NULL or returns NULL, the decomposition is evaluated.
   const Tensor *(*evaluate)(Context *cx, const Node *node, const Tensor *const *inputs);
   Values (*decompose)(Builder *b, const Node *node);
   void (*print)(const Node *node, Text *out); // the attributes, each after a space
+  const char *region_names[2];
+  // What to tell the user if it fails a run.
+  const char *(*fault)(Context *cx, const Node *node);
+  bool has_effect;      // it stays even if nothing uses it
+  bool has_expression;  // node_expression gives it
+  bool elementwise;     // and output 0 is just that expression
+  bool slides_window;   // it reaches positions in the padding, past the bounds of its operands
+  int moved_inputs;     // the output is elements of so many first inputs, unchanged; or ALL_INPUTS
+  int first_index_slot; // the inputs from here on are indices into input 0; 0 for none
+  // The outputs after the first are states carried along its axis 0, which start from the inputs
+  // from here on; 0 for none.
+  int first_state_slot;
+
+  // Views
+
+  // The output's layout over the input's bytes. False where no strides will do.
+  bool (*view)(const Attributes *as, const Layout *input, Layout *out);
+  // Of a view that keeps every element once: the attributes with which the same primitive undoes
+  // it.
+  Attributes (*invert)(const Node *node);
+  // One view that does to the input of `inner` what both do. They are of one primitive.
+  Value *(*merge)(Builder *b, const Node *inner, const Node *outer);
+
+  // Tiling and recomputation
+
+  Reach (*reach)(const Node *node, int axis, int slot); // may be UNSPLITTABLE for slot 0
+  // As build_range, where a range needs other attributes than the whole.
+  Values (*cut)(Builder *b, const Node *node, int axis, Range range, Values inputs);
+  // A reduction as one over each row, which can be tiled, and one over those. May return NULL.
+  Value *(*by_rows)(Builder *b, const Node *node);
+  bool follows_trips; // its attributes are a Band, which moves with the loop around it
+  bool fills_a_whole; // its output is one version of a tensor that is filled band by band
+
+  // Memory
+
+  bool needs_no_kernel; // besides views: the planner's copies and control steps do all its work
+  bool updates_input;   // the output is input 0, changed in places
+  // Where its last inputs lie within the output, one band each. They can be made there.
+  Bands (*parts)(Context *cx, const Node *node);
+  bool ignores_input_order; // it gains nothing if the output's axes lie as an input's do
+  const Shape *(*output_order)(const Node *node); // the order of axes that the output must have
+  const Shape *(*input_order)(const Node *node);  // the input's that makes the output row-major
+
+  // Cost
+
   // Roughly how many operations go into one output element, where that is more than a few.
   int64_t (*depth)(const Node *node);
+  ProductForm (*product)(const Node *node); // NULL unless it multiplies matrices
+  // A product that takes (x, weights, bias, residual): where its attributes hold its activation.
+  Activation *(*epilogue)(Attributes *as);
+  bool cheap_to_repeat; // a pass or two over input 0
+  bool merges_repeats;  // equal nodes become one; `print` must show all that tells two apart
 } Descriptor;
 
-const Descriptor *descriptor_of(Primitive primitive);
+enum { ALL_INPUTS = INT32_MAX };
 
-extern const Descriptor reshape_descriptor, transpose_descriptor, slice_descriptor,
-    broadcast_descriptor;                                                      // views.c
-extern const Descriptor slide_descriptor, blank_descriptor, update_descriptor; // bands.c
-extern const Descriptor map_descriptor, reduce_descriptor;                     // elementwise.c
-extern const Descriptor scan_descriptor, sort_descriptor, concat_descriptor;   // along.c
-extern const Descriptor gather_descriptor, scatter_descriptor;                 // indexing.c
-extern const Descriptor matmul_descriptor, conv_descriptor;                    // products.c
-extern const Descriptor pool_descriptor;                                       // window.c
-extern const Descriptor pad_descriptor, batch_norm_descriptor, softmax_descriptor,
-    normalize_descriptor, attention_descriptor; // composites.c
-extern const Descriptor check_descriptor, if_descriptor, loop_descriptor,
-    yield_descriptor; // control.c
+const Descriptor *descriptor_of(Primitive primitive);
+static inline const Descriptor *node_descriptor(const Node *node) {
+  return descriptor_of(node->primitive);
+}
+static inline bool node_needs_kernel(const Node *node) {
+  return !node_descriptor(node)->view && !node_descriptor(node)->needs_no_kernel;
+}
+const char *node_fault(Context *cx, const Node *node); // NULL if it cannot fail a run
+// Both are for a view with `invert`: the layout of its input that gives its output `wanted`, false
+// if there is none; and `y` rearranged as the view's output would have to be to give its input.
+bool view_unapply(const Node *view, const Layout *wanted, Layout *out);
+Value *build_view_inverse(Builder *b, const Node *view, Value *y);
+
+#define PRIMITIVE(NAME, name) extern const Descriptor name##_descriptor;
+#include "ir/primitives/list.def"
+#undef PRIMITIVE
 
 void recurrent_infer(Context *cx, const Node *node, Signature *out);
 Values recurrent_decompose(Builder *b, const Node *node);
@@ -50,11 +121,12 @@ void expect_shape(Context *cx, const Value *value, DType type, Shape shape, cons
 void expect_broadcast(Context *cx, const Value *value, Shape shape, const char *role);
 void expect_axis(Context *cx, const Value *value, int axis);
 Values values_of_one(Context *cx, Value *value);
-// The extents of a window's result over [N, C, spatial...], which keeps N and C.
-Shape window_result(Context *cx, const Window *window, Shape input, const int64_t *overhang,
-                    bool transposed);
 void axis_attributes_print(const Node *node, Text *out);
-void window_print(const Window *window, Text *out);
+
+// Half-precision values are too coarse for sums and variances, so a decomposition takes those in
+// float32, and narrows its result to the node's type.
+Value *build_widened(Builder *b, Value *x);
+Values build_narrowed_result(Builder *b, const Node *node, Value *result);
 
 // The elements in row-major order, and back, for evaluators that want plain arrays.
 Scalar *tensor_to_scalars(Context *cx, const Tensor *tensor);

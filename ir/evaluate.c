@@ -53,13 +53,9 @@ static Tensors evaluate_decomposed(Context *cx, const Node *node, Tensors inputs
 
 Tensors evaluate_node(Context *cx, const Node *node, Tensors inputs) {
   Tensors outputs = {0};
-  if (node->primitive == PRIM_CHECK) {
-    for (int64_t i = 0; i < tensor_count(inputs.items[0]); i++)
-      if (!tensor_get(inputs.items[0], i).u) fail(cx, "%s", node->as.message);
-    return outputs;
-  }
-  const Descriptor *descriptor = descriptor_of(node->primitive);
+  const Descriptor *descriptor = node_descriptor(node);
   const Tensor *result = descriptor->evaluate ? descriptor->evaluate(cx, node, inputs.items) : NULL;
+  if (node->outputs.count == 0) return outputs;
   if (!result) return evaluate_decomposed(cx, node, inputs);
   PUSH(cx, &outputs, result);
   return outputs;
@@ -108,24 +104,24 @@ static Tensors run_loop(const Evaluator *outer, const Node *node, Tensors inputs
 
 static Tensors run_node(Evaluator *e, const Node *node) {
   const Tensors inputs = gather_tensors(e, node->inputs);
-  if (node->primitive == PRIM_LOOP) return run_loop(e, node, inputs);
-  if (node->primitive == PRIM_IF)
+  if (node_is_loop(node)) return run_loop(e, node, inputs);
+  if (node->regions[0])
     return run_region(e, node->regions[tensor_get(inputs.items[0], 0).u ? 0 : 1], (Tensors){0});
-  if (node->primitive != PRIM_SLIDE && node->primitive != PRIM_UPDATE)
-    return evaluate_node(e->cx, node, inputs);
+  if (!node_descriptor(node)->follows_trips) return evaluate_node(e->cx, node, inputs);
   Node this_trip = *node;
   if (e->depth) this_trip.as.band.start += e->trips[e->depth - 1] * node->as.band.advance;
   return evaluate_node(e->cx, &this_trip, inputs);
 }
 
 // Only a value that nothing can hold a view of is released early, and only after its one reader.
+// The output of a node with two branches is whatever tensor the branch gave.
 static void release_inputs(const Evaluator *e, const Node *node) {
   if (primitive_is_view(node->primitive)) return;
   for (int slot = 0; slot < node->inputs.count; slot++) {
     const Value *value = node_input(node, slot);
     const Node *producer = value ? value->producer : NULL;
     if (!producer || value->use_count != 1 || producer->parent != node->parent ||
-        primitive_is_view(producer->primitive) || producer->primitive == PRIM_IF)
+        primitive_is_view(producer->primitive) || producer->regions[1])
       continue;
     const Tensor *tensor = e->tensors[value->id];
     pool_release(e->cx, tensor->data, shape_count(layout_unbroadcast(&tensor->layout).shape),

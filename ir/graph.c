@@ -1,5 +1,7 @@
 #include "ir/graph.h"
 
+#include "ir/descriptor.h"
+
 Graph *graph_new(Context *cx, const char *name) {
   Graph *graph = NEW(cx, Graph);
   graph->cx = cx;
@@ -64,17 +66,6 @@ Nodes graph_nodes(Graph *graph) {
   return nodes;
 }
 
-ScalarOp node_scalar_op(const Node *node) {
-  if (!node || node->primitive != PRIM_MAP || node->as.map.count != node->inputs.count + 1)
-    return OP_NONE;
-  const Term *terms = node->as.map.items, *result = expression_result(&node->as.map);
-  if (result->op <= OP_CONSTANT || term_arity(result) != node->inputs.count) return OP_NONE;
-  for (int i = 0; i < node->inputs.count; i++)
-    if (terms[i].op != OP_INPUT || terms[i].operands[0] != i || result->operands[i] != i)
-      return OP_NONE;
-  return result->op;
-}
-
 const char *node_name(const Node *node) {
   return node->origins.count ? node->origins.items[0]->name : primitive_name(node->primitive);
 }
@@ -125,7 +116,7 @@ Value *value_root(const Value *value) {
 
 bool value_is_result(const Value *value) {
   FOR_EACH_USE (use, value)
-    if (use->node->primitive == PRIM_YIELD) return true;
+    if (node_is_yield(use->node)) return true;
   return false;
 }
 
@@ -193,17 +184,17 @@ void node_remove(Node *node) {
   node_unlink(node);
 }
 
-static bool can_fail_a_check(const Node *node) {
+static bool has_an_effect(const Node *node) {
   for (int i = 0; i < 2 && node->regions[i]; i++)
     FOR_EACH_NODE (inner, node->regions[i])
-      if (can_fail_a_check(inner)) return true;
-  return node->primitive == PRIM_CHECK;
+      if (has_an_effect(inner)) return true;
+  return node_descriptor(node)->has_effect;
 }
 
 static bool node_is_dead(const Node *node) {
   for (int i = 0; i < node->outputs.count; i++)
     if (node_output(node, i)->use_count) return false;
-  return node->parent && node->primitive != PRIM_YIELD && !can_fail_a_check(node);
+  return node->parent && !node_is_yield(node) && !has_an_effect(node);
 }
 
 void node_remove_if_dead(Graph *graph, Node *node) {

@@ -128,6 +128,13 @@ Nodes graph_nodes(Graph *graph);
 
 static inline Value *node_input(const Node *node, int slot) { return node->inputs.items[slot]; }
 static inline Value *node_output(const Node *node, int slot) { return node->outputs.items[slot]; }
+// Regions are the graph's own structure, so these two primitives concern every pass.
+static inline bool node_is_yield(const Node *node) { return node->primitive == PRIM_YIELD; }
+static inline bool node_is_loop(const Node *node) { return node->primitive == PRIM_LOOP; }
+// How many of a loop's first inputs, parameters, results and outputs are states; 0 for other nodes.
+static inline int loop_states(const Node *node) {
+  return node_is_loop(node) ? node->as.loop.states : 0;
+}
 // The operation of a map that applies just one to its inputs in order, as every map does until
 // elementwise fusion; OP_NONE for any other node, and for NULL.
 ScalarOp node_scalar_op(const Node *node);
@@ -161,9 +168,7 @@ void value_derive_band(Context *cx, Value *value, Value *source, Band band);
 const char *weight_name(Context *cx, const Value *constant);
 
 // Of a map or a reduction: what it computes, and the shape that its inputs broadcast to.
-static inline const Expression *node_expression(const Node *node) {
-  return node->primitive == PRIM_MAP ? &node->as.map : &node->as.reduce.expression;
-}
+const Expression *node_expression(const Node *node);
 Shape node_domain(Context *cx, const Node *node);
 // Whether a convolution has no more than a bias fused into it.
 bool conv_is_plain(const Node *node);

@@ -30,7 +30,7 @@ static void print_definitions(Values values, Text *out) {
 static void print_region(const Region *region, const char *title, Text *out);
 
 static void print_node(const Node *node, Text *out) {
-  const Descriptor *descriptor = descriptor_of(node->primitive);
+  const Descriptor *descriptor = node_descriptor(node);
   Text line = text_new(out->cx);
   print_definitions(node->outputs, &line);
   text_print(&line, "%s%s(", node->outputs.count ? " = " : "", descriptor->name);
@@ -46,11 +46,7 @@ static void print_node(const Node *node, Text *out) {
     text_print(&line, "  ; %s", quote_for_terminal(out->cx, node_title(out->cx, node)));
   text_line(out, "%s", line.chars);
   for (int i = 0; i < 2 && node->regions[i]; i++)
-    print_region(node->regions[i],
-                 node->primitive == PRIM_LOOP ? "body"
-                 : i                          ? "else"
-                                              : "then",
-                 out);
+    print_region(node->regions[i], descriptor->region_names[i], out);
 }
 
 static void print_region(const Region *region, const char *title, Text *out) {

@@ -27,7 +27,7 @@ static void verify_inputs(const Verifier *v, const Node *node) {
 static void verify_outputs(const Verifier *v, const Node *node) {
   const PoolMark mark = pool_mark(v->cx);
   Signature signature = {0};
-  descriptor_of(node->primitive)->infer(v->cx, node, &signature);
+  node_descriptor(node)->infer(v->cx, node, &signature);
   bool agrees = signature.count == node->outputs.count;
   for (int i = 0; agrees && i < signature.count; i++) {
     const Value *output = node_output(node, i);
@@ -43,7 +43,7 @@ static void verify_region(const Verifier *v, const Region *region, const Node *o
   if (region->owner != owner || !region->last) fail(v->cx, "a region is detached or empty");
   set_scope(v, region->parameters, true);
   FOR_EACH_NODE (node, region) {
-    if (node->parent != region || (node->primitive == PRIM_YIELD) != (node == region->last))
+    if (node->parent != region || node_is_yield(node) != (node == region->last))
       fail(v->cx, "%s is out of place", node_place(v->cx, node));
     verify_inputs(v, node);
     for (int i = 0; i < 2 && node->regions[i]; i++) verify_region(v, node->regions[i], node);

@@ -8,39 +8,9 @@
 #include "ir/shape.h"
 
 typedef enum {
-  // Views, which move no data unless a layout forces them to.
-  PRIM_RESHAPE,
-  PRIM_TRANSPOSE,
-  PRIM_SLICE,
-  PRIM_SLIDE, // a band along one axis, which moves with each trip of the loop around it
-  PRIM_BROADCAST,
-
-  PRIM_MAP,    // an expression of its inputs, which broadcast against each other
-  PRIM_REDUCE, // the same, then combined along some axes, which stay with extent 1
-  PRIM_SCAN,   // the inclusive running combination along one axis
-  PRIM_SORT,   // the int64 positions of the first `count` elements in stable order; NaN is largest
-  PRIM_CONCAT,
-  PRIM_BLANK,   // elements yet to be filled in, which will lie in the given order
-  PRIM_UPDATE,  // (whole, part): the whole with a band replaced; the band moves as a slide does
-  PRIM_GATHER,  // (data, index...): NumPy's data[:, ..., i, j], from `axis` on
-  PRIM_SCATTER, // (data, updates, index...): data with those elements replaced or combined, in
-                // order
-  PRIM_MATMUL,
-  PRIM_CONV,
-  PRIM_POOL,
-
-  // Composites. They are decomposed into the above where a target has no kernel for them.
-  PRIM_PAD,        // (x, scalar fill)
-  PRIM_BATCH_NORM, // (x, scale, shift, mean, variance), each of [C] along axis 1
-  PRIM_SOFTMAX,
-  PRIM_NORMALIZE,
-  PRIM_ATTENTION,
-  PRIM_RECURRENT,
-
-  PRIM_CHECK, // (bool tensor): the run fails with `message` unless every element is true
-  PRIM_IF,    // (bool scalar): the results of regions[0] if it is true, else those of regions[1]
-  PRIM_LOOP,
-  PRIM_YIELD, // ends every region; its inputs are the region's results
+#define PRIMITIVE(NAME, name) PRIM_##NAME,
+#include "ir/primitives/list.def"
+#undef PRIMITIVE
   PRIM_LIMIT
 } Primitive;
 
@@ -202,6 +172,6 @@ typedef union {
   const char *message; // check
 } Attributes;
 
-static inline bool primitive_is_view(Primitive primitive) { return primitive <= PRIM_BROADCAST; }
+bool primitive_is_view(Primitive primitive);
 const char *primitive_name(Primitive primitive);
 static inline int cell_gates(Cell cell) { return cell == CELL_LSTM ? 4 : cell == CELL_GRU ? 3 : 1; }

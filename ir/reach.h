@@ -8,7 +8,7 @@ typedef struct {
   int64_t first, end;
 } Range;
 
-enum { ALL_OF_IT = -1 };
+enum { ALL_OF_IT = -1, UNSPLITTABLE = -2 };
 
 // Output position p reads input positions from (p * scale + low) / divisor to
 // (p * scale + high) / divisor, both rounded down. Those outside the input are padding.
@@ -26,3 +26,14 @@ Range range_within(Range range, int64_t extent);
 
 // The node's outputs for `range`, from `inputs` that are each cut to their reach, less the padding.
 Values build_range(Builder *b, const Node *node, int axis, Range range, Values inputs);
+
+// The reaches that descriptors share. Position p reads just position p of the input's `axis`:
+static inline Reach reach_same(int axis) { return (Reach){axis, 1, 1, 0, 0}; }
+static inline Reach reach_none(void) { return reach_same(UNSPLITTABLE); }
+static inline Reach reach_same_if(bool splits, int axis) {
+  return splits ? reach_same(axis) : reach_none();
+}
+// For an input whose last axes line up with the output's, and which may be broadcast.
+Reach reach_aligned(const Node *node, int axis, int slot);
+// For a node that works along `as.along.axis`, and splits along any other.
+Reach reach_across_axis(const Node *node, int axis, int slot);

@@ -1,4 +1,4 @@
-// Scan, sort and concat, which work along one axis.
+// Scan and sort, which walk each line along one axis.
 #include "ir/descriptor.h"
 
 #include <math.h>
@@ -93,44 +93,23 @@ static int64_t sort_depth(const Node *node) {
   return 16 * length / max_i64(node->as.along.count, 1);
 }
 
-static void infer_concat(Context *cx, const Node *node, Signature *out) {
-  const Value *first = node_input(node, 0);
-  const int axis = node->as.along.axis;
-  expect_axis(cx, first, axis);
-  int64_t total = 0;
-  for (int slot = 0; slot < node->inputs.count; slot++) {
-    const Value *part = node_input(node, slot);
-    expect_type(cx, part, first->type, "a part");
-    if (!shape_equal(shape_with(part->shape, axis, 0), shape_with(first->shape, axis, 0)))
-      fail(cx, "%s and %s cannot be joined along axis %d", shape_text(cx, first->shape),
-           shape_text(cx, part->shape), axis);
-    total = checked_add(cx, total, part->shape.dims[axis]);
-  }
-  signature_add(cx, out, first->type, shape_with(first->shape, axis, total));
-}
-
-static const Tensor *evaluate_concat(Context *cx, const Node *node, const Tensor *const *inputs) {
-  const Tensor *result = tensor_new(cx, inputs[0]->type, node_output(node, 0)->shape);
-  const int axis = node->as.along.axis;
-  Tensor part = *result;
-  for (int slot = 0; slot < node->inputs.count; slot++) {
-    part.layout.shape = inputs[slot]->layout.shape;
-    tensor_copy(&part, inputs[slot]);
-    part.layout.offset += part.layout.shape.dims[axis] * part.layout.strides[axis];
-  }
-  return result;
-}
-
-void axis_attributes_print(const Node *node, Text *out) {
-  const AxisAttributes *along = &node->as.along;
-  text_print(out, " axis=%d%s%s", along->axis, along->descending ? " descending" : "",
-             along->logarithm ? " logarithm" : "");
-  if (along->combine) text_print(out, " by=%s", scalar_op_info(along->combine)->name);
-}
-
 const Descriptor scan_descriptor = {
-    "scan", 1, 1, infer_scan, evaluate_scan, .print = axis_attributes_print};
+    .name = "scan",
+    .slots = 1,
+    .required = 1,
+    .infer = infer_scan,
+    .evaluate = evaluate_scan,
+    .print = axis_attributes_print,
+    .reach = reach_across_axis,
+};
+
 const Descriptor sort_descriptor = {
-    "sort", 1, 1, infer_sort, evaluate_sort, .print = axis_attributes_print, .depth = sort_depth};
-const Descriptor concat_descriptor = {
-    "concat", 0, 1, infer_concat, evaluate_concat, .print = axis_attributes_print};
+    .name = "sort",
+    .slots = 1,
+    .required = 1,
+    .infer = infer_sort,
+    .evaluate = evaluate_sort,
+    .print = axis_attributes_print,
+    .reach = reach_across_axis,
+    .depth = sort_depth,
+};

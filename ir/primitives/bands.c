@@ -58,8 +58,51 @@ static void print_band(const Node *node, Text *out) {
   if (band->advance) text_print(out, "+%lld*trip", (long long)band->advance);
 }
 
+static bool view_slide(const Attributes *as, const Layout *input, Layout *out) {
+  *out = band_layout(&as->band, input, 0);
+  return true;
+}
+
+static const Shape *blank_order(const Node *node) { return &node->as.blank.order; }
+
+static Bands update_parts(Context *cx, const Node *node) {
+  Bands parts = {0};
+  PUSH(cx, &parts, node->as.band);
+  return parts;
+}
+
 const Descriptor slide_descriptor = {
-    "slide", 1, 1, infer_slide, evaluate_slide, .print = print_band};
-const Descriptor blank_descriptor = {"blank", 0, 0, infer_blank, evaluate_blank};
-const Descriptor update_descriptor = {"update",           2, 2, infer_update, evaluate_update,
-                                      .print = print_band};
+    .name = "slide",
+    .slots = 1,
+    .required = 1,
+    .infer = infer_slide,
+    .evaluate = evaluate_slide,
+    .print = print_band,
+    .moved_inputs = 1,
+    .view = view_slide,
+    .follows_trips = true,
+};
+
+const Descriptor blank_descriptor = {
+    .name = "blank",
+    .infer = infer_blank,
+    .evaluate = evaluate_blank,
+    .fills_a_whole = true,
+    .needs_no_kernel = true,
+    .output_order = blank_order,
+};
+
+const Descriptor update_descriptor = {
+    .name = "update",
+    .slots = 2,
+    .required = 2,
+    .infer = infer_update,
+    .evaluate = evaluate_update,
+    .print = print_band,
+    .moved_inputs = 2,
+    .follows_trips = true,
+    .fills_a_whole = true,
+    .needs_no_kernel = true,
+    .updates_input = true,
+    .parts = update_parts,
+};

@@ -1,4 +1,4 @@
-// Check, if, loop and yield. evaluate.c runs them.
+// Check, if, loop and yield. evaluate.c runs the regions.
 #include "ir/descriptor.h"
 
 static void infer_check(Context *cx, const Node *node, Signature *out) {
@@ -59,7 +59,47 @@ static void print_loop(const Node *node, Text *out) {
   text_print(out, " states=%d%s", loop->states, loop->conditional ? " conditional" : "");
 }
 
-const Descriptor check_descriptor = {"check", 1, 1, infer_check, .print = print_check};
-const Descriptor if_descriptor = {"if", 1, 1, infer_if};
-const Descriptor loop_descriptor = {"loop", 0, 0, infer_loop, .print = print_loop};
-const Descriptor yield_descriptor = {"yield", 0, 0, infer_yield};
+static const Tensor *evaluate_check(Context *cx, const Node *node, const Tensor *const *inputs) {
+  for (int64_t i = 0; i < tensor_count(inputs[0]); i++)
+    if (!tensor_get(inputs[0], i).u) fail(cx, "%s", node->as.message);
+  return NULL;
+}
+
+static const char *check_fault(Context *cx, const Node *node) {
+  (void)cx;
+  return node->as.message;
+}
+
+const Descriptor check_descriptor = {
+    .name = "check",
+    .slots = 1,
+    .required = 1,
+    .infer = infer_check,
+    .evaluate = evaluate_check,
+    .print = print_check,
+    .fault = check_fault,
+    .has_effect = true,
+};
+
+const Descriptor if_descriptor = {
+    .name = "if",
+    .slots = 1,
+    .required = 1,
+    .infer = infer_if,
+    .region_names = {"then", "else"},
+    .needs_no_kernel = true,
+};
+
+const Descriptor loop_descriptor = {
+    .name = "loop",
+    .infer = infer_loop,
+    .print = print_loop,
+    .region_names = {"body"},
+    .needs_no_kernel = true,
+};
+
+const Descriptor yield_descriptor = {
+    .name = "yield",
+    .infer = infer_yield,
+    .needs_no_kernel = true,
+};

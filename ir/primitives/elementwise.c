@@ -45,6 +45,21 @@ static ValueType infer_expression(Context *cx, const Node *node, const Expressio
   return (ValueType){expression_result(expression)->type, shape};
 }
 
+const Expression *node_expression(const Node *node) {
+  return node_descriptor(node)->elementwise ? &node->as.map : &node->as.reduce.expression;
+}
+
+ScalarOp node_scalar_op(const Node *node) {
+  if (!node || node->primitive != PRIM_MAP || node->as.map.count != node->inputs.count + 1)
+    return OP_NONE;
+  const Term *terms = node->as.map.items, *result = expression_result(&node->as.map);
+  if (result->op <= OP_CONSTANT || term_arity(result) != node->inputs.count) return OP_NONE;
+  for (int i = 0; i < node->inputs.count; i++)
+    if (terms[i].op != OP_INPUT || terms[i].operands[0] != i || result->operands[i] != i)
+      return OP_NONE;
+  return result->op;
+}
+
 Shape node_domain(Context *cx, const Node *node) {
   return infer_expression(cx, node, node_expression(node)).shape;
 }
@@ -204,6 +219,36 @@ static int64_t reduce_depth(const Node *node) {
   return largest / max_i64(shape_count(node_output(node, 0)->shape), 1);
 }
 
-const Descriptor map_descriptor = {"map", 0, 0, infer_map, evaluate_map, .print = print_map};
+// Half-precision sums are left whole, since the rows' would be rounded.
+static Value *reduce_by_rows(Builder *b, const Node *node) {
+  const ReduceAttributes *whole = &node->as.reduce;
+  Attributes rows = node->as;
+  rows.reduce.axes &= whole->axes - 1; // all but the outermost
+  if (!rows.reduce.axes || dtype_is_half(node_output(node, 0)->type)) return NULL;
+  Value *partial = build_node(b, PRIM_REDUCE, &rows, node->inputs).items[0];
+  return build_reduce(b, whole->combine, partial, whole->axes);
+}
+
+const Descriptor map_descriptor = {
+    .name = "map",
+    .infer = infer_map,
+    .evaluate = evaluate_map,
+    .print = print_map,
+    .has_expression = true,
+    .elementwise = true,
+    .reach = reach_aligned,
+    .cheap_to_repeat = true,
+    .merges_repeats = true,
+};
+
 const Descriptor reduce_descriptor = {
-    "reduce", 0, 0, infer_reduce, evaluate_reduce, .print = print_reduce, .depth = reduce_depth};
+    .name = "reduce",
+    .infer = infer_reduce,
+    .evaluate = evaluate_reduce,
+    .print = print_reduce,
+    .has_expression = true,
+    .reach = reach_aligned,
+    .by_rows = reduce_by_rows,
+    .depth = reduce_depth,
+    .merges_repeats = true,
+};

@@ -4,7 +4,7 @@
 
 Indexing node_indexing(Context *cx, const Node *node) {
   const Shape data = node_input(node, 0)->shape;
-  Indexing indexing = {.first_slot = node->primitive == PRIM_SCATTER ? 2 : 1,
+  Indexing indexing = {.first_slot = node_descriptor(node)->first_index_slot,
                        .axis = node->as.along.axis};
   indexing.count = node->inputs.count - indexing.first_slot;
   if (indexing.axis < 0 || indexing.axis + indexing.count > data.rank)
@@ -128,12 +128,49 @@ static int64_t scatter_depth(const Node *node) {
   return largest / max_i64(shape_count(node_output(node, 0)->shape), 1);
 }
 
+static const char *index_fault(Context *cx, const Node *node) {
+  const Value *data = node_input(node, 0);
+  const char *where = pool_format(cx, "%s %s", value_name(data), shape_text(cx, data->shape));
+  if (node_indexing(cx, node).count != 1)
+    return pool_format(cx, "an index into %s is out of range", where);
+  const int axis = node->as.along.axis;
+  const long long extent = data->shape.dims[axis];
+  return pool_format(cx, "an index into axis %d of %s is out of range, which is %lld to %lld", axis,
+                     where, -extent, extent - 1);
+}
+
+static Reach gather_reach(const Node *node, int axis, int slot) {
+  const int first = node->as.along.axis, count = node->inputs.count - 1;
+  const int added = node_output(node, 0)->shape.rank - node_input(node, 0)->shape.rank,
+            end = first + count + added;
+  const bool indexed = axis >= first && axis < end;
+  if (slot == 0) return reach_same(indexed ? ALL_OF_IT : axis < first ? axis : axis - added);
+  const Shape indices = node_input(node, slot)->shape;
+  const int own = axis - (end - indices.rank);
+  return reach_same(indexed && own >= 0 && indices.dims[own] > 1 ? own : ALL_OF_IT);
+}
+
 const Descriptor gather_descriptor = {
-    "gather", 0, 1, infer_gather, evaluate_gather, .print = axis_attributes_print};
-const Descriptor scatter_descriptor = {"scatter",
-                                       0,
-                                       2,
-                                       infer_scatter,
-                                       evaluate_scatter,
-                                       .print = axis_attributes_print,
-                                       .depth = scatter_depth};
+    .name = "gather",
+    .required = 1,
+    .infer = infer_gather,
+    .evaluate = evaluate_gather,
+    .print = axis_attributes_print,
+    .fault = index_fault,
+    .moved_inputs = 1,
+    .first_index_slot = 1,
+    .reach = gather_reach,
+    .merges_repeats = true,
+};
+
+const Descriptor scatter_descriptor = {
+    .name = "scatter",
+    .required = 2,
+    .infer = infer_scatter,
+    .evaluate = evaluate_scatter,
+    .print = axis_attributes_print,
+    .fault = index_fault,
+    .first_index_slot = 2,
+    .updates_input = true,
+    .depth = scatter_depth,
+};

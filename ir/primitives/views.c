@@ -1,26 +1,14 @@
 // Reshape, transpose, slice and broadcast: new strides over the same elements.
 #include "ir/descriptor.h"
 
-bool view_apply(const Node *view, const Layout *input, Layout *out) {
-  const Attributes *as = &view->as;
-  switch (view->primitive) {
-  case PRIM_RESHAPE: return layout_reshape(input, as->shape, out);
-  case PRIM_TRANSPOSE: *out = layout_transpose(input, as->permutation); break;
-  case PRIM_SLICE:
-    *out = layout_slice(input, as->slice.starts, as->slice.steps, as->slice.extents);
-    break;
-  case PRIM_SLIDE: *out = band_layout(&as->band, input, 0); break;
-  default: *out = layout_broadcast(input, as->shape);
-  }
-  return true;
-}
-
 static const Tensor *evaluate_view(Context *cx, const Node *node, const Tensor *const *inputs) {
   const Tensor *x = inputs[0];
   Layout layout;
   while (!view_apply(node, &x->layout, &layout)) x = tensor_dense(cx, x);
   return tensor_view(cx, x, layout);
 }
+
+// Reshape
 
 static void infer_reshape(Context *cx, const Node *node, Signature *out) {
   const Value *x = node_input(node, 0);
@@ -29,6 +17,58 @@ static void infer_reshape(Context *cx, const Node *node, Signature *out) {
     fail(cx, "%s cannot be reshaped to %s", shape_text(cx, x->shape),
          shape_text(cx, node->as.shape));
 }
+
+static bool view_reshape(const Attributes *as, const Layout *input, Layout *out) {
+  return layout_reshape(input, as->shape, out);
+}
+
+static Attributes invert_reshape(const Node *node) {
+  return (Attributes){.shape = node_input(node, 0)->shape};
+}
+
+static Value *merge_reshapes(Builder *b, const Node *inner, const Node *outer) {
+  return build_reshape(b, node_input(inner, 0), outer->as.shape);
+}
+
+// An axis survives a reshape if the same number of elements lies before it on both sides.
+static Reach reshape_reach(const Node *node, int axis, int slot) {
+  const Shape from = node_input(node, slot)->shape, to = node->as.shape;
+  const int64_t before = shape_count_of(to, axes_between(0, axis)), extent = to.dims[axis];
+  for (int input_axis = 0; input_axis < from.rank; input_axis++) {
+    const int64_t input_extent = from.dims[input_axis];
+    if (input_extent == 1 || shape_count_of(from, axes_between(0, input_axis)) != before) continue;
+    if (input_extent % extent == 0)
+      return (Reach){input_axis, input_extent / extent, 1, 0, input_extent / extent - 1};
+    if (extent % input_extent == 0) return (Reach){input_axis, 1, extent / input_extent, 0, 0};
+  }
+  return reach_none();
+}
+
+// Where one input position holds several output positions, the input may cover more than is asked.
+static Values cut_reshape(Builder *b, const Node *node, int axis, Range range, Values inputs) {
+  const Reach reach = reshape_reach(node, axis, 0);
+  const int64_t covered = inputs.items[0]->shape.dims[reach.axis] * reach.divisor / reach.scale;
+  Value *covering = build_reshape(b, inputs.items[0], shape_with(node->as.shape, axis, covered));
+  return values_of_one(b->graph->cx, build_narrow(b, covering, axis, range.first % reach.divisor,
+                                                  range.end - range.first));
+}
+
+const Descriptor reshape_descriptor = {
+    .name = "reshape",
+    .slots = 1,
+    .required = 1,
+    .infer = infer_reshape,
+    .evaluate = evaluate_view,
+    .moved_inputs = 1,
+    .view = view_reshape,
+    .invert = invert_reshape,
+    .merge = merge_reshapes,
+    .reach = reshape_reach,
+    .cut = cut_reshape,
+    .merges_repeats = true,
+};
+
+// Transpose
 
 static void infer_transpose(Context *cx, const Node *node, Signature *out) {
   const Value *x = node_input(node, 0);
@@ -42,6 +82,49 @@ static void infer_transpose(Context *cx, const Node *node, Signature *out) {
          shape_text(cx, x->shape));
   signature_add(cx, out, x->type, shape_permute(x->shape, permutation));
 }
+
+static void print_transpose(const Node *node, Text *out) {
+  text_print(out, " %s", shape_text(out->cx, node->as.permutation));
+}
+
+static bool view_transpose(const Attributes *as, const Layout *input, Layout *out) {
+  *out = layout_transpose(input, as->permutation);
+  return true;
+}
+
+static Attributes invert_transpose(const Node *node) {
+  return (Attributes){.permutation = permutation_invert(node->as.permutation)};
+}
+
+static Value *merge_transposes(Builder *b, const Node *inner, const Node *outer) {
+  return build_transpose(b, node_input(inner, 0),
+                         shape_permute(inner->as.permutation, outer->as.permutation));
+}
+
+static Reach transpose_reach(const Node *node, int axis, int slot) {
+  (void)slot;
+  return reach_same((int)node->as.permutation.dims[axis]);
+}
+
+static const Shape *transpose_input_order(const Node *node) { return &node->as.permutation; }
+
+const Descriptor transpose_descriptor = {
+    .name = "transpose",
+    .slots = 1,
+    .required = 1,
+    .infer = infer_transpose,
+    .evaluate = evaluate_view,
+    .print = print_transpose,
+    .moved_inputs = 1,
+    .view = view_transpose,
+    .invert = invert_transpose,
+    .merge = merge_transposes,
+    .reach = transpose_reach,
+    .input_order = transpose_input_order,
+    .merges_repeats = true,
+};
+
+// Slice
 
 static void infer_slice(Context *cx, const Node *node, Signature *out) {
   const Value *x = node_input(node, 0);
@@ -63,23 +146,85 @@ static void infer_slice(Context *cx, const Node *node, Signature *out) {
          shape_text(cx, slice->steps), shape_text(cx, x->shape));
 }
 
-static void infer_broadcast(Context *cx, const Node *node, Signature *out) {
-  signature_add(cx, out, node_input(node, 0)->type, node->as.shape);
-  expect_broadcast(cx, node_input(node, 0), node->as.shape, "the input");
-}
-
-static void print_transpose(const Node *node, Text *out) {
-  text_print(out, " %s", shape_text(out->cx, node->as.permutation));
-}
-
 static void print_slice(const Node *node, Text *out) {
   text_print(out, " from=%s step=%s", shape_text(out->cx, node->as.slice.starts),
              shape_text(out->cx, node->as.slice.steps));
 }
 
-const Descriptor reshape_descriptor = {"reshape", 1, 1, infer_reshape, evaluate_view};
-const Descriptor transpose_descriptor = {
-    "transpose", 1, 1, infer_transpose, evaluate_view, .print = print_transpose};
+static bool view_slice(const Attributes *as, const Layout *input, Layout *out) {
+  *out = layout_slice(input, as->slice.starts, as->slice.steps, as->slice.extents);
+  return true;
+}
+
+static Value *merge_slices(Builder *b, const Node *inner, const Node *outer) {
+  SliceAttributes slice = outer->as.slice;
+  for (int axis = 0; axis < slice.starts.rank; axis++) {
+    const int64_t stride = inner->as.slice.steps.dims[axis];
+    slice.starts.dims[axis] = inner->as.slice.starts.dims[axis] + slice.starts.dims[axis] * stride;
+    slice.steps.dims[axis] *= stride;
+  }
+  return build_slice(b, node_input(inner, 0), slice.starts, slice.steps, slice.extents);
+}
+
+static Reach slice_reach(const Node *node, int axis, int slot) {
+  (void)slot;
+  const int64_t start = node->as.slice.starts.dims[axis], stride = node->as.slice.steps.dims[axis];
+  return stride > 0 ? (Reach){axis, stride, 1, start, start} : reach_none();
+}
+
+static Values cut_slice(Builder *b, const Node *node, int axis, Range range, Values inputs) {
+  Attributes as = node->as;
+  as.slice.starts.dims[axis] = 0;
+  as.slice.extents.dims[axis] = range.end - range.first;
+  return build_node(b, PRIM_SLICE, &as, inputs);
+}
+
 const Descriptor slice_descriptor = {
-    "slice", 1, 1, infer_slice, evaluate_view, .print = print_slice};
-const Descriptor broadcast_descriptor = {"broadcast", 1, 1, infer_broadcast, evaluate_view};
+    .name = "slice",
+    .slots = 1,
+    .required = 1,
+    .infer = infer_slice,
+    .evaluate = evaluate_view,
+    .print = print_slice,
+    .moved_inputs = 1,
+    .view = view_slice,
+    .merge = merge_slices,
+    .reach = slice_reach,
+    .cut = cut_slice,
+    .merges_repeats = true,
+};
+
+// Broadcast
+
+static void infer_broadcast(Context *cx, const Node *node, Signature *out) {
+  signature_add(cx, out, node_input(node, 0)->type, node->as.shape);
+  expect_broadcast(cx, node_input(node, 0), node->as.shape, "the input");
+}
+
+static bool view_broadcast(const Attributes *as, const Layout *input, Layout *out) {
+  *out = layout_broadcast(input, as->shape);
+  return true;
+}
+
+static Value *merge_broadcasts(Builder *b, const Node *inner, const Node *outer) {
+  return build_broadcast(b, node_input(inner, 0), outer->as.shape);
+}
+
+static Values cut_broadcast(Builder *b, const Node *node, int axis, Range range, Values inputs) {
+  const Attributes as = {.shape = shape_with(node->as.shape, axis, range.end - range.first)};
+  return build_node(b, PRIM_BROADCAST, &as, inputs);
+}
+
+const Descriptor broadcast_descriptor = {
+    .name = "broadcast",
+    .slots = 1,
+    .required = 1,
+    .infer = infer_broadcast,
+    .evaluate = evaluate_view,
+    .moved_inputs = 1,
+    .view = view_broadcast,
+    .merge = merge_broadcasts,
+    .reach = reach_aligned,
+    .cut = cut_broadcast,
+    .merges_repeats = true,
+};

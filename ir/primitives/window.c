@@ -1,5 +1,4 @@
-// The geometry of a sliding window, which convolution shares, and pooling.
-#include "ir/descriptor.h"
+#include "ir/primitives/window.h"
 
 Window window_in_3d(const Window *window) {
   Window full = {MAX_SPATIAL, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}};
@@ -69,65 +68,27 @@ void window_print(const Window *window, Text *out) {
   }
 }
 
-static void infer_pool(Context *cx, const Node *node, Signature *out) {
-  const PoolAttributes *pool = &node->as.pool;
-  const Value *x = node_input(node, 0);
-  if (pool->kind > POOL_SUM) expect_float(cx, x, "the input");
-  signature_add(cx, out, pool->kind == POOL_ARGMAX ? TYPE_I64 : x->type,
-                window_result(cx, &pool->window, x->shape, pool->overhang, false));
+// Every output position must read something, or a range could have no input at all.
+Reach window_reach(const Window *window, int axis, int64_t overhang, bool transposed) {
+  const int i = axis - 2;
+  const int64_t span = (window->size[i] - 1) * window->dilation[i] + 1, stride = window->stride[i],
+                pad = window->pad_begin[i];
+  if (transposed)
+    return span >= stride && pad >= 0 && window->pad_end[i] >= 0
+               ? (Reach){axis, 1, stride, pad - span + stride, pad}
+               : reach_none();
+  return pad < span && window->pad_end[i] + overhang < span
+             ? (Reach){axis, stride, 1, -pad, span - 1 - pad}
+             : reach_none();
 }
 
-static Scalar pool_one(PoolKind kind, const Window *window, const Tensor *x, const Shape *at) {
-  const Shape *extents = &x->layout.shape;
-  const Shape taps = SHAPE(window->size[0], window->size[1], window->size[2]);
-  const ScalarOp combine = kind < POOL_SUM ? OP_MAX : OP_ADD;
-  const DType wide = accumulator_type(x->type);
-  Scalar total = scalar_identity(combine, wide);
-  int64_t inside = 0, padded = 0, best = 0;
-  FOR_EACH_INDEX (tap, taps) {
-    Shape from = *at;
-    bool in_input = true, in_padding = true;
-    for (int i = 0; i < MAX_SPATIAL; i++) {
-      const int64_t p = at->dims[2 + i] * window->stride[i] + tap.dims[i] * window->dilation[i] -
-                        window->pad_begin[i];
-      from.dims[2 + i] = p;
-      in_input &= p >= 0 && p < extents->dims[2 + i];
-      in_padding &= p < extents->dims[2 + i] + window->pad_end[i];
-    }
-    padded += in_padding;
-    if (!in_input) continue;
-    const Scalar term = scalar_load(x->type, tensor_address(x, layout_locate(&x->layout, &from)));
-    if (inside++ == 0 || scalar_apply(OP_LESS, wide, total, term, term).u)
-      best = (from.dims[2] * extents->dims[3] + from.dims[3]) * extents->dims[4] + from.dims[4];
-    total = scalar_apply(combine, wide, total, term, term);
-  }
-  if (kind == POOL_ARGMAX) return (Scalar){.i = best};
-  if (kind > POOL_SUM) total.f /= (double)max_i64(kind == POOL_AVERAGE ? inside : padded, 1);
-  return total;
+int64_t window_cut(Window *window, const Node *node, int axis, Range range) {
+  const Reach reach = node_reach(node, axis, 0);
+  const Range reached = reach_range(&reach, range),
+              read = range_within(reached, node_input(node, 0)->shape.dims[axis]);
+  const int i = axis - 2;
+  const int64_t excess = reached.end - read.end;
+  window->pad_begin[i] = read.first - reached.first;
+  window->pad_end[i] = min_i64(window->pad_end[i], excess);
+  return excess - window->pad_end[i];
 }
-
-static const Tensor *evaluate_pool(Context *cx, const Node *node, const Tensor *const *inputs) {
-  const Tensor *result = tensor_new(cx, node_output(node, 0)->type, node_output(node, 0)->shape);
-  const Tensor x = {inputs[0]->type, layout_in_3d(&inputs[0]->layout), inputs[0]->data};
-  const Window window = window_in_3d(&node->as.pool.window);
-  const Shape shape = layout_in_3d(&result->layout).shape;
-  int64_t position = 0;
-  FOR_EACH_INDEX (at, shape)
-    scalar_store(result->type, tensor_address(result, position++),
-                 pool_one(node->as.pool.kind, &window, &x, &at));
-  return result;
-}
-
-static void print_pool(const Node *node, Text *out) {
-  static const char *const kinds[] = {"max", "argmax", "sum", "average", "average_padded"};
-  text_print(out, " %s", kinds[node->as.pool.kind]);
-  window_print(&node->as.pool.window, out);
-}
-
-static int64_t pool_depth(const Node *node) {
-  const Window window = window_in_3d(&node->as.pool.window);
-  return window.size[0] * window.size[1] * window.size[2];
-}
-
-const Descriptor pool_descriptor = {
-    "pool", 1, 1, infer_pool, evaluate_pool, .print = print_pool, .depth = pool_depth};

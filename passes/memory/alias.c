@@ -53,10 +53,7 @@ static bool trace_to_root(const Value *value, Layout *layout) {
   for (; value_lender(value); value = value_lender(value)) {
     const Node *view = value->producer;
     const Layout wanted = *layout;
-    if (view && view->primitive == PRIM_TRANSPOSE)
-      *layout = layout_transpose(&wanted, permutation_invert(view->as.permutation));
-    else if (!view || view->primitive != PRIM_RESHAPE ||
-             !layout_reshape(&wanted, value_lender(value)->shape, layout))
+    if (!view || !node_descriptor(view)->invert || !view_unapply(view, &wanted, layout))
       return false;
   }
   return true;
@@ -168,15 +165,15 @@ static const Value *old_state(const Aliaser *a, const Transfer *transfer) {
   }
   const Node *loop = transfer->whole->producer;
   const int slot = transfer->whole->slot;
-  const bool is_state = loop->primitive == PRIM_LOOP && slot < loop->as.loop.states;
+  const bool is_state = slot < loop_states(loop);
   return is_state ? loop->regions[0]->parameters.items[slot] : NULL;
 }
 
 static const char *try_transfer(Aliaser *a, const Node *node, const Transfer *transfer) {
   const Value *whole = transfer->whole;
-  if (node->primitive == PRIM_UPDATE && transfer->source != node_input(node, 0))
+  if (node_descriptor(node)->updates_input && transfer->source != node_input(node, 0))
     return try_move_into_band(a, node, transfer);
-  if (node->primitive == PRIM_LOOP || node_updates_input(node))
+  if (node_is_loop(node) || node_descriptor(node)->updates_input)
     return try_move_under(a, node, transfer->source, whole);
   Tenancy tenancy = whole ? a->tenancies[whole->id] : FOR_EVER;
   const Value *occupant = old_state(a, transfer);
@@ -193,7 +190,7 @@ static void elide_transfers(Aliaser *a, const Node *node) {
   const Transfers transfers = node_transfers(a->placement, node);
   for (int i = 0; i < transfers.count; i++) {
     const Transfer *transfer =
-        &transfers.items[node->primitive == PRIM_UPDATE ? i : transfers.count - 1 - i];
+        &transfers.items[node_descriptor(node)->updates_input ? i : transfers.count - 1 - i];
     const Place source = place_of(a->placement, transfer->source);
     if (place_equal(&source, &transfer->destination)) continue;
     const char *obstacle = try_transfer(a, node, transfer);
@@ -219,22 +216,21 @@ static void alias_region(Aliaser *a, const Region *region) {
     for (int i = 1; i >= 0; i--)
       if (node->regions[i]) alias_region(a, node->regions[i]);
     elide_transfers(a, node);
-    if (node->outputs.count && !node_updates_input(node)) overwrite_an_input(a, node);
+    if (node->outputs.count && !node_descriptor(node)->updates_input) overwrite_an_input(a, node);
   }
 }
 
 // A tensor that tiling fills band by band passes through a loop too, but is no state to the user.
 static bool is_carried_state(const Value *root) {
   const Node *node = root->producer;
-  if (node->primitive == PRIM_RECURRENT) return root->slot > 0;
-  return node->primitive == PRIM_LOOP && root->slot < node->as.loop.states && !fills_a_whole(root);
+  if (node_descriptor(node)->first_state_slot) return root->slot > 0;
+  return root->slot < loop_states(node) && !fills_a_whole(root);
 }
 
 // A loop does the work of many nodes, so a nameless state is called after its first value.
 static const char *storage_name(const Value *root) {
   const Node *node = root->producer;
-  if (root->name || node->primitive != PRIM_LOOP || root->slot >= node->as.loop.states)
-    return value_name(root);
+  if (root->name || root->slot >= loop_states(node)) return value_name(root);
   const Value *first = node_input(node, root->slot);
   return value_name(first->producer ? first : root);
 }

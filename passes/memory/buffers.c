@@ -48,8 +48,7 @@ void compute_lifetimes(Plan *plan) {
   VECTOR(int) loops = {0};
   for (int i = 0; i < plan->steps.count; i++) {
     if (steps[i]->kind == STEP_LOOP) PUSH(cx, &loops, i);
-    if (steps[i]->kind != STEP_END || steps[i]->node->primitive != PRIM_LOOP || loops.count == 0)
-      continue;
+    if (steps[i]->kind != STEP_END || !node_is_loop(steps[i]->node) || loops.count == 0) continue;
     const int begin = loops.items[--loops.count];
     for (int inner = begin; inner < i; inner++) keep_alive(steps[inner], begin, i, true);
   }

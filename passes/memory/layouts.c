@@ -12,7 +12,7 @@ enum { LONGEST_VIEW_CHAIN = 64 }; // bounds every walk between a value and its r
 bool slot_is_overwritable(const Layouts *l, const Node *node, int slot) {
   const Value *input = node_input(node, slot);
   if (!input || input->constant) return false;
-  if (node_updates_input(node)) return slot == 0;
+  if (node_descriptor(node)->updates_input) return slot == 0;
   if (!choice_of(l, node)->needs.inputs[slot].overwritable) return false;
   const Value *output = node_output(node, 0);
   return shape_equal(input->shape, output->shape) &&
@@ -52,7 +52,7 @@ static int count_misfits(const Layouts *l, const Value *value, const Layout *lay
   if (depth > LONGEST_VIEW_CHAIN) return 0;
   int misfits = 0;
   const Node *producer = value->producer;
-  if (producer && producer->primitive == PRIM_LOOP && value->slot < producer->as.loop.states)
+  if (producer && value->slot < loop_states(producer))
     misfits += count_misfits(l, producer->regions[0]->parameters.items[value->slot], layout,
                              count_results, depth);
   FOR_EACH_USE (use, value) {
@@ -62,7 +62,7 @@ static int count_misfits(const Layouts *l, const Value *value, const Layout *lay
       misfits += view_apply(user, layout, &derived)
                      ? count_misfits(l, node_output(user, 0), &derived, count_results, depth + 1)
                      : 1;
-    } else if (user->primitive == PRIM_LOOP && use->slot >= user->as.loop.states) {
+    } else if (node_is_loop(user) && use->slot >= loop_states(user)) {
       derived = layout_pick(layout, 0, 0);
       misfits += count_misfits(l, user->regions[0]->parameters.items[use->slot], &derived,
                                count_results, depth + 1);
@@ -103,17 +103,16 @@ static void choose_kernel(Layouts *l, const Node *node) {
 // so that both are walked through memory in order.
 static const Value *leading_input(const Layouts *l, const Value *root) {
   const Node *node = root->producer;
-  if (node->primitive == PRIM_LOOP)
+  if (node_is_loop(node))
     return root->slot < node->as.loop.states ? node_input(node, root->slot) : NULL;
-  if (node->primitive == PRIM_UPDATE) return node_input(node, 0);
+  if (node_descriptor(node)->updates_input && fills_a_whole(root)) return node_input(node, 0);
   const Value *leader = NULL;
   int64_t best = 0;
   for (int slot = 0; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);
     if (!input || input->constant || input->shape.rank != root->shape.rank) continue;
     const bool overwritable = root->slot == 0 && slot_is_overwritable(l, node, slot);
-    if (!overwritable && (node->primitive == PRIM_MATMUL || node->primitive == PRIM_RECURRENT))
-      continue;
+    if (!overwritable && node_descriptor(node)->ignores_input_order) continue;
     const Layout layout = layout_of(l, input);
     const int64_t score =
         2 * shape_count(layout_unbroadcast(&layout).shape) + (value_root(input)->producer != NULL);
@@ -135,8 +134,8 @@ static Shape order_to_follow(Layout layout) {
 
 bool fills_a_whole(const Value *root) {
   const Node *node = root->producer;
-  if (node->primitive == PRIM_LOOP) node = node_input(node->regions[0]->last, root->slot)->producer;
-  return node && (node->primitive == PRIM_BLANK || node->primitive == PRIM_UPDATE);
+  if (node_is_loop(node)) node = node_input(node->regions[0]->last, root->slot)->producer;
+  return node && node_descriptor(node)->fills_a_whole;
 }
 
 enum { MOST_ORDERS = 8 };
@@ -145,7 +144,8 @@ static int candidate_orders(const Layouts *l, const Value *root, Shape *out) {
   const int rank = root->shape.rank;
   const Value *leader = leading_input(l, root);
   int count = 0;
-  if (root->producer->primitive == PRIM_BLANK) out[count++] = root->producer->as.blank.order;
+  const Descriptor *maker = node_descriptor(root->producer);
+  if (maker->output_order) out[count++] = *maker->output_order(root->producer);
   if (leader) out[count++] = order_to_follow(layout_of(l, leader));
   if (count && fills_a_whole(root)) return count; // another order would copy it for each band
   out[count++] = order_needed(producer_needs(l, root), rank);
@@ -153,8 +153,8 @@ static int candidate_orders(const Layouts *l, const Value *root, Shape *out) {
   if (rank > 2) out[count++] = permutation_moving(rank, 1, rank - 1);
   FOR_EACH_USE (use, root) {
     if (count == MOST_ORDERS) break;
-    if (use->node->primitive == PRIM_TRANSPOSE)
-      out[count++] = use->node->as.permutation;
+    if (node_descriptor(use->node)->input_order)
+      out[count++] = *node_descriptor(use->node)->input_order(use->node);
     else
       out[count++] = order_needed(&choice_of(l, use->node)->needs.inputs[use->slot], rank);
   }
@@ -200,7 +200,7 @@ static int view_depth(const Value *value) {
 
 static void lay_out_view(Layouts *l, Node *node) {
   Layout input = layout_of(l, node_input(node, 0)), output;
-  if ((node_input(node, 0)->constant && node->primitive != PRIM_SLIDE) ||
+  if ((node_input(node, 0)->constant && !node_descriptor(node)->follows_trips) ||
       !view_apply(node, &input, &output))
     copy_input(l, node, 0, "no strides give its elements the new shape");
   else if (view_depth(node_input(node, 0)) >= LONGEST_VIEW_CHAIN)
@@ -254,9 +254,9 @@ static void lay_out_region(Layouts *l, const Region *region) {
         copy_input(l, node, slot, "its kernel needs the elements in another order");
     }
     for (int i = 0; i < node->outputs.count; i++) lay_out_root(l, node_output(node, i));
-    if (node->primitive == PRIM_LOOP) lay_out_parameters(l, node);
+    if (node_is_loop(node)) lay_out_parameters(l, node);
     for (int i = 0; i < 2 && node->regions[i]; i++) lay_out_region(l, node->regions[i]);
-    if (node->primitive == PRIM_LOOP) detach_next_states(l, node);
+    if (node_is_loop(node)) detach_next_states(l, node);
   }
 }
 

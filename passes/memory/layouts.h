@@ -1,6 +1,7 @@
 // Which kernel runs each node, and in what order each value's elements lie.
 #pragma once
 
+#include "ir/descriptor.h"
 #include "ir/target.h"
 
 typedef struct {
@@ -28,10 +29,6 @@ bool layout_suits(const Layouts *l, const Value *root, const Layout *layout);
 
 // Whether a node's output is one version of a tensor that tiling fills band by band.
 bool fills_a_whole(const Value *root);
-// Whether the node's output is its first input, changed in places.
-static inline bool node_updates_input(const Node *node) {
-  return node->primitive == PRIM_SCATTER || node->primitive == PRIM_UPDATE;
-}
 // Whether output 0 of the node could replace the input in `slot`, going by the kernel and the
 // types.
 bool slot_is_overwritable(const Layouts *l, const Node *node, int slot);

@@ -191,7 +191,7 @@ static void lower_region(Lowering *l, const Region *region);
 
 static void add_control(Lowering *l, const Node *node) {
   const Choice choice = *choice_of(l->placement->layouts, node);
-  if (node->primitive == PRIM_IF) {
+  if (!node_is_loop(node)) {
     add_step(l, STEP_IF, node, choice, node->inputs);
     lower_region(l, node->regions[0]);
     add_step(l, STEP_ELSE, node, choice, (Values){0});

@@ -3,7 +3,7 @@
 static int loop_depth(const Node *node) {
   int depth = 0;
   for (const Node *owner = node->parent->owner; owner; owner = owner->parent->owner)
-    depth += owner->primitive == PRIM_LOOP;
+    depth += node_is_loop(owner);
   return depth;
 }
 
@@ -32,7 +32,7 @@ Place place_of(const Placement *placement, const Value *value) {
   Place place = place_of(placement, lender);
   if (value->parameter_of)
     return row_of_trip(placement->layouts->graph->cx, place, value->parameter_of->owner);
-  if (value->producer->primitive == PRIM_SLIDE)
+  if (node_descriptor(value->producer)->follows_trips)
     return band_of(placement->layouts->graph->cx, place, &value->producer->as.band,
                    value->producer->parent->owner);
   const Layout lent = place.layout;
@@ -51,22 +51,15 @@ static void add_transfer(Context *cx, Transfers *transfers, const Value *source,
   if (value_bytes(source) > 0) PUSH(cx, transfers, (Transfer){source, whole, destination});
 }
 
-static void add_parts(const Placement *p, const Node *concat, Transfers *out) {
-  const int axis = concat->as.along.axis;
-  Place part = place_of(p, node_output(concat, 0));
-  for (int slot = 0; slot < concat->inputs.count; slot++) {
-    part.layout.shape = node_input(concat, slot)->shape;
-    add_transfer(p->layouts->graph->cx, out, node_input(concat, slot), node_output(concat, 0),
-                 part);
-    part.layout.offset += part.layout.shape.dims[axis] * part.layout.strides[axis];
-  }
-}
-
-static void add_band(const Placement *p, const Node *update, Transfers *out) {
+static void add_parts(const Placement *p, const Node *node, Transfers *out) {
   Context *cx = p->layouts->graph->cx;
-  const Value *whole = node_output(update, 0);
-  add_transfer(cx, out, node_input(update, 1), whole,
-               band_of(cx, place_of(p, whole), &update->as.band, update->parent->owner));
+  const Value *whole = node_output(node, 0);
+  const Place place = place_of(p, whole);
+  const Bands parts = node_descriptor(node)->parts(cx, node);
+  const int first_slot = node->inputs.count - parts.count;
+  for (int i = 0; i < parts.count; i++)
+    add_transfer(cx, out, node_input(node, first_slot + i), whole,
+                 band_of(cx, place, &parts.items[i], node->parent->owner));
 }
 
 // Last to first, since a row to be stacked may be a view of a state that is about to change.
@@ -77,7 +70,7 @@ static void add_results(const Placement *p, const Node *yield, Transfers *out) {
     const Value *result = node_input(yield, slot), *whole = owner ? node_output(owner, slot) : NULL;
     Place place =
         owner ? place_of(p, whole) : (Place){&p->results[slot], layout_row_major(result->shape)};
-    if (owner && owner->primitive == PRIM_LOOP && slot >= owner->as.loop.states)
+    if (owner && node_is_loop(owner) && slot >= loop_states(owner))
       place = row_of_trip(cx, place, owner);
     add_transfer(cx, out, result, whole, place);
   }
@@ -85,14 +78,12 @@ static void add_results(const Placement *p, const Node *yield, Transfers *out) {
 
 Transfers node_transfers(const Placement *placement, const Node *node) {
   Transfers transfers = {0};
-  if (node->primitive == PRIM_CONCAT) add_parts(placement, node, &transfers);
-  if (node->primitive == PRIM_YIELD) add_results(placement, node, &transfers);
+  if (node_is_yield(node)) add_results(placement, node, &transfers);
   // These change their outputs in place, starting from their first inputs.
-  const int updated =
-      node->primitive == PRIM_LOOP ? node->as.loop.states : node_updates_input(node);
+  const int updated = node_descriptor(node)->updates_input ? 1 : loop_states(node);
   for (int slot = 0; slot < updated; slot++)
     add_transfer(placement->layouts->graph->cx, &transfers, node_input(node, slot),
                  node_output(node, slot), place_of(placement, node_output(node, slot)));
-  if (node->primitive == PRIM_UPDATE) add_band(placement, node, &transfers);
+  if (node_descriptor(node)->parts) add_parts(placement, node, &transfers);
   return transfers;
 }

@@ -15,7 +15,7 @@ static int moment_of_use(const Timeline *t, const Node *user, const Value *root)
   const Region *home = value_region(root);
   for (const Region *region = user->parent; region != home && region->owner;
        region = region->owner->parent)
-    if (region->owner->primitive == PRIM_LOOP) moment = t->end[region->owner->id];
+    if (node_is_loop(region->owner)) moment = t->end[region->owner->id];
   return moment;
 }
 

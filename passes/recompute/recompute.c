@@ -118,8 +118,7 @@ static bool defer_query(const Sequence *s, Node *attention) {
   node_move_before(projection, attention);
   const Value *fed = value_root(node_input(projection, MATMUL_A));
   const Node *feeder = fed->producer;
-  if (!feeder || (feeder->primitive != PRIM_NORMALIZE && feeder->primitive != PRIM_MAP))
-    return true;
+  if (!feeder || !node_descriptor(feeder)->cheap_to_repeat) return true;
   const int now = s->task_of[attention->id], source = sequence_source(s, node_input(feeder, 0));
   if (s->tasks.items[s->task_of[feeder->id]].last_reader < now && source != NO_TASK &&
       s->tasks.items[source].last_reader > now)
@@ -180,34 +179,19 @@ static int late_reader(const Sequence *s, int index) {
   const Uses uses = uses_of(s->graph->cx, node_output(task->node, 0));
   for (int i = 0; i < uses.count; i++) {
     const Node *user = uses.items[i].node;
-    if (user->parent != s->graph->body || user->primitive == PRIM_YIELD) return NO_TASK;
+    if (user->parent != s->graph->body || node_is_yield(user)) return NO_TASK;
     if (s->task_of[user->id] > narrows && (first == NO_TASK || s->task_of[user->id] < first))
       first = s->task_of[user->id];
   }
   return first;
 }
 
-// A reduction over a whole image becomes one over each row, which can be tiled, and one over those.
+// A reader that reduces the whole tensor would need it all at once, unless it goes row by row.
 static void reduce_by_rows(Graph *graph, Node *node) {
+  if (!node_descriptor(node)->by_rows) return;
   Builder b = builder_at(graph, node, "recompute");
-  Attributes rows = node->as, rest = node->as;
-  if (node->primitive == PRIM_REDUCE && __builtin_popcount(node->as.reduce.axes) > 1 &&
-      !dtype_is_half(node_output(node, 0)->type)) {
-    rows.reduce.axes &= rows.reduce.axes - 1;
-    Value *partial = build_node(&b, PRIM_REDUCE, &rows, node->inputs).items[0];
-    value_replace(node_output(node, 0),
-                  build_reduce(&b, rows.reduce.combine, partial, node->as.reduce.axes));
-  }
-  const Window *window = &node->as.pool.window;
-  if (node->primitive != PRIM_POOL || node->as.pool.kind == POOL_ARGMAX || window->rank != 2)
-    return;
-  for (int i = 0; i < 2; i++)
-    if (window->size[i] != node_input(node, 0)->shape.dims[2 + i] || window->pad_begin[i] ||
-        window->pad_end[i] || node->as.pool.overhang[i])
-      return;
-  rows.pool.window.size[0] = rows.pool.window.stride[0] = rest.pool.window.size[1] = 1;
-  value_replace(node_output(node, 0),
-                build_pool(&b, rest.pool, build_pool(&b, rows.pool, node_input(node, 0))));
+  Value *reduced = node_descriptor(node)->by_rows(&b, node);
+  if (reduced) value_replace(node_output(node, 0), reduced);
 }
 
 // The views that lead to `value`, over another root.

@@ -3,12 +3,6 @@
 
 #include "ir/descriptor.h"
 
-static bool needs_kernel(const Node *node) {
-  return !primitive_is_view(node->primitive) && !node->regions[0] &&
-         node->primitive != PRIM_CONCAT && node->primitive != PRIM_BLANK &&
-         node->primitive != PRIM_UPDATE && node->primitive != PRIM_YIELD;
-}
-
 // pow() neither vectorises nor is quick, and exporters write it for squares and cubes.
 static Values cheaper_power(Builder *b, const Node *node) {
   double exponent;
@@ -77,10 +71,12 @@ static Value *by_matmuls(Builder *b, const Node *node) {
 
 static Values replacements_for(Builder *b, const Target *target, const Node *node) {
   const Kernel *kernel = target_select(target, node);
-  if (!needs_kernel(node) || (kernel && !kernel->last_resort)) return cheaper_power(b, node);
-  const bool is_product = node->primitive == PRIM_MATMUL || node->primitive == PRIM_CONV ||
-                          node->primitive == PRIM_ATTENTION;
-  if (is_product && dtype_is_half(node_output(node, 0)->type)) return in_float32(b, node);
+  if (!node_needs_kernel(node) || (kernel && !kernel->last_resort)) return cheaper_power(b, node);
+  // A product that carries states widens itself as it decomposes, and keeps those narrow.
+  const Descriptor *descriptor = node_descriptor(node);
+  if (descriptor->product && !descriptor->first_state_slot &&
+      dtype_is_half(node_output(node, 0)->type))
+    return in_float32(b, node);
   if (kernel)
     return suits_matmuls(node) ? values_of_one(b->graph->cx, by_matmuls(b, node)) : (Values){0};
   const Values parts = build_decomposed(b, node);

@@ -23,24 +23,15 @@ static void absorb(Builder *b, const Node *inner) {
 }
 
 static Value *merge_views(Builder *b, const Node *node) {
+  if (!node_descriptor(node)->merge) return NULL;
   const Node *inner = produced_by(node_input(node, 0), node->primitive);
   if (!inner) return NULL;
   absorb(b, inner);
-  Value *x = node_input(inner, 0);
-  if (node->primitive == PRIM_RESHAPE) return build_reshape(b, x, node->as.shape);
-  if (node->primitive == PRIM_BROADCAST) return build_broadcast(b, x, node->as.shape);
-  if (node->primitive == PRIM_TRANSPOSE)
-    return build_transpose(b, x, shape_permute(inner->as.permutation, node->as.permutation));
-  SliceAttributes slice = node->as.slice;
-  for (int axis = 0; axis < x->shape.rank; axis++) {
-    const int64_t step = inner->as.slice.steps.dims[axis];
-    slice.starts.dims[axis] = inner->as.slice.starts.dims[axis] + slice.starts.dims[axis] * step;
-    slice.steps.dims[axis] *= step;
-  }
-  return build_slice(b, x, slice.starts, slice.steps, slice.extents);
+  return node_descriptor(node)->merge(b, inner, node);
 }
 
 static Value *slice_of_one_part(Builder *b, const Node *node) {
+  if (node->primitive != PRIM_SLICE) return NULL;
   const Node *concat = produced_by(node_input(node, 0), PRIM_CONCAT);
   if (!concat) return NULL;
   const int axis = concat->as.along.axis;
@@ -70,6 +61,7 @@ static Value *drop_neutral_operand(const Node *node) {
 }
 
 static Value *fold_padding(Builder *b, const Node *node) {
+  if (node->primitive != PRIM_CONV) return NULL;
   const Node *pad = produced_by(node_input(node, CONV_X), PRIM_PAD);
   Attributes as = node->as;
   double fill;
@@ -105,6 +97,7 @@ static bool is_prefix(const Node *shorter, const Node *node) {
 // concat(a, b, c) after concat(a, b) extends it, so that both can lie in one buffer (DenseNet).
 static Value *extend_earlier_concat(const Simplifier *s, Builder *b, const Node *node) {
   enum { MOST_TRIED = 16 };
+  if (node->primitive != PRIM_CONCAT) return NULL;
   int tried = 0;
   FOR_EACH_USE (use, node_input(node, 0)) {
     const Node *earlier = use->node;
@@ -120,21 +113,17 @@ static Value *extend_earlier_concat(const Simplifier *s, Builder *b, const Node 
 
 static Value *rewrite(const Simplifier *s, Node *node) {
   Builder b = builder_at(s->graph, node, "simplify");
-  if (primitive_is_view(node->primitive)) {
-    Value *merged = merge_views(&b, node);
-    return merged || node->primitive != PRIM_SLICE ? merged : slice_of_one_part(&b, node);
-  }
-  if (node->primitive == PRIM_CONV) return fold_padding(&b, node);
-  if (node->primitive == PRIM_CONCAT) return extend_earlier_concat(s, &b, node);
-  return drop_neutral_operand(node);
+  Value *simpler = merge_views(&b, node);
+  if (!simpler) simpler = slice_of_one_part(&b, node);
+  if (!simpler) simpler = fold_padding(&b, node);
+  if (!simpler) simpler = extend_earlier_concat(s, &b, node);
+  return simpler ? simpler : drop_neutral_operand(node);
 }
 
 // Sharing a result keeps it alive for longer, which is a loss where it outweighs its inputs.
 static bool worth_sharing(const Node *node) {
+  if (!node_descriptor(node)->merges_repeats) return false;
   if (primitive_is_view(node->primitive)) return true;
-  if (node->primitive != PRIM_MAP && node->primitive != PRIM_REDUCE &&
-      node->primitive != PRIM_GATHER)
-    return false;
   int64_t input_bytes = 0;
   for (int slot = 0; slot < node->inputs.count; slot++)
     if (!node_input(node, slot)->constant) input_bytes += value_bytes(node_input(node, slot));
@@ -154,7 +143,7 @@ static const char *describe_computation(Context *cx, const Node *node) {
     else
       text_print(&key, " %d", input->id);
   }
-  if (descriptor_of(node->primitive)->print) descriptor_of(node->primitive)->print(node, &key);
+  if (node_descriptor(node)->print) node_descriptor(node)->print(node, &key);
   return key.chars;
 }
 

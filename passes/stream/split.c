@@ -1,6 +1,6 @@
 // A matrix larger than its window becomes several, side by side. Each makes some of the output's
 // columns, straight into their place, and is packed and loaded by itself.
-#include "ir/reach.h"
+#include "ir/descriptor.h"
 #include "ir/remark.h"
 #include "passes/stream/stream.h"
 
@@ -36,10 +36,10 @@ static Value *build_columns(Builder *b, const Node *node, int axis, Range column
 }
 
 static void split_product(Graph *graph, Node *node, int64_t bytes) {
-  _Static_assert((int)MATMUL_B == (int)CONV_WEIGHTS, "both keep their weights in one slot");
-  const Value *weights = node_input(node, MATMUL_B);
-  Value *output = node_output(node, 0);
-  const int axis = node->primitive == PRIM_CONV ? 1 : output->shape.rank - 1;
+  if (!node_descriptor(node)->product) return;
+  const ProductForm form = node_descriptor(node)->product(node);
+  const Value *weights = node_input(node, form.weights_slot), *output = node_output(node, 0);
+  const int axis = form.columns_axis;
   if (!weights->constant || value_bytes(weights) <= bytes || !node_splits(node, axis)) return;
   const int64_t columns = output->shape.dims[axis],
                 fitting = bytes / (value_bytes(weights) / columns);
@@ -72,6 +72,7 @@ static Value *build_groups(Builder *b, const Node *node, int64_t first, int64_t 
 }
 
 static void split_groups(Graph *graph, Node *node, int64_t bytes) {
+  if (node->primitive != PRIM_CONV || node->as.conv.groups == 1) return;
   const Value *weights = node_input(node, CONV_WEIGHTS);
   const int64_t groups = node->as.conv.groups;
   if (!weights->constant || value_bytes(weights) <= bytes) return;
@@ -87,6 +88,7 @@ static void split_groups(Graph *graph, Node *node, int64_t bytes) {
 // A recurrent kernel needs all its layer's weights at once. As a loop of products they can be cut,
 // but are read again at every step, and the gates of the whole sequence are held.
 static void spell_out_layer(Graph *graph, Node *node, int64_t bytes) {
+  if (node->primitive != PRIM_RECURRENT) return;
   const Value *w = node_input(node, RECURRENT_W), *r = node_input(node, RECURRENT_R);
   const int64_t weights =
       (w && w->constant ? value_bytes(w) : 0) + (r->constant ? value_bytes(r) : 0);
@@ -103,14 +105,9 @@ static void spell_out_layer(Graph *graph, Node *node, int64_t bytes) {
 void split_large_weights(Graph *graph, int64_t window, int64_t room) {
   Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) {
-    Node *node = nodes.items[i];
-    if (node->primitive == PRIM_RECURRENT)
-      spell_out_layer(graph, node, max_i64(window, room));
-    else if (node->primitive == PRIM_CONV && node->as.conv.groups > 1)
-      split_groups(graph, node, window);
+    spell_out_layer(graph, nodes.items[i], max_i64(window, room));
+    split_groups(graph, nodes.items[i], window);
   }
   nodes = graph_nodes(graph);
-  for (int i = 0; i < nodes.count; i++)
-    if (nodes.items[i]->primitive == PRIM_MATMUL || nodes.items[i]->primitive == PRIM_CONV)
-      split_product(graph, nodes.items[i], window);
+  for (int i = 0; i < nodes.count; i++) split_product(graph, nodes.items[i], window);
 }

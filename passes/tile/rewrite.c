@@ -76,7 +76,7 @@ static Value *take_input(Writer *w, int task, int slot, Range output) {
 }
 
 static bool runs_in_time(const Writer *w, int task) {
-  return node_at(w, task)->primitive == PRIM_RECURRENT && w->chain->paces[task].axis == 0;
+  return node_descriptor(node_at(w, task))->first_state_slot && w->chain->paces[task].axis == 0;
 }
 
 static Value *make_band(Writer *w, int task, Range range) {
@@ -86,7 +86,8 @@ static Value *make_band(Writer *w, int task, Range range) {
   for (int slot = 0; slot < node->inputs.count; slot++)
     PUSH(w->b.graph->cx, &inputs, take_input(w, task, slot, range));
   const int states = runs_in_time(w, task) ? node->outputs.count - 1 : 0;
-  for (int i = 0; i < states; i++) inputs.items[RECURRENT_H0 + i] = progress->carried[HIDDEN + i];
+  for (int i = 0; i < states; i++)
+    inputs.items[node_descriptor(node)->first_state_slot + i] = progress->carried[HIDDEN + i];
   const Values outputs = build_range(&w->b, node, w->chain->paces[task].axis, range, inputs);
   for (int i = 0; i < states; i++) progress->carried[HIDDEN + i] = outputs.items[1 + i];
   const Pace *pace = &w->chain->paces[task];
@@ -182,7 +183,7 @@ static void start_task(Writer *w, const Layouts *layouts, int task) {
                   build_blank(&w->b, output->type, output->shape,
                               layout_order(&layouts->layouts.items[output->id])));
   for (int i = 0; runs_in_time(w, task) && i < node->outputs.count - 1; i++) {
-    Value *given = node_input(node, RECURRENT_H0 + i);
+    Value *given = node_input(node, node_descriptor(node)->first_state_slot + i);
     progress->carried[HIDDEN + i] =
         given ? given : build_filled(&w->b, output->type, node_output(node, 1)->shape, 0);
   }

@@ -54,8 +54,7 @@ static void add_task(Sequence *s, Node *node) {
     if (source == NO_TASK) continue;
     Task *maker = &s->tasks.items[source];
     maker->last_reader = index;
-    if (node->primitive == PRIM_YIELD)
-      maker->bytes = max_i64(0, maker->bytes - value_bytes(reads.items[i]));
+    if (node_is_yield(node)) maker->bytes = max_i64(0, maker->bytes - value_bytes(reads.items[i]));
   }
 }
 
@@ -68,7 +67,7 @@ static int64_t bytes_taken_over(const Sequence *s, int index) {
     const int source = input ? sequence_source(s, input) : NO_TASK;
     if (source == NO_TASK || s->tasks.items[source].last_reader != index) continue;
     const int64_t bytes = s->tasks.items[source].bytes;
-    if (task->node->primitive == PRIM_CONCAT ||
+    if (node_descriptor(task->node)->parts ||
         (task->needs.inputs[slot].overwritable && bytes == task->bytes))
       taken += bytes;
   }

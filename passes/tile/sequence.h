@@ -2,7 +2,6 @@
 // what each reads and how long its result lives.
 #pragma once
 
-#include "ir/reach.h"
 #include "passes/memory/layouts.h"
 
 enum { NO_TASK = -1, LONGEST_PATH = 4 };

@@ -48,7 +48,7 @@ static void expect_safe_overlap(const Machine *m, const Step *step, Tensors inpu
       continue;
     const bool in_place = output == 0 &&
                           (step->needs.inputs[slot].overwritable ||
-                           (slot == 0 && step->node->primitive == PRIM_SCATTER)) &&
+                           (slot == 0 && node_descriptor(step->node)->updates_input)) &&
                           layout_equal(&written->layout, &inputs.items[slot]->layout);
     if (!in_place && share_an_element(m->cx, written, inputs.items[slot]))
       cr_assert_fail("step %d writes over its input %d", step->index, slot);
@@ -60,7 +60,7 @@ static void run_kernel(const Machine *m, const Step *step) {
   Tensors inputs = {0};
   for (int slot = 0; slot < step->input_count; slot++)
     PUSH(m->cx, &inputs, tensor_of(m, &step->inputs[slot]));
-  if (step->node->primitive == PRIM_SCATTER) inputs.items[0] = tensor_of(m, &step->outputs[0]);
+  if (node_descriptor(step->node)->updates_input) inputs.items[0] = tensor_of(m, &step->outputs[0]);
   const Tensors results = evaluate_node(m->cx, step->node, inputs);
   memset(m->spaces[SPACE_ARENA] + step_scratch_offset(step), POISON,
          (size_t)step_scratch_bytes(step));

@@ -1,0 +1,52 @@
+// Concatenation. No kernel runs it: each part is made in its place, or else copied there.
+#include "ir/descriptor.h"
+
+static void infer_concat(Context *cx, const Node *node, Signature *out) {
+  const Value *first = node_input(node, 0);
+  const int axis = node->as.along.axis;
+  expect_axis(cx, first, axis);
+  int64_t total = 0;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const Value *part = node_input(node, slot);
+    expect_type(cx, part, first->type, "a part");
+    if (!shape_equal(shape_with(part->shape, axis, 0), shape_with(first->shape, axis, 0)))
+      fail(cx, "%s and %s cannot be joined along axis %d", shape_text(cx, first->shape),
+           shape_text(cx, part->shape), axis);
+    total = checked_add(cx, total, part->shape.dims[axis]);
+  }
+  signature_add(cx, out, first->type, shape_with(first->shape, axis, total));
+}
+
+static const Tensor *evaluate_concat(Context *cx, const Node *node, const Tensor *const *inputs) {
+  const Tensor *result = tensor_new(cx, inputs[0]->type, node_output(node, 0)->shape);
+  const int axis = node->as.along.axis;
+  Tensor part = *result;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    part.layout.shape = inputs[slot]->layout.shape;
+    tensor_copy(&part, inputs[slot]);
+    part.layout.offset += part.layout.shape.dims[axis] * part.layout.strides[axis];
+  }
+  return result;
+}
+
+static Bands concat_parts(Context *cx, const Node *node) {
+  Bands parts = {0};
+  Band part = {node->as.along.axis};
+  for (int slot = 0; slot < node->inputs.count; slot++, part.start += part.extent) {
+    part.extent = node_input(node, slot)->shape.dims[part.axis];
+    PUSH(cx, &parts, part);
+  }
+  return parts;
+}
+
+const Descriptor concat_descriptor = {
+    .name = "concat",
+    .required = 1,
+    .infer = infer_concat,
+    .evaluate = evaluate_concat,
+    .print = axis_attributes_print,
+    .moved_inputs = ALL_INPUTS,
+    .reach = reach_across_axis,
+    .needs_no_kernel = true,
+    .parts = concat_parts,
+};

@@ -1,0 +1,184 @@
+// Convolution, plain or transposed, with whatever has been fused before and after it.
+#include "ir/primitives/products.h"
+#include "ir/primitives/window.h"
+
+static void infer_conv(Context *cx, const Node *node, Signature *out) {
+  const ConvAttributes *conv = &node->as.conv;
+  const Value *x = node_input(node, CONV_X);
+  const Shape w = node_input(node, CONV_WEIGHTS)->shape;
+  expect_type(cx, node_input(node, CONV_WEIGHTS), x->type, "the weight");
+  Shape result = window_result(cx, &conv->window, x->shape, NULL, conv->transposed);
+  const int64_t channels = x->shape.dims[1], groups = conv->groups;
+  bool fits = w.rank == x->shape.rank && groups > 0 && channels % groups == 0 &&
+              w.dims[0] % groups == 0 &&
+              (conv->transposed ? w.dims[0] == channels : w.dims[1] == channels / groups);
+  for (int i = 0; fits && i < conv->window.rank; i++) fits = w.dims[2 + i] == conv->window.size[i];
+  if (!fits)
+    fail(cx,
+         "a weight of shape %s in %lld groups does not suit the window and an input of shape %s",
+         shape_text(cx, w), (long long)groups, shape_text(cx, x->shape));
+  result.dims[1] = conv->transposed ? checked_mul(cx, w.dims[1], groups) : w.dims[0];
+  expect_shape(cx, node_input(node, CONV_BIAS), x->type, SHAPE(result.dims[1]), "the bias");
+  expect_shape(cx, node_input(node, CONV_RESIDUAL), x->type, result, "the residual");
+  expect_shape(cx, node_input(node, CONV_SCALE), x->type, SHAPE(channels), "the scale");
+  expect_shape(cx, node_input(node, CONV_SHIFT), x->type, SHAPE(channels), "the shift");
+  signature_add(cx, out, x->type, result);
+}
+
+static int64_t conv_depth(const Node *node) {
+  return shape_count(node_input(node, CONV_WEIGHTS)->shape) /
+         max_i64(node_output(node, 0)->shape.dims[1], 1);
+}
+
+bool conv_is_plain(const Node *node) {
+  return !node_input(node, CONV_RESIDUAL) && !node_input(node, CONV_SCALE) &&
+         !node->as.conv.activation.op && !node->as.conv.input_activation.op;
+}
+
+// A tap ties each point of a coarse plane to one of a fine plane. A convolution sums into the
+// coarse plane, and a transposed one into the fine plane.
+typedef struct {
+  Window window;
+  bool transposed, floats;
+  const int64_t *coarse, *fine; // three extents each
+} Planes;
+
+static void accumulate_tap(const Planes *p, const Shape *tap, Scalar *sums, Scalar weight,
+                           const Scalar *terms) {
+  int64_t shift[MAX_SPATIAL], first[MAX_SPATIAL], end[MAX_SPATIAL];
+  const int64_t *stride = p->window.stride;
+  for (int i = 0; i < MAX_SPATIAL; i++) {
+    shift[i] = tap->dims[i] * p->window.dilation[i] - p->window.pad_begin[i];
+    first[i] = max_i64(0, ceil_div(-shift[i], stride[i]));
+    end[i] = min_i64(p->coarse[i], ceil_div(p->fine[i] - shift[i], stride[i]));
+    if (first[i] >= end[i]) return;
+  }
+  for (int64_t z = first[0]; z < end[0]; z++) {
+    for (int64_t y = first[1]; y < end[1]; y++) {
+      const int64_t coarse = (z * p->coarse[1] + y) * p->coarse[2] + first[2];
+      const int64_t fine_row = (z * stride[0] + shift[0]) * p->fine[1] + y * stride[1] + shift[1];
+      const int64_t fine = fine_row * p->fine[2] + first[2] * stride[2] + shift[2];
+      if (p->transposed)
+        sums_accumulate(p->floats, sums + fine, stride[2], weight, terms + coarse, 1,
+                        end[2] - first[2]);
+      else
+        sums_accumulate(p->floats, sums + coarse, 1, weight, terms + fine, stride[2],
+                        end[2] - first[2]);
+    }
+  }
+}
+
+static const Tensor *evaluate_conv(Context *cx, const Node *node, const Tensor *const *inputs) {
+  if (!conv_is_plain(node)) return NULL;
+  const ConvAttributes *conv = &node->as.conv;
+  const Tensor *result = tensor_new(cx, inputs[CONV_X]->type, node_output(node, 0)->shape);
+  const Shape in = layout_in_3d(&inputs[CONV_X]->layout).shape,
+              out = layout_in_3d(&result->layout).shape;
+  const Shape w = layout_in_3d(&inputs[CONV_WEIGHTS]->layout).shape, taps = shape_range(w, 2, 5);
+  const Planes planes = {window_in_3d(&conv->window), conv->transposed,
+                         dtype_is_float(result->type), (conv->transposed ? in.dims : out.dims) + 2,
+                         (conv->transposed ? out.dims : in.dims) + 2};
+  const int64_t in_area = shape_count_of(in, axes_between(2, 5)),
+                out_area = shape_count_of(out, axes_between(2, 5));
+
+  const PoolMark mark = pool_mark(cx);
+  const Scalar *x = tensor_to_scalars(cx, inputs[CONV_X]),
+               *weights = tensor_to_scalars(cx, inputs[CONV_WEIGHTS]);
+  Scalar *sums = sums_from_bias(cx, result, inputs[CONV_BIAS], 1);
+  const Shape pairs = SHAPE(in.dims[0], w.dims[0], w.dims[1]);
+  FOR_EACH_INDEX (pair, pairs) {
+    const int64_t n = pair.dims[0], whole = pair.dims[1];
+    const int64_t grouped = whole / (w.dims[0] / conv->groups) * w.dims[1] + pair.dims[2];
+    Scalar *to = sums + (n * out.dims[1] + (conv->transposed ? grouped : whole)) * out_area;
+    const Scalar *from = x + (n * in.dims[1] + (conv->transposed ? whole : grouped)) * in_area;
+    const Scalar *weight = weights + (whole * w.dims[1] + pair.dims[2]) * shape_count(taps);
+    FOR_EACH_INDEX (tap, taps) accumulate_tap(&planes, &tap, to, *weight++, from);
+  }
+  tensor_from_scalars(result, sums);
+  pool_rewind(cx, mark);
+  return result;
+}
+
+static Values decompose_conv(Builder *b, const Node *node) {
+  if (conv_is_plain(node)) return (Values){0};
+  Value *const *in = node->inputs.items;
+  Value *x = in[CONV_X];
+  if (in[CONV_SCALE])
+    x = build_binary(b, OP_ADD, build_binary(b, OP_MUL, x, build_per_channel(b, in[CONV_SCALE], x)),
+                     build_per_channel(b, in[CONV_SHIFT], x));
+  ConvAttributes plain = node->as.conv;
+  x = build_activation(b, plain.input_activation, x);
+  plain.input_activation = plain.activation = (Activation){0};
+  Value *product = build_conv(b, plain, x, in[CONV_WEIGHTS], in[CONV_BIAS]);
+  return values_of_one(b->graph->cx,
+                       build_epilogue(b, product, in[CONV_RESIDUAL], node->as.conv.activation));
+}
+
+static void print_conv(const Node *node, Text *out) {
+  const ConvAttributes *conv = &node->as.conv;
+  if (conv->transposed) text_print(out, " transposed");
+  window_print(&conv->window, out);
+  if (conv->groups > 1) text_print(out, " groups=%lld", (long long)conv->groups);
+  activation_print("first", conv->input_activation, out);
+  activation_print("then", conv->activation, out);
+}
+
+static Reach conv_reach(const Node *node, int axis, int slot) {
+  const ConvAttributes *conv = &node->as.conv;
+  if (slot == CONV_RESIDUAL) return reach_same(axis);
+  if (axis == 1)
+    return reach_same_if(conv->groups == 1, slot == CONV_BIAS      ? 0
+                                            : slot == CONV_WEIGHTS ? conv->transposed
+                                                                   : ALL_OF_IT);
+  if (slot != CONV_X) return reach_same(ALL_OF_IT);
+  return axis == 0 ? reach_same(0) : window_reach(&conv->window, axis, 0, conv->transposed);
+}
+
+// A transposed convolution's pads crop what the rows that are read spread over, down to the range.
+static void crop_to_range(Window *window, const Node *node, int axis, Range range) {
+  const Reach reach = conv_reach(node, axis, CONV_X);
+  const Range read =
+      range_within(reach_range(&reach, range), node_input(node, CONV_X)->shape.dims[axis]);
+  const int i = axis - 2;
+  const int64_t spread = (read.end - read.first - 1) * window->stride[i] +
+                         (window->size[i] - 1) * window->dilation[i] + 1;
+  window->pad_begin[i] += range.first - read.first * window->stride[i];
+  window->pad_end[i] = spread - window->pad_begin[i] - (range.end - range.first);
+}
+
+static Values cut_conv(Builder *b, const Node *node, int axis, Range range, Values inputs) {
+  Attributes as = node->as;
+  if (axis >= 2 && as.conv.transposed)
+    crop_to_range(&as.conv.window, node, axis, range);
+  else if (axis >= 2)
+    window_cut(&as.conv.window, node, axis, range);
+  return build_node(b, PRIM_CONV, &as, inputs);
+}
+
+// Only one tap in each stride of a transposed convolution meets a given output.
+static ProductForm conv_product(const Node *node) {
+  const ConvAttributes *conv = &node->as.conv;
+  double terms = (double)conv_depth(node);
+  for (int i = 0; conv->transposed && i < conv->window.rank; i++)
+    terms /= (double)conv->window.stride[i];
+  return (ProductForm){
+      .columns_axis = 1, .weights_slot = CONV_WEIGHTS, .terms = terms, .rounds = 1};
+}
+
+static Activation *conv_epilogue(Attributes *as) { return &as->conv.activation; }
+
+const Descriptor conv_descriptor = {
+    .name = "conv",
+    .slots = CONV_INPUTS,
+    .required = 2,
+    .infer = infer_conv,
+    .evaluate = evaluate_conv,
+    .decompose = decompose_conv,
+    .print = print_conv,
+    .slides_window = true,
+    .reach = conv_reach,
+    .cut = cut_conv,
+    .depth = conv_depth,
+    .product = conv_product,
+    .epilogue = conv_epilogue,
+};

@@ -1,0 +1,127 @@
+// The product of matrices, with a bias, a residual and an activation.
+#include "ir/primitives/products.h"
+
+static void infer_matmul(Context *cx, const Node *node, Signature *out) {
+  const Value *left = node_input(node, MATMUL_A), *right = node_input(node, MATMUL_B);
+  const Shape a = left->shape, b = right->shape;
+  expect_type(cx, right, left->type, "the second factor");
+  if (a.rank < 2 || b.rank < 2 || a.dims[a.rank - 1] != b.dims[b.rank - 2])
+    fail(cx, "%s cannot be multiplied by %s", shape_text(cx, a), shape_text(cx, b));
+  const int64_t columns = b.dims[b.rank - 1];
+  const Shape batch =
+      shape_broadcast(cx, shape_range(a, 0, a.rank - 2), shape_range(b, 0, b.rank - 2));
+  const Shape result = shape_join(cx, batch, SHAPE(a.dims[a.rank - 2], columns));
+  expect_shape(cx, node_input(node, MATMUL_BIAS), left->type, SHAPE(columns), "the bias");
+  expect_shape(cx, node_input(node, MATMUL_RESIDUAL), left->type, result, "the residual");
+  signature_add(cx, out, left->type, result);
+}
+
+static int64_t matmul_depth(const Node *node) {
+  const Shape a = node_input(node, MATMUL_A)->shape;
+  return a.dims[a.rank - 1];
+}
+
+static bool matmul_is_plain(const Node *node) {
+  return !node_input(node, MATMUL_RESIDUAL) && !node->as.matmul.activation.op;
+}
+
+// Where each matrix of a row-major operand starts, for every position of the result's batch.
+static Layout matrix_starts(Shape operand, Shape batch) {
+  Layout starts = layout_row_major(operand);
+  starts.shape.rank -= 2;
+  return layout_broadcast(&starts, batch);
+}
+
+static const Tensor *evaluate_matmul(Context *cx, const Node *node, const Tensor *const *inputs) {
+  if (!matmul_is_plain(node)) return NULL;
+  const Shape shape = node_output(node, 0)->shape, batch = shape_range(shape, 0, shape.rank - 2);
+  const int64_t rows = shape.dims[shape.rank - 2], columns = shape.dims[shape.rank - 1];
+  const int64_t depth = matmul_depth(node);
+  const Tensor *result = tensor_new(cx, inputs[MATMUL_A]->type, shape);
+
+  const PoolMark mark = pool_mark(cx);
+  const Scalar *a = tensor_to_scalars(cx, inputs[MATMUL_A]),
+               *b = tensor_to_scalars(cx, inputs[MATMUL_B]);
+  const Layout a_starts = matrix_starts(inputs[MATMUL_A]->layout.shape, batch);
+  const Layout b_starts = matrix_starts(inputs[MATMUL_B]->layout.shape, batch);
+  Scalar *sums = sums_from_bias(cx, result, inputs[MATMUL_BIAS], shape.rank - 1), *row = sums;
+  const bool floats = dtype_is_float(result->type);
+  FOR_EACH_INDEX (at, batch) {
+    const Scalar *left = a + layout_locate(&a_starts, &at),
+                 *right = b + layout_locate(&b_starts, &at);
+    for (int64_t i = 0; i < rows; i++, row += columns)
+      for (int64_t k = 0; k < depth; k++)
+        sums_accumulate(floats, row, 1, left[i * depth + k], right + k * columns, 1, columns);
+  }
+  tensor_from_scalars(result, sums);
+  pool_rewind(cx, mark);
+  return result;
+}
+
+// The product as one reduction over [..., M, K, N], for the types that no kernel takes.
+static Value *sum_of_products(Builder *b, const Node *node) {
+  Context *cx = b->graph->cx;
+  Value *left = node_input(node, MATMUL_A), *right = node_input(node, MATMUL_B),
+        *bias = node_input(node, MATMUL_BIAS);
+  const DType type = left->type, wide = dtype_is_half(type) ? TYPE_F32 : type;
+  const Axes depth = axis_bit(node_output(node, 0)->shape.rank - 1);
+  Attributes as = {.reduce = {.combine = OP_ADD, .axes = depth}};
+  Term product = {OP_MUL, wide};
+  for (int slot = 0; slot < 2; slot++) {
+    const int input = expression_add(cx, &as.reduce.expression, (Term){OP_INPUT, type, {slot}});
+    product.operands[slot] =
+        wide == type ? input
+                     : expression_add(cx, &as.reduce.expression, (Term){OP_CAST, wide, {input}});
+  }
+  expression_add(cx, &as.reduce.expression, product);
+  left = build_unsqueeze(b, left, left->shape.rank);
+  right = build_unsqueeze(b, right, right->shape.rank - 2);
+  Value *sum =
+      build_squeeze(b, build_node(b, PRIM_REDUCE, &as, VALUES(left, right)).items[0], depth);
+  return build_cast(b, bias ? build_binary(b, OP_ADD, sum, build_cast(b, bias, wide)) : sum, type);
+}
+
+static Values decompose_matmul(Builder *b, const Node *node) {
+  if (matmul_is_plain(node)) return values_of_one(b->graph->cx, sum_of_products(b, node));
+  Value *const *in = node->inputs.items;
+  Value *product = build_node(b, PRIM_MATMUL, &(Attributes){0},
+                              VALUES(in[MATMUL_A], in[MATMUL_B], in[MATMUL_BIAS]))
+                       .items[0];
+  return values_of_one(b->graph->cx,
+                       build_epilogue(b, product, in[MATMUL_RESIDUAL], node->as.matmul.activation));
+}
+
+static void print_matmul(const Node *node, Text *out) {
+  activation_print("then", node->as.matmul.activation, out);
+}
+
+static Reach matmul_reach(const Node *node, int axis, int slot) {
+  const int from_end = node_output(node, 0)->shape.rank - axis;
+  const bool contracted =
+      (slot == MATMUL_A && from_end == 1) || (slot == MATMUL_B && from_end == 2);
+  return contracted ? reach_same(ALL_OF_IT) : reach_aligned(node, axis, slot);
+}
+
+static ProductForm matmul_product(const Node *node) {
+  return (ProductForm){.columns_axis = node_output(node, 0)->shape.rank - 1,
+                       .weights_slot = MATMUL_B,
+                       .terms = (double)matmul_depth(node),
+                       .rounds = 1};
+}
+
+static Activation *matmul_epilogue(Attributes *as) { return &as->matmul.activation; }
+
+const Descriptor matmul_descriptor = {
+    .name = "matmul",
+    .slots = MATMUL_INPUTS,
+    .required = 2,
+    .infer = infer_matmul,
+    .evaluate = evaluate_matmul,
+    .decompose = decompose_matmul,
+    .print = print_matmul,
+    .reach = matmul_reach,
+    .ignores_input_order = true,
+    .depth = matmul_depth,
+    .product = matmul_product,
+    .epilogue = matmul_epilogue,
+};

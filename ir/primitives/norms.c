@@ -1,0 +1,118 @@
+// Batch norm, softmax and normalize. Their decompositions are their definitions.
+#include "ir/descriptor.h"
+
+static Value *reciprocal_deviation(Builder *b, Value *variance, double epsilon) {
+  return build_unary(b, OP_RECIPROCAL,
+                     build_unary(b, OP_SQRT, build_with_number(b, OP_ADD, variance, epsilon)));
+}
+
+static void infer_batch_norm(Context *cx, const Node *node, Signature *out) {
+  static const char *const roles[] = {"the input", "the scale", "the shift", "the mean",
+                                      "the variance"};
+  const Value *x = node_input(node, 0);
+  expect_axis(cx, x, 1);
+  for (int slot = 0; slot < COUNT_OF(roles); slot++) {
+    const Value *value = node_input(node, slot);
+    expect_float(cx, value, roles[slot]);
+    if (slot) expect_shape(cx, value, value->type, SHAPE(x->shape.dims[1]), roles[slot]);
+  }
+  signature_add(cx, out, x->type, x->shape);
+}
+
+static Values decompose_batch_norm(Builder *b, const Node *node) {
+  Value *x = build_widened(b, node_input(node, 0)), *in[5];
+  for (int slot = 1; slot < 5; slot++) in[slot] = build_cast(b, node_input(node, slot), x->type);
+  Value *factor =
+      build_binary(b, OP_MUL, in[1], reciprocal_deviation(b, in[4], node->as.normalize.epsilon));
+  Value *offset = build_binary(b, OP_SUB, in[2], build_binary(b, OP_MUL, in[3], factor));
+  Value *scaled = build_binary(b, OP_MUL, x, build_per_channel(b, factor, x));
+  return build_narrowed_result(b, node,
+                               build_binary(b, OP_ADD, scaled, build_per_channel(b, offset, x)));
+}
+
+static void print_epsilon(const Node *node, Text *out) {
+  text_print(out, " epsilon=%.17g", node->as.normalize.epsilon);
+}
+
+const Descriptor batch_norm_descriptor = {
+    .name = "batch_norm",
+    .slots = 5,
+    .required = 5,
+    .infer = infer_batch_norm,
+    .decompose = decompose_batch_norm,
+    .print = print_epsilon,
+};
+
+static void infer_softmax(Context *cx, const Node *node, Signature *out) {
+  const Value *x = node_input(node, 0);
+  expect_float(cx, x, "the input");
+  expect_axis(cx, x, node->as.along.axis);
+  signature_add(cx, out, x->type, x->shape);
+}
+
+static Values decompose_softmax(Builder *b, const Node *node) {
+  const Axes axes = axis_bit(node->as.along.axis);
+  Value *x = build_widened(b, node_input(node, 0));
+  Value *shifted = build_binary(b, OP_SUB, x, build_reduce(b, OP_MAX, x, axes));
+  Value *powers = build_unary(b, OP_EXP, shifted), *total = build_reduce(b, OP_ADD, powers, axes);
+  return build_narrowed_result(b, node,
+                               node->as.along.logarithm
+                                   ? build_binary(b, OP_SUB, shifted, build_unary(b, OP_LOG, total))
+                                   : build_binary(b, OP_DIV, powers, total));
+}
+
+const Descriptor softmax_descriptor = {
+    .name = "softmax",
+    .slots = 1,
+    .required = 1,
+    .infer = infer_softmax,
+    .decompose = decompose_softmax,
+    .print = axis_attributes_print,
+    .reach = reach_across_axis,
+};
+
+static void infer_normalize(Context *cx, const Node *node, Signature *out) {
+  const Value *x = node_input(node, NORMALIZE_X);
+  expect_float(cx, x, "the input");
+  expect_axis(cx, x, node->as.normalize.first_axis);
+  for (int slot = NORMALIZE_SCALE; slot <= NORMALIZE_SHIFT; slot++) {
+    const char *role = slot == NORMALIZE_SCALE ? "the scale" : "the shift";
+    expect_type(cx, node_input(node, slot), x->type, role);
+    expect_broadcast(cx, node_input(node, slot), x->shape, role);
+  }
+  signature_add(cx, out, x->type, x->shape);
+}
+
+static Values decompose_normalize(Builder *b, const Node *node) {
+  const NormalizeAttributes *how = &node->as.normalize;
+  Value *x = build_widened(b, node_input(node, NORMALIZE_X));
+  Value *scale = node_input(node, NORMALIZE_SCALE), *shift = node_input(node, NORMALIZE_SHIFT);
+  const Axes axes = axes_between(how->first_axis, x->shape.rank);
+  if (how->centered) x = build_binary(b, OP_SUB, x, build_mean(b, x, axes));
+  Value *variance = build_mean(b, build_binary(b, OP_MUL, x, x), axes);
+  x = build_binary(b, OP_MUL, x, reciprocal_deviation(b, variance, how->epsilon));
+  if (scale) x = build_binary(b, OP_MUL, x, build_widened(b, scale));
+  if (shift) x = build_binary(b, OP_ADD, x, build_widened(b, shift));
+  return build_narrowed_result(b, node, x);
+}
+
+static void print_normalize(const Node *node, Text *out) {
+  const NormalizeAttributes *how = &node->as.normalize;
+  text_print(out, " from=%d%s", how->first_axis, how->centered ? " centered" : "");
+  print_epsilon(node, out);
+}
+
+static Reach normalize_reach(const Node *node, int axis, int slot) {
+  return axis < node->as.normalize.first_axis ? reach_aligned(node, axis, slot) : reach_none();
+}
+
+const Descriptor normalize_descriptor = {
+    .name = "normalize",
+    .slots = NORMALIZE_INPUTS,
+    .required = 1,
+    .infer = infer_normalize,
+    .decompose = decompose_normalize,
+    .print = print_normalize,
+    .reach = normalize_reach,
+    .cheap_to_repeat = true,
+};

@@ -1,0 +1,104 @@
+// Pooling: the maximum, its position, the sum or the average under each place of a window.
+#include "ir/primitives/window.h"
+
+static void infer_pool(Context *cx, const Node *node, Signature *out) {
+  const PoolAttributes *pool = &node->as.pool;
+  const Value *x = node_input(node, 0);
+  if (pool->kind > POOL_SUM) expect_float(cx, x, "the input");
+  signature_add(cx, out, pool->kind == POOL_ARGMAX ? TYPE_I64 : x->type,
+                window_result(cx, &pool->window, x->shape, pool->overhang, false));
+}
+
+static Scalar pool_one(PoolKind kind, const Window *window, const Tensor *x, const Shape *at) {
+  const Shape *extents = &x->layout.shape;
+  const Shape taps = SHAPE(window->size[0], window->size[1], window->size[2]);
+  const ScalarOp combine = kind < POOL_SUM ? OP_MAX : OP_ADD;
+  const DType wide = accumulator_type(x->type);
+  Scalar total = scalar_identity(combine, wide);
+  int64_t inside = 0, padded = 0, best = 0;
+  FOR_EACH_INDEX (tap, taps) {
+    Shape from = *at;
+    bool in_input = true, in_padding = true;
+    for (int i = 0; i < MAX_SPATIAL; i++) {
+      const int64_t p = at->dims[2 + i] * window->stride[i] + tap.dims[i] * window->dilation[i] -
+                        window->pad_begin[i];
+      from.dims[2 + i] = p;
+      in_input &= p >= 0 && p < extents->dims[2 + i];
+      in_padding &= p < extents->dims[2 + i] + window->pad_end[i];
+    }
+    padded += in_padding;
+    if (!in_input) continue;
+    const Scalar term = scalar_load(x->type, tensor_address(x, layout_locate(&x->layout, &from)));
+    if (inside++ == 0 || scalar_apply(OP_LESS, wide, total, term, term).u)
+      best = (from.dims[2] * extents->dims[3] + from.dims[3]) * extents->dims[4] + from.dims[4];
+    total = scalar_apply(combine, wide, total, term, term);
+  }
+  if (kind == POOL_ARGMAX) return (Scalar){.i = best};
+  if (kind > POOL_SUM) total.f /= (double)max_i64(kind == POOL_AVERAGE ? inside : padded, 1);
+  return total;
+}
+
+static const Tensor *evaluate_pool(Context *cx, const Node *node, const Tensor *const *inputs) {
+  const Tensor *result = tensor_new(cx, node_output(node, 0)->type, node_output(node, 0)->shape);
+  const Tensor x = {inputs[0]->type, layout_in_3d(&inputs[0]->layout), inputs[0]->data};
+  const Window window = window_in_3d(&node->as.pool.window);
+  const Shape shape = layout_in_3d(&result->layout).shape;
+  int64_t position = 0;
+  FOR_EACH_INDEX (at, shape)
+    scalar_store(result->type, tensor_address(result, position++),
+                 pool_one(node->as.pool.kind, &window, &x, &at));
+  return result;
+}
+
+static void print_pool(const Node *node, Text *out) {
+  static const char *const kinds[] = {"max", "argmax", "sum", "average", "average_padded"};
+  text_print(out, " %s", kinds[node->as.pool.kind]);
+  window_print(&node->as.pool.window, out);
+}
+
+static int64_t pool_depth(const Node *node) {
+  const Window window = window_in_3d(&node->as.pool.window);
+  return window.size[0] * window.size[1] * window.size[2];
+}
+
+static Reach pool_reach(const Node *node, int axis, int slot) {
+  (void)slot;
+  const PoolAttributes *pool = &node->as.pool;
+  if (axis < 2) return reach_same(axis);
+  if (pool->kind == POOL_ARGMAX) return reach_none(); // its positions count from the image's start
+  return window_reach(&pool->window, axis, pool->overhang[axis - 2], false);
+}
+
+static Values cut_pool(Builder *b, const Node *node, int axis, Range range, Values inputs) {
+  Attributes as = node->as;
+  if (axis >= 2) as.pool.overhang[axis - 2] = window_cut(&as.pool.window, node, axis, range);
+  return build_node(b, PRIM_POOL, &as, inputs);
+}
+
+// Only for a window that is exactly the whole of a flat image.
+static Value *pool_by_rows(Builder *b, const Node *node) {
+  const PoolAttributes *whole = &node->as.pool;
+  Value *x = node_input(node, 0);
+  if (whole->kind == POOL_ARGMAX || whole->window.rank != 2) return NULL;
+  for (int i = 0; i < 2; i++)
+    if (whole->window.size[i] != x->shape.dims[2 + i] || whole->window.pad_begin[i] ||
+        whole->window.pad_end[i] || whole->overhang[i])
+      return NULL;
+  PoolAttributes rows = *whole, column = *whole;
+  rows.window.size[0] = rows.window.stride[0] = column.window.size[1] = 1;
+  return build_pool(b, column, build_pool(b, rows, x));
+}
+
+const Descriptor pool_descriptor = {
+    .name = "pool",
+    .slots = 1,
+    .required = 1,
+    .infer = infer_pool,
+    .evaluate = evaluate_pool,
+    .print = print_pool,
+    .slides_window = true,
+    .reach = pool_reach,
+    .cut = cut_pool,
+    .by_rows = pool_by_rows,
+    .depth = pool_depth,
+};
