@@ -140,6 +140,7 @@ typedef struct {
   bool reverse, linear_before_reset, coupled_forget;
   double clip;               // 0 for none
   GateFunction functions[3]; // ONNX's f, g and h
+  bool clips_cell;           // the clip also bounds the input of an LSTM's h
 } RecurrentAttributes;
 
 // Inputs: the initial states, then tensors to slice along axis 0, one slice a trip.

@@ -38,7 +38,7 @@ static void finish_graph_pass(Graph *graph, const PipelineOptions *options, cons
 
 // Tiling works on stretches of the order, so the graph is first ordered as if it would not be
 // tiled.
-static void optimise(Graph *graph, const Target *target, const PipelineOptions *options) {
+void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions *options) {
   finish_graph_pass(graph, options, "import");
   for (int i = 0; i < COUNT_OF(graph_passes); i++) {
     if (!graph_passes[i].optional || context_enabled(graph->cx, graph_passes[i].name))
@@ -52,27 +52,27 @@ static void optimise(Graph *graph, const Target *target, const PipelineOptions *
 }
 
 Tradeoffs pipeline_tradeoffs(Graph *graph, const Target *target, const PipelineOptions *options) {
-  optimise(graph, target, options);
+  pipeline_optimise(graph, target, options);
   return search_tradeoffs(graph, target, options);
 }
 
-static Strategy choose_strategy(Graph *graph, const Target *target,
-                                const PipelineOptions *options) {
+static Strategy choose_strategy(Graph *graph, const Target *target, const PipelineOptions *options,
+                                const Strategy *found_or_null) {
   Strategy strategy;
   if (options->tuning && tuning_strategy(graph, target, options, &strategy)) return strategy;
-  strategy = search_strategy(graph, target, options);
+  strategy = found_or_null ? *found_or_null : search_strategy(graph, target, options);
   if (options->tuning_report && options->tuning_report->lists_candidates)
     tuning_list_candidates(graph, target, options, &strategy);
   return strategy;
 }
 
-Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *options) {
+Plan *pipeline_finish(Graph *graph, const Target *target, const PipelineOptions *options,
+                      const Strategy *found_or_null) {
   Context *cx = graph->cx;
-  optimise(graph, target, options);
   TuningReport *report = options->tuning_report;
   if (report) *report = (TuningReport){report->lists_candidates};
   if (options->tuning) target = tuning_target(cx, target, options);
-  const Strategy strategy = choose_strategy(graph, target, options);
+  const Strategy strategy = choose_strategy(graph, target, options, found_or_null);
   Plan *plan = plan_strategy(&strategy, target, options, INT64_MAX, context_enabled(cx, "reuse"));
   *graph = *plan->graph;
   plan->graph = graph;
@@ -86,6 +86,11 @@ Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *op
   plan_verify(plan);
   if (options->tuning) tuning_report_unused_kernels(plan, options);
   return plan;
+}
+
+Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *options) {
+  pipeline_optimise(graph, target, options);
+  return pipeline_finish(graph, target, options, NULL);
 }
 
 Names pipeline_pass_names(Context *cx) {

@@ -2,8 +2,10 @@
 
 static void print_recurrent(const Node *node, Text *out) {
   static const char *const cells[] = {[CELL_RNN] = "rnn", [CELL_GRU] = "gru", [CELL_LSTM] = "lstm"};
-  text_print(out, " %s%s", cells[node->as.recurrent.cell],
-             node->as.recurrent.reverse ? " reverse" : "");
+  const RecurrentAttributes *how = &node->as.recurrent;
+  text_print(out, " %s%s", cells[how->cell], how->reverse ? " reverse" : "");
+  if (how->clip > 0)
+    text_print(out, " clip=%.9g%s", how->clip, how->clips_cell ? " clips_cell" : "");
 }
 
 static int64_t recurrent_depth(const Node *node) {

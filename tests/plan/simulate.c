@@ -1,5 +1,7 @@
 #include "tests/plan/simulate.h"
 
+#include "ir/descriptor.h"
+
 #include <criterion/criterion.h>
 #include <math.h>
 #include <string.h>
