@@ -182,9 +182,6 @@ static void choose_libraries(Context *cx, Recipe *recipe) {
   Words *flags = &recipe->link_flags;
   recipe->linker = recipe->is_cuda ? TOOL_CXX : TOOL_CC;
   if (recipe->is_cuda && !recipe->is_emulated) {
-    // pip's cuDNN has no link without the version.
-    if (recipe->program.uses_cudnn) ADD_WORDS(cx, flags, "-l:libcudnn.so.9");
-    if (recipe->program.uses_cublas) ADD_WORDS(cx, flags, "-lcublasLt");
     ADD_WORDS(cx, flags, "-lcudart_static", "-lrt");
   }
   // The older kind of rpath also serves the libraries that cuDNN loads by itself.

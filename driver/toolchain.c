@@ -3,8 +3,8 @@
 
 #include "base/files.h"
 #include "base/process.h"
+#include "codegen/cuda/installation.h"
 
-#include <glob.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -102,86 +102,60 @@ static Compiler find_nvcc(Context *cx, const char *cuda_home) {
   return nvcc;
 }
 
-static bool holds(Context *cx, const char *folder, const char *name) {
-  return folder && path_exists(path_join(cx, folder, name));
-}
-
-static const char *find_cuda_home(Context *cx) {
-  static const char *const header = "include/cuda_runtime_api.h";
-  const char *given = environment("CUDA_HOME");
-  if (given && !holds(cx, given, header))
-    fail(cx, "CUDA_HOME is %s, which has no %s", given, header);
-  if (given) return path_resolve(cx, given);
-  const char *nvcc = program_find(cx, environment("NVCC") ? environment("NVCC") : "nvcc");
-  const char *beside = nvcc ? path_parent(cx, path_parent(cx, path_resolve(cx, nvcc))) : NULL;
-  if (holds(cx, beside, header)) return beside;
-  if (holds(cx, "/usr/local/cuda", header)) return "/usr/local/cuda";
-  fail(cx, "cannot find the CUDA toolkit: install it or set CUDA_HOME ('arenac plan' and --emit "
-           "source need neither)");
-}
-
-// pip puts cuDNN among the packages of a Python, whose prefix is two levels above the program.
-static void add_pip_cudnn(Context *cx, Words *homes, const char *prefix) {
-  if (!prefix) return;
-  Text pattern = text_new(cx);
-  for (const char *at = prefix; *at; at++)
-    text_print(&pattern, strchr("*?[\\", *at) ? "\\%c" : "%c", *at);
-  text_print(&pattern, "/lib/python3*/*-packages/nvidia/cudnn");
-  glob_t found;
-  if (glob(text_string(&pattern), 0, NULL, &found)) return;
-  for (size_t i = 0; i < found.gl_pathc; i++)
-    PUSH(cx, homes, pool_format(cx, "%s", found.gl_pathv[i]));
-  globfree(&found);
-}
-
-static Words cudnn_homes(Context *cx, const char *cuda_home) {
-  Words homes = {0};
-  if (environment("CUDNN_HOME")) {
-    PUSH(cx, &homes, environment("CUDNN_HOME"));
-    return homes;
-  }
-  ADD_WORDS(cx, &homes, cuda_home, path_join(cx, cuda_home, "../cudnn"), "/usr");
-  add_pip_cudnn(cx, &homes, environment("VIRTUAL_ENV"));
-  add_pip_cudnn(cx, &homes, environment("CONDA_PREFIX"));
-  const char *python = program_find(cx, "python3"), *home = environment("HOME");
-  add_pip_cudnn(cx, &homes, python ? path_parent(cx, path_parent(cx, python)) : NULL);
-  add_pip_cudnn(cx, &homes, home ? path_join(cx, home, ".local") : NULL);
-  add_pip_cudnn(cx, &homes, "/usr/local");
-  return homes;
-}
-
 // The compiler and the linker search /usr by themselves, and naming it would upset their order.
-static void add_home(Context *cx, Toolchain *toolchain, const char *home, const char *header) {
-  toolchain->cuda_identity = pool_format(cx, "%s%s", toolchain->cuda_identity,
-                                         file_identity(cx, path_join(cx, home, header)));
-  const char *headers = path_resolve(cx, path_join(cx, home, "include"));
-  if (!headers || !strcmp(headers, "/usr/include") ||
-      words_find(toolchain->cuda_header_folders, headers) >= 0)
-    return;
-  PUSH(cx, &toolchain->cuda_header_folders, headers);
-  const char *libraries =
-      path_resolve(cx, path_join(cx, home, holds(cx, home, "lib64") ? "lib64" : "lib"));
-  if (libraries) PUSH(cx, &toolchain->cuda_library_folders, libraries);
+static void add_folder(Context *cx, Words *folders, const char *folder) {
+  const char *path = path_resolve(cx, folder);
+  if (path && !starts_with(path, "/usr/include") && words_find(*folders, path) < 0)
+    PUSH(cx, folders, path);
 }
 
+static void add_headers(Context *cx, Toolchain *toolchain, const char *header) {
+  toolchain->cuda_identity =
+      pool_format(cx, "%s%s", toolchain->cuda_identity, file_identity(cx, header));
+  add_folder(cx, &toolchain->cuda_header_folders, path_parent(cx, header));
+}
+
+// A library that is not linked still lends its folder, since cuDNN loads cuBLASLt by itself.
+static void add_package(Context *cx, Toolchain *toolchain, CudaPackage package, bool is_linked) {
+  if (!package.header) return;
+  add_headers(cx, toolchain, package.header);
+  add_folder(cx, &toolchain->cuda_library_folders, path_parent(cx, package.library));
+  if (is_linked) PUSH(cx, &toolchain->cuda_libraries, package.library);
+}
+
+static CudaPackage require(Context *cx, const Recipe *recipe, CudaPackage package, bool is_used,
+                           const char *name, const char *variable, const char *switch_name) {
+  if (!package.header && recipe->is_emulated)
+    fail(cx, "the emulator needs %s: install it, or set %s to the folder of its include and lib", name,
+         variable);
+  if (!package.header && is_used)
+    fail(cx,
+         "cannot find %s: install it, set %s to the folder of its include and lib, or compile with "
+         "--disable %s",
+         name, variable, switch_name);
+  return package;
+}
+
+// The folders of pip's cuBLASLt also hold a CUDA runtime, so they come after the toolkit's.
 static void find_cuda(Context *cx, const Recipe *recipe, Toolchain *toolchain) {
-  const char *home = find_cuda_home(cx);
+  const char *home = cuda_find_toolkit(cx);
+  if (!home)
+    fail(cx, "cannot find the CUDA toolkit: install it or set CUDA_HOME ('arenac plan' and --emit "
+             "source need neither)");
   toolchain->compilers[TOOL_CXX] = find_cxx(cx);
   if (!recipe->is_emulated) toolchain->compilers[TOOL_NVCC] = find_nvcc(cx, home);
 
-  Words homes = cudnn_homes(cx, home);
-  const char *cudnn = NULL;
-  for (int i = 0; !cudnn && i < homes.count; i++)
-    if (holds(cx, homes.items[i], "include/cudnn.h")) cudnn = homes.items[i];
-  if (!cudnn && recipe->is_emulated)
-    fail(cx, "the emulator needs cuDNN: install it, or set CUDNN_HOME to the folder that has "
-             "include/cudnn.h");
-  if (!cudnn && recipe->program.uses_cudnn)
-    fail(cx,
-         "cannot find cuDNN: install it, set CUDNN_HOME to the folder that has include/cudnn.h, "
-         "or compile with --disable cudnn");
-  if (cudnn) add_home(cx, toolchain, cudnn, "include/cudnn.h");
-  add_home(cx, toolchain, home, "include/cuda_runtime_api.h");
+  const bool uses_cudnn = recipe->program.uses_cudnn, uses_cublas = recipe->program.uses_cublas;
+  const CudaPackage cudnn =
+      require(cx, recipe, cuda_find_cudnn(cx), uses_cudnn, "cuDNN", "CUDNN_HOME", "cudnn");
+  const CudaPackage cublas =
+      require(cx, recipe, cuda_find_cublas(cx), uses_cublas, "cuBLASLt", "CUBLAS_HOME", "cublas");
+  add_package(cx, toolchain, cudnn, uses_cudnn && !recipe->is_emulated);
+  add_headers(cx, toolchain, path_join(cx, home, "include/cuda_runtime_api.h"));
+  const char *lib64 = path_join(cx, home, "lib64");
+  add_folder(cx, &toolchain->cuda_library_folders,
+             path_exists(lib64) ? lib64 : path_join(cx, home, "lib"));
+  add_package(cx, toolchain, cublas, uses_cublas && !recipe->is_emulated);
 }
 
 Toolchain toolchain_find(Context *cx, const Recipe *recipe) {
@@ -219,6 +193,7 @@ Words toolchain_link_command(Context *cx, const Toolchain *toolchain, const Reci
     const char *folder = toolchain->cuda_library_folders.items[i];
     ADD_WORDS(cx, &words, "-L", folder, "-Xlinker", "-rpath", "-Xlinker", folder);
   }
+  words_append(cx, &words, toolchain->cuda_libraries);
   words_append(cx, &words, recipe->link_flags);
   words_add_from_environment(cx, &words, "LDFLAGS");
   return words;

@@ -13,6 +13,7 @@ typedef struct {
   Compiler compilers[TOOL_COUNT]; // those that the recipe uses
   Words objcopy, ar;              // for a library
   Words cuda_header_folders, cuda_library_folders;
+  Words cuda_libraries; // the paths of those that the program links
   const char *cuda_identity;
 } Toolchain;
 

@@ -29,6 +29,8 @@ typedef struct {
   OperandNeeds *inputs, *outputs; // by slot, zeroed beforehand
   // The step gets an amount from the least to the preferred, and its result must not depend on it.
   int64_t least_workspace, preferred_workspace;
+  // It may use this much, where that is more, but only room that is free anyway.
+  int64_t useful_workspace;
 } KernelNeeds;
 
 typedef struct {

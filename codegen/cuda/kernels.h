@@ -19,11 +19,6 @@ typedef struct {
 
 static inline const CudaDetails *cuda_details(const Target *target) { return target->details; }
 
-// Loads cuDNN, for as long as the context lives. NULL if it is not installed.
-CudnnProbe *cudnn_probe_open(Context *cx, const char *arch, bool allows_tf32);
-// The workspace of the engine that a convolution would get with no limit; negative if it gets none.
-int64_t cudnn_probe_workspace(CudnnProbe *probe, const AcCudaConv *conv);
-
 // Which nodes the kernels take
 
 // Kernels index with int, and this leaves room to step past an end. Loop nests take the rest.
@@ -70,6 +65,8 @@ void cuda_print_conv(Fields *fields, const AcCudaConv *conv);
 const char *cuda_open_call(Emitter *e, const Step *step, const char *function,
                            const char *description, int input_count);
 
+void cuda_need_product_workspace(const Target *target, int64_t rows, int64_t columns, int64_t depth,
+                                 KernelNeeds *out);
 // A whole step whose first inputs are the product's a, b, bias and residual.
 void cuda_emit_product(Emitter *e, const Step *step, const AcCudaProduct *product);
 

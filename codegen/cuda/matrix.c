@@ -10,15 +10,17 @@ static bool matmul_accepts(const Target *target, const Node *node) {
          kernels_take_activation(node->as.matmul.activation);
 }
 
-// cuBLAS uses workspace to split the depth and add up the partial results, in float32.
-static int64_t matmul_workspace(const Target *target, const Node *node) {
-  enum { MOST_SPLITS = 16 };
-  Shape result = node_output(node, 0)->shape;
-  int64_t count = shape_count(result), rows = count / result.dims[result.rank - 1];
-  bool thin = rows <= AC_THIN_ROWS && node_input(node, MATMUL_B)->constant;
-  if (thin || !cuda_details(target)->allows_cublas) return 0;
-  return min_i64(MOST_SPLITS * count * (int64_t)sizeof(float),
-                 target->spends_workspace ? ADVISED_WORKSPACE : MODEST_WORKSPACE);
+// A deep product with few tiles leaves most of a card idle unless cuBLASLt splits its depth. With
+// room it keeps each part's sums apart. With just a counter for each tile, it adds them in place.
+void cuda_need_product_workspace(const Target *target, int64_t rows, int64_t columns, int64_t depth,
+                                 KernelNeeds *out) {
+  enum { MOST_SPLITS = 16, DEEP = 512, TILE = 128 * 128, ENOUGH_TILES = 128, COUNTERS = 16 << 10 };
+  if (rows <= AC_THIN_ROWS || !cuda_details(target)->allows_cublas) return;
+  int64_t count = rows * columns, sums = count * (int64_t)sizeof(float);
+  if (depth >= DEEP && count < (int64_t)ENOUGH_TILES * TILE)
+    out->least_workspace = min_i64(COUNTERS, sums / 16);
+  out->preferred_workspace =
+      min_i64(MOST_SPLITS * sums, target->spends_workspace ? ADVISED_WORKSPACE : MODEST_WORKSPACE);
 }
 
 static void matmul_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
@@ -28,7 +30,9 @@ static void matmul_needs(Context *cx, const Target *target, const Node *node, Ke
   out->inputs[MATMUL_RESIDUAL].overwritable = cuda_is_read_once(node, MATMUL_RESIDUAL);
   out->outputs[0] = cuda_unit_among_last(node_output(node, 0), 1);
   cuda_need_packed(node, MATMUL_B, "by columns", out);
-  out->preferred_workspace = matmul_workspace(target, node);
+  Shape a = node_input(node, MATMUL_A)->shape, y = node_output(node, 0)->shape;
+  int64_t columns = y.dims[y.rank - 1];
+  cuda_need_product_workspace(target, shape_count(y) / columns, columns, a.dims[a.rank - 1], out);
 }
 
 // A constant is stored with its depth innermost, which tensor cores and thin products both want.

@@ -1,13 +1,14 @@
-// Asks cuDNN, with no card present, how much workspace a convolution's best engine takes. cuDNN
-// plans for a described device as it does for a real one, and the search is the executable's own.
-#include "codegen/cuda/kernels.h"
+// cuDNN plans for a described card as it does for a real one, and the search is the executable's own.
+#include "codegen/cuda/probe.h"
 
-#ifdef CUDNN_FOLDER // the build found cuDNN's headers
+#ifdef HAS_CUDNN_HEADERS
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "codegen/cuda/installation.h"
+#include "runtime/cuda/engines/cards.h"
 #include "runtime/cuda/engines/cudnn_graph.h"
 
 // With no driver, the libraries that cuDNN tries to start leak as they fail.
@@ -21,6 +22,8 @@ static void overlook_leaks(bool overlook) { (void)overlook; }
 struct CudnnProbe {
   Context *cx;
   AcCudnn cudnn;
+  cudnnBackendDescriptor_t cards[AC_CARD_COUNT + 1];
+  int card_count;
   // By the convolution's description, since a question takes milliseconds. They have a pool of
   // their own, because the planner rewinds the compiler's after each plan that it tries.
   Context *memory;
@@ -39,24 +42,6 @@ static void remember(Context *memory, void *argument) {
             pool_copy(memory, &answer->bytes, 1, sizeof answer->bytes));
 }
 
-// The figures of an A100 or an H100, whichever is nearer, under the version that was asked for.
-static const char *describe_card(Context *cx, const char *arch) {
-  long version = arch ? strtol(arch + strlen("sm_"), NULL, 10) : 90;
-  bool hopper = version >= 90;
-  return pool_format(
-      cx,
-      "{\"deviceVer\":%ld,\"multiProcessorCount\":%d,\"maxSharedMemoryPerBlockOptin\":%d,"
-      "\"l2CacheSize\":%d,\"smClockRateKHz\":%d,\"memClockRateKHz\":%d,"
-      "\"totalGlobalMem\":85017624576,\"maxGridSize\":[2147483647,65535,65535],"
-      "\"maxBlockSize\":[1024,1024,64],\"regsPerBlock\":65536,\"warpSize\":32,"
-      "\"maxSharedMemoryPerBlock\":49152,\"reservedSharedMemoryPerBlock\":1024,"
-      "\"maxRegistersPerSM\":65536,\"maxCtasPerSM\":32,\"maxThreadsPerBlock\":1024,"
-      "\"maxThreadsPerSM\":2048,\"pciDeviceId\":0,\"isTccDriver\":0,\"supportCoopLaunch\":1,"
-      "\"cudaDeviceId\":0,\"driverVer\":13000,\"deviceName\":\"planned\"}",
-      version / 10 * 100 + version % 10 * 10, hopper ? 132 : 108, hopper ? 232448 : 166912,
-      (hopper ? 50 : 40) << 20, hopper ? 1980000 : 1410000, hopper ? 2619000 : 1593000);
-}
-
 // ISO C has no cast from an object pointer to a function pointer.
 static bool find_function(void *library, const char *name, void *out_function) {
   void *address = dlsym(library, name);
@@ -65,9 +50,9 @@ static bool find_function(void *library, const char *name, void *out_function) {
 }
 
 // The library is never unloaded: it registers work for the process's exit.
-static bool load(AcCudnn *cudnn) {
-  void *library = dlopen("libcudnn.so.9", RTLD_LAZY);
-  if (!library) library = dlopen(CUDNN_FOLDER "/libcudnn.so.9", RTLD_LAZY);
+static bool load(Context *cx, AcCudnn *cudnn) {
+  const char *path = cuda_find_cudnn(cx).library;
+  void *library = path ? dlopen(path, RTLD_LAZY) : NULL;
   return library && find_function(library, "cudnnBackendCreateDescriptor", &cudnn->create) &&
          find_function(library, "cudnnBackendDestroyDescriptor", &cudnn->destroy) &&
          find_function(library, "cudnnBackendSetAttribute", &cudnn->set) &&
@@ -77,25 +62,65 @@ static bool load(AcCudnn *cudnn) {
 
 static void release_probe(void *resource) {
   const CudnnProbe *probe = resource;
-  probe->cudnn.destroy(probe->cudnn.device);
+  for (int i = 0; i < probe->card_count; i++) probe->cudnn.destroy(probe->cards[i]);
   if (probe->memory) context_destroy(probe->memory);
+}
+
+// Adds nothing if cuDNN does not know such a card.
+static void add_card(CudnnProbe *probe, cudnnBackendAttributeName_t name,
+                     cudnnBackendAttributeType_t type, int64_t count, const void *values) {
+  const AcCudnn *cudnn = &probe->cudnn;
+  cudnnBackendDescriptor_t card;
+  if (cudnn->create(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &card) != CUDNN_STATUS_SUCCESS) return;
+  if (cudnn->set(card, name, type, count, values) == CUDNN_STATUS_SUCCESS &&
+      cudnn->finalize(card) == CUDNN_STATUS_SUCCESS)
+    probe->cards[probe->card_count++] = card;
+  else
+    cudnn->destroy(card);
+}
+
+static void add_described_card(CudnnProbe *probe, AcCard card) {
+  const AcCardProfile profile = ac_card_profile(&card);
+  add_card(probe, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+           (int64_t)strlen(profile.text), profile.text);
+}
+
+// Code for sm_80 also runs on sm_86 and sm_89. The default has code for every card, and so for this
+// machine's own, if it has one.
+static void add_cards(CudnnProbe *probe, const char *arch) {
+  const int named = arch ? (int)strtol(arch + strlen("sm_"), NULL, 10) : 0;
+  if (arch)
+    add_described_card(probe, ac_card_like(named));
+  else
+    add_card(probe, CUDNN_ATTR_DEVICEPROP_DEVICE_ID, CUDNN_TYPE_INT32, 1, &(int32_t){0});
+  for (const AcCard *card = ac_cards; card < ac_cards + AC_CARD_COUNT; card++)
+    if (!arch || (card->arch > named && card->arch / 10 == named / 10))
+      add_described_card(probe, *card);
 }
 
 CudnnProbe *cudnn_probe_open(Context *cx, const char *arch, bool allows_tf32) {
   CudnnProbe *probe = NEW(cx, CudnnProbe);
-  AcCudnn *cudnn = &probe->cudnn;
   probe->cx = cx;
-  cudnn->allows_tf32 = allows_tf32;
-  if (!load(cudnn) ||
-      cudnn->create(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &cudnn->device) != CUDNN_STATUS_SUCCESS)
-    return NULL;
+  probe->cudnn.allows_tf32 = allows_tf32;
+  if (!load(cx, &probe->cudnn)) return NULL;
   context_defer(cx, release_probe, probe);
   probe->memory = context_create();
   if (!probe->memory) fail(cx, "out of memory");
-  const char *card = describe_card(cx, arch);
-  bool described = cudnn->set(cudnn->device, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION,
-                              CUDNN_TYPE_CHAR, (int64_t)strlen(card), card) == CUDNN_STATUS_SUCCESS;
-  return described && cudnn->finalize(cudnn->device) == CUDNN_STATUS_SUCCESS ? probe : NULL;
+  overlook_leaks(true);
+  add_cards(probe, arch);
+  overlook_leaks(false);
+  return probe;
+}
+
+static int64_t best_engine_workspace(CudnnProbe *probe, int card, const AcCudaConv *conv) {
+  AcCudnnPlan plan;
+  probe->cudnn.device = probe->cards[card];
+  overlook_leaks(true);
+  const bool found = ac_cudnn_plan(&probe->cudnn, conv, INT64_MAX, &(AcCudaCursor){0}, &plan);
+  overlook_leaks(false);
+  if (!found) return -1;
+  ac_cudnn_plan_release(&probe->cudnn, &plan);
+  return plan.workspace_size;
 }
 
 int64_t cudnn_probe_workspace(CudnnProbe *probe, const AcCudaConv *conv) {
@@ -104,12 +129,8 @@ int64_t cudnn_probe_workspace(CudnnProbe *probe, const AcCudaConv *conv) {
   const int64_t *known = table_get(&probe->answers, text_string(&question.text));
   if (known) return *known;
   Answer answer = {&probe->answers, text_string(&question.text), -1};
-  AcCudnnPlan plan;
-  overlook_leaks(true);
-  if (ac_cudnn_plan(&probe->cudnn, conv, INT64_MAX, &(AcCudaCursor){0}, &plan))
-    answer.bytes = plan.workspace_size;
-  overlook_leaks(false);
-  ac_cudnn_plan_release(&probe->cudnn, &plan);
+  for (int card = 0; card < probe->card_count; card++)
+    answer.bytes = max_i64(answer.bytes, best_engine_workspace(probe, card, conv));
   if (context_try(probe->memory, remember, &answer) != STATUS_OK) fail(probe->cx, "out of memory");
   return answer.bytes;
 }

@@ -1,7 +1,7 @@
 // A CUDA card as the passes see it.
 #include <string.h>
 
-#include "codegen/cuda/kernels.h"
+#include "codegen/cuda/probe.h"
 
 // "sm_80", "sm_90a", "sm_120".
 static bool is_arch(const char *name) {

@@ -68,23 +68,37 @@ static int compare_births(const void *left, const void *right) {
   return a->first != b->first ? a->first - b->first : a->id - b->id;
 }
 
-// Takes the lowest gap that holds all the kernel wants, or else the largest.
-static void lend_room(Plan *plan, Table *names, Step *step, Buffers live, int64_t ceiling) {
-  const int64_t wanted = round_up(step->needs.preferred_workspace, plan->target->alignment);
-  const int64_t held = step_scratch_bytes(step);
-  if (live.count) qsort(live.items, (size_t)live.count, sizeof(Buffer *), compare_offsets);
-  int64_t best_offset = 0, best_size = held, floor = 0;
+typedef struct {
+  int64_t offset, size;
+} Gap;
+
+// The lowest gap under the ceiling that holds all that is wanted, or else the largest. `live` is in
+// the order of its offsets, and the step's own workspace may move.
+static Gap find_gap(const Plan *plan, const Step *step, Buffers live, int64_t wanted,
+                    int64_t ceiling) {
+  Gap best = {0};
+  int64_t floor = 0;
   for (int i = 0; i <= live.count; i++) {
     if (i < live.count && live.items[i] == step->workspace) continue;
-    const int64_t size =
-        min_i64(wanted, (i < live.count ? live.items[i]->offset : ceiling) - floor);
-    if (size > best_size) best_offset = floor, best_size = size;
+    const int64_t end = i < live.count ? live.items[i]->offset : ceiling;
+    const int64_t size = min_i64(round_up(wanted, plan->target->alignment), end - floor);
+    if (size > best.size) best = (Gap){floor, size};
     if (i < live.count) floor = live.items[i]->offset + live.items[i]->size;
   }
-  if (best_size == held) return;
-  if (step->workspace) step->workspace->offset = best_offset;
-  step->spare = add_scratch(plan, names, step, BUFFER_SPARE, best_size - held);
-  step->spare->offset = best_offset + held;
+  return best;
+}
+
+// The arena grows up to the ceiling for what a kernel prefers, and not for what it can merely use.
+static void lend_room(Plan *plan, Table *names, Step *step, Buffers live, int64_t ceiling) {
+  if (live.count) qsort(live.items, (size_t)live.count, sizeof(Buffer *), compare_offsets);
+  const Gap preferred = find_gap(plan, step, live, step->needs.preferred_workspace, ceiling);
+  const Gap useful = find_gap(plan, step, live, step->needs.useful_workspace, plan->arena_bytes);
+  const Gap gap = useful.size > preferred.size ? useful : preferred;
+  const int64_t held = step_scratch_bytes(step);
+  if (gap.size <= held) return;
+  if (step->workspace) step->workspace->offset = gap.offset;
+  step->spare = add_scratch(plan, names, step, BUFFER_SPARE, gap.size - held);
+  step->spare->offset = gap.offset + held;
 }
 
 static void lend_spare_room(Plan *plan, Table *names, Buffers buffers, int64_t ceiling) {
@@ -92,7 +106,8 @@ static void lend_spare_room(Plan *plan, Table *names, Buffers buffers, int64_t c
   Buffers live = {0};
   for (int index = 0, born = 0; index < plan->steps.count; index++) {
     Step *step = plan->steps.items[index];
-    if (step->needs.preferred_workspace <= step_scratch_bytes(step)) continue;
+    const int64_t most = max_i64(step->needs.preferred_workspace, step->needs.useful_workspace);
+    if (most <= step_scratch_bytes(step)) continue;
     for (; born < buffers.count && buffers.items[born]->first <= index; born++)
       PUSH(plan->graph->cx, &live, buffers.items[born]);
     int kept = 0;
@@ -110,7 +125,7 @@ static int64_t height_of(Buffers buffers) {
   return height;
 }
 
-void pack_arena(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
+static void pack(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
   Context *cx = plan->graph->cx;
   const bool unlimited = extra_workspace == INT64_MAX;
   Table names = plan_names(plan);
@@ -128,12 +143,37 @@ void pack_arena(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
     place_by_solver(plan, buffers);
   else
     place_side_by_side(plan, buffers);
-  if (unlimited) return;
 
   const int64_t packed = plan->arena_bytes, unit = plan->target->alignment;
-  lend_spare_room(plan, &names, buffers,
-                  packed + min_i64(extra_workspace, INT64_MAX - packed) / unit * unit);
+  const int64_t growth = unlimited ? 0 : min_i64(extra_workspace, INT64_MAX - packed) / unit * unit;
+  lend_spare_room(plan, &names, buffers, packed + growth);
   plan->arena_bytes = height_of(arena_buffers(plan));
   plan->optimal =
       plan->arena_bytes == plan->live_peak_bytes || (plan->optimal && plan->arena_bytes == packed);
+}
+
+// With no limit the buffers are packed around what each kernel prefers, which may close a gap that
+// a kernel would have had for nothing. So each is made to prefer that much, at the least.
+static void prefer_what_is_free(Plan *plan, bool reuses_bytes) {
+  bool uses_more = false;
+  for (int i = 0; i < plan->steps.count; i++) {
+    const KernelNeeds *needs = &plan->steps.items[i]->needs;
+    uses_more |= needs->useful_workspace > needs->preferred_workspace;
+  }
+  if (!uses_more) return;
+  Plan least = *plan; // shares the steps, and the buffers that there are so far
+  pack(&least, 0, reuses_bytes);
+  plan->buffers.items = least.buffers.items;
+  plan->buffers.capacity = least.buffers.capacity;
+  for (int i = 0; i < plan->steps.count; i++) {
+    Step *step = plan->steps.items[i];
+    step->needs.preferred_workspace =
+        max_i64(step->needs.preferred_workspace, step_scratch_bytes(step));
+    step->workspace = step->spare = NULL;
+  }
+}
+
+void pack_arena(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
+  if (extra_workspace == INT64_MAX) prefer_what_is_free(plan, reuses_bytes);
+  pack(plan, extra_workspace, reuses_bytes);
 }

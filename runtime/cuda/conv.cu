@@ -1,20 +1,78 @@
 // Any convolution as an implicit matrix product, for when cuDNN is off or has no engine that fits.
 // For each group, the rows are the output's pixels, the columns its channels, and the depth runs
 // over the window's taps and, within each, the input's channels. It needs no workspace.
+//
+// A transposed convolution of stride s reaches an output through one tap in s. Its outputs fall
+// into s phases by their position modulo s, and each phase is a product of its own over just its
+// taps.
 #include "runtime/cuda/tile.cuh"
 
 namespace arenac {
 namespace {
 
+// first, first + step, and so on.
+struct Series {
+  int first, step, count;
+};
+
+// Along each spatial axis, the outputs of one phase and the taps that reach them.
+struct Phase {
+  Series outputs[AC_CUDA_SPATIAL], taps[AC_CUDA_SPATIAL];
+};
+
+__host__ __device__ inline int phase_count(const AcCudaConv &conv, int axis) {
+  int stride = conv.window.stride[axis], outputs = conv.product.y.extents[axis + 1];
+  return !conv.transposed ? 1 : stride < outputs ? stride : outputs;
+}
+
+AC_DEVICE Series series_below(int end, int first, int step) {
+  return {first, step, first < end ? (end - first - 1) / step + 1 : 0};
+}
+
+AC_DEVICE Series taps_reaching(const AcCudaWindow &window, int axis, int output) {
+  int size = window.size[axis], stride = window.stride[axis], dilation = window.dilation[axis];
+  int first = 0, step = 1;
+  while (first < size && (output + window.pad_begin[axis] - first * dilation) % stride) first++;
+  while (step < size && step * dilation % stride) step++;
+  return series_below(size, first, step);
+}
+
+AC_DEVICE Phase phase_of(const AcCudaConv &conv, int number) {
+  Phase phase;
+  AC_UNROLL for (int axis = 0; axis < AC_CUDA_SPATIAL; axis++) {
+    int phases = phase_count(conv, axis), first = number % phases;
+    number /= phases;
+    phase.outputs[axis] = series_below(conv.product.y.extents[axis + 1], first,
+                                       conv.transposed ? conv.window.stride[axis] : 1);
+    phase.taps[axis] = conv.transposed ? taps_reaching(conv.window, axis, first)
+                                       : series_below(conv.window.size[axis], 0, 1);
+  }
+  return phase;
+}
+
+// The position'th point of a grid, with what is left over as its first index.
+AC_DEVICE Index point_of(const Series (&grid)[AC_CUDA_SPATIAL], int position) {
+  Index index = {};
+  AC_UNROLL for (int axis = AC_CUDA_SPATIAL - 1; axis >= 0; axis--) {
+    index.at[axis + 1] = grid[axis].first + position % grid[axis].count * grid[axis].step;
+    position /= grid[axis].count;
+  }
+  index.at[0] = position;
+  return index;
+}
+
+// One group's share of one phase.
 struct Group {
   int number, inputs, outputs; // the last two count its channels
   int depth;
+  Phase phase;
 };
 
 // The weights' index at a depth, with the input channel last. That is -1 past the end.
-AC_DEVICE Index tap_at(const AcCudaConv &conv, Group group, int depth) {
-  Index tap = unravel<AC_CUDA_COLUMN>(conv.product.b, depth / group.inputs);
-  tap.at[AC_CUDA_COLUMN] = depth < group.depth ? depth % group.inputs : -1;
+AC_DEVICE Index tap_at(const Group &group, int depth) {
+  if (depth >= group.depth) return {0, 0, 0, 0, -1};
+  Index tap = point_of(group.phase.taps, depth / group.inputs);
+  tap.at[AC_CUDA_COLUMN] = depth % group.inputs;
   return tap;
 }
 
@@ -22,17 +80,16 @@ template <typename T> struct ImageSource {
   using Line = Index; // an output pixel; past the last one its batch index is out of range
   const AcCudaConv &conv;
   const void *x;
-  Group group;
+  const Group &group;
 
-  AC_DEVICE Index line(int pixel) const { return unravel<AC_CUDA_COLUMN>(conv.product.y, pixel); }
-  AC_DEVICE Index depth(int k) const { return tap_at(conv, group, k); }
+  AC_DEVICE Index line(int pixel) const { return point_of(group.phase.outputs, pixel); }
+  AC_DEVICE Index depth(int k) const { return tap_at(group, k); }
 
-  // The input's position along a spatial axis, or a negative number if none reaches the output's.
+  // The input's position along a spatial axis, which may lie outside it.
   AC_DEVICE int source_of(int axis, int output, int tap) const {
     const AcCudaWindow &window = conv.window;
     int reach = tap * window.dilation[axis] - window.pad_begin[axis], stride = window.stride[axis];
-    if (!conv.transposed) return output * stride + reach;
-    return (output - reach) % stride ? -1 : (output - reach) / stride;
+    return conv.transposed ? (output - reach) / stride : output * stride + reach;
   }
 
   AC_DEVICE float read(Index index, Index tap) const {
@@ -51,7 +108,7 @@ template <typename T> struct WeightSource {
   using Line = int; // an offset, or -1 outside
   const AcCudaConv &conv;
   const void *weights;
-  Group group;
+  const Group &group;
 
   AC_DEVICE int line(int channel) const {
     const int *strides = conv.product.b.strides;
@@ -60,7 +117,7 @@ template <typename T> struct WeightSource {
                            : (group.number * group.outputs + channel) * strides[0];
   }
   AC_DEVICE int depth(int k) const {
-    Index tap = tap_at(conv, group, k);
+    Index tap = tap_at(group, k);
     if (tap.at[AC_CUDA_COLUMN] < 0) return -1;
     if (conv.transposed) {
       tap.at[0] = group.number * group.inputs + tap.at[AC_CUDA_COLUMN];
@@ -75,10 +132,15 @@ template <typename T> struct WeightSource {
 
 template <typename T>
 __global__ void __launch_bounds__(tile_threads(AC_TILE_ROWS))
-    tiled_conv(AcCudaConv conv, AcCudaOperands operands, Group group, Tiling tiling) {
+    tiled_conv(AcCudaConv conv, AcCudaOperands operands, Tiling tiling) {
   __shared__ Stages<AC_TILE_ROWS> stages;
   Tiling::Place tile = tiling.place();
-  group.number = tile.batch;
+  int inputs = conv.product.a.extents[AC_CUDA_COLUMN] / conv.groups;
+  int outputs = conv.product.y.extents[AC_CUDA_COLUMN] / conv.groups;
+  Group group = {tile.batch % conv.groups, inputs, outputs, inputs,
+                 phase_of(conv, tile.batch / conv.groups)};
+  AC_UNROLL for (int axis = 0; axis < AC_CUDA_SPATIAL; axis++) group.depth *=
+      group.phase.taps[axis].count;
   ImageSource<T> image = {conv, operands.a, group};
   WeightSource<T> weights = {conv, operands.b, group};
   Patch sums = multiply_tile(stages, image, tile.row, weights, tile.column, group.depth);
@@ -109,14 +171,15 @@ void ac_cuda_conv(AcRun *run, const AcCudaConv *conv, const void *x, const void 
   AcCudaOperands operands = {x, weights, bias, residual, y};
   if (ac_cuda_execute(run, 0, operands)) return;
 
-  const AcCudaProduct &product = conv->product;
-  int inputs = product.a.extents[AC_CUDA_COLUMN] / conv->groups;
-  int outputs = product.y.extents[AC_CUDA_COLUMN] / conv->groups;
-  int taps = ac_cuda_count(&product.b, AC_CUDA_COLUMN) / product.b.extents[0];
-  Group group = {0, inputs, outputs, taps * inputs};
-  Tiling tiling(ac_cuda_count(&product.y, AC_CUDA_COLUMN), outputs, AC_TILE_ROWS, TILE_COLUMNS);
-  with_type(product.type, [&](auto element) {
-    ac_launch_blocks(run, tiled_conv<decltype(element)>, tiling.blocks(conv->groups),
-                     tile_threads(AC_TILE_ROWS), *conv, operands, group, tiling);
+  const int *extents = conv->product.y.extents;
+  int phases = 1, pixels = extents[0]; // of the largest phase
+  for (int axis = 0; axis < AC_CUDA_SPATIAL; axis++) {
+    phases *= phase_count(*conv, axis);
+    pixels *= blocks_of(extents[axis + 1], phase_count(*conv, axis));
+  }
+  Tiling tiling(pixels, extents[AC_CUDA_COLUMN] / conv->groups, AC_TILE_ROWS, TILE_COLUMNS);
+  with_type(conv->product.type, [&](auto element) {
+    ac_launch_blocks(run, tiled_conv<decltype(element)>, tiling.blocks(phases * conv->groups),
+                     tile_threads(AC_TILE_ROWS), *conv, operands, tiling);
   });
 }

@@ -52,6 +52,9 @@ typedef struct {
   AcActivation activation;
 } AcCudaProduct;
 
+// cuBLASLt strides along the last batch axis. The others take a call each, up to this many.
+enum { AC_CUDA_MOST_CALLS = 16 };
+
 // Whether a matrix product has so few rows that a warp for each column of b does it best.
 static inline bool ac_cuda_is_thin(const AcCudaProduct *product) {
   return ac_cuda_count(&product->y, AC_CUDA_ROW) == 1 &&

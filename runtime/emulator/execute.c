@@ -6,6 +6,7 @@
 
 #include "runtime/emulator/descriptor.h"
 #include "runtime/emulator/footprint.h"
+#include "runtime/emulator/hooks.h"
 #include "runtime/emulator/operation.h"
 #include "runtime/emulator/stream.h"
 
@@ -275,6 +276,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   if (ac_emu_stream_check(handle->stream) || program_check(&program))
     return CUDNN_STATUS_EXECUTION_FAILED;
   ac_emu_load_code(plan);
+  ac_emu_log_library_call("cuDNN");
   *(Program *)ac_emu_enqueue(handle->stream, program_run, sizeof program) = program;
   return CUDNN_STATUS_SUCCESS;
 }

@@ -6,6 +6,7 @@
 
 #include "runtime/cpu/matmul.h"
 #include "runtime/emulator/operation.h"
+#include "runtime/emulator/hooks.h"
 #include "runtime/emulator/stream.h"
 
 cublasStatus_t ac_emu_blas_refuse(cublasStatus_t status, const char *reason) {
@@ -171,6 +172,7 @@ cublasStatus_t ac_emu_product_enqueue(const AcEmuProduct *product, cudaStream_t 
   if (product->workspace_size && (uintptr_t)product->workspace % AC_EMU_WORKSPACE_ALIGNMENT)
     return ac_emu_blas_refuse(CUBLAS_STATUS_INVALID_VALUE, "the workspace is misaligned");
   if (ac_emu_stream_check(stream) || product_check(product)) return CUBLAS_STATUS_EXECUTION_FAILED;
+  ac_emu_log_library_call("cuBLASLt");
   *(AcEmuProduct *)ac_emu_enqueue(stream, product_run, sizeof *product) = *product;
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -6,8 +6,7 @@
 
 #include "runtime/cuda/state.h"
 
-// The library strides along the last batch axis. The others take a call each, up to this many.
-enum { STRIDED_AXIS = AC_CUDA_ROW - 1, MAX_CALLS = 16 };
+enum { STRIDED_AXIS = AC_CUDA_ROW - 1 };
 
 // In the library's names: D = A B + C.
 enum { A, B, C, D, MATRICES };
@@ -55,7 +54,7 @@ static bool can_describe(const AcCudaProduct *product) {
     if (!is_row_major(tensor) && (matrix >= C || !leading_dimension(tensor, AC_CUDA_ROW)))
       return false;
   }
-  return ac_cuda_count(&product->y, STRIDED_AXIS) <= MAX_CALLS;
+  return ac_cuda_count(&product->y, STRIDED_AXIS) <= AC_CUDA_MOST_CALLS;
 }
 
 // What every matrix of a batch is aligned to.
@@ -228,7 +227,7 @@ static AcCudaEngine *next(AcRun *run, const void *problem, size_t workspace_size
                      .workspace_size = workspace_size};
   int last_list = epilogue_of(product) == CUBLASLT_EPILOGUE_DEFAULT ? FUSED : PLAIN;
   for (describe(run, engine); cursor->list <= last_list && !ac_cuda_failed(run);
-       *cursor = (AcCudaCursor){cursor->list + 1}) {
+       ac_cuda_next_list(cursor)) {
     engine->fused = cursor->list == FUSED;
     if (!find_algorithm(run, engine, cursor->rank)) continue;
     name_engine(engine, cursor->rank++);

@@ -105,9 +105,12 @@ static AcCudaEngine *next(AcRun *run, const void *problem, size_t workspace_size
   }
   snprintf(engine->base.key, sizeof engine->base.key, "cudnn-%d-%d-%lld", cursor->list,
            cursor->rank - 1, (long long)plan->engine);
-  snprintf(engine->base.name, sizeof engine->base.name, "cuDNN engine %lld, %s, workspace %lld",
-           (long long)plan->engine, plan->fused ? "fused" : "not fused",
-           (long long)plan->workspace_size);
+  int length = snprintf(engine->base.name, sizeof engine->base.name,
+                        "cuDNN engine %lld, %s, workspace %lld", (long long)plan->engine,
+                        plan->fused ? "fused" : "not fused", (long long)plan->workspace_size);
+  if (cursor->lacked)
+    snprintf(engine->base.name + length, sizeof engine->base.name - (size_t)length,
+             "; short of room: the best takes %lld", (long long)cursor->lacked);
   return &engine->base;
 }
 

@@ -11,6 +11,7 @@ typedef struct {
   const AcCudnn *cudnn;
   const AcCudaConv *conv;
   AcCudnnPlan *plan; // owns the descriptors
+  AcCudaCursor *cursor;
   bool refused;
   int first_axis; // of the spatial axes that cuDNN sees, which are two or three
   Descriptor operations[MAX_OPERATIONS];
@@ -226,12 +227,16 @@ static bool is_precompiled(Builder *b, Descriptor engine) {
   return true;
 }
 
+// cuDNN's engine of last resort, which its heuristics may still put before better ones. Transposed,
+// it is a direct loop, and our own kernel at least works in tiles.
+static bool is_last_resort(const Builder *b) { return b->conv->transposed && b->plan->engine == 0; }
+
 static bool try_candidate(Builder *b, Descriptor candidate, int64_t workspace_limit) {
   AcCudnnPlan *plan = b->plan;
   Descriptor engine = create(b, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   get(b, candidate, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &engine);
   get(b, engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &plan->engine);
-  if (!keeps_precision(b, engine) || !is_precompiled(b, engine)) return false;
+  if (is_last_resort(b) || !keeps_precision(b, engine) || !is_precompiled(b, engine)) return false;
 
   Descriptor execution = create(b, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
   if (b->cudnn->handle)
@@ -242,11 +247,15 @@ static bool try_candidate(Builder *b, Descriptor candidate, int64_t workspace_li
   plan->execution = finalize(b, execution);
   get(b, execution, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
       &plan->workspace_size);
-  return !b->refused && plan->workspace_size <= workspace_limit;
+  if (b->refused) return false;
+  if (plan->workspace_size > workspace_limit && !b->cursor->lacked)
+    b->cursor->lacked = plan->workspace_size;
+  return plan->workspace_size <= workspace_limit;
 }
 
-// Goes on from the candidate of that rank, and leaves the rank past the one that it takes.
-static bool search(Builder *b, cudnnBackendHeurMode_t mode, int64_t workspace_limit, int *rank) {
+// Goes on from the cursor's candidate, and leaves the cursor past the one that it takes.
+static bool search(Builder *b, cudnnBackendHeurMode_t mode, int64_t workspace_limit) {
+  int *rank = &b->cursor->rank;
   const AcCudnn *cudnn = b->cudnn;
   Descriptor graph = describe_graph(b), heuristics = create(b, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   LINK(heuristics, ENGINEHEUR_OPERATION_GRAPH, graph);
@@ -295,12 +304,12 @@ bool ac_cudnn_plan(const AcCudnn *cudnn, const AcCudaConv *conv, int64_t workspa
   } lists[] = {
       {true, CUDNN_HEUR_MODE_A}, {false, CUDNN_HEUR_MODE_A}, {false, CUDNN_HEUR_MODE_FALLBACK}};
   enum { LISTS = sizeof lists / sizeof *lists };
-  for (; cursor->list < LISTS; *cursor = (AcCudaCursor){cursor->list + 1}) {
+  for (; cursor->list < LISTS; ac_cuda_next_list(cursor)) {
     bool fused = lists[cursor->list].fused;
     if (cursor->offered == AC_CUDA_OFFERS_A_LIST || (fused && !can_fuse(conv))) continue;
     *out_plan = (AcCudnnPlan){.fused = fused};
-    Builder b = {cudnn, conv, out_plan, .first_axis = is_planar(conv) ? 1 : 0};
-    if (search(&b, lists[cursor->list].mode, workspace_limit, &cursor->rank)) {
+    Builder b = {cudnn, conv, out_plan, cursor, .first_axis = is_planar(conv) ? 1 : 0};
+    if (search(&b, lists[cursor->list].mode, workspace_limit)) {
       cursor->offered++;
       return true;
     }

@@ -23,8 +23,8 @@ typedef struct {
 // It is the first member of the library's own, larger struct.
 typedef struct AcCudaEngine AcCudaEngine;
 struct AcCudaEngine {
-  char name[96]; // for the profile
-  char key[32];  // one word that finds it again, on the same card with the same library
+  char name[128]; // for the profile
+  char key[32];   // one word that finds it again, on the same card with the same library
   bool was_refused;
   // False if the library refuses. That is a failure only if it may have spoiled an operand.
   bool (*execute)(AcRun *run, const AcCudaEngine *engine, AcCudaOperands operands, void *workspace);
@@ -34,9 +34,15 @@ struct AcCudaEngine {
 // A place in a library's engines. They come from a few lists, each in the order of its heuristics.
 typedef struct {
   int list, rank;
-  int offered; // from this list so far
+  int offered;    // from this list so far
+  int64_t lacked; // the workspace of the first that was passed over for its size, or 0
 } AcCudaCursor;
 enum { AC_CUDA_OFFERS_A_LIST = 4 };
+
+static inline void ac_cuda_next_list(AcCudaCursor *cursor) {
+  cursor->list++;
+  cursor->rank = cursor->offered = 0;
+}
 
 // Reached only through pointers, so that a program links no library that it does not open.
 typedef struct {
