@@ -21,17 +21,17 @@ static Attribute find_default(const Function *function, const char *name) {
 }
 
 static Attribute find(const CallSite *site, const char *name) {
-  const NodeProto *node = site->step->proto;
-  for (size_t i = 0; i < node->n_attribute; i++) {
-    const AttributeProto *proto = node->attribute[i];
+  const NodeProto *file_node = site->node->proto;
+  for (size_t i = 0; i < file_node->n_attribute; i++) {
+    const AttributeProto *proto = file_node->attribute[i];
     if (strcmp(or_empty(proto->name), name) != 0) continue;
     if (!*or_empty(proto->ref_attr_name))
-      return (Attribute){proto, {site->step->subgraphs[i], site->scope}};
+      return (Attribute){proto, {site->node->subgraphs[i], site->scope}};
     if (!site->scope->caller) break;
     Attribute passed = find(site->scope->caller, proto->ref_attr_name);
     if (passed.proto) return passed;
   }
-  return find_default(site->step->function, name);
+  return find_default(site->node->function, name);
 }
 
 // The oldest files leave the kind to be told from the field that is set.

@@ -7,42 +7,66 @@
 
 #include <string.h>
 
-typedef VECTOR(Step *) Steps;
+typedef VECTOR(OnnxNode *) OnnxNodes;
 
 typedef struct {
   Context *cx;
+  const ModelProto *model;
   Table operators, functions, modules;
-  int model_opset;
+  bool has_noted_old_opset;
   int depth;
 } Study;
 
-static Body *study_graph(Study *study, const GraphProto *graph, int opset);
+static Body *study_graph(Study *study, const GraphProto *graph, Opsets opsets);
 static void study_function(Study *study, Function *function);
 
-bool is_default_domain(const char *domain) {
-  return !domain || !*domain || strcmp(domain, "ai.onnx") == 0;
-}
+// Opsets.
 
-static int default_opset(Context *cx, Onnx__OperatorSetIdProto *const *imports, size_t count) {
+static int64_t declared_opset(Opsets opsets, const Domain *domain) {
   int64_t opset = 0;
-  for (size_t i = 0; i < count; i++)
-    if (is_default_domain(imports[i]->domain)) opset = max_i64(opset, imports[i]->version);
-  if (opset > NEWEST_OPSET)
-    fail(cx, "opset %lld is newer than the %d that arenac knows; export with an older opset",
-         (long long)opset, NEWEST_OPSET);
-  // Exporters label a model with the oldest opset that it needs. The forms that were retired
-  // before OLDEST_OPSET have other inputs or attributes, and are refused for those.
-  return opset > 0 ? (int)max_i64(opset, OLDEST_OPSET) : 0;
+  for (size_t i = 0; i < opsets.count; i++)
+    if (domain_named(opsets.imports[i]->domain) == domain)
+      opset = max_i64(opset, opsets.imports[i]->version);
+  return opset;
 }
 
-static const char *function_key(Context *cx, const char *domain, const char *name,
-                                const char *overload) {
-  domain = is_default_domain(domain) ? "" : domain;
-  name = or_empty(name);
-  return pool_format(cx, "%zu %zu %s%s%s", strlen(domain), strlen(name), domain, name, overload);
+// A function that does not import the domain takes the model's opset.
+static int opset_of(const Study *study, const Body *body, const Domain *domain) {
+  enum { FIRST_IR_WITH_OPSETS = 3 };
+  const ModelProto *model = study->model;
+  int64_t opset = declared_opset(body->opsets, domain);
+  if (!opset) opset = declared_opset((Opsets){model->opset_import, model->n_opset_import}, domain);
+  if (!opset && model->has_ir_version && model->ir_version < FIRST_IR_WITH_OPSETS) opset = 1;
+  if (!opset)
+    fail(study->cx, "the model imports no ONNX opset of the domain %s; the file may be truncated",
+         domain->name);
+  if (opset > domain->newest_opset)
+    fail(study->cx,
+         "opset %lld of %s is newer than the %d that arenac knows; export with an older opset",
+         (long long)opset, domain->name, domain->newest_opset);
+  return (int)opset;
+}
+
+// Exporters label a model with the oldest opset that it needs, so an old label is no reason to
+// refuse it. Its nodes are read as those of the oldest supported opset, where the retired forms
+// fail for their other inputs or attributes.
+const char *old_opset_advice(Context *cx, const OnnxNode *node) {
+  const Domain *domain = node->domain;
+  if (!domain || node->opset >= domain->oldest_opset) return NULL;
+  return pool_format(cx,
+                     "the model is of opset %d, older than the opsets %d to %d that arenac "
+                     "supports: export it again, or upgrade it with onnx.version_converter",
+                     node->opset, domain->oldest_opset, domain->newest_opset);
 }
 
 // Names.
+
+static const char *function_key(Context *cx, const char *domain, const char *name,
+                                const char *overload) {
+  domain = domain_named(domain) == &onnx_domain ? "" : domain;
+  name = or_empty(name);
+  return pool_format(cx, "%zu %zu %s%s%s", strlen(domain), strlen(name), domain, name, overload);
+}
 
 static Definition *definition_of(const Body *body, const char *name) {
   return table_get(&body->definitions, name);
@@ -71,59 +95,67 @@ static void define_parameter(Context *cx, Body *body, const char *name) {
   PUSH(cx, &body->parameters, name);
 }
 
-static Step *define_step(Study *study, Body *body, const NodeProto *node) {
+static OnnxNode *define_node(Study *study, Body *body, const NodeProto *proto) {
   Context *cx = study->cx;
-  Step *step = NEW(cx, Step);
-  *step = (Step){node, or_empty(node->name)};
-  for (size_t i = 0; i < node->n_output && !*step->name; i++) step->name = node->output[i];
-  step->place = pool_format(cx, "node '%s' (%s)", quote_for_terminal(cx, step->name),
-                            quote_for_terminal(cx, or_empty(node->op_type)));
-  cx->place = step->place;
-  step->module = module_of_node(cx, &study->modules, node, step->name);
-  for (size_t i = 0; i < node->n_output; i++)
-    if (*node->output[i]) define(cx, body, node->output[i])->producer = step;
-  return step;
+  OnnxNode *node = NEW(cx, OnnxNode);
+  *node = (OnnxNode){proto, or_empty(proto->name)};
+  for (size_t i = 0; i < proto->n_output && !*node->name; i++) node->name = proto->output[i];
+  node->place = pool_format(cx, "node '%s' (%s)", quote_for_terminal(cx, node->name),
+                            quote_for_terminal(cx, or_empty(proto->op_type)));
+  cx->place = node->place;
+  node->module = module_of_node(cx, &study->modules, proto, node->name);
+  for (size_t i = 0; i < proto->n_output; i++)
+    if (*proto->output[i]) define(cx, body, proto->output[i])->producer = node;
+  return node;
 }
 
 // Liveness.
 
-static void resolve_callee(Study *study, const Body *body, Step *step) {
+static void resolve_callee(Study *study, const Body *body, OnnxNode *node) {
   Context *cx = study->cx;
-  const NodeProto *node = step->proto;
+  const NodeProto *proto = node->proto;
   if (study->functions.count)
-    step->function = table_get(&study->functions, function_key(cx, node->domain, node->op_type,
-                                                               wire_node_overload(cx, node)));
-  if (step->function) {
-    study_function(study, step->function);
-  } else if (is_default_domain(node->domain)) {
-    if (!body->opset) fail(cx, "the model imports no ONNX opset; the file may be truncated");
-    step->op = registry_find(&study->operators, or_empty(node->op_type), body->opset);
+    node->function = table_get(&study->functions, function_key(cx, proto->domain, proto->op_type,
+                                                               wire_node_overload(cx, proto)));
+  if (node->function) {
+    study_function(study, node->function);
+    return;
+  }
+  const Domain *domain = node->domain = domain_named(proto->domain);
+  if (!domain) return;
+  node->opset = opset_of(study, body, domain);
+  node->op = registry_find(cx, &study->operators, domain, or_empty(proto->op_type), node->opset);
+  if (node->opset < domain->oldest_opset && !study->has_noted_old_opset) {
+    note(cx, "the model is of opset %d, and is read as opset %d, the oldest that arenac supports",
+         node->opset, domain->oldest_opset);
+    study->has_noted_old_opset = true;
   }
 }
 
-static void study_step(Study *study, Body *body, Step *step) {
+static void study_node(Study *study, Body *body, OnnxNode *node) {
   Context *cx = study->cx;
-  const NodeProto *node = step->proto;
-  cx->place = step->place;
-  resolve_callee(study, body, step);
-  body->lacks_operator |= step->function ? step->function->body->lacks_operator : !step->op;
-  body->size += 1 + (step->function ? step->function->body->size : 0);
+  const NodeProto *proto = node->proto;
+  cx->place = node->place;
+  resolve_callee(study, body, node);
+  body->lacks_operator |= node->function ? node->function->body->lacks_operator : !node->op;
+  body->size += 1 + (node->function ? node->function->body->size : 0);
   if (body->size > MAX_NODES)
     fail(cx, "with its functions expanded, the model passes the limit of %d nodes", MAX_NODES);
 
-  for (size_t i = 0; i < node->n_input; i++)
-    if (*node->input[i]) PUSH(cx, &step->reads, node->input[i]);
-  step->subgraphs = NEW_ARRAY(cx, Body *, (int64_t)node->n_attribute);
-  for (size_t i = 0; i < node->n_attribute; i++) {
-    if (!node->attribute[i]->g) continue;
-    const Body *inner = step->subgraphs[i] = study_graph(study, node->attribute[i]->g, body->opset);
+  for (size_t i = 0; i < proto->n_input; i++)
+    if (*proto->input[i]) PUSH(cx, &node->reads, proto->input[i]);
+  node->subgraphs = NEW_ARRAY(cx, Body *, (int64_t)proto->n_attribute);
+  for (size_t i = 0; i < proto->n_attribute; i++) {
+    if (!proto->attribute[i]->g) continue;
+    const Body *inner = node->subgraphs[i] =
+        study_graph(study, proto->attribute[i]->g, body->opsets);
     for (int k = 0; k < inner->captures.count; k++)
-      PUSH(cx, &step->reads, inner->captures.items[k]);
+      PUSH(cx, &node->reads, inner->captures.items[k]);
   }
 }
 
 typedef struct {
-  Steps pending;
+  OnnxNodes pending;
   Table captured;
 } Liveness;
 
@@ -135,27 +167,27 @@ static void mark_live(Context *cx, Body *body, Liveness *liveness, const char *n
     return;
   }
   definition->is_live = true;
-  Step *producer = definition->producer;
-  if (!producer || producer->state != STEP_DEAD) return;
-  producer->state = STEP_LIVE;
+  OnnxNode *producer = definition->producer;
+  if (!producer || producer->state != NODE_DEAD) return;
+  producer->state = NODE_LIVE;
   PUSH(cx, &liveness->pending, producer);
 }
 
-static void study_live_steps(Study *study, Body *body) {
+static void study_live_nodes(Study *study, Body *body) {
   Liveness liveness = {0};
   for (int i = 0; i < body->results.count; i++)
     mark_live(study->cx, body, &liveness, body->results.items[i]);
   while (liveness.pending.count) {
-    Step *step = liveness.pending.items[--liveness.pending.count];
-    study_step(study, body, step);
-    for (int i = 0; i < step->reads.count; i++)
-      mark_live(study->cx, body, &liveness, step->reads.items[i]);
+    OnnxNode *node = liveness.pending.items[--liveness.pending.count];
+    study_node(study, body, node);
+    for (int i = 0; i < node->reads.count; i++)
+      mark_live(study->cx, body, &liveness, node->reads.items[i]);
   }
 }
 
-bool step_is_identity(const Step *step) {
-  return step && step->op && strcmp(step->op->name, "Identity") == 0 && step->reads.count == 1 &&
-         step->proto->n_output == 1;
+bool is_identity(const OnnxNode *node) {
+  return node && node->op && strcmp(node->op->name, "Identity") == 0 && node->reads.count == 1 &&
+         node->proto->n_output == 1;
 }
 
 static void mark_uses(Body *body, bool is_model) {
@@ -166,16 +198,15 @@ static void mark_uses(Body *body, bool is_model) {
     definition->is_operand = is_model;
     definition->is_consumed = !is_model;
   }
-  for (int i = body->steps.count - 1; i >= 0; i--) {
-    const Step *step = body->steps.items[i];
-    for (size_t k = 0; k < step->proto->n_input; k++) {
-      Definition *definition = definition_of(body, step->proto->input[k]);
+  for (int i = body->nodes.count - 1; i >= 0; i--) {
+    const OnnxNode *node = body->nodes.items[i];
+    for (size_t k = 0; k < node->proto->n_input; k++) {
+      Definition *definition = definition_of(body, node->proto->input[k]);
       if (definition) definition->is_operand = true;
     }
-    if (step_is_identity(step) && !definition_of(body, step->proto->output[0])->is_consumed)
-      continue;
-    for (int k = 0; k < step->reads.count; k++) {
-      Definition *definition = definition_of(body, step->reads.items[k]);
+    if (is_identity(node) && !definition_of(body, node->proto->output[0])->is_consumed) continue;
+    for (int k = 0; k < node->reads.count; k++) {
+      Definition *definition = definition_of(body, node->reads.items[k]);
       if (definition) definition->is_consumed = true;
     }
   }
@@ -184,29 +215,29 @@ static void mark_uses(Body *body, bool is_model) {
 // Order.
 
 typedef struct {
-  Step *step;
+  OnnxNode *node;
   int next_read;
 } Visit;
 
-static void order_steps(Context *cx, Body *body, Steps in_file_order) {
+static void order_nodes(Context *cx, Body *body, OnnxNodes in_file_order) {
   VECTOR(Visit) path = {0};
   for (int i = 0; i < in_file_order.count; i++) {
-    if (in_file_order.items[i]->state == STEP_LIVE)
+    if (in_file_order.items[i]->state == NODE_LIVE)
       PUSH(cx, &path, (Visit){in_file_order.items[i]});
     while (path.count) {
       Visit *visit = &path.items[path.count - 1];
-      Step *step = visit->step;
-      step->state = STEP_VISITING;
-      if (visit->next_read == step->reads.count) {
-        step->state = STEP_ORDERED;
-        PUSH(cx, &body->steps, step);
+      OnnxNode *node = visit->node;
+      node->state = NODE_VISITING;
+      if (visit->next_read == node->reads.count) {
+        node->state = NODE_ORDERED;
+        PUSH(cx, &body->nodes, node);
         path.count--;
         continue;
       }
-      const Definition *read = definition_of(body, step->reads.items[visit->next_read++]);
-      if (!read || !read->producer || read->producer->state == STEP_ORDERED) continue;
-      if (read->producer->state == STEP_VISITING) {
-        cx->place = step->place;
+      const Definition *read = definition_of(body, node->reads.items[visit->next_read++]);
+      if (!read || !read->producer || read->producer->state == NODE_ORDERED) continue;
+      if (read->producer->state == NODE_VISITING) {
+        cx->place = node->place;
         fail(cx, "the graph has a cycle: its input '%s' depends on its own output",
              quote_for_terminal(cx, read->name));
       }
@@ -217,24 +248,24 @@ static void order_steps(Context *cx, Body *body, Steps in_file_order) {
 
 // Bodies.
 
-static void study_nodes(Study *study, Body *body, NodeProto *const *nodes, size_t count) {
+static void study_nodes(Study *study, Body *body, NodeProto *const *protos, size_t count) {
   Context *cx = study->cx;
   const char *place = cx->place;
   if (count > MAX_NODES) fail(cx, "its %zu nodes pass the limit of %d", count, MAX_NODES);
   if (study->depth++ > MAX_NESTING)
     fail(cx, "subgraphs and function calls nest deeper than the limit of %d", MAX_NESTING);
-  Steps steps = {0};
-  for (size_t i = 0; i < count; i++) PUSH(cx, &steps, define_step(study, body, nodes[i]));
-  study_live_steps(study, body);
-  order_steps(cx, body, steps);
+  OnnxNodes nodes = {0};
+  for (size_t i = 0; i < count; i++) PUSH(cx, &nodes, define_node(study, body, protos[i]));
+  study_live_nodes(study, body);
+  order_nodes(cx, body, nodes);
   mark_uses(body, --study->depth == 0);
   cx->place = place;
 }
 
-static Body *study_graph(Study *study, const GraphProto *graph, int opset) {
+static Body *study_graph(Study *study, const GraphProto *graph, Opsets opsets) {
   Context *cx = study->cx;
   Body *body = NEW(cx, Body);
-  body->opset = opset;
+  body->opsets = opsets;
   for (size_t i = 0; i < graph->n_initializer; i++)
     define_weight(cx, body, graph->initializer[i]->name, graph->initializer[i], NULL);
   for (size_t i = 0; i < graph->n_sparse_initializer; i++) {
@@ -263,8 +294,7 @@ static void study_function(Study *study, Function *function) {
   if (function->body) return;
 
   Body *body = function->body = NEW(cx, Body);
-  body->opset = default_opset(cx, proto->opset_import, proto->n_opset_import);
-  if (!body->opset) body->opset = study->model_opset;
+  body->opsets = (Opsets){proto->opset_import, proto->n_opset_import};
   function->defaults = wire_function_defaults(cx, proto);
   for (size_t i = 0; i < proto->n_input; i++) define_parameter(cx, body, proto->input[i]);
   for (size_t i = 0; i < proto->n_output; i++) PUSH(cx, &body->results, proto->output[i]);
@@ -274,13 +304,9 @@ static void study_function(Study *study, Function *function) {
 }
 
 Body *body_of_model(Context *cx, const ModelProto *model) {
-  enum { FIRST_IR_WITH_OPSETS = 3 };
   if (!model->graph) fail(cx, "not an ONNX model, or a truncated one: it holds no graph");
   if (!model->graph->n_output) fail(cx, "the model has no outputs");
-  Study study = {cx, registry_create(cx)};
-  study.model_opset = default_opset(cx, model->opset_import, model->n_opset_import);
-  if (!study.model_opset && model->has_ir_version && model->ir_version < FIRST_IR_WITH_OPSETS)
-    study.model_opset = OLDEST_OPSET;
+  Study study = {cx, model, registry_create(cx)};
   for (size_t i = 0; i < model->n_functions; i++) {
     Function *function = NEW(cx, Function);
     const FunctionProto *proto = function->proto = model->functions[i];
@@ -288,12 +314,12 @@ Body *body_of_model(Context *cx, const ModelProto *model) {
               function_key(cx, proto->domain, proto->name, wire_function_overload(cx, proto)),
               function);
   }
-  return study_graph(&study, model->graph, study.model_opset);
+  return study_graph(&study, model->graph, (Opsets){0});
 }
 
 bool body_passes_through(const Body *body, int parameter, int result) {
   const Definition *source = definition_of(body, body->results.items[result]);
-  while (source && step_is_identity(source->producer))
+  while (source && is_identity(source->producer))
     source = definition_of(body, source->producer->reads.items[0]);
   return source == definition_of(body, body->parameters.items[parameter]);
 }

@@ -2,10 +2,9 @@
 // one calls. A body may then be imported many times, for each call or each unrolled trip.
 #pragma once
 
-#include "frontend/operator.h"
+#include "frontend/domain.h"
 #include "frontend/wire.h"
 
-enum { OLDEST_OPSET = 6, NEWEST_OPSET = 26 };
 enum { MAX_NESTING = 64 }; // of subgraphs and function calls together
 
 typedef struct Body Body;
@@ -13,40 +12,48 @@ typedef struct Function Function;
 
 typedef struct {
   const NodeProto *proto;
-  const char *name;   // its first output's where it has none
-  const char *place;  // "node 'conv1' (Conv)"
-  const char *module; // or NULL
-  const Operator *op; // one of these two, unless it is unsupported
+  const char *name;     // its first output's where it has none
+  const char *place;    // "node 'conv1' (Conv)"
+  const char *module;   // or NULL
+  const Domain *domain; // NULL for one that arenac does not know
+  int opset;            // of that domain, as the file declares it
+  const Operator *op;   // one of these two, unless it is unsupported
   Function *function;
   Body **subgraphs; // for each attribute, its graph or NULL
   Strings reads;    // its inputs, then what its subgraphs capture
-  enum { STEP_DEAD, STEP_LIVE, STEP_VISITING, STEP_ORDERED } state;
+  enum { NODE_DEAD, NODE_LIVE, NODE_VISITING, NODE_ORDERED } state;
 
   // What importing an If, Loop or Scan has taught.
   bool decides_a_shape; // so it must not be left to run time
   const char *obstacle; // why it could not stay a loop, the last time
-} Step;
+} OnnxNode;
 
 // A name that a body defines: as a parameter, an initializer or a node's output.
 typedef struct {
   const char *name;
   int index;
-  Step *producer;
+  OnnxNode *producer;
   const TensorProto *dense;
   const SparseTensorProto *sparse;
-  const struct Item *weight; // the initializer, once something has read it
+  const struct OnnxValue *weight; // the initializer, once something has read it
   bool is_live;
   bool is_result;
   bool is_operand;  // of a node of this body, or an output of the model
   bool is_consumed; // by more than the outputs of the model
 } Definition;
 
+// The opsets that a model or a function imports.
+typedef struct {
+  Onnx__OperatorSetIdProto *const *imports;
+  size_t count;
+} Opsets;
+
 struct Body {
-  int opset; // of the default domain; 0 when none is imported
+  Opsets opsets;
   Table definitions;
   Strings parameters, results;
   VECTOR(const ValueInfoProto *) declared; // for each parameter, unless it is a function's
-  VECTOR(Step *) steps;                    // the live ones, each after those it reads
+  VECTOR(OnnxNode *) nodes;                // the live ones, each after those it reads
   Strings captures;                        // the names that it takes from around it
   int64_t size;                            // in nodes, with each call expanded
   bool lacks_operator;                     // outside of subgraphs, which may never be imported
@@ -64,12 +71,9 @@ Body *body_of_model(Context *cx, const ModelProto *model);
 // Whether a result is just one of the parameters, at most through Identity nodes.
 bool body_passes_through(const Body *body, int parameter, int result);
 
-bool step_is_identity(const Step *step);
-bool is_default_domain(const char *domain);
+bool is_identity(const OnnxNode *node);
+// What to tell the user when a node fails in an opset that is too old; NULL for any other node.
+const char *old_opset_advice(Context *cx, const OnnxNode *node);
 
-// The operators by name, from registry.c.
-Table registry_create(Context *cx);
-const Operator *registry_find(const Table *registry, const char *name, int opset);
-const char *type_set_text(Context *cx, TypeSet types);
-// The refusal that names every operator of the model that arenac lacks. Ask at most once.
+// From unsupported.c: the refusal that names every operator that arenac lacks. Ask at most once.
 const char *unsupported_operators_text(Context *cx, const Body *model);

@@ -1,20 +1,19 @@
 // The inputs and outputs of the node being imported, as its operator sees them.
 #include "frontend/importer.h"
 
-const char *input_name(const Call *call, int slot) { return call->site->step->proto->input[slot]; }
+const char *input_name(const Call *call, int slot) { return call->site->node->proto->input[slot]; }
 
 bool has_input(const Call *call, int slot) {
   return slot >= 0 && slot < call->input_count && call->site->inputs[slot];
 }
 
-const Item *input_item(Call *call, int slot) {
+const OnnxValue *onnx_input(Call *call, int slot) {
   if (!has_input(call, slot)) fail(call->cx, "its input %d is required, and is missing", slot);
   return call->site->inputs[slot];
 }
 
 Value *input(Call *call, int slot) {
-  const Item *item = input_item(call, slot);
-  return item_tensor(call->cx, item, input_name(call, slot));
+  return expect_tensor(call->cx, onnx_input(call, slot), input_name(call, slot));
 }
 
 Value *optional_input(Call *call, int slot) {
@@ -30,7 +29,7 @@ const Tensor *known_input(Call *call, int slot) {
 
 const Definition *output_definition(const Call *call, int slot) {
   if (slot < 0 || slot >= call->output_count) return NULL;
-  const char *name = call->site->step->proto->output[slot];
+  const char *name = call->site->node->proto->output[slot];
   return *name ? table_get(&call->site->scope->body->definitions, name) : NULL;
 }
 
@@ -44,12 +43,12 @@ bool output_is_consumed(const Call *call, int slot) {
   return definition && definition->is_consumed;
 }
 
-void set_output_item(Call *call, int slot, const Item *item) {
-  if (wants_output(call, slot)) call->site->outputs[slot] = item;
+void set_onnx_output(Call *call, int slot, const OnnxValue *value) {
+  if (wants_output(call, slot)) call->site->outputs[slot] = value;
 }
 
 void set_output(Call *call, int slot, Value *value) {
-  if (value) set_output_item(call, slot, item_of_tensor(call->cx, value));
+  if (value) set_onnx_output(call, slot, onnx_tensor(call->cx, value));
 }
 
 void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *extent) {
@@ -59,9 +58,9 @@ void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *ext
     set_output(call, slot, build_narrow(call->b, value, axis, 0, count));
     return;
   }
-  Item *item = NEW(call->cx, Item);
-  *item = (Item){ITEM_BOUNDED, value, .bound = {extent, axis, call->cx->place}};
-  set_output_item(call, slot, item);
+  OnnxValue *bounded = NEW(call->cx, OnnxValue);
+  *bounded = (OnnxValue){ONNX_BOUNDED_TENSOR, value, .bound = {extent, axis, call->cx->place}};
+  set_onnx_output(call, slot, bounded);
 }
 
 int resolve_axis(Context *cx, int64_t axis, int rank) {

@@ -1,30 +1,30 @@
 // From an ONNX file to a Graph. The bytes are screened and unpacked (wire.c), the graphs studied
 // (body.c), the inputs given static shapes (inputs.c), and the nodes built in order (scope.c) by
-// their operators (ops/ and the three tables here). Shapes are inferred on the way, never read from
-// the file, and whatever is known at compile time is folded as it is built.
+// their operators (ops/, with a folder for each domain). Shapes are inferred on the way, never read
+// from the file, and whatever is known at compile time is folded as it is built.
 #include "frontend/importer.h"
 #include "frontend/tensor_proto.h"
 
 #include <limits.h>
 #include <stdlib.h>
 
-static void yield_outputs(Importer *importer, Builder *b, Items items) {
+static void yield_outputs(Importer *importer, Builder *b, OnnxValues outputs) {
   Context *cx = importer->cx;
   Values results = {0};
-  for (int i = 0; i < items.count; i++) {
-    if (!items.items[i]->value)
+  for (int i = 0; i < outputs.count; i++) {
+    if (!outputs.items[i]->tensor)
       fail(cx, "the output '%s' is %s, and only tensors are supported as outputs of the model",
            quote_for_terminal(cx, importer->model->results.items[i]),
-           item_text(cx, items.items[i]));
-    PUSH(cx, &results, items.items[i]->value);
+           onnx_value_text(cx, outputs.items[i]));
+    PUSH(cx, &results, outputs.items[i]->tensor);
   }
-  for (int i = 0; i < items.count; i++) {
-    const Item *item = items.items[i];
+  for (int i = 0; i < outputs.count; i++) {
+    const OnnxValue *value = outputs.items[i];
     GraphOutput output = {importer->model->results.items[i], i, -1, 0};
-    if (item->kind == ITEM_BOUNDED) {
+    if (value->kind == ONNX_BOUNDED_TENSOR) {
       output.extent_result = results.count;
-      output.extent_axis = item->bound.axis;
-      PUSH(cx, &results, item->bound.extent);
+      output.extent_axis = value->bound.axis;
+      PUSH(cx, &results, value->bound.extent);
     }
     PUSH(cx, &importer->graph->outputs, output);
   }
@@ -33,7 +33,7 @@ static void yield_outputs(Importer *importer, Builder *b, Items items) {
 
 typedef struct {
   Importer *importer;
-  Items inputs;
+  OnnxValues inputs;
 } Attempt;
 
 static void build_body(Context *cx, void *argument) {
@@ -52,14 +52,20 @@ static void forget_attempt(Importer *importer) {
   importer->should_retry = false;
 }
 
+static _Noreturn void fail_again(const Importer *importer) {
+  Context *cx = importer->cx;
+  const OnnxNode *node = importer->current;
+  const char *advice = node && node->op ? old_opset_advice(cx, node) : NULL;
+  cx->file = cx->place = NULL; // the message has them already
+  if (advice) fail(cx, "%s; %s", cx->message, advice);
+  fail(cx, "%s", cx->message);
+}
+
 static void build_graph(Importer *importer) {
   Context *cx = importer->cx;
   Attempt attempt = {importer, import_inputs(importer)};
   while (context_try(cx, build_body, &attempt) != STATUS_OK) {
-    if (!importer->should_retry) {
-      cx->file = cx->place = NULL; // the message has them already
-      fail(cx, "%s", cx->message);
-    }
+    if (!importer->should_retry) fail_again(importer);
     forget_attempt(importer);
   }
   graph_remove_dead(importer->graph);

@@ -21,20 +21,21 @@ typedef struct {
   VECTOR(Region *) regions; // every nested one, in order of opening
   int64_t spent;            // nodes imported, counting each call and trip
   const char *unsupported;  // the refusal for missing operators, once it is needed
-  bool should_retry;        // the failure came from a step that is now marked decides_a_shape
+  const OnnxNode *current;  // the node that is being imported
+  bool should_retry;        // the failure came from a node that is now marked decides_a_shape
 } Importer;
 
 // Every Origin that the importer makes is the head of one of these.
 typedef struct {
   Origin origin;
-  Step *step;
-} StepOrigin;
+  OnnxNode *node;
+} NodeOrigin;
 
 // One import of one body.
 typedef struct Scope {
   Importer *importer;
   const Body *body;
-  const Item **items;        // by Definition.index
+  const OnnxValue **values;  // by Definition.index
   const struct Scope *outer; // whose names a subgraph sees
   const CallSite *caller;    // whose attributes a function sees
   const char *prefix;        // keeps the names of calls and trips apart
@@ -47,10 +48,10 @@ typedef struct Scope {
 struct CallSite {
   Importer *importer;
   const Scope *scope;
-  Step *step;
-  const char *name; // the step's, with the scope's prefix
+  OnnxNode *node;
+  const char *name; // the node's, with the scope's prefix
   const char *module;
-  const Item **inputs, **outputs;
+  const OnnxValue **inputs, **outputs;
 };
 
 // A graph attribute, with the scope that it was written in.
@@ -62,11 +63,11 @@ typedef struct {
 typedef enum { AS_BRANCH, AS_TRIP, AS_LOOP_BODY } Role; // a trip is unrolled
 
 // scope.c
-Items import_model_body(Importer *importer, Builder *b, Items arguments);
+OnnxValues import_model_body(Importer *importer, Builder *b, OnnxValues arguments);
 // Builds with `b`, and returns the results. `trip` numbers the names of an unrolled trip, or is -1.
-Items import_subgraph(Call *call, Subgraph subgraph, Builder *b, Items arguments, int64_t trip,
-                      Role role);
-const Item *scope_lookup(const Scope *scope, const char *name); // NULL for an omitted argument
+OnnxValues import_subgraph(Call *call, Subgraph subgraph, Builder *b, OnnxValues arguments,
+                           int64_t trip, Role role);
+const OnnxValue *scope_lookup(const Scope *scope, const char *name); // NULL for an omitted argument
 // Counts work that the size of the file does not bound against the limit on nodes.
 void importer_spend(Importer *importer, int64_t nodes);
 
@@ -77,8 +78,8 @@ void regions_discard(Importer *importer, int mark);
 
 // call.c
 const char *input_name(const Call *call, int slot);
-const Item *input_item(Call *call, int slot); // fails when absent
-void set_output_item(Call *call, int slot, const Item *item);
+const OnnxValue *onnx_input(Call *call, int slot); // fails when absent
+void set_onnx_output(Call *call, int slot, const OnnxValue *value);
 const Definition *output_definition(const Call *call, int slot); // NULL when it has no name
 bool output_is_consumed(const Call *call, int slot);
 
@@ -86,10 +87,8 @@ bool output_is_consumed(const Call *call, int slot);
 Subgraph attribute_subgraph(Call *call, const char *name);
 
 // inputs.c
-Items import_inputs(Importer *importer);
+OnnxValues import_inputs(Importer *importer);
 const Tensor *sample_of_input(Importer *importer, const Value *input);
 
 // pin.c. As known_input, for any value. `need` is a clause that says why it must be known.
 const Tensor *known_value(Call *call, Value *value, const char *need);
-
-extern const Operator plumbing_operators[], control_operators[], sequence_operators[];

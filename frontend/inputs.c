@@ -260,7 +260,7 @@ static void refuse_open_dims(Pinning *pinning) {
        first->has_rank ? dims_text(cx, first, ",", NULL) : "...", text_string(&flags));
 }
 
-Items import_inputs(Importer *importer) {
+OnnxValues import_inputs(Importer *importer) {
   Context *cx = importer->cx;
   Pinning pinning = {importer, cx};
   for (int i = 0; i < importer->model->declared.count; i++)
@@ -272,14 +272,14 @@ Items import_inputs(Importer *importer) {
   default_leading_dims(&pinning);
   refuse_open_dims(&pinning);
 
-  Items arguments = {0};
+  OnnxValues arguments = {0};
   for (int i = 0; i < pinning.inputs.count; i++) {
     const Input *input = &pinning.inputs.items[i];
     cx->place = input->place;
     shape_check(cx, input->shape);
     Graph *graph = importer->graph;
     Value *value = region_add_parameter(graph, graph->body, input->type, input->shape);
-    PUSH(cx, &arguments, item_of_tensor(cx, value));
+    PUSH(cx, &arguments, onnx_tensor(cx, value));
   }
   cx->place = NULL;
   return arguments;

@@ -11,7 +11,7 @@ enum { UNBOUNDED_TRIPS = INT32_MAX }; // exporters write the largest integer for
 
 typedef struct {
   Value *condition; // for the next trip
-  Items states;
+  OnnxValues states;
   Values rows;
 } Trip;
 
@@ -53,39 +53,39 @@ static bool is_invariant(const Iteration *it, int state) {
 // One trip.
 
 // Some bodies declare the counter and the condition as [1] rather than as scalars.
-static const Item *as_declared(const Iteration *it, Builder *b, int parameter, Value *scalar) {
+static const OnnxValue *as_declared(const Iteration *it, Builder *b, int parameter, Value *scalar) {
   const Onnx__TypeProto *type = it->subgraph.body->declared.items[parameter]->type;
   bool is_vector = type && type->value_case == ONNX__TYPE_PROTO__VALUE_TENSOR_TYPE &&
                    type->tensor_type->shape && type->tensor_type->shape->n_dim == 1;
-  return item_of_tensor(it->call->cx, is_vector ? build_reshape(b, scalar, SHAPE(1)) : scalar);
+  return onnx_tensor(it->call->cx, is_vector ? build_reshape(b, scalar, SHAPE(1)) : scalar);
 }
 
 // `counter` is a constant when the trip is unrolled.
-static Trip import_trip(const Iteration *it, Builder *b, Value *counter, Items states,
+static Trip import_trip(const Iteration *it, Builder *b, Value *counter, OnnxValues states,
                         Values slices) {
   Context *cx = it->call->cx;
   Trip trip = {build_number(b, TYPE_BOOL, true)};
-  Items arguments = {0};
+  OnnxValues arguments = {0};
   if (it->is_loop) {
     PUSH(cx, &arguments, as_declared(it, b, 0, counter));
     PUSH(cx, &arguments, as_declared(it, b, 1, trip.condition)); // or the trip would not run
   }
   for (int i = 0; i < states.count; i++) PUSH(cx, &arguments, states.items[i]);
-  for (int i = 0; i < slices.count; i++) PUSH(cx, &arguments, item_of_tensor(cx, slices.items[i]));
+  for (int i = 0; i < slices.count; i++) PUSH(cx, &arguments, onnx_tensor(cx, slices.items[i]));
 
   int64_t number = counter->constant ? tensor_get_int(counter->constant, 0) : -1;
-  Items results = import_subgraph(it->call, it->subgraph, b, arguments, number,
-                                  counter->constant ? AS_TRIP : AS_LOOP_BODY);
+  OnnxValues results = import_subgraph(it->call, it->subgraph, b, arguments, number,
+                                       counter->constant ? AS_TRIP : AS_LOOP_BODY);
   const char *const *names = it->subgraph.body->results.items;
   int next = 0;
   if (it->is_loop) {
-    Value *condition = item_tensor(cx, results.items[next++], names[0]);
+    Value *condition = expect_tensor(cx, results.items[next++], names[0]);
     trip.condition = scalar_from(b, condition, TYPE_BOOL, "the condition of its body");
   }
   for (int i = 0; i < states.count; i++) PUSH(cx, &trip.states, results.items[next++]);
   for (int i = 0; next < results.count; i++, next++)
     PUSH(cx, &trip.rows,
-         wants_stack(it, i) ? item_tensor(cx, results.items[next], names[next]) : NULL);
+         wants_stack(it, i) ? expect_tensor(cx, results.items[next], names[next]) : NULL);
   return trip;
 }
 
@@ -116,13 +116,13 @@ static void drop_parameter(Region *region, const Value *parameter) {
   }
 }
 
-static const Item *add_state_parameters(Rolled *loop, const Item *initial) {
+static const OnnxValue *add_state_parameters(Rolled *loop, const OnnxValue *initial) {
   Context *cx = loop->it->call->cx;
   Values values = {0};
-  item_flatten(cx, initial, &values);
+  onnx_value_flatten(cx, initial, &values);
   for (int i = 0; i < values.count; i++)
     values.items[i] = add_parameter(loop, values.items[i]->type, values.items[i]->shape);
-  return item_rebuild(cx, initial, &values);
+  return onnx_value_rebuild(cx, initial, &values);
 }
 
 static Trip import_loop_body(Rolled *loop) {
@@ -130,9 +130,9 @@ static Trip import_loop_body(Rolled *loop) {
   Context *cx = it->call->cx;
   loop->go_on = add_parameter(loop, TYPE_BOOL, SCALAR_SHAPE);
   loop->counter = add_parameter(loop, TYPE_I64, SCALAR_SHAPE);
-  Items states = {0};
+  OnnxValues states = {0};
   for (int i = 0; i < it->states.count; i++) {
-    const Item *initial = it->states.items[i];
+    const OnnxValue *initial = it->states.items[i];
     PUSH(cx, &states, is_invariant(it, i) ? initial : add_state_parameters(loop, initial));
   }
   Values slices = {0};
@@ -190,14 +190,14 @@ static Values flatten_trip(const Iteration *it, const Trip *trip) {
   Context *cx = it->call->cx;
   Values results = {0};
   for (int i = 0; i < it->states.count; i++) {
-    const Item *before = it->states.items[i], *after = trip->states.items[i];
+    const OnnxValue *before = it->states.items[i], *after = trip->states.items[i];
     if (is_invariant(it, i)) continue;
-    if (!items_alike(before, after))
+    if (!onnx_values_alike(before, after))
       fail(cx, "a trip changes '%s' from %s to %s",
            quote_for_terminal(cx,
                               it->subgraph.body->parameters.items[first_state_parameter(it) + i]),
-           item_text(cx, before), item_text(cx, after));
-    item_flatten(cx, after, &results);
+           onnx_value_text(cx, before), onnx_value_text(cx, after));
+    onnx_value_flatten(cx, after, &results);
   }
   for (int i = 0; i < trip->rows.count; i++)
     if (trip->rows.items[i]) PUSH(cx, &results, trip->rows.items[i]);
@@ -208,8 +208,9 @@ static Outcome collect_outcome(const Iteration *it, Values outputs) {
   Context *cx = it->call->cx;
   Outcome outcome = {0};
   for (int i = 0; i < it->states.count; i++) {
-    const Item *initial = it->states.items[i];
-    PUSH(cx, &outcome.states, is_invariant(it, i) ? initial : item_rebuild(cx, initial, &outputs));
+    const OnnxValue *initial = it->states.items[i];
+    PUSH(cx, &outcome.states,
+         is_invariant(it, i) ? initial : onnx_value_rebuild(cx, initial, &outputs));
   }
   for (int i = 0, next = 0; i < stack_count(it); i++)
     PUSH(cx, &outcome.stacks, wants_stack(it, i) ? outputs.items[next++] : NULL);
@@ -237,7 +238,7 @@ static void build_rolled(Context *cx, void *argument) {
   Trip trip = import_loop_body(loop);
   Values initial = {0}, results = flatten_trip(it, &trip);
   for (int i = 0; i < it->states.count; i++)
-    if (!is_invariant(it, i)) item_flatten(cx, it->states.items[i], &initial);
+    if (!is_invariant(it, i)) onnx_value_flatten(cx, it->states.items[i], &initial);
   settle_condition(loop, &trip, initial, results);
   bool counter_escapes = false;
   for (int i = 0; i < results.count; i++) counter_escapes |= results.items[i] == loop->counter;
@@ -277,7 +278,7 @@ static const char *try_rolled(const Iteration *it, Outcome *out_outcome) {
 
 // Unrolled.
 
-static Trip unroll_trip(const Iteration *it, int64_t number, Items states) {
+static Trip unroll_trip(const Iteration *it, int64_t number, OnnxValues states) {
   Builder *b = it->call->b;
   Values slices = {0};
   importer_spend(it->call->site->importer, it->scanned.count);
@@ -340,12 +341,12 @@ static Outcome unroll(const Iteration *it, const char *reason) {
 static bool reads_only_constants(const Iteration *it) {
   const Strings *captures = &it->subgraph.body->captures;
   for (int i = 0; i < it->states.count; i++)
-    if (!item_is_constant(it->states.items[i])) return false;
+    if (!onnx_value_is_constant(it->states.items[i])) return false;
   for (int i = 0; i < it->scanned.count; i++)
     if (!it->scanned.items[i]->constant) return false;
   for (int i = 0; i < captures->count; i++) {
-    const Item *item = scope_lookup(it->subgraph.scope, captures->items[i]);
-    if (item && !item_is_constant(item)) return false;
+    const OnnxValue *value = scope_lookup(it->subgraph.scope, captures->items[i]);
+    if (value && !onnx_value_is_constant(value)) return false;
   }
   return true;
 }
@@ -377,12 +378,12 @@ Outcome iterate(Iteration it) {
         call->b, known_value(call, it.limit, "its scan outputs need a known number of trips"));
 
   if (folds(&it)) return unroll(&it, "it has few trips");
-  Step *step = call->site->step;
-  if (step->decides_a_shape) return unroll(&it, "its result decides a shape");
+  OnnxNode *node = call->site->node;
+  if (node->decides_a_shape) return unroll(&it, "its result decides a shape");
   // Trying again within every trial around it would take exponential time.
-  if (step->obstacle && call->site->scope->repeats) return unroll(&it, step->obstacle);
+  if (node->obstacle && call->site->scope->repeats) return unroll(&it, node->obstacle);
   Outcome outcome;
-  const char *obstacle = step->obstacle = try_rolled(&it, &outcome);
+  const char *obstacle = node->obstacle = try_rolled(&it, &outcome);
   if (obstacle && call->site->importer->should_retry) fail(call->cx, "%s", obstacle);
   return obstacle ? unroll(&it, obstacle) : outcome;
 }

@@ -13,12 +13,12 @@ typedef struct {
   bool is_loop;     // the body also takes a counter and a condition first, and gives a condition
   Value *limit;     // on the trips: an int64 scalar, or NULL
   Value *condition; // for the first trip: a bool scalar
-  Items states;
+  OnnxValues states;
   Values scanned; // along axis 0
 } Iteration;
 
 typedef struct {
-  Items states;
+  OnnxValues states;
   Values stacks; // along axis 0; NULL for one that nothing wants
   Value *trips;  // how many rows are filled, or NULL for all
 } Outcome;

@@ -3,19 +3,21 @@
 
 #include <string.h>
 
-static const Item *item_new(Context *cx, Item item) { return pool_copy(cx, &item, 1, sizeof item); }
-
-const Item *item_of_tensor(Context *cx, Value *value) {
-  return item_new(cx, (Item){ITEM_TENSOR, value});
+static const OnnxValue *onnx_value_new(Context *cx, OnnxValue value) {
+  return pool_copy(cx, &value, 1, sizeof value);
 }
 
-const Item *item_of_sequence(Context *cx, Values elements) {
-  return item_new(cx, (Item){ITEM_SEQUENCE, .elements = elements});
+const OnnxValue *onnx_tensor(Context *cx, Value *tensor) {
+  return onnx_value_new(cx, (OnnxValue){ONNX_TENSOR, tensor});
+}
+
+const OnnxValue *onnx_sequence(Context *cx, Values elements) {
+  return onnx_value_new(cx, (OnnxValue){ONNX_SEQUENCE, .elements = elements});
 }
 
 // A loop that appends makes a sequence on each trip. They share one array, as prefixes of it.
-const Item *item_append(Context *cx, const Item *sequence, Value *element) {
-  Item longer = *sequence;
+const OnnxValue *onnx_sequence_append(Context *cx, const OnnxValue *sequence, Value *element) {
+  OnnxValue longer = *sequence;
   Values *elements = &longer.elements;
   if (!longer.filled || *longer.filled != elements->count ||
       elements->count == elements->capacity) {
@@ -27,72 +29,72 @@ const Item *item_append(Context *cx, const Item *sequence, Value *element) {
   }
   elements->items[elements->count++] = element;
   *longer.filled = elements->count;
-  return item_new(cx, longer);
+  return onnx_value_new(cx, longer);
 }
 
-static const char *value_text(Context *cx, const Value *value) {
+static const char *tensor_text(Context *cx, const Value *value) {
   return pool_format(cx, "%s %s", dtype_name(value->type), shape_text(cx, value->shape));
 }
 
-const char *item_text(Context *cx, const Item *item) {
-  switch (item->kind) {
-  case ITEM_TENSOR: return value_text(cx, item->value);
-  case ITEM_BOUNDED: return pool_format(cx, "at most %s", value_text(cx, item->value));
-  case ITEM_SEQUENCE: return pool_format(cx, "a sequence of length %d", item->elements.count);
+const char *onnx_value_text(Context *cx, const OnnxValue *value) {
+  switch (value->kind) {
+  case ONNX_TENSOR: return tensor_text(cx, value->tensor);
+  case ONNX_BOUNDED_TENSOR: return pool_format(cx, "at most %s", tensor_text(cx, value->tensor));
+  case ONNX_SEQUENCE: return pool_format(cx, "a sequence of length %d", value->elements.count);
   default: return "an empty optional";
   }
 }
 
-Value *item_tensor(Context *cx, const Item *item, const char *name) {
-  if (item->kind == ITEM_BOUNDED)
+Value *expect_tensor(Context *cx, const OnnxValue *value, const char *name) {
+  if (value->kind == ONNX_BOUNDED_TENSOR)
     fail(cx, "the size of '%s' depends on the data at %s, so it can only be an output of the model",
-         quote_for_terminal(cx, name), item->bound.place);
-  if (item->kind != ITEM_TENSOR)
+         quote_for_terminal(cx, name), value->bound.place);
+  if (value->kind != ONNX_TENSOR)
     fail(cx, "'%s' is %s, where a tensor is needed", quote_for_terminal(cx, name),
-         item_text(cx, item));
-  return item->value;
+         onnx_value_text(cx, value));
+  return value->tensor;
 }
 
-Values item_sequence(Context *cx, const Item *item, const char *name) {
-  if (item->kind != ITEM_SEQUENCE)
+Values expect_sequence(Context *cx, const OnnxValue *value, const char *name) {
+  if (value->kind != ONNX_SEQUENCE)
     fail(cx, "'%s' is %s, where a sequence is needed", quote_for_terminal(cx, name),
-         item_text(cx, item));
-  return item->elements;
+         onnx_value_text(cx, value));
+  return value->elements;
 }
 
-static Values item_values(const Item *item) {
-  return item->value ? (Values){(Value **)&item->value, 1, 0} : item->elements;
+static Values tensors_in(const OnnxValue *value) {
+  return value->tensor ? (Values){(Value **)&value->tensor, 1, 0} : value->elements;
 }
 
-bool values_alike(const Value *a, const Value *b) {
+bool tensors_alike(const Value *a, const Value *b) {
   return a->type == b->type && shape_equal(a->shape, b->shape);
 }
 
-bool items_alike(const Item *a, const Item *b) {
-  Values left = item_values(a), right = item_values(b);
+bool onnx_values_alike(const OnnxValue *a, const OnnxValue *b) {
+  Values left = tensors_in(a), right = tensors_in(b);
   if (a->kind != b->kind || left.count != right.count) return false;
   for (int i = 0; i < left.count; i++)
-    if (!values_alike(left.items[i], right.items[i])) return false;
+    if (!tensors_alike(left.items[i], right.items[i])) return false;
   return true;
 }
 
-bool item_is_constant(const Item *item) {
-  Values values = item_values(item);
-  for (int i = 0; i < values.count; i++)
-    if (!values.items[i]->constant) return false;
+bool onnx_value_is_constant(const OnnxValue *value) {
+  Values tensors = tensors_in(value);
+  for (int i = 0; i < tensors.count; i++)
+    if (!tensors.items[i]->constant) return false;
   return true;
 }
 
-void item_flatten(Context *cx, const Item *item, Values *values) {
-  if (item->kind == ITEM_BOUNDED) item_tensor(cx, item, value_name(item->value));
-  Values own = item_values(item);
-  for (int i = 0; i < own.count; i++) PUSH(cx, values, own.items[i]);
+void onnx_value_flatten(Context *cx, const OnnxValue *value, Values *tensors) {
+  if (value->kind == ONNX_BOUNDED_TENSOR) expect_tensor(cx, value, value_name(value->tensor));
+  Values own = tensors_in(value);
+  for (int i = 0; i < own.count; i++) PUSH(cx, tensors, own.items[i]);
 }
 
-const Item *item_rebuild(Context *cx, const Item *like, Values *values) {
-  int count = item_values(like).count;
+const OnnxValue *onnx_value_rebuild(Context *cx, const OnnxValue *like, Values *tensors) {
+  int count = tensors_in(like).count;
   if (count == 0) return like;
-  Values own = {pool_copy(cx, values->items, count, sizeof(Value *)), count, 0};
-  *values = (Values){values->items + count, values->count - count, 0};
-  return like->value ? item_of_tensor(cx, own.items[0]) : item_of_sequence(cx, own);
+  Values own = {pool_copy(cx, tensors->items, count, sizeof(Value *)), count, 0};
+  *tensors = (Values){tensors->items + count, tensors->count - count, 0};
+  return like->tensor ? onnx_tensor(cx, own.items[0]) : onnx_sequence(cx, own);
 }

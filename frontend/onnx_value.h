@@ -1,17 +1,19 @@
-// What an ONNX name stands for while importing. The Graph has only tensors of static shape, so
-// sequences and optionals exist here alone, and dissolve into the tensors that they hold.
+// An ONNX value: what a name in the file stands for while importing. The Graph's Values are only
+// tensors of static shape, so sequences and optionals exist here alone, and dissolve into the
+// tensors that they hold.
 #pragma once
 
 #include "ir/graph.h"
 
 // An optional that holds something is that thing itself.
-typedef enum { ITEM_TENSOR, ITEM_BOUNDED, ITEM_SEQUENCE, ITEM_EMPTY_OPTIONAL } ItemKind;
+typedef enum { ONNX_TENSOR, ONNX_BOUNDED_TENSOR, ONNX_SEQUENCE, ONNX_EMPTY_OPTIONAL } OnnxKind;
 
 // Never changed once made.
-typedef struct Item {
-  ItemKind kind;
-  Value *value; // a tensor, or a bounded one at its upper bound
-  // A bool scalar, for a tensor that a branch may have left unset (see control.c); otherwise NULL.
+typedef struct OnnxValue {
+  OnnxKind kind;
+  Value *tensor; // a bounded one is held at its upper bound; NULL for the other kinds
+  // A bool scalar, for a tensor that a branch may have left unset (see ops/onnx/control.c);
+  // otherwise NULL.
   Value *is_set;
   struct {
     Value *extent;
@@ -20,24 +22,25 @@ typedef struct Item {
   } bound;
   Values elements; // a sequence's
   int *filled;     // how much of the storage of `elements` some sequence uses, if it may grow
-} Item;
+} OnnxValue;
 
-typedef VECTOR(const Item *) Items;
+typedef VECTOR(const OnnxValue *) OnnxValues;
 
-const Item *item_of_tensor(Context *cx, Value *value);
-const Item *item_of_sequence(Context *cx, Values elements);
-const Item *item_append(Context *cx, const Item *sequence, Value *element); // in amortised O(1)
-const char *item_text(Context *cx, const Item *item);                       // "float32 [2,3]"
+const OnnxValue *onnx_tensor(Context *cx, Value *tensor);
+const OnnxValue *onnx_sequence(Context *cx, Values elements);
+// In amortised constant time.
+const OnnxValue *onnx_sequence_append(Context *cx, const OnnxValue *sequence, Value *element);
+const char *onnx_value_text(Context *cx, const OnnxValue *value); // "float32 [2,3]"
 
-// These fail on an item of another kind, calling it `name`.
-Value *item_tensor(Context *cx, const Item *item, const char *name);
-Values item_sequence(Context *cx, const Item *item, const char *name);
+// These fail on a value of another kind, calling it `name`.
+Value *expect_tensor(Context *cx, const OnnxValue *value, const char *name);
+Values expect_sequence(Context *cx, const OnnxValue *value, const char *name);
 
-bool values_alike(const Value *a, const Value *b); // in type and shape
-bool items_alike(const Item *a, const Item *b);
-bool item_is_constant(const Item *item);
+bool tensors_alike(const Value *a, const Value *b); // in type and shape
+bool onnx_values_alike(const OnnxValue *a, const OnnxValue *b);
+bool onnx_value_is_constant(const OnnxValue *value);
 
-// For passing items in and out of regions: the tensors in an item are appended to `values`, and an
-// item like it takes its tensors from the front of `values`.
-void item_flatten(Context *cx, const Item *item, Values *values);
-const Item *item_rebuild(Context *cx, const Item *like, Values *values);
+// Only tensors pass in and out of regions. Flattening appends a value's to `tensors`, and
+// rebuilding makes a value like it from those at the front of `tensors`.
+void onnx_value_flatten(Context *cx, const OnnxValue *value, Values *tensors);
+const OnnxValue *onnx_value_rebuild(Context *cx, const OnnxValue *like, Values *tensors);

@@ -13,7 +13,7 @@ typedef struct {
   Context *cx;
   Builder *b;
   const Operator *op;
-  int opset;
+  int opset;                     // of the operator's domain
   int input_count, output_count; // as the node lists them, empty names included
   CallSite *site;
 } Call;
@@ -41,10 +41,6 @@ struct Operator {
   void (*build)(Call *call);
   int variant; // for builders that serve several rows, such as a ScalarOp
 };
-
-// Each file of operators exports its rows, ending with a row of zeros. This lists the files of
-// frontend/ops, ending with NULL.
-extern const Operator *const tensor_operator_tables[];
 
 bool has_input(const Call *call, int slot);
 Value *input(Call *call, int slot);          // fails when absent

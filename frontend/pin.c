@@ -34,11 +34,11 @@ static void sample_parameter(Pin pin, const Value *parameter) {
 // A branch or loop was left to run time before anything asked for its result. Folded or unrolled,
 // it may give a constant, so the import starts again with that lesson.
 static _Noreturn void retry_without(Pin pin, const Node *node) {
-  Step *step = ((const StepOrigin *)node->origins.items[0])->step;
-  pin.importer->should_retry |= !step->decides_a_shape;
-  step->decides_a_shape = true;
+  OnnxNode *source = ((const NodeOrigin *)node->origins.items[0])->node;
+  pin.importer->should_retry |= !source->decides_a_shape;
+  source->decides_a_shape = true;
   fail(pin.importer->cx, "%s, but that comes from %s, which loops at run time", pin.need,
-       step->place);
+       source->place);
 }
 
 static void sample_node(Pin pin, const Node *node) {

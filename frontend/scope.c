@@ -5,7 +5,7 @@
 
 enum { MAX_PREFIX = 200 }; // or deep calls would make names of any length
 
-static Items import_scope(Scope scope, Builder *b, Items arguments);
+static OnnxValues import_scope(Scope scope, Builder *b, OnnxValues arguments);
 
 void importer_spend(Importer *importer, int64_t nodes) {
   importer->spent += nodes;
@@ -18,7 +18,7 @@ void importer_spend(Importer *importer, int64_t nodes) {
 // Names.
 
 // Weights are decoded on first use, so that an unused one costs nothing and cannot be refused.
-static const Item *load_weight(Importer *importer, const Definition *definition) {
+static const OnnxValue *load_weight(Importer *importer, const Definition *definition) {
   Context *cx = importer->cx;
   const char *place = cx->place;
   cx->place = pool_format(cx, "initializer '%s'", quote_for_terminal(cx, definition->name));
@@ -28,15 +28,15 @@ static const Item *load_weight(Importer *importer, const Definition *definition)
   cx->place = place;
   Value *value = graph_constant(importer->graph, tensor);
   value->name = definition->name;
-  return item_of_tensor(cx, value);
+  return onnx_tensor(cx, value);
 }
 
-const Item *scope_lookup(const Scope *scope, const char *name) {
+const OnnxValue *scope_lookup(const Scope *scope, const char *name) {
   Importer *importer = scope->importer;
   for (; scope; scope = scope->outer) {
     Definition *definition = table_get(&scope->body->definitions, name);
     if (!definition) continue;
-    if (!definition->dense && !definition->sparse) return scope->items[definition->index];
+    if (!definition->dense && !definition->sparse) return scope->values[definition->index];
     if (!definition->weight) definition->weight = load_weight(importer, definition);
     return definition->weight;
   }
@@ -49,23 +49,24 @@ static const char *scoped_name(const Scope *scope, const char *name) {
   return pool_format(scope->importer->cx, "%.*s%.*s", MAX_PREFIX, scope->prefix, MAX_PREFIX, name);
 }
 
-static void bind(const Scope *scope, const char *name, const Item *item) {
+static void bind(const Scope *scope, const char *name, const OnnxValue *value) {
   const Definition *definition = table_get(&scope->body->definitions, name);
-  scope->items[definition->index] = item;
+  scope->values[definition->index] = value;
   // The result of a call or a folded branch is better known by the name that its user gives it.
   bool named_outside = definition->is_result && scope->depth > 0 && !scope->repeats;
-  if (item && item->value && !item->value->name && !named_outside)
-    item->value->name = scoped_name(scope, name);
+  if (value && value->tensor && !value->tensor->name && !named_outside)
+    value->tensor->name = scoped_name(scope, name);
 }
 
 // The run fails if a tensor that a branch left unset is used for more than passing it on.
-static const Item *require_set(Builder *b, const Item *item) {
+static const OnnxValue *require_set(Builder *b, const OnnxValue *value) {
   Context *cx = b->graph->cx;
-  if (!item || !item->is_set) return item;
-  build_check(b, item->is_set,
+  if (!value || !value->is_set) return value;
+  build_check(b, value->is_set,
               pool_format(cx, "a branch gave a scalar for '%s', which is planned as %s",
-                          quote_for_terminal(cx, value_name(item->value)), item_text(cx, item)));
-  return item_of_tensor(cx, item->value);
+                          quote_for_terminal(cx, value_name(value->tensor)),
+                          onnx_value_text(cx, value)));
+  return onnx_tensor(cx, value->tensor);
 }
 
 // Nodes.
@@ -77,16 +78,16 @@ static void check_against_row(const Call *call) {
     fail(call->cx, "it has %d inputs, and takes at %s %d", call->input_count,
          few ? "least" : "most", few ? op->min_inputs : op->max_inputs);
   }
-  const Item *first = call->input_count ? call->site->inputs[0] : NULL;
-  if (first && first->value && !(op->types >> first->value->type & 1))
+  const OnnxValue *first = call->input_count ? call->site->inputs[0] : NULL;
+  if (first && first->tensor && !(op->types >> first->tensor->type & 1))
     fail(call->cx, "its input '%s' is %s, and it takes %s",
-         quote_for_terminal(call->cx, input_name(call, 0)), dtype_name(first->value->type),
+         quote_for_terminal(call->cx, input_name(call, 0)), dtype_name(first->tensor->type),
          type_set_text(call->cx, op->types));
 }
 
 static void call_function(Call *call) {
   const CallSite *site = call->site;
-  const Body *body = site->step->function->body;
+  const Body *body = site->node->function->body;
   if (call->input_count > body->parameters.count || call->output_count > body->results.count)
     fail(call->cx, "it has %d inputs and %d outputs, but the function has only %d and %d",
          call->input_count, call->output_count, body->parameters.count, body->results.count);
@@ -97,8 +98,8 @@ static void call_function(Call *call) {
                  .module = site->module,
                  .depth = site->scope->depth + 1,
                  .repeats = site->scope->repeats};
-  Items results = import_scope(scope, call->b, (Items){site->inputs, call->input_count});
-  for (int i = 0; i < call->output_count; i++) set_output_item(call, i, results.items[i]);
+  OnnxValues results = import_scope(scope, call->b, (OnnxValues){site->inputs, call->input_count});
+  for (int i = 0; i < call->output_count; i++) set_onnx_output(call, i, results.items[i]);
 }
 
 static _Noreturn void refuse_unsupported(Importer *importer) {
@@ -110,76 +111,78 @@ static _Noreturn void refuse_unsupported(Importer *importer) {
 }
 
 // A function serves many modules, so its nodes belong to that of the call.
-static const char *module_of(const Scope *scope, const Step *step) {
-  bool inherits = !step->module || (scope->caller && scope->module);
-  return inherits ? scope->module : step->module;
+static const char *module_of(const Scope *scope, const OnnxNode *node) {
+  bool inherits = !node->module || (scope->caller && scope->module);
+  return inherits ? scope->module : node->module;
 }
 
 static Origins origins_of(Context *cx, const CallSite *site) {
-  StepOrigin *made = NEW(cx, StepOrigin);
+  NodeOrigin *made = NEW(cx, NodeOrigin);
   *made =
-      (StepOrigin){{site->name, or_empty(site->step->proto->op_type), site->module}, site->step};
+      (NodeOrigin){{site->name, or_empty(site->node->proto->op_type), site->module}, site->node};
   Origins origins = {0};
   PUSH(cx, &origins, &made->origin);
   return origins;
 }
 
 static const char *place_of(Context *cx, const CallSite *site) {
-  if (!*site->scope->prefix) return site->step->place;
-  return pool_format(cx, "%.*s in '%s'", 2 * MAX_PREFIX, site->step->place,
+  if (!*site->scope->prefix) return site->node->place;
+  return pool_format(cx, "%.*s in '%s'", 2 * MAX_PREFIX, site->node->place,
                      quote_for_terminal(cx, site->scope->prefix));
 }
 
-static void import_step(const Scope *scope, Builder builder, Step *step) {
+static void import_node(const Scope *scope, Builder builder, OnnxNode *node) {
   Importer *importer = scope->importer;
   Context *cx = importer->cx;
-  const NodeProto *node = step->proto;
-  CallSite site = {importer, scope, step, scoped_name(scope, step->name), module_of(scope, step)};
-  Call call = {
-      cx, &builder, step->op, scope->body->opset, (int)node->n_input, (int)node->n_output, &site};
+  const NodeProto *proto = node->proto;
+  CallSite site = {importer, scope, node, scoped_name(scope, node->name), module_of(scope, node)};
+  int opset = node->domain ? (int)max_i64(node->opset, node->domain->oldest_opset) : 0;
+  Call call = {cx, &builder, node->op, opset, (int)proto->n_input, (int)proto->n_output, &site};
   cx->place = place_of(cx, &site);
+  importer->current = node;
   importer_spend(importer, 1 + (call.input_count + call.output_count) / 16);
   builder.origins = origins_of(cx, &site);
-  site.inputs = NEW_ARRAY(cx, const Item *, call.input_count);
-  site.outputs = NEW_ARRAY(cx, const Item *, call.output_count);
+  site.inputs = NEW_ARRAY(cx, const OnnxValue *, call.input_count);
+  site.outputs = NEW_ARRAY(cx, const OnnxValue *, call.output_count);
   for (int i = 0; i < call.input_count; i++)
-    if (*node->input[i]) site.inputs[i] = scope_lookup(scope, node->input[i]);
-  for (int i = 0; i < call.input_count && !step_is_identity(step); i++)
+    if (*proto->input[i]) site.inputs[i] = scope_lookup(scope, proto->input[i]);
+  for (int i = 0; i < call.input_count && !is_identity(node); i++)
     site.inputs[i] = require_set(&builder, site.inputs[i]);
 
-  if (step->function) {
+  if (node->function) {
     call_function(&call);
   } else {
-    if (!step->op) refuse_unsupported(importer);
+    if (!node->op) refuse_unsupported(importer);
     check_against_row(&call);
-    step->op->build(&call);
+    node->op->build(&call);
   }
   for (int i = 0; i < call.output_count; i++) {
     if (!wants_output(&call, i)) continue;
     if (!site.outputs[i])
-      fail(cx, "it cannot give its output %d, '%s'", i, quote_for_terminal(cx, node->output[i]));
-    bind(scope, node->output[i], site.outputs[i]);
+      fail(cx, "it cannot give its output %d, '%s'", i, quote_for_terminal(cx, proto->output[i]));
+    bind(scope, proto->output[i], site.outputs[i]);
   }
+  importer->current = NULL;
 }
 
 // Bodies.
 
-static Items import_scope(Scope scope, Builder *b, Items arguments) {
+static OnnxValues import_scope(Scope scope, Builder *b, OnnxValues arguments) {
   Context *cx = scope.importer->cx;
   const Body *body = scope.body;
   const char *place = cx->place;
   if (scope.depth > MAX_NESTING)
     fail(cx, "subgraphs and function calls nest deeper than the limit of %d", MAX_NESTING);
   importer_spend(scope.importer, 1 + (body->definitions.count + body->results.count) / 64);
-  scope.items = NEW_ARRAY(cx, const Item *, body->definitions.count);
+  scope.values = NEW_ARRAY(cx, const OnnxValue *, body->definitions.count);
   for (int i = 0; i < arguments.count; i++)
     bind(&scope, body->parameters.items[i], arguments.items[i]);
-  for (int i = 0; i < body->steps.count; i++) import_step(&scope, *b, body->steps.items[i]);
+  for (int i = 0; i < body->nodes.count; i++) import_node(&scope, *b, body->nodes.items[i]);
 
   cx->place = place;
-  Items results = {0};
+  OnnxValues results = {0};
   for (int i = 0; i < body->results.count; i++) {
-    const Item *result = scope_lookup(&scope, body->results.items[i]);
+    const OnnxValue *result = scope_lookup(&scope, body->results.items[i]);
     if (!result)
       fail(cx, "the output '%s' is an input that was omitted",
            quote_for_terminal(cx, body->results.items[i]));
@@ -188,12 +191,12 @@ static Items import_scope(Scope scope, Builder *b, Items arguments) {
   return results;
 }
 
-Items import_model_body(Importer *importer, Builder *b, Items arguments) {
+OnnxValues import_model_body(Importer *importer, Builder *b, OnnxValues arguments) {
   return import_scope((Scope){importer, importer->model, .prefix = ""}, b, arguments);
 }
 
-Items import_subgraph(Call *call, Subgraph subgraph, Builder *b, Items arguments, int64_t trip,
-                      Role role) {
+OnnxValues import_subgraph(Call *call, Subgraph subgraph, Builder *b, OnnxValues arguments,
+                           int64_t trip, Role role) {
   const CallSite *site = call->site;
   if (arguments.count != subgraph.body->parameters.count)
     fail(call->cx, "its subgraph takes %d inputs, and is given %d", subgraph.body->parameters.count,

@@ -1,28 +1,5 @@
-frontend_sources += files(
-  'activation.c',
-  'arguments.c',
-  'attention.c',
-  'compose.c',
-  'conv.c',
-  'detection.c',
-  'einsum.c',
-  'elementwise.c',
-  'generate.c',
-  'index.c',
-  'linear.c',
-  'loss.c',
-  'ngram.c',
-  'normalize.c',
-  'pool.c',
-  'quantize.c',
-  'random.c',
-  'recurrent.c',
-  'reduce.c',
-  'reshape.c',
-  'resize.c',
-  'sample.c',
-  'select.c',
-  'signal.c',
-  'slice.c',
-  'tables.c',
-)
+frontend_sources += files('arguments.c', 'compose.c')
+
+# A folder for each domain, which frontend/domain.c lists.
+subdir('ml')
+subdir('onnx')

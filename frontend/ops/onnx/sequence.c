@@ -5,13 +5,13 @@
 enum { ELEMENTS_PER_NODE = 16 }; // what copying a list counts for against the limit on nodes
 
 static Values sequence_input(Call *call, int slot) {
-  const Item *item = input_item(call, slot);
-  return item_sequence(call->cx, item, input_name(call, slot));
+  const OnnxValue *value = onnx_input(call, slot);
+  return expect_sequence(call->cx, value, input_name(call, slot));
 }
 
 static void set_sequence(Call *call, int slot, Values elements) {
   importer_spend(call->site->importer, elements.count / ELEMENTS_PER_NODE);
-  set_output_item(call, slot, item_of_sequence(call->cx, elements));
+  set_onnx_output(call, slot, onnx_sequence(call->cx, elements));
 }
 
 static void check_same_type(Context *cx, Values elements, const Value *element) {
@@ -24,7 +24,7 @@ static Value *position_input(Call *call, int slot) {
   Value *position = input(call, slot);
   if (dtype_class(position->type) != CLASS_SIGNED || shape_count(position->shape) != 1)
     fail(call->cx, "its position is %s, and should be one integer",
-         item_text(call->cx, input_item(call, slot)));
+         onnx_value_text(call->cx, onnx_input(call, slot)));
   return position;
 }
 
@@ -62,7 +62,7 @@ static void import_insert(Call *call) {
   check_same_type(call->cx, old, element);
   int position = known_position(call, 2, old.count, old.count);
   if (position == old.count) {
-    set_output_item(call, 0, item_append(call->cx, input_item(call, 0), element));
+    set_onnx_output(call, 0, onnx_sequence_append(call->cx, onnx_input(call, 0), element));
     return;
   }
   for (int i = 0; i < old.count; i++) {
@@ -82,7 +82,7 @@ static void import_erase(Call *call) {
 
 static bool can_stack(Values elements) {
   for (int i = 1; i < elements.count; i++)
-    if (!values_alike(elements.items[0], elements.items[i])) return false;
+    if (!tensors_alike(elements.items[0], elements.items[i])) return false;
   return elements.count > 0;
 }
 
@@ -116,7 +116,7 @@ static Ints split_sizes(Call *call, int64_t extent) {
   const Tensor *split = has_input(call, 1) ? known_input(call, 1) : NULL;
   if (split && (dtype_class(split->type) != CLASS_SIGNED || split->layout.shape.rank > 1))
     fail(cx, "its split is %s, and should be an integer or a list of them",
-         item_text(cx, input_item(call, 1)));
+         onnx_value_text(cx, onnx_input(call, 1)));
   bool is_list = split && split->layout.shape.rank == 1;
   int64_t each = split && !is_list ? tensor_get_int(split, 0) : 1;
   if (each < 1) fail(cx, "it cannot split into parts of %lld", (long long)each);
@@ -156,16 +156,16 @@ static void import_split(Call *call) {
 }
 
 // One element of each sequence, and the whole of each tensor.
-static Items map_arguments(Call *call, int position, int length) {
-  Items arguments = {0};
+static OnnxValues map_arguments(Call *call, int position, int length) {
+  OnnxValues arguments = {0};
   for (int i = 0; i < call->input_count; i++) {
-    const Item *item = input_item(call, i);
-    if (item->kind == ITEM_SEQUENCE) {
-      if (item->elements.count != length)
-        fail(call->cx, "its sequences have the lengths %d and %d", length, item->elements.count);
-      item = item_of_tensor(call->cx, item->elements.items[position]);
+    const OnnxValue *value = onnx_input(call, i);
+    if (value->kind == ONNX_SEQUENCE) {
+      if (value->elements.count != length)
+        fail(call->cx, "its sequences have the lengths %d and %d", length, value->elements.count);
+      value = onnx_tensor(call->cx, value->elements.items[position]);
     }
-    PUSH(call->cx, &arguments, item);
+    PUSH(call->cx, &arguments, value);
   }
   return arguments;
 }
@@ -176,10 +176,10 @@ static void import_map(Call *call) {
   int length = sequence_input(call, 0).count;
   Values *outputs = NEW_ARRAY(call->cx, Values, names.count);
   for (int position = 0; position < length; position++) {
-    Items arguments = map_arguments(call, position, length);
-    Items results = import_subgraph(call, subgraph, call->b, arguments, position, AS_TRIP);
+    OnnxValues arguments = map_arguments(call, position, length);
+    OnnxValues results = import_subgraph(call, subgraph, call->b, arguments, position, AS_TRIP);
     for (int i = 0; i < names.count; i++)
-      PUSH(call->cx, &outputs[i], item_tensor(call->cx, results.items[i], names.items[i]));
+      PUSH(call->cx, &outputs[i], expect_tensor(call->cx, results.items[i], names.items[i]));
   }
   for (int i = 0; i < names.count; i++) set_sequence(call, i, outputs[i]);
 }

@@ -13,61 +13,66 @@ static Subgraph branch_of(Call *call, bool condition) {
   return branch;
 }
 
-static Items import_branch(Call *call, Builder *b, bool condition) {
-  return import_subgraph(call, branch_of(call, condition), b, (Items){0}, -1, AS_BRANCH);
+static OnnxValues import_branch(Call *call, Builder *b, bool condition) {
+  return import_subgraph(call, branch_of(call, condition), b, (OnnxValues){0}, -1, AS_BRANCH);
 }
 
 typedef struct {
   Builder b;
-  Items items;
+  OnnxValues outputs;
   Values results;
 } Branch;
 
 // For a `break`, `continue` or early `return`, PyTorch has one branch give a scalar zero in place
 // of a tensor that nothing will read, and sorts that out in a later If. Such a stand-in takes the
 // other branch's shape, and a flag travels with it so that reading it after all fails the run.
-static bool is_stand_in(const Item *item, const Item *other) {
+static bool is_stand_in(const OnnxValue *value, const OnnxValue *other) {
   double number;
-  return item->kind == ITEM_TENSOR && other->kind == ITEM_TENSOR && item->value->shape.rank == 0 &&
-         other->value->shape.rank > 0 && item->value->type == other->value->type &&
-         value_is_number(item->value, &number) && number == 0;
+  return value->kind == ONNX_TENSOR && other->kind == ONNX_TENSOR &&
+         value->tensor->shape.rank == 0 && other->tensor->shape.rank > 0 &&
+         value->tensor->type == other->tensor->type && value_is_number(value->tensor, &number) &&
+         number == 0;
 }
 
-static void widen_stand_in(Call *call, const Item **item, const Item *other) {
-  if (!is_stand_in(*item, other)) return;
-  Item *widened = NEW(call->cx, Item);
-  *widened = (Item){ITEM_TENSOR, build_broadcast(call->b, (*item)->value, other->value->shape),
-                    build_number(call->b, TYPE_BOOL, false)};
-  *item = widened;
+static void widen_stand_in(Call *call, const OnnxValue **value, const OnnxValue *other) {
+  if (!is_stand_in(*value, other)) return;
+  OnnxValue *widened = NEW(call->cx, OnnxValue);
+  *widened =
+      (OnnxValue){ONNX_TENSOR, build_broadcast(call->b, (*value)->tensor, other->tensor->shape),
+                  build_number(call->b, TYPE_BOOL, false)};
+  *value = widened;
 }
 
 static void add_result(Call *call, Branch *branch, int slot, bool with_flag) {
-  const Item *item = branch->items.items[slot];
+  const OnnxValue *value = branch->outputs.items[slot];
   if (with_flag)
     PUSH(call->cx, &branch->results,
-         item->is_set ? item->is_set : build_number(call->b, TYPE_BOOL, true));
-  item_flatten(call->cx, item, &branch->results);
+         value->is_set ? value->is_set : build_number(call->b, TYPE_BOOL, true));
+  onnx_value_flatten(call->cx, value, &branch->results);
 }
 
 // Adds one output to the results of both branches. False if they disagree on its type or shape.
 static bool join_output(Call *call, Branch branches[2], int slot) {
-  const Item **first = &branches[0].items.items[slot], **second = &branches[1].items.items[slot];
+  const OnnxValue **first = &branches[0].outputs.items[slot],
+                  **second = &branches[1].outputs.items[slot];
   if (!output_definition(call, slot)->is_operand) {
     widen_stand_in(call, first, *second);
     widen_stand_in(call, second, *first);
   }
-  if (!items_alike(*first, *second)) return false;
+  if (!onnx_values_alike(*first, *second)) return false;
   for (int i = 0; i < 2; i++)
     add_result(call, &branches[i], slot, (*first)->is_set || (*second)->is_set);
   return true;
 }
 
-static const Item *take_output(Context *cx, const Branch branches[2], int slot, Values *outputs) {
-  const Item *first = branches[0].items.items[slot], *second = branches[1].items.items[slot];
-  if (!first->is_set && !second->is_set) return item_rebuild(cx, first, outputs);
-  Item *flagged = NEW(cx, Item);
-  flagged->is_set = item_rebuild(cx, first, outputs)->value;
-  flagged->value = item_rebuild(cx, first, outputs)->value;
+static const OnnxValue *take_output(Context *cx, const Branch branches[2], int slot,
+                                    Values *outputs) {
+  const OnnxValue *first = branches[0].outputs.items[slot],
+                  *second = branches[1].outputs.items[slot];
+  if (!first->is_set && !second->is_set) return onnx_value_rebuild(cx, first, outputs);
+  OnnxValue *flagged = NEW(cx, OnnxValue);
+  flagged->is_set = onnx_value_rebuild(cx, first, outputs)->tensor;
+  flagged->tensor = onnx_value_rebuild(cx, first, outputs)->tensor;
   return flagged;
 }
 
@@ -79,20 +84,20 @@ static const char *try_both_branches(Call *call, Value *condition) {
   Branch branches[2];
   for (int i = 0; i < 2; i++) {
     branches[i] = (Branch){region_open(call)};
-    branches[i].items = import_branch(call, &branches[i].b, i == 0);
+    branches[i].outputs = import_branch(call, &branches[i].b, i == 0);
   }
   for (int slot = 0; slot < call->output_count; slot++) {
     if (!wants_output(call, slot) || join_output(call, branches, slot)) continue;
     regions_discard(importer, mark);
     return pool_format(cx, "its branches give %s and %s, so its condition must be known",
-                       item_text(cx, branches[0].items.items[slot]),
-                       item_text(cx, branches[1].items.items[slot]));
+                       onnx_value_text(cx, branches[0].outputs.items[slot]),
+                       onnx_value_text(cx, branches[1].outputs.items[slot]));
   }
   for (int i = 0; i < 2; i++) build_yield(&branches[i].b, branches[i].results);
   Values outputs = build_if(call->b, condition, branches[0].b.region, branches[1].b.region);
   for (int slot = 0; slot < call->output_count; slot++)
     if (wants_output(call, slot))
-      set_output_item(call, slot, take_output(cx, branches, slot, &outputs));
+      set_onnx_output(call, slot, take_output(cx, branches, slot, &outputs));
   return NULL;
 }
 
@@ -100,14 +105,14 @@ static void import_if(Call *call) {
   Value *condition = scalar_from(call->b, input(call, 0), TYPE_BOOL, "its condition");
   const Tensor *known = condition->constant;
   if (!known) {
-    const char *need = call->site->step->decides_a_shape
+    const char *need = call->site->node->decides_a_shape
                            ? "its result decides a shape, so its condition must be known"
                            : try_both_branches(call, condition);
     if (!need) return;
     known = known_value(call, condition, need);
   }
-  Items results = import_branch(call, call->b, tensor_get_int(known, 0));
-  for (int i = 0; i < results.count; i++) set_output_item(call, i, results.items[i]);
+  OnnxValues results = import_branch(call, call->b, tensor_get_int(known, 0));
+  for (int i = 0; i < results.count; i++) set_onnx_output(call, i, results.items[i]);
 }
 
 // Loop.
@@ -122,10 +127,10 @@ static void import_loop(Call *call) {
                             ? scalar_from(b, input(call, CONDITION), TYPE_BOOL, "its condition")
                             : build_number(b, TYPE_BOOL, true);
   for (int i = FIRST_STATE; i < call->input_count; i++)
-    PUSH(call->cx, &iteration.states, input_item(call, i));
+    PUSH(call->cx, &iteration.states, onnx_input(call, i));
 
   Outcome outcome = iterate(iteration);
-  for (int i = 0; i < outcome.states.count; i++) set_output_item(call, i, outcome.states.items[i]);
+  for (int i = 0; i < outcome.states.count; i++) set_onnx_output(call, i, outcome.states.items[i]);
   for (int i = 0; i < outcome.stacks.count; i++) {
     int slot = outcome.states.count + i;
     if (outcome.trips)
@@ -176,7 +181,7 @@ static Values scan(Call *call, Values states, Values scanned, const int64_t *dir
                          .limit = build_scalar(b, TYPE_I64, (Scalar){.i = length}),
                          .condition = build_number(b, TYPE_BOOL, true)};
   for (int i = 0; i < states.count; i++)
-    PUSH(cx, &iteration.states, item_of_tensor(cx, states.items[i]));
+    PUSH(cx, &iteration.states, onnx_tensor(cx, states.items[i]));
   for (int i = 0; i < scanned.count; i++)
     PUSH(cx, &iteration.scanned,
          directions[i] ? build_flip(b, scanned.items[i], 0) : scanned.items[i]);
@@ -185,7 +190,7 @@ static Values scan(Call *call, Values states, Values scanned, const int64_t *dir
   Values outputs = {0};
   for (int i = 0; i < states.count; i++)
     PUSH(cx, &outputs,
-         item_tensor(cx, outcome.states.items[i], iteration.subgraph.body->results.items[i]));
+         expect_tensor(cx, outcome.states.items[i], iteration.subgraph.body->results.items[i]));
   for (int i = 0; i < outcome.stacks.count; i++) PUSH(cx, &outputs, outcome.stacks.items[i]);
   return outputs;
 }

@@ -1,6 +1,6 @@
 // Activation functions. Those with a scalar operation of their own become one node, which fusion
 // can make a kernel's epilogue.
-#include "frontend/ops/activation.h"
+#include "frontend/ops/onnx/activation.h"
 
 #include "frontend/ops/compose.h"
 

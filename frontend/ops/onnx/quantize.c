@@ -1,6 +1,6 @@
 // Quantisation. A quantised weight meets only views before the cast that widens it, which is left
 // for run time, so it stays narrow in the weights file. Integer products are exact, in int32.
-#include "frontend/ops/window.h"
+#include "frontend/ops/onnx/window.h"
 
 enum { TYPES_BYTE = 1 << TYPE_I8 | 1 << TYPE_U8, TYPES_SHORT = 1 << TYPE_I16 | 1 << TYPE_U16 };
 

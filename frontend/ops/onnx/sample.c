@@ -1,6 +1,6 @@
 // GridSample, the grids that feed it, and deformable convolution. Each neighbour of a coordinate is
 // one gather over the whole output.
-#include "frontend/ops/sample.h"
+#include "frontend/ops/onnx/sample.h"
 
 // A coordinate far outside any image must still fit an integer, with room for its neighbours.
 static Value *as_position(Builder *b, Value *whole) {

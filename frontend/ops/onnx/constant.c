@@ -1,5 +1,5 @@
-// The operators that compute nothing: they introduce a constant, or pass an item along.
-#include "frontend/importer.h"
+// Constant, whose value may be in any one of several attributes.
+#include "frontend/operator.h"
 
 static Value *constant_from_floats(Call *call, Floats numbers) {
   Tensor *tensor = tensor_new(call->cx, TYPE_F32, SHAPE(numbers.count));
@@ -29,31 +29,7 @@ static Value *constant_value(Call *call) {
 
 static void import_constant(Call *call) { set_output(call, 0, constant_value(call)); }
 
-static void import_identity(Call *call) { set_output_item(call, 0, input_item(call, 0)); }
-
-static void import_optional(Call *call) {
-  static const Item nothing = {ITEM_EMPTY_OPTIONAL};
-  set_output_item(call, 0, has_input(call, 0) ? input_item(call, 0) : &nothing);
-}
-
-static bool holds_element(Call *call) {
-  return has_input(call, 0) && input_item(call, 0)->kind != ITEM_EMPTY_OPTIONAL;
-}
-
-static void import_optional_has_element(Call *call) {
-  set_output(call, 0, build_number(call->b, TYPE_BOOL, holds_element(call)));
-}
-
-static void import_optional_get_element(Call *call) {
-  if (!holds_element(call)) fail(call->cx, "the optional is empty");
-  import_identity(call);
-}
-
-const Operator plumbing_operators[] = {
+const Operator constant_operators[] = {
     {"Constant", 1, 0, 0, TYPES_ANY, import_constant},
-    {"Identity", 1, 1, 1, TYPES_ANY, import_identity},
-    {"Optional", 15, 0, 1, TYPES_ANY, import_optional},
-    {"OptionalGetElement", 15, 1, 1, TYPES_ANY, import_optional_get_element},
-    {"OptionalHasElement", 15, 0, 1, TYPES_ANY, import_optional_has_element},
     {0},
 };

@@ -1,5 +1,5 @@
 // Convolutions and the reading of a window's attributes, and Col2Im, which adds windows back up.
-#include "frontend/ops/window.h"
+#include "frontend/ops/onnx/window.h"
 
 #include <inttypes.h>
 

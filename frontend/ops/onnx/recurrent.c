@@ -2,8 +2,8 @@
 //
 // Whatever changes nothing (zero states, full lengths, the usual activations) is left out, since
 // the tuned kernels take only the plain cases.
-#include "frontend/ops/activation.h"
 #include "frontend/ops/compose.h"
+#include "frontend/ops/onnx/activation.h"
 
 #include <strings.h>
 

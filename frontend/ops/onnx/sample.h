@@ -1,7 +1,7 @@
 // Reading an image between its pixels, at coordinates that are computed at run time.
 #pragma once
 
-#include "frontend/ops/window.h"
+#include "frontend/ops/onnx/window.h"
 
 enum { MAX_TAPS = 4 };
 

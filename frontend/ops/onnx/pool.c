@@ -1,5 +1,5 @@
 // Pooling, local and global, and its reverse.
-#include "frontend/ops/window.h"
+#include "frontend/ops/onnx/window.h"
 
 static Shape read_kernel_shape(Call *call) {
   require_attribute(call, "kernel_shape");

@@ -2,7 +2,7 @@
 //
 // How much work they do depends on the boxes, so each is a loop that treats all boxes at once and
 // stops when the last is finished.
-#include "frontend/ops/sample.h"
+#include "frontend/ops/onnx/sample.h"
 
 #include <math.h>
 

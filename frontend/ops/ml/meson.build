@@ -1,0 +1,3 @@
+frontend_sources += files(
+  'domain.c',
+)
