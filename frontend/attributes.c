@@ -1,7 +1,7 @@
 // The attributes of the node being imported. Within a function, one may refer to an attribute of
 // the call, which may in turn be left to the function's default.
 #include "frontend/importer.h"
-#include "frontend/tensor_proto.h"
+#include "frontend/tensors.h"
 
 #include <string.h>
 

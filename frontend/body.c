@@ -78,6 +78,7 @@ static Definition *define(Context *cx, Body *body, const char *name) {
   Definition *definition = NEW(cx, Definition);
   *definition = (Definition){name, body->definitions.count};
   table_set(cx, &body->definitions, name, definition);
+  PUSH(cx, &body->names, name);
   return definition;
 }
 

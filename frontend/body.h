@@ -51,6 +51,7 @@ typedef struct {
 struct Body {
   Opsets opsets;
   Table definitions;
+  Strings names; // of the definitions, in order
   Strings parameters, results;
   VECTOR(const ValueInfoProto *) declared; // for each parameter, unless it is a function's
   VECTOR(OnnxNode *) nodes;                // the live ones, each after those it reads

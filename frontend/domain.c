@@ -80,8 +80,8 @@ const char *type_set_text(Context *cx, TypeSet types) {
     text_print(&text, "%s%s", text.length ? ", " : "", groups[i].name);
     types &= ~groups[i].types;
   }
-  for (int type = 0; type < TYPE_LIMIT; type++)
-    if (types >> type & 1) text_print(&text, "%s%s", text.length ? ", " : "", dtype_name(type));
+  for (int type = 0; types; type++, types >>= 1)
+    if (types & 1) text_print(&text, "%s%s", text.length ? ", " : "", dtype_name(type));
   return text_string(&text);
 }
 

@@ -40,12 +40,6 @@ Bytes file_map(Context *cx, const char *path, const char *role) {
   return *bytes;
 }
 
-const char *path_folder(Context *cx, const char *path) {
-  const char *slash = strrchr(path, '/');
-  if (!slash) return ".";
-  return slash == path ? "/" : pool_format(cx, "%.*s", (int)(slash - path), path);
-}
-
 typedef struct {
   size_t offset, length;
   const char *magic, *what, *cure;

@@ -1,8 +1,7 @@
-// The files that a model comes in, and the tensors in them.
+// The files that a model comes in.
 #pragma once
 
 #include "base/text.h"
-#include "ir/tensor.h"
 
 // Read-only, and valid as long as the context.
 typedef struct {
@@ -12,7 +11,6 @@ typedef struct {
 
 // `role` says what the file is for, as in "the model".
 Bytes file_map(Context *cx, const char *path, const char *role);
-const char *path_folder(Context *cx, const char *path);
 // Fails, saying what to do, on a file that is often taken for an ONNX model but is something else.
 void refuse_foreign_format(Context *cx, Bytes file);
 
@@ -24,6 +22,3 @@ typedef struct {
 } ExternalFiles;
 
 Bytes external_file(Context *cx, ExternalFiles *external, const char *location);
-
-bool is_npy(Bytes file);
-const Tensor *tensor_from_npy(Context *cx, Bytes file);

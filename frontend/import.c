@@ -3,10 +3,9 @@
 // their operators (ops/, with a folder for each domain). Shapes are inferred on the way, never read
 // from the file, and whatever is known at compile time is folded as it is built.
 #include "frontend/importer.h"
-#include "frontend/tensor_proto.h"
+#include "frontend/tensors.h"
 
-#include <limits.h>
-#include <stdlib.h>
+#include "base/files.h"
 
 static void yield_outputs(Importer *importer, Builder *b, OnnxValues outputs) {
   Context *cx = importer->cx;
@@ -94,9 +93,9 @@ Graph *import_file(Context *cx, const char *path, const ImportOptions *options) 
   cx->file = path;
   cx->place = NULL;
   Bytes file = file_map(cx, path, "the model");
-  ExternalFiles external = {path_folder(cx, path)};
-  char resolved[PATH_MAX];
-  if (realpath(path, resolved)) external.model_store = path_folder(cx, resolved);
+  ExternalFiles external = {path_parent(cx, path)};
+  const char *resolved = path_resolve(cx, path);
+  if (resolved) external.model_store = path_parent(cx, resolved);
   return import_model(cx, file, external, options);
 }
 
@@ -106,10 +105,8 @@ const Tensor *import_tensor_file(Context *cx, const char *path) {
   cx->place = NULL;
   Bytes file = file_map(cx, path, "the tensor");
   if (file.size == 0) fail(cx, "the file is empty");
-  ExternalFiles external = {path_folder(cx, path)};
-  const Tensor *tensor = is_npy(file)
-                             ? tensor_from_npy(cx, file)
-                             : tensor_from_proto(cx, &external, wire_unpack_tensor(cx, file));
+  ExternalFiles external = {path_parent(cx, path)};
+  const Tensor *tensor = tensor_from_file(cx, &external, file);
   cx->file = outer_file;
   cx->place = outer_place;
   return tensor;

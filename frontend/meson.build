@@ -9,8 +9,8 @@ onnx_messages = custom_target('onnx.pb-c', input: schema, output: ['onnx.pb-c.c'
 
 frontend_sources = files(
   'attributes.c', 'body.c', 'call.c', 'domain.c', 'external.c', 'file.c', 'import.c', 'inputs.c',
-  'modules.c', 'onnx_value.c', 'iterate.c', 'npy.c', 'pin.c', 'scope.c', 
-  'tensor_proto.c', 'trips.c', 'unsupported.c', 'wire.c',
+  'modules.c', 'onnx_value.c', 'iterate.c', 'pin.c', 'scope.c', 
+  'tensors.c', 'trips.c', 'unsupported.c', 'wire.c',
 )
 subdir('ops')
 

@@ -1,7 +1,7 @@
 // Imports a body, node by node: looks up each node's inputs, checks them against its operator's
 // row, lets the operator build, and binds its outputs. A call of a function is imported in place.
 #include "frontend/importer.h"
-#include "frontend/tensor_proto.h"
+#include "frontend/tensors.h"
 
 enum { MAX_PREFIX = 200 }; // or deep calls would make names of any length
 
@@ -17,6 +17,11 @@ void importer_spend(Importer *importer, int64_t nodes) {
 
 // Names.
 
+static void record_tensor(Importer *importer, const char *name, const Origin *maker,
+                          const Value *tensor) {
+  PUSH(importer->cx, &importer->graph->file_tensors, (FileTensor){name, maker, tensor});
+}
+
 // Weights are decoded on first use, so that an unused one costs nothing and cannot be refused.
 static const OnnxValue *load_weight(Importer *importer, const Definition *definition) {
   Context *cx = importer->cx;
@@ -28,6 +33,7 @@ static const OnnxValue *load_weight(Importer *importer, const Definition *defini
   cx->place = place;
   Value *value = graph_constant(importer->graph, tensor);
   value->name = definition->name;
+  record_tensor(importer, value->name, NULL, value);
   return onnx_tensor(cx, value);
 }
 
@@ -49,13 +55,15 @@ static const char *scoped_name(const Scope *scope, const char *name) {
   return pool_format(scope->importer->cx, "%.*s%.*s", MAX_PREFIX, scope->prefix, MAX_PREFIX, name);
 }
 
-static void bind(const Scope *scope, const char *name, const OnnxValue *value) {
+static void bind(const Scope *scope, const char *name, const OnnxValue *value,
+                 const Origin *maker) {
   const Definition *definition = table_get(&scope->body->definitions, name);
   scope->values[definition->index] = value;
+  name = scoped_name(scope, name);
+  record_tensor(scope->importer, name, maker, value ? value->tensor : NULL);
   // The result of a call or a folded branch is better known by the name that its user gives it.
   bool named_outside = definition->is_result && scope->depth > 0 && !scope->repeats;
-  if (value && value->tensor && !value->tensor->name && !named_outside)
-    value->tensor->name = scoped_name(scope, name);
+  if (value && value->tensor && !value->tensor->name && !named_outside) value->tensor->name = name;
 }
 
 // The run fails if a tensor that a branch left unset is used for more than passing it on.
@@ -160,7 +168,7 @@ static void import_node(const Scope *scope, Builder builder, OnnxNode *node) {
     if (!wants_output(&call, i)) continue;
     if (!site.outputs[i])
       fail(cx, "it cannot give its output %d, '%s'", i, quote_for_terminal(cx, proto->output[i]));
-    bind(scope, proto->output[i], site.outputs[i]);
+    bind(scope, proto->output[i], site.outputs[i], builder.origins.items[0]);
   }
   importer->current = NULL;
 }
@@ -176,7 +184,7 @@ static OnnxValues import_scope(Scope scope, Builder *b, OnnxValues arguments) {
   importer_spend(scope.importer, 1 + (body->definitions.count + body->results.count) / 64);
   scope.values = NEW_ARRAY(cx, const OnnxValue *, body->definitions.count);
   for (int i = 0; i < arguments.count; i++)
-    bind(&scope, body->parameters.items[i], arguments.items[i]);
+    bind(&scope, body->parameters.items[i], arguments.items[i], NULL);
   for (int i = 0; i < body->nodes.count; i++) import_node(&scope, *b, body->nodes.items[i]);
 
   cx->place = place;
@@ -191,7 +199,18 @@ static OnnxValues import_scope(Scope scope, Builder *b, OnnxValues arguments) {
   return results;
 }
 
+static void record_if_unused(Importer *importer, const char *name) {
+  const Definition *definition = table_get(&importer->model->definitions, name);
+  if (definition->is_live) return;
+  const OnnxNode *node = definition->producer;
+  Origin *maker = node ? NEW(importer->cx, Origin) : NULL;
+  if (node) *maker = (Origin){node->name, or_empty(node->proto->op_type), node->module};
+  record_tensor(importer, definition->name, maker, NULL);
+}
+
 OnnxValues import_model_body(Importer *importer, Builder *b, OnnxValues arguments) {
+  const Strings *names = &importer->model->names;
+  for (int i = 0; i < names->count; i++) record_if_unused(importer, names->items[i]);
   return import_scope((Scope){importer, importer->model, .prefix = ""}, b, arguments);
 }
 

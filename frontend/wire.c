@@ -2,20 +2,23 @@
 //
 // protobuf-c recurses without a limit, copies every weight, cuts strings at a NUL and never says
 // why it gave up. So the bytes first pass a screen, which walks them by the schema's descriptors
-// and writes a small, well-formed copy for protobuf-c to unpack. In that copy, elements are
-// replaced by their address in the file, strings have no NUL, and what nobody reads is gone.
+// and writes a small, well-formed copy for protobuf-c to unpack. In that copy, a tensor has
+// its address in the file in place of its elements, strings have no NUL, and what nobody reads is
+// gone.
 #include "frontend/wire.h"
 
+#include "runtime/formats/protobuf.h"
+
+#include <assert.h>
 #include <limits.h>
 #include <string.h>
 
-enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_DELIMITED = 2, WIRE_FIXED32 = 5 };
 enum { MAX_MESSAGE_DEPTH = 256 }; // a subgraph takes three levels
 enum { LENGTH_BYTES = 5 };        // lengths are padded, so that they can be filled in afterwards
 
 // The copy holds these under numbers that no schema has, so that they arrive among the unknown
 // fields whichever version of the schema the build used.
-enum { FIELD_ELEMENTS = 1000, FIELD_OVERLOAD, FIELD_DEFAULT_ATTRIBUTE, FIELD_METADATA };
+enum { FIELD_ADDRESS = 1000, FIELD_OVERLOAD, FIELD_DEFAULT_ATTRIBUTE, FIELD_METADATA };
 
 typedef struct {
   const ProtobufCMessageDescriptor *owner;
@@ -24,9 +27,6 @@ typedef struct {
 } MovedField;
 
 static const MovedField moved_fields[] = {
-    {&onnx__tensor_proto__descriptor,
-     9,
-     {"raw_data", FIELD_ELEMENTS, .type = PROTOBUF_C_TYPE_BYTES}},
     {&onnx__node_proto__descriptor, 8, {"overload", FIELD_OVERLOAD, .type = PROTOBUF_C_TYPE_BYTES}},
     {&onnx__node_proto__descriptor,
      9,
@@ -42,7 +42,10 @@ static const MovedField moved_fields[] = {
 };
 
 static const char *const unread_fields[] = {"doc_string", "value_info", "metadata_props",
-                                            "training_info", "quantization_annotation"};
+                                            "training_info", "quantization_annotation",
+                                            // The elements of tensors.
+                                            "raw_data", "float_data", "double_data", "int32_data",
+                                            "int64_data", "uint64_data", "string_data"};
 
 typedef struct {
   Context *cx;
@@ -51,73 +54,14 @@ typedef struct {
   Text copy;
 } Screen;
 
-typedef struct {
-  uint64_t number;
-  int wire_type;
-  Bytes payload; // without its length
-} Field;
-
-// Reading the wire format.
-
-static Bytes take(Bytes *bytes, size_t size) {
-  Bytes taken = {bytes->data, size};
-  *bytes = (Bytes){bytes->data + size, bytes->size - size};
-  return taken;
-}
-
-static bool take_varint(Bytes *bytes, uint64_t *out_value) {
-  *out_value = 0;
-  for (int shift = 0; shift < 64 && bytes->size; shift += 7) {
-    uint8_t byte = *take(bytes, 1).data;
-    *out_value |= (uint64_t)(byte & 0x7f) << shift;
-    if (byte < 0x80) return true;
-  }
-  return false;
-}
-
-static _Noreturn void fail_damaged(const Screen *screen, const uint8_t *at) {
-  fail(screen->cx, "not an ONNX %s, or a damaged one: byte %td breaks the format", screen->what,
-       at - screen->file.data);
-}
-
-// Inside a message that is whole, a field that overruns is damage and not truncation.
-static _Noreturn void fail_overrun(const Screen *screen, Bytes rest, int depth) {
-  if (depth > 0) fail_damaged(screen, rest.data);
-  fail(screen->cx,
-       "the file is truncated: its %zu bytes end in the middle of the %s; download or export it "
-       "again",
-       screen->file.size, screen->what);
-}
-
-static Field take_tag(const Screen *screen, Bytes *rest, int depth) {
-  const uint8_t *start = rest->data;
-  uint64_t tag;
-  if (!take_varint(rest, &tag) && !rest->size) fail_overrun(screen, *rest, depth);
-  if (tag >> 3 == 0 || tag > UINT32_MAX) fail_damaged(screen, start);
-  return (Field){tag >> 3, (int)(tag & 7)};
-}
-
-static Bytes take_payload(const Screen *screen, Bytes *rest, int wire_type, int depth) {
-  Bytes start = *rest;
-  uint64_t size = wire_type == WIRE_FIXED32 ? 4 : 8;
-  if (wire_type == WIRE_VARINT || wire_type == WIRE_DELIMITED) {
-    if (!take_varint(rest, &size)) fail_overrun(screen, start, rest->size ? 1 : depth);
-    if (wire_type == WIRE_VARINT) return (Bytes){start.data, start.size - rest->size};
-  } else if (wire_type != WIRE_FIXED32 && wire_type != WIRE_FIXED64) {
-    fail_damaged(screen, start.data - 1);
-  }
-  if (size > rest->size) fail_overrun(screen, start, depth);
-  return take(rest, size);
-}
-
 // The schema.
 
 static const ProtobufCFieldDescriptor *describe(const ProtobufCMessageDescriptor *message,
-                                                uint64_t number) {
+                                                uint32_t number) {
   for (int i = 0; i < COUNT_OF(moved_fields); i++)
     if (moved_fields[i].owner == message && moved_fields[i].number == number)
       return &moved_fields[i].as;
-  return protobuf_c_message_descriptor_get_field(message, (unsigned)number);
+  return protobuf_c_message_descriptor_get_field(message, number);
 }
 
 static bool is_unread(const ProtobufCFieldDescriptor *field) {
@@ -127,18 +71,24 @@ static bool is_unread(const ProtobufCFieldDescriptor *field) {
 }
 
 static bool accepts(const ProtobufCFieldDescriptor *field, int wire_type) {
-  if (wire_type == WIRE_DELIMITED && field->label == PROTOBUF_C_LABEL_REPEATED) return true;
+  if (wire_type == AC_WIRE_DELIMITED && field->label == PROTOBUF_C_LABEL_REPEATED) return true;
   switch (field->type) {
   case PROTOBUF_C_TYPE_STRING:
   case PROTOBUF_C_TYPE_BYTES:
-  case PROTOBUF_C_TYPE_MESSAGE: return wire_type == WIRE_DELIMITED;
-  case PROTOBUF_C_TYPE_FLOAT: return wire_type == WIRE_FIXED32;
-  case PROTOBUF_C_TYPE_DOUBLE: return wire_type == WIRE_FIXED64;
-  default: return wire_type == WIRE_VARINT;
+  case PROTOBUF_C_TYPE_MESSAGE: return wire_type == AC_WIRE_DELIMITED;
+  case PROTOBUF_C_TYPE_FLOAT: return wire_type == AC_WIRE_FIXED32;
+  case PROTOBUF_C_TYPE_DOUBLE: return wire_type == AC_WIRE_FIXED64;
+  default: return wire_type == AC_WIRE_VARINT;
   }
 }
 
 // Writing the copy.
+
+static Bytes take(Bytes *bytes, size_t size) {
+  Bytes taken = {bytes->data, size};
+  *bytes = (Bytes){bytes->data + size, bytes->size - size};
+  return taken;
+}
 
 static void put_bytes(Text *out, Bytes bytes) {
   text_append(out, (const char *)bytes.data, bytes.size);
@@ -153,7 +103,7 @@ static void put_tag(Text *out, uint32_t number, int wire_type) {
 }
 
 static size_t begin_delimited(Screen *screen, uint32_t number) {
-  put_tag(&screen->copy, number, WIRE_DELIMITED);
+  put_tag(&screen->copy, number, AC_WIRE_DELIMITED);
   text_append(&screen->copy, "\0\0\0\0", LENGTH_BYTES);
   return screen->copy.length;
 }
@@ -193,54 +143,58 @@ const char *wire_string(Context *cx, Bytes bytes) {
 static void screen_message(Screen *screen, const ProtobufCMessageDescriptor *message, Bytes bytes,
                            int depth);
 
-static void screen_field(Screen *screen, const ProtobufCFieldDescriptor *known, Field field,
+static _Noreturn void fail_damaged(const Screen *screen, const uint8_t *at) {
+  fail(screen->cx, "not an ONNX %s, or a damaged one: byte %td breaks the format", screen->what,
+       at - screen->file.data);
+}
+
+static _Noreturn void fail_truncated(const Screen *screen) {
+  fail(screen->cx,
+       "the file is truncated: its %zu bytes end in the middle of the %s; download or export it "
+       "again",
+       screen->file.size, screen->what);
+}
+
+static void screen_field(Screen *screen, const ProtobufCFieldDescriptor *known, AcWireField field,
                          int depth) {
-  if (field.wire_type != WIRE_DELIMITED) {
-    put_tag(&screen->copy, known->id, field.wire_type);
-    put_bytes(&screen->copy, field.payload);
+  Bytes payload = {field.bytes, field.size};
+  if (field.wire != AC_WIRE_DELIMITED) {
+    put_tag(&screen->copy, known->id, field.wire);
+    put_bytes(&screen->copy, payload);
     return;
   }
   size_t start = begin_delimited(screen, known->id);
-  if (known->id == FIELD_ELEMENTS)
-    put_bytes(&screen->copy, (Bytes){(const uint8_t *)&field.payload, sizeof field.payload});
-  else if (known->type == PROTOBUF_C_TYPE_MESSAGE)
-    screen_message(screen, known->descriptor, field.payload, depth + 1);
+  if (known->type == PROTOBUF_C_TYPE_MESSAGE)
+    screen_message(screen, known->descriptor, payload, depth + 1);
   else if (known->type == PROTOBUF_C_TYPE_STRING)
-    put_string(&screen->copy, field.payload);
+    put_string(&screen->copy, payload);
   else
-    put_bytes(&screen->copy, field.payload);
+    put_bytes(&screen->copy, payload);
   end_delimited(screen, start);
 }
 
-// Whether a float32 tensor has all its float_data in one packed run, which is then as good as
-// raw_data.
-static bool has_one_run_of_floats(const Screen *screen, Bytes tensor, int depth) {
-  enum { DATA_TYPE = 2, FLOAT_DATA = 4 };
-  int runs = 0;
-  bool is_float = false;
-  while (tensor.size) {
-    Field field = take_tag(screen, &tensor, depth);
-    field.payload = take_payload(screen, &tensor, field.wire_type, depth);
-    if (field.number == FLOAT_DATA) runs += field.wire_type == WIRE_DELIMITED ? 1 : 2;
-    if (field.number == DATA_TYPE) is_float = field.payload.size && *field.payload.data == TYPE_F32;
-    if (runs > 1) return false;
-  }
-  return is_float && runs == 1;
+static void put_address(Screen *screen, Bytes message) {
+  size_t start = begin_delimited(screen, FIELD_ADDRESS);
+  put_bytes(&screen->copy, (Bytes){(const uint8_t *)&message, sizeof message});
+  end_delimited(screen, start);
 }
 
 static void screen_message(Screen *screen, const ProtobufCMessageDescriptor *message, Bytes bytes,
                            int depth) {
   if (depth > MAX_MESSAGE_DEPTH)
     fail(screen->cx, "its messages nest deeper than the limit of %d", MAX_MESSAGE_DEPTH);
-  bool floats_are_raw =
-      message == &onnx__tensor_proto__descriptor && has_one_run_of_floats(screen, bytes, depth);
+  if (message == &onnx__tensor_proto__descriptor) put_address(screen, bytes);
   uint64_t seen = 0;
-  while (bytes.size) {
-    const uint8_t *start = bytes.data;
-    Field field = take_tag(screen, &bytes, depth);
+  for (const uint8_t *at = bytes.data, *end = at + bytes.size; at < end;) {
+    const uint8_t *start = at;
+    AcWireField field;
+    AcWireStatus status = ac_wire_field(&at, end, &field);
     const ProtobufCFieldDescriptor *known = describe(message, field.number);
-    if (known && !accepts(known, field.wire_type)) fail_damaged(screen, start);
-    field.payload = take_payload(screen, &bytes, field.wire_type, known ? depth : depth + 1);
+    if (known && !accepts(known, field.wire)) fail_damaged(screen, start);
+    // Only the outermost message ends with the file, and a field of no schema may be any garbage.
+    if (status == AC_WIRE_CUT_SHORT && depth == 0 && (known || !field.number))
+      fail_truncated(screen);
+    if (status != AC_WIRE_OK) fail_damaged(screen, start);
     if (!known || is_unread(known)) continue;
 
     // protobuf-c would merge the two, in quadratic time. No exporter writes that.
@@ -248,7 +202,6 @@ static void screen_message(Screen *screen, const ProtobufCMessageDescriptor *mes
       if (seen >> field.number % 64 & 1) fail_damaged(screen, start);
       seen |= (uint64_t)1 << field.number % 64;
     }
-    if (floats_are_raw && known->type == PROTOBUF_C_TYPE_FLOAT) known = &moved_fields[0].as;
     screen_field(screen, known, field, depth);
   }
 }
@@ -297,10 +250,11 @@ static Bytes find_unknown(const ProtobufCMessage *message, uint32_t number) {
   return (Bytes){0};
 }
 
-bool wire_tensor_bytes(const TensorProto *tensor, Bytes *out_bytes) {
-  Bytes address = find_unknown(&tensor->base, FIELD_ELEMENTS);
-  if (address.data) memcpy(out_bytes, address.data, sizeof *out_bytes);
-  return address.data;
+Bytes wire_tensor_message(const TensorProto *tensor) {
+  Bytes message, address = find_unknown(&tensor->base, FIELD_ADDRESS);
+  assert(address.data);
+  memcpy(&message, address.data, sizeof message);
+  return message;
 }
 
 AttributeProtos wire_function_defaults(Context *cx, const FunctionProto *function) {

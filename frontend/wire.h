@@ -20,9 +20,8 @@ const TensorProto *wire_unpack_tensor(Context *cx, Bytes file);
 
 static inline const char *or_empty(const char *string) { return string ? string : ""; }
 
-// A tensor's elements where they lie in the file, as little-endian bytes. False if they were
-// unpacked into a typed field instead.
-bool wire_tensor_bytes(const TensorProto *tensor, Bytes *out_bytes);
+// The tensor as it lies in the file. Its elements are there alone, and not in the struct.
+Bytes wire_tensor_message(const TensorProto *tensor);
 
 // Fields that the schema gained with IR versions 9 and 10.
 typedef VECTOR(const AttributeProto *) AttributeProtos;

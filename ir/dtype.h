@@ -1,26 +1,26 @@
 // Element types, and single elements of any of them.
 #pragma once
 
+#include "runtime/abi/element_type.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 
-// Numbered as ONNX numbers them.
-typedef enum {
-  TYPE_F32 = 1,
-  TYPE_U8 = 2,
-  TYPE_I8 = 3,
-  TYPE_U16 = 4,
-  TYPE_I16 = 5,
-  TYPE_I32 = 6,
-  TYPE_I64 = 7,
-  TYPE_BOOL = 9,
-  TYPE_F16 = 10,
-  TYPE_F64 = 11,
-  TYPE_U32 = 12,
-  TYPE_U64 = 13,
-  TYPE_BF16 = 16,
-  TYPE_LIMIT
-} DType;
+// The runtime's types, under names that suit the compiler's dense tables.
+typedef arenac_element_type DType;
+#define TYPE_F16 ARENAC_FLOAT16
+#define TYPE_BF16 ARENAC_BFLOAT16
+#define TYPE_F32 ARENAC_FLOAT32
+#define TYPE_F64 ARENAC_FLOAT64
+#define TYPE_I8 ARENAC_INT8
+#define TYPE_I16 ARENAC_INT16
+#define TYPE_I32 ARENAC_INT32
+#define TYPE_I64 ARENAC_INT64
+#define TYPE_U8 ARENAC_UINT8
+#define TYPE_U16 ARENAC_UINT16
+#define TYPE_U32 ARENAC_UINT32
+#define TYPE_U64 ARENAC_UINT64
+#define TYPE_BOOL ARENAC_BOOL
 
 // Which member of a Scalar holds an element. A bool is an unsigned 0 or 1.
 typedef enum { CLASS_FLOAT, CLASS_SIGNED, CLASS_UNSIGNED } TypeClass;

@@ -1,23 +1,22 @@
-// Element types and shapes on the host. None of this is on the path of a run, so it is written for
-// all types at once and not for speed.
+// Element types and shapes, for the compiler and the executable. None of this is on the path of a
+// run, so it is written for all types at once and not for speed.
 #include "runtime/formats/element.h"
+
+#include "runtime/abi/scalar.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
-const AcTypeInfo *ac_type_info(int64_t type) {
-  static const AcTypeInfo table[] = {
-      [ARENAC_FLOAT16] = {"float16", 2, 'f'}, [ARENAC_BFLOAT16] = {"bfloat16", 2, 'f'},
-      [ARENAC_FLOAT32] = {"float32", 4, 'f'}, [ARENAC_FLOAT64] = {"float64", 8, 'f'},
-      [ARENAC_INT8] = {"int8", 1, 'i'},       [ARENAC_UINT8] = {"uint8", 1, 'u'},
-      [ARENAC_INT16] = {"int16", 2, 'i'},     [ARENAC_UINT16] = {"uint16", 2, 'u'},
-      [ARENAC_INT32] = {"int32", 4, 'i'},     [ARENAC_UINT32] = {"uint32", 4, 'u'},
-      [ARENAC_INT64] = {"int64", 8, 'i'},     [ARENAC_UINT64] = {"uint64", 8, 'u'},
-      [ARENAC_BOOL] = {"bool", 1, 'b'},
-  };
-  return (uint64_t)type < sizeof table / sizeof *table && table[type].name ? &table[type] : NULL;
-}
+const AcTypeInfo ac_types[AC_TYPE_LIMIT] = {
+    [ARENAC_FLOAT16] = {"float16", 2, 'f'}, [ARENAC_BFLOAT16] = {"bfloat16", 2, 'f'},
+    [ARENAC_FLOAT32] = {"float32", 4, 'f'}, [ARENAC_FLOAT64] = {"float64", 8, 'f'},
+    [ARENAC_INT8] = {"int8", 1, 'i'},       [ARENAC_UINT8] = {"uint8", 1, 'u'},
+    [ARENAC_INT16] = {"int16", 2, 'i'},     [ARENAC_UINT16] = {"uint16", 2, 'u'},
+    [ARENAC_INT32] = {"int32", 4, 'i'},     [ARENAC_UINT32] = {"uint32", 4, 'u'},
+    [ARENAC_INT64] = {"int64", 8, 'i'},     [ARENAC_UINT64] = {"uint64", 8, 'u'},
+    [ARENAC_BOOL] = {"bool", 1, 'b'},
+};
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are the low bytes of a word");
 
@@ -33,36 +32,11 @@ void ac_bits_store(AcType type, void *elements, int64_t position, uint64_t bits)
   memcpy((char *)elements + position * size, &bits, (size_t)size);
 }
 
-// The bits of an integer, sign- or zero-extended to 64.
-static uint64_t extend(AcType type, uint64_t bits) {
-  const AcTypeInfo *info = ac_type_info(type);
+uint64_t ac_bits_extend(AcType type, uint64_t bits) {
+  const AcTypeInfo *info = &ac_types[type];
   uint64_t sign = (uint64_t)1 << (info->size * 8 - 1);
   bits &= sign | (sign - 1);
   return info->kind == 'i' ? (bits ^ sign) - sign : info->kind == 'b' ? bits != 0 : bits;
-}
-
-// float16 and bfloat16 differ only in how they divide 15 bits between exponent and fraction.
-static int half_fraction_bits(AcType type) { return type == ARENAC_FLOAT16 ? 10 : 7; }
-
-static double half_to_number(int fraction_bits, uint64_t bits) {
-  int one = 1 << fraction_bits, top = 0x7fff >> fraction_bits;
-  int exponent = (int)(bits >> fraction_bits) & top, fraction = (int)bits & (one - 1);
-  double size = exponent == top ? (fraction ? NAN : INFINITY)
-                : exponent == 0 ? ldexp(fraction, 1 - top / 2 - fraction_bits)
-                                : ldexp(one + fraction, exponent - top / 2 - fraction_bits);
-  return bits & 0x8000 ? -size : size;
-}
-
-static uint64_t half_from_number(int fraction_bits, double number) {
-  int top = 0x7fff >> fraction_bits, lowest = 1 - top / 2;
-  uint64_t sign = signbit(number) ? 0x8000 : 0, infinity = (uint64_t)top << fraction_bits;
-  if (isnan(number)) return 0x7fff;
-  if (isinf(number)) return sign | infinity;
-  int exponent = number == 0 || ilogb(number) < lowest ? lowest : ilogb(number);
-  // The leading one, or a carry from rounding, adds itself to the exponent's field.
-  uint64_t bits = ((uint64_t)(exponent - lowest) << fraction_bits) +
-                  (uint64_t)rint(ldexp(fabs(number), fraction_bits - exponent));
-  return sign | (bits < infinity ? bits : infinity);
 }
 
 typedef union {
@@ -75,10 +49,10 @@ double ac_bits_to_number(AcType type, uint64_t bits) {
   switch (type) {
   case ARENAC_FLOAT32: return (FloatBits){bits}.float32;
   case ARENAC_FLOAT64: return (FloatBits){bits}.float64;
-  case ARENAC_FLOAT16:
-  case ARENAC_BFLOAT16: return half_to_number(half_fraction_bits(type), bits);
+  case ARENAC_FLOAT16: return ac_from_f16((AcHalf)bits);
+  case ARENAC_BFLOAT16: return ac_from_bf16((AcBFloat)bits);
   case ARENAC_UINT64: return (double)bits;
-  default: return (double)(int64_t)extend(type, bits);
+  default: return (double)(int64_t)ac_bits_extend(type, bits);
   }
 }
 
@@ -87,8 +61,8 @@ uint64_t ac_bits_from_number(AcType type, double number) {
   switch (type) {
   case ARENAC_FLOAT32: element.float32 = (float)number; return element.bits & UINT32_MAX;
   case ARENAC_FLOAT64: element.float64 = number; return element.bits;
-  case ARENAC_FLOAT16:
-  case ARENAC_BFLOAT16: return half_from_number(half_fraction_bits(type), number);
+  case ARENAC_FLOAT16: return ac_f64_to_f16(number);
+  case ARENAC_BFLOAT16: return ac_f64_to_bf16(number);
   default: return (uint64_t)(int64_t)number;
   }
 }
@@ -98,9 +72,9 @@ bool ac_bits_convert(AcType from, AcType to, uint64_t *bits) {
     if (from != to) *bits = ac_bits_from_number(to, ac_bits_to_number(from, *bits));
     return true;
   }
-  *bits = extend(from, *bits);
+  *bits = ac_bits_extend(from, *bits);
   bool signs_differ = (ac_type_info(from)->kind == 'i') != (ac_type_info(to)->kind == 'i');
-  return extend(to, *bits) == *bits && !(signs_differ && *bits >> 63);
+  return ac_bits_extend(to, *bits) == *bits && !(signs_differ && *bits >> 63);
 }
 
 void ac_bits_print(FILE *out, AcType type, uint64_t bits) {
@@ -109,7 +83,7 @@ void ac_bits_print(FILE *out, AcType type, uint64_t bits) {
   else if (type == ARENAC_UINT64)
     fprintf(out, "%" PRIu64, bits);
   else
-    fprintf(out, "%" PRId64, (int64_t)extend(type, bits));
+    fprintf(out, "%" PRId64, (int64_t)ac_bits_extend(type, bits));
 }
 
 AcShape ac_shape(int rank, const int64_t *dims) {

@@ -1,8 +1,8 @@
-// Element types and shapes on the host: their names, and single elements as numbers.
+// Element types and shapes in the compiler and the executable: their names, and single elements as
+// numbers.
 #pragma once
 
 #include "runtime/abi/model.h"
-#include "runtime/abi/types.h"
 
 #include <stdio.h>
 
@@ -12,14 +12,21 @@ typedef struct {
   char kind; // as NumPy spells it: 'f', 'i', 'u' or 'b'
 } AcTypeInfo;
 
-const AcTypeInfo *ac_type_info(int64_t type); // NULL for a number that is no AcType
-static inline int ac_type_size(AcType type) { return ac_type_info(type)->size; }
-static inline const char *ac_type_name(AcType type) { return ac_type_info(type)->name; }
-static inline bool ac_type_is_float(AcType type) { return ac_type_info(type)->kind == 'f'; }
+enum { AC_TYPE_LIMIT = 32 }; // above every type's number
+extern const AcTypeInfo ac_types[AC_TYPE_LIMIT];
+
+// NULL for a number that is no AcType.
+static inline const AcTypeInfo *ac_type_info(int64_t type) {
+  return type > 0 && type < AC_TYPE_LIMIT && ac_types[type].name ? &ac_types[type] : NULL;
+}
+static inline int ac_type_size(AcType type) { return ac_types[type].size; }
+static inline const char *ac_type_name(AcType type) { return ac_types[type].name; }
+static inline bool ac_type_is_float(AcType type) { return ac_types[type].kind == 'f'; }
 
 // An element travels as its bits, in the low end of a uint64_t. `elements` need not be aligned.
 uint64_t ac_bits_load(AcType type, const void *elements, int64_t position);
 void ac_bits_store(AcType type, void *elements, int64_t position, uint64_t bits);
+uint64_t ac_bits_extend(AcType type, uint64_t bits); // an integer's, by its sign or by zeros
 double ac_bits_to_number(AcType type, uint64_t bits);
 uint64_t ac_bits_from_number(AcType type, double number); // rounds a float to the nearest
 // Between two float types, or two that are not. False for an integer that `to` cannot hold.

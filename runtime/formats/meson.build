@@ -4,12 +4,14 @@ formats_sources = files(
   'mapping.c',
   'npy.c',
   'proto.c',
+  'protobuf.c',
   'tensor_file.c',
 )
 runtime_files += formats_sources + files(
   'element.h',
   'error.h',
   'mapping.h',
+  'protobuf.h',
   'spelling.h',
   'tensor_file.h',
   'weights_format.h',

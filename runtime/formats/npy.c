@@ -93,7 +93,10 @@ static bool take_dictionary(Scanner *scanner, Word *out_type, AcStoredTensor *ou
 static bool decode_type(const char *text, AcStoredTensor *out) {
   out->big_endian = text[0] == '>';
   if (text[0] && strchr("<>|=", text[0])) text++;
-  if (!strcmp(text, "V2")) text = "u2"; // how ml_dtypes saves bfloat16
+  if (!strcmp(text, "V2")) { // how ml_dtypes saves it
+    out->type = ARENAC_BFLOAT16;
+    return true;
+  }
   if (strlen(text) != 2) return false;
   for (int type = 0; type < ARENAC_BFLOAT16; type++) {
     const AcTypeInfo *info = ac_type_info(type);
@@ -128,11 +131,7 @@ bool ac_npy_parse(const unsigned char *bytes, size_t size, AcStoredTensor *out, 
                     AC_MAX_RANK);
   if (!decode_type(type.chars, out))
     return ac_error(error, "NumPy's type '%s' is not a float, an integer or a bool", type.chars);
-  size_t needed = (size_t)(ac_shape_count(&out->shape) * ac_type_size(out->type));
-  if (out->size != needed)
-    return ac_error(error, "%s%s takes %zu bytes, and the file holds %zu", ac_type_name(out->type),
-                    ac_shape_text(&out->shape).chars, needed, out->size);
-  return true;
+  return ac_stored_check_size(out, error);
 }
 
 static void write_header(FILE *file, const AcView *view) {

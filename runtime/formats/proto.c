@@ -1,5 +1,6 @@
-// ONNX's TensorProto, read in place from Protocol Buffers' wire format: a list of fields, each a
-// key (its number and wire type) and then a value.
+// ONNX's TensorProto, read in place. Its elements are raw bytes, or the numbers of a repeated field
+// that depends on their type.
+#include "runtime/formats/protobuf.h"
 #include "runtime/formats/tensor_file.h"
 
 #include <inttypes.h>
@@ -16,65 +17,29 @@ enum {
   FIELD_DATA_LOCATION = 14,
 };
 
-enum { WIRE_VARINT = 0, WIRE_FIXED64 = 1, WIRE_BYTES = 2, WIRE_FIXED32 = 5 };
-
-typedef struct {
-  uint64_t number;
-  int wire;
-  uint64_t value; // the length, for WIRE_BYTES
-  const unsigned char *bytes;
-} Field;
-
-// Leaves `at` alone when it fails.
-static bool read_number(const unsigned char **at, const unsigned char *end, int wire,
-                        uint64_t *out) {
-  if (wire == WIRE_FIXED32 || wire == WIRE_FIXED64) {
-    AcType type = wire == WIRE_FIXED32 ? ARENAC_UINT32 : ARENAC_UINT64;
-    if (end - *at < ac_type_size(type)) return false;
-    *out = ac_bits_load(type, *at, 0);
-    *at += ac_type_size(type);
-    return true;
-  }
-  *out = 0;
-  for (int i = 0; i < 10 && i < end - *at; i++) {
-    *out |= (uint64_t)((*at)[i] & 0x7f) << (7 * i);
-    if ((*at)[i] < 0x80) {
-      *at += i + 1;
-      return true;
-    }
-  }
-  return false;
+static bool read_field(AcProtoCursor *cursor, AcWireField *out) {
+  return ac_wire_field(&cursor->at, cursor->end, out) == AC_WIRE_OK;
 }
 
-static bool read_field(AcProtoCursor *cursor, Field *out) {
-  const unsigned char *at = cursor->at;
-  uint64_t key;
-  if (!read_number(&at, cursor->end, WIRE_VARINT, &key)) return false;
-  *out = (Field){.number = key >> 3, .wire = (int)(key & 7)};
-  if (out->wire > WIRE_BYTES && out->wire != WIRE_FIXED32) return false;
-  if (!read_number(&at, cursor->end, out->wire, &out->value)) return false;
-  if (out->wire == WIRE_BYTES && out->value > (uint64_t)(cursor->end - at)) return false;
-  out->bytes = at;
-  cursor->at = out->wire == WIRE_BYTES ? at + out->value : at;
-  return true;
+static int wire_of(int field) {
+  if (field == FIELD_FLOAT_DATA) return AC_WIRE_FIXED32;
+  return field == FIELD_DOUBLE_DATA ? AC_WIRE_FIXED64 : AC_WIRE_VARINT;
 }
 
 // A repeated field may come packed, or one element at a time, or as any mixture of the two.
 bool ac_proto_next(AcProtoCursor *cursor, int field, uint64_t *out_bits) {
-  int wire = field == FIELD_FLOAT_DATA    ? WIRE_FIXED32
-             : field == FIELD_DOUBLE_DATA ? WIRE_FIXED64
-                                          : WIRE_VARINT;
+  int wire = wire_of(field);
   for (;;) {
     if (cursor->packed_end && cursor->at < cursor->packed_end)
-      return read_number(&cursor->at, cursor->packed_end, wire, out_bits);
-    Field next;
+      return ac_wire_number(&cursor->at, cursor->packed_end, wire, out_bits) == AC_WIRE_OK;
+    AcWireField next;
     if (!read_field(cursor, &next)) return false;
-    if (next.number != (uint64_t)field) continue;
+    if (next.number != (uint32_t)field) continue;
     if (next.wire == wire) {
       *out_bits = next.value;
       return true;
     }
-    if (next.wire == WIRE_BYTES) {
+    if (next.wire == AC_WIRE_DELIMITED) {
       cursor->packed_end = cursor->at;
       cursor->at = next.bytes;
     }
@@ -106,15 +71,42 @@ static int64_t count_elements(AcProtoCursor cursor, int field) {
   return count;
 }
 
+// Floats that are packed in a single run are as good as raw bytes.
+static bool find_only_run(AcProtoCursor cursor, int field, AcWireField *out) {
+  int runs = 0;
+  for (AcWireField next; runs < 2 && read_field(&cursor, &next);) {
+    if (next.number != (uint32_t)field) continue;
+    *out = next;
+    runs++;
+  }
+  return runs == 1 && out->wire == AC_WIRE_DELIMITED && wire_of(field) != AC_WIRE_VARINT;
+}
+
+static bool find_elements(AcProtoCursor message, AcWireField raw, AcStoredTensor *out,
+                          AcError *error) {
+  int field = field_for(out->type);
+  if (raw.size || find_only_run(message, field, &raw)) {
+    out->bytes = raw.bytes;
+    out->size = raw.size;
+    return ac_stored_check_size(out, error);
+  }
+  out->field = field;
+  int64_t needed = ac_shape_count(&out->shape), held = count_elements(message, field);
+  return held == needed ||
+         ac_error(error, "%s%s takes %" PRId64 " elements, and the file holds %" PRId64,
+                  ac_type_name(out->type), ac_shape_text(&out->shape).chars, needed, held);
+}
+
 bool ac_proto_parse(const unsigned char *bytes, size_t size, AcStoredTensor *out, AcError *error) {
   const AcProtoCursor message = {bytes, bytes + size};
   AcProtoCursor cursor = message;
-  Field raw = {0};
+  AcWireField raw = {0};
   int64_t type = 0;
   bool external = false;
-  for (Field field; read_field(&cursor, &field);) {
-    if (field.number == FIELD_RAW_DATA && field.wire == WIRE_BYTES) raw = field;
-    if (field.number == FIELD_DATA_TYPE && field.wire == WIRE_VARINT) type = (int64_t)field.value;
+  for (AcWireField field; read_field(&cursor, &field);) {
+    if (field.number == FIELD_RAW_DATA && field.wire == AC_WIRE_DELIMITED) raw = field;
+    if (field.number == FIELD_DATA_TYPE && field.wire == AC_WIRE_VARINT)
+      type = (int64_t)field.value;
     if (field.number == FIELD_DATA_LOCATION) external = field.value != 0;
   }
   *out = (AcStoredTensor){.bytes = bytes, .size = size};
@@ -122,19 +114,6 @@ bool ac_proto_parse(const unsigned char *bytes, size_t size, AcStoredTensor *out
     return ac_error(error, "this is not an ONNX tensor, or it is cut short");
   if (!ac_type_info(type)) return ac_error(error, "ONNX's type %" PRId64 " is not supported", type);
   if (external) return ac_error(error, "the tensor keeps its elements in another file");
-
   out->type = (AcType)type;
-  int64_t needed = ac_shape_count(&out->shape), held;
-  if (raw.value) {
-    out->bytes = raw.bytes;
-    out->size = raw.value;
-    needed *= ac_type_size(out->type);
-    held = (int64_t)raw.value;
-  } else {
-    out->field = field_for(out->type);
-    held = count_elements(message, out->field);
-  }
-  return held == needed || ac_error(error, "%s%s takes %" PRId64 " %s, and the file holds %" PRId64,
-                                    ac_type_name(out->type), ac_shape_text(&out->shape).chars,
-                                    needed, out->field ? "elements" : "bytes", held);
+  return find_elements(message, raw, out, error);
 }

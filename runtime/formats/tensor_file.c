@@ -7,6 +7,21 @@
 
 enum { STRETCH = 2048 }; // elements that are converted at a time
 
+bool ac_stored_check_size(const AcStoredTensor *stored, AcError *error) {
+  size_t needed = (size_t)(ac_shape_count(&stored->shape) * ac_type_size(stored->type));
+  return stored->size == needed ||
+         ac_error(error, "%s%s takes %zu bytes, and the file holds %zu", ac_type_name(stored->type),
+                  ac_shape_text(&stored->shape).chars, needed, stored->size);
+}
+
+static bool keeps_bits_and_order(const AcStoredTensor *stored) {
+  return stored->type != ARENAC_BOOL && !stored->big_endian && !stored->fortran_order;
+}
+
+bool ac_stored_is_plain(const AcStoredTensor *stored) {
+  return !stored->field && keeps_bits_and_order(stored);
+}
+
 // NumPy and early ONNX have no bfloat16, and store its bits as uint16.
 bool ac_stored_is(const AcStoredTensor *stored, AcType type) {
   return stored->type == type || (stored->type == ARENAC_UINT16 && type == ARENAC_BFLOAT16);
@@ -55,13 +70,16 @@ bool ac_stored_decode(const AcStoredTensor *stored, AcType type, void *out, AcEr
                     ac_type_name(type));
 
   if (stored->mapping) ac_mapping_release(stored->mapping); // what parsing touched
-  bool rearranged = stored->field || stored->big_endian || stored->fortran_order;
-  if (from == type && type != ARENAC_BOOL && !rearranged)
+  if (from == type && ac_stored_is_plain(stored))
     return read_bytes(stored, 0, (int64_t)stored->size, out, error);
+
+  AcProtoCursor cursor = {stored->bytes, stored->bytes + stored->size};
+  // A mapping is read in stretches, and released after each.
+  if (from == type && keeps_bits_and_order(stored) && !stored->mapping)
+    return read_elements(stored, &cursor, 0, ac_shape_count(&stored->shape), out, error);
 
   AcView view = destination_of(stored);
   AcWalk walk = ac_view_walk(&view);
-  AcProtoCursor cursor = {stored->bytes, stored->bytes + stored->size};
   uint64_t stretch[STRETCH];
   for (int64_t i = 0, count = ac_shape_count(&stored->shape); i < count; i++) {
     int64_t wanted = count - i < STRETCH ? count - i : STRETCH;

@@ -1,5 +1,6 @@
-// Tensors in files: NumPy's .npy and ONNX's .pb. Reading has two stages, so that elements go from
-// the mapped file straight to where they are needed: parsing finds them, and decoding copies them.
+// Tensors in files: NumPy's .npy and ONNX's .pb, for the compiler and the executable alike. Reading
+// has two stages, so that elements go from the mapped file straight to where they are needed:
+// parsing finds them, and decoding copies them.
 #pragma once
 
 #include "runtime/formats/element.h"
@@ -31,6 +32,10 @@ typedef struct {
 
 bool ac_proto_next(AcProtoCursor *cursor, int field, uint64_t *out_bits);
 
+// For one without a `field`: that `size` is what its type and shape take.
+bool ac_stored_check_size(const AcStoredTensor *stored, AcError *error);
+// Whether `bytes` are the elements as memory holds them. A bool there is never more than 1.
+bool ac_stored_is_plain(const AcStoredTensor *stored);
 // Whether the stored elements are those of `type` as they stand, with no conversion.
 bool ac_stored_is(const AcStoredTensor *stored, AcType type);
 // Writes the elements in row-major order as `type`. Floats convert to floats, and integers to

@@ -1,4 +1,4 @@
-// A libFuzzer target for the executable's tensor readers. Whatever parses must decode, as its own
+// A libFuzzer target for the tensor readers. Whatever parses must decode, as its own
 // type and as others, within the memory that its shape promises.
 #include "runtime/formats/tensor_file.h"
 
@@ -23,7 +23,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
   if (!parsed) return 0;
   if (ac_shape_count(&stored.shape) > (int64_t)size) abort(); // every element takes a byte
   decode(&stored, stored.type);
-  for (int type = (int)(size % 3); type <= ARENAC_BFLOAT16; type += 3)
+  for (int type = (int)(size % 3); type < AC_TYPE_LIMIT; type += 3)
     if (ac_type_info(type)) decode(&stored, (AcType)type);
   return 0;
 }

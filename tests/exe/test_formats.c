@@ -1,5 +1,4 @@
-// The executable's elements, tensor readers and checksum, on bytes that real writers do not make.
-#include "ir/dtype.h"
+// The elements, tensor readers and checksum, on bytes that real writers do not make.
 #include "runtime/formats/tensor_file.h"
 #include "runtime/formats/weights_format.h"
 
@@ -8,20 +7,20 @@
 
 #define BYTES(text) (const unsigned char *)(text), sizeof(text) - 1
 
-Test(element, halves_agree_with_the_compiler_on_every_value_and_midpoint) {
+Test(element, halves_keep_every_value_and_round_midpoints_to_even) {
   const AcType types[] = {ARENAC_FLOAT16, ARENAC_BFLOAT16};
   int wrong = 0;
   for (int i = 0; i < 2; i++) {
     for (uint32_t bits = 0; bits < 0xffff; bits++) {
-      double number = ac_bits_to_number(types[i], bits),
-             want = scalar_load((DType)types[i], &bits).f;
-      wrong += isnan(want) ? !isnan(number) : number != want;
-      wrong += !isnan(want) && ac_bits_from_number(types[i], number) != bits;
+      double number = ac_bits_to_number(types[i], bits);
+      wrong += !isnan(number) && ac_bits_from_number(types[i], number) != bits;
       double middle = (number + ac_bits_to_number(types[i], bits + 1)) / 2;
       wrong += isfinite(middle) && ac_bits_from_number(types[i], middle) != bits + (bits & 1);
     }
   }
   cr_assert_eq(wrong, 0);
+  cr_assert_eq(ac_bits_to_number(ARENAC_FLOAT16, 0x7bff), 65504);
+  cr_assert_eq(ac_bits_to_number(ARENAC_BFLOAT16, 0xbfc0), -1.5);
   cr_assert_eq(ac_bits_from_number(ARENAC_FLOAT16, 1e300), 0x7c00);
   cr_assert_eq(ac_bits_from_number(ARENAC_FLOAT16, -1e-300), 0x8000);
 }

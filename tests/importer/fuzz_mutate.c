@@ -2,6 +2,7 @@
 // the wire format; this changes a number, a name or a list and packs the model again, so that the
 // fuzzer reaches the operators.
 #include "frontend/wire.h"
+#include "runtime/formats/element.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -118,7 +119,7 @@ static void change(Mutator *mutator, Spot spot) {
   else if (type == PROTOBUF_C_TYPE_INT64)
     *(int64_t *)spot.address = awkward_integer(mutator);
   else if (type == PROTOBUF_C_TYPE_INT32)
-    *(int32_t *)spot.address = below(mutator, TYPE_LIMIT);
+    *(int32_t *)spot.address = below(mutator, AC_TYPE_LIMIT);
   else if (type == PROTOBUF_C_TYPE_FLOAT)
     *(float *)spot.address = awkward_float(mutator);
   else if (type == PROTOBUF_C_TYPE_STRING)

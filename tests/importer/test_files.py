@@ -182,7 +182,7 @@ class Weights(DenseCase):
     def test_weight_shorter_than_its_shape(self):
         model = self.dense()
         model.graph.initializer[0].raw_data = bytes(16)
-        self.assert_refused(model, "'kernel'", "3840 bytes, but it holds 16")
+        self.assert_refused(model, "'kernel'", "3840 bytes, and the file holds 16")
 
     def test_types_are_refused_by_name(self):
         model = self.dense()

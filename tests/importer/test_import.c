@@ -2,7 +2,7 @@
 // readers, and every way to cut or corrupt one small model. Models are written field by field.
 #include "frontend/import.h"
 
-#include "frontend/file.h"
+#include "frontend/tensors.h"
 
 #include <criterion/criterion.h>
 #include <string.h>
@@ -88,6 +88,10 @@ Test(import, keeps_the_names_of_the_model) {
   cr_expect_str_eq(node_output(add, 0)->name, "sum");
   cr_expect_str_eq(graph->outputs.items[0].name, "y");
   cr_expect_eq(graph->outputs.items[0].extent_result, -1);
+  const FileTensor *y = &graph->file_tensors.items[graph->file_tensors.count - 1];
+  cr_expect_str_eq(y->name, "y");
+  cr_expect_str_eq(y->maker->op_type, "Identity");
+  cr_expect_eq(y->value, node_output(add, 0));
 }
 
 // Modules.
@@ -215,7 +219,7 @@ Test(import, lists_each_operator_with_its_opsets) {
 
 static void npy_job(Context *context, void *argument) {
   Job *job = argument;
-  job->tensor = tensor_from_npy(context, job->file);
+  job->tensor = tensor_from_file(context, &(ExternalFiles){0}, job->file);
 }
 
 static const Tensor *read_npy(int version, const char *header, Bytes elements) {
@@ -239,12 +243,13 @@ Test(import, reads_big_endian_npy_in_fortran_order) {
 
 Test(import, refuses_malformed_npy) {
   static const char *const cases[][2] = {
-      {"{'descr': '<f4', 'fortran_order': False, 'shape': (2,)}", "truncated"},
-      {"{'descr': '<U3', 'fortran_order': False, 'shape': ()}", "'<U3' is not supported"},
-      {"{'descr': '|u1', 'fortran_order': False, 'shape': (-1,)}", "malformed shape"},
-      {"{'descr': '|u1', 'fortran_order': False, 'shape': (1", "malformed shape"},
-      {"{'descr': '|u1', 'shape': ()}", "lacks 'fortran_order'"},
-      {"{'descr", "not supported"},
+      {"{'descr': '<f4', 'fortran_order': False, 'shape': (2,)}",
+       "takes 8 bytes, and the file holds 4"},
+      {"{'descr': '<U3', 'fortran_order': False, 'shape': ()}", "'<U3' is not a float"},
+      {"{'descr': '|u1', 'fortran_order': False, 'shape': (-1,)}", "plain array"},
+      {"{'descr': '|u1', 'fortran_order': False, 'shape': (1", "plain array"},
+      {"{'descr': '|u1', 'shape': ()}", "plain array"},
+      {"{'descr", "plain array"},
   };
   for (int i = 0; i < COUNT_OF(cases); i++) {
     cr_expect_null(read_npy(1, cases[i][0], LITERAL("\0\0\0\0")));

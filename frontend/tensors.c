@@ -1,14 +1,13 @@
-// Decodes ONNX's tensors, whose elements may be raw bytes, a range of another file, a list of
-// numbers of a wider type, or sparse.
-#include "frontend/tensor_proto.h"
+// The readers of runtime/formats find and decode a tensor's elements. This adds what only a model's
+// tensors have: elements in another file, and sparse ones.
+#include "frontend/tensors.h"
 
 #include "frontend/operator.h"
+#include "runtime/formats/tensor_file.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "raw elements are used as they are");
 
 DType dtype_from_onnx(Context *cx, int64_t number) {
   static const char *const refused[] = {
@@ -65,54 +64,12 @@ static Bytes external_bytes(Context *cx, ExternalFiles *external, const TensorPr
   return (Bytes){file.data + offset, (size_t)length};
 }
 
-// Generated code relies on a bool being 0 or 1.
-static const Tensor *with_clean_bools(Context *cx, Shape shape, Bytes bytes) {
-  Tensor *tensor = tensor_new(cx, TYPE_BOOL, shape);
-  for (size_t i = 0; i < bytes.size; i++) ((uint8_t *)tensor->data)[i] = bytes.data[i] != 0;
-  return tensor;
-}
-
-static const Tensor *from_bytes(Context *cx, DType type, Shape shape, Bytes bytes) {
-  int64_t needed = shape_count(shape) * dtype_size(type);
-  if (bytes.size != (size_t)needed)
-    fail(cx, "%s %s takes %lld bytes, but it holds %zu", dtype_name(type), shape_text(cx, shape),
-         (long long)needed, bytes.size);
-  if (type == TYPE_BOOL) return with_clean_bools(cx, shape, bytes);
-  return tensor_wrap(cx, type, shape, bytes.data);
-}
-
-// The repeated field that holds elements of one type, each in the low bytes of a wider number.
-typedef struct {
-  const void *numbers;
-  size_t count, width;
-} TypedField;
-
-static TypedField typed_field(const TensorProto *proto, DType type) {
-  switch (type) {
-  case TYPE_F32: return (TypedField){proto->float_data, proto->n_float_data, 4};
-  case TYPE_F64: return (TypedField){proto->double_data, proto->n_double_data, 8};
-  case TYPE_I64: return (TypedField){proto->int64_data, proto->n_int64_data, 8};
-  case TYPE_U32:
-  case TYPE_U64: return (TypedField){proto->uint64_data, proto->n_uint64_data, 8};
-  default: return (TypedField){proto->int32_data, proto->n_int32_data, 4};
-  }
-}
-
-static const Tensor *from_typed_field(Context *cx, DType type, Shape shape, TypedField field) {
-  if (field.count != (size_t)shape_count(shape))
-    fail(cx, "%s %s has %lld elements, but it holds %zu", dtype_name(type), shape_text(cx, shape),
-         (long long)shape_count(shape), field.count);
-  size_t size = (size_t)dtype_size(type);
-  if (field.count && field.width == size) return tensor_wrap(cx, type, shape, field.numbers);
-
-  Tensor *tensor = tensor_new(cx, type, shape);
-  for (size_t i = 0; i < field.count; i++) {
-    const char *number = (const char *)field.numbers + i * field.width;
-    if (type == TYPE_BOOL)
-      ((uint8_t *)tensor->data)[i] = scalar_load(TYPE_I32, number).i != 0;
-    else
-      memcpy(tensor_address(tensor, (int64_t)i), number, size);
-  }
+static const Tensor *from_stored(Context *cx, const AcStoredTensor *stored) {
+  Shape shape = shape_from_dims(cx, stored->shape.dims, (size_t)stored->shape.rank);
+  if (ac_stored_is_plain(stored)) return tensor_wrap(cx, stored->type, shape, stored->bytes);
+  Tensor *tensor = tensor_new(cx, stored->type, shape);
+  AcError error;
+  if (!ac_stored_decode(stored, stored->type, tensor->data, &error)) fail(cx, "%s", error.message);
   return tensor;
 }
 
@@ -120,13 +77,26 @@ const Tensor *tensor_from_proto(Context *cx, ExternalFiles *external, const Tens
   DType type = dtype_from_onnx(cx, proto->data_type);
   Shape shape = shape_from_dims(cx, proto->dims, proto->n_dims);
   if (proto->segment) fail(cx, "a tensor stored in segments is not supported");
+  AcStoredTensor stored;
+  AcError error;
   if (proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) {
-    int64_t needed = shape_count(shape) * dtype_size(type);
-    return from_bytes(cx, type, shape, external_bytes(cx, external, proto, needed));
+    Bytes bytes = external_bytes(cx, external, proto, shape_count(shape) * dtype_size(type));
+    stored = (AcStoredTensor){type, ac_shape(shape.rank, shape.dims), bytes.data, bytes.size};
+    if (!ac_stored_check_size(&stored, &error)) fail(cx, "%s", error.message);
+  } else {
+    Bytes message = wire_tensor_message(proto);
+    if (!ac_proto_parse(message.data, message.size, &stored, &error)) fail(cx, "%s", error.message);
   }
-  Bytes bytes;
-  if (wire_tensor_bytes(proto, &bytes) && bytes.size) return from_bytes(cx, type, shape, bytes);
-  return from_typed_field(cx, type, shape, typed_field(proto, type));
+  return from_stored(cx, &stored);
+}
+
+const Tensor *tensor_from_file(Context *cx, ExternalFiles *external, Bytes npy_or_pb) {
+  if (!ac_npy_has_magic(npy_or_pb.data, npy_or_pb.size))
+    return tensor_from_proto(cx, external, wire_unpack_tensor(cx, npy_or_pb));
+  AcStoredTensor stored;
+  AcError error;
+  if (!ac_npy_parse(npy_or_pb.data, npy_or_pb.size, &stored, &error)) fail(cx, "%s", error.message);
+  return from_stored(cx, &stored);
 }
 
 // Indices are either row-major positions [N] or coordinates [N, rank].

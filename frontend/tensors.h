@@ -1,10 +1,13 @@
-// ONNX's tensors as Tensors. Raw and external elements stay where they lie in their mapped files.
+// The tensors of ONNX and NumPy as Tensors. Raw and external elements stay where they lie in their
+// mapped files.
 #pragma once
 
 #include "frontend/wire.h"
+#include "ir/tensor.h"
 
 #define MAX_SPARSE_BYTES ((int64_t)1 << 30) // of one sparse tensor, once dense
 
+const Tensor *tensor_from_file(Context *cx, ExternalFiles *external, Bytes npy_or_pb);
 const Tensor *tensor_from_proto(Context *cx, ExternalFiles *external, const TensorProto *proto);
 const Tensor *tensor_from_sparse(Context *cx, ExternalFiles *external,
                                  const SparseTensorProto *proto);
