@@ -66,6 +66,17 @@ Status context_try(Context *cx, void (*work)(Context *, void *), void *argument)
   return cx->status;
 }
 
+Status context_try_apart(Context *cx, void (*work)(Context *, void *), void *argument) {
+  Context *apart = context_create();
+  if (!apart) fail(cx, "out of memory");
+  apart->disabled = cx->disabled;
+  apart->caller = (Caller){.wants_to_stop = cx->caller.wants_to_stop, .state = cx->caller.state};
+  const Status status = context_try(apart, work, argument);
+  if (status != STATUS_OK) memcpy(cx->message, apart->message, sizeof cx->message);
+  context_destroy(apart);
+  return status;
+}
+
 void context_defer(Context *cx, void (*release)(void *), void *resource) {
   Deferred *deferred = NEW(cx, Deferred);
   *deferred = (Deferred){release, resource, cx->pool->deferred};
@@ -80,6 +91,15 @@ bool context_enabled(const Context *cx, const char *name) {
     item += item_length + (item[item_length] == ',');
   }
   return true;
+}
+
+void context_show_progress(const Context *cx, const char *task, int done, int total) {
+  if (cx->caller.show_progress) cx->caller.show_progress(cx->caller.state, task, done, total);
+}
+
+void context_stop_if_asked(Context *cx) {
+  if (cx->caller.wants_to_stop && cx->caller.wants_to_stop(cx->caller.state))
+    fail(cx, "interrupted");
 }
 
 // The arguments may point into the last message, so the new one is put together aside.

@@ -20,6 +20,14 @@ typedef enum { STATUS_OK, STATUS_BAD_INPUT, STATUS_BAD_USAGE, STATUS_LIMIT_MISSE
 
 typedef struct Pool Pool;
 
+// How whoever asked for a compilation follows it and stops it. Either function may be NULL.
+typedef struct {
+  // `task` is NULL when there is nothing to show, as before anything is written to the log.
+  void (*show_progress)(void *state, const char *task, int done, int total);
+  bool (*wants_to_stop)(void *state);
+  void *state;
+} Caller;
+
 typedef struct {
   Pool *pool;
   jmp_buf *handler;
@@ -30,6 +38,7 @@ typedef struct {
   FILE *log;            // NULL for silence
   int verbosity;        // 1 for -v, 2 for -vv
   const char *disabled; // the comma-separated names of --disable, or NULL
+  Caller caller;
 } Context;
 
 Context *context_create(void); // NULL when out of memory
@@ -37,11 +46,15 @@ void context_destroy(Context *cx);
 
 // Runs `work` and returns how it ended; after a failure, cx->message holds the cause. Calls nest.
 Status context_try(Context *cx, void (*work)(Context *, void *), void *argument);
+// The same in a silent context of its own, whose memory and files are gone on return.
+Status context_try_apart(Context *cx, void (*work)(Context *, void *), void *argument);
 // Fails again with the last failure's message, unless `status` is STATUS_OK.
 void context_require(Context *cx, Status status);
 // Calls `release(resource)` when the context is destroyed, latest first.
 void context_defer(Context *cx, void (*release)(void *), void *resource);
 bool context_enabled(const Context *cx, const char *name);
+void context_show_progress(const Context *cx, const char *task, int done, int total);
+void context_stop_if_asked(Context *cx); // by failing
 
 _Noreturn void fail(Context *cx, const char *format, ...) PRINTF_LIKE(2, 3); // STATUS_BAD_INPUT
 _Noreturn void fail_with(Context *cx, Status status, const char *format, ...) PRINTF_LIKE(3, 4);

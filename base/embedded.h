@@ -11,4 +11,4 @@ typedef struct {
 
 // Each is written by base/embed.c, and ends with a row of zeros.
 extern const EmbeddedFile embedded_files[]; // the runtime
-extern const EmbeddedFile page_files[];     // cli/page
+extern const EmbeddedFile page_files[];     // report/page

@@ -2,6 +2,7 @@ base_sources = files(
   'context.c',
   'files.c',
   'process.c',
+  'scratch.c',
   'text.c',
   'words.c',
 )

@@ -1,5 +1,5 @@
-// Starts and waits for children. Signals are held and then polled, and never handled, so that the
-// clean-up after an interrupt is the same ordinary code as that after any other failure.
+// Starts and waits for children. Waiting polls, since a library owns neither SIGCHLD nor the other
+// children of its process, and must notice a request to stop.
 #define _GNU_SOURCE // NOLINT: for posix_spawn_file_actions_addchdir_np
 #include "base/process.h"
 
@@ -14,42 +14,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static const int ending_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE, SIGXFSZ};
-
-// One that is ignored, as under nohup, stays so.
-static sigset_t held_signals(void) {
-  sigset_t set;
-  sigemptyset(&set);
-  sigaddset(&set, SIGCHLD);
-  for (int i = 0; i < COUNT_OF(ending_signals); i++) {
-    struct sigaction action;
-    if (!sigaction(ending_signals[i], NULL, &action) && action.sa_handler != SIG_IGN)
-      sigaddset(&set, ending_signals[i]);
-  }
-  return set;
-}
-
-static void restore_mask(void *mask) { sigprocmask(SIG_SETMASK, mask, NULL); }
-
-void signals_hold(Context *cx) {
-  signal(SIGCHLD, SIG_DFL); // if it were inherited as ignored, no child could be waited for
-  sigset_t held = held_signals(), *before = NEW(cx, sigset_t);
-  sigprocmask(SIG_BLOCK, &held, before);
-  context_defer(cx, restore_mask, before);
-}
-
-bool signals_pending(void) {
-  sigset_t pending;
-  sigpending(&pending);
-  for (int i = 0; i < COUNT_OF(ending_signals); i++)
-    if (sigismember(&pending, ending_signals[i])) return true;
-  return false;
-}
-
-void signals_check(Context *cx) {
-  if (signals_pending()) fail(cx, "interrupted");
-}
-
 static const char *executable_at(Context *cx, const char *path) {
   if (access(path, X_OK) || path_is_folder(path)) return NULL;
   // Only the folder is resolved: some programs act on the name that they are called by.
@@ -60,30 +24,25 @@ static const char *executable_at(Context *cx, const char *path) {
 const char *program_find(Context *cx, const char *name) {
   if (strchr(name, '/')) return executable_at(cx, name);
   const char *folders = getenv("PATH");
-  for (const char *at = folders ? folders : "/usr/local/bin:/usr/bin:/bin";; at++) {
-    int length = (int)strcspn(at, ":");
-    const char *found =
-        executable_at(cx, pool_format(cx, "%.*s%s%s", length, at, length ? "/" : "", name));
-    at += length;
-    if (found || !*at) return found;
-  }
+  const Words path = words_split(cx, folders ? folders : "/usr/local/bin:/usr/bin:/bin", ":");
+  const char *found = NULL;
+  for (int i = 0; !found && i < path.count; i++)
+    found = executable_at(cx, *path.items[i] ? path_join(cx, path.items[i], name) : name);
+  return found;
 }
-
-typedef struct {
-  pid_t pid;
-  bool leads_group;
-} Child;
 
 static void stop_if_running(void *resource) {
-  const Child *child = resource;
-  if (waitpid(child->pid, NULL, WNOHANG)) return; // it has ended, and the id may be another's now
-  kill(child->leads_group ? -child->pid : child->pid, SIGKILL);
-  waitpid(child->pid, NULL, 0);
+  const Process *process = resource;
+  if (process->has_ended) return;
+  kill(process->leads_group ? -process->pid : process->pid, SIGKILL);
+  while (waitpid(process->pid, NULL, 0) < 0 && errno == EINTR) continue;
 }
 
-static pid_t adopt(Context *cx, pid_t pid, bool leads_group) {
-  context_defer(cx, stop_if_running, pool_copy(cx, &(Child){pid, leads_group}, 1, sizeof(Child)));
-  return pid;
+Process *process_adopt(Context *cx, pid_t child) {
+  Process *process = NEW(cx, Process);
+  process->pid = child;
+  context_defer(cx, stop_if_running, process);
+  return process;
 }
 
 static char *const *null_ended(Context *cx, Words words) {
@@ -103,13 +62,16 @@ static char *const *tool_environment(Context *cx) {
 
 static void arrange_files(const Launch *launch, posix_spawn_file_actions_t *actions) {
   if (launch->folder) posix_spawn_file_actions_addchdir_np(actions, launch->folder);
-  if (!launch->output) return;
-  posix_spawn_file_actions_addopen(actions, STDOUT_FILENO, launch->output,
-                                   O_WRONLY | O_CREAT | O_TRUNC, 0666);
-  if (launch->folder) posix_spawn_file_actions_adddup2(actions, STDOUT_FILENO, STDERR_FILENO);
+  const int flags = O_WRONLY | O_CREAT | O_TRUNC;
+  if (launch->output)
+    posix_spawn_file_actions_addopen(actions, STDOUT_FILENO, launch->output, flags, 0666);
+  if (launch->errors && launch->output && !strcmp(launch->errors, launch->output))
+    posix_spawn_file_actions_adddup2(actions, STDOUT_FILENO, STDERR_FILENO);
+  else if (launch->errors)
+    posix_spawn_file_actions_addopen(actions, STDERR_FILENO, launch->errors, flags, 0666);
 }
 
-pid_t process_start(Context *cx, const Launch *launch) {
+Process *process_start(Context *cx, const Launch *launch) {
   char *const *arguments = null_ended(cx, launch->words);
   char *const *environment = launch->folder ? tool_environment(cx) : environ;
   sigset_t none;
@@ -123,53 +85,39 @@ pid_t process_start(Context *cx, const Launch *launch) {
   posix_spawn_file_actions_init(&actions);
   arrange_files(launch, &actions);
 
-  fflush(NULL);
   pid_t pid;
   int error = posix_spawn(&pid, launch->program, &actions, &attributes, arguments, environment);
   posix_spawn_file_actions_destroy(&actions);
   posix_spawnattr_destroy(&attributes);
   if (error) fail(cx, "cannot start %s: %s", launch->program, strerror(error));
-  return adopt(cx, pid, launch->folder);
+  Process *process = process_adopt(cx, pid);
+  process->leads_group = launch->folder;
+  return process;
 }
 
-typedef struct {
-  int (*work)(Context *, void *);
-  void *argument;
+static bool has_ended(Context *cx, Process *process) {
   int status;
-} Forked;
-
-static void run_forked(Context *cx, void *argument) {
-  Forked *forked = argument;
-  forked->status = forked->work(cx, forked->argument);
+  const pid_t pid = process->has_ended ? 0 : waitpid(process->pid, &status, WNOHANG);
+  if (pid) process->has_ended = true; // after an error too, since the id may be another's
+  if (pid < 0) fail(cx, "cannot wait for a process: %s", strerror(errno));
+  if (pid) process->status = WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+  return process->has_ended;
 }
 
-pid_t process_fork(Context *cx, int (*work)(Context *, void *), void *argument) {
-  fflush(NULL);
-  pid_t pid = fork();
-  if (pid < 0) fail(cx, "cannot start a process: %s", strerror(errno));
-  if (pid) return adopt(cx, pid, false);
-
-  sigset_t held = held_signals();
-  sigprocmask(SIG_UNBLOCK, &held, NULL);
-  Forked forked = {work, argument};
-  Status status = context_try(cx, run_forked, &forked);
-  if (status != STATUS_OK) fprintf(stderr, "error: %s\n", cx->message);
-  fflush(NULL);
-  _exit(status != STATUS_OK ? (int)status : forked.status); // the clean-up is the parent's
-}
-
-pid_t process_wait(Context *cx, int *out_status) {
-  sigset_t held = held_signals();
-  for (;;) {
-    signals_check(cx);
-    int status;
-    pid_t pid = waitpid(-1, &status, WNOHANG);
-    if (pid < 0) fail(cx, "cannot wait for a process: %s", strerror(errno));
-    if (pid) {
-      *out_status = WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
-      return pid;
-    }
-    int arrived = sigwaitinfo(&held, NULL);
-    if (arrived > 0 && arrived != SIGCHLD) raise(arrived); // so that it is pending again
+// The pauses grow with the wait, so that they add a 32nd to it at most, and barely disturb a child
+// that is being timed.
+int process_wait_for_any(Context *cx, Process *const *processes, int count) {
+  enum { SHORTEST_MICROSECONDS = 500, LONGEST_MICROSECONDS = 50000 };
+  for (int64_t pause = SHORTEST_MICROSECONDS;;
+       pause = min_i64(pause + pause / 32, LONGEST_MICROSECONDS)) {
+    context_stop_if_asked(cx);
+    for (int i = 0; i < count; i++)
+      if (has_ended(cx, processes[i])) return i;
+    usleep((useconds_t)pause);
   }
+}
+
+int process_wait(Context *cx, Process *process) {
+  process_wait_for_any(cx, &process, 1);
+  return process->status;
 }

@@ -108,6 +108,19 @@ const char *quote_for_json(Context *cx, const char *name) {
   return quote(cx, name, (Quoting){"\"", "\"\\", "", "\\u00"});
 }
 
+const char *quote_as_unicode(Context *cx, const char *name) {
+  Text out = text_new(cx);
+  for (const unsigned char *at = (const unsigned char *)name; *at;) {
+    const size_t length = *at < 0x80 ? 1 : printable_length(at);
+    if (length)
+      text_append(&out, (const char *)at, length);
+    else
+      text_print(&out, "%c%c", 0xc0 | *at >> 6, 0x80 | (*at & 0x3f));
+    at += length ? length : 1;
+  }
+  return text_string(&out);
+}
+
 static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 static bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 

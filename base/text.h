@@ -23,6 +23,9 @@ const char *quote_for_comment(Context *cx, const char *name);  // safe after "//
 const char *quote_for_c(Context *cx, const char *name);        // a string literal
 const char *quote_for_json(Context *cx, const char *name);     // a JSON string, always valid UTF-8
 const char *identifier_from(Context *cx, const char *name);    // short, and not unique
+// Always valid UTF-8: a byte that is no part of a printable character becomes the character with
+// its number.
+const char *quote_as_unicode(Context *cx, const char *name);
 
 // The zero value is empty. Keys are borrowed.
 typedef struct {

@@ -49,6 +49,25 @@ const char *words_join(Context *cx, Words words, const char *separator) {
   return text_string(&text);
 }
 
+static int compare_words(const void *left, const void *right) {
+  return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
+void words_sort(Words words) {
+  if (words.count)
+    qsort((void *)words.items, (size_t)words.count, sizeof *words.items, compare_words);
+}
+
+Words words_split(Context *cx, const char *text, const char *separators) {
+  Words parts = {0};
+  for (;; text++) {
+    size_t length = strcspn(text, separators);
+    PUSH(cx, &parts, pool_format(cx, "%.*s", (int)length, text));
+    text += length;
+    if (!*text) return parts;
+  }
+}
+
 const char *words_guess(Words words, const char *typed) {
   AcGuess guess = {.typed = typed};
   for (int i = 0; i < words.count; i++) ac_guess_consider(&guess, words.items[i]);

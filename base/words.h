@@ -13,6 +13,9 @@ void words_append(Context *cx, Words *words, Words more);
 void words_add_from_environment(Context *cx, Words *words, const char *variable);
 int words_find(Words words, const char *word); // -1 when absent
 const char *words_join(Context *cx, Words words, const char *separator);
+void words_sort(Words words);
+// The pieces between any of the `separators`, empty ones too.
+Words words_split(Context *cx, const char *text, const char *separators);
 // The one that `typed` is probably a slip for, or NULL.
 const char *words_guess(Words words, const char *typed);
 // The position of `typed` among `choices`. Otherwise it fails with STATUS_BAD_USAGE, and a guess or

@@ -115,10 +115,7 @@ CommandLine command_line_parse(Context *cx, int argc, char **argv) {
       take_operand(cx, &line, argv[at]);
   }
   if (!line.help && !line.version) check_combination(cx, &line);
-  line.options.model = line.options.input = line.input;
-  line.options.command = line.command, line.options.verbosity = line.verbosity;
-  line.options.csv = line.csv, line.options.dot = line.dot, line.options.html = line.html;
-  line.options.why = line.why, line.options.json = line.json, line.options.tradeoff = line.tradeoff;
+  line.options.model = line.input;
   return line;
 }
 

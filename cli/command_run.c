@@ -1,69 +1,60 @@
-// `arenac run` and `arenac verify`, which build an executable in a scratch folder and start it.
+// `arenac run` and `arenac verify`, which end with the status of the executable that they start.
 #include "base/files.h"
 #include "base/process.h"
+#include "base/scratch.h"
 #include "cli/commands.h"
-#include "driver/build.h"
-#include "driver/planning.h"
-#include "driver/verify.h"
+#include "cli/signals.h"
+#include "driver/driver.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
-// A shell reports death by a signal as this plus the signal's number.
-enum { SIGNAL_STATUS = 128 };
-
-static int wait_for(Context *cx, pid_t child) {
-  int status;
-  while (process_wait(cx, &status) != child) continue;
+// As a shell reports it.
+static int exit_status_for(int status) {
+  enum { FIRST_FOR_SIGNALS = 128 };
   if (status >= 0) return status;
   if (-status != SIGPIPE && -status != SIGINT)
     fprintf(stderr, "error: the run was ended by signal %d (%s)\n", -status, strsignal(-status));
-  return SIGNAL_STATUS - status;
-}
-
-static int build_and_run(const Plan *plan, const Options *options, const char *scratch,
-                         Words arguments, const char *output) {
-  Context *cx = plan->graph->cx;
-  build_executable(plan, options, scratch);
-  Launch launch = {.program = path_join(cx, scratch, PROGRAM_NAME), .output = output};
-  PUSH(cx, &launch.words, options_model_stem(cx, options));
-  words_append(cx, &launch.words, arguments);
-  return wait_for(cx, process_start(cx, &launch));
+  return FIRST_FOR_SIGNALS - status;
 }
 
 int command_run(Context *cx, const CommandLine *line) {
-  const Options *options = &line->options;
   const Plan *plan = model_plan(cx, line);
-  return build_and_run(plan, options, folder_create_scratch(cx, NULL), line->passed_on, NULL);
+  signals_hold(cx);
+  Launch launch = {.program = path_join(cx, scratch_create(cx, NULL), "model")};
+  Words files;
+  context_require(cx, driver_build(plan, &line->options, launch.program, &files));
+  PUSH(cx, &launch.words, options_model_stem(cx, &line->options));
+  words_append(cx, &launch.words, line->passed_on);
+  fflush(NULL);
+  return exit_status_for(process_wait(cx, process_start(cx, &launch)));
 }
 
-typedef struct {
-  const Plan *plan;
-  const Options *options;
-  const char *tensors;
-  double tolerance;
-} Comparison;
-
-static int compare(Context *cx, void *argument) {
-  const Comparison *job = argument;
-  Graph *reference = import_model_again(cx, job->options);
-  Text verdict = text_new(cx);
-  bool agrees = verify_run(job->plan, reference, job->tensors, job->tolerance, &verdict);
-  fputs(text_string(&verdict), stdout);
-  return agrees ? STATUS_OK : STATUS_BAD_INPUT;
+static int print_verdict(const Plan *plan, const CommandLine *line, const Recording *recording) {
+  Verdict verdict;
+  const Status status = driver_verify(plan, &line->options, recording, line->tolerance, &verdict);
+  if (status != STATUS_OK) {
+    fprintf(stderr, "error: %s\n", plan->graph->cx->message);
+    return (int)status;
+  }
+  fputs(verdict.text, stdout);
+  return !fflush(stdout) && verdict.agrees ? STATUS_OK : STATUS_BAD_INPUT;
 }
 
 int command_verify(Context *cx, const CommandLine *line) {
-  const Options *options = &line->options;
   const Plan *plan = model_plan(cx, line);
-  const char *scratch = folder_create_scratch(cx, NULL);
-  Comparison job = {plan, options, path_join(cx, scratch, "tensors"), line->tolerance};
-  Words arguments = {0};
-  if (options->import.sample_folder)
-    ADD_WORDS(cx, &arguments, "--data", options->import.sample_folder);
-  words_append(cx, &arguments, line->passed_on);
-  ADD_WORDS(cx, &arguments, "--dump", "*", "--save-inputs", "--output-dir", job.tensors);
-  int status = build_and_run(plan, options, scratch, arguments, path_join(cx, scratch, "dump.txt"));
-  // The evaluator may take minutes and never looks for signals, so it gets a process of its own.
-  return status ? status : wait_for(cx, process_fork(cx, compare, &job));
+  Recording recording;
+  signals_hold(cx);
+  context_require(cx, driver_record(plan, &line->options, line->passed_on, &recording));
+  if (recording.status) return exit_status_for(recording.status);
+
+  // One node may take the evaluator minutes, so it gets a process that a signal ends at once.
+  fflush(NULL);
+  const pid_t child = fork();
+  if (child < 0) fail(cx, "cannot start a process: %s", strerror(errno));
+  if (child) return exit_status_for(process_wait(cx, process_adopt(cx, child)));
+  signals_release();
+  _exit(print_verdict(plan, line, &recording)); // the clean-up is the parent's
 }

@@ -7,12 +7,7 @@ int command_compile(Context *cx, const CommandLine *line);
 int command_run(Context *cx, const CommandLine *line);
 int command_verify(Context *cx, const CommandLine *line);
 int command_tune(Context *cx, const CommandLine *line);
+int command_plan(Context *cx, const CommandLine *line);
 
-// Both take (Context *cx, const CommandLine *line).
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wstrict-prototypes"
-int command_plan();
 // What they all begin with: imports and plans the model, and explains it as the line asks.
-Plan *model_plan();
-#pragma GCC diagnostic pop
-Graph *model_import(Context *cx, const Options *options);
+Plan *model_plan(Context *cx, const CommandLine *line);

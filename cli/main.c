@@ -1,10 +1,12 @@
 // arenac's entry: parses the command line, runs one command, and turns a failure into a message and
 // an exit status.
-#include "base/process.h"
 #include "cli/commands.h"
+#include "cli/signals.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef struct {
   int argc;
@@ -49,11 +51,20 @@ static void invoke(Context *cx, void *argument) {
   Invocation *invocation = argument;
   CommandLine line = command_line_parse(cx, invocation->argc, invocation->argv);
   cx->verbosity = line.verbosity;
-  cx->disabled = line.options.disabled;
   invocation->status = dispatch(cx, &line);
   cx->file = cx->place = NULL;
   if (fflush(stdout) || ferror(stdout))
     fail(cx, "cannot write to standard output: %s", strerror(errno));
+}
+
+// One line that overwrites itself.
+static void show_progress(void *unused, const char *task, int done, int total) {
+  enum { WIDTH = 24 };
+  (void)unused;
+  char bar[WIDTH + 1] = {0};
+  for (int i = 0; i < WIDTH; i++) bar[i] = i * total < done * WIDTH ? '#' : '.';
+  fputs("\r\033[K", stderr);
+  if (task) fprintf(stderr, "[%s] %d of %d: %.40s", bar, done, total, task);
 }
 
 int main(int argc, char **argv) {
@@ -63,9 +74,11 @@ int main(int argc, char **argv) {
     return STATUS_BAD_INPUT;
   }
   cx->log = stderr;
+  cx->caller = (Caller){isatty(STDERR_FILENO) ? show_progress : NULL, signals_pending};
+  signal(SIGCHLD, SIG_DFL); // if it were inherited as ignored, no child could be waited for
   Invocation invocation = {argc, argv};
   Status status = context_try(cx, invoke, &invocation);
-  if (status != STATUS_OK && !signals_pending()) fprintf(stderr, "error: %s\n", cx->message);
+  if (status != STATUS_OK && !signals_pending(NULL)) fprintf(stderr, "error: %s\n", cx->message);
   context_destroy(cx); // a signal that was held ends the process here, after the clean-up
   return status != STATUS_OK ? (int)status : invocation.status;
 }

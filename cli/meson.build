@@ -7,7 +7,7 @@ cli_sources = files(
   'option_table.c',
   'output.c',
   'pack_command.c',
-  'planning_run.c',
+  'signals.c',
 )
 
 cli_library = static_library('cli', cli_sources, dependencies: [driver, report])

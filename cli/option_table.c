@@ -44,20 +44,10 @@ static _Noreturn void reject(const Setting *setting, const char *expected) {
             quote_for_terminal(setting->cx, setting->value));
 }
 
-static Words split(Context *cx, const char *text, const char *separators) {
-  Words parts = {0};
-  for (;; text++) {
-    size_t length = strcspn(text, separators);
-    PUSH(cx, &parts, pool_format(cx, "%.*s", (int)length, text));
-    text += length;
-    if (!*text) return parts;
-  }
-}
-
 // For an option whose argument lists its choices, in the order of their enum.
 static int choice(const Setting *setting) {
   return words_choose(setting->cx, setting->option->name,
-                      split(setting->cx, setting->option->argument, "|"), setting->value);
+                      words_split(setting->cx, setting->option->argument, "|"), setting->value);
 }
 
 static bool parse_count(const char *text, int64_t *out) {
@@ -148,7 +138,7 @@ static void add_dim(const Setting *setting) {
 static void add_shape(const Setting *setting) {
   PinnedShape pinned = {0};
   const char *text = split_assignment(setting, &pinned.input);
-  Words dims = *text ? split(setting->cx, text, "xX,") : (Words){0};
+  Words dims = *text ? words_split(setting->cx, text, "xX,") : (Words){0};
   if (dims.count > MAX_RANK) reject(setting, pool_format(setting->cx, "at most %d axes", MAX_RANK));
   for (int i = 0; i < dims.count; i++)
     if (!parse_count(dims.items[i], &pinned.shape.dims[pinned.shape.rank++]))
@@ -186,7 +176,7 @@ static void set_budget(const Setting *setting) {
 
 static void set_allowances(const Setting *setting) {
   Context *cx = setting->cx;
-  Words names = {0}, parts = split(cx, setting->value, ",");
+  Words names = {0}, parts = words_split(cx, setting->value, ",");
   words_add(cx, &names, cuda_library_names);
   for (int i = 0; i < parts.count; i++) {
     const char *name,
@@ -200,7 +190,7 @@ static Words words_of(Names names) { return (Words){names.items, names.count, na
 
 static void add_disabled(const Setting *setting) {
   Context *cx = setting->cx;
-  Words known = words_of(pipeline_switch_names(cx)), names = split(cx, setting->value, ",");
+  Words known = words_of(pipeline_switch_names(cx)), names = words_split(cx, setting->value, ",");
   words_add(cx, &known, cuda_library_names);
   for (int i = 0; i < names.count; i++) words_choose(cx, "--disable name", known, names.items[i]);
   const char **disabled = &setting->line->options.disabled;
@@ -263,7 +253,7 @@ const Option option_table[] = {
   {"--json", NULL, NULL, PLAN, set_flag, AT(json),
    "print the plan, with every buffer, as JSON"},
   {"--tradeoff", NULL, NULL, PLAN, set_flag, AT(tradeoff),
-   "list the plans that --max-arena chooses among"},
+   "list the plans that --max-arena and --budget choose among"},
   {"--html", NULL, "FILE", PLAN, set_text, AT(html),
    "write a page with a map of the arena, for a browser"},
   {"--csv", NULL, "FILE", PLAN, set_text, AT(csv),
@@ -309,7 +299,7 @@ const Option option_table[] = {
   {"-vv", NULL, NULL, ONE_PLAN, add_verbosity, 0,
    "also log every step of the matcher"},
   {"--why", NULL, "NAME", ONE_PLAN, add_why, 0,
-   "tell what became of an ONNX node or tensor"},
+   "tell what became of a tensor, node, module, buffer or rule"},
   {"--dump-ir", NULL, "PASS|all", ONE_PLAN, set_dump, 0,
    "log the IR after a pass"},
   {"--dot", NULL, "FILE", ONE_PLAN, set_text, AT(dot),

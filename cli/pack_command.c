@@ -2,6 +2,7 @@
 #include "cli/pack_command.h"
 
 #include "base/files.h"
+#include "cli/output.h"
 #include "report/csv_buffers.h"
 
 #include <errno.h>
@@ -12,7 +13,8 @@
 #include <unistd.h>
 
 #define PROGRESS_SECONDS 0.2
-// How long the first packing may run past the timeout, before what is left is stacked on top.
+// How long the first greedy pass may run past the timeout, before the packer's rougher sweep takes
+// over.
 #define GRACE_SECONDS 1.0
 
 typedef struct {
@@ -145,7 +147,7 @@ void pack_command_run(Context *cx, const PackCommand *command) {
   cx->file = NULL;
   Text packed = text_new(cx);
   buffer_table_print(&table, &packed);
-  file_replace(cx, output, text_string(&packed));
+  output_write(cx, output, text_string(&packed));
   if (fflush(stdout)) fail(cx, "cannot write to standard output: %s", strerror(errno));
   if (cx->log) print_summary(cx->log, &table, &result, &watch);
 }

@@ -50,20 +50,21 @@ static void list_tradeoffs(Context *cx, void *argument) {
 }
 
 static bool try_apart(void (*work)(Context *, void *), Trial *trial) {
-  Context *cx = context_create();
-  if (!cx) return false;
-  cx->log = NULL;
-  cx->disabled = trial->graph->cx->disabled;
-  const Status status = context_try(cx, work, trial);
-  context_destroy(cx);
-  return status == STATUS_OK;
+  return context_try_apart(trial->graph->cx, work, trial) == STATUS_OK;
 }
 
-Alternatives alternatives_plan(Graph *graph, const Target *target, const PipelineOptions *options,
-                               bool lists_tradeoffs) {
+Alternatives alternatives_list_tradeoffs(Graph *graph, const Options *options) {
+  return (Alternatives){.tradeoffs = pipeline_tradeoffs(
+                            graph, target_create(graph->cx, &options->target), &options->pipeline)};
+}
+
+Alternatives alternatives_plan(Graph *graph, const Options *options, bool lists_tradeoffs) {
   if (graph_nodes(graph).count > MOST_NODES) return (Alternatives){0};
   Alternatives alternatives = {.knows_savings = true};
-  Trial trial = {graph, target, {options->extra_workspace}, .out = &alternatives};
+  Trial trial = {graph,
+                 target_create(graph->cx, &options->target),
+                 {options->pipeline.extra_workspace},
+                 .out = &alternatives};
   for (; alternatives.knows_savings && trial.first_off < TECHNIQUE_COUNT; trial.first_off++)
     alternatives.knows_savings = try_apart(measure_arena, &trial);
   if (lists_tradeoffs) try_apart(list_tradeoffs, &trial);

@@ -1,9 +1,10 @@
 // Plans a model in the ways that were not chosen.
 #pragma once
 
-#include "passes/pipeline.h"
+#include "driver/options.h"
 
-// `graph` is as imported, and stays so. The limits of `options` are ignored. A huge graph gets
-// none.
-Alternatives alternatives_plan(Graph *graph, const Target *target, const PipelineOptions *options,
-                               bool lists_tradeoffs);
+// `graph` is as imported, and stays so. The limits of `options` are ignored.
+
+// A huge graph gets none.
+Alternatives alternatives_plan(Graph *graph, const Options *options, bool lists_tradeoffs);
+Alternatives alternatives_list_tradeoffs(Graph *graph, const Options *options);

@@ -18,7 +18,7 @@
 
 #define WEIGHTS_FILE PROGRAM_NAME AC_WEIGHTS_SUFFIX
 
-enum { MAX_PARALLEL_JOBS = 16, SHOWN_LOG_BYTES = 8192 };
+enum { MAX_PARALLEL_JOBS = 16 };
 
 typedef struct {
   Words command;
@@ -26,14 +26,15 @@ typedef struct {
   const char *product; // in the build's folder
   bool is_cached;
   uint64_t key;
-  pid_t pid; // while it runs
+  Process *process;
 } Job;
 
 typedef struct {
   Context *cx;
   const char *folder, *cache;
   VECTOR(Job) jobs;
-  int started, running;
+  int started;
+  int running, running_jobs[MAX_PARALLEL_JOBS]; // their number, and their positions
   bool cache_grew;
 } Build;
 
@@ -63,18 +64,27 @@ static _Noreturn void fail_to_write_weights(Context *cx) {
 
 static void write_weights_at(void *file, int64_t position, const void *bytes, size_t size) {
   const WeightsFile *weights = file;
-  signals_check(weights->cx);
+  context_stop_if_asked(weights->cx);
   if (!file_try_write_at(weights->descriptor, position, bytes, size))
     fail_to_write_weights(weights->cx);
+}
+
+static void close_if_open(void *file) {
+  const WeightsFile *weights = file;
+  if (weights->descriptor >= 0) close(weights->descriptor);
 }
 
 static void write_weights_and_description(const Plan *plan, const char *folder) {
   Context *cx = plan->graph->cx;
   const char *path = path_join(cx, folder, WEIGHTS_FILE);
-  WeightsFile file = {cx, open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
-  if (file.descriptor < 0) fail_to_write_weights(cx);
-  uint64_t checksum = describe_weights(plan, (WeightsSink){write_weights_at, &file});
-  if (close(file.descriptor)) fail_to_write_weights(cx);
+  WeightsFile *file = NEW(cx, WeightsFile);
+  *file = (WeightsFile){cx, open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
+  if (file->descriptor < 0) fail_to_write_weights(cx);
+  context_defer(cx, close_if_open, file);
+  const uint64_t checksum = describe_weights(plan, (WeightsSink){write_weights_at, file});
+  const bool is_closed = !close(file->descriptor);
+  file->descriptor = -1;
+  if (!is_closed) fail_to_write_weights(cx);
   write_text(cx, folder, DESCRIPTION_FILE, describe_model(plan, checksum));
 }
 
@@ -85,8 +95,9 @@ Words build_source(const Plan *plan, const Options *options, const char *folder)
   write_weights_and_description(plan, folder);
   write_text(cx, folder, "meson.build", recipe_as_meson(cx, &recipe));
   Words paths = {0};
+  PUSH(cx, &paths, "meson.build");
   for (int i = 0; i < recipe.files.count; i++) PUSH(cx, &paths, recipe.files.items[i]->path);
-  ADD_WORDS(cx, &paths, recipe.program.name, DESCRIPTION_FILE, WEIGHTS_FILE, "meson.build",
+  ADD_WORDS(cx, &paths, recipe.program.name, DESCRIPTION_FILE, WEIGHTS_FILE,
             recipe.interface.header_path, INTERFACE_FILE);
   return paths;
 }
@@ -107,33 +118,17 @@ static void start_jobs(Build *build) {
     Job *job = &build->jobs.items[build->started++];
     if (job->is_cached && cache_fetch(cx, build->cache, job->key, product_path(build, job)))
       continue;
-    Launch launch = {job->command, job->command.items[0], build->folder, log_path(build, job)};
-    job->pid = process_start(cx, &launch);
-    build->running++;
+    const char *log = log_path(build, job);
+    job->process =
+        process_start(cx, &(Launch){job->command, job->command.items[0], build->folder, log, log});
+    build->running_jobs[build->running++] = build->started - 1;
   }
 }
 
-// One line that overwrites itself, on a terminal only.
-static void show_progress(const Build *build, bool visible) {
-  FILE *log = build->cx->log;
-  if (!log || !isatty(fileno(log))) return;
-  fputs("\r\033[K", log);
-  if (visible)
-    fprintf(log, "building: %d of %d", build->started - build->running, build->jobs.count);
-}
-
-static void show_log(const Build *build, const Job *job) {
-  const char *text;
-  size_t size;
-  if (!build->cx->log || !file_try_read(build->cx, log_path(build, job), &text, &size)) return;
-  fprintf(build->cx->log, "%.*s%s", SHOWN_LOG_BYTES, text, size > SHOWN_LOG_BYTES ? "...\n" : "");
-}
-
-static void finish_job(Build *build, Job *job, int status) {
+static void finish_job(Build *build, const Job *job) {
   Context *cx = build->cx;
-  job->pid = 0;
-  build->running--;
-  show_log(build, job);
+  const int status = job->process->status;
+  file_copy_to_log(cx, log_path(build, job));
   if (status)
     fail(cx, "%s could not %s (%s %d)", job->command.items[0], job->task,
          status < 0 ? "signal" : "exit status", status < 0 ? -status : status);
@@ -142,15 +137,21 @@ static void finish_job(Build *build, Job *job, int status) {
   build->cache_grew = true;
 }
 
+static const Job *wait_for_a_job(Build *build) {
+  Process *processes[MAX_PARALLEL_JOBS];
+  for (int i = 0; i < build->running; i++)
+    processes[i] = build->jobs.items[build->running_jobs[i]].process;
+  context_show_progress(build->cx, "building", build->started - build->running, build->jobs.count);
+  const int ended = process_wait_for_any(build->cx, processes, build->running);
+  context_show_progress(build->cx, NULL, 0, 0);
+  const Job *job = &build->jobs.items[build->running_jobs[ended]];
+  build->running_jobs[ended] = build->running_jobs[--build->running];
+  return job;
+}
+
 static void finish_all_jobs(Build *build) {
-  for (start_jobs(build); build->running; start_jobs(build)) {
-    int status;
-    show_progress(build, true);
-    pid_t pid = process_wait(build->cx, &status);
-    show_progress(build, false);
-    for (Job *job = build->jobs.items; job < build->jobs.items + build->started; job++)
-      if (job->pid == pid) finish_job(build, job, status);
-  }
+  for (start_jobs(build); build->running; start_jobs(build))
+    finish_job(build, wait_for_a_job(build));
 }
 
 static void hash_text(AcChecksum *sum, const char *text) {

@@ -3,7 +3,7 @@
 
 #include "driver/recipe.h"
 
-// Leaves PROGRAM_NAME and its weights in `folder`, among other files. The signals must be held.
+// Leaves PROGRAM_NAME and its weights in `folder`, among other files.
 void build_executable(const Plan *plan, const Options *options, const char *folder);
 // The same for a library, whose files have the names of library_files.
 void build_library(const Plan *plan, const Options *options, const char *folder);
@@ -11,5 +11,6 @@ typedef struct {
   const char *header, *archive, *shared, *weights;
 } LibraryFiles;
 LibraryFiles library_files(Context *cx, const char *name);
-// Writes a folder that builds alone, and returns the paths of its files from there.
+// Writes a folder that builds alone, and returns the paths of its files from there, meson.build
+// first.
 Words build_source(const Plan *plan, const Options *options, const char *folder);

@@ -4,13 +4,13 @@
 #include "driver/cache.h"
 
 #include "base/files.h"
+#include "base/scratch.h"
 #include "runtime/formats/weights_format.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #define ENTRY_PREFIX "v1-"
 
@@ -45,9 +45,8 @@ void cache_store(Context *cx, const char *folder, uint64_t key, const char *path
   memcpy(sealed, bytes, size);
   memcpy(sealed + size, &checksum, sizeof checksum);
   const char *entry = entry_path(cx, folder, key);
-  const char *partial = pool_format(cx, "%s.%ld", entry, (long)getpid());
-  if (!file_try_write(cx, partial, sealed, size + sizeof checksum) || rename(partial, entry))
-    remove(partial);
+  path_create_parents(cx, entry);
+  scratch_replace_file(cx, entry, sealed, size + sizeof checksum);
 }
 
 typedef struct {

@@ -4,22 +4,24 @@
 
 #include "base/files.h"
 #include "base/process.h"
+#include "base/scratch.h"
 #include "driver/build.h"
 #include "driver/planning.h"
+#include "driver/record.h"
 #include "runtime/formats/weights_format.h"
 
+#include <jansson.h>
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 #define REFERENCE "reference"
+#define DISCARDED "/dev/null"
 
 enum { FEWEST_RUNS = 3, MOST_RUNS = 500, PROFILE_ROUNDS = 3 };
 static const double TIMING_MS = 60, LEAST_GAIN = 0.02;
 static const char *const seat_names[SEAT_COUNT] = {"holder", "challenger"};
 
-static const char *seat_path(const Contest *contest, Seat seat) {
-  return path_join(contest->cx, contest->folder, seat_names[seat]);
+static const char *seat_path(const Bench *bench, Seat seat) {
+  return path_join(bench->cx, bench->folder, seat_names[seat]);
 }
 
 static void move_executable(Context *cx, const char *from, const char *to) {
@@ -31,7 +33,7 @@ static void move_executable(Context *cx, const char *from, const char *to) {
 // Building
 
 typedef struct {
-  Contest *contest;
+  Bench *bench;
   Seat seat;
   int64_t most_arena;
   bool is_probe;
@@ -53,10 +55,10 @@ static StepOutline outline_step(Context *cx, const Target *target, const Step *s
 
 static void build_entry(Context *cx, void *argument) {
   const Entering *entering = argument;
-  Contest *contest = entering->contest;
-  Entry *entry = &contest->entries[entering->seat];
+  Bench *bench = entering->bench;
+  Entry *entry = &bench->entries[entering->seat];
   TuningReport report = {0};
-  Options options = *contest->options;
+  Options options = *bench->options;
   options.pipeline.tuning = &entry->tuning;
   options.pipeline.tuning_report = &report;
   const Plan *plan = plan_model(import_model(cx, &options), &options);
@@ -67,97 +69,78 @@ static void build_entry(Context *cx, void *argument) {
 
   entry->arena_bytes = plan->arena_bytes;
   for (int i = 0; i < plan->steps.count; i++)
-    PUSH(contest->cx, &entry->steps, outline_step(contest->cx, plan->target, plan->steps.items[i]));
-  const char *scratch = folder_create_scratch(cx, contest->folder);
+    PUSH(bench->cx, &entry->steps, outline_step(bench->cx, plan->target, plan->steps.items[i]));
+  const char *scratch = scratch_create(cx, bench->folder);
   build_executable(plan, &options, scratch);
-  move_executable(cx, path_join(cx, scratch, PROGRAM_NAME), seat_path(contest, entering->seat));
+  move_executable(cx, path_join(cx, scratch, PROGRAM_NAME), seat_path(bench, entering->seat));
 }
 
 // The cause of a failure, or NULL.
 static const char *build_apart(Entering *entering, const Tuning *tuning) {
-  Contest *contest = entering->contest;
-  contest->entries[entering->seat] = (Entry){*tuning};
-  Context *cx = context_create();
-  if (!cx) fail(contest->cx, "out of memory");
-  cx->log = NULL;
-  cx->disabled = contest->options->disabled;
-  const bool built = context_try(cx, build_entry, entering) == STATUS_OK;
-  const char *cause = built ? NULL : pool_format(contest->cx, "%s", cx->message);
-  context_destroy(cx);
-  signals_check(contest->cx);
-  return cause;
+  Bench *bench = entering->bench;
+  bench->entries[entering->seat] = (Entry){*tuning};
+  Context *cx = bench->cx;
+  if (context_try_apart(cx, build_entry, entering) == STATUS_OK) return NULL;
+  context_stop_if_asked(cx);
+  return pool_format(cx, "%s", cx->message);
 }
 
 // Running
 
-// What it printed, or NULL if it failed. Only the user's own run has their folder and terminal.
-static const char *run(const Contest *contest, Seat seat, Words arguments, bool is_users) {
-  Context *cx = contest->cx;
-  Launch launch = {.program = seat_path(contest, seat),
-                   .folder = is_users ? NULL : contest->folder,
-                   .output = path_join(cx, contest->folder, "output.txt")};
-  PUSH(cx, &launch.words, options_model_stem(cx, contest->options));
+// On the inputs that the first holder saved. Returns whether it succeeded.
+static bool run(const Bench *bench, Seat seat, Words arguments, const char *output) {
+  Context *cx = bench->cx;
+  Launch launch = {.program = seat_path(bench, seat),
+                   .folder = bench->folder,
+                   .output = output,
+                   .errors = DISCARDED};
+  ADD_WORDS(cx, &launch.words, options_model_stem(cx, bench->options), "--data", REFERENCE);
   words_append(cx, &launch.words, arguments);
-  const pid_t child = process_start(cx, &launch);
-  int status;
-  while (process_wait(cx, &status) != child) continue;
-  const char *output;
-  size_t size;
-  return status == 0 && file_try_read(cx, launch.output, &output, &size) ? output : NULL;
+  return process_wait(cx, process_start(cx, &launch)) == 0;
 }
 
-static const char *run_timed(const Contest *contest, Seat seat, bool profiles) {
-  Context *cx = contest->cx;
+// The executable's JSON, which the caller releases.
+static json_t *run_timed(const Bench *bench, Seat seat, bool profiles) {
+  Context *cx = bench->cx;
+  const char *output = path_join(cx, bench->folder, "output.json");
   Words arguments = {0};
-  ADD_WORDS(cx, &arguments, "--data", REFERENCE, "--json", "--bench",
-            pool_format(cx, "%lld", (long long)contest->runs), profiles ? "--profile" : NULL);
-  const char *json = run(contest, seat, arguments, false);
-  if (!json) fail(cx, "a candidate that had run once failed while it was being timed");
-  return json;
+  ADD_WORDS(cx, &arguments, "--json", "--bench", pool_format(cx, "%lld", (long long)bench->runs),
+            profiles ? "--profile" : NULL);
+  if (!run(bench, seat, arguments, output))
+    fail(cx, "a candidate that had run once failed while it was being timed");
+  json_error_t error;
+  json_t *report = json_load_file(output, 0, &error);
+  if (!report) fail(cx, "a candidate's report is not JSON: %s", error.text);
+  return report;
 }
 
-// Moves `*json` past the next field with this key. Names cannot pose as one: their quotes are
-// escaped.
-static bool next_number(const char **json, const char *quoted_key, double *out) {
-  const char *found = strstr(*json, quoted_key);
-  if (!found) return false;
-  char *end;
-  *out = strtod(found + strlen(quoted_key), &end);
-  *json = end;
-  return true;
-}
-
-static double median_ms(const Contest *contest, Seat seat) {
-  const char *json = run_timed(contest, seat, false);
+static double median_ms(const Bench *bench, Seat seat) {
+  json_t *report = run_timed(bench, seat, false);
   double ms;
-  if (!next_number(&json, "\"median_ms\":", &ms)) fail(contest->cx, "a candidate gave no time");
+  const bool is_given = !json_unpack(report, "{s:F}", "median_ms", &ms);
+  json_decref(report);
+  if (!is_given) fail(bench->cx, "a candidate gave no time");
   return ms;
 }
 
-Contest contest_open(Context *cx, const Options *options, Words passed_on, const Tuning *untuned) {
-  Contest contest = {cx, options, folder_create_scratch(cx, NULL), .runs = FEWEST_RUNS};
-  const char *cause = build_apart(&(Entering){&contest, HOLDER, INT64_MAX}, untuned);
+Bench measure_open(Context *cx, const Options *options, Words arguments, const Tuning *untuned) {
+  Bench bench = {cx, options, scratch_create(cx, NULL), .runs = FEWEST_RUNS};
+  const char *cause = build_apart(&(Entering){&bench, HOLDER, INT64_MAX}, untuned);
   if (cause) fail(cx, "%s", cause);
-  Words arguments = {0};
-  if (options->import.sample_folder)
-    ADD_WORDS(cx, &arguments, "--data", options->import.sample_folder);
-  words_append(cx, &arguments, passed_on);
-  ADD_WORDS(cx, &arguments, "--save-inputs", "--output-dir",
-            path_join(cx, contest.folder, REFERENCE));
-  if (!run(&contest, HOLDER, arguments, true))
+  if (record_run(cx, options, seat_path(&bench, HOLDER), arguments,
+                 path_join(cx, bench.folder, REFERENCE)))
     fail(cx, "the untuned program does not run here, so nothing can be timed");
-  const double runs = TIMING_MS / fmax(median_ms(&contest, HOLDER), TIMING_MS / MOST_RUNS);
-  contest.runs = max_i64((int64_t)runs, FEWEST_RUNS);
-  return contest;
+  const double runs = TIMING_MS / fmax(median_ms(&bench, HOLDER), TIMING_MS / MOST_RUNS);
+  bench.runs = max_i64((int64_t)runs, FEWEST_RUNS);
+  return bench;
 }
 
-const char *contest_enter(Contest *contest, const Tuning *tuning, int64_t most_arena,
-                          bool is_probe) {
-  const char *cause = build_apart(&(Entering){contest, CHALLENGER, most_arena, is_probe}, tuning);
+const char *measure_enter(Bench *bench, const Tuning *tuning, int64_t most_arena, bool is_probe) {
+  const char *cause = build_apart(&(Entering){bench, CHALLENGER, most_arena, is_probe}, tuning);
   if (cause) return cause;
   Words arguments = {0};
-  ADD_WORDS(contest->cx, &arguments, "--data", REFERENCE, "--check");
-  return run(contest, CHALLENGER, arguments, false) ? NULL : "it does not give the same outputs";
+  ADD_WORDS(bench->cx, &arguments, "--check");
+  return run(bench, CHALLENGER, arguments, DISCARDED) ? NULL : "it does not give the same outputs";
 }
 
 // A round is won only by a margin, so one that is just as fast wins fewer than half of them.
@@ -180,7 +163,7 @@ bool duel_is_won(const double *holder_ms, const double *challenger_ms, int round
          least(challenger_ms, rounds) < least(holder_ms, rounds) * (1 - LEAST_GAIN);
 }
 
-Duel contest_duel(Contest *contest) {
+Duel measure_duel(Bench *bench) {
   double ms[SEAT_COUNT][DUEL_ROUNDS] = {0};
   int rounds = 0;
   for (; rounds < DUEL_ROUNDS &&
@@ -188,37 +171,40 @@ Duel contest_duel(Contest *contest) {
        rounds++)
     for (int turn = 0; turn < SEAT_COUNT; turn++) {
       const Seat seat = (Seat)((rounds + turn) % SEAT_COUNT);
-      ms[seat][rounds] = median_ms(contest, seat);
+      ms[seat][rounds] = median_ms(bench, seat);
     }
   const Duel duel = {{least(ms[HOLDER], rounds), least(ms[CHALLENGER], rounds)},
                      duel_is_won(ms[HOLDER], ms[CHALLENGER], rounds)};
   if (duel.challenger_won) {
-    move_executable(contest->cx, seat_path(contest, CHALLENGER), seat_path(contest, HOLDER));
-    contest->entries[HOLDER] = contest->entries[CHALLENGER];
+    move_executable(bench->cx, seat_path(bench, CHALLENGER), seat_path(bench, HOLDER));
+    bench->entries[HOLDER] = bench->entries[CHALLENGER];
   }
   return duel;
 }
 
-static void lower_step_times(const Contest *contest, Seat seat, double *best_ms) {
-  const char *json = run_timed(contest, seat, true);
-  double step, ms;
-  while (next_number(&json, "\"step\":", &step) && next_number(&json, "\"ms\":", &ms))
-    if (step >= 0 && step < contest->entries[seat].steps.count) {
-      double *best = &best_ms[(int)step];
-      *best = *best > 0 ? fmin(*best, ms) : ms;
-    }
+static void lower_step_times(const Bench *bench, Seat seat, double *best_ms) {
+  json_t *report = run_timed(bench, seat, true);
+  const json_t *rows = json_object_get(report, "profile");
+  for (size_t i = 0; i < json_array_size(rows); i++) {
+    int step;
+    double ms;
+    if (!json_unpack(json_array_get(rows, i), "{s:i, s:F}", "step", &step, "ms", &ms) &&
+        step >= 0 && step < bench->entries[seat].steps.count)
+      best_ms[step] = best_ms[step] > 0 ? fmin(best_ms[step], ms) : ms;
+  }
+  json_decref(report);
 }
 
-void contest_profile(const Contest *contest, Table out_times[SEAT_COUNT]) {
-  Context *cx = contest->cx;
+void measure_profile(const Bench *bench, Table out_times[SEAT_COUNT]) {
+  Context *cx = bench->cx;
   double *best_ms[SEAT_COUNT];
   for (Seat seat = 0; seat < SEAT_COUNT; seat++)
-    best_ms[seat] = NEW_ARRAY(cx, double, contest->entries[seat].steps.count);
+    best_ms[seat] = NEW_ARRAY(cx, double, bench->entries[seat].steps.count);
   for (int round = 0; round < PROFILE_ROUNDS; round++)
-    for (Seat seat = 0; seat < SEAT_COUNT; seat++) lower_step_times(contest, seat, best_ms[seat]);
+    for (Seat seat = 0; seat < SEAT_COUNT; seat++) lower_step_times(bench, seat, best_ms[seat]);
   for (Seat seat = 0; seat < SEAT_COUNT; seat++)
-    for (int i = 0; i < contest->entries[seat].steps.count; i++) {
-      const char *node = contest->entries[seat].steps.items[i].node;
+    for (int i = 0; i < bench->entries[seat].steps.count; i++) {
+      const char *node = bench->entries[seat].steps.items[i].node;
       double *total = table_get(&out_times[seat], node);
       if (!total) table_set(cx, &out_times[seat], node, total = NEW(cx, double));
       *total += best_ms[seat][i];

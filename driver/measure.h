@@ -25,23 +25,22 @@ typedef struct {
   const char *folder;
   Entry entries[SEAT_COUNT];
   int64_t runs; // in one timing
-} Contest;
+} Bench;
 
 // Builds the first holder, whose outputs all challengers must give. Fails if it cannot run.
-Contest contest_open(Context *cx, const Options *options, Words passed_on, const Tuning *untuned);
+Bench measure_open(Context *cx, const Options *options, Words arguments, const Tuning *untuned);
 // Builds a challenger. Returns why it cannot take part, or NULL. A probe is only to be profiled, so
 // it may pass `most_arena`, or have another tiling than it asks for.
-const char *contest_enter(Contest *contest, const Tuning *tuning, int64_t most_arena,
-                          bool is_probe);
+const char *measure_enter(Bench *bench, const Tuning *tuning, int64_t most_arena, bool is_probe);
 
 typedef struct {
   double ms[SEAT_COUNT];
   bool challenger_won; // and is now the holder
 } Duel;
 
-Duel contest_duel(Contest *contest);
+Duel measure_duel(Bench *bench);
 // For each seat, a table from a node's name to a double: the milliseconds of its steps.
-void contest_profile(const Contest *contest, Table out_times[SEAT_COUNT]);
+void measure_profile(const Bench *bench, Table out_times[SEAT_COUNT]);
 
 // Whether so many paired timings show that the challenger is faster, and not just luckier.
 enum { DUEL_ROUNDS = 9, DUEL_LOSSES_ALLOWED = 1 };

@@ -24,12 +24,6 @@ typedef struct {
   EmitKind emit;
   const char *name; // of a library, or NULL
   Words states;     // each OUTPUT=INPUT
-
-  // Copies of the command line's own, for the reports that still read them here.
-  int command, verbosity;
-  const char *input, *csv, *dot, *html;
-  Words why;
-  bool json, tradeoff;
 } Options;
 
 Options options_default(void);

@@ -2,8 +2,8 @@
 // budget has to cover is known here, where the executable is made.
 #include "driver/planning.h"
 
-#include "driver/interface.h"
 #include "driver/tuning_file.h"
+#include "passes/rewrite/rewrite.h"
 
 // On the CPU, measured as the resident peak less the arena, io and weights, and rounded well up:
 // the pages of the C library that get mapped vary from run to run.
@@ -24,7 +24,7 @@ typedef struct {
 
 Graph *import_model(Context *cx, const Options *options) {
   Graph *graph = import_file(cx, options->model, &options->import);
-  interface_carry_states(graph, options);
+  carry_states(graph, options->states);
   return graph;
 }
 

@@ -6,11 +6,3 @@
 Graph *import_model(Context *cx, const Options *options);
 Graph *import_model_again(Context *cx, const Options *options); // without repeating its notes
 Plan *plan_model(Graph *graph, const Options *options);
-
-// For cli/command_plan.c, until it calls driver.h.
-typedef struct {
-  Plan *plan;
-  const struct Outline *outline;
-  Alternatives alternatives;
-} Planned;
-Planned planning_run(Context *cx, const Options *options, bool compares);

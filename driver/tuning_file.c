@@ -42,17 +42,13 @@ static const char *shapes_of(Context *cx, Values values) {
   return text_string(&text);
 }
 
-static int compare_words(const void *left, const void *right) {
-  return strcmp(*(const char *const *)left, *(const char *const *)right);
-}
-
 // Sorted, so that the order of --disable does not matter.
 static const char *disabled_names(Context *cx, const Options *options) {
   const Context asked = {.disabled = options->disabled};
   const Names switches = pipeline_switch_names(cx);
   Words known = {switches.items, switches.count, switches.capacity}, names = {0};
   words_add(cx, &known, cuda_library_names);
-  qsort(known.items, (size_t)known.count, sizeof(const char *), compare_words);
+  words_sort(known);
   for (int i = 0; i < known.count; i++)
     if (!context_enabled(&asked, known.items[i])) PUSH(cx, &names, known.items[i]);
   return names.count ? words_join(cx, names, ",") : "none";
@@ -68,6 +64,7 @@ Words tuning_subject(const Graph *graph, const Target *target, const Options *op
   const PipelineOptions *p = &options->pipeline;
   const bool is_cuda = target->device == DEVICE_CUDA;
   const char *arena = !p->limits_arena ? "none" : p->max_arena == ARENA_SMALLEST ? "min" : NULL;
+  const char *budget = !p->limits_total ? "none" : p->budget == BUDGET_SMALLEST ? "min" : NULL;
   Words lines = {0};
   ADD_WORDS(cx, &lines, pool_format(cx, "model %016" PRIx64, model_checksum(cx, options->model)),
             pool_format(cx, "inputs%s", shapes_of(cx, graph->body->parameters)),
@@ -78,7 +75,7 @@ Words tuning_subject(const Graph *graph, const Target *target, const Options *op
             size_line(cx, "workspace", p->extra_workspace == WORKSPACE_FAST ? "fast" : NULL,
                       p->extra_workspace),
             size_line(cx, "max-arena", arena, p->max_arena),
-            size_line(cx, "budget", p->limits_total ? NULL : "none", p->budget),
+            size_line(cx, "budget", budget, p->budget),
             pool_format(cx, "disable %s", disabled_names(cx, options)));
   for (CudaLibrary i = 0; is_cuda && p->limits_total && i < CUDA_LIBRARY_COUNT; i++)
     PUSH(cx, &lines,
@@ -137,13 +134,8 @@ static const char *next_line(Reader *r) {
   if (r->at >= r->end) reject_line(r);
   const char *line = pool_format(r->cx, "%.*s", (int)strcspn(r->at, "\n"), r->at);
   r->at += strlen(line) + 1;
-  r->words = (Words){0};
-  for (const char *word = line;; word++) {
-    const size_t length = strcspn(word, " ");
-    PUSH(r->cx, &r->words, pool_format(r->cx, "%.*s", (int)length, word));
-    word += length;
-    if (!*word) return line;
-  }
+  r->words = words_split(r->cx, line, " ");
+  return line;
 }
 
 static bool line_is(const Reader *r, const char *key, int value_count) {

@@ -1,65 +1,134 @@
 // Holds a real run of the optimised program against the evaluator on the unoptimised graph.
 //
-// A value's name promises that it holds exactly the elements of that ONNX tensor, so any name that
-// both graphs have is a point at which to compare them. The culprit is the earliest step that is
-// off.
+// A value's name promises that it holds exactly the elements of that ONNX tensor, and a band's
+// lineage that it holds some of its rows. Each such place in the plan is a probe.
+//
+//   find the probes, by name
+//   evaluate the reference; for each named tensor, on each trip of the model's own loops:
+//     for each probe of that name (and each trip of its tiled loop): compare what the run saved
+//   if some differ and the model has 16-bit floats: evaluate it once more, in float32
+//   the culprit is the earliest probe, in the order of the run, that differs from every evaluation
+//
+// The second evaluation is there because the compiler keeps in float32 what would overflow as the
+// model is written. The first is there because a model may rely on its rounding.
 #include "driver/verify.h"
 
+#include "base/files.h"
+#include "driver/reference.h"
 #include "frontend/import.h"
+#include "ir/build.h"
 #include "ir/evaluate.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <unistd.h>
+#include <string.h>
 
-enum { MAX_VIEW_CHAIN = 16 };
-// Below this root mean square, errors are measured against it: such a tensor is mostly rounding.
-#define SMALLEST_SCALE 1e-6
+enum { MAX_VIEW_CHAIN = 16, MAX_LOOPS = MAX_REGION_DEPTH + 4 };
 
+// What one evaluation showed of a probe: the first visit that differs, or else the worst.
 typedef struct {
-  double relative; // L2; infinite where only one side is finite
-  int64_t worst;   // the row-major position of the largest error
-  double found, expected;
-} Difference;
+  bool is_made, differs;
+  Difference difference;
+  int64_t trips[MAX_LOOPS];
+} Finding;
 
 // A tensor of the run: a step's output, a view of one, or an output of the model.
-typedef struct {
+typedef struct Probe {
   const char *name;
   const Value *value;
   const Step *step; // NULL for an output of the model
   int slot;
-  int namesakes; // in both graphs together; past two, the name identifies nothing
-  bool is_compared;
-  Difference difference;
+  const Band *band;             // if it is only some rows of the tensor
+  const Step *loops[MAX_LOOPS]; // those around the step, outermost first
+  Finding latest, kindest;      // of the evaluation in progress, and of those that are done
+  struct Probe *namesake;
 } Probe;
+
+// An ONNX tensor that the run may hold.
+typedef struct {
+  Probe *probes;
+  int definitions; // in the reference; past one, the name identifies nothing
+  double sum_of_mean_squares;
+  int64_t visits;
+} Subject;
 
 typedef struct {
   Context *cx;
+  const Plan *plan;
   const char *folder;
-  VECTOR(Probe *) probes; // in the order of the run
-  Table by_name;
+  double tolerance;
+  VECTOR(Probe *) probes; // the steps' in their order, and then the outputs'
+  Table subjects;         // by name
 } Comparison;
 
-// Tensors
+// Probes
 
-static Difference measure(const Tensor *found, const Tensor *expected) {
-  Difference result = {0};
-  double error_squares = 0, squares = 0, largest = -1;
-  int64_t count = tensor_count(expected);
-  for (int64_t i = 0; i < count; i++) {
-    double a = tensor_get_float(found, i), b = tensor_get_float(expected, i);
-    bool is_same = dtype_is_float(expected->type)
-                       ? a == b || (isnan(a) && isnan(b))
-                       : tensor_get(found, i).u == tensor_get(expected, i).u;
-    double error = is_same ? 0 : isfinite(a - b) && a != b ? fabs(a - b) : INFINITY;
-    if (error > largest) largest = error, result = (Difference){0, i, a, b};
-    error_squares += error * error;
-    squares += isfinite(b) ? b * b : 0;
-  }
-  double least = SMALLEST_SCALE * SMALLEST_SCALE * (double)count;
-  if (error_squares) result.relative = sqrt(error_squares / fmax(squares, least));
-  return result;
+static void add_probe(Comparison *comparison, Probe probe) {
+  Context *cx = comparison->cx;
+  Subject *subject = table_get(&comparison->subjects, probe.name);
+  if (!subject) table_set(cx, &comparison->subjects, probe.name, subject = NEW(cx, Subject));
+  probe.namesake = subject->probes;
+  subject->probes = pool_copy(cx, &probe, 1, sizeof probe);
+  PUSH(cx, &comparison->probes, subject->probes);
 }
+
+static void add_named_views(Comparison *comparison, Probe probe, int hops) {
+  const Value *value = probe.value;
+  probe.name = value->name;
+  if (value->name) add_probe(comparison, probe);
+  FOR_EACH_USE (use, value)
+    if (primitive_is_view(use->node->primitive) && hops < MAX_VIEW_CHAIN) {
+      probe.value = node_output(use->node, 0);
+      add_named_views(comparison, probe, hops + 1);
+    }
+}
+
+static void add_probes_of_output(Comparison *comparison, Probe probe) {
+  const Lineage *lineage = probe.value->lineage;
+  if (lineage && lineage->band && probe.step->loop_depth <= 1) {
+    probe.name = lineage->tensors.items[0];
+    probe.band = lineage->band;
+    add_probe(comparison, probe);
+  } else {
+    add_named_views(comparison, probe, 0);
+  }
+}
+
+static void find_probes(Comparison *comparison) {
+  const Plan *plan = comparison->plan;
+  Probe probe = {0};
+  for (int i = 0; i < plan->steps.count; i++) {
+    const Step *step = probe.step = plan->steps.items[i];
+    if (step->kind == STEP_LOOP) probe.loops[step->loop_depth] = step;
+    if (step->kind != STEP_KERNEL) continue;
+    for (probe.slot = 0; probe.slot < step->output_count; probe.slot++) {
+      probe.value = step->outputs[probe.slot].value;
+      if (probe.value && probe.value->producer == step->node &&
+          !primitive_is_view(step->node->primitive))
+        add_probes_of_output(comparison, probe);
+    }
+  }
+  for (int i = 0; i < plan->graph->outputs.count; i++) {
+    const GraphOutput *output = &plan->graph->outputs.items[i];
+    probe = (Probe){output->name, region_results(plan->graph->body).items[output->result]};
+    PUSH(comparison->cx, &comparison->probes, pool_copy(comparison->cx, &probe, 1, sizeof probe));
+  }
+}
+
+static Subject *subject_of(const Comparison *comparison, const Value *value) {
+  return value->name ? table_get(&comparison->subjects, value->name) : NULL;
+}
+
+static void count_definitions(const Comparison *comparison, Graph *reference) {
+  const Nodes nodes = graph_nodes(reference);
+  for (int i = 0; i < nodes.count; i++)
+    for (int slot = 0; slot < nodes.items[i]->outputs.count; slot++) {
+      Subject *subject = subject_of(comparison, node_output(nodes.items[i], slot));
+      if (subject) subject->definitions++;
+    }
+}
+
+// Comparing
 
 // The file's elements as `type`, which NumPy may have no name for.
 static const Tensor *load(Context *cx, const char *path, DType type) {
@@ -79,101 +148,196 @@ static const Tensor *evaluate_views(Context *cx, const Value *value, const Tenso
   return evaluate_node(cx, view, (Tensors){&input, 1}).items[0];
 }
 
-// Probes
-
-static void add_probes(Comparison *comparison, const Step *step, int slot, const Value *value,
-                       int hops) {
-  Context *cx = comparison->cx;
-  if (value->name) {
-    Probe *probe = table_get(&comparison->by_name, value->name);
-    if (!probe) {
-      probe = pool_copy(cx, &(Probe){value->name, value, step, slot}, 1, sizeof *probe);
-      table_set(cx, &comparison->by_name, value->name, probe);
-      PUSH(cx, &comparison->probes, probe);
-    }
-    probe->namesakes++;
-  }
-  FOR_EACH_USE (use, value)
-    if (primitive_is_view(use->node->primitive) && hops < MAX_VIEW_CHAIN)
-      add_probes(comparison, step, slot, node_output(use->node, 0), hops + 1);
+static double allowed_error(const Comparison *comparison, const Probe *probe) {
+  return dtype_is_float(probe->value->type) ? comparison->tolerance : 0;
 }
 
-static void find_probes(Comparison *comparison, const Plan *plan, Graph *reference) {
-  for (int i = 0; i < plan->steps.count; i++) {
-    const Step *step = plan->steps.items[i];
-    if (step->kind != STEP_KERNEL || step->loop_depth > 0) continue;
-    for (int slot = 0; slot < step->output_count; slot++) {
-      const Value *value = step->outputs[slot].value;
-      if (value && value->producer == step->node && !primitive_is_view(step->node->primitive))
-        add_probes(comparison, step, slot, value, 0);
-    }
-  }
-  Nodes nodes = graph_nodes(reference);
-  for (int i = 0; i < nodes.count; i++)
-    for (int slot = 0; slot < nodes.items[i]->outputs.count; slot++) {
-      const char *name = node_output(nodes.items[i], slot)->name;
-      Probe *probe = name ? table_get(&comparison->by_name, name) : NULL;
-      if (probe) probe->namesakes++;
-    }
+static int loop_depth(const Probe *probe) { return probe->step ? probe->step->loop_depth : 0; }
+
+static void add_finding(const Comparison *comparison, Probe *probe, Difference difference,
+                        const int64_t *trips) {
+  Finding *finding = &probe->latest;
+  if (finding->differs || (finding->is_made && difference.relative <= finding->difference.relative))
+    return;
+  *finding =
+      (Finding){true, !(difference.relative <= allowed_error(comparison, probe)), difference};
+  for (int i = 0; i < loop_depth(probe); i++) finding->trips[i] = trips[i];
 }
 
+// One time that a probe's step ran.
 typedef struct {
+  const Comparison *comparison;
   Probe *probe;
-  const char *path;
+  const int64_t *trips;
   const Tensor *expected;
-} Reading;
+  double least_mean_square;
+  const char *path;
+} Visit;
 
-static void read_and_measure(Context *cx, void *argument) {
-  const Reading *reading = argument;
-  const Value *value = reading->probe->value;
-  const Tensor *found = evaluate_views(cx, value, load(cx, reading->path, value->type));
-  reading->probe->difference = measure(found, reading->expected);
-  reading->probe->is_compared = true;
+static void read_and_compare(Context *cx, void *argument) {
+  const Visit *visit = argument;
+  const Value *value = visit->probe->value;
+  const Tensor *found = evaluate_views(cx, value, load(cx, visit->path, value->type));
+  add_finding(visit->comparison, visit->probe,
+              reference_compare(found, visit->expected, visit->least_mean_square), visit->trips);
 }
 
 // A lower precision may have narrowed the run's tensor.
-static bool is_comparable(const Value *a, const Value *b) {
-  return shape_equal(a->shape, b->shape) &&
-         (a->type == b->type || (dtype_is_float(a->type) && dtype_is_float(b->type)));
+static bool is_comparable(const Value *value, const Tensor *expected) {
+  return shape_equal(value->shape, expected->layout.shape) &&
+         (value->type == expected->type ||
+          (dtype_is_float(value->type) && dtype_is_float(expected->type)));
 }
 
-// Each file is read in a context of its own, so that they are not all in memory at once.
-static void see_reference(void *state, const Value *value, const Tensor *expected) {
-  Comparison *comparison = state;
-  Context *cx = comparison->cx;
-  Probe *probe = value->name ? table_get(&comparison->by_name, value->name) : NULL;
-  if (!probe || probe->namesakes != 2 || !is_comparable(probe->value, value)) return;
-  const char *path =
-      pool_format(cx, "%s/step_%d_%d.npy", comparison->folder, probe->step->index, probe->slot);
-  if (access(path, R_OK) != 0) return;
-  Context *scratch = context_create();
-  if (!scratch) fail(cx, "out of memory");
-  Status status = context_try(scratch, read_and_measure, &(Reading){probe, path, expected});
-  char message[sizeof scratch->message];
-  snprintf(message, sizeof message, "%s", scratch->message);
-  context_destroy(scratch);
-  if (status != STATUS_OK) fail(cx, "%s", message);
+// Returns false if the run did not save it. Each file is read in a context of its own, so that they
+// are not all in memory at once.
+static bool compare_visit(Visit visit) {
+  Context *cx = visit.comparison->cx;
+  const Probe *probe = visit.probe;
+  if (!is_comparable(probe->value, visit.expected)) return false;
+  Text stem = text_new(cx);
+  text_print(&stem, "step_%d_%d", probe->step->index, probe->slot);
+  for (int i = 0; i < loop_depth(probe); i++)
+    text_print(&stem, "%s_%" PRId64, i ? "" : "_trip", visit.trips[i]);
+  visit.path = pool_format(cx, "%s/%s.npy", visit.comparison->folder, text_string(&stem));
+  if (!path_exists(visit.path)) return false;
+  context_require(cx, context_try_apart(cx, read_and_compare, &visit));
+  return true;
 }
 
-static void compare_output(Comparison *comparison, const Graph *reference, int index,
+static int64_t first_row(const Band *band, int64_t trip) {
+  return band->start + trip * band->advance;
+}
+
+static void compare_bands(Visit visit) {
+  const Band *band = visit.probe->band;
+  const Tensor *whole = visit.expected;
+  const int64_t trips = loop_depth(visit.probe) ? visit.probe->loops[0]->node->as.loop.trips : 1;
+  if (band->axis >= whole->layout.shape.rank ||
+      first_row(band, trips - 1) + band->extent > whole->layout.shape.dims[band->axis])
+    return;
+  for (int64_t trip = 0; trip < trips; trip++) {
+    Tensor rows = *whole;
+    rows.layout.offset += first_row(band, trip) * rows.layout.strides[band->axis];
+    rows.layout.shape.dims[band->axis] = band->extent;
+    visit.expected = &rows;
+    visit.trips = &trip;
+    if (!compare_visit(visit)) return;
+  }
+}
+
+// One band or one trip may be all but zero, so its error is set against the whole tensor, or
+// against all the trips so far.
+static void see_in_loop(void *state, const Value *value, const Tensor *expected,
+                        const int64_t *trips, int depth) {
+  const Comparison *comparison = state;
+  context_stop_if_asked(comparison->cx);
+  Subject *subject = subject_of(comparison, value);
+  if (!subject || subject->definitions != 1) return;
+  subject->sum_of_mean_squares += reference_mean_square(expected);
+  subject->visits++;
+  Visit visit = {comparison, subject->probes, trips, expected,
+                 subject->sum_of_mean_squares / (double)subject->visits};
+  for (; visit.probe; visit.probe = visit.probe->namesake) {
+    if (visit.probe->band && !depth) compare_bands(visit);
+    if (!visit.probe->band && loop_depth(visit.probe) == depth) compare_visit(visit);
+  }
+}
+
+static void see(void *state, const Value *value, const Tensor *expected) {
+  see_in_loop(state, value, expected, NULL, 0);
+}
+
+static void compare_output(const Comparison *comparison, const Graph *reference, int index,
                            Tensors results) {
   Context *cx = comparison->cx;
   const GraphOutput *output = &reference->outputs.items[index];
+  Probe *probe =
+      comparison->probes.items[comparison->probes.count - reference->outputs.count + index];
   Tensor expected = *results.items[output->result];
   if (output->extent_result >= 0)
     expected.layout.shape.dims[output->extent_axis] =
         tensor_get_int(results.items[output->extent_result], 0);
   const Tensor *found =
-      load(cx, pool_format(cx, "%s/output_%d.npy", comparison->folder, index), expected.type);
-  Probe *probe = NEW(cx, Probe);
-  *probe = (Probe){output->name, region_results(reference->body).items[output->result],
-                   .is_compared = true, .difference = {INFINITY, -1}};
-  if (shape_equal(found->layout.shape, expected.layout.shape))
-    probe->difference = measure(found, &expected);
-  PUSH(cx, &comparison->probes, probe);
+      load(cx, pool_format(cx, "%s/output_%d.npy", comparison->folder, index), probe->value->type);
+  add_finding(comparison, probe, reference_compare(found, &expected, 0), NULL);
+}
+
+static Tensors load_inputs(const Comparison *comparison, const Graph *reference) {
+  Context *cx = comparison->cx;
+  Tensors inputs = {0};
+  for (int i = 0; i < reference->body->parameters.count; i++) {
+    const Tensor *saved = load(cx, pool_format(cx, "%s/input_%d.npy", comparison->folder, i),
+                               comparison->plan->graph->body->parameters.items[i]->type);
+    PUSH(cx, &inputs, reference_convert(cx, saved, reference->body->parameters.items[i]->type));
+  }
+  return inputs;
+}
+
+// The order of the run: by the trips of the loops that both are in, and then by step.
+static bool runs_before(const Probe *a, const Finding *at_a, const Probe *b, const Finding *at_b) {
+  if (!a->step || !b->step) return a->step;
+  for (int i = 0; i < loop_depth(a) && i < loop_depth(b) && a->loops[i] == b->loops[i]; i++)
+    if (at_a->trips[i] != at_b->trips[i]) return at_a->trips[i] < at_b->trips[i];
+  return a->step->index < b->step->index;
+}
+
+// Agreement with one evaluation is enough. Of two that differ, the one that held out longer counts.
+static void keep_kindest(Probe *probe) {
+  const Finding *latest = &probe->latest, *kindest = &probe->kindest;
+  if (!latest->is_made || (kindest->is_made && !kindest->differs)) return;
+  if (!kindest->is_made || !latest->differs || !runs_before(probe, latest, probe, kindest))
+    probe->kindest = *latest;
+}
+
+static void compare_with(Comparison *comparison, Graph *reference) {
+  const Tensors results = evaluate_graph(reference, load_inputs(comparison, reference),
+                                         &(Watcher){see, comparison, see_in_loop});
+  for (int i = 0; i < reference->outputs.count; i++)
+    compare_output(comparison, reference, i, results);
+  for (int i = 0; i < comparison->probes.count; i++) {
+    Probe *probe = comparison->probes.items[i];
+    keep_kindest(probe);
+    probe->latest = (Finding){0};
+    Subject *subject = table_get(&comparison->subjects, probe->name);
+    if (subject) subject->sum_of_mean_squares = 0, subject->visits = 0;
+  }
 }
 
 // The verdict
+
+static const Probe *find_culprit(const Comparison *comparison) {
+  const Probe *first = NULL;
+  for (int i = 0; i < comparison->probes.count; i++) {
+    const Probe *probe = comparison->probes.items[i];
+    if (probe->kindest.differs &&
+        (!first || runs_before(probe, &probe->kindest, first, &first->kindest)))
+      first = probe;
+  }
+  return first;
+}
+
+// The tensors that were compared, however many bands and trips each has. With a culprit, only those
+// that the run reached before it.
+static int count_agreeing(const Comparison *comparison, const Probe *culprit) {
+  static const Finding first_visit = {0};
+  Table counted = {0};
+  int outputs = 0;
+  for (int i = 0; i < comparison->probes.count; i++) {
+    Probe *probe = comparison->probes.items[i];
+    if (!probe->kindest.is_made) continue;
+    if (probe == culprit && !probe->step) break;
+    if (culprit && culprit->step &&
+        (!strcmp(probe->name, culprit->name) ||
+         !runs_before(probe, &first_visit, culprit, &culprit->kindest)))
+      continue;
+    if (probe->step)
+      table_set(comparison->cx, &counted, probe->name, probe);
+    else
+      outputs++;
+  }
+  return counted.count + outputs;
+}
 
 // Rounding errors flow on into wider types, so the narrowest type in the model decides.
 static double default_tolerance(const Plan *plan, Graph *reference) {
@@ -200,53 +364,63 @@ static void report_step(const Step *step, Text *out) {
     text_print(out, "  no rule rewrote this step\n");
 }
 
-static void report_culprit(const Probe *probe, int agreeing, double tolerance, Text *out) {
-  const Difference *difference = &probe->difference;
+static void report_visit(const Probe *probe, Text *out) {
+  const int64_t *trips = probe->kindest.trips;
+  if (probe->band) {
+    const int64_t first = first_row(probe->band, trips[0]);
+    text_print(out, "  in the band from %" PRId64 " to %" PRId64 " along axis %d\n", first,
+               first + probe->band->extent - 1, probe->band->axis);
+    return;
+  }
+  for (int i = 0; i < loop_depth(probe); i++)
+    text_print(out, "  on trip %" PRId64 " of the loop %s\n", trips[i],
+               quote_for_terminal(out->cx, node_name(probe->loops[i]->node)));
+}
+
+static void report_culprit(const Comparison *comparison, const Probe *probe, Text *out) {
+  const Difference *difference = &probe->kindest.difference;
   text_print(out, "the first tensor that differs is %s, after %d that agree\n",
-             quote_for_terminal(out->cx, probe->name), agreeing);
+             quote_for_terminal(out->cx, probe->name), count_agreeing(comparison, probe));
+  report_visit(probe, out);
   if (difference->worst < 0)
     text_print(out, "  its shape is different\n");
   else
     text_print(out, "  relative error %.3g, past %g; element %" PRId64 " of %s is %.7g, not %.7g\n",
-               difference->relative, tolerance, difference->worst,
+               difference->relative, allowed_error(comparison, probe), difference->worst,
                shape_text(out->cx, probe->value->shape), difference->found, difference->expected);
   if (probe->step) report_step(probe->step, out);
 }
 
-static bool report(const Comparison *comparison, double tolerance, Text *out) {
+static void report_agreement(const Comparison *comparison, Text *out) {
   const Probe *worst = NULL;
-  int agreeing = 0;
+  double largest = 0;
   for (int i = 0; i < comparison->probes.count; i++) {
     const Probe *probe = comparison->probes.items[i];
-    if (!probe->is_compared) continue;
-    double allowed = dtype_is_float(probe->value->type) ? tolerance : 0;
-    if (!(probe->difference.relative <= allowed)) {
-      report_culprit(probe, agreeing, allowed, out);
-      return false;
-    }
-    agreeing++;
-    if (!worst || probe->difference.relative > worst->difference.relative) worst = probe;
+    if (probe->kindest.difference.relative > largest)
+      worst = probe, largest = probe->kindest.difference.relative;
   }
-  text_print(out, "all %d tensors compared agree with the unoptimised graph", agreeing);
-  if (worst && worst->difference.relative > 0)
-    text_print(out, "; the largest relative error is %.3g, in %s", worst->difference.relative,
+  text_print(out, "all %d tensors compared agree with the unoptimised graph",
+             count_agreeing(comparison, NULL));
+  if (worst)
+    text_print(out, "; the largest relative error is %.3g, in %s", largest,
                quote_for_terminal(out->cx, worst->name));
   text_print(out, "\n");
-  return true;
 }
 
-bool verify_run(const Plan *plan, Graph *reference, const char *folder, double tolerance,
-                Text *out) {
+Verdict verify_run(const Plan *plan, Graph *reference, const char *folder, double tolerance) {
   Context *cx = reference->cx;
-  Comparison comparison = {cx, folder};
-  find_probes(&comparison, plan, reference);
-  Tensors inputs = {0};
-  for (int i = 0; i < reference->body->parameters.count; i++)
-    PUSH(cx, &inputs,
-         load(cx, pool_format(cx, "%s/input_%d.npy", folder, i),
-              reference->body->parameters.items[i]->type));
-  Tensors results = evaluate_graph(reference, inputs, &(Watcher){see_reference, &comparison});
-  for (int i = 0; i < reference->outputs.count; i++)
-    compare_output(&comparison, reference, i, results);
-  return report(&comparison, tolerance > 0 ? tolerance : default_tolerance(plan, reference), out);
+  Comparison comparison = {cx, plan, folder,
+                           tolerance > 0 ? tolerance : default_tolerance(plan, reference)};
+  find_probes(&comparison);
+  count_definitions(&comparison, reference);
+  compare_with(&comparison, reference);
+  if (find_culprit(&comparison) && reference_widen(reference)) compare_with(&comparison, reference);
+
+  const Probe *culprit = find_culprit(&comparison);
+  Text text = text_new(cx);
+  if (culprit)
+    report_culprit(&comparison, culprit, &text);
+  else
+    report_agreement(&comparison, &text);
+  return (Verdict){!culprit, text_string(&text)};
 }

@@ -3,14 +3,19 @@
 
 #include "ir/plan.h"
 
+typedef struct {
+  bool agrees;
+  const char *text;
+} Verdict;
+
 // `folder` holds what one run of the plan's executable left there, as row-major .npy files:
 //
-//   input_N.npy    the Nth parameter of the graph's body
-//   step_S_N.npy   output N of the kernel at step S, outside loops; absent if the step did not run
-//   output_N.npy   the Nth output of the model
+//   input_N.npy          the Nth parameter of the graph's body
+//   step_S_N.npy         output N of the kernel at step S; absent if the step did not run
+//   step_S_N_trip_I.npy  the same on an early trip of a loop; trip_I_J within two loops
+//   output_N.npy         the Nth output of the model
 //
-// `reference` is a second import of the model, which no pass has touched. It is evaluated on those
-// inputs, and tensors of the same name are compared by their relative L2 error; a `tolerance` of 0
-// chooses one by type and precision. The verdict goes to `out`. Returns whether all agree.
-bool verify_run(const Plan *plan, Graph *reference, const char *folder, double tolerance,
-                Text *out);
+// `reference` is a second import of the model, which no pass has touched and which this may change.
+// It is evaluated on those inputs, and tensors of the same name are compared by their relative L2
+// error; a `tolerance` of 0 chooses one by type and precision.
+Verdict verify_run(const Plan *plan, Graph *reference, const char *folder, double tolerance);

@@ -1,5 +1,6 @@
 // The command line's small parts: sizes, words from the environment, guesses and the cache.
 #include "base/files.h"
+#include "base/scratch.h"
 #include "cli/option_table.h"
 #include "driver/cache.h"
 
@@ -44,7 +45,7 @@ Test(cli, guesses_are_near_or_absent) {
 }
 
 Test(cli, the_cache_drops_what_was_used_longest_ago_and_what_is_damaged) {
-  const char *scratch = folder_create_scratch(cx, NULL), *cache = path_join(cx, scratch, "a/cache");
+  const char *scratch = scratch_create(cx, NULL), *cache = path_join(cx, scratch, "a/cache");
   const char *object = path_join(cx, scratch, "object");
   static const char bytes[92] = "code";
   file_write(cx, object, bytes, sizeof bytes);

@@ -1,6 +1,7 @@
 // `arenac verify`, on runs that the evaluator stands in for. The optimised model is given a fault
 // that the reference lacks, as a wrong rule would give it.
 #include "base/files.h"
+#include "base/scratch.h"
 #include "codegen/codegen.h"
 #include "driver/verify.h"
 #include "ir/evaluate.h"
@@ -57,7 +58,7 @@ static const char *verdict_on(const double *fault, bool *out_agrees) {
   Context *cx = graph->cx;
   const Target *target = target_create(cx, &(TargetOptions){.threads = 1});
   Recorder recorder = {pipeline_run(graph, target, &(PipelineOptions){0}),
-                       folder_create_scratch(cx, NULL)};
+                       scratch_create(cx, NULL)};
   const Tensor *x = tensor_new(cx, TYPE_F32, SHAPE(ROWS, WIDTH));
   for (int i = 0; i < ROWS * WIDTH; i++) tensor_set(x, i, (Scalar){.f = sin(i)});
   save(&recorder, "input_0", x);
@@ -65,10 +66,10 @@ static const char *verdict_on(const double *fault, bool *out_agrees) {
       evaluate_graph(graph, (Tensors){&x, 1}, &(Watcher){save_step_output, &recorder});
   save(&recorder, "output_0", results.items[0]);
   Graph *reference = model_build(three_layers, NULL);
-  Text verdict = text_new(reference->cx);
-  *out_agrees = verify_run(recorder.plan, reference, recorder.folder, 0, &verdict);
+  const Verdict verdict = verify_run(recorder.plan, reference, recorder.folder, 0);
+  *out_agrees = verdict.agrees;
   model_release(graph); // and the folder with it
-  return text_string(&verdict);
+  return verdict.text;
 }
 
 Test(verify, a_right_run_agrees) {

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "cli/command_line.h"

@@ -1,0 +1,91 @@
+#include "driver/reference.h"
+
+#include <math.h>
+
+// A tensor whose root mean square is below this is mostly rounding.
+static const double SMALLEST_SCALE = 1e-6;
+
+double reference_mean_square(const Tensor *expected) {
+  const int64_t count = tensor_count(expected);
+  double sum = 0;
+  for (int64_t i = 0; i < count; i++) {
+    const double x = tensor_get_float(expected, i);
+    sum += isfinite(x) ? x * x : 0;
+  }
+  return count ? sum / (double)count : 0;
+}
+
+Difference reference_compare(const Tensor *found, const Tensor *expected,
+                             double least_mean_square) {
+  if (!shape_equal(found->layout.shape, expected->layout.shape)) return (Difference){INFINITY, -1};
+  Difference result = {0};
+  double error_squares = 0, largest = -1;
+  const int64_t count = tensor_count(expected);
+  for (int64_t i = 0; i < count; i++) {
+    const double a = tensor_get_float(found, i), b = tensor_get_float(expected, i);
+    const bool is_same = dtype_is_float(expected->type)
+                             ? a == b || (isnan(a) && isnan(b))
+                             : tensor_get(found, i).u == tensor_get(expected, i).u;
+    const double error = is_same ? 0 : isfinite(a - b) && a != b ? fabs(a - b) : INFINITY;
+    if (error > largest) largest = error, result = (Difference){0, i, a, b};
+    error_squares += error * error;
+  }
+  if (!error_squares) return result;
+  const double least = fmax(least_mean_square, SMALLEST_SCALE * SMALLEST_SCALE);
+  result.relative =
+      sqrt(error_squares / (double)count / fmax(reference_mean_square(expected), least));
+  return result;
+}
+
+const Tensor *reference_convert(Context *cx, const Tensor *tensor, DType type) {
+  if (tensor->type == type) return tensor;
+  const Tensor *converted = tensor_new(cx, type, tensor->layout.shape);
+  for (int64_t i = 0, count = tensor_count(tensor); i < count; i++)
+    tensor_set(converted, i, tensor_get(tensor, i));
+  return converted;
+}
+
+static bool casts_bits_of_halves(const Node *node) {
+  const Expression *expression = node_expression(node);
+  for (int i = 0; expression && i < expression->count; i++) {
+    const Term *term = &expression->items[i];
+    if (term->op == OP_BITCAST &&
+        (dtype_is_half(term->type) || dtype_is_half(expression->items[term->operands[0]].type)))
+      return true;
+  }
+  return false;
+}
+
+// Returns how many there were.
+static int widen_values(Context *cx, Values values) {
+  int widened = 0;
+  for (int i = 0; i < values.count; i++) {
+    Value *value = values.items[i];
+    if (!value || !dtype_is_half(value->type)) continue;
+    value->type = TYPE_F32;
+    if (value->constant) value->constant = reference_convert(cx, value->constant, TYPE_F32);
+    widened++;
+  }
+  return widened;
+}
+
+static void widen_attributes(Node *node) {
+  const Expression *expression = node_expression(node);
+  for (int i = 0; expression && i < expression->count; i++)
+    if (dtype_is_half(expression->items[i].type)) expression->items[i].type = TYPE_F32;
+  if (node->primitive == PRIM_BLANK) node->as.blank.type = node_output(node, 0)->type;
+}
+
+bool reference_widen(Graph *graph) {
+  const Nodes nodes = graph_nodes(graph);
+  for (int i = 0; i < nodes.count; i++)
+    if (casts_bits_of_halves(nodes.items[i])) return false;
+  int widened = 0;
+  for (int i = 0; i < nodes.count; i++) {
+    Node *node = nodes.items[i];
+    if (node_is_yield(node)) widened += widen_values(graph->cx, node->parent->parameters);
+    widened += widen_values(graph->cx, node->inputs) + widen_values(graph->cx, node->outputs);
+    widen_attributes(node);
+  }
+  return widened > 0;
+}
