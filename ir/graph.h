@@ -32,7 +32,8 @@ typedef struct Use {
 // constant was computed from, or the tensor that a value is a piece or a repetition of.
 typedef struct {
   VECTOR(const char *) tensors;
-  const char *part; // which piece of them, such as "[0:64]", or NULL
+  const char *part; // which piece of a weight, such as "[0:64]", or NULL
+  const char *role; // which piece of another tensor, such as "the halo of ", or NULL
   const Band
       *band; // for a band that tiling computes: exactly these rows of the one tensor; or NULL
 } Lineage;
@@ -160,12 +161,17 @@ bool value_is_state(const Value *value); // a loop's parameter that is carried b
 // name in the model are passed over. Folding does this itself; a pass that computes a constant's
 // elements by hand calls it, so that the weight keeps its initializer's name.
 Value *value_derive(Context *cx, Value *value, Values sources);
-// The same for a piece of one source.
+// The same for a piece of one source: of a weight, of any other tensor, and a band of its rows.
 void value_derive_part(Context *cx, Value *value, Value *source, const char *part);
+void value_derive_piece(Context *cx, Value *value, Value *source, const char *role);
 void value_derive_band(Context *cx, Value *value, Value *source, Band band);
 // What a plan calls a constant: "conv1.weight", "W_ih+W_hh" or "fc.weight[0:64]". NULL for one that
 // owes nothing to a named tensor.
 const char *weight_name(Context *cx, const Value *constant);
+// The nearest of the value and its lenders that has a name or a lineage, or else its root.
+const Value *value_known_as(const Value *value);
+// What a sentence calls a value: "x", "part of x", "a band of x" or "a result of conv1".
+const char *value_phrase(Context *cx, const Value *value);
 
 // Of a map or a reduction: what it computes, and the shape that its inputs broadcast to.
 const Expression *node_expression(const Node *node);
@@ -209,5 +215,12 @@ Values node_reads(Context *cx, const Node *node);
 void region_sort(Graph *graph, Region *region);
 
 void graph_print(Graph *graph, Text *out);
+// What a pass has decided, to be printed after each value that is defined and after each node.
+typedef struct {
+  const void *state;
+  void (*value)(const void *state, const Value *value, Text *out);
+  void (*node)(const void *state, const Node *node, Text *out);
+} Annotator;
+void graph_print_annotated(Graph *graph, const Annotator *annotator_or_null, Text *out);
 // Fails on any broken invariant, blaming `after`, the pass that ran last.
 void graph_verify(Graph *graph, const char *after);

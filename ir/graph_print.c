@@ -18,21 +18,23 @@ static void print_use(const Value *value, Text *out) {
   }
 }
 
-static void print_definitions(Values values, Text *out) {
+static void print_definitions(const Annotator *annotator, Values values, Text *out) {
   for (int i = 0; i < values.count; i++) {
     const Value *value = values.items[i];
     text_print(out, "%s%%%d ", i ? ", " : "", value->id);
     print_type(value, out);
     if (value->name) text_print(out, " %s", quote_for_c(out->cx, value->name));
+    if (annotator) annotator->value(annotator->state, value, out);
   }
 }
 
-static void print_region(const Region *region, const char *title, Text *out);
+static void print_region(const Annotator *annotator, const Region *region, const char *title,
+                         Text *out);
 
-static void print_node(const Node *node, Text *out) {
+static void print_node(const Annotator *annotator, const Node *node, Text *out) {
   const Descriptor *descriptor = node_descriptor(node);
   Text line = text_new(out->cx);
-  print_definitions(node->outputs, &line);
+  print_definitions(annotator, node->outputs, &line);
   text_print(&line, "%s%s(", node->outputs.count ? " = " : "", descriptor->name);
   int shown = node->inputs.count;
   while (shown > 0 && !node_input(node, shown - 1)) shown--;
@@ -42,22 +44,28 @@ static void print_node(const Node *node, Text *out) {
   }
   text_print(&line, ")");
   if (descriptor->print) descriptor->print(node, &line);
+  if (annotator) annotator->node(annotator->state, node, &line);
   if (node->origins.count)
     text_print(&line, "  ; %s", quote_for_terminal(out->cx, node_title(out->cx, node)));
   text_line(out, "%s", line.chars);
   for (int i = 0; i < 2 && node->regions[i]; i++)
-    print_region(node->regions[i], descriptor->region_names[i], out);
+    print_region(annotator, node->regions[i], descriptor->region_names[i], out);
 }
 
-static void print_region(const Region *region, const char *title, Text *out) {
+static void print_region(const Annotator *annotator, const Region *region, const char *title,
+                         Text *out) {
   Text parameters = text_new(out->cx);
-  print_definitions(region->parameters, &parameters);
+  print_definitions(annotator, region->parameters, &parameters);
   text_line(out, "%s(%s) {", title, text_string(&parameters));
-  FOR_EACH_NODE (node, region) print_node(node, out);
+  FOR_EACH_NODE (node, region) print_node(annotator, node, out);
   text_line(out, "}");
 }
 
-void graph_print(Graph *graph, Text *out) { print_region(graph->body, "graph", out); }
+void graph_print_annotated(Graph *graph, const Annotator *annotator_or_null, Text *out) {
+  print_region(annotator_or_null, graph->body, "graph", out);
+}
+
+void graph_print(Graph *graph, Text *out) { graph_print_annotated(graph, NULL, out); }
 
 const char *node_title(Context *cx, const Node *node) {
   enum { SHOWN = 6 };

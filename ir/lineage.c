@@ -23,8 +23,10 @@ static Lineage *lineage_of(Context *cx, Values sources) {
       for (int k = 0; k < source->lineage->tensors.count; k++)
         add_source(cx, lineage, source->lineage->tensors.items[k]);
   }
-  if (sources.count == 1 && sources.items[0] && sources.items[0]->lineage)
+  if (sources.count == 1 && sources.items[0] && sources.items[0]->lineage) {
     lineage->part = sources.items[0]->lineage->part;
+    lineage->role = sources.items[0]->lineage->role;
+  }
   return lineage->tensors.count ? lineage : NULL;
 }
 
@@ -39,8 +41,18 @@ void value_derive_part(Context *cx, Value *value, Value *source, const char *par
   value->lineage = lineage;
 }
 
-void value_derive_band(Context *cx, Value *value, Value *source, Band band) {
+static Lineage *piece_of(Context *cx, Value *source, const char *role) {
   Lineage *lineage = lineage_of(cx, VALUES(source));
+  if (lineage) lineage->role = role;
+  return lineage;
+}
+
+void value_derive_piece(Context *cx, Value *value, Value *source, const char *role) {
+  value->lineage = piece_of(cx, source, role);
+}
+
+void value_derive_band(Context *cx, Value *value, Value *source, Band band) {
+  Lineage *lineage = piece_of(cx, source, "a band of ");
   // A nameless source may be only some of its tensor's columns.
   if (lineage && source->name) lineage->band = pool_copy(cx, &band, 1, sizeof band);
   value->lineage = lineage;
@@ -56,4 +68,22 @@ const char *weight_name(Context *cx, const Value *constant) {
   if (lineage->tensors.count > SHOWN) text_print(&name, "+...");
   if (lineage->part) text_print(&name, "%s", lineage->part);
   return text_string(&name);
+}
+
+const Value *value_known_as(const Value *value) {
+  while (!value->name && !value->lineage && value_lender(value)) value = value_lender(value);
+  return value;
+}
+
+const char *value_phrase(Context *cx, const Value *value) {
+  if (value->constant) return weight_name(cx, value) ? weight_name(cx, value) : "a constant";
+  const Value *known = value_known_as(value);
+  const char *share = value_bytes(value) < value_bytes(known) ? "part of " : "";
+  if (known->name) return pool_format(cx, "%s%s", share, known->name);
+  if (known->lineage)
+    return pool_format(cx, "%s%s%s", share, known->lineage->role ? known->lineage->role : "",
+                       known->lineage->tensors.items[0]);
+  if (known->producer)
+    return pool_format(cx, "%sa result of %s", share, node_name(known->producer));
+  return pool_format(cx, "%sa %s", share, value_name(known));
 }

@@ -83,14 +83,12 @@ static void print_operand(const char *access, const Operand *operand, Text *out)
     return;
   }
   const Layout *layout = &operand->layout;
-  Shape strides = {.rank = layout->shape.rank};
-  for (int axis = 0; axis < strides.rank; axis++) strides.dims[axis] = layout->strides[axis];
   Text moves = text_new(out->cx);
   for (const Advance *a = operand->advance; a; a = a->next)
     text_print(&moves, " + %lld * trip%d", (long long)a->stride, a->depth);
   text_line(out, "  %-7s b%d + %lld%s %s%s strides=%s", access, operand->buffer->id,
             (long long)layout->offset, text_string(&moves), dtype_name(operand->value->type),
-            shape_text(out->cx, layout->shape), shape_text(out->cx, strides));
+            shape_text(out->cx, layout->shape), strides_text(out->cx, layout));
 }
 
 static void print_step(const Step *step, Text *out) {

@@ -11,7 +11,7 @@ typedef enum {
   BUFFER_STATE, // carried around a loop, or through time by a recurrent layer
   BUFFER_WORKSPACE,
   BUFFER_SPARE,  // free room lent to a kernel, just past its workspace; not in the live peak
-  BUFFER_WINDOW, // holds a streamed weight for the step that reads it
+  BUFFER_WINDOW, // holds a streamed weight for the step that reads it; "window" to users
   BUFFER_WEIGHT,
   BUFFER_INPUT,
   BUFFER_OUTPUT,
@@ -63,8 +63,8 @@ typedef struct {
 
 typedef enum {
   STEP_KERNEL,
-  // Waits for earlier loads, then starts to copy each input, a streamed weight, into the window
-  // that is the same output. It may have none. Only the operands' buffers mean anything.
+  // Waits for earlier loads, then starts to copy each input, a streamed weight, into the staging
+  // buffer that is the same output. It may have none. Only the operands' buffers mean anything.
   STEP_LOAD,
   STEP_LOOP, // node->as.loop.trips times up to its STEP_END, while inputs[0], if any, is true
   STEP_IF,   // on inputs[0]

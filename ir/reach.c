@@ -2,8 +2,6 @@
 
 #include "ir/descriptor.h"
 
-static int64_t floor_div(int64_t a, int64_t b) { return -ceil_div(-a, b); }
-
 Reach reach_aligned(const Node *node, int axis, int slot) {
   const Shape shape = node_input(node, slot)->shape;
   axis -= node_output(node, 0)->shape.rank - shape.rank;

@@ -8,6 +8,8 @@ typedef struct {
   int64_t first, end;
 } Range;
 
+static inline int64_t floor_div(int64_t a, int64_t b) { return -ceil_div(-a, b); }
+
 enum { ALL_OF_IT = -1, UNSPLITTABLE = -2 };
 
 // Output position p reads input positions from (p * scale + low) / divisor to

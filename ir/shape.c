@@ -173,6 +173,12 @@ bool layout_equal(const Layout *a, const Layout *b) {
   return true;
 }
 
+const char *strides_text(Context *cx, const Layout *layout) {
+  Shape strides = {.rank = layout->shape.rank};
+  for (int axis = 0; axis < strides.rank; axis++) strides.dims[axis] = layout->strides[axis];
+  return shape_text(cx, strides);
+}
+
 int64_t layout_locate(const Layout *layout, const Shape *index) {
   int64_t offset = layout->offset;
   for (int axis = 0; axis < layout->shape.rank; axis++)

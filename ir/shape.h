@@ -59,6 +59,7 @@ Shape layout_order(const Layout *layout);        // axes by falling stride
 bool layout_is_dense(const Layout *layout, Shape order);
 bool layout_is_row_major(const Layout *layout);
 bool layout_equal(const Layout *a, const Layout *b);
+const char *strides_text(Context *cx, const Layout *layout); // "[150528,1,672,3]"
 int64_t layout_locate(const Layout *layout, const Shape *index);
 // The lowest element that it touches and the one past the highest.
 void layout_span(const Layout *layout, int64_t *out_first, int64_t *out_end);

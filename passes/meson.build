@@ -5,6 +5,7 @@ subdir('recompute')
 subdir('rewrite')
 subdir('search')
 subdir('stream')
+subdir('sequence')
 subdir('tile')
 
 passes_library = static_library('passes', passes_sources, dependencies: [ir, solvers])

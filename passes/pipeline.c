@@ -36,6 +36,17 @@ static void finish_graph_pass(Graph *graph, const PipelineOptions *options, cons
   graph_verify(graph, pass);
 }
 
+static void finish_layout_pass(const Layouts *layouts, const PipelineOptions *options,
+                               const char *pass) {
+  Context *cx = layouts->graph->cx;
+  if (wants_dump(cx, options, pass)) {
+    Text text = text_new(cx);
+    layouts_print(layouts, &text);
+    dump(cx, pass, &text);
+  }
+  graph_verify(layouts->graph, pass);
+}
+
 // Tiling works on stretches of the order, so the graph is first ordered as if it would not be
 // tiled.
 void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions *options) {
@@ -46,9 +57,9 @@ void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions
     finish_graph_pass(graph, options, graph_passes[i].name);
   }
   const Layouts *layouts = choose_layouts(graph, target);
-  finish_graph_pass(graph, options, "layout");
+  finish_layout_pass(layouts, options, "layout");
   schedule_and_place(layouts);
-  finish_graph_pass(graph, options, "schedule");
+  finish_layout_pass(layouts, options, "schedule");
 }
 
 Tradeoffs pipeline_tradeoffs(Graph *graph, const Target *target, const PipelineOptions *options) {

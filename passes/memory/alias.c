@@ -1,17 +1,24 @@
 // Decides which values share bytes. There is one move: a root gives up its own storage and is made
-// where something later needs it, be that a part of a concatenation, a result, a loop's state, or
-// the output that overwrites it.
+// where something later needs it. From the outside in:
 //
-// Nodes are visited last to first. So a destination is settled before anything moves into it, and a
-// root moves alone, before anything has moved into it in turn.
+//   a few ceilings   on how high a move may raise the live bytes; the lowest peak wins
+//   every node       last to first, so a destination is settled before anything moves into it, and
+//                    a root moves alone, before anything has moved into it in turn
+//   its chances      each transfer (a part of a concatenation, a band, a loop's state, a result),
+//                    and then an input that its output could overwrite
+//   four tests       the root is free to move, it fits the place, the place is vacant when it is
+//                    born, and the merged lifetime stays under the ceiling
+//
+// A transfer that fails a test becomes a copy, and the test's words tell the user why.
 #include "passes/memory/placement.h"
+#include "passes/memory/profile.h"
 #include "passes/memory/timeline.h"
 
 // The stretch of time in which a root's place is its own.
 typedef struct {
   int vacant_from;       // the last moment that the occupant before it is read, or -1
   const Value *occupant; // that one: an old state
-  int overwritten_at;
+  int overwritten_at;    // the first moment at which the root can no longer be read there
 } Tenancy;
 
 enum { NO_SHARING = -1 }; // as a ceiling
@@ -26,8 +33,9 @@ typedef struct {
   Tenancy *tenancies; // by value id
   bool *moved;        // by value id
   Profile live;
-  int64_t ceiling; // how high a move may raise the live bytes around it
-  bool raised;     // whether any move did raise them
+  int64_t ceiling;          // how high a move may raise the live bytes around it
+  const Node *later_reader; // the one in the way of the move that is being tried, or NULL
+  bool raised;              // whether any move did raise them
 } Aliaser;
 
 static int64_t arena_cost(const Aliaser *a, const Storage *storage) {
@@ -59,31 +67,42 @@ static bool trace_to_root(const Value *value, Layout *layout) {
   return true;
 }
 
-// Why the root of `value` cannot be made at `place`, or NULL, when `place` is then the root's.
-static const char *find_obstacle(const Aliaser *a, const Node *node, const Value *value,
-                                 Place *place, Tenancy tenancy) {
-  const Value *root = value_root(value);
+// Each test returns the obstacle that it finds, or NULL.
+
+static const char *test_freedom(Aliaser *a, const Node *node, const Value *root, Tenancy tenancy) {
   if (root->constant) return "it is a constant";
-  if (!root->producer)
-    return value_is_state(root) ? "it is a loop's state" : "it is an input of the model";
+  if (value_is_state(root)) return "it is carried from one trip of a loop to the next";
+  if (!root->producer) return "it is an input of the model";
   if (root->producer->parent != node->parent) return "it is made outside this loop or branch";
-  if (a->timeline->last_use[root->id] >= tenancy.overwritten_at) return "it is read again later";
-  if (a->moved[root->id]) return "it already lies in another tensor";
-  if (!trace_to_root(value, &place->layout))
-    return "it is a part or a rearrangement of another tensor";
+  const int last_use = a->timeline->last_use[root->id];
+  if (last_use >= tenancy.overwritten_at) {
+    a->later_reader = a->timeline->node_at.items[last_use];
+    return "it is read again later";
+  }
+  return a->moved[root->id] ? "it already lies in another tensor" : NULL;
+}
+
+// Turns `layout` from the value's into its root's.
+static const char *test_fit(const Aliaser *a, const Value *value, Layout *layout) {
+  const Value *root = value_root(value);
+  if (!trace_to_root(value, layout)) return "it is a part or a rearrangement of another tensor";
   // The order of a sum follows the order of the axes, and must not depend on what is shared.
-  if (!shape_equal(layout_order(&place->layout),
-                   layout_order(&a->placement->roots[root->id].layout)))
+  if (!shape_equal(layout_order(layout), layout_order(&a->placement->roots[root->id].layout)))
     return "its elements lie in another order";
-  if (!layout_suits(a->layouts, root, &place->layout))
-    return "a kernel or a reshape needs it without gaps";
+  return layout_suits(a->layouts, root, layout) ? NULL
+                                                : "a kernel or a reshape needs it without gaps";
+}
+
+// The root may be born after the occupant's last reading, or be made by that very reader if it can
+// overwrite the occupant element by element.
+static const char *test_vacancy(const Aliaser *a, const Value *root, const Layout *layout,
+                                Tenancy tenancy) {
   const int born = a->timeline->begin[root->producer->id];
-  if (born < tenancy.vacant_from ||
-      (born == tenancy.vacant_from &&
-       (root->slot != 0 ||
-        !reads_only_in_place(a, root->producer, tenancy.occupant, &place->layout))))
-    return "the old state is still needed when it is made";
-  return NULL;
+  if (born > tenancy.vacant_from) return NULL;
+  const bool made_by_last_reader = born == tenancy.vacant_from && root->slot == 0;
+  if (made_by_last_reader && reads_only_in_place(a, root->producer, tenancy.occupant, layout))
+    return NULL;
+  return "the old state is still needed when it is made";
 }
 
 // Trades the live bytes of `own` for a longer life of `shared`, or with a sign of -1 trades back.
@@ -115,15 +134,17 @@ static bool merge_if_cheap(Aliaser *a, const Storage *own, Storage *shared) {
 
 static const char *try_move(Aliaser *a, const Node *node, const Value *value, Place place,
                             Tenancy tenancy) {
-  const char *obstacle = find_obstacle(a, node, value, &place, tenancy);
+  const Value *root = value_root(value);
+  const char *obstacle = test_freedom(a, node, root, tenancy);
+  if (!obstacle) obstacle = test_fit(a, value, &place.layout);
+  if (!obstacle) obstacle = test_vacancy(a, root, &place.layout, tenancy);
   if (obstacle) return obstacle;
-  if (a->ceiling == NO_SHARING && !fills_a_whole(value_root(value))) return "reuse is disabled";
-  const int root = value_root(value)->id;
-  if (!merge_if_cheap(a, a->placement->roots[root].storage, place.storage))
+  if (a->ceiling == NO_SHARING && !fills_a_whole(root)) return "reuse is disabled";
+  if (!merge_if_cheap(a, a->placement->roots[root->id].storage, place.storage))
     return "holding the whole from so early would raise the peak";
-  a->placement->roots[root] = place;
-  a->tenancies[root] = tenancy;
-  a->moved[root] = true;
+  a->placement->roots[root->id] = place;
+  a->tenancies[root->id] = tenancy;
+  a->moved[root->id] = true;
   return NULL;
 }
 
@@ -193,10 +214,11 @@ static void elide_transfers(Aliaser *a, const Node *node) {
         &transfers.items[node_descriptor(node)->updates_input ? i : transfers.count - 1 - i];
     const Place source = place_of(a->placement, transfer->source);
     if (place_equal(&source, &transfer->destination)) continue;
+    a->later_reader = NULL;
     const char *obstacle = try_transfer(a, node, transfer);
     if (obstacle) a->placement->copied_bytes += value_bytes(transfer->source);
     PUSH(a->cx, &a->placement->sharings,
-         (Sharing){node, transfer->source, transfer->whole, true, obstacle});
+         (Sharing){node, transfer->source, transfer->whole, true, obstacle, a->later_reader});
   }
 }
 
@@ -205,7 +227,9 @@ static void overwrite_an_input(Aliaser *a, const Node *node) {
   for (int slot = 0; slot < node->inputs.count; slot++) {
     if (!slot_is_overwritable(a->layouts, node, slot)) continue;
     sharing.value = node_input(node, slot);
+    a->later_reader = NULL;
     sharing.obstacle = try_move_under(a, node, sharing.value, sharing.whole);
+    sharing.later_reader = a->later_reader;
     if (!sharing.obstacle) break;
   }
   if (sharing.value) PUSH(a->cx, &a->placement->sharings, sharing);
@@ -220,21 +244,6 @@ static void alias_region(Aliaser *a, const Region *region) {
   }
 }
 
-// A tensor that tiling fills band by band passes through a loop too, but is no state to the user.
-static bool is_carried_state(const Value *root) {
-  const Node *node = root->producer;
-  if (node_descriptor(node)->first_state_slot) return root->slot > 0;
-  return root->slot < loop_states(node) && !fills_a_whole(root);
-}
-
-// A loop does the work of many nodes, so a nameless state is called after its first value.
-static const char *storage_name(const Value *root) {
-  const Node *node = root->producer;
-  if (root->name || root->slot >= loop_states(node)) return value_name(root);
-  const Value *first = node_input(node, root->slot);
-  return value_name(first->producer ? first : root);
-}
-
 static void give_own_storage(Aliaser *a, const Node *node) {
   const int now = a->timeline->begin[node->id];
   profile_add(
@@ -242,43 +251,11 @@ static void give_own_storage(Aliaser *a, const Node *node) {
       round_up(choice_of(a->layouts, node)->needs.least_workspace, a->layouts->target->alignment));
   for (int i = 0; i < node->outputs.count && !primitive_is_view(node->primitive); i++) {
     const Value *root = node_output(node, i);
-    Storage *storage = NEW(a->cx, Storage);
-    *storage = (Storage){storage_name(root),
-                         is_carried_state(root) ? BUFFER_STATE : BUFFER_ACTIVATION,
-                         value_bytes(root),
-                         now,
-                         a->timeline->last_use[root->id],
-                         root};
+    Storage *storage = storage_new(a->cx, root, now, a->timeline->last_use[root->id]);
     profile_add(&a->live, storage->first, storage->last, arena_cost(a, storage));
     a->placement->roots[root->id] = (Place){storage, a->layouts->layouts.items[root->id]};
     a->tenancies[root->id] = FOR_EVER;
   }
-}
-
-static Placement *placement_new(const Layouts *layouts) {
-  const Graph *graph = layouts->graph;
-  const Values inputs = graph->body->parameters, results = region_results(graph->body);
-  Placement *p = NEW(graph->cx, Placement);
-  *p = (Placement){layouts, NEW_ARRAY(graph->cx, Place, graph->value_count),
-                   NEW_ARRAY(graph->cx, Storage, inputs.count),
-                   NEW_ARRAY(graph->cx, Storage, results.count)};
-  for (int port = 0; port < inputs.count; port++) {
-    const Value *input = inputs.items[port];
-    p->inputs[port] =
-        (Storage){value_name(input), BUFFER_INPUT, value_bytes(input), .value = input};
-    p->roots[input->id] = (Place){&p->inputs[port], layout_row_major(input->shape)};
-  }
-  for (int port = 0; port < results.count; port++)
-    p->results[port] = (Storage){value_name(results.items[port]), BUFFER_OUTPUT,
-                                 value_bytes(results.items[port]), .value = results.items[port]};
-  for (int i = 0; i < graph->outputs.count; i++)
-    p->results[graph->outputs.items[i].result].name = graph->outputs.items[i].name;
-  for (int i = 0; i < graph->states.count; i++) {
-    const GraphState state = graph->states.items[i];
-    p->inputs[state.input].bytes = 0;
-    p->roots[inputs.items[state.input]->id].storage = &p->results[state.result];
-  }
-  return p;
 }
 
 static Aliaser alias_under(const Layouts *layouts, const Timeline *timeline, int64_t ceiling) {
@@ -290,12 +267,12 @@ static Aliaser alias_under(const Layouts *layouts, const Timeline *timeline, int
                placement_new(layouts),
                NEW_ARRAY(cx, Tenancy, graph->value_count),
                NEW_ARRAY(cx, bool, graph->value_count),
-               profile_new(cx, timeline->length),
+               profile_new(cx, timeline->node_at.count),
                ceiling};
   const Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) give_own_storage(&a, nodes.items[i]);
   alias_region(&a, graph->body);
-  a.placement->peak = profile_max(&a.live, 0, timeline->length - 1);
+  a.placement->peak = profile_max(&a.live, 0, timeline->node_at.count - 1);
   return a;
 }
 

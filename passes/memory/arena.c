@@ -1,5 +1,5 @@
-// Packs the arena with every kernel at its least workspace, and then lends each kernel that wants
-// more the largest stretch that is free at its step.
+// Lays out the arena with every kernel at its least workspace, and then lends each kernel that
+// wants more the largest stretch that is free at its step.
 #include "passes/memory/memory.h"
 
 #include "solvers/offsets/pack.h"
@@ -173,7 +173,7 @@ static void prefer_what_is_free(Plan *plan, bool reuses_bytes) {
   }
 }
 
-void pack_arena(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
+void assign_offsets(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
   if (extra_workspace == INT64_MAX) prefer_what_is_free(plan, reuses_bytes);
   pack(plan, extra_workspace, reuses_bytes);
 }

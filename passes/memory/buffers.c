@@ -1,6 +1,8 @@
 // A plan's buffers: their names, and their lifetimes, which follow from the steps that touch them.
 #include "passes/memory/memory.h"
 
+#include "ir/liveness.h"
+
 Table plan_names(const Plan *plan) {
   Table names = {0};
   for (int i = 0; i < plan->buffers.count; i++)
@@ -24,38 +26,37 @@ Buffer *plan_add_buffer(Plan *plan, Table *names, Buffer buffer) {
   return plan->buffers.items[buffer.id];
 }
 
-// Makes the buffers of a step live from `first` to `last`, or only those that already reach past
-// them.
-static void keep_alive(const Step *step, int first, int last, bool unless_within) {
-  for (int i = 0; i < step->input_count + step->output_count; i++) {
-    Buffer *buffer =
-        (i < step->input_count ? step->inputs[i] : step->outputs[i - step->input_count]).buffer;
-    if (!buffer || (unless_within && buffer->first > first && buffer->last < last)) continue;
-    buffer->first = (int)min_i64(buffer->first, first);
-    buffer->last = (int)max_i64(buffer->last, last);
+static void touch_operands(Liveness *liveness, const Operand *operands, int count) {
+  for (int i = 0; i < count; i++)
+    if (operands[i].buffer) liveness_touch(liveness, operands[i].buffer->id);
+}
+
+static void walk_steps(Liveness *liveness, const Plan *plan) {
+  VECTOR(const Step *) loops = {0};
+  for (int i = 0; i < plan->steps.count; i++) {
+    const Step *step = plan->steps.items[i];
+    if (step->kind == STEP_LOOP) {
+      liveness_enter_loop(liveness);
+      PUSH(liveness->cx, &loops, step);
+    } else if (step->kind == STEP_END && node_is_loop(step->node) && loops.count) {
+      liveness_leave_loop(liveness);
+      step = loops.items[--loops.count]; // whose condition is read again
+    } else {
+      liveness_advance(liveness);
+    }
+    touch_operands(liveness, step->inputs, step->input_count);
+    touch_operands(liveness, step->outputs, step->output_count);
   }
 }
 
-// A buffer that is touched both inside and outside a loop has to last through all of it.
 void compute_lifetimes(Plan *plan) {
-  Context *cx = plan->graph->cx;
-  for (int i = 0; i < plan->buffers.count; i++) {
-    plan->buffers.items[i]->first = INT32_MAX;
-    plan->buffers.items[i]->last = 0;
-  }
-  Step *const *steps = plan->steps.items;
-  for (int i = 0; i < plan->steps.count; i++) keep_alive(steps[i], i, i, false);
-  VECTOR(int) loops = {0};
-  for (int i = 0; i < plan->steps.count; i++) {
-    if (steps[i]->kind == STEP_LOOP) PUSH(cx, &loops, i);
-    if (steps[i]->kind != STEP_END || !node_is_loop(steps[i]->node) || loops.count == 0) continue;
-    const int begin = loops.items[--loops.count];
-    for (int inner = begin; inner < i; inner++) keep_alive(steps[inner], begin, i, true);
-  }
+  Liveness liveness = liveness_new(plan->graph->cx, plan->buffers.count);
+  walk_steps(&liveness, plan);
+  const Lifetime whole_run = {0, (int)max_i64(plan->steps.count - 1, 0)};
   for (int i = 0; i < plan->buffers.count; i++) {
     Buffer *buffer = plan->buffers.items[i];
-    if (buffer->space == SPACE_ARENA) continue;
-    buffer->first = 0;
-    buffer->last = (int)max_i64(plan->steps.count - 1, 0);
+    const Lifetime life = buffer->space == SPACE_ARENA ? liveness_of(&liveness, i) : whole_run;
+    buffer->first = life.first;
+    buffer->last = life.last;
   }
 }

@@ -1,13 +1,24 @@
-// Lays out each root as its node is reached. A few orders are tried against everything that will
-// read it, and the one that leaves the fewest readers needing a copy wins. So a convolution's
-// channels-last result passes through maps and concatenations, and a result that is transposed and
-// then reshaped is written transposed in the first place.
+// Walks the nodes in order, after choosing every kernel, and at each:
+//
+//   a view       takes its strides from its input, which is copied if no strides will do
+//   any other    has each input copied that its kernel cannot read as it lies,
+//                and each output laid out as axis_order.c finds best
+//   a loop       also passes layouts to its parameters, and has a next state copied
+//                where it is a view of an old one
 #include "passes/memory/layouts.h"
 
-#include "ir/build.h"
 #include "ir/remark.h"
+#include "passes/memory/axis_order.h"
 
-enum { LONGEST_VIEW_CHAIN = 64 }; // bounds every walk between a value and its root
+bool fills_a_whole(const Value *root) {
+  const Node *node = root->producer;
+  if (node_is_loop(node)) node = node_input(node->regions[0]->last, root->slot)->producer;
+  return node && node_descriptor(node)->fills_a_whole;
+}
+
+Layout layout_of(const Layouts *l, const Value *value) {
+  return value->constant ? constant_layout(value, &(OperandNeeds){0}) : l->layouts.items[value->id];
+}
 
 bool slot_is_overwritable(const Layouts *l, const Node *node, int slot) {
   const Value *input = node_input(node, slot);
@@ -19,77 +30,9 @@ bool slot_is_overwritable(const Layouts *l, const Node *node, int slot) {
          dtype_size(input->type) == dtype_size(output->type);
 }
 
-static Shape order_needed(const OperandNeeds *needs, int rank) {
-  for (int axis = rank - 1; axis >= 0; axis--)
-    if (axes_have(needs->unit_axes, axis)) return permutation_moving(rank, axis, rank - 1);
-  return permutation_identity(rank);
-}
-
-static bool meets(const Layout *layout, const OperandNeeds *needs) {
-  if (shape_count(layout->shape) == 0) return true;
-  if (needs->dense) return layout_is_dense(layout, order_needed(needs, layout->shape.rank));
-  if (!needs->unit_axes) return true;
-  bool has_unit = false;
-  for (int axis = 0; axis < layout->shape.rank; axis++) {
-    const bool single = layout->shape.dims[axis] == 1;
-    if (!single && layout->strides[axis] <= 0) return false;
-    has_unit |= axes_have(needs->unit_axes, axis) && (single || layout->strides[axis] == 1);
-  }
-  return has_unit;
-}
-
-Layout constant_layout(const Value *constant, const OperandNeeds *needs) {
-  if (needs->dense || needs->unit_axes)
-    return layout_ordered(constant->shape, order_needed(needs, constant->shape.rank));
-  const Layout distinct = layout_row_major(layout_unbroadcast(&constant->constant->layout).shape);
-  return layout_broadcast(&distinct, constant->shape);
-}
-
-// How many readers of `value` would need a copy if it were laid out so. Results of the graph can be
-// counted among them, since they must end up row-major.
-static int count_misfits(const Layouts *l, const Value *value, const Layout *layout,
-                         bool count_results, int depth) {
-  if (depth > LONGEST_VIEW_CHAIN) return 0;
-  int misfits = 0;
-  const Node *producer = value->producer;
-  if (producer && value->slot < loop_states(producer))
-    misfits += count_misfits(l, producer->regions[0]->parameters.items[value->slot], layout,
-                             count_results, depth);
-  FOR_EACH_USE (use, value) {
-    const Node *user = use->node;
-    Layout derived;
-    if (primitive_is_view(user->primitive)) {
-      misfits += view_apply(user, layout, &derived)
-                     ? count_misfits(l, node_output(user, 0), &derived, count_results, depth + 1)
-                     : 1;
-    } else if (node_is_loop(user) && use->slot >= loop_states(user)) {
-      derived = layout_pick(layout, 0, 0);
-      misfits += count_misfits(l, user->regions[0]->parameters.items[use->slot], &derived,
-                               count_results, depth + 1);
-    } else if (user == l->graph->body->last) {
-      misfits += count_results && !layout_is_row_major(layout);
-    } else {
-      misfits += !meets(layout, &choice_of(l, user)->needs.inputs[use->slot]);
-    }
-  }
-  return misfits;
-}
-
-static const OperandNeeds *producer_needs(const Layouts *l, const Value *root) {
-  return &choice_of(l, root->producer)->needs.outputs[root->slot];
-}
-
-bool layout_suits(const Layouts *l, const Value *root, const Layout *layout) {
-  return meets(layout, producer_needs(l, root)) && count_misfits(l, root, layout, false, 0) == 0;
-}
-
 static void set_layout(Layouts *l, const Value *value, Layout layout) {
   while (l->layouts.count <= value->id) PUSH(l->graph->cx, &l->layouts, (Layout){0});
   l->layouts.items[value->id] = layout;
-}
-
-static Layout layout_of(const Layouts *l, const Value *value) {
-  return value->constant ? constant_layout(value, &(OperandNeeds){0}) : l->layouts.items[value->id];
 }
 
 static void choose_kernel(Layouts *l, const Node *node) {
@@ -97,82 +40,6 @@ static void choose_kernel(Layouts *l, const Node *node) {
   while (l->choices.count <= node->id) PUSH(l->graph->cx, &l->choices, (Choice){0});
   l->choices.items[node->id] =
       (Choice){kernel, kernel_needs(l->graph->cx, l->target, kernel, node)};
-}
-
-// The input whose order the output should keep: one that it could overwrite, or else the largest,
-// so that both are walked through memory in order.
-static const Value *leading_input(const Layouts *l, const Value *root) {
-  const Node *node = root->producer;
-  if (node_is_loop(node))
-    return root->slot < node->as.loop.states ? node_input(node, root->slot) : NULL;
-  if (node_descriptor(node)->updates_input && fills_a_whole(root)) return node_input(node, 0);
-  const Value *leader = NULL;
-  int64_t best = 0;
-  for (int slot = 0; slot < node->inputs.count; slot++) {
-    const Value *input = node_input(node, slot);
-    if (!input || input->constant || input->shape.rank != root->shape.rank) continue;
-    const bool overwritable = root->slot == 0 && slot_is_overwritable(l, node, slot);
-    if (!overwritable && node_descriptor(node)->ignores_input_order) continue;
-    const Layout layout = layout_of(l, input);
-    const int64_t score =
-        2 * shape_count(layout_unbroadcast(&layout).shape) + (value_root(input)->producer != NULL);
-    if (score > best) best = score, leader = input;
-  }
-  return leader;
-}
-
-// An axis of extent 1 goes where its stride puts it, so that single rows join up as their image
-// lay.
-static Shape order_to_follow(Layout layout) {
-  for (int axis = 0; axis < layout.shape.rank; axis++) {
-    layout.strides[axis] =
-        2 * layout.strides[axis] - (layout.shape.dims[axis] == 1 && layout.strides[axis] > 0);
-    layout.shape.dims[axis] = 2;
-  }
-  return layout_order(&layout);
-}
-
-bool fills_a_whole(const Value *root) {
-  const Node *node = root->producer;
-  if (node_is_loop(node)) node = node_input(node->regions[0]->last, root->slot)->producer;
-  return node && node_descriptor(node)->fills_a_whole;
-}
-
-enum { MOST_ORDERS = 8 };
-
-static int candidate_orders(const Layouts *l, const Value *root, Shape *out) {
-  const int rank = root->shape.rank;
-  const Value *leader = leading_input(l, root);
-  int count = 0;
-  const Descriptor *maker = node_descriptor(root->producer);
-  if (maker->output_order) out[count++] = *maker->output_order(root->producer);
-  if (leader) out[count++] = order_to_follow(layout_of(l, leader));
-  if (count && fills_a_whole(root)) return count; // another order would copy it for each band
-  out[count++] = order_needed(producer_needs(l, root), rank);
-  out[count++] = permutation_identity(rank);
-  if (rank > 2) out[count++] = permutation_moving(rank, 1, rank - 1);
-  FOR_EACH_USE (use, root) {
-    if (count == MOST_ORDERS) break;
-    if (node_descriptor(use->node)->input_order)
-      out[count++] = *node_descriptor(use->node)->input_order(use->node);
-    else
-      out[count++] = order_needed(&choice_of(l, use->node)->needs.inputs[use->slot], rank);
-  }
-  return count;
-}
-
-static void lay_out_root(Layouts *l, const Value *root) {
-  Shape orders[MOST_ORDERS];
-  const int count = candidate_orders(l, root, orders);
-  int fewest = INT32_MAX;
-  for (int i = 0; i < count && fewest > 0; i++) {
-    const Layout layout = layout_ordered(root->shape, orders[i]);
-    if (!meets(&layout, producer_needs(l, root))) continue;
-    const int misfits = count_misfits(l, root, &layout, true, 0);
-    if (misfits >= fewest) continue;
-    fewest = misfits;
-    set_layout(l, root, layout);
-  }
 }
 
 // The copy has just this one reader, so some order is sure to suit.
@@ -189,7 +56,7 @@ static void copy_input(Layouts *l, Node *node, int slot, const char *reason) {
              layout_ordered(copy->shape, order_needed(&choice_of(l, node)->needs.inputs[slot],
                                                       copy->shape.rank)));
   remark(l->graph, REMARK_MISSED, "layout", copy->producer, "%s is copied for %s: %s",
-         value_name(input), node_name(copy->producer), reason);
+         value_phrase(l->graph->cx, input), node_name(copy->producer), reason);
 }
 
 static int view_depth(const Value *value) {
@@ -250,10 +117,11 @@ static void lay_out_region(Layouts *l, const Region *region) {
     for (int slot = 0; slot < node->inputs.count; slot++) {
       const Value *input = node_input(node, slot);
       if (input && !input->constant &&
-          !meets(&l->layouts.items[input->id], &choice_of(l, node)->needs.inputs[slot]))
+          !layout_meets(&l->layouts.items[input->id], &choice_of(l, node)->needs.inputs[slot]))
         copy_input(l, node, slot, "its kernel needs the elements in another order");
     }
-    for (int i = 0; i < node->outputs.count; i++) lay_out_root(l, node_output(node, i));
+    for (int i = 0; i < node->outputs.count; i++)
+      set_layout(l, node_output(node, i), best_layout(l, node_output(node, i)));
     if (node_is_loop(node)) lay_out_parameters(l, node);
     for (int i = 0; i < 2 && node->regions[i]; i++) lay_out_region(l, node->regions[i]);
     if (node_is_loop(node)) detach_next_states(l, node);
@@ -275,4 +143,19 @@ Layouts *choose_layouts(Graph *graph, const Target *target) {
   lay_out_region(l, graph->body);
   detach_from_carried_states(l);
   return l;
+}
+
+static void print_strides(const void *layouts, const Value *value, Text *out) {
+  const Layout layout = layout_of(layouts, value);
+  text_print(out, " strides=%s", strides_text(out->cx, &layout));
+  if (layout.offset) text_print(out, "+%lld", (long long)layout.offset);
+}
+
+static void print_kernel(const void *layouts, const Node *node, Text *out) {
+  const Kernel *kernel = choice_of(layouts, node)->kernel;
+  if (kernel) text_print(out, " kernel=%s", kernel->name);
+}
+
+void layouts_print(const Layouts *l, Text *out) {
+  graph_print_annotated(l->graph, &(Annotator){l, print_strides, print_kernel}, out);
 }

@@ -18,15 +18,13 @@ typedef struct {
 
 // Inserts a copy wherever no order of a root suits all of its readers.
 Layouts *choose_layouts(Graph *graph, const Target *target);
+// The graph, with the strides of each value and the kernel of each node.
+void layouts_print(const Layouts *l, Text *out);
 
+Layout layout_of(const Layouts *l, const Value *value);
 static inline const Choice *choice_of(const Layouts *l, const Node *node) {
   return &l->choices.items[node->id];
 }
-// How a constant is stored for a reader that does not pack it.
-Layout constant_layout(const Value *constant, const OperandNeeds *needs);
-// Whether the root's producer and all its readers can work with it laid out so.
-bool layout_suits(const Layouts *l, const Value *root, const Layout *layout);
-
 // Whether a node's output is one version of a tensor that tiling fills band by band.
 bool fills_a_whole(const Value *root);
 // Whether output 0 of the node could replace the input in `slot`, going by the kernel and the

@@ -2,10 +2,6 @@
 // storage and weight that a step touches.
 #include "passes/memory/memory.h"
 
-#include "ir/remark.h"
-
-#include <string.h>
-
 typedef struct {
   Context *cx;
   const Placement *placement;
@@ -228,24 +224,6 @@ static void list_held_tensors(Lowering *l, Values values) {
   }
 }
 
-static void report_sharing(Graph *graph, const Sharing *s) {
-  const char *value = value_name(s->value), *whole = s->whole ? value_name(s->whole) : "the output";
-  if (!s->obstacle && strcmp(value, whole) == 0) return; // two bands of one tensor
-  Remark *made;
-  if (s->saves_a_copy && s->obstacle)
-    made = remark(graph, REMARK_MISSED, "reuse", s->node, "%s is copied into %s: %s", value, whole,
-                  s->obstacle);
-  else if (s->saves_a_copy)
-    made = remark(graph, REMARK_DONE, "reuse", s->node, "%s is made inside %s", value, whole);
-  else if (s->obstacle)
-    made = remark(graph, REMARK_MISSED, "reuse", s->node, "%s is not overwritten by %s: %s", value,
-                  whole, s->obstacle);
-  else
-    made = remark(graph, REMARK_DONE, "reuse", s->node, "%s is overwritten by %s", value, whole);
-  remark_about_value(graph, made, s->value);
-  remark_about_value(graph, made, value_root(s->value));
-}
-
 Plan *lower_to_plan(const Placement *placement) {
   Graph *graph = placement->layouts->graph;
   Lowering l = {graph->cx, placement, NEW(graph->cx, Plan)};
@@ -262,7 +240,6 @@ Plan *lower_to_plan(const Placement *placement) {
     list_held_tensors(&l, nodes.items[i]->outputs);
   }
   l.plan->resident_bytes = l.plan->weight_bytes;
-  for (int i = placement->sharings.count - 1; i >= 0; i--)
-    report_sharing(graph, &placement->sharings.items[i]);
+  remark_on_sharing(placement);
   return l.plan;
 }

@@ -1,10 +1,13 @@
 passes_sources += files(
   'alias.c',
   'arena.c',
+  'axis_order.c',
   'buffers.c',
   'layouts.c',
   'lower.c',
   'placement.c',
+  'profile.c',
+  'remarks.c',
   'schedule.c',
   'timeline.c',
 )

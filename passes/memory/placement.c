@@ -1,5 +1,53 @@
 #include "passes/memory/placement.h"
 
+Placement *placement_new(const Layouts *layouts) {
+  const Graph *graph = layouts->graph;
+  const Values inputs = graph->body->parameters, results = region_results(graph->body);
+  Placement *p = NEW(graph->cx, Placement);
+  *p = (Placement){layouts, NEW_ARRAY(graph->cx, Place, graph->value_count),
+                   NEW_ARRAY(graph->cx, Storage, inputs.count),
+                   NEW_ARRAY(graph->cx, Storage, results.count)};
+  for (int port = 0; port < inputs.count; port++) {
+    const Value *input = inputs.items[port];
+    p->inputs[port] =
+        (Storage){value_name(input), BUFFER_INPUT, value_bytes(input), .value = input};
+    p->roots[input->id] = (Place){&p->inputs[port], layout_row_major(input->shape)};
+  }
+  for (int port = 0; port < results.count; port++)
+    p->results[port] = (Storage){value_name(results.items[port]), BUFFER_OUTPUT,
+                                 value_bytes(results.items[port]), .value = results.items[port]};
+  for (int i = 0; i < graph->outputs.count; i++)
+    p->results[graph->outputs.items[i].result].name = graph->outputs.items[i].name;
+  for (int i = 0; i < graph->states.count; i++) {
+    const GraphState state = graph->states.items[i];
+    p->inputs[state.input].bytes = 0;
+    p->roots[inputs.items[state.input]->id].storage = &p->results[state.result];
+  }
+  return p;
+}
+
+// A tensor that tiling fills band by band passes through a loop too, but is no state to the user.
+static bool is_carried_state(const Value *root) {
+  const Node *node = root->producer;
+  if (node_descriptor(node)->first_state_slot) return root->slot > 0;
+  return root->slot < loop_states(node) && !fills_a_whole(root);
+}
+
+// A loop does the work of many nodes, so a nameless state is called after its first value.
+static const char *storage_name(const Value *root) {
+  const Node *node = root->producer;
+  if (root->name || root->slot >= loop_states(node)) return value_name(root);
+  const Value *first = node_input(node, root->slot);
+  return value_name(first->producer ? first : root);
+}
+
+Storage *storage_new(Context *cx, const Value *root, int first, int last) {
+  Storage *storage = NEW(cx, Storage);
+  const BufferKind kind = is_carried_state(root) ? BUFFER_STATE : BUFFER_ACTIVATION;
+  *storage = (Storage){storage_name(root), kind, value_bytes(root), first, last, root};
+  return storage;
+}
+
 static int loop_depth(const Node *node) {
   int depth = 0;
   for (const Node *owner = node->parent->owner; owner; owner = owner->parent->owner)

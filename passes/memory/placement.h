@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ir/plan.h"
-#include "passes/memory/layouts.h"
+#include "passes/memory/axis_order.h"
 
 typedef struct {
   const char *name;
@@ -24,9 +24,10 @@ typedef struct {
 typedef struct {
   const Node *node;
   const Value *value;
-  const Value *whole;   // what it would lie in; NULL for a result of the graph
-  bool saves_a_copy;    // or else it would be overwritten
-  const char *obstacle; // NULL if it was taken
+  const Value *whole;       // what it would lie in; NULL for a result of the graph
+  bool saves_a_copy;        // or else it would be overwritten
+  const char *obstacle;     // NULL if it was taken
+  const Node *later_reader; // where that is the obstacle
 } Sharing;
 
 typedef struct {
@@ -45,6 +46,11 @@ Placement *place_apart(const Layouts *layouts);
 // Also reorders the nodes, where that lowers the peak.
 Placement *schedule_and_place(const Layouts *layouts);
 
+// Adds to the graph's remarks what came of each chance to share.
+void remark_on_sharing(const Placement *placement);
+
+Placement *placement_new(const Layouts *layouts); // with only the io placed
+Storage *storage_new(Context *cx, const Value *root, int first, int last);
 Place place_of(const Placement *placement, const Value *value);
 bool place_equal(const Place *a, const Place *b);
 

@@ -2,7 +2,7 @@
 //
 // A load step waits for the loads before it and then starts its own. So the one before a kernel
 // both ensures that kernel's weights and starts on the next one's, which arrive while it computes.
-// Where there is no room for two windows, or a loop's edge lies between, a load is waited for at
+// Where there is no room to stage both, or a loop's edge lies between, a load is waited for at
 // once.
 #include "ir/build.h"
 #include "passes/memory/memory.h"
@@ -19,8 +19,8 @@ typedef struct {
   Context *cx;
   Plan *plan;
   Table names;
-  int64_t *live;   // the arena's bytes at each step, without windows
-  int64_t ceiling; // for those and the windows together
+  int64_t *live;   // the arena's bytes at each step, without staging
+  int64_t ceiling; // for those and the staging together
 } Streamer;
 
 static bool reads_weight(const Step *step, int slot) {
@@ -33,7 +33,7 @@ static int64_t padded(const Streamer *s, const Buffer *buffer) {
   return round_up(buffer->size, s->plan->target->alignment);
 }
 
-static int64_t window_bytes(const Streamer *s, const Step *step) {
+static int64_t staged_bytes(const Streamer *s, const Step *step) {
   int64_t bytes = 0;
   for (int slot = 0; slot < step->input_count; slot++)
     if (reads_weight(step, slot) && step->inputs[slot].buffer->streamed)
@@ -48,12 +48,12 @@ static void measure_live_bytes(Streamer *s) {
     s->live[i] += round_up(plan->steps.items[i]->needs.least_workspace, plan->target->alignment);
 }
 
-// The live peak with each step's windows, and if `ahead` with the next ones too.
-static int64_t peak_with_windows(const Streamer *s, bool ahead) {
+// The live peak with each step's staging, and if `ahead` with the next one's too.
+static int64_t peak_with_staging(const Streamer *s, bool ahead) {
   int64_t peak = 0, next = 0;
   for (int i = s->plan->steps.count - 1; i >= 0; i--) {
     const Step *step = s->plan->steps.items[i];
-    const int64_t own = window_bytes(s, step);
+    const int64_t own = staged_bytes(s, step);
     if (step->kind != STEP_KERNEL) next = 0;
     peak = max_i64(peak, s->live[i] + own + (ahead ? next : 0));
     if (own) next = own;
@@ -92,16 +92,16 @@ static int compare_worth(const void *left, const void *right) {
                                             : a->buffer->id - b->buffer->id;
 }
 
-// Returns the bytes that stay. As they do the windows shrink, which may leave room for more.
+// Returns the bytes that stay. As they do the staging shrinks, which may leave room for more.
 static int64_t choose_residents(Streamer *s, Weights weights, int64_t room) {
   enum { ROUNDS = 3 };
   if (weights.count) qsort(weights.items, (size_t)weights.count, sizeof(Weight), compare_worth);
   int64_t all = 0, resident = 0;
   for (int i = 0; i < weights.count; i++) all += padded(s, weights.items[i].buffer);
-  if (all + peak_with_windows(s, false) <= room) return all;
+  if (all + peak_with_staging(s, false) <= room) return all;
   for (int i = 0; i < weights.count; i++) weights.items[i].buffer->streamed = true;
   for (int round = 0; round < ROUNDS; round++) {
-    const int64_t spare = room - peak_with_windows(s, true);
+    const int64_t spare = room - peak_with_staging(s, true);
     for (int i = 0; i < weights.count; i++) {
       Buffer *buffer = weights.items[i].buffer;
       if (!buffer->streamed || resident + padded(s, buffer) > spare) continue;
@@ -125,8 +125,8 @@ static void lay_out_weights(Plan *plan) {
   }
 }
 
-// A step that loads what `reader` streams, which from now on reads the windows. With no reader to
-// load for, it only waits for `cause`.
+// A step that loads what `reader` streams, which from now on reads the staging buffers. With no
+// reader to load for, it only waits for `cause`.
 static Step *load_step(Streamer *s, const Step *cause, Step *reader) {
   Step *load = NEW(s->cx, Step);
   const int slots = reader ? reader->input_count : 0;
@@ -138,25 +138,25 @@ static Step *load_step(Streamer *s, const Step *cause, Step *reader) {
   for (int slot = 0; slot < slots; slot++) {
     Buffer *weight = reader->inputs[slot].buffer;
     if (!reads_weight(reader, slot) || !weight->streamed) continue;
-    Buffer window = *weight;
-    window.name = pool_format(s->cx, "%s:window", weight->name);
-    window.kind = BUFFER_WINDOW;
-    window.space = SPACE_ARENA;
-    window.streamed = false;
-    window.module = step_module(reader);
-    reader->inputs[slot].buffer = plan_add_buffer(s->plan, &s->names, window);
+    Buffer staging = *weight;
+    staging.name = pool_format(s->cx, "%s:window", weight->name);
+    staging.kind = BUFFER_WINDOW;
+    staging.space = SPACE_ARENA;
+    staging.streamed = false;
+    staging.module = step_module(reader);
+    reader->inputs[slot].buffer = plan_add_buffer(s->plan, &s->names, staging);
     load->inputs[load->input_count++].buffer = weight;
     load->outputs[load->output_count++].buffer = reader->inputs[slot].buffer;
   }
   return load;
 }
 
-// The next step that streams, if its windows can be alive from this one on. `own` are this one's.
+// The next step that streams, if its staging can be alive from this one on. `own` is this one's.
 static Step *next_to_load_early(const Streamer *s, int index, int64_t own) {
   int64_t highest = s->live[index] + own;
   for (int i = index + 1; i < s->plan->steps.count && s->plan->steps.items[i]->kind == STEP_KERNEL;
        i++) {
-    const int64_t next = window_bytes(s, s->plan->steps.items[i]);
+    const int64_t next = staged_bytes(s, s->plan->steps.items[i]);
     if (next) return highest + next <= s->ceiling ? s->plan->steps.items[i] : NULL;
     highest = max_i64(highest, s->live[i]);
   }
@@ -170,12 +170,12 @@ static void add_load_steps(Streamer *s) {
   int64_t loading_bytes = 0;
   for (int i = 0; i < plan->steps.count; i++) {
     Step *step = plan->steps.items[i];
-    const int64_t own = step == loading ? loading_bytes : window_bytes(s, step);
+    const int64_t own = step == loading ? loading_bytes : staged_bytes(s, step);
     if (own) {
       if (step != loading) PUSH(s->cx, &steps, load_step(s, step, step));
       Step *next = next_to_load_early(s, i, own);
       loading = next;
-      loading_bytes = next ? window_bytes(s, next) : 0;
+      loading_bytes = next ? staged_bytes(s, next) : 0;
       PUSH(s->cx, &steps, load_step(s, step, next));
     }
     PUSH(s->cx, &steps, step);

@@ -1,5 +1,5 @@
-// A matrix larger than its window becomes several, side by side. Each makes some of the output's
-// columns, straight into their place, and is packed and loaded by itself.
+// A matrix larger than its staging buffer becomes several, side by side. Each makes some of the
+// output's columns, straight into their place, and is packed and loaded by itself.
 #include "ir/descriptor.h"
 #include "ir/remark.h"
 #include "passes/stream/stream.h"
@@ -20,7 +20,7 @@ static void replace_by_parts(Builder *b, Node *node, Values parts, int axis) {
   remark(b->graph, REMARK_DONE, "stream", node, "the weights of %s are cut into %d parts",
          node_name(node), parts.count);
   for (int i = 0; i < parts.count; i++)
-    value_derive(b->graph->cx, parts.items[i], VALUES(node_output(node, 0)));
+    value_derive_piece(b->graph->cx, parts.items[i], node_output(node, 0), "a slice of ");
   value_replace(node_output(node, 0), build_concat(b, parts, axis));
   node_remove(node);
 }
@@ -102,12 +102,12 @@ static void spell_out_layer(Graph *graph, Node *node, int64_t bytes) {
   node_remove(node);
 }
 
-void split_large_weights(Graph *graph, int64_t window, int64_t room) {
+void split_large_weights(Graph *graph, int64_t staging, int64_t room) {
   Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) {
-    spell_out_layer(graph, nodes.items[i], max_i64(window, room));
-    split_groups(graph, nodes.items[i], window);
+    spell_out_layer(graph, nodes.items[i], max_i64(staging, room));
+    split_groups(graph, nodes.items[i], staging);
   }
   nodes = graph_nodes(graph);
-  for (int i = 0; i < nodes.count; i++) split_product(graph, nodes.items[i], window);
+  for (int i = 0; i < nodes.count; i++) split_product(graph, nodes.items[i], staging);
 }

@@ -1,12 +1,13 @@
-// Weights that do not fit stay in their file, and pass through windows in the arena.
+// Weights that do not fit stay in their file, and pass through staging buffers in the arena.
 #pragma once
 
 #include "ir/plan.h"
 
-// Cuts each product whose weights exceed `window` into narrower ones, as far as its columns allow.
+// Cuts each product whose weights exceed `staging` into narrower ones, as far as its columns allow.
 // A recurrent layer is cut only if its weights exceed all the `room` too.
-void split_large_weights(Graph *graph, int64_t window, int64_t room);
+void split_large_weights(Graph *graph, int64_t staging, int64_t room);
 
 // Makes the arena's live peak and the resident weights fit in `room` if it can, and comes as near
-// as it can if not. The plan's arena must not be packed yet. Returns the bytes loaded in each run.
+// as it can if not. The plan's arena must have no offsets yet. Returns the bytes loaded in each
+// run.
 double stream_weights(Plan *plan, int64_t room);

@@ -1,12 +1,11 @@
+// Works out a chain's timetable (see chain.h), adding one task at a time from the last backwards:
+//
+//   its pace      is known, since all its readers in the chain have joined before it
+//   the trips     widen to cover its rows, and the steady ones narrow to where its band is whole
+//   its sources   learn the pace that it asks of them, through its reach and any views
+//
+// A source that two readers ask different rates or axes of cannot join, and so ends the chain.
 #include "passes/tile/chain.h"
-
-static int64_t floor_div(int64_t a, int64_t b) { return -ceil_div(-a, b); }
-static const Task *task_at(const Chain *chain, int index) {
-  return &chain->sequence->tasks.items[index];
-}
-static const Value *output_of(const Chain *chain, int index) {
-  return node_output(task_at(chain, index)->node, 0);
-}
 
 Chain chain_new(const Sequence *sequence) {
   return (Chain){sequence, .paces = NEW_ARRAY(sequence->graph->cx, Pace, sequence->tasks.count)};
@@ -21,19 +20,27 @@ void chain_restart(Chain *chain, int last, int axis, int64_t rows) {
   chain->last_trip = chain->first_steady = INT64_MIN / 2;
 }
 
-// A task that no later one in the chain reads keeps step with the last, along the likeliest axis.
-static bool pace_unread(const Chain *chain, int index, Pace *out) {
-  const Task *task = task_at(chain, index);
-  if (task->node->outputs.count == 0) return false;
-  const Shape own = output_of(chain, index)->shape, last = output_of(chain, chain->cut.last)->shape;
+// The last task's axis if this one has it too, unless only another is as long. Or else ALL_OF_IT.
+static int likeliest_axis(const Chain *chain, int index) {
+  const Task *task = chain_task(chain, index);
+  const Shape own = chain_output(chain, index)->shape,
+              last = chain_output(chain, chain->cut.last)->shape;
   const int64_t extent = last.dims[chain->cut.axis];
-  int axis = own.rank == last.rank && task->links[chain->cut.axis] ? chain->cut.axis : ALL_OF_IT;
-  for (int other = 0; other < own.rank; other++)
-    if (task->links[other] && own.dims[other] == extent &&
-        (axis == ALL_OF_IT || own.dims[axis] != extent))
-      axis = other;
+  const bool has_same = own.rank == last.rank && task->links[chain->cut.axis];
+  if (has_same && own.dims[chain->cut.axis] == extent) return chain->cut.axis;
+  for (int axis = 0; axis < own.rank; axis++)
+    if (task->links[axis] && own.dims[axis] == extent) return axis;
+  return has_same ? chain->cut.axis : ALL_OF_IT;
+}
+
+// A task that no later one in the chain reads takes about as many trips as the last.
+static bool pace_unread(const Chain *chain, int index, Pace *out) {
+  if (chain_task(chain, index)->node->outputs.count == 0) return false;
+  const int axis = likeliest_axis(chain, index);
   if (axis == ALL_OF_IT) return false;
-  const double rate = (double)chain->cut.rows * (double)own.dims[axis] / (double)extent;
+  const double rate = (double)chain->cut.rows *
+                      (double)chain_output(chain, index)->shape.dims[axis] /
+                      (double)chain_output(chain, chain->cut.last)->shape.dims[chain->cut.axis];
   *out = (Pace){UNREAD, axis, max_i64((int64_t)(rate + 0.5), 1), .last_reader = index};
   return true;
 }
@@ -43,19 +50,44 @@ static int64_t rate_through(const Reach *reach, int64_t rate) {
   return rate * reach->scale % reach->divisor ? 0 : rate * reach->scale / reach->divisor;
 }
 
-static void want(Chain *chain, const Link *link, const Pace *reader, int reader_index) {
-  int64_t rate = link->axis == ALL_OF_IT ? 0 : rate_through(&link->first, reader->rate);
+// The same for the root at the end of a link, which is 0 too where the root is read whole.
+static int64_t rate_at_source(const Link *link, int64_t rate) {
+  if (link->axis == ALL_OF_IT) return 0;
+  rate = rate_through(&link->first, rate);
   for (int i = 0; i < link->length; i++) rate = rate_through(&link->path[i], rate);
-  // The rows before `lead` reach up to one end, and those from it on reach down to the other.
-  const Range edge = rate ? link_range(link, (Range){reader->lead, reader->lead}) : (Range){0};
-  Pace *pace = &chain->paces[link->source];
+  return rate;
+}
+
+// What one reader would have its source do. After trip 0 the reader stands at its own lead. The
+// source must have made all that the row before reads, and must keep all that the row after will.
+static Pace pace_asked(const Link *link, const Pace *reader, int reader_index) {
+  Pace asked = {OTHERWISE, link->axis, rate_at_source(link, reader->rate),
+                .last_reader = reader_index};
+  if (asked.rate == 0) return asked;
+  asked.read = IN_BANDS;
+  asked.lead = link_range(link, (Range){reader->lead - 1, reader->lead}).end;
+  asked.keep = link_range(link, (Range){reader->lead, reader->lead + 1}).first;
+  return asked;
+}
+
+// A source serves all its readers if they agree on its axis and rate: it runs ahead for the most
+// eager, and keeps rows for the slowest. The first to ask is the last to run.
+static void ask_of_source(Chain *chain, int source, Pace asked) {
+  Pace *pace = &chain->paces[source];
   if (pace->read == UNREAD) {
-    *pace = (Pace){IN_BANDS, link->axis, rate, edge.end, edge.first, reader_index};
-    PUSH(chain->sequence->graph->cx, &chain->sources, link->source);
+    *pace = asked;
+    PUSH(chain->sequence->graph->cx, &chain->sources, source);
+    return;
   }
-  if (rate == 0 || rate != pace->rate || link->axis != pace->axis) pace->read = OTHERWISE;
-  pace->lead = max_i64(pace->lead, edge.end);
-  pace->keep = min_i64(pace->keep, edge.first);
+  if (asked.rate != pace->rate || asked.axis != pace->axis) pace->read = OTHERWISE;
+  pace->lead = max_i64(pace->lead, asked.lead);
+  pace->keep = min_i64(pace->keep, asked.keep);
+}
+
+// Widens the trips to all those on which the task makes any of its rows.
+static void cover_rows(Chain *chain, const Pace *pace, int64_t extent) {
+  chain->first_trip = min_i64(chain->first_trip, floor_div(-pace->lead, pace->rate) + 1);
+  chain->last_trip = max_i64(chain->last_trip, ceil_div(extent - pace->lead, pace->rate));
 }
 
 // Narrows the steady trips to those whose band, given for trip 1, lies within the extent.
@@ -67,21 +99,20 @@ static void stay_within(Chain *chain, Range band, int64_t rate, int64_t extent) 
 bool chain_grow(Chain *chain) {
   const int index = chain->cut.first - 1;
   if (index < 0) return false;
-  const Task *task = task_at(chain, index);
+  const Task *task = chain_task(chain, index);
   Pace *pace = &chain->paces[index];
   if (pace->read == OTHERWISE || (pace->read == UNREAD && !pace_unread(chain, index, pace)))
     return false;
   const Link *links = task->links[pace->axis];
   if (!links) return false;
 
-  const int64_t extent = output_of(chain, index)->shape.dims[pace->axis];
+  const int64_t extent = chain_output(chain, index)->shape.dims[pace->axis];
   const Range band = {pace->lead, pace->lead + pace->rate};
+  cover_rows(chain, pace, extent);
   stay_within(chain, band, pace->rate, extent);
-  chain->first_trip = min_i64(chain->first_trip, floor_div(-pace->lead, pace->rate) + 1);
-  chain->last_trip = max_i64(chain->last_trip, ceil_div(extent - pace->lead, pace->rate));
   for (int slot = 0; slot < task->node->inputs.count; slot++) {
     const Link *link = &links[slot];
-    if (link->source != NO_TASK) want(chain, link, pace, index);
+    if (link->source != NO_TASK) ask_of_source(chain, link->source, pace_asked(link, pace, index));
     if (link->first.axis == ALL_OF_IT) continue;
     const int64_t rate = rate_through(&link->first, pace->rate);
     if (rate == 0) return false;
@@ -109,79 +140,16 @@ static Shape outline_of(const Value *value, int tiled_axis) {
 
 int chain_overwrites(const Chain *chain) {
   const Cut *cut = &chain->cut;
-  const Value *result = output_of(chain, cut->last);
+  const Value *result = chain_output(chain, cut->last);
   for (int i = 0; i < chain->sources.count; i++) {
     const int source = chain->sources.items[i];
     const Pace *pace = &chain->paces[source];
     if (source < cut->first && !chain_exports(chain, source) && pace->read == IN_BANDS &&
         pace->rate == cut->rows && pace->keep >= 0 &&
-        output_of(chain, source)->type == result->type &&
-        shape_equal(outline_of(output_of(chain, source), pace->axis),
+        chain_output(chain, source)->type == result->type &&
+        shape_equal(outline_of(chain_output(chain, source), pace->axis),
                     outline_of(result, cut->axis)))
       return source;
   }
   return NO_TASK;
-}
-
-static int64_t row_bytes(const Chain *chain, int index) {
-  const Value *output = output_of(chain, index);
-  return value_bytes(output) / output->shape.dims[chain->paces[index].axis];
-}
-
-static int64_t held_bytes(const Chain *chain, int index) {
-  const Pace *pace = &chain->paces[index];
-  return max_i64(0, pace->lead - pace->keep) * row_bytes(chain, index);
-}
-
-// A band and the rows held before it, unless the band is made straight in the whole tensor.
-static int64_t window_bytes(const Chain *chain, int index, bool overwrites) {
-  const int64_t held = held_bytes(chain, index);
-  if (held == 0 && chain_exports(chain, index) && !(overwrites && index == chain->cut.last))
-    return 0;
-  return held + chain->paces[index].rate * row_bytes(chain, index);
-}
-
-// The most bytes of windows and workspace alive within one trip.
-static int64_t trip_peak(const Chain *chain, bool overwrites) {
-  int64_t freed[LONGEST_CHAIN] = {0}, live = 0, peak = 0;
-  for (int index = chain->cut.first; index <= chain->cut.last; index++) {
-    const Task *task = task_at(chain, index);
-    const int64_t window = window_bytes(chain, index, overwrites),
-                  dying = freed[index - chain->cut.first];
-    const bool in_place =
-        task->peak < task->live_before + task->bytes && held_bytes(chain, index) == 0;
-    peak = max_i64(peak, live + window - (in_place ? min_i64(window, dying) : 0) +
-                             task->needs.least_workspace);
-    freed[chain->paces[index].last_reader - chain->cut.first] += window;
-    live += window - freed[index - chain->cut.first];
-  }
-  return peak;
-}
-
-void chain_estimate(const Chain *chain, int64_t *out_peak, double *out_ns) {
-  const Speeds *speeds = &chain->sequence->target->speeds;
-  const int overwritten = chain_overwrites(chain);
-  int64_t wholes = task_at(chain, chain->cut.first)->live_before,
-          working = trip_peak(chain, overwritten != NO_TASK), weights = 0;
-  if (overwritten != NO_TASK) wholes -= task_at(chain, overwritten)->bytes;
-  for (int index = chain->cut.first; index <= chain->cut.last; index++) {
-    if (chain_exports(chain, index)) wholes += task_at(chain, index)->bytes;
-    working += held_bytes(chain, index);
-    weights += task_weight_bytes(task_at(chain, index));
-  }
-  *out_peak = wholes + working;
-
-  double ns = transfer_ns(speeds, (double)weights, INT64_MAX);
-  for (int index = chain->cut.first; index <= chain->cut.last; index++) {
-    const Task *task = task_at(chain, index);
-    const Pace *pace = &chain->paces[index];
-    const int64_t extent = output_of(chain, index)->shape.dims[pace->axis],
-                  held = held_bytes(chain, index);
-    const double trips =
-        (double)(ceil_div(extent - pace->lead, pace->rate) - floor_div(-pace->lead, pace->rate));
-    ns += trips * task_ns(chain->sequence, task, 1 / trips, working);
-    ns += (trips - 1) * transfer_ns(speeds, (double)task_weight_bytes(task), working + weights);
-    if (held) ns += trips * 2 * (speeds->step_ns + transfer_ns(speeds, 2 * (double)held, working));
-  }
-  *out_ns = ns;
 }

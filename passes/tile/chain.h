@@ -1,12 +1,19 @@
 // The timetable of one tiled chain.
 //
-// Every task makes `rate` rows a trip, and runs `lead` rows ahead, just far enough for its readers'
-// windows: after trip t it has made the rows before lead + rate * t. Those that a reader will need
-// again are held over to the next trip, so no row is computed twice. In the steady trips no task is
-// starting, finishing or touching its padding, so they are all alike and form a loop.
+// Every task makes a band of `rate` rows a trip, and runs `lead` rows ahead, just far enough for
+// its readers' windows. This is one task's output on trip t, with rate * t taken off each position:
+//
+//      keep - rate      lead - rate       keep           lead
+//   done |---- halo -------|------------ band -------------| not made yet
+//        |------------ the strip, which readers see -------|
+//                                          |-- next halo --|
+//
+// The halo is held over from the trip before, so no row is computed twice. In the steady trips no
+// task is starting, finishing or touching its padding, so they are all alike and form a loop.
 #pragma once
 
-#include "passes/tile/sequence.h"
+#include "passes/memory/layouts.h"
+#include "passes/sequence/sequence.h"
 #include "passes/tile/tile.h"
 
 enum {
@@ -32,6 +39,13 @@ typedef struct {
   int64_t first_trip, last_trip, first_steady, last_steady;
 } Chain;
 
+static inline const Task *chain_task(const Chain *chain, int index) {
+  return &chain->sequence->tasks.items[index];
+}
+static inline const Value *chain_output(const Chain *chain, int index) {
+  return node_output(chain_task(chain, index)->node, 0);
+}
+
 Chain chain_new(const Sequence *sequence);
 // Empties it, to grow backwards from the task `last`.
 void chain_restart(Chain *chain, int last, int axis, int64_t rows);
@@ -42,16 +56,24 @@ int64_t chain_looped_trips(const Chain *chain); // 0 where there are too few for
 static inline int64_t chain_trips(const Chain *chain) {
   return chain->last_trip - chain->first_trip + 1;
 }
+static inline int64_t chain_unrolled_trips(const Chain *chain) {
+  return chain_trips(chain) - chain_looped_trips(chain);
+}
+// Whether something after the chain reads the task's output, which must then be kept whole.
 static inline bool chain_exports(const Chain *chain, int task) {
   return chain->sequence->tasks.items[task].last_reader > chain->cut.last;
 }
 // An earlier task whose output the chain's last can replace band by band, or NO_TASK.
 int chain_overwrites(const Chain *chain);
-void chain_estimate(const Chain *chain, int64_t *out_peak, double *out_ns);
 
-// tile.c
+// estimate.c
+typedef struct {
+  int64_t peak;
+  double ns;
+} Estimate;
+// `untiled_ns` is the time of the chain's tasks run whole, which it is never said to beat.
+Estimate chain_estimate(const Chain *chain, double untiled_ns);
 double chain_extra_ns(const Chain *chain); // over that of its tasks run whole
-Graph *tiling_variant(Graph *graph, const Target *target, int variant); // NULL if it has none such
 
 // rewrite.c
 void chain_rewrite(const Chain *chain, const Layouts *layouts);

@@ -1,7 +1,4 @@
-// Estimates of time: arithmetic at the target's rate, plus data at the rate of the cache that holds
-// it, plus a price for starting a kernel. Small tiles lose by filling no whole register tile, by
-// reading their weights again and by many starts, and win by staying in the cache.
-#include "passes/tile/sequence.h"
+#include "passes/tile/cost.h"
 
 #include <math.h>
 
@@ -56,4 +53,9 @@ double task_ns(const Sequence *s, const Task *task, double share, int64_t workin
       bytes += (double)value_bytes(node_input(node, slot));
   return speeds->step_ns + arithmetic_ns(speeds, node, share) +
          transfer_ns(speeds, bytes * share, working_bytes);
+}
+
+double whole_task_ns(const Sequence *s, const Task *task) {
+  return task_ns(s, task, 1, task->peak) +
+         transfer_ns(&s->target->speeds, (double)task_weight_bytes(task), INT64_MAX);
 }

@@ -1,8 +1,8 @@
 passes_sources += files(
   'chain.c',
   'cost.c',
+  'estimate.c',
   'rewrite.c',
-  'sequence.c',
   'stored.c',
   'tile.c',
 )

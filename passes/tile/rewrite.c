@@ -1,11 +1,19 @@
-// Writes a chain's timetable as nodes: the first trips one by one, a loop for the steady ones, and
-// the last trips one by one. So every shape is static, and any kernel can run a band.
+// Writes a chain's timetable (see chain.h) as nodes, so every shape is static and any kernel can
+// run a band:
+//
+//   the first trips   one by one, while tasks start up or touch their padding
+//   a loop            of the steady trips, whose states are all that the tasks carry
+//   the last trips    one by one
+//
+// On each trip each task in turn takes rows from its sources' strips, or slides over a whole tensor
+// from before the chain; makes its band; puts that in its whole, if it has one; joins it to its
+// halo as its own strip; and copies the next halo out.
 #include "ir/remark.h"
 #include "passes/tile/chain.h"
 
 // What one task passes from trip to trip. Any of these may be NULL.
 enum {
-  HELD,   // its latest rows, while a reader still needs them
+  HALO,   // its latest rows, while a reader still needs them
   WHOLE,  // its output so far, if something after the chain reads it
   HIDDEN, // a recurrent layer's states
   CELL,
@@ -14,8 +22,8 @@ enum {
 
 typedef struct {
   Value *carried[CARRIES];
-  Value *window; // within a trip: the held rows and the new ones
-  int64_t window_start;
+  Value *strip; // within a trip: the halo and the band
+  int64_t strip_start;
 } Progress;
 
 typedef struct {
@@ -33,10 +41,11 @@ static Progress *progress_of(const Writer *w, int task) {
   return &w->progress[task - w->chain->cut.first];
 }
 
-// Marks `rows` as a piece of the task's output, unless they are just some value of the model's.
-static Value *stand_for(const Writer *w, int task, Value *rows) {
-  if (rows->name || rows->constant) return rows;
-  return value_derive(w->b.graph->cx, rows, VALUES(node_output(node_at(w, task), 0)));
+// Marks newly built `rows` as the whole of the task's output, or as a piece that `role` introduces.
+static Value *stand_for(const Writer *w, int task, const char *role, Value *rows) {
+  if (!rows->constant)
+    value_derive_piece(w->b.graph->cx, rows, node_output(node_at(w, task), 0), role);
+  return rows;
 }
 
 static Band band_for(const Writer *w, int axis, Range range, int64_t rate) {
@@ -54,10 +63,11 @@ static Value *take_from_root(Writer *w, const Value *value, int axis, Range rang
   if (source == w->overwritten) {
     Value *whole =
         build_reshape(&w->b, progress_of(w, w->chain->cut.last)->carried[WHOLE], value->shape);
-    return build_slide(&w->b, whole, band_for(w, axis, range, w->chain->paces[source].rate));
+    const Band band = band_for(w, axis, range, w->chain->paces[source].rate);
+    return stand_for(w, source, "a band of ", build_slide(&w->b, whole, band));
   }
   const Progress *progress = progress_of(w, source);
-  return build_narrow(&w->b, progress->window, axis, range.first - progress->window_start,
+  return build_narrow(&w->b, progress->strip, axis, range.first - progress->strip_start,
                       range.end - range.first);
 }
 
@@ -108,25 +118,27 @@ static void write_task(Writer *w, int task, int64_t trip) {
   w->b.origins = node->origins;
   w->b.rule = "tile";
 
-  Value *window = progress->carried[HELD];
+  Value *strip = progress->carried[HALO];
   if (made.first < made.end) {
     Value *band = make_band(w, task, made);
     if (progress->carried[WHOLE])
-      progress->carried[WHOLE] = stand_for(w, task,
+      progress->carried[WHOLE] = stand_for(w, task, NULL,
                                            build_update(&w->b, progress->carried[WHOLE], band,
                                                         band_for(w, pace->axis, made, pace->rate)));
-    window =
-        window ? stand_for(w, task, build_concat(&w->b, VALUES(window, band), pace->axis)) : band;
+    strip = strip ? stand_for(w, task, "the strip of ",
+                              build_concat(&w->b, VALUES(strip, band), pace->axis))
+                  : band;
   }
-  progress->window = window;
-  progress->window_start = window ? made.end - window->shape.dims[pace->axis] : 0;
-  progress->carried[HELD] = NULL;
-  if (kept.first >= kept.end || !window) return;
-  // The rows are copied out so that the rest of the window can go.
-  Value *held = build_narrow(&w->b, window, pace->axis, kept.first - progress->window_start,
+  progress->strip = strip;
+  progress->strip_start = strip ? made.end - strip->shape.dims[pace->axis] : 0;
+  progress->carried[HALO] = NULL;
+  if (kept.first >= kept.end || !strip) return;
+  // The rows are copied out so that the rest of the strip can go.
+  Value *halo = build_narrow(&w->b, strip, pace->axis, kept.first - progress->strip_start,
                              kept.end - kept.first);
-  progress->carried[HELD] =
-      held == window || made.first == made.end ? held : stand_for(w, task, build_copy(&w->b, held));
+  progress->carried[HALO] = halo == strip || made.first == made.end
+                                ? halo
+                                : stand_for(w, task, "the halo of ", build_copy(&w->b, halo));
 }
 
 static void write_trip(Writer *w, int64_t trip) {
@@ -179,7 +191,7 @@ static void start_task(Writer *w, const Layouts *layouts, int task) {
         build_reshape(&w->b, node_output(node_at(w, w->overwritten), 0), output->shape);
   else if (chain_exports(w->chain, task))
     progress->carried[WHOLE] =
-        stand_for(w, task,
+        stand_for(w, task, NULL,
                   build_blank(&w->b, output->type, output->shape,
                               layout_order(&layouts->layouts.items[output->id])));
   for (int i = 0; runs_in_time(w, task) && i < node->outputs.count - 1; i++) {

@@ -30,13 +30,13 @@ static bool restore_chain(Chain *chain, const StoredCut *stored, int end) {
   chain_restart(chain, cut.last, cut.axis, cut.rows);
   while (chain->cut.first > cut.first)
     if (!chain_grow(chain)) return false;
-  return chain_trips(chain) - chain_looped_trips(chain) <= MOST_UNROLLED_AT_ALL;
+  return chain_unrolled_trips(chain) <= MOST_UNROLLED_AT_ALL;
 }
 
 const char *tiling_restore(Graph *graph, const Target *target, const StoredTiling *stored,
                            Tiling *out) {
   Context *cx = graph->cx;
-  graph = tiling_variant(graph, target, stored->variant);
+  graph = variant_rebuild(graph, target, stored->variant);
   if (!graph) return "what it recomputes cannot be recomputed";
   *out = tiling_none(graph, target);
   out->variant = stored->variant;

@@ -1,14 +1,18 @@
-// Chooses the chains. Every stretch of tasks that can be tiled is priced at each tile size, and
-// then a shortest path through those stretches gives the fastest way to stay under any one limit.
+// Chooses the chains, from the inside out:
+//
+//   an option   one task run whole, or one chain at one tile size, with its peak and its time
+//   the menu    every option that has a lower peak than its tasks have untiled
+//   a tiling    the shortest path by time from the first task to the last, through the options
+//               whose peaks are under a limit
+//   a ladder    such tilings under a falling series of limits, one ladder for each variant
 #include "passes/tile/chain.h"
+#include "passes/tile/cost.h"
 
 #include <math.h>
 
-enum {
-  PRICING_BUDGET = 1 << 17, // tasks times the longest chain; a huge graph gets shorter chains
-  MOST_HALVINGS = 3,
-};
-static const double LIMIT_STEP = 0.94, LEAST_CHAIN_COST = 1.001;
+// Tasks times the longest chain; a huge graph gets shorter chains.
+enum { PRICING_BUDGET = 1 << 17 };
+static const double NEXT_RUNG = 0.94; // each limit, as a share of the peak found under the last
 
 typedef struct {
   Cut cut; // with no rows for a task that runs whole
@@ -22,38 +26,20 @@ typedef struct {
   bool thorough;
 } Menu;
 
-static double whole_task_ns(const Sequence *s, const Task *task) {
-  return task_ns(s, task, 1, task->peak) +
-         transfer_ns(&s->target->speeds, (double)task_weight_bytes(task), INT64_MAX);
-}
-
-double chain_extra_ns(const Chain *chain) {
-  int64_t peak;
-  double ns, ns_untiled = 0;
-  chain_estimate(chain, &peak, &ns);
-  for (int i = chain->cut.first; i <= chain->cut.last; i++)
-    ns_untiled += whole_task_ns(chain->sequence, &chain->sequence->tasks.items[i]);
-  return fmax(ns, ns_untiled * LEAST_CHAIN_COST) - ns_untiled;
-}
-
-static void price_chains(Menu *menu, Chain *chain, int last, int axis, int64_t rows) {
-  const Task *tasks = menu->sequence.tasks.items;
-  const int64_t longest = min_i64(LONGEST_CHAIN, 2 + PRICING_BUDGET / menu->sequence.tasks.count);
-  int64_t peak_untiled = 0;
-  double ns_untiled = 0;
-  chain_restart(chain, last, axis, rows);
-  while (last - chain->cut.first + 1 < longest && chain_grow(chain)) {
-    if (chain_trips(chain) - chain_looped_trips(chain) >
-        (menu->thorough ? MOST_UNROLLED_AT_ALL : MOST_UNROLLED_USUALLY))
-      return;
-    peak_untiled = max_i64(peak_untiled, tasks[chain->cut.first].peak);
-    ns_untiled += whole_task_ns(&menu->sequence, &tasks[chain->cut.first]);
-    Option option = {chain->cut};
-    chain_estimate(chain, &option.peak, &option.ns);
-    // A gain may offset a chain's own costs, but is too unsure to pay for other chains or to tile
-    // for.
-    option.ns = fmax(option.ns, ns_untiled * LEAST_CHAIN_COST);
-    if (option.peak < peak_untiled) PUSH(menu->sequence.graph->cx, &menu->options, option);
+// Grows an empty chain backwards, and prices it at every length on the way.
+static void price_each_length(Menu *menu, Chain *chain) {
+  const Sequence *s = &menu->sequence;
+  const int64_t longest = min_i64(LONGEST_CHAIN, 2 + PRICING_BUDGET / s->tasks.count);
+  const int most_unrolled = menu->thorough ? MOST_UNROLLED_AT_ALL : MOST_UNROLLED_USUALLY;
+  Estimate untiled = {0};
+  for (int length = 1; length <= longest && chain_grow(chain); length++) {
+    if (chain_unrolled_trips(chain) > most_unrolled) return; // and a longer one has no fewer
+    const Task *added = chain_task(chain, chain->cut.first);
+    untiled.peak = max_i64(untiled.peak, added->peak);
+    untiled.ns += whole_task_ns(s, added);
+    const Estimate tiled = chain_estimate(chain, untiled.ns);
+    if (tiled.peak < untiled.peak)
+      PUSH(s->graph->cx, &menu->options, (Option){chain->cut, tiled.peak, tiled.ns});
   }
 }
 
@@ -64,23 +50,32 @@ static int64_t next_rows(int64_t extent, int64_t rows) {
   return min_i64(rows - 1, even > 4 ? round_up(even, 2) : even);
 }
 
+static void price_chains_ending_at(Menu *menu, Chain *chain, int last) {
+  const Task *task = &menu->sequence.tasks.items[last];
+  if (task->last_reader == last) return;
+  for (int axis = 0; axis < MAX_RANK; axis++) {
+    if (!task->links[axis]) continue;
+    const int64_t extent = node_output(task->node, 0)->shape.dims[axis];
+    for (int64_t rows = next_rows(extent, extent); rows > 0; rows = next_rows(extent, rows)) {
+      chain_restart(chain, last, axis, rows);
+      price_each_length(menu, chain);
+    }
+  }
+}
+
 static Menu menu_new(Graph *graph, const Target *target, bool thorough) {
   Menu menu = {sequence_new(graph, target), .thorough = thorough};
   const Sequence *s = &menu.sequence;
   Chain chain = chain_new(s);
   for (int last = 0; last < s->tasks.count; last++) {
     const Task *task = &s->tasks.items[last];
-
     PUSH(graph->cx, &menu.options, (Option){{last, last}, task->peak, whole_task_ns(s, task)});
-    for (int axis = 0; axis < MAX_RANK && task->last_reader > last; axis++) {
-      const int64_t extent = task->links[axis] ? node_output(task->node, 0)->shape.dims[axis] : 1;
-      for (int64_t rows = next_rows(extent, extent); rows > 0; rows = next_rows(extent, rows))
-        price_chains(&menu, &chain, last, axis, rows);
-    }
+    price_chains_ending_at(&menu, &chain, last);
   }
   return menu;
 }
 
+// The fastest way to get through all the tasks before some one.
 typedef struct {
   double ns;
   const Option *last;
@@ -114,7 +109,7 @@ static void add_ladder(Tilings *tilings, Graph *graph, const Target *target, boo
     tiling.variant = variant;
     tiling.recomputes = variant != VARIANT_NONE;
     PUSH(graph->cx, tilings, tiling);
-    limit = (int64_t)((double)tiling.estimated_peak * LIMIT_STEP);
+    limit = (int64_t)((double)tiling.estimated_peak * NEXT_RUNG);
   }
 }
 
@@ -134,28 +129,10 @@ Tilings tilings_list(Graph *graph, const Target *target, bool thorough) {
   Tilings tilings = {0};
   add_ladder(&tilings, graph, target, thorough, VARIANT_NONE);
   if (!thorough || !context_enabled(graph->cx, "recompute")) return tilings;
-  Graph *deferred = graph_clone(graph);
-  if (defer_queries(deferred, target))
-    add_ladder(&tilings, deferred, target, true, VARIANT_DEFERRED);
-  for (int halvings = 0, node_count = 0; halvings <= MOST_HALVINGS; halvings++) {
-    Graph *variant = graph_clone(deferred);
-    if (!recompute_long_lived(variant, target, halvings) || variant->node_count == node_count)
-      continue;
-    node_count = variant->node_count;
-    add_ladder(&tilings, variant, target, true, VARIANT_RECOMPUTED + halvings);
-  }
+  const Variants variants = variants_list(graph, target);
+  for (int i = 0; i < variants.count; i++)
+    add_ladder(&tilings, variants.items[i].graph, target, true, variants.items[i].number);
   return tilings;
-}
-
-Graph *tiling_variant(Graph *graph, const Target *target, int variant) {
-  if (variant == VARIANT_NONE) return graph;
-  const int halvings = variant - VARIANT_RECOMPUTED;
-  if (halvings > MOST_HALVINGS) return NULL;
-  Graph *deferred = graph_clone(graph);
-  const bool defers = defer_queries(deferred, target);
-  if (variant == VARIANT_DEFERRED) return defers ? deferred : NULL;
-  Graph *recomputed = graph_clone(deferred);
-  return recompute_long_lived(recomputed, target, halvings) ? recomputed : NULL;
 }
 
 // The cuts run from last to first, so that each chain's sources are still the tasks it was priced

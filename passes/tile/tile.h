@@ -4,7 +4,7 @@
 // compared without building any. Applying one rewrites a copy of the graph into ordinary loops.
 #pragma once
 
-#include "ir/target.h"
+#include "passes/recompute/recompute.h"
 
 // The nodes from `first` to `last`, counting those of the graph's body that are not views. The last
 // one's output is cut along `axis`, `rows` positions a trip, and that decides the rest.
@@ -13,10 +13,6 @@ typedef struct {
   int axis;
   int64_t rows;
 } Cut;
-
-// The graph as given; with attention's queries deferred; and from the third on, with long-lived
-// tensors recomputed too, under one more halving each. Tuning files hold these numbers.
-enum { VARIANT_NONE, VARIANT_DEFERRED, VARIANT_RECOMPUTED };
 
 typedef struct {
   const Graph *graph; // the one given, or a copy that trades some time for shorter lifetimes

@@ -69,7 +69,8 @@ Test(sharing, an_early_part_is_copied_where_holding_the_whole_would_cost_more) {
   Value *deep = convolve(&b, convolve(&b, convolve(&b, convolve(&b, skip, 64), 64), 16), 48);
   const Plan *plan = plan_for(&b, build_concat(&b, VALUES(skip, deep), 1));
   cr_assert_eq(plan->arena_bytes, 9 * IMAGE_BYTES);
-  cr_assert(was_said(b.graph, "skip is copied into concat: holding the whole from so early"));
+  cr_assert(
+      was_said(b.graph, "skip is copied into a result of concat: holding the whole from so early"));
   builder_done(&b);
 }
 

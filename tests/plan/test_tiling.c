@@ -157,7 +157,7 @@ static int check_tilings(Model *m, Value *result) {
     Graph *tiled = tiling_apply(&tilings.items[i], target);
     graph_verify(tiled, "tiling");
     Plan *plan = lower_to_plan(schedule_and_place(choose_layouts(tiled, target)));
-    pack_arena(plan, 0, true);
+    assign_offsets(plan, 0, true);
     plan_verify(plan);
     expect_close(simulate_plan(plan, m->inputs), expected, m->seed);
     bool has_loop = false;

@@ -1,4 +1,7 @@
-#include "passes/tile/sequence.h"
+#include "passes/sequence/sequence.h"
+
+#include "ir/liveness.h"
+#include "passes/memory/timeline.h"
 
 int sequence_source(const Sequence *s, const Value *value) {
   const Node *producer = value_root(value)->producer;
@@ -48,13 +51,29 @@ static void add_task(Sequence *s, Node *node) {
   for (int axis = 0; node->outputs.count && axis < node_output(node, 0)->shape.rank; axis++)
     task.links[axis] = links_along(s, &task, axis);
   PUSH(cx, &s->tasks, task);
-  const Values reads = node_reads(cx, node);
-  for (int i = 0; i < reads.count; i++) {
-    const int source = sequence_source(s, reads.items[i]);
+}
+
+static void find_last_readers(Sequence *s) {
+  const Timeline timeline = timeline_new(s->graph);
+  for (int index = 0; index < s->tasks.count; index++) {
+    Task *task = &s->tasks.items[index];
+    for (int i = 0; i < task->node->outputs.count; i++) {
+      const Node *reader =
+          timeline.node_at.items[timeline.last_use[node_output(task->node, i)->id]];
+      while (reader->parent->owner) reader = reader->parent->owner;
+      task->last_reader = (int)max_i64(task->last_reader, s->task_of[reader->id]);
+    }
+  }
+}
+
+// The model's outputs lie in the io, not in the arena.
+static void discount_results(Sequence *s) {
+  const Values results = region_results(s->graph->body);
+  for (int i = 0; i < results.count; i++) {
+    const int source = sequence_source(s, results.items[i]);
     if (source == NO_TASK) continue;
     Task *maker = &s->tasks.items[source];
-    maker->last_reader = index;
-    if (node_is_yield(node)) maker->bytes = max_i64(0, maker->bytes - value_bytes(reads.items[i]));
+    maker->bytes = max_i64(0, maker->bytes - value_bytes(results.items[i]));
   }
 }
 
@@ -74,18 +93,26 @@ static int64_t bytes_taken_over(const Sequence *s, int index) {
   return min_i64(taken, task->bytes);
 }
 
+static void measure_live_bytes(Sequence *s) {
+  Context *cx = s->graph->cx;
+  int64_t *live = NEW_ARRAY(cx, int64_t, s->tasks.count + 1);
+  for (int i = 0; i < s->tasks.count; i++)
+    tally_add(cx, live, (Lifetime){i, s->tasks.items[i].last_reader}, s->tasks.items[i].bytes);
+  tally_finish(cx, live, s->tasks.count);
+  for (int i = 0; i < s->tasks.count; i++) {
+    Task *task = &s->tasks.items[i];
+    task->live_before = live[i] - task->bytes;
+    task->peak = live[i] - bytes_taken_over(s, i) + task->needs.least_workspace;
+  }
+}
+
 Sequence sequence_new(Graph *graph, const Target *target) {
   Sequence s = {graph, target, .task_of = NEW_ARRAY(graph->cx, int, graph->node_count)};
   FOR_EACH_NODE (node, graph->body)
     if (!primitive_is_view(node->primitive)) add_task(&s, node);
-  int64_t *freed = NEW_ARRAY(graph->cx, int64_t, s.tasks.count), live = 0;
-  for (int i = 0; i < s.tasks.count; i++) {
-    Task *task = &s.tasks.items[i];
-    task->live_before = live;
-    task->peak = live + task->bytes - bytes_taken_over(&s, i) + task->needs.least_workspace;
-    freed[task->last_reader] += task->bytes;
-    live += task->bytes - freed[i];
-  }
+  find_last_readers(&s);
+  discount_results(&s);
+  measure_live_bytes(&s);
   return s;
 }
 

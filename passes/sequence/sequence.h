@@ -1,8 +1,9 @@
-// The graph's body as tiling sees it: a list of tasks, which are its nodes other than views, with
-// what each reads and how long its result lives.
+// The graph's body as tiling and recomputation see it: a list of tasks, which are its nodes other
+// than views, with what each reads and how long its result lives.
 #pragma once
 
-#include "passes/memory/layouts.h"
+#include "ir/descriptor.h"
+#include "ir/target.h"
 
 enum { NO_TASK = -1, LONGEST_PATH = 4 };
 
@@ -38,13 +39,3 @@ Link link_trace(const Sequence *s, const Value *value, Reach first);
 Range link_range(const Link *link, Range output);
 // Puts each view just before the first task that reads it, after rewrites have moved the tasks.
 void settle_views(Graph *graph);
-
-// cost.c. The time for `share` of a task's output, when a loop's weights and its working set come
-// to so many bytes. Its weights count apart, since only a loop's first trip finds them in memory.
-double task_ns(const Sequence *s, const Task *task, double share, int64_t working_bytes);
-int64_t task_weight_bytes(const Task *task);
-double transfer_ns(const Speeds *speeds, double bytes, int64_t working_bytes);
-
-// variants.c. Each returns whether it changed the graph.
-bool defer_queries(Graph *graph, const Target *target);
-bool recompute_long_lived(Graph *graph, const Target *target, int halvings);

@@ -1,0 +1,128 @@
+// Attention needs all its keys and values, but its queries only a band at a time. So a block
+//
+//   x -> norm -> projection of q, k and v -> attention -> ... -> add x
+//
+// is rearranged until everything from the queries on is one chain that tiling can cut:
+//
+//   split the projection     into one for each of q, k and v
+//   defer that of q          to just before the attention
+//   repeat the norm for it   from x, which is held for the addition anyway
+//   spell out a causal mask  since a band does not know where it starts
+#include "passes/recompute/repeat.h"
+
+#include <string.h>
+
+// `range` of a product's columns, as seen through the views that lead to `value`.
+static Value *build_columns(Builder *b, Value *value, int axis, Range range) {
+  const Node *node = value->producer;
+  Values inputs = {0};
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    Value *input = node_input(node, slot);
+    const Reach reach = input ? node_reach(node, axis, slot) : (Reach){ALL_OF_IT};
+    const Range read = reach.axis == ALL_OF_IT ? range : reach_range(&reach, range);
+    if (reach.axis != ALL_OF_IT && primitive_is_view(node->primitive))
+      input = build_columns(b, input, reach.axis, read);
+    else if (reach.axis != ALL_OF_IT)
+      input = build_narrow(b, input, reach.axis, read.first, read.end - read.first);
+    PUSH(b->graph->cx, &inputs, input);
+  }
+  return build_range(b, node, axis, range, inputs).items[0];
+}
+
+// A slice that takes some columns of a product with weights becomes a narrower product.
+static bool split_projection(const Sequence *s, const Value *operand) {
+  while (value_lender(operand) && operand->producer->primitive != PRIM_SLICE)
+    operand = value_lender(operand);
+  const Value *root = value_root(operand);
+  if (operand == root || !root->producer || root->producer->primitive != PRIM_MATMUL ||
+      !node_input(root->producer, MATMUL_B)->constant)
+    return false;
+  Value *sliced = value_lender(operand);
+  const SliceAttributes *slice = &operand->producer->as.slice;
+  for (int axis = 0; axis < sliced->shape.rank; axis++) {
+    const Range range = {slice->starts.dims[axis],
+                         slice->starts.dims[axis] + slice->extents.dims[axis]};
+    if (!shape_equal(operand->shape, shape_with(sliced->shape, axis, range.end - range.first)) ||
+        !shape_equal(slice->steps, shape_filled(sliced->shape.rank, 1)) ||
+        link_trace(s, sliced, (Reach){axis, 1, 1}).axis != root->shape.rank - 1)
+      continue;
+    Builder b = builder_at(s->graph, root->producer, "recompute");
+    value_replace((Value *)operand, build_columns(&b, sliced, axis, range));
+    return true;
+  }
+  return false;
+}
+
+// Only where that frees the projection's input, at no cost but the time.
+static void repeat_cheap_feeder(const Sequence *s, Node *projection, const Node *attention) {
+  Value *input = node_input(projection, MATMUL_A);
+  const Value *fed = value_root(input);
+  const Node *feeder = fed->producer;
+  if (!feeder || !node_descriptor(feeder)->cheap_to_repeat) return;
+  const int now = s->task_of[attention->id], source = sequence_source(s, node_input(feeder, 0));
+  const bool would_be_dead = s->tasks.items[s->task_of[feeder->id]].last_reader < now;
+  const bool source_lives_on = source != NO_TASK && s->tasks.items[source].last_reader > now;
+  if (!would_be_dead || !source_lives_on) return;
+  Value *again = node_output(repeat_node(s->graph, feeder, projection, feeder->inputs), 0);
+  node_set_input(projection, MATMUL_A, repeat_views(s->graph, input, again, projection));
+  remark_repeated(s->graph, fed, projection);
+}
+
+static bool defer_projection(const Sequence *s, Node *attention) {
+  Node *projection = value_root(node_input(attention, ATTENTION_Q))->producer;
+  if (!projection || projection->primitive != PRIM_MATMUL ||
+      uses_by_tasks(s->graph->cx, node_output(projection, 0)).count != 1)
+    return false;
+  node_move_before(projection, attention);
+  repeat_cheap_feeder(s, projection, attention);
+  return true;
+}
+
+// The triangle becomes a mask, which slides along with the queries.
+static bool spell_out_causal_mask(Graph *graph, Node *attention, Value **shared) {
+  enum { LARGEST_MASK = 16 << 20 };
+  const Shape q = node_input(attention, ATTENTION_Q)->shape,
+              k = node_input(attention, ATTENTION_K)->shape;
+  const int64_t queries = q.dims[q.rank - 2], keys = k.dims[k.rank - 2];
+  if (!attention->as.attention.causal || node_input(attention, ATTENTION_MASK) ||
+      queries > LARGEST_MASK / keys)
+    return false;
+  // Each row is the one above it moved along by one, so all are views of a single line.
+  if (!*shared || !shape_equal((*shared)->shape, SHAPE(queries, keys))) {
+    const Tensor *line = tensor_new(graph->cx, TYPE_BOOL, SHAPE(queries + keys));
+    memset(line->data, true, (size_t)queries);
+    *shared = graph_constant(
+        graph, tensor_view(graph->cx, line, (Layout){SHAPE(queries, keys), {-1, 1}, queries - 1}));
+  }
+  node_set_input(attention, ATTENTION_MASK, *shared);
+  attention->as.attention.causal = false;
+  return true;
+}
+
+static Nodes attentions_of(const Sequence *s) {
+  Nodes attentions = {0};
+  for (int i = 0; i < s->tasks.count; i++)
+    if (s->tasks.items[i].node->primitive == PRIM_ATTENTION)
+      PUSH(s->graph->cx, &attentions, s->tasks.items[i].node);
+  return attentions;
+}
+
+bool defer_queries(Graph *graph, const Target *target) {
+  bool changed = false;
+  Sequence s = sequence_new(graph, target);
+  Nodes attentions = attentions_of(&s);
+  for (int i = 0; i < attentions.count; i++)
+    for (int slot = ATTENTION_Q; slot <= ATTENTION_V; slot++)
+      changed |= split_projection(&s, node_input(attentions.items[i], slot));
+  settle_views(graph);
+
+  s = sequence_new(graph, target);
+  attentions = attentions_of(&s);
+  Value *triangle = NULL;
+  for (int i = 0; i < attentions.count; i++) {
+    changed |= defer_projection(&s, attentions.items[i]);
+    changed |= spell_out_causal_mask(graph, attentions.items[i], &triangle);
+  }
+  settle_views(graph);
+  return changed;
+}

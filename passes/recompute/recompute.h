@@ -1,0 +1,23 @@
+// Recomputation: a tensor is dropped and computed again later, so that it need not be held between.
+//
+// That alone saves nothing, since the tensor is whole again when it is repeated. But the repeated
+// nodes lie next to their reader, where tiling can run them together a band at a time. It is not
+// sure to pay, so each way of doing it is a variant: a copy of the graph, which tiling prices like
+// the graph itself.
+#pragma once
+
+#include "ir/target.h"
+
+// The graph as given; with attention's queries deferred; and from the third on, with long-lived
+// tensors recomputed too, under one more halving each. Tuning files hold these numbers.
+enum { VARIANT_NONE, VARIANT_DEFERRED, VARIANT_RECOMPUTED };
+
+typedef struct {
+  int number;
+  Graph *graph;
+} Variant;
+typedef VECTOR(Variant) Variants;
+
+// Those that differ from the graph and from each other. Neither call changes `graph`.
+Variants variants_list(Graph *graph, const Target *target);
+Graph *variant_rebuild(Graph *graph, const Target *target, int number); // NULL if it has none such

@@ -1,0 +1,13 @@
+// Estimates of time: arithmetic at the target's rate, plus data at the rate of the cache that holds
+// it, plus a price for starting a kernel. Small tiles lose by filling no whole register tile, by
+// reading their weights again and by many starts, and win by staying in the cache.
+#pragma once
+
+#include "passes/sequence/sequence.h"
+
+// The time for `share` of a task's output, when a loop's working set comes to so many bytes. Its
+// weights count apart, since only a loop's first trip finds them in memory.
+double task_ns(const Sequence *s, const Task *task, double share, int64_t working_bytes);
+double whole_task_ns(const Sequence *s, const Task *task); // untiled, with its weights
+int64_t task_weight_bytes(const Task *task);
+double transfer_ns(const Speeds *speeds, double bytes, int64_t working_bytes);
