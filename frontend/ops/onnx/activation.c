@@ -47,6 +47,10 @@ ACTIVATION(softplus) {
   return add(b, build_unary(b, OP_RELU, x), rounding);
 }
 
+ACTIVATION(parametric_softplus) {
+  return scaled_by(b, softplus(b, scaled_by(b, x, beta), 0, 0), alpha);
+}
+
 ACTIVATION(mish) { return mul(b, x, build_unary(b, OP_TANH, softplus(b, x, 0, 0))); }
 
 ACTIVATION(swish) {
@@ -61,6 +65,7 @@ static const NamedActivation activations[] = {
     {"HardSigmoid", 2, {hard_sigmoid, 0.2F, 0.5}},
     {"LeakyRelu", 1, {leaky_relu, 0.01F}},
     {"Mish", 0, {mish}},
+    {"ParametricSoftplus", 2, {parametric_softplus, 1, 1}},
     {"Relu", 0, {relu}},
     {"ScaledTanh", 2, {scaled_tanh, 1, 1}},
     {"Sigmoid", 0, {sigmoid}},
@@ -137,6 +142,10 @@ const Operator activation_operators[] = {
     {"Softsign", 1, 1, 1, TYPES_FLOAT, import_activation, SEVERAL_STEPS},
     {"Swish", 24, 1, 1, TYPES_FLOAT, import_activation, SEVERAL_STEPS},
     {"Tanh", 1, 1, 1, TYPES_FLOAT, import_activation, ONE_STEP},
-    {"ThresholdedRelu", 10, 1, 1, TYPES_FLOAT, import_activation, ONE_STEP},
+    {"ThresholdedRelu", 1, 1, 1, TYPES_FLOAT, import_activation, ONE_STEP},
+    // Experimental, and withdrawn.
+    {"Affine", 1, 1, 1, TYPES_FLOAT, import_activation, SEVERAL_STEPS},
+    {"ParametricSoftplus", 1, 1, 1, TYPES_FLOAT, import_activation, SEVERAL_STEPS},
+    {"ScaledTanh", 1, 1, 1, TYPES_FLOAT, import_activation, SEVERAL_STEPS},
     {0},
 };
