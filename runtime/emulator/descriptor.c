@@ -195,25 +195,29 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle,
   return status;
 }
 
-static bool config_uses_tensor_cores(cudnnBackendDescriptor_t config) {
+// Whether the engine of a plan has that note. Notes of both kinds are enumerations.
+static bool engine_has_note(const AcEmuDescriptor *plan, cudnnBackendAttributeName_t name,
+                            cudnnBackendAttributeType_t type, int note) {
+  enum { MOST_NOTES = CUDNN_NUMERICAL_NOTE_TYPE_COUNT + CUDNN_BEHAVIOR_NOTE_TYPE_COUNT };
+  const AcEmuAttribute *config = ac_emu_attribute(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
   cudnnBackendDescriptor_t engine;
-  cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
+  int notes[MOST_NOTES];
   int64_t count = 0, note_count = 0;
-  if (real.create(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine)) return false;
-  real.get(config, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine);
-  real.get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-           CUDNN_NUMERICAL_NOTE_TYPE_COUNT, &note_count, notes);
+  if (!config || real.create(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine)) return false;
+  real.get(real_of(*(AcEmuDescriptor *const *)(const void *)config->values),
+           CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine);
+  real.get(engine, name, type, MOST_NOTES, &note_count, notes);
   real.destroy(engine);
   for (int64_t i = 0; i < note_count; i++)
-    if (notes[i] == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return true;
+    if (notes[i] == note) return true;
   return false;
 }
 
 // Records what executing a plan will need to know.
 static cudnnStatus_t plan_inspect(AcEmuDescriptor *plan) {
-  const AcEmuDescriptor *const *config =
-      (const void *)ac_emu_attribute(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)->values;
-  plan->uses_tensor_cores = config_uses_tensor_cores((*config)->real);
+  plan->uses_tensor_cores =
+      engine_has_note(plan, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                      CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   const cudnnBackendAttributeName_t name = CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE;
   int64_t count, bytes;
   cudnnStatus_t status = real.get(plan->real, name, CUDNN_TYPE_INT64, 1, &count, &bytes);
@@ -236,6 +240,9 @@ cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
   AcEmuDescriptor *descriptor = handle;
   if (!real_of(descriptor)) return CUDNN_STATUS_BAD_PARAM;
   excuse_leaks(true);
+  if (engine_has_note(descriptor, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
+                      CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION))
+    ac_emu_say("cuDNN compiles an engine, as it would at every start on a card");
   cudnnStatus_t status = give_profile(descriptor);
   if (!status) status = real.finalize(descriptor->real);
   if (!status && descriptor->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)

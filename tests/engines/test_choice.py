@@ -1,7 +1,6 @@
 """How an engine is chosen: by the room that it gets, by its trial, and by its time."""
 
 import json
-import re
 import unittest
 
 import emulated
@@ -93,12 +92,14 @@ class Trials(emulated.Case):
         self.assertEqual(set(engines), {"own kernel: the library refused its engines"})
 
     def test_no_engine_is_compiled_at_start_up(self):
-        """cuDNN fuses a sigmoid only by compiling a kernel, which it logs."""
-        program = self.build(*layers("Sigmoid"), "--precision", "tf32", "--workspace", "fast")
-        log = {"CUDNN_LOGLEVEL_DBG": 3, "CUDNN_LOGDEST_DBG": "stderr", "LD_DEBUG": "files"}
-        done = program.run("--profile", env=log)
-        self.assertRegex(done.stdout, r"cuDNN engine \d+, not fused")
-        self.assertFalse(re.search(r"init: \S*nvrtc-builtins", done.stderr))
+        """cuDNN's first choices here are kernels that it has yet to compile."""
+        for activation, precision in (("Sigmoid", "tf32"), ("Relu", "fp16")):
+            options = ("--precision", precision, "--workspace", "fast")
+            program = self.compile(layers(activation)[0], *EMULATED, *options)
+            for arch in ("sm_80", "sm_90"):
+                done = program.run("--profile", env={"ARENAC_EMULATOR_ARCH": arch})
+                self.assertIn("cuDNN engine", done.stdout)
+                self.assertNotIn("compiles an engine", done.stderr)
 
 
 if __name__ == "__main__":
