@@ -80,6 +80,7 @@ struct Target {
   bool spends_freely;         // and with no limit, even on larger weights
   int64_t alignment;          // of every buffer, in bytes
   bool folds_conv_input;      // whether fusion should give convolutions a scale and shift
+  bool joins_projections;     // whether one wide product is quicker than three narrow ones
   int64_t largest_held_table; // an embedding table of more bytes stays in its file; 0 for none
   Speeds speeds;
   VECTOR(const Kernel *) kernels; // best first, ending with the generic loop nests

@@ -44,6 +44,7 @@ void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target)
   target->threads = 1;
   target->precision = options->precision;
   target->alignment = AC_CUDA_ALIGNMENT;
+  target->joins_projections = true;
   target->tunables = tunables;
   target->tunable_count = COUNT_OF(tunables);
   for (int i = 0; i < COUNT_OF(kernels); i++) PUSH(cx, &target->kernels, kernels[i]);

@@ -1,6 +1,7 @@
 passes_sources += files(
   'decompose.c',
   'precision.c',
+  'projections.c',
   'simplify.c',
   'states.c',
 )

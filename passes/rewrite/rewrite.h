@@ -10,5 +10,7 @@ void carry_states(Graph *graph, Words pairs);
 void simplify(Graph *graph, const Target *target);
 // Rewrites whatever the target has no kernel for, and costly operations that have cheap forms.
 void decompose(Graph *graph, const Target *target);
+// Makes one product of the projections that feed an attention, where the target gains by it.
+void join_projections(Graph *graph, const Target *target);
 // Under --precision fp16, stores a float32 model's weights and activations as float16.
 void lower_precision(Graph *graph, const Target *target);

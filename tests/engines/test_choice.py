@@ -92,10 +92,10 @@ class Trials(emulated.Case):
         self.assertEqual(set(engines), {"own kernel: the library refused its engines"})
 
     def test_no_engine_is_compiled_at_start_up(self):
-        """cuDNN's first choices here are kernels that it has yet to compile."""
-        for activation, precision in (("Sigmoid", "tf32"), ("Relu", "fp16")):
+        """cuDNN can fuse a sigmoid only by compiling a kernel."""
+        for precision in ("tf32", "fp16"):
             options = ("--precision", precision, "--workspace", "fast")
-            program = self.compile(layers(activation)[0], *EMULATED, *options)
+            program = self.compile(layers("Sigmoid")[0], *EMULATED, *options)
             for arch in ("sm_80", "sm_90"):
                 done = program.run("--profile", env={"ARENAC_EMULATOR_ARCH": arch})
                 self.assertIn("cuDNN engine", done.stdout)

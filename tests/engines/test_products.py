@@ -75,6 +75,42 @@ class Convolutions(emulated.Case):
         self.assertRegex(self.engines(program, fault="cudnn")[0], "own kernel")
 
 
+def attention(cross=False, key_bias=True):
+    """Two heads, with queries of their own input if `cross`."""
+    inputs = {"x": random(2, 6, 32)} | ({"asked": random(2, 6, 32, seed=1)} if cross else {})
+    nodes, weights = [], {"heads": [2, 6, 2, 16], "scale": np.float32(0.25)}
+    for i, (name, order) in enumerate((("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))):
+        source = "asked" if cross and name == "q" else "x"
+        weights |= {f"w{name}": scaled(32, 32, seed=i), f"b{name}": random(32, seed=i)}
+        has_bias = key_bias or name != "k"
+        nodes += [
+            node("MatMul", f"{source} w{name}", f"{name}_flat"),
+            node("Add", f"{name}_flat b{name}", f"{name}_biased"),
+            node("Reshape", f"{name}_{'biased' if has_bias else 'flat'} heads", f"{name}_split"),
+            node("Transpose", f"{name}_split", name, perm=order),
+        ]
+    nodes += [
+        node("Sin", "q", "bent"),
+        node("MatMul", "bent k", "products"),
+        node("Mul", "products scale", "scores"),
+        node("Softmax", "scores", "weights", axis=-1),
+        node("MatMul", "weights v", "y"),
+    ]
+    return make_model(nodes, inputs, ["y"], weights), list(inputs.values())
+
+
+class Projections(emulated.Case):
+    def products(self, network, *options):
+        return len(self.engines(self.build(*network, *options)))
+
+    def test_queries_keys_and_values_are_one_product(self):
+        self.assertEqual(self.products(attention(key_bias=False)), 1)
+        self.assertEqual(self.products(attention(), "--disable", "qkv"), 3)
+
+    def test_cross_attention_joins_keys_and_values(self):
+        self.assertEqual(self.products(attention(cross=True)), 2)
+
+
 class FeedForward(emulated.Case):
     def test_products_at_the_peak_can_split_their_depth(self):
         x = random(64, 512)
