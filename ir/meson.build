@@ -1,4 +1,5 @@
 ir_sources = files(
+  'activation.c',
   'build.c',
   'build_node.c',
   'descriptor.c',
