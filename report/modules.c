@@ -7,6 +7,8 @@
 
 enum { MOST_DEPTH = 16 }; // what lies deeper is one module, so that a name of dots costs little
 
+enum { SHOWN_PARTS = 5 };
+
 typedef struct {
   Context *cx;
   Module *whole;
@@ -80,13 +82,24 @@ static double fraction(int64_t part, int64_t whole) {
   return whole ? (double)part / (double)whole : 0;
 }
 
+// Such as a transformer's layers, which are better seen as one.
+static bool is_many_alike(Modules modules) {
+  int64_t least = INT64_MAX, most = 0;
+  for (int i = 0; i < modules.count; i++) {
+    least = min_i64(least, modules.items[i]->weight_bytes);
+    most = max_i64(most, modules.items[i]->weight_bytes);
+  }
+  return modules.count > SHOWN_PARTS && most && most - least <= most / 16;
+}
+
 // A module that makes most of the steps only wraps the others, and gives way to its own parts.
 static void collect_parts(Context *cx, const Module *outer, const Module *whole, Parts *out) {
   for (int i = 0; i < outer->children.count; i++) {
     Module *module = outer->children.items[i];
     const double weights = fraction(module->weight_bytes, whole->weight_bytes),
                  peak = fraction(module->peak_bytes, whole->peak_bytes);
-    if (module->children.count && 3 * module->step_count > 2 * whole->step_count)
+    if (module->children.count && 3 * module->step_count > 2 * whole->step_count &&
+        !is_many_alike(module->children))
       collect_parts(cx, module, whole, out);
     else
       PUSH(cx, out, (Part){module, weights > peak ? weights : peak, out->count});
@@ -98,17 +111,24 @@ static int compare_shares(const void *left, const void *right) {
   return a->share != b->share ? (a->share < b->share ? 1 : -1) : a->position - b->position;
 }
 
-void module_print_parts(const Module *whole, const char *title, Text *out) {
-  enum { SHOWN = 5 };
-  Context *cx = out->cx;
+Modules module_parts(Context *cx, const Module *whole) {
   Parts parts = {0};
   collect_parts(cx, whole, whole, &parts);
+  if (parts.count) qsort(parts.items, (size_t)parts.count, sizeof(Part), compare_shares);
+  Modules modules = {0};
+  for (int i = 0; i < parts.count; i++) PUSH(cx, &modules, parts.items[i].module);
+  return modules;
+}
+
+void module_print_parts(const Module *whole, const char *title, Text *out) {
+
+  Context *cx = out->cx;
+  const Modules parts = module_parts(cx, whole);
   if (!parts.count) return;
-  qsort(parts.items, (size_t)parts.count, sizeof(Part), compare_shares);
   text_print(out, "%s\n  %11s  %11s  %13s\n", title, "weights", "at the peak", "while it runs");
   Module rest = *whole;
-  for (int i = 0; i < parts.count && i < SHOWN; i++) {
-    const Module *part = parts.items[i].module;
+  for (int i = 0; i < parts.count && i < SHOWN_PARTS; i++) {
+    const Module *part = parts.items[i];
     text_print(out, "  %11s  %11s  %13s  %s\n", size_text(cx, part->weight_bytes),
                size_text(cx, part->peak_bytes), size_text(cx, part->live_bytes),
                short_name(cx, part->name));

@@ -22,5 +22,7 @@ struct Module {
 Modules modules_of_plan(const Plan *plan);
 // Whether the module called `name`, which may be NULL, is `outer` or lies within it.
 bool module_is_within(const char *name, const char *outer);
-// A table of the few modules within `whole` that have most memory. Nothing if there are none.
+// The modules that `whole` is best divided into, those with most memory first.
+Modules module_parts(Context *cx, const Module *whole);
+// A table of the first few of them. Nothing if there are none.
 void module_print_parts(const Module *whole, const char *title, Text *out);

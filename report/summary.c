@@ -88,23 +88,30 @@ static void print_savings(const Plan *plan, const Alternatives *alternatives, Te
              size_text(cx, alternatives->arena_before[0]), words_join(cx, parts, ", "));
 }
 
+// "float32[1,64,56,56]", with the buffer's kind unless it is an activation.
+static const char *contents_text(Context *cx, const Buffer *buffer) {
+  const char *kind = buffer_kind_name(buffer->kind);
+  if (!buffer->value) return kind;
+  const char *type = type_text(cx, buffer->value);
+  return buffer->kind == BUFFER_ACTIVATION ? type : pool_format(cx, "%s %s", type, kind);
+}
+
 static void print_peak(const Plan *plan, Buffers peak, Text *out) {
   Context *cx = out->cx;
   text_print(out, "\nAlive at the peak, step %d: %s\n", plan->peak_step,
-             short_name(cx, step_title(cx, plan->steps.items[plan->peak_step])));
-  int64_t rest = 0;
-  for (int i = 0; i < peak.count; i++) {
+             step_label(cx, plan->steps.items[plan->peak_step]));
+  const int shown = (int)min_i64(peak.count, SHOWN_BUFFERS);
+  int64_t width = 0, rest = plan->live_peak_bytes;
+  for (int i = 0; i < shown; i++)
+    width = max_i64(width, (int64_t)strlen(contents_text(cx, peak.items[i])));
+  for (int i = 0; i < shown; i++) {
     const Buffer *buffer = peak.items[i];
-    if (i >= SHOWN_BUFFERS)
-      rest += buffer->size;
-    else
-      text_print(out, "  %11s  %-10s  steps %-9s  %s\n", size_text(cx, buffer->size),
-                 buffer_kind_name(buffer->kind),
-                 pool_format(cx, "%d-%d", buffer->first, buffer->last),
-                 short_name(cx, buffer->name));
+    text_print(out, "  %11s  %-*s  steps %-7s  %s\n", size_text(cx, buffer->size), (int)width,
+               contents_text(cx, buffer), pool_format(cx, "%d-%d", buffer->first, buffer->last),
+               short_name(cx, buffer->name));
+    rest -= buffer->size;
   }
-  if (rest)
-    text_print(out, "  %11s  in %d more\n", size_text(cx, rest), peak.count - SHOWN_BUFFERS);
+  if (rest) text_print(out, "  %11s  in %d more\n", size_text(cx, rest), peak.count - shown);
 }
 
 // "batchnorm 53, epilogue 49"
@@ -120,13 +127,12 @@ static const char *counts_by_rule(const Graph *graph, RemarkKind kind) {
 
 static void print_fusions(const Graph *graph, Text *out) {
   const Remarks misses = near_misses(graph);
-  int costly = 0;
-  for (int i = 0; i < misses.count; i++) costly += misses.items[i]->cost.steps > 0;
+  const int steps = total_miss_cost(misses).steps;
   text_print(out, "\nFusions: %s\n", counts_by_rule(graph, REMARK_DONE));
   text_print(out, "Near misses: %s", counts_by_rule(graph, REMARK_MISSED));
   if (misses.count)
-    text_print(out, "; %d of %d %s steps; -v or --why RULE says why", costly, misses.count,
-               costly == 1 ? "adds" : "add");
+    text_print(out, ", at a cost of %s; -v or --why RULE explains each",
+               steps ? counted(out->cx, steps, "step") : "no steps");
   text_print(out, "\n");
 }
 

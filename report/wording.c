@@ -34,6 +34,18 @@ const char *shell_word(Context *cx, const char *name) {
   return pool_format(cx, "'%s'", text_string(&word));
 }
 
+const char *type_text(Context *cx, const Value *value) {
+  return pool_format(cx, "%s%s", dtype_name(value->type), shape_text(cx, value->shape));
+}
+
+const char *step_label(Context *cx, const Step *step) {
+  enum { LONGEST = 48 };
+  const char *title = step_title(cx, step);
+  const int others = step->node->origins.count - 1;
+  if (others < 1 || strlen(title) <= LONGEST) return short_name(cx, title);
+  return pool_format(cx, "%s + %d more", short_name(cx, node_name(step->node)), others);
+}
+
 const char *device_name(const Target *target) {
   return target->device == DEVICE_CUDA ? "cuda" : "cpu";
 }

@@ -43,21 +43,10 @@ function sizeText(bytes) {
   return `${unit ? HUNDREDTHS.format(bytes) : bytes} ${units[unit]}`;
 }
 
-// The bytes alive at each step: `total`, and the same for each kind.
-function liveBytes(plan) {
-  const live = {};
-  for (const key of ["total", ...LIVE_KINDS]) live[key] = new Float64Array(plan.steps.length + 1);
-  for (const { kind, first, last, size } of plan.buffers) {
-    if (kind === "spare") continue;
-    for (const changes of [live.total, live[kind]]) {
-      changes[first] += size;
-      changes[last + 1] -= size;
-    }
-  }
-  for (const bytes of Object.values(live))
-    for (let step = 1; step < bytes.length; step++) bytes[step] += bytes[step - 1];
-  return live;
-}
+// "float32[1,64,56,56]", or nothing for a buffer that holds no tensor.
+const tensorText = ({ type, shape }) => (type ? `${type}[${shape.join(",")}]` : "");
+
+const isWithin = (module, outer) => module === outer || Boolean(module?.startsWith(`${outer}.`));
 
 function showTooltip(event, lines) {
   const LONGEST_LINE = 300, GAP = 14;

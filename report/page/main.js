@@ -69,7 +69,10 @@ function connectDrag(map) {
 
 function connectZoom(map) {
   const zoomIn = () => map.zoom(ZOOM_STEP), zoomOut = () => map.zoom(1 / ZOOM_STEP);
-  const showAll = () => map.showAll();
+  const showAll = () => {
+    if (!byId("search").value) map.matches = null; // those of a module
+    map.showAll();
+  };
   const keys = {
     "+": zoomIn, "=": zoomIn, "-": zoomOut, Escape: showAll,
     ArrowLeft: () => map.move(-KEY_MOVE, 0), ArrowRight: () => map.move(KEY_MOVE, 0),
@@ -100,7 +103,9 @@ function connectSearch(map) {
   let found = [], position = 0;
   search.addEventListener("input", () => {
     const wanted = search.value.toLowerCase();
-    found = map.plan.buffers.filter(({ name }) => wanted && name.toLowerCase().includes(wanted));
+    const matches = (name) => wanted && name?.toLowerCase().includes(wanted);
+    found = map.plan.buffers.filter(({ name, module, tensors }) =>
+      [name, module, ...tensors].some(matches));
     position = 0;
     const hint = found.length ? "; Enter visits each" : "";
     status.textContent = wanted ? counted(found.length, "buffer") + hint : "";
@@ -118,15 +123,18 @@ function connectSearch(map) {
 
 function start() {
   const report = JSON.parse(byId("data").textContent);
-  const live = liveBytes(report.plan);
+  const live = { total: report.plan.steps.map((step) => step.live_bytes), ...report.live_kinds };
   const map = new ArenaMap(byId("map"), report, live);
   showHeading(report);
   showFigures(report);
-  showLegend(report);
+  showColours(report, map);
   showCategories(report, live);
   showSavings(report);
   showPeak(report, map);
   showTradeoffs(report);
+  showBudgets(report);
+  showWeights(report);
+  showModules(report, map);
   showLayers(report, live, map);
   showRemarks(byId("fusions"), report.rewrites, "Nothing was fused.");
   showRemarks(byId("misses"), report.plan.near_misses, "No rule came close without applying.");

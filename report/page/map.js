@@ -30,6 +30,7 @@ class ArenaMap {
     this.view = { left: 0, right: this.stepCount, bottom: 0, top: this.byteCount };
     this.matches = null; // a Set of buffers while something is searched for
     this.marked = null;
+    this.colourOf = (buffer) => buffer.kind;
     this.measure();
   }
 
@@ -132,14 +133,19 @@ class ArenaMap {
 
   // What the tooltip says
 
-  describeBuffer({ name, kind, size, offset, first, last }) {
-    const steps = this.plan.steps;
+  describeBuffer(buffer) {
+    const MOST_NAMED = 3;
+    const { name, kind, size, offset, first, last, module, tensors } = buffer;
+    const steps = this.plan.steps, others = tensors.filter((tensor) => tensor !== name);
+    const more = others.length > MOST_NAMED ? ` and ${others.length - MOST_NAMED} more` : "";
     return [
       name,
       `${kind}, ${sizeText(size)} (${counted(size, "byte")}) at offset ${offset}`,
+      tensorText(buffer) + (module === null ? "" : `${buffer.type ? ", " : ""}in ${module}`),
+      others.length ? `holds ${others.slice(0, MOST_NAMED).join(", ")}${more}` : "",
       `${first === last ? "only at" : "from"} step ${first}: ${steps[first].name}`,
-      ...(first === last ? [] : [`to step ${last}: ${steps[last].name}`]),
-    ];
+      first === last ? "" : `to step ${last}: ${steps[last].name}`,
+    ].filter(Boolean);
   }
 
   describeStepAt(x) {
@@ -148,6 +154,7 @@ class ArenaMap {
     const kinds = LIVE_KINDS.filter((kind) => this.live[kind][index]);
     return [
       `Step ${index}${step.kernel ? ` (${step.kernel})` : ""}: ${step.name}`,
+      ...(step.module === null ? [] : [`in ${step.module}`]),
       `${sizeText(this.live.total[index])} alive`,
       ...kinds.map((kind) => `${KIND_NAMES[kind]}: ${sizeText(this.live[kind][index])}`),
       ...this.loops
@@ -248,8 +255,9 @@ class ArenaMap {
       if (!box) continue;
       const { x, y, width, height } = box;
       pen.globalAlpha = !this.matches || this.matches.has(buffer) ? 1 : 0.18;
-      this.fill(buffer.kind, x, y, width > 3 ? width - 1 : width, height > 3 ? height - 1 : height);
-      if (width > 40 && height > 16) this.drawName(buffer.name, box);
+      const inset = (length) => (length > 3 ? length - 1 : length);
+      this.fill(this.colourOf(buffer), x, y, inset(width), inset(height));
+      if (width > 40 && height > 16) this.drawLabel(buffer, box);
     }
     pen.globalAlpha = 1;
     const box = this.marked && this.box(this.marked);
@@ -257,6 +265,14 @@ class ArenaMap {
     pen.strokeStyle = this.colour("ink");
     pen.lineWidth = 2;
     pen.strokeRect(box.x, box.y, box.width - 1, box.height - 1);
+  }
+
+  drawLabel(buffer, box) {
+    const LINE = 15, shape = tensorText(buffer);
+    const { x, y, width, height } = box;
+    const fits = shape && height > 2 * LINE + 4 && this.pen.measureText(shape).width < width - 10;
+    this.drawName(buffer.name, { ...box, y: y - (fits ? LINE / 2 : 0) });
+    if (fits) this.write("on-buffer", shape, x + width / 2, y + (height + LINE) / 2);
   }
 
   // Exporters' names differ at their ends, so a long one keeps its tail.

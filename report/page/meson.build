@@ -1,4 +1,5 @@
-page_files = files('page.html', 'page.css', 'common.js', 'map.js', 'panels.js', 'main.js')
+page_files = files('page.html', 'page.css', 'common.js', 'map.js', 'panels.js', 'modules.js',
+                   'main.js')
 report_sources += [
   files('page.c'),
   custom_target('embedded_page', input: page_files, output: 'embedded_page.c',

@@ -4,8 +4,10 @@
 
 #include "base/embedded.h"
 #include "base/files.h"
+#include "ir/liveness.h"
 #include "report/advice.h"
 #include "report/log.h"
+#include "report/modules.h"
 #include "report/plan_json.h"
 #include "report/tradeoffs.h"
 
@@ -62,6 +64,33 @@ static json_t *loops_json(Context *cx, const Plan *plan) {
   return list;
 }
 
+// The bytes of each kind that are alive at each step, for the layers of the curve.
+static json_t *live_kinds_json(Context *cx, const Plan *plan) {
+  static const BufferKind kinds[] = {BUFFER_ACTIVATION, BUFFER_STATE, BUFFER_WORKSPACE,
+                                     BUFFER_WINDOW};
+  json_t *all = json_object();
+  for (int k = 0; k < COUNT_OF(kinds); k++) {
+    int64_t *live = NEW_ARRAY(cx, int64_t, plan->steps.count + 1);
+    for (int i = 0; i < plan->buffers.count; i++) {
+      const Buffer *buffer = plan->buffers.items[i];
+      if (buffer->kind == kinds[k])
+        tally_add(cx, live, (Lifetime){buffer->first, buffer->last}, buffer->size);
+    }
+    tally_finish(cx, live, plan->steps.count);
+    json_t *list = json_array();
+    for (int i = 0; i < plan->steps.count; i++) json_push(cx, list, json_integer(live[i]));
+    json_put(cx, all, buffer_kind_name(kinds[k]), list);
+  }
+  return all;
+}
+
+static json_t *main_modules_json(Context *cx, const Plan *plan) {
+  const Modules parts = module_parts(cx, modules_of_plan(plan).items[0]);
+  json_t *list = json_array();
+  for (int i = 0; i < parts.count; i++) json_push(cx, list, json_name(cx, parts.items[i]->name));
+  return list;
+}
+
 static json_t *rewrites_json(Context *cx, const Graph *graph) {
   json_t *list = json_array();
   for (int i = 0; i < graph->remarks.count; i++) {
@@ -96,6 +125,8 @@ static const char *page_data(Context *cx, const Report *report) {
   json_put(cx, data, "advice", json_name(cx, advice_for_less_memory(report)));
   json_put(cx, data, "step_layers", layers_json(cx, plan));
   json_put(cx, data, "loops", loops_json(cx, plan));
+  json_put(cx, data, "live_kinds", live_kinds_json(cx, plan));
+  json_put(cx, data, "main_modules", main_modules_json(cx, plan));
   json_put(cx, data, "rewrites", rewrites_json(cx, plan->graph));
   json_put(cx, data, "savings", savings_json(cx, plan, &report->alternatives));
   json_put(cx, data, "choices", tradeoffs_json(cx, &report->alternatives));

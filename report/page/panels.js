@@ -20,6 +20,12 @@ function row(label, ...cells) {
   return element("div", "row", name, ...cells);
 }
 
+function tensorRow(buffer, colour, full) {
+  const shape = element("div", "clipped quiet", tensorText(buffer));
+  shape.title = shape.textContent;
+  return row(buffer.name, shape, ...bar([[colour, buffer.size]], full));
+}
+
 function leadingToMap(made, show) {
   const follow = () => {
     show();
@@ -71,12 +77,6 @@ function showFigures({ plan, advice }) {
   byId("figures").lastChild.id = "advice";
 }
 
-function showLegend({ plan }) {
-  const present = new Set(plan.buffers.map((buffer) => buffer.kind));
-  for (const [kind, name] of Object.entries(KIND_NAMES))
-    if (present.has(kind)) byId("legend").append(element("span", "", swatch(kind), name));
-}
-
 function showCategories({ plan }, live) {
   const categories = [
     ["weights", "weights", plan.resident_weight_bytes],
@@ -113,29 +113,54 @@ function showPeak({ plan }, map) {
   const title = alive.length ? `Step ${step}: ${plan.steps[step].name}` : "The arena is empty.";
   byId("peak-step").textContent = byId("peak-step").title = title;
   appendInPages(byId("peak"), alive, (buffer) =>
-    leadingToMap(row(buffer.name, ...bar([[buffer.kind, buffer.size]], alive[0].size)),
-                 () => map.showBuffer(buffer)));
+    leadingToMap(tensorRow(buffer, buffer.kind, alive[0].size), () => map.showBuffer(buffer)));
 }
 
-function showTradeoffs({ plan, choices: { tradeoffs } }) {
-  if (!tradeoffs.length) return byId("tradeoffs").append(nothing(NOT_COMPARED));
-  const usual = tradeoffs[0];
-  // A long list is thinned evenly, so that both of its ends show.
-  const count = Math.min(tradeoffs.length, ROWS_AT_FIRST);
-  const pitch = (tradeoffs.length - 1) / Math.max(count - 1, 1);
+// A long list is thinned evenly, so that both of its ends show.
+function showChoices(parent, choices, { flag, parts, isChosen }) {
+  if (!choices.length) return parent.append(nothing(NOT_COMPARED));
+  const usual = choices[0], full = sum(parts(usual).map(([, bytes]) => bytes));
+  const count = Math.min(choices.length, ROWS_AT_FIRST);
+  const pitch = (choices.length - 1) / Math.max(count - 1, 1);
   const shown = new Set(Array.from({ length: count }, (_, i) => Math.round(i * pitch)));
-  tradeoffs.forEach((choice, i) => {
-    const chosen = choice.arena_bytes === plan.arena_bytes;
-    if (!shown.has(i) && !chosen) return;
+  choices.forEach((choice, i) => {
+    if (!shown.has(i) && !isChosen(choice)) return;
     const time = usual.estimated_ns ? choice.estimated_ns / usual.estimated_ns : 1;
-    const made = row(choice.default ? "the default" : `--max-arena ${choice.arena_bytes}`,
-                     ...bar([["activation", choice.arena_bytes]], usual.arena_bytes),
+    const made = row(choice.default ? "the default" : flag(choice), ...bar(parts(choice), full),
                      element("div", "number", `${time.toFixed(2)}× the time`));
     made.firstChild.title =
       counted(choice.tiled_chains, "tiled chain") + (choice.recomputes ? "; recomputes" : "");
-    made.classList.toggle("chosen", chosen);
-    byId("tradeoffs").append(made);
+    made.classList.toggle("chosen", isChosen(choice));
+    parent.append(made);
   });
+}
+
+function showTradeoffs({ plan, choices }) {
+  const streams = plan.resident_weight_bytes < plan.weight_bytes;
+  showChoices(byId("tradeoffs"), choices.tradeoffs, {
+    flag: ({ arena_bytes }) => `--max-arena ${arena_bytes}`,
+    parts: ({ arena_bytes }) => [["activation", arena_bytes]],
+    isChosen: ({ arena_bytes }) => !streams && arena_bytes === plan.arena_bytes,
+  });
+}
+
+function showBudgets({ plan, choices }) {
+  showChoices(byId("budgets"), choices.budgets, {
+    flag: ({ total_bytes }) => `--budget ${total_bytes}`,
+    parts: ({ total_bytes, arena_bytes, resident_weight_bytes: weights }) => [
+      ["activation", arena_bytes], ["weights", weights],
+      ["other", total_bytes - arena_bytes - weights],
+    ],
+    isChosen: ({ arena_bytes, resident_weight_bytes }) =>
+      arena_bytes === plan.arena_bytes && resident_weight_bytes === plan.resident_weight_bytes,
+  });
+}
+
+function showWeights({ plan }) {
+  const weights = [...plan.weights].sort((a, b) => b.size - a.size);
+  if (!weights.length) return byId("weights").append(nothing("The model has no weights."));
+  appendInPages(byId("weights"), weights, (weight) =>
+    tensorRow(weight, weight.streamed ? "window" : "weights", weights[0].size));
 }
 
 // A layer may run in several steps.
@@ -173,6 +198,10 @@ function showLayers(report, live, map) {
   list();
 }
 
+function remarkLine({ text, cost }) {
+  return element("p", "", text, cost ? element("span", "quiet", `; costs ${cost.text}`) : "");
+}
+
 function showRemarks(parent, remarks, whenNone) {
   const rules = new Map();
   for (const remark of remarks) {
@@ -184,7 +213,7 @@ function showRemarks(parent, remarks, whenNone) {
     const summary = element("summary", "", `${rule} `, element("span", "quiet", `×${count}`));
     const details = element("details", "", summary);
     details.open = rules.size <= 3;
-    appendInPages(details, group, (remark) => element("p", "", remark.text), 3);
+    appendInPages(details, group, remarkLine, 3);
     parent.append(details);
   }
   if (!rules.size) parent.append(nothing(whenNone));

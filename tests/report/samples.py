@@ -1,7 +1,7 @@
 """Models for the reports' tests."""
 
 import numpy as np
-from support import make_model, node, random
+from support import make_graph, make_model, node, random
 
 HOSTILE = "</script><script>window.broken=1</script><img src=x onerror='broken=1'><!-- \"{{data}}é"
 
@@ -34,3 +34,63 @@ def chain(length):
     """A buffer for each of `length` products."""
     nodes = [node("MatMul", f"t{i} w", f"t{i + 1}") for i in range(length + 1)]
     return make_model(nodes, {"t0": random(4, 8)}, [f"t{length + 1}"], {"w": random(8, 8)})
+
+
+def hourglass():
+    """A U-Net in small, named as PyTorch's first exporter would. Its skip is cheap to make."""
+    same = {"pads": [1, 1, 1, 1]}
+    weights = {
+        "stem.conv.weight": random(16, 1, 3, 3),
+        "stem.norm.weight": np.ones(16, np.float32),
+        "stem.norm.bias": random(16),
+        "stem.norm.running_mean": random(16, seed=1),
+        "stem.norm.running_var": np.ones(16, np.float32),
+        "body.0.weight": random(256, 16, 3, 3),
+        "body.1.weight": random(256, 16, 8, 8),
+        "head.weight": random(1, 32, 3, 3),
+    }
+    norm = "raw " + " ".join(name for name in weights if "norm" in name)
+    nodes = [
+        node("Conv", "x stem.conv.weight", "raw", name="/stem/conv/Conv", **same),
+        node("BatchNormalization", norm, "normal", name="/stem/norm/BatchNormalization"),
+        node("Relu", "normal", "skip", name="/stem/Relu"),
+        node("MaxPool", "skip", "small", name="/MaxPool", kernel_shape=[8, 8], strides=[8, 8]),
+        node("Conv", "small body.0.weight", "deep", name="/body/body.0/Conv", **same),
+        node("ConvTranspose", "deep body.1.weight", "wide", name="/body/body.1/Up", strides=[8, 8]),
+        node("Concat", "skip wide", "joined", name="/Concat", axis=1),
+        node("Conv", "joined head.weight", "y", name="/head/Conv", **same),
+    ]
+    return make_model(nodes, {"x": random(1, 1, 128, 128)}, ["y"], weights)
+
+
+def oddities():
+    """A tensor of every kind that is not simply stored."""
+    body = make_graph(
+        [
+            node("MatMul", "h_in w", "product"),
+            node("Add", "product offset", "sum", name="add_offset"),
+            node("MatMul", "sum w", "h_out", name="second_product"),
+            node("Identity", "go", "go_on"),
+        ],
+        {"trip": np.int64(0), "go": np.bool_(True), "h_in": random(4, 8)},
+        ["go_on", "h_out"],
+    )
+    nodes = [
+        node("MatMul", "x w", "first", name="first_product"),
+        node("Softmax", "first", "soft", name="softmax"),
+        node("Transpose", "soft", "turned", name="turn"),
+        node("Dropout", "turned", "dropped"),
+        node("MatMul", "dropped x", "square", name="outer"),
+        node("Shape", "square", "extents", name="measure"),
+        node("Transpose", "stored_turned", "right_way"),
+        node("MatMul", "square right_way", "mixed"),
+        node("Mul", "mixed two", "doubled"),
+        node("MatMul", "x doubled", "offset"),
+        node("Neg", "offset", "dead_end"),
+        node("Slice", "offset zero zero", "hollow"),
+        node("Loop", ["trips", "", "x"], "looped", name="loop", body=body),
+        node("MatMul", "looped w", "y"),
+    ]
+    weights = {name: random(8, 8, seed=len(name)) for name in ("w", "stored_turned", "spare")}
+    weights |= {"two": np.float32(2), "zero": np.int64([0]), "trips": np.int64(50)}
+    return make_model(nodes, {"x": random(4, 8)}, ["y", "hollow"], weights)

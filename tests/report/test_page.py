@@ -83,6 +83,32 @@ class Looking(Page):
         self.assertRegex(self.text("#tradeoffs"), r"^the default\n.*\n1.00× the time\n--max-arena")
         self.assertIn("silu", self.text("#fusions"))
         self.assertIn("late_norm", self.text("#misses"))
+        self.assertRegex(self.text("#weights"), r"^down\nfloat32\[2,24,3,3\]\n")
+
+    def test_modules(self):
+        self.open(samples.hourglass())
+        browser, deep, joined = self.browser, self.buffer("deep"), self.buffer("joined")
+        self.assertIn("float32[1,256,16,16], in body.0", self.hover(deep))
+        self.assertIn("holds skip, wide", self.hover(joined))
+        self.assertIn("joined\nfloat32[1,32,128,128]", self.text("#peak"))
+        self.assertRegex(self.text("#modules"), "body\n1.14 MiB\n256.00 KiB\n2.27 MiB")
+
+        browser.mouse("Moved", 0, 0)
+        browser.value('byId("colours").value = "module"')
+        browser.value('byId("colours").dispatchEvent(new Event("change"))')
+        browser.settle()
+        self.assertRegex(self.text("#legend"), "^body\n")
+        self.assertNotEqual(self.box_colour(deep), self.box_colour(joined))
+
+        self.assertNotIn("body.0", self.text("#modules"))
+        browser.click("#modules > :nth-child(2) .toggle")
+        self.assertIn("body.0", self.text("#modules"))
+        browser.click("#modules > :nth-child(2) > .row")
+        self.assertIn("deep", browser.value("[...arenaMap.matches].map(({name}) => name)"))
+        self.assertNotIn("joined", browser.value("[...arenaMap.matches].map(({name}) => name)"))
+        browser.click("#search")
+        browser.type("skip")
+        self.assertRegex(self.text("#matches"), "^1 buffer;")
 
     def test_names_stay_text(self):
         self.open(samples.network(), "--disable", "tile")
@@ -97,6 +123,7 @@ class Looking(Page):
         self.assertEqual(self.text("#peak-step"), "The arena is empty.")
         self.browser.mouse("Moved", *self.place(0.5, 10))
         self.browser.click("#zoom-in")
+        self.assertTrue(self.browser.value('byId("by-module").hidden'))
 
 
 class Exploring(Page):
