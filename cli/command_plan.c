@@ -4,13 +4,13 @@
 #include "cli/output.h"
 #include "driver/driver.h"
 #include "report/csv_plan.h"
-#include "report/explain.h"
 #include "report/log.h"
 #include "report/page/page.h"
 #include "report/picture.h"
 #include "report/plan_json.h"
 #include "report/summary.h"
 #include "report/tradeoffs.h"
+#include "report/why/why.h"
 
 #include <string.h>
 
@@ -21,46 +21,75 @@ static bool prints_data(const CommandLine *line) {
          is_standard_output(line->html) || line->command == COMMAND_RUN;
 }
 
+typedef struct {
+  const Options *options;
+  const Graph *imported;
+  const Plan *smallest; // once it is known
+} Planner;
+
+static const Plan *plan_smallest(void *argument) {
+  Planner *planner = argument;
+  if (planner->smallest) return planner->smallest;
+  Options options = *planner->options;
+  options.tuning = NULL;
+  options.pipeline = (PipelineOptions){options.pipeline.extra_workspace, .limits_arena = true,
+                                       .max_arena = ARENA_SMALLEST};
+  Context *cx = planner->imported->cx;
+  FILE *log = cx->log;
+  cx->log = NULL;
+  Plan *plan;
+  if (driver_plan(graph_clone(planner->imported), &options, &plan) == STATUS_OK)
+    planner->smallest = plan;
+  cx->log = log;
+  return planner->smallest;
+}
+
+static void answer_why(const Report *report, Graph *imported, const CommandLine *line) {
+  Planner planner = {&line->options, imported};
+  const Inquiry inquiry = {report, imported, plan_smallest, &planner};
+  FILE *stream = prints_data(line) ? stderr : stdout;
+  for (int i = 0; i < line->why.count; i++) {
+    Text answer = text_new(imported->cx);
+    why_print(&inquiry, line->why.items[i], &answer);
+    fprintf(stream, "%s%s", i ? "\n" : "", text_string(&answer));
+  }
+}
+
 static void explain(const Report *report, Graph *imported, const CommandLine *line) {
   Graph *graph = report->plan->graph;
   Context *cx = graph->cx;
   Text log = text_new(cx), picture = text_new(cx);
   if (line->verbosity) log_print(graph, &log);
   fputs(text_string(&log), cx->log);
-  for (int i = 0; i < line->why.count; i++) {
-    Text answer = text_new(cx);
-    if (!explain_why(graph, explain_outline(imported), line->why.items[i], &answer))
-      fail(cx, "--why: no node or tensor called '%s' takes part in the run",
-           quote_for_terminal(cx, line->why.items[i]));
-    fputs(text_string(&answer), prints_data(line) ? stderr : stdout);
-  }
+  answer_why(report, imported, line);
   if (line->dot) {
     picture_print(imported, graph, &picture);
     output_write(cx, line->dot, text_string(&picture));
   }
 }
 
-static Report plan_and_explain(Context *cx, const CommandLine *line, bool compares) {
+static Plan *plan_and_explain(Context *cx, const CommandLine *line, bool compares, Report *report) {
   const Options *options = &line->options;
   options_protect_model(cx, options, line->html);
   options_protect_model(cx, options, line->csv);
   options_protect_model(cx, options, line->dot);
-  Report report = {path_name(options->model), .limits = &options->pipeline,
-                   .shapes_were_given = options->import.dims.count || options->import.shapes.count};
+  *report =
+      (Report){path_name(options->model), .limits = &options->pipeline,
+               .shapes_were_given = options->import.dims.count || options->import.shapes.count};
   Graph *graph;
   context_require(cx, driver_import(cx, options, &graph));
   Graph *imported = line->why.count || line->dot ? graph_clone(graph) : NULL;
   if (compares)
-    context_require(cx, driver_compare(graph, options, line->html != NULL, &report.alternatives));
+    context_require(cx, driver_compare(graph, options, line->html != NULL, &report->alternatives));
   Plan *plan;
   context_require(cx, driver_plan(graph, options, &plan));
-  report.plan = plan;
-  explain(&report, imported, line);
-  return report;
+  report->plan = plan;
+  explain(report, imported, line);
+  return plan;
 }
 
 Plan *model_plan(Context *cx, const CommandLine *line) {
-  return (Plan *)plan_and_explain(cx, line, false).plan;
+  return plan_and_explain(cx, line, false, NEW(cx, Report));
 }
 
 static int list_tradeoffs(Context *cx, const CommandLine *line) {
@@ -80,7 +109,8 @@ static int list_tradeoffs(Context *cx, const CommandLine *line) {
 int command_plan(Context *cx, const CommandLine *line) {
   if (line->tradeoff) return list_tradeoffs(cx, line);
   const bool prints_summary = !prints_data(line) && !line->why.count;
-  const Report report = plan_and_explain(cx, line, prints_summary || line->html);
+  Report report;
+  plan_and_explain(cx, line, prints_summary || line->html, &report);
   Text csv = text_new(cx), page = text_new(cx), text = text_new(cx);
   if (line->csv) {
     csv_print_plan(report.plan, &csv);

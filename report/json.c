@@ -6,7 +6,7 @@
 static _Noreturn void run_out(Context *cx) { fail(cx, "out of memory for the JSON"); }
 
 json_t *json_name(Context *cx, const char *name) {
-  return name ? json_loads(quote_for_json(cx, name), JSON_DECODE_ANY, NULL) : json_null();
+  return name ? json_string(quote_as_unicode(cx, name)) : json_null();
 }
 
 json_t *json_whole_number(double number) {

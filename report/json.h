@@ -7,8 +7,7 @@
 
 enum { JSON_FORMAT = 1 }; // fields may be added to a format, but never changed or removed
 
-// A string of any bytes, or null for NULL. A byte that is no part of a printable character becomes
-// the character with its number.
+// A string of any bytes, or null for NULL.
 json_t *json_name(Context *cx, const char *name);
 json_t *json_whole_number(double number); // rounded
 

@@ -12,6 +12,10 @@ bool remark_is_about_memory(const Remark *remark) {
   return !strcmp(remark->rule, "reuse") || !strcmp(remark->rule, "layout");
 }
 
+Remarks all_remarks(const Graph *graph) {
+  return (Remarks){(const Remark **)graph->remarks.items, graph->remarks.count};
+}
+
 Remarks near_misses(const Graph *graph) {
   Words rules = {0};
   words_add(graph->cx, &rules, fuse_rule_names(graph->cx));
@@ -45,11 +49,11 @@ static Groups group_repeats(Context *cx, Remarks remarks) {
 
 const char *miss_cost_text(Context *cx, MissCost cost) {
   if (!cost.known) return NULL;
-  const char *steps = cost.steps ? counted(cx, cost.steps, "more step") : "no more steps";
-  if (!cost.bytes)
-    return pool_format(cx, "%s%s", steps, cost.steps && cost.per_trip ? " a trip" : "");
-  return pool_format(cx, "%s and %s of tensors between them%s", steps, size_text(cx, cost.bytes),
-                     cost.per_trip ? ", on each trip" : "");
+  Text text = text_new(cx);
+  text_print(&text, "%s", cost.steps ? counted(cx, cost.steps, "more step") : "no more steps");
+  if (cost.bytes) text_print(&text, " and %s of intermediates", size_text(cx, cost.bytes));
+  if (cost.per_trip && (cost.steps || cost.bytes)) text_print(&text, ", each trip");
+  return text_string(&text);
 }
 
 MissCost total_miss_cost(Remarks remarks) {

@@ -7,10 +7,11 @@ typedef VECTOR(const Remark *) Remarks;
 
 // The planner's account of each copy would bury the fusions, so it waits for -vv or --why.
 bool remark_is_about_memory(const Remark *remark);
+Remarks all_remarks(const Graph *graph);
 // The fusion rules' misses, in the order that they were found.
 Remarks near_misses(const Graph *graph);
 MissCost total_miss_cost(Remarks remarks);
-// "4 more steps and 1.12 KiB of tensors between them". NULL if it is not known.
+// "4 more steps and 1.12 KiB of intermediates". NULL if it is not known.
 const char *miss_cost_text(Context *cx, MissCost cost);
 
 // A line for each. Where it `collapses`, a remark that recurs shows a few times and is then

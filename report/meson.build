@@ -3,7 +3,6 @@ report_sources = files(
   'csv.c',
   'csv_buffers.c',
   'csv_plan.c',
-  'explain.c',
   'json.c',
   'log.c',
   'modules.c',
@@ -14,6 +13,7 @@ report_sources = files(
   'wording.c',
 )
 subdir('page')
+subdir('why')
 
 report_library = static_library('report', report_sources, dependencies: [passes, jansson])
 report = declare_dependency(link_with: report_library, dependencies: [passes, jansson])

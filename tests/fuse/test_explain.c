@@ -1,5 +1,4 @@
-// The log, the trace, --why and the picture.
-#include "report/explain.h"
+// The log, the matcher's trace and the picture.
 #include "report/log.h"
 #include "report/picture.h"
 #include "tests/fuse/model.h"
@@ -44,6 +43,25 @@ Test(explain, the_log_collapses_repeats_but_not_near_misses) {
   EXPECT_PART(log_of(graph), "folded norm8 into conv8");
 }
 
+static void add_miss(Graph *graph, int number, MissCost cost) {
+  remark(graph, REMARK_MISSED, "lstm", NULL, "no match at cell%d", number)->cost = cost;
+}
+
+Test(explain, a_miss_has_its_cost_and_repeats_their_sum) {
+  Graph *graph = model_build(ten_layers, NULL);
+  add_miss(graph, 0, (MissCost){true, 1, 2048, .per_trip = true});
+  add_miss(graph, 1, (MissCost){true});
+  add_miss(graph, 2, (MissCost){0});
+  add_miss(graph, 3, (MissCost){true, 2, 100});
+  add_miss(graph, 4, (MissCost){true, 3, 28});
+  EXPECT_PART(
+      log_of(graph),
+      "lstm: no match at cell0; costs 1 more step and 2.00 KiB of intermediates, each trip\n"
+      "lstm: no match at cell1; costs no more steps\n"
+      "lstm: no match at cell2\n"
+      "lstm: ... and 2 more like it; together they cost 5 more steps and 128 B of intermediates\n");
+}
+
 Test(explain, the_trace_is_indented_by_depth) {
   Graph *graph = model_build(ten_layers, NULL);
   char *trace;
@@ -55,25 +73,6 @@ Test(explain, the_trace_is_indented_by_depth) {
   EXPECT_PART(trace, "silu: conv0: expected Mul, found Conv\n");
   EXPECT_PART(trace, "silu:   Sigmoid_21: matches Sigmoid\n");
   free(trace);
-}
-
-static const char *why(Graph *graph, const Outline *outline, const char *name) {
-  Text text = text_new(graph->cx);
-  return explain_why(graph, outline, name, &text) ? text_string(&text) : "unknown";
-}
-
-Test(explain, why_follows_nodes_and_tensors) {
-  Graph *graph = model_build(ten_layers, NULL);
-  const Outline *outline = explain_outline(graph);
-  model_fuse(graph, false);
-  cr_expect_str_eq(why(graph, outline, "norm5"), "norm5 (BatchNormalization)\n"
-                                                 "  batchnorm: folded norm5 into conv5\n"
-                                                 "  now in the conv step conv5 + norm5\n");
-  EXPECT_PART(why(graph, outline, "raw5"), "raw5, made by conv5 (Conv)\n");
-  EXPECT_PART(why(graph, outline, "raw5"), "the tensor is never stored");
-  EXPECT_PART(why(graph, outline, "raw9"), "not folded at norm9");
-  cr_expect_null(strstr(why(graph, outline, "raw9"), "never stored"));
-  cr_expect_str_eq(why(graph, outline, "norm10"), "unknown");
 }
 
 Test(explain, the_picture_boxes_what_became_one_step) {

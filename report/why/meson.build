@@ -1,0 +1,2 @@
+report_sources += files('answers.c', 'constant.c', 'fate.c', 'phrases.c', 'subjects.c', 'tensor.c',
+                        'why.c')

@@ -1,0 +1,22 @@
+// --why: what became of one of the model's tensors, nodes or modules, of a buffer, or of a rule.
+//
+//   subjects.c  everything that has a name, and the search among those names
+//   fate.c      where a tensor lies in a plan, and which steps use it
+//   tensor.c    the answer for a tensor, with constant.c for weights
+//   answers.c   the answers for the rest
+//   why.c       chooses between an answer, a list of matches and a guess
+#pragma once
+
+#include "report/report.h"
+
+typedef struct {
+  const Report *report;
+  Graph *imported; // a copy that no pass has touched
+  // What --max-arena min gives, or NULL if it cannot be planned. Called only for an answer that
+  // needs it, since it may take seconds.
+  const Plan *(*smallest_plan)(void *planner);
+  void *planner;
+} Inquiry;
+
+// `typed` is a name or a part of one. Fails if nothing matches, with the nearest names.
+void why_print(const Inquiry *inquiry, const char *typed, Text *out);
