@@ -105,27 +105,30 @@ const Tensor *attribute_tensor(Call *call, const char *name) {
   fail(call->cx, "its attribute '%s' holds no tensor", name);
 }
 
+// A forest's lists have millions of entries, so each is allocated once, at its size.
+
 Ints attribute_ints(Call *call, const char *name) {
   const AttributeProto *proto = find_of_kind(call, name, KIND(INTS));
-  Ints list = {0};
-  for (size_t i = 0; proto && i < proto->n_ints; i++) PUSH(call->cx, &list, proto->ints[i]);
+  int count = proto ? (int)proto->n_ints : 0;
+  Ints list = {NEW_ARRAY(call->cx, int64_t, count), count, count};
+  for (int i = 0; i < count; i++) list.items[i] = proto->ints[i];
   return list;
 }
 
 Floats attribute_floats(Call *call, const char *name) {
   const AttributeProto *proto = find_of_kind(call, name, KIND(FLOATS));
-  Floats list = {0};
-  for (size_t i = 0; proto && i < proto->n_floats; i++) PUSH(call->cx, &list, proto->floats[i]);
+  int count = proto ? (int)proto->n_floats : 0;
+  Floats list = {NEW_ARRAY(call->cx, double, count), count, count};
+  for (int i = 0; i < count; i++) list.items[i] = proto->floats[i];
   return list;
 }
 
 Strings attribute_strings(Call *call, const char *name) {
   const AttributeProto *proto = find_of_kind(call, name, KIND(STRINGS));
-  Strings list = {0};
-  for (size_t i = 0; proto && i < proto->n_strings; i++) {
-    Bytes string = {proto->strings[i].data, proto->strings[i].len};
-    PUSH(call->cx, &list, wire_string(call->cx, string));
-  }
+  int count = proto ? (int)proto->n_strings : 0;
+  Strings list = {NEW_ARRAY(call->cx, const char *, count), count, count};
+  for (int i = 0; i < count; i++)
+    list.items[i] = wire_string(call->cx, (Bytes){proto->strings[i].data, proto->strings[i].len});
   return list;
 }
 

@@ -70,6 +70,10 @@ Ints attribute_ints(Call *call, const char *name);
 Floats attribute_floats(Call *call, const char *name);
 Strings attribute_strings(Call *call, const char *name);
 
+// What a refusal of strings goes on to say.
+#define STRINGS_ADVICE                                                                             \
+  "use integers in their place: encode text before the model, and train a classifier on integer labels"
+
 // Fails, naming the type, on one that arenac does not support.
 DType dtype_from_onnx(Context *cx, int64_t number);
 // Counts a negative axis from the end, and fails on one outside the rank.

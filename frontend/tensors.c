@@ -11,12 +11,14 @@
 
 DType dtype_from_onnx(Context *cx, int64_t number) {
   static const char *const refused[] = {
-      [0] = "undefined",     [8] = "string",          [14] = "complex64",  [15] = "complex128",
-      [17] = "float8e4m3fn", [18] = "float8e4m3fnuz", [19] = "float8e5m2", [20] = "float8e5m2fnuz",
-      [21] = "uint4",        [22] = "int4",           [23] = "float4e2m1", [24] = "float8e8m0",
-      [25] = "uint2",        [26] = "int2",
+      [0] = "undefined",       [14] = "complex64",  [15] = "complex128",     [17] = "float8e4m3fn",
+      [18] = "float8e4m3fnuz", [19] = "float8e5m2", [20] = "float8e5m2fnuz", [21] = "uint4",
+      [22] = "int4",           [23] = "float4e2m1", [24] = "float8e8m0",     [25] = "uint2",
+      [26] = "int2",
   };
   if (dtype_exists(number)) return (DType)number;
+  if (number == ONNX__TENSOR_PROTO__DATA_TYPE__STRING)
+    fail(cx, "the element type string is not supported; " STRINGS_ADVICE);
   if (number >= 0 && number < COUNT_OF(refused) && refused[number])
     fail(cx, "the element type %s is not supported", refused[number]);
   fail(cx, "the element type number %lld is unknown", (long long)number);

@@ -62,8 +62,7 @@ static const char *advice_for(Context *cx, const OnnxNode *node) {
   static const char calls_pytorch[] =
       "ATen stands for a call into PyTorch, which only PyTorch can run: export with "
       "operator_export_type left at its default";
-  static const char needs_tensors[] =
-      "strings and maps are not supported: encode them as numbers before the model";
+  static const char needs_tensors[] = "strings and maps are not supported; " STRINGS_ADVICE;
   static const struct {
     const char *name, *advice;
   } known[] = {

@@ -129,6 +129,33 @@ int attribute_choice(Call *call, const char *name, const char *const *choices) {
        text_string(&list));
 }
 
+Value *named_constant(Call *call, const char *name, const Tensor *tensor) {
+  Value *constant = build_constant(call->b, tensor);
+  constant->name = pool_format(call->cx, "%s.%s", call->b->origins.items[0]->name, name);
+  return constant;
+}
+
+Value *float_vector(Call *call, const char *name) {
+  Floats list = attribute_floats(call, name);
+  Tensor *vector = tensor_new(call->cx, TYPE_F32, SHAPE(list.count));
+  for (int i = 0; i < list.count; i++) tensor_set(vector, i, (Scalar){.f = list.items[i]});
+  return named_constant(call, name, vector);
+}
+
+Value *int_vector(Call *call, const char *name) {
+  Ints list = attribute_ints(call, name);
+  return named_constant(call, name, tensor_wrap(call->cx, TYPE_I64, SHAPE(list.count), list.items));
+}
+
+Value *float_array(Call *call, const char *name, Shape shape) {
+  Value *vector = float_vector(call, name);
+  shape_check(call->cx, shape);
+  if (extent_of(vector, 0) != shape_count(shape))
+    fail(call->cx, "%s has %lld values, which do not fill %s", name,
+         (long long)extent_of(vector, 0), shape_text(call->cx, shape));
+  return build_reshape(call->b, vector, shape);
+}
+
 Shape shape_of_ints(Context *cx, Ints ints) {
   Shape shape = {0};
   for (int i = 0; i < ints.count; i++) shape_push(cx, &shape, ints.items[i]);

@@ -45,6 +45,14 @@ DType attribute_dtype(Call *call, const char *name, DType fallback);
   attribute_choice(call, name, (const char *const[]){__VA_ARGS__, NULL})
 int attribute_choice(Call *call, const char *name, const char *const *choices);
 
+// A constant that reports call after the node and `name`.
+Value *named_constant(Call *call, const char *name, const Tensor *tensor);
+// A list attribute as a vector, which is empty when the attribute is absent.
+Value *float_vector(Call *call, const char *name); // float32
+Value *int_vector(Call *call, const char *name);   // int64
+// A list of floats that must fill `shape`.
+Value *float_array(Call *call, const char *name, Shape shape);
+
 Shape shape_of_ints(Context *cx, Ints ints);
 // The axes in the order given, none negative or repeated. An empty list stands for them all.
 Shape resolve_axis_list(Context *cx, Ints axes, int rank);

@@ -47,6 +47,10 @@ static inline Value *within(Builder *b, Value *x, double low, double high) {
 static inline Value *zero_unless(Builder *b, Value *condition, Value *x) {
   return condition ? choose(b, condition, x, like(b, x, 0)) : x;
 }
+// Where the divisor is zero, `x` stays as it is.
+static inline Value *divide_unless_zero(Builder *b, Value *x, Value *divisor) {
+  return divide(b, x, choose(b, build_cast(b, divisor, TYPE_BOOL), divisor, like(b, x, 1)));
+}
 // The running total of a sum that starts as NULL.
 static inline Value *accumulate(Builder *b, Value *total, Value *term) {
   return total ? add(b, total, term) : term;

@@ -98,6 +98,35 @@ class Graphs(DenseCase):
         model.ClearField("opset_import")
         self.assert_refused(model, "no ONNX opset")
 
+    def test_an_old_opset_is_named(self):
+        b = self.b
+        x = b.input(2, 6)
+        self.assertIn("opset 1, and is read as", self.assert_gives(b.model(b.Neg(x), opset=1), -b[x]))
+        for retired in (b.Reshape(x, shape=[3, 4]), b.Cast(x, to="INT32"), b.Embedding(x)):
+            self.assert_refused(b.model(retired, opset=4), "opset 4, older than .* 6 to 26")
+        model = b.model(b.Concat(x, x))
+        model.ClearField("opset_import")
+        model.ir_version = 2
+        self.assert_refused(model, "opset 1, older")
+        self.assertNotIn("older", self.evaluate(b.model(b.Concat(x, x)))[0])
+
+    def test_each_domain_has_its_own_opset(self):
+        b = self.b
+        x = b.input(2)
+        model = b.model(b.Scaler(x, scale=[2.0], domain="ai.onnx.ml"), opset=1)
+        self.assert_refused(model, "no ONNX opset of the domain ai.onnx.ml")
+        ml = model.opset_import.add(domain="ai.onnx.ml", version=6)
+        self.assert_refused(model, "opset 6 of ai.onnx.ml is newer")
+        ml.version = 1
+        self.assertNotIn("is read as", self.assert_gives(model, 2 * b[x]))
+        b.Relu(b.TreeEnsemble(b.Scaler(x), domain="ai.onnx.ml"), domain="ai.onnx.ml", out="y")
+        model.graph.CopyFrom(b.model("y").graph)
+        self.assert_refused(model, ": Scaler", "ml.TreeEnsemble in opset 1", "ai.onnx.ml.Relu")
+
+    def test_aten_is_explained(self):
+        model = self.b.model(self.b.ATen(self.b.input(2), operator="embedding_bag"), opset=9)
+        self.assert_refused(model, "ATen .*a call into PyTorch")
+
     def test_operands_that_do_not_fit_the_operator(self):
         b = self.b
         x = b.input(2)

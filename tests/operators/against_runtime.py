@@ -62,10 +62,7 @@ def main():
     }
     with tempfile.TemporaryDirectory() as scratch:
         folders = [Path(scratch, n) for n in nodes if try_case(Path(scratch, n), nodes[n])]
-        problems = {n: ": ".join(v) for n, v in cases.evaluate(folders).items() if v[0] != "pass"}
-        if arguments.compile:
-            passed = [folder for folder in folders if folder.name not in problems]
-            problems |= cases.run_compiled(passed, arguments.options)
+        problems = cases.problems(folders, arguments.options if arguments.compile else None)
     for name, cause in problems.items():
         print(f"{name}: {cause}\n    {nodes[name]}")
     print(f"ONNX Runtime ran {len(folders)} of {len(nodes)} nodes; {len(problems)} differ")

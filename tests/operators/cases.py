@@ -21,14 +21,18 @@ DATA = "test_data_set_0"
 
 
 class Node:
-    """An operator with arrays for its inputs. None leaves an input or an attribute out."""
+    """An operator with arrays for its inputs. None leaves an input or an attribute out.
+
+    `opset` is that of the attribute `domain`.
+    """
 
     def __init__(self, op, *inputs, opset=22, outputs=1, **attributes):
         self.op, self.opset, self.outputs = op, opset, outputs
         self.inputs = [x if x is None else np.asarray(x) for x in inputs]
         while self.inputs and self.inputs[-1] is None:
             self.inputs.pop()
-        self.attributes = {key: v for key, v in attributes.items() if v not in (None, [])}
+        plain = {k: v.ravel().tolist() if isinstance(v, np.ndarray) else v for k, v in attributes.items()}
+        self.attributes = {key: v for key, v in plain.items() if v not in (None, [])}
 
     def __str__(self):
         shown = [x if x is None else x.tolist() if x.size <= 8 else x.shape for x in self.inputs]
@@ -41,7 +45,9 @@ class Node:
         weights = {names[i]: fed.pop(names[i]) for i in constants if names[i]}
         outputs = [f"y{i}" for i in range(self.outputs)]
         node = support.node(self.op, names, outputs, **self.attributes)
-        return support.make_model([node], fed, outputs, weights, self.opset), fed
+        model = support.make_model([node], fed, outputs, weights, self.opset)
+        model.opset_import[0].domain = node.domain
+        return model, fed
 
 
 def save_tensors(folder, kind, tensors):
@@ -107,7 +113,8 @@ class Case:
     def __init__(self, folder):
         self.name = folder.name
         model = onnx.load(str(folder / "model.onnx"))
-        self.opset = next(o.version for o in model.opset_import if o.domain in ("", "ai.onnx"))
+        opsets = {o.domain or "ai.onnx": o.version for o in model.opset_import}
+        self.opsets = sorted(opsets.items())
         self.graph = graph = model.graph
         add_prefix(graph, f"{self.name}/")
         weights = {weight.name for weight in graph.initializer}
@@ -126,7 +133,8 @@ def merged_model(cases):
         [value for case in cases for value in case.graph.output],
         [weight for case in cases for weight in case.graph.initializer],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", cases[0].opset)])
+    opsets = [helper.make_opsetid(*opset) for opset in cases[0].opsets]
+    return helper.make_model(graph, opset_imports=opsets)
 
 
 def disguised(tensor):
@@ -187,9 +195,32 @@ def run_or_halve(cases, options):
 
 def run_compiled(folders, options=(), batch_size=60):
     """Maps the name of each case that compiled code gets wrong to the cause."""
-    cases = sorted(map(Case, folders), key=lambda case: (case.opset, case.name))
-    groups = [list(group) for _, group in itertools.groupby(cases, lambda case: case.opset)]
+    cases = sorted(map(Case, folders), key=lambda case: (case.opsets, case.name))
+    groups = [list(group) for _, group in itertools.groupby(cases, lambda case: case.opsets)]
     batches = [g[i : i + batch_size] for g in groups for i in range(0, len(g), batch_size)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         found = pool.map(lambda batch: run_or_halve(batch, options), batches)
         return {name: cause for problems in found for name, cause in problems.items()}
+
+
+def problems(folders, options=()):
+    """Maps each case that fails to the cause. With None for `options`, nothing is compiled."""
+    found = {name: ": ".join(v) for name, v in evaluate(folders).items() if v[0] != "pass"}
+    passed = [folder for folder in folders if folder.name not in found]
+    return found if options is None else found | run_compiled(passed, options)
+
+
+class Examples:
+    """The tests of a support.Case whose `examples` each yield a Node and its outputs."""
+
+    maxDiff = None
+
+    def folders(self):
+        scratch = self.scratch()
+        for function in self.examples:
+            for i, (node, *outputs) in enumerate(function()):
+                model, inputs = node.model()
+                yield write(scratch / f"{function.__name__}_{i}", model, inputs.values(), outputs)
+
+    def test_evaluated_and_compiled(self):
+        self.assertEqual(problems(list(self.folders())), {})

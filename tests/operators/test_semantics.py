@@ -1,4 +1,4 @@
-"""What Debian's backend tests leave out: operators newer than opset 17, and corners of older ones.
+"""Corners of the operators that ONNX's backend tests leave out.
 
 Each example yields a node and its outputs, worked out with NumPy. All of them go through the
 evaluator and through compiled code.
@@ -297,23 +297,8 @@ def gru_both_ways():
         yield node, y.transpose(2, 0, 1, 3), last.swapaxes(0, 1)
 
 
-class Semantics(support.Case):
-    maxDiff = None
-
-    def setUp(self):
-        scratch, self.folders = self.scratch(), []
-        for function in EXAMPLES:
-            for i, (node, *outputs) in enumerate(function()):
-                model, inputs = node.model()
-                folder = scratch / f"{function.__name__}_{i}"
-                self.folders.append(cases.write(folder, model, inputs.values(), outputs))
-
-    def test_evaluated(self):
-        verdicts = cases.evaluate(self.folders)
-        self.assertEqual({name: v for name, v in verdicts.items() if v[0] != "pass"}, {})
-
-    def test_compiled(self):
-        self.assertEqual(cases.run_compiled(self.folders), {})
+class Semantics(cases.Examples, support.Case):
+    examples = EXAMPLES
 
 
 if __name__ == "__main__":

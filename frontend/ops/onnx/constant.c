@@ -1,11 +1,5 @@
 // Constant, whose value may be in any one of several attributes.
-#include "frontend/operator.h"
-
-static Value *constant_from_floats(Call *call, Floats numbers) {
-  Tensor *tensor = tensor_new(call->cx, TYPE_F32, SHAPE(numbers.count));
-  for (int i = 0; i < numbers.count; i++) tensor_set(tensor, i, (Scalar){.f = numbers.items[i]});
-  return build_constant(call->b, tensor);
-}
+#include "frontend/ops/arguments.h"
 
 static Value *constant_value(Call *call) {
   Builder *b = call->b;
@@ -15,7 +9,7 @@ static Value *constant_value(Call *call) {
   if (has_attribute(call, "value_float"))
     return build_number(b, TYPE_F32, attribute_float(call, "value_float", 0));
   if (has_attribute(call, "value_floats"))
-    return constant_from_floats(call, attribute_floats(call, "value_floats"));
+    return build_constant(b, float_vector(call, "value_floats")->constant);
   if (has_attribute(call, "value_int"))
     return build_scalar(b, TYPE_I64, (Scalar){.i = attribute_int(call, "value_int", 0)});
   if (has_attribute(call, "value_ints")) {
@@ -23,7 +17,7 @@ static Value *constant_value(Call *call) {
     return build_ints(b, numbers.items, numbers.count);
   }
   if (has_attribute(call, "value_string") || has_attribute(call, "value_strings"))
-    fail(call->cx, "the element type string is not supported");
+    fail(call->cx, "the element type string is not supported; " STRINGS_ADVICE);
   fail(call->cx, "it has no value");
 }
 

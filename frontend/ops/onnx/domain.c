@@ -28,15 +28,38 @@ extern const Operator select_operators[];
 extern const Operator sequence_operators[];
 extern const Operator signal_operators[];
 extern const Operator slice_operators[];
+extern const Operator withdrawn_operators[];
 
 static const Operator *const tables[] = {
-    activation_operators, attention_operators, constant_operators,  control_operators,
-    conv_operators,       detection_operators, einsum_operators,    elementwise_operators,
-    generate_operators,   identity_operators,  index_operators,     linear_operators,
-    loss_operators,       ngram_operators,     normalize_operators, pool_operators,
-    quantize_operators,   random_operators,    recurrent_operators, reduce_operators,
-    reshape_operators,    resize_operators,    sample_operators,    select_operators,
-    sequence_operators,   signal_operators,    slice_operators,     NULL,
+    activation_operators,
+    attention_operators,
+    constant_operators,
+    control_operators,
+    conv_operators,
+    detection_operators,
+    einsum_operators,
+    elementwise_operators,
+    generate_operators,
+    identity_operators,
+    index_operators,
+    linear_operators,
+    loss_operators,
+    ngram_operators,
+    normalize_operators,
+    pool_operators,
+    quantize_operators,
+    random_operators,
+    recurrent_operators,
+    reduce_operators,
+    reshape_operators,
+    resize_operators,
+    sample_operators,
+    select_operators,
+    sequence_operators,
+    signal_operators,
+    slice_operators,
+    withdrawn_operators,
+    NULL,
 };
 
 const Domain onnx_domain = {"ai.onnx", .oldest_opset = 6, .newest_opset = 26, tables};

@@ -23,6 +23,9 @@ static void import_optional_get_element(Call *call) {
 
 const Operator identity_operators[] = {
     {"Identity", 1, 1, 1, TYPES_ANY, import_identity},
+    // ONNX Runtime saves these around nodes that it has placed on another device.
+    {"MemcpyFromHost", 1, 1, 1, TYPES_ANY, import_identity},
+    {"MemcpyToHost", 1, 1, 1, TYPES_ANY, import_identity},
     {"Optional", 15, 0, 1, TYPES_ANY, import_optional},
     {"OptionalGetElement", 15, 1, 1, TYPES_ANY, import_optional_get_element},
     {"OptionalHasElement", 15, 0, 1, TYPES_ANY, import_optional_has_element},

@@ -27,4 +27,5 @@ frontend_sources += files(
   'sequence.c',
   'signal.c',
   'slice.c',
+  'withdrawn.c',
 )

@@ -102,17 +102,33 @@ static void import_group_norm(Call *call) {
   set_output(call, 0, build_reshape(b, y, x->shape));
 }
 
+static Value *stashed(Call *call, Value *statistic) {
+  return build_cast(call->b, statistic, attribute_dtype(call, "stash_type", TYPE_F32));
+}
+
+static Value *inverse_spread(Call *call, Value *variance) {
+  Value *spread = build_unary(call->b, OP_SQRT, offset_by(call->b, variance, read_epsilon(call)));
+  return stashed(call, build_unary(call->b, OP_RECIPROCAL, spread));
+}
+
+// ONNX Runtime's optimiser writes it at any opset. There the result has the type of the scale,
+// which may differ from that of X.
 static void import_layer_norm(Call *call) {
   Builder *b = call->b;
   Value *x = input(call, 0), *scale = input(call, 1), *shift = optional_input(call, 2);
   int axis = attribute_axis(call, -1, rank_of(x));
-  set_output(call, 0, normalized_from(call, axis, x, scale, shift));
+  require_type(call->cx, "Scale", scale, TYPES_FLOAT);
+  if (scale->type == x->type) {
+    set_output(call, 0, normalized_from(call, axis, x, scale, shift));
+  } else {
+    Value *y = build_cast(b, normalized_from(call, axis, x, NULL, NULL), scale->type);
+    y = mul(b, y, require_broadcast(call->cx, "Scale", scale, x->shape));
+    set_output(call, 0, shift ? add(b, y, require_broadcast(call->cx, "B", shift, x->shape)) : y);
+  }
   if (!wants_output(call, 1) && !wants_output(call, 2)) return;
-  DType stash = attribute_dtype(call, "stash_type", TYPE_F32);
   Moments moments = moments_over(b, widened(b, x), axes_between(axis, rank_of(x)));
-  Value *spread = build_unary(b, OP_SQRT, offset_by(b, moments.variance, read_epsilon(call)));
-  set_output(call, 1, build_cast(b, moments.mean, stash));
-  set_output(call, 2, build_cast(b, build_unary(b, OP_RECIPROCAL, spread), stash));
+  set_output(call, 1, stashed(call, moments.mean));
+  set_output(call, 2, inverse_spread(call, moments.variance));
 }
 
 // The result has the type of the scale, which may differ from that of X.
@@ -127,15 +143,29 @@ static void import_rms_norm(Call *call) {
   set_output(call, 0, same_type ? y : mul(b, build_cast(b, y, scale->type), scale));
 }
 
+// ONNX Runtime's name for the same, with the statistic as a second output.
+static void import_simplified_layer_norm(Call *call) {
+  Builder *b = call->b;
+  import_rms_norm(call);
+  if (!wants_output(call, 1)) return;
+  Value *x = widened(b, input(call, 0));
+  Axes axes = axes_between(attribute_axis(call, -1, rank_of(x)), rank_of(x));
+  set_output(call, 1, inverse_spread(call, build_mean(b, mul(b, x, x), axes)));
+}
+
+// Before opset 9 it was experimental, and had two flags in place of its axes.
 static void import_mean_variance_norm(Call *call) {
   Builder *b = call->b;
   Value *x = input(call, 0);
   Ints axes = attribute_ints(call, "axes");
-  int64_t usual[] = {0, 2, 3};
-  if (!has_attribute(call, "axes")) axes = (Ints){usual, COUNT_OF(usual)};
+  int64_t usual[] = {0, 2, 3, 1};
+  bool across_channels = attribute_flag(call, "across_channels", false);
+  if (!has_attribute(call, "axes")) axes = (Ints){usual, 3 + across_channels};
   Moments moments = moments_over(b, widened(b, x), resolve_axis_set(call->cx, axes, rank_of(x)));
-  Value *spread = offset_by(b, build_unary(b, OP_SQRT, moments.variance), 1e-9);
-  set_output(call, 0, build_cast(b, divide(b, moments.deviation, spread), x->type));
+  Value *y = moments.deviation;
+  if (attribute_flag(call, "normalize_variance", true))
+    y = divide(b, y, offset_by(b, build_unary(b, OP_SQRT, moments.variance), 1e-9));
+  set_output(call, 0, build_cast(b, y, x->type));
 }
 
 static void import_lp_norm(Call *call) {
@@ -145,8 +175,7 @@ static void import_lp_norm(Call *call) {
   Value *norm = attribute_within(call, "p", 2, 1, 2) == 1
                     ? build_reduce(b, OP_ADD, build_unary(b, OP_ABS, x), axis)
                     : build_unary(b, OP_SQRT, build_reduce(b, OP_ADD, mul(b, x, x), axis));
-  norm = choose(b, build_cast(b, norm, TYPE_BOOL), norm, like(b, x, 1)); // zeros stay zeros
-  set_output(call, 0, build_cast(b, divide(b, x, norm), input(call, 0)->type));
+  set_output(call, 0, build_cast(b, divide_unless_zero(b, x, norm), input(call, 0)->type));
 }
 
 static Value *hardmax(Builder *b, Value *x, int axis) {
@@ -178,11 +207,12 @@ const Operator normalize_operators[] = {
     {"GroupNormalization", 18, 3, 3, TYPES_FLOAT, import_group_norm},
     {"Hardmax", 1, 1, 1, TYPES_FLOAT, import_softmax, HARDMAX},
     {"InstanceNormalization", 1, 3, 3, TYPES_FLOAT, import_instance_norm},
-    {"LayerNormalization", 17, 2, 3, TYPES_FLOAT, import_layer_norm},
+    {"LayerNormalization", 1, 2, 3, TYPES_FLOAT, import_layer_norm},
     {"LogSoftmax", 1, 1, 1, TYPES_FLOAT, import_softmax, LOG_SOFTMAX},
     {"LpNormalization", 1, 1, 1, TYPES_FLOAT, import_lp_norm},
-    {"MeanVarianceNormalization", 9, 1, 1, TYPES_FLOAT, import_mean_variance_norm},
+    {"MeanVarianceNormalization", 1, 1, 1, TYPES_FLOAT, import_mean_variance_norm},
     {"RMSNormalization", 23, 2, 2, TYPES_FLOAT, import_rms_norm},
+    {"SimplifiedLayerNormalization", 1, 2, 2, TYPES_FLOAT, import_simplified_layer_norm},
     {"Softmax", 1, 1, 1, TYPES_FLOAT, import_softmax, SOFTMAX},
     {0},
 };

@@ -7,12 +7,14 @@ static int64_t clamp_bound(int64_t bound, int64_t extent, int64_t low, int64_t h
   return min_i64(max_i64(bound < 0 ? bound + extent : bound, low), high);
 }
 
+// The variant is the first opset in which the bounds are inputs.
 static void import_slice(Call *call) {
   Context *cx = call->cx;
   Value *x = input(call, 0);
   if (!has_input(call, 1)) require_attribute(call, "starts");
-  Ints starts = moved_ints(call, "starts", 1, 10), ends = moved_ints(call, "ends", 2, 10);
-  Ints listed = moved_ints(call, "axes", 3, 10), steps = known_ints(call, 4, "steps");
+  int since = call->op->variant;
+  Ints starts = moved_ints(call, "starts", 1, since), ends = moved_ints(call, "ends", 2, since);
+  Ints listed = moved_ints(call, "axes", 3, since), steps = known_ints(call, 4, "steps");
   Shape axes = resolve_axis_list(cx, listed, rank_of(x));
   if (listed.count || starts.count > axes.rank)
     require_count(cx, "starts", starts.count, axes.rank);
@@ -142,8 +144,9 @@ static void import_center_crop_pad(Call *call) {
 const Operator slice_operators[] = {
     {"CenterCropPad", 18, 2, 2, TYPES_ANY, import_center_crop_pad},
     {"Concat", 1, 1, VARIADIC, TYPES_ANY, import_concat},
+    {"DynamicSlice", 1, 3, 4, TYPES_ANY, import_slice, 1}, // experimental, and withdrawn
     {"Pad", 1, 1, 4, TYPES_ANY, import_pad},
-    {"Slice", 1, 1, 5, TYPES_ANY, import_slice},
+    {"Slice", 1, 1, 5, TYPES_ANY, import_slice, 10},
     {"Split", 1, 1, 2, TYPES_ANY, import_split},
     {0},
 };
