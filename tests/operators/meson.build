@@ -1,12 +1,13 @@
-operators_python = find_program('/usr/bin/python3', 'python3')
-operators_environment = {
-  'ARENAC': arenac.full_path(),
-  'EVALUATE_CASES': evaluate_cases.full_path(),
-  'PYTHONPATH': meson.project_source_root() / 'tests',
+operators_environment = driver_environment + {'EVALUATE_CASES': evaluate_cases.full_path()}
+foreach name, arguments : {
+  'conformance': [files('conformance.py'), '--compile', 'sample'],
+  'conformance-rest': [files('conformance.py'), '--compile', 'rest'],
+  'semantics': files('test_semantics.py'),
+  'building': files('test_building.py'),
+  'ml': files('test_ml.py'),
+  'withdrawn': files('test_withdrawn.py'),
 }
-foreach name, script : {'conformance': 'conformance.py', 'semantics': 'test_semantics.py',
-                        'building': 'test_building.py', 'ml': 'test_ml.py',
-                        'withdrawn': 'test_withdrawn.py'}
-  test(name, operators_python, args: ['-B', files(script)], env: operators_environment,
-       depends: [arenac, evaluate_cases], suite: 'operators', timeout: 900)
+  test(name, driver_python, args: ['-B', arguments], env: operators_environment,
+       depends: [arenac, evaluate_cases], timeout: 900,
+       suite: name == 'conformance-rest' ? 'slow' : 'operators')
 endforeach

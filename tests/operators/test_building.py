@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import support
 from cases import Node
-from random_nodes import GENERATORS, Dice
+from random_nodes import GENERATORS, Dice, damaged
 from support import node, random
 
 IMAGE, MATRIX = random(1, 4, 5, 5), random(3, 4)
@@ -36,44 +36,6 @@ MALFORMED = [
     (Node("Einsum", MATRIX, equation="ab->ac"), "in no operand"),
     (Node("RNN", random(2, 1, 3), random(1, 4, 3), random(1, 4, 5)), "W has shape [1,4,3]"),
 ]
-
-ODD_NUMBERS = (0, -1, -2, 1, 2, 7, 2**31 - 1, 2**40, 2**63 - 1, -(2**63))
-
-
-def damaged_attribute(d, value):
-    if isinstance(value, list):
-        return d.pick(value[1:], value * 2, [*value[1:], damaged_attribute(d, value[0])])
-    if isinstance(value, str):
-        return d.pick("", value[1:], value[::-1], value * 2)
-    return d.pick(0.0, -1.0, 1e38, np.nan) if isinstance(value, float) else d.choice(ODD_NUMBERS)
-
-
-def damaged_input(d, x):
-    if x is None or d.random() < 0.1:
-        return d.maybe(d.tensor(least_rank=0, least_extent=0))
-    if d.random() < 0.15:
-        return x.astype(d.pick(np.float16, np.int64, np.uint8, bool))
-    if x.size and x.size <= 8 and d.flag():
-        x = x.copy()
-        with np.errstate(over="ignore"):
-            x.flat[d.randrange(x.size)] = np.int64(d.choice(ODD_NUMBERS)).astype(x.dtype)
-        return x
-    shape = list(x.shape)
-    at = d.randint(0, x.ndim)
-    shape[at : at + d.flag()] = d.ints(d.flag(), 0, 3)
-    return np.resize(x, shape)
-
-
-def damaged(d, original):
-    inputs, attributes = list(original.inputs), dict(original.attributes)
-    for _ in range(d.randint(1, 2)):
-        if attributes and d.random() < 0.4:
-            key = d.choice(sorted(attributes))
-            attributes[key] = damaged_attribute(d, attributes[key] or 0)
-        else:
-            slot = d.randrange(len(inputs))
-            inputs[slot] = damaged_input(d, inputs[slot])
-    return Node(original.op, *inputs, opset=original.opset, outputs=original.outputs, **attributes)
 
 
 class Building(support.Case):

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import statistics
 import unittest
 
@@ -10,6 +11,7 @@ import forests
 import numpy as np
 import support
 from onnx import numpy_helper
+from random_nodes import Dice, damaged
 from support import random
 
 F32, NAN = np.float32, np.nan
@@ -257,6 +259,17 @@ class Learning(cases.Examples, support.Case):
         for (verdict, cause), (_, words) in zip(cases.evaluate(folders).values(), REFUSED):
             self.assertEqual(verdict, "refused", words)
             self.assertIn(words, cause)
+
+    def test_damaged_nodes_are_imported_or_refused(self):
+        scratch, folders = self.scratch(), []
+        nodes = [node for function in self.examples for node, *_ in function()]
+        nodes = [node for node in nodes if node.inputs[0].size < 1000]
+        for seed in range(int(os.environ.get("DAMAGED_NODES", "8")) * len(nodes)):
+            model, inputs = damaged(Dice(seed), nodes[seed % len(nodes)]).model()
+            folders.append(cases.write(scratch / str(seed), model, inputs.values(), []))
+        for name, (verdict, cause) in cases.evaluate(folders).items():
+            self.assertNotEqual(verdict, "CRASH", f"{name}: {cause}")
+            self.assertNotIn("internal", cause, name)
 
     def test_an_unknown_category_fails_the_run(self):
         model, inputs = ml("OneHotEncoder", [7, 8], cats_int64s=LABELS, zeros=0).model()
