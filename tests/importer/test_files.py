@@ -101,7 +101,9 @@ class Graphs(DenseCase):
     def test_an_old_opset_is_named(self):
         b = self.b
         x = b.input(2, 6)
-        self.assertIn("opset 1, and is read as", self.assert_gives(b.model(b.Neg(x), opset=1), -b[x]))
+        self.assertIn(
+            "opset 1, and is read as", self.assert_gives(b.model(b.Neg(x), opset=1), -b[x])
+        )
         for retired in (b.Reshape(x, shape=[3, 4]), b.Cast(x, to="INT32"), b.Embedding(x)):
             self.assert_refused(b.model(retired, opset=4), "opset 4, older than .* 6 to 26")
         model = b.model(b.Concat(x, x))

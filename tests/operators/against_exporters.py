@@ -62,7 +62,9 @@ CLASSIFIERS = {
     "ada": lambda: ensemble.AdaBoostClassifier(**FEW),
     "bagging": lambda: ensemble.BaggingClassifier(**FEW),
     "calibrated": lambda: calibration.CalibratedClassifierCV(svm.LinearSVC(), cv=2),
-    "isotonic": lambda: calibration.CalibratedClassifierCV(svm.LinearSVC(), method="isotonic", cv=2),
+    "isotonic": lambda: calibration.CalibratedClassifierCV(
+        svm.LinearSVC(), method="isotonic", cv=2
+    ),
     "mlp": lambda: neural_network.MLPClassifier(8, max_iter=20, random_state=0),
     "bayes": naive_bayes.GaussianNB,
     "neighbours": neighbors.KNeighborsClassifier,

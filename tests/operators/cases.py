@@ -31,7 +31,9 @@ class Node:
         self.inputs = [x if x is None else np.asarray(x) for x in inputs]
         while self.inputs and self.inputs[-1] is None:
             self.inputs.pop()
-        plain = {k: v.ravel().tolist() if isinstance(v, np.ndarray) else v for k, v in attributes.items()}
+        plain = {
+            k: v.ravel().tolist() if isinstance(v, np.ndarray) else v for k, v in attributes.items()
+        }
         self.attributes = {key: v for key, v in plain.items() if v not in (None, [])}
 
     def __str__(self):

@@ -46,7 +46,11 @@ def sample_of(folders):
     for folder in (each for each in folders if "_expanded" not in each.name):
         nodes = onnx.load(str(folder / "model.onnx")).graph.node
         by_operators.setdefault(frozenset(node.op_type for node in nodes), []).append(folder)
-    return {f for alike in by_operators.values() for f in alike[:: math.ceil(len(alike) / SAMPLED_CASES)]}
+    return {
+        f
+        for alike in by_operators.values()
+        for f in alike[:: math.ceil(len(alike) / SAMPLED_CASES)]
+    }
 
 
 def to_compile(folders, part):
@@ -61,7 +65,12 @@ def main():
     parser.add_argument("--data", type=Path, default=os.environ.get("ONNX_TEST_DATA"))
     parser.add_argument("--exceptions", type=Path, default=Path(__file__).parent / "exceptions.txt")
     parser.add_argument("--only", default="", help="a pattern for the names of the cases to run")
-    parser.add_argument("--compile", choices=["all", "sample", "rest", "none"], default="all", help="which cases to compile")
+    parser.add_argument(
+        "--compile",
+        choices=["all", "sample", "rest", "none"],
+        default="all",
+        help="which cases to compile",
+    )
     parser.add_argument("options", nargs="*", help="for arenac, after --")
     arguments = parser.parse_args()
 
@@ -84,7 +93,9 @@ def main():
 
     refused = sum(verdict == "refused" for verdict, _ in verdicts.values())
     print(*problems, sep="\n")
-    print(f"{len(passed) - len(wrong)} of {len(folders)} pass and {refused} are refused; {len(chosen)} compiled")
+    print(
+        f"{len(passed) - len(wrong)} of {len(folders)} pass and {refused} are refused; {len(chosen)} compiled"
+    )
     return 1 if problems or not passed else 0
 
 

@@ -439,7 +439,8 @@ def damaged_input(d, x):
     if x is None or d.random() < 0.1:
         return d.maybe(d.tensor(least_rank=0, least_extent=0))
     if d.random() < 0.15:
-        return x.astype(d.pick(np.float16, np.int64, np.uint8, bool))
+        with np.errstate(all="ignore"):
+            return x.astype(d.pick(np.float16, np.int64, np.uint8, bool))
     if x.size and x.size <= 8 and d.flag():
         x = x.copy()
         with np.errstate(over="ignore"):

@@ -167,7 +167,10 @@ def tree_regressors():
     yield regressor([{0: 2.0}], x, 1), np.full((40, 1), 2, F32)
 
     # A float64 threshold between two float32 numbers.
-    trees = [forests.Branch(0, test, 0.1, False, {i: 1.0}, {}) for i, test in enumerate(["LEQ", "GTE", "EQ"])]
+    trees = [
+        forests.Branch(0, test, 0.1, False, {i: 1.0}, {})
+        for i, test in enumerate(["LEQ", "GTE", "EQ"])
+    ]
     for dtype, y in ((F32, [0, 1, 0]), (np.float64, [1, 1, 1])):
         node = regressor(trees, dtype([[0.1]]), 3)
         thresholds = np.float64(node.attributes.pop("nodes_values"))
@@ -255,7 +258,10 @@ class Learning(cases.Examples, support.Case):
 
     def test_refusals_name_the_cause(self):
         scratch = self.scratch()
-        folders = [cases.write(scratch / str(i), node.model()[0], node.inputs, []) for i, (node, _) in enumerate(REFUSED)]
+        folders = [
+            cases.write(scratch / str(i), node.model()[0], node.inputs, [])
+            for i, (node, _) in enumerate(REFUSED)
+        ]
         for (verdict, cause), (_, words) in zip(cases.evaluate(folders).values(), REFUSED):
             self.assertEqual(verdict, "refused", words)
             self.assertIn(words, cause)
@@ -280,7 +286,9 @@ class Learning(cases.Examples, support.Case):
     def test_the_arena_does_not_grow_with_a_forest(self):
         rng, path, sizes = np.random.default_rng(4), self.scratch() / "model.onnx", []
         for count, depth in ((16, 3), (160, 24)):
-            trees = [forests.grow(rng, depth, leaf_maker(rng, lambda: [0, 1])) for _ in range(count)]
+            trees = [
+                forests.grow(rng, depth, leaf_maker(rng, lambda: [0, 1])) for _ in range(count)
+            ]
             model, _ = regressor(trees, forests.samples(rng, 8192), 2).model()
             path.write_bytes(model.SerializeToString())
             sizes.append(json.loads(support.arenac("plan", path, "--json").stdout)["arena_bytes"])

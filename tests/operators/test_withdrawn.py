@@ -64,7 +64,10 @@ def norms():
     inverse = 1 / np.sqrt(x.var((1, 2), keepdims=True) + np.float32(0.25))
     y = (x - mean) * inverse * scale + shift
     yield old("LayerNormalization", x, scale, shift, outputs=3, **options), y, mean, inverse
-    yield old("LayerNormalization", x, np.float16(scale), np.float16(shift), **options), np.float16(y)
+    yield (
+        old("LayerNormalization", x, np.float16(scale), np.float16(shift), **options),
+        np.float16(y),
+    )
     inverse = 1 / np.sqrt((x * x).mean((1, 2), keepdims=True) + np.float32(0.25))
     node = old("SimplifiedLayerNormalization", x, scale, outputs=2, **options)
     yield node, x * inverse * scale, inverse

@@ -73,6 +73,7 @@ static void import_binarizer(Call *call) {
 
 // An input is cut, or extended with zeros, to the width that is listed for it.
 static void import_feature_vectorizer(Call *call) {
+  enum { MAX_WIDTH = 1 << 24 };
   Builder *b = call->b;
   Ints widths = attribute_ints(call, "inputdimensions");
   if (widths.count) require_count(call->cx, "inputdimensions", widths.count, call->input_count);
@@ -80,7 +81,7 @@ static void import_feature_vectorizer(Call *call) {
   for (int slot = 0; slot < call->input_count; slot++) {
     Value *part = build_cast(b, sample_rows(call, slot), TYPE_F32);
     int64_t width = widths.count ? widths.items[slot] : extent_of(part, 1);
-    require_range(call->cx, "an input's width", width, 0, MAX_PARAMETER);
+    require_range(call->cx, "an input's width", width, 0, MAX_WIDTH);
     PUSH(call->cx, &parts, fitted(b, part, 1, width, 0));
   }
   set_output(call, 0, build_concat(b, parts, 1));
