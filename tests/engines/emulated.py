@@ -1,12 +1,15 @@
 """Models under the emulator, held against the CPU back end, and the engines that they get."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import support
 from support import random
 
 EMULATED = ("--target", "cuda", "--emulate")
+TOOLKIT = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1]
 
 
 def scaled(*shape, seed=0):

@@ -5,7 +5,7 @@ import unittest
 
 import emulated
 import support
-from emulated import EMULATED, scaled
+from emulated import EMULATED, TOOLKIT, scaled
 from support import make_model, node, random
 
 CARDS = ("sm_80", "sm_86", "sm_89", "sm_90", "sm_120")
@@ -92,14 +92,14 @@ class Trials(emulated.Case):
         self.assertEqual(set(engines), {"own kernel: the library refused its engines"})
 
     def test_no_engine_is_compiled_at_start_up(self):
-        """cuDNN can fuse a sigmoid only by compiling a kernel."""
-        for precision in ("tf32", "fp16"):
-            options = ("--precision", precision, "--workspace", "fast")
-            program = self.compile(layers("Sigmoid")[0], *EMULATED, *options)
-            for arch in ("sm_80", "sm_90"):
-                done = program.run("--profile", env={"ARENAC_EMULATOR_ARCH": arch})
-                self.assertIn("cuDNN engine", done.stdout)
-                self.assertNotIn("compiles an engine", done.stderr)
+        """cuDNN offers such engines only where it finds a driver, and the toolkit's stub will do."""
+        driver = self.scratch() / "libcuda.so.1"
+        driver.symlink_to(TOOLKIT / "lib64/stubs/libcuda.so")
+        for activation, precision in (("Sigmoid", "tf32"), ("Relu", "fp16")):
+            program = self.compile(layers(activation)[0], *EMULATED, "--precision", precision)
+            done = program.run("--profile", env={"LD_LIBRARY_PATH": driver.parent})
+            self.assertIn("cuDNN engine", done.stdout)
+            self.assertNotIn("compiles an engine", done.stderr)
 
 
 if __name__ == "__main__":

@@ -2,15 +2,12 @@
 
 import json
 import os
-import shutil
 import unittest
-from pathlib import Path
 
 import support
-from emulated import scaled
+from emulated import TOOLKIT, scaled
 from support import make_model, node, random
 
-TOOLKIT = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1]
 
 
 def link_files(folder, part, wanted):
