@@ -14,6 +14,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnxruntime
@@ -21,6 +22,8 @@ import torch
 import torchvision
 import transformers
 from torch import Tensor, nn
+
+Feeds = dict[str, Any]  # NumPy arrays, in the order of the model's inputs
 
 
 @dataclass
@@ -187,12 +190,7 @@ def enliven(case: Case) -> None:
         case.module.eval()
 
 
-def export(case: Case, folder: Path) -> None:
-    data = folder / "test_data_set_0"
-    data.mkdir(parents=True, exist_ok=True)
-    model = folder / "model.onnx"
-    (folder / "expect.json").write_text(json.dumps({"fusions": FUSIONS.get(folder.name, {})}))
-    enliven(case)
+def write_model(case: Case, model: Path) -> None:
     torch.onnx.export(
         case.module,
         tuple(case.inputs.values()),
@@ -204,26 +202,44 @@ def export(case: Case, folder: Path) -> None:
         do_constant_folding=False,  # leaves BatchNormalization for the compiler to fuse
         verbose=False,
     )
+
+
+def write_data(folder: Path, feeds: Feeds) -> None:
+    """Writes the inputs of the model in `folder`, and ONNX Runtime's outputs for them."""
+    data = folder / "test_data_set_0"
+    data.mkdir(exist_ok=True)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model, options)
-    feeds = {name: x.numpy() for name, x in case.inputs.items()}
+    session = onnxruntime.InferenceSession(folder / "model.onnx", options)
     results = dict(zip((o.name for o in session.get_outputs()), session.run(None, feeds)))
     for kind, arrays in (("input", feeds), ("output", results)):
         for i, (name, array) in enumerate(arrays.items()):
             onnx.save_tensor(onnx.numpy_helper.from_array(array, name), data / f"{kind}_{i}.pb")
 
 
-def main(cases: dict[str, Callable[[], Case]]) -> None:
-    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(cases):
-        sys.exit(f"usage: {sys.argv[0]} DIR [NAME...]\nnames: {' '.join(cases)}")
+def export(case: Case, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "expect.json").write_text(json.dumps({"fusions": FUSIONS.get(folder.name, {})}))
+    enliven(case)
+    write_model(case, folder / "model.onnx")
+    write_data(folder, {name: x.numpy() for name, x in case.inputs.items()})
+
+
+def write_missing(names: list[str], write: Callable[[Path], None]) -> None:
+    """Follows a command line of DIR [NAME...]."""
+    if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(names):
+        sys.exit(f"usage: {sys.argv[0]} DIR [NAME...]\nnames: {' '.join(names)}")
     warnings.simplefilter("ignore")
-    for name in sys.argv[2:] or cases:
+    for name in sys.argv[2:] or names:
         folder = Path(sys.argv[1]) / name
         if not (folder / "test_data_set_0" / "output_0.pb").exists():
             torch.manual_seed(0)
-            export(cases[name](), folder)
+            write(folder)
             print(folder, flush=True)
+
+
+def main(cases: dict[str, Callable[[], Case]]) -> None:
+    write_missing(list(cases), lambda folder: export(cases[folder.name](), folder))
 
 
 if __name__ == "__main__":
