@@ -13,10 +13,10 @@ static const struct {
   void (*run)(Graph *graph, const Target *target);
   bool optional; // --disable takes its name; fusion is turned off rule by rule
 } graph_passes[] = {
-    {"simplify", simplify, true},    {"recognise", fuse_recognise},
-    {"decompose", decompose},        {"epilogues", fuse_epilogues},
-    {"qkv", join_projections, true}, {"elementwise", fuse_elementwise},
-    {"precision", lower_precision},
+    {"simplify", simplify, true},      {"recognise", fuse_recognise},
+    {"widen", widen_halves, true},     {"decompose", decompose},
+    {"epilogues", fuse_epilogues},     {"qkv", join_projections, true},
+    {"elementwise", fuse_elementwise}, {"precision", lower_precision},
 };
 
 static bool wants_dump(const Context *cx, const PipelineOptions *options, const char *pass) {

@@ -1,9 +1,10 @@
-// --precision fp16. Values between nodes become float16, and so do the weights. Expressions still
-// compute in float32, and so do the steps within one operator. A sum stays float32 until something
-// has scaled it, and the model's own inputs and outputs keep their types.
+// --precision fp16. The weights and the values between nodes become float16, but for those that
+// need float32 (precision_needs.c). Expressions still compute in float32, and the model's own
+// inputs and outputs keep their types.
 #include "passes/rewrite/rewrite.h"
 
 #include "ir/descriptor.h"
+#include "passes/rewrite/precision_needs.h"
 
 #include <math.h>
 
@@ -25,13 +26,15 @@ static Value *narrow_constant(Builder *b, const Value *value) {
   pool_rewind(cx, mark);
   Value *narrow = build_broadcast(b, build_constant(b, to), value->shape);
   narrow->name = value->name;
+  narrow->lineage = value->lineage;
   return narrow;
 }
 
 typedef struct {
   Graph *graph;
-  Value **narrowed; // by the id of a constant
-  int constant_limit;
+  const PrecisionNeeds *needs;
+  DType **input_types; // by node id: as they were
+  Value **narrowed;    // by the id of a value that stays float32: its latest copy in float16
 } Lowering;
 
 static int add_number(Context *cx, Expression *expression, double number) {
@@ -58,17 +61,14 @@ static Value *narrow_at_run_time(Builder *b, Value *value) {
   return build_node(b, PRIM_MAP, &as, VALUES(value)).items[0];
 }
 
+// The readers of a computed value share a copy. An input is always at hand to be narrowed again.
 static Value *narrow(Lowering *l, Builder *b, Value *value) {
-  if (!value || value->type != TYPE_F32) return value;
-  if (!value->constant) return narrow_at_run_time(b, value);
-  if (value->id >= l->constant_limit) return narrow_constant(b, value);
-  if (!l->narrowed[value->id]) l->narrowed[value->id] = narrow_constant(b, value);
-  return l->narrowed[value->id];
-}
-
-static void retype(Values values) {
-  for (int i = 0; i < values.count; i++)
-    if (values.items[i]->type == TYPE_F32) values.items[i]->type = TYPE_F16;
+  if (value->type != TYPE_F32) return value;
+  Value **copy = &l->narrowed[value->id];
+  if (value->constant && !*copy) *copy = narrow_constant(b, value);
+  if (!value->constant && (!*copy || !value->producer || value_region(*copy) != b->region))
+    *copy = narrow_at_run_time(b, value);
+  return *copy;
 }
 
 // The same computation on inputs that may have become float16.
@@ -88,74 +88,100 @@ static Expression adapt_expression(Context *cx, const Node *node) {
   return adapted;
 }
 
-// The steps that operators such as LRN and NonMaxSuppression are built from, besides expressions.
-static bool keeps_its_input_type(const Node *node) {
-  return primitive_is_view(node->primitive) ||
-         (node->primitive == PRIM_GATHER && !node_input(node, 0)->constant) ||
-         (node->primitive == PRIM_POOL && node->as.pool.kind >= POOL_SUM);
-}
-
-// Coordinates, squares and scales do not fit in float16. They have no name in the model, or are too
-// few to cost anything, and stay float32 as long as they lead only to expressions.
-static bool stays_wide(const Value *value, int depth) {
-  enum { FEW = 16, DEEPEST = 16 };
-  if (depth > DEEPEST || (value->name && shape_count(value->shape) > FEW)) return false;
-  FOR_EACH_USE (use, value) {
-    const Node *user = use->node;
-    if (user->primitive == PRIM_MAP || user->primitive == PRIM_REDUCE) continue;
-    if (!keeps_its_input_type(user) || !stays_wide(node_output(user, 0), depth + 1)) return false;
-  }
-  return true;
-}
-
-static void lower_region(Lowering *l, Region *region);
-
-static void lower_node(Lowering *l, Node *node) {
+static void lower_expression(Lowering *l, Node *node) {
   Context *cx = l->graph->cx;
-  Builder b = builder_at(l->graph, node, "precision");
-  if (primitive_is_view(node->primitive) ||
-      (keeps_its_input_type(node) && stays_wide(node_output(node, 0), 0))) {
-    node_output(node, 0)->type = node_input(node, 0)->type;
-  } else if (node->primitive == PRIM_REDUCE) {
+  Value *output = node_output(node, 0);
+  if (node_scalar_op(node) == OP_CAST && node_input(node, 0)->type == TYPE_F16 &&
+      (output->type == TYPE_F32 || output->type == TYPE_F16)) {
+    value_replace(output, node_input(node, 0));
+  } else if (!node_descriptor(node)->elementwise) {
     node->as.reduce.expression = adapt_expression(cx, node);
-  } else if (node->primitive == PRIM_MAP) {
-    Value *output = node_output(node, 0);
-    const bool narrows = output->type == TYPE_F32 && !stays_wide(output, 0) &&
-                         !(node->parent == l->graph->body && value_is_result(output));
+  } else {
     node->as.map = adapt_expression(cx, node);
-    if (!narrows) return;
+    if (output->type != TYPE_F32 || value_needs_float32(l->needs, output)) return;
     narrow_result(cx, &node->as.map);
     output->type = TYPE_F16;
-  } else {
-    for (int slot = 0; slot < node->inputs.count; slot++)
-      node_set_input(node, slot, narrow(l, &b, node_input(node, slot)));
-    for (int i = 0; i < 2 && node->regions[i]; i++) {
-      retype(node->regions[i]->parameters);
-      lower_region(l, node->regions[i]);
-    }
-    retype(node->outputs);
   }
 }
 
-static void lower_region(Lowering *l, Region *region) {
-  FOR_EACH_NODE (node, region)
-    if (node != l->graph->body->last) lower_node(l, node);
+static bool runs_in_float32(const Lowering *l, const Node *node) {
+  int floats = 0, wide = 0;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    if (l->input_types[node->id][slot] != TYPE_F32) continue;
+    floats++;
+    wide += node_input(node, slot)->type == TYPE_F32;
+  }
+  switch (precision_role(node)) {
+  case ROLE_MOVE:
+    return wide && (floats == 1 || value_needs_float32(l->needs, node_output(node, 0)));
+  case ROLE_ROW:
+    return node_input(node, 0)->type == TYPE_F32 ||
+           value_needs_float32(l->needs, node_output(node, 0));
+  case ROLE_LAYER: return layer_needs_float32(l->needs, node);
+  default: return true;
+  }
+}
+
+// Any node but an expression has all its floats in one type.
+static void lower_node(Lowering *l, Node *node) {
+  const bool is_wide = runs_in_float32(l, node);
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    if (l->input_types[node->id][slot] != TYPE_F32) continue;
+    Value *input = node_input(node, slot);
+    Builder b = builder_at(l->graph, node, "precision");
+    if (!b.origins.count && input->producer) b.origins = input->producer->origins;
+    node_set_input(node, slot, is_wide ? build_cast(&b, input, TYPE_F32) : narrow(l, &b, input));
+  }
+  for (int i = 0; i < node->outputs.count && !is_wide; i++)
+    if (node_output(node, i)->type == TYPE_F32) node_output(node, i)->type = TYPE_F16;
+}
+
+static DType **note_input_types(Graph *graph, Nodes nodes) {
+  DType **types = NEW_ARRAY(graph->cx, DType *, graph->node_count);
+  for (int i = 0; i < nodes.count; i++) {
+    const Node *node = nodes.items[i];
+    types[node->id] = NEW_ARRAY(graph->cx, DType, node->inputs.count);
+    for (int slot = 0; slot < node->inputs.count; slot++)
+      if (node_input(node, slot)) types[node->id][slot] = node_input(node, slot)->type;
+  }
+  return types;
 }
 
 void lower_precision(Graph *graph, const Target *target) {
   if (target->precision != PRECISION_FP16) return;
-  Node *yield = graph->body->last;
-  DType *types = NEW_ARRAY(graph->cx, DType, yield->inputs.count);
-  for (int slot = 0; slot < yield->inputs.count; slot++)
-    types[slot] = node_input(yield, slot)->type;
-
-  Lowering l = {graph, NEW_ARRAY(graph->cx, Value *, graph->value_count), graph->value_count};
-  lower_region(&l, graph->body);
-  for (int slot = 0; slot < yield->inputs.count; slot++) {
-    Value *result = node_input(yield, slot);
-    Builder b = builder_at(graph, yield, "precision");
-    if (result->producer) b.origins = result->producer->origins;
-    node_set_input(yield, slot, build_cast(&b, result, types[slot]));
+  const Nodes nodes = graph_nodes(graph);
+  Lowering l = {graph, precision_needs(graph), note_input_types(graph, nodes),
+                NEW_ARRAY(graph->cx, Value *, graph->value_count)};
+  for (int i = 0; i < nodes.count; i++) {
+    if (precision_role(nodes.items[i]) == ROLE_EXPRESSION)
+      lower_expression(&l, nodes.items[i]);
+    else
+      lower_node(&l, nodes.items[i]);
   }
   decompose(graph, target); // a kernel that took float32 may not take float16
+}
+
+static void narrow_input(Graph *graph, Value *input) {
+  Builder b = {graph, graph->body, graph->body->first, .rule = "precision"};
+  if (input->first_use) b.origins = input->first_use->node->origins;
+  input->type = TYPE_F16;
+  Value *wide = build_cast(&b, input, TYPE_F32);
+  value_replace(input, wide);
+  if (wide->producer) node_set_input(wide->producer, 0, input); // it has none if it is empty
+  wide->name = NULL;                                            // the name stays the input's
+}
+
+void narrow_io(Graph *graph) {
+  const Values inputs = graph->body->parameters;
+  for (int i = 0; i < inputs.count; i++)
+    if (inputs.items[i]->type == TYPE_F32) narrow_input(graph, inputs.items[i]);
+  Node *yield = graph->body->last;
+  for (int slot = 0; slot < yield->inputs.count; slot++) {
+    Value *result = node_input(yield, slot);
+    if (result->type != TYPE_F32) continue;
+    Builder b = builder_at(graph, yield, "precision");
+    if (result->producer) b.origins = result->producer->origins;
+    node_set_input(yield, slot, build_cast(&b, result, TYPE_F16));
+  }
+  graph_remove_dead(graph);
 }

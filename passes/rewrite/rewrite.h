@@ -12,5 +12,9 @@ void simplify(Graph *graph, const Target *target);
 void decompose(Graph *graph, const Target *target);
 // Makes one product of the projections that feed an attention, where the target gains by it.
 void join_projections(Graph *graph, const Target *target);
+// Computes in float32 the parts of a half-precision model that need its range or its digits.
+void widen_halves(Graph *graph, const Target *target);
 // Under --precision fp16, stores a float32 model's weights and activations as float16.
 void lower_precision(Graph *graph, const Target *target);
+// Makes an imported model take and give float16 wherever it takes and gives float32.
+void narrow_io(Graph *graph);

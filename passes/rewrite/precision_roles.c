@@ -1,0 +1,44 @@
+#include "passes/rewrite/precision_roles.h"
+
+#include "ir/descriptor.h"
+
+enum { SHALLOW = 4 }; // terms: enough for homogeneous coordinates
+
+bool is_table_lookup(const Node *node) {
+  const Descriptor *d = node_descriptor(node);
+  return d->first_index_slot == 1 && node_input(node, 0)->constant;
+}
+
+Role precision_role(const Node *node) {
+  const Descriptor *d = node_descriptor(node);
+  if (node->regions[0] || node->outputs.count == 0) return ROLE_BOUNDARY;
+  if (d->has_expression) return ROLE_EXPRESSION;
+  if (d->product || is_table_lookup(node)) return ROLE_LAYER;
+  const bool only_picks = node->primitive == PRIM_SORT || node->primitive == PRIM_PAD ||
+                          (node->primitive == PRIM_POOL && node->as.pool.kind < POOL_SUM);
+  return d->view || d->moved_inputs || d->updates_input || only_picks ? ROLE_MOVE : ROLE_ROW;
+}
+
+bool is_shallow_product(const Node *node) {
+  if (node->primitive != PRIM_MATMUL) return false;
+  const Shape a = node_input(node, MATMUL_A)->shape;
+  return a.dims[a.rank - 1] <= SHALLOW;
+}
+
+bool is_rounded_on_purpose(const Value *value) {
+  const ScalarOp op = node_scalar_op(value->producer);
+  if (!dtype_is_half(value->type) || (op != OP_CAST && op != OP_BITCAST)) return false;
+  const Value *source = node_input(value->producer, 0);
+  return op == OP_BITCAST || (is_float(source) && source->name);
+}
+
+static const Value *behind_views(const Value *value) {
+  while (value->producer && node_descriptor(value->producer)->view)
+    value = node_input(value->producer, 0);
+  return value;
+}
+
+bool is_self_product(const Node *node) {
+  return node->primitive == PRIM_MATMUL &&
+         behind_views(node_input(node, MATMUL_A)) == behind_views(node_input(node, MATMUL_B));
+}

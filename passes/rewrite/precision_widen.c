@@ -1,0 +1,118 @@
+// Computes in float32 those parts of a half-precision model that need it. Each such node gets a
+// twin in float32, which reads the twins of the values that must not be rounded. Then every value
+// with a twin becomes a cast of it, for the other readers. Fusion later absorbs most of the casts.
+#include "passes/rewrite/rewrite.h"
+
+#include "ir/descriptor.h"
+#include "passes/rewrite/precision_needs.h"
+
+typedef struct {
+  Graph *graph;
+  const PrecisionNeeds *needs;
+  Value **twins; // by id
+} Widening;
+
+static Builder builder_for(Graph *graph, Node *node) {
+  return builder_at(graph, node, node->rule ? node->rule : "widen");
+}
+
+static bool is_half(const Value *value) { return value && dtype_is_half(value->type); }
+
+static bool any_half(Values values) {
+  for (int i = 0; i < values.count; i++)
+    if (is_half(values.items[i])) return true;
+  return false;
+}
+
+// The twin that readers in float32 take in the value's place, or NULL.
+static Value *unrounded(const Widening *w, const Value *value) {
+  return is_half(value) && w->twins[value->id] && value_needs_float32(w->needs, value)
+             ? w->twins[value->id]
+             : NULL;
+}
+
+static bool gets_twin(const Widening *w, const Node *node) {
+  const Role role = precision_role(node);
+  if (role == ROLE_BOUNDARY || node_scalar_op(node) == OP_BITCAST ||
+      (!any_half(node->inputs) && !any_half(node->outputs)))
+    return false;
+  if (role == ROLE_LAYER) return layer_needs_float32(w->needs, node);
+  bool reads_wide = false;
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    reads_wide |= unrounded(w, node_input(node, slot)) != NULL;
+  const Value *output = node_output(node, 0);
+  const bool writes_wide = is_half(output) && value_needs_float32(w->needs, output);
+  if (role == ROLE_MOVE) return reads_wide && (writes_wide || !is_half(output));
+  return reads_wide || writes_wide;
+}
+
+static void widen_terms(Context *cx, Expression *expression) {
+  const Expression narrow = *expression;
+  *expression = (Expression){0};
+  for (int t = 0; t < narrow.count; t++) {
+    Term term = narrow.items[t];
+    if (dtype_is_half(term.type)) term.type = TYPE_F32;
+    expression_add(cx, expression, term);
+  }
+}
+
+static void build_twin(Widening *w, Node *node) {
+  Context *cx = w->graph->cx;
+  Builder b = builder_for(w->graph, node);
+  Values inputs = {0};
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    Value *input = node_input(node, slot), *twin = unrounded(w, input);
+    PUSH(cx, &inputs, twin ? twin : is_half(input) ? build_cast(&b, input, TYPE_F32) : input);
+  }
+  Attributes as = node->as;
+  if (precision_role(node) == ROLE_EXPRESSION)
+    widen_terms(cx, node_descriptor(node)->elementwise ? &as.map : &as.reduce.expression);
+  const Values outputs = build_node(&b, node->primitive, &as, inputs);
+  for (int i = 0; i < outputs.count; i++) {
+    Value *original = node_output(node, i);
+    w->twins[original->id] = outputs.items[i];
+    if (unrounded(w, original)) outputs.items[i]->name = original->name;
+  }
+}
+
+static void replace_by_twins(const Widening *w, Node *node) {
+  Builder b = builder_for(w->graph, node);
+  for (int i = 0; i < node->outputs.count; i++) {
+    Value *original = node_output(node, i), *twin = w->twins[original->id];
+    if (twin) value_replace(original, build_cast(&b, twin, original->type));
+  }
+}
+
+// TF32 has the digits of a half, and the libraries may round any product's operands to it.
+static void spell_out_product(Graph *graph, Node *node) {
+  Builder b = builder_for(graph, node);
+  Value *left = node_input(node, MATMUL_A), *right = node_input(node, MATMUL_B), *sum = NULL;
+  for (int64_t k = 0; k < left->shape.dims[left->shape.rank - 1]; k++) {
+    Value *term = build_binary(&b, OP_MUL, build_narrow(&b, left, left->shape.rank - 1, k, 1),
+                               build_narrow(&b, right, right->shape.rank - 2, k, 1));
+    sum = sum ? build_binary(&b, OP_ADD, sum, term) : term;
+  }
+  if (sum) value_replace(node_output(node, 0), sum);
+}
+
+static bool is_plain_formula(const PrecisionNeeds *needs, const Node *node) {
+  return is_shallow_product(node) && layer_needs_float32(needs, node) &&
+         node_output(node, 0)->type == TYPE_F32 && !node_input(node, MATMUL_BIAS) &&
+         !node_input(node, MATMUL_RESIDUAL) && node->as.matmul.activation.op == OP_NONE;
+}
+
+void widen_halves(Graph *graph, const Target *target) {
+  const Nodes nodes = graph_nodes(graph);
+  const bool rounds_products = target->precision == PRECISION_TF32;
+  bool has_halves = false;
+  for (int i = 0; i < nodes.count; i++) has_halves |= any_half(nodes.items[i]->outputs);
+  if (!has_halves && !rounds_products) return;
+
+  Widening w = {graph, precision_needs(graph), NEW_ARRAY(graph->cx, Value *, graph->value_count)};
+  for (int i = 0; i < nodes.count; i++)
+    if (gets_twin(&w, nodes.items[i])) build_twin(&w, nodes.items[i]);
+  for (int i = 0; i < nodes.count; i++) replace_by_twins(&w, nodes.items[i]);
+  for (int i = 0; i < nodes.count && rounds_products; i++)
+    if (is_plain_formula(w.needs, nodes.items[i])) spell_out_product(graph, nodes.items[i]);
+  graph_remove_dead(graph);
+}
