@@ -50,6 +50,7 @@ typedef struct {
 enum { MATMUL_A, MATMUL_B, MATMUL_BIAS, MATMUL_RESIDUAL, MATMUL_INPUTS };
 typedef struct {
   Activation activation;
+  Axes within_sample; // of the result: rows that differ only along these belong to one sample
 } MatmulAttributes;
 
 enum { MAX_SPATIAL = 3 };

@@ -17,6 +17,7 @@ static const struct {
     {"widen", widen_halves, true},     {"decompose", decompose},
     {"epilogues", fuse_epilogues},     {"qkv", join_projections, true},
     {"elementwise", fuse_elementwise}, {"precision", lower_precision},
+    {"samples", find_samples},
 };
 
 static bool wants_dump(const Context *cx, const PipelineOptions *options, const char *pass) {

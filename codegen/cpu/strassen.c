@@ -1,5 +1,6 @@
 // Strassen's matrix product, through runtime/cpu/strassen.h. It enlarges the weights and needs a
-// workspace, so it is offered only under --workspace fast.
+// workspace, so it is offered only under --workspace fast. It mixes the rounding errors of two
+// rows, so it takes only products in which each sample has several.
 #include "codegen/cpu/kernels.h"
 
 #include <inttypes.h>
@@ -10,15 +11,19 @@ enum { LEAST_BLOCK = 6, PREFERRED_BLOCK = 144 };
 // In vectors, since wider ones make products cheaper and leave the sums as dear. With fewer rows
 // the larger weights take too long to read, and with a shorter side the sums outweigh the saving.
 enum { LEAST_ROWS = 16, LEAST_SIDE = 64 };
+// A sample's odd row costs as much as a pair, which with fewer would take most of the saving.
+enum { LEAST_ODD_ROWS = 17 };
 
 typedef struct {
-  int64_t rows, depth, columns;
+  int64_t rows, sample_rows, depth, columns;
 } Product;
 
 static Product product_of(const Node *node) {
   const Shape b = node_input(node, MATMUL_B)->shape;
-  const int64_t columns = b.dims[b.rank - 1];
-  return (Product){shape_count(node_output(node, 0)->shape) / columns, b.dims[b.rank - 2], columns};
+  const Shape c = node_output(node, 0)->shape;
+  return (Product){shape_count_of(c, axes_between(0, c.rank - 1)),
+                   shape_count_of(c, node->as.matmul.within_sample), b.dims[b.rank - 2],
+                   b.dims[b.rank - 1]};
 }
 
 static bool accepts(const Target *target, const Node *node) {
@@ -27,6 +32,7 @@ static bool accepts(const Target *target, const Node *node) {
   const int64_t lanes = cpu_arch(target)->lanes;
   const Product p = product_of(node);
   return shape_count(b->shape) == p.depth * p.columns && p.depth % 2 == 0 && p.columns % 2 == 0 &&
+         (p.sample_rows % 2 == 0 || p.sample_rows >= LEAST_ODD_ROWS) &&
          p.rows >= LEAST_ROWS * lanes && min_i64(p.depth, p.columns) >= LEAST_SIDE * lanes;
 }
 
@@ -78,20 +84,39 @@ static void pack(Context *cx, const Target *target, const Node *node, int slot, 
   }
 }
 
+// The rows of C, A and the residual, in an order that keeps each sample's together.
+static Batch rows_by_sample(const Step *step) {
+  const Shape shape = step->outputs[0].layout.shape;
+  const int last = shape.rank - 1;
+  Shape order = {0};
+  for (int within = 0; within < 2; within++)
+    for (int axis = 0; axis < last; axis++)
+      if (axes_have(step->node->as.matmul.within_sample, axis) == within)
+        order.dims[order.rank++] = axis;
+  order.dims[order.rank++] = last;
+
+  const Layout *a = &step->inputs[MATMUL_A].layout;
+  const Operand *residual = &step->inputs[MATMUL_RESIDUAL];
+  const Layout whole_a =
+      layout_broadcast(a, shape_with(shape, last, a->shape.dims[a->shape.rank - 1]));
+  Layout layouts[OPERANDS] = {layout_transpose(&step->outputs[0].layout, order),
+                              layout_transpose(&whole_a, order)};
+  if (residual->value) layouts[RESIDUAL] = layout_transpose(&residual->layout, order);
+  return batch_of(layouts, OPERANDS, last);
+}
+
 static void emit(Emitter *e, const Step *step) {
   const Node *node = step->node;
   const Operand *in = step->inputs;
   const Product p = product_of(node);
-
-  Layout layouts[OPERANDS] = {step->outputs[0].layout, in[MATMUL_A].layout};
-  if (in[MATMUL_RESIDUAL].value) layouts[RESIDUAL] = in[MATMUL_RESIDUAL].layout;
-  const Batch rows = batch_of(layouts, OPERANDS, layouts[C].shape.rank - 1);
+  const Batch rows = rows_by_sample(step);
   const int64_t block =
       min_i64(preferred_block(p), step_scratch_bytes(step) / workspace_bytes(e->target, p, 1));
 
   Fields fields = cpu_fields(e, step, "runtime/cpu/strassen.h");
   fields_line(&fields, ".depth = %" PRId64 ", .columns = %" PRId64 ",", p.depth, p.columns);
   fields_batch(&fields, "rows", &rows);
+  fields_line(&fields, ".sample_rows = %" PRId64 ",", p.sample_rows);
   fields_line(&fields, ".block = %" PRId64 ", .threads = %d,", block, e->target->threads);
   fields_activation(&fields, "activation", node->as.matmul.activation);
   emit_call(e, "ac_strassen(run, &%s, %s, %s, %s, %s, %s, %s)", fields_end(&fields, "AcStrassen"),

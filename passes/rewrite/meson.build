@@ -6,6 +6,7 @@ passes_sources += files(
   'precision_sizes.c',
   'precision_widen.c',
   'projections.c',
+  'samples.c',
   'simplify.c',
   'states.c',
 )

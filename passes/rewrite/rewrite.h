@@ -18,3 +18,5 @@ void widen_halves(Graph *graph, const Target *target);
 void lower_precision(Graph *graph, const Target *target);
 // Makes an imported model take and give float16 wherever it takes and gives float32.
 void narrow_io(Graph *graph);
+// Sets each matrix product's `within_sample`, if the target may have a use for it.
+void find_samples(Graph *graph, const Target *target);

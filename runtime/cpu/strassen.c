@@ -14,20 +14,22 @@ typedef struct {
   float *c;
   const float *a, *weights, *bias, *residual;
   float *workspace;
-  int64_t rows, half_depth;
+  int64_t sample_pairs, half_depth;
   int64_t input_stride; // from one term's inputs to the next's
 } Job;
 
-// The last row, if it is odd, is paired with itself, and the second result is dropped.
+// A sample's last row, if it is odd, is paired with itself, and the second result is dropped.
 typedef struct {
   AcOffsets upper, lower;
   bool is_whole;
 } Pair;
 
 static Pair pair_at(const Job *job, int64_t index) {
-  const AcBatch *rows = &job->strassen->rows;
-  bool is_whole = 2 * index + 1 < job->rows;
-  return (Pair){ac_batch_locate(rows, 2 * index), ac_batch_locate(rows, 2 * index + is_whole),
+  const AcStrassen *s = job->strassen;
+  int64_t within = 2 * (index % job->sample_pairs);
+  int64_t row = index / job->sample_pairs * s->sample_rows + within;
+  bool is_whole = within + 1 < s->sample_rows;
+  return (Pair){ac_batch_locate(&s->rows, row), ac_batch_locate(&s->rows, row + is_whole),
                 is_whole};
 }
 
@@ -133,11 +135,11 @@ void ac_strassen(AcRun *run, const AcStrassen *strassen, float *c, const float *
              bias,
              residual,
              workspace,
-             .rows = ac_batch_count(&strassen->rows),
+             .sample_pairs = ac_ceil_div(strassen->sample_rows, 2),
              .half_depth = strassen->depth / 2,
              .input_stride = strassen->block * (strassen->depth / 2)};
   double inputs = (double)(TERMS * job.half_depth), stretch = inputs * AC_SPAN;
-  AcGrid grid = {ac_ceil_div(job.rows, 2),
+  AcGrid grid = {ac_batch_count(&strassen->rows) / strassen->sample_rows * job.sample_pairs,
                  ac_ceil_div(strassen->columns, STRETCH),
                  .cell_cost = stretch,
                  .line_cost = inputs * AC_READ_COST,

@@ -1,7 +1,8 @@
 // A matrix product with constant weights by one level of Strassen's algorithm, which trades weights
 // of 7/4 the size and a workspace for 7/8 of the multiplications.
 //
-// Rows are taken in pairs, 0 with 1 and so on. An infinity or NaN in one spoils both.
+// Each sample's rows are taken in pairs, 0 with 1 and so on. The rounding errors, infinities and
+// NaNs of either row of a pair reach the other.
 #ifndef ARENAC_RUNTIME_CPU_STRASSEN_H
 #define ARENAC_RUNTIME_CPU_STRASSEN_H
 
@@ -12,6 +13,7 @@
 typedef struct {
   int64_t depth, columns; // both even
   AcBatch rows;           // for C, A and the residual
+  int64_t sample_rows;    // so many in a run belong to one sample
   // Each thread holds a block of pairs, and for each 7 * (depth / 2 + AC_SPAN) floats.
   int block, threads;
   AcActivation activation;

@@ -127,6 +127,7 @@ static int64_t run_window(Bench *b, const Layer *l) {
   AcStrassen halves = {l->channels,
                        l->filters,
                        {1, {{height * width, {l->filters, l->channels}}}},
+                       height * width,
                        144,
                        ac_thread_count(&b->run),
                        f};

@@ -90,6 +90,7 @@ void strassen_trial(Trial *t) {
                   {2,
                    {{count, {c.strides[0], a.strides[0], addend.strides[0]}},
                     {rows, {c.strides[1], a.strides[1], addend.strides[1]}}}},
+                  one_in(t, 2) ? rows : count * rows,
                   (int)vary(t, 1, 20),
                   (int)vary(t, 1, 3),
                   draw_activation(t)};

@@ -189,6 +189,7 @@ class Kernels(support.Case):
         def build(g):
             lanes = 16  # of the widest vector, which the least sizes go by
             a = g.permuted(3, 6 * lanes + 1, 64 * lanes + 2)
+            a = g.apply("Add", a, g.apply("Softmax", a, axis=1))  # so that rows are not samples
             b = g.apply(
                 "Transpose", g.tensor(64 * lanes + 6, 64 * lanes + 2, constant=True, scale=0.01)
             )
