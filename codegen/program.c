@@ -90,9 +90,9 @@ static void write_step(Emitter *e, Text *out, const Step *step) {
     text_line(out, "ac_reach(run, %d);", step->index);
     break;
   case STEP_END:
-    if (step->node->primitive == PRIM_LOOP) text_line(out, "ac_reach(run, %d);", step->index);
+    if (node_is_loop(step->node)) text_line(out, "ac_reach(run, %d);", step->index);
     text_line(out, "}");
-    if (step->node->primitive == PRIM_IF) text_line(out, "ac_reach(run, %d);", step->index);
+    if (!node_is_loop(step->node)) text_line(out, "ac_reach(run, %d);", step->index);
     break;
   }
 }

@@ -20,16 +20,16 @@ static unsigned products_of(const char *path) {
     const char *start;
     unsigned products;
   } rows[] = {
-      {"runtime/host/hosted.c", PRODUCT_LIBRARY},
       {"runtime/host/freestanding.c", PRODUCT_FREESTANDING},
-      {"runtime/host/", LIBRARIES},
-      {INTERFACE_FILE, LIBRARIES},
+      {"runtime/host/hosted.c", HOSTED},
+      {"runtime/host/cpu_read_ahead.c", HOSTED},
+      {"runtime/host/lifetimes.c", HOSTED},
+      {"runtime/host/trace.c", HOSTED},
       {"runtime/cpu/threads.c", HOSTED},
-      {"runtime/cuda/device.c", PRODUCT_EXECUTABLE},
+      {"runtime/formats/element.c", HOSTED},
       {"runtime/formats/error.c", HOSTED},
-      {"runtime/exe/lifetimes.c", HOSTED},
       {"runtime/formats/mapping.c", HOSTED},
-      {"runtime/exe/report.c", HOSTED},
+      {INTERFACE_FILE, LIBRARIES},
       {"runtime/exe/", PRODUCT_EXECUTABLE},
       {"runtime/formats/", PRODUCT_EXECUTABLE},
   };
@@ -40,9 +40,10 @@ static unsigned products_of(const char *path) {
 
 static bool is_wanted(const Recipe *recipe, const char *path) {
   if (!(products_of(path) & recipe->products)) return false;
-  if (!strcmp(path, "runtime/host/cpu.c")) return !recipe->is_cuda;
-  if (!strcmp(path, "runtime/host/cuda.c")) return recipe->is_cuda;
-  if (starts_with(path, "runtime/exe/cpu_")) return !recipe->is_cuda;
+  if (starts_with(path, "runtime/host/cpu") || starts_with(path, "runtime/exe/cpu"))
+    return !recipe->is_cuda;
+  if (starts_with(path, "runtime/host/cuda") || starts_with(path, "runtime/exe/cuda"))
+    return recipe->is_cuda;
   if (starts_with(path, "runtime/cpu/")) return !recipe->is_cuda || recipe->is_emulated;
   if (starts_with(path, "runtime/emulator/")) return recipe->is_emulated;
   if (!starts_with(path, "runtime/cuda/")) return true;
@@ -68,8 +69,14 @@ static Group group_of(Context *cx, const Recipe *recipe, const char *name, Tool 
 
 // The host's code has no flags of the instruction set, so that it can say when one is missing.
 static void add_host(Context *cx, Recipe *recipe) {
-  Group host = group_of(cx, recipe, "host", TOOL_CC, "runtime/exe/", ".c");
-  PUSH(cx, &recipe->groups, host);
+  Group parts[] = {group_of(cx, recipe, "host", TOOL_CC, "runtime/host/", ".c"),
+                   group_of(cx, recipe, "exe", TOOL_CC, "runtime/exe/", ".c")};
+  if (recipe->products & PRODUCT_LIBRARY) PUSH(cx, &parts[0].sources, INTERFACE_FILE);
+  if (recipe->is_emulated) ADD_WORDS(cx, &parts[1].flags, "-DAC_EMULATED");
+  for (int i = 0; i < COUNT_OF(parts); i++) {
+    parts[i].needs_cuda_headers = recipe->is_cuda;
+    PUSH(cx, &recipe->groups, parts[i]);
+  }
   Group formats = group_of(cx, recipe, "formats", TOOL_CC, "runtime/formats/", ".c");
   PUSH(cx, &recipe->groups, formats);
 
@@ -101,7 +108,7 @@ static void add_cuda(Context *cx, Recipe *recipe, const Target *target) {
   const char *arch = target->arch;
   Group support = group_of(cx, recipe, "support", TOOL_CC, "runtime/cuda/", ".c");
   Tool tool = recipe->is_emulated ? TOOL_CXX : TOOL_NVCC;
-  Group device = group_of(cx, recipe, "device", tool, "runtime/cuda/", ".cu");
+  Group device = group_of(cx, recipe, "device", tool, "runtime/", ".cu");
   support.needs_cuda_headers = device.needs_cuda_headers = true;
   PUSH(cx, &device.sources, recipe->program.name);
   if (recipe->is_emulated) {
@@ -122,12 +129,9 @@ static void add_cuda(Context *cx, Recipe *recipe, const Target *target) {
   PUSH(cx, &recipe->groups, device);
 }
 
-static void add_library(Context *cx, Recipe *recipe) {
-  Group library = group_of(cx, recipe, "library", TOOL_CC, "runtime/host/", ".c");
-  library.needs_cuda_headers = recipe->is_cuda;
-  PUSH(cx, &library.sources, INTERFACE_FILE);
-  PUSH(cx, &recipe->groups, library);
-  static const char *const functions[] = {"open", "run", "reset", "close", "error", "describe"};
+static void name_library(Context *cx, Recipe *recipe) {
+  static const char *const functions[] = {"open",  "run",   "enqueue", "wait",    "poll",
+                                          "reset", "close", "error",   "describe"};
   for (int i = 0; i < COUNT_OF(functions); i++)
     PUSH(cx, &recipe->public_names, pool_format(cx, "%s_%s", recipe->interface.name, functions[i]));
   // The emulator stands in for the CUDA runtime, of which the caller needs memory and streams.
@@ -147,10 +151,10 @@ static void make_embeddable(Context *cx, Group *group) {
 // Divides the groups, so that the files of each are part of the same products.
 static void divide_groups(Context *cx, Recipe *recipe) {
   static const char *const suffixes[EVERYTHING + 1] = {[PRODUCT_EXECUTABLE] = "",
-                                                       [PRODUCT_LIBRARY] = "_hosted",
+
                                                        [PRODUCT_FREESTANDING] = "_bare",
                                                        [HOSTED] = "_hosted",
-                                                       [LIBRARIES] = "",
+                                                       [LIBRARIES] = "_public",
                                                        [EVERYTHING] = "_common"};
   const Recipe whole = *recipe;
   recipe->groups.items = NULL;
@@ -171,10 +175,9 @@ static void divide_groups(Context *cx, Recipe *recipe) {
     }
 }
 
-// An executable keeps its inputs from run to run, so it cannot carry a state.
 static unsigned choose_products(const Plan *plan, EmitKind emit) {
   if (emit != EMIT_SOURCE) return emit == EMIT_LIBRARY ? PRODUCT_LIBRARY : PRODUCT_EXECUTABLE;
-  return PRODUCT_LIBRARY | (plan->graph->states.count ? 0 : PRODUCT_EXECUTABLE) |
+  return PRODUCT_LIBRARY | PRODUCT_EXECUTABLE |
          (plan->target->device == DEVICE_CUDA ? 0 : PRODUCT_FREESTANDING);
 }
 
@@ -205,7 +208,7 @@ Recipe recipe_create(const Plan *plan, const Options *options) {
   add_host(cx, &recipe);
   if (recipe.products & PRODUCT_LIBRARY) {
     recipe.interface = interface_create(plan, options_library_name(cx, options));
-    add_library(cx, &recipe);
+    name_library(cx, &recipe);
   }
   divide_groups(cx, &recipe);
   choose_libraries(cx, &recipe);

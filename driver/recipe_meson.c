@@ -115,6 +115,11 @@ static void print_links(Text *out, const Recipe *recipe) {
       recipe->is_cuda ? ",\n    link_language: 'cpp', build_rpath: cuda_libraries" : "";
   print_list(out, "link", "flags", recipe->link_flags);
   if (recipe->is_cuda) text_print(out, "link_flags += ['-L' + cuda_libraries]\n");
+  // pip's cuDNN has no link without the version.
+  if (recipe->program.uses_cudnn && !recipe->is_emulated)
+    text_print(out, "link_flags += ['-l:libcudnn.so.9']\n");
+  if (recipe->program.uses_cublas && !recipe->is_emulated)
+    text_print(out, "link_flags += ['-lcublasLt']\n");
   text_print(
       out,
       "\n# For a project that takes this folder as a subproject.\n"
@@ -123,11 +128,10 @@ static void print_links(Text *out, const Recipe *recipe) {
       "if not freestanding\n"
       "  shared_library('%s', hidden, link_args: [link_flags, '-Wl,--exclude-libs,ALL']%s)\n",
       name, name, cuda);
-  if (recipe->products & PRODUCT_EXECUTABLE)
-    text_print(out,
-               "  executable('" PROGRAM_NAME
-               "', objects, link_whole: executable_parts, link_args: link_flags%s)\n",
-               cuda);
+  text_print(out,
+             "  executable('" PROGRAM_NAME
+             "', objects, link_whole: executable_parts, link_args: link_flags%s)\n",
+             cuda);
   text_print(out, "endif\n");
 }
 

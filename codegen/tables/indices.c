@@ -2,6 +2,8 @@
 // both valid and varied. It follows the elements forward through whatever leaves them unchanged.
 #include "codegen/tables/tables.h"
 
+#include "ir/descriptor.h"
+
 // Casts and selections pass an index on. So do comparisons, in that they harm none.
 static bool keeps_indices(const Expression *expression) {
   for (int i = 0; i < expression->count; i++) {
@@ -16,21 +18,21 @@ static bool keeps_indices(const Expression *expression) {
 // The value that carries on the elements of a use, or NULL.
 static Value *carrier(const Use *use) {
   const Node *node = use->node;
-  if (node->primitive == PRIM_LOOP) return node->regions[0]->parameters.items[use->slot];
-  bool carries = primitive_is_view(node->primitive) || node->primitive == PRIM_CONCAT ||
-                 (node->primitive == PRIM_GATHER && use->slot == 0) ||
-                 (node->primitive == PRIM_MAP && keeps_indices(&node->as.map));
+  if (node_is_loop(node)) return node->regions[0]->parameters.items[use->slot];
+  const Descriptor *descriptor = node_descriptor(node);
+  bool carries = use->slot < descriptor->moved_inputs ||
+                 (descriptor->elementwise && keeps_indices(node_expression(node)));
   return carries ? node_output(node, 0) : NULL;
 }
 
 static int64_t indexed_extent(const Use *use) {
   const Node *node = use->node;
-  if (node->primitive != PRIM_GATHER && node->primitive != PRIM_SCATTER) return 0;
-  int index = use->slot - (node->primitive == PRIM_GATHER ? 1 : 2);
-  return index < 0 ? 0 : node_input(node, 0)->shape.dims[node->as.along.axis + index];
+  const int first = node_descriptor(node)->first_index_slot;
+  if (!first || use->slot < first) return 0;
+  return node_input(node, 0)->shape.dims[node->as.along.axis + use->slot - first];
 }
 
-int64_t describe_index_limit(const Graph *graph, const Value *input) {
+int64_t input_index_limit(const Graph *graph, const Value *input) {
   if (dtype_is_float(input->type)) return 0;
   Context *cx = graph->cx;
   PoolMark mark = pool_mark(cx);

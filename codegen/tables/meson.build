@@ -1,1 +1,1 @@
-codegen_sources += files('indices.c', 'tables.c', 'weights.c')
+codegen_sources += files('boundary.c', 'indices.c', 'sections.c', 'tables.c', 'weights.c')

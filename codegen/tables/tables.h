@@ -1,5 +1,5 @@
-// What an executable needs besides its steps: the weights file, and the tables that describe the
-// model to runtime/exe.
+// What a model's host needs besides its steps: the weights file, and the tables of
+// runtime/abi/model.h.
 #pragma once
 
 #include "ir/plan.h"
@@ -11,10 +11,19 @@ typedef struct {
 } WeightsSink;
 
 // Holds one buffer in memory at a time. Returns the checksum that ties the file to the tables.
-uint64_t describe_weights(const Plan *plan, WeightsSink sink);
-// C source that defines the ac_model of runtime/abi/model.h.
-const char *describe_model(const Plan *plan, uint64_t weight_checksum);
-// Whether any step checks an index or a condition, and so may fail a run.
-bool describe_can_fault(const Plan *plan);
+uint64_t weights_write(const Plan *plan, WeightsSink sink);
+// C source that defines ac_model.
+const char *tables_source(const Plan *plan, uint64_t weight_checksum);
+#define describe_weights weights_write
+#define describe_model tables_source
+
 // The length of the shortest axis that the elements of an integer input index, or 0 for none.
-int64_t describe_index_limit(const Graph *graph, const Value *input);
+int64_t input_index_limit(const Graph *graph, const Value *input);
+
+// The modules that a run's reports group its steps by.
+typedef struct {
+  VECTOR(const char *) names; // "" holds the steps that are in no module; none if that is all
+  int *of_step;
+} Sections;
+
+Sections sections_choose(const Plan *plan);

@@ -28,7 +28,7 @@ static int compare_offsets(const void *a, const void *b) {
   return x->offset != y->offset ? (x->offset > y->offset ? 1 : -1) : x->id - y->id;
 }
 
-uint64_t describe_weights(const Plan *plan, WeightsSink sink) {
+uint64_t weights_write(const Plan *plan, WeightsSink sink) {
   Context *cx = plan->graph->cx;
   const Buffer **weights = NEW_ARRAY(cx, const Buffer *, plan->buffers.count);
   int count = 0;

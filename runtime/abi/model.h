@@ -1,8 +1,9 @@
-// A compiled model as its executable knows it: ports, buffers and steps. The compiler writes these
-// tables from the Plan. The run itself needs none of them; loading, tracing and reporting do.
+// A compiled model as its host knows it: ports, buffers and steps. The compiler writes these tables
+// from the Plan. The steps themselves need none of them; loading, tracing and reporting do.
 #pragma once
 
 #include "runtime/abi/element_type.h"
+#include "runtime/abi/types.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,29 +14,22 @@ extern "C" {
 #endif
 
 enum { AC_MAX_RANK = 12, AC_NONE = -1 };
+// A context has so many bytes, and then eight for each of the run's ports.
+enum { AC_HOST_BYTES = 1024 };
 
 typedef arenac_element_type AcType;
 
 typedef enum { AC_SPACE_ARENA, AC_SPACE_WEIGHTS, AC_SPACE_IO } AcSpace;
 
-// A row-major tensor that the run reads through AcRun.inputs or writes through AcRun.outputs.
+// What the public description of an input, an output or a state leaves out.
 typedef struct {
-  const char *name;
-  AcType type;
-  int rank;
-  const int64_t *dims;
-  int64_t offset, size; // in bytes, within the io space
-  int64_t index_limit;  // the shortest axis that an input's elements index, or 0
-} AcPort;
-
-// An output of the model. Where its size depends on the data, the result holds it at its upper
-// bound, and another result, an int64 scalar, says how much of one axis is filled.
-typedef struct {
-  const char *name;
-  int result;
-  int extent_result; // or AC_NONE
+  int port;            // in AcRun.inputs, or in AcRun.outputs for an output or a state
+  int64_t index_limit; // the shortest axis that an input's elements index, or 0
+  // An output whose size depends on the data is held at its upper bound, and another output, an
+  // int64 scalar, says how much of one axis is filled.
+  int extent_output; // or AC_NONE
   int extent_axis;
-} AcOutputInfo;
+} AcPort;
 
 typedef struct {
   const char *name;
@@ -43,6 +37,12 @@ typedef struct {
   int64_t offset, size; // in bytes
   int first, last;      // steps, both inclusive
   bool spare;           // lent to a kernel, and no part of the live peak
+  int port;             // in the io space
+  // Of the tensor that it was made for. Scratch room has the type 0.
+  AcType type;
+  int rank;
+  const int64_t *dims;
+  const char *module; // "layer1.0.conv1", or NULL
 } AcBufferInfo;
 
 // A tensor that a step writes, and where it lies.
@@ -71,23 +71,38 @@ typedef struct {
   AcStepKind kind;
   int loop_depth;    // how many loops are around it
   const char *fault; // what it means when this step faults; NULL if it cannot
+  const char *module;
+  int section;
+  int64_t bytes; // that it reads and writes
 } AcStepInfo;
+
+// A module that reports group the steps by.
+typedef struct {
+  const char *module; // "" for the steps that are in none
+} AcSection;
 
 typedef struct {
   const char *name;
   const char *arch; // NULL for any CUDA card
   int threads;
-  int64_t arena_bytes, weight_bytes, io_bytes, live_peak_bytes;
+  int64_t arena_bytes, weight_bytes, live_peak_bytes;
+  int peak_step;
   int64_t resident_bytes; // the first of the weights; the rest come through runtime/abi/load.h
   int64_t reserved_bytes; // what --budget set aside for the program itself, or 0
   uint64_t weight_checksum;
+  bool can_fault; // a step checks an index or a condition
+  bool branches;  // the order of the steps depends on the data
 
-  const AcPort *inputs, *results;
-  const AcOutputInfo *outputs;
+  arenac_description description;
+  const AcPort *inputs, *outputs, *states; // beside those of the description
+  int own_output_count;                    // those before the extents
+  int input_port_count, output_port_count;
+
   const AcBufferInfo *buffers;
   const AcOperandInfo *operands; // in the order of their steps
   const AcStepInfo *steps;
-  int input_count, result_count, output_count, buffer_count, operand_count, step_count;
+  const AcSection *sections; // none if the model has no modules
+  int buffer_count, operand_count, step_count, section_count;
 } AcModel;
 
 extern const AcModel ac_model; // generated

@@ -11,8 +11,7 @@ extern "C" {
 #endif
 
 typedef struct AcThreads AcThreads; // runtime/cpu/threads.h
-typedef struct AcCuda AcCuda;       // runtime/cuda/device.h
-typedef struct AcLoader AcLoader;   // runtime/exe/cpu_load.h
+typedef struct AcCuda AcCuda;       // runtime/cuda/state.h
 typedef struct AcRun AcRun;
 
 // On CUDA every address of data is a device address.
@@ -23,7 +22,6 @@ struct AcRun {
   void *const *outputs;
   AcThreads *threads; // NULL runs everything on the caller's thread
   AcCuda *cuda;
-  AcLoader *loader; // streams weights on the CPU
   // Zero, or one more than a step that met a bad index or failed its check. The run goes on to its
   // end within its buffers, and its outputs mean nothing.
   int32_t *fault;
@@ -33,7 +31,8 @@ struct AcRun {
   int step; // the one being run
 };
 
-// Generated. Preparing happens once, when `run` is filled in; it may allocate, and running may not.
+// Generated. Preparing happens once, before there are inputs or outputs; it may allocate, and
+// running may not. Each run may have another arena and another stream.
 void ac_model_prepare(AcRun *run);
 void ac_model_run(AcRun *run);
 

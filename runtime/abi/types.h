@@ -8,7 +8,7 @@
 typedef int32_t arenac_status;
 enum {
   ARENAC_OK = 0,
-  ARENAC_BAD_ARGUMENT = 1, // a missing or misaligned pointer, or a context that is not open
+  ARENAC_BAD_ARGUMENT = 1, // memory is missing, short or misaligned, or the context is not open
   ARENAC_BAD_WEIGHTS = 2,  // unreadable, short, damaged, or those of another compilation
   ARENAC_BAD_INPUT = 3,    // an index out of range, or a value that the model was not compiled for
   ARENAC_NO_MEMORY = 4,
@@ -38,8 +38,8 @@ typedef struct {
 typedef struct {
   // The path of the weights file. Not in a freestanding build.
   const char *weights_path;
-  // Or the file's bytes, in the host's memory. The CPU uses them in place until the context is
-  // closed, so there they must be aligned. Any number of contexts may share them.
+  // Or the file's bytes. Those in the memory of the device that runs the model are used in place
+  // until the context is closed, so they must be aligned. Any number of contexts may share them.
   const void *weights;
   size_t weights_bytes;
   // Or a function that reads exactly `size` bytes of the file, and returns 0 if it could. Where
@@ -51,10 +51,63 @@ typedef struct {
   // allocates each that is NULL and needed, except in a freestanding build.
   void *arena;    // holds nothing between runs, so models that take turns may share one
   void *state;    // holds what --state carries from one run to the next
-  void *resident; // takes a copy of the weights; the CPU needs none with `weights`
+  void *resident; // takes a copy of the weights, unless they are used in place
 
-  void *stream;      // on CUDA, the cudaStream_t for all work; NULL is the default stream
-  void *reserved[4]; // must be NULL
+  void *stream; // on CUDA, the cudaStream_t of opening, running and resetting; NULL is the default
+
+  __extension__ union {
+    void *reserved[4]; // the name under which a program may zero the four words below
+    __extension__ struct {
+      // The sizes of the memories above, so that a short one is refused. 0 takes it on trust.
+      size_t arena_bytes, state_bytes, resident_bytes;
+      size_t flags;
+    };
+  };
 } arenac_options;
+
+#endif
+#ifndef ARENAC_TYPES_2
+#define ARENAC_TYPES_2
+
+enum {
+  ARENAC_BUSY = 6,   // another run was using the arena, or another thread the context
+  ARENAC_PENDING = 7 // no failure: an enqueued run has not finished
+};
+
+// The flags of arenac_options.
+enum {
+  // Map the file of `weights_path`, so that processes share its memory. It must then stay as it is.
+  ARENAC_MAP_WEIGHTS = 0x100,
+  // Keep no arena: each launch brings its own.
+  ARENAC_ARENA_PER_RUN = 0x200,
+  // Take it on trust that no other run is using the arena. It may then be one alignment shorter.
+  ARENAC_UNGUARDED_ARENA = 0x400
+};
+
+// The flags of arenac_launch, which matter only on CUDA.
+enum {
+  ARENAC_MAY_WAIT = 1, // accept a model that has to wait for the device to choose a branch
+  ARENAC_NO_GRAPH = 2  // launch the steps one by one, and record nothing
+};
+
+// How a run was started.
+enum {
+  ARENAC_STEPPED = 0,  // step by step
+  ARENAC_REPLAYED = 1, // as one launch of a CUDA graph
+  ARENAC_CAPTURED = 2  // into the graph that the caller is capturing on the stream
+};
+
+// One run to enqueue. Start from zeros. None of it need outlive the call.
+typedef struct {
+  const void *const *inputs;
+  void *const *outputs;
+  const size_t *input_bytes, *output_bytes; // so that a short one is refused; either may be NULL
+  void *arena;                              // NULL for the context's own
+  size_t arena_bytes;                       // of `arena`; 0 takes it on trust
+  void *stream;                             // on CUDA, a cudaStream_t; NULL is the default stream
+  uint32_t flags;
+  uint32_t how;      // set by the call
+  void *reserved[4]; // must be NULL
+} arenac_launch;
 
 #endif

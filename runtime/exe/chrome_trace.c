@@ -1,111 +1,198 @@
 // Writes an event as each step of a run ends, so that a run of any length takes no memory. The
 // trace's clock stands still meanwhile: it counts only the time spent in steps.
+//
+//   X      a step                B, E   a loop, around the steps of its trips
+//   C      the live bytes        b, e   a module around its steps, or an arena buffer's life
 #include "runtime/exe/chrome_trace.h"
 
-#include "runtime/exe/lifetimes.h"
-#include "runtime/exe/timing.h"
-
 #include <errno.h>
-#include <inttypes.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { TRACE_FORMAT = 1 };
 
 typedef struct {
   AcSession *session;
-  FILE *out;
+  AcJson json;
   AcLifetimes lifetimes;
   int64_t live_bytes, shown_bytes; // of the arena, without the room that is only lent
   int open_loops;
+  const char *module; // whose slices are open, one for each of its parts
   int64_t clock_ns;
   double step_started_ms;
   bool failed;
 } Trace;
 
-// The caller adds its own fields and the closing brace. The format counts in microseconds.
-static void begin_event(const Trace *trace, char phase, const char *name) {
-  fprintf(trace->out, ",\n{\"ph\": \"%c\", \"pid\": 1, \"tid\": 1, \"ts\": %.3f, \"name\": ", phase,
-          (double)trace->clock_ns / 1e3);
-  ac_print_json_string(trace->out, name);
+// The caller adds its own members. The format counts in microseconds.
+static AcJson *begin_event(Trace *trace, const char *phase, const char *name) {
+  AcJson *json = &trace->json;
+  fputs(",\n", json->out);
+  json->needs_comma = false;
+  ac_json_open(json, NULL, '{');
+  ac_json_string(json, "ph", phase);
+  ac_json_integer(json, "pid", 1);
+  ac_json_integer(json, "tid", 1);
+  ac_json_thousandths(json, "ts", trace->clock_ns);
+  ac_json_string(json, "name", name);
+  return json;
+}
+
+static void end_event(Trace *trace) { ac_json_close(&trace->json, '}'); }
+
+static void end_event_with(Trace *trace, const char *argument, int64_t value) {
+  ac_json_open(&trace->json, "args", '{');
+  ac_json_integer(&trace->json, argument, value);
+  ac_json_close(&trace->json, '}');
+  end_event(trace);
+}
+
+// Slices of one category and id nest, on a track of their own.
+static AcJson *begin_async_event(Trace *trace, bool opens, const char *name, const char *category,
+                                 int64_t id) {
+  AcJson *json = begin_event(trace, opens ? "b" : "e", name);
+  ac_json_string(json, "cat", category);
+  ac_json_integer(json, "id", id);
+  return json;
+}
+
+static bool takes_time(const AcStepInfo *step) {
+  return step->kind == AC_KIND_KERNEL || step->kind == AC_KIND_LOAD;
 }
 
 static void write_step(Trace *trace, int step, double ms) {
-  const AcStepInfo *info = &trace->session->model->steps[step];
-  if (info->kind != AC_KIND_KERNEL && info->kind != AC_KIND_LOAD) return;
+  const AcModel *model = trace->session->model;
+  const AcStepInfo *info = &model->steps[step];
+  if (!takes_time(info)) return;
   const int64_t ns = (int64_t)(ms * 1e6);
-  begin_event(trace, 'X', info->name);
-  fprintf(trace->out, ", \"cat\": \"%s\", \"dur\": %.3f, \"args\": {\"step\": %d}}", info->kernel,
-          (double)ns / 1e3, step);
+  AcJson *json = begin_event(trace, "X", info->name);
+  ac_json_string(json, "cat", info->kernel);
+  ac_json_thousandths(json, "dur", ns);
+  ac_json_open(json, "args", '{');
+  ac_json_integer(json, "step", step);
+  ac_json_string(json, "module", info->module);
+  ac_json_results(json, "results", model, step);
+  ac_json_close(json, '}');
+  end_event(trace);
   trace->clock_ns += ns;
 }
 
 static void write_live_bytes(Trace *trace) {
   if (trace->live_bytes == trace->shown_bytes) return;
-  begin_event(trace, 'C', "live");
-  fprintf(trace->out, ", \"args\": {\"bytes\": %" PRId64 "}}", trace->live_bytes);
+  begin_event(trace, "C", "live");
+  end_event_with(trace, "bytes", trace->live_bytes);
   trace->shown_bytes = trace->live_bytes;
 }
 
-// A loop is an event around those of its trips. `next` is NULL once the run has ended.
+// `next` is NULL once the run has ended.
 static void follow_loops(Trace *trace, const AcStepInfo *next) {
   const int depth = next ? next->loop_depth + (next->kind == AC_KIND_END) : 0;
   for (; trace->open_loops > depth; trace->open_loops--) {
-    begin_event(trace, 'E', "loop");
-    fputc('}', trace->out);
+    begin_event(trace, "E", "loop");
+    end_event(trace);
   }
   if (!next || next->kind != AC_KIND_LOOP) return;
-  begin_event(trace, 'B', "loop");
-  fprintf(trace->out, ", \"args\": {\"step\": %d}}", trace->lifetimes.step);
+  begin_event(trace, "B", "loop");
+  end_event_with(trace, "step", trace->lifetimes.step);
   trace->open_loops++;
 }
 
-static void count_bytes(void *listener, const AcBufferInfo *buffer, bool alive, int step) {
+static bool ends_a_part(const char *module, size_t length) {
+  return length && (!module[length] || module[length] == '.');
+}
+
+static void write_module(Trace *trace, const char *module, size_t length, bool opens) {
+  AcLabel name;
+  snprintf(name.chars, sizeof name.chars, "%.*s", (int)length, module);
+  begin_async_event(trace, opens, name.chars, "module", 0);
+  end_event(trace);
+}
+
+// From "a.b.c" to "a.d", it closes a.b.c and a.b, and opens a.d.
+static void enter_module(Trace *trace, const char *next) {
+  const char *last = trace->module;
+  size_t shared = 0;
+  for (size_t i = 0;; i++) {
+    if (ends_a_part(last, i) && ends_a_part(next, i)) shared = i;
+    if (!last[i] || last[i] != next[i]) break;
+  }
+  for (size_t length = strlen(last); length > shared; length--)
+    if (ends_a_part(last, length)) write_module(trace, last, length, false);
+  for (size_t length = shared + 1, whole = strlen(next); length <= whole; length++)
+    if (ends_a_part(next, length)) write_module(trace, next, length, true);
+  trace->module = next;
+}
+
+static void write_buffer(void *listener, const AcBufferInfo *buffer, bool alive, int step) {
   Trace *trace = listener;
   (void)step;
-  if (buffer->space == AC_SPACE_ARENA && !buffer->spare)
-    trace->live_bytes += alive ? buffer->size : -buffer->size;
+  if (buffer->space != AC_SPACE_ARENA || buffer->spare) return;
+  trace->live_bytes += alive ? buffer->size : -buffer->size;
+  AcJson *json = begin_async_event(trace, alive, buffer->name, "buffer",
+                                   buffer - trace->session->model->buffers);
+  if (alive) ac_json_buffer(json, "args", buffer);
+  end_event(trace);
 }
 
 static void observe(AcRun *run, int step) {
   Trace *trace = run->observer;
   AcSession *session = trace->session;
+  const AcStepInfo *next = step < session->model->step_count ? &session->model->steps[step] : NULL;
   trace->failed = trace->failed || !ac_device_synchronize(&session->device, &session->error);
   if (trace->lifetimes.step >= 0)
     write_step(trace, trace->lifetimes.step, ac_now_ms() - trace->step_started_ms);
   ac_lifetimes_reach(&trace->lifetimes, step);
-  follow_loops(trace, step < session->model->step_count ? &session->model->steps[step] : NULL);
+  follow_loops(trace, next);
+  if (!next || next->kind == AC_KIND_KERNEL)
+    enter_module(trace, next && next->module ? next->module : "");
   write_live_bytes(trace);
   trace->step_started_ms = ac_now_ms();
+}
+
+static void write_opening(Trace *trace) {
+  AcJson *json = &trace->json;
+  ac_json_open(json, NULL, '{');
+  ac_json_open(json, "otherData", '{');
+  ac_json_integer(json, "format", TRACE_FORMAT);
+  ac_json_string(json, "device", trace->session->device.name);
+  ac_json_close(json, '}');
+  ac_json_open(json, "traceEvents", '[');
+  ac_json_open(json, NULL, '{');
+  ac_json_string(json, "ph", "M");
+  ac_json_integer(json, "pid", 1);
+  ac_json_string(json, "name", "process_name");
+  ac_json_open(json, "args", '{');
+  ac_json_string(json, "name", trace->session->model->name);
+  ac_json_close(json, '}');
+  end_event(trace);
 }
 
 static bool write_run(Trace *trace) {
   AcSession *session = trace->session;
   if (!ac_lifetimes_open(&trace->lifetimes)) return ac_error(&session->error, "out of memory");
-  fprintf(trace->out, "{\"otherData\": {\"format\": %d, \"device\": ", TRACE_FORMAT);
-  ac_print_json_string(trace->out, session->device.name);
-  fputs("},\n\"traceEvents\": [\n"
-        "{\"ph\": \"M\", \"pid\": 1, \"name\": \"process_name\", \"args\": {\"name\": ",
-        trace->out);
-  ac_print_json_string(trace->out, session->model->name);
-  fputs("}}", trace->out);
+  write_opening(trace);
   const bool done = ac_session_run(session, observe, trace) && !trace->failed;
-  fputs("\n]}\n", trace->out);
+  fputs("\n]}\n", trace->json.out);
   return done;
+}
+
+static bool is_weights_file(const AcSession *session, const char *path) {
+  struct stat there, weights;
+  return !stat(path, &there) && !fstat(session->host->file.descriptor, &weights) &&
+         there.st_dev == weights.st_dev && there.st_ino == weights.st_ino;
 }
 
 bool ac_chrome_trace(AcSession *session) {
   const char *path = session->options->chrome_trace;
-  struct stat there;
-  if (!stat(path, &there) && there.st_dev == session->weights_as_opened.st_dev &&
-      there.st_ino == session->weights_as_opened.st_ino)
+  if (is_weights_file(session, path))
     return ac_error(&session->error, "%s is the weights file; name another to write", path);
+  FILE *out = fopen(path, "w");
+  if (!out) return ac_error(&session->error, "cannot write %s: %s", path, strerror(errno));
 
-  Trace trace = {session, fopen(path, "w"), .shown_bytes = AC_NONE};
-  if (!trace.out) return ac_error(&session->error, "cannot write %s: %s", path, strerror(errno));
-  trace.lifetimes = (AcLifetimes){session->model, count_bytes, &trace};
-  const bool ran = write_run(&trace), refused = ferror(trace.out);
+  Trace trace = {session, {out}, .shown_bytes = AC_NONE, .module = ""};
+  trace.lifetimes = (AcLifetimes){session->model, write_buffer, &trace};
+  const bool ran = write_run(&trace), refused = ferror(out);
   ac_lifetimes_close(&trace.lifetimes);
-  if (fclose(trace.out) || refused)
+  if (fclose(out) || refused)
     return ac_error(&session->error, "cannot write %s: %s", path, strerror(errno));
   return ran;
 }

@@ -1,7 +1,7 @@
 // Counts the process's allocations, whoever makes them, by standing in for the C library's
 // allocator. The counter has to be global, because malloc has no other place to keep one.
 #include "runtime/exe/device.h"
-#include "runtime/exe/sanitizer.h"
+#include "runtime/host/sanitizer.h"
 
 #include <errno.h>
 #include <stdatomic.h>

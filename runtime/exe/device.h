@@ -1,58 +1,78 @@
-// What the executable needs of the place where a model runs. Each executable links one
-// implementation: runtime/exe/cpu_device.c, or that of runtime/cuda.
+// The executable's side of the place where a model runs: the memory that it gives the host, copies
+// in and out of it, and what can be measured there. It links cpu_device.c or cuda_device.c.
 #pragma once
 
-#include "runtime/abi/model.h"
-#include "runtime/abi/run.h"
 #include "runtime/formats/error.h"
-
-#ifdef __cplusplus
-extern "C" {
-#endif
+#include "runtime/host/host.h"
 
 typedef struct {
-  AcRun run;
-  char *io;         // the model's io_bytes, aligned like the arena
+  const AcModel *model;
+  int64_t io_bytes; // the inputs, the outputs and the state
+  const AcHost *host;
+
   const char *name; // "CPU", or the card's
-  bool is_host;     // whether the host may use the device's addresses directly
+  bool is_host;     // whether the program may use the device's addresses directly
   bool is_emulated;
-  int weights_file; // a descriptor, which the caller sets before opening, for streaming from
-  void *state;      // the implementation's own
+  char *io, *arena;
+  void *resident, *stream; // for the host's options; either may be NULL
+  AcTrialOptions trials;
+  void *state; // the implementation's own
 } AcDevice;
 
-// Fills in a zeroed `device`, but for the run's inputs, outputs and observer. `weights` is the
-// host's read-only copy of them all, which stays mapped. The fault starts as zero.
-bool ac_device_open(AcDevice *device, const AcModel *model, const void *weights, AcError *error);
-// Calls ac_model_prepare, once the run's inputs and outputs point into `io`.
-bool ac_device_prepare(AcDevice *device, AcError *error);
-// Also after an open that failed, or none.
+// `device` starts with its first three members, and the host is not open yet.
+bool ac_device_open(AcDevice *device, AcError *error);
+// After the host has closed. Also after an open that failed, or none.
 void ac_device_close(AcDevice *device);
 
-// Both wait for earlier work, and are complete on return. An observer may call them.
-bool ac_device_upload(AcDevice *device, void *to, const void *from, size_t size, AcError *error);
-bool ac_device_download(AcDevice *device, void *to, const void *from, size_t size, AcError *error);
-
-// Starts one run. With an observer it calls ac_model_run; without, it may replay a recording.
-bool ac_device_run(AcDevice *device, AcError *error);
-// Waits for all work so far, and reports any of it that failed. An observer may call it.
+// Each waits for earlier work, reports any of it that failed, and is complete on return. An
+// observer may call them.
 bool ac_device_synchronize(AcDevice *device, AcError *error);
+bool ac_device_copy(AcDevice *device, void *to, const void *from, size_t size, AcError *error);
 
-// How many times the device's memory has been allocated so far; AC_NONE if that cannot be seen.
-int64_t ac_device_allocations(AcDevice *device);
+// Why runs are not replayed as a graph; false where there are no graphs, or nothing is wrong.
+bool ac_device_explain_stepping(const AcDevice *device, AcError *out);
 // What was chosen at start-up to run a step, such as a cuDNN engine; NULL if nothing was.
-const char *ac_device_engine(AcDevice *device, int step);
+const char *ac_device_engine(const AcDevice *device, int step);
 
-// A line of --memory that only this device has.
+// An engine that --time-engines chose.
+typedef struct {
+  uint64_t problem;
+  const char *key, *name;
+  int candidates;
+  double ms;
+} AcTimedEngine;
+void ac_device_list_timed_engines(const AcDevice *device,
+                                  void (*visit)(void *visitor, AcTimedEngine engine),
+                                  void *visitor);
+
+// A kernel's launch, or with no blocks a library's call. Only the emulator tells of them.
+typedef struct {
+  const char *name;
+  int64_t blocks;
+  int threads;
+} AcLaunch;
+typedef struct {
+  void (*on_launch)(void *listener, AcLaunch launch);
+  void *listener;
+} AcLaunchWatch;
+void ac_device_watch_launches(AcLaunchWatch *watch_or_null);
+bool ac_device_is_left_idle(int64_t most_blocks, int64_t bytes);
+
+// How often memory has been allocated so far, without the loading of code and the recording of a
+// graph; AC_NONE if that cannot be seen.
+int64_t ac_device_allocations(AcDevice *device);
+
+typedef enum { AC_STAGE_OPENING, AC_STAGE_FIRST_RUN, AC_STAGE_RECORDING, AC_STAGE_LATER } AcStage;
+// Books the memory that the device has given up since the last call to a stage that has just ended.
+void ac_device_book(AcDevice *device, AcStage stage);
+
+// A line of --memory.
 typedef struct {
   const char *label;       // "cuDNN handle"
   const char *key;         // of `actual` in --json: "device_bytes"
-  int64_t planned, actual; // `planned` may be AC_NONE
+  int64_t planned, actual; // either may be AC_NONE
 } AcMemoryRow;
 
 enum { AC_MAX_MEMORY_ROWS = 12 };
-// Returns how many rows it wrote. It is called after the runs.
-int ac_device_memory(AcDevice *device, AcMemoryRow out_rows[AC_MAX_MEMORY_ROWS]);
-
-#ifdef __cplusplus
-}
-#endif
+// Writes the lines that only this device has, and returns how many.
+int ac_device_memory(const AcDevice *device, AcMemoryRow out_rows[AC_MAX_MEMORY_ROWS]);

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { DUMPED_VALUES = 16 };
+enum { DUMPED_VALUES = 16, SAVED_TRIPS = 256 };
 
 // A name may itself hold brackets or stars, so it always matches its own spelling.
 static bool matches(const char *pattern, const char *name) {
@@ -28,16 +28,40 @@ bool ac_dump_check_patterns(AcSession *session) {
   return true;
 }
 
+// Only the early trips are saved, so that a long loop does not fill the disk.
+static bool save(AcSession *session, const AcOperandInfo *operand, const int64_t *trips,
+                 const AcView *view) {
+  AcError *error = &session->error;
+  AcPath stem, path;
+  if (!ac_path_format(&path, error, "%s/step_%d_%d", session->options->output_folder, operand->step,
+                      operand->slot))
+    return false;
+  int64_t trips_so_far = 1;
+  for (int i = 0; i < session->model->steps[operand->step].loop_depth; i++) {
+    trips_so_far *= trips[i] + 1;
+    if (trips_so_far > SAVED_TRIPS) return true;
+    stem = path;
+    if (!ac_path_format(&path, error, "%s%s_%" PRId64, stem.chars, i ? "" : "_trip", trips[i]))
+      return false;
+  }
+  stem = path;
+  return ac_path_format(&path, error, "%s.npy", stem.chars) &&
+         ac_npy_write(path.chars, view, error);
+}
+
 static bool dump_operand(AcSession *session, const AcOperandInfo *operand, const int64_t *trips) {
   const AcBufferInfo *buffer = &session->model->buffers[operand->buffer];
-  const char *space = ac_session_fetch(session, buffer->space, buffer->offset, buffer->size);
-  if (!space) return false;
+  const AcRun *run = &session->host->run;
+  const void *on_device =
+      buffer->space == AC_SPACE_ARENA ? run->arena + buffer->offset : run->outputs[buffer->port];
+  const char *start = ac_session_fetch(session, on_device, buffer->size);
+  if (!start) return false;
   int depth = session->model->steps[operand->step].loop_depth;
   int64_t offset = operand->offset;
   for (int i = 0; operand->advances && i < depth; i++) offset += trips[i] * operand->advances[i];
   AcView view = {.type = operand->type,
                  .shape = ac_shape(operand->rank, operand->dims),
-                 .data = space + buffer->offset + offset * ac_type_size(operand->type)};
+                 .data = start + offset * ac_type_size(operand->type)};
   for (int axis = 0; axis < operand->rank; axis++) view.strides[axis] = operand->strides[axis];
 
   fputs("DUMP: ", session->events);
@@ -47,36 +71,18 @@ static bool dump_operand(AcSession *session, const AcOperandInfo *operand, const
     fprintf(session->events, "%s%" PRId64, i ? "," : " trip=", trips[i]);
   fputc(' ', session->events);
   ac_view_print(session->events, &view, DUMPED_VALUES);
-
-  const char *folder = session->options->output_folder;
-  AcPath path;
-  return !folder || depth ||
-         (ac_path_format(&path, &session->error, "%s/step_%d_%d.npy", folder, operand->step,
-                         operand->slot) &&
-          ac_npy_write(path.chars, &view, &session->error));
-}
-
-static int first_operand_from(const AcModel *model, int step) {
-  int low = 0, high = model->operand_count;
-  while (low < high) {
-    int middle = low + (high - low) / 2;
-    if (model->operands[middle].step < step)
-      low = middle + 1;
-    else
-      high = middle;
-  }
-  return low;
+  return !session->options->output_folder || save(session, operand, trips, &view);
 }
 
 bool ac_dump_step(AcSession *session, int step, const int64_t *trips) {
   const AcModel *model = session->model;
   const AcWords *patterns = &session->options->dumps;
-  for (int i = first_operand_from(model, step);
-       i < model->operand_count && model->operands[i].step == step; i++) {
+  for (const AcOperandInfo *operand = ac_first_operand(model, step); operand;
+       operand = ac_next_operand(model, operand)) {
     bool wanted = false;
     for (int j = 0; !wanted && j < patterns->count; j++)
-      wanted = matches(patterns->items[j], model->operands[i].name);
-    if (wanted && !dump_operand(session, &model->operands[i], trips)) return false;
+      wanted = matches(patterns->items[j], operand->name);
+    if (wanted && !dump_operand(session, operand, trips)) return false;
   }
   return true;
 }

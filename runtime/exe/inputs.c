@@ -49,9 +49,9 @@ bool ac_tensor_load(AcSession *session, const char *path, AcType type, const AcS
   return done || ac_error_within(error, "%s", path);
 }
 
-bool ac_data_find(AcSession *session, const char *stem, int number, AcPath *out) {
+bool ac_data_find(AcSession *session, const char *folder, const char *stem, int number,
+                  AcPath *out) {
   static const char *const suffixes[] = {"pb", "npy"};
-  const char *folder = session->options->data;
   struct stat status;
   if (stat(folder, &status) || !S_ISDIR(status.st_mode))
     return ac_error(&session->error, "%s is not a folder", folder);
@@ -65,10 +65,11 @@ bool ac_data_find(AcSession *session, const char *stem, int number, AcPath *out)
 }
 
 // Names and paths may both hold '=', so the longest name that fits wins.
-static int input_named_by(const AcModel *model, const char *word, const char **out_path) {
+static int input_named_by(const arenac_description *model, const char *word,
+                          const char **out_path) {
   int found = AC_NONE;
   *out_path = word;
-  for (int i = 0; i < model->input_count; i++) {
+  for (int i = 0; i < (int)model->input_count; i++) {
     size_t length = strlen(model->inputs[i].name);
     if (strncmp(word, model->inputs[i].name, length) != 0 || word[length] != '=') continue;
     if (word + length < *out_path) continue;
@@ -81,7 +82,7 @@ static int input_named_by(const AcModel *model, const char *word, const char **o
 }
 
 static bool assign_paths(AcSession *session, const char **out_paths) {
-  const AcModel *model = session->model;
+  const arenac_description *model = &session->model->description;
   const AcWords *words = &session->options->inputs;
   for (int i = 0; i < words->count; i++) {
     const char *path;
@@ -97,26 +98,50 @@ static bool assign_paths(AcSession *session, const char **out_paths) {
   return true;
 }
 
-static bool load_input(AcSession *session, int number, const char *path) {
-  const AcPort *port = &session->model->inputs[number];
+static char *input_side(AcSession *session, size_t number) {
+  return ac_session_side(session, session->inputs[number]);
+}
+
+static bool publish_inputs(AcSession *session) {
+  const arenac_description *description = &session->model->description;
+  for (size_t i = 0; i < description->input_count; i++)
+    if (!ac_session_publish(session, session->inputs[i], (int64_t)description->inputs[i].bytes))
+      return false;
+  return true;
+}
+
+// From `path`, or else from `folder`.
+static bool load_input(AcSession *session, size_t number, const char *path, const char *folder) {
+  const arenac_tensor *input = &session->model->description.inputs[number];
   AcPath found;
-  if (!path && !session->options->data)
+  if (!path && !folder)
     return ac_error(&session->error, "it is missing; add --input %s=FILE",
-                    ac_label_name(port->name).chars);
-  if (!path && !ac_data_find(session, "input", number, &found)) return false;
-  AcShape shape = ac_shape(port->rank, port->dims);
-  return ac_tensor_load(session, path ? path : found.chars, port->type, &shape,
-                        session->io + port->offset);
+                    ac_label_name(input->name).chars);
+  if (!path && !ac_data_find(session, folder, "input", (int)number, &found)) return false;
+  AcShape shape = ac_shape(input->rank, input->shape);
+  return ac_tensor_load(session, path ? path : found.chars, (AcType)input->type, &shape,
+                        input_side(session, number));
+}
+
+// `paths` may be NULL, or hold NULL.
+static bool load_inputs(AcSession *session, const char *const *paths, const char *folder) {
+  const arenac_description *description = &session->model->description;
+  for (size_t i = 0; i < description->input_count; i++)
+    if (!load_input(session, i, paths ? paths[i] : NULL, folder))
+      return ac_error_within(&session->error, "input '%s'",
+                             ac_label_name(description->inputs[i].name).chars);
+  return publish_inputs(session);
+}
+
+bool ac_inputs_load_folder(AcSession *session, const char *folder) {
+  return load_inputs(session, NULL, folder);
 }
 
 static bool load_files(AcSession *session) {
-  const AcModel *model = session->model;
-  const char **paths = ac_session_allocate(session, model->input_count, sizeof *paths);
-  bool done = paths && assign_paths(session, paths);
-  for (int i = 0; done && i < model->input_count; i++)
-    done =
-        load_input(session, i, paths[i]) ||
-        ac_error_within(&session->error, "input '%s'", ac_label_name(model->inputs[i].name).chars);
+  int64_t count = (int64_t)session->model->description.input_count;
+  const char **paths = (const char **)ac_session_allocate(session, count, sizeof *paths);
+  bool done =
+      paths && assign_paths(session, paths) && load_inputs(session, paths, session->options->data);
   free((void *)paths);
   return done;
 }
@@ -131,34 +156,31 @@ static uint64_t random_next(uint64_t *state) {
 
 // Floats lie in [-1, 1) and bytes take any value. Other integers are valid as indices where they
 // serve as such, and are otherwise 0 or 1, which suits a mask and is safe as a count.
-static void fill_randomly(const AcPort *port, void *elements, uint64_t *state) {
-  const AcTypeInfo *type = ac_type_info(port->type);
+static void fill_randomly(const arenac_tensor *input, const AcPort *port, void *elements,
+                          uint64_t *state) {
+  const AcTypeInfo *type = ac_type_info(input->type);
   uint64_t limit = type->size == 1 && type->kind != 'b' ? 256 : 2;
   uint64_t largest = UINT64_MAX >> (64 - 8 * type->size + (type->kind == 'i'));
   if (port->index_limit && type->kind != 'b')
     limit = (uint64_t)port->index_limit <= largest ? (uint64_t)port->index_limit : largest + 1;
-  for (int64_t i = 0; i < port->size / type->size; i++) {
+  for (int64_t i = 0; i < (int64_t)input->bytes / type->size; i++) {
     uint64_t bits = random_next(state);
-    bits = type->kind == 'f' ? ac_bits_from_number(port->type, (double)(bits >> 11) * 0x1p-52 - 1)
-                             : bits % limit;
-    ac_bits_store(port->type, elements, i, bits);
+    bits = type->kind == 'f'
+               ? ac_bits_from_number((AcType)input->type, (double)(bits >> 11) * 0x1p-52 - 1)
+               : bits % limit;
+    ac_bits_store((AcType)input->type, elements, i, bits);
   }
 }
 
 bool ac_inputs_load(AcSession *session) {
   const AcModel *model = session->model;
   const AcOptions *options = session->options;
-  if (options->data || options->inputs.count) {
-    if (!load_files(session)) return false;
-  } else if (model->input_count) {
+  if (options->data || options->inputs.count) return load_files(session);
+  if (model->description.input_count)
     ac_session_note(session, "no inputs were given, so they are random (--seed %" PRId64 ")",
                     options->seed);
-    uint64_t state = (uint64_t)options->seed;
-    for (int i = 0; i < model->input_count; i++)
-      fill_randomly(&model->inputs[i], session->io + model->inputs[i].offset, &state);
-  }
-  for (int i = 0; i < model->input_count; i++)
-    if (!ac_session_publish(session, AC_SPACE_IO, model->inputs[i].offset, model->inputs[i].size))
-      return false;
-  return true;
+  uint64_t state = (uint64_t)options->seed;
+  for (size_t i = 0; i < model->description.input_count; i++)
+    fill_randomly(&model->description.inputs[i], &model->inputs[i], input_side(session, i), &state);
+  return publish_inputs(session);
 }

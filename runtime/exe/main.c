@@ -16,17 +16,33 @@ enum { JSON_FORMAT = 1 };
 static bool asks_for_nothing(const AcOptions *options) {
   return !options->check && !options->top && !options->output_folder && !options->dumps.count &&
          !options->trace && !options->memory && !options->bench && !options->profile &&
-         !options->chrome_trace;
+         !options->chrome_trace && !options->replay && !options->time_engines;
+}
+
+// A card takes memory in the run that records the graph, and should take none in the next.
+static bool run_until_settled(AcSession *session) {
+  enum { LATER_RUNS = 2 };
+  for (int i = 0; i < LATER_RUNS && !session->device.is_host; i++)
+    if (!ac_poison_outputs(session) || !ac_session_run(session, NULL, NULL)) return false;
+  return true;
 }
 
 static bool report(AcSession *session, AcAudit *audit) {
   const AcOptions *options = session->options;
-  // The outputs come last, because a failed check is no reason to withhold the other figures.
-  return (!audit || ac_audit_report(audit)) && (!options->bench || ac_bench(session)) &&
-         (!options->profile || ac_profile(session)) &&
-         (!options->chrome_trace || ac_chrome_trace(session)) &&
-         ac_weights_check_unchanged(session) &&
-         ac_outputs_report(session, asks_for_nothing(options));
+  if (options->time_engines) ac_timed_engines_report(session);
+  if (options->json && (options->bench || audit))
+    ac_json_number(&session->json, "start_ms", session->start_ms);
+  // The memory is told after the runs that may take more, and the outputs after that, because a
+  // failed check is no reason to withhold the other figures.
+  if ((audit && !run_until_settled(session)) || (options->bench && !ac_bench(session)) ||
+      (audit && !ac_memory_report(audit)) || (options->profile && !ac_profile(session)) ||
+      (options->chrome_trace && !ac_chrome_trace(session)) ||
+      !ac_session_check_weights_unchanged(session))
+    return false;
+  ac_replay_report_last_run(session);
+  return ac_outputs_report(session, options->check ? options->data : NULL,
+                           asks_for_nothing(options)) &&
+         (!options->replay || ac_replay_check(session));
 }
 
 static bool report_as_json(AcSession *session, AcAudit *audit) {
@@ -50,8 +66,8 @@ static bool run(AcSession *session) {
     return false;
   AcAudit *audit = options->memory ? ac_audit_open(session) : NULL;
   if (options->memory && !audit) return false;
-  bool done = ac_watched_run(session, audit) && ac_weights_check_unchanged(session) &&
-              ac_session_check_fault(session) && (!folder || ac_outputs_save(session)) &&
+  bool done = ac_watched_run(session, audit) && ac_session_check_weights_unchanged(session) &&
+              (!folder || ac_outputs_save(session)) &&
               (options->json ? report_as_json(session, audit) : report(session, audit));
   ac_audit_close(audit);
   return done;
@@ -69,7 +85,7 @@ static void on_bus_error(int number) {
 int main(int argc, char **argv) {
   signal(SIGBUS, on_bus_error);
   AcOptions options;
-  AcSession session = {.model = &ac_model, .options = &options};
+  AcSession session = {.model = &ac_model, .options = &options, .json = {stdout}};
   int status = EXIT_DONE;
   if (!ac_options_parse(argc, argv, &options, &session.error))
     status = EXIT_BAD_USAGE;

@@ -25,6 +25,9 @@ static const Option option_table[] = {
     {"--weights", "FILE", WORD, AT(weights), "the weights, if they are not beside the program"},
     {"--check", "", FLAG, AT(check), "compare with output_N.pb or .npy of --data"},
     {"--tolerance", "X", FRACTION, AT(tolerance), "the relative L2 error that --check allows"},
+    {"--absolute-tolerance", "X", FRACTION, AT(absolute_tolerance),
+     "or else the largest error that it allows"},
+    {"--replay", "DIR", WORD, AT(replay), "check a replayed CUDA graph on the tensors of DIR"},
     {"--top", "", FLAG, AT(top), "print the position of each output row's largest element"},
     {"--output-dir", "DIR", WORD, AT(output_folder), "write DIR/output_N.npy"},
     {"--save-inputs", "", FLAG, AT(save_inputs), "also write input_N.npy there"},
@@ -37,6 +40,9 @@ static const Option option_table[] = {
     {"--poison", "", FLAG, AT(poison), "keep the dead parts of the arena full of NaN"},
     {"--bench", "N", COUNT, AT(bench), "time N runs"},
     {"--profile", "", FLAG, AT(profile), "time each step"},
+    {"--time-engines", "", FLAG, AT(time_engines),
+     "on CUDA, time a few engines and take the quickest"},
+    {"--details", "", FLAG, AT(details), "add shapes to --trace, and every row to --memory"},
     {"--json", "", FLAG, AT(json), "print one JSON object in place of the tables"},
     {"--help", "", FLAG, AT(help), "print this"},
     {0},
@@ -92,15 +98,21 @@ static bool store(const Option *option, const char *value, void *field, AcError 
 static bool check_combination(const AcOptions *options, AcError *error) {
   if (options->check && !options->data)
     return ac_error(error, "--check needs --data DIR, which holds the expected outputs");
-  if (options->tolerance >= 0 && !options->check)
-    return ac_error(error, "--tolerance needs --check");
+  bool compares = options->check || options->replay;
+  if (options->tolerance >= 0 && !compares)
+    return ac_error(error, "--tolerance needs --check or --replay");
+  if (options->absolute_tolerance >= 0 && !compares)
+    return ac_error(error, "--absolute-tolerance needs --check or --replay");
+  if (options->details && !options->trace && !options->memory)
+    return ac_error(error, "--details needs --trace or --memory");
   if (options->save_inputs && !options->output_folder)
     return ac_error(error, "--save-inputs needs --output-dir DIR");
   return true;
 }
 
 bool ac_options_parse(int argc, char **argv, AcOptions *out, AcError *error) {
-  *out = (AcOptions){.program = argc ? argv[0] : "model", .tolerance = -1};
+  *out =
+      (AcOptions){.program = argc ? argv[0] : "model", .tolerance = -1, .absolute_tolerance = -1};
   out->inputs.items = calloc((size_t)argc + 1, sizeof(char *));
   out->dumps.items = calloc((size_t)argc + 1, sizeof(char *));
   if (!out->inputs.items || !out->dumps.items) return ac_error(error, "out of memory");
@@ -123,27 +135,27 @@ void ac_options_free(AcOptions *options) {
   free((void *)options->dumps.items);
 }
 
-static void print_port(const char *name, const AcPort *port, const char *bound) {
-  AcShape shape = ac_shape(port->rank, port->dims);
+static void print_tensor(const arenac_tensor *tensor, const char *bound) {
+  AcShape shape = ac_shape(tensor->rank, tensor->shape);
   printf("  ");
-  ac_print_name(stdout, name);
-  printf(": %s%s%s\n", bound, ac_type_name(port->type), ac_shape_text(&shape).chars);
+  ac_print_name(stdout, tensor->name);
+  printf(": %s%s%s\n", bound, ac_type_name((AcType)tensor->type), ac_shape_text(&shape).chars);
 }
 
 void ac_options_print_help(const AcOptions *options, const AcModel *model) {
   printf("Usage: %s [OPTIONS]\n\nRuns the model '", options->program);
   ac_print_name(stdout, model->name);
   printf("', compiled by arenac.\n\nInputs:\n");
-  for (int i = 0; i < model->input_count; i++)
-    print_port(model->inputs[i].name, &model->inputs[i], "");
+  const arenac_description *description = &model->description;
+  for (size_t i = 0; i < description->input_count; i++) print_tensor(&description->inputs[i], "");
   printf("Outputs:\n");
-  for (int i = 0; i < model->output_count; i++) {
-    const AcOutputInfo *output = &model->outputs[i];
-    print_port(output->name, &model->results[output->result],
-               output->extent_result == AC_NONE ? "" : "at most ");
-  }
+  for (int i = 0; i < model->own_output_count; i++)
+    print_tensor(&description->outputs[i],
+                 model->outputs[i].extent_output == AC_NONE ? "" : "at most ");
+  if (description->state_count) printf("States, which start as zeros:\n");
+  for (size_t i = 0; i < description->state_count; i++) print_tensor(&description->states[i], "");
   printf("\nOptions:\n");
   for (const Option *option = option_table; option->name; option++)
-    printf("  %s %-*s %s\n", option->name, 18 - (int)strlen(option->name), option->argument,
+    printf("  %s %-*s %s\n", option->name, 21 - (int)strlen(option->name), option->argument,
            option->help);
 }

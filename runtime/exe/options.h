@@ -13,10 +13,10 @@ typedef struct {
   const char *program;
   AcWords inputs; // each NAME=FILE, or FILE for a model's only input
   AcWords dumps;  // patterns
-  const char *data, *output_folder, *weights, *chrome_trace;
-  double tolerance; // negative for that of each output's type
+  const char *data, *replay, *output_folder, *weights, *chrome_trace;
+  double tolerance, absolute_tolerance; // negative for those of each output's type
   int64_t seed, bench;
-  bool check, top, save_inputs, trace, memory, poison, profile, json, help;
+  bool check, top, save_inputs, trace, memory, poison, profile, time_engines, details, json, help;
 } AcOptions;
 
 // The options are to be freed whether or not this fails.

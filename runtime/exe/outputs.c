@@ -9,34 +9,34 @@
 enum { SUMMARY_VALUES = 8 };
 
 typedef struct {
-  double largest, relative, tolerance;
+  double largest, relative;
+  double tolerance, floor; // of the relative error, and of the largest: either is enough
   bool passed;
 } Difference;
 
-static AcView port_view(const AcSession *session, const AcPort *port) {
-  return ac_view_row_major(port->type, ac_shape(port->rank, port->dims),
-                           session->io + port->offset);
-}
-
-static bool fetch_result(AcSession *session, int result, AcView *out) {
-  const AcPort *port = &session->model->results[result];
-  *out = port_view(session, port);
-  return ac_session_fetch(session, AC_SPACE_IO, port->offset, port->size);
+static bool fetch(AcSession *session, const arenac_tensor *tensor, const void *on_device,
+                  AcView *out) {
+  const char *elements = ac_session_fetch(session, on_device, (int64_t)tensor->bytes);
+  *out = ac_view_row_major((AcType)tensor->type, ac_shape(tensor->rank, tensor->shape), elements);
+  return elements;
 }
 
 // One that is held at its upper bound is cropped to the part that the run filled.
 static bool fetch_output(AcSession *session, int number, AcView *out) {
-  const AcOutputInfo *output = &session->model->outputs[number];
-  if (!fetch_result(session, output->result, out)) return false;
-  if (output->extent_result == AC_NONE) return true;
+  const arenac_tensor *outputs = session->model->description.outputs;
+  const AcPort *port = &session->model->outputs[number];
+  if (!fetch(session, &outputs[number], session->outputs[number], out)) return false;
+  if (port->extent_output == AC_NONE) return true;
   AcView extent;
-  if (!fetch_result(session, output->extent_result, &extent)) return false;
+  if (!fetch(session, &outputs[port->extent_output], session->outputs[port->extent_output],
+             &extent))
+    return false;
   int64_t filled = (int64_t)ac_bits_load(extent.type, extent.data, 0);
-  int64_t *dim = &out->shape.dims[output->extent_axis];
+  int64_t *dim = &out->shape.dims[port->extent_axis];
   if (filled < 0 || filled > *dim)
     return ac_error(&session->error,
                     "output '%s' has extent %" PRId64 ", past its bound of %" PRId64,
-                    ac_label_name(output->name).chars, filled, *dim);
+                    ac_label_name(outputs[number].name).chars, filled, *dim);
   *dim = filled;
   return true;
 }
@@ -50,11 +50,13 @@ static bool save(AcSession *session, const char *stem, int number, const AcView 
 
 bool ac_outputs_save(AcSession *session) {
   const AcModel *model = session->model;
-  for (int i = 0; session->options->save_inputs && i < model->input_count; i++) {
-    AcView view = port_view(session, &model->inputs[i]);
-    if (!save(session, "input", i, &view)) return false;
+  for (int i = 0; session->options->save_inputs && i < (int)model->description.input_count; i++) {
+    AcView view;
+    if (!fetch(session, &model->description.inputs[i], session->inputs[i], &view) ||
+        !save(session, "input", i, &view))
+      return false;
   }
-  for (int i = 0; i < model->output_count; i++) {
+  for (int i = 0; i < model->own_output_count; i++) {
     AcView view;
     if (!fetch_output(session, i, &view) || !save(session, "output", i, &view)) return false;
   }
@@ -66,6 +68,19 @@ static double default_tolerance(AcType type) {
   return type == ARENAC_BFLOAT16 ? 5e-2 : type == ARENAC_FLOAT16 ? 1e-2 : 1e-3;
 }
 
+// An output near zero is often what is left of larger terms, and keeps their rounding errors.
+static double default_floor(AcType type) {
+  if (!ac_type_is_float(type)) return 0;
+  return ac_type_size(type) == 2 ? 1e-4 : 1e-6;
+}
+
+static Difference limits(const AcOptions *options, AcType type) {
+  Difference difference = {.tolerance = options->tolerance, .floor = options->absolute_tolerance};
+  if (difference.tolerance < 0) difference.tolerance = default_tolerance(type);
+  if (difference.floor < 0) difference.floor = difference.tolerance ? default_floor(type) : 0;
+  return difference;
+}
+
 // A NaN or an infinity agrees with its like, and is infinitely far from anything else.
 static double distance(AcType type, uint64_t got_bits, uint64_t want_bits) {
   double got = ac_bits_to_number(type, got_bits), want = ac_bits_to_number(type, want_bits);
@@ -74,10 +89,10 @@ static double distance(AcType type, uint64_t got_bits, uint64_t want_bits) {
   return isfinite(got) && isfinite(want) ? fabs(got - want) : INFINITY;
 }
 
-static Difference compare(const AcView *got, const void *expected, double tolerance) {
+static Difference compare(const AcView *got, const void *expected, const AcOptions *options) {
   // The sums are long so that the squares of large doubles do not overflow.
   long double error_squares = 0, expected_squares = 0;
-  Difference difference = {.tolerance = tolerance < 0 ? default_tolerance(got->type) : tolerance};
+  Difference difference = limits(options, got->type);
   AcWalk walk = ac_view_walk(got);
   for (int64_t i = 0, count = ac_shape_count(&got->shape); i < count; i++) {
     uint64_t bits = ac_bits_load(got->type, expected, i);
@@ -88,17 +103,19 @@ static Difference compare(const AcView *got, const void *expected, double tolera
     if (isfinite(want)) expected_squares += (long double)want * want;
   }
   difference.relative = error_squares ? (double)sqrtl(error_squares / expected_squares) : 0;
-  difference.passed = difference.relative <= difference.tolerance;
+  difference.passed =
+      difference.relative <= difference.tolerance || difference.largest <= difference.floor;
   return difference;
 }
 
-static bool check_output(AcSession *session, int number, const AcView *got, Difference *out) {
+static bool check_output(AcSession *session, const char *folder, int number, const AcView *got,
+                         Difference *out) {
   AcPath path;
-  if (!ac_data_find(session, "output", number, &path)) return false;
+  if (!ac_data_find(session, folder, "output", number, &path)) return false;
   void *expected =
       ac_session_allocate(session, ac_shape_count(&got->shape), (size_t)ac_type_size(got->type));
   bool loaded = expected && ac_tensor_load(session, path.chars, got->type, &got->shape, expected);
-  if (loaded) *out = compare(got, expected, session->options->tolerance);
+  if (loaded) *out = compare(got, expected, session->options);
   free(expected);
   return loaded;
 }
@@ -133,10 +150,12 @@ static void print_output(AcSession *session, const char *name, const AcView *vie
     report_top(session, view);
     putchar('\n');
   }
-  if (difference)
-    printf("%s: largest error %.3g, relative L2 error %.3g (tolerance %.3g): %s\n", label.chars,
-           difference->largest, difference->relative, difference->tolerance,
-           difference->passed ? "ok" : "FAILED");
+  if (!difference) return;
+  printf("%s: largest error %.3g, relative L2 error %.3g (tolerance %.3g", label.chars,
+         difference->largest, difference->relative, difference->tolerance);
+  if (difference->passed && difference->relative > difference->tolerance)
+    printf(", or %.3g absolute", difference->floor);
+  printf("): %s\n", difference->passed ? "ok" : "FAILED");
 }
 
 static void write_output_json(AcSession *session, const char *name, const AcView *view,
@@ -144,11 +163,7 @@ static void write_output_json(AcSession *session, const char *name, const AcView
   AcJson *json = &session->json;
   ac_json_open(json, NULL, '{');
   ac_json_string(json, "name", name);
-  ac_json_string(json, "type", ac_type_name(view->type));
-  ac_json_open(json, "shape", '[');
-  for (int axis = 0; axis < view->shape.rank; axis++)
-    ac_json_integer(json, NULL, view->shape.dims[axis]);
-  ac_json_close(json, ']');
+  ac_json_type_and_shape(json, view->type, view->shape.rank, view->shape.dims);
   if (session->options->top) {
     ac_json_open(json, "top", '[');
     report_top(session, view);
@@ -158,18 +173,20 @@ static void write_output_json(AcSession *session, const char *name, const AcView
     ac_json_number(json, "largest_error", difference->largest);
     ac_json_number(json, "relative_error", difference->relative);
     ac_json_number(json, "tolerance", difference->tolerance);
+    ac_json_number(json, "absolute_tolerance", difference->floor);
     ac_json_bool(json, "passed", difference->passed);
   }
   ac_json_close(json, '}');
 }
 
-static bool report_output(AcSession *session, int number, bool summarize, int *failures) {
-  const char *name = session->model->outputs[number].name;
-  bool check = session->options->check;
+static bool report_output(AcSession *session, const char *expected_folder, int number,
+                          bool summarize, int *failures) {
+  const char *name = session->model->description.outputs[number].name;
+  bool check = expected_folder;
   AcView view;
   Difference difference = {.passed = true};
   if (!fetch_output(session, number, &view)) return false;
-  if (check && !check_output(session, number, &view, &difference))
+  if (check && !check_output(session, expected_folder, number, &view, &difference))
     return ac_error_within(&session->error, "output '%s'", ac_label_name(name).chars);
   if (session->options->json)
     write_output_json(session, name, &view, check ? &difference : NULL);
@@ -179,11 +196,12 @@ static bool report_output(AcSession *session, int number, bool summarize, int *f
   return true;
 }
 
-bool ac_outputs_report(AcSession *session, bool summarize) {
-  int count = session->model->output_count, failures = 0;
+bool ac_outputs_report(AcSession *session, const char *expected_folder, bool summarize) {
+  int count = session->model->own_output_count, failures = 0;
   bool done = true;
   if (session->options->json) ac_json_open(&session->json, "outputs", '[');
-  for (int i = 0; done && i < count; i++) done = report_output(session, i, summarize, &failures);
+  for (int i = 0; done && i < count; i++)
+    done = report_output(session, expected_folder, i, summarize, &failures);
   if (session->options->json) ac_json_close(&session->json, ']');
   if (done && failures)
     return ac_error(&session->error, "the check failed for %d of %d outputs", failures, count);

@@ -3,13 +3,9 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 static bool is_control(unsigned char byte) { return byte < ' ' || byte == 0x7f; }
-
-void ac_print_name(FILE *out, const char *name) {
-  for (const unsigned char *at = (const unsigned char *)name; *at; at++)
-    fprintf(out, is_control(*at) ? "\\x%02x" : "%c", *at);
-}
 
 AcLabel ac_label_name(const char *name) {
   AcLabel label = {0};
@@ -19,6 +15,17 @@ AcLabel ac_label_name(const char *name) {
     length += (size_t)snprintf(label.chars + length, sizeof "\\xNN",
                                is_control(*at) ? "\\x%02x" : "%c", *at);
   if (*at) snprintf(label.chars + length, sizeof "...", "...");
+  return label;
+}
+
+AcLabel ac_label_fit(const char *name, int width) {
+  enum { NARROWEST = 8 };
+  AcLabel label = ac_label_name(name);
+  size_t room = width < NARROWEST ? NARROWEST : (size_t)width;
+  if (strlen(label.chars) <= room) return label;
+  char *end = label.chars + room - strlen("...");
+  while (end > label.chars && (*end & 0xc0) == 0x80) end--; // within a character
+  memcpy(end, "...", sizeof "...");
   return label;
 }
 
@@ -32,26 +39,49 @@ AcLabel ac_label_size(int64_t bytes) {
   return label;
 }
 
+const char *ac_section_title(const AcModel *model, int section) {
+  const char *module = model->sections[section].module;
+  return *module ? module : "(top level)";
+}
+
+const AcOperandInfo *ac_first_operand(const AcModel *model, int step) {
+  int low = 0, high = model->operand_count;
+  while (low < high) {
+    int middle = low + (high - low) / 2;
+    if (model->operands[middle].step < step)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  return low < model->operand_count && model->operands[low].step == step ? &model->operands[low]
+                                                                         : NULL;
+}
+
+const AcOperandInfo *ac_next_operand(const AcModel *model, const AcOperandInfo *operand) {
+  bool is_last = operand + 1 == model->operands + model->operand_count;
+  return !is_last && operand[1].step == operand->step ? operand + 1 : NULL;
+}
+
 static void begin_value(AcJson *json, const char *key) {
-  if (json->needs_comma) fputs(", ", stdout);
-  if (key) printf("\"%s\": ", key);
+  if (json->needs_comma) fputs(", ", json->out);
+  if (key) fprintf(json->out, "\"%s\": ", key);
   json->needs_comma = true;
 }
 
 void ac_json_open(AcJson *json, const char *key, char bracket) {
   begin_value(json, key);
-  putchar(bracket);
+  fputc(bracket, json->out);
   json->needs_comma = false;
 }
 
 void ac_json_close(AcJson *json, char bracket) {
-  putchar(bracket);
+  fputc(bracket, json->out);
   json->needs_comma = true;
 }
 
 void ac_json_integer(AcJson *json, const char *key, int64_t value) {
   begin_value(json, key);
-  printf("%" PRId64, value);
+  fprintf(json->out, "%" PRId64, value);
 }
 
 void ac_json_count(AcJson *json, const char *key, int64_t value) {
@@ -64,14 +94,19 @@ void ac_json_count(AcJson *json, const char *key, int64_t value) {
 void ac_json_number(AcJson *json, const char *key, double value) {
   begin_value(json, key);
   if (isfinite(value))
-    printf("%.9g", value);
+    fprintf(json->out, "%.9g", value);
   else
-    fputs("null", stdout);
+    fputs("null", json->out);
+}
+
+void ac_json_thousandths(AcJson *json, const char *key, int64_t value) {
+  begin_value(json, key);
+  fprintf(json->out, "%.3f", (double)value / 1e3);
 }
 
 void ac_json_bool(AcJson *json, const char *key, bool value) {
   begin_value(json, key);
-  fputs(value ? "true" : "false", stdout);
+  fputs(value ? "true" : "false", json->out);
 }
 
 // The length of the well-formed UTF-8 character of several bytes that starts at `at`, or 0.
@@ -85,7 +120,7 @@ static int character_length(const unsigned char *at) {
   return length;
 }
 
-void ac_print_json_string(FILE *out, const char *value) {
+static void print_json_string(FILE *out, const char *value) {
   fputc('"', out);
   for (const unsigned char *at = (const unsigned char *)value; *at;) {
     int length = character_length(at);
@@ -103,7 +138,43 @@ void ac_print_json_string(FILE *out, const char *value) {
 void ac_json_string(AcJson *json, const char *key, const char *value) {
   begin_value(json, key);
   if (value)
-    ac_print_json_string(stdout, value);
+    print_json_string(json->out, value);
   else
-    fputs("null", stdout);
+    fputs("null", json->out);
+}
+
+void ac_json_type_and_shape(AcJson *json, AcType type, int rank, const int64_t *dims) {
+  ac_json_string(json, "type", type ? ac_type_name(type) : NULL);
+  if (!type) {
+    ac_json_string(json, "shape", NULL);
+    return;
+  }
+  ac_json_open(json, "shape", '[');
+  for (int axis = 0; axis < rank; axis++) ac_json_integer(json, NULL, dims[axis]);
+  ac_json_close(json, ']');
+}
+
+void ac_json_buffer(AcJson *json, const char *key, const AcBufferInfo *buffer) {
+  ac_json_open(json, key, '{');
+  ac_json_string(json, "name", buffer->name);
+  ac_json_type_and_shape(json, buffer->type, buffer->rank, buffer->dims);
+  ac_json_string(json, "module", buffer->module);
+  ac_json_string(json, "space", ac_space_name(buffer->space));
+  ac_json_integer(json, "offset", buffer->offset);
+  ac_json_integer(json, "size", buffer->size);
+  ac_json_integer(json, "first", buffer->first);
+  ac_json_integer(json, "last", buffer->last);
+  ac_json_close(json, '}');
+}
+
+void ac_json_results(AcJson *json, const char *key, const AcModel *model, int step) {
+  ac_json_open(json, key, '[');
+  for (const AcOperandInfo *operand = ac_first_operand(model, step); operand;
+       operand = ac_next_operand(model, operand)) {
+    ac_json_open(json, NULL, '{');
+    ac_json_string(json, "name", operand->name);
+    ac_json_type_and_shape(json, operand->type, operand->rank, operand->dims);
+    ac_json_close(json, '}');
+  }
+  ac_json_close(json, ']');
 }

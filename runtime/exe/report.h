@@ -1,22 +1,27 @@
-// Writing results: names that may hold any bytes, sizes, and the one object of --json.
+// Writing results: names that may hold any bytes, sizes, and JSON.
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdio.h>
+#include "runtime/formats/element.h"
+#include "runtime/host/trace.h"
+
+enum { AC_TERMINAL_COLUMNS = 80 };
 
 typedef struct {
   char chars[256];
 } AcLabel;
 
-void ac_print_name(FILE *out, const char *name); // with control bytes as \xNN
-AcLabel ac_label_name(const char *name);         // the same for a message, cut short if long
-AcLabel ac_label_size(int64_t bytes);            // "3.06 MiB"
-void ac_print_json_string(FILE *out, const char *value);
+AcLabel ac_label_name(const char *name);           // as ac_print_name writes it, cut short if long
+AcLabel ac_label_fit(const char *name, int width); // the same, cut to so many columns
+AcLabel ac_label_size(int64_t bytes);              // "3.06 MiB"
+const char *ac_section_title(const AcModel *model, int section);
 
-// JSON goes to standard output as it is made. `key` is NULL inside a list and for the outermost
-// object. The zero value has written nothing.
+// The tensors that a step writes. Each gives NULL when there is none.
+const AcOperandInfo *ac_first_operand(const AcModel *model, int step);
+const AcOperandInfo *ac_next_operand(const AcModel *model, const AcOperandInfo *operand);
+
+// JSON is written as it is made. `key` is NULL inside a list and for the outermost object.
 typedef struct {
+  FILE *out;
   bool needs_comma;
 } AcJson;
 
@@ -25,5 +30,12 @@ void ac_json_close(AcJson *json, char bracket);
 void ac_json_integer(AcJson *json, const char *key, int64_t value);
 void ac_json_count(AcJson *json, const char *key, int64_t value); // null when negative
 void ac_json_number(AcJson *json, const char *key, double value); // null unless finite
+void ac_json_thousandths(AcJson *json, const char *key, int64_t value);
 void ac_json_bool(AcJson *json, const char *key, bool value);
 void ac_json_string(AcJson *json, const char *key, const char *value); // null for NULL
+
+// The members "type" and "shape", which are null for the type 0.
+void ac_json_type_and_shape(AcJson *json, AcType type, int rank, const int64_t *dims);
+void ac_json_buffer(AcJson *json, const char *key, const AcBufferInfo *buffer);
+// The tensors that a step writes, as a list.
+void ac_json_results(AcJson *json, const char *key, const AcModel *model, int step);

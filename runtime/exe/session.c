@@ -1,9 +1,19 @@
-// Opens the device, runs the model on it, and moves bytes between it and the host.
+// Opens the device and the host, runs the model, and moves bytes to and from the device.
 #include "runtime/exe/session.h"
+
+#include "runtime/formats/weights_format.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+double ac_now_ms(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec * 1e3 + (double)time.tv_nsec * 1e-6;
+}
 
 void ac_session_note(const AcSession *session, const char *format, ...) {
   fprintf(stderr, "%s: note: ", session->options->program);
@@ -21,31 +31,85 @@ void *ac_session_allocate(AcSession *session, int64_t count, size_t size) {
   return memory;
 }
 
-static bool connect_ports(AcSession *session) {
-  const AcModel *model = session->model;
+static bool check(AcSession *session, arenac_status status) {
+  return status == ARENAC_OK || ac_error(&session->error, "%s", ac_host_error(session->host));
+}
+
+// Lays tensors out in the io from `*end` on. Without `out_addresses` it only measures.
+static void lay_out(const AcSession *session, const arenac_tensor *tensors, size_t count,
+                    size_t *end, void **out_addresses) {
+  size_t alignment = session->model->description.alignment;
+  for (size_t i = 0; i < count; i++) {
+    if (out_addresses) out_addresses[i] = session->device.io + *end;
+    *end += (tensors[i].bytes + alignment - 1) / alignment * alignment;
+  }
+}
+
+// Returns where the state starts, which comes last.
+static size_t lay_out_io(const AcSession *session) {
+  const arenac_description *description = &session->model->description;
+  size_t end = 0;
+  lay_out(session, description->inputs, description->input_count, &end, session->inputs);
+  lay_out(session, description->outputs, description->output_count, &end, session->outputs);
+  return end;
+}
+
+static bool open_device(AcSession *session) {
+  const arenac_description *description = &session->model->description;
   AcDevice *device = &session->device;
-  void **inputs = session->ports =
-      ac_session_allocate(session, model->input_count + model->result_count, sizeof(void *));
-  if (!inputs) return false;
-  void **results = inputs + model->input_count;
-  for (int i = 0; i < model->input_count; i++) inputs[i] = device->io + model->inputs[i].offset;
-  for (int i = 0; i < model->result_count; i++) results[i] = device->io + model->results[i].offset;
-  device->run.inputs = (const void *const *)inputs;
-  device->run.outputs = results;
-  return true;
+  int64_t io_bytes = (int64_t)(lay_out_io(session) + description->state_bytes);
+  *device = (AcDevice){session->model, io_bytes, session->host};
+  if (!ac_device_open(device, &session->error)) return false;
+  device->trials.times_engines = session->options->time_engines;
+  session->arena = device->is_host ? device->arena : NULL;
+  session->io = device->is_host ? device->io : ac_session_allocate(session, io_bytes, 1);
+  session->inputs =
+      (void **)ac_session_allocate(session, (int64_t)description->input_count, sizeof(void *));
+  session->outputs =
+      (void **)ac_session_allocate(session, (int64_t)description->output_count, sizeof(void *));
+  return session->io && session->inputs && session->outputs;
+}
+
+// Links are followed, so that one to the executable needs none to its weights.
+static bool find_weights(const AcOptions *options, AcPath *out, AcError *error) {
+  if (options->weights) return ac_path_format(out, error, "%s", options->weights);
+  char *program = realpath("/proc/self/exe", NULL);
+  if (!program) program = realpath(options->program, NULL);
+  bool found =
+      ac_path_format(out, error, "%s" AC_WEIGHTS_SUFFIX, program ? program : options->program);
+  free(program);
+  return found;
+}
+
+static bool open_host(AcSession *session) {
+  const AcDevice *device = &session->device;
+  AcError *error = &session->error;
+  AcPath path;
+  if (!find_weights(session->options, &path, error)) return false;
+  arenac_options options = {.weights_path = path.chars,
+                            .arena = device->arena,
+                            .state = device->io + lay_out_io(session),
+                            .resident = device->resident,
+                            .stream = device->stream,
+                            .flags = ARENAC_MAP_WEIGHTS | ARENAC_UNGUARDED_ARENA};
+  arenac_status status = ac_host_open(session->host, session->model, &options, &device->trials);
+  if (!check(session, status))
+    return status == ARENAC_BAD_WEIGHTS && access(path.chars, R_OK) &&
+           ac_error_within(error, "the weights belong beside the program, or after --weights");
+  size_t size = session->model->description.weights_file_bytes;
+  return session->host->file.size == (int64_t)size ||
+         ac_error(error, "%s: the file is too long: it has %" PRId64 " bytes, not %zu", path.chars,
+                  session->host->file.size, size);
 }
 
 bool ac_session_open(AcSession *session) {
-  AcDevice *device = &session->device;
+  double started = ac_now_ms();
   session->events = session->options->json ? stderr : stdout;
-  const void *weights;
-  if (!ac_weights_open(session, &weights)) return false;
-  device->weights_file = session->weights.file;
-  if (!ac_device_open(device, session->model, weights, &session->error)) return false;
-  session->arena = device->is_host ? device->run.arena : NULL;
-  session->io =
-      device->is_host ? device->io : ac_session_allocate(session, session->model->io_bytes, 1);
-  return session->io && connect_ports(session) && ac_device_prepare(device, &session->error);
+  session->host = ac_session_allocate(session, 1, session->model->description.context_bytes);
+  if (!session->host || !open_device(session) || !open_host(session)) return false;
+  session->start_ms = ac_now_ms() - started;
+  ac_device_book(&session->device, AC_STAGE_OPENING);
+  return true;
 }
 
 void ac_session_close(AcSession *session) {
@@ -53,49 +117,63 @@ void ac_session_close(AcSession *session) {
     free(session->io);
     free(session->arena);
   }
+  ac_host_close(session->host);
   ac_device_close(&session->device);
-  free((void *)session->ports);
-  ac_mapping_close(&session->weights);
+  free((void *)session->inputs);
+  free((void *)session->outputs);
+  free(session->host);
+}
+
+static void book_run(AcSession *session) {
+  AcStage stage = session->runs++ ? AC_STAGE_LATER : AC_STAGE_FIRST_RUN;
+  if (session->was_replayed && !session->has_recorded) stage = AC_STAGE_RECORDING;
+  session->has_recorded |= session->was_replayed;
+  if (session->options->memory) ac_device_book(&session->device, stage);
 }
 
 bool ac_session_run(AcSession *session, void (*observe)(AcRun *, int), void *observer) {
-  AcDevice *device = &session->device;
-  device->run.observe = observe;
-  device->run.observer = observer;
-  return ac_device_run(device, &session->error) && ac_device_synchronize(device, &session->error);
-}
-
-bool ac_session_check_fault(AcSession *session) {
-  AcDevice *device = &session->device;
-  int32_t fault;
-  if (!ac_device_download(device, &fault, device->run.fault, sizeof fault, &session->error))
+  AcHost *host = session->host;
+  if (session->model->description.state_bytes &&
+      !(check(session, ac_host_reset(host)) && check(session, ac_host_wait(host))))
     return false;
-  if (!fault) return true;
-  if (fault < 0 || fault > session->model->step_count)
-    return ac_error(&session->error, "the run failed at an unknown step");
-  const AcStepInfo *step = &session->model->steps[fault - 1];
-  return ac_error(&session->error, "%s (step %d): %s", ac_label_name(step->name).chars, fault - 1,
-                  step->fault ? step->fault : "the step failed");
+  host->run.observe = observe;
+  host->run.observer = observer;
+  arenac_launch launch = {(const void *const *)session->inputs, session->outputs,
+                          .stream = session->device.stream, .flags = ARENAC_MAY_WAIT};
+  double started = ac_now_ms();
+  bool done = check(session, ac_host_enqueue(host, &launch)) && check(session, ac_host_wait(host));
+  session->run_ms = ac_now_ms() - started;
+  session->was_replayed = launch.how == ARENAC_REPLAYED;
+  book_run(session);
+  return done;
 }
 
-static char *device_address(const AcSession *session, AcSpace space, int64_t offset) {
-  return (space == AC_SPACE_ARENA ? session->device.run.arena : session->device.io) + offset;
+bool ac_session_check_weights_unchanged(AcSession *session) {
+  return ac_system_check_file(session->host) || check(session, ARENAC_BAD_WEIGHTS);
 }
 
-char *ac_session_fetch(AcSession *session, AcSpace space, int64_t offset, int64_t size) {
-  if (space == AC_SPACE_ARENA && !session->arena)
+char *ac_session_side(AcSession *session, const void *on_device) {
+  const AcDevice *device = &session->device;
+  if (device->is_host) return (char *)on_device;
+  uintptr_t in_arena = (uintptr_t)on_device - (uintptr_t)device->arena;
+  if (in_arena >= (uintptr_t)session->model->arena_bytes)
+    return session->io + ((const char *)on_device - device->io);
+  if (!session->arena)
     session->arena = ac_session_allocate(session, session->model->arena_bytes, 1);
-  char *host = space == AC_SPACE_ARENA ? session->arena : session->io;
-  if (!host || !size || session->device.is_host) return host;
-  const char *from = device_address(session, space, offset);
-  bool done =
-      ac_device_download(&session->device, host + offset, from, (size_t)size, &session->error);
-  return done ? host : NULL;
+  return session->arena ? session->arena + in_arena : NULL;
 }
 
-bool ac_session_publish(AcSession *session, AcSpace space, int64_t offset, int64_t size) {
-  if (!size || session->device.is_host) return true;
-  const char *host = space == AC_SPACE_ARENA ? session->arena : session->io;
-  return ac_device_upload(&session->device, device_address(session, space, offset), host + offset,
-                          (size_t)size, &session->error);
+static bool copy(AcSession *session, void *to, const void *from, int64_t size) {
+  if (!to || !from) return false;
+  return !size || to == from ||
+         ac_device_copy(&session->device, to, from, (size_t)size, &session->error);
+}
+
+char *ac_session_fetch(AcSession *session, const void *on_device, int64_t size) {
+  char *side = ac_session_side(session, on_device);
+  return copy(session, side, on_device, size) ? side : NULL;
+}
+
+bool ac_session_publish(AcSession *session, void *on_device, int64_t size) {
+  return copy(session, on_device, ac_session_side(session, on_device), size);
 }

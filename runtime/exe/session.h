@@ -1,4 +1,5 @@
-// One invocation of the executable: the model, the device that it is loaded on, and the options.
+// One invocation of the executable: the options, and the model open on its device. It is a client
+// of runtime/host, as any program that links a library is, and also looks on between the steps.
 // Functions that take a session and return false leave the cause in its error.
 #pragma once
 
@@ -8,22 +9,27 @@
 #include "runtime/formats/mapping.h"
 #include "runtime/formats/tensor_file.h"
 
-#include <sys/stat.h>
-
 typedef struct {
   const AcModel *model;
   const AcOptions *options;
   AcError error;
   AcDevice device;
-  AcMapping weights;
-  struct stat weights_as_opened;
-  // The host's side of the io and the arena: the device's own memory, or else copies of it. The
+  AcHost *host;
+  void **inputs, **outputs; // on the device
+  // The program's side of the io and the arena: the device's own memory, or else copies of it. The
   // arena is copied only once something looks at it.
   char *io, *arena;
-  void **ports; // the device's addresses of the inputs, and then of the results
   FILE *events; // takes --trace and --dump, so that --json has standard output to itself
   AcJson json;
+
+  double start_ms; // how long it took to open
+  int64_t runs;
+  double run_ms;     // of the last
+  bool was_replayed; // the last
+  bool has_recorded;
 } AcSession;
+
+double ac_now_ms(void); // on a monotonic clock
 
 // `session` starts with its model and options alone. It is to be closed even if this fails.
 bool ac_session_open(AcSession *session);
@@ -33,29 +39,39 @@ void ac_session_note(const AcSession *session, const char *format, ...)
 // Zeroed, and NULL only on failure.
 void *ac_session_allocate(AcSession *session, int64_t count, size_t size);
 
-// Runs the model once and waits for it. `observe` may be NULL.
+// Runs the model once, from a state of zeros, and waits for it. `observe` may be NULL.
 bool ac_session_run(AcSession *session, void (*observe)(AcRun *, int), void *observer);
-// Fails if a run so far has met a bad index or failed a check.
-bool ac_session_check_fault(AcSession *session);
+bool ac_session_check_weights_unchanged(AcSession *session);
 
-// Brings a range of the arena or the io up to date on the host, and returns the host's address of
-// the start of that space; NULL on failure.
-char *ac_session_fetch(AcSession *session, AcSpace space, int64_t offset, int64_t size);
-// The reverse, after the host has written there.
-bool ac_session_publish(AcSession *session, AcSpace space, int64_t offset, int64_t size);
+// Brings a range of the device's arena or io up to date on the program's side, and returns its
+// address there; NULL on failure.
+char *ac_session_fetch(AcSession *session, const void *on_device, int64_t size);
+// The program's side of an address, as it stands.
+char *ac_session_side(AcSession *session, const void *on_device);
+// Copies a range from the program's side to the device.
+bool ac_session_publish(AcSession *session, void *on_device, int64_t size);
 
-// weights.c
-bool ac_weights_open(AcSession *session, const void **out_weights);
-bool ac_weights_check_unchanged(AcSession *session);
+// poison.c. The pattern reads as NaN in every float type.
+enum { AC_POISON = 0x7ff57ff5 };
+bool ac_poison(AcSession *session, void *on_device, int64_t size);
+bool ac_poison_outputs(AcSession *session);
+bool ac_poison_arena(AcSession *session);
 
 // inputs.c
-bool ac_inputs_load(AcSession *session);
-// Finds STEM_N.pb or STEM_N.npy in the folder of --data.
-bool ac_data_find(AcSession *session, const char *stem, int number, AcPath *out);
+bool ac_inputs_load(AcSession *session); // as the options say
+bool ac_inputs_load_folder(AcSession *session, const char *folder);
+// Finds STEM_N.pb or STEM_N.npy.
+bool ac_data_find(AcSession *session, const char *folder, const char *stem, int number,
+                  AcPath *out);
 // Reads a tensor file that must have `shape` into `out`, in row-major order and as `type`.
 bool ac_tensor_load(AcSession *session, const char *path, AcType type, const AcShape *shape,
                     void *out);
 
 // outputs.c
 bool ac_outputs_save(AcSession *session);
-bool ac_outputs_report(AcSession *session, bool summarize);
+// Fails if they differ from those in `expected_folder`, which may be NULL.
+bool ac_outputs_report(AcSession *session, const char *expected_folder, bool summarize);
+
+// replay.c
+void ac_replay_report_last_run(AcSession *session); // whether it was replayed, and if not why
+bool ac_replay_check(AcSession *session);           // --replay

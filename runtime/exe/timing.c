@@ -1,24 +1,16 @@
-// --bench and --profile.
+// --bench and --time-engines.
 #include "runtime/exe/timing.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <time.h>
 
-enum { EXTRA_WARM_UPS = 2, DEFAULT_PROFILE_RUNS = 5 };
+enum { EXTRA_WARM_UPS = 2 };
 // A run this long has warmed whatever there is to warm.
 static const double LONG_RUN_MS = 200;
 
-double ac_now_ms(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec * 1e3 + (double)time.tv_nsec * 1e-6;
-}
-
 static bool time_run(AcSession *session, double *out_ms) {
-  double start = ac_now_ms();
   bool done = ac_session_run(session, NULL, NULL);
-  *out_ms = ac_now_ms() - start;
+  *out_ms = session->run_ms;
   return done;
 }
 
@@ -44,7 +36,8 @@ static void report_bench(AcSession *session, double *times, int64_t runs) {
 bool ac_bench(AcSession *session) {
   int64_t runs = session->options->bench;
   double *times = ac_session_allocate(session, runs, sizeof *times), warm_up_ms = 0;
-  bool done = times;
+  // What is checked afterwards must not be left over from the first run.
+  bool done = times && ac_poison_outputs(session);
   for (int i = 0; done && i < EXTRA_WARM_UPS && warm_up_ms < LONG_RUN_MS; i++)
     done = time_run(session, &warm_up_ms);
   for (int64_t i = 0; done && i < runs; i++) done = time_run(session, &times[i]);
@@ -53,85 +46,29 @@ bool ac_bench(AcSession *session) {
   return done;
 }
 
-typedef struct {
-  double this_run_ms, best_ms; // over all its calls in one run
-  int64_t calls;
-} StepTime;
-
-typedef struct {
-  AcSession *session;
-  StepTime *steps;
-  int step; // the one being timed, or AC_NONE
-  double started_ms;
-  bool failed;
-} Profile;
-
-static void time_step(AcRun *run, int step) {
-  Profile *profile = run->observer;
-  AcSession *session = profile->session;
-  profile->failed = profile->failed || !ac_device_synchronize(&session->device, &session->error);
-  double now = ac_now_ms();
-  if (profile->step != AC_NONE) {
-    profile->steps[profile->step].this_run_ms += now - profile->started_ms;
-    profile->steps[profile->step].calls++;
-  }
-  profile->step = step < session->model->step_count ? step : AC_NONE;
-  profile->started_ms = now;
-}
-
-static void print_step(AcSession *session, int number, const StepTime *time, double total_ms) {
-  const AcStepInfo *step = &session->model->steps[number];
-  const char *engine = ac_device_engine(&session->device, number);
-  printf("%5d %10.4f %5.1f%% %6" PRId64 "  %-18s %s", number, time->best_ms,
-         total_ms > 0 ? 100 * time->best_ms / total_ms : 0, time->calls, step->kernel,
-         ac_label_name(step->name).chars);
-  if (engine) printf(" [%s]", engine);
-  putchar('\n');
-}
-
-static void write_step_json(AcSession *session, int number, const StepTime *time) {
+static void report_engine(void *visitor, AcTimedEngine engine) {
+  AcSession *session = visitor;
   AcJson *json = &session->json;
+  char problem[sizeof "0123456789abcdef"];
+  snprintf(problem, sizeof problem, "%016" PRIx64, engine.problem);
+  if (!session->options->json) {
+    printf("%s %10.4f %10d  %s\n", problem, engine.ms, engine.candidates, engine.name);
+    return;
+  }
   ac_json_open(json, NULL, '{');
-  ac_json_integer(json, "step", number);
-  ac_json_string(json, "name", session->model->steps[number].name);
-  ac_json_string(json, "kernel", session->model->steps[number].kernel);
-  ac_json_string(json, "engine", ac_device_engine(&session->device, number));
-  ac_json_integer(json, "calls", time->calls);
-  ac_json_number(json, "ms", time->best_ms);
+  ac_json_string(json, "problem", problem);
+  ac_json_string(json, "key", engine.key);
+  ac_json_string(json, "engine", engine.name);
+  ac_json_integer(json, "candidates", engine.candidates);
+  ac_json_number(json, "ms", engine.ms);
   ac_json_close(json, '}');
 }
 
-static void report_profile(AcSession *session, const StepTime *times, int64_t runs) {
-  int count = session->model->step_count;
-  if (session->options->json) {
-    ac_json_open(&session->json, "profile", '[');
-    for (int i = 0; i < count; i++)
-      if (times[i].calls) write_step_json(session, i, &times[i]);
-    ac_json_close(&session->json, ']');
-    return;
-  }
-  double total_ms = 0;
-  for (int i = 0; i < count; i++) total_ms += times[i].best_ms;
-  printf("%5s %10s %6s %6s  %-18s %s\n", "step", "ms", "share", "calls", "kernel", "name");
-  for (int i = 0; i < count; i++)
-    if (times[i].calls) print_step(session, i, &times[i], total_ms);
-  printf("total %10.4f ms on %s, from each step's best of %" PRId64 " runs\n", total_ms,
-         session->device.name, runs);
-}
-
-bool ac_profile(AcSession *session) {
-  int count = session->model->step_count;
-  int64_t runs = session->options->bench ? session->options->bench : DEFAULT_PROFILE_RUNS;
-  Profile profile = {session, ac_session_allocate(session, count, sizeof(StepTime)), AC_NONE};
-  bool done = profile.steps;
-  for (int64_t run = 0; done && run < runs; run++) {
-    for (int i = 0; i < count; i++)
-      profile.steps[i] = (StepTime){.best_ms = profile.steps[i].best_ms};
-    done = ac_session_run(session, time_step, &profile) && !profile.failed;
-    for (StepTime *time = profile.steps; time < profile.steps + count; time++)
-      if (!run || time->this_run_ms < time->best_ms) time->best_ms = time->this_run_ms;
-  }
-  if (done) report_profile(session, profile.steps, runs);
-  free(profile.steps);
-  return done;
+void ac_timed_engines_report(AcSession *session) {
+  if (session->options->json)
+    ac_json_open(&session->json, "engines", '[');
+  else
+    printf("%-16s %10s %10s  %s\n", "problem", "ms", "candidates", "engine");
+  ac_device_list_timed_engines(&session->device, report_engine, session);
+  if (session->options->json) ac_json_close(&session->json, ']');
 }

@@ -3,8 +3,8 @@
 #include "runtime/exe/watch.h"
 
 #include "runtime/exe/dump.h"
-#include "runtime/exe/lifetimes.h"
-#include "runtime/exe/sanitizer.h"
+#include "runtime/host/lifetimes.h"
+#include "runtime/host/sanitizer.h"
 
 typedef struct {
   AcSession *session;
@@ -19,7 +19,7 @@ typedef struct {
 
 static void fence(const Watch *watch, int64_t offset, int64_t size, bool closed) {
   if (!watch->fences) return;
-  const char *address = watch->session->device.run.arena + offset;
+  const char *address = watch->session->device.arena + offset;
   if (closed)
     ASAN_POISON_MEMORY_REGION(address, (size_t)size);
   else
@@ -28,13 +28,15 @@ static void fence(const Watch *watch, int64_t offset, int64_t size, bool closed)
 
 static void on_change(void *listener, const AcBufferInfo *buffer, bool alive, int step) {
   Watch *watch = listener;
-  if (watch->session->options->trace)
-    ac_lifetimes_print(&watch->lifetimes, watch->session->events, buffer, alive, step);
+  AcSession *session = watch->session;
+  if (session->options->trace)
+    ac_trace_print(session->events, &watch->lifetimes, buffer, alive, step,
+                   session->options->details);
   if (buffer->space != AC_SPACE_ARENA) return;
   if (watch->audit && alive) ac_audit_birth(watch->audit, buffer);
   if (watch->audit && !alive) watch->failed |= !ac_audit_death(watch->audit, buffer);
   if (watch->poisons && !alive)
-    watch->failed |= !ac_poison(watch->session, AC_SPACE_ARENA, buffer->offset, buffer->size);
+    watch->failed |= !ac_poison(session, session->device.arena + buffer->offset, buffer->size);
   fence(watch, buffer->offset, buffer->size, !alive);
 }
 
@@ -58,17 +60,9 @@ static void observe(AcRun *run, int step) {
   watch->allocations_at_leaving = ac_device_allocations(device);
 }
 
-static bool poison_everything(AcSession *session) {
-  const AcModel *model = session->model;
-  for (int i = 0; i < model->result_count; i++)
-    if (!ac_poison(session, AC_SPACE_IO, model->results[i].offset, model->results[i].size))
-      return false;
-  return ac_poison(session, AC_SPACE_ARENA, 0, model->arena_bytes);
-}
-
 static bool run_under(Watch *watch) {
   AcSession *session = watch->session;
-  if (watch->poisons && !poison_everything(session)) return false;
+  if (watch->poisons && !(ac_poison_outputs(session) && ac_poison_arena(session))) return false;
   fence(watch, 0, session->model->arena_bytes, true);
   watch->allocations_at_leaving = ac_device_allocations(&session->device);
   bool counted = watch->allocations_at_leaving != AC_NONE;

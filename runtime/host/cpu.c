@@ -1,66 +1,113 @@
-// A library on the CPU. Weights that stream are read by the thread that runs, when it reaches them,
-// so that a read callback needs no lock and a microcontroller no second thread.
+// The CPU as a target. A run is over when its launch returns.
+//
+// Weights that stream from a file are read ahead by a second thread. Others are read by the thread
+// that runs, when it reaches them, so that a caller's read function needs no lock.
 #include "runtime/cpu/processor.h"
 #include "runtime/cpu/rows.h"
 #include "runtime/cpu/threads.h"
-#include "runtime/formats/weights_format.h"
-#include "runtime/host/library.h"
+#include "runtime/host/cpu_read_ahead.h"
+
+#include <string.h>
+
+// The first word of an arena during a run. Nothing else is likely to leave it there.
+static const uintptr_t CLAIMED = (uintptr_t)0x7ff9a3e1ffc5b07dull;
+
+static AcHost *host_of(AcRun *run) { return (AcHost *)((char *)run - offsetof(AcHost, run)); }
+
+static void read_now(AcRun *run, void *to, int64_t offset, int64_t bytes) {
+  AcHost *host = host_of(run);
+  host->streamed_bytes += bytes;
+  if (host->status || !ac_weights_read(host, offset, to, bytes)) memset(to, 0, (size_t)bytes);
+}
 
 void ac_load(AcRun *run, void *to, int64_t offset, int64_t bytes) {
-  AcLibrary *library = (AcLibrary *)((char *)run - offsetof(AcLibrary, run));
-  if (library->status || !ac_weights_read(library, offset, to, bytes)) memset(to, 0, (size_t)bytes);
+  AcHost *host = host_of(run);
+  // An observer must find the arena at rest.
+  if (!run->observe && ac_read_ahead_queue(host->read_ahead, to, offset, bytes))
+    host->streamed_bytes += bytes;
+  else
+    read_now(run, to, offset, bytes);
 }
 
-void ac_load_wait(AcRun *run) { (void)run; }
+void ac_load_wait(AcRun *run) {
+  const char *cause = ac_read_ahead_finish(host_of(run)->read_ahead);
+  if (cause) ac_weights_fail(host_of(run), cause);
+}
 
 void ac_load_rows(AcRun *run, const AcRowLoad *load, void *to, const void *indices) {
-  ac_read_rows(run, load, to, indices, ac_load);
+  ac_read_rows(run, load, to, indices, read_now);
 }
 
-static bool place_weights(AcLibrary *library) {
-  arenac_options *options = &library->options;
-  void *given = (void *)options->weights;
-  if (given) {
-    library->run.weights = (const char *)given + AC_WEIGHTS_START;
-    return ac_library_provide(library, &given, options->weights_bytes, "the weights");
-  }
-  size_t size = library->interface->description.resident_bytes;
-  if (!ac_library_provide(library, &options->resident, size, "the resident weights")) return false;
-  library->run.weights = options->resident;
-  return true;
-}
-
-bool ac_target_open(AcLibrary *library) {
-  const AcModel *model = library->interface->model;
+bool ac_target_start(AcHost *host) {
   const char *missing = ac_missing_instructions();
-  if (missing)
-    return ac_library_fail(library, ARENAC_BAD_DEVICE, missing,
-                           "this processor lacks it; compile the model with another --arch");
-  if (!place_weights(library) || !ac_weights_verify(library, library->options.resident))
+  host->fault = host->run.fault = &host->cpu_fault;
+  return !missing ||
+         ac_host_fail(host, ARENAC_BAD_DEVICE,
+                      "the model was compiled for %s, and this processor lacks %s; compile it "
+                      "again with another --arch",
+                      host->model->arch, missing);
+}
+
+static bool place_weights(AcHost *host) {
+  arenac_options *options = &host->options;
+  size_t size = host->model->description.resident_bytes;
+  if (options->weights) return ac_weights_use_in_place(host) && ac_host_check_memories_apart(host);
+  host->run.weights = host->readable_weights;
+  if (host->readable_weights) return ac_host_check_memories_apart(host);
+  if (!ac_host_provide(host, "the resident weights", &options->resident, options->resident_bytes,
+                       size))
     return false;
-  if (model->threads > 1 && !(library->run.threads = ac_threads_start(model->threads)))
-    return ac_library_fail(library, ARENAC_NO_MEMORY, "--threads", "they cannot be started");
-  library->run.fault = &library->fault;
-  ac_model_prepare(&library->run);
+  host->run.weights = options->resident;
+  return ac_host_check_memories_apart(host) &&
+         ac_weights_read(host, 0, options->resident, (int64_t)size);
+}
+
+static bool streams(const AcModel *model) { return model->resident_bytes < model->weight_bytes; }
+
+bool ac_target_load(AcHost *host, const AcTrialOptions *trials) {
+  (void)trials;
+  const AcModel *model = host->model;
+  if (!place_weights(host) || !ac_weights_verify(host, host->run.weights)) return false;
+  if (model->threads > 1 && !(host->run.threads = ac_threads_start(model->threads)))
+    return ac_host_fail(host, ARENAC_NO_MEMORY, "--threads: %d threads cannot be started",
+                        model->threads);
+  if (streams(model) && host->file.is_open) host->read_ahead = ac_read_ahead_start(host);
+  ac_model_prepare(&host->run);
   return true;
 }
 
-bool ac_target_run(AcLibrary *library) {
-  const AcModel *model = library->interface->model;
-  ac_model_run(&library->run);
-  return model->resident_bytes == model->weight_bytes || ac_system_check_file(library);
+bool ac_target_launch(AcHost *host, arenac_launch *launch) {
+  (void)launch;
+  if (host->claim && ac_exchange(host->claim, CLAIMED) == CLAIMED)
+    return ac_host_fail(host, ARENAC_BUSY, "the arena: another run is using it");
+  host->streamed_bytes = 0;
+  ac_model_run(&host->run);
+  ac_load_wait(&host->run);
+  if (host->claim && ac_exchange(host->claim, 0) != CLAIMED)
+    ac_host_fail(host, ARENAC_BUSY, "the arena: something else wrote to it during the run");
+  if (streams(host->model)) ac_system_check_file(host);
+  return !host->status;
 }
 
-bool ac_target_zero(AcLibrary *library, void *memory, size_t size) {
-  (void)library;
-  memset(memory, 0, size);
+bool ac_target_zero_state(AcHost *host) {
+  memset(host->options.state, 0, host->model->description.state_bytes);
   return true;
 }
 
-void ac_target_close(AcLibrary *library) { ac_threads_stop(library->run.threads); }
+bool ac_target_finish(AcHost *host, bool waits) {
+  (void)waits;
+  return !host->status;
+}
 
-void *ac_target_allocate(AcLibrary *library, size_t size, const char *name) {
-  return ac_system_allocate(library, size, name);
+bool ac_target_check_arena(AcHost *host) { return !host->status; }
+
+void ac_target_close(AcHost *host) {
+  ac_read_ahead_stop(host->read_ahead);
+  ac_threads_stop(host->run.threads);
+}
+
+void *ac_target_allocate(AcHost *host, size_t size, const char *name) {
+  return ac_system_allocate(host, size, name);
 }
 
 void ac_target_free(void *memory) { ac_system_free(memory); }

@@ -1,102 +1,233 @@
-// A library on CUDA. All its work goes on the caller's stream, on the device that is current, and
-// it records no graph of its own: a caller may capture a run into a larger one.
-#include "runtime/cuda/state.h"
+// CUDA as a target, on the device that is current.
+//
+// Each call queues its work on the stream that it is given. A context's calls share its state and
+// its engines, so each first has that stream wait for the event `finished`, and then records the
+// event anew. Work that the caller captures into a graph is the caller's to order.
+#include "runtime/host/cuda.h"
+
+#include "runtime/abi/load.h"
 #include "runtime/formats/weights_format.h"
-#include "runtime/host/library.h"
+
+#include <stdlib.h>
 
 enum { STAGING_BYTES = 32 << 10 };
 
-_Static_assert(sizeof(AcCuda) <= AC_DEVICE_BYTES, "a context must hold it");
-
-static AcRun *run_of(AcLibrary *library) {
-  library->run.cuda = (AcCuda *)library->device;
-  library->run.cuda->stream = library->options.stream;
-  return &library->run;
-}
-
-// Hands a failure on to the library, so that the next call starts without one.
-static bool report(AcLibrary *library) {
-  AcCuda *cuda = library->run.cuda;
-  if (!cuda->failure.call) return !library->status;
-  ac_library_fail(library, ARENAC_BAD_DEVICE, cuda->failure.call, cuda->failure.cause);
+// Hands a failure on to the host, so that the next call starts without one.
+static bool report(AcHost *host) {
+  AcCuda *cuda = host->run.cuda;
+  const char *call = cuda->failure.call, *cause = cuda->failure.cause;
+  int step = cuda->failure.step;
   cuda->failure.call = NULL;
-  return false;
+  if (!call) return !host->status;
+  if (step < 0 || step >= host->model->step_count)
+    return ac_host_fail(host, ARENAC_BAD_DEVICE, "%s failed: %s", call, cause);
+  // A kernel's own failure surfaces in whichever call comes after it.
+  return ac_host_fail(host, ARENAC_BAD_DEVICE, "at or before step %d (%s): %s failed: %s", step,
+                      host->model->steps[step].kernel, call, cause);
 }
 
-static bool copy_and_wait(AcRun *run, void *to, const void *from, int64_t size,
-                          enum cudaMemcpyKind kind) {
-  return AC_CUDA_CALL(run, cudaMemcpyAsync, to, from, (size_t)size, kind, run->cuda->stream) &&
-         AC_CUDA_CALL(run, cudaStreamSynchronize, run->cuda->stream);
+static cudaError_t copy_and_wait(AcHost *host, void *to, const void *from, int64_t size,
+                                 enum cudaMemcpyKind kind) {
+  cudaStream_t stream = host->run.cuda->stream;
+  cudaError_t status = cudaMemcpyAsync(to, from, (size_t)size, kind, stream);
+  return status ? status : cudaStreamSynchronize(stream);
 }
 
-static bool upload_weights(AcLibrary *library) {
-  const char *given = library->options.weights;
-  char *to = library->options.resident, staging[STAGING_BYTES];
-  int64_t end = library->interface->model->resident_bytes;
-  if (given && end)
-    return copy_and_wait(&library->run, to, given + AC_WEIGHTS_START, end, cudaMemcpyHostToDevice);
+static const char *fetch_from_device(AcHost *host, int64_t position, void *out, int64_t size) {
+  const char *from = (const char *)host->options.weights + position;
+  cudaError_t status = copy_and_wait(host, out, from, size, cudaMemcpyDeviceToHost);
+  return status ? cudaGetErrorString(status) : NULL;
+}
+
+static bool locate_given_weights(AcHost *host) {
+  const char *given = host->options.weights;
+  struct cudaPointerAttributes attributes;
+  if (!AC_CUDA_CALL(&host->run, cudaPointerGetAttributes, &attributes, given)) return false;
+  ac_cuda_host(host)->has_weights_on_device = attributes.type == cudaMemoryTypeDevice;
+  if (attributes.type == cudaMemoryTypeDevice)
+    host->fetch = fetch_from_device;
+  else
+    host->readable_weights = given + AC_WEIGHTS_START;
+  return true;
+}
+
+static bool pin_verdict(AcHost *host) {
+  AcCudaHost *cuda = ac_cuda_host(host);
+  void *pinned = NULL, *mapped = NULL;
+  if (!AC_CUDA_CALL(&host->run, cudaHostAlloc, &pinned, sizeof(AcVerdict), cudaHostAllocMapped))
+    return false;
+  cuda->verdict = pinned;
+  *cuda->verdict = (AcVerdict){0};
+  if (!AC_CUDA_CALL(&host->run, cudaHostGetDevicePointer, &mapped, pinned, 0)) return false;
+  cuda->verdict_on_device = mapped;
+  host->fault = &cuda->verdict->fault;
+  host->run.fault = &cuda->verdict_on_device->fault;
+  return true;
+}
+
+bool ac_target_start(AcHost *host) {
+  AcCudaHost *cuda = calloc(1, sizeof *cuda);
+  if (!cuda) return ac_host_fail(host, ARENAC_NO_MEMORY, "out of host memory");
+  host->run.cuda = &cuda->steps;
+  cuda->steps.stream = host->options.stream;
+  if (pin_verdict(host) &&
+      AC_CUDA_CALL(&host->run, cudaEventCreateWithFlags, &cuda->finished, cudaEventDisableTiming) &&
+      ac_graphs_open(host) && host->options.weights)
+    locate_given_weights(host);
+  return report(host);
+}
+
+static bool upload(AcHost *host, int64_t offset, const void *from, int64_t size) {
+  char *to = (char *)host->options.resident + offset;
+  return ac_cuda_check(&host->run, "uploading the weights",
+                       copy_and_wait(host, to, from, size, cudaMemcpyHostToDevice));
+}
+
+static bool upload_weights(AcHost *host) {
+  int64_t end = host->model->resident_bytes;
+  if (host->readable_weights) return !end || upload(host, 0, host->readable_weights, end);
+  char staging[STAGING_BYTES];
   for (int64_t at = 0; at < end; at += STAGING_BYTES) {
     int64_t size = end - at < STAGING_BYTES ? end - at : STAGING_BYTES;
-    if (!ac_weights_read(library, at, staging, size) ||
-        !copy_and_wait(&library->run, to + at, staging, size, cudaMemcpyHostToDevice))
-      return false;
+    if (!ac_weights_read(host, at, staging, size) || !upload(host, at, staging, size)) return false;
   }
   return true;
 }
 
-static bool pin_streamed_weights(AcLibrary *library) {
-  int64_t first = library->interface->model->resident_bytes;
-  int64_t end = library->interface->model->weight_bytes;
-  return first == end ||
-         (ac_cuda_start_loader(&library->run, NULL, first, end) &&
-          ac_weights_read(library, first, library->run.cuda->loader.pinned, end - first));
-}
-
-bool ac_target_open(AcLibrary *library) {
-  const arenac_description *description = &library->interface->description;
-  AcRun *run = run_of(library);
-  if (!ac_weights_verify(library, NULL) ||
-      !ac_library_provide(library, &library->options.resident, description->resident_bytes,
-                          "the resident weights"))
+static bool place_weights(AcHost *host) {
+  arenac_options *options = &host->options;
+  if (ac_cuda_host(host)->has_weights_on_device)
+    return ac_weights_use_in_place(host) && ac_host_check_memories_apart(host);
+  if (!ac_host_provide(host, "the resident weights", &options->resident, options->resident_bytes,
+                       host->model->description.resident_bytes))
     return false;
-  run->weights = library->options.resident;
-  if (library->interface->can_fault)
-    run->fault = (int32_t *)(run->arena + description->arena_bytes - AC_CUDA_ALIGNMENT);
-  if (upload_weights(library) && pin_streamed_weights(library) && ac_system_check_file(library))
-    ac_model_prepare(run);
-  return report(library);
+  host->run.weights = options->resident;
+  return ac_host_check_memories_apart(host) && upload_weights(host);
 }
 
-bool ac_target_run(AcLibrary *library) {
-  AcRun *run = &library->run;
-  if (run->fault && !ac_target_zero(library, run->fault, sizeof *run->fault)) return false;
+static bool pin_streamed_weights(AcHost *host) {
+  int64_t first = host->model->resident_bytes, end = host->model->weight_bytes;
+  if (first == end) return true;
+  if (ac_cuda_start_loader(&host->run, NULL, first, end))
+    return ac_weights_read(host, first, host->run.cuda->loader.pinned, end - first);
+  return ac_host_fail(host, ARENAC_BAD_DEVICE, "cannot pin %zu bytes of streamed weights: %s",
+                      (size_t)(end - first), host->run.cuda->failure.cause);
+}
+
+// Engines are tried in an arena of the context's own. The caller's may be in use, and there they
+// meet their trial in the first run.
+static void prepare(AcHost *host, const AcTrialOptions *trials) {
+  AcTrialOptions own = {host->options.arena, ac_host_arena_bytes(host)};
+  if (!host->owns_arena || !own.idle) own.idle_bytes = 0;
+  if (!trials) trials = &own;
+  host->run.cuda->trials = (AcCudaTrials){{trials->idle, trials->idle_bytes},
+                                          host->model->description.resident_bytes,
+                                          trials->times_engines};
+  // Preparing takes only offsets from the arena's address, so any will do where there is none.
+  host->run.arena = host->options.arena ? host->options.arena : (void *)host;
+  ac_model_prepare(&host->run);
+  host->run.step = AC_NONE;
+}
+
+bool ac_target_load(AcHost *host, const AcTrialOptions *trials) {
+  if (ac_weights_verify(host, host->readable_weights) && place_weights(host) &&
+      pin_streamed_weights(host) && ac_system_check_file(host)) {
+    prepare(host, trials);
+    AC_CUDA_CALL(&host->run, cudaEventRecord, ac_cuda_host(host)->finished, host->options.stream);
+  }
+  return report(host);
+}
+
+// Returns whether the caller is capturing the stream.
+static bool begin_work(AcHost *host, cudaStream_t stream) {
+  enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  host->run.cuda->stream = stream;
+  if (AC_CUDA_CALL(&host->run, cudaStreamIsCapturing, stream, &capture) && !capture)
+    AC_CUDA_CALL(&host->run, cudaStreamWaitEvent, stream, ac_cuda_host(host)->finished, 0);
+  return capture != cudaStreamCaptureStatusNone;
+}
+
+static bool end_work(AcHost *host, bool is_captured) {
+  if (!is_captured)
+    AC_CUDA_CALL(&host->run, cudaEventRecord, ac_cuda_host(host)->finished, host->run.cuda->stream);
+  return report(host);
+}
+
+void ac_cuda_launch_steps(AcHost *host) {
+  AcRun *run = &host->run;
+  if (host->claim) ac_cuda_enter_arena(run, host->claim);
+  if (ac_cuda_failed(run)) return;
+  run->cuda->loader.bytes = 0;
   ac_model_run(run);
-  if (run->fault)
-    copy_and_wait(run, &library->fault, run->fault, sizeof *run->fault, cudaMemcpyDeviceToHost);
-  return report(library);
+  run->step = AC_NONE;
+  ac_load_wait(run);
+  host->streamed_bytes = run->cuda->loader.bytes;
+  if (host->claim)
+    ac_cuda_leave_arena(run, host->claim, &ac_cuda_host(host)->verdict_on_device->shared_arena);
 }
 
-bool ac_target_zero(AcLibrary *library, void *memory, size_t size) {
-  AC_CUDA_CALL(&library->run, cudaMemsetAsync, memory, 0, size, library->run.cuda->stream);
-  return report(library);
+bool ac_target_launch(AcHost *host, arenac_launch *launch) {
+  bool branches = host->model->branches;
+  if (branches && !(launch->flags & ARENAC_MAY_WAIT))
+    return ac_host_refuse(host, "the launch: the model branches on its data, so a run has to wait "
+                                "for the device; allow that with ARENAC_MAY_WAIT");
+  bool is_captured = begin_work(host, launch->stream);
+  if (ac_cuda_failed(&host->run)) return report(host);
+  bool may_replay = !is_captured && !branches && !(launch->flags & ARENAC_NO_GRAPH);
+  cudaGraphExec_t graph = may_replay ? ac_graphs_find(host) : NULL;
+  if (graph)
+    AC_CUDA_CALL(&host->run, cudaGraphLaunch, graph, launch->stream);
+  else
+    ac_cuda_launch_steps(host);
+  launch->how = graph ? ARENAC_REPLAYED : is_captured ? ARENAC_CAPTURED : ARENAC_STEPPED;
+  return end_work(host, is_captured);
 }
 
-void ac_target_close(AcLibrary *library) {
-  AcCuda *cuda = library->run.cuda;
+bool ac_target_zero_state(AcHost *host) {
+  const arenac_options *options = &host->options;
+  bool is_captured = begin_work(host, options->stream);
+  AC_CUDA_CALL(&host->run, cudaMemsetAsync, options->state, 0, host->model->description.state_bytes,
+               options->stream);
+  return end_work(host, is_captured);
+}
+
+bool ac_target_check_arena(AcHost *host) {
+  int32_t *shared = &ac_cuda_host(host)->verdict->shared_arena;
+  if (!__atomic_exchange_n(shared, false, __ATOMIC_RELAXED)) return !host->status;
+  return ac_host_fail(host, ARENAC_BUSY,
+                      "the arena: another run was using it too, so the results mean nothing");
+}
+
+bool ac_target_finish(AcHost *host, bool waits) {
+  cudaEvent_t finished = ac_cuda_host(host)->finished;
+  cudaError_t status = waits ? cudaEventSynchronize(finished) : cudaEventQuery(finished);
+  if (status == cudaErrorNotReady)
+    return ac_host_fail(host, ARENAC_PENDING, "the run: it has not finished");
+  ac_cuda_check(&host->run, "the run", status);
+  return report(host) && ac_target_check_arena(host);
+}
+
+void ac_target_close(AcHost *host) {
+  AcCudaHost *cuda = ac_cuda_host(host);
   if (!cuda) return;
-  cudaStreamSynchronize(cuda->stream);
-  ac_cuda_stop_loader(&cuda->loader);
-  ac_cuda_release(cuda);
+  if (cuda->finished) {
+    cudaEventSynchronize(cuda->finished);
+    cudaEventDestroy(cuda->finished);
+  }
+  ac_graphs_close(&cuda->graphs);
+  ac_cuda_stop_loader(&cuda->steps.loader);
+  ac_cuda_release(&cuda->steps);
+  if (cuda->verdict) cudaFreeHost(cuda->verdict);
+  free(cuda);
 }
 
-void *ac_target_allocate(AcLibrary *library, size_t size, const char *name) {
+void *ac_target_allocate(AcHost *host, size_t size, const char *name) {
   void *memory = NULL;
   cudaError_t status = cudaMalloc(&memory, size);
   if (status == cudaSuccess) return memory;
   cudaGetLastError(); // the caller's next check is not about this
-  ac_library_fail(library,
-                  status == cudaErrorMemoryAllocation ? ARENAC_NO_MEMORY : ARENAC_BAD_DEVICE, name,
-                  cudaGetErrorString(status));
+  ac_host_fail(host, status == cudaErrorMemoryAllocation ? ARENAC_NO_MEMORY : ARENAC_BAD_DEVICE,
+               "%s: %s, for %zu bytes", name, cudaGetErrorString(status), size);
   return NULL;
 }
 

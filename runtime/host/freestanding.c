@@ -1,29 +1,45 @@
-// A library without an operating system, in place of hosted.c and runtime/cpu/threads.c: there are
-// no files, no heap and no threads.
+// A host without an operating system, in place of hosted.c, cpu_read_ahead.c and
+// runtime/cpu/threads.c: there are no files, no heap and no threads.
 #include "runtime/cpu/threads.h"
-#include "runtime/host/library.h"
+#include "runtime/host/cpu_read_ahead.h"
 
-bool ac_system_open(AcLibrary *library) {
-  return !library->options.weights_path ||
-         ac_library_fail(library, ARENAC_BAD_ARGUMENT, "weights_path",
-                         "a freestanding build has no files; give weights or read");
+bool ac_system_open(AcHost *host) {
+  return !host->options.weights_path ||
+         ac_host_refuse(host,
+                        "weights_path: a freestanding build has no files; give weights or read");
 }
 
-bool ac_system_check_file(AcLibrary *library) {
-  (void)library;
+bool ac_system_check_file(AcHost *host) {
+  (void)host;
   return true;
 }
 
-void ac_system_close(AcLibrary *library) { (void)library; }
+void ac_system_close(AcHost *host) { (void)host; }
 
-void *ac_system_allocate(AcLibrary *library, size_t size, const char *name) {
-  (void)size;
-  ac_library_fail(library, ARENAC_BAD_ARGUMENT, name,
-                  "a freestanding build allocates nothing; give its memory in the options");
+void *ac_system_allocate(AcHost *host, size_t size, const char *name) {
+  ac_host_refuse(host, "%s: a freestanding build allocates nothing; give %zu bytes in the options",
+                 name, size);
   return NULL;
 }
 
 void ac_system_free(void *memory) { (void)memory; }
+
+AcReadAhead *ac_read_ahead_start(AcHost *host) {
+  (void)host;
+  return NULL;
+}
+
+void ac_read_ahead_stop(AcReadAhead *reader) { (void)reader; }
+
+bool ac_read_ahead_queue(AcReadAhead *reader, void *to, int64_t offset, int64_t bytes) {
+  (void)reader, (void)to, (void)offset, (void)bytes;
+  return false;
+}
+
+const char *ac_read_ahead_finish(AcReadAhead *reader) {
+  (void)reader;
+  return NULL;
+}
 
 AcThreads *ac_threads_start(int count) {
   (void)count;

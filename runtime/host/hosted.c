@@ -1,84 +1,111 @@
-// What a library takes from an operating system: the weights file, memory, and ARENAC_TRACE.
+// What a host takes from an operating system: the weights file, memory, and ARENAC_TRACE.
 //
-// The file is read and not mapped, because a mapped file that shrinks ends the process.
-#include "runtime/exe/lifetimes.h"
+// The file is mapped only on request, because a mapped file that shrinks ends the process. Weights
+// that stream are always read, which unlike a mapping adds nothing to the resident memory.
 #include "runtime/formats/mapping.h"
-#include "runtime/host/library.h"
+#include "runtime/formats/weights_format.h"
+#include "runtime/host/host.h"
+#include "runtime/host/trace.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-static void print_event(void *lifetimes, const AcBufferInfo *buffer, bool alive, int step) {
+typedef struct {
+  AcLifetimes lifetimes;
+  bool has_details;
+} Trace;
+
+static void print_event(void *listener, const AcBufferInfo *buffer, bool alive, int step) {
+  const Trace *trace = listener;
   flockfile(stdout); // other contexts may be tracing too
-  ac_lifetimes_print(lifetimes, stdout, buffer, alive, step);
+  ac_trace_print(stdout, &trace->lifetimes, buffer, alive, step, trace->has_details);
   funlockfile(stdout);
 }
 
 static void observe(AcRun *run, int step) {
-  AcLifetimes *lifetimes = run->observer;
+  AcLifetimes *lifetimes = &((Trace *)run->observer)->lifetimes;
   ac_lifetimes_reach(lifetimes, step);
   fflush(stdout); // so that a crash leaves the trace up to its step
   if (step == lifetimes->model->step_count) lifetimes->step = -1;
 }
 
-static bool start_trace(AcLibrary *library) {
+static bool start_trace(AcHost *host) {
   const char *wanted = getenv("ARENAC_TRACE");
-  if (!wanted || strcmp(wanted, "1") != 0) return true;
-  AcLifetimes *lifetimes = library->run.observer = malloc(sizeof *lifetimes);
-  library->run.observe = observe;
-  if (lifetimes) *lifetimes = (AcLifetimes){library->interface->model, print_event, lifetimes};
-  return (lifetimes && ac_lifetimes_open(lifetimes)) ||
-         ac_library_fail(library, ARENAC_NO_MEMORY, "ARENAC_TRACE", "out of memory");
+  bool has_details = wanted && !strcmp(wanted, "details");
+  if (!has_details && (!wanted || strcmp(wanted, "1") != 0)) return true;
+  Trace *trace = host->run.observer = host->trace = malloc(sizeof *trace);
+  host->run.observe = observe;
+  if (trace) *trace = (Trace){{host->model, print_event, trace}, has_details};
+  return (trace && ac_lifetimes_open(&trace->lifetimes)) ||
+         ac_host_fail(host, ARENAC_NO_MEMORY, "ARENAC_TRACE: out of memory");
 }
 
-static int read_file(void *reader, uint64_t offset, void *out, size_t size) {
-  AcLibrary *library = reader;
-  return !(ac_file_read(library->file, (int64_t)offset, out, (int64_t)size) ||
-           ac_weights_fail(library, ac_file_cause(errno)));
+static const char *fetch_from_file(AcHost *host, int64_t position, void *out, int64_t size) {
+  return ac_file_read(host->file.descriptor, position, out, size) ? NULL : ac_file_cause(errno);
 }
 
-static int64_t changed_at(int file) {
-  struct stat status;
-  if (fstat(file, &status)) return AC_NONE;
-  return (int64_t)status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
+static int64_t changed_at(const struct stat *status) {
+  return (int64_t)status->st_mtim.tv_sec * 1000000000 + status->st_mtim.tv_nsec;
 }
 
-static bool open_file(AcLibrary *library) {
-  arenac_options *options = &library->options;
-  library->file = open(options->weights_path, O_RDONLY | O_CLOEXEC);
-  if (library->file < 0) return ac_weights_fail(library, strerror(errno));
-  library->has_file = true;
-  library->file_changed_at = changed_at(library->file);
-  // The weights lie in the order of their use, so the system can fetch them from the disk ahead.
-  posix_fadvise(library->file, 0, 0, POSIX_FADV_SEQUENTIAL);
-  options->read = read_file;
-  options->reader = library;
+static size_t mapped_bytes(const AcHost *host) {
+  return AC_WEIGHTS_START + host->model->description.resident_bytes;
+}
+
+static bool map_file(AcHost *host) {
+  void *mapping = mmap(NULL, mapped_bytes(host), PROT_READ, MAP_PRIVATE, host->file.descriptor, 0);
+  if (mapping == MAP_FAILED) return ac_weights_fail(host, strerror(errno));
+  host->file.mapping = mapping;
+  host->readable_weights = (const char *)mapping + AC_WEIGHTS_START;
   return true;
 }
 
-bool ac_system_open(AcLibrary *library) {
-  return (!library->options.weights_path || open_file(library)) && start_trace(library);
+static bool open_file(AcHost *host) {
+  AcWeightsFile *file = &host->file;
+  struct stat status;
+  file->descriptor = open(host->options.weights_path, O_RDONLY | O_CLOEXEC);
+  file->is_open = file->descriptor >= 0;
+  if (!file->is_open || fstat(file->descriptor, &status))
+    return ac_weights_fail(host, strerror(errno));
+  if (S_ISDIR(status.st_mode)) return ac_weights_fail(host, strerror(EISDIR));
+  file->size = S_ISREG(status.st_mode) ? status.st_size : INT64_MAX; // a device tells none
+  file->changed_at = changed_at(&status);
+  host->fetch = fetch_from_file;
+  // The weights lie in the order of their use, so the system can fetch them from the disk ahead.
+  posix_fadvise(file->descriptor, 0, 0, POSIX_FADV_SEQUENTIAL);
+  return !(host->options.flags & ARENAC_MAP_WEIGHTS) || map_file(host);
 }
 
-bool ac_system_check_file(AcLibrary *library) {
-  return !library->has_file || changed_at(library->file) == library->file_changed_at ||
-         ac_weights_fail(library, "the file was changed while it was in use");
+bool ac_system_open(AcHost *host) {
+  return (!host->options.weights_path || open_file(host)) && start_trace(host);
 }
 
-void ac_system_close(AcLibrary *library) {
-  if (library->has_file) close(library->file);
-  if (library->run.observer) ac_lifetimes_close(library->run.observer);
-  free(library->run.observer);
+bool ac_system_check_file(AcHost *host) {
+  const AcWeightsFile *file = &host->file;
+  struct stat status;
+  return !file->is_open ||
+         (!fstat(file->descriptor, &status) && changed_at(&status) == file->changed_at &&
+          (!S_ISREG(status.st_mode) || status.st_size == file->size)) ||
+         ac_weights_fail(host, "the file was changed while it was in use");
 }
 
-void *ac_system_allocate(AcLibrary *library, size_t size, const char *name) {
+void ac_system_close(AcHost *host) {
+  Trace *trace = host->trace;
+  if (host->file.mapping) munmap(host->file.mapping, mapped_bytes(host));
+  if (host->file.is_open) close(host->file.descriptor);
+  if (trace) ac_lifetimes_close(&trace->lifetimes);
+  free(trace);
+}
+
+void *ac_system_allocate(AcHost *host, size_t size, const char *name) {
   void *memory = NULL;
-  if (!posix_memalign(&memory, library->interface->description.alignment, size)) return memory;
-  ac_library_fail(library, ARENAC_NO_MEMORY, name, "out of memory");
+  if (!posix_memalign(&memory, host->model->description.alignment, size)) return memory;
+  ac_host_fail(host, ARENAC_NO_MEMORY, "%s: out of memory for %zu bytes", name, size);
   return NULL;
 }
 

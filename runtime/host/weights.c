@@ -1,69 +1,86 @@
 // Reads the weights from wherever the caller keeps them, and refuses any but those that this code
 // was compiled with.
 #include "runtime/formats/weights_format.h"
-#include "runtime/host/library.h"
+#include "runtime/host/host.h"
 
 // Weights that stream are checked through this much stack, which a microcontroller has little of.
 enum { STRETCH_BYTES = sizeof(void *) < 8 ? 256 : 32 << 10 };
 
-bool ac_weights_fail(AcLibrary *library, const char *cause) {
-  const char *path = library->options.weights_path;
-  return ac_library_fail(library, ARENAC_BAD_WEIGHTS, path ? path : "the weights", cause);
+static const char *subject(const AcHost *host) {
+  return host->options.weights_path ? host->options.weights_path : "the weights";
 }
 
-static bool read_file(AcLibrary *library, int64_t position, void *out, int64_t size) {
-  const arenac_options *options = &library->options;
-  if (!size) return true;
-  if (!options->weights)
-    return !options->read(options->reader, (uint64_t)position, out, (size_t)size) ||
-           ac_weights_fail(library, "the file is cut short, or cannot be read");
-  if ((uint64_t)(position + size) > options->weights_bytes)
-    return ac_weights_fail(library, "the file is cut short: weights_bytes is too small");
-  memcpy(out, (const char *)options->weights + position, (size_t)size);
-  return true;
+bool ac_weights_fail(AcHost *host, const char *cause) {
+  return ac_host_fail(host, ARENAC_BAD_WEIGHTS, "%s: %s", subject(host), cause);
 }
 
-bool ac_weights_read(AcLibrary *library, int64_t offset, void *out, int64_t size) {
-  return read_file(library, AC_WEIGHTS_START + offset, out, size);
+const char *ac_weights_fetch_given(AcHost *host, int64_t position, void *out, int64_t size) {
+  const arenac_options *options = &host->options;
+  if (options->weights)
+    memcpy(out, (const char *)options->weights + position, (size_t)size);
+  else if (options->read(options->reader, (uint64_t)position, out, (size_t)size))
+    return "the file is cut short, or cannot be read";
+  return NULL;
 }
 
-bool ac_weights_start(AcLibrary *library) {
-  const AcModel *model = library->interface->model;
-  AcWeightsHeader header;
+static bool read_file(AcHost *host, int64_t position, void *out, int64_t size) {
+  const char *cause = size ? host->fetch(host, position, out, size) : NULL;
+  return !cause || ac_weights_fail(host, cause);
+}
+
+bool ac_weights_read(AcHost *host, int64_t offset, void *out, int64_t size) {
+  return read_file(host, AC_WEIGHTS_START + offset, out, size);
+}
+
+// Only a read function does not tell the size of the file.
+static size_t known_size(const AcHost *host) {
+  if (host->options.read) return SIZE_MAX;
+  return host->file.is_open ? (size_t)host->file.size : host->options.weights_bytes;
+}
+
+static bool check_size(AcHost *host, size_t least) {
+  return known_size(host) >= least ||
+         ac_host_fail(host, ARENAC_BAD_WEIGHTS,
+                      "%s: the file is cut short: it has %zu bytes, not %zu", subject(host),
+                      known_size(host), host->model->description.weights_file_bytes);
+}
+
+bool ac_weights_check_header(AcHost *host) {
+  const AcModel *model = host->model;
+  AcWeightsHeader header = {0};
   char last;
-  if (!read_file(library, 0, &header, sizeof header)) return false;
+  if (host->options.weights && !check_size(host, 1)) return false;
+  size_t size = known_size(host) < sizeof header ? known_size(host) : sizeof header;
+  if (!read_file(host, 0, &header, (int64_t)size)) return false;
   if (memcmp(header.magic, AC_WEIGHTS_MAGIC, sizeof header.magic) != 0)
-    return ac_weights_fail(library, "this is not a weights file of arenac");
+    return ac_weights_fail(host, "this is not a weights file of arenac");
+  if (!check_size(host, sizeof header)) return false;
   if (header.version != AC_WEIGHTS_VERSION)
-    return ac_weights_fail(library, "the file's format is a version that this code does not read");
+    return ac_host_fail(host, ARENAC_BAD_WEIGHTS,
+                        "%s: its format is version %zu, and this code reads version %d",
+                        subject(host), (size_t)header.version, AC_WEIGHTS_VERSION);
   if (header.checksum != model->weight_checksum || header.size != (uint64_t)model->weight_bytes)
-    return ac_weights_fail(library, "the file belongs to another model or another compilation");
-  return ac_weights_read(library, model->weight_bytes - 1, &last, 1);
+    return ac_weights_fail(host, "the file belongs to another model or another compilation");
+  return check_size(host, model->description.weights_file_bytes) &&
+         ac_weights_read(host, model->weight_bytes - 1, &last, 1);
 }
 
-static bool sum_from(AcLibrary *library, int64_t offset, AcChecksum *sum) {
-  char stretch[STRETCH_BYTES];
-  for (int64_t left; (left = library->interface->model->weight_bytes - offset);) {
-    int64_t size = left < STRETCH_BYTES ? left : STRETCH_BYTES;
-    if (!ac_weights_read(library, offset, stretch, size)) return false;
-    ac_checksum_add(sum, stretch, (size_t)size);
-    offset += size;
-  }
-  return true;
-}
-
-bool ac_weights_verify(AcLibrary *library, void *resident_or_null) {
-  const AcModel *model = library->interface->model;
-  const char *given = library->options.weights;
+bool ac_weights_verify(AcHost *host, const void *resident) {
+  const AcModel *model = host->model;
   AcChecksum sum = {0};
-  if (given) {
-    ac_checksum_add(&sum, given + AC_WEIGHTS_START, (size_t)model->weight_bytes);
-  } else {
-    int64_t kept = resident_or_null ? model->resident_bytes : 0;
-    if (!ac_weights_read(library, 0, resident_or_null, kept)) return false;
-    ac_checksum_add(&sum, resident_or_null, (size_t)kept);
-    if (!sum_from(library, kept, &sum)) return false;
+  if (resident) ac_checksum_add(&sum, resident, (size_t)model->resident_bytes);
+  char stretch[STRETCH_BYTES];
+  for (int64_t left; (left = model->weight_bytes - (int64_t)sum.size);) {
+    int64_t size = left < STRETCH_BYTES ? left : STRETCH_BYTES;
+    if (!ac_weights_read(host, (int64_t)sum.size, stretch, size)) return false;
+    ac_checksum_add(&sum, stretch, (size_t)size);
   }
   return ac_checksum_result(sum) == model->weight_checksum ||
-         ac_weights_fail(library, "the file is damaged: its checksum does not match");
+         ac_weights_fail(host, "the file is damaged: its checksum does not match");
+}
+
+bool ac_weights_use_in_place(AcHost *host) {
+  void *given = (void *)host->options.weights;
+  host->run.weights = (const char *)given + AC_WEIGHTS_START;
+  return ac_host_provide(host, "the weights", &given, 0, host->options.weights_bytes);
 }

@@ -5,7 +5,7 @@ test('formats', executable('test-formats', 'test_formats.c', formats_sources,
 planted = {}
 foreach sanitizer : ['none', 'address']
   planted += {sanitizer: executable(
-    'planted-' + sanitizer, 'planted_model.c', exe_sources, formats_sources,
+    'planted-' + sanitizer, 'planted_model.c', exe_sources, host_sources, formats_sources,
     files('../../runtime/cpu/processor.c', '../../runtime/cpu/threads.c'),
     include_directories: root_include, dependencies: [libm, dependency('threads')],
     override_options: ['b_sanitize=' + sanitizer, 'b_lundef=false', 'optimization=1'])}

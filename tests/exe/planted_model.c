@@ -9,9 +9,9 @@
 enum { COUNT = 16, BYTES = COUNT * sizeof(float), ARENA_BYTES = 4 * BYTES };
 
 static const int64_t dims[] = {COUNT};
-static const AcPort inputs[] = {{"x", ARENAC_FLOAT32, 1, dims, 0, BYTES}};
-static const AcPort results[] = {{"y", ARENAC_FLOAT32, 1, dims, BYTES, BYTES}};
-static const AcOutputInfo outputs[] = {{"y", 0, AC_NONE}};
+static const arenac_tensor x = {"x", ARENAC_FLOAT32, 1, dims, BYTES};
+static const arenac_tensor y = {"y", ARENAC_FLOAT32, 1, dims, BYTES};
+static const AcPort port = {.extent_output = AC_NONE};
 static const AcBufferInfo buffers[] = {
     {"sum", AC_SPACE_ARENA, 0, BYTES, 0, 1},
     {"product", AC_SPACE_ARENA, BYTES, BYTES, 1, 2},
@@ -23,15 +23,20 @@ const AcModel ac_model = {
     .arch = "generic",
     .threads = 1,
     .arena_bytes = ARENA_BYTES,
-    .io_bytes = (int64_t)2 * BYTES,
     .live_peak_bytes = (int64_t)2 * BYTES,
     .weight_checksum = 0xe73d70fc70595871u, // of no bytes
-    .inputs = inputs,
-    .input_count = 1,
-    .results = results,
-    .result_count = 1,
-    .outputs = outputs,
-    .output_count = 1,
+    .description = {.context_bytes = AC_HOST_BYTES + 2 * sizeof(void *),
+                    .alignment = BYTES,
+                    .weights_file_bytes = AC_WEIGHTS_START,
+                    .input_count = 1,
+                    .output_count = 1,
+                    .inputs = &x,
+                    .outputs = &y},
+    .inputs = &port,
+    .outputs = &port,
+    .own_output_count = 1,
+    .input_port_count = 1,
+    .output_port_count = 1,
     .buffers = buffers,
     .buffer_count = 2,
     .steps = steps,

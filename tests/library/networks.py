@@ -25,7 +25,8 @@ def global_symbols(*nm_arguments):
 
 
 def public_names(name):
-    return {f"{name}_{f}" for f in ("open", "run", "reset", "close", "error", "describe")}
+    functions = "open", "run", "enqueue", "wait", "poll", "reset", "close", "error", "describe"
+    return {f"{name}_{function}" for function in functions}
 
 
 class Tagger:

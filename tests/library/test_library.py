@@ -205,7 +205,6 @@ class States(Case):
             (("--state", "next=z"), "unknown --state input 'z'"),
             (("--state", "next=tokens"), "the input is int64"),
             (("--state", "next=h", "--state", "y=h"), "another --state"),
-            (("--state", "next=h", "--emit", "exe"), "need --emit lib"),
             (("--name", "9 lives"), "identifier"),
             (("--name", "ac_model"), "identifier"),
         ):

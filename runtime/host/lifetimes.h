@@ -3,8 +3,6 @@
 
 #include "runtime/abi/model.h"
 
-#include <stdio.h>
-
 typedef struct {
   const AcModel *model;
   void (*on_change)(void *listener, const AcBufferInfo *buffer, bool alive, int step);
@@ -24,6 +22,3 @@ void ac_lifetimes_close(AcLifetimes *lifetimes);
 // The run has come to `step`, or has ended if that is the number of steps. The buffers of steps
 // that it skipped live and die on the way, and those of a loop's body do so on every trip.
 void ac_lifetimes_reach(AcLifetimes *lifetimes, int step);
-// A change as a line of the trace.
-void ac_lifetimes_print(const AcLifetimes *lifetimes, FILE *out, const AcBufferInfo *buffer,
-                        bool alive, int step);

@@ -1,9 +1,6 @@
 // Turns the steps that a run announces into the births and deaths of buffers.
-#include "runtime/exe/lifetimes.h"
+#include "runtime/host/lifetimes.h"
 
-#include "runtime/exe/report.h"
-
-#include <inttypes.h>
 #include <stdlib.h>
 
 static int *new_links(int count) {
@@ -86,13 +83,4 @@ void ac_lifetimes_reach(AcLifetimes *lifetimes, int step) {
   if (step < model->step_count && model->steps[step].kind == AC_KIND_LOOP)
     lifetimes->trips[model->steps[step].loop_depth] = 0;
   lifetimes->step = step;
-}
-
-void ac_lifetimes_print(const AcLifetimes *lifetimes, FILE *out, const AcBufferInfo *buffer,
-                        bool alive, int step) {
-  static const char *const spaces[] = {"arena", "weights", "io"};
-  fputs(alive ? "ALLOC: " : "FREE: ", out);
-  ac_print_name(out, buffer->name);
-  fprintf(out, " space=%s offset=%" PRId64 " size=%" PRId64 " live=%" PRId64 " step=%d\n",
-          spaces[buffer->space], buffer->offset, buffer->size, lifetimes->live_bytes, step);
 }

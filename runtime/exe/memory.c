@@ -1,0 +1,224 @@
+// --memory: the summary, and then where the peak is, by step, by module and by buffer. The text
+// shows the largest few of each, unless --details asks for all.
+#include "runtime/exe/audit.h"
+
+#include "runtime/formats/weights_format.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OWN_ROWS = 8, SHOWN_ROWS = 3 };
+
+// The live bytes of a step or the most of a section's steps, or the size of a buffer.
+typedef struct {
+  int number;
+  int64_t planned, observed;
+} Share;
+
+typedef struct {
+  Share *items;
+  int count;
+} Shares;
+
+typedef struct {
+  AcSession *session;
+  const AcAudit *audit;
+  AcMemoryRow rows[OWN_ROWS + AC_MAX_MEMORY_ROWS];
+  int row_count;
+  int64_t allocations;
+  Shares steps, sections, buffers;
+} Report;
+
+// getrusage would also count the parent's memory from before the exec.
+static int64_t resident_peak(void) {
+  FILE *status = fopen("/proc/self/status", "r");
+  if (!status) return AC_NONE;
+  int64_t bytes = AC_NONE;
+  for (char line[256]; fgets(line, sizeof line, status);)
+    if (!strncmp(line, "VmHWM:", 6)) bytes = strtoll(line + 6, NULL, 10) * 1024;
+  fclose(status);
+  return bytes;
+}
+
+static void add_row(Report *report, AcMemoryRow row) { report->rows[report->row_count++] = row; }
+
+static void summarize(Report *report) {
+  const AcSession *session = report->session;
+  const AcModel *model = session->model;
+  const AcAudit *audit = report->audit;
+  int64_t live_peak = 0, io_bytes = session->device.io_bytes;
+  for (int i = 0; i < model->step_count; i++)
+    if (audit->steps[i].observed > live_peak) live_peak = audit->steps[i].observed;
+
+  add_row(report, (AcMemoryRow){"arena", "actual_arena_bytes", model->arena_bytes, audit->highest});
+  add_row(report,
+          (AcMemoryRow){"  ever written", "written_arena_bytes", AC_NONE, audit->written_bytes});
+  add_row(report, (AcMemoryRow){"  live peak", "observed_live_peak_bytes", model->live_peak_bytes,
+                                live_peak});
+  add_row(report, (AcMemoryRow){"weights", "weight_bytes", model->weight_bytes,
+                                session->host->file.size - AC_WEIGHTS_START});
+  if (model->resident_bytes < model->weight_bytes) {
+    add_row(report, (AcMemoryRow){"  resident", NULL, model->resident_bytes, AC_NONE});
+    add_row(report, (AcMemoryRow){"  streamed each run", "streamed_bytes", AC_NONE,
+                                  session->host->streamed_bytes});
+  }
+  const char *io = model->description.state_count ? "inputs, outputs, state" : "inputs and outputs";
+  add_row(report, (AcMemoryRow){io, NULL, io_bytes, AC_NONE});
+  report->row_count += ac_device_memory(&session->device, report->rows + report->row_count);
+  int64_t held = model->arena_bytes + io_bytes + model->resident_bytes + model->reserved_bytes;
+  bool has_budget = model->reserved_bytes && session->device.is_host;
+  add_row(report, (AcMemoryRow){"process's resident peak", "peak_rss_bytes",
+                                has_budget ? held : AC_NONE, resident_peak()});
+}
+
+static bool gather_shares(Report *report) {
+  AcSession *session = report->session;
+  const AcModel *model = session->model;
+  Share *sections = ac_session_allocate(session, model->section_count, sizeof(Share));
+  report->sections = (Shares){sections, model->section_count};
+  report->steps.items = ac_session_allocate(session, model->step_count, sizeof(Share));
+  report->buffers.items = ac_session_allocate(session, model->buffer_count, sizeof(Share));
+  if (!sections || !report->steps.items || !report->buffers.items) return false;
+
+  for (int i = 0; i < model->section_count; i++) sections[i].number = i;
+  for (int i = 0; i < model->step_count; i++) {
+    const AcAuditedStep *step = &report->audit->steps[i];
+    if (!step->visits) continue;
+    report->steps.items[report->steps.count++] = (Share){i, step->planned, step->observed};
+    Share *section = &sections[model->steps[i].section];
+    if (step->planned > section->planned) section->planned = step->planned;
+    if (step->observed > section->observed) section->observed = step->observed;
+  }
+  for (int i = 0; i < model->buffer_count; i++) {
+    const AcBufferInfo *buffer = &model->buffers[i];
+    if (buffer->space == AC_SPACE_ARENA && !buffer->spare && buffer->first <= model->peak_step &&
+        model->peak_step <= buffer->last)
+      report->buffers.items[report->buffers.count++] = (Share){i, buffer->size};
+  }
+  return true;
+}
+
+static int larger_first(const void *a, const void *b) {
+  const Share *x = a, *y = b;
+  return x->planned != y->planned ? (x->planned < y->planned ? 1 : -1) : x->number - y->number;
+}
+
+// Prints the end of a table's heading, and returns the rows that it is to have.
+static Shares choose_rows(const Report *report, Shares all) {
+  bool is_cut = !report->session->options->details && all.count > SHOWN_ROWS;
+  if (is_cut) qsort(all.items, (size_t)all.count, sizeof(Share), larger_first);
+  if (is_cut) printf(" (the largest of %d; --details lists all)", all.count);
+  putchar('\n');
+  return (Shares){all.items, is_cut ? SHOWN_ROWS : all.count};
+}
+
+// Ends a line that has `used` columns so far.
+static void print_last_column(const Report *report, int used, const char *name) {
+  int width = report->session->options->details ? INT32_MAX : AC_TERMINAL_COLUMNS - used;
+  puts(ac_label_fit(name, width).chars);
+}
+
+static void print_cell(int64_t bytes, bool is_last) {
+  if (bytes == AC_NONE)
+    printf(" %12s%*s", "-", is_last ? 0 : 14, "");
+  else
+    printf(" %12" PRId64 " %13s", bytes, ac_label_size(bytes).chars);
+}
+
+static void print_summary(const Report *report) {
+  printf("%-24s %12s %13s %12s\n", "bytes", "planned", "", "actual");
+  for (int i = 0; i < report->row_count; i++) {
+    printf("%-24s", report->rows[i].label);
+    print_cell(report->rows[i].planned, false);
+    print_cell(report->rows[i].actual, true);
+    putchar('\n');
+  }
+  if (report->allocations == AC_NONE)
+    printf("allocations during the run: cannot be observed in this build\n");
+  else
+    printf("allocations during the run: %" PRId64 "\n", report->allocations);
+}
+
+static void print_live_bytes(const Report *report, Shares all, bool by_step) {
+  const AcModel *model = report->session->model;
+  if (!all.count) return;
+  printf("\n%13s %13s  %s", "planned live", "observed live", by_step ? "step" : "module");
+  Shares shown = choose_rows(report, all);
+  for (const Share *row = shown.items; row < shown.items + shown.count; row++) {
+    int used = printf("%13" PRId64 " %13" PRId64 "  ", row->planned, row->observed);
+    if (by_step) used += printf("%d ", row->number);
+    print_last_column(report, used,
+                      by_step ? model->steps[row->number].name
+                              : ac_section_title(model, row->number));
+  }
+}
+
+static void print_buffers(const Report *report) {
+  const AcModel *model = report->session->model;
+  if (!report->buffers.count) return;
+  printf("\n%13s  alive at step %d", "bytes", model->peak_step);
+  Shares shown = choose_rows(report, report->buffers);
+  for (const Share *row = shown.items; row < shown.items + shown.count; row++) {
+    const AcBufferInfo *buffer = &model->buffers[row->number];
+    AcShape shape = ac_shape(buffer->rank, buffer->dims);
+    int used = printf("%13" PRId64 "  ", buffer->size);
+    if (buffer->type)
+      used += printf("%s%s ", ac_type_name(buffer->type), ac_shape_text(&shape).chars);
+    print_last_column(report, used, buffer->name);
+  }
+}
+
+static void write_live_bytes(const Report *report, Shares shares, bool by_step) {
+  const AcModel *model = report->session->model;
+  AcJson *json = &report->session->json;
+  ac_json_open(json, by_step ? "live_bytes" : "live_bytes_by_module", '[');
+  for (const Share *row = shares.items; row < shares.items + shares.count; row++) {
+    ac_json_open(json, NULL, '{');
+    if (by_step) ac_json_integer(json, "step", row->number);
+    ac_json_string(json, "module",
+                   by_step ? model->steps[row->number].module
+                           : model->sections[row->number].module);
+    ac_json_integer(json, "planned", row->planned);
+    ac_json_integer(json, "observed", row->observed);
+    ac_json_close(json, '}');
+  }
+  ac_json_close(json, ']');
+}
+
+static void write_json(const Report *report) {
+  const AcModel *model = report->session->model;
+  AcJson *json = &report->session->json;
+  ac_json_integer(json, "planned_arena_bytes", model->arena_bytes);
+  ac_json_integer(json, "planned_live_peak_bytes", model->live_peak_bytes);
+  for (const AcMemoryRow *row = report->rows; row < report->rows + report->row_count; row++)
+    if (row->key) ac_json_count(json, row->key, row->actual);
+  ac_json_count(json, "allocations_during_run", report->allocations);
+  write_live_bytes(report, report->steps, true);
+  write_live_bytes(report, report->sections, false);
+  ac_json_open(json, "buffers", '[');
+  for (int i = 0; i < model->buffer_count; i++) ac_json_buffer(json, NULL, &model->buffers[i]);
+  ac_json_close(json, ']');
+}
+
+bool ac_memory_report(const AcAudit *audit) {
+  AcSession *session = audit->session;
+  Report report = {session, audit, .allocations = audit->allocations};
+  // A card's first run loads code, so there it is the later runs that must allocate nothing.
+  if (!session->device.is_host) report.allocations = ac_device_allocations(&session->device);
+  summarize(&report);
+  bool done = gather_shares(&report);
+  if (done && session->options->json) {
+    write_json(&report);
+  } else if (done) {
+    print_summary(&report);
+    print_live_bytes(&report, report.steps, true);
+    print_live_bytes(&report, report.sections, false);
+    print_buffers(&report);
+  }
+  free(report.steps.items);
+  free(report.sections.items);
+  free(report.buffers.items);
+  if (audit->strayed) session->error = audit->stray;
+  return done && !audit->strayed;
+}

@@ -1,0 +1,38 @@
+// Proves that a recorded graph does the work: it is replayed on other inputs than it was recorded
+// with, over outputs and an arena that are poisoned.
+#include "runtime/exe/session.h"
+
+void ac_replay_report_last_run(AcSession *session) {
+  AcError cause;
+  bool has_cause = ac_device_explain_stepping(&session->device, &cause);
+  if (session->options->json) {
+    ac_json_bool(&session->json, "replayed", session->was_replayed);
+    if (has_cause) ac_json_string(&session->json, "replay_failure", cause.message);
+  }
+  if (has_cause && !session->model->branches)
+    ac_session_note(session, "runs are not replayed as a CUDA graph: %s", cause.message);
+}
+
+static bool replay(AcSession *session, const char *folder) {
+  if (!ac_session_run(session, NULL, NULL)) return false; // records it, if none has yet
+  if (!ac_inputs_load_folder(session, folder) || !ac_poison_outputs(session) ||
+      !ac_poison_arena(session) || !ac_session_run(session, NULL, NULL))
+    return false;
+  if (session->options->json)
+    ac_json_bool(&session->json, "replayed", session->was_replayed);
+  else
+    printf("%s on the inputs of %s:\n",
+           session->was_replayed ? "replayed as a CUDA graph" : "run again step by step",
+           ac_label_name(folder).chars);
+  if (!ac_outputs_report(session, folder, false)) return false;
+  if (session->was_replayed || session->device.is_host) return true;
+  ac_device_explain_stepping(&session->device, &session->error);
+  return ac_error_within(&session->error, "the run was not replayed");
+}
+
+bool ac_replay_check(AcSession *session) {
+  if (session->options->json) ac_json_open(&session->json, "replay", '{');
+  bool done = replay(session, session->options->replay);
+  if (session->options->json) ac_json_close(&session->json, '}');
+  return done || ac_error_within(&session->error, "--replay");
+}

@@ -1,0 +1,168 @@
+// The checks of what a caller passes: options, memories, and the tensors of a run.
+#include "runtime/host/host.h"
+
+typedef struct {
+  const char *name;
+  const void *start;
+  size_t size;
+} Range;
+
+static bool overlap(Range a, Range b) {
+  return a.start && b.start && a.size && b.size &&
+         (uintptr_t)a.start < (uintptr_t)b.start + b.size &&
+         (uintptr_t)b.start < (uintptr_t)a.start + a.size;
+}
+
+static bool check_apart(AcHost *host, Range range, const Range *others, int count) {
+  for (int i = 0; i < count; i++)
+    if (overlap(range, others[i]))
+      return ac_host_refuse(host, "%s: it overlaps %s", range.name, others[i].name);
+  return true;
+}
+
+static bool check_size(AcHost *host, const char *name, size_t size, size_t needed) {
+  return size >= needed ||
+         ac_host_refuse(host, "%s: it has %zu bytes, and needs %zu", name, size, needed);
+}
+
+bool ac_host_check_options(AcHost *host) {
+  enum { FLAGS = ARENAC_MAP_WEIGHTS | ARENAC_ARENA_PER_RUN | ARENAC_UNGUARDED_ARENA };
+  const arenac_options *options = &host->options;
+  if (options->flags & ~(size_t)FLAGS)
+    return ac_host_refuse(host, "the options: a flag is unknown; they must start from zeros");
+  if (!!options->weights_path + !!options->weights + !!options->read != 1)
+    return ac_host_refuse(host, "the options: give exactly one of weights_path, weights and read");
+  if (options->flags & ARENAC_MAP_WEIGHTS && !options->weights_path)
+    return ac_host_refuse(host, "the options: ARENAC_MAP_WEIGHTS needs weights_path");
+  if (options->flags & ARENAC_ARENA_PER_RUN && options->arena)
+    return ac_host_refuse(host, "the options: with ARENAC_ARENA_PER_RUN they take no arena");
+  return true;
+}
+
+bool ac_host_provide(AcHost *host, const char *name, void **memory, size_t size, size_t needed) {
+  size_t alignment = host->model->description.alignment;
+  if (!needed) return true;
+  if (*memory && (uintptr_t)*memory % alignment)
+    return ac_host_refuse(host, "%s: its address is not a multiple of %zu", name, alignment);
+  if (*memory) return !size || check_size(host, name, size, needed);
+  if (size) return ac_host_refuse(host, "%s: it has a size but no address; start from zeros", name);
+  *memory = ac_target_allocate(host, needed, name);
+  if (*memory) host->allocations[host->allocation_count++] = *memory;
+  return *memory;
+}
+
+// What a run writes comes first.
+enum { ARENA, STATE, CONTEXT, WEIGHTS, MEMORIES };
+
+static void list_memories(const AcHost *host, const void *arena, Range out[MEMORIES]) {
+  const arenac_description *description = &host->model->description;
+  // Before the weights are placed, only the caller's memory for them is known.
+  const void *weights = host->run.weights ? host->run.weights : host->options.resident;
+  out[ARENA] = (Range){"the arena", arena, ac_host_arena_bytes(host)};
+  out[STATE] = (Range){"the state", host->options.state, description->state_bytes};
+  out[CONTEXT] = (Range){"the context", host, description->context_bytes};
+  out[WEIGHTS] = (Range){"the weights", weights, description->resident_bytes};
+}
+
+bool ac_host_check_memories_apart(AcHost *host) {
+  Range memories[MEMORIES];
+  list_memories(host, host->options.arena, memories);
+  for (int i = 0; i < MEMORIES; i++)
+    if (!check_apart(host, memories[i], memories + i + 1, MEMORIES - i - 1)) return false;
+  return true;
+}
+
+static bool connect_arena(AcHost *host, const arenac_launch *launch, Range memories[MEMORIES]) {
+  size_t needed = ac_host_arena_bytes(host), guard = ac_host_guard_bytes(host);
+  void *arena = launch->arena ? launch->arena : host->options.arena;
+  if (needed && !arena)
+    return ac_host_refuse(host, "the arena: with ARENAC_ARENA_PER_RUN each run must bring one");
+  list_memories(host, arena, memories);
+  if (launch->arena && !(ac_host_provide(host, "the arena", &arena, launch->arena_bytes, needed) &&
+                         check_apart(host, memories[ARENA], memories + 1, MEMORIES - 1)))
+    return false;
+  host->run.arena = guard ? (char *)arena + guard : arena;
+  host->claim = guard && (launch->arena || !host->owns_arena) ? arena : NULL;
+  return true;
+}
+
+static size_t alignment_of(const AcHost *host, const arenac_tensor *tensor) {
+  if (host->run.cuda) return host->model->description.alignment;
+  size_t element = tensor->bytes;
+  for (int axis = 0; axis < tensor->rank; axis++) element /= (size_t)tensor->shape[axis];
+  return element;
+}
+
+static Range range_of(const arenac_tensor *tensor, const void *address) {
+  return (Range){tensor->name, address, tensor->bytes};
+}
+
+// `size` is NULL if the caller gave none.
+static bool connect_tensor(AcHost *host, const arenac_tensor *tensor, const void *address,
+                           const size_t *size, void **port) {
+  host->tensors_are_apart &= *port == address;
+  *port = (void *)address;
+  if (!tensor->bytes) return true;
+  if (!address) return ac_host_refuse(host, "%s: its address is NULL", tensor->name);
+  size_t alignment = alignment_of(host, tensor);
+  if ((uintptr_t)address % alignment)
+    return ac_host_refuse(host, "%s: its address is not aligned to %zu bytes", tensor->name,
+                          alignment);
+  return !size || check_size(host, tensor->name, *size, tensor->bytes);
+}
+
+// An output serves as scratch before its turn, so it would spoil whatever it overlapped.
+static bool check_output_apart(AcHost *host, const arenac_launch *launch, size_t number) {
+  const arenac_description *description = &host->model->description;
+  Range output = range_of(&description->outputs[number], launch->outputs[number]);
+  for (size_t i = 0; i < description->input_count; i++)
+    if (overlap(output, range_of(&description->inputs[i], launch->inputs[i])))
+      return ac_host_refuse(host, "%s: it overlaps an input", output.name);
+  for (size_t i = 0; i < number; i++)
+    if (overlap(output, range_of(&description->outputs[i], launch->outputs[i])))
+      return ac_host_refuse(host, "%s: it overlaps another output", output.name);
+  return true;
+}
+
+static bool connect_tensors(AcHost *host, const arenac_launch *launch, const Range *memories) {
+  const AcModel *model = host->model;
+  const arenac_description *description = &model->description;
+  void **inputs = ac_host_ports(host), **outputs = inputs + model->input_port_count;
+  for (size_t i = 0; i < description->input_count; i++) {
+    const arenac_tensor *tensor = &description->inputs[i];
+    const size_t *size = launch->input_bytes ? &launch->input_bytes[i] : NULL;
+    if (!connect_tensor(host, tensor, launch->inputs[i], size, &inputs[model->inputs[i].port]) ||
+        !check_apart(host, range_of(tensor, launch->inputs[i]), memories, CONTEXT))
+      return false;
+  }
+  for (size_t i = 0; i < description->output_count; i++) {
+    const arenac_tensor *tensor = &description->outputs[i];
+    const size_t *size = launch->output_bytes ? &launch->output_bytes[i] : NULL;
+    if (!connect_tensor(host, tensor, launch->outputs[i], size, &outputs[model->outputs[i].port]) ||
+        !check_apart(host, range_of(tensor, launch->outputs[i]), memories, MEMORIES))
+      return false;
+  }
+  // This takes quadratic time, so it is not repeated while the tensors stay where they are.
+  for (size_t i = 0; !host->tensors_are_apart && i < description->output_count; i++)
+    if (!check_output_apart(host, launch, i)) return false;
+  host->tensors_are_apart = true;
+  return true;
+}
+
+static bool check_launch(AcHost *host, const arenac_launch *launch) {
+  const arenac_description *description = &host->model->description;
+  if (!launch) return ac_host_refuse(host, "the launch: it is NULL");
+  bool is_known = !(launch->flags & ~(uint32_t)(ARENAC_MAY_WAIT | ARENAC_NO_GRAPH));
+  for (size_t i = 0; i < sizeof launch->reserved / sizeof *launch->reserved; i++)
+    is_known &= !launch->reserved[i];
+  if (!is_known) return ac_host_refuse(host, "the launch: it must start from zeros");
+  return ((launch->inputs || !description->input_count) &&
+          (launch->outputs || !description->output_count)) ||
+         ac_host_refuse(host, "the list of inputs or outputs: it is NULL");
+}
+
+bool ac_host_connect(AcHost *host, const arenac_launch *launch) {
+  Range memories[MEMORIES];
+  return check_launch(host, launch) && connect_arena(host, launch, memories) &&
+         connect_tensors(host, launch, memories);
+}

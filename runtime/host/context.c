@@ -1,0 +1,138 @@
+// The life of a context. It allocates nothing itself, so that it runs without an operating system.
+#include "runtime/host/host.h"
+
+#include <string.h>
+
+static bool provide_memory(AcHost *host) {
+  const AcModel *model = host->model;
+  const arenac_description *description = &model->description;
+  arenac_options *options = &host->options;
+  size_t arena_bytes = options->flags & ARENAC_ARENA_PER_RUN ? 0 : ac_host_arena_bytes(host);
+  host->owns_arena = !options->arena;
+  if (!ac_host_provide(host, "the arena", &options->arena, options->arena_bytes, arena_bytes) ||
+      !ac_host_provide(host, "the state", &options->state, options->state_bytes,
+                       description->state_bytes))
+    return false;
+  void **outputs = ac_host_ports(host) + model->input_port_count;
+  host->run.inputs = (const void *const *)ac_host_ports(host);
+  host->run.outputs = outputs;
+  for (size_t i = 0; i < description->state_count && description->state_bytes; i++)
+    outputs[model->states[i].port] = (char *)options->state + description->states[i].offset;
+  return true;
+}
+
+static bool zero_state(AcHost *host) {
+  return !host->model->description.state_bytes || ac_target_zero_state(host);
+}
+
+static void release(AcHost *host) {
+  ac_target_close(host);
+  while (host->allocation_count) ac_target_free(host->allocations[--host->allocation_count]);
+  ac_system_close(host);
+  host->self = NULL;
+}
+
+arenac_status ac_host_open(void *context, const AcModel *model, const arenac_options *options,
+                           const AcTrialOptions *trials_or_null) {
+  AcHost *host = context;
+  if (!host) return ARENAC_BAD_ARGUMENT;
+  memset(host, 0, model->description.context_bytes);
+  host->model = model;
+  host->fetch = ac_weights_fetch_given;
+  host->run.step = AC_NONE;
+  if (options) host->options = *options;
+  if (ac_host_check_options(host) && ac_system_open(host) && ac_target_start(host) &&
+      ac_weights_check_header(host) && provide_memory(host) &&
+      ac_target_load(host, trials_or_null) && zero_state(host) && ac_target_finish(host, true))
+    host->self = host;
+  else
+    release(host);
+  host->options.weights_path = NULL; // the caller need not keep it
+  return host->status;
+}
+
+// Returns ARENAC_OK if the calling thread has the context to itself, until it ends the call.
+static arenac_status begin_call(AcHost *host) {
+  if (!host) return ARENAC_BAD_ARGUMENT;
+  bool is_open = host->self == host;
+  if (is_open && ac_exchange(&host->is_taken, true)) {
+    ac_exchange(&host->was_refused, true);
+    return ARENAC_BUSY;
+  }
+  ac_exchange(&host->was_refused, false);
+  host->status = ARENAC_OK;
+  host->message[0] = '\0';
+  if (!is_open) ac_host_refuse(host, "the context: it is not open, or has been moved");
+  return host->status;
+}
+
+static arenac_status end_call(AcHost *host) {
+  arenac_status status = host->status;
+  ac_exchange(&host->is_taken, false);
+  return status;
+}
+
+// Reports the first fault since the last report, once the runs so far have finished.
+static void collect(AcHost *host, bool waits) {
+  ac_target_finish(host, waits);
+  if (host->status == ARENAC_PENDING || !*host->fault) return;
+  int step = *host->fault - 1;
+  *host->fault = 0;
+  const AcStepInfo *info = &host->model->steps[step];
+  ac_host_fail(host, ARENAC_BAD_INPUT, "%s (step %d): %s", info->name, step,
+               info->fault ? info->fault : "the step failed");
+}
+
+arenac_status ac_host_run(void *context, const void *const *inputs, void *const *outputs) {
+  AcHost *host = context;
+  arenac_status refusal = begin_call(host);
+  if (refusal) return refusal;
+  arenac_launch launch = {inputs, outputs, .stream = host->options.stream,
+                          .flags = ARENAC_MAY_WAIT | ARENAC_NO_GRAPH};
+  if (!ac_host_connect(host, &launch)) return end_call(host);
+  ac_target_launch(host, &launch);
+  if (host->model->can_fault && launch.how != ARENAC_CAPTURED)
+    collect(host, true);
+  else
+    ac_target_check_arena(host);
+  return end_call(host);
+}
+
+arenac_status ac_host_enqueue(void *context, arenac_launch *launch) {
+  AcHost *host = context;
+  arenac_status refusal = begin_call(host);
+  if (refusal) return refusal;
+  if (launch) launch->how = ARENAC_STEPPED;
+  if (ac_host_connect(host, launch)) ac_target_launch(host, launch);
+  return end_call(host);
+}
+
+static arenac_status fetch_status(AcHost *host, bool waits) {
+  arenac_status refusal = begin_call(host);
+  if (refusal) return refusal;
+  collect(host, waits);
+  return end_call(host);
+}
+
+arenac_status ac_host_poll(void *context) { return fetch_status(context, false); }
+arenac_status ac_host_wait(void *context) { return fetch_status(context, true); }
+
+arenac_status ac_host_reset(void *context) {
+  arenac_status refusal = begin_call(context);
+  if (refusal) return refusal;
+  zero_state(context);
+  return end_call(context);
+}
+
+void ac_host_close(void *context) {
+  AcHost *host = context;
+  if (host && host->self == host) release(host);
+}
+
+const char *ac_host_error(const void *context) {
+  const AcHost *host = context;
+  if (!host) return "the context: it is NULL";
+  return __atomic_load_n(&host->was_refused, __ATOMIC_RELAXED)
+             ? "the context: another thread is using it"
+             : host->message;
+}

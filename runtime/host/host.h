@@ -1,0 +1,147 @@
+// The host of a compiled model: what stands behind a library's public header, and under the
+// executable. The generated interface.c gives these functions the model's prefix.
+//
+//   context.c     opening, running and closing          every build
+//   arguments.c   the checks of what a caller passes
+//   weights.c     reading and checking the weights
+//   failure.c     statuses and messages
+//   cpu*, cuda*   the target                            one of the two
+//   hosted.c, freestanding.c   the system               one of the two
+//
+// Functions that return false leave a status and a message in the AcHost.
+#pragma once
+
+#include "runtime/abi/model.h"
+#include "runtime/abi/run.h"
+
+#define AC_PUBLIC __attribute__((visibility("default")))
+
+typedef struct AcHost AcHost;
+typedef struct AcReadAhead AcReadAhead;
+
+// Reads a range of the weights file, and returns NULL or else why it could not.
+typedef const char *AcFetch(AcHost *host, int64_t position, void *out, int64_t size);
+
+typedef struct {
+  bool is_open;
+  int descriptor;
+  int64_t size, changed_at; // as it was opened; in nanoseconds
+  void *mapping;            // of the header and the resident weights, or NULL
+} AcWeightsFile;
+
+// A context is this, and after AC_HOST_BYTES a pointer for each of the run's ports.
+struct AcHost {
+  const void *self; // its own address, while it is open
+  const AcModel *model;
+  arenac_options options; // with the memory that the host allocated filled in
+  AcRun run;
+  void *allocations[3];
+  int allocation_count;
+  bool owns_arena;
+  bool tensors_are_apart; // those that the ports point to
+  uintptr_t is_taken;     // by a thread
+  uintptr_t was_refused;  // to a second thread, which may not write the message
+
+  AcFetch *fetch;
+  const char *readable_weights; // the resident ones, if the caller or a mapping holds them
+  AcWeightsFile file;
+  AcReadAhead *read_ahead;
+  int64_t streamed_bytes; // by the last run
+
+  void *claim;             // the word that guards this run's arena, or NULL
+  volatile int32_t *fault; // the host's address of run.fault
+  int32_t cpu_fault;
+  void *trace; // of ARENAC_TRACE
+
+  arenac_status status;
+  char message[512];
+};
+
+_Static_assert(sizeof(AcHost) <= AC_HOST_BYTES, "a context must hold it");
+
+// What the executable adds to the options, for the choice of engines on CUDA.
+typedef struct {
+  void *idle; // device memory that holds nothing yet, to try them on
+  size_t idle_bytes;
+  bool times_engines;
+} AcTrialOptions;
+
+// The public functions, which codegen/interface/header.h.in describes.
+arenac_status ac_host_open(void *context, const AcModel *model, const arenac_options *options,
+                           const AcTrialOptions *trials_or_null);
+arenac_status ac_host_run(void *context, const void *const *inputs, void *const *outputs);
+arenac_status ac_host_enqueue(void *context, arenac_launch *launch);
+arenac_status ac_host_poll(void *context);
+arenac_status ac_host_wait(void *context);
+arenac_status ac_host_reset(void *context);
+void ac_host_close(void *context);
+const char *ac_host_error(const void *context);
+
+// The inputs' ports, and then the outputs'.
+static inline void **ac_host_ports(AcHost *host) { return (void **)((char *)host + AC_HOST_BYTES); }
+
+// How much of an arena lies before the plan's offset 0, for the claim.
+static inline size_t ac_host_guard_bytes(const AcHost *host) {
+  const arenac_description *description = &host->model->description;
+  bool is_guarded = description->arena_bytes && !(host->options.flags & ARENAC_UNGUARDED_ARENA);
+  return is_guarded ? description->alignment : 0;
+}
+
+static inline size_t ac_host_arena_bytes(const AcHost *host) {
+  return ac_host_guard_bytes(host) + (size_t)host->model->arena_bytes;
+}
+
+// The smallest processors cannot do this in one step, and there it only catches most collisions.
+static inline uintptr_t ac_exchange(uintptr_t *word, uintptr_t value) {
+#if __GCC_ATOMIC_POINTER_LOCK_FREE == 2
+  return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
+#else
+  uintptr_t old = *(volatile uintptr_t *)word;
+  *(volatile uintptr_t *)word = value;
+  return old;
+#endif
+}
+
+// failure.c. Keeps a call's first failure, and returns false. The format knows %s, %d and %zu.
+bool ac_host_fail(AcHost *host, arenac_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+#define ac_host_refuse(host, ...) ac_host_fail(host, ARENAC_BAD_ARGUMENT, __VA_ARGS__)
+
+// arguments.c
+bool ac_host_check_options(AcHost *host);
+// Checks the caller's `*memory`, whose `size` is 0 if unknown, or allocates it if it is NULL.
+bool ac_host_provide(AcHost *host, const char *name, void **memory, size_t size, size_t needed);
+bool ac_host_check_memories_apart(AcHost *host);
+// Points the run at the launch's arena and tensors, if they are sound.
+bool ac_host_connect(AcHost *host, const arenac_launch *launch);
+
+// weights.c. Offsets count from the first weight.
+AcFetch ac_weights_fetch_given; // from the options' bytes or function
+bool ac_weights_check_header(AcHost *host);
+bool ac_weights_read(AcHost *host, int64_t offset, void *out, int64_t size);
+bool ac_weights_fail(AcHost *host, const char *cause);
+// Checks them all against the code's checksum. `resident` holds the resident ones, or is NULL.
+bool ac_weights_verify(AcHost *host, const void *resident);
+// Has the run use the options' `weights` where they lie.
+bool ac_weights_use_in_place(AcHost *host);
+
+// The target.
+bool ac_target_start(AcHost *host); // before anything is read or allocated
+// Places the weights, and prepares the model.
+bool ac_target_load(AcHost *host, const AcTrialOptions *trials);
+bool ac_target_zero_state(AcHost *host);
+bool ac_target_launch(AcHost *host, arenac_launch *launch); // of the connected run
+// Whether all work so far has finished, and with the arena to itself.
+bool ac_target_finish(AcHost *host, bool waits);
+// The same of the arena alone, as far as is known without waiting.
+bool ac_target_check_arena(AcHost *host);
+void ac_target_close(AcHost *host); // also after an open that failed
+void *ac_target_allocate(AcHost *host, size_t size, const char *name); // NULL on failure
+void ac_target_free(void *memory);
+
+// The system.
+bool ac_system_open(AcHost *host); // opens the weights file, and starts the trace
+bool ac_system_check_file(AcHost *host);
+void ac_system_close(AcHost *host);
+void *ac_system_allocate(AcHost *host, size_t size, const char *name); // NULL on failure
+void ac_system_free(void *memory);

@@ -1,0 +1,12 @@
+// The ALLOC and FREE lines, and names as they are written there.
+#pragma once
+
+#include "runtime/host/lifetimes.h"
+
+#include <stdio.h>
+
+void ac_print_name(FILE *out, const char *name); // with control bytes as \xNN
+// The details are the type, the shape and the module, at the end of the line.
+void ac_trace_print(FILE *out, const AcLifetimes *lifetimes, const AcBufferInfo *buffer, bool alive,
+                    int step, bool has_details);
+const char *ac_space_name(AcSpace space);
