@@ -81,5 +81,5 @@ void answer_constant(const Report *report, const Value *constant, Origins reader
   else if (steps.count)
     print_field(out, "stored", "nowhere by itself: it is built into %s", steps_text(cx, steps));
   else
-    print_field(out, "stored", "nowhere by itself: it is needed only while compiling");
+    print_field(out, "stored", "nowhere by itself: what needs it is settled while compiling");
 }

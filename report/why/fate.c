@@ -140,13 +140,13 @@ static void settle(const Plan *plan, Stay *stay) {
   if (buffer->space == SPACE_ARENA) widen_over_loops(plan, stay);
 }
 
-Fate fate_of(const Plan *plan, const Value *tensor) {
+static Fate trace(const Plan *plan, const Value *tensor) {
   Context *cx = plan->graph->cx;
   const Tracer t = {plan, tensor, NEW_ARRAY(cx, Relation, plan->graph->value_count),
                     NEW_ARRAY(cx, Stay *, plan->buffers.count)};
   relate_values(&t);
   for (int i = 0; i < plan->steps.count; i++) note_uses(&t, plan->steps.items[i]);
-  Fate fate = {0};
+  Fate fate = {tensor};
   for (int i = 0; i < plan->buffers.count; i++) {
     Stay *stay = t.stays[i];
     if (!stay) continue;
@@ -155,6 +155,29 @@ Fate fate_of(const Plan *plan, const Value *tensor) {
     PUSH(cx, is_whole ? &fate.wholes : &fate.bands, *stay);
   }
   return fate;
+}
+
+Fate fate_of(const Plan *plan, const Value *tensor) {
+  const Fate fate = trace(plan, tensor);
+  const Value *viewed = NULL;
+  for (const Value *value = value_lender(tensor); value; value = value_lender(value))
+    if (value->name) viewed = value;
+  if (fate.wholes.count || fate.bands.count || !viewed) return fate;
+  return viewed->constant ? (Fate){viewed} : trace(plan, viewed);
+}
+
+bool fate_is_in_arena(const Fate *fate) {
+  for (int i = 0; i < fate->wholes.count; i++)
+    if (fate->wholes.items[i].buffer->space == SPACE_ARENA) return true;
+  return fate->bands.count;
+}
+
+const Value *fate_largest_band(const Fate *fate) {
+  const Stays bands = fate->bands;
+  const Value *largest = bands.items[0].value;
+  for (int i = 1; i < bands.count; i++)
+    if (value_bytes(bands.items[i].value) > value_bytes(largest)) largest = bands.items[i].value;
+  return largest;
 }
 
 bool step_is_copy(const Step *step) {

@@ -18,14 +18,18 @@ typedef struct {
 } Stay;
 typedef VECTOR(Stay) Stays;
 
-// A tensor that is never stored has neither.
+// A tensor that is never stored has neither wholes nor bands.
 typedef struct {
+  // The one asked about, unless that is a view of which nothing is left: then what it looks at.
+  const Value *tensor;
   Stays wholes; // more than one if it is copied or computed again
   Stays bands;
 } Fate;
 
 // `tensor` is a value of the imported graph, and no constant.
 Fate fate_of(const Plan *plan, const Value *tensor);
+bool fate_is_in_arena(const Fate *fate);
+const Value *fate_largest_band(const Fate *fate); // it must have one
 
 // The steps that compute, or begin a loop or a branch, for any of these ONNX nodes.
 Steps steps_doing(const Plan *plan, Origins origins);

@@ -1,2 +1,2 @@
-report_sources += files('answers.c', 'constant.c', 'fate.c', 'phrases.c', 'subjects.c', 'tensor.c',
-                        'why.c')
+report_sources += files('answers.c', 'constant.c', 'fate.c', 'phrases.c', 'relief.c', 'subjects.c',
+                        'tensor.c', 'why.c')

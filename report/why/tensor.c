@@ -5,7 +5,7 @@
 //   print_bands      tiling makes it a band at a time
 //
 // Any other is computed on the way to something else, or not at all. For one in the arena,
-// print_relief ends with what another, real plan makes of it.
+// answer_relief then adds its part in the peak, and what would free it.
 #include "report/why/answers.h"
 
 #include "report/why/phrases.h"
@@ -179,13 +179,6 @@ static void print_whole(const Answer *a, const Stay *stay, const char *label) {
 
 // Bands
 
-static const Value *largest_band(Stays bands) {
-  const Value *largest = bands.items[0].value;
-  for (int i = 1; i < bands.count; i++)
-    if (value_bytes(bands.items[i].value) > value_bytes(largest)) largest = bands.items[i].value;
-  return largest;
-}
-
 static void print_bands(const Answer *a, const Fate *fate) {
   const Stay *latest = &fate->bands.items[0];
   int first = latest->first, last = latest->last;
@@ -197,117 +190,38 @@ static void print_bands(const Answer *a, const Fate *fate) {
   }
   print_field(a->out, fate->wholes.count ? "and also" : "stored", "%sin bands of at most %s",
               fate->wholes.count ? "" : "never whole, but ",
-              value_text(a->cx, largest_band(fate->bands)));
+              value_text(a->cx, fate_largest_band(fate)));
   print_field(a->out, "alive", "a band at a time, within %s, of %d", span_text(a->cx, first, last),
               a->plan->steps.count);
   print_last_reader(a, latest);
 }
 
-// The peak, and what would free it
+// Choosing among them
 
-static const char *peak_role(const Answer *a, const Stay *stay) {
-  const int peak = a->plan->peak_step;
-  if (stay->before_peak == peak) return "that step uses it";
-  if (stay->before_peak == NO_STEP) return "it is still being filled";
-  if (stay->after_peak == NO_STEP) return "it waits for the next trip";
-  return pool_format(a->cx, "it waits unused between steps %d and %d", stay->before_peak,
-                     stay->after_peak);
-}
-
-static void print_peak(const Answer *a, const Fate *fate) {
-  Context *cx = a->cx;
-  const Plan *plan = a->plan;
-  Stays stays = {0};
-  for (int i = 0; i < fate->wholes.count; i++) PUSH(cx, &stays, fate->wholes.items[i]);
-
-  for (int i = 0; i < fate->bands.count; i++) PUSH(cx, &stays, fate->bands.items[i]);
-  const Stay *alive = NULL;
-  bool has_room = false;
-  int64_t bytes = 0;
-  for (int i = 0; i < stays.count; i++) {
-    const Stay *stay = &stays.items[i];
-    const Buffer *buffer = stay->buffer;
-    if (buffer->space != SPACE_ARENA) continue;
-    has_room |= buffer->first <= plan->peak_step && plan->peak_step <= buffer->last;
-    if (stay->first > plan->peak_step || stay->last < plan->peak_step) continue;
-    bytes += min_i64(value_bytes(stay->value), buffer->size);
-    if (!alive) alive = stay;
-  }
-  if (alive)
-    print_field(a->out, "at the peak", "%s of the %s alive at step %d; %s", size_text(cx, bytes),
-                size_text(cx, plan->live_peak_bytes), plan->peak_step, peak_role(a, alive));
-  else
-    print_field(a->out, "at the peak", "not alive at step %d, %s", plan->peak_step,
-                has_room ? "though its buffer is, for the tensors that share it"
-                         : "so freeing it would not lower the peak");
-}
-
-static bool is_in_arena(const Fate *fate) {
-  for (int i = 0; i < fate->wholes.count; i++)
-    if (fate->wholes.items[i].buffer->space == SPACE_ARENA) return true;
-  return fate->bands.count;
-}
-
-static bool is_recomputed(const Graph *graph, const Value *tensor) {
-  for (int i = 0; i < graph->remarks.count && tensor->name; i++) {
-    const Remark *remark = graph->remarks.items[i];
-    if (!strcmp(remark->rule, "recompute") &&
-        words_find((Words){remark->subjects.items, remark->subjects.count}, tensor->name) >= 0)
-      return true;
+static bool is_fused_with_a_reader(const Answer *a, Steps steps) {
+  const Steps readers = steps_doing(a->plan, a->readers);
+  for (int i = 0, k = 0; i < steps.count; i++) {
+    while (k < readers.count && readers.items[k]->index < steps.items[i]->index) k++;
+    if (k < readers.count && readers.items[k] == steps.items[i]) return true;
   }
   return false;
 }
 
-static const char *treatment(Context *cx, const Plan *plan, const Value *tensor, const char *flag) {
-  const Fate fate = fate_of(plan, tensor);
-  const char *held = !is_in_arena(&fate) ? "keeps none of it in the arena"
-                     : fate.wholes.count
-                         ? "holds it whole"
-                         : pool_format(cx, "holds it in bands of at most %s",
-                                       size_text(cx, value_bytes(largest_band(fate.bands))));
-  if (is_recomputed(plan->graph, tensor))
-    return pool_format(cx, "%s computes it again for its late reader, and %s", flag, held);
-  if (fate.wholes.count && is_in_arena(&fate))
-    return pool_format(cx, "%s does not: it too holds it whole", flag);
-  return pool_format(cx, "%s %s", flag, held);
-}
-
-static void print_relief(const Answer *a) {
-  Context *cx = a->cx;
-  const Plan *plan = a->plan, *smallest = a->inquiry->smallest_plan(a->inquiry->planner);
-  if (!smallest) return;
-  const char *flag = a->inquiry->report->limits->limits_total
-                         ? "--max-arena min in place of --budget"
-                         : "--max-arena min";
-  if (smallest->arena_bytes >= plan->arena_bytes) {
-    print_field(a->out, "to free it", "%s finds no smaller arena than this one", flag);
-    return;
-  }
-  print_field(a->out, "to free it", "%s", treatment(cx, smallest, a->value, flag));
-  print_field(a->out, "", "that plan's arena is %s against %s, for an estimated %.2fx the time",
-              size_text(cx, smallest->arena_bytes), size_text(cx, plan->arena_bytes),
-              plan->estimated_ns > 0 ? smallest->estimated_ns / plan->estimated_ns : 1);
-}
-
-// Choosing among them
-
-// The model's tensor that a view looks at, through any other views, or NULL.
-static const Value *viewed_tensor(const Value *value) {
-  const Value *viewed = NULL;
-  while ((value = value_lender(value)))
-    if (value->name) viewed = value;
-  return viewed;
+static void print_unstored(const Answer *a, Steps steps) {
+  if (!steps.count)
+    print_field(a->out, "stored", "never: no step needs it once the graph is simplified and fused");
+  else if (is_fused_with_a_reader(a, steps))
+    print_field(a->out, "stored", "never: it is fused into %s", steps_text(a->cx, steps));
+  else
+    print_field(a->out, "stored", "only in another form, among the results of %s",
+                steps_text(a->cx, steps));
 }
 
 static void print_fate(const Answer *a, const Fate *fate) {
   enum { MOST_COPIES = 3 };
   const Steps steps = steps_doing_one(a->plan, a->maker);
   if (!fate->wholes.count && !fate->bands.count) {
-    if (steps.count)
-      print_field(a->out, "stored", "never: it is fused into %s", steps_text(a->cx, steps));
-    else
-      print_field(a->out, "stored",
-                  "never: no step needs it once the graph is simplified and fused");
+    print_unstored(a, steps);
     return;
   }
   if (steps.count) print_field(a->out, "made in", "%s", steps_text(a->cx, steps));
@@ -317,9 +231,7 @@ static void print_fate(const Answer *a, const Fate *fate) {
     print_field(a->out, "and again", "%s",
                 counted(a->cx, fate->wholes.count - MOST_COPIES, "more time"));
   if (fate->bands.count) print_bands(a, fate);
-  if (!is_in_arena(fate)) return;
-  print_peak(a, fate);
-  print_relief(a);
+  if (fate_is_in_arena(fate)) answer_relief(a->inquiry, fate, a->out);
 }
 
 static Answer answer_about(const Inquiry *inquiry, const Value *value, const Origin *maker,
@@ -329,22 +241,17 @@ static Answer answer_about(const Inquiry *inquiry, const Value *value, const Ori
                   out};
 }
 
-// A view that was merged with others, or cut into bands, leaves only the tensor that it looks at.
-static void print_storage(const Answer *a) {
-  if (a->value->constant) {
-    answer_constant(a->inquiry->report, a->value, a->readers, a->out);
-    return;
+static void print_storage(Answer a) {
+  const Fate fate = a.value->constant ? (Fate){a.value} : fate_of(a.plan, a.value);
+  if (fate.tensor != a.value) {
+    print_field(a.out, "a view of", "%s, which the lines below are about",
+                tensor_name(a.cx, fate.tensor));
+    a = answer_about(a.inquiry, fate.tensor, maker_of(fate.tensor), a.out);
   }
-  const Fate fate = fate_of(a->plan, a->value);
-  const Value *viewed = fate.wholes.count || fate.bands.count ? NULL : viewed_tensor(a->value);
-  if (!viewed) {
-    print_fate(a, &fate);
-    return;
-  }
-  print_field(a->out, "a view of", "%s, which the lines below are about",
-              tensor_name(a->cx, viewed));
-  const Answer next = answer_about(a->inquiry, viewed, maker_of(viewed), a->out);
-  print_storage(&next);
+  if (a.value->constant)
+    answer_constant(a.inquiry->report, a.value, a.readers, a.out);
+  else
+    print_fate(&a, &fate);
 }
 
 // How its maker's other tensors share bytes is not about this one.
@@ -377,6 +284,6 @@ void answer_tensor(const Inquiry *inquiry, const Subject *tensor, Text *out) {
   else if (!tensor->is_needed && !a.value->constant)
     print_field(out, "stored", "never: no output depends on its elements");
   else
-    print_storage(&a);
+    print_storage(a);
   print_remarks(&a, tensor->name);
 }

@@ -2,7 +2,7 @@
 //
 //   subjects.c  everything that has a name, and the search among those names
 //   fate.c      where a tensor lies in a plan, and which steps use it
-//   tensor.c    the answer for a tensor, with constant.c for weights
+//   tensor.c    the answer for a tensor, helped by constant.c and relief.c
 //   answers.c   the answers for the rest
 //   why.c       chooses between an answer, a list of matches and a guess
 #pragma once
