@@ -75,6 +75,9 @@ void importer_spend(Importer *importer, int64_t nodes);
 // `importer->regions.count` was `mark`.
 Builder region_open(Call *call);
 void regions_discard(Importer *importer, int mark);
+// Runs `work`, which builds only in regions that it opens. If it fails they are discarded, and the
+// cause is returned; otherwise NULL.
+const char *import_on_trial(Call *call, void (*work)(Context *, void *), void *argument);
 
 // call.c
 const char *input_name(const Call *call, int slot);

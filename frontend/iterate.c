@@ -260,20 +260,11 @@ static void build_rolled(Context *cx, void *argument) {
 
 // Why it cannot stay a loop, or NULL once it is built as one.
 static const char *try_rolled(const Iteration *it, Outcome *out_outcome) {
-  Context *cx = it->call->cx;
-  Importer *importer = it->call->site->importer;
-  const char *file = cx->file, *place = cx->place;
-  int mark = importer->regions.count;
   Iteration trial = *it;
   Rolled loop = {&trial};
-  cx->file = cx->place = NULL; // the message may end up inside another
-  Status status = context_try(cx, build_rolled, &loop);
-  cx->file = file;
-  cx->place = place;
+  const char *obstacle = import_on_trial(it->call, build_rolled, &loop);
   *out_outcome = loop.outcome;
-  if (status == STATUS_OK) return NULL;
-  regions_discard(importer, mark);
-  return pool_format(cx, "%.1000s", cx->message);
+  return obstacle;
 }
 
 // Unrolled.
@@ -384,6 +375,5 @@ Outcome iterate(Iteration it) {
   if (node->obstacle && call->site->scope->repeats) return unroll(&it, node->obstacle);
   Outcome outcome;
   const char *obstacle = node->obstacle = try_rolled(&it, &outcome);
-  if (obstacle && call->site->importer->should_retry) fail(call->cx, "%s", obstacle);
   return obstacle ? unroll(&it, obstacle) : outcome;
 }

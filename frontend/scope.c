@@ -249,3 +249,20 @@ void regions_discard(Importer *importer, int mark) {
     while (region->last) node_remove(region->last);
   }
 }
+
+const char *import_on_trial(Call *call, void (*work)(Context *, void *), void *argument) {
+  Context *cx = call->cx;
+  Importer *importer = call->site->importer;
+  const char *file = cx->file, *place = cx->place;
+  int mark = importer->regions.count;
+  cx->file = cx->place = NULL; // the message may end up inside another
+  Status status = context_try(cx, work, argument);
+  cx->file = file;
+  cx->place = place;
+  importer->current = call->site->node;
+  if (status == STATUS_OK) return NULL;
+  regions_discard(importer, mark);
+  const char *cause = pool_format(cx, "%.1000s", cx->message);
+  if (importer->should_retry) fail(cx, "%s", cause);
+  return cause;
+}

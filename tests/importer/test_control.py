@@ -50,6 +50,19 @@ class If(ControlCase):
         self.assert_gives(model, np.tile(b[x], 2), flags=[])
         self.assert_run_fails(model, "pinned", flags=self.sample(None, False))
 
+    def test_a_branch_for_other_shapes_pins_the_condition(self):
+        b = self.b
+        x, flag = b.input(3), b.input(value=True, name="flag")
+        misfit = b.const(F32([1, 2]))
+        model = b.model(
+            self.branch(flag, lambda: [b.Neg(x)], lambda: [b.Add(x, misfit, name="sum")])
+        )
+        self.assert_refused(model, "else_branch cannot be compiled .node 'sum'", "'flag'.*--sample")
+        self.assert_gives(model, -b[x], flags=[])
+        self.assert_refused(model, "^refused: node 'sum'", flags=self.sample(None, False))
+        b.values[flag] = np.array(False)
+        self.assert_run_fails(model, "pinned", flags=self.sample(None, True))
+
     def test_a_result_that_decides_a_shape(self):
         b = self.b
         x, flag = b.input(6), b.input(value=False)

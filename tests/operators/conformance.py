@@ -93,9 +93,8 @@ def main():
 
     refused = sum(verdict == "refused" for verdict, _ in verdicts.values())
     print(*problems, sep="\n")
-    print(
-        f"{len(passed) - len(wrong)} of {len(folders)} pass and {refused} are refused; {len(chosen)} compiled"
-    )
+    right = len(passed) - len(wrong)
+    print(f"{right} of {len(folders)} pass and {refused} are refused; {len(chosen)} compiled")
     return 1 if problems or not passed else 0
 
 

@@ -1,4 +1,4 @@
-"""Operators of the default domain that ONNX has withdrawn, or that only ONNX Runtime writes there."""
+"""The default domain's withdrawn operators, and those that only ONNX Runtime writes there."""
 
 import unittest
 

@@ -4,8 +4,10 @@
 
 // If.
 
+static const char *branch_name(bool condition) { return condition ? "then_branch" : "else_branch"; }
+
 static Subgraph branch_of(Call *call, bool condition) {
-  const char *name = condition ? "then_branch" : "else_branch";
+  const char *name = branch_name(condition);
   Subgraph branch = attribute_subgraph(call, name);
   if (branch.body->results.count != call->output_count)
     fail(call->cx, "it has %d outputs, but its %s gives %d", call->output_count, name,
@@ -18,6 +20,8 @@ static OnnxValues import_branch(Call *call, Builder *b, bool condition) {
 }
 
 typedef struct {
+  Call *call;
+  bool condition;
   Builder b;
   OnnxValues outputs;
   Values results;
@@ -76,15 +80,27 @@ static const OnnxValue *take_output(Context *cx, const Branch branches[2], int s
   return flagged;
 }
 
-// Why the choice cannot wait for run time, or NULL once it is built to.
+static void build_branch(Context *cx, void *argument) {
+  (void)cx;
+  Branch *branch = argument;
+  branch->b = region_open(branch->call);
+  branch->outputs = import_branch(branch->call, &branch->b, branch->condition);
+}
+
+// Why the choice cannot wait for run time, or NULL once it is built to. A branch that is meant for
+// inputs of other shapes may be ill-formed at these.
 static const char *try_both_branches(Call *call, Value *condition) {
   Context *cx = call->cx;
   Importer *importer = call->site->importer;
   int mark = importer->regions.count;
   Branch branches[2];
   for (int i = 0; i < 2; i++) {
-    branches[i] = (Branch){region_open(call)};
-    branches[i].outputs = import_branch(call, &branches[i].b, i == 0);
+    branches[i] = (Branch){call, i == 0};
+    const char *cause = import_on_trial(call, build_branch, &branches[i]);
+    if (!cause) continue;
+    regions_discard(importer, mark);
+    return pool_format(cx, "its %s cannot be compiled (%s), so its condition must be known",
+                       branch_name(i == 0), cause);
   }
   for (int slot = 0; slot < call->output_count; slot++) {
     if (!wants_output(call, slot) || join_output(call, branches, slot)) continue;
