@@ -17,6 +17,7 @@ typedef struct {
   AcLifetimes lifetimes;
   int64_t live_bytes, shown_bytes; // of the arena, without the room that is only lent
   int open_loops;
+  bool is_at_loop_edge;
   const char *module; // whose slices are open, one for each of its parts
   int64_t clock_ns;
   double step_started_ms;
@@ -63,7 +64,11 @@ static void write_step(Trace *trace, int step, double ms) {
   const AcModel *model = trace->session->model;
   const AcStepInfo *info = &model->steps[step];
   if (!takes_time(info)) return;
-  const int64_t ns = (int64_t)(ms * 1e6);
+  // Among events of one instant Perfetto takes a step first, which would put it on the wrong side
+  // of a loop's edge, or inside the next step.
+  trace->clock_ns += trace->is_at_loop_edge;
+  trace->is_at_loop_edge = false;
+  const int64_t ns = (int64_t)(ms * 1e6) + 1;
   AcJson *json = begin_event(trace, "X", info->name);
   ac_json_string(json, "cat", info->kernel);
   ac_json_thousandths(json, "dur", ns);
@@ -89,11 +94,13 @@ static void follow_loops(Trace *trace, const AcStepInfo *next) {
   for (; trace->open_loops > depth; trace->open_loops--) {
     begin_event(trace, "E", "loop");
     end_event(trace);
+    trace->is_at_loop_edge = true;
   }
   if (!next || next->kind != AC_KIND_LOOP) return;
   begin_event(trace, "B", "loop");
   end_event_with(trace, "step", trace->lifetimes.step);
   trace->open_loops++;
+  trace->is_at_loop_edge = true;
 }
 
 static bool ends_a_part(const char *module, size_t length) {

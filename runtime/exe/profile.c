@@ -77,7 +77,8 @@ static void print_launches(const Profile *profile, int step) {
   for (const Launches *each = first; each; each = each->next) {
     printf("%7s%s", "", each->launch.name);
     if (each->launch.blocks)
-      printf(": %" PRId64 " blocks of %d threads", each->launch.blocks, each->launch.threads);
+      printf(": %" PRId64 " block%s of %d threads", each->launch.blocks,
+             each->launch.blocks == 1 ? "" : "s", each->launch.threads);
     if (each->count > 1) printf(" x%" PRId64, each->count);
     putchar('\n');
   }
