@@ -9,7 +9,7 @@ Copy this file into a program to use its Model class.
 import ctypes
 import os
 import sys
-from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_void_p
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,9 @@ import numpy as np
 # By ONNX's numbers. NumPy has no bfloat16, which travels as its bits.
 TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?"}
 TYPES |= {10: "f2", 11: "f8", 12: "u4", 13: "u8", 16: "u2"}
+
+MAP_WEIGHTS, ARENA_PER_RUN, UNGUARDED_ARENA = 0x100, 0x200, 0x400  # of Options.flags
+MAY_WAIT, NO_GRAPH = 1, 2  # of Launch.flags
 
 
 class Tensor(ctypes.Structure):
@@ -58,6 +61,24 @@ class Options(ctypes.Structure):
         ("state", c_void_p),
         ("resident", c_void_p),
         ("stream", c_void_p),
+        ("arena_bytes", c_size_t),
+        ("state_bytes", c_size_t),
+        ("resident_bytes", c_size_t),
+        ("flags", c_size_t),
+    )
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        ("inputs", POINTER(c_void_p)),
+        ("outputs", POINTER(c_void_p)),
+        ("input_bytes", POINTER(c_size_t)),
+        ("output_bytes", POINTER(c_size_t)),
+        ("arena", c_void_p),
+        ("arena_bytes", c_size_t),
+        ("stream", c_void_p),
+        ("flags", c_uint32),
+        ("how", c_uint32),
         ("reserved", c_void_p * 4),
     )
 
@@ -108,6 +129,13 @@ class Model:
         outputs = [np.empty(t.shape[: t.rank], TYPES[t.type]) for t in self.outputs]
         self.check("run", addresses(inputs), addresses(outputs))
         return {tensor.name.decode(): array for tensor, array in zip(self.outputs, outputs)}
+
+    def enqueue(self, launch: Launch) -> None:
+        """Takes addresses, so it also suits a CUDA library and tensors that are on the device."""
+        self.check("enqueue", ctypes.byref(launch))
+
+    def wait(self) -> None:
+        self.check("wait")
 
     def reset(self) -> None:
         self.check("reset")

@@ -30,7 +30,11 @@ int main(int argc, char **argv) {
   }
 
   digits_context context;
-  arenac_options options = {.weights_path = argv[1], .arena = arena, .resident = resident};
+  arenac_options options = {.weights_path = argv[1],
+                            .arena = arena,
+                            .arena_bytes = sizeof arena,
+                            .resident = resident,
+                            .resident_bytes = sizeof resident};
   const void *inputs[] = {images};
   void *outputs[] = {digits, probabilities};
   arenac_status status = digits_open(&context, &options);

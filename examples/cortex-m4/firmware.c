@@ -13,7 +13,10 @@ static float probabilities[DIGITS_OUTPUT_1_ELEMENTS];
 static digits_context context;
 
 arenac_status recogniser_start(void) {
-  arenac_options options = {.weights = weights, .weights_bytes = sizeof weights, .arena = arena};
+  arenac_options options = {.weights = weights,
+                            .weights_bytes = sizeof weights,
+                            .arena = arena,
+                            .arena_bytes = sizeof arena};
   return digits_open(&context, &options);
 }
 

@@ -85,6 +85,17 @@ class OneInput(support.Case):
         for x, y, status in (holed, holed, 0), (holed, X, 1), (X, holed, 1):
             self.program.run("--data", self.program.data([x], [y + BIAS]), "--check", status=status)
 
+    def test_an_output_near_zero_is_judged_by_its_absolute_error(self):
+        def check(error, *options, status=0):
+            data = self.program.data([np.zeros_like(X) - BIAS], [np.full_like(X, error)])
+            return self.program.run("--data", data, "--check", *options, status=status).stdout
+
+        self.assertIn("or 1e-06 absolute): ok", check(1e-7))
+        check(1e-5, status=1)
+        check(1e-5, "--absolute-tolerance", 2e-5)
+        check(1e-7, "--absolute-tolerance", 0, status=1)
+        check(1e-7, "--tolerance", 0, status=1)
+
     def test_top_names_each_rows_largest(self):
         data = self.program.data([np.float32([[50, 0, 0], [0, 0, 0]])])
         self.assertEqual(self.program.run("--data", data, "--top").stdout, "y: top 0 1\n")

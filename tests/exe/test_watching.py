@@ -37,6 +37,51 @@ def branching_loop():
     return support.make_model([scan], inputs, ["last", "all"], WEIGHTS), list(inputs.values())
 
 
+def layered():
+    """Twelve steps in four modules, of which the second holds the widest tensors."""
+    widths = [16] * 4 + [64] * 2 + [16] * 7
+    names = [f"/body/layer.{i // 3}/{'a_long_name_' * 8}{i}/MatMul" for i in range(12)]
+    nodes = [node("MatMul", f"t{i} w{i}", f"t{i + 1}", name=name) for i, name in enumerate(names)]
+    weights = {f"w{i}": support.random(*widths[i : i + 2], seed=i) / 4 for i in range(12)}
+    return support.make_model(nodes, {"t0": X}, ["t12"], weights)
+
+
+class Modules(support.Case):
+    def setUp(self):
+        self.program = self.shared(layered())
+
+    def test_trace_lines_keep_their_form_and_details_only_lengthen_them(self):
+        plain = self.program.run("--trace").stdout.splitlines()
+        detailed = self.program.run("--trace", "--details").stdout.splitlines()
+        for line, longer in zip(plain, detailed, strict=True):
+            self.assertRegex(line, r"^(ALLOC|FREE): \S+ space=\w+ offset=\d+ size=\d+ live=\d+ step=\d+$")
+            self.assertTrue(longer.startswith(line + " "), longer)
+        (widest,) = (line for line in detailed if line.startswith("ALLOC: t4 "))
+        self.assertIn(" type=float32 shape=[16,64] module=body.layer.1.", widest)
+
+    def test_memory_leads_with_its_summary_and_fits_a_terminal(self):
+        lines = self.program.run("--memory").stdout.splitlines()
+        self.assertRegex(lines[1], r"^arena +\d+")
+        self.assertLessEqual(len(lines), 24)
+        self.assertLessEqual(max(map(len, lines)), 80)
+        self.assertRegex("\n".join(lines), r"module .*\n.* body.layer.1\n(.*\n)+.*float32\[16,64\] t4")
+        every = self.program.run("--memory", "--details").stdout
+        self.assertEqual(every.count("/MatMul\n"), 12)
+
+    def test_json_gives_shapes_types_and_modules(self):
+        report = json.loads(self.program.run("--memory", "--profile", "--json").stdout)
+        (widest,) = (buffer for buffer in report["buffers"] if buffer["name"] == "t4")
+        self.assertEqual((widest["type"], widest["shape"]), ("float32", [16, 64]))
+        self.assertEqual(report["profile"][3]["results"], [{"name": "t4", "type": "float32", "shape": [16, 64]}])
+        self.assertEqual(report["profile"][3]["bytes"], 4 * (16 * 16 + 2 * 16 * 64))
+        peaks = {row["module"]: row["planned"] for row in report["live_bytes_by_module"]}
+        self.assertEqual(list(peaks), [f"body.layer.{i}" for i in range(4)])
+        self.assertEqual(peaks["body.layer.1"], report["planned_live_peak_bytes"])
+        self.assertLess(peaks["body.layer.3"], peaks["body.layer.1"])
+        first = sum(row["ms"] for row in report["profile"][:3])
+        self.assertAlmostEqual(report["profile_by_module"][0]["ms"], first, 5)
+
+
 class Watching(support.Case):
     def straight(self):
         nodes = chain("x", "first", "second", "third", "y")
@@ -87,6 +132,9 @@ class Watching(support.Case):
         self.assertEqual([int(trip) for trip, _ in firsts], list(range(TRIPS)))
         stacked = program.outputs(*inputs)[1]
         np.testing.assert_allclose([float(x) for _, x in firsts], stacked[:, 0, 0], rtol=1e-5)
+        out = self.scratch()
+        program.run("--data", program.data(inputs), "--dump", "stacked", "--output-dir", out)
+        np.testing.assert_array_equal([np.load(f) for f in sorted(out.glob("*_trip_?.npy"))], stacked)
 
     def test_dump_saves_what_it_shows(self):
         program = self.straight()

@@ -4,11 +4,31 @@ from pathlib import Path
 
 import numpy as np
 import support
+from arenac_model import ModelError
 from support import node
 
 ROOT = Path(__file__).resolve().parents[2]
 DIGITS = ROOT / "models/digits"
 WIDTH = 64
+SEQUENCE = [[1, 2], [-1, 7], [499, 0]]  # of tokens, for the tagger
+BAD_ARGUMENT, BAD_WEIGHTS, BAD_INPUT, BUSY, PENDING = 1, 2, 3, 6, 7
+IMAGES = DIGITS / "samples/input_0.npy"
+LABELS = np.load(DIGITS / "samples/output_0.npy").ravel()
+STRICT = "-Wall", "-Wextra", "-Wpedantic", "-Werror"
+
+
+def aligned(content, skew=0):
+    room = np.zeros(len(content) + 128, np.uint8)
+    start = -room.ctypes.data % 64 + skew
+    room[start : start + len(content)] = np.frombuffer(content, np.uint8)
+    return room[start : start + len(content)]
+
+
+class Case(support.Case):
+    def assert_fails(self, status, cause, function, *arguments, **keywords):
+        with self.assertRaisesRegex(ModelError, cause) as caught:
+            function(*arguments, **keywords)
+        self.assertEqual(caught.exception.status, status)
 
 
 def build(folder, name, model, *options, emit="lib", **keywords):

@@ -10,28 +10,9 @@ from pathlib import Path
 
 import numpy as np
 import support
-from arenac_model import Model, ModelError, Options, addresses
-from networks import DIGITS, ROOT, Tagger, assert_close, build, global_symbols, public_names
+from arenac_model import Model, Options, addresses
+from networks import BAD_ARGUMENT, BAD_INPUT, BAD_WEIGHTS, DIGITS, IMAGES, LABELS, ROOT, SEQUENCE, STRICT, Case, Tagger, aligned, assert_close, build, global_symbols, public_names
 from support import call, node
-
-BAD_ARGUMENT, BAD_WEIGHTS, BAD_INPUT = 1, 2, 3
-IMAGES = DIGITS / "samples/input_0.npy"
-LABELS = np.load(DIGITS / "samples/output_0.npy").ravel()
-STRICT = "-Wall", "-Wextra", "-Wpedantic", "-Werror"
-
-
-def aligned(content, skew=0):
-    room = np.zeros(len(content) + 128, np.uint8)
-    start = -room.ctypes.data % 64 + skew
-    room[start : start + len(content)] = np.frombuffer(content, np.uint8)
-    return room[start : start + len(content)]
-
-
-class Case(support.Case):
-    def assert_fails(self, status, cause, function, *arguments):
-        with self.assertRaisesRegex(ModelError, cause) as caught:
-            function(*arguments)
-        self.assertEqual(caught.exception.status, status)
 
 
 class Digits(Case):
@@ -88,6 +69,8 @@ class Digits(Case):
             for _ in range(2): model.run(np.load({str(IMAGES)!r}))"""
         lines = call(sys.executable, "-c", script, env={"ARENAC_TRACE": 1}).stdout.splitlines()
         self.assertEqual(lines[: len(lines) // 2], lines[len(lines) // 2 :])
+        detailed = call(sys.executable, "-c", script, env={"ARENAC_TRACE": "details"}).stdout
+        self.assertRegex(detailed, r"step=0 type=float32 shape=\[10,16,8,8\] module=conv1\n")
         plan = json.loads(support.arenac("plan", DIGITS / "model.onnx", "--json").stdout)
         for buffer in plan["buffers"]:
             for event in "ALLOC", "FREE":
@@ -137,7 +120,7 @@ class Digits(Case):
                 Options(weights=skewed.ctypes.data, weights_bytes=len(skewed)),
                 "weights: its address",
             ),
-            (Options(weights_path=path, reserved=(0, 0, 0, 1)), "zeros"),
+            (Options(weights_path=path, flags=1), "zeros"),
         ):
             self.assert_fails(BAD_ARGUMENT, cause, Model, self.folder, "digits", options)
         images, room = np.load(IMAGES), aligned(bytes(1000))
@@ -145,7 +128,7 @@ class Digits(Case):
             for outputs, cause in (
                 (None, "is NULL"),
                 ((ctypes.c_void_p * 2)(), "digits: its address is NULL"),
-                (addresses([room, room[501:]]), "probabilities: its address is not aligned"),
+                (addresses([room, room[501:]]), "probabilities: its address is not aligned to 4"),
                 (addresses([room, room[8:]]), "overlaps another output"),
                 (addresses([room, images]), "overlaps an input"),
             ):
@@ -213,13 +196,12 @@ class States(Case):
     def test_weights_stream_within_a_budget_and_failures_are_returned(self):
         folder, tagger, budget = self.scratch(), Tagger(), 40 << 10
         build(folder, "tagger", tagger.model, *tagger.STATE, "--budget", budget, "--threads", 2)
-        sequence = [[1, 2], [-1, 7], [499, 0]]
         with Model(folder, "tagger") as model:
             d, io = model.description, sum(t.bytes for t in model.inputs + model.outputs)
             self.assertLessEqual(d.arena_bytes + d.resident_bytes + d.state_bytes + io, budget)
             self.assert_fails(BAD_INPUT, "out of range", model.run, [0, 500])
             model.reset()
-            for tokens, y in zip(sequence, tagger.expected(sequence)):
+            for tokens, y in zip(SEQUENCE, tagger.expected(SEQUENCE)):
                 assert_close(model.run(tokens)["y"], y)
             os.utime(folder / "tagger.weights", (0, 0))
             self.assert_fails(BAD_WEIGHTS, "changed", model.run, [0, 0])
