@@ -158,20 +158,23 @@ static void set_workspace(const Setting *setting) {
   setting->line->options.target.spends_freely = fast;
 }
 
-static void set_max_arena(const Setting *setting) {
+static int64_t size_or_min(const Setting *setting, int64_t min) {
   const char *value = setting->value;
-  bool smallest = !strcmp(value, "min");
-  if (!smallest && (*value < '0' || *value > '9')) reject(setting, "min or a size");
+  if (!strcmp(value, "min")) return min;
+  if (*value < '0' || *value > '9') reject(setting, "min or a size");
+  return option_parse_size(setting->cx, setting->option->name, value);
+}
+
+static void set_max_arena(const Setting *setting) {
   PipelineOptions *pipeline = &setting->line->options.pipeline;
   pipeline->limits_arena = true;
-  pipeline->max_arena =
-      smallest ? ARENA_SMALLEST : option_parse_size(setting->cx, setting->option->name, value);
+  pipeline->max_arena = size_or_min(setting, ARENA_SMALLEST);
 }
 
 static void set_budget(const Setting *setting) {
   PipelineOptions *pipeline = &setting->line->options.pipeline;
   pipeline->limits_total = true;
-  pipeline->budget = option_parse_size(setting->cx, setting->option->name, setting->value);
+  pipeline->budget = size_or_min(setting, BUDGET_SMALLEST);
 }
 
 static void set_allowances(const Setting *setting) {
@@ -285,7 +288,7 @@ const Option option_table[] = {
    "how far kernels may raise the peak for speed (default min)"},
   {"--max-arena", NULL, "SIZE|min", MODEL, set_max_arena, 0,
    "tile and recompute until the arena fits, as fast as that allows"},
-  {"--budget", NULL, "SIZE", MODEL, set_budget, 0,
+  {"--budget", NULL, "SIZE|min", MODEL, set_budget, 0,
    "cap all the memory, streaming the weights that do not fit"},
   {"--allowance", NULL, "NAME=SIZE,...", MODEL, set_allowances, 0,
    "what --budget sets aside on CUDA (default cudnn=256MiB,cublas=192MiB)"},

@@ -3,6 +3,7 @@
 #include "driver/alternatives.h"
 
 #include "base/words.h"
+#include "driver/budget.h"
 #include "passes/fuse/fuse.h"
 
 enum { MOST_NODES = 30000 }; // past this, the comparisons would take many seconds
@@ -10,10 +11,10 @@ enum { MOST_NODES = 30000 }; // past this, the comparisons would take many secon
 typedef struct {
   const Graph *graph;
   const Target *target;
-  PipelineOptions options;
+  const Options *options;
   Technique first_off; // it and the later ones
   Alternatives *out;
-} Trial;
+} Comparison;
 
 static void add_switches(Context *cx, Technique technique, Words *switches) {
   switch (technique) {
@@ -31,42 +32,39 @@ static Graph *clone_into(Context *cx, const Graph *graph) {
 }
 
 static void measure_arena(Context *cx, void *argument) {
-  const Trial *trial = argument;
+  const Comparison *comparison = argument;
   Words switches = {0};
   if (cx->disabled) PUSH(cx, &switches, cx->disabled);
-  for (Technique technique = trial->first_off; technique < TECHNIQUE_COUNT; technique++)
+  for (Technique technique = comparison->first_off; technique < TECHNIQUE_COUNT; technique++)
     add_switches(cx, technique, &switches);
   cx->disabled = words_join(cx, switches, ",");
-  const Plan *plan = pipeline_run(clone_into(cx, trial->graph), trial->target, &trial->options);
-  trial->out->arena_before[trial->first_off] = plan->arena_bytes;
+  const PipelineOptions unlimited = {comparison->options->pipeline.extra_workspace};
+  const Plan *plan =
+      pipeline_run(clone_into(cx, comparison->graph), comparison->target, &unlimited);
+  comparison->out->arena_before[comparison->first_off] = plan->arena_bytes;
+}
+
+static Tradeoffs copy_into(Context *cx, Tradeoffs list) {
+  return (Tradeoffs){pool_copy(cx, list.items, list.count, sizeof(Tradeoff)), list.count};
 }
 
 static void list_tradeoffs(Context *cx, void *argument) {
-  const Trial *trial = argument;
-  Tradeoffs found =
-      pipeline_tradeoffs(clone_into(cx, trial->graph), trial->target, &trial->options);
-  for (int i = 0; i < found.count; i++)
-    PUSH(trial->graph->cx, &trial->out->tradeoffs, found.items[i]);
-}
-
-static bool try_apart(void (*work)(Context *, void *), Trial *trial) {
-  return context_try_apart(trial->graph->cx, work, trial) == STATUS_OK;
-}
-
-Alternatives alternatives_list_tradeoffs(Graph *graph, const Options *options) {
-  return (Alternatives){.tradeoffs = pipeline_tradeoffs(
-                            graph, target_create(graph->cx, &options->target), &options->pipeline)};
+  const Comparison *comparison = argument;
+  Alternatives found;
+  budget_list_tradeoffs(clone_into(cx, comparison->graph), comparison->options, &found);
+  comparison->out->tradeoffs = copy_into(comparison->graph->cx, found.tradeoffs);
+  comparison->out->budgets = copy_into(comparison->graph->cx, found.budgets);
 }
 
 Alternatives alternatives_plan(Graph *graph, const Options *options, bool lists_tradeoffs) {
+  Context *cx = graph->cx;
   if (graph_nodes(graph).count > MOST_NODES) return (Alternatives){0};
   Alternatives alternatives = {.knows_savings = true};
-  Trial trial = {graph,
-                 target_create(graph->cx, &options->target),
-                 {options->pipeline.extra_workspace},
-                 .out = &alternatives};
-  for (; alternatives.knows_savings && trial.first_off < TECHNIQUE_COUNT; trial.first_off++)
-    alternatives.knows_savings = try_apart(measure_arena, &trial);
-  if (lists_tradeoffs) try_apart(list_tradeoffs, &trial);
+  Comparison comparison = {graph, target_create(cx, &options->target), options,
+                           .out = &alternatives};
+  for (; alternatives.knows_savings && comparison.first_off < TECHNIQUE_COUNT;
+       comparison.first_off++)
+    alternatives.knows_savings = context_try_apart(cx, measure_arena, &comparison) == STATUS_OK;
+  if (lists_tradeoffs) context_try_apart(cx, list_tradeoffs, &comparison);
   return alternatives;
 }

@@ -3,8 +3,6 @@
 
 #include "driver/options.h"
 
-// `graph` is as imported, and stays so. The limits of `options` are ignored.
-
-// A huge graph gets none.
+// `graph` is as imported, and stays so. The limits of `options` are ignored. A huge graph gets
+// none.
 Alternatives alternatives_plan(Graph *graph, const Options *options, bool lists_tradeoffs);
-Alternatives alternatives_list_tradeoffs(Graph *graph, const Options *options);

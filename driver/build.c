@@ -81,11 +81,11 @@ static void write_weights_and_description(const Plan *plan, const char *folder) 
   *file = (WeightsFile){cx, open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
   if (file->descriptor < 0) fail_to_write_weights(cx);
   context_defer(cx, close_if_open, file);
-  const uint64_t checksum = describe_weights(plan, (WeightsSink){write_weights_at, file});
+  const uint64_t checksum = weights_write(plan, (WeightsSink){write_weights_at, file});
   const bool is_closed = !close(file->descriptor);
   file->descriptor = -1;
   if (!is_closed) fail_to_write_weights(cx);
-  write_text(cx, folder, DESCRIPTION_FILE, describe_model(plan, checksum));
+  write_text(cx, folder, DESCRIPTION_FILE, tables_source(plan, checksum));
 }
 
 Words build_source(const Plan *plan, const Options *options, const char *folder) {

@@ -5,6 +5,7 @@
 #include "base/scratch.h"
 #include "driver/alternatives.h"
 #include "driver/artefact.h"
+#include "driver/budget.h"
 #include "driver/build.h"
 #include "driver/planning.h"
 #include "driver/record.h"
@@ -58,7 +59,7 @@ Status driver_plan(Graph *graph, const Options *options, Plan **out_plan) {
 
 static void compare(Context *cx, const Call *call) {
   *(Alternatives *)call->out = alternatives_plan(call->graph, call->options, call->lists_tradeoffs);
-  context_stop_if_asked(cx); // which the trials took for a failure of their own
+  context_stop_if_asked(cx); // which the comparisons took for a failure of their own
 }
 
 Status driver_compare(Graph *graph, const Options *options, bool lists_tradeoffs,
@@ -68,7 +69,8 @@ Status driver_compare(Graph *graph, const Options *options, bool lists_tradeoffs
 
 static void list_tradeoffs(Context *cx, const Call *call) {
   cx->file = call->options->model;
-  *(Alternatives *)call->out = alternatives_list_tradeoffs(call->graph, call->options);
+  *(Alternatives *)call->out = (Alternatives){0};
+  budget_list_tradeoffs(call->graph, call->options, call->out);
 }
 
 Status driver_list_tradeoffs(Graph *graph, const Options *options, Alternatives *out) {

@@ -1,6 +1,7 @@
 driver_sources = files(
   'alternatives.c',
   'artefact.c',
+  'budget.c',
   'build.c',
   'cache.c',
   'driver.c',

@@ -103,8 +103,8 @@ const char *tuning_print(Context *cx, Words subject, const Tuning *tuning) {
                stored->cut.axis, stored->cut.rows, encode(cx, stored->first_name),
                encode(cx, stored->last_name));
   }
-  if (tuning->window)
-    text_print(&text, "stream %" PRId64 " %" PRId64 "\n", tuning->window, tuning->room);
+  if (tuning->staging)
+    text_print(&text, "stream %" PRId64 " %" PRId64 "\n", tuning->staging, tuning->room);
   for (int i = 0; i < tuning->kernels.count; i++)
     text_print(&text, "kernel %s %s\n", encode(cx, tuning->kernels.items[i].node),
                encode(cx, tuning->kernels.items[i].kernel));
@@ -175,7 +175,7 @@ static void read_choice(const Reader *r, Tuning *tuning) {
     const Cut cut = {index_at(r, 1), index_at(r, 2), index_at(r, 3), number_at(r, 4, most)};
     PUSH(r->cx, &tuning->tiling.cuts, (StoredCut){cut, name_at(r, 5), name_at(r, 6)});
   } else if (line_is(r, "stream", 2)) {
-    tuning->window = number_at(r, 1, most);
+    tuning->staging = number_at(r, 1, most);
     tuning->room = number_at(r, 2, most);
   } else if (line_is(r, "kernel", 2)) {
     PUSH(r->cx, &tuning->kernels, (KernelChoice){name_at(r, 1), name_at(r, 2)});

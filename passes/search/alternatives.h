@@ -10,7 +10,8 @@ typedef struct {
   int tiled_chains;
   bool recomputes, is_default;
   int64_t resident_bytes, streamed_bytes; // of the weights: held in memory, and not
-  int64_t total_bytes;                    // all that --budget counts
+  int64_t total_bytes;            // all that --budget counts; in `budgets`, the limit to give
+  bool drops_cudnn, drops_cublas; // for want of room; the estimate knows nothing of either
 } Tradeoff;
 typedef VECTOR(Tradeoff) Tradeoffs;
 

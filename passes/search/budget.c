@@ -1,111 +1,252 @@
-// --budget: the arena, the io, the resident weights and the program's own share under one limit.
+// Tiling frees room for weights but may read them more often, so several tilings are planned with
+// streaming, and the fastest that fits wins:
 //
-// Tiling frees room for weights but may read them more often, so each of a few tilings is planned
-// with streaming, and the fastest that fits wins.
-#include "passes/search/search.h"
+//   find_fastest        for each tiling, fastest first, until no later one can win:
+//     budget_stream       if it does not fit whole, up to four times:
+//                           room    = the budget less the io and what is reserved
+//                           staging = nearly half of what the arena leaves of the room
+//                           plan; on a miss, take the excess off the room
+//
+// That search can be lucky under one budget and not under a larger one. So whether a budget works
+// is decided apart, by a list of witnesses: real plans, in an order that no budget has a say in.
+//
+//   add_witnesses       the default tiling, whole and streamed; then each other, smallest first
+//                       then the two that left least, with other sizes of staging and reading ahead
+//
+// A budget works if a witness fits it, and the list grows only until one does. Witnesses are also
+// the answer where the search finds none.
+#include "passes/search/budget.h"
+
+#include "passes/search/arena.h"
 
 enum {
-  LARGEST_WINDOW = 2 << 20, // a larger one has left the cache by the time it is read
-  SMALLEST_WINDOW = 64 << 10,
+  LARGEST_STAGING = 2 << 20, // a larger piece has left the cache by the time it is read
+  SMALLEST_STAGING = 64 << 10,
   MOST_PARTS = 1024, // of all the weights together, which bounds the code
-  MOST_TILINGS = 6,
-  RETRIES = 4,
+  MOST_TILINGS = 6,  // that are tried once one fits
+  STREAMING_TRIES = 4,
+  REFINED_TILINGS = 2,
 };
 
-typedef struct {
-  int64_t total, arena, fixed, weights; // `fixed` is the io and what is reserved
-  double ns;
-} Outcome;
+struct BudgetSearch {
+  Search s;
+  int64_t arena_limit;
+  Tilings tilings;   // none, and then the candidates
+  Trial *unstreamed; // by tiling; all zeros until it is planned
+  int usual;         // the position of the default tiling
 
-static int64_t total_bytes(const Plan *plan) {
-  return plan->arena_bytes + plan->io_bytes + plan->resident_bytes + plan->reserved_bytes;
+  VECTOR(Trial) witnesses;
+  int64_t smallest;   // of their totals
+  int next_tiling;    // to become a witness; it counts down
+  VECTOR(Trial) lean; // the witnesses that are candidates for refining
+  int refined;
+};
+
+// Streaming one tiling
+
+static int64_t least_staging(int64_t weights) {
+  return max_i64(SMALLEST_STAGING, weights / MOST_PARTS);
 }
 
-static Outcome try_strategy(const Search *s, const Strategy *strategy) {
-  const PoolMark mark = pool_mark(s->cx);
-  const Plan *plan = plan_strategy(strategy, s->target, s->options, INT64_MAX, true);
-  const Outcome outcome = {total_bytes(plan), plan->arena_bytes,
-                           plan->io_bytes + plan->reserved_bytes, plan->weight_bytes,
-                           plan->estimated_ns};
-  pool_rewind(s->cx, mark);
-  return outcome;
+// One piece is read while the one before is in use, so each gets half of the free room, less an
+// eighth for the biases that come with it. Every second try halves that.
+static int64_t staging_for(int64_t free_room, int64_t weights, int tries) {
+  const int64_t half = free_room / 2;
+  const int64_t wanted = min_i64(half - half / 8, LARGEST_STAGING);
+  return max_i64(least_staging(weights), wanted >> (tries / 2));
 }
 
-static bool fits(const Search *s, Outcome outcome) {
-  const PipelineOptions *o = s->options;
-  return (!o->limits_total || outcome.total <= o->budget) &&
-         (!o->limits_arena || o->max_arena == ARENA_SMALLEST || outcome.arena <= o->max_arena);
+// Gaps in the arena and the load steps take room that is known only afterwards. A try that misses
+// gives up its excess, and a margin that grows sixteenfold each time.
+static int64_t room_to_give_up(const Search *s, int64_t excess, int tries) {
+  return max_i64(excess, 0) + (s->target->alignment << (4 * tries));
 }
 
-bool search_plan_fits(const Search *s, const Plan *plan) {
-  return fits(s, (Outcome){total_bytes(plan), plan->arena_bytes});
-}
-
-static int64_t least_window(int64_t weights) {
-  return max_i64(SMALLEST_WINDOW, weights / MOST_PARTS);
-}
-
-// Packing and the load steps take room that is known only afterwards, so a miss is tried again with
-// that much less.
-static Outcome stream_within(const Search *s, Strategy *strategy, Outcome unstreamed) {
-  Outcome outcome = unstreamed;
-  strategy->room = s->options->budget - unstreamed.fixed;
-  for (int i = 0; i < RETRIES && strategy->room > unstreamed.arena; i++) {
-    const int64_t half = (strategy->room - unstreamed.arena) / 2;
-    strategy->window = max_i64(least_window(unstreamed.weights),
-                               min_i64(half - half / 8, LARGEST_WINDOW) >> i / 2);
-    outcome = try_strategy(s, strategy);
-    if (fits(s, outcome)) break;
-    strategy->room -=
-        max_i64(outcome.total - s->options->budget, 0) + (s->target->alignment << 4 * i);
+Trial budget_stream(const Search *s, const Trial *unstreamed, Limits limits) {
+  Trial trial = *unstreamed;
+  int64_t room = limits.total - unstreamed->fixed;
+  for (int tries = 0;
+       tries < STREAMING_TRIES && !trial_fits(&trial, limits) && room > unstreamed->arena;
+       tries++) {
+    const int64_t staging = staging_for(room - unstreamed->arena, unstreamed->weights, tries);
+    trial = strategy_try(s, (Strategy){unstreamed->strategy.tiling, staging, room}, INT64_MAX);
+    room -= room_to_give_up(s, trial.total - limits.total, tries);
   }
-  return outcome;
+  return trial;
 }
 
-bool search_stream(const Search *s, Strategy *strategy) {
-  const Outcome unstreamed = try_strategy(s, strategy);
-  return fits(s, unstreamed) || fits(s, stream_within(s, strategy, unstreamed));
+// The fastest plan
+
+static const Trial *unstreamed(BudgetSearch *search, int tiling) {
+  Trial *trial = &search->unstreamed[tiling];
+  if (!trial->strategy.tiling.graph)
+    *trial = strategy_try(&search->s, (Strategy){search->tilings.items[tiling]}, INT64_MAX);
+  return trial;
 }
 
-// Nothing resident, nothing read ahead, and the tiling that leaves least.
-static Strategy leanest(const Search *s, Tilings tilings, int stride, int64_t weights) {
-  Strategy best = {tilings.items[0]};
-  int64_t least = try_strategy(s, &best).total;
-  for (int i = tilings.count - 1; i >= 0; i -= stride) {
-    const Strategy strategy = {tilings.items[i], least_window(weights)};
-    const int64_t total = try_strategy(s, &strategy).total;
-    if (total < least) least = total, best = strategy;
+// Known without planning it.
+static int64_t least_total(const BudgetSearch *search, int tiling) {
+  return tiling_least_arena(&search->tilings.items[tiling]) + search->s.options->reserved_bytes;
+}
+
+static bool find_fastest(BudgetSearch *search, Limits limits, Trial *out) {
+  *out = budget_default(search);
+  if (trial_fits(out, limits)) return true;
+  const int stride = (int)ceil_div(search->tilings.count, MOST_TILINGS);
+  bool is_found = false;
+  for (int i = 0; i < search->tilings.count; i += is_found ? stride : 1) {
+    const Tiling *tiling = &search->tilings.items[i];
+    if (is_found && tiling->estimated_ns >= out->ns) break; // and streaming only adds to it
+    if (least_total(search, i) > limits.total) continue;
+    const Trial trial = budget_stream(&search->s, unstreamed(search, i), limits);
+    if (!trial_fits(&trial, limits) || (is_found && trial.ns >= out->ns)) continue;
+    *out = trial;
+    is_found = true;
+  }
+  return is_found;
+}
+
+// Witnesses
+
+static void keep_witness(BudgetSearch *search, Trial trial) {
+  search->smallest = min_i64(search->smallest, trial.total);
+  PUSH(search->s.cx, &search->witnesses, trial);
+}
+
+static Trial try_witness(BudgetSearch *search, Strategy strategy) {
+  const Trial trial = strategy_try(&search->s, strategy, INT64_MAX);
+  keep_witness(search, trial);
+  return trial;
+}
+
+// Whether a plan that takes at least `bytes` is of no use as a witness. Under a limit on the arena,
+// one that is not the smallest in all may still be the only one that fits.
+static bool is_outdone(const BudgetSearch *search, int64_t bytes) {
+  return search->arena_limit == INT64_MAX && bytes >= search->smallest;
+}
+
+// The tiling whole, and lean: in the smallest pieces, with nothing resident and nothing read ahead.
+static void add_tiling(BudgetSearch *search, int tiling) {
+  const Trial *whole = unstreamed(search, tiling);
+  keep_witness(search, *whole);
+  if (is_outdone(search, whole->arena + whole->fixed)) return;
+  const Trial lean =
+      try_witness(search, (Strategy){whole->strategy.tiling, least_staging(whole->weights)});
+  PUSH(search->s.cx, &search->lean, lean);
+}
+
+// Steps count against a budget too. Larger pieces make fewer of them, and so does reading ahead,
+// which is free wherever the arena is below its peak.
+static void refine(BudgetSearch *search, Trial lean) {
+  for (int64_t before = INT64_MAX;;) {
+    Strategy strategy = lean.strategy;
+    strategy.room = lean.arena;
+    const int64_t total = try_witness(search, strategy).total;
+    if (total >= before || 2 * strategy.staging > LARGEST_STAGING) return;
+    before = total;
+    lean = try_witness(search, (Strategy){strategy.tiling, 2 * strategy.staging});
+  }
+}
+
+static Trial take_leanest(BudgetSearch *search) {
+  Trial *lean = search->lean.items;
+  int least = 0;
+  for (int i = 1; i < search->lean.count; i++)
+    if (lean[i].total < lean[least].total) least = i;
+  const Trial taken = lean[least];
+  lean[least] = lean[--search->lean.count];
+  return taken;
+}
+
+// Returns false once the list is complete.
+static bool add_witnesses(BudgetSearch *search) {
+  if (!search->witnesses.count) {
+    add_tiling(search, search->usual);
+  } else if (search->next_tiling >= 0) {
+    const int i = search->next_tiling--;
+    if (i != search->usual && !is_outdone(search, least_total(search, i))) add_tiling(search, i);
+  } else if (search->refined < REFINED_TILINGS && search->lean.count) {
+    search->refined++;
+    refine(search, take_leanest(search));
+  } else {
+    return false;
+  }
+  return true;
+}
+
+static bool has_witness(BudgetSearch *search, Limits limits) {
+  int seen = 0;
+  do {
+    for (; seen < search->witnesses.count; seen++)
+      if (trial_fits(&search->witnesses.items[seen], limits)) return true;
+  } while (add_witnesses(search));
+  return false;
+}
+
+static bool has_less_total(const Trial *a, const Trial *b) { return a->total < b->total; }
+static bool has_less_arena(const Trial *a, const Trial *b) { return a->arena < b->arena; }
+static bool is_faster(const Trial *a, const Trial *b) { return a->ns < b->ns; }
+
+// Of all that fit `limits`. NULL if none does.
+static const Trial *best_witness(BudgetSearch *search, Limits limits,
+                                 bool (*is_better)(const Trial *, const Trial *)) {
+  while (add_witnesses(search)) continue;
+  const Trial *best = NULL;
+  for (int i = 0; i < search->witnesses.count; i++) {
+    const Trial *trial = &search->witnesses.items[i];
+    if (trial_fits(trial, limits) && (!best || is_better(trial, best))) best = trial;
   }
   return best;
 }
 
-Strategy search_within_budget(const Search *s, Graph *graph) {
-  Tilings tilings = {0};
-  PUSH(s->cx, &tilings, tiling_none(graph, s->target));
-  const Tilings smaller = search_candidates(s, graph);
-  Strategy best = {smaller.items[0]};
-  Outcome best_outcome = try_strategy(s, &best);
-  if (fits(s, best_outcome)) return best;
+// Answers
 
-  for (int i = smaller.items[0].cuts.count ? 0 : 1; i < smaller.count; i++)
-    PUSH(s->cx, &tilings, smaller.items[i]);
-  const int stride = (int)ceil_div(tilings.count, MOST_TILINGS);
-  for (int i = 0; i < tilings.count; i += fits(s, best_outcome) ? stride : 1) {
-    if (fits(s, best_outcome) && tilings.items[i].estimated_ns >= best_outcome.ns) break;
-    if (tilings.items[i].estimated_peak / 2 > s->options->budget) continue;
-    Strategy strategy = {tilings.items[i]};
-    Outcome outcome = try_strategy(s, &strategy);
-    if (!fits(s, outcome)) outcome = stream_within(s, &strategy, outcome);
-    if (fits(s, outcome) && (!fits(s, best_outcome) || outcome.ns < best_outcome.ns))
-      best = strategy, best_outcome = outcome;
-  }
-  if (fits(s, best_outcome)) return best;
+BudgetSearch *budget_open(const Search *s, Graph *graph) {
+  Context *cx = s->cx;
+  BudgetSearch *search = NEW(cx, BudgetSearch);
+  *search = (BudgetSearch){*s, limits_of(s->options).arena, .smallest = INT64_MAX};
+  const Tilings candidates = arena_candidates(s, graph);
+  if (candidates.items[0].cuts.count) PUSH(cx, &search->tilings, tiling_none(graph, s->target));
+  search->usual = search->tilings.count;
+  for (int i = 0; i < candidates.count; i++) PUSH(cx, &search->tilings, candidates.items[i]);
+  search->next_tiling = search->tilings.count - 1;
+  search->unstreamed = NEW_ARRAY(cx, Trial, search->tilings.count);
+  unstreamed(search, search->usual);
+  return search;
+}
 
-  best = leanest(s, tilings, stride, best_outcome.weights);
-  const Plan *plan = plan_strategy(&best, s->target, s->options, INT64_MAX, true);
-  if (total_bytes(plan) > s->options->budget)
-    search_refuse(s, plan, "--budget", s->options->budget, total_bytes(plan));
-  if (!fits(s, (Outcome){.arena = plan->arena_bytes}))
-    search_refuse(s, plan, "--max-arena", s->options->max_arena, plan->arena_bytes);
-  return best;
+Trial budget_default(const BudgetSearch *search) { return search->unstreamed[search->usual]; }
+
+Tradeoffs budget_arena_tradeoffs(const BudgetSearch *search) {
+  const Tilings all = search->tilings;
+  return arena_tradeoffs(&search->s,
+                         (Tilings){all.items + search->usual, all.count - search->usual});
+}
+
+int64_t budget_smallest(BudgetSearch *search) {
+  const Trial *least =
+      best_witness(search, (Limits){INT64_MAX, search->arena_limit}, has_less_total);
+  return least ? least->total : INT64_MAX;
+}
+
+// A lucky plan below every witness is passed over, so that any plan's total is a budget that works.
+bool budget_find(BudgetSearch *search, int64_t budget, Trial *out) {
+  const Limits limits = {budget, search->arena_limit};
+  *out = budget_default(search);
+  if (trial_fits(out, limits)) return true;
+  if (!has_witness(search, limits)) return false;
+  const bool leaves_room = has_witness(search, (Limits){budget - 1, limits.arena});
+  if (!leaves_room || !find_fastest(search, limits, out) ||
+      !has_witness(search, (Limits){out->total, limits.arena}))
+    *out = *best_witness(search, limits, is_faster);
+  return true;
+}
+
+// It names one limit if raising that alone would do.
+void budget_refuse(BudgetSearch *search, int64_t budget) {
+  const Trial *least =
+      best_witness(search, (Limits){INT64_MAX, search->arena_limit}, has_less_total);
+  if (!least) least = best_witness(search, (Limits){budget, INT64_MAX}, has_less_arena);
+  if (!least) least = best_witness(search, (Limits){INT64_MAX, INT64_MAX}, has_less_arena);
+  search_refuse(&search->s, least, (Limits){budget, search->arena_limit});
 }

@@ -1,6 +1,8 @@
 passes_sources += files(
   'alternatives.c',
+  'arena.c',
   'budget.c',
+  'refusal.c',
   'search.c',
   'strategy.c',
   'tuning.c',

@@ -18,7 +18,8 @@ typedef struct {
   bool limits_total;
   // For the arena, the io, the resident weights and what is reserved: a size, or BUDGET_SMALLEST.
   int64_t budget;
-  int64_t reserved_bytes, reserved_bytes_a_step; // for the program itself and its libraries
+  int64_t reserved_bytes,
+      reserved_bytes_a_step;   // under a budget, for the program and its libraries
   const char *dump_after;      // a pass whose result is printed to the log, "all", or NULL
   const Tuning *tuning;        // or NULL
   TuningReport *tuning_report; // filled anew by each run; may be NULL only without a tuning

@@ -1,6 +1,9 @@
 // Replays a Tuning, and lists the strategies that `arenac tune` should time.
 #include "passes/search/tuning.h"
 
+#include "passes/search/arena.h"
+#include "passes/search/budget.h"
+
 #include <string.h>
 
 enum {
@@ -52,20 +55,17 @@ const Target *tuning_target(Context *cx, const Target *target, const PipelineOpt
 }
 
 static bool plans_within(const Search *s, const Strategy *strategy, int64_t most_arena) {
-  const PoolMark mark = pool_mark(s->cx);
-  const Plan *plan = plan_strategy(strategy, s->target, s->options, INT64_MAX, true);
-  const bool fits = plan->arena_bytes <= most_arena && search_plan_fits(s, plan);
-  pool_rewind(s->cx, mark);
-  return fits;
+  const Trial trial = strategy_try(s, *strategy, INT64_MAX);
+  return trial.arena <= most_arena && trial_fits(&trial, limits_of(s->options));
 }
 
 bool tuning_strategy(Graph *graph, const Target *target, const PipelineOptions *options,
                      Strategy *out) {
   const Search s = {graph->cx, target, options};
   const Tuning *tuning = options->tuning;
-  *out = (Strategy){.window = tuning->window, .room = tuning->room};
+  *out = (Strategy){.staging = tuning->staging, .room = tuning->room};
   const char *obstacle = tiling_restore(graph, target, &tuning->tiling, &out->tiling);
-  if (!obstacle && out->window && !options->limits_total) obstacle = "it streams with no budget";
+  if (!obstacle && out->staging && !options->limits_total) obstacle = "it streams with no budget";
   if (!obstacle && !plans_within(&s, out, INT64_MAX)) obstacle = "it does not meet the limit";
   if (obstacle)
     lapse(s.cx, options,
@@ -98,7 +98,7 @@ static bool same_cut(Cut a, Cut b) {
 }
 
 static bool same_strategy(const Tuning *a, const Tuning *b) {
-  bool same = a->window == b->window && a->tiling.variant == b->tiling.variant &&
+  bool same = a->staging == b->staging && a->tiling.variant == b->tiling.variant &&
               a->tiling.cuts.count == b->tiling.cuts.count;
   for (int i = 0; same && i < a->tiling.cuts.count; i++)
     same = same_cut(a->tiling.cuts.items[i].cut, b->tiling.cuts.items[i].cut);
@@ -108,7 +108,7 @@ static bool same_strategy(const Tuning *a, const Tuning *b) {
 // False if it is listed already.
 static bool add_candidate(const Search *s, const Strategy *strategy) {
   TuningReport *report = s->options->tuning_report;
-  const Tuning tuning = {tiling_store(&strategy->tiling, s->target), strategy->window,
+  const Tuning tuning = {tiling_store(&strategy->tiling, s->target), strategy->staging,
                          strategy->room};
   for (int i = 0; i < report->candidates.count; i++)
     if (same_strategy(&report->candidates.items[i], &tuning)) return false;
@@ -123,33 +123,31 @@ static int64_t most_arena(const Search *s, const Strategy *chosen) {
   if (o->limits_arena && !wants_smallest) return o->max_arena;
   if (!wants_smallest && (o->limits_total || o->extra_workspace == WORKSPACE_FAST))
     return INT64_MAX;
-  const PoolMark mark = pool_mark(s->cx);
-  const int64_t bytes = plan_strategy(chosen, s->target, o, INT64_MAX, true)->arena_bytes;
-  pool_rewind(s->cx, mark);
-  return bytes;
+  return strategy_try(s, *chosen, INT64_MAX).arena;
 }
 
 // The first few that fit, which the cost model cannot tell apart, and then ever sparser ones.
 static void add_tilings(const Search *s, Graph *graph, const Strategy *chosen) {
-  const int64_t limit = s->options->tuning_report->most_arena;
-  const int64_t room = s->options->limits_total ? min_i64(limit, s->options->budget) : limit;
-  const Tilings tilings = search_rank(s->cx, tilings_list(graph, s->target, true));
+  const Limits limits = {limits_of(s->options).total, s->options->tuning_report->most_arena};
+  const int64_t room = min_i64(limits.total, limits.arena);
+  const Tilings tilings = tilings_rank(s->cx, tilings_list(graph, s->target, true));
   int added = 0;
   for (int i = 0, planned = 0; i < tilings.count && added < MOST_TILINGS && planned < MOST_PLANNED;
        i += added < CLOSELY_SEARCHED ? 1 : added - 1) {
-    Strategy strategy = {tilings.items[i]};
-    if (strategy.tiling.estimated_ns > chosen->tiling.estimated_ns * SLOWEST_RIVAL) break;
-    if (strategy.tiling.estimated_peak - strategy.tiling.estimated_peak / 3 > room) continue;
+    const Tiling *tiling = &tilings.items[i];
+    if (tiling->estimated_ns > chosen->tiling.estimated_ns * SLOWEST_RIVAL) break;
+    if (tiling->estimated_peak - tiling->estimated_peak / 3 > room) continue;
     planned++;
-    if (s->options->limits_total && !search_stream(s, &strategy)) continue;
-    if (plans_within(s, &strategy, limit)) added += add_candidate(s, &strategy);
+    Trial trial = strategy_try(s, (Strategy){*tiling}, INT64_MAX);
+    if (trial.total > limits.total) trial = budget_stream(s, &trial, limits);
+    if (trial_fits(&trial, limits)) added += add_candidate(s, &trial.strategy);
   }
 }
 
-static void add_windows(const Search *s, const Strategy *chosen) {
-  const int64_t windows[] = {chosen->window / 2, chosen->window * 2};
-  for (int i = 0; i < COUNT_OF(windows); i++) {
-    const Strategy strategy = {chosen->tiling, windows[i], chosen->room};
+static void add_stagings(const Search *s, const Strategy *chosen) {
+  const int64_t stagings[] = {chosen->staging / 2, chosen->staging * 2};
+  for (int i = 0; i < COUNT_OF(stagings); i++) {
+    const Strategy strategy = {chosen->tiling, stagings[i], chosen->room};
     if (plans_within(s, &strategy, s->options->tuning_report->most_arena))
       add_candidate(s, &strategy);
   }
@@ -161,5 +159,5 @@ void tuning_list_candidates(Graph *graph, const Target *target, const PipelineOp
   options->tuning_report->most_arena = most_arena(&s, chosen);
   add_candidate(&s, chosen);
   if (context_enabled(s.cx, "tile")) add_tilings(&s, graph, chosen);
-  if (chosen->window) add_windows(&s, chosen);
+  if (chosen->staging) add_stagings(&s, chosen);
 }

@@ -12,7 +12,7 @@ typedef struct {
 
 struct Tuning {
   StoredTiling tiling;
-  int64_t window, room; // as in a Strategy
+  int64_t staging, room; // as in a Strategy
   VECTOR(KernelChoice) kernels;
   KernelSizes sizes;
 };

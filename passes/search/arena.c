@@ -1,0 +1,122 @@
+// A tiling's estimated peak is close but not exact, so a choice rests on real plans, each made and
+// then thrown away.
+//
+//   no limit   the smallest of the last two tilings that are no slower than none
+//   min        the smallest of the last four that take at most three times as long
+//   a size     the first candidate that fits, fastest first; or else the smallest of them all
+//
+// That smallest one does not depend on the limit, and no candidate that is tried under a limit is
+// smaller. So a limit is met exactly when it is at least that arena, which a refusal names.
+#include "passes/search/arena.h"
+
+#include <stdlib.h>
+
+enum {
+  SMALL_ARENA = 256 << 10, // below this, tiling is not worth its code unless it is asked for
+  MOST_NODES_UNASKED = 5000,
+  TRIES_FOR_DEFAULT = 2,
+  TRIES_FOR_SMALLEST = 4,
+};
+static const double NO_SLOWER = 1.01, SLOWEST_FOR_SMALLEST = 3;
+
+static Trial try_tiling(const Search *s, const Tiling *tiling, int64_t bound) {
+  return strategy_try(s, (Strategy){*tiling}, bound);
+}
+
+static void keep_smaller(const Search *s, const Tiling *tiling, Trial *smallest) {
+  const Trial trial = try_tiling(s, tiling, smallest->arena);
+  if (trial.arena < smallest->arena) *smallest = trial;
+}
+
+static int compare_times(const void *left, const void *right) {
+  const Tiling *a = *(const Tiling *const *)left, *b = *(const Tiling *const *)right;
+  if (a->estimated_ns != b->estimated_ns) return a->estimated_ns < b->estimated_ns ? -1 : 1;
+  return (a > b) - (a < b); // within one array, so this is their order in it
+}
+
+Tilings tilings_rank(Context *cx, Tilings all) {
+  const Tiling **sorted = NEW_ARRAY(cx, const Tiling *, all.count);
+  for (int i = 0; i < all.count; i++) sorted[i] = &all.items[i];
+  qsort(sorted, (size_t)all.count, sizeof(const Tiling *), compare_times);
+  Tilings kept = {0};
+  for (int i = 0; i < all.count; i++)
+    if (i == 0 || sorted[i]->estimated_peak < kept.items[kept.count - 1].estimated_peak)
+      PUSH(cx, &kept, *sorted[i]);
+  return kept;
+}
+
+// The smallest of `usual` and the last few tilings that are fast enough.
+static Trial smallest_within(const Search *s, const Tiling *usual, Tilings tilings, double slowdown,
+                             int tries) {
+  Trial smallest = try_tiling(s, usual, INT64_MAX);
+  int end = 0;
+  while (end < tilings.count && tilings.items[end].estimated_ns <= usual->estimated_ns * slowdown)
+    end++;
+  for (int i = (int)max_i64(0, end - tries); i < end; i++)
+    keep_smaller(s, &tilings.items[i], &smallest);
+  return smallest;
+}
+
+Tiling arena_default_tiling(const Search *s, Graph *graph) {
+  const Tiling untiled = tiling_none(graph, s->target);
+  // The quickest algorithms want whole images.
+  if (!s->target->speeds.tiles_unasked || s->options->extra_workspace == WORKSPACE_FAST ||
+      !context_enabled(s->cx, "tile") || untiled.estimated_peak < SMALL_ARENA ||
+      graph_nodes(graph).count > MOST_NODES_UNASKED)
+    return untiled;
+  return smallest_within(s, &untiled, tilings_list(graph, s->target, false), NO_SLOWER,
+                         TRIES_FOR_DEFAULT)
+      .strategy.tiling;
+}
+
+Tilings arena_candidates(const Search *s, Graph *graph) {
+  Tilings tilings = {0};
+  PUSH(s->cx, &tilings, arena_default_tiling(s, graph));
+  if (!context_enabled(s->cx, "tile")) return tilings;
+  const Tilings all = tilings_rank(s->cx, tilings_list(graph, s->target, true));
+  for (int i = 0; i < all.count; i++)
+    if (all.items[i].estimated_peak < tilings.items[0].estimated_peak)
+      PUSH(s->cx, &tilings, all.items[i]);
+  return tilings;
+}
+
+static Trial smallest_in_good_time(const Search *s, Tilings candidates) {
+  return smallest_within(s, &candidates.items[0], candidates, SLOWEST_FOR_SMALLEST,
+                         TRIES_FOR_SMALLEST);
+}
+
+// From the last, which is likely the smallest, so that most others are given up early.
+static Trial smallest_of_all(const Search *s, Tilings candidates) {
+  Trial smallest = smallest_in_good_time(s, candidates);
+  for (int i = candidates.count - 1; i > 0; i--)
+    if (tiling_least_arena(&candidates.items[i]) < smallest.arena)
+      keep_smaller(s, &candidates.items[i], &smallest);
+  return smallest;
+}
+
+Tiling arena_search(const Search *s, Graph *graph, int64_t limit) {
+  const Tilings candidates = arena_candidates(s, graph);
+  if (limit == ARENA_SMALLEST) return smallest_in_good_time(s, candidates).strategy.tiling;
+  for (int i = 0; i < candidates.count; i++) {
+    const Tiling *tiling = &candidates.items[i];
+    if (tiling_least_arena(tiling) <= limit &&
+        try_tiling(s, tiling, limit + (limit < INT64_MAX)).arena <= limit)
+      return *tiling;
+  }
+  const Trial smallest = smallest_of_all(s, candidates);
+  if (smallest.arena > limit) search_refuse(s, &smallest, (Limits){INT64_MAX, limit});
+  return smallest.strategy.tiling;
+}
+
+Tradeoffs arena_tradeoffs(const Search *s, Tilings candidates) {
+  Tradeoffs tradeoffs = {0};
+  int64_t smallest = INT64_MAX;
+  for (int i = 0; i < candidates.count; i++) {
+    const Trial trial = try_tiling(s, &candidates.items[i], smallest);
+    if (trial.arena >= smallest) continue;
+    smallest = trial.arena;
+    PUSH(s->cx, &tradeoffs, trial_as_tradeoff(&trial));
+  }
+  tradeoffs.items[0].is_default = true;
+  return tradeoffs;
+}
