@@ -85,8 +85,8 @@ static void check_combination(Context *cx, const CommandLine *line) {
   const Options *options = &line->options;
   options_check(cx, options);
   bool builds_executable = line->command == COMMAND_COMPILE && options->emit == EMIT_EXECUTABLE;
-  if (builds_executable && (options->name || options->states.count))
-    fail_with(cx, STATUS_BAD_USAGE, "--name and --state need --emit lib or --emit source");
+  if (builds_executable && options->name)
+    fail_with(cx, STATUS_BAD_USAGE, "--name needs --emit lib or --emit source");
   bool limited = options->pipeline.limits_arena || options->pipeline.limits_total;
   if (line->tradeoff && options->tuning)
     fail_with(cx, STATUS_BAD_USAGE, "--tradeoff lists many plans, and --tuning names one");

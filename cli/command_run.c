@@ -40,7 +40,9 @@ static int print_verdict(const Plan *plan, const CommandLine *line, const Record
     return (int)status;
   }
   fputs(verdict.text, stdout);
-  return !fflush(stdout) && verdict.agrees ? STATUS_OK : STATUS_BAD_INPUT;
+  const bool is_written = !fflush(stdout);
+  if (!is_written) perror("error: cannot write to standard output");
+  return is_written && verdict.agrees ? STATUS_OK : STATUS_BAD_INPUT;
 }
 
 int command_verify(Context *cx, const CommandLine *line) {

@@ -113,6 +113,10 @@ static void set_precision(const Setting *setting) {
   setting->line->options.target.precision = (Precision)choice(setting);
 }
 
+static void set_io_precision(const Setting *setting) {
+  setting->line->options.narrows_io = choice(setting);
+}
+
 static void set_threads(const Setting *setting) {
   int64_t count;
   if (!parse_count(setting->value, &count) || count < 1 || count > MAX_THREADS)
@@ -251,8 +255,6 @@ const Option option_table[] = {
    "an executable (default), a library, or a folder that meson builds"},
   {"--name", NULL, "NAME", COMPILE, set_text, AT(options.name),
    "the prefix of a library's symbols; by default, the model's name"},
-  {"--state", NULL, "OUTPUT=INPUT", COMPILE | PLAN, add_state, 0,
-   "have a library carry an output into the next run's input"},
   {"--json", NULL, NULL, PLAN, set_flag, AT(json),
    "print the plan, with every buffer, as JSON"},
   {"--tradeoff", NULL, NULL, PLAN, set_flag, AT(tradeoff),
@@ -278,12 +280,16 @@ const Option option_table[] = {
    "CPU threads (default 1)"},
   {"--precision", NULL, "fp32|tf32|fp16", MODEL, set_precision, 0,
    "how CUDA computes a float32 model (default fp32)"},
+  {"--io-precision", NULL, "fp32|fp16", MODEL, set_io_precision, 0,
+   "fp16 makes a model's float32 inputs, outputs and states float16"},
   {"--dim", NULL, "NAME=N", MODEL, add_dim, 0,
    "pin a symbolic dimension"},
   {"--shape", NULL, "INPUT=DIMS", MODEL, add_shape, 0,
    "pin an input's shape, as in image=1x3x224x224"},
   {"--sample", NULL, "DIR", MODEL, set_text, AT(options.import.sample_folder),
    "take shapes from DIR/input_N.pb or .npy"},
+  {"--state", NULL, "OUTPUT=INPUT", MODEL, add_state, 0,
+   "carry an output into the next run's input"},
   {"--workspace", NULL, "min|fast|SIZE", MODEL, set_workspace, 0,
    "how far kernels may raise the peak for speed (default min)"},
   {"--max-arena", NULL, "SIZE|min", MODEL, set_max_arena, 0,

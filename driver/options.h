@@ -20,6 +20,7 @@ typedef struct {
   const char *disabled;                   // as Context.disabled
   int64_t allowances[CUDA_LIBRARY_COUNT]; // the device memory that a budget expects each to take
   const char *tuning;                     // the file to replay, or NULL
+  bool narrows_io;                        // float32 inputs, outputs and states become float16
   bool emulate;
   EmitKind emit;
   const char *name; // of a library, or NULL

@@ -7,6 +7,7 @@
 Graph *import_model(Context *cx, const Options *options) {
   Graph *graph = import_file(cx, options->model, &options->import);
   carry_states(graph, options->states);
+  if (options->narrows_io) narrow_io(graph);
   return graph;
 }
 

@@ -36,8 +36,8 @@ typedef struct {
 typedef struct Probe {
   const char *name;
   const Value *value;
-  const Step *step; // NULL for an output of the model
-  int slot;
+  const Step *step;             // NULL for an output of the model
+  int slot;                     // among the outputs of the one or the other
   const Band *band;             // if it is only some rows of the tensor
   const Step *loops[MAX_LOOPS]; // those around the step, outermost first
   Finding latest, kindest;      // of the evaluation in progress, and of those that are done
@@ -110,7 +110,9 @@ static void find_probes(Comparison *comparison) {
   }
   for (int i = 0; i < plan->graph->outputs.count; i++) {
     const GraphOutput *output = &plan->graph->outputs.items[i];
-    probe = (Probe){output->name, region_results(plan->graph->body).items[output->result]};
+    if (graph_state_of_result(plan->graph, output->result)) continue;
+    probe =
+        (Probe){output->name, region_results(plan->graph->body).items[output->result], .slot = i};
     PUSH(comparison->cx, &comparison->probes, pool_copy(comparison->cx, &probe, 1, sizeof probe));
   }
 }
@@ -248,28 +250,32 @@ static void see(void *state, const Value *value, const Tensor *expected) {
   see_in_loop(state, value, expected, NULL, 0);
 }
 
-static void compare_output(const Comparison *comparison, const Graph *reference, int index,
-                           Tensors results) {
+static void compare_output(const Comparison *comparison, Probe *probe, int file_number,
+                           const Graph *reference, Tensors results) {
   Context *cx = comparison->cx;
-  const GraphOutput *output = &reference->outputs.items[index];
-  Probe *probe =
-      comparison->probes.items[comparison->probes.count - reference->outputs.count + index];
+  const GraphOutput *output = &reference->outputs.items[probe->slot];
   Tensor expected = *results.items[output->result];
   if (output->extent_result >= 0)
     expected.layout.shape.dims[output->extent_axis] =
         tensor_get_int(results.items[output->extent_result], 0);
-  const Tensor *found =
-      load(cx, pool_format(cx, "%s/output_%d.npy", comparison->folder, index), probe->value->type);
+  const Tensor *found = load(
+      cx, pool_format(cx, "%s/output_%d.npy", comparison->folder, file_number), probe->value->type);
   add_finding(comparison, probe, reference_compare(found, &expected, 0), NULL);
 }
 
+// A state starts as zeros, and has no file.
 static Tensors load_inputs(const Comparison *comparison, const Graph *reference) {
   Context *cx = comparison->cx;
   Tensors inputs = {0};
-  for (int i = 0; i < reference->body->parameters.count; i++) {
-    const Tensor *saved = load(cx, pool_format(cx, "%s/input_%d.npy", comparison->folder, i),
-                               comparison->plan->graph->body->parameters.items[i]->type);
-    PUSH(cx, &inputs, reference_convert(cx, saved, reference->body->parameters.items[i]->type));
+  for (int i = 0, files = 0; i < reference->body->parameters.count; i++) {
+    const Value *input = reference->body->parameters.items[i];
+    if (graph_state_of_input(reference, i)) {
+      PUSH(cx, &inputs, tensor_new(cx, input->type, input->shape));
+      continue;
+    }
+    const char *path = pool_format(cx, "%s/input_%d.npy", comparison->folder, files++);
+    const Tensor *saved = load(cx, path, comparison->plan->graph->body->parameters.items[i]->type);
+    PUSH(cx, &inputs, reference_convert(cx, saved, input->type));
   }
   return inputs;
 }
@@ -293,10 +299,9 @@ static void keep_kindest(Probe *probe) {
 static void compare_with(Comparison *comparison, Graph *reference) {
   const Tensors results = evaluate_graph(reference, load_inputs(comparison, reference),
                                          &(Watcher){see, comparison, see_in_loop});
-  for (int i = 0; i < reference->outputs.count; i++)
-    compare_output(comparison, reference, i, results);
-  for (int i = 0; i < comparison->probes.count; i++) {
+  for (int i = 0, outputs = 0; i < comparison->probes.count; i++) {
     Probe *probe = comparison->probes.items[i];
+    if (!probe->step) compare_output(comparison, probe, outputs++, reference, results);
     keep_kindest(probe);
     probe->latest = (Finding){0};
     Subject *subject = table_get(&comparison->subjects, probe->name);

@@ -10,10 +10,10 @@ typedef struct {
 
 // `folder` holds what one run of the plan's executable left there, as row-major .npy files:
 //
-//   input_N.npy          the Nth parameter of the graph's body
+//   input_N.npy          the Nth input of the model, states not counted
 //   step_S_N.npy         output N of the kernel at step S; absent if the step did not run
 //   step_S_N_trip_I.npy  the same on an early trip of a loop; trip_I_J within two loops
-//   output_N.npy         the Nth output of the model
+//   output_N.npy         the Nth output, likewise
 //
 // `reference` is a second import of the model, which no pass has touched and which this may change.
 // It is evaluated on those inputs, and tensors of the same name are compared by their relative L2
