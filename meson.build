@@ -7,8 +7,17 @@ add_project_arguments('-D_XOPEN_SOURCE=700', '-D_DEFAULT_SOURCE', '-Wshadow', '-
                       '-Wno-missing-field-initializers', language: 'c')
 root_include = include_directories('.')
 libm = cc.find_library('m', required: false)
-# Static, so that a built arenac can be carried to a machine that lacks it.
-jansson = dependency('jansson', static: true)
+
+# Static, so that a built arenac can be carried to a machine that lacks them.
+kit = get_option('kit')
+if kit == ''
+  jansson = dependency('jansson', static: true)
+  protobuf_c = dependency('libprotobuf-c', static: true)
+else
+  kit_headers = ['-isystem', kit / 'include']
+  jansson = declare_dependency(compile_args: kit_headers, link_args: kit / 'libjansson.a')
+  protobuf_c = declare_dependency(compile_args: kit_headers, link_args: kit / 'libprotobuf-c.a')
+endif
 
 subdir('base')
 subdir('runtime')

@@ -1,11 +1,14 @@
-# Static, so that a built arenac can be carried to a machine that lacks it.
-protobuf_c = dependency('libprotobuf-c', static: true)
-
-# Copied under a fixed name, because the generated files are named after their source.
-schema = configure_file(input: get_option('onnx_proto'), output: 'onnx.proto', copy: true)
-onnx_messages = custom_target('onnx.pb-c', input: schema, output: ['onnx.pb-c.c', 'onnx.pb-c.h'],
-                              command: [find_program('protoc-c'), '--proto_path=@OUTDIR@',
-                                        '--c_out=@OUTDIR@', '@INPUT@'])
+message_files = ['onnx.pb-c.c', 'onnx.pb-c.h']
+if kit == ''
+  # Copied under a fixed name, because the generated files are named after their source.
+  schema = configure_file(input: get_option('onnx_proto'), output: 'onnx.proto', copy: true)
+  onnx_messages = custom_target('onnx.pb-c', input: schema, output: message_files,
+                                command: [find_program('protoc-c'), '--proto_path=@OUTDIR@',
+                                          '--c_out=@OUTDIR@', '@INPUT@'])
+else
+  onnx_messages = custom_target('onnx.pb-c', input: [kit / message_files[0], kit / message_files[1]],
+                                output: message_files, command: ['cp', '@INPUT@', '@OUTDIR@'])
+endif
 
 frontend_sources = files(
   'attributes.c', 'body.c', 'call.c', 'domain.c', 'external.c', 'file.c', 'import.c', 'inputs.c',

@@ -1,4 +1,7 @@
-"""Print cuDNN's description of the first card, in the form that ARENAC_EMULATOR_PROFILE takes."""
+"""Print cuDNN's description of the first card, in the form that ARENAC_EMULATOR_PROFILE takes.
+
+usage: card_profile.py LIBCUDNN
+"""
 
 import ctypes
 import sys
@@ -9,7 +12,7 @@ DEVICEPROP_DESCRIPTOR = 38
 DEVICE_ID, JSON_REPRESENTATION = 2700, 2702
 TYPE_INT32, TYPE_CHAR = 23, 24
 
-cudnn = ctypes.CDLL("libcudnn.so.9")
+cudnn = ctypes.CDLL(sys.argv[1])
 
 
 def call(function: str, *arguments: object) -> None:

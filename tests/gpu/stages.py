@@ -1,0 +1,142 @@
+"""The checks, most telling first. A new capability adds a function, and a row at the end of this file."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from machine import KIT, toolkit_program
+from session import HERE, Facts, require
+from workshop import DEMO, PUBLISHED, SMALL, Program, Variant, Workshop
+
+CHIEF = ["resnet50", "lstm_tagger", "bert"]  # a CNN, an LSTM and a transformer
+OTHERS = [
+    *("mobilenet_v2", "efficientnet_b0", "densenet121", "inception_v3", "unet"),
+    *("vit_b_16", "gpt2", "lstm_cells", "dlrm"),
+]
+CARRIED = [name for name in PUBLISHED if (KIT / "published" / name).exists()]
+BUDGET_BYTES = 48 << 20  # under half of the chief CNN's weights, and a ninth of the transformer's
+LONGEST_START_MS = 2000
+
+DEFAULT = Variant("default")
+PLAIN = Variant("plain", "--disable cudnn,cublas")
+FAST = Variant("fast", "--workspace fast")
+BUDGET = Variant("budget", f"--budget {BUDGET_BYTES}")
+# Deep networks with random weights amplify rounding a hundredfold. A wrong result is near 1.
+TF32 = Variant("tf32", "--workspace fast --precision tf32", 0.1)
+FP16 = Variant("fp16", "--workspace fast --precision fp16", 0.1)
+
+
+def run(shop: Workshop, program: Program, *options: object) -> Facts:
+    seconds = 600 if shop.session.is_emulated else 90
+    tolerance = "--tolerance", program.variant.tolerance
+    reply = shop.session.call(program.path, "--json", *tolerance, *options, seconds=seconds)
+    facts: Facts = json.loads(reply)
+    facts.pop("live_bytes", None)  # the executable has already held each step to the plan
+    return facts
+
+
+def answers(shop: Workshop, program: Program, *options: object) -> Facts:
+    return run(shop, program, "--data", program.data, "--check", *options)
+
+
+def replay(shop: Workshop, program: Program) -> Facts:
+    """The graph is recorded on random inputs, and must give the right outputs for others."""
+    facts = run(shop, program, "--replay", program.data)
+    require(facts["replay"]["replayed"], "the run was not a replayed graph", facts)
+    return dict(facts["replay"])
+
+
+def memory(shop: Workshop, program: Program) -> Facts:
+    facts = answers(shop, program, "--memory")
+    planned, actual = facts["planned_arena_bytes"], facts["actual_arena_bytes"]
+    require(0 < actual <= planned, f"it wrote {actual} bytes of an arena of {planned}", facts)
+    require(facts["later_bytes"] == 0, "later runs took more device memory", facts)
+    trace = shop.session.call(program.path, "--data", program.data, "--trace")
+    made, freed = (
+        sorted(re.findall(rf"^{event}: (.*) space=arena", trace, re.MULTILINE))
+        for event in ("ALLOC", "FREE")
+    )
+    require(made and made == freed, "the trace does not free just what it allocates", facts)
+    return facts
+
+
+def budget(shop: Workshop, program: Program) -> Facts:
+    facts = memory(shop, program)
+    require(facts["device_bytes"] <= BUDGET_BYTES, f"it took more than {BUDGET_BYTES} bytes", facts)
+    return facts | {"replay": replay(shop, program)}
+
+
+def library(shop: Workshop, program: Program) -> Facts:
+    raise NotImplementedError
+
+
+def sanitize(shop: Workshop, program: Program) -> Facts:
+    """Under the emulator, its two orders and the host's sanitizers stand in for NVIDIA's tools."""
+    command = program.path, "--data", program.data, "--check"
+    if shop.session.is_emulated:
+        for order in ("forward", "reverse"):
+            shop.session.call(*command, ARENAC_EMULATOR_ORDER=order)
+        return {}
+    # The libraries' own kernels are not ours to mend, and the slower tools crawl through them.
+    tools = ["memcheck", "racecheck", "synccheck"] if program.variant.flags else ["memcheck"]
+    for tool in tools:
+        options = "--tool", tool, "--error-exitcode", 9
+        shop.session.call(toolkit_program("compute-sanitizer"), *options, *command, seconds=60)
+    return {"tools": tools}
+
+
+def timing(shop: Workshop, program: Program) -> Facts:
+    shop.finish()  # so that nothing else is running
+    if shop.session.is_emulated:
+        return answers(shop, program, "--bench", 1)
+    facts = answers(shop, program, "--bench", 50, "--profile")
+    require(facts["replayed"], "the runs were not replayed", facts)
+    require(facts["start_ms"] < LONGEST_START_MS, f"it took {facts['start_ms']} ms to start", facts)
+    return facts
+
+
+def quickest_engines(shop: Workshop, program: Program) -> Facts:
+    shop.finish()
+    facts = answers(shop, program, "--time-engines", "--bench", 1 if shop.session.is_emulated else 50)
+    require(facts["engines"], "no engine was timed", facts)
+    return facts
+
+
+def pytorch(shop: Workshop, program: Program) -> Facts:
+    shop.finish()
+    reply = shop.python(HERE / "peer.py", program.model, "cpu" if shop.session.is_emulated else "cuda")
+    return dict(json.loads(reply.splitlines()[-1]))
+
+
+@dataclass(frozen=True)
+class Row:
+    stage: str
+    models: list[str]
+    variant: Variant
+    check: Callable[[Workshop, Program], Facts]
+
+
+def rows(is_emulated: bool) -> list[Row]:
+    host_sanitizers = "CFLAGS", "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+    environment = (host_sanitizers,) if is_emulated else ()
+    watched = Variant("sanitized", environment=environment) if is_emulated else DEFAULT
+    watched_plain = Variant("sanitized-plain", PLAIN.flags, environment=environment)
+    return [
+        Row("default", SMALL + CHIEF, DEFAULT, answers),
+        Row("replay", [DEMO, *CHIEF], DEFAULT, replay),
+        Row("memory", [DEMO, *CHIEF], DEFAULT, memory),
+        Row("published", CARRIED or PUBLISHED, DEFAULT, memory),
+        Row("tf32", [DEMO, *CHIEF], TF32, answers),
+        Row("fp16", [DEMO, *CHIEF], FP16, answers),
+        Row("budget", ["resnet50", "bert"], BUDGET, budget),
+        Row("library", [DEMO], LIBRARY, library),
+        Row("sanitizer", SMALL, watched, sanitize),
+        Row("sanitizer", SMALL, watched_plain, sanitize),
+        Row("plain", SMALL, PLAIN, answers),
+        Row("zoo", OTHERS, DEFAULT, memory),
+        Row("fast", CHIEF, FAST, answers),
+        *(Row("times", CHIEF, variant, timing) for variant in (DEFAULT, FAST, TF32, FP16)),
+        Row("engines", [DEMO, "resnet50"], FAST, quickest_engines),
+        Row("pytorch", CHIEF, DEFAULT, pytorch),
+    ]

@@ -1,0 +1,82 @@
+"""Exports models and compiles them in the background, in the order that they are asked for."""
+
+import importlib.util
+import sys
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+from machine import KIT
+from session import HERE, ROOT, Session, Skipped
+
+DEMO = "digits"
+SMALL = [DEMO, "small_unet", "small_gpt2", "small_tagger", "small_ranks"]
+PUBLISHED = ["resnet18", "minilm", "silero_vad"]
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    flags: str = ""
+    tolerance: float = 5e-4  # of the relative L2 error
+    environment: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Program:
+    model: str
+    path: Path
+    data: Path
+    variant: Variant
+
+
+class Workshop:
+    """A job waits only for jobs that were asked for before it, so the pool cannot deadlock."""
+
+    def __init__(self, session: Session, arenac: Path, models: Path, scratch: Path, jobs: int):
+        self.session, self.arenac, self.models, self.scratch = session, arenac, models, scratch
+        self.target = ["--target", "cuda", *(["--emulate"] if session.is_emulated else [])]
+        self.pool = ThreadPoolExecutor(jobs)
+        self.exports: dict[str, Future[None]] = {}
+        self.programs: dict[tuple[str, Variant], Future[Program]] = {}
+
+    def paths(self, model: str) -> tuple[Path, Path]:
+        if model == DEMO:
+            return ROOT / "models/digits/model.onnx", ROOT / "models/digits/samples"
+        folder = (KIT / "published" if model in PUBLISHED else self.models) / model
+        return folder / "model.onnx", folder / "test_data_set_0"
+
+    def python(self, script: Path, *arguments: object, **environment: str) -> str:
+        if not importlib.util.find_spec("torch"):
+            raise Skipped("PyTorch is not installed")
+        return self.session.call(sys.executable, script, *arguments, seconds=300, **environment)
+
+    def export(self, model: str) -> None:
+        if any(self.paths(model)[1].glob("output_0.*")):
+            return
+        if model in PUBLISHED:
+            raise Skipped("./dev gpu-kit fetches the published models, and build-kit has none")
+        script = HERE / "small.py" if model in SMALL else ROOT / "models/zoo.py"
+        self.python(script, self.models, model, CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="2")
+
+    def compile(self, model: str, variant: Variant, first: "Future[Program] | None") -> Program:
+        self.exports[model].result()
+        if first:  # it leaves the runtime's objects in the cache, for all that follow
+            wait([first])
+        file, data = self.paths(model)
+        path = self.scratch / f"{model}-{variant.name}"
+        flags = *self.target, *variant.flags.split(), "--sample", data, "-o", path
+        self.session.call(self.arenac, "compile", file, *flags, seconds=300, **dict(variant.environment))
+        return Program(model, path, data, variant)
+
+    def order(self, model: str, variant: Variant) -> "Future[Program]":
+        if model not in self.exports:
+            self.exports[model] = self.pool.submit(self.export, model)
+        if (model, variant) not in self.programs:
+            alike = (f for (_, v), f in self.programs.items() if v.environment == variant.environment)
+            job = self.pool.submit(self.compile, model, variant, next(alike, None))
+            self.programs[model, variant] = job
+        return self.programs[model, variant]
+
+    def finish(self) -> None:
+        wait(self.programs.values())
