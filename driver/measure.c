@@ -12,6 +12,7 @@
 
 #include <jansson.h>
 #include <math.h>
+#include <stdlib.h>
 
 #define REFERENCE "reference"
 #define DISCARDED "/dev/null"
@@ -99,13 +100,13 @@ static bool run(const Bench *bench, Seat seat, Words arguments, const char *outp
   return process_wait(cx, process_start(cx, &launch)) == 0;
 }
 
-// The executable's JSON, which the caller releases.
-static json_t *run_timed(const Bench *bench, Seat seat, bool profiles) {
+// The executable's JSON, which the caller releases. `option` may be NULL.
+static json_t *run_timed(const Bench *bench, Seat seat, const char *option) {
   Context *cx = bench->cx;
   const char *output = path_join(cx, bench->folder, "output.json");
   Words arguments = {0};
   ADD_WORDS(cx, &arguments, "--json", "--bench", pool_format(cx, "%lld", (long long)bench->runs),
-            profiles ? "--profile" : NULL);
+            option);
   if (!run(bench, seat, arguments, output))
     fail(cx, "a candidate that had run once failed while it was being timed");
   json_error_t error;
@@ -115,7 +116,7 @@ static json_t *run_timed(const Bench *bench, Seat seat, bool profiles) {
 }
 
 static double median_ms(const Bench *bench, Seat seat) {
-  json_t *report = run_timed(bench, seat, false);
+  json_t *report = run_timed(bench, seat, NULL);
   double ms;
   const bool is_given = !json_unpack(report, "{s:F}", "median_ms", &ms);
   json_decref(report);
@@ -183,7 +184,7 @@ Duel measure_duel(Bench *bench) {
 }
 
 static void lower_step_times(const Bench *bench, Seat seat, double *best_ms) {
-  json_t *report = run_timed(bench, seat, true);
+  json_t *report = run_timed(bench, seat, "--profile");
   const json_t *rows = json_object_get(report, "profile");
   for (size_t i = 0; i < json_array_size(rows); i++) {
     int step;
@@ -209,4 +210,18 @@ void measure_profile(const Bench *bench, Table out_times[SEAT_COUNT]) {
       if (!total) table_set(cx, &out_times[seat], node, total = NEW(cx, double));
       *total += best_ms[seat][i];
     }
+}
+
+EngineChoices measure_engines(const Bench *bench) {
+  EngineChoices choices = {0};
+  json_t *report = run_timed(bench, HOLDER, "--time-engines");
+  const json_t *rows = json_object_get(report, "engines");
+  for (size_t i = 0; i < json_array_size(rows); i++) {
+    const char *problem, *key;
+    if (!json_unpack(json_array_get(rows, i), "{s:s, s:s}", "problem", &problem, "key", &key))
+      PUSH(bench->cx, &choices,
+           (EngineChoice){strtoull(problem, NULL, 16), pool_format(bench->cx, "%s", key)});
+  }
+  json_decref(report);
+  return choices;
 }

@@ -41,6 +41,8 @@ typedef struct {
 Duel measure_duel(Bench *bench);
 // For each seat, a table from a node's name to a double: the milliseconds of its steps.
 void measure_profile(const Bench *bench, Table out_times[SEAT_COUNT]);
+// Has the holder time the first few engines that CUDA's libraries offer, and lists the quickest.
+EngineChoices measure_engines(const Bench *bench);
 
 // Whether so many paired timings show that the challenger is faster, and not just luckier.
 enum { DUEL_ROUNDS = 9, DUEL_LOSSES_ALLOWED = 1 };

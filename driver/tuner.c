@@ -1,5 +1,6 @@
 // The tuner starts from the plan that the cost model chose, and tries one change at a time. First
-// come the tilings, then other kernels for some nodes, then the kernels' own sizes.
+// come the tilings, then other kernels for some nodes, then the kernels' own sizes, and last the
+// engines of CUDA's libraries, which depend on the room that the rest leaves them.
 #include "driver/tuner.h"
 
 #include "codegen/cpu/arch.h"
@@ -141,18 +142,31 @@ static void try_size(Tuner *t, KernelSize size) {
   challenge(t, pool_format(t->cx, "%s=%lld", size.name, (long long)size.value), &tuning);
 }
 
+static void try_engines(Tuner *t) {
+  Tuning tuning = best_so_far(t);
+  context_show_progress(t->cx, "engines", t->done, t->total);
+  tuning.engines = measure_engines(&t->bench);
+  if (tuning.engines.count)
+    challenge(t, pool_format(t->cx, "timed engines for %d problems", tuning.engines.count),
+              &tuning);
+  else
+    conclude(t, "engines", "no step has one");
+}
+
 static void try_all(Tuner *t) {
   Context *cx = t->cx;
   const Tuning *strategies = t->report->candidates.items;
   const Words kernels = other_kernels(t);
   const KernelSizes sizes = sizes_to_try(t);
-  t->total = t->report->candidates.count + kernels.count + sizes.count;
+  const bool has_engines = t->target->device == DEVICE_CUDA;
+  t->total = t->report->candidates.count + kernels.count + sizes.count + has_engines;
   conclude(t, strategy_title(cx, &strategies[0]),
            pool_format(cx, "untuned, arena %lld", (long long)holder(t)->arena_bytes));
   for (int i = 1; i < t->report->candidates.count; i++)
     challenge(t, strategy_title(cx, &strategies[i]), &strategies[i]);
   for (int i = 0; i < kernels.count; i++) try_kernel(t, kernels.items[i]);
   for (int i = 0; i < sizes.count; i++) try_size(t, sizes.items[i]);
+  if (has_engines) try_engines(t);
 }
 
 static void check_can_be_timed(Context *cx, const Options *options) {

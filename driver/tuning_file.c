@@ -12,7 +12,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+// Version 2 adds engines. A file that has none is written as version 1, which every release reads.
 #define VERSION_LINE TUNING_MAGIC "1"
+#define ENGINES_VERSION_LINE TUNING_MAGIC "2"
 #define CHECKSUM_LINE "checksum %016" PRIx64 "\n"
 
 // The subject
@@ -96,7 +98,8 @@ static const char *encode(Context *cx, const char *name) {
 
 const char *tuning_print(Context *cx, Words subject, const Tuning *tuning) {
   Text text = text_new(cx);
-  text_print(&text, VERSION_LINE "\n%s\n", words_join(cx, subject, "\n"));
+  text_print(&text, "%s\n%s\n", tuning->engines.count ? ENGINES_VERSION_LINE : VERSION_LINE,
+             words_join(cx, subject, "\n"));
   if (tuning->tiling.variant) text_print(&text, "recompute %d\n", tuning->tiling.variant);
   for (int i = 0; i < tuning->tiling.cuts.count; i++) {
     const StoredCut *stored = &tuning->tiling.cuts.items[i];
@@ -112,6 +115,9 @@ const char *tuning_print(Context *cx, Words subject, const Tuning *tuning) {
   for (int i = 0; i < tuning->sizes.count; i++)
     text_print(&text, "size %s %" PRId64 "\n", tuning->sizes.items[i].name,
                tuning->sizes.items[i].value);
+  for (int i = 0; i < tuning->engines.count; i++)
+    text_print(&text, "engine %016" PRIx64 " %s\n", tuning->engines.items[i].problem,
+               tuning->engines.items[i].key);
   text_print(&text, CHECKSUM_LINE, ac_checksum(text.chars, text.length));
   return text_string(&text);
 }
@@ -168,6 +174,17 @@ static const char *name_at(const Reader *r, int position) {
   return text_string(&name);
 }
 
+static const char *word_of(const Reader *r, int position, const char *alphabet, size_t longest) {
+  const char *word = r->words.items[position];
+  if (word[strspn(word, alphabet)] || strlen(word) > longest) reject_line(r);
+  return word;
+}
+
+static EngineChoice engine_of(const Reader *r) {
+  return (EngineChoice){strtoull(word_of(r, 1, "0123456789abcdef", 16), NULL, 16),
+                        word_of(r, 2, "0123456789abcdefghijklmnopqrstuvwxyz-", 64)};
+}
+
 static void read_choice(const Reader *r, Tuning *tuning) {
   const int64_t most = INT64_MAX / 4; // so that sums of sizes cannot overflow
   if (line_is(r, "recompute", 1)) {
@@ -182,9 +199,15 @@ static void read_choice(const Reader *r, Tuning *tuning) {
     PUSH(r->cx, &tuning->kernels, (KernelChoice){name_at(r, 1), name_at(r, 2)});
   } else if (line_is(r, "size", 2)) {
     PUSH(r->cx, &tuning->sizes, (KernelSize){name_at(r, 1), number_at(r, 2, most)});
+  } else if (line_is(r, "engine", 2)) {
+    PUSH(r->cx, &tuning->engines, engine_of(r));
   } else {
     reject_line(r);
   }
+}
+
+static bool has_known_version(const char *text) {
+  return starts_with(text, VERSION_LINE "\n") || starts_with(text, ENGINES_VERSION_LINE "\n");
 }
 
 static Reader open_checked(Context *cx, const char *path) {
@@ -196,7 +219,7 @@ static Reader open_checked(Context *cx, const char *path) {
   // A line that was cut short, or given another ending, is damage and no other version.
   const char *version = text + (size ? strlen(TUNING_MAGIC) : 0);
   const int digits = (int)strspn(version, "0123456789");
-  if (digits && version[digits] == '\n' && !starts_with(text, VERSION_LINE "\n"))
+  if (digits && version[digits] == '\n' && !has_known_version(text))
     fail(cx, "%s has format %.*s, which this arenac cannot read; tune again", path, digits,
          version);
   const size_t trailer = strlen(pool_format(cx, CHECKSUM_LINE, (uint64_t)0));
@@ -210,7 +233,9 @@ static Reader open_checked(Context *cx, const char *path) {
 const Tuning *tuning_read(Context *cx, const char *path, Words subject) {
   cx->file = cx->place = NULL;
   Reader r = open_checked(cx, path);
-  if (strcmp(next_line(&r), VERSION_LINE) != 0) reject_line(&r);
+  const bool is_known = has_known_version(r.at);
+  next_line(&r);
+  if (!is_known) reject_line(&r);
   for (int i = 0; i < subject.count; i++) {
     const char *line = next_line(&r);
     if (strcmp(line, subject.items[i]) != 0)

@@ -71,6 +71,14 @@ typedef struct {
 } KernelSize;
 typedef VECTOR(KernelSize) KernelSizes;
 
+// A library's engine for one of the problems that steps pose. Only the runtime knows what they
+// mean.
+typedef struct {
+  uint64_t problem;
+  const char *key; // of letters, digits and hyphens
+} EngineChoice;
+typedef VECTOR(EngineChoice) EngineChoices;
+
 struct Target {
   Device device;
   const char *arch; // never "native"; NULL for any CUDA card
@@ -90,6 +98,7 @@ struct Target {
   // What a tuning has chosen.
   Table preferred_kernels; // from a node's name to its Kernel
   KernelSizes sizes;
+  EngineChoices engines;
 };
 
 bool kernel_takes(const Target *target, const Kernel *kernel, const Node *node);

@@ -69,11 +69,24 @@ const char *cuda_open_call(Emitter *e, const Step *step, const char *function,
   return text_string(&call);
 }
 
+static void prefer_engines(Emitter *e) {
+  const EngineChoices engines = e->target->engines;
+  if (!engines.count) return;
+  text_line(&e->setup, "static const AcCudaPreference preferences[] = {");
+  for (int i = 0; i < engines.count; i++)
+    text_line(&e->setup, "{0x%016llx, \"%s\"},", (unsigned long long)engines.items[i].problem,
+              engines.items[i].key);
+  text_line(&e->setup, "{0, nullptr},");
+  text_line(&e->setup, "};");
+  text_line(&e->setup, "ac_cuda_prefer(run, preferences);");
+}
+
 static void open_library(Emitter *e, bool *is_open, const char *name) {
   if (*is_open) return;
   bool first = !e->program.uses_cudnn && !e->program.uses_cublas;
   if (first && e->target->precision == PRECISION_TF32)
     text_line(&e->setup, "ac_cuda_allow_tf32(run);");
+  if (first) prefer_engines(e);
   text_line(&e->setup, "ac_%s_open(run);", name);
   *is_open = true;
 }

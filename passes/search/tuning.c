@@ -37,6 +37,7 @@ static bool offers_size(const Target *target, KernelSize size) {
 const Target *tuning_target(Context *cx, const Target *target, const PipelineOptions *options) {
   const Tuning *tuning = options->tuning;
   Target *tuned = pool_copy(cx, target, 1, sizeof *target);
+  tuned->engines = tuning->engines;
   for (int i = 0; i < tuning->kernels.count; i++) {
     const KernelChoice *choice = &tuning->kernels.items[i];
     const Kernel *kernel = kernel_called(target, choice->kernel);

@@ -15,6 +15,7 @@ struct Tuning {
   int64_t staging, room; // as in a Strategy
   VECTOR(KernelChoice) kernels;
   KernelSizes sizes;
+  EngineChoices engines;
 };
 
 // What the pipeline has to tell about tuning.

@@ -21,7 +21,6 @@ int64_t ac_cuda_free_bytes(AcRun *run) {
 bool ac_read_flag(AcRun *run, const uint8_t *flag) {
   cudaStream_t stream = run->cuda->stream;
   uint8_t value = 0;
-  run->cuda->has_branched = true;
   return !ac_cuda_failed(run) &&
          AC_CUDA_CALL(run, cudaMemcpyAsync, &value, flag, 1, cudaMemcpyDeviceToHost, stream) &&
          AC_CUDA_CALL(run, cudaStreamSynchronize, stream) && value;

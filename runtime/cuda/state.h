@@ -25,7 +25,6 @@ typedef struct {
 struct AcCuda {
   cudaStream_t stream;
   bool allows_tf32;
-  bool has_branched; // a run took its way from data on the device, so none can be replayed
   AcCudaLibrary cudnn, cublas;
   AcCudaLoader loader;
   AcCudaTrials trials;

@@ -159,7 +159,7 @@ class Tuning(support.Case):
             for damaged in (text[:at], text[:at] + bytes([text[at] ^ 1]) + text[at + 1 :]):
                 path.write_bytes(damaged)
                 self.assertRegex(self.refusal(path, *LIMIT), "damaged|not a readable file")
-        self.assertIn("format 2", self.refusal(self.forged(arenac_tuning=2), *LIMIT))
+        self.assertIn("format 3", self.refusal(self.forged(arenac_tuning=3), *LIMIT))
         for line in ("", "chain 0 2", "chain -1 2 2 2 a b", "kernel a%4 b", "size A 1x", "new 1"):
             self.assertIn("line 12", self.refusal(self.forged(line), *LIMIT))
 
@@ -190,6 +190,30 @@ class Tuning(support.Case):
         macros = support.call("cc", "-E", "-dM", *flags, source / "runtime/cuda/tuning.h").stdout
         for macro in ("AC_BLOCK_THREADS 128", "AC_MAX_BLOCKS 1024", "AC_TILE_ROWS 64"):
             self.assertIn(f"#define {macro}\n", macros)
+
+    def test_engines_are_timed_and_kept(self):
+        """The second that cuBLASLt offers is forged into the file, since no time is checked."""
+        cuda = "--target", "cuda", "--emulate"
+
+        def report(program, *options, **env):
+            return json.loads(program.run("--json", "--profile", *options, env=env).stdout)
+
+        untuned = self.compile(self.model, *cuda)
+        timed = report(untuned, "--time-engines")["engines"]
+        self.assertEqual([row["key"][:6] for row in timed], ["cudnn-", "cublas"])
+        self.assertTrue(all(row["candidates"] > 1 and row["ms"] > 0 for row in timed))
+        _, second = report(untuned, "--time-engines", ARENAC_EMULATOR_FAULT="cublas-best")["engines"]
+        self.assertIn("choice 2", second["engine"])
+
+        lines = f"engine {second['problem']} {second['key']}", f"engine {timed[0]['problem']} gone-1"
+        subject = {"arenac_tuning": 2, "target": "cuda", "arch": "any", "max_arena": "none"}
+        tuned = self.compile(self.model, *cuda, "--tuning", self.forged(*lines, **subject))
+        before, after = ([s.get("engine") for s in report(p)["profile"]] for p in (untuned, tuned))
+        self.assertEqual([now for was, now in zip(before, after) if was != now], [second["engine"]])
+        np.testing.assert_allclose(tuned.outputs(X)[0], self.expected, rtol=1e-4, atol=1e-7)
+
+        code = self.forged('engine 12 a"},{', **subject)
+        self.assertIn("line 12 makes no sense", self.refusal(code, *cuda))
 
 
 if __name__ == "__main__":
