@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from machine import KIT, toolkit_program
-from session import HERE, Facts, require
+from session import HERE, ROOT, Facts, require
 from workshop import DEMO, PUBLISHED, SMALL, Program, Variant, Workshop
 
 CHIEF = ["resnet50", "lstm_tagger", "bert"]  # a CNN, an LSTM and a transformer
@@ -21,6 +21,7 @@ LONGEST_START_MS = 2000
 DEFAULT = Variant("default")
 PLAIN = Variant("plain", "--disable cudnn,cublas")
 FAST = Variant("fast", "--workspace fast")
+LIBRARY = Variant("library", "--emit lib --name model")
 BUDGET = Variant("budget", f"--budget {BUDGET_BYTES}")
 # Deep networks with random weights amplify rounding a hundredfold. A wrong result is near 1.
 TF32 = Variant("tf32", "--workspace fast --precision tf32", 0.1)
@@ -68,7 +69,15 @@ def budget(shop: Workshop, program: Program) -> Facts:
 
 
 def library(shop: Workshop, program: Program) -> Facts:
-    raise NotImplementedError
+    """A C program enqueues runs on streams and arenas of its own, and captures one in its graph."""
+    nvcc, client = toolkit_program("nvcc"), program.path / "enqueue"
+    headers = "-isystem", nvcc.parents[1] / "include"
+    compiler = ("cc", *headers) if shop.session.is_emulated else (nvcc,)
+    linking = "-L", program.path, "-lmodel", "-Xlinker", f"-rpath={program.path}"
+    source = ROOT / "tests/library/enqueue.c", "-I", program.path
+    shop.session.call(*compiler, *source, *linking, "-o", client)
+    shop.session.call(client, program.path / "model.weights", *sorted(program.data.glob("*.npy")))
+    return {}
 
 
 def sanitize(shop: Workshop, program: Program) -> Facts:

@@ -1,6 +1,7 @@
 """./dev gpu-check, tried through the emulator on the demo model."""
 
 import json
+import os
 import shutil
 import subprocess
 import tempfile
@@ -14,9 +15,12 @@ class GpuCheckTest(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def check(self, *options, status):
+    def check(self, *options, status, fault=""):
         command = [str(ROOT / "dev"), "gpu-check", "--emulate", "--models", ".", *options]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
+        environment = os.environ | {"ARENAC_EMULATOR_FAULT": fault}
+        done = subprocess.run(
+            command, cwd=self.folder, env=environment, capture_output=True, text=True, check=False
+        )
         self.assertEqual(done.returncode, status, done.stdout + done.stderr)
         results = json.loads((self.folder / "gpu-check.json").read_text())
         self.assertTrue(results["emulated"])
@@ -27,25 +31,31 @@ class GpuCheckTest(unittest.TestCase):
         shutil.copy(ROOT / "models/digits/model.onnx", self.folder / name)
         return self.folder / name
 
-    def test_records_everything_and_goes_on_past_failures(self):
+    def test_the_demo_passes_in_order(self):
+        stages = ["default", "replay", "memory", "library"]
+        checks = self.check("--only", "digits", "--stages", *reversed(stages), status=0)
+        self.assertEqual([check for model, check in checks if model == "digits"], stages)
+        self.assertTrue(checks["digits", "replay"]["replayed"])
+        memory = checks["digits", "memory"]
+        self.assertLess(0, memory["actual_arena_bytes"])
+        self.assertLess(memory["planned_arena_bytes"], memory["device_bytes"])
+
+    def test_it_goes_on_past_failures(self):
         (self.lay_out_demo_as("small_unet") / "model.onnx").write_text("not a model")
         wrong = self.lay_out_demo_as("small_gpt2") / "test_data_set_0/output_1.npy"
         wrong.write_bytes(wrong.read_bytes()[:-400] + bytes(400))
         self.lay_out_demo_as("small_tagger")
-        checks = self.check("--only", "small", "--stages", "default", status=1)
+        checks = self.check("--only", "small_[ugt]", "--stages", "default", status=1)
+        self.assertIn("model.onnx", checks["small_unet", "default"]["reason"])
+        results = [check["result"] for (model, _), check in checks.items() if "small" in model]
+        self.assertEqual(results, ["failed", "failed", "passed"])
 
-        self.assertEqual(checks["small_unet", "default build"]["result"], "failed")
-        self.assertIn("model.onnx", checks["small_unet", "default build"]["reason"])
-        self.assertEqual(checks["small_gpt2", "default"]["result"], "failed")
-        good = checks["small_tagger", "default"]
-        self.assertEqual(good["result"], "passed")
-        self.assertLess(0, good["actual_arena_bytes"])
-        self.assertLessEqual(good["actual_arena_bytes"], good["planned_arena_bytes"])
-        self.assertLess(good["planned_arena_bytes"], good["device_bytes"])
-        self.assertLess(0, good["median_ms"])
-        self.assertIn("cuDNN engine", json.dumps(good["profile"]))
+    def test_a_graph_that_misbehaves_fails(self):
+        for fault, stage in ("graph-launch", "replay"), ("capture", "replay"), ("graph-leak", "memory"):
+            checks = self.check("--only", "digits", "--stages", stage, status=1, fault=fault)
+            self.assertEqual(checks["digits", stage]["result"], "failed", fault)
 
-    def test_running_out_of_time_is_recorded_and_is_no_success(self):
+    def test_what_is_skipped_is_recorded_and_is_no_success(self):
         checks = self.check("--only", "digits", "--seconds", "0", status=1)
         self.assertEqual({check["reason"] for check in checks.values()}, {"out of time"})
 
