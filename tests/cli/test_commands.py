@@ -123,6 +123,14 @@ class Planning(Commands):
         self.assertIn(f" {sizes[-1]} ", arenac("plan", self.model, "--tradeoff").stdout)
         self.assertIn("Tiled: ", arenac("plan", self.model, "--max-arena", sizes[-1]).stdout)
 
+    def test_the_smallest_budget_is_the_one_that_a_refusal_names(self):
+        said = self.refusal("plan", self.model, "--budget", 1, status=3)
+        smallest = int(re.search(r"works is --budget (\d+)\n", said)[1])
+        self.refusal("plan", self.model, "--budget", smallest - 1, status=3)
+        plans = [arenac("plan", self.model, "--json", "--budget", b) for b in ("min", smallest)]
+        self.assertEqual(plans[0].stdout, plans[1].stdout)
+        self.assert_works(self.compile(self.model, "--budget", "min").path)
+
     def test_explanations(self):
         self.assertIn("second", arenac("plan", self.model, "--why", "second").stdout)
         self.assertIn("absent", self.refusal("plan", self.model, "--why", "absent"))
@@ -202,6 +210,28 @@ class Compiling(Commands):
                 self.assertEqual(child.wait(30), -number)
                 held_by_compilers.read()
             self.assertEqual(snapshot(self.folder), before)
+
+    def test_a_killed_compile_is_swept_up_and_a_running_one_is_not(self):
+        for emit, inside in ("exe", "."), ("lib", "net"):
+            output = self.scratch()
+            (output / inside).mkdir(exist_ok=True)
+            command = "compile", self.model, "--emit", emit, "-o", output / "net"
+            started = self.scratch() / "started"
+            os.mkfifo(started)
+            # It writes until the pipe is closed, and so outlives arenac no longer than the test.
+            environment = {**os.environ, "CC": str(self.wrapper(f"exec yes > '{started}'"))}
+            with (
+                subprocess.Popen([support.ARENAC, *command], env=environment) as stuck,
+                started.open(),
+            ):
+                try:
+                    arenac(*command)
+                    self.assertEqual(len(list((output / inside).glob(".arenac-*"))), 1)
+                finally:
+                    stuck.kill()
+                    stuck.wait()
+                arenac(*command)
+                self.assertEqual(list(output.rglob(".arenac-*")), [])
 
     def test_the_cache_is_shared_keyed_by_flags_and_optional(self):
         calls = self.scratch() / "calls"

@@ -1,1 +1,11 @@
-test('duels', executable('test-duels', 'test_duels.c', dependencies: [criterion, driver]), suite: 'driver')
+model_path = '-DMODEL_PATH="@0@"'.format(meson.project_source_root() / 'models/digits/model.onnx')
+test('library', executable('test-driver', 'test_duels.c', 'test_library.c', 'test_limits.c',
+                           c_args: model_path, dependencies: [criterion, dependency('threads'), driver]),
+     suite: 'driver', timeout: 300)
+test('limits-thorough', executable('test-limits-thorough', 'test_limits.c', c_args: '-DSEEDS=40',
+                                   dependencies: [criterion, driver], build_by_default: false),
+     suite: ['driver', 'slow'], timeout: 1200)
+test('scratch', executable('test-scratch', 'test_scratch.c', dependencies: [base, criterion],
+                           link_args: '-Wl,--wrap=rename,--wrap=linkat'), suite: 'driver')
+test('verify', driver_python, args: files('test_verify.py'), suite: 'driver', depends: arenac,
+     env: driver_environment, timeout: 300)

@@ -26,6 +26,34 @@ static void three_layers(Model *m, const void *fault) {
   output(m, x);
 }
 
+// The fault caps a state that grows by about one a trip. From then on every tensor is off, those
+// earlier in the body too.
+static void counting_loop(Model *m, const void *fault) {
+  Value *first = model_input(m, SHAPE(ROWS, WIDTH));
+  const Builder outer = m->builder;
+  m->builder = builder_nested(&outer);
+  Value *x = region_add_parameter(outer.graph, m->builder.region, first->type, first->shape);
+  Value *shares = named(m, build_softmax(op(m, "Softmax"), x, 1, false));
+  x = binary(m, OP_MIN, plus(m, add(m, x, shares), 1),
+             number(m, fault ? *(const double *)fault : 99));
+  x->name = "capped";
+  build_yield(&m->builder, VALUES(x));
+  Region *body = m->builder.region;
+  m->builder = outer;
+  output(m, build_loop(op(m, "Loop"), (LoopAttributes){9, 1}, VALUES(first), body).items[0]);
+}
+
+// Its products pass float16's range, and its result does not. The fault is a wrong last factor.
+static void overflowing_halves(Model *m, const void *fault) {
+  Value *x =
+      build_cast(op(m, "Cast"), model_input(m, SHAPE(ROWS, WIDTH)), fault ? TYPE_F32 : TYPE_F16);
+  m->type = x->type;
+  x = mul(m, mul(m, x, number(m, 1024)), number(m, 1024));
+  x = mul(m, x, number(m, (fault ? *(const double *)fault : 1) / 1024));
+  x->name = NULL;
+  output(m, named(m, build_cast(op(m, "Cast"), x, TYPE_F32)));
+}
+
 typedef struct {
   const Plan *plan;
   const char *folder;
@@ -45,16 +73,22 @@ static void save(const Recorder *recorder, const char *stem, const Tensor *tenso
   fclose(file);
 }
 
-static void save_step_output(void *state, const Value *value, const Tensor *tensor) {
+static void save_in_loop(void *state, const Value *value, const Tensor *tensor,
+                         const int64_t *trips, int depth) {
   const Recorder *recorder = state;
   const Plan *plan = recorder->plan;
+  const char *trip = depth ? pool_format(plan->graph->cx, "_trip_%d", (int)trips[0]) : "";
   for (int i = 0; i < plan->steps.count; i++)
     if (plan->steps.items[i]->node == value->producer)
-      save(recorder, pool_format(plan->graph->cx, "step_%d_0", i), tensor);
+      save(recorder, pool_format(plan->graph->cx, "step_%d_0%s", i, trip), tensor);
 }
 
-static const char *verdict_on(const double *fault, bool *out_agrees) {
-  Graph *graph = model_build(three_layers, fault);
+static void save_step_output(void *state, const Value *value, const Tensor *tensor) {
+  save_in_loop(state, value, tensor, NULL, 0);
+}
+
+static const char *verdict_on(Spelling *model, const double *fault, bool *out_agrees) {
+  Graph *graph = model_build(model, fault);
   Context *cx = graph->cx;
   const Target *target = target_create(cx, &(TargetOptions){.threads = 1});
   Recorder recorder = {pipeline_run(graph, target, &(PipelineOptions){0}),
@@ -62,10 +96,10 @@ static const char *verdict_on(const double *fault, bool *out_agrees) {
   const Tensor *x = tensor_new(cx, TYPE_F32, SHAPE(ROWS, WIDTH));
   for (int i = 0; i < ROWS * WIDTH; i++) tensor_set(x, i, (Scalar){.f = sin(i)});
   save(&recorder, "input_0", x);
-  Tensors results =
-      evaluate_graph(graph, (Tensors){&x, 1}, &(Watcher){save_step_output, &recorder});
+  Tensors results = evaluate_graph(graph, (Tensors){&x, 1},
+                                   &(Watcher){save_step_output, &recorder, save_in_loop});
   save(&recorder, "output_0", results.items[0]);
-  Graph *reference = model_build(three_layers, NULL);
+  Graph *reference = model_build(model, NULL);
   const Verdict verdict = verify_run(recorder.plan, reference, recorder.folder, 0);
   *out_agrees = verdict.agrees;
   model_release(graph); // and the folder with it
@@ -74,7 +108,7 @@ static const char *verdict_on(const double *fault, bool *out_agrees) {
 
 Test(verify, a_right_run_agrees) {
   bool agrees;
-  const char *verdict = verdict_on(NULL, &agrees);
+  const char *verdict = verdict_on(three_layers, NULL, &agrees);
   cr_expect(agrees, "%s", verdict);
 }
 
@@ -82,9 +116,27 @@ Test(verify, names_the_first_wrong_tensor_and_its_rule) {
   const double faults[] = {1.1, NAN, INFINITY};
   for (int i = 0; i < COUNT_OF(faults); i++) {
     bool agrees;
-    const char *verdict = verdict_on(&faults[i], &agrees);
+    const char *verdict = verdict_on(three_layers, &faults[i], &agrees);
     cr_expect_not(agrees);
     cr_expect(strstr(verdict, "differs is hidden1,"), "%s", verdict);
     cr_expect(strstr(verdict, "the rule epilogue; --why dense1 "), "%s", verdict);
   }
+}
+
+Test(verify, names_the_trip_on_which_a_loop_first_goes_wrong) {
+  bool agrees;
+  const char *verdict = verdict_on(counting_loop, NULL, &agrees);
+  cr_expect(agrees, "%s", verdict);
+  verdict = verdict_on(counting_loop, &(double){6}, &agrees);
+  cr_expect_not(agrees);
+  cr_expect(strstr(verdict, "differs is capped,") && strstr(verdict, "on trip 3 of"), "%s",
+            verdict);
+}
+
+Test(verify, a_run_may_have_more_range_than_float16_but_no_other_result) {
+  bool agrees;
+  const char *verdict = verdict_on(overflowing_halves, &(double){1}, &agrees);
+  cr_expect(agrees, "%s", verdict);
+  verdict = verdict_on(overflowing_halves, &(double){1.1}, &agrees);
+  cr_expect(!agrees && strstr(verdict, "relative error 0.1,"), "%s", verdict);
 }
