@@ -1,5 +1,7 @@
 #include "driver/reference.h"
 
+#include "ir/descriptor.h"
+
 #include <math.h>
 
 // A tensor whose root mean square is below this is mostly rounding.
@@ -45,12 +47,16 @@ const Tensor *reference_convert(Context *cx, const Tensor *tensor, DType type) {
   return converted;
 }
 
+static Expression terms_of(const Node *node) {
+  return node_descriptor(node)->has_expression ? *node_expression(node) : (Expression){0};
+}
+
 static bool casts_bits_of_halves(const Node *node) {
-  const Expression *expression = node_expression(node);
-  for (int i = 0; expression && i < expression->count; i++) {
-    const Term *term = &expression->items[i];
+  const Expression terms = terms_of(node);
+  for (int i = 0; i < terms.count; i++) {
+    const Term *term = &terms.items[i];
     if (term->op == OP_BITCAST &&
-        (dtype_is_half(term->type) || dtype_is_half(expression->items[term->operands[0]].type)))
+        (dtype_is_half(term->type) || dtype_is_half(terms.items[term->operands[0]].type)))
       return true;
   }
   return false;
@@ -70,9 +76,9 @@ static int widen_values(Context *cx, Values values) {
 }
 
 static void widen_attributes(Node *node) {
-  const Expression *expression = node_expression(node);
-  for (int i = 0; expression && i < expression->count; i++)
-    if (dtype_is_half(expression->items[i].type)) expression->items[i].type = TYPE_F32;
+  const Expression terms = terms_of(node);
+  for (int i = 0; i < terms.count; i++)
+    if (dtype_is_half(terms.items[i].type)) terms.items[i].type = TYPE_F32;
   if (node->primitive == PRIM_BLANK) node->as.blank.type = node_output(node, 0)->type;
 }
 
