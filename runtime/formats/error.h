@@ -1,4 +1,4 @@
-// How the executable's functions fail: they return false and leave the cause in an AcError.
+// How the runtime's functions fail: they return false and leave the cause in an AcError.
 #pragma once
 
 #include <stdbool.h>
