@@ -11,6 +11,10 @@ root=$stage/debian/arenac
 
 meson install -C "$build" --quiet --strip --destdir "$root" >&2
 gzip -9n "$root/usr/share/man/man1/arenac.1"
+# These are linked statically, so their notices must come along.
+for library in libjansson-dev libprotobuf-c-dev; do
+  install -Dm644 "/usr/share/doc/$library/copyright" "$root/usr/share/doc/arenac/copyright.$library"
+done
 version=$("$root/usr/bin/arenac" --version | awk '{ print $2 }')
 architecture=$(dpkg --print-architecture)
 # dpkg-shlibdeps insists on a source package around it.

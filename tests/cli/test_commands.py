@@ -17,7 +17,7 @@ from support import arenac, node
 
 X = support.random(8, 32)
 W = support.random(32, 32, seed=1) / 4
-MANUAL = Path(__file__).parents[2] / "docs/command-line.md"
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def snapshot(folder):
@@ -82,13 +82,15 @@ class Usage(Commands):
 
     def test_every_command_has_examples_and_every_option_is_in_the_manual(self):
         self.assertRegex(arenac("--version").stdout, r"^arenac \d+\.\d+\.\d+\n$")
-        helps = [arenac("run", self.model, "--", "--help").stdout]
-        for command in re.findall(r"^  (\w+) ", arenac("--help").stdout, re.M):
-            helps.append(arenac(command, "--help").stdout)
-            self.assertIn(f"Examples:\n  arenac {command}", helps[-1])
-        self.assertEqual(len(helps), 8)
-        for option in set(re.findall(r"^  (-[-\w]+)", "".join(helps), re.M)):
-            self.assertRegex(MANUAL.read_text(), f"`{option}[ `]")
+        commands = re.findall(r"^  (\w+) ", arenac("--help").stdout, re.M)
+        self.assertEqual(len(commands), 7)
+        helps = {"executable.md": arenac("run", self.model, "--", "--help").stdout}
+        helps["command-line.md"] = "".join(arenac(name, "--help").stdout for name in commands)
+        for name in commands:
+            self.assertIn(f"Examples:\n  arenac {name}", helps["command-line.md"])
+        for page, text in helps.items():
+            for option in set(re.findall(r"^  (-[-\w]+)", text, re.M)):
+                self.assertRegex((DOCS / page).read_text(), f"`{option}[ `]")
 
     def test_ops_lists_operators(self):
         self.assertRegex(arenac("ops").stdout, r"\bConv\b")
