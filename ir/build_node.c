@@ -13,14 +13,11 @@ Builder builder_nested(const Builder *outer) {
   return (Builder){outer->graph, region_new(outer->graph), NULL, outer->origins, outer->rule};
 }
 
-static int64_t stored_count(const Value *constant) {
-  return shape_count(layout_unbroadcast(&constant->constant->layout).shape);
-}
-
 static bool widens_a_weight(const Node *node, const Value *input) {
   const int size = dtype_size(input->type);
   return node_descriptor(node)->elementwise && size <= 2 && input->type != TYPE_BOOL &&
-         dtype_size(node_output(node, 0)->type) > size && stored_count(input) > LARGEST_WIDENED;
+         dtype_size(node_output(node, 0)->type) > size &&
+         tensor_stored_count(input->constant) > LARGEST_WIDENED;
 }
 
 // How many elements folding `node` would have to store.
@@ -48,7 +45,7 @@ static bool should_fold(Graph *graph, const Node *node) {
     const Value *input = node_input(node, slot);
     if (!input) continue;
     if (!input->constant || widens_a_weight(node, input)) return false;
-    input_bytes += stored_count(input) * dtype_size(input->type);
+    input_bytes += tensor_stored_count(input->constant) * dtype_size(input->type);
   }
   const int64_t count = folded_count(graph->cx, node),
                 bytes = count * dtype_size(node_output(node, 0)->type);
@@ -59,25 +56,6 @@ static bool should_fold(Graph *graph, const Node *node) {
   return true;
 }
 
-// The inputs that a folded result is named after: the largest, and any of a like size. So a scaled
-// weight owes nothing to its scale, nor a large mask to the few numbers that describe it.
-static Values principal_inputs(Context *cx, const Node *node, const Value *result) {
-  enum { LIKE_SIZE = 16 }; // as a ratio
-  int64_t largest = 0, total = 0;
-  for (int slot = 0; slot < node->inputs.count; slot++) {
-    const int64_t count = node_input(node, slot) ? stored_count(node_input(node, slot)) : 0;
-    largest = max_i64(largest, count);
-    total += count;
-  }
-  Values principal = {0};
-  if (total < stored_count(result) / LIKE_SIZE) return principal;
-  for (int slot = 0; slot < node->inputs.count; slot++) {
-    Value *input = node_input(node, slot);
-    if (input && stored_count(input) > largest / LIKE_SIZE) PUSH(cx, &principal, input);
-  }
-  return principal;
-}
-
 static Values fold(Builder *b, const Node *node) {
   Context *cx = b->graph->cx;
   Tensors inputs = {0};
@@ -86,8 +64,8 @@ static Values fold(Builder *b, const Node *node) {
   const Tensors results = evaluate_node(cx, node, inputs);
   Values constants = {0};
   for (int i = 0; i < results.count; i++) {
-    Value *constant = build_constant(b, results.items[i]);
-    PUSH(cx, &constants, value_derive(cx, constant, principal_inputs(cx, node, constant)));
+    PUSH(cx, &constants, build_constant(b, results.items[i]));
+    value_derive_folded(cx, constants.items[i], node);
   }
   return constants;
 }

@@ -124,7 +124,7 @@ static void release_inputs(const Evaluator *e, const Node *node) {
         primitive_is_view(producer->primitive) || producer->regions[1])
       continue;
     const Tensor *tensor = e->tensors[value->id];
-    pool_release(e->cx, tensor->data, shape_count(layout_unbroadcast(&tensor->layout).shape),
+    pool_release(e->cx, tensor->data, tensor_stored_count(tensor),
                  (size_t)dtype_size(tensor->type));
   }
 }

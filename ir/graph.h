@@ -32,10 +32,10 @@ typedef struct Use {
 // constant was computed from, or the tensor that a value is a piece or a repetition of.
 typedef struct {
   VECTOR(const char *) tensors;
-  const char *part; // which piece of a weight, such as "[0:64]", or NULL
-  const char *role; // which piece of another tensor, such as "the halo of ", or NULL
-  const Band
-      *band; // for a band that tiling computes: exactly these rows of the one tensor; or NULL
+  const char *part;      // which piece of a weight, such as "[0:64]", or NULL
+  const char *role;      // which piece of another tensor, such as "the halo of ", or NULL
+  const Band *band;      // where tiling computes exactly these rows of the first tensor, or NULL
+  const Node *joined_by; // the folded concatenation that it is the result of, or NULL
 } Lineage;
 
 struct Value {
@@ -161,14 +161,19 @@ bool value_is_state(const Value *value); // a loop's parameter that is carried b
 // name in the model are passed over. Folding does this itself; a pass that computes a constant's
 // elements by hand calls it, so that the weight keeps its initializer's name.
 Value *value_derive(Context *cx, Value *value, Values sources);
+void value_derive_folded(Context *cx, Value *result, const Node *node);
 // The same for a piece of one source: of a weight, of any other tensor, and a band of its rows.
 void value_derive_part(Context *cx, Value *value, Value *source, const char *part);
 void value_derive_piece(Context *cx, Value *value, Value *source, const char *role);
 void value_derive_band(Context *cx, Value *value, Value *source, Band band);
+// An operator often ends in a reshape or a transpose, which takes its output's name. This has the
+// root behind it stand for that tensor too, since the view may be merged away.
+void graph_derive_nameless_roots(Graph *graph);
 // What a plan calls a constant: "conv1.weight", "W_ih+W_hh" or "fc.weight[0:64]". NULL for one that
 // owes nothing to a named tensor.
 const char *weight_name(Context *cx, const Value *constant);
-// The nearest of the value and its lenders that has a name or a lineage, or else its root.
+// The nearest value with a name or a lineage, back through views and loops' states, or else the
+// furthest.
 const Value *value_known_as(const Value *value);
 // What a sentence calls a value: "x", "part of x", "a band of x" or "a result of conv1".
 const char *value_phrase(Context *cx, const Value *value);

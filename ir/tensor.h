@@ -24,6 +24,10 @@ void tensor_copy(const Tensor *to, const Tensor *from);
 static inline int64_t tensor_count(const Tensor *tensor) {
   return shape_count(tensor->layout.shape);
 }
+// The same, counting a broadcast element once.
+static inline int64_t tensor_stored_count(const Tensor *tensor) {
+  return shape_count(layout_unbroadcast(&tensor->layout).shape);
+}
 static inline void *tensor_address(const Tensor *tensor, int64_t element_offset) {
   return (char *)tensor->data + element_offset * dtype_size(tensor->type);
 }

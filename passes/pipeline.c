@@ -52,6 +52,7 @@ static void finish_layout_pass(const Layouts *layouts, const PipelineOptions *op
 // Tiling works on stretches of the order, so the graph is first ordered as if it would not be
 // tiled.
 void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions *options) {
+  graph_derive_nameless_roots(graph);
   finish_graph_pass(graph, options, "import");
   for (int i = 0; i < COUNT_OF(graph_passes); i++) {
     if (!graph_passes[i].optional || context_enabled(graph->cx, graph_passes[i].name))

@@ -125,7 +125,7 @@ static int64_t height_of(Buffers buffers) {
   return height;
 }
 
-static void pack(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
+static void lay_out_arena(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
   Context *cx = plan->graph->cx;
   const bool unlimited = extra_workspace == INT64_MAX;
   Table names = plan_names(plan);
@@ -152,8 +152,8 @@ static void pack(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
       plan->arena_bytes == plan->live_peak_bytes || (plan->optimal && plan->arena_bytes == packed);
 }
 
-// With no limit the buffers are packed around what each kernel prefers, which may close a gap that
-// a kernel would have had for nothing. So each is made to prefer that much, at the least.
+// With no limit the buffers are laid out around what each kernel prefers, which may close a gap
+// that a kernel would have had for nothing. So each is made to prefer that much, at the least.
 static void prefer_what_is_free(Plan *plan, bool reuses_bytes) {
   bool uses_more = false;
   for (int i = 0; i < plan->steps.count; i++) {
@@ -162,7 +162,7 @@ static void prefer_what_is_free(Plan *plan, bool reuses_bytes) {
   }
   if (!uses_more) return;
   Plan least = *plan; // shares the steps, and the buffers that there are so far
-  pack(&least, 0, reuses_bytes);
+  lay_out_arena(&least, 0, reuses_bytes);
   plan->buffers.items = least.buffers.items;
   plan->buffers.capacity = least.buffers.capacity;
   for (int i = 0; i < plan->steps.count; i++) {
@@ -175,5 +175,5 @@ static void prefer_what_is_free(Plan *plan, bool reuses_bytes) {
 
 void assign_offsets(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
   if (extra_workspace == INT64_MAX) prefer_what_is_free(plan, reuses_bytes);
-  pack(plan, extra_workspace, reuses_bytes);
+  lay_out_arena(plan, extra_workspace, reuses_bytes);
 }

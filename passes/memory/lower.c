@@ -10,8 +10,14 @@ typedef struct {
   int loop_depth;
 } Lowering;
 
+// A tiled loop spans many modules, so each of its states belongs to the node that renews it.
 static const char *module_making(const Value *value) {
-  return value->producer ? node_module(value->producer) : NULL;
+  const Node *maker = value->producer;
+  if (maker && value->slot < loop_states(maker)) {
+    const Node *renewer = region_results(maker->regions[0]).items[value->slot]->producer;
+    if (renewer && node_module(renewer)) maker = renewer;
+  }
+  return maker ? node_module(maker) : NULL;
 }
 
 // Many bands or steps may bring one name.

@@ -30,7 +30,7 @@ typedef struct {
   const Chain *chain;
   Builder b;
   Progress *progress; // by task, from the chain's first
-  int count, overwritten;
+  int overwritten;
   bool looping;
 } Writer;
 
@@ -148,18 +148,21 @@ static void write_trip(Writer *w, int64_t trip) {
 
 static Values carried_values(const Writer *w) {
   Values values = {0};
-  for (int i = 0; i < w->count * CARRIES; i++)
-    if (w->progress[i / CARRIES].carried[i % CARRIES])
-      PUSH(w->b.graph->cx, &values, w->progress[i / CARRIES].carried[i % CARRIES]);
+  for (int task = w->chain->cut.first; task <= w->chain->cut.last; task++) {
+    Value *const *carried = progress_of(w, task)->carried;
+    for (int i = 0; i < CARRIES; i++)
+      if (carried[i]) PUSH(w->b.graph->cx, &values, carried[i]);
+  }
   return values;
 }
 
 static void replace_carried(const Writer *w, Values values) {
-  for (int i = 0, next = 0; i < w->count * CARRIES; i++) {
-    Value **carried = &w->progress[i / CARRIES].carried[i % CARRIES];
-    if (!*carried) continue;
-    value_derive(w->b.graph->cx, values.items[next], VALUES(*carried));
-    *carried = values.items[next++];
+  for (int task = w->chain->cut.first, next = 0; task <= w->chain->cut.last; task++) {
+    Value **carried = progress_of(w, task)->carried;
+    for (int i = 0; i < CARRIES; i++)
+      if (carried[i]) carried[i] = values.items[next++];
+    if (carried[HALO]) stand_for(w, task, "the halo of ", carried[HALO]);
+    if (carried[WHOLE]) stand_for(w, task, NULL, carried[WHOLE]);
   }
 }
 
@@ -217,7 +220,7 @@ void chain_rewrite(const Chain *chain, const Layouts *layouts) {
   const Cut *cut = &chain->cut;
   const int count = cut->last - cut->first + 1;
   Writer w = {chain, builder_at(graph, chain->sequence->tasks.items[cut->last].node, "tile"),
-              NEW_ARRAY(graph->cx, Progress, count), count, chain_overwrites(chain)};
+              NEW_ARRAY(graph->cx, Progress, count), chain_overwrites(chain)};
   Origins origins = {0};
   for (int task = cut->first; task <= cut->last; task++) {
     start_task(&w, layouts, task);

@@ -1,1 +1,2 @@
-test('ir', executable('test_ir', 'test_basics.c', 'test_graph.c', dependencies: [ir, criterion]))
+test('ir', executable('test_ir', 'test_basics.c', 'test_descriptors.c', 'test_graph.c', 'test_liveness.c',
+                      dependencies: [ir, criterion]))

@@ -120,6 +120,32 @@ class Limits(support.Case):
         self.assertLess(program.plan()["weight_bytes"], 0.55 * self.untiled.plan()["weight_bytes"])
 
 
+class Recomputation(support.Case):
+    def test_an_image_is_computed_again_rather_than_held_for_its_gate(self):
+        nodes = [
+            conv("x", "w1", "stem", 1),
+            node("Relu", "stem", "wide"),
+            node("GlobalAveragePool", "wide", "mean"),
+            node("Sigmoid", "mean", "gate"),
+            node("Mul", "wide gate", "excited"),
+            conv("excited", "w2", "y", 1),
+        ]
+        x, w1, w2 = random(1, 3, 96, 40), random(64, 3, 1, 1), random(2, 64, 1, 1)
+        model = support.make_model(nodes, {"x": x}, ["y"], {"w1": w1, "w2": w2})
+        wide = np.maximum(np.einsum("oc,nchw->nohw", w1[..., 0, 0], x), 0)
+        excited = wide / (1 + np.exp(-wide.mean((2, 3), keepdims=True)))
+        expected = np.einsum("oc,nchw->nohw", w2[..., 0, 0], excited)
+
+        limit = "--max-arena", wide.nbytes // 4
+        for target in [(), ("--target", "cuda", "--emulate")][: 1 + HAS_CUDA]:
+            program = self.compile(model, *limit, *target)
+            why = support.arenac("plan", program.model, *limit, *target, "--why", "wide")
+            self.assertIn("wide is computed again", why.stdout)
+            (got,) = program.outputs(x, options=["--poison"])
+            self.assertLess(relative_error(got, expected), 1e-5)
+            support.arenac("plan", program.model, *limit, *target, "--disable=recompute", status=3)
+
+
 @unittest.skipUnless(HAS_CUDA, "there is no CUDA toolkit")
 class HalfPrecision(support.Case):
     def outputs(self, nodes, inputs, outputs, weights=None):

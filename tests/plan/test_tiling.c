@@ -5,31 +5,14 @@
 #include "passes/memory/memory.h"
 #include "passes/pipeline.h"
 #include "passes/tile/tile.h"
-#include "tests/ir/support.h"
+#include "tests/plan/model.h"
 #include "tests/plan/simulate.h"
 
-#include <math.h>
 #include <string.h>
-
-typedef struct {
-  Builder b;
-  Random random;
-  uint64_t seed;
-  Tensors inputs;
-} Model;
-
-static int64_t below(Model *m, int64_t limit) { return random_below(&m->random, limit); }
-
-static Value *weight(Model *m, Shape shape, int64_t terms) {
-  Value *unscaled = build_constant(&m->b, random_tensor(m->b.graph->cx, &m->random, shape));
-  return build_with_number(&m->b, OP_MUL, unscaled, 1.5 / sqrt((double)terms));
-}
 
 static Value *model_begin(Model *m, uint64_t seed, Shape (*shape_of)(Model *)) {
   *m = (Model){builder_new(), {seed}, seed};
-  const Shape shape = shape_of(m);
-  PUSH(m->b.graph->cx, &m->inputs, random_tensor(m->b.graph->cx, &m->random, shape));
-  return add_input(&m->b, "x", shape);
+  return model_input(m, shape_of(m));
 }
 
 static Window random_window(Model *m, const Value *x) {
@@ -42,14 +25,6 @@ static Window random_window(Model *m, const Value *x) {
     window.pad_end[i] = below(m, window.size[i]);
   }
   return window;
-}
-
-static Value *convolve(Model *m, Value *x, ConvAttributes conv, int64_t channels) {
-  const int64_t in = x->shape.dims[1], *size = conv.window.size;
-  const Shape shape = conv.transposed ? SHAPE(in, channels, size[0], size[1])
-                                      : SHAPE(channels, in, size[0], size[1]);
-  return build_conv(&m->b, conv, x, weight(m, shape, in * size[0] * size[1]),
-                    weight(m, SHAPE(channels), 9));
 }
 
 static Value *same_size(Model *m, Value *x, int64_t channels) {
@@ -107,11 +82,6 @@ static Shape tokens_shape(Model *m) { return SHAPE(1, 9 + below(m, 30), 8); }
 static Shape sequence_shape(Model *m) {
   const int64_t steps = 5 + below(m, 20);
   return SHAPE(steps, 1 + below(m, 5), 4);
-}
-
-static Value *project(Model *m, Value *x, int64_t width) {
-  const int64_t depth = x->shape.dims[x->shape.rank - 1];
-  return build_matmul(&m->b, x, weight(m, SHAPE(depth, width), depth));
 }
 
 static Value *transformer_block(Model *m, Value *x) {
