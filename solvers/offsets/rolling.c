@@ -1,7 +1,7 @@
-// Packs a long problem from its start to its end, a window of items at a time. The exact search
-// places the window's items around the earlier ones that are still alive. Windows overlap, so what
-// stays was placed with its future in view. When one fails, it reaches further back and tries
-// again.
+// Packs a long problem from its start to its end, a portion of its items at a time. The exact
+// search places the portion's items around the earlier ones that are still alive. Portions overlap,
+// so what stays was placed with its future in view. When one fails, it reaches further back and
+// tries again.
 #include "solvers/offsets/solvers.h"
 
 enum { STRIDE = 64, FIRST_OVERLAP = 32, MOST_OVERLAP = 1024, WORK_PER_ITEM = 1 << 13 };
@@ -51,19 +51,19 @@ static int list_members(Rolling *rolling, int from, int to) {
   return count;
 }
 
-// Only a window that owes nothing to earlier ones can prove anything.
-static Outcome solve_window(Rolling *rolling, int from, int to, int64_t budget) {
+// Only a portion that owes nothing to earlier ones can prove anything.
+static Outcome solve_portion(Rolling *rolling, int from, int to, int64_t budget) {
   Job *job = rolling->job;
   Mark mark = job->top;
   const int *members = rolling->members;
   int count = list_members(rolling, from, to);
-  Model window = pack_submodel(job, rolling->model, members, count);
+  Model portion = pack_submodel(job, rolling->model, members, count);
   for (int i = 0; members[i] < from; i++) {
-    window.items[i].pin = rolling->offsets[members[i]];
-    window.has_pins = true;
+    portion.items[i].pin = rolling->offsets[members[i]];
+    portion.has_pins = true;
   }
   int64_t *offsets = PACK_NEW(job, int64_t, count);
-  Outcome outcome = pack_search(job, &window, rolling->bytes, budget, offsets);
+  Outcome outcome = pack_search(job, &portion, rolling->bytes, budget, offsets);
   for (int i = 0; i < count && outcome == SEARCH_FOUND; i++)
     rolling->offsets[members[i]] = offsets[i];
   pack_release(job, mark);
@@ -86,7 +86,7 @@ Outcome pack_search_rolling(Job *job, const Model *model, int64_t bytes, int64_t
     int from = (int)greater(0, done - overlap), to = (int)lesser(count, done + STRIDE);
     int64_t start = job->progress.work;
     int64_t share = (to - from) * greater(WORK_PER_ITEM, budget / (8 * MOST_OVERLAP));
-    outcome = solve_window(&rolling, from, to, share);
+    outcome = solve_portion(&rolling, from, to, share);
     if (outcome == SEARCH_FOUND) {
       done = to, overlap = FIRST_OVERLAP;
       continue;

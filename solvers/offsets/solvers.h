@@ -40,6 +40,6 @@ Outcome pack_search_pairs(Job *job, const Model *model, int64_t bytes, int64_t b
 Outcome pack_search_core(Job *job, const Model *model, int64_t bytes, int64_t budget,
                          int64_t *offsets);
 
-// For large models with short lives: searches a window of items that moves along in time.
+// For large models with short lives: searches a portion of the items that moves along in time.
 Outcome pack_search_rolling(Job *job, const Model *model, int64_t bytes, int64_t budget,
                             int64_t *offsets);

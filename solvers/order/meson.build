@@ -1,1 +1,1 @@
-solvers_sources += files('heuristics.c', 'order.c', 'schedule.c', 'window.c')
+solvers_sources += files('heuristics.c', 'order.c', 'schedule.c', 'reorder.c')

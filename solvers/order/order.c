@@ -2,7 +2,7 @@
 // that lowers its cost: first for stretches of heuristic orders, then by search.
 //
 // A narrow point is a task that every other must precede or follow. The pieces between them can be
-// ordered apart, so small ones are searched whole. A window slides over the others.
+// ordered apart, so small ones are searched whole. The others are searched a stretch at a time.
 #include "solvers/order/schedule.h"
 
 #include <string.h>
@@ -70,17 +70,18 @@ static Stretches find_pieces(const TaskGraph *graph) {
   return pieces;
 }
 
-// The second sweep's windows straddle the seams of the first's. Only those that come near the
+// The second sweep's stretches straddle the seams of the first's. Only those that come near the
 // piece's peak spend effort on lowering their own.
-static void sweep_piece(Window *window, Schedule *best, Stretch piece, int sweep) {
-  if (piece.to - piece.from <= WINDOW_TASKS) {
-    if (sweep == 0) window_improve(window, best, piece.from, piece.to, true);
+static void sweep_piece(Reordering *search, Schedule *best, Stretch piece, int sweep) {
+  if (piece.to - piece.from <= MOST_REORDERED) {
+    if (sweep == 0) reorder_stretch(search, best, piece.from, piece.to, true);
     return;
   }
   int64_t peak = schedule_cost(best, piece.from, piece.to).peak;
-  for (int from = piece.from + sweep * WINDOW_TASKS / 2; from < piece.to; from += WINDOW_TASKS) {
-    int to = (int)min_i64(from + WINDOW_TASKS, piece.to);
-    window_improve(window, best, from, to, schedule_cost(best, from, to).peak > peak / 2);
+  for (int from = piece.from + sweep * MOST_REORDERED / 2; from < piece.to;
+       from += MOST_REORDERED) {
+    int to = (int)min_i64(from + MOST_REORDERED, piece.to);
+    reorder_stretch(search, best, from, to, schedule_cost(best, from, to).peak > peak / 2);
   }
 }
 
@@ -98,9 +99,9 @@ int *order_solve(Context *cx, const OrderProblem *problem) {
   }
   int64_t breadth = min_i64(MOST_BREADTH, max_i64(LEAST_BREADTH, MOVES_PER_SWEEP / movable));
   if (longest < 16) breadth = min_i64(breadth, longest << longest);
-  Window *window = window_new(&graph, (int)breadth);
+  Reordering *search = reordering_new(&graph, (int)breadth);
   for (int sweep = 0; sweep < 2; sweep++) {
-    for (int i = 0; i < pieces.count; i++) sweep_piece(window, &best, pieces.items[i], sweep);
+    for (int i = 0; i < pieces.count; i++) sweep_piece(search, &best, pieces.items[i], sweep);
     schedule_measure(&graph, &best);
   }
   return best.order;

@@ -57,12 +57,12 @@ void order_depth_first(const TaskGraph *graph, Walk walk, int *out_order);
 // Follows `order`, but runs a task as soon as it is ready and frees more than it makes.
 void order_free_early(const TaskGraph *graph, const int *order, int *out_order);
 
-enum { WINDOW_TASKS = 64 };
-typedef struct Window Window;
+enum { MOST_REORDERED = 64 };
+typedef struct Reordering Reordering;
 
 // `breadth` is how many moves the search may try for each task it orders. It is exact when that is
 // enough for all of them.
-Window *window_new(const TaskGraph *graph, int breadth);
+Reordering *reordering_new(const TaskGraph *graph, int breadth);
 // Reorders positions [from, to) if that lowers their cost, or only its total without `lower_peak`.
 // The measures of other positions stay true.
-void window_improve(Window *window, Schedule *schedule, int from, int to, bool lower_peak);
+void reorder_stretch(Reordering *search, Schedule *schedule, int from, int to, bool lower_peak);
