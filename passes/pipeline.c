@@ -65,11 +65,6 @@ void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions
   finish_layout_pass(layouts, options, "schedule");
 }
 
-Tradeoffs pipeline_tradeoffs(Graph *graph, const Target *target, const PipelineOptions *options) {
-  pipeline_optimise(graph, target, options);
-  return search_tradeoffs(graph, target, options);
-}
-
 static Strategy choose_strategy(Graph *graph, const Target *target, const PipelineOptions *options,
                                 const Strategy *found_or_null) {
   Strategy strategy;

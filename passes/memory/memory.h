@@ -8,7 +8,6 @@ Plan *lower_to_plan(const Placement *placement);
 // Gives each step its workspace and each arena buffer its offset. Kernels may raise the arena by
 // `extra_workspace` bytes, or as far as they like when that is INT64_MAX.
 void assign_offsets(Plan *plan, int64_t extra_workspace, bool reuses_bytes);
-#define pack_arena assign_offsets
 
 // Adds a buffer, under a name that `names` does not hold yet.
 Buffer *plan_add_buffer(Plan *plan, Table *names, Buffer buffer);

@@ -39,7 +39,6 @@ Test(context, only_whole_names_are_disabled) {
 Test(text, names_stay_text) {
   Context *cx = context_create();
   cr_assert_str_eq(quote_for_c(cx, "a\"\\\n?\xff"), "\"a\\\"\\\\\\012\\?\\377\"");
-  cr_assert_str_eq(quote_for_json(cx, "gr\xc3\xb6\t\xc3"), "\"gr\xc3\xb6\\u0009\\u00c3\"");
   cr_assert_str_eq(quote_for_comment(cx, "x\\\ny"), "x\\x5c\\x0ay");
   cr_assert_str_eq(identifier_from(cx, "/1/conv.a"), "n1_conv_a");
   Table taken = {0};

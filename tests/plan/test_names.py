@@ -87,8 +87,8 @@ class Names(support.Case):
 
     def test_a_halo_belongs_to_the_module_of_its_own_tensor(self):
         plan = json.loads(self.plan(self.joined_image(), "--max-arena", "min", "--json").stdout)
-        halos = [b for b in plan["buffers"] if b["kind"] == "state" and b["tensors"] == ["both"]]
-        self.assertEqual({halo["module"] for halo in halos}, {"join"})
+        halos = {b["tensors"][-1]: b["module"] for b in plan["buffers"] if b["kind"] == "state"}
+        self.assertEqual(halos, {"a": "stem", "both": "join"})
 
     def test_a_remark_names_the_reader_in_the_way(self):
         nodes = [
