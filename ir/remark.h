@@ -26,6 +26,7 @@ struct Remark {
   const char *differing;        // the ONNX node to blame
   const char *expected, *found; // "Add of the kept and the new cell state", "Sub"; or both NULL
   Nodes work;                   // what would have been fused; only their origins stay meaningful
+  bool joins_a_neighbour;       // the fused form is no step of its own, and none is in `work`
   MissCost cost;
 };
 

@@ -1,7 +1,11 @@
-// Plain recurrent layers, through runtime/cpu/recurrent.h. The others decompose into a loop.
+// Recurrent layers, through runtime/cpu/recurrent.h. One with sequence lengths, or with a function
+// that ONNX does not list for cells, decomposes into a loop.
 #include "codegen/cpu/kernels.h"
 
+#include "ir/activation.h"
+
 #include <inttypes.h>
+#include <string.h>
 
 enum { OUTPUT_Y, OUTPUT_H, OUTPUT_C };
 // Rows that are projected together. Under the least, reading W takes longer than using it.
@@ -38,20 +42,38 @@ static Panels gate_panels(const Target *target, const Node *node, int slot) {
   return (Panels){cpu_arch(target), node_input(node, slot)->shape.dims[0], sizes_of(node).hidden};
 }
 
+// Its AcGateKind, or NULL if the kernel lacks it.
+static const char *gate_kind(GateFunction function) {
+  static const char *const kinds[][2] = {{"Sigmoid", "SIGMOID"},
+                                         {"Tanh", "TANH"},
+                                         {"Relu", "RELU"},
+                                         {"Affine", "AFFINE"},
+                                         {"LeakyRelu", "LEAKY_RELU"},
+                                         {"ThresholdedRelu", "THRESHOLDED_RELU"},
+                                         {"ScaledTanh", "SCALED_TANH"},
+                                         {"HardSigmoid", "HARD_SIGMOID"},
+                                         {"Elu", "ELU"},
+                                         {"Softsign", "SOFTSIGN"},
+                                         {"Softplus", "SOFTPLUS"}};
+  if (!function.apply) return "USUAL";
+  for (int i = 0; i < COUNT_OF(kinds); i++)
+    if (!strcmp(kinds[i][0], activation_by_function(function)->name)) return kinds[i][1];
+  return NULL;
+}
+
 static bool accepts(const Target *target, const Node *node) {
   (void)target;
   const RecurrentAttributes *layer = &node->as.recurrent;
   for (int i = 0; i < COUNT_OF(layer->functions); i++)
-    if (layer->functions[i].apply) return false;
-  return cpu_takes_operands(node) && !layer->coupled_forget && layer->clip == 0 &&
-         !node_input(node, RECURRENT_LENGTHS) && !node_input(node, RECURRENT_PEEPHOLES) &&
+    if (!gate_kind(layer->functions[i])) return false;
+  return cpu_takes_operands(node) && !node_input(node, RECURRENT_LENGTHS) &&
          (layer->linear_before_reset || !node_input(node, RECURRENT_RESET_BIAS));
 }
 
 static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   for (int slot = 0; slot < node->outputs.count; slot++)
     out->outputs[slot].unit_axes = last_axis_of(node_output(node, slot));
-  for (int slot = RECURRENT_BIAS; slot <= RECURRENT_RESET_BIAS; slot++)
+  for (int slot = RECURRENT_BIAS; slot <= RECURRENT_PEEPHOLES; slot++)
     out->inputs[slot].unit_axes = last_axis_of(node_input(node, slot));
   if (!node_input(node, RECURRENT_W))
     out->inputs[RECURRENT_X].unit_axes = last_axis_of(node_input(node, RECURRENT_X));
@@ -94,6 +116,18 @@ static void fields_state(Fields *fields, const char *name, const Operand *state)
   if (state->buffer) fields_line(fields, ".%s = %" PRId64 ",", name, stride_of(&state->layout, 0));
 }
 
+static void fields_variant(Context *cx, Fields *fields, const RecurrentAttributes *layer) {
+  for (int i = 0; i < COUNT_OF(layer->functions); i++) {
+    GateFunction function = layer->functions[i];
+    if (function.apply)
+      fields_line(fields, ".functions[%d] = {AC_GATE_%s, %s, %s},", i, gate_kind(function),
+                  float_literal(cx, function.alpha), float_literal(cx, function.beta));
+  }
+  if (layer->clip > 0) fields_line(fields, ".clip = %s,", float_literal(cx, layer->clip));
+  if (layer->clips_cell) fields_line(fields, ".clips_cell = true,");
+  if (layer->coupled_forget) fields_line(fields, ".coupled_forget = true,");
+}
+
 static void emit(Emitter *e, const Step *step) {
   const Node *node = step->node;
   const Operand *in = step->inputs, *out = step->outputs;
@@ -120,14 +154,17 @@ static void emit(Emitter *e, const Step *step) {
   fields_state(&fields, "last_c", last_c);
   fields_state(&fields, "h0", &in[RECURRENT_H0]);
   fields_state(&fields, "c0", &in[RECURRENT_C0]);
+  fields_variant(e->cx, &fields, &node->as.recurrent);
 
   Text call = text_new(e->cx);
   text_print(&call, "ac_recurrent(run, &%s, %s, %s, %s", fields_end(&fields, "AcRecurrent"),
              emit_address(e, &out[OUTPUT_Y]), emit_address(e, &out[OUTPUT_H]),
              emit_address(e, last_c));
-  for (int slot = RECURRENT_X; slot <= RECURRENT_RESET_BIAS; slot++)
+  for (int slot = RECURRENT_X; slot <= RECURRENT_C0; slot++)
     text_print(&call, ", %s", emit_address(e, &in[slot]));
-  emit_call(e, "%s, %s)", text_string(&call), emit_scratch(e, step));
+  int per_unit = node->as.recurrent.cell == CELL_LSTM ? RECURRENT_PEEPHOLES : RECURRENT_RESET_BIAS;
+  emit_call(e, "%s, %s, %s)", text_string(&call), emit_address(e, &in[per_unit]),
+            emit_scratch(e, step));
 }
 
 const Kernel cpu_recurrent = {"recurrent", PRIM_RECURRENT, accepts, needs, pack, emit};

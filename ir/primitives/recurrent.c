@@ -1,6 +1,6 @@
-// The recurrent composite: its shapes, and its meaning as a loop over the steps.
+// The recurrent composite: its shapes, and its meaning as a loop over the ticks of a sequence.
 //
-// The input is projected for all steps at once, and each trip of the loop is one cell. A step past
+// The input is projected for all ticks at once, and each trip of the loop is one cell. A tick past
 // the end of its sequence keeps the state and gives zeros, which also starts a reversed sequence at
 // its own last element. Half-precision gates are computed in float32.
 #include "ir/descriptor.h"
@@ -12,11 +12,11 @@ void recurrent_infer(Context *cx, const Node *node, Signature *out) {
     fail(cx, "a recurrent layer needs a float input of rank 3 and a matrix of recurrent weights");
   Cell cell = node->as.recurrent.cell;
   DType type = x->type;
-  int64_t steps = x->shape.dims[0], batch = x->shape.dims[1], hidden = r->shape.dims[0];
+  int64_t ticks = x->shape.dims[0], batch = x->shape.dims[1], hidden = r->shape.dims[0];
   int64_t width = cell_gates(cell) * hidden;
   Shape state = SHAPE(batch, hidden);
   if (!in[RECURRENT_W])
-    expect_shape(cx, x, type, SHAPE(steps, batch, width), "the projected input");
+    expect_shape(cx, x, type, SHAPE(ticks, batch, width), "the projected input");
   expect_shape(cx, in[RECURRENT_W], type, SHAPE(x->shape.dims[2], width), "the input matrix");
   expect_shape(cx, r, type, SHAPE(hidden, width), "the recurrent matrix");
   expect_shape(cx, in[RECURRENT_BIAS], type, SHAPE(width), "the bias");
@@ -27,7 +27,7 @@ void recurrent_infer(Context *cx, const Node *node, Signature *out) {
   if (lengths)
     expect_shape(cx, lengths, dtype_is_float(lengths->type) ? TYPE_I64 : lengths->type,
                  SHAPE(batch), "the list of lengths");
-  signature_add(cx, out, type, SHAPE(steps, batch, hidden));
+  signature_add(cx, out, type, SHAPE(ticks, batch, hidden));
   signature_add(cx, out, type, state);
   if (cell == CELL_LSTM) signature_add(cx, out, type, state);
 }
@@ -39,90 +39,94 @@ typedef struct {
   const RecurrentAttributes *how;
   int64_t hidden;
   Value *projected; // [B, G * H]
-} Step;
+} Tick;
 
 typedef struct {
   Value *h, *c;
 } State;
 
-static Value *widen(const Step *step, Value *x) {
-  return dtype_is_half(x->type) ? build_cast(step->b, x, TYPE_F32) : x;
+static Value *widen(const Tick *tick, Value *x) {
+  return dtype_is_half(x->type) ? build_cast(tick->b, x, TYPE_F32) : x;
 }
 
-static Value *sum(const Step *step, Value *x, Value *y) {
-  x = widen(step, x);
-  return y ? build_binary(step->b, OP_ADD, x, widen(step, y)) : x;
+static Value *sum(const Tick *tick, Value *x, Value *y) {
+  x = widen(tick, x);
+  return y ? build_binary(tick->b, OP_ADD, x, widen(tick, y)) : x;
 }
 
-static Value *product(const Step *step, Value *x, Value *y) {
-  x = widen(step, x);
-  return build_binary(step->b, OP_MUL, x, widen(step, y));
+static Value *product(const Tick *tick, Value *x, Value *y) {
+  x = widen(tick, x);
+  return build_binary(tick->b, OP_MUL, x, widen(tick, y));
 }
 
-static Value *complement(const Step *step, Value *x) {
-  return build_binary(step->b, OP_SUB, build_number(step->b, x->type, 1), x);
+static Value *complement(const Tick *tick, Value *x) {
+  return build_binary(tick->b, OP_SUB, build_number(tick->b, x->type, 1), x);
 }
 
 // The columns of `count` gates from `first` on.
-static Value *gates(const Step *step, Value *x, int first, int count) {
-  return build_narrow(step->b, x, x->shape.rank - 1, first * step->hidden, count * step->hidden);
+static Value *gates(const Tick *tick, Value *x, int first, int count) {
+  return build_narrow(tick->b, x, x->shape.rank - 1, first * tick->hidden, count * tick->hidden);
 }
 
-static Value *recurrence(const Step *step, Value *h, int first, int count) {
-  Value *r = gates(step, node_input(step->node, RECURRENT_R), first, count);
-  return build_matmul(step->b, build_cast(step->b, h, r->type), r);
+static Value *recurrence(const Tick *tick, Value *h, int first, int count) {
+  Value *r = gates(tick, node_input(tick->node, RECURRENT_R), first, count);
+  return build_matmul(tick->b, build_cast(tick->b, h, r->type), r);
 }
 
-static Value *apply(const Step *step, int function, ScalarOp usual, Value *x) {
-  const GateFunction *chosen = &step->how->functions[function];
-  return chosen->apply ? chosen->apply(step->b, x, chosen->alpha, chosen->beta)
-                       : build_unary(step->b, usual, x);
+static Value *apply(const Tick *tick, int function, ScalarOp usual, Value *x) {
+  const GateFunction *chosen = &tick->how->functions[function];
+  return chosen->apply ? chosen->apply(tick->b, x, chosen->alpha, chosen->beta)
+                       : build_unary(tick->b, usual, x);
+}
+
+static Value *clipped(const Tick *tick, Value *x) {
+  double clip = tick->how->clip;
+  return clip > 0 ? build_activation(tick->b, (Activation){OP_CLAMP, -clip, clip}, x) : x;
 }
 
 // Gate `index`, from the input's projection and the state's share.
-static Value *gate(const Step *step, int index, int function, ScalarOp usual, Value *from_state) {
-  Value *x = sum(step, gates(step, step->projected, index, 1), from_state);
-  double clip = step->how->clip;
-  if (clip > 0) x = build_activation(step->b, (Activation){OP_CLAMP, -clip, clip}, x);
-  return apply(step, function, usual, x);
+static Value *gate(const Tick *tick, int index, int function, ScalarOp usual, Value *from_state) {
+  Value *x = sum(tick, gates(tick, tick->projected, index, 1), from_state);
+  return apply(tick, function, usual, clipped(tick, x));
 }
 
-static State rnn_cell(const Step *step, State state) {
-  return (State){gate(step, 0, 0, OP_TANH, recurrence(step, state.h, 0, 1))};
+static State rnn_cell(const Tick *tick, State state) {
+  return (State){gate(tick, 0, 0, OP_TANH, recurrence(tick, state.h, 0, 1))};
 }
 
-static State gru_cell(const Step *step, State state) {
+static State gru_cell(const Tick *tick, State state) {
   enum { UPDATE, RESET, CANDIDATE };
-  bool linear = step->how->linear_before_reset;
-  Value *shares = recurrence(step, state.h, 0, linear ? 3 : 2);
-  Value *update = gate(step, UPDATE, 0, OP_SIGMOID, gates(step, shares, UPDATE, 1));
-  Value *reset = gate(step, RESET, 0, OP_SIGMOID, gates(step, shares, RESET, 1));
-  Value *bias = node_input(step->node, RECURRENT_RESET_BIAS);
-  Value *share = linear ? product(step, reset, sum(step, gates(step, shares, CANDIDATE, 1), bias))
-                        : recurrence(step, product(step, reset, state.h), CANDIDATE, 1);
-  Value *candidate = gate(step, CANDIDATE, 1, OP_TANH, share);
-  Value *fresh = product(step, complement(step, update), candidate);
-  return (State){sum(step, fresh, product(step, update, state.h))};
+  bool linear = tick->how->linear_before_reset;
+  Value *shares = recurrence(tick, state.h, 0, linear ? 3 : 2);
+  Value *update = gate(tick, UPDATE, 0, OP_SIGMOID, gates(tick, shares, UPDATE, 1));
+  Value *reset = gate(tick, RESET, 0, OP_SIGMOID, gates(tick, shares, RESET, 1));
+  Value *bias = node_input(tick->node, RECURRENT_RESET_BIAS);
+  Value *share = linear ? product(tick, reset, sum(tick, gates(tick, shares, CANDIDATE, 1), bias))
+                        : recurrence(tick, product(tick, reset, state.h), CANDIDATE, 1);
+  Value *candidate = gate(tick, CANDIDATE, 1, OP_TANH, share);
+  Value *fresh = product(tick, complement(tick, update), candidate);
+  return (State){sum(tick, fresh, product(tick, update, state.h))};
 }
 
-static Value *peeping_gate(const Step *step, int index, Value *shares, Value *c) {
-  Value *peepholes = node_input(step->node, RECURRENT_PEEPHOLES);
-  Value *share = gates(step, shares, index, 1);
-  if (peepholes) share = sum(step, share, product(step, gates(step, peepholes, index, 1), c));
-  return gate(step, index, 0, OP_SIGMOID, share);
+static Value *peeping_gate(const Tick *tick, int index, Value *shares, Value *c) {
+  Value *peepholes = node_input(tick->node, RECURRENT_PEEPHOLES);
+  Value *share = gates(tick, shares, index, 1);
+  if (peepholes) share = sum(tick, share, product(tick, gates(tick, peepholes, index, 1), c));
+  return gate(tick, index, 0, OP_SIGMOID, share);
 }
 
-static State lstm_cell(const Step *step, State state) {
+static State lstm_cell(const Tick *tick, State state) {
   enum { INPUT, OUTPUT, FORGET, CANDIDATE };
-  Value *shares = recurrence(step, state.h, 0, 4);
-  Value *input = peeping_gate(step, INPUT, shares, state.c);
-  Value *forget = step->how->coupled_forget ? complement(step, input)
-                                            : peeping_gate(step, FORGET, shares, state.c);
-  Value *candidate = gate(step, CANDIDATE, 1, OP_TANH, gates(step, shares, CANDIDATE, 1));
-  Value *kept = product(step, forget, state.c);
-  Value *c = sum(step, kept, product(step, input, candidate));
-  Value *output = peeping_gate(step, OUTPUT, shares, c);
-  return (State){product(step, output, apply(step, 2, OP_TANH, c)), c};
+  Value *shares = recurrence(tick, state.h, 0, 4);
+  Value *input = peeping_gate(tick, INPUT, shares, state.c);
+  Value *forget = tick->how->coupled_forget ? complement(tick, input)
+                                            : peeping_gate(tick, FORGET, shares, state.c);
+  Value *candidate = gate(tick, CANDIDATE, 1, OP_TANH, gates(tick, shares, CANDIDATE, 1));
+  Value *kept = product(tick, forget, state.c);
+  Value *c = sum(tick, kept, product(tick, input, candidate));
+  Value *output = peeping_gate(tick, OUTPUT, shares, c);
+  Value *shown = apply(tick, 2, OP_TANH, tick->how->clips_cell ? clipped(tick, c) : c);
+  return (State){product(tick, output, shown), c};
 }
 
 static Value *where_active(Builder *b, Value *active, Value *fresh, Value *otherwise) {
@@ -130,7 +134,7 @@ static Value *where_active(Builder *b, Value *active, Value *fresh, Value *other
   return active ? build_ternary(b, OP_SELECT, active, fresh, otherwise) : fresh;
 }
 
-// `inputs` are the loop's: the states, the projected steps and, with lengths, which are active.
+// `inputs` are the loop's: the states, the projected ticks and, with lengths, which are active.
 static Region *build_body(const Builder *outer, const Node *node, Values inputs, int states) {
   Builder b = builder_nested(outer);
   Value *parameters[4] = {0};
@@ -140,11 +144,11 @@ static Region *build_body(const Builder *outer, const Node *node, Values inputs,
                                          shape_range(shape, i >= states, shape.rank));
   }
   const RecurrentAttributes *how = &node->as.recurrent;
-  Step step = {&b, node, how, node_input(node, RECURRENT_R)->shape.dims[0], parameters[states]};
+  Tick tick = {&b, node, how, node_input(node, RECURRENT_R)->shape.dims[0], parameters[states]};
   State state = {parameters[0], states == 2 ? parameters[1] : NULL};
-  State next = how->cell == CELL_LSTM  ? lstm_cell(&step, state)
-               : how->cell == CELL_GRU ? gru_cell(&step, state)
-                                       : rnn_cell(&step, state);
+  State next = how->cell == CELL_LSTM  ? lstm_cell(&tick, state)
+               : how->cell == CELL_GRU ? gru_cell(&tick, state)
+                                       : rnn_cell(&tick, state);
 
   Value *active = parameters[states + 1], *results[3];
   next.h = build_cast(&b, next.h, state.h->type);
@@ -155,7 +159,7 @@ static Region *build_body(const Builder *outer, const Node *node, Values inputs,
   return b.region;
 }
 
-static Value *in_step_order(Builder *b, const Node *node, Value *x) {
+static Value *in_tick_order(Builder *b, const Node *node, Value *x) {
   return node->as.recurrent.reverse ? build_flip(b, x, 0) : x;
 }
 
@@ -166,10 +170,10 @@ static Value *project_input(Builder *b, const Node *node) {
   return bias ? build_binary(b, OP_ADD, x, bias) : x;
 }
 
-// Whether each step is within each sequence, as [T, B, 1].
-static Value *active_steps(Builder *b, Value *lengths, int64_t steps) {
+// Whether each tick is within each sequence, as [T, B, 1].
+static Value *active_ticks(Builder *b, Value *lengths, int64_t ticks) {
   lengths = build_unsqueeze(b, build_cast(b, lengths, TYPE_I64), 1);
-  return build_binary(b, OP_LESS, build_iota(b, 3, 0, steps), lengths);
+  return build_binary(b, OP_LESS, build_iota(b, 3, 0, ticks), lengths);
 }
 
 Values recurrent_decompose(Builder *b, const Node *node) {
@@ -182,12 +186,12 @@ Values recurrent_decompose(Builder *b, const Node *node) {
     Value *initial = node_input(node, RECURRENT_H0 + i);
     PUSH(cx, &inputs, initial ? initial : build_filled(b, x->type, state, 0));
   }
-  PUSH(cx, &inputs, in_step_order(b, node, project_input(b, node)));
-  if (lengths) PUSH(cx, &inputs, in_step_order(b, node, active_steps(b, lengths, loop.trips)));
+  PUSH(cx, &inputs, in_tick_order(b, node, project_input(b, node)));
+  if (lengths) PUSH(cx, &inputs, in_tick_order(b, node, active_ticks(b, lengths, loop.trips)));
 
   Values results = build_loop(b, loop, inputs, build_body(b, node, inputs, loop.states));
   Values outputs = {0};
-  PUSH(cx, &outputs, in_step_order(b, node, results.items[loop.states]));
+  PUSH(cx, &outputs, in_tick_order(b, node, results.items[loop.states]));
   for (int i = 0; i < loop.states; i++) PUSH(cx, &outputs, results.items[i]);
   return outputs;
 }

@@ -11,19 +11,13 @@ enum { X = FIRST_CAPTURE };
 static const Pattern negated =
     EITHER(MAP(NEG, CAPTURE(X)), MAP(MUL, NUMBER(-1), CAPTURE(X)), MAP(SUB, NUMBER(0), CAPTURE(X)));
 static const Pattern one_plus_exp = MAP(ADD, LANDMARK(MAP(EXP, USE(negated))), NUMBER(1));
-static const char *check_numerator(const Match *match, const Value *quotient) {
-  const Value *numerator = node_input(quotient->producer, 0);
-  double number;
-  bool is_one = value_is_number(numerator, &number) && number == 1;
-  return is_one ? NULL : describe_value(match->graph->cx, numerator);
-}
 static const Pattern sigmoid =
-    EITHER(WHERE(check_numerator, "a numerator of 1", MAP(DIV, ANY_NUMBER, USE(one_plus_exp))),
-           MAP(RECIPROCAL, USE(one_plus_exp)), MAP(POW, USE(one_plus_exp), NUMBER(-1)));
+    EITHER(MAP(RECIPROCAL, USE(one_plus_exp)),
+           MAP(DIV, CALLED("a numerator of 1", NUMBER(1)), USE(one_plus_exp)),
+           MAP(POW, USE(one_plus_exp), NUMBER(-1)));
 
-static const Pattern silu =
-    EITHER(MAP(MUL, CAPTURE(X), MAP(SIGMOID, CAPTURE(X))),
-           MAP(DIV, CAPTURE(X), MAP(ADD, MAP(EXP, USE(negated)), NUMBER(1))));
+static const Pattern silu = EITHER(MAP(MUL, CAPTURE(X), LANDMARK(MAP(SIGMOID, CAPTURE(X)))),
+                                   MAP(DIV, CAPTURE(X), USE(one_plus_exp)));
 
 // x / 2 * (1 + curve), or x * (1 / 2 + curve / 2)
 #define GELU_OF(curve)                                                                             \
@@ -42,7 +36,7 @@ static const Pattern gelu_tanh = GELU_OF(tanh_curve);
 
 static const Pattern x_plus_3 = MAP(ADD, CAPTURE(X), LANDMARK(NUMBER(3)));
 static const Pattern hard_swish = EITHER(
-    MAP(MUL, CAPTURE(X), MAP(HARD_SIGMOID, LANDMARK(CAPTURE(X)), NUMBER(1.0 / 6), NUMBER(0.5))),
+    MAP(MUL, CAPTURE(X), LANDMARK(MAP(HARD_SIGMOID, CAPTURE(X), NUMBER(1.0 / 6), NUMBER(0.5)))),
     PRODUCT(1.0 / 6,
             EITHER(MAP(CLAMP, USE(x_plus_3), NUMBER(0), NUMBER(6)),
                    MAP(MIN, MAP(MAX, USE(x_plus_3), NUMBER(0)), NUMBER(6))),

@@ -13,7 +13,7 @@
 // Added to any score in float32, this leaves nothing of the score.
 #define ABSORBING (-1e30)
 
-enum { Q = FIRST_CAPTURE, KEYS, V, WEIGHTS, GUARDED, LINK, NUMBER_OPERAND };
+enum { Q = FIRST_CAPTURE, KEYS, V, WEIGHTS, GUARDED, LINK, SOFTMAX, NUMBER_OPERAND };
 enum { MAX_VIEW_CHAIN = 8 };
 
 static Shape leading(Shape shape) { return shape_range(shape, 0, shape.rank - 2); }
@@ -63,48 +63,110 @@ static const char *check_links(const Match *match, const Value *result) {
   Context *cx = match->graph->cx;
   Values links = match_all(match, LINK);
   const Value *product = links.items[links.count - 1];
-  if (match_get(match, KEYS)->constant || match_get(match, V)->constant) return "constant ones";
   if (product->type != result->type ||
       shape_count(leading(result->shape)) != shape_count(leading(product->shape)))
     return "scores that are broadcast or converted";
-  int masks = 0;
-  bool has_mild_fill = false;
+
   double outer_scale = 1;
   for (int i = 0; i + 1 < links.count; i++) {
     const Node *link = links.items[i]->producer;
     ScalarOp op = node_scalar_op(link);
     if (shape_count(links.items[i]->shape) != shape_count(product->shape))
       return "scores that are broadcast or converted";
-    masks += is_mask_link(link);
+
     double number = op == OP_MUL || op == OP_DIV || op == OP_SELECT ? link_number(&links, i) : 1;
-    if (op == OP_SELECT ? !(number * outer_scale <= HIDING / 16 && number <= HIDING)
-                        : !(number > 0 && isfinite(number)))
-      return pool_format(cx, "%s by %g", op == OP_SELECT ? "masking" : "scaling", number);
-    has_mild_fill |= op == OP_SELECT && number > ABSORBING;
+    if (op == OP_SELECT && !(number * outer_scale <= HIDING / 16))
+      return pool_format(cx, "one of %g once it is scaled", number * outer_scale);
+
     if (op != OP_SELECT) outer_scale *= op == OP_DIV ? 1 / number : number;
   }
-  return has_mild_fill && masks > 1 ? "a mask that another could outweigh" : NULL;
+  return NULL;
+}
+
+static bool fills_mildly(const Values *links, int i) {
+  return node_scalar_op(links->items[i]->producer) == OP_SELECT &&
+         link_number(links, i) > ABSORBING;
+}
+
+// A Where becomes an addition, which another mask could outweigh unless it absorbs everything.
+static const char *check_other_masks(const Match *match, const Value *link) {
+  Values links = match_all(match, LINK);
+  int at = 0;
+  while (links.items[at] != link) at++;
+  for (int i = at + 1; i + 1 < links.count; i++)
+    if (is_mask_link(links.items[i]->producer) &&
+        (fills_mildly(&links, at) || fills_mildly(&links, i)))
+      return pool_format(match->graph->cx, "%s as well", maker_name(links.items[i]));
+  return NULL;
+}
+
+static const char *check_computed(const Match *match, const Value *value) {
+  (void)match;
+  return value->constant ? "constant ones" : NULL;
+}
+
+static const char *check_scale(const Match *match, const Value *value) {
+  double number = tensor_get_float(value->constant, 0);
+  return number > 0 && isfinite(number) ? NULL : describe_value(match->graph->cx, value);
+}
+
+static const char *check_fill(const Match *match, const Value *value) {
+  return tensor_get_float(value->constant, 0) <= HIDING ? NULL
+                                                        : describe_value(match->graph->cx, value);
+}
+
+// A constant, or one that is only dequantised or converted as the model runs.
+static bool is_weight(const Value *value, int hops) {
+  const Node *node = value ? value->producer : NULL;
+  if (!node || hops == MAX_VIEW_CHAIN) return !value || value->constant;
+  return node->inputs.count && is_weight(node_input(node, 0), hops + 1) &&
+         (node->inputs.count == 1 || !node_input(node, 1) || node_input(node, 1)->constant);
+}
+
+// Two products around a function are any two layers, and a softmax of a product is any classifier.
+// Attention is what multiplies activations by activations, for each of a batch of sequences.
+static const char *check_is_attention(const Match *match, const Value *result) {
+  if (!match->near) return NULL;
+  const Value *keys = match_get(match, KEYS), *softmax = match_get(match, SOFTMAX);
+  bool has_keys = !is_weight(keys, 0), has_values = !is_weight(match_get(match, V), 0);
+  bool has_softmax = softmax && softmax->producer && softmax->producer->primitive == PRIM_SOFTMAX;
+  bool is_likely = has_softmax && result->producer->primitive == PRIM_MATMUL
+                       ? has_keys || has_values
+                       : has_keys && keys->shape.rank > 2 && (has_softmax || has_values);
+  return is_likely ? NULL : "other layers";
 }
 
 #define REGROUPED(...)                                                                             \
   WHERE(check_matrix_kept, "a reshape of the leading axes", NODE(RESHAPE, __VA_ARGS__))
 #define CONVERTED(...) WHERE(check_float_cast, "a Cast between floats", MAP(CAST, __VA_ARGS__))
 
-static const Pattern scores = CALLED(
-    "the product of queries and keys",
-    EACH(LINK, EITHER(NODE(MATMUL, CAPTURE(Q), CAPTURE(KEYS)), MAP(MUL, USE(scores), ANY_NUMBER),
-                      MAP(DIV, USE(scores), ANY_NUMBER), MAP(ADD, USE(scores), ANY),
-                      MAP(SUB, USE(scores), ANY), MAP(SELECT, ANY, USE(scores), ANY_NUMBER),
-                      MAP(SELECT, ANY, ANY_NUMBER, USE(scores)), REGROUPED(USE(scores)))));
-static const Pattern softmax =
-    WHERE(check_last_axis, "a softmax over the keys",
-          LANDMARK(NODE(SOFTMAX, EITHER(USE(scores), CONVERTED(USE(scores))))));
-static const Pattern weights = EITHER(
-    USE(softmax), REGROUPED(USE(weights)), CONVERTED(USE(weights)),
-    AS(GUARDED, MAP(SELECT, MAP(IS_NAN, AS(WEIGHTS, USE(weights))), NUMBER(0), CAPTURE(WEIGHTS))));
+static const Pattern query_key_product =
+    LANDMARK(NODE(MATMUL, CAPTURE(Q), WHERE(check_computed, "computed keys", CAPTURE(KEYS))));
+static const Pattern scale_factor = WHERE(check_scale, "a positive scale", ANY_NUMBER);
+static const Pattern fill = WHERE(check_fill, "a mask of -10000 or less", ANY_NUMBER);
+static const Pattern scores; // which is recursive
+static const Pattern mask_link = WHERE(
+    check_other_masks, "one mask, where a Where fills with more than -1e30",
+    EITHER(MAP(ADD, USE(scores), ANY), MAP(SUB, USE(scores), ANY),
+           MAP(SELECT, ANY, USE(scores), USE(fill)), MAP(SELECT, ANY, USE(fill), USE(scores))));
+static const Pattern any_link = OPTIONAL(EITHER(MAP(MUL, USE(scores), USE(scale_factor)),
+                                                MAP(DIV, USE(scores), USE(scale_factor)),
+                                                USE(mask_link), REGROUPED(USE(scores))));
+static const Pattern scores = CALLED("the product of queries and keys",
+                                     EACH(LINK, EITHER(USE(query_key_product), USE(any_link))));
+static const Pattern softmax_node =
+    AS(SOFTMAX, LANDMARK(NODE(SOFTMAX, EITHER(USE(scores), OPTIONAL(CONVERTED(USE(scores)))))));
+static const Pattern softmax = WHERE(check_last_axis, "a softmax over the keys", USE(softmax_node));
+static const Pattern weights =
+    EITHER(USE(softmax), OPTIONAL(REGROUPED(USE(weights))), OPTIONAL(CONVERTED(USE(weights))),
+           OPTIONAL(AS(GUARDED, MAP(SELECT, MAP(IS_NAN, AS(WEIGHTS, USE(weights))), NUMBER(0),
+                                    CAPTURE(WEIGHTS)))));
+static const Pattern weighted_values =
+    CALLED("MatMul with the values",
+           NODE(MATMUL, USE(weights), WHERE(check_computed, "computed values", CAPTURE(V))));
 static const Pattern attention =
-    WHERE(check_links, "computed keys and values, a positive scale and masks that hide",
-          NODE(MATMUL, USE(weights), CAPTURE(V)));
+    ONLY_IF(check_is_attention, "attention",
+            WHERE(check_links, "scores of one shape, and masks that hide", USE(weighted_values)));
 
 // Operands
 

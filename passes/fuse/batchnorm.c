@@ -5,6 +5,8 @@
 // once. A batch norm that cannot fold is left as x * scale + shift, for a neighbour to take.
 #include "passes/fuse/chain.h"
 
+#include "ir/descriptor.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -39,8 +41,8 @@ typedef struct {
 
 typedef struct {
   Graph *graph;
-  Table copies;          // by the identity of the original's bytes
-  const char **refusals; // by the id of a batch norm: why the chain that reached it did not fold
+  Table copies;    // by the identity of the original's bytes
+  bool *overflows; // by the id of a batch norm: the chain that reached it would not fit its type
 } Folder;
 
 static Affine affine_identity(Context *cx, int64_t channels) {
@@ -178,9 +180,8 @@ static Value *scaled_weights(Folder *folder, const Node *head, const Affine *aff
 // Folding
 
 static bool is_plain(const Node *head) {
-  if (head->primitive == PRIM_CONV)
-    return !node_input(head, CONV_RESIDUAL) && head->as.conv.activation.op == OP_NONE;
-  return !node_input(head, MATMUL_RESIDUAL) && head->as.matmul.activation.op == OP_NONE;
+  Attributes as = head->as;
+  return !node_input(head, CONV_RESIDUAL) && node_descriptor(head)->epilogue(&as)->op == OP_NONE;
 }
 
 // Both primitives keep their weights in slot 1 and their bias in slot 2.
@@ -231,8 +232,7 @@ static void fold_after(Folder *folder, Node *head) {
   bool fits = numbers_fit(node_output(head, 0)->type, affine.shift, affine.channels);
   Value *weights = fits ? scaled_weights(folder, head, &affine) : NULL;
   if (!weights) {
-    for (int i = 1; i < chain.taken; i++)
-      folder->refusals[chain.nodes.items[i]->id] = "the folded weights would not be finite";
+    for (int i = 1; i < chain.taken; i++) folder->overflows[chain.nodes.items[i]->id] = true;
     return;
   }
   Builder b = chain_builder(&chain, RULE);
@@ -255,52 +255,88 @@ static bool has_constant_statistics(const Node *norm) {
   return true;
 }
 
-// Whether a chain could have come to `node` from its first input that is not constant.
+// The input from which a chain might have come to `node`, whether or not it could then take it.
 static Value *step_back(const Node *node) {
+  if (node_descriptor(node)->invert) return node_input(node, 0);
   ScalarOp op = node_scalar_op(node);
-  if (node->primitive == PRIM_RESHAPE || node->primitive == PRIM_TRANSPOSE)
-    return node_input(node, 0);
   if (op != OP_ADD && op != OP_MUL && op != OP_SUB && op != OP_DIV) return NULL;
   if (node_input(node, 1)->constant) return node_input(node, 0);
   return node_input(node, 0)->constant ? node_input(node, 1) : NULL;
 }
 
-static void explain_refusal(const Folder *folder, const Node *norm) {
-  enum { MAX_STEPS_BACK = 8 };
-  Graph *graph = folder->graph;
-  const char *name = node_name(norm);
-  const Node *user = norm, *shared_user = NULL;
-  const Value *value = node_input(norm, NORM_X), *shared = NULL;
-  for (int steps = 0;; steps++) {
-    if (value->use_count > 1) shared = value, shared_user = user;
-    if (steps == MAX_STEPS_BACK || !value->producer || !step_back(value->producer)) break;
-    user = value->producer;
-    value = step_back(user);
+// Follows the chain from `head` again, to where it stops short of `norm`.
+static Reason broken_chain(const Folder *folder, Node *head, const Node *norm, Nodes path) {
+  Context *cx = folder->graph->cx;
+  if (!has_constant_weights(head))
+    return reason_because(
+        head,
+        pool_format(cx, "the weights of %s are not floating-point constants", node_name(head)));
+  if (!is_plain(head))
+    return reason_because(head, pool_format(cx, "%s has an epilogue already", node_name(head)));
+  if (folder->overflows[norm->id])
+    return reason_because(norm, "the folded weights would not be finite");
+  Chain chain = chain_start(folder->graph, head);
+  gather_affine(&chain);
+  const Value *tip = chain_tip(&chain);
+  const Node *next = norm;
+  FOR_EACH_USE (use, tip) {
+    if (!nodes_have(path, use->node)) return reason_used_outside(cx, tip, use->node);
+    next = use->node;
   }
-  const Node *head = value->producer;
-  Remark *said;
+  if (next->parent != head->parent)
+    return reason_because(next, pool_format(cx, "%s is outside its subgraph", node_name(head)));
+  if (next == norm)
+    return reason_because(
+        norm, pool_format(cx, "it does not follow the output channels of %s", node_name(head)));
+  return reason_expected(cx, next, "a scale or shift by one number for each output channel",
+                         pool_format(cx, "another %s", describe_value(cx, node_output(next, 0))));
+}
+
+// The product that one elementwise ONNX node, the maker of `value`, keeps from a batch norm; or
+// NULL.
+static Node *product_behind(Context *cx, const Value *value) {
+  Nodes nodes = nodes_behind(cx, value, NULL, false);
+  for (int i = 0; i < nodes.count; i++) {
+    const Node *node = nodes.items[i];
+    if (!nodes_share_origin(node, value->producer) || !node_descriptor(node)->elementwise) continue;
+    for (int slot = 0; slot < node->inputs.count; slot++) {
+      Node *maker = node_input(node, slot)->producer;
+      if (maker && chain_can_start(maker)) return maker;
+    }
+  }
+  return NULL;
+}
+
+static void explain_refusal(const Folder *folder, Node *norm) {
+  enum { MOST_STEPS_BACK = 16 };
+  Context *cx = folder->graph->cx;
+  Nodes path = {0};
+  PUSH(cx, &path, norm);
+  const Value *value = node_input(norm, NORM_X);
+  for (; path.count < MOST_STEPS_BACK && value->producer && step_back(value->producer);
+       value = step_back(value->producer))
+    PUSH(cx, &path, value->producer);
+  Node *maker = value->producer, *head = maker && chain_can_start(maker) ? maker : NULL;
+
+  Reason reason;
   if (!has_constant_statistics(norm))
-    said = remark(graph, REMARK_MISSED, RULE, norm,
-                  "not folded at %s: its statistics are not constant", name);
-  else if (!head || !chain_can_start(head))
-    said = remark(graph, REMARK_MISSED, RULE, norm,
-                  "not folded at %s: expected Conv, ConvTranspose, Gemm or MatMul, found %s", name,
-                  describe_value(graph->cx, value));
-  else if (shared)
-    said = remark(graph, REMARK_MISSED, RULE, norm, "not folded at %s: %s %s", name,
-                  value_name(shared), describe_other_use(graph->cx, shared, shared_user));
-  else if (!has_constant_weights(head))
-    said = remark(graph, REMARK_MISSED, RULE, norm,
-                  "not folded at %s: the weights of %s are not floating-point constants", name,
-                  node_name(head));
-  else if (folder->refusals[norm->id])
-    said = remark(graph, REMARK_MISSED, RULE, norm, "not folded at %s: %s", name,
-                  folder->refusals[norm->id]);
+    reason = reason_because(norm, "its statistics are not constant");
+  else if (head)
+    reason = broken_chain(folder, head, norm, path);
   else
-    said = remark(graph, REMARK_MISSED, RULE, norm,
-                  "not folded at %s: it does not follow the output channels of %s", name,
-                  node_name(head));
-  remark_about_value(graph, said, shared ? shared : value);
+    reason = reason_expected(cx, maker ? maker : norm, "Conv, ConvTranspose, Gemm or MatMul",
+                             describe_value(cx, value));
+  if (!head) {
+    head = product_behind(cx, value);
+    if (head) PUSH(cx, &path, maker);
+  }
+  if (head) PUSH(cx, &path, head);
+  const char *lead = pool_format(cx, "not folded at %s", node_name(norm));
+  if (reason.expected && reason.node != norm)
+    reason.text = pool_format(cx, "%s at %s", reason.text, node_name(reason.node));
+  Remark *said = miss_remark(folder->graph, RULE, lead, reason, path);
+  said->joins_a_neighbour = !head;
+  remark_about_value(folder->graph, said, value);
 }
 
 // Half precision keeps its batch norm, which subtracts the mean before it rounds.
@@ -322,7 +358,7 @@ static void lower_to_scale_and_shift(Graph *graph, Node *norm) {
 
 void fold_batch_norms(Graph *graph) {
   if (!context_enabled(graph->cx, RULE)) return;
-  Folder folder = {graph, .refusals = NEW_ARRAY(graph->cx, const char *, graph->node_count)};
+  Folder folder = {graph, .overflows = NEW_ARRAY(graph->cx, bool, graph->node_count)};
   Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) {
     Node *node = nodes.items[i];

@@ -1,200 +1,85 @@
-// Recognises one LSTM or GRU cell. A pattern finds the gates by what they multiply, and then each
-// gate's argument is taken apart into sums and products through whatever views lie between.
+// Reads one LSTM or GRU cell, once a pattern has found its gates:
+//
+//   cell_read
+//     read_argument     a gate's function and clip, and then the summands inside them (sum.c)
+//     add_to_gate       sorts a summand: a bias, a peephole, a product, or some other term
+//     read_gru          also looks among the candidate's summands for the reset gate
+//
+// Whatever a gate adds can be kept as a term, and computed beforehand. So a wrong node inside a
+// gate shows only later, as a cell without a product of its old state, or with a term that needs
+// that state. The last part of this file finds the node to blame for those.
 #include "passes/fuse/cell.h"
 
-enum {
-  GATE = FIRST_CAPTURE, // and one more for each further gate
-  PREVIOUS = GATE + MAX_GATES,
-  CELL,
-  INVERTED,
-  RESET_OPERAND,
-};
+#include "ir/descriptor.h"
+#include "passes/fuse/gate.h"
+#include "passes/fuse/sum.h"
 
-// One sigmoid may serve several gates, and be split afterwards.
-#define SIGMOID_GATE(gate, name)                                                                   \
-  AS(GATE + (gate), CALLED("Sigmoid for the " name " gate", THROUGH_VIEWS(MAP(SIGMOID, ANY))))
-#define TANH_GATE(gate)                                                                            \
-  AS(GATE + (gate), CALLED("Tanh for the candidate state", THROUGH_VIEWS(MAP(TANH, ANY))))
+enum { GATE_FUNCTION, CANDIDATE_FUNCTION, STATE_FUNCTION }; // ONNX's f, g and h
 
-// h = o * tanh(c), where c = f * previous + i * g, or only i * g in a first step.
-static const Pattern kept_cell =
-    CALLED("Mul of the forget gate and the old cell state",
-           MAP(MUL, SIGMOID_GATE(LSTM_FORGET, "forget"), CAPTURE(PREVIOUS)));
-static const Pattern new_cell =
-    CALLED("Mul of the input gate and the candidate state",
-           MAP(MUL, SIGMOID_GATE(LSTM_INPUT, "input"), TANH_GATE(LSTM_CANDIDATE)));
-static const Pattern cell_state = EITHER(
-    CALLED("Add of the kept and the new cell state", MAP(ADD, USE(new_cell), USE(kept_cell))),
-    USE(new_cell));
-static const Pattern lstm =
-    MAP(MUL, CALLED("Tanh of the cell state", MAP(TANH, AS(CELL, SHARED(USE(cell_state))))),
-        SIGMOID_GATE(LSTM_OUTPUT, "output"));
-// Its outline, which a cell with one wrong operator still has.
-static const Pattern gated = SHARED(MAP(MUL, SHARED(THROUGH_VIEWS(MAP(SIGMOID, ANY))), ANY));
-static const Pattern lstm_outline =
-    MAP(NONE, SHARED(MAP(NONE, SHARED(MAP(NONE, USE(gated), SHARED(MAP(NONE, ANY, ANY)))))),
-        SHARED(THROUGH_VIEWS(MAP(NONE, ANY))));
-
-// h = z * previous + (1 - z) * n, in the ways it can be rearranged, and with z the other way round.
-static const Pattern update = SHARED(SIGMOID_GATE(GRU_UPDATE, "update"));
-static const Pattern candidate = TANH_GATE(GRU_CANDIDATE);
-static const Pattern rest = CALLED("1 minus the update gate", MAP(SUB, NUMBER(1), USE(update)));
-static const Pattern new_state = MAP(MUL, USE(rest), LANDMARK(USE(candidate)));
-static const Pattern gru = EITHER(
-    MAP(ADD, USE(new_state), MAP(MUL, USE(update), CAPTURE(PREVIOUS))),
-    MAP(ADD, MAP(MUL, MAP(SUB, CAPTURE(PREVIOUS), LANDMARK(USE(candidate))), USE(update)),
-        USE(candidate)),
-    AS(INVERTED, EITHER(MAP(ADD, MAP(MUL, USE(rest), CAPTURE(PREVIOUS)),
-                            MAP(MUL, USE(update), USE(candidate))),
-                        MAP(ADD, MAP(MUL, MAP(SUB, USE(candidate), CAPTURE(PREVIOUS)), USE(update)),
-                            CAPTURE(PREVIOUS)))),
-    // A first step, without its zero state.
-    MAP(MUL, USE(rest), USE(candidate)),
-    MAP(ADD, MAP(MUL, MAP(NEG, USE(candidate)), USE(update)), USE(candidate)),
-    MAP(SUB, USE(candidate), MAP(MUL, USE(update), USE(candidate))),
-    AS(INVERTED, MAP(MUL, USE(update), USE(candidate))));
-static const Pattern reset =
-    MAP(MUL, SHARED(SIGMOID_GATE(GRU_RESET, "reset")), CAPTURE(RESET_OPERAND));
-
-bool cell_match(Match *match, Cell kind, Value *h, Value **out_previous) {
-  if (!match_value(match, kind == CELL_LSTM ? &lstm : &gru, h)) return false;
-  *out_previous = match_get(match, PREVIOUS);
-  return true;
-}
-
-bool cell_is_near(const Match *failed, Cell kind) {
-  if (failed->failure.near || kind != CELL_LSTM) return failed->failure.near;
-  Match outline = match_new(failed->graph, failed->rule);
-  outline.quiet = true;
-  return match_value(&outline, &lstm_outline, failed->root);
-}
-
-// Sums and products
-
-// input x weights, or just `input` where the weights have no base.
-typedef struct {
-  View input, weights;
-} Summand;
-
-enum { MAX_SUMMANDS = 16, MAX_SUM_DEPTH = 8 };
+#define GATE_SUM "a sum of products with the input and the old state"
 
 typedef struct {
-  Context *cx;
-  CellStep *cell;
-  Summand items[MAX_SUMMANDS];
-  int count;
-  bool overflowed;
-} Sum;
-
-static void sum_push(Sum *sum, Summand summand) {
-  if (sum->count == MAX_SUMMANDS)
-    sum->overflowed = true;
-  else
-    sum->items[sum->count++] = summand;
-}
-
-// Resolves a view, noting the view nodes on the way as the cell's.
-static View sum_resolve(Sum *sum, View view) {
-  View resolved = view_resolve(view);
-  for (Value *at = view.base; at != resolved.base; at = node_input(at->producer, 0))
-    PUSH(sum->cx, &sum->cell->nodes, at->producer);
-  return resolved;
-}
-
-static View matrix_view(Value *base, Shape shape, int64_t row_stride, int64_t offset) {
-  return view_make(base, (Layout){shape, {row_stride, 1}, offset});
-}
-
-// A product with a concatenation is a sum of products with its parts.
-static void sum_add_product(Sum *sum, View input, View weights, int depth) {
-  input = view_resolve(input);
-  Node *concat = input.base->producer;
-  int64_t batch = input.layout.shape.dims[0], width = input.layout.shape.dims[1];
-  Shape shape = input.base->shape;
-  if (!concat || concat->primitive != PRIM_CONCAT || concat->as.along.axis != shape.rank - 1 ||
-      shape.dims[shape.rank - 1] != width || !view_is_whole(&input) || depth == MAX_SUM_DEPTH ||
-      concat->inputs.count > MAX_SUMMANDS / 4) {
-    sum_push(sum, (Summand){input, view_resolve(weights)});
-    return;
-  }
-  PUSH(sum->cx, &sum->cell->nodes, concat);
-  for (int i = 0; i < concat->inputs.count; i++) {
-    Value *part = node_input(concat, i);
-    int64_t rows = part->shape.dims[shape.rank - 1];
-    View block = weights;
-    block.layout.shape.dims[0] = rows;
-    if (rows)
-      sum_add_product(sum, view_of(part, SHAPE(batch, rows)), view_make(block.base, block.layout),
-                      depth + 1);
-    weights.layout.offset += rows * weights.layout.strides[0];
-  }
-}
-
-// Takes `view` of a matmul's result as some rows of its left operand times some columns of its
-// right.
-static bool sum_add_matmul(Sum *sum, const View *view) {
-  const Node *node = view->base->producer;
-  Value *left = node_input(node, MATMUL_A), *right = node_input(node, MATMUL_B);
-  int64_t depth = right->shape.dims[right->shape.rank - 2];
-  int64_t columns = right->shape.dims[right->shape.rank - 1];
-  const Layout *layout = &view->layout;
-  int64_t batch = layout->shape.dims[0], hidden = layout->shape.dims[1];
-  if (node_input(node, MATMUL_BIAS) || node_input(node, MATMUL_RESIDUAL) ||
-      node->as.matmul.activation.op != OP_NONE || depth == 0 ||
-      shape_count(right->shape) != depth * columns || layout->strides[1] != (hidden > 1) ||
-      layout->strides[0] % columns || layout->offset % columns + hidden > columns)
-    return false;
-  sum_add_product(sum,
-                  matrix_view(left, SHAPE(batch, depth), layout->strides[0] / columns * depth,
-                              layout->offset / columns * depth),
-                  matrix_view(right, SHAPE(depth, hidden), columns, layout->offset % columns), 0);
-  return true;
-}
-
-static void sum_add(Sum *sum, View view, int depth) {
-  view = sum_resolve(sum, view);
-  Node *node = view.base->producer;
-  View left, right;
-  if (node_scalar_op(node) == OP_ADD && depth < MAX_SUM_DEPTH && !sum->overflowed &&
-      view_of_operand(&view, node_input(node, 0), &left) &&
-      view_of_operand(&view, node_input(node, 1), &right)) {
-    sum_add(sum, left, depth + 1);
-    sum_add(sum, right, depth + 1);
-  } else if (!node || node->primitive != PRIM_MATMUL || !sum_add_matmul(sum, &view)) {
-    sum_push(sum, (Summand){view});
-    return;
-  }
-  PUSH(sum->cx, &sum->cell->nodes, node);
-}
+  Graph *graph;
+  const Match *match;
+  UnrolledCell *cell;
+  const Node *clips[MAX_GATES]; // for blame
+  double bounds[MAX_GATES];
+} Reader;
 
 // `value`, broadcast to the cell's shape, as [B, H].
-static bool cell_view(const CellStep *cell, Value *value, View *out) {
+static bool cell_view(const UnrolledCell *cell, Value *value, View *out) {
   View whole = view_of(cell->h, SHAPE(cell->batch, cell->hidden));
   if (!view_of_operand(&whole, value, out)) return false;
   *out = view_resolve(*out);
   return true;
 }
 
-// The summands of `value`, or with `is_gate` those of the argument of its Sigmoid or Tanh.
-static bool sum_of(Context *cx, CellStep *cell, Value *value, bool is_gate, Sum *out) {
-  out->cx = cx;
-  out->cell = cell;
-  out->count = 0;
-  out->overflowed = false;
-  View view;
-  if (!cell_view(cell, value, &view)) return false;
-  if (is_gate) {
-    if (node_scalar_op(view.base->producer) == OP_NONE) return false;
-    view.base = node_input(view.base->producer, 0);
-  }
-  sum_add(out, view, 0);
-  return !out->overflowed;
+static void add_nodes(Reader *reader, Nodes nodes) {
+  for (int i = 0; i < nodes.count; i++)
+    PUSH(reader->graph->cx, &reader->cell->nodes, nodes.items[i]);
 }
 
-// Gates
+static GateReading read_function(Graph *graph, Value *value) {
+  GateReading reading = gate_read_curve(graph, value, NULL);
+  return reading.argument ? reading : gate_read_line(graph, value, NULL);
+}
+
+static Reason too_tangled(const Reader *reader, const Value *gate) {
+  return reason_because(gate->producer ? gate->producer : reader->cell->h->producer,
+                        "a gate is not a short sum of slices");
+}
+
+// The summands inside a gate's function and clip. False when views cannot reach them.
+static bool read_argument(Reader *reader, int gate, Value *value, Sum *out) {
+  Context *cx = reader->graph->cx;
+  UnrolledCell *cell = reader->cell;
+  *out = (Sum){cx, &cell->nodes, cell->previous};
+  View view;
+  if (!cell_view(cell, value, &view)) return false;
+  bool is_candidate = gate == cell_gates(cell->how.cell) - 1;
+  GateReading reading = read_function(reader->graph, view.base);
+  // Strides stopped short of the function that the pattern saw.
+  if (!view.base->producer || node_descriptor(view.base->producer)->view) return false;
+  cell->how.functions[is_candidate ? CANDIDATE_FUNCTION : GATE_FUNCTION] = reading.function;
+  reader->cell->gate_nodes[gate] = view.base->producer;
+  add_nodes(reader, nodes_behind(cx, view.base, reading.argument, false));
+  view.base = reading.argument;
+  view = sum_resolve(out, view);
+  GateReading clip = gate_read_clip(reader->graph, view.base, NULL);
+  if (clip.argument) {
+    reader->bounds[gate] = clip.bound;
+    reader->clips[gate] = view.base->producer;
+    add_nodes(reader, nodes_behind(cx, view.base, clip.argument, false));
+    view.base = clip.argument;
+  }
+  cell->has_gate[gate] = true;
+  return sum_take_apart(out, view);
+}
+
+// Summands
 
 // Adds a constant to the bias of a gate, unless it differs from row to row.
-static bool add_to_bias(Context *cx, CellStep *cell, int gate, const View *view) {
+static bool add_to_bias(Context *cx, UnrolledCell *cell, int gate, const View *view) {
   const Tensor *tensor = view->base->constant;
   const Layout *layout = &view->layout;
   if (!tensor) return false;
@@ -212,18 +97,44 @@ static bool add_to_bias(Context *cx, CellStep *cell, int gate, const View *view)
   return true;
 }
 
+// The output gate peeps at the new cell state, and the others at the old.
+static bool add_as_peephole(Context *cx, UnrolledCell *cell, int gate, const View *term) {
+  Node *node = term->base->producer;
+  Value *watched = gate == LSTM_OUTPUT ? cell->c : cell->previous;
+  View state;
+  if (!cell->c || gate >= PEEPHOLES || cell->peepholes[gate].base || !watched ||
+      node_scalar_op(node) != OP_MUL || !cell_view(cell, watched, &state))
+    return false;
+  for (int slot = 0; slot < 2; slot++) {
+    View seen, weights;
+    if (!view_of_operand(term, node_input(node, slot), &seen) ||
+        !view_of_operand(term, node_input(node, 1 - slot), &weights))
+      continue;
+    seen = view_resolve(seen);
+    weights = view_resolve(weights);
+    if (!view_equal(&seen, &state) || weights.layout.strides[0]) continue;
+    Layout row = {SHAPE(cell->hidden), {weights.layout.strides[1]}, weights.layout.offset};
+    cell->peepholes[gate] = view_make(weights.base, row);
+    PUSH(cx, &cell->nodes, node);
+    return true;
+  }
+  return false;
+}
+
 static bool product_takes(Product *product, int gate, const Summand *summand) {
   if (product->weights[gate].base || !view_equal(&product->input, &summand->input)) return false;
   product->weights[gate] = summand->weights;
   return true;
 }
 
-static void add_to_gate(Context *cx, CellStep *cell, int gate, const Summand *summand) {
+static void add_to_gate(Context *cx, UnrolledCell *cell, int gate, const Summand *summand) {
   if (!summand->weights.base) {
-    if (!add_to_bias(cx, cell, gate, &summand->input)) PUSH(cx, &cell->terms[gate], summand->input);
+    if (!add_to_bias(cx, cell, gate, &summand->input) &&
+        !add_as_peephole(cx, cell, gate, &summand->input))
+      PUSH(cx, &cell->terms[gate], summand->input);
     return;
   }
-  bool is_reset = cell->kind == CELL_GRU && gate == GRU_CANDIDATE;
+  bool is_reset = cell->how.cell == CELL_GRU && gate == GRU_CANDIDATE;
   if (!is_reset && product_takes(&cell->state, gate, summand)) return;
   for (int i = 0; i < cell->inputs.count; i++)
     if (product_takes(&cell->inputs.items[i], gate, summand)) return;
@@ -231,95 +142,249 @@ static void add_to_gate(Context *cx, CellStep *cell, int gate, const Summand *su
   cell->inputs.items[cell->inputs.count - 1].weights[gate] = summand->weights;
 }
 
-static bool read_gate(Context *cx, CellStep *cell, int gate, Value *value) {
+static Reason read_gate(Reader *reader, int gate, Value *value) {
   Sum sum;
-  if (!sum_of(cx, cell, value, true, &sum)) return false;
-  for (int i = 0; i < sum.count; i++) add_to_gate(cx, cell, gate, &sum.items[i]);
-  cell->has_gate[gate] = true;
-  return true;
+  if (!read_argument(reader, gate, value, &sum)) return too_tangled(reader, value);
+  for (int i = 0; i < sum.count; i++)
+    add_to_gate(reader->graph->cx, reader->cell, gate, &sum.items[i]);
+  return (Reason){0};
 }
 
-static void add_matched_nodes(CellStep *cell, const Match *match) {
-  Nodes nodes = match_nodes(match);
-  for (int i = 0; i < nodes.count; i++) PUSH(match->graph->cx, &cell->nodes, nodes.items[i]);
+// A GRU's reset gate
+
+// Blames whatever makes `value` from the old state, or failing that the reset gate's Mul.
+static Reason resets_something_else(const Reader *reader, const Match *reset, const Value *value) {
+  Context *cx = reader->graph->cx;
+  const char *expected = "the reset gate to multiply the old state, or its product with weights";
+  const Value *state = reader->cell->state.input.base;
+  if (value == state)
+    return reason_expected(
+        cx, reset->root->producer,
+        "a product of the old state with weights, before or after the reset gate", "none");
+  if (state->producer && value_soon_reaches(cx, state, value))
+    return reason_expected(cx, state->producer, "the same old state in the blend as in the gates",
+                           describe_value(cx, state));
+  if (value->producer && value_soon_reaches(cx, value, state))
+    return reason_expected(cx, value->producer, expected, describe_value(cx, value));
+  return reason_expected(cx, reset->root->producer, expected,
+                         value->constant ? describe_value(cx, value) : value_name(value));
 }
 
-// What a GRU's reset gate multiplies in r * (h x R + bias). The product is absent from a first
-// step.
-static bool read_reset_operand(Context *cx, CellStep *cell, Value *operand) {
-  Sum sum;
-  if (!sum_of(cx, cell, operand, false, &sum)) return false;
+// What the reset gate multiplies in r * (h x R + bias). The product is absent from a first tick.
+static Reason read_reset_operand(Reader *reader, const Match *reset) {
+  Context *cx = reader->graph->cx;
+  UnrolledCell *cell = reader->cell;
+  Value *operand = match_get(reset, RESET_OPERAND);
+  Sum sum = {cx, &cell->nodes, cell->previous};
+  View view;
+  if (!cell_view(cell, operand, &view) || !sum_take_apart(&sum, view))
+    return too_tangled(reader, reset->root);
   for (int i = 0; i < sum.count; i++) {
     const Summand *summand = &sum.items[i];
     if (summand->weights.base ? !product_takes(&cell->state, GRU_CANDIDATE, summand)
                               : !add_to_bias(cx, cell, GRU_RESET_BIAS, &summand->input))
-      return false;
+      return resets_something_else(reader, reset, summand->input.base);
   }
-  cell->linear_before_reset = true;
-  return true;
+  cell->how.linear_before_reset = true;
+  return (Reason){0};
 }
 
-// A summand of a GRU's candidate is r * (h x R + bias), or (r * h) x R, or has no r in it.
-static const char *read_candidate_summand(Match *match, CellStep *cell, Summand summand) {
-  Context *cx = match->graph->cx;
+static bool match_reset(const Reader *reader, Match *reset, Value *value) {
+  return match_user(reset, &reset_product, value->producer,
+                    match_get(reader->match, FIRST_FUNCTION));
+}
+
+// A summand of the candidate is r * (h x R + bias), or (r * h) x R, or has no r in it.
+static Reason read_candidate_summand(Reader *reader, Summand summand) {
+  UnrolledCell *cell = reader->cell;
+  Match reset = match_new(reader->graph, reader->match->rule);
   if (cell->has_gate[GRU_RESET] || !view_is_whole(&summand.input) ||
       !shape_equal(summand.input.base->shape, cell->h->shape) ||
-      !match_value(match, &reset, summand.input.base)) {
-    add_to_gate(cx, cell, GRU_CANDIDATE, &summand);
-    return NULL;
+      !match_reset(reader, &reset, summand.input.base)) {
+    add_to_gate(reader->graph->cx, cell, GRU_CANDIDATE, &summand);
+    return (Reason){0};
   }
-  Value *operand = match_get(match, RESET_OPERAND);
-  if (summand.weights.base ? !cell_view(cell, operand, &summand.input) ||
-                                 !product_takes(&cell->state, GRU_CANDIDATE, &summand)
-                           : !read_reset_operand(cx, cell, operand))
-    return "its reset gate multiplies something other than the old state";
-  add_matched_nodes(cell, match);
-  bool is_read = read_gate(cx, cell, GRU_RESET, match_get(match, GATE + GRU_RESET));
-  return is_read ? NULL : "its reset gate is not a short sum of slices";
+  add_nodes(reader, match_nodes(&reset));
+  Reason refusal = read_gate(reader, GRU_RESET, match_get(&reset, GATE + GRU_RESET));
+  if (refusal.node) return refusal;
+  if (!summand.weights.base) return read_reset_operand(reader, &reset);
+  Value *operand = match_get(&reset, RESET_OPERAND);
+  bool resets_state = cell_view(cell, operand, &summand.input) &&
+                      product_takes(&cell->state, GRU_CANDIDATE, &summand);
+  return resets_state ? refusal : resets_something_else(reader, &reset, operand);
 }
 
-static const char *read_gru(const Match *match, CellStep *cell) {
-  Context *cx = match->graph->cx;
+// The reset gate may be nearly there, or lie behind a node that hides it, or be missing.
+static Reason lacks_reset(const Reader *reader, const Sum *sum) {
+  enum { EVIDENCE_OF_THE_BLEND = 5 };
+  Context *cx = reader->graph->cx;
+  Match reset = match_new(reader->graph, reader->match->rule);
+  reset.quiet = true;
+  for (int i = 0; i < sum->count; i++) {
+    Value *value = sum->items[i].input.base;
+    if (value != reader->cell->state.input.base &&
+        match_nearly(&reset, &reset_product, value, match_get(reader->match, FIRST_FUNCTION),
+                     EVIDENCE_OF_THE_BLEND) &&
+        reset.progress.differences == 1)
+      return reason_of(&reset);
+  }
+  for (int i = 0; i < sum->count; i++) {
+    Value *value = sum->items[i].input.base;
+    Nodes nodes = nodes_behind(cx, value, reader->cell->previous, true);
+    for (int j = 1; j < nodes.count; j++)
+      if (nodes.items[j]->outputs.count == 1 &&
+          match_reset(reader, &reset, node_output(nodes.items[j], 0)))
+        return reason_expected(cx, value->producer, "a sum with the reset gate's product in it",
+                               describe_value(cx, value));
+  }
+  return reason_expected(cx, reader->cell->gate_nodes[GRU_CANDIDATE],
+                         "a reset gate in the candidate state", "none");
+}
+
+// Cells
+
+static Reason read_gru(Reader *reader) {
+  UnrolledCell *cell = reader->cell;
   // A zero state that is gone from the blend may still be in the gates.
   Value *previous =
-      cell->previous ? cell->previous : build_number(&(Builder){match->graph}, cell->h->type, 0);
+      cell->previous ? cell->previous : build_number(&(Builder){reader->graph}, cell->h->type, 0);
+  if (!cell_view(cell, previous, &cell->state.input)) return too_tangled(reader, cell->h);
+  Reason refusal = read_gate(reader, GRU_UPDATE, match_get(reader->match, GATE + GRU_UPDATE));
+  if (refusal.node) return refusal;
+  Value *candidate = match_get(reader->match, GATE + GRU_CANDIDATE);
   Sum sum;
-  if (!cell_view(cell, previous, &cell->state.input) ||
-      !read_gate(cx, cell, GRU_UPDATE, match_get(match, GATE + GRU_UPDATE)) ||
-      !sum_of(cx, cell, match_get(match, GATE + GRU_CANDIDATE), true, &sum))
-    return "a gate is not a short sum of slices";
-  cell->has_gate[GRU_CANDIDATE] = true;
-  Match inner = match_new(match->graph, match->rule);
-  for (int i = 0; i < sum.count; i++) {
-    const char *refusal = read_candidate_summand(&inner, cell, sum.items[i]);
-    if (refusal) return refusal;
-  }
-  bool needs_reset = !view_is_zero(&cell->state.input);
-  return cell->has_gate[GRU_RESET] || !needs_reset ? NULL : "its candidate state has no reset gate";
+  if (!read_argument(reader, GRU_CANDIDATE, candidate, &sum)) return too_tangled(reader, candidate);
+  for (int i = 0; i < sum.count && !refusal.node; i++)
+    refusal = read_candidate_summand(reader, sum.items[i]);
+  if (refusal.node || cell->has_gate[GRU_RESET] || view_is_zero(&cell->state.input)) return refusal;
+  return lacks_reset(reader, &sum);
 }
 
-static const char *read_lstm(const Match *match, CellStep *cell) {
-  if (!shape_equal(cell->c->shape, cell->h->shape)) return "its two states differ in shape";
-  for (int gate = 0; gate < MAX_GATES; gate++) {
-    Value *value = match_get(match, GATE + gate);
-    if (value && !read_gate(match->graph->cx, cell, gate, value))
-      return "a gate is not a short sum of slices";
+static Reason read_lstm(Reader *reader) {
+  UnrolledCell *cell = reader->cell;
+  Value *output = match_get(reader->match, CELL_FUNCTION);
+  cell->how.functions[STATE_FUNCTION] = read_function(reader->graph, output).function;
+  cell->output_node = output == cell->c ? cell->h->producer : output->producer;
+  cell->how.coupled_forget = match_get(reader->match, COUPLED) || cell->inverted;
+  cell->how.clips_cell = match_get(reader->match, CELL_CLIP) != NULL;
+  if (!shape_equal(cell->c->shape, cell->h->shape))
+    return reason_because(cell->h->producer, "its two states differ in shape");
+  Reason refusal = {0};
+  for (int gate = 0; gate < MAX_GATES && !refusal.node; gate++) {
+    Value *value = match_get(reader->match, GATE + gate);
+    if (value) refusal = read_gate(reader, gate, value);
   }
+  return refusal;
+}
+
+static const char *describe_clip(Context *cx, double bound) {
+  return bound ? pool_format(cx, "a Clip to %g", bound) : "no Clip";
+}
+
+// ONNX has one clip for all gates. A gate that differs from most is to blame.
+static Reason settle_clip(Reader *reader) {
+  Context *cx = reader->graph->cx;
+  UnrolledCell *cell = reader->cell;
+  int most_votes = 0, most = 0;
+  for (int gate = 0; gate < MAX_GATES; gate++) {
+    int votes = 0;
+    for (int other = 0; other < MAX_GATES; other++)
+      votes += cell->has_gate[other] && reader->bounds[other] == reader->bounds[gate];
+    if (votes > most_votes) most_votes = votes, most = gate;
+  }
+  cell->how.clip = reader->bounds[most];
+  for (int gate = 0; gate < MAX_GATES; gate++)
+    if (cell->has_gate[gate] && reader->bounds[gate] != cell->how.clip)
+      return reason_expected(
+          cx, reader->clips[gate] ? reader->clips[gate] : reader->cell->gate_nodes[gate],
+          pool_format(cx, "%s, as another gate has", describe_clip(cx, cell->how.clip)),
+          describe_clip(cx, reader->bounds[gate]));
+  return (Reason){0};
+}
+
+Reason cell_read(const Match *match, Cell kind, UnrolledCell *out) {
+  Value *h = match->root;
+  int64_t hidden = h->shape.rank ? h->shape.dims[h->shape.rank - 1] : 1;
+  *out = (UnrolledCell){.how = {kind},
+                        .h = h,
+                        .c = match_get(match, CELL),
+                        .previous = match_get(match, PREVIOUS),
+                        .batch = shape_count(h->shape) / hidden,
+                        .hidden = hidden,
+                        .inverted = match_get(match, INVERTED) != NULL,
+                        .bias = NEW_ARRAY(match->graph->cx, double, MAX_GATES *hidden)};
+  Reader reader = {match->graph, match, out};
+  Reason refusal = kind == CELL_LSTM ? read_lstm(&reader) : read_gru(&reader);
+  add_nodes(&reader, match_nodes(match));
+  if (refusal.node) return refusal;
+  if (out->inverted && !gate_function_is_symmetric(out->how.functions[GATE_FUNCTION]))
+    return reason_because(out->gate_nodes[0],
+                          "ONNX's cell has this gate the other way round, and its function is "
+                          "not symmetric");
+  return settle_clip(&reader);
+}
+
+bool cell_is_evident(const UnrolledCell *cell) {
+  GateFunction candidate = cell->how.functions[CANDIDATE_FUNCTION];
+  if (!cell->previous || gate_function_is(candidate, "Affine")) return false;
+  return cell->c || cell->has_gate[GRU_RESET] || gate_function_is(candidate, "Tanh");
+}
+
+const Node *cell_state_reader(const UnrolledCell *cell, const UnrolledCell *next) {
+  FOR_EACH_USE (use, cell->c)
+    if (!nodes_have(cell->nodes, use->node) && !(next && nodes_have(next->nodes, use->node)))
+      return use->node;
   return NULL;
 }
 
-const char *cell_read(const Match *match, Cell kind, CellStep *out) {
-  Value *h = match->root;
-  int64_t hidden = h->shape.rank ? h->shape.dims[h->shape.rank - 1] : 1;
-  *out = (CellStep){.kind = kind,
-                    .h = h,
-                    .c = match_get(match, CELL),
-                    .previous = match_get(match, PREVIOUS),
-                    .batch = shape_count(h->shape) / hidden,
-                    .hidden = hidden,
-                    .inverted = match_get(match, INVERTED) != NULL,
-                    .bias = NEW_ARRAY(match->graph->cx, double, MAX_GATES *hidden)};
-  const char *refusal = kind == CELL_LSTM ? read_lstm(match, out) : read_gru(match, out);
-  add_matched_nodes(out, match);
-  return refusal;
+// Blame
+
+Reason cell_blame_term(Context *cx, const Value *term) {
+  const Node *node = term->producer;
+  const char *found = describe_value(cx, term);
+  if (node->primitive == PRIM_MATMUL || node_scalar_op(node) == OP_ADD)
+    found = pool_format(cx, "a %s that cannot be taken apart by gates", found);
+  return reason_expected(cx, node, GATE_SUM, found);
+}
+
+Reason cell_stray_term(Context *cx, const UnrolledCell *cell, const Value *state) {
+  for (int gate = 0; state && gate < MAX_GATES; gate++)
+    for (int i = 0; i < cell->terms[gate].count; i++) {
+      const Value *term = cell->terms[gate].items[i].base;
+      if (term == state)
+        return reason_expected(cx, cell->gate_nodes[gate], GATE_SUM, "the state itself in it");
+      if (value_soon_reaches(cx, term, state)) return cell_blame_term(cx, term);
+    }
+  return (Reason){0};
+}
+
+// How likely a term is to hide the product with the old state.
+static int suspicion(Context *cx, const UnrolledCell *cell, const Value *term) {
+  int suspicion = term->producer != NULL;
+  Nodes nodes = nodes_behind(cx, term, NULL, false);
+  for (int i = 0; i < nodes.count; i++) {
+    if (!node_descriptor(nodes.items[i])->product) continue;
+    Shape input = node_input(nodes.items[i], 0)->shape;
+    suspicion = (int)max_i64(suspicion, 2 + (shape_count(input) == shape_count(cell->h->shape)));
+  }
+  return suspicion;
+}
+
+Reason cell_lacks_state(Context *cx, const UnrolledCell *cell) {
+  const Value *culprit = NULL;
+  int worst = 1;
+  for (int gate = 0; gate < MAX_GATES; gate++)
+    for (int i = 0; i < cell->terms[gate].count; i++) {
+      const Value *term = cell->terms[gate].items[i].base;
+      int own = suspicion(cx, cell, term);
+      if (own >= worst) culprit = term, worst = own;
+    }
+  if (culprit) return cell_blame_term(cx, culprit);
+  if (cell->previous && cell->previous->constant)
+    return reason_because(cell->h->producer, "its old state is a constant, and no cell follows that it could join");
+  const Node *product = cell->h->producer;
+  for (int i = 0; i < cell->nodes.count; i++)
+    if (cell->nodes.items[i]->primitive == PRIM_MATMUL) product = cell->nodes.items[i];
+  return reason_expected(cx, product, "a product of weights with a tensor as wide as the state",
+                         cell->inputs.count ? "only products with others" : "none");
 }

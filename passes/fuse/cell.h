@@ -1,17 +1,16 @@
-// One step of an unrolled LSTM or GRU, reduced to what each gate computes:
+// One tick of an unrolled LSTM or GRU, reduced to what each gate computes:
 //
-//   gate = the state x its weights + each input x its weights + a bias + other terms
+//   gate = function(clip(the state x its weights + each input x its weights + a bias
+//                        + the cell state * a peephole + other terms))
 //
 // This form is the same whether the model used one product or eight, a split or slices, a
 // concatenation or a hoisted projection. Gates are in ONNX's order, whatever the model's was.
 #pragma once
 
-#include "passes/fuse/match.h"
+#include "passes/fuse/cell_pattern.h"
 #include "passes/fuse/view.h"
 
-enum { MAX_GATES = 4 };
-enum { LSTM_INPUT, LSTM_OUTPUT, LSTM_FORGET, LSTM_CANDIDATE };
-enum { GRU_UPDATE, GRU_RESET, GRU_CANDIDATE, GRU_RESET_BIAS };
+enum { PEEPHOLES = LSTM_CANDIDATE }; // every gate before the candidate may have one
 
 typedef struct {
   View input;              // [B, I]
@@ -19,26 +18,35 @@ typedef struct {
 } Product;
 
 typedef struct {
-  Cell kind;
-  Value *h, *c;    // the new states; a GRU has no c
+  RecurrentAttributes how; // every function is set, the usual ones too; never reversed
+  Value *h, *c;            // the new states; a GRU has no c
   Value *previous; // an LSTM's old c or a GRU's old h; NULL where a zero one was folded away
   int64_t batch, hidden;
   bool has_gate[MAX_GATES];
-  bool linear_before_reset;
-  bool inverted; // a GRU whose update gate weighs the candidate, and not the old state
+  // Gate 0 is 1 minus ONNX's: a GRU's update gate that weighs the candidate and not the old state,
+  // or the forget gate of an LSTM that has no input gate of its own.
+  bool inverted;
   Product state; // its input's base is NULL when none is known
   VECTOR(Product) inputs;
-  Views terms[MAX_GATES]; // [B, H] each
-  double *bias;           // [MAX_GATES, H]
-  Values biases;          // the constants that were summed into it
-  Nodes nodes;            // whose work this is
-} CellStep;
+  View peepholes[PEEPHOLES];                       // [H]; a base of NULL stands for zeros
+  Views terms[MAX_GATES];                          // [B, H] each
+  double *bias;                                    // [MAX_GATES, H]
+  Values biases;                                   // the constants that were summed into it
+  const Node *gate_nodes[MAX_GATES], *output_node; // that apply the functions, for blame
+  Nodes nodes;                                     // whose work this is
+} UnrolledCell;
 
-// Matches the gates that compute `h`, and returns the old state, as CellStep.previous, in
-// `out_previous`.
-bool cell_match(Match *match, Cell kind, Value *h, Value **out_previous);
-// After a failed match: whether the user should hear of it.
-bool cell_is_near(const Match *failed, Cell kind);
-// After a match: works out the gates. An LSTM's state is still among its inputs, because only the
-// recurrence can tell which it is. Returns why it cannot, or NULL.
-const char *cell_read(const Match *match, Cell kind, CellStep *out);
+// After a match of cell_rule's pattern: works out the gates, or says why it cannot. An LSTM's state
+// is still among its inputs, because only the recurrence can tell which it is.
+Reason cell_read(const Match *match, Cell kind, UnrolledCell *out);
+// Whether a cell that is refused is still plainly one, so that the user should hear of it.
+bool cell_is_evident(const UnrolledCell *cell);
+
+// A node that reads an LSTM's new cell state and is no part of it, nor of `next` if that is given.
+const Node *cell_state_reader(const UnrolledCell *cell, const UnrolledCell *next);
+
+Reason cell_blame_term(Context *cx, const Value *term); // for being no product with weights
+// Blames a term that is computed from `state` and is no product with weights, if there is one.
+Reason cell_stray_term(Context *cx, const UnrolledCell *cell, const Value *state);
+// Why no gate has a product with the old state.
+Reason cell_lacks_state(Context *cx, const UnrolledCell *cell);

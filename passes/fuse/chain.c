@@ -1,6 +1,7 @@
 // The forward walk that batch norm folding and epilogues share.
 #include "passes/fuse/chain.h"
 
+#include "ir/descriptor.h"
 #include "passes/fuse/view.h"
 
 enum { MAX_CHAIN = 32 };
@@ -10,13 +11,13 @@ static int64_t count_after(Shape shape, int axis) {
 }
 
 bool chain_can_start(const Node *node) {
-  return node->parent && (node->primitive == PRIM_CONV || node->primitive == PRIM_MATMUL) &&
+  return node->parent && node_descriptor(node)->epilogue &&
          dtype_is_float(node_output(node, 0)->type);
 }
 
 Chain chain_start(Graph *graph, Node *head) {
   Shape shape = node_output(head, 0)->shape;
-  int axis = head->primitive == PRIM_CONV ? 1 : shape.rank - 1;
+  int axis = node_descriptor(head)->product(head).columns_axis;
   Chain chain = {graph, .channels = shape.dims[axis], .inner = count_after(shape, axis)};
   chain_take(&chain, head);
   return chain;
@@ -68,7 +69,7 @@ bool chain_is_per_channel(const Chain *chain, Shape shape) {
 Value *chain_pull_back(Builder *b, const Chain *chain, Value *value) {
   for (int i = chain->nodes.count - 1; i > 0; i--)
     if (primitive_is_view(chain->nodes.items[i]->primitive))
-      value = view_node_undo(b, chain->nodes.items[i], value);
+      value = build_view_inverse(b, chain->nodes.items[i], value);
   return value;
 }
 

@@ -3,6 +3,7 @@
 // Walking backwards, each map or reduction that is still there becomes the root of a group, which
 // takes in the maps behind it. A map behind a view is taken too: the view moves onto its inputs.
 // Nothing is computed twice, and a group's size is bounded, so the pass is linear.
+#include "ir/descriptor.h"
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/rule.h"
 #include "passes/fuse/view.h"
@@ -110,7 +111,7 @@ static Node *map_behind(const Group *group, const Operand *operand, const Path *
   for (Node *node = operand->value->producer; node && node->parent == group->root->parent;
        node = node_input(node, 0)->producer) {
     *out_path = path;
-    if (node->primitive == PRIM_MAP) return node;
+    if (node_descriptor(node)->elementwise) return node;
     int length = path ? path->length : 0;
     if (!primitive_is_view(node->primitive) || node->primitive == PRIM_BROADCAST ||
         node_input(node, 0)->use_count != 1 || length == MAX_VIEWS)
@@ -214,13 +215,12 @@ static void explain_frontier(const Group *group) {
   for (int i = 1; i < group->count; i++) {
     const Path *path;
     const Operand *operand = &group->operands[i];
-    const Node *map = is_input(operand) ? map_behind(group, operand, &path) : NULL;
+    Node *map = is_input(operand) ? map_behind(group, operand, &path) : NULL;
     if (!map || !strcmp(node_name(map), node_name(group->root))) continue;
-    const char *reason = objection(group, i, map, path);
-    Remark *said = remark(group->graph, REMARK_MISSED, RULE, map, "%s not joined to %s: %s",
-                          node_name(map), node_name(group->root), reason);
-    said->format = reason;
-    remark_about_node(group->graph, said, group->root);
+    const char *lead = pool_format(group->graph->cx, "%s not joined to %s", node_name(map),
+                                   node_name(group->root));
+    Reason reason = reason_because(map, objection(group, i, map, path));
+    miss_remark(group->graph, RULE, lead, reason, (Nodes){(Node *[]){map, group->root}, 2});
   }
 }
 
@@ -323,18 +323,21 @@ static void fuse_into(Group *group, Node *root) {
   if (group_is_worth_building(group)) group_replace(group);
 }
 
-void fuse_elementwise(Graph *graph, const Target *target) {
-  (void)target; // every target has a loop nest for any expression
-  if (!context_enabled(graph->cx, RULE)) return;
+static void fuse_all(Graph *graph) {
   int first_remark = graph->remarks.count;
   Group *group = NEW(graph->cx, Group);
   group->graph = graph;
   Nodes nodes = graph_nodes(graph);
   for (int i = nodes.count - 1; i >= 0; i--) {
     Node *node = nodes.items[i];
-    if (node->parent && (node->primitive == PRIM_MAP || node->primitive == PRIM_REDUCE) &&
-        node->inputs.count <= MAX_INPUTS)
+    if (node->parent && node_descriptor(node)->has_expression && node->inputs.count <= MAX_INPUTS)
       fuse_into(group, node);
   }
   remarks_reverse(graph, first_remark);
+}
+
+void fuse_elementwise(Graph *graph, const Target *target) {
+  (void)target; // every target has a loop nest for any expression
+  if (context_enabled(graph->cx, RULE)) fuse_all(graph);
+  misses_price(graph);
 }

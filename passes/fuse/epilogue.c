@@ -1,77 +1,100 @@
-// Lets a convolution or matmul do the elementwise work around it while its data is in registers: a
-// bias, a residual and an activation after it, and a convolution's scale and shift before it.
-//
-// Each addition is first tried on a draft of the node, and kept only if the target still picks the
-// same kernel for it.
+// Lets a convolution or matmul add a bias and a residual, and apply an activation, while its result
+// is in registers. It walks forward from the product for as long as it can take the next node, and
+// then asks whether what stopped it was nearly a part of an epilogue.
+#include "ir/descriptor.h"
 #include "passes/fuse/chain.h"
+#include "passes/fuse/draft.h"
 #include "passes/fuse/fuse.h"
 
-#include <math.h>
+#define RULE "epilogue"
 
-#define EPILOGUE "epilogue"
-#define PROLOGUE "prologue"
-
-enum { OTHER = FIRST_CAPTURE, ALPHA, BETA, X, SCALE, SHIFT, ACTIVATED, AFFINE };
+enum { OTHER = FIRST_DRAFT_CAPTURE };
 enum { BIAS = CONV_BIAS, RESIDUAL = CONV_RESIDUAL };
 _Static_assert(BIAS == (int)MATMUL_BIAS && RESIDUAL == (int)MATMUL_RESIDUAL, "slots differ");
-
-#define ACTIVATION_OF(x)                                                                           \
-  EITHER(MAP(RELU, x), MAP(SIGMOID, x), MAP(TANH, x), MAP(SILU, x), MAP(GELU, x),                  \
-         MAP(GELU_TANH, x), MAP(HARD_SWISH, x), MAP(LEAKY_RELU, x, AS(ALPHA, ANY_NUMBER)),         \
-         MAP(CLAMP, x, AS(ALPHA, ANY_NUMBER), AS(BETA, ANY_NUMBER)),                               \
-         MAP(HARD_SIGMOID, x, AS(ALPHA, ANY_NUMBER), AS(BETA, ANY_NUMBER)),                        \
-         MAP(MAX, x, AS(ALPHA, ANY_NUMBER)), MAP(MIN, x, AS(BETA, ANY_NUMBER)))
 
 static const Pattern addition = MAP(ADD, CAPTURE(FED), CAPTURE(OTHER));
 static const Pattern activation = ACTIVATION_OF(CAPTURE(FED));
 
-static const Pattern affine =
-    AS(AFFINE, MAP(ADD, MAP(MUL, CAPTURE(X), AS(SCALE, CONSTANT)), AS(SHIFT, CONSTANT)));
-static const Pattern prologue = EITHER(AS(ACTIVATED, ACTIVATION_OF(USE(affine))), USE(affine));
-
-// A node as it would be, which no value knows of.
 typedef struct {
-  Attributes as;
-  Value *inputs[CONV_INPUTS];
-} Draft;
-
-static Draft draft_of(const Node *node) {
-  Draft draft = {node->as};
-  for (int slot = 0; slot < node->inputs.count; slot++) draft.inputs[slot] = node_input(node, slot);
-  return draft;
-}
+  Graph *graph;
+  const Target *target;
+  Table missed; // the ONNX nodes that an earlier rule has spoken of
+} Walker;
 
 static Activation *draft_activation(Draft *draft, const Node *node) {
-  return node->primitive == PRIM_CONV ? &draft->as.conv.activation : &draft->as.matmul.activation;
+  return node_descriptor(node)->epilogue(&draft->as);
 }
 
-static bool keeps_kernel(const Target *target, const Node *node, Draft *draft) {
-  Node trial = *node;
-  trial.as = draft->as;
-  trial.inputs.items = draft->inputs;
-  const Kernel *kernel = target_select(target, &trial);
-  return kernel && kernel == target_select(target, node);
+// Misses
+
+static void remark_miss(const Walker *walker, const Chain *chain, Node *next, Reason reason) {
+  Context *cx = walker->graph->cx;
+  Node *head = chain->nodes.items[0];
+  miss_remark(walker->graph, RULE,
+              pool_format(cx, "%s not joined to %s", node_name(next), node_name(head)), reason,
+              (Nodes){(Node *[]){head, next}, 2});
 }
 
-static Value *draft_build(Builder *b, const Node *node, Draft *draft) {
-  return build_node(b, node->primitive, &draft->as, (Values){draft->inputs, node->inputs.count})
-      .items[0];
+static bool is_activation_of(const Walker *walker, Node *user, Value *value) {
+  Match match = match_new(walker->graph, RULE);
+  match.quiet = true;
+  return match_user(&match, &activation, user, value);
 }
 
-static Activation activation_of(const Match *match, const Node *node) {
-  Activation result = {node_scalar_op(node),
-                       match_get(match, ALPHA) ? match_number(match, ALPHA) : 0,
-                       match_get(match, BETA) ? match_number(match, BETA) : 0};
-  if (result.op == OP_MIN) return (Activation){OP_CLAMP, -INFINITY, result.beta};
-  if (result.op != OP_MAX) return result;
-  return result.alpha == 0 ? (Activation){OP_RELU} : (Activation){OP_CLAMP, result.alpha, INFINITY};
+// The last primitive of the one ONNX node that reads `input`, if all of them are maps;
+// or else NULL. `out_is_unary` says whether they read no other computed tensor.
+static Node *end_of_operator(const Value *input, bool *out_is_unary) {
+  enum { MOST_PRIMITIVES = 16 };
+  Node *first = input->first_use->node, *last = first;
+  FOR_EACH_USE (use, input)
+    if (!nodes_share_origin(use->node, first)) return NULL;
+  *out_is_unary = true;
+  for (int count = 0; count < MOST_PRIMITIVES && node_descriptor(last)->elementwise; count++) {
+    for (int slot = 0; slot < last->inputs.count; slot++) {
+      const Value *operand = node_input(last, slot);
+      *out_is_unary &=
+          operand == input || operand->constant || nodes_share_origin(operand->producer, first);
+    }
+    const Use *use = node_output(last, 0)->first_use;
+    if (!use || !nodes_share_origin(use->node, first)) return last;
+    last = use->node;
+  }
+  return NULL;
 }
 
-// Epilogues
+// An epilogue is nearly there when its activation cannot have the result to itself, or when one
+// elementwise node is an activation of another kind or stands before a known one.
+static void explain_stop(const Walker *walker, const Chain *chain) {
+  Context *cx = walker->graph->cx;
+  Value *tip = chain_tip(chain);
+  if (!tip->first_use) return;
+  FOR_EACH_USE (use, tip)
+    if (table_get(&walker->missed, node_name(use->node))) return;
+  bool is_unary;
+  Node *first = tip->first_use->node, *last = end_of_operator(tip, &is_unary);
+  if (last) {
+    Value *result = node_output(last, 0);
+    if (first->parent == tip->producer->parent && result->type == tip->type &&
+        shape_equal(result->shape, tip->shape) &&
+        (is_unary || is_activation_of(walker, value_only_user(result), result)))
+      remark_miss(walker, chain, first,
+                  reason_expected(cx, first, "Add, or an activation that a kernel can do",
+                                  describe_value(cx, result)));
+    return;
+  }
+  FOR_EACH_USE (use, tip) {
+    const Use *other = use == tip->first_use ? tip->last_use : tip->first_use;
+    if (other == use || !is_activation_of(walker, use->node, tip)) continue;
+    remark_miss(walker, chain, use->node, reason_used_outside(cx, tip, other->node));
+    return;
+  }
+}
+
+// Drafts
 
 // Returns why `other` cannot be added, or NULL.
 static const char *draft_add(Draft *draft, const Chain *chain, Node *sum, Value *other) {
-  Builder b = builder_at(chain->graph, sum, EPILOGUE);
+  Builder b = builder_at(chain->graph, sum, RULE);
   Value *bias = draft->inputs[BIAS];
   Shape shape = chain_tip(chain)->shape;
   if (chain_is_per_channel(chain, other->shape) && (!bias || (bias->constant && other->constant))) {
@@ -87,105 +110,61 @@ static const char *draft_add(Draft *draft, const Chain *chain, Node *sum, Value 
   return NULL;
 }
 
-// Puts the work of `next` into the draft, if it is of a kind that an epilogue does and fits there.
-static bool draft_extend(Draft *draft, const Chain *chain, Node *next, const Target *target) {
+// Puts the work of the next node into the draft, if it is of a kind that an epilogue does and fits
+// there.
+static bool draft_extend(const Walker *walker, Draft *draft, Chain *chain) {
+  Node *next = chain_next(chain);
   const Node *head = chain->nodes.items[0];
-  Match match = match_new(chain->graph, EPILOGUE);
+  Match match = match_new(chain->graph, RULE);
   Draft wider = *draft;
   const char *refusal = NULL;
   if (match_user(&match, &addition, next, chain_tip(chain)))
     refusal = draft_add(&wider, chain, next, match_get(&match, OTHER));
   else if (match_user(&match, &activation, next, chain_tip(chain)))
     *draft_activation(&wider, head) = activation_of(&match, next);
-  else
+  else {
+    explain_stop(walker, chain);
     return false;
-  if (!refusal && !keeps_kernel(target, head, &wider)) refusal = "its kernel cannot do that";
+  }
+  if (!refusal && !draft_keeps_kernel(walker->target, head, &wider))
+    refusal = "its kernel cannot do that";
   if (!refusal) {
     *draft = wider;
+    chain_take(chain, next);
     return true;
   }
   for (int slot = BIAS; slot <= RESIDUAL; slot++)
     if (wider.inputs[slot] != draft->inputs[slot])
       node_remove_if_dead(chain->graph, wider.inputs[slot]->producer);
-  Remark *said = remark(chain->graph, REMARK_MISSED, EPILOGUE, next, "%s not joined to %s: %s",
-                        node_name(next), node_name(head), refusal);
-  said->format = refusal;
-  remark_about_node(chain->graph, said, head);
+  remark_miss(walker, chain, next, reason_because(next, refusal));
   return false;
 }
 
-static void add_epilogue(Graph *graph, Node *head, const Target *target) {
+static void add_epilogue(const Walker *walker, Node *head) {
+  Graph *graph = walker->graph;
   Chain chain = chain_start(graph, head);
   Draft draft = draft_of(head);
-  for (Node *next; draft_activation(&draft, head)->op == OP_NONE && (next = chain_next(&chain)) &&
-                   draft_extend(&draft, &chain, next, target);)
-    chain_take(&chain, next);
+  while (draft_activation(&draft, head)->op == OP_NONE && draft_extend(walker, &draft, &chain)) {
+  }
   if (chain.taken == 1) return;
-  Builder b = chain_builder(&chain, EPILOGUE);
+  Builder b = chain_builder(&chain, RULE);
   Value *result = draft_build(&b, head, &draft);
   Origins gains = chain_gains(&chain);
   if (gains.count)
-    remark(graph, REMARK_DONE, EPILOGUE, result->producer, "%s also does %s", node_name(head),
+    remark(graph, REMARK_DONE, RULE, result->producer, "%s also does %s", node_name(head),
            origins_text(graph->cx, gains));
   chain_replace(&b, &chain, result);
 }
 
-// Prologues
-
-// One number for each input channel of `conv`, or NULL if the constant varies in some other way.
-static Value *per_input_channel(Builder *b, const Node *conv, Value *constant) {
-  Shape shape = node_input(conv, CONV_X)->shape;
-  Shape channels = shape_with(shape_filled(shape.rank, 1), 1, shape.dims[1]);
-  if (!shape_broadcasts_to(constant->shape, channels)) return NULL;
-  return build_reshape(b, build_broadcast(b, constant, channels), SHAPE(shape.dims[1]));
-}
-
-static void add_prologue(Graph *graph, Node *conv, const Target *target) {
-  Value *input = node_input(conv, CONV_X);
-  Match match = match_new(graph, PROLOGUE);
-  if (node_input(conv, CONV_SCALE) || conv->as.conv.input_activation.op != OP_NONE ||
-      input->use_count != 1 || !match_value(&match, &prologue, input) ||
-      input->producer->parent != conv->parent)
-    return;
-  Builder b = builder_at(graph, conv, PROLOGUE);
-  Draft draft = draft_of(conv);
-  draft.inputs[CONV_X] = match_get(&match, X);
-  draft.inputs[CONV_SCALE] = per_input_channel(&b, conv, match_get(&match, SCALE));
-  draft.inputs[CONV_SHIFT] = per_input_channel(&b, conv, match_get(&match, SHIFT));
-  if (!draft.inputs[CONV_SCALE] || !draft.inputs[CONV_SHIFT] ||
-      !shape_equal(draft.inputs[CONV_X]->shape, input->shape))
-    return;
-  if (match_get(&match, ACTIVATED))
-    draft.as.conv.input_activation = activation_of(&match, input->producer);
-  b.origins = origins_of(graph->cx, match_nodes(&match));
-  const char *work = origins_text(graph->cx, b.origins);
-  if (!keeps_kernel(target, conv, &draft)) {
-    Remark *said = remark(graph, REMARK_MISSED, PROLOGUE, conv,
-                          "%s not joined to %s: its kernel cannot do that", work, node_name(conv));
-    remark_about_node(graph, said, match_get(&match, AFFINE)->producer);
-    return;
-  }
-  origins_add(graph->cx, &b.origins, conv->origins);
-  Value *result = draft_build(&b, conv, &draft);
-  remark(graph, REMARK_DONE, PROLOGUE, result->producer, "%s does %s as it reads its input",
-         node_name(conv), work);
-  rewrite_replace(graph, node_output(conv, 0), result);
-}
-
 void fuse_epilogues(Graph *graph, const Target *target) {
-  Context *cx = graph->cx;
-  if (context_enabled(cx, EPILOGUE)) {
+  if (context_enabled(graph->cx, RULE)) {
     // Backwards, so that of two products that one Add sums, the later takes it and neither waits.
+    Walker walker = {graph, target, missed_origins(graph)};
     int first_remark = graph->remarks.count;
     Nodes nodes = graph_nodes(graph);
     for (int i = nodes.count - 1; i >= 0; i--)
-      if (chain_can_start(nodes.items[i])) add_epilogue(graph, nodes.items[i], target);
+      if (chain_can_start(nodes.items[i])) add_epilogue(&walker, nodes.items[i]);
     remarks_reverse(graph, first_remark);
   }
-  if (context_enabled(cx, PROLOGUE) && target->folds_conv_input) {
-    Nodes nodes = graph_nodes(graph);
-    for (int i = 0; i < nodes.count; i++)
-      if (chain_can_start(nodes.items[i]) && nodes.items[i]->primitive == PRIM_CONV)
-        add_prologue(graph, nodes.items[i], target);
-  }
+  fuse_prologues(graph, target);
 }

@@ -45,6 +45,6 @@ void fuse_recognise(Graph *graph, const Target *target) {
   recognise_attention(&recogniser);
   recognise_layers(&recogniser, CELL_LSTM);
   recognise_layers(&recogniser, CELL_GRU);
-  near_misses_report(&recogniser);
+  rules_report_near_misses(&recogniser);
   fold_batch_norms(graph);
 }

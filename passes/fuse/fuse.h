@@ -8,7 +8,8 @@ void fuse_recognise(Graph *graph, const Target *target);
 // Gives convolutions and matmuls their epilogues and prologues, keeping each only where
 // target_select still picks the same kernel.
 void fuse_epilogues(Graph *graph, const Target *target);
-// Joins chains of maps and views into one map, or into the reduction that reads them.
+// Joins chains of maps and views into one map, or into the reduction that reads them. As
+// the last of the rules, it then works out what each miss has cost.
 void fuse_elementwise(Graph *graph, const Target *target);
 
 // The names of all rules, for --disable and the counts, ending with NULL.

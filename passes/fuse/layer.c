@@ -2,7 +2,7 @@
 // ONNX's gate order, and a view of its result for each state that something else reads.
 #include "passes/fuse/layer.h"
 
-#include "passes/fuse/rule.h"
+#include "passes/fuse/gate.h"
 
 #include <string.h>
 
@@ -16,7 +16,7 @@ typedef struct Matrix {
 typedef struct {
   Builder b;
   const Layer *layer;
-  const CellStep *model;
+  const UnrolledCell *model;
   DType type;
   int gates, steps;
   bool reverse;
@@ -65,7 +65,7 @@ static Value *term_sequence(Assembly *assembly, int gate, int term) {
 
 static bool runs_backwards(const Layer *layer) {
   if (layer->cells.count < 2) return false;
-  const CellStep *first = layer->cells.items[0], *second = layer->cells.items[1];
+  const UnrolledCell *first = layer->cells.items[0], *second = layer->cells.items[1];
   if (!first->inputs.count) return false;
   const View *early = &first->inputs.items[0].input, *late = &second->inputs.items[0].input;
   return early->base == late->base && late->layout.offset < early->layout.offset;
@@ -73,11 +73,15 @@ static bool runs_backwards(const Layer *layer) {
 
 // Weights
 
-// ONNX's update gate weighs the old state, and 1 - sigmoid(x) is sigmoid(-x).
-static Value *join_gates(Assembly *assembly, Value **gates) {
+// An inverted gate has a function for which 1 - f(x) is f(-x).
+static Value *join_first_gates(Assembly *assembly, Value **gates, int count) {
   Builder *b = &assembly->b;
-  if (assembly->model->inverted) gates[GRU_UPDATE] = build_unary(b, OP_NEG, gates[GRU_UPDATE]);
-  return build_concat(b, (Values){gates, assembly->gates}, gates[0]->shape.rank - 1);
+  if (assembly->model->inverted) gates[0] = build_unary(b, OP_NEG, gates[0]);
+  return build_concat(b, (Values){gates, count}, gates[0]->shape.rank - 1);
+}
+
+static Value *join_gates(Assembly *assembly, Value **gates) {
+  return join_first_gates(assembly, gates, assembly->gates);
 }
 
 static bool matrix_serves(const Matrix *matrix, const Matrix *wanted) {
@@ -125,7 +129,28 @@ static Value *gate_bias(Assembly *assembly, int gate) {
                       assembly->model->biases);
 }
 
+static Value *build_peepholes(Assembly *assembly) {
+  const View *views = assembly->model->peepholes;
+  if (!views[LSTM_INPUT].base && !views[LSTM_OUTPUT].base && !views[LSTM_FORGET].base) return NULL;
+  Value *gates[PEEPHOLES];
+  for (int gate = 0; gate < PEEPHOLES; gate++)
+    gates[gate] = views[gate].base ? view_build(&assembly->b, &views[gate])
+                                   : build_filled(&assembly->b, assembly->type,
+                                                  SHAPE(assembly->model->hidden), 0);
+  return join_first_gates(assembly, gates, PEEPHOLES);
+}
+
 // The node
+
+// The usual functions are left out, as the importer leaves them, for the kernels' quickest case.
+static RecurrentAttributes layer_attributes(const Assembly *assembly) {
+  RecurrentAttributes how = assembly->model->how;
+  how.reverse = assembly->reverse;
+  for (int i = 0; i < COUNT_OF(how.functions); i++)
+    if (gate_function_is(how.functions[i], i ? "Tanh" : "Sigmoid"))
+      how.functions[i] = (GateFunction){0};
+  return how;
+}
 
 // Terms that are no product of ours, such as an attention context, go into a projection beforehand.
 static void add_terms(Assembly *assembly, Value **inputs) {
@@ -153,7 +178,7 @@ static Value *initial_state(Builder *b, const View *state) {
 
 static Values build_layer(Assembly *assembly, Matrices *matrices) {
   Builder *b = &assembly->b;
-  const CellStep *model = assembly->model, *first = assembly->layer->cells.items[0];
+  const UnrolledCell *model = assembly->model, *first = assembly->layer->cells.items[0];
   Value *inputs[RECURRENT_INPUTS] = {0}, *biases[MAX_GATES];
   Values sequences = {0};
   for (int i = 0; i < model->inputs.count; i++)
@@ -170,14 +195,14 @@ static Values build_layer(Assembly *assembly, Matrices *matrices) {
   inputs[RECURRENT_R] = build_matrix(assembly, &state, 1, matrices);
   for (int gate = 0; gate < assembly->gates; gate++) biases[gate] = gate_bias(assembly, gate);
   inputs[RECURRENT_BIAS] = join_gates(assembly, biases);
-  if (model->linear_before_reset)
+  if (model->how.linear_before_reset)
     inputs[RECURRENT_RESET_BIAS] = gate_bias(assembly, GRU_RESET_BIAS);
   inputs[RECURRENT_H0] = initial_state(b, &first->state.input);
   if (first->c && first->previous && !view_is_zero(&(View){first->previous}))
     inputs[RECURRENT_C0] = build_reshape(b, build_broadcast(b, first->previous, first->c->shape),
                                          SHAPE(model->batch, model->hidden));
-  RecurrentAttributes how = {model->kind, assembly->reverse, model->linear_before_reset};
-  return build_recurrent(b, how, (Values){inputs, RECURRENT_INPUTS});
+  inputs[RECURRENT_PEEPHOLES] = build_peepholes(assembly);
+  return build_recurrent(b, layer_attributes(assembly), (Values){inputs, RECURRENT_INPUTS});
 }
 
 // Builds a view of one of the recurrent node's results, which stands for `old`.
@@ -191,9 +216,9 @@ static Value *state_view(Assembly *assembly, Value *result, int time, const Valu
 // Going backwards, a state is still there only if something outside the layer reads it.
 static void replace_states(Assembly *assembly, Values results) {
   Graph *graph = assembly->b.graph;
-  CellStep *const *cells = assembly->layer->cells.items;
-  const CellStep *last = cells[assembly->steps - 1];
-  if (last->c && last->c->use_count > 1)
+  UnrolledCell *const *cells = assembly->layer->cells.items;
+  const UnrolledCell *last = cells[assembly->steps - 1];
+  if (last->c && cell_state_reader(last, NULL))
     rewrite_replace(graph, last->c, state_view(assembly, results.items[2], -1, last->c));
   Value *final = state_view(assembly, results.items[1], -1, last->h);
   Value *final_pick =
@@ -220,7 +245,7 @@ Node *layer_replace(Graph *graph, const Layer *layer, const char *rule, Matrices
                        .layer = layer,
                        .model = layer->model,
                        .type = last->type,
-                       .gates = cell_gates(layer->model->kind),
+                       .gates = cell_gates(layer->model->how.cell),
                        .steps = layer->cells.count,
                        .reverse = runs_backwards(layer),
                        .scratch = NEW_ARRAY(cx, View, layer->cells.count)};

@@ -4,24 +4,13 @@
 enum { X = FIRST_CAPTURE, DEVIATION, MEAN, SUM, EPSILON, SCALE, SHIFT, GAIN, EXPONENTIAL };
 
 // Every reduction of the match must run over all of x along the same axes.
-static const char *check_reduction(const Match *match, const Value *value, ScalarOp combine) {
+static const char *check_reduction(const Match *match, const Value *value) {
   Context *cx = match->graph->cx;
-  const Node *node = value->producer;
-  if (node->as.reduce.combine != combine || node->as.reduce.expression.count != 1)
-    return describe_value(cx, value);
-  Shape shape = node_input(node, 0)->shape;
+  Shape shape = node_input(value->producer, 0)->shape;
   if (!shape_equal(shape, match_get(match, X)->shape))
     return pool_format(cx, "one of a tensor of %s", shape_text(cx, shape));
   bool agrees = shape_equal(value->shape, match_get(match, SUM)->shape);
   return agrees ? NULL : "one along other axes";
-}
-
-static const char *check_sum(const Match *match, const Value *value) {
-  return check_reduction(match, value, OP_ADD);
-}
-
-static const char *check_maximum(const Match *match, const Value *value) {
-  return check_reduction(match, value, OP_MAX);
 }
 
 // The first axis along which the sum is shorter than x; the last axis if there is none.
@@ -53,17 +42,19 @@ static const char *check_widening(const Match *match, const Value *cast) {
   return widens ? NULL : "another conversion";
 }
 
-#define SUM_OF(x) WHERE(check_sum, "a sum along the same axes", EACH(SUM, NODE(REDUCE, x)))
+#define SUM_OF(x) WHERE(check_reduction, "a sum along the same axes", EACH(SUM, REDUCE(ADD, x)))
+#define MEAN_STEP(op, sum) CALLED("a division by the count", MAP(op, USE(sum), ANY_NUMBER))
 // Defines the pattern `name`. A half-precision mean is summed in float32 and converted back.
 #define DEFINE_MEAN(name, x)                                                                       \
   static const Pattern name##_term =                                                               \
-      EITHER(USE(x), WHERE(check_widening, "a Cast to float32", MAP(CAST, USE(x))));               \
+      EITHER(USE(x), WHERE(check_widening, "a Cast to float32", OPTIONAL(MAP(CAST, USE(x)))));     \
   static const Pattern name##_sum = SUM_OF(USE(name##_term));                                      \
   static const Pattern name##_quotient =                                                           \
       WHERE(check_mean, "a mean over the last axes",                                               \
-            EITHER(MAP(DIV, USE(name##_sum), ANY_NUMBER), MAP(MUL, USE(name##_sum), ANY_NUMBER))); \
+            EITHER(MEAN_STEP(DIV, name##_sum), MEAN_STEP(MUL, name##_sum)));                       \
   static const Pattern name =                                                                      \
-      CALLED("ReduceMean", EITHER(USE(name##_quotient), MAP(CAST, USE(name##_quotient))))
+      CALLED("ReduceMean", EITHER(USE(name##_quotient), OPTIONAL(MAP(CAST, USE(name##_quotient))), \
+                                  ONE_NODE_OF(USE(x))))
 #define INVERSE_ROOT(square)                                                                       \
   EITHER(MAP(RECIPROCAL, MAP(SQRT, USE(square))), MAP(DIV, NUMBER(1), MAP(SQRT, USE(square))),     \
          MAP(POW, USE(square), NUMBER(-0.5)))
@@ -77,7 +68,8 @@ static const Pattern centered = MAP(SUB, CAPTURE(X), USE(mean));
 static const Pattern deviation = AS(DEVIATION, LANDMARK(USE(centered)));
 static const Pattern squared_deviation = PRODUCT(1, USE(deviation), USE(deviation));
 DEFINE_MEAN(mean_squared_deviation, squared_deviation);
-static const Pattern variance = MAP(ADD, USE(mean_squared_deviation), AS(EPSILON, ANY_NUMBER));
+static const Pattern variance =
+    CALLED("Add of an epsilon", MAP(ADD, USE(mean_squared_deviation), AS(EPSILON, ANY_NUMBER)));
 static const Pattern inverse_deviation = INVERSE_ROOT(variance);
 
 static const char *check_shape_kept(const Match *match, const Value *value) {
@@ -98,10 +90,21 @@ static const Pattern distributed_layer_norm =
 // x / sqrt(mean(x * x) + epsilon)
 static const Pattern square = LANDMARK(PRODUCT(1, CAPTURE(X), CAPTURE(X)));
 DEFINE_MEAN(mean_square, square);
-static const Pattern power = MAP(ADD, USE(mean_square), AS(EPSILON, ANY_NUMBER));
+static const Pattern power =
+    CALLED("Add of an epsilon", MAP(ADD, USE(mean_square), AS(EPSILON, ANY_NUMBER)));
 static const Pattern inverse_rms = INVERSE_ROOT(power);
 static const Pattern rms_norm =
     EITHER(MAP(DIV, CAPTURE(X), MAP(SQRT, USE(power))), MAP(MUL, USE(inverse_rms), CAPTURE(X)));
+
+// A layer norm that goes wrong before its variance leaves a sound RMS norm, which is fused.
+static const char *check_rms_norm(const Match *match, const Value *value) {
+  (void)match;
+  const Node *node = value->producer;
+  return node->primitive == PRIM_NORMALIZE && !node->as.normalize.centered ? NULL : "none";
+}
+
+static const Pattern centered_rms_norm =
+    ONLY_IF(check_rms_norm, "an RMS norm", LANDMARK(NODE(NORMALIZE, USE(deviation))));
 
 // Takes in the next operation if it fits `pattern` with one number for each normalised position.
 static Value *absorb(Builder *b, Match *match, const Pattern *pattern, int64_t positions) {
@@ -142,10 +145,11 @@ static const char *check_one_axis(const Match *match, const Value *value) {
 }
 
 // The form without the maximum is left alone, since it overflows where a softmax does not.
-static const Pattern reduction = LANDMARK(NODE(REDUCE, CAPTURE(X)));
+static const Pattern reduction = LANDMARK(REDUCE(MAX, CAPTURE(X)));
 static const Pattern maximum =
-    WHERE(check_maximum, "a maximum along the same axis", EACH(SUM, USE(reduction)));
-static const Pattern exponential = MAP(EXP, MAP(SUB, CAPTURE(X), USE(maximum)));
+    WHERE(check_reduction, "a maximum along the same axis", EACH(SUM, USE(reduction)));
+static const Pattern exponential =
+    MAP(EXP, CALLED("Sub of the maximum", MAP(SUB, CAPTURE(X), USE(maximum))));
 static const Pattern total = SUM_OF(CAPTURE(EXPONENTIAL));
 static const Pattern softmax =
     WHERE(check_one_axis, "one axis", MAP(DIV, AS(EXPONENTIAL, USE(exponential)), USE(total)));
@@ -158,6 +162,7 @@ void recognise_norms(Recogniser *recogniser) {
   static const Rule rules[] = {
       {"layernorm", "a layer norm", &layer_norm, rewrite_norm},
       {"layernorm", "a layer norm", &distributed_layer_norm, rewrite_norm},
+      {"layernorm", "a layer norm", &centered_rms_norm},
       {"rmsnorm", "an RMS norm", &rms_norm, rewrite_norm},
       {"softmax", "a softmax", &softmax, rewrite_softmax},
   };

@@ -12,6 +12,8 @@
 typedef struct Match Match;
 // Returns NULL to accept `value`, or else what it found there.
 typedef const char *Guard(const Match *match, const Value *value);
+// Covers the nodes that compute `value` from one argument, and returns that; or else NULL.
+typedef Value *Passage(Match *match, Value *value);
 
 typedef enum {
   PATTERN_END,
@@ -21,14 +23,18 @@ typedef enum {
   PATTERN_ANY_NUMBER,
   PATTERN_MAP,
   PATTERN_NODE,
+  PATTERN_PASSAGE,
   PATTERN_PRODUCT,
   PATTERN_EITHER,
+  PATTERN_EXACT,
   PATTERN_VIEWS,
   PATTERN_USE,
   PATTERN_CAPTURE,
   PATTERN_COLLECT,
   PATTERN_GUARD,
+  PATTERN_CONDITION,
   PATTERN_CALLED,
+  PATTERN_OPTIONAL,
   PATTERN_SHARED,
   PATTERN_LANDMARK,
 } PatternKind;
@@ -41,6 +47,7 @@ typedef struct Pattern {
   double number;
   const char *text;
   Guard *guard;
+  Passage *passage;
   const struct Pattern *operands; // up to a PATTERN_END
 } Pattern;
 
@@ -58,11 +65,22 @@ typedef struct Pattern {
 #define MAP(name, ...) {PATTERN_MAP, .op = OP_##name, OPERANDS(__VA_ARGS__)}
 // A primitive and its first inputs.
 #define NODE(name, ...) {PATTERN_NODE, .primitive = PRIM_##name, OPERANDS(__VA_ARGS__)}
+// A reduction of its operand as it is.
+#define REDUCE(name, ...) {PATTERN_NODE, OP_##name, PRIM_REDUCE, OPERANDS(__VA_ARGS__)}
+// A function of the operand that only code can recognise. A near miss takes it for one node.
+#define PAST(function, ...) PAST_OR_SAY(function, NULL, __VA_ARGS__)
+// The same, with a Guard that may have better words for what a near miss found instead.
+#define PAST_OR_SAY(function, say, ...) \
+  {PATTERN_PASSAGE, .guard = (say), .passage = (function), OPERANDS(__VA_ARGS__)}
+// Never matches. As an alternative, it tells a near miss that the others stand for one node.
+#define ONE_NODE_OF(...) PAST(NULL, __VA_ARGS__)
 // A number times the factors, in any order and grouping, with any divisions by numbers and powers.
 #define PRODUCT(coefficient, ...) {PATTERN_PRODUCT, .number = (coefficient), OPERANDS(__VA_ARGS__)}
 
 // The first alternative with which the whole pattern matches.
 #define EITHER(...) {PATTERN_EITHER, OPERANDS(__VA_ARGS__)}
+// An alternative so short or so common that nothing should count as nearly it.
+#define EXACTLY(...) {PATTERN_EXACT, OPERANDS(__VA_ARGS__)}
 #define THROUGH_VIEWS(...) {PATTERN_VIEWS, OPERANDS(__VA_ARGS__)}
 // A named pattern, which may be the one being defined.
 #define USE(pattern) {PATTERN_USE, .operands = &(pattern)}
@@ -70,13 +88,20 @@ typedef struct Pattern {
 #define AS(name, ...) {PATTERN_CAPTURE, .capture = (name), OPERANDS(__VA_ARGS__)}
 // Like AS, but gathers a value each time that it is reached.
 #define EACH(name, ...) {PATTERN_COLLECT, .capture = (name), OPERANDS(__VA_ARGS__)}
-// Asks `check` once the operand has matched. `expected` says what it wants.
+// Asks `check` once the operand has matched. `expected` says what it wants. A refusal is a near
+// miss. The check is not asked after any other difference, so it may rely on the pattern's form.
 #define WHERE(check, expected, ...) \
   {PATTERN_GUARD, .guard = (check), .text = (expected), OPERANDS(__VA_ARGS__)}
+// Like WHERE, but a refusal means that this is something else altogether. The check is always
+// asked, so a capture may be missing or hold anything.
+#define ONLY_IF(check, expected, ...) \
+  {PATTERN_CONDITION, .guard = (check), .text = (expected), OPERANDS(__VA_ARGS__)}
 // What a near miss says was expected here.
 #define CALLED(expected, ...) {PATTERN_CALLED, .text = (expected), OPERANDS(__VA_ARGS__)}
+// A node that another alternative does without, so that a near miss never finds it changed or gone.
+#define OPTIONAL(...) {PATTERN_OPTIONAL, OPERANDS(__VA_ARGS__)}
 // May have users outside the match, which no other inner value may.
 #define SHARED(...) {PATTERN_SHARED, OPERANDS(__VA_ARGS__)}
-// Once this node has matched, a failure is a near miss and worth telling the user.
+// A node that sets the pattern apart, and so counts double as evidence of a near miss.
 #define LANDMARK(...) {PATTERN_LANDMARK, OPERANDS(__VA_ARGS__)}
 // clang-format on

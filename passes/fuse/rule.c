@@ -1,6 +1,8 @@
 // Applies tables of rules, and turns matches and failures into remarks.
 #include "passes/fuse/rule.h"
 
+#include "ir/descriptor.h"
+
 Origins origins_of(Context *cx, Nodes nodes) {
   enum { FEW_ORIGINS = 128 };
   int64_t total = 0;
@@ -45,24 +47,36 @@ void rewrite_replace(Graph *graph, Value *value, Value *replacement) {
   node_remove_if_dead(graph, value->producer);
 }
 
-void near_miss_hold(Recogniser *recogniser, const Match *failed) {
-  PUSH(recogniser->graph->cx, &recogniser->misses,
-       (NearMiss){failed->rule, failed->root->producer, match_culprit(failed),
-                  failed->failure.value, match_complaint(failed)});
+bool nodes_have(Nodes nodes, const Node *node) {
+  for (int i = 0; i < nodes.count; i++)
+    if (nodes.items[i] == node) return true;
+  return false;
 }
 
-void near_misses_report(Recogniser *recogniser) {
-  Graph *graph = recogniser->graph;
-  for (int i = 0; i < recogniser->misses.count; i++) {
-    const NearMiss *miss = &recogniser->misses.items[i];
-    if (!miss->root->parent) continue;
-    Remark *said = remark(graph, REMARK_MISSED, miss->rule, miss->culprit, "no match at %s: %s",
-                          node_name(miss->culprit), miss->complaint);
-    said->format = miss->complaint; // only the same complaint is a repeat
-    remark_about_node(graph, said, miss->root);
-    remark_about_value(graph, said, miss->value);
+Nodes nodes_behind(Context *cx, const Value *value, const Value *wall, bool past_products) {
+  enum { MOST_NODES = 48, MOST_GROWTH = 4 };
+  Nodes nodes = {0};
+  if (value->producer && value != wall) PUSH(cx, &nodes, value->producer);
+  for (int i = 0; i < nodes.count; i++) {
+    const Node *node = nodes.items[i];
+    if (!past_products && node_descriptor(node)->product) continue;
+    for (int slot = 0; slot < node->inputs.count && slot < MOST_NODES; slot++) {
+      const Value *input = node_input(node, slot);
+      if (input && input != wall && input->producer && input->producer->parent == node->parent &&
+          shape_count(input->shape) <= MOST_GROWTH * shape_count(value->shape) &&
+          nodes.count < MOST_NODES && !nodes_have(nodes, input->producer))
+        PUSH(cx, &nodes, input->producer);
+    }
   }
-  recogniser->misses.count = 0;
+  return nodes;
+}
+
+bool value_soon_reaches(Context *cx, const Value *value, const Value *source) {
+  Nodes nodes = nodes_behind(cx, value, source, true);
+  for (int i = 0; source && i < nodes.count; i++)
+    for (int slot = 0; slot < nodes.items[i]->inputs.count; slot++)
+      if (node_input(nodes.items[i], slot) == source) return true;
+  return value == source;
 }
 
 void remarks_reverse(Graph *graph, int first) {
@@ -85,20 +99,40 @@ static void rule_rewrite(const Rule *rule, Match *match) {
   rewrite_replace(graph, match->root, build_broadcast(&b, result, match->root->shape));
 }
 
+static bool could_be_a_root(const Node *node) {
+  return node->outputs.count == 1 && dtype_is_float(node_output(node, 0)->type);
+}
+
 void rules_apply(Recogniser *recogniser, const Rule *rules, int count) {
   Graph *graph = recogniser->graph;
+  const int first = recogniser->rules.count;
+  for (const Rule *rule = rules; rule < rules + count; rule++)
+    if (context_enabled(graph->cx, rule->name)) PUSH(graph->cx, &recogniser->rules, rule);
   Match match = match_new(graph, NULL);
   Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) {
     Node *node = nodes.items[i];
-    if (node->outputs.count != 1 || !dtype_is_float(node_output(node, 0)->type)) continue;
-    for (const Rule *rule = rules; rule < rules + count && node->parent; rule++) {
-      if (!context_enabled(graph->cx, rule->name)) continue;
+    for (int j = first; j < recogniser->rules.count && node->parent && could_be_a_root(node); j++) {
+      const Rule *rule = recogniser->rules.items[j];
       match.rule = rule->name;
-      if (match_value(&match, rule->pattern, node_output(node, 0)))
+      if (rule->rewrite && match_value(&match, rule->pattern, node_output(node, 0)))
         rule_rewrite(rule, &match);
-      else if (match.failure.near)
-        near_miss_hold(recogniser, &match);
     }
   }
+}
+
+void rules_report_near_misses(Recogniser *recogniser) {
+  Graph *graph = recogniser->graph;
+  Match match = match_new(graph, NULL);
+  Nodes nodes = graph_nodes(graph);
+  for (int i = 0; i < nodes.count; i++)
+    for (int j = 0; j < recogniser->rules.count && could_be_a_root(nodes.items[i]); j++) {
+      const Rule *rule = recogniser->rules.items[j];
+      match.rule = rule->name;
+      if (!match_nearly(&match, rule->pattern, node_output(nodes.items[i], 0), NULL, 0)) continue;
+      NearMiss miss = near_miss_of(&match);
+      if (rule->surroundings) rule->surroundings(&match, &miss.work);
+      PUSH(graph->cx, &recogniser->misses, miss);
+    }
+  near_misses_report(graph, recogniser->misses);
 }

@@ -2,32 +2,26 @@
 #pragma once
 
 #include "ir/build.h"
-#include "ir/remark.h"
 #include "ir/target.h"
-#include "passes/fuse/match.h"
-
-typedef struct {
-  const char *rule;
-  Node *root;
-  const Node *culprit;
-  const Value *value;
-  const char *complaint;
-} NearMiss;
-
-// One round of recognition. Near misses wait until its end, since most turn out to be a part of
-// some other match.
-typedef struct {
-  Graph *graph;
-  VECTOR(NearMiss) misses;
-} Recogniser;
+#include "passes/fuse/miss.h"
 
 typedef struct {
   const char *name;
   const char *title; // "a layer norm"
   const Pattern *pattern;
   // Builds what the match computes, and cannot fail. It may take in more with rewrite_extend.
+  // NULL for a pattern that is only looked for as a near miss.
   Value *(*rewrite)(Builder *b, Match *match);
+  // Adds to `work` what the rule would have taken in besides the pattern. May be NULL.
+  void (*surroundings)(const Match *match, Nodes *work);
 } Rule;
+
+// One round of recognition. Near misses are looked for at its end, among what no rule has taken.
+typedef struct {
+  Graph *graph;
+  VECTOR(const Rule *) rules; // that have been applied
+  NearMisses misses;          // to begin with, the matches that a rule refused
+} Recogniser;
 
 // Tries the rules, in order, on every floating-point value.
 void rules_apply(Recogniser *recogniser, const Rule *rules, int count);
@@ -36,8 +30,14 @@ void rewrite_extend(Builder *b, Match *match);
 // Redirects the uses of `value`, and removes what only it needed.
 void rewrite_replace(Graph *graph, Value *value, Value *replacement);
 
-void near_miss_hold(Recogniser *recogniser, const Match *failed);
-void near_misses_report(Recogniser *recogniser);
+void rules_report_near_misses(Recogniser *recogniser);
+
+bool nodes_have(Nodes nodes, const Node *node);
+// A few of the nodes from which `value` is computed, nearest first. The walk does not go past
+// `wall`, which may be NULL, nor past a matmul or convolution unless `past_products`, and keeps out
+// of tensors many times the size of `value`.
+Nodes nodes_behind(Context *cx, const Value *value, const Value *wall, bool past_products);
+bool value_soon_reaches(Context *cx, const Value *value, const Value *source);
 
 // Puts the remarks from `first` on in the model's order, after a pass that walked backwards.
 void remarks_reverse(Graph *graph, int first);

@@ -188,8 +188,3 @@ Value *view_node_replay(Builder *b, const Node *node, Value *x) {
   own.origins = node->origins;
   return build_node(&own, node->primitive, &node->as, VALUES(x)).items[0];
 }
-
-Value *view_node_undo(Builder *b, const Node *node, Value *y) {
-  if (node->primitive == PRIM_RESHAPE) return build_reshape(b, y, node_input(node, 0)->shape);
-  return build_transpose(b, y, permutation_invert(node->as.permutation));
-}

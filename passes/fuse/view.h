@@ -29,5 +29,3 @@ bool views_line_up(const View *views, int count, View *out);
 
 // Does to another tensor what the view node `node` does to its input.
 Value *view_node_replay(Builder *b, const Node *node, Value *x);
-// Undoes a reshape or a transpose.
-Value *view_node_undo(Builder *b, const Node *node, Value *y);

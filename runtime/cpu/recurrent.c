@@ -1,6 +1,6 @@
 // The inputs of a chunk of steps are projected in one product. Each step then adds the state's
 // share to its gates and updates the cells. The state is simply the previous step's output, and an
-// LSTM's cells live in last_c.
+// LSTM's cells live in last_c. The update is compiled twice: for the plain cell, and for any.
 #include "runtime/cpu/recurrent.h"
 
 #include "runtime/cpu/product.h"
@@ -9,6 +9,10 @@
 
 enum { LSTM_I, LSTM_O, LSTM_F, LSTM_C };
 enum { GRU_Z, GRU_R, GRU_H };
+enum { FOR_GATES, FOR_CANDIDATE, FOR_CELL, FUNCTIONS };
+
+VEC_DEFINE_LANEWISE(gate_expm1, ac_expm1_f32)
+VEC_DEFINE_LANEWISE(gate_log1p, ac_log1p_f32)
 
 // Rows whose columns are adjacent.
 typedef struct {
@@ -20,7 +24,8 @@ typedef struct {
   const AcRecurrent *layer;
   int gate_count;
   int64_t width; // of a row of gates
-  const float *x, *w, *r, *bias, *reset_bias;
+  const float *x, *w, *r, *bias, *reset_bias, *peepholes;
+  bool is_plain;        // the usual functions, and no clip, coupling or peepholes
   float *chunk, *reset; // the workspace: the gates, and what a GRU's reset gate acts on
   int64_t first_step;   // of the chunk, in time
 
@@ -156,42 +161,99 @@ INLINE Vec state_at(State state, int64_t row, int64_t unit, int64_t left) {
   return state.data ? vec_load_part(state.data + row * state.stride + unit, left) : (Vec){0};
 }
 
+static Vec apply_function(AcGateFunction f, Vec x) {
+  Vec zero = {0}, size = vec_select(x < 0, -x, x), positive = vec_at_least(x, zero);
+  switch (f.kind) {
+  case AC_GATE_SIGMOID: return vec_sigmoid(x);
+  case AC_GATE_RELU: return positive;
+  case AC_GATE_AFFINE: return x * f.alpha + f.beta;
+  case AC_GATE_LEAKY_RELU: return vec_select(x < 0, x * f.alpha, x);
+  case AC_GATE_THRESHOLDED_RELU: return vec_select(x > f.alpha, x, zero);
+  case AC_GATE_SCALED_TANH: return f.alpha * vec_tanh(x * f.beta);
+  case AC_GATE_HARD_SIGMOID: return vec_clamp(x * f.alpha + f.beta, zero, vec_splat(1));
+  case AC_GATE_ELU: return vec_select(x < 0, f.alpha * vec_gate_expm1(x), x);
+  case AC_GATE_SOFTSIGN: return x / (size + 1);
+  case AC_GATE_SOFTPLUS: return positive + vec_gate_log1p(vec_exp(-size));
+  case AC_GATE_TANH:
+  case AC_GATE_USUAL: break;
+  }
+  return vec_tanh(x);
+}
+
 // One vector of units, with `left` to the end of the row.
-INLINE void update_cells(const Job *job, int64_t row, int64_t unit, int64_t left) {
+typedef struct {
+  const Job *job;
+  int64_t row, unit, left;
+  bool is_plain; // a constant wherever this is used
+} Units;
+
+INLINE Vec activate(Units u, int function, Vec x) {
+  const AcRecurrent *l = u.job->layer;
+  bool is_gate = function == FOR_GATES && l->cell != AC_RNN;
+  if (u.is_plain) return is_gate ? vec_sigmoid(x) : vec_tanh(x);
+  if (l->clip > 0 && (function != FOR_CELL || l->clips_cell))
+    x = vec_clamp(x, vec_splat(-l->clip), vec_splat(l->clip));
+  AcGateFunction f = l->functions[function];
+  if (f.kind == AC_GATE_USUAL && is_gate) f.kind = AC_GATE_SIGMOID;
+  return apply_function(f, x);
+}
+
+INLINE Vec gate_sum(Units u, int gate) {
+  const Job *job = u.job;
+  return vec_load_part(job->gates + u.row * job->width + gate * job->layer->hidden + u.unit,
+                       u.left);
+}
+
+INLINE Vec peeping_gate(Units u, int gate, Vec c) {
+  Vec x = gate_sum(u, gate);
+  if (!u.is_plain && u.job->peepholes)
+    x = vec_fma(vec_load_part(u.job->peepholes + gate * u.job->layer->hidden + u.unit, u.left), c,
+                x);
+  return activate(u, FOR_GATES, x);
+}
+
+INLINE void update_cells(Units u) {
+  const Job *job = u.job;
   const AcRecurrent *l = job->layer;
-  const float *gates = job->gates + row * job->width + unit;
-#define GATE(gate) vec_load_part(gates + (gate)*l->hidden, left)
   Vec h;
   if (l->cell == AC_RNN) {
-    h = vec_tanh(GATE(0));
+    h = activate(u, FOR_GATES, gate_sum(u, 0));
   } else if (l->cell == AC_LSTM) {
-    Vec c = vec_fma(vec_sigmoid(GATE(LSTM_F)), state_at(job->previous_c, row, unit, left),
-                    vec_sigmoid(GATE(LSTM_I)) * vec_tanh(GATE(LSTM_C)));
-    vec_store_part(job->c + row * l->last_c + unit, c, left);
-    h = vec_sigmoid(GATE(LSTM_O)) * vec_tanh(c);
+    Vec c = state_at(job->previous_c, u.row, u.unit, u.left), input = peeping_gate(u, LSTM_I, c);
+    Vec forget = !u.is_plain && l->coupled_forget ? 1 - input : peeping_gate(u, LSTM_F, c);
+    c = vec_fma(forget, c, input * activate(u, FOR_CANDIDATE, gate_sum(u, LSTM_C)));
+    vec_store_part(job->c + u.row * l->last_c + u.unit, c, u.left);
+    h = peeping_gate(u, LSTM_O, c) * activate(u, FOR_CELL, c);
   } else {
-    float *reset = job->reset + row * l->hidden + unit;
-    Vec previous = state_at(job->previous_h, row, unit, left), candidate = GATE(GRU_H);
+    float *reset = job->reset + u.row * l->hidden + u.unit;
+    Vec previous = state_at(job->previous_h, u.row, u.unit, u.left), candidate = gate_sum(u, GRU_H);
     if (!job->finishes) {
-      vec_store_part(reset, vec_sigmoid(GATE(GRU_R)) * previous, left);
+      vec_store_part(reset, activate(u, FOR_GATES, gate_sum(u, GRU_R)) * previous, u.left);
       return;
     }
     if (l->cell == AC_GRU_LINEAR_BEFORE_RESET)
-      candidate = vec_fma(vec_sigmoid(GATE(GRU_R)), vec_load_part(reset, left), candidate);
-    Vec z = vec_sigmoid(GATE(GRU_Z));
-    h = vec_fma(z, previous, (1 - z) * vec_tanh(candidate));
+      candidate = vec_fma(activate(u, FOR_GATES, gate_sum(u, GRU_R)), vec_load_part(reset, u.left),
+                          candidate);
+    Vec z = activate(u, FOR_GATES, gate_sum(u, GRU_Z));
+    h = vec_fma(z, previous, (1 - z) * activate(u, FOR_CANDIDATE, candidate));
   }
-#undef GATE
-  vec_store_part(job->h + row * l->y.row + unit, h, left);
+  vec_store_part(job->h + u.row * l->y.row + u.unit, h, u.left);
+}
+
+INLINE void update_share(const Job *job, AcShare share, bool is_plain) {
+  int64_t end = ac_min(job->layer->hidden, share.end_unit * AC_PANEL);
+  for (int64_t row = share.first_line; row < share.end_line; row++)
+    for (int64_t unit = share.first_unit * AC_PANEL; unit < end; unit += AC_LANES)
+      update_cells((Units){job, row, unit, end - unit, is_plain});
 }
 
 static void step_share(const void *argument, AcShare share) {
   const Job *job = argument;
   multiply_state(job, share);
-  int64_t end = ac_min(job->layer->hidden, share.end_unit * AC_PANEL);
-  for (int64_t row = share.first_line; row < share.end_line; row++)
-    for (int64_t unit = share.first_unit * AC_PANEL; unit < end; unit += AC_LANES)
-      update_cells(job, row, unit, end - unit);
+  if (job->is_plain)
+    update_share(job, share, true);
+  else
+    update_share(job, share, false);
 }
 
 static void do_step(AcRun *run, Job *job) {
@@ -210,7 +272,7 @@ static void do_step(AcRun *run, Job *job) {
 
 void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h, float *last_c,
                   const float *x, const float *w, const float *r, const float *bias,
-                  const float *h0, const float *c0, const float *reset_bias, void *workspace) {
+                  const float *h0, const float *c0, const float *per_unit, void *workspace) {
   int gate_count = layer->cell == AC_LSTM ? 4 : layer->cell == AC_RNN ? 1 : 3;
   Job job = {layer,
              gate_count,
@@ -219,11 +281,14 @@ void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
              w,
              r,
              bias,
-             reset_bias,
+             .reset_bias = layer->cell == AC_LSTM ? NULL : per_unit,
+             .peepholes = layer->cell == AC_LSTM ? per_unit : NULL,
              .chunk = workspace,
              .c = last_c,
              .previous_h = {h0, layer->h0},
              .previous_c = {c0, layer->c0}};
+  job.is_plain = !job.peepholes && layer->clip == 0 && !layer->coupled_forget;
+  for (int i = 0; i < FUNCTIONS; i++) job.is_plain &= layer->functions[i].kind == AC_GATE_USUAL;
   int64_t step_floats = layer->batch * job.width;
   job.reset = job.chunk + layer->chunk * step_floats;
   for (int64_t done = 0; done < layer->steps; done += layer->chunk) {

@@ -1,4 +1,4 @@
-// One direction of an RNN, GRU or LSTM layer with the usual gate functions, over a whole sequence.
+// One direction of an RNN, GRU or LSTM layer, over a whole sequence.
 #ifndef ARENAC_RUNTIME_CPU_RECURRENT_H
 #define ARENAC_RUNTIME_CPU_RECURRENT_H
 
@@ -7,6 +7,27 @@
 
 // Gates come in ONNX's order: i, o, f, c for an LSTM, and z, r, h for a GRU.
 typedef enum { AC_RNN, AC_GRU, AC_GRU_LINEAR_BEFORE_RESET, AC_LSTM } AcCell;
+
+// ONNX's gate functions. The usual ones are a sigmoid for gates, and tanh for the rest.
+typedef enum {
+  AC_GATE_USUAL,
+  AC_GATE_SIGMOID,
+  AC_GATE_TANH,
+  AC_GATE_RELU,
+  AC_GATE_AFFINE,
+  AC_GATE_LEAKY_RELU,
+  AC_GATE_THRESHOLDED_RELU,
+  AC_GATE_SCALED_TANH,
+  AC_GATE_HARD_SIGMOID,
+  AC_GATE_ELU,
+  AC_GATE_SOFTSIGN,
+  AC_GATE_SOFTPLUS,
+} AcGateKind;
+
+typedef struct {
+  AcGateKind kind;
+  float alpha, beta;
+} AcGateFunction;
 
 typedef struct {
   int64_t step, row, column;
@@ -23,11 +44,17 @@ typedef struct {
   AcStrides w, r;
   AcSequence y, x;                // y's columns are adjacent, as are x's if it is projected already
   int64_t last_h, last_c, h0, c0; // the strides of their rows
+
+  AcGateFunction functions[3]; // ONNX's f, g and h
+  float clip;                  // bounds the input of f and g; 0 for none
+  bool clips_cell;             // and that of an LSTM's h
+  bool coupled_forget;         // an LSTM's forget gate is 1 minus its input gate
 } AcRecurrent;
 
 // Only y, x and R are required, and last_c for an LSTM. Without W, x is projected already.
+// `per_unit` is a GRU's reset bias [hidden], or an LSTM's peepholes [3 * hidden].
 void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h, float *last_c,
                   const float *x, const float *w, const float *r, const float *bias,
-                  const float *h0, const float *c0, const float *reset_bias, void *workspace);
+                  const float *h0, const float *c0, const float *per_unit, void *workspace);
 
 #endif

@@ -44,7 +44,7 @@ Builder *op(Model *m, const char *op_type) {
 
 Value *named(Model *m, Value *result) {
   if (!result->name) result->name = pool_format(m->cx, "t%d", m->count);
-  return result;
+  return m->intercept && result->producer ? m->intercept(m, result) : result;
 }
 
 static Value *parameter(Model *m, DType type, Shape shape) {
@@ -160,6 +160,7 @@ static void must(Context *cx, void (*work)(Context *, void *), void *argument) {
 }
 
 static Graph *build_permuted(Spelling *spelling, const void *variant, uint64_t seed) {
+  while (context_count && !contexts[context_count - 1]) context_count--;
   cr_assert_lt(context_count, MAX_CONTEXTS);
   Context *cx = contexts[context_count++] = context_create();
   Construction job = {spelling, variant, seed};
@@ -294,6 +295,17 @@ Graph *fuse_checked(Spelling *spelling, Trial trial) {
         cr_assert_eq(fusions(graph, *rule), fusions(written, *rule), "%s depends on order", *rule);
   }
   return written;
+}
+
+Graph *fuse_once(Spelling *spelling, const void *variant, uint64_t seed) {
+  Graph *graph = build_permuted(spelling, variant, seed);
+  Graph *original = build_permuted(spelling, variant, seed);
+  must(graph->cx, run_simplify, graph);
+  model_fuse(graph, false);
+  Run plain = run_graph(original), fused = run_graph(graph);
+  assert_same_run(&fused, &plain, 1e-3);
+  model_release(original);
+  return graph;
 }
 
 // Looking

@@ -6,7 +6,7 @@
 #include <criterion/criterion.h>
 
 // A model under construction. Every operation below is one named ONNX node with a named result.
-typedef struct {
+typedef struct Model {
   Context *cx;
   Builder builder;
   DType type;       // of inputs, weights and numbers; a model may change it
@@ -15,6 +15,9 @@ typedef struct {
   Values results;
   int count;
   const char *next_name;
+  // Sees each node's result, and may give another value in its place.
+  Value *(*intercept)(struct Model *m, Value *result);
+  void *intercept_state;
 } Model;
 
 // Builds a model, one of whose spellings `variant` selects.
@@ -33,6 +36,8 @@ typedef struct {
 // written.
 Graph *fuse_checked(Spelling *spelling, Trial trial);
 #define FUSE(spelling, ...) fuse_checked(spelling, (Trial){__VA_ARGS__})
+// The same check, in the one order that `seed` picks, and after simplifying.
+Graph *fuse_once(Spelling *spelling, const void *variant, uint64_t seed);
 Graph *model_build(Spelling *spelling, const void *variant);
 void model_release(Graph *graph); // needed only for what its context defers
 void model_fuse(Graph *graph, bool bare_kernels);

@@ -157,7 +157,7 @@ Test(attention, near_misses) {
   expect_missed((Form){.leaks = true}, "is a graph output");
   expect_missed((Form){.over_queries = true},
                 "expected a softmax over the keys, found one over axis 2");
-  expect_missed((Form){.masks = {{FILLED, -2}}}, "found masking by -2");
+  expect_missed((Form){.masks = {{FILLED, -2}}}, "expected a mask of -10000 or less, found -2");
   expect_missed((Form){.masks = {{FILLED, -1e4}, {CHOSEN, -1e4}}},
-                "a mask that another could outweigh");
+                "expected one mask, where a Where fills with more than -1e30");
 }

@@ -78,7 +78,7 @@ static void lstm_step(Unrolled *u, Value *x, int step) {
     m->next_name = pool_format(m->cx, "cell_update_%d", step);
     c = form->subtracts ? sub(m, kept, c) : add(m, kept, c);
   }
-  Value *o = form->peephole ? sigmoid(u, add(m, argument(u, x, all, 'o'), times(m, c, 0.5)))
+  Value *o = form->peephole ? sigmoid(u, add(m, argument(u, x, all, 'o'), unary(m, OP_SIN, c)))
                             : gate_value(u, x, all, joint, 'o');
   u->h = mul(m, o, unary(m, OP_TANH, c));
   u->c = c;
@@ -223,7 +223,7 @@ Test(lstm, near_misses) {
   Graph *graph = expect_cells((Form){.subtracts = true}, 0, 0);
   cr_expect_not(remarked(graph, "gru: ") || remarked(graph, "gelu: "));
   EXPECT_REMARK(expect_cells((Form){.sigmoid_one = 2}, 0, 0), "expected 1, found 2");
-  EXPECT_REMARK(expect_cells((Form){.peephole = true}, 0, 0), "as a peephole does");
+  EXPECT_REMARK(expect_cells((Form){.peephole = true}, 0, 0), "not through a peephole");
   EXPECT_REMARK(expect_cells((Form){.shows_gate = true}, STEPS - 1, 2), "is a graph output");
 }
 
@@ -254,7 +254,7 @@ Test(gru, learned_start) {
 
 Test(gru, near_miss) {
   EXPECT_REMARK(expect_cells((Form){true, true, .peephole = true}, 0, 0),
-                "reset gate multiplies something other than the old state");
+                "expected the reset gate to multiply the old state");
 }
 
 static void two_bidirectional_layers(Model *m, const void *variant) {

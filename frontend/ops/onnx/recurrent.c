@@ -3,7 +3,7 @@
 // Whatever changes nothing (zero states, full lengths, the usual activations) is left out, since
 // the tuned kernels take only the plain cases.
 #include "frontend/ops/compose.h"
-#include "frontend/ops/onnx/activation.h"
+#include "ir/activation.h"
 
 #include <strings.h>
 
@@ -40,7 +40,7 @@ static void read_functions(Layer *layer) {
   for (int i = 0, alpha = 0, beta = 0; i < names.count; i++) {
     const char *name = names.items[i];
     if (strcasecmp(name, i % each == 0 && each > 1 ? "Sigmoid" : "Tanh") == 0) continue;
-    const NamedActivation *activation = activation_named(name);
+    const NamedActivation *activation = activation_by_name(name);
     if (!activation) fail(call->cx, "unknown activation '%s'", quote_for_terminal(call->cx, name));
     GateFunction function = activation->function;
     if (activation->parameters > 0 && alpha < alphas.count) function.alpha = alphas.items[alpha++];

@@ -1,0 +1,209 @@
+// An LSTM is  h = o * H(c),  c = f * previous + i * g,  and a GRU is  h = z * previous + (1 - z) *
+// n. The gates i, o, f, z and r share one function, usually Sigmoid; g and n have a second, and H
+// is a third, both usually Tanh. What lies inside those functions is not a matter for patterns.
+//
+// A cell without curves for g and H looks like a great many things, so that form is tried last, and
+// like the first step that has lost its zero state, it is never a near miss.
+#include "passes/fuse/cell_pattern.h"
+
+#include "ir/descriptor.h"
+#include "passes/fuse/gate.h"
+
+// Passages
+
+// The usual function is better evidence of a cell than any other.
+static Value *pass_curve(Match *match, Value *value, const char *usual, GateFunction *out) {
+  GateReading reading = gate_read_curve(match->graph, value, match);
+  *out = reading.function;
+  match->progress.evidence += reading.argument && gate_function_is(reading.function, usual);
+  return reading.argument;
+}
+
+static Value *gate_function(Match *match, Value *value) {
+  GateFunction function;
+  Value *argument = pass_curve(match, value, "Sigmoid", &function);
+  Value *first = match_get(match, FIRST_FUNCTION);
+  if (!argument || (!first && !match_bind(match, FIRST_FUNCTION, value))) return NULL;
+  bool agrees =
+      !first || gate_functions_equal(function, gate_read_curve(match->graph, first, NULL).function);
+  return agrees ? argument : NULL;
+}
+
+static const char *describe_odd_gate(const Match *match, const Value *value) {
+  Context *cx = match->graph->cx;
+  Value *first = match_get(match, FIRST_FUNCTION);
+  GateReading own = gate_read_curve(match->graph, (Value *)value, NULL);
+  if (!own.argument || !first) return NULL;
+  return pool_format(cx, "%s, where %s is %s", describe_function(cx, own.function),
+                     maker_name(first),
+                     describe_function(cx, gate_read_curve(match->graph, first, NULL).function));
+}
+
+static bool adds_a_product(const Value *value, int hops) {
+  enum { MOST_HOPS = 6 };
+  const Node *node = value->producer;
+  if (!node || hops == MOST_HOPS) return false;
+  ScalarOp op = node_scalar_op(node);
+  if (op == OP_ADD && adds_a_product(node_input(node, 1), hops + 1)) return true;
+  if (op == OP_ADD || op == OP_CLAMP || node_descriptor(node)->view)
+    return adds_a_product(node_input(node, 0), hops + 1);
+  return node->primitive == PRIM_MATMUL;
+}
+
+static Value *state_function(Match *match, Value *value) {
+  GateFunction function;
+  Value *argument = pass_curve(match, value, "Tanh", &function);
+  if (argument || !match_get(match, LINEAR)) return argument;
+  return gate_read_line(match->graph, value, match).argument;
+}
+
+static Value *candidate_function(Match *match, Value *value) {
+  GateFunction function;
+  Value *argument = pass_curve(match, value, "Tanh", &function);
+  if (argument || !match_get(match, LINEAR)) return argument;
+  argument = gate_read_line(match->graph, value, match).argument;
+  return adds_a_product(argument, 0) ? argument : NULL;
+}
+
+// A clip on the way to H is the gates' own if it has their bound.
+static Value *state_clip(Match *match, Value *value) {
+  Value *gate = gate_read_curve(match->graph, match_get(match, FIRST_FUNCTION), NULL).argument;
+  while (gate->producer && node_descriptor(gate->producer)->view)
+    gate = node_input(gate->producer, 0);
+  GateReading clip = gate_read_clip(match->graph, value, match);
+  return clip.bound == gate_read_clip(match->graph, gate, NULL).bound ? clip.argument : NULL;
+}
+
+// Conditions
+
+// Without a curve for H, the next tick's f * c would pass for this one's o * c, and so would a
+// GRU's r * h.
+static const char *check_output_gate(const Match *match, const Value *h) {
+  if (gate_read_curve(match->graph, match_get(match, CELL_FUNCTION), NULL).argument) return NULL;
+  const Node *user = value_only_user(h);
+  bool is_kept = node_scalar_op(user) == OP_ADD &&
+                 node_scalar_op(node_input(user, node_input(user, 0) == h)->producer) == OP_MUL;
+  return is_kept || match_get(match, COUPLED) ? "a gate of the next tick" : NULL;
+}
+
+// With coupled gates and no output gate, it is a highway layer before an activation.
+static const char *check_is_lstm(const Match *match, const Value *h) {
+  (void)h;
+  return match_get(match, COUPLED) && !match_get(match, GATE + LSTM_OUTPUT) ? "a highway" : NULL;
+}
+
+// The blend alone is any gated layer. A GRU has a second gate inside its candidate.
+static const char *check_is_gru(const Match *match, const Value *h) {
+  const Value *candidate = match_get(match, GATE + GRU_CANDIDATE);
+  (void)h;
+  if (!match->near) return NULL;
+  if (!candidate) return "no candidate";
+  Nodes nodes = nodes_behind(match->graph->cx, candidate, match_get(match, PREVIOUS), true);
+  for (int i = 1; i < nodes.count; i++) {
+    ScalarOp op = node_scalar_op(nodes.items[i]);
+    if (op == OP_SIGMOID || op == OP_HARD_SIGMOID) return NULL;
+  }
+  return "no reset gate";
+}
+
+// Of two curves that are multiplied, this tells which is the gate.
+static const char *check_invertible(const Match *match, const Value *h) {
+  GateReading gate = gate_read_curve(match->graph, match_get(match, FIRST_FUNCTION), NULL);
+  (void)h;
+  return gate_function_is_symmetric(gate.function) ? NULL : "another";
+}
+
+// A zero state is a number, but any other number is only a scale.
+static const char *check_state(const Match *match, const Value *value) {
+  double number;
+  return match->near && value_is_number(value, &number) && number != 0 ? "a number" : NULL;
+}
+
+// Patterns. One function may serve several gates, and be split afterwards.
+
+#define GATE_OF(gate, name)                                                                        \
+  AS(GATE + (gate), CALLED("Sigmoid for the " name " gate (or one ONNX function for all gates)",   \
+                           THROUGH_VIEWS(PAST_OR_SAY(gate_function, describe_odd_gate, ANY))))
+#define CANDIDATE_OF(gate)                                                                         \
+  AS(GATE + (gate), CALLED("Tanh for the candidate state (or another ONNX function)",              \
+                           THROUGH_VIEWS(PAST(candidate_function, ANY))))
+#define ONE_MINUS(name, gate)                                                                      \
+  CALLED("1 minus the " name " gate",                                                              \
+         EITHER(MAP(SUB, NUMBER(1), USE(gate)),                                                    \
+                OPTIONAL(MAP(ADD, OPTIONAL(MAP(NEG, USE(gate))), NUMBER(1)))))
+#define NEW_CELL(gate)                                                                             \
+  CALLED("Mul of the input gate and the candidate state", MAP(MUL, USE(gate), USE(cell_candidate)))
+#define KEPT_CELL(gate)                                                                            \
+  CALLED("Mul of the forget gate and the old cell state", MAP(MUL, USE(gate), USE(previous)))
+
+static const Pattern previous = ONLY_IF(check_state, "the old state", CAPTURE(PREVIOUS));
+static const Pattern input_gate = GATE_OF(LSTM_INPUT, "input");
+static const Pattern output_gate = GATE_OF(LSTM_OUTPUT, "output");
+static const Pattern forget_gate = GATE_OF(LSTM_FORGET, "forget");
+static const Pattern cell_candidate = CANDIDATE_OF(LSTM_CANDIDATE);
+static const Pattern not_input = AS(COUPLED, OPTIONAL(ONE_MINUS("input", input_gate)));
+static const Pattern lone_forget_gate = GATE_OF(LSTM_INPUT, "forget");
+static const Pattern not_forget = AS(INVERTED, OPTIONAL(ONE_MINUS("forget", lone_forget_gate)));
+
+static const Pattern new_cell = NEW_CELL(input_gate), new_by_forget = NEW_CELL(not_forget);
+static const Pattern kept_cell = EITHER(KEPT_CELL(forget_gate), KEPT_CELL(not_input));
+static const Pattern kept_by_forget = AS(COUPLED, KEPT_CELL(lone_forget_gate));
+static const Pattern cell_sum = CALLED("Add of the kept and the new cell state",
+                                       EITHER(MAP(ADD, USE(new_cell), USE(kept_cell)),
+                                              MAP(ADD, USE(new_by_forget), USE(kept_by_forget))));
+static const Pattern cell_state =
+    AS(CELL, SHARED(EITHER(USE(cell_sum), EXACTLY(EITHER(USE(new_cell), USE(new_by_forget))))));
+static const Pattern clipped_state =
+    EITHER(USE(cell_state), EXACTLY(AS(CELL_CLIP, PAST(state_clip, USE(cell_state)))));
+static const Pattern cell_output =
+    AS(CELL_FUNCTION, CALLED("Tanh of the cell state (or another ONNX function)",
+                             PAST(state_function, USE(clipped_state))));
+static const Pattern gated_output = CALLED("Mul of the output gate and the cell's output",
+                                           MAP(MUL, USE(output_gate), USE(cell_output)));
+static const Pattern linear_lstm =
+    AS(LINEAR, ONLY_IF(check_output_gate, "this step's output gate", USE(gated_output)));
+static const Pattern lstm =
+    EITHER(ONLY_IF(check_is_lstm, "an LSTM", USE(gated_output)), EXACTLY(USE(linear_lstm)));
+
+// The blend in the ways it can be rearranged, and with z the other way round.
+static const Pattern update = SHARED(GATE_OF(GRU_UPDATE, "update"));
+static const Pattern candidate = CANDIDATE_OF(GRU_CANDIDATE);
+static const Pattern rest = ONE_MINUS("update", update);
+static const Pattern blend = EITHER(
+    MAP(ADD, MAP(MUL, USE(rest), USE(candidate)), MAP(MUL, USE(update), USE(previous))),
+    MAP(ADD, MAP(MUL, MAP(SUB, USE(previous), USE(candidate)), USE(update)), USE(candidate)));
+static const Pattern inverted_blend =
+    EITHER(MAP(ADD, MAP(MUL, USE(rest), USE(previous)), MAP(MUL, USE(update), USE(candidate))),
+           MAP(ADD, MAP(MUL, MAP(SUB, USE(candidate), USE(previous)), USE(update)), USE(previous)));
+static const Pattern inverted_first_blend =
+    AS(INVERTED, ONLY_IF(check_invertible, "a symmetric gate function",
+                         MAP(MUL, USE(update), USE(candidate))));
+static const Pattern first_blend = EITHER(
+    MAP(MUL, USE(rest), USE(candidate)),
+    MAP(ADD, MAP(MUL, MAP(NEG, USE(candidate)), USE(update)), USE(candidate)),
+    MAP(SUB, USE(candidate), MAP(MUL, USE(update), USE(candidate))), USE(inverted_first_blend));
+static const Pattern any_blend =
+    EITHER(USE(blend), AS(INVERTED, USE(inverted_blend)), EXACTLY(USE(first_blend)));
+static const Pattern gru =
+    EITHER(ONLY_IF(check_is_gru, "a GRU", USE(any_blend)), EXACTLY(AS(LINEAR, USE(any_blend))));
+
+static const Pattern reset_gate = SHARED(GATE_OF(GRU_RESET, "reset"));
+static const Pattern reset_operand = ONLY_IF(check_state, "a state", CAPTURE(RESET_OPERAND));
+const Pattern reset_product =
+    CALLED("Mul by the reset gate", MAP(MUL, USE(reset_gate), USE(reset_operand)));
+
+// The sums and products that the gates are functions of.
+static void add_gate_arguments(const Match *match, Nodes *work) {
+  Context *cx = match->graph->cx;
+  for (int gate = 0; gate < MAX_GATES; gate++) {
+    const Value *value = match_get(match, GATE + gate);
+    Nodes nodes = value ? nodes_behind(cx, value, match_get(match, PREVIOUS), false) : (Nodes){0};
+    for (int i = 0; i < nodes.count; i++) PUSH(cx, work, nodes.items[i]);
+  }
+}
+
+const Rule *cell_rule(Cell kind) {
+  static const Rule lstm_rule = {"lstm", "an LSTM cell", &lstm, NULL, add_gate_arguments};
+  static const Rule gru_rule = {"gru", "a GRU cell", &gru, NULL, add_gate_arguments};
+  return kind == CELL_LSTM ? &lstm_rule : &gru_rule;
+}

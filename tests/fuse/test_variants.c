@@ -1,0 +1,1 @@
+#include "tests/fuse/model.h"
