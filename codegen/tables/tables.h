@@ -14,8 +14,6 @@ typedef struct {
 uint64_t weights_write(const Plan *plan, WeightsSink sink);
 // C source that defines ac_model.
 const char *tables_source(const Plan *plan, uint64_t weight_checksum);
-#define describe_weights weights_write
-#define describe_model tables_source
 
 // The length of the shortest axis that the elements of an integer input index, or 0 for none.
 int64_t input_index_limit(const Graph *graph, const Value *input);

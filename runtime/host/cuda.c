@@ -201,8 +201,10 @@ bool ac_target_check_arena(AcHost *host) {
 bool ac_target_finish(AcHost *host, bool waits) {
   cudaEvent_t finished = ac_cuda_host(host)->finished;
   cudaError_t status = waits ? cudaEventSynchronize(finished) : cudaEventQuery(finished);
-  if (status == cudaErrorNotReady)
+  if (status == cudaErrorNotReady) {
+    if (cudaPeekAtLastError() == status) cudaGetLastError(); // it is no error of the caller's
     return ac_host_fail(host, ARENAC_PENDING, "the run: it has not finished");
+  }
   ac_cuda_check(&host->run, "the run", status);
   return report(host) && ac_target_check_arena(host);
 }

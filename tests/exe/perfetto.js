@@ -23,7 +23,7 @@ class XMLHttpRequest {
 
 const worker = {
   WorkerGlobalScope: class {}, location: new URL("http://localhost/"), XMLHttpRequest, Uint8Array,
-  URL, TextDecoder, console, crypto, performance, setTimeout,
+  URL, TextDecoder, console, crypto: require("crypto").webcrypto, performance, setTimeout,
 };
 worker.self = worker;
 vm.runInNewContext(fs.readFileSync(path.join(folder, "engine_bundle.js"), "utf8"), worker);

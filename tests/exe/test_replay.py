@@ -40,10 +40,17 @@ class Replay(support.Case):
         self.assertTrue(self.report("--bench", 1)["replayed"])
 
     def test_the_replay_reads_the_other_inputs(self):
-        self.assertIn("--replay: the check failed", self.report("--replay", self.stale, status=1)["error"])
+        self.assertIn(
+            "--replay: the check failed", self.report("--replay", self.stale, status=1)["error"]
+        )
 
     def test_a_launch_that_does_nothing_cannot_pass(self):
-        for options in ("--replay", self.other), ("--replay", self.first), ("--bench", 1), ("--memory",):
+        for options in (
+            ("--replay", self.other),
+            ("--replay", self.first),
+            ("--bench", 1),
+            ("--memory",),
+        ):
             report = self.report(*options, fault="graph-launch", status=1)
             self.assertIn("the check failed", report["error"])
 
@@ -64,17 +71,26 @@ class Replay(support.Case):
 
     def test_what_later_runs_take_is_seen(self):
         sound = self.report("--memory")
-        few, more = (self.report("--memory", *runs, fault="graph-leak") for runs in ((), ("--bench", 4)))
+        few, more = (
+            self.report("--memory", *runs, fault="graph-leak") for runs in ((), ("--bench", 4))
+        )
         self.assertTrue(0 < few["later_bytes"] < more["later_bytes"])
         self.assertTrue(0 < few["allocations_during_run"] < more["allocations_during_run"])
         self.assertEqual(few["code_bytes"], sound["code_bytes"])
+
+    def test_engines_are_timed_on_request(self):
+        (engine,) = self.report("--time-engines")["engines"]
+        self.assertIn("cuBLASLt", engine["engine"])
+        self.assertGreater(engine["candidates"], 1)
 
     def test_the_profile_lists_launches(self):
         report = self.report("--profile")
         launches = [launch for step in report["profile"] for launch in step["launches"]]
         self.assertEqual(report["launches"], sum(launch["count"] for launch in launches))
         self.assertGreaterEqual(launches[-1]["blocks"] * launches[-1]["threads"], 16)
-        self.assertEqual((report["profile"][-1]["bytes"], report["profile"][-1]["idle"]), (4096, False))
+        self.assertEqual(
+            (report["profile"][-1]["bytes"], report["profile"][-1]["idle"]), (4096, False)
+        )
         self.assertRegex(self.program.run("--profile").stdout, r"\d+ blocks? of \d+ threads")
 
 

@@ -54,7 +54,9 @@ class Modules(support.Case):
         plain = self.program.run("--trace").stdout.splitlines()
         detailed = self.program.run("--trace", "--details").stdout.splitlines()
         for line, longer in zip(plain, detailed, strict=True):
-            self.assertRegex(line, r"^(ALLOC|FREE): \S+ space=\w+ offset=\d+ size=\d+ live=\d+ step=\d+$")
+            self.assertRegex(
+                line, r"^(ALLOC|FREE): \S+ space=\w+ offset=\d+ size=\d+ live=\d+ step=\d+$"
+            )
             self.assertTrue(longer.startswith(line + " "), longer)
         (widest,) = (line for line in detailed if line.startswith("ALLOC: t4 "))
         self.assertIn(" type=float32 shape=[16,64] module=body.layer.1.", widest)
@@ -64,7 +66,9 @@ class Modules(support.Case):
         self.assertRegex(lines[1], r"^arena +\d+")
         self.assertLessEqual(len(lines), 24)
         self.assertLessEqual(max(map(len, lines)), 80)
-        self.assertRegex("\n".join(lines), r"module .*\n.* body.layer.1\n(.*\n)+.*float32\[16,64\] t4")
+        self.assertRegex(
+            "\n".join(lines), r"module .*\n.* body.layer.1\n(.*\n)+.*float32\[16,64\] t4"
+        )
         every = self.program.run("--memory", "--details").stdout
         self.assertEqual(every.count("/MatMul\n"), 12)
 
@@ -72,7 +76,9 @@ class Modules(support.Case):
         report = json.loads(self.program.run("--memory", "--profile", "--json").stdout)
         (widest,) = (buffer for buffer in report["buffers"] if buffer["name"] == "t4")
         self.assertEqual((widest["type"], widest["shape"]), ("float32", [16, 64]))
-        self.assertEqual(report["profile"][3]["results"], [{"name": "t4", "type": "float32", "shape": [16, 64]}])
+        self.assertEqual(
+            report["profile"][3]["results"], [{"name": "t4", "type": "float32", "shape": [16, 64]}]
+        )
         self.assertEqual(report["profile"][3]["bytes"], 4 * (16 * 16 + 2 * 16 * 64))
         peaks = {row["module"]: row["planned"] for row in report["live_bytes_by_module"]}
         self.assertEqual(list(peaks), [f"body.layer.{i}" for i in range(4)])
@@ -134,7 +140,9 @@ class Watching(support.Case):
         np.testing.assert_allclose([float(x) for _, x in firsts], stacked[:, 0, 0], rtol=1e-5)
         out = self.scratch()
         program.run("--data", program.data(inputs), "--dump", "stacked", "--output-dir", out)
-        np.testing.assert_array_equal([np.load(f) for f in sorted(out.glob("*_trip_?.npy"))], stacked)
+        np.testing.assert_array_equal(
+            [np.load(f) for f in sorted(out.glob("*_trip_?.npy"))], stacked
+        )
 
     def test_dump_saves_what_it_shows(self):
         program = self.straight()

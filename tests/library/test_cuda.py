@@ -11,7 +11,20 @@ from pathlib import Path
 import numpy as np
 import support
 from arenac_model import ARENA_PER_RUN, MAY_WAIT, Launch, Model, Options
-from networks import BAD_ARGUMENT, BAD_INPUT, BAD_WEIGHTS, BUSY, DIGITS, PENDING, SEQUENCE, STRICT, Case, Tagger, assert_close, build
+from networks import (
+    BAD_ARGUMENT,
+    BAD_INPUT,
+    BAD_WEIGHTS,
+    BUSY,
+    DIGITS,
+    PENDING,
+    SEQUENCE,
+    STRICT,
+    Case,
+    Tagger,
+    assert_close,
+    build,
+)
 from support import call, node
 
 # In this order, streams that nothing holds back run side by side.
@@ -125,7 +138,9 @@ class Emulated(Case):
                     model.enqueue(launch)
                     self.assertEqual(launch.how, how)
                 # The emulator runs nothing until the host waits.
-                self.assertEqual(self.device.runtime.cudaStreamQuery(c_void_p(launches[0].stream)), NOT_READY)
+                self.assertEqual(
+                    self.device.runtime.cudaStreamQuery(c_void_p(launches[0].stream)), NOT_READY
+                )
                 self.assert_fails(PENDING, "not finished", model.check, "poll")
                 model.wait()
                 for launch, expected in zip(launches, self.tagger.expected(SEQUENCE)):
@@ -147,7 +162,9 @@ class Emulated(Case):
         weights = self.device.allocate(content.size + 16)
         options = {"weights_bytes": content.size, "flags": ARENA_PER_RUN}
         self.device.upload(weights + 16, content)
-        self.assert_fails(BAD_ARGUMENT, "multiple of 256", self.open, weights=weights + 16, **options)
+        self.assert_fails(
+            BAD_ARGUMENT, "multiple of 256", self.open, weights=weights + 16, **options
+        )
         self.device.upload(weights, content)
         before = self.device.free_bytes()
         with self.open(weights=weights, **options) as model:
@@ -220,14 +237,18 @@ class OtherModels(Case):
         x, w = support.random(8, 32), support.random(32, 16) / 6
         nodes = [node("MatMul", "x w", "p"), node("Softmax", "p", "y")]
         wanted = np.exp(x @ w) / np.exp(x @ w).sum(1, keepdims=True)
-        for stored, options in ((np.float16, ()),):
+        for stored, options in (np.float16, ()), (np.float32, ("--io-precision", "fp16")):
             graph = support.make_model(nodes, {"x": stored(x)}, ["y"], {"w": stored(w)})
             model, device = self.open(graph, "--precision", "fp16", *options)
-            self.assertEqual([(t.type, t.bytes) for t in model.inputs + model.outputs], [(10, 512), (10, 256)])
+            self.assertEqual(
+                [(t.type, t.bytes) for t in model.inputs + model.outputs], [(10, 512), (10, 256)]
+            )
             y = device.allocate(256)
             model.enqueue(Launch(pointers(device.hold(np.float16(x))), pointers(y)))
             model.wait()
-            np.testing.assert_allclose(device.download(y, np.empty((8, 16), np.float16)), wanted, atol=3e-3)
+            np.testing.assert_allclose(
+                device.download(y, np.empty((8, 16), np.float16)), wanted, atol=3e-3
+            )
 
 
 if __name__ == "__main__":

@@ -11,7 +11,24 @@ from pathlib import Path
 import numpy as np
 import support
 from arenac_model import Model, Options, addresses
-from networks import BAD_ARGUMENT, BAD_INPUT, BAD_WEIGHTS, DIGITS, IMAGES, LABELS, ROOT, SEQUENCE, STRICT, Case, Tagger, aligned, assert_close, build, global_symbols, public_names
+from networks import (
+    BAD_ARGUMENT,
+    BAD_INPUT,
+    BAD_WEIGHTS,
+    DIGITS,
+    IMAGES,
+    LABELS,
+    ROOT,
+    SEQUENCE,
+    STRICT,
+    Case,
+    Tagger,
+    aligned,
+    assert_close,
+    build,
+    global_symbols,
+    public_names,
+)
 from support import call, node
 
 
@@ -192,6 +209,15 @@ class States(Case):
             (("--name", "ac_model"), "identifier"),
         ):
             self.assertIn(cause, build(folder, "tagger", model, *options, status=2).stderr)
+
+    def test_an_executable_starts_each_run_from_zeros_and_numbers_its_files_without_states(self):
+        tagger, tokens = Tagger(), np.int64(SEQUENCE[0])
+        program = self.compile(tagger.model, *tagger.STATE)
+        data = program.data([tokens], [np.float32(next(tagger.expected(SEQUENCE)))])
+        done = program.run("--data", data, "--check", "--bench", 2, "--memory", "--json")
+        self.assertEqual([output["name"] for output in json.loads(done.stdout)["outputs"]], ["y"])
+        self.assertIn("DUMP: next", program.run("--dump", "next").stdout)
+        self.assertIn("zeros:\n  h: float32[2,64]", program.run("--help").stdout)
 
     def test_weights_stream_within_a_budget_and_failures_are_returned(self):
         folder, tagger, budget = self.scratch(), Tagger(), 40 << 10

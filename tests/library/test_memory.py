@@ -1,4 +1,4 @@
-"""The memory that a caller gives a library: its size, who else is in it, and the released structs."""
+"""A caller's memory: its size, who else is in it, and the released structs that describe it."""
 
 import ctypes
 import json
@@ -11,9 +11,29 @@ from pathlib import Path
 
 import numpy as np
 import support
-from arenac_model import ARENA_PER_RUN, MAP_WEIGHTS, UNGUARDED_ARENA, Launch, Model, Options, addresses
+from arenac_model import (
+    ARENA_PER_RUN,
+    MAP_WEIGHTS,
+    UNGUARDED_ARENA,
+    Launch,
+    Model,
+    Options,
+    addresses,
+)
 from networks import (
-    BAD_ARGUMENT, BAD_INPUT, BUSY, DIGITS, IMAGES, LABELS, SEQUENCE, STRICT, Case, Tagger, aligned, assert_close, build,
+    BAD_ARGUMENT,
+    BAD_INPUT,
+    BUSY,
+    DIGITS,
+    IMAGES,
+    LABELS,
+    SEQUENCE,
+    STRICT,
+    Case,
+    Tagger,
+    aligned,
+    assert_close,
+    build,
 )
 from support import call
 
@@ -22,7 +42,7 @@ READER = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * 4)
 
 
 class Shared(Case):
-    """The digits, and a tagger that streams its weights, so that a reader can stop it in mid-run."""
+    """The digits, and a tagger that streams its weights, so a reader can stop it in mid-run."""
 
     @classmethod
     def setUpClass(cls):
@@ -62,7 +82,9 @@ class Shared(Case):
         arena = self.room(1 << 20)
         for name, other, cause in ("tagger", "state", "state"), ("digits", "resident", "weights"):
             options = {"arena": arena, other: arena + 128}
-            self.assert_fails(BAD_ARGUMENT, f"arena: it overlaps the {cause}", self.open, name, **options)
+            self.assert_fails(
+                BAD_ARGUMENT, f"arena: it overlaps the {cause}", self.open, name, **options
+            )
 
     def test_a_launch_brings_its_arena_and_its_sizes(self):
         images, digits, rest = np.load(IMAGES), np.zeros(10, np.int64), np.zeros(100, np.float32)
@@ -149,10 +171,10 @@ class Shared(Case):
         self.run_and_meanwhile(None, intrude)
 
     def test_a_file_is_read_ahead_and_a_forked_child_does_without(self):
-        before = len(os.listdir("/proc/self/task"))
+        before = set(os.listdir("/proc/self/task"))
         wanted = next(self.tagger.expected(SEQUENCE))
         with self.open("tagger") as model:
-            self.assertEqual(len(os.listdir("/proc/self/task")), before + 1)
+            self.assertEqual(len(set(os.listdir("/proc/self/task")) - before), 1)
             if not (child := os.fork()):
                 is_right = np.allclose(model.run(SEQUENCE[0])["y"], wanted, atol=1e-4)
                 model.close()
