@@ -230,6 +230,15 @@ class Precision(support.Case):
             self.assertEqual(halved.tolist(), [1501, np.inf])
             self.assertEqual(unit.any(), not options)
 
+    def test_float16_inputs_and_outputs_need_no_casts(self):
+        g = Graph()
+        x, weights = g.normal(20, 24).astype(np.float16), g.normal(24, 8)
+        g.outputs = [g.Relu(g.MatMul(g.input(x.astype(np.float32)), weights))]
+        program = self.compile(g.model(), *EMULATED, *FP16, "--io-precision", "fp16")
+        (y,) = program.outputs(x)
+        self.assertEqual((y.dtype, len(program.plan()["steps"])), (np.float16, 1))
+        np.testing.assert_allclose(y, np.maximum(x @ weights, 0), atol=2e-2)
+
     def test_ordinary_layers_stay_narrow(self):
         wide = self.plan(network(np.float32), *EMULATED)
         narrow = self.plan(network(np.float32), *EMULATED, *FP16)
