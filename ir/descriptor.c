@@ -67,6 +67,11 @@ Values values_of_one(Context *cx, Value *value) {
   return values;
 }
 
+Axes axis_attributes_mixed(const Node *node, int slot) {
+  (void)slot;
+  return axis_bit(node->as.along.axis);
+}
+
 void axis_attributes_print(const Node *node, Text *out) {
   const AxisAttributes *along = &node->as.along;
   text_print(out, " axis=%d%s%s", along->axis, along->descending ? " descending" : "",

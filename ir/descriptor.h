@@ -24,6 +24,13 @@ typedef struct {
   unsigned reread_slots; // one bit each: inputs besides constants that every band reads in full
 } ProductForm;
 
+// Each element of a node's output as up to `count` elements of input 0, joined by one operation.
+typedef struct {
+  ScalarOp op;
+  int64_t count;
+  bool averages; // and then divided by their number
+} Combination;
+
 typedef struct {
   const char *name;
   int slots;    // the fixed number of input slots, or 0 where it varies
@@ -49,6 +56,11 @@ typedef struct {
   // The outputs after the first are states carried along its axis 0, which start from the inputs
   // from here on; 0 for none.
   int first_state_slot;
+  bool only_picks; // it does no arithmetic: it compares its inputs' elements, or passes them on
+  Combination (*combination)(const Node *node); // of a node without an expression
+  // The axes of an input along which elements are mixed into one, so that no part of the axis is
+  // independent of the rest.
+  Axes (*mixed_axes)(const Node *node, int slot);
 
   // Views
 
@@ -121,6 +133,8 @@ void expect_shape(Context *cx, const Value *value, DType type, Shape shape, cons
 void expect_broadcast(Context *cx, const Value *value, Shape shape, const char *role);
 void expect_axis(Context *cx, const Value *value, int axis);
 Values values_of_one(Context *cx, Value *value);
+// For a node that works along `as.along.axis`.
+Axes axis_attributes_mixed(const Node *node, int slot);
 void axis_attributes_print(const Node *node, Text *out);
 
 // Half-precision values are too coarse for sums and variances, so a decomposition takes those in

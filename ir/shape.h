@@ -21,6 +21,11 @@ static inline Axes axis_bit(int axis) { return (Axes)1 << axis; }
 static inline Axes axes_between(int first, int end) { return axis_bit(end) - axis_bit(first); }
 static inline bool axes_have(Axes axes, int axis) { return axes >> axis & 1; }
 
+// The axis that is `place` from the end, where 1 is the last; none if the rank is lower.
+static inline Axes axis_from_end(int rank, int place) {
+  return rank < place ? 0 : axis_bit(rank - place);
+}
+
 int64_t shape_count(Shape shape);
 int64_t shape_count_of(Shape shape, Axes axes);
 bool shape_equal(Shape a, Shape b);

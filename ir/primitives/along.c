@@ -93,6 +93,11 @@ static int64_t sort_depth(const Node *node) {
   return 16 * length / max_i64(node->as.along.count, 1);
 }
 
+static Combination scan_combination(const Node *node) {
+  const AxisAttributes *along = &node->as.along;
+  return (Combination){along->combine, node_input(node, 0)->shape.dims[along->axis]};
+}
+
 const Descriptor scan_descriptor = {
     .name = "scan",
     .slots = 1,
@@ -100,6 +105,8 @@ const Descriptor scan_descriptor = {
     .infer = infer_scan,
     .evaluate = evaluate_scan,
     .print = axis_attributes_print,
+    .combination = scan_combination,
+    .mixed_axes = axis_attributes_mixed,
     .reach = reach_across_axis,
 };
 
@@ -110,6 +117,7 @@ const Descriptor sort_descriptor = {
     .infer = infer_sort,
     .evaluate = evaluate_sort,
     .print = axis_attributes_print,
+    .only_picks = true,
     .reach = reach_across_axis,
     .depth = sort_depth,
 };

@@ -79,6 +79,12 @@ static ProductForm attention_product(const Node *node) {
                        .reread_slots = 1U << ATTENTION_K | 1U << ATTENTION_V};
 }
 
+static Axes attention_mixed_axes(const Node *node, int slot) {
+  const int rank = node_input(node, slot)->shape.rank;
+  if (slot == ATTENTION_K) return axis_from_end(rank, 2) | axis_from_end(rank, 1);
+  return axis_from_end(rank, slot == ATTENTION_V ? 2 : 1);
+}
+
 const Descriptor attention_descriptor = {
     .name = "attention",
     .slots = ATTENTION_INPUTS,
@@ -86,6 +92,7 @@ const Descriptor attention_descriptor = {
     .infer = infer_attention,
     .decompose = decompose_attention,
     .print = print_attention,
+    .mixed_axes = attention_mixed_axes,
     .reach = attention_reach,
     .depth = attention_depth,
     .product = attention_product,

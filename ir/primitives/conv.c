@@ -167,6 +167,12 @@ static ProductForm conv_product(const Node *node) {
 
 static Activation *conv_epilogue(Attributes *as) { return &as->conv.activation; }
 
+static Axes conv_mixed_axes(const Node *node, int slot) {
+  const ConvAttributes *conv = &node->as.conv;
+  if (slot != CONV_X) return 0;
+  return (conv->groups == 1 ? axis_bit(1) : 0) | window_chained_axes(&conv->window);
+}
+
 const Descriptor conv_descriptor = {
     .name = "conv",
     .slots = CONV_INPUTS,
@@ -176,6 +182,7 @@ const Descriptor conv_descriptor = {
     .decompose = decompose_conv,
     .print = print_conv,
     .slides_window = true,
+    .mixed_axes = conv_mixed_axes,
     .reach = conv_reach,
     .cut = cut_conv,
     .depth = conv_depth,

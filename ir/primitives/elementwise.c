@@ -229,6 +229,11 @@ static Value *reduce_by_rows(Builder *b, const Node *node) {
   return build_reduce(b, whole->combine, partial, whole->axes);
 }
 
+static Axes reduce_mixed_axes(const Node *node, int slot) {
+  const int added = node_output(node, 0)->shape.rank - node_input(node, slot)->shape.rank;
+  return node->as.reduce.axes >> added;
+}
+
 const Descriptor map_descriptor = {
     .name = "map",
     .infer = infer_map,
@@ -247,6 +252,7 @@ const Descriptor reduce_descriptor = {
     .evaluate = evaluate_reduce,
     .print = print_reduce,
     .has_expression = true,
+    .mixed_axes = reduce_mixed_axes,
     .reach = reach_aligned,
     .by_rows = reduce_by_rows,
     .depth = reduce_depth,

@@ -111,6 +111,11 @@ static ProductForm matmul_product(const Node *node) {
 
 static Activation *matmul_epilogue(Attributes *as) { return &as->matmul.activation; }
 
+static Axes matmul_mixed_axes(const Node *node, int slot) {
+  if (slot != MATMUL_A && slot != MATMUL_B) return 0;
+  return axis_from_end(node_input(node, slot)->shape.rank, slot == MATMUL_A ? 1 : 2);
+}
+
 const Descriptor matmul_descriptor = {
     .name = "matmul",
     .slots = MATMUL_INPUTS,
@@ -119,6 +124,7 @@ const Descriptor matmul_descriptor = {
     .evaluate = evaluate_matmul,
     .decompose = decompose_matmul,
     .print = print_matmul,
+    .mixed_axes = matmul_mixed_axes,
     .reach = matmul_reach,
     .ignores_input_order = true,
     .depth = matmul_depth,

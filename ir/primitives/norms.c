@@ -68,6 +68,7 @@ const Descriptor softmax_descriptor = {
     .infer = infer_softmax,
     .decompose = decompose_softmax,
     .print = axis_attributes_print,
+    .mixed_axes = axis_attributes_mixed,
     .reach = reach_across_axis,
 };
 
@@ -106,6 +107,11 @@ static Reach normalize_reach(const Node *node, int axis, int slot) {
   return axis < node->as.normalize.first_axis ? reach_aligned(node, axis, slot) : reach_none();
 }
 
+static Axes normalize_mixed_axes(const Node *node, int slot) {
+  if (slot != NORMALIZE_X) return 0;
+  return axes_between(node->as.normalize.first_axis, node_input(node, slot)->shape.rank);
+}
+
 const Descriptor normalize_descriptor = {
     .name = "normalize",
     .slots = NORMALIZE_INPUTS,
@@ -113,6 +119,7 @@ const Descriptor normalize_descriptor = {
     .infer = infer_normalize,
     .decompose = decompose_normalize,
     .print = print_normalize,
+    .mixed_axes = normalize_mixed_axes,
     .reach = normalize_reach,
     .cheap_to_repeat = true,
 };

@@ -40,4 +40,5 @@ const Descriptor pad_descriptor = {
     .infer = infer_pad,
     .decompose = decompose_pad,
     .print = print_pad,
+    .only_picks = true,
 };

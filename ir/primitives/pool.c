@@ -89,6 +89,16 @@ static Value *pool_by_rows(Builder *b, const Node *node) {
   return build_pool(b, column, build_pool(b, rows, x));
 }
 
+static Combination pool_combination(const Node *node) {
+  const PoolKind kind = node->as.pool.kind;
+  return (Combination){kind < POOL_SUM ? OP_MAX : OP_ADD, pool_depth(node), kind > POOL_SUM};
+}
+
+static Axes pool_mixed_axes(const Node *node, int slot) {
+  (void)slot;
+  return window_chained_axes(&node->as.pool.window);
+}
+
 const Descriptor pool_descriptor = {
     .name = "pool",
     .slots = 1,
@@ -97,6 +107,8 @@ const Descriptor pool_descriptor = {
     .evaluate = evaluate_pool,
     .print = print_pool,
     .slides_window = true,
+    .combination = pool_combination,
+    .mixed_axes = pool_mixed_axes,
     .reach = pool_reach,
     .cut = cut_pool,
     .by_rows = pool_by_rows,

@@ -32,6 +32,11 @@ static ProductForm recurrent_product(const Node *node) {
                        .rounds = shape.dims[0]};
 }
 
+static Axes recurrent_mixed_axes(const Node *node, int slot) {
+  (void)node;
+  return slot == RECURRENT_X ? axis_bit(0) | axis_bit(2) : 0;
+}
+
 const Descriptor recurrent_descriptor = {
     .name = "recurrent",
     .slots = RECURRENT_INPUTS,
@@ -40,6 +45,7 @@ const Descriptor recurrent_descriptor = {
     .decompose = recurrent_decompose,
     .print = print_recurrent,
     .first_state_slot = RECURRENT_H0,
+    .mixed_axes = recurrent_mixed_axes,
     .reach = recurrent_reach,
     .ignores_input_order = true,
     .depth = recurrent_depth,

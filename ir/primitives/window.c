@@ -92,3 +92,10 @@ int64_t window_cut(Window *window, const Node *node, int axis, Range range) {
   window->pad_end[i] = min_i64(window->pad_end[i], excess);
   return excess - window->pad_end[i];
 }
+
+Axes window_chained_axes(const Window *window) {
+  Axes axes = 0;
+  for (int i = 0; i < window->rank; i++)
+    if (window->size[i] > window->stride[i] && window->dilation[i] == 1) axes |= axis_bit(2 + i);
+  return axes;
+}

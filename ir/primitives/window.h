@@ -11,3 +11,5 @@ void window_print(const Window *window, Text *out);
 // window_cut returns how far past that it reaches still.
 Reach window_reach(const Window *window, int axis, int64_t overhang, bool transposed);
 int64_t window_cut(Window *window, const Node *node, int axis, Range range);
+// The spatial axes that overlapping windows chain together.
+Axes window_chained_axes(const Window *window);
