@@ -7,7 +7,8 @@
 
 extern const Kernel cuda_depthwise_kernel, cuda_conv_kernel, cuda_pool_kernel, cuda_matmul_kernel;
 extern const Kernel cuda_softmax_kernel, cuda_normalize_kernel, cuda_attention_kernel;
-extern const Kernel cuda_recurrent_kernel;
+extern const Kernel cuda_recurrent_kernel, cuda_reduce_kernel, cuda_scan_kernel, cuda_sort_kernel;
+extern const Kernel cuda_scatter_kernel;
 
 typedef struct CudnnProbe CudnnProbe;
 

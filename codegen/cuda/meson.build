@@ -9,7 +9,10 @@ codegen_sources += files(
   'print.c',
   'recurrent.c',
   'rows.c',
+  'sort.c',
   'target.c',
+  'terms.c',
+  'totals.c',
 )
 
 # With cuDNN's headers, the compiler can ask it about workspace. It never links the library.

@@ -1,10 +1,14 @@
 // The CUDA kernels on rows without gaps: softmax and normalisation.
 #include "codegen/cuda/kernels.h"
+#include "runtime/cuda/sharing.h"
 
-static void need_rows(KernelNeeds *out, int innermost) {
+static void need_rows(const Node *node, Axes axes, int innermost, KernelNeeds *out) {
+  const Shape shape = node_output(node, 0)->shape;
   out->inputs[0] = out->outputs[0] =
       (OperandNeeds){.unit_axes = axis_bit(innermost), .dense = true};
   out->inputs[0].overwritable = true;
+  out->least_workspace = out->preferred_workspace =
+      ac_cuda_rows_workspace(shape_count_of(shape, ~axes), shape_count_of(shape, axes));
 }
 
 static Fields rows_fields(Emitter *e, const Step *step, Axes axes) {
@@ -32,14 +36,15 @@ static bool softmax_accepts(const Target *target, const Node *node) {
 
 static void softmax_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   (void)cx, (void)target;
-  need_rows(out, node->as.along.axis);
+  need_rows(node, axis_bit(node->as.along.axis), node->as.along.axis, out);
 }
 
 static void softmax_emit(Emitter *e, const Step *step) {
   Fields fields = rows_fields(e, step, axis_bit(step->node->as.along.axis));
   fields_flag(&fields, "logarithm", step->node->as.along.logarithm);
   const char *name = fields_end(&fields, "AcCudaSoftmax");
-  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_softmax", name, 1));
+  emit_call(e, "%s, %s)", cuda_open_call(e, step, "ac_cuda_softmax", name, 1),
+            emit_scratch(e, step));
 }
 
 const Kernel cuda_softmax_kernel = {"cuda_softmax", PRIM_SOFTMAX, softmax_accepts,
@@ -69,7 +74,8 @@ static bool normalize_accepts(const Target *target, const Node *node) {
 
 static void normalize_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   (void)cx, (void)target;
-  need_rows(out, node_input(node, NORMALIZE_X)->shape.rank - 1);
+  const int rank = node_input(node, NORMALIZE_X)->shape.rank;
+  need_rows(node, axes_between(node->as.normalize.first_axis, rank), rank - 1, out);
   for (int slot = NORMALIZE_SCALE; slot <= NORMALIZE_SHIFT; slot++) {
     const Value *value = node_input(node, slot);
     if (value && value->shape.rank > 0)
@@ -92,7 +98,8 @@ static void normalize_emit(Emitter *e, const Step *step) {
   fields_flag(&fields, "centered", normalize->centered);
   fields_float(&fields, "epsilon", normalize->epsilon);
   const char *name = fields_end(&fields, "AcCudaNormalize");
-  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_normalize", name, NORMALIZE_INPUTS));
+  emit_call(e, "%s, %s)", cuda_open_call(e, step, "ac_cuda_normalize", name, NORMALIZE_INPUTS),
+            emit_scratch(e, step));
 }
 
 const Kernel cuda_normalize_kernel = {"cuda_normalize", PRIM_NORMALIZE, normalize_accepts,

@@ -37,7 +37,8 @@ void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target)
   static const Kernel *const kernels[] = {
       &cuda_depthwise_kernel, &cuda_conv_kernel,      &cuda_pool_kernel,
       &cuda_matmul_kernel,    &cuda_softmax_kernel,   &cuda_normalize_kernel,
-      &cuda_attention_kernel, &cuda_recurrent_kernel,
+      &cuda_attention_kernel, &cuda_recurrent_kernel, &cuda_reduce_kernel,
+      &cuda_scan_kernel,      &cuda_sort_kernel,      &cuda_scatter_kernel,
   };
   target->device = DEVICE_CUDA;
   target->arch = checked_arch(cx, options->arch);

@@ -67,8 +67,24 @@ const char *print_operation(const Nest *n, ScalarOp op, DType type, const char *
   return info->yields_bool ? out.chars : print_narrowed(n, type, out.chars);
 }
 
+void nest_combine_into(Nest *n, ScalarOp combine, DType type, const char *element,
+                       const char *update) {
+  const char *operands[3] = {nest_variable(n, type, print_load(n, type, element))};
+  operands[1] = nest_variable(n, type, print_load(n, type, update));
+  nest_store(n, type, element, print_operation(n, combine, type, operands));
+}
+
+const char *print_sort_key(const Nest *n, const char *element) {
+  const DType type = n->step->inputs[0].value->type;
+  return pool_format(n->cx, "%sac_key_%s(%s)", n->step->node->as.along.descending ? "~" : "",
+                     dtype_is_float(type) ? "f64" : function_suffix(type),
+                     print_load(n, type, element));
+}
+
 static const char *print_cast(const Nest *n, DType from, DType to, const char *value) {
   if (to == TYPE_BOOL) return pool_format(n->cx, "%s != 0", value);
+  if (from == TYPE_F64 && dtype_is_half(to)) // by way of a float it would be rounded twice
+    return print_load(n, to, pool_format(n->cx, "ac_f64_to_%s(%s)", half_suffix(to), value));
   if (dtype_is_float(from) && !dtype_is_float(to))
     value = pool_format(n->cx, "ac_to_%s(%s)", to == TYPE_U64 ? "u64" : "i64", value);
   return pool_format(n->cx, "(%s)%s", value_type(to), value);

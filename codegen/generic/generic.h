@@ -8,5 +8,5 @@ extern const Kernel generic_map, generic_check;      // map.c
 extern const Kernel generic_reduce;                  // reduce.c
 extern const Kernel generic_scan, generic_sort;      // lines.c
 extern const Kernel generic_gather, generic_scatter; // indexing.c
-extern const Kernel generic_load_rows;               // table.c
+extern const Kernel generic_load_rows;               // load_rows.c
 extern const Kernel generic_conv, generic_pool;      // window.c

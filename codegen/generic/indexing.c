@@ -9,7 +9,7 @@ typedef struct {
   Nest n;
   Indexing indexing;
   const Layout *indexed; // under its own shape
-  const char *pointers[FIRST_INDEX + MAX_RANK], *fault;
+  const char *pointers[FIRST_INDEX + MAX_RANK];
   Layout layouts[FIRST_INDEX + MAX_RANK];
   int count;
 } Walk;
@@ -26,7 +26,7 @@ static void walk_declare(Walk *w, const Operand *indexed, const Operand *walked)
     w->pointers[FIRST_INDEX + k] = nest_input(&w->n, slot);
     w->layouts[FIRST_INDEX + k] = indexing_index_layout(&w->indexing, &step->inputs[slot].layout);
   }
-  w->fault = nest_fault(&w->n);
+  nest_fault(&w->n);
 }
 
 // Reads the indices, and returns the element that they pick.
@@ -35,13 +35,8 @@ static const char *pick_element(Walk *w) {
   const Layout *layout = &w->layouts[INDEXED];
   const char *offset = nest_offset(n, 'i', layout, 0, layout->shape.rank);
   for (int k = 0; k < w->indexing.count; k++) {
-    const int axis = w->indexing.axis + k;
     const char *index = nest_element(n, w->pointers[FIRST_INDEX + k], &w->layouts[FIRST_INDEX + k]);
-    const char *checked = pool_format(n->cx, "ac_index((int64_t)%s, %lld, %s)", index,
-                                      (long long)w->indexed->shape.dims[axis], w->fault);
-    offset = nest_sum(n, offset,
-                      pool_format(n->cx, "%s * %lld", nest_variable(n, TYPE_I64, checked),
-                                  (long long)w->indexed->strides[axis]));
+    offset = nest_sum(n, offset, nest_pick(n, index, w->indexed, w->indexing.axis + k));
   }
   return pool_format(n->cx, "%s[%s]", w->pointers[INDEXED], offset);
 }
@@ -86,13 +81,10 @@ static void emit_scatter(Emitter *e, const Step *step) {
              *update = nest_element(n, w.pointers[WALKED], &w.layouts[WALKED]);
   const ScalarOp combine = step->node->as.along.combine;
   const DType type = step->outputs[0].value->type;
-  if (combine) {
-    const char *operands[3] = {nest_variable(n, type, print_load(n, type, picked))};
-    operands[1] = nest_variable(n, type, print_load(n, type, update));
-    nest_store(n, type, picked, print_operation(n, combine, type, operands));
-  } else {
+  if (combine)
+    nest_combine_into(n, combine, type, picked, update);
+  else
     text_line(&n->body, "%s = %s;", picked, update);
-  }
   nest_finish(n, shape_count(domain));
 }
 

@@ -52,15 +52,11 @@ static void emit_scan(Emitter *e, const Step *step) {
 }
 
 static void emit_sort(Emitter *e, const Step *step) {
-  static const char *const keys[] = {
-      [CLASS_FLOAT] = "f64", [CLASS_SIGNED] = "i64", [CLASS_UNSIGNED] = "u64"};
   Nest n = nest_begin(e, step);
   const AxisAttributes *along = &step->node->as.along;
-  const DType type = step->inputs[0].value->type;
   Line x, y;
   const int64_t length = open_lines(&n, &x, &y);
-  text_print(&n.body, "#define KEY(at) (%sac_key_%s(%s))\n", along->descending ? "~" : "",
-             keys[dtype_class(type)], print_load(&n, type, line_element(&n, x, "(at)")));
+  text_print(&n.body, "#define KEY(at) (%s)\n", print_sort_key(&n, line_element(&n, x, "(at)")));
   text_line(&n.body, "AC_SORT(%s, %lld, %lld, %lld, KEY)", y.pointer, y.stride,
             (long long)along->count, (long long)length);
   text_print(&n.body, "#undef KEY\n");

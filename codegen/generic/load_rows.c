@@ -1,5 +1,6 @@
-// A gather from an embedding table that stays in the weights file: only the rows asked for are
-// read.
+// The gather that loads rows: its embedding table is never resident, and each run fetches just the
+// rows that its indices name, from the weights file on the CPU and from pinned memory on CUDA.
+// It takes the tables that a budget has found too large to hold (Target.largest_held_table).
 #include "codegen/generic/generic.h"
 
 static bool accepts(const Target *target, const Node *node) {
@@ -22,15 +23,13 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
 static void emit(Emitter *e, const Step *step) {
   const Operand *table = &step->inputs[0], *indices = &step->inputs[1];
   const int64_t rows = table->value->shape.dims[0];
-  const char *fields = pool_format(
-      e->cx,
-      " = {\n  .offset = %lld, .rows = %lld, .row_bytes = %lld, .count = %lld, .index_bytes = %d,\n};\n",
-      (long long)table->buffer->offset, (long long)rows,
-      (long long)(value_bytes(table->value) / rows), (long long)shape_count(indices->value->shape),
-      dtype_size(indices->value->type));
-  emit_include(e, "runtime/abi/load.h");
-  emit_call(e, "ac_load_rows(run, &%s, %s, %s)",
-            emit_definition(e, step, "static const AcRowLoad ", fields),
+  Fields fields = fields_begin(e, step, "runtime/abi/load.h");
+  fields_line(&fields, ".offset = %lld, .rows = %lld, .row_bytes = %lld,",
+              (long long)table->buffer->offset, (long long)rows,
+              (long long)(value_bytes(table->value) / rows));
+  fields_line(&fields, ".count = %lld, .index_bytes = %d,",
+              (long long)shape_count(indices->value->shape), dtype_size(indices->value->type));
+  emit_call(e, "ac_load_rows(run, &%s, %s, %s)", fields_end(&fields, "AcRowLoad"),
             emit_address(e, &step->outputs[0]), emit_address(e, indices));
 }
 

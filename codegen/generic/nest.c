@@ -1,5 +1,7 @@
 #include "codegen/generic/nest.h"
 
+#include "ir/descriptor.h"
+
 #include <string.h>
 
 enum {
@@ -20,23 +22,30 @@ Nest nest_begin(Emitter *emitter, const Step *step) {
   Context *cx = emitter->cx;
   const bool on_cuda = emitter->target->device == DEVICE_CUDA;
   // A window's positions reach into its padding, which no operand bounds.
-  const bool windowed = step->node->primitive == PRIM_CONV || step->node->primitive == PRIM_POOL;
+  const bool windowed = node_descriptor(step->node)->slides_window;
   const bool narrow = on_cuda && !windowed && fits_32_bits(step->inputs, step->input_count) &&
                       fits_32_bits(step->outputs, step->output_count);
-  Nest n = {cx,           emitter,      step,        on_cuda, narrow ? "int" : "int64_t",
-            text_new(cx), text_new(cx), text_new(cx)};
+  Nest n = {cx, emitter, step, on_cuda, narrow ? "int" : "int64_t", text_new(cx)};
   n.body.indent = 1;
   return n;
 }
 
 static void declare(Nest *n, const char *declaration, const char *argument, const char *fetch) {
-  if (n->on_cuda)
-    text_print(&n->parameters, "%s%s", n->operand_count ? ", " : "", declaration);
-  else
-    text_line(&n->body, "%s = %sAC_OPERAND(%d);", declaration, fetch, n->operand_count);
-  text_print(&n->arguments, ", %s", argument);
-  n->operand_count++;
+  if (!n->on_cuda)
+    text_line(&n->body, "%s = %sAC_OPERAND(%d);", declaration, fetch, n->operands.count);
+  PUSH(n->cx, &n->operands, ((NestOperand){declaration, argument}));
 }
+
+static const char *operand_list(const Nest *n, bool declares) {
+  Text list = text_new(n->cx);
+  for (int i = 0; i < n->operands.count; i++) {
+    const NestOperand *operand = &n->operands.items[i];
+    text_print(&list, "%s%s", i ? ", " : "", declares ? operand->declaration : operand->argument);
+  }
+  return text_string(&list);
+}
+
+const char *nest_arguments(const Nest *n) { return operand_list(n, false); }
 
 static const char *declare_operand(Nest *n, const char *qualifier, const char *name,
                                    const Operand *operand) {
@@ -60,16 +69,18 @@ const char *nest_fault(Nest *n) {
   return "fault";
 }
 
+const char *nest_digit(const Nest *n, Shape shape, int axis, const char *flat) {
+  const long long extent = shape.dims[axis], stride = layout_row_major(shape).strides[axis];
+  return pool_format(n->cx, "%s%s%s", flat, stride > 1 ? pool_format(n->cx, " / %lld", stride) : "",
+                     stride * extent < shape_count(shape) ? pool_format(n->cx, " %% %lld", extent)
+                                                          : "");
+}
+
 void nest_unflatten(Nest *n, char letter, Shape shape, const char *flat) {
-  const int64_t count = shape_count(shape);
-  const Layout digits = layout_row_major(shape);
-  for (int axis = 0; axis < shape.rank; axis++) {
-    const long long extent = shape.dims[axis], stride = digits.strides[axis];
-    if (extent == 1) continue;
-    text_line(&n->body, "const %s %c%d = %s%s%s;", n->index_type, letter, axis, flat,
-              stride > 1 ? pool_format(n->cx, " / %lld", stride) : "",
-              stride * extent < count ? pool_format(n->cx, " %% %lld", extent) : "");
-  }
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (shape.dims[axis] != 1)
+      text_line(&n->body, "const %s %c%d = %s;", n->index_type, letter, axis,
+                nest_digit(n, shape, axis, flat));
 }
 
 void nest_open(Nest *n, Shape domain) {
@@ -120,17 +131,16 @@ void nest_finish(Nest *n, int64_t work) {
   Emitter *e = n->emitter;
   nest_close_to(n, 1);
   if (n->on_cuda) {
-    const char *rest =
-        pool_format(n->cx, "(%s) {\n%s}\n", text_string(&n->parameters), n->body.chars);
+    const char *rest = pool_format(n->cx, "(%s) {\n%s}\n", operand_list(n, true), n->body.chars);
     const char *name = emit_definition(e, n->step, "static __global__ void ", rest);
-    emit_call(e, "ac_launch(run, %s, %lld%s)", name, (long long)n->pieces, n->arguments.chars);
+    emit_call(e, "ac_launch(run, %s, %lld, %s)", name, (long long)n->pieces, nest_arguments(n));
     return;
   }
   const char *name =
       emit_definition(e, n->step, "AC_NEST(", pool_format(n->cx, ") {\n%s}\n", n->body.chars));
   const bool parallel = e->target->threads > 1 && n->pieces > 1 && work >= WORTH_THREADS;
-  emit_call(e, "AC_%s(%s, %lld%s)", parallel ? "PARALLEL" : "SERIAL", name, (long long)n->pieces,
-            n->arguments.chars);
+  emit_call(e, "AC_%s(%s, %lld, %s)", parallel ? "PARALLEL" : "SERIAL", name, (long long)n->pieces,
+            nest_arguments(n));
 }
 
 const char *nest_sum(const Nest *n, const char *a, const char *b) {
@@ -157,4 +167,19 @@ const char *nest_element(const Nest *n, const char *pointer, const Layout *layou
 void arrange_layouts(Layout *layouts, int count, Shape order) {
   for (int i = 0; i < count; i++) layouts[i] = layout_transpose(&layouts[i], order);
   layouts_coalesce(layouts, count);
+}
+
+int innermost_axis(const Layout *layout) {
+  const Shape order = layout_order(layout);
+  for (int i = order.rank - 1; i >= 0; i--)
+    if (layout->shape.dims[order.dims[i]] > 1 && layout->strides[order.dims[i]] != 0)
+      return (int)order.dims[i];
+  return -1;
+}
+
+const char *nest_pick(Nest *n, const char *index, const Layout *layout, int axis) {
+  const char *checked = pool_format(n->cx, "ac_index((int64_t)%s, %lld, fault)", index,
+                                    (long long)layout->shape.dims[axis]);
+  return pool_format(n->cx, "%s * %lld", nest_variable(n, TYPE_I64, checked),
+                     (long long)layout->strides[axis]);
 }

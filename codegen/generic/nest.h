@@ -5,13 +5,18 @@
 #include "codegen/generic/generic.h"
 
 typedef struct {
+  const char *declaration, *argument; // "const float *x0", and its address in the run
+} NestOperand;
+
+typedef struct {
   Context *cx;
   Emitter *emitter;
   const Step *step;
   bool on_cuda;
   const char *index_type; // 32 bits where they suffice, since 64-bit division is slow on a GPU
-  Text parameters, arguments, body;
-  int operand_count, variable_count;
+  Text body;
+  VECTOR(NestOperand) operands;
+  int variable_count;
   int64_t pieces;
   Shape domain; // of nest_open_rows
 } Nest;
@@ -25,6 +30,7 @@ void nest_finish(Nest *n, int64_t work);
 const char *nest_input(Nest *n, int slot);
 const char *nest_output(Nest *n);
 const char *nest_fault(Nest *n);
+const char *nest_arguments(const Nest *n); // their addresses, with commas between
 
 // Opens parallel loops over `domain`, with an index for each axis: i0, i1, ...
 void nest_open(Nest *n, Shape domain);
@@ -35,6 +41,8 @@ void nest_open_columns(Nest *n);
 // Opens a loop that runs in order, unless the extent is 1.
 void nest_open_serial(Nest *n, const char *index, int64_t extent);
 void nest_close_to(Nest *n, int indent);
+// "flat / 64 % 8": one row-major digit of `flat`.
+const char *nest_digit(const Nest *n, Shape shape, int axis, const char *flat);
 // Defines `letter`0, `letter`1, ... as the row-major digits of `flat`.
 void nest_unflatten(Nest *n, char letter, Shape shape, const char *flat);
 
@@ -45,6 +53,19 @@ const char *nest_sum(const Nest *n, const char *a, const char *b); // leaves out
 const char *nest_element(const Nest *n, const char *pointer, const Layout *layout);
 // Permutes layouts of one shape into `order` and merges what axes it can.
 void arrange_layouts(Layout *layouts, int count, Shape order);
+// The axis whose elements are nearest to each other; -1 if there is only one element.
+int innermost_axis(const Layout *layout);
+// Checks an index against `fault`, and returns the offset that it picks along an axis.
+const char *nest_pick(Nest *n, const char *index, const Layout *layout, int axis);
+
+// A reduction's layouts, permuted so that the kept axes come first and the reduced ones after them.
+// The axis along which neighbours are best read is the last of its group.
+typedef struct {
+  Layout *layouts; // the inputs', then the output's
+  Shape kept, reduced;
+  bool neighbours_are_terms; // of one result
+} ReductionLayouts;
+ReductionLayouts reduction_layouts(Context *cx, const Step *step);
 
 // Scalars. Half-precision values are computed with as floats.
 const char *value_type(DType type);
@@ -53,5 +74,10 @@ const char *nest_variable(Nest *n, DType type, const char *value); // a constant
 const char *print_load(const Nest *n, DType type, const char *element);
 void nest_store(Nest *n, DType type, const char *element, const char *value);
 const char *print_operation(const Nest *n, ScalarOp op, DType type, const char *const operands[3]);
+// element = combine(element, update), both as they are stored.
+void nest_combine_into(Nest *n, ScalarOp combine, DType type, const char *element,
+                       const char *update);
+// The uint64_t by which the step's sort orders an element, least first.
+const char *print_sort_key(const Nest *n, const char *element);
 // Computes the expression of the step's node from its inputs' elements, and returns the result.
 const char *nest_expression(Nest *n, const char *const *elements);

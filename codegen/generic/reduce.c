@@ -1,6 +1,6 @@
-// Reductions. Neighbouring elements go to neighbouring lanes: of a vector on the CPU, of a warp on
-// CUDA. Where the neighbours belong to one sum, the lanes hold partial sums that are combined at
-// the end; otherwise each lane has a sum of its own.
+// Reductions. On the CPU neighbouring elements go to neighbouring lanes of a vector. Where they
+// belong to one sum, the lanes hold partial sums that are combined at the end; otherwise each lane
+// has a sum of its own. On CUDA a thread takes each sum, and long ones have a kernel of their own.
 //
 // The order of a sum depends only on the shapes and on the order of the operands' axes, never on
 // the gaps between them, so that sharing bytes cannot change a result.
@@ -9,15 +9,12 @@
 enum {
   PARTIAL_SUMS = 16,
   OWN_SUMS = 128,
-  WARP = 32,
-  FEW_OUTPUTS = 4096, // too few to fill a GPU with one thread each
   // Terms in a row at which a float32 sum of like terms loses too much. A GPU's doubles are dearer.
   LONG_SUM = 1 << 9,
   LONG_GPU_SUM = 1 << 16,
 };
 
-// Layouts are permuted so that the kept axes come first (i0, i1, ...) and the reduced ones after
-// them (r0, r1, ...), with the neighbours' axis last in its group.
+// The kept axes have the indices i0, i1, ... and the reduced ones r0, r1, ...
 typedef struct {
   Nest n;
   const char **pointers;
@@ -27,14 +24,6 @@ typedef struct {
   ScalarOp combine;
   DType type, wide;
 } Reduction;
-
-static int innermost_axis(const Layout *layout) {
-  const Shape order = layout_order(layout);
-  for (int i = order.rank - 1; i >= 0; i--)
-    if (layout->shape.dims[order.dims[i]] > 1 && layout->strides[order.dims[i]] != 0)
-      return (int)order.dims[i];
-  return -1;
-}
 
 // The axis along which the most data is read in order or not at all; the last such, on a tie.
 static int neighbour_axis(const Layout *inputs, int count, Shape domain) {
@@ -56,31 +45,38 @@ static Shape axes_in_order(Shape domain, Axes group, int last) {
   return axes;
 }
 
+ReductionLayouts reduction_layouts(Context *cx, const Step *step) {
+  const Axes axes = step->node->as.reduce.axes;
+  const int count = step->input_count;
+  const Shape domain = node_domain(cx, step->node);
+  Layout *layouts = NEW_ARRAY(cx, Layout, count + 1);
+  for (int i = 0; i <= count; i++)
+    layouts[i] =
+        layout_broadcast(i < count ? &step->inputs[i].layout : &step->outputs[0].layout, domain);
+  const int neighbours = neighbour_axis(layouts, count, domain);
+  const Shape kept = axes_in_order(domain, ~axes, neighbours);
+  const Shape order = shape_join(cx, kept, axes_in_order(domain, axes, neighbours));
+  for (int i = 0; i <= count; i++) layouts[i] = layout_transpose(&layouts[i], order);
+  return (ReductionLayouts){layouts, shape_range(layouts->shape, 0, kept.rank),
+                            shape_range(layouts->shape, kept.rank, domain.rank),
+                            neighbours >= 0 && axes_have(axes, neighbours)};
+}
+
 static Reduction reduction_begin(Emitter *e, const Step *step) {
   const ReduceAttributes *how = &step->node->as.reduce;
   const int count = step->input_count;
-  const Shape domain = node_domain(e->cx, step->node);
+  const ReductionLayouts arranged = reduction_layouts(e->cx, step);
   Reduction r = {nest_begin(e, step), NEW_ARRAY(e->cx, const char *, count + 1),
-                 NEW_ARRAY(e->cx, Layout, count + 1), .combine = how->combine,
-                 .type = step->outputs[0].value->type};
-  for (int i = 0; i <= count; i++) {
+                 arranged.layouts,    arranged.kept,
+                 arranged.reduced,    arranged.neighbours_are_terms,
+                 how->combine,        step->outputs[0].value->type};
+  for (int i = 0; i <= count; i++)
     r.pointers[i] = i < count ? nest_input(&r.n, i) : nest_output(&r.n);
-    r.layouts[i] =
-        layout_broadcast(i < count ? &step->inputs[i].layout : &step->outputs[0].layout, domain);
-  }
-  const int neighbours = neighbour_axis(r.layouts, count, domain);
-  const Shape kept = axes_in_order(domain, ~how->axes, neighbours);
-  const Shape order = shape_join(e->cx, kept, axes_in_order(domain, how->axes, neighbours));
-  for (int i = 0; i <= count; i++) r.layouts[i] = layout_transpose(&r.layouts[i], order);
-  r.kept = shape_range(r.layouts[0].shape, 0, kept.rank);
-  r.reduced = shape_range(r.layouts[0].shape, kept.rank, domain.rank);
-  r.lanes_reduce = neighbours >= 0 && axes_have(how->axes, neighbours);
   r.wide = total_type(r.type, how->combine);
   const int64_t longest =
       r.n.on_cuda ? LONG_GPU_SUM : LONG_SUM * (r.lanes_reduce ? PARTIAL_SUMS : 1);
   if (r.wide == TYPE_F32 && how->combine == OP_ADD && shape_count(r.reduced) > longest)
     r.wide = TYPE_F64;
-  if (shape_count(domain) > INT32_MAX / WARP) r.n.index_type = "int64_t";
   return r;
 }
 
@@ -182,30 +178,10 @@ static void write_one_sum_a_piece(Reduction *r) {
   store_total(r, "total");
 }
 
-static void write_one_sum_a_warp(Reduction *r) {
-  Nest *n = &r->n;
-  const int lane = r->kept.rank;
-  nest_open(n, shape_join(n->cx, r->kept, SHAPE(WARP)));
-  const int indent = n->body.indent;
-  text_line(&n->body, "%s total = %s;", value_type(r->wide), identity(r));
-  text_line(&n->body, "for (%s at = i%d; at < %lld; at += AC_WARP) {", n->index_type, lane,
-            (long long)shape_count(r->reduced));
-  nest_unflatten(n, 'r', r->reduced, "at");
-  add_term(r, "total");
-  nest_close_to(n, indent);
-  text_line(&n->body, "for (int distance = AC_WARP / 2; distance; distance /= 2) {");
-  combine_into(r, "total", nest_variable(n, r->wide, "ac_warp_xor(total, distance)"));
-  nest_close_to(n, indent);
-  text_line(&n->body, "if (i%d == 0) {", lane);
-  store_total(r, "total");
-}
-
 static void emit_reduce(Emitter *e, const Step *step) {
   Reduction r = reduction_begin(e, step);
   const int64_t outputs = shape_count(r.kept), terms = shape_count(r.reduced);
-  if (r.n.on_cuda && terms >= WARP && (r.lanes_reduce || outputs < FEW_OUTPUTS))
-    write_one_sum_a_warp(&r);
-  else if (r.n.on_cuda || terms == 0)
+  if (r.n.on_cuda || terms == 0)
     write_one_sum_a_piece(&r);
   else if (r.lanes_reduce)
     write_partial_sums(&r);

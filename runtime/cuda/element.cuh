@@ -5,16 +5,6 @@
 #include "runtime/abi/scalar.h"
 #include "runtime/cuda/launch.cuh"
 
-#define AC_DEVICE __device__ __forceinline__
-#define AC_PRAGMA(...) _Pragma(#__VA_ARGS__)
-#ifdef __CUDACC__
-#define AC_UNROLL AC_PRAGMA(unroll)
-#define AC_UNROLL_BY(count) AC_PRAGMA(unroll count)
-#else
-#define AC_UNROLL AC_PRAGMA(GCC unroll 4)
-#define AC_UNROLL_BY(count)
-#endif
-
 namespace arenac {
 
 struct Half {
@@ -147,6 +137,19 @@ struct Sum {
 
 struct Largest { // of those that are not NaN
   AC_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+// A softmax in the making: the largest score, and the sum of the weights exp(score - top).
+struct Weights {
+  float top, total;
+  // What to multiply by to bring these weights into line with a score that is no smaller.
+  AC_DEVICE float factor_for(float larger) const {
+    return ac_exp_f32(top - (larger == -INFINITY ? 0 : larger));
+  }
+  AC_DEVICE Weights with(Weights other) const {
+    float larger = fmaxf(top, other.top);
+    return {larger, total * factor_for(larger) + other.total * other.factor_for(larger)};
+  }
 };
 
 __device__ inline float activate(AcActivation activation, float x) {

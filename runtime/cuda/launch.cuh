@@ -10,15 +10,46 @@
 
 #include "runtime/cuda/state.h"
 
-template <typename... Parameters, typename... Arguments>
-static void ac_launch_blocks(AcRun *run, void (*kernel)(Parameters...), int64_t blocks,
-                             int block_threads, Arguments... arguments) {
-  if (blocks == 0 || ac_cuda_failed(run)) return;
+#define AC_DEVICE __device__ __forceinline__
+#define AC_PRAGMA(...) _Pragma(#__VA_ARGS__)
+#ifdef __CUDACC__
+#define AC_UNROLL AC_PRAGMA(unroll)
+#define AC_UNROLL_BY(count) AC_PRAGMA(unroll count)
+#else
+#define AC_UNROLL AC_PRAGMA(GCC unroll 4)
+#define AC_UNROLL_BY(count)
+#endif
+
+extern __shared__ __align__(16) char ac_shared[];
+
+// The shared memory that the launch asked for.
+template <typename T> static AC_DEVICE T *ac_shared_memory() {
+  return reinterpret_cast<T *>(ac_shared);
+}
+
+static inline cudaLaunchConfig_t ac_launch_config(const AcRun *run, int64_t blocks,
+                                                  int block_threads, size_t shared_bytes) {
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3((unsigned)blocks);
   config.blockDim = dim3((unsigned)block_threads);
+  config.dynamicSmemBytes = shared_bytes;
   config.stream = run->cuda->stream;
+  return config;
+}
+
+// Every card gives a block up to 48 KiB of shared memory unasked.
+template <typename... Parameters, typename... Arguments>
+static void ac_launch_shared(AcRun *run, void (*kernel)(Parameters...), int64_t blocks,
+                             int block_threads, size_t shared_bytes, Arguments... arguments) {
+  if (blocks == 0 || ac_cuda_failed(run)) return;
+  cudaLaunchConfig_t config = ac_launch_config(run, blocks, block_threads, shared_bytes);
   AC_CUDA_CALL(run, cudaLaunchKernelEx, &config, kernel, arguments...);
+}
+
+template <typename... Parameters, typename... Arguments>
+static void ac_launch_blocks(AcRun *run, void (*kernel)(Parameters...), int64_t blocks,
+                             int block_threads, Arguments... arguments) {
+  ac_launch_shared(run, kernel, blocks, block_threads, 0, arguments...);
 }
 
 // Launches whole warps for a kernel that loops with AC_GRID_STRIDE, so it may get fewer threads.
@@ -33,8 +64,7 @@ static void ac_launch(AcRun *run, void (*kernel)(Parameters...), int64_t threads
 }
 
 // The next index of a thread, which never overflows however near `count` is to the type's limit.
-template <typename Index>
-static __device__ __forceinline__ Index ac_stride_on(Index i, Index count) {
+template <typename Index> static AC_DEVICE Index ac_stride_on(Index i, Index count) {
   Index stride = (Index)gridDim.x * (Index)blockDim.x;
   return count - i > stride ? i + stride : count;
 }
@@ -44,7 +74,7 @@ static __device__ __forceinline__ Index ac_stride_on(Index i, Index count) {
        i = ac_stride_on<Type>(i, count))
 
 // The value of the lane whose number differs by the bits of `lane_mask`. The whole warp must call.
-template <typename T> static __device__ __forceinline__ T ac_warp_xor(T value, int lane_mask) {
+template <typename T> static AC_DEVICE T ac_warp_xor(T value, int lane_mask) {
   unsigned words[(sizeof(T) + 3) / 4] = {};
   memcpy(words, &value, sizeof value);
   for (unsigned &word : words) word = __shfl_xor_sync(0xffffffffu, word, lane_mask);

@@ -1,7 +1,11 @@
 // Softmax and normalisation. A team of threads takes each row: part of a warp for a short one, a
 // warp for most, a block for a long one. A thread reads and writes only its own elements, so the
 // later passes hit the cache and the result may replace the input.
+//
+// Rows so few and long that this would leave the card idle are first summarised by a reduction,
+// into the workspace, and then transformed by as many threads as they have packs.
 #include "runtime/cuda/element.cuh"
+#include "runtime/cuda/teams.cuh"
 
 namespace arenac {
 namespace {
@@ -48,62 +52,141 @@ template <typename P> struct Team {
   }
 };
 
-template <typename P>
+struct Softmax {
+  using Summary = Weights;
+  AcCudaSoftmax how;
+
+  AC_DEVICE Weights identity() const { return {-INFINITY, 0}; }
+  AC_DEVICE Weights summary_of(float value) const { return {value, 1}; }
+  AC_DEVICE Weights combine(Weights a, Weights b) const { return a.with(b); }
+
+  template <typename P> AC_DEVICE Weights summarise(const Team<P> &team, const void *x) const {
+    float top = team.reduce(x, -INFINITY, Largest(), [](float value) { return value; });
+    return {top, team.reduce(x, 0, Sum(), [=](float value) { return ac_exp_f32(value - top); })};
+  }
+
+  // Returns a function that transforms the pack at a column of the row that starts at `begin`.
+  template <typename P> AC_DEVICE auto transform(Weights row, int) const {
+    float factor = 1 / row.total, logarithm = logf(row.total);
+    return [=](int, Floats<P> values) {
+      AC_UNROLL for (float &value : values.at) {
+        value = how.logarithm ? value - row.top - logarithm : ac_exp_f32(value - row.top) * factor;
+      }
+      return values;
+    };
+  }
+};
+
+struct Normalize {
+  struct Summary {
+    float count, mean, squares; // the last is of the distances from the mean
+  };
+  AcCudaNormalize how;
+  const void *scale, *shift;
+
+  AC_DEVICE Summary identity() const { return {}; }
+  AC_DEVICE Summary summary_of(float value) const {
+    return how.centered ? Summary{1, value, 0} : Summary{1, 0, value * value};
+  }
+  AC_DEVICE Summary combine(Summary a, Summary b) const {
+    if (b.count == 0) return a;
+    float count = a.count + b.count, gap = b.mean - a.mean, move = gap * (b.count / count);
+    return {count, a.mean + move, a.squares + b.squares + gap * a.count * move};
+  }
+
+  template <typename P> AC_DEVICE Summary summarise(const Team<P> &team, const void *x) const {
+    float length = (float)how.rows.length, mean = 0;
+    if (how.centered) mean = team.reduce(x, 0, Sum(), [](float value) { return value; }) / length;
+    return {length, mean,
+            team.reduce(x, 0, Sum(), [=](float value) { return (value - mean) * (value - mean); })};
+  }
+
+  // The scales or shifts of a pack, which is all one element's unless they do not repeat.
+  template <typename P>
+  AC_DEVICE Floats<P> load_spread(const void *data, AcCudaSpread spread, int begin,
+                                  int column) const {
+    int position = begin + column;
+    if (spread.repeat == 1)
+      return load<P>(data, spread.period == how.rows.length ? column : position % spread.period);
+    float value = load_one<typename P::Element>(data, position / spread.repeat % spread.period);
+    Floats<P> values;
+    AC_UNROLL for (float &each : values.at) each = value;
+    return values;
+  }
+
+  template <typename P> AC_DEVICE auto transform(Summary row, int begin) const {
+    float factor = 1 / sqrtf(row.squares / row.count + how.epsilon);
+    return [=](int column, Floats<P> values) {
+      AC_UNROLL for (float &value : values.at) value = (value - row.mean) * factor;
+      if (scale) {
+        Floats<P> scales = load_spread<P>(scale, how.scale, begin, column);
+        AC_UNROLL for (int i = 0; i < P::width; i++) values.at[i] *= scales.at[i];
+      }
+      if (shift) add_to(values, load_spread<P>(shift, how.shift, begin, column));
+      return values;
+    };
+  }
+};
+
+template <typename Operation, typename P>
 __global__ void __launch_bounds__(AC_ROW_THREADS)
-    softmax_rows(AcCudaSoftmax softmax, int threads, const void *x, void *y) {
-  Team<P> team(softmax.rows, threads);
-  float top = team.reduce(x, -INFINITY, Largest(), [](float value) { return value; });
-  float total = team.reduce(x, 0, Sum(), [=](float value) { return ac_exp_f32(value - top); });
-  float factor = 1 / total, logarithm = logf(total);
+    transform_rows(Operation operation, int threads, const void *x, void *y) {
+  Team<P> team(operation.how.rows, threads);
+  auto transform = operation.template transform<P>(operation.summarise(team, x), team.begin);
   team.each(x, [&](int column, Floats<P> values) {
-    AC_UNROLL for (float &value : values.at) {
-      value = softmax.logarithm ? value - top - logarithm : ac_exp_f32(value - top) * factor;
-    }
-    store<P>(y, team.begin + column, values);
+    store<P>(y, team.begin + column, transform(column, values));
   });
 }
 
-// The scales or shifts of a pack, which is all one element's unless they do not repeat.
-template <typename P>
-AC_DEVICE Floats<P> load_spread(const void *data, AcCudaSpread spread, const Team<P> &team,
-                                int column) {
-  int position = team.begin + column;
-  if (spread.repeat == 1)
-    return load<P>(data, spread.period == team.length ? column : position % spread.period);
-  float value = load_one<typename P::Element>(data, position / spread.repeat % spread.period);
-  Floats<P> values;
-  AC_UNROLL for (float &each : values.at) each = value;
-  return values;
+template <typename Operation, typename T> struct RowTerms : Operation {
+  using Index = int;
+  using Total = typename Operation::Summary;
+  const void *x;
+  Total *summaries;
+
+  AC_DEVICE Total term(int row, int at) const {
+    return this->summary_of(load_one<T>(x, row * this->how.rows.length + at));
+  }
+  AC_DEVICE void store(int row, Total summary) const { summaries[row] = summary; }
+};
+
+template <typename Operation, typename P>
+__global__ void transform_summarised(Operation operation,
+                                     const typename Operation::Summary *summaries, const void *x,
+                                     void *y) {
+  int length = operation.how.rows.length;
+  AC_GRID_STRIDE (int, pack, operation.how.rows.count * length / P::width) {
+    int position = pack * P::width, row = position / length;
+    auto transform = operation.template transform<P>(summaries[row], row * length);
+    store<P>(y, position, transform(position % length, load<P>(x, position)));
+  }
+}
+
+template <typename Operation>
+void launch(AcRun *run, Operation operation, bool may_be_wide, const void *x, void *y,
+            void *workspace) {
+  static_assert(sizeof(typename Operation::Summary) <= AC_CUDA_ROW_SUMMARY_BYTES, "as planned");
+  const AcCudaRows &rows = operation.how.rows;
+  bool wide =
+      may_be_wide && rows.length % WIDE == 0 && rows.alignment >= WIDE * ac_cuda_size(rows.type);
+  with_pack(rows.type, wide, [&](auto pack) {
+    using P = decltype(pack);
+    if (ac_cuda_rows_workspace(rows.count, rows.length) == 0) {
+      int team = team_size(rows, P::width);
+      return ac_launch_blocks(run, transform_rows<Operation, P>,
+                              blocks_of(rows.count, AC_ROW_THREADS / team), AC_ROW_THREADS,
+                              operation, team, x, y);
+    }
+    auto *summaries = static_cast<typename Operation::Summary *>(workspace);
+    ac_cuda_reduce(run, RowTerms<Operation, typename P::Element>{operation, x, summaries},
+                   ac_cuda_teams(rows.count, rows.length, true), summaries + rows.count);
+    ac_launch(run, transform_summarised<Operation, P>, rows.count * rows.length / P::width,
+              operation, summaries, x, y);
+  });
 }
 
 bool spread_has_packs(const void *data, AcCudaSpread spread) {
   return !data || (spread.repeat == 1 ? spread.period : spread.repeat) % WIDE == 0;
-}
-
-template <typename P>
-__global__ void __launch_bounds__(AC_ROW_THREADS)
-    normalize_rows(AcCudaNormalize normalize, int threads, const void *x, const void *scale,
-                   const void *shift, void *y) {
-  Team<P> team(normalize.rows, threads);
-  float length = (float)normalize.rows.length, mean = 0;
-  if (normalize.centered)
-    mean = team.reduce(x, 0, Sum(), [](float value) { return value; }) / length;
-  float squares =
-      team.reduce(x, 0, Sum(), [=](float value) { return (value - mean) * (value - mean); });
-  float factor = 1 / sqrtf(squares / length + normalize.epsilon);
-  team.each(x, [&](int column, Floats<P> values) {
-    AC_UNROLL for (float &value : values.at) value = (value - mean) * factor;
-    if (scale) {
-      Floats<P> scales = load_spread(scale, normalize.scale, team, column);
-      AC_UNROLL for (int i = 0; i < P::width; i++) values.at[i] *= scales.at[i];
-    }
-    if (shift) add_to(values, load_spread(shift, normalize.shift, team, column));
-    store<P>(y, team.begin + column, values);
-  });
-}
-
-bool rows_have_packs(const AcCudaRows &rows) {
-  return rows.length % WIDE == 0 && rows.alignment >= WIDE * ac_cuda_size(rows.type);
 }
 
 } // namespace
@@ -111,25 +194,14 @@ bool rows_have_packs(const AcCudaRows &rows) {
 
 using namespace arenac;
 
-void ac_cuda_softmax(AcRun *run, const AcCudaSoftmax *softmax, const void *x, void *y) {
-  const AcCudaRows &rows = softmax->rows;
-  with_pack(rows.type, rows_have_packs(rows), [&](auto pack) {
-    int team = team_size(rows, pack.width);
-    ac_launch_blocks(run, softmax_rows<decltype(pack)>,
-                     blocks_of(rows.count, AC_ROW_THREADS / team), AC_ROW_THREADS, *softmax, team,
-                     x, y);
-  });
+void ac_cuda_softmax(AcRun *run, const AcCudaSoftmax *softmax, const void *x, void *y,
+                     void *workspace) {
+  launch(run, Softmax{*softmax}, true, x, y, workspace);
 }
 
 void ac_cuda_normalize(AcRun *run, const AcCudaNormalize *normalize, const void *x,
-                       const void *scale, const void *shift, void *y) {
-  const AcCudaRows &rows = normalize->rows;
-  bool wide = rows_have_packs(rows) && spread_has_packs(scale, normalize->scale) &&
-              spread_has_packs(shift, normalize->shift);
-  with_pack(rows.type, wide, [&](auto pack) {
-    int team = team_size(rows, pack.width);
-    ac_launch_blocks(run, normalize_rows<decltype(pack)>,
-                     blocks_of(rows.count, AC_ROW_THREADS / team), AC_ROW_THREADS, *normalize, team,
-                     x, scale, shift, y);
-  });
+                       const void *scale, const void *shift, void *y, void *workspace) {
+  bool wide =
+      spread_has_packs(scale, normalize->scale) && spread_has_packs(shift, normalize->shift);
+  launch(run, Normalize{*normalize, scale, shift}, wide, x, y, workspace);
 }

@@ -176,9 +176,10 @@ void ac_cuda_conv(AcRun *run, const AcCudaConv *conv, const void *x, const void 
 void ac_cuda_depthwise(AcRun *run, const AcCudaConv *conv, const void *x, const void *weights,
                        const void *bias, const void *residual, void *y);
 void ac_cuda_pool(AcRun *run, const AcCudaPool *pool, const void *x, void *y);
-void ac_cuda_softmax(AcRun *run, const AcCudaSoftmax *softmax, const void *x, void *y);
+void ac_cuda_softmax(AcRun *run, const AcCudaSoftmax *softmax, const void *x, void *y,
+                     void *workspace);
 void ac_cuda_normalize(AcRun *run, const AcCudaNormalize *normalize, const void *x,
-                       const void *scale, const void *shift, void *y);
+                       const void *scale, const void *shift, void *y, void *workspace);
 void ac_cuda_attention(AcRun *run, const AcCudaAttention *attention, const void *q, const void *k,
                        const void *v, const void *mask, void *y);
 void ac_cuda_recurrent(AcRun *run, const AcCudaRecurrent *layer, const void *x, const void *w,

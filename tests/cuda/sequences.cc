@@ -1,6 +1,7 @@
 // Trials of softmax, normalisation, attention and recurrent layers.
 #include <algorithm>
 
+#include "runtime/cuda/sharing.h"
 #include "tests/cuda/trial.h"
 
 namespace {
@@ -17,10 +18,13 @@ Numbers log_softmax(Numbers scores) {
 struct Rows {
   Tensor x, y;
   AcCudaRows description;
+  void *workspace;
   std::vector<Numbers> values;
 
   Rows(Trial &trial, double magnitude) {
-    int count = trial.between(1, 9), length = trial.width(trial.one_of({8, 200, 3000}));
+    int count = trial.between(1, 9),
+        length = trial.width(trial.one_of({8, 200, 3000, 3000, 20000}));
+    workspace = trial.workspace(ac_cuda_rows_workspace(count, length)).address;
     x = trial.tensor({1, 1, 1, count, length}, magnitude, {Order::ROWS, false});
     y = trial.chance() ? x : trial.tensor(x.extents(), 1, {Order::ROWS, false});
     description = {trial.type, count, length, std::min(x.shape.alignment, y.shape.alignment)};
@@ -48,8 +52,9 @@ double sigmoid(double x) { return 1 / (1 + exp(-x)); }
 void try_softmax(Trial &trial) {
   Rows rows(trial, trial.one_of({2, 100}));
   AcCudaSoftmax softmax = {rows.description, trial.chance()};
-  trial.run(nullptr,
-            [&](AcRun *run) { ac_cuda_softmax(run, &softmax, rows.x.address, rows.y.address); });
+  trial.run(nullptr, [&](AcRun *run) {
+    ac_cuda_softmax(run, &softmax, rows.x.address, rows.y.address, rows.workspace);
+  });
   for (Numbers &row : rows.values) row = log_softmax(row);
   trial.expect(rows.y, [&](Index at) {
     double logarithm = rows.values[at[AC_CUDA_ROW]][at[AC_CUDA_COLUMN]];
@@ -63,7 +68,8 @@ void try_normalize(Trial &trial) {
   Tensor scale = spread_over(trial, how.rows, how.scale);
   Tensor shift = spread_over(trial, how.rows, how.shift);
   trial.run(nullptr, [&](AcRun *run) {
-    ac_cuda_normalize(run, &how, rows.x.address, scale.address, shift.address, rows.y.address);
+    ac_cuda_normalize(run, &how, rows.x.address, scale.address, shift.address, rows.y.address,
+                      rows.workspace);
   });
   for (Numbers &row : rows.values) {
     double mean = 0, variance = 0;

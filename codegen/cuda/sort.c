@@ -1,0 +1,132 @@
+// The CUDA kernels for sorts of long lines, and for scatters of many indices.
+#include "codegen/cuda/terms.h"
+
+#define SORT_HEADER "runtime/cuda/sort.cuh"
+
+// Sorts
+
+static AcCudaRuns first_runs(const Node *node) {
+  const Shape shape = node_input(node, 0)->shape;
+  const int64_t length = shape.dims[node->as.along.axis];
+  return ac_cuda_first_runs(shape_count(shape) / length, length, node->as.along.count);
+}
+
+static bool sort_accepts(const Target *target, const Node *node) {
+  (void)target;
+  const Shape shape = node_input(node, 0)->shape;
+  return shape_count(node_output(node, 0)->shape) > 0 && shape_count(shape) <= CUDA_MAX_ELEMENTS &&
+         shape.dims[node->as.along.axis] >= FEWEST_SHARED_TERMS;
+}
+
+static void sort_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx, (void)target;
+  const AcCudaRuns runs = first_runs(node);
+  out->least_workspace = out->preferred_workspace =
+      runs.count == 1 ? teams_most_totals(runs.lines, runs.length) * AC_CUDA_RANKED_BYTES
+                      : ac_cuda_sort_workspace(runs, false);
+}
+
+static void sort_emit(Emitter *e, const Step *step) {
+  const AcCudaRuns runs = first_runs(step->node);
+  Layout layouts[] = {step->inputs->layout, step->outputs->layout};
+  const int axis = terms_arrange_lines(layouts, step->node->as.along.axis);
+  Nest n = nest_begin(e, step);
+  const char *x = terms_element(&n, nest_input(&n, 0), &layouts[0], axis_bit(axis));
+  const char *y = terms_element(&n, nest_output(&n), &layouts[1], axis_bit(axis));
+
+  terms_open_method(&n, "uint64_t", "key", "job at", NULL);
+  text_line(&n.body, "return %s;", print_sort_key(&n, x));
+  terms_open_method(&n, "void", "put", "job at position", NULL);
+  text_line(&n.body, "%s = position;", y);
+  const char *keys = terms_finish(&n, SORT_HEADER);
+  if (runs.count == 1) {
+    const AcCudaTeams teams =
+        ac_cuda_teams(runs.lines, runs.length, innermost_axis(layouts) == axis);
+    emit_call(e, "ac_cuda_find_first(run, %s, %s, %s)", keys, teams_text(e->cx, &teams),
+              emit_scratch(e, step));
+  } else {
+    emit_call(e, "ac_cuda_sort(run, %s, ac_cuda_first_runs(%d, %d, %d), %s)", keys, runs.lines,
+              runs.length, runs.count, emit_scratch(e, step));
+  }
+}
+
+const Kernel cuda_sort_kernel = {"cuda_sort", PRIM_SORT, sort_accepts, sort_needs,
+                                 .emit = sort_emit};
+
+// Scatters
+
+enum { UPDATES = 1, FIRST_INDEX }; // slots
+
+typedef struct {
+  int64_t indices, copies; // each index stands for so many elements
+} ScatterCounts;
+
+static ScatterCounts scatter_counts(const Node *node) {
+  const Shape data = node_input(node, 0)->shape;
+  const int first = node->as.along.axis, end = first + node->inputs.count - FIRST_INDEX;
+  return (ScatterCounts){shape_count(terms_domain(node, FIRST_INDEX)),
+                         shape_count_of(data, ~axes_between(first, end))};
+}
+
+// The loop nest takes the indices in turn, with a thread for each copy.
+static bool scatter_accepts(const Target *target, const Node *node) {
+  enum { BUSY_COPIES = AC_CUDA_BUSY_BLOCKS * AC_CUDA_TEAM_BLOCK };
+  (void)target;
+  const ScatterCounts counts = scatter_counts(node);
+  return shape_count(node_output(node, 0)->shape) > 0 && counts.copies < BUSY_COPIES &&
+         counts.indices >= FEWEST_SHARED_TERMS &&
+         counts.indices <= CUDA_MAX_ELEMENTS / counts.copies;
+}
+
+static void scatter_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx, (void)target;
+  const int64_t count = scatter_counts(node).indices;
+  out->least_workspace = out->preferred_workspace =
+      ac_cuda_sort_workspace(ac_cuda_first_runs(1, count, count), true);
+}
+
+// The key of an index is the offset that it picks in the output.
+static void write_key(Nest *n, const Indexing *indexing) {
+  const Step *step = n->step;
+  const char *offset = "0";
+  terms_open_method(n, "uint64_t", "key", "job at", NULL);
+  for (int k = 0; k < indexing->count; k++) {
+    const int slot = indexing->first_slot + k;
+    const Layout layout = layout_broadcast(&step->inputs[slot].layout, indexing->indices);
+    const char *index = terms_element(n, nest_input(n, slot), &layout, ~(Axes)0);
+    offset = nest_sum(n, offset, nest_pick(n, index, &step->outputs->layout, indexing->axis + k));
+  }
+  nest_fault(n);
+  text_line(&n->body, "return (uint64_t)(%s);", offset);
+}
+
+// The plan has put the data into the output.
+static void scatter_emit(Emitter *e, const Step *step) {
+  const Indexing indexing = node_indexing(e->cx, step->node);
+  const Axes axes = axes_between(indexing.axis, indexing.axis + indexing.indices.rank);
+  const Layout data = indexing_data_layout(&indexing, &step->outputs->layout);
+  const Layout updates = layout_broadcast(&step->inputs[UPDATES].layout, indexing.domain);
+  const ScatterCounts counts = scatter_counts(step->node);
+  const ScalarOp combine = step->node->as.along.combine;
+  const DType type = step->outputs->value->type;
+  Nest n = nest_begin(e, step);
+
+  text_line(&n.body, "using Element = %s;", emit_storage_type(type));
+  text_line(&n.body, "static constexpr bool replaces = %s;", combine ? "false" : "true");
+  write_key(&n, &indexing);
+  terms_open_method(&n, "Element &", "target", "job", "uint64_t key");
+  text_line(&n.body, "return %s[%s];", nest_output(&n),
+            nest_sum(&n, "(int64_t)key", terms_offset(&n, &data, ~axes, "job")));
+  terms_open_method(&n, "Element", "update", "job at", NULL);
+  text_line(&n.body, "return %s;", terms_element(&n, nest_input(&n, UPDATES), &updates, axes));
+  if (combine) {
+    terms_open_method(&n, "Element", "combine", "", "Element a, Element b");
+    nest_combine_into(&n, combine, type, "a", "b");
+    text_line(&n.body, "return a;");
+  }
+  emit_call(e, "ac_cuda_scatter(run, %s, %lld, %lld, %s)", terms_finish(&n, SORT_HEADER),
+            (long long)counts.indices, (long long)counts.copies, emit_scratch(e, step));
+}
+
+const Kernel cuda_scatter_kernel = {"cuda_scatter", PRIM_SCATTER, scatter_accepts, scatter_needs,
+                                    .emit = scatter_emit};

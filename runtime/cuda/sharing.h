@@ -1,0 +1,163 @@
+// How long jobs are shared out among threads and blocks, and the workspace that this takes. The
+// compiler plans with these functions and the kernels launch by them.
+//
+// They see only sizes, never the card, so the order of a sum is the same on every card.
+#ifndef ARENAC_RUNTIME_CUDA_SHARING_H
+#define ARENAC_RUNTIME_CUDA_SHARING_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "runtime/cuda/tuning.h"
+
+enum { AC_CUDA_BUSY_BLOCKS = 128 }; // about one for each multiprocessor of a large card
+
+static inline int64_t ac_cuda_least(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t ac_cuda_pieces(int64_t count, int64_t size) {
+  return (count + size - 1) / size;
+}
+
+// The first power of two that reaches `count`, or else `most`.
+static inline int ac_cuda_power_for(int64_t count, int most) {
+  int power = 1;
+  while (power < count && power < most) power *= 2;
+  return power;
+}
+
+// Items cut into parts of `each`. The last part may be shorter, but none is empty.
+typedef struct {
+  int count;
+  int64_t each;
+} AcCudaParts;
+
+// No more than `wanted` parts and at least one, each of a multiple of `unit` items.
+static inline AcCudaParts ac_cuda_parts(int64_t items, int64_t wanted, int unit) {
+  int64_t each = ac_cuda_pieces(ac_cuda_pieces(items, wanted > 1 ? wanted : 1), unit) * unit;
+  AcCudaParts parts = {(int)ac_cuda_pieces(items, each), each};
+  return parts;
+}
+
+// Reductions and scans: see teams.cuh
+
+enum { AC_CUDA_TEAM_BLOCK = 256, AC_CUDA_SCAN_RUN = 4 };
+
+typedef struct {
+  int64_t jobs, terms; // how many results or lines, and the terms of each
+  bool terms_adjoin;   // neighbours in memory are terms of one job, not the same term of two
+  int size;            // threads in a team; a power of two
+  AcCudaParts parts;   // of a job's terms, each with a team of its own
+} AcCudaTeams;
+
+// One team for each job, which needs no workspace.
+static inline AcCudaTeams ac_cuda_whole_teams(int64_t jobs, int64_t terms, bool terms_adjoin) {
+  enum { FEWEST_TERMS = 4, BUSY_THREADS = 4 * AC_CUDA_BUSY_BLOCKS * AC_CUDA_TEAM_BLOCK };
+  // A warp must read neighbours, which takes a team of a warp or else a warp of teams.
+  int size = terms_adjoin ? ac_cuda_power_for(terms / 2, AC_WARP) : 1;
+  int most = AC_CUDA_TEAM_BLOCK / (terms_adjoin ? 1 : ac_cuda_power_for(jobs, AC_WARP));
+  while (size < most && terms / size >= 2 * (int64_t)FEWEST_TERMS && jobs < BUSY_THREADS / size)
+    size *= 2;
+  AcCudaTeams teams = {jobs, terms, terms_adjoin, size, {1, terms}};
+  return teams;
+}
+
+static inline int64_t ac_cuda_team_blocks(const AcCudaTeams *teams) {
+  return ac_cuda_pieces(teams->jobs, AC_CUDA_TEAM_BLOCK / teams->size) * teams->parts.count;
+}
+
+// Jobs that are few and long are cut into parts, if into enough to repay a second launch.
+static inline AcCudaTeams ac_cuda_teams(int64_t jobs, int64_t terms, bool terms_adjoin) {
+  enum { FEWEST_TERMS = 8, FEWEST_PARTS = 4, BLOCKS = 4 * AC_CUDA_BUSY_BLOCKS };
+  AcCudaTeams teams = ac_cuda_whole_teams(jobs, terms, terms_adjoin);
+  int64_t wanted =
+      ac_cuda_least(BLOCKS / ac_cuda_team_blocks(&teams), terms / teams.size / FEWEST_TERMS);
+  if (wanted >= FEWEST_PARTS)
+    teams.parts = ac_cuda_parts(terms, wanted, teams.size * AC_CUDA_SCAN_RUN);
+  return teams;
+}
+
+// How many totals the workspace holds.
+static inline int64_t ac_cuda_part_totals(const AcCudaTeams *teams) {
+  return teams->parts.count > 1 ? teams->jobs * teams->parts.count : 0;
+}
+
+// Softmax and normalisation: see rows.cu
+
+enum { AC_CUDA_ROW_SUMMARY_BYTES = 12 };
+
+// 0 unless the rows are so few and long that several blocks share each.
+static inline int64_t ac_cuda_rows_workspace(int64_t count, int64_t length) {
+  AcCudaTeams teams = ac_cuda_teams(count, length, true);
+  if (teams.parts.count == 1 || count > AC_CUDA_BUSY_BLOCKS / 2) return 0;
+  return (count + ac_cuda_part_totals(&teams)) * AC_CUDA_ROW_SUMMARY_BYTES;
+}
+
+// Sorting: see sort.cuh
+
+enum { AC_CUDA_LARGEST_SORT_TILE = 2048, AC_CUDA_RANKED_BYTES = 16 };
+
+// Lines that have been sorted in runs. Each run keeps the first `count` of its `span` positions.
+typedef struct {
+  int lines, length, count, span;
+} AcCudaRuns;
+
+static inline AcCudaRuns ac_cuda_first_runs(int64_t lines, int64_t length, int64_t count) {
+  enum { LARGE = AC_CUDA_LARGEST_SORT_TILE, SMALL = LARGE / 4 };
+  bool are_few = length > LARGE && lines * length / LARGE < AC_CUDA_BUSY_BLOCKS;
+  AcCudaRuns runs = {(int)lines, (int)length, (int)count,
+                     ac_cuda_power_for(length, are_few ? SMALL : LARGE)};
+  return runs;
+}
+
+// The positions that all the runs of one line keep.
+static inline int ac_cuda_runs_kept(AcCudaRuns runs) {
+  return (int)(runs.length / runs.span * ac_cuda_least(runs.count, runs.span) +
+               ac_cuda_least(runs.count, runs.length % runs.span));
+}
+
+// How many runs are merged into one. More ways mean fewer launches, but more work in each.
+static inline int ac_cuda_merge_ways(AcCudaRuns runs) {
+  enum { FEW_POSITIONS = 1 << 15, FEWEST_WAYS = 4 };
+  bool are_few = (int64_t)runs.lines * ac_cuda_runs_kept(runs) <= FEW_POSITIONS;
+  return ac_cuda_power_for(ac_cuda_pieces(runs.length, runs.span), are_few ? AC_WARP : FEWEST_WAYS);
+}
+
+static inline AcCudaRuns ac_cuda_merged_runs(AcCudaRuns runs) {
+  runs.span = (int)ac_cuda_least((int64_t)runs.span * ac_cuda_merge_ways(runs), runs.length);
+  return runs;
+}
+
+// Runs go back and forth between two lists, which the first two generations fill. The sorted lines
+// need one only if they are to stay in the workspace.
+static inline int64_t ac_cuda_sort_workspace(AcCudaRuns runs, bool holds_result) {
+  int64_t positions = 0;
+  for (int list = 0; list < 2; list++, runs = ac_cuda_merged_runs(runs)) {
+    bool is_result = runs.span >= runs.length;
+    if (!is_result || holds_result) positions += (int64_t)runs.lines * ac_cuda_runs_kept(runs);
+    if (is_result) break;
+  }
+  return positions * (int64_t)sizeof(int);
+}
+
+// Attention: see attention.cuh
+
+enum { AC_CUDA_FEW_QUERIES = 4 }; // up to so many in a head get a warp each
+
+// The keys are cut into parts where the queries alone would leave the card idle.
+static inline AcCudaParts ac_cuda_key_parts(int64_t heads, int64_t queries, int64_t keys) {
+  enum { WARPS = 8 * AC_CUDA_BUSY_BLOCKS, WARP_KEYS = 16 };
+  enum { BLOCKS = 2 * AC_CUDA_BUSY_BLOCKS, BLOCK_QUERIES = 16, BLOCK_KEYS = 128 };
+  if (queries <= AC_CUDA_FEW_QUERIES)
+    return ac_cuda_parts(keys, keys < 64 ? 1 : ac_cuda_pieces(WARPS, heads * queries), WARP_KEYS);
+  // The parts' results are to take no more than half the room of the values.
+  int64_t blocks = heads * ac_cuda_pieces(queries, BLOCK_QUERIES);
+  return ac_cuda_parts(keys, ac_cuda_least(BLOCKS / blocks, keys / (2 * queries)), BLOCK_KEYS);
+}
+
+// For each query and part: the weighted values, the largest score and the sum of the weights.
+static inline int64_t ac_cuda_attention_workspace(int64_t heads, int64_t queries, int64_t keys,
+                                                  int64_t columns) {
+  int parts = ac_cuda_key_parts(heads, queries, keys).count;
+  return parts > 1 ? heads * queries * parts * (columns + 2) * (int64_t)sizeof(float) : 0;
+}
+
+#endif
