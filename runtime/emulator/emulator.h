@@ -11,6 +11,7 @@
 // memory. Unlike `static` it combines with `extern`, and it can be found and filled with NaN.
 #define __shared__ thread_local
 #define __launch_bounds__(...)
+#define __grid_constant__
 
 #include <cuda_runtime.h>
 #include <device_launch_parameters.h>
@@ -50,6 +51,13 @@ cudaError_t ac_emu_launch_kernel(const cudaLaunchConfig_t *config, void (*functi
 #define __syncthreads_count(predicate) ac_emu_barrier(!!(predicate), __FILE__, __LINE__)
 #define __syncthreads_or(predicate) (__syncthreads_count(predicate) != 0)
 #define __syncthreads_and(predicate) (__syncthreads_count(!(predicate)) == 0)
+
+namespace cooperative_groups {
+struct grid_group {
+  void sync() const { ac_emu_grid_barrier(); }
+};
+inline grid_group this_grid() { return {}; }
+} // namespace cooperative_groups
 
 inline void __syncwarp(unsigned mask = ~0u) { ac_emu_ballot(mask, 0); }
 inline void __threadfence() {}

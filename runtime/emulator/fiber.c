@@ -9,7 +9,7 @@
 
 #include "runtime/emulator/device.h"
 
-enum { STACK_BYTES = 256 * 1024, GUARD_BYTES = 64 * 1024 };
+enum { STACK_BYTES = 256 * 1024, GUARD_BYTES = 64 * 1024, CROWDED_STACK_BYTES = 64 * 1024 };
 
 struct AcEmuFiber {
 #ifdef __x86_64__
@@ -20,10 +20,11 @@ struct AcEmuFiber {
   void (*body)(void);
   const void *stack;
   size_t stack_size;
-  AcEmuFiber *older;
+  AcEmuFiber *older, *next_resting;
 };
 
-static AcEmuFiber host, *current = &host, *newest;
+static AcEmuFiber host, *current = &host, *newest, *resting;
+static size_t fiber_count;
 
 // AddressSanitizer has to be told, even when only the kernels were built with it.
 #pragma weak __sanitizer_start_switch_fiber
@@ -83,22 +84,44 @@ static void context_swap(AcEmuFiber *from, AcEmuFiber *to) {
 AcEmuFiber *ac_emu_fiber_host(void) { return &host; }
 AcEmuFiber *ac_emu_fiber_current(void) { return current; }
 
-AcEmuFiber *ac_emu_fiber_create(void (*body)(void)) {
-  char *guard = mmap(NULL, GUARD_BYTES + STACK_BYTES, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
-  if (guard == MAP_FAILED || mprotect(guard, GUARD_BYTES, PROT_NONE) != 0) {
+// A cooperative grid keeps tens of thousands of threads waiting, and a process may not have so many
+// mappings. So only the stacks of one block get guards; the others merge into one mapping.
+static char *map_stack(size_t *out_size) {
+  bool is_guarded = fiber_count < AC_EMU_MAX_THREADS;
+  size_t guard = is_guarded ? GUARD_BYTES : 0;
+  *out_size = is_guarded ? STACK_BYTES : CROWDED_STACK_BYTES;
+  char *start = mmap(NULL, guard + *out_size, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED || (is_guarded && mprotect(start, guard, PROT_NONE) != 0)) {
     ac_emu_say("the host has no room for another thread's stack");
     abort();
   }
+  madvise(start + guard, *out_size, MADV_NOHUGEPAGE); // most of a stack is never touched
+  return start + guard;
+}
+
+static AcEmuFiber *fiber_create(void (*body)(void)) {
+  size_t size;
+  char *stack = map_stack(&size);
   // Stacks that all began at the same offset in a page would compete for the same cache sets.
-  size_t size = !newest || newest->stack_size < STACK_BYTES - GUARD_BYTES
-                    ? STACK_BYTES
-                    : newest->stack_size - 320;
+  size -= fiber_count++ * 320 % (size / 4);
   AcEmuFiber *fiber = ac_emu_allocate(sizeof *fiber);
-  *fiber =
-      (AcEmuFiber){.body = body, .stack = guard + GUARD_BYTES, .stack_size = size, .older = newest};
-  context_prepare(fiber, guard + GUARD_BYTES, size);
+  *fiber = (AcEmuFiber){.body = body, .stack = stack, .stack_size = size, .older = newest};
+  context_prepare(fiber, stack, size);
   return newest = fiber;
+}
+
+AcEmuFiber *ac_emu_fiber_take(void (*body)(void)) {
+  AcEmuFiber *fiber = resting;
+  if (!fiber) return fiber_create(body);
+  resting = fiber->next_resting;
+  return fiber;
+}
+
+void ac_emu_fiber_rest(AcEmuFiber *to) {
+  current->next_resting = resting;
+  resting = current;
+  ac_emu_fiber_switch(to);
 }
 
 void ac_emu_fiber_switch(AcEmuFiber *to) {

@@ -4,6 +4,10 @@
 // a kernel that never waits is a plain loop on a single fiber. One that waits keeps its fiber, and
 // the next thread takes an idle one. The next is always the first that is ready (in reverse order,
 // the last), so each warp gets as far ahead of the others as the barriers allow.
+//
+// A block that reaches the grid's barrier is parked, with its fibers and a copy of its shared
+// memory. Once all are, they go on in the same order, so each block too gets as far ahead as it
+// can.
 #include "runtime/emulator/grid.h"
 
 #include <stdarg.h>
@@ -34,10 +38,18 @@ typedef struct {
   uint32_t live, ready, exchanging; // a bit for each lane
 } Warp;
 
+typedef struct {
+  AcEmuFiber *fibers[AC_EMU_MAX_THREADS];
+  AcEmuSharedCopy shared;
+} ParkedBlock;
+
 static struct {
   AcEmuKernel kernel;
   bool is_reversed;
-  uint64_t block_count, blocks_started;
+  uint64_t block_count, blocks_started; // since the last barrier of the grid
+  ParkedBlock *parked;                  // in the order of starting; NULL unless it is cooperative
+  uint64_t blocks_parked;
+  bool is_resuming;
   unsigned thread_count, current;
   uint32_t ready_warps;
   Warp warps[AC_EMU_MAX_THREADS / AC_EMU_WARP];
@@ -46,9 +58,8 @@ static struct {
     const char *file;
     int line;
     unsigned arrived, votes, result;
+    bool is_of_grid;
   } barrier;
-  AcEmuFiber *idle[AC_EMU_MAX_THREADS];
-  int idle_count;
 } grid;
 
 bool ac_emu_grid_is_running(void) { return ac_emu_fiber_current() != ac_emu_fiber_host(); }
@@ -89,9 +100,32 @@ static void wake_block(void) {
 
 static void start_block(void) {
   uint64_t block = grid.blocks_started++;
-  if (block) ac_emu_shared_next_block();
+  if (block || grid.is_resuming) ac_emu_shared_next_block();
   blockIdx = unflatten(grid.is_reversed ? grid.block_count - 1 - block : block, gridDim);
   wake_block();
+  if (!grid.is_resuming) return;
+  ParkedBlock *parked = &grid.parked[block];
+  ac_emu_shared_restore(&parked->shared);
+  for (unsigned t = 0; t < grid.thread_count; t++) grid.threads[t].fiber = parked->fibers[t];
+}
+
+static void park_block(void) {
+  ParkedBlock *parked = &grid.parked[grid.blocks_started - 1];
+  parked->shared = ac_emu_shared_save();
+  for (unsigned t = 0; t < grid.thread_count; t++) {
+    parked->fibers[t] = grid.threads[t].fiber;
+    grid.threads[t].fiber = NULL;
+  }
+  grid.blocks_parked++;
+}
+
+static void open_grid_barrier(void) {
+  if (grid.blocks_parked != grid.block_count)
+    ac_emu_grid_fault(cudaErrorLaunchFailure,
+                      "divergent barrier: only %llu of %llu blocks reach the grid's",
+                      (unsigned long long)grid.blocks_parked, (unsigned long long)grid.block_count);
+  grid.blocks_started = grid.blocks_parked = 0;
+  grid.is_resuming = true;
 }
 
 static void open_barrier(void) {
@@ -101,7 +135,10 @@ static void open_barrier(void) {
         grid.barrier.arrived, grid.thread_count, grid.barrier.file, grid.barrier.line);
   grid.barrier.result = grid.barrier.votes;
   grid.barrier.arrived = grid.barrier.votes = 0;
-  wake_block();
+  if (grid.barrier.is_of_grid)
+    park_block();
+  else
+    wake_block();
 }
 
 // With no thread ready, opens the barrier or starts a block. Returns false at the end of the grid.
@@ -111,10 +148,10 @@ __attribute__((noinline)) static bool advance(void) {
       ac_emu_grid_fault(cudaErrorLaunchFailure,
                         "divergent warp: lanes %#x of warp %u wait for lanes that never join them",
                         grid.warps[w].exchanging, w);
-  if (grid.barrier.arrived)
-    open_barrier();
-  else if (grid.blocks_started < grid.block_count)
-    start_block();
+  if (grid.barrier.arrived) open_barrier();
+  if (grid.ready_warps) return true;
+  if (grid.blocks_started == grid.block_count && grid.blocks_parked) open_grid_barrier();
+  if (grid.blocks_started < grid.block_count) start_block();
   return grid.ready_warps != 0;
 }
 
@@ -179,21 +216,16 @@ static void run_threads(void) {
     retire_thread();
     const Thread *next = choose_thread();
     if (next && !next->fiber) continue;
-    grid.idle[grid.idle_count++] = ac_emu_fiber_current();
-    ac_emu_fiber_switch(next ? next->fiber : ac_emu_fiber_host());
+    ac_emu_fiber_rest(next ? next->fiber : ac_emu_fiber_host());
   }
-}
-
-static AcEmuFiber *take_idle_fiber(void) {
-  return grid.idle_count ? grid.idle[--grid.idle_count] : ac_emu_fiber_create(run_threads);
 }
 
 // Lets other threads run until this one is chosen again.
 static inline void yield(Thread *self) {
+  AcEmuFiber *own = self->fiber = ac_emu_fiber_current();
   const Thread *next = choose_thread();
-  if (next == self) return;
-  self->fiber = ac_emu_fiber_current();
-  ac_emu_fiber_switch(next && next->fiber ? next->fiber : take_idle_fiber());
+  if (!next || next->fiber != own)
+    ac_emu_fiber_switch(next && next->fiber ? next->fiber : ac_emu_fiber_take(run_threads));
   self->fiber = NULL;
 }
 
@@ -219,12 +251,13 @@ uint32_t ac_emu_ballot(uint32_t mask, int predicate) {
   return (uint32_t)ac_emu_exchange(mask, predicate != 0, BALLOT);
 }
 
-int ac_emu_barrier(int predicate, const char *file, int line) {
+static int wait_at_barrier(int predicate, const char *file, int line, bool is_of_grid) {
   if (grid.barrier.arrived && grid.barrier.line != line)
     ac_emu_grid_fault(cudaErrorLaunchFailure, "divergent barrier: threads wait at %s:%d and %s:%d",
                       grid.barrier.file, grid.barrier.line, file, line);
   grid.barrier.file = file;
   grid.barrier.line = line;
+  grid.barrier.is_of_grid = is_of_grid;
   grid.barrier.arrived++;
   grid.barrier.votes += predicate != 0;
   set_aside(grid.current);
@@ -232,15 +265,31 @@ int ac_emu_barrier(int predicate, const char *file, int line) {
   return (int)grid.barrier.result;
 }
 
-void ac_emu_grid_run(const cudaLaunchConfig_t *config, const AcEmuKernel *kernel) {
+int ac_emu_barrier(int predicate, const char *file, int line) {
+  return wait_at_barrier(predicate, file, line, false);
+}
+
+void ac_emu_grid_barrier(void) {
+  if (!grid.parked)
+    ac_emu_grid_fault(cudaErrorLaunchFailure, "the grid's barrier needs a cooperative launch");
+  wait_at_barrier(0, "the grid's barrier", 0, true);
+}
+
+void ac_emu_grid_run(const cudaLaunchConfig_t *config, const AcEmuKernel *kernel,
+                     bool is_cooperative) {
   gridDim = config->gridDim;
   blockDim = config->blockDim;
   grid.kernel = *kernel;
   grid.is_reversed = ac_emu_is_reversed();
   grid.block_count = (uint64_t)gridDim.x * gridDim.y * gridDim.z;
   grid.blocks_started = 0;
+  grid.is_resuming = false;
+  grid.parked = is_cooperative ? ac_emu_allocate(grid.block_count * sizeof *grid.parked) : NULL;
   grid.thread_count = blockDim.x * blockDim.y * blockDim.z;
   for (unsigned t = 0; t < grid.thread_count; t++) grid.threads[t].index = unflatten(t, blockDim);
   choose_thread();
-  ac_emu_fiber_switch(take_idle_fiber());
+  ac_emu_fiber_switch(ac_emu_fiber_take(run_threads));
+  for (uint64_t block = 0; grid.parked && block < grid.block_count; block++)
+    free(grid.parked[block].shared.bytes); // left by a fault
+  free(grid.parked);
 }

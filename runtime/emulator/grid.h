@@ -6,7 +6,8 @@
 #include "runtime/emulator/hooks.h"
 
 // Returns when every thread has, or one has faulted.
-void ac_emu_grid_run(const cudaLaunchConfig_t *config, const AcEmuKernel *kernel);
+void ac_emu_grid_run(const cudaLaunchConfig_t *config, const AcEmuKernel *kernel,
+                     bool is_cooperative);
 // Whether the caller is a thread of a kernel.
 bool ac_emu_grid_is_running(void);
 // From such a thread: faults the device, naming the kernel and the thread, and abandons the grid.

@@ -26,6 +26,8 @@ cudaError_t ac_emu_launch(const cudaLaunchConfig_t *config, const AcEmuKernel *k
 
 // Waits for the whole block. Returns how many threads passed a non-zero `predicate`.
 int ac_emu_barrier(int predicate, const char *file, int line);
+// Waits for every block of a cooperative launch.
+void ac_emu_grid_barrier(void);
 int ac_emu_lane(void);
 // Both wait for the lanes in `mask`. The first returns the `value` that lane `source` passed, the
 // second a bit for each lane that passed a non-zero `predicate`.

@@ -151,6 +151,50 @@ SCENARIO(dynamic_shared_overrun) {
   expect_near(download(data, 4), {3, 2, 1, 0});
 }
 
+SCENARIO(large_shared_memory) {
+  enum { BYTES = 90 << 10 };
+  float *data = upload(ramp(4));
+  if (!planted)
+    OK(cudaFuncSetAttribute(reinterpret_cast<const void *>(reverse_in_place),
+                            cudaFuncAttributeMaxDynamicSharedMemorySize, BYTES));
+  cudaLaunchConfig_t config = {1, 4, BYTES};
+  OK(cudaLaunchKernelEx(&config, reverse_in_place, data));
+  expect_near(download(data, 4), {3, 2, 1, 0});
+}
+
+// Each block passes its numbers to the next, twice, and keeps a sum of them in shared memory.
+static __global__ void pass_around(float *slots, float *out, unsigned absent, bool waits_to_write) {
+  __shared__ float sums[THREADS];
+  unsigned own = blockIdx.x * THREADS + threadIdx.x, next = (own + THREADS) % (gridDim.x * THREADS);
+  float number = sums[threadIdx.x] = static_cast<float>(own);
+  for (int round = 0; round < 2 && blockIdx.x != absent; round++) {
+    slots[own] = number;
+    cooperative_groups::this_grid().sync();
+    sums[threadIdx.x] += number = slots[next];
+    if (waits_to_write) cooperative_groups::this_grid().sync();
+  }
+  out[own] = sums[threadIdx.x];
+}
+
+static void pass_among(unsigned blocks, bool is_cooperative, unsigned absent, bool waits_to_write) {
+  unsigned count = blocks * THREADS;
+  float *out = device_floats(count);
+  cudaLaunchAttribute attribute = {cudaLaunchAttributeCooperative};
+  attribute.val.cooperative = is_cooperative;
+  cudaLaunchConfig_t config = {blocks, THREADS, 0, nullptr, &attribute, 1};
+  OK(cudaLaunchKernelEx(&config, pass_around, device_floats(count), out, absent, waits_to_write));
+  Floats sums(count);
+  for (unsigned i = 0; i < count; i++)
+    sums[i] = static_cast<float>(i + (i + THREADS) % count + (i + 2 * THREADS) % count);
+  expect_near(download(out, count), sums);
+}
+
+enum : unsigned { NO_BLOCK = ~0u };
+SCENARIO(missing_grid_barrier) { pass_among(20, true, NO_BLOCK, !planted); }
+SCENARIO(divergent_grid_barrier) { pass_among(3, true, planted ? 1u : NO_BLOCK, true); }
+SCENARIO(grid_barrier_in_plain_launch) { pass_among(3, !planted, NO_BLOCK, true); }
+SCENARIO(large_cooperative_grid) { pass_among(planted ? 5000 : 1, true, NO_BLOCK, true); }
+
 static __global__ void sum_rows(const float *in, float *out) {
   __shared__ float partial[32];
   float sum = in[blockIdx.x * blockDim.x + threadIdx.x];
