@@ -1,5 +1,6 @@
 // The CUDA kernel for attention.
 #include "codegen/cuda/kernels.h"
+#include "runtime/cuda/sharing.h"
 
 // The scores are never stored, so their number may be any.
 static bool attention_accepts(const Target *target, const Node *node) {
@@ -20,6 +21,11 @@ static void attention_needs(Context *cx, const Target *target, const Node *node,
       cuda_is_read_once(node, ATTENTION_Q) &&
       y->shape.dims[y->shape.rank - 1] <= AC_CUDA_ATTENTION_COLUMNS;
   out->outputs[0] = cuda_unit_among_last(y, 1);
+  const Shape keys = node_input(node, ATTENTION_K)->shape;
+  const int row = y->shape.rank - 2;
+  out->least_workspace = out->preferred_workspace = ac_cuda_attention_workspace(
+      shape_count_of(y->shape, axes_between(0, row)), y->shape.dims[row], keys.dims[keys.rank - 2],
+      y->shape.dims[row + 1]);
 }
 
 static void attention_emit(Emitter *e, const Step *step) {
@@ -46,8 +52,10 @@ static void attention_emit(Emitter *e, const Step *step) {
   fields_flag(&fields, "mask_is_bool", mask.value && mask.value->type == TYPE_BOOL);
   fields_flag(&fields, "causal", attributes->causal);
   fields_flag(&fields, "zero_nan", attributes->zero_nan);
+  fields_flag(&fields, "allows_tf32", e->target->precision == PRECISION_TF32);
   const char *name = fields_end(&fields, "AcCudaAttention");
-  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_attention", name, ATTENTION_INPUTS));
+  emit_call(e, "%s, %s)", cuda_open_call(e, step, "ac_cuda_attention", name, ATTENTION_INPUTS),
+            emit_scratch(e, step));
 }
 
 const Kernel cuda_attention_kernel = {"cuda_attention", PRIM_ATTENTION, attention_accepts,

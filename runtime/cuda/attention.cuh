@@ -1,11 +1,18 @@
-// Attention that never holds the score matrix. A block takes a tile of queries past all the keys, a
-// tile at a time, and keeps for each query the largest score so far, the sum of the weights and the
-// weighted values. When a larger score turns up, the sums are scaled down to match.
+// Attention that never holds the score matrix. Queries go past the keys a tile at a time, and each
+// keeps the largest score so far, the sum of the weights and the weighted values. When a larger
+// score turns up, the sums are scaled down to match. Two such states merge in the same way, so the
+// keys can be shared out too.
 //
-// This is what the two kernels share: one in float32 arithmetic, and one on tensor cores.
+//   attention_few.cu   up to four queries in a head   a warp for each query
+//   attention_mma.cu   half precision or TF32         tensor cores
+//   attention.cu       anything else                  tiles in float32 arithmetic
+//
+// Where the queries would leave the card idle, the last two put fewer of them in a block, and all
+// three cut the keys into parts (sharing.h), which a second launch merges in a fixed order.
 #ifndef ARENAC_RUNTIME_CUDA_ATTENTION_CUH
 #define ARENAC_RUNTIME_CUDA_ATTENTION_CUH
 
+#include "runtime/cuda/sharing.h"
 #include "runtime/cuda/tile.cuh"
 
 namespace arenac {
@@ -13,11 +20,34 @@ namespace arenac {
 struct AttentionOperands {
   const void *q, *k, *v, *mask;
   void *y;
+  int parts, part_keys;
+  float *states; // with several parts: [head][query][part][the sums, then a Weights]
 };
 
-// False, with nothing done, unless the operands are half precision, aligned and narrow enough.
+// Each is false, with nothing done, unless the step is of its kind.
+bool attend_few_queries(AcRun *run, const AcCudaAttention &attention, AttentionOperands operands);
 bool attend_on_tensor_cores(AcRun *run, const AcCudaAttention &attention,
                             AttentionOperands operands);
+
+// Blocks for every head and part, each of so many queries and columns of v.
+struct AttentionTiling : Tiling {
+  int64_t count;
+  AttentionTiling(const AcCudaAttention &attention, AttentionOperands operands, int queries,
+                  int columns)
+      : Tiling(attention.y.extents[AC_CUDA_ROW], attention.y.extents[AC_CUDA_COLUMN], queries,
+               columns),
+        count(blocks(ac_cuda_count(&attention.y, AC_CUDA_ROW)) * operands.parts) {}
+};
+
+AC_DEVICE float *state_of(const AcCudaAttention &attention, const AttentionOperands &operands,
+                          int query_of_all, int part) {
+  int size = attention.y.extents[AC_CUDA_COLUMN] + 2;
+  return operands.states + ((int64_t)query_of_all * operands.parts + part) * size;
+}
+
+AC_DEVICE float result_of(const AcCudaAttention &attention, float total, float weighted_sum) {
+  return attention.zero_nan && !(total > 0) ? 0 : weighted_sum / total;
+}
 
 // How many keys the queries before `end_query` see.
 AC_DEVICE int visible_keys(const AcCudaAttention &attention, int end_query) {
@@ -25,15 +55,35 @@ AC_DEVICE int visible_keys(const AcCudaAttention &attention, int end_query) {
   return attention.causal && end_query < keys ? end_query : keys;
 }
 
+// What a block is to do.
+struct Assignment {
+  int head, part, first_query, first_column, first_key, end_key;
+  Index index; // of the head
+
+  AC_DEVICE Assignment(const AcCudaAttention &attention, const AttentionOperands &operands,
+                       const Tiling &tiling) {
+    Tiling::Place tile = tiling.place();
+    head = tile.batch / operands.parts, part = tile.batch % operands.parts;
+    first_query = tile.row, first_column = tile.column;
+    first_key = part * operands.part_keys;
+    end_key =
+        min(first_key + operands.part_keys, visible_keys(attention, tile.row + tiling.tile_rows));
+    index = unravel<AC_CUDA_ROW>(attention.y, head);
+  }
+};
+
 // One query's progress. `Lanes` neighbouring lanes share it, each with its own part of the total.
 template <typename T, int Lanes> struct Query {
-  int keys, mask_row; // how many it sees, and where their mask begins
-  float top = -INFINITY, total = 0;
+  int number, keys, mask_row; // the last two: where its keys end, and where their mask begins
+  Weights weights = {-INFINITY, 0};
 
-  // The last axis of `index` is zero. A query past the end sees nothing.
-  AC_DEVICE void start(const AcCudaAttention &attention, Index index) {
-    bool exists = index.at[AC_CUDA_ROW] < attention.q.extents[AC_CUDA_ROW];
-    keys = exists ? visible_keys(attention, index.at[AC_CUDA_ROW] + 1) : 0;
+  // A query past the last sees nothing.
+  AC_DEVICE void start(const AcCudaAttention &attention, const Assignment &block,
+                       int within_block) {
+    Index index = block.index;
+    index.at[AC_CUDA_ROW] = number = block.first_query + within_block;
+    bool exists = number < attention.q.extents[AC_CUDA_ROW];
+    keys = exists ? min(block.end_key, visible_keys(attention, number + 1)) : 0;
     mask_row = exists ? locate(attention.mask, index) : 0;
   }
 
@@ -50,20 +100,33 @@ template <typename T, int Lanes> struct Query {
 
   // Turns scores into weights, and returns the factor that brings earlier sums into line with them.
   template <int Count> AC_DEVICE float weigh(float (&scores)[Count]) {
-    float largest = top;
+    float largest = weights.top;
     AC_UNROLL for (float each : scores) largest = fmaxf(largest, each);
     largest = combine_lanes(largest, Lanes, Largest());
-    float base = largest == -INFINITY ? 0 : largest, factor = ac_exp_f32(top - base);
-    top = largest;
-    total *= factor;
-    AC_UNROLL for (float &each : scores) total += each = ac_exp_f32(each - base);
+    float base = largest == -INFINITY ? 0 : largest, factor = weights.factor_for(largest);
+    weights = {largest, weights.total * factor};
+    AC_UNROLL for (float &each : scores) weights.total += each = ac_exp_f32(each - base);
     return factor;
   }
 
   // After the last key. The whole warp must call.
-  AC_DEVICE void conclude() { total = combine_lanes(total, Lanes, Sum()); }
-  AC_DEVICE float result(const AcCudaAttention &attention, float weighted_sum) const {
-    return attention.zero_nan && !(total > 0) ? 0 : weighted_sum / total;
+  AC_DEVICE void conclude() { weights.total = combine_lanes(weights.total, Lanes, Sum()); }
+
+  // Stores one column of the result or of this part's state, if there is such an element.
+  AC_DEVICE void put(const AcCudaAttention &attention, const AttentionOperands &operands,
+                     const Assignment &block, int column, float weighted_sum) const {
+    int queries = attention.y.extents[AC_CUDA_ROW], columns = attention.y.extents[AC_CUDA_COLUMN];
+    if (number >= queries || column >= columns) return;
+    if (operands.parts == 1) {
+      Index index = block.index;
+      index.at[AC_CUDA_ROW] = number, index.at[AC_CUDA_COLUMN] = column;
+      store_one<T>(operands.y, locate(attention.y, index),
+                   result_of(attention, weights.total, weighted_sum));
+      return;
+    }
+    float *state = state_of(attention, operands, block.head * queries + number, block.part);
+    state[column] = weighted_sum;
+    if (column == 0) state[columns] = weights.top, state[columns + 1] = weights.total;
   }
 };
 

@@ -37,7 +37,8 @@ static inline cudaLaunchConfig_t ac_launch_config(const AcRun *run, int64_t bloc
   return config;
 }
 
-// Every card gives a block up to 48 KiB of shared memory unasked.
+constexpr size_t AC_PLAIN_SHARED_BYTES = 48 << 10; // a block may have so much on any card
+
 template <typename... Parameters, typename... Arguments>
 static void ac_launch_shared(AcRun *run, void (*kernel)(Parameters...), int64_t blocks,
                              int block_threads, size_t shared_bytes, Arguments... arguments) {

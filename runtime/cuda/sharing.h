@@ -1,7 +1,7 @@
 // How long jobs are shared out among threads and blocks, and the workspace that this takes. The
 // compiler plans with these functions and the kernels launch by them.
 //
-// They see only sizes, never the card, so the order of a sum is the same on every card.
+// The order of a sum follows from the sizes alone, and is the same on every card.
 #ifndef ARENAC_RUNTIME_CUDA_SHARING_H
 #define ARENAC_RUNTIME_CUDA_SHARING_H
 
@@ -158,6 +158,47 @@ static inline int64_t ac_cuda_attention_workspace(int64_t heads, int64_t queries
                                                   int64_t columns) {
   int parts = ac_cuda_key_parts(heads, queries, keys).count;
   return parts > 1 ? heads * queries * parts * (columns + 2) * (int64_t)sizeof(float) : 0;
+}
+
+// Recurrent layers: see recurrent_resident.cu
+
+enum { AC_CUDA_RESIDENT_ROWS = 8, AC_CUDA_RESIDENT_UNITS = 16 }; // of a block, at most
+
+typedef struct {
+  int64_t batch, inputs, hidden; // there are no inputs where x is already projected
+  int gates, element_bytes, directions;
+} AcCudaLayerSizes;
+
+typedef struct {
+  int multiprocessors;
+  int shared_bytes; // the most that one block may have
+} AcCudaRoom;
+
+// A block for each direction, group of rows and slice of the hidden units.
+typedef struct {
+  int groups, slices;
+  int units; // in a slice; 0 if the weights do not fit the card
+  int shared_bytes;
+} AcCudaResidence;
+
+// A multiprocessor gets one block at most, so that all of them are sure to run together.
+static inline AcCudaResidence ac_cuda_residence(AcCudaLayerSizes layer, AcCudaRoom room) {
+  enum { USUAL_UNITS = 4 }; // thinner slices would only lengthen the wait between steps
+  AcCudaResidence none = {0, 0, 0, 0};
+  int64_t groups = ac_cuda_pieces(layer.batch, AC_CUDA_RESIDENT_ROWS);
+  int64_t most_slices = room.multiprocessors / (groups * layer.directions);
+  if (most_slices == 0) return none;
+  int64_t depth = layer.inputs + layer.hidden,
+          unit_bytes = depth * layer.gates * layer.element_bytes;
+  int64_t staged_bytes = depth * AC_CUDA_RESIDENT_ROWS * (int64_t)sizeof(float);
+  int64_t most =
+      ac_cuda_least((room.shared_bytes - staged_bytes) / unit_bytes, AC_CUDA_RESIDENT_UNITS);
+  int64_t units = ac_cuda_pieces(layer.hidden, most_slices);
+  if (units > most) return none;
+  if (units < USUAL_UNITS) units = ac_cuda_least(USUAL_UNITS, most);
+  AcCudaResidence residence = {(int)groups, (int)ac_cuda_pieces(layer.hidden, units), (int)units,
+                               (int)(staged_bytes + units * unit_bytes)};
+  return residence;
 }
 
 #endif

@@ -114,7 +114,7 @@ typedef struct {
   arenac_element_type type;
   AcCudaTensor q, k, v, mask, y;
   float scale;
-  bool mask_is_bool, causal, zero_nan;
+  bool mask_is_bool, causal, zero_nan, allows_tf32;
 } AcCudaAttention;
 
 typedef enum { AC_CUDA_RNN, AC_CUDA_GRU, AC_CUDA_LSTM } AcCudaCell;
@@ -124,9 +124,17 @@ typedef struct {
   arenac_element_type type;
   AcCudaTensor x, w, r, h0, c0, y, last_h, last_c;
   AcCudaCell cell;
-  bool reverse;
-  int chunk; // how many steps are projected at once
+  bool reverse, coupled_forget;
+  float clip;                        // of the gates' inputs; 0 for none
+  bool clips_cell, has_long_lengths; // the lengths are int64, and not int32
+  bool is_paired;                    // with the layer's other direction: see ac_cuda_recurrent_pair
+  int chunk;                         // how many steps are projected at once
 } AcCudaRecurrent;
+
+typedef struct {
+  const void *x, *w, *r, *bias, *h0, *c0, *reset_bias, *lengths, *peepholes;
+  void *y, *last_h, *last_c;
+} AcCudaRecurrentOperands;
 
 // Where a recurrent step keeps things in its workspace, in bytes. A library may use the rest.
 typedef struct {
@@ -147,6 +155,9 @@ static inline AcCudaRecurrentSpace ac_cuda_recurrent_space(arenac_element_type t
   at.product = at.cell + ac_cuda_round_up(batch * hidden * (int64_t)sizeof(float));
   at.projected = at.product + ac_cuda_round_up(batch * gates * size);
   at.end = at.projected + ac_cuda_round_up(chunk * batch * gates * size);
+  // A resident layer needs only the last state and the next, for two directions.
+  int64_t states = ac_cuda_round_up(4 * batch * hidden * (int64_t)sizeof(float));
+  if (at.end < states) at.end = states;
   return at;
 }
 
@@ -181,11 +192,14 @@ void ac_cuda_softmax(AcRun *run, const AcCudaSoftmax *softmax, const void *x, vo
 void ac_cuda_normalize(AcRun *run, const AcCudaNormalize *normalize, const void *x,
                        const void *scale, const void *shift, void *y, void *workspace);
 void ac_cuda_attention(AcRun *run, const AcCudaAttention *attention, const void *q, const void *k,
-                       const void *v, const void *mask, void *y);
-void ac_cuda_recurrent(AcRun *run, const AcCudaRecurrent *layer, const void *x, const void *w,
-                       const void *r, const void *bias, const void *h0, const void *c0,
-                       const void *reset_bias, void *y, void *last_h, void *last_c,
+                       const void *v, const void *mask, void *y, void *workspace);
+void ac_cuda_recurrent(AcRun *run, const AcCudaRecurrent *layer, AcCudaRecurrentOperands operands,
                        void *workspace);
+// The step of the first of two paired directions. Where the card can hold the weights of both, it
+// runs both, and the second's ac_cuda_recurrent does nothing. Otherwise each step runs its own.
+void ac_cuda_recurrent_pair(AcRun *run, const AcCudaRecurrent *first,
+                            AcCudaRecurrentOperands first_operands, const AcCudaRecurrent *second,
+                            AcCudaRecurrentOperands second_operands, void *workspace);
 
 #ifdef __cplusplus
 }

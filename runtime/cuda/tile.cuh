@@ -1,8 +1,8 @@
 // A block's tile of a matrix product, which matmul, convolution and attention are all built from.
 //
 // The block stages a few steps of depth of both operands in shared memory, depth outermost, and
-// each thread keeps a square patch of the sums in registers. While one stage is multiplied the next
-// is already on its way from device memory.
+// each thread keeps a patch of the sums in registers: square, or less high to make more blocks.
+// While one stage is multiplied the next is already on its way from device memory.
 #ifndef ARENAC_RUNTIME_CUDA_TILE_CUH
 #define ARENAC_RUNTIME_CUDA_TILE_CUH
 
@@ -16,27 +16,31 @@ constexpr int TILE_COLUMNS = ROW_LANES * PATCH;
 
 constexpr int tile_threads(int rows) { return rows / PATCH * ROW_LANES; }
 // Where this thread's patch begins in the tile.
-AC_DEVICE int patch_row() { return (int)threadIdx.x / ROW_LANES * PATCH; }
+AC_DEVICE int patch_row(int height = PATCH) { return (int)threadIdx.x / ROW_LANES * height; }
 AC_DEVICE int patch_column() { return (int)threadIdx.x % ROW_LANES * PATCH; }
 
 using Strip = Pack<float, PATCH>;
-struct Patch {
-  Strip rows[PATCH];
-};
+template <int Height> struct PatchOf { Strip rows[Height]; };
+using Patch = PatchOf<PATCH>;
 
 // Shared memory for `Lines` rows or columns. The padding spreads a line over the banks.
 template <int Depth, int Lines> struct Stage {
   Strip strips[Depth][Lines / PATCH + 1];
   AC_DEVICE float &at(int depth, int line) { return strips[depth][line / PATCH].at[line % PATCH]; }
+  // Neighbouring lines, from a multiple of their number.
+  template <int Count> AC_DEVICE Pack<float, Count> &lines(int depth, int first) {
+    return *reinterpret_cast<Pack<float, Count> *>(&at(depth, first));
+  }
 };
 
-template <int Depth, int Rows>
-AC_DEVICE void multiply_stages(const Stage<Depth, Rows> &left,
-                               const Stage<Depth, TILE_COLUMNS> &right, Patch &sums) {
-  int row = patch_row() / PATCH, column = patch_column() / PATCH;
+template <int Depth, int Rows, int Height>
+AC_DEVICE void multiply_stages(Stage<Depth, Rows> &left, const Stage<Depth, TILE_COLUMNS> &right,
+                               PatchOf<Height> &sums) {
+  int row = patch_row(Height), column = patch_column() / PATCH;
   AC_UNROLL_BY(16) for (int k = 0; k < Depth; k++) {
-    Strip a = left.strips[k][row], b = right.strips[k][column];
-    AC_UNROLL for (int i = 0; i < PATCH; i++) {
+    Pack<float, Height> a = left.template lines<Height>(k, row);
+    Strip b = right.strips[k][column];
+    AC_UNROLL for (int i = 0; i < Height; i++) {
       AC_UNROLL for (int j = 0; j < PATCH; j++) sums.rows[i].at[j] += a.at[i] * b.at[j];
     }
   }
@@ -48,8 +52,9 @@ AC_DEVICE void multiply_stages(const Stage<Depth, Rows> &left,
 // A Source has line(i) and depth(k), which work out what they can of an address, and read(line,
 // depth), which gives zero outside the operand.
 template <typename Source, int Lines, int Threads> struct Stager {
-  static constexpr int SPACING = Threads / AC_TILE_DEPTH, SHARE = Lines / SPACING;
-  static_assert(Threads % AC_TILE_DEPTH == 0 && Lines % SPACING == 0, "tile sizes must divide");
+  static constexpr int SPACING = Threads / AC_TILE_DEPTH, SHARE = (Lines - 1) / SPACING + 1;
+  static_assert(Threads % AC_TILE_DEPTH == 0 && (Lines % SPACING == 0 || SHARE == 1),
+                "tile sizes must divide");
 
   const Source &source;
   typename Source::Line lines[SHARE];
@@ -66,7 +71,9 @@ template <typename Source, int Lines, int Threads> struct Stager {
     AC_UNROLL for (int i = 0; i < SHARE; i++) values[i] = source.read(lines[i], depth);
   }
   AC_DEVICE void put(Stage<AC_TILE_DEPTH, Lines> &stage) const {
-    AC_UNROLL for (int i = 0; i < SHARE; i++) stage.at(own_depth(), own_line(i)) = values[i];
+    AC_UNROLL for (int i = 0; i < SHARE; i++) {
+      if (Lines >= SPACING || own_line(i) < Lines) stage.at(own_depth(), own_line(i)) = values[i];
+    }
   }
 };
 
@@ -76,13 +83,13 @@ template <int Rows> struct Stages {
 };
 
 // This thread's patch of the tile at (first_row, first_column). It ends with a barrier.
-template <int Rows, typename Left, typename Right>
-AC_DEVICE Patch multiply_tile(Stages<Rows> &stages, const Left &left, int first_row,
-                              const Right &right, int first_column, int depth) {
-  constexpr int THREADS = Rows / PATCH * ROW_LANES;
+template <int Height = PATCH, int Rows, typename Left, typename Right>
+AC_DEVICE PatchOf<Height> multiply_tile(Stages<Rows> &stages, const Left &left, int first_row,
+                                        const Right &right, int first_column, int depth) {
+  constexpr int THREADS = Rows / Height * ROW_LANES;
   Stager<Left, Rows, THREADS> rows(left, first_row);
   Stager<Right, TILE_COLUMNS, THREADS> columns(right, first_column);
-  Patch sums = {};
+  PatchOf<Height> sums = {};
   rows.fetch(0);
   columns.fetch(0);
   for (int next = AC_TILE_DEPTH; next - AC_TILE_DEPTH < depth; next += AC_TILE_DEPTH) {

@@ -30,7 +30,7 @@
 #define AC_FEW_WINDOWS 8192
 #endif
 
-// Attention: a block's queries.
+// Attention: a block's queries, or four times those where there are few.
 #ifndef AC_ATTENTION_QUERIES
 #define AC_ATTENTION_QUERIES 32
 #endif

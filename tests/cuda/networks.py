@@ -84,7 +84,7 @@ def transformer(dtype=np.float32):
 
 
 def sequences():
-    """Both directions of an LSTM, a GRU on its result, and an LSTM that has to become a loop."""
+    """Both directions of an LSTM, a GRU on its result, and an LSTM that clips its gates."""
     nodes = [
         node("LSTM", "x w r b", ["both", "h", "c"], hidden_size=8, direction="bidirectional"),
         node("ReduceMax", "both", "merged", axes=[1], keepdims=0),
@@ -100,6 +100,42 @@ def sequences():
         "gb": random(1, 48),
     }
     return _finish(nodes, {"x": random(7, 6, 5)}, ["y", "h", "c", "clipped"], weights)
+
+
+def bidirectional(op, outputs, batch=3, hidden=20, **attributes):
+    """One layer with first states and lengths, of which only `outputs` are used."""
+    width = hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[op]
+    lengths = np.arange(batch, dtype=np.int32) % 5 + 2
+    inputs = {"x": random(6, batch, hidden), "lengths": lengths, "h0": random(2, batch, hidden)}
+    weights = {
+        "w": random(2, width, hidden) / np.float32(np.sqrt(hidden)),
+        "r": random(2, width, hidden, seed=1) / np.float32(np.sqrt(hidden)),
+        "b": random(2, 2 * width),
+    }
+    names = "negated w r b lengths h0"
+    if op == "LSTM":
+        names += " h0 peepholes"
+        weights["peepholes"] = random(2, 3 * hidden)
+    nodes = [
+        node("Neg", "x", "negated"),
+        node(op, names, "y h", hidden_size=hidden, direction="bidirectional", **attributes),
+    ]
+    return _finish(nodes, inputs, outputs, weights)
+
+
+def attention(heads, queries, keys, width=64):
+    nodes = [
+        node("Transpose", "k", "across", perm=[0, 2, 1]),
+        node("MatMul", "q across", "products"),
+        node("Mul", "products scale", "scores"),
+        node("Softmax", "scores", "weights", axis=-1),
+        node("MatMul", "weights v", "y"),
+    ]
+    inputs = {
+        name: random(heads, rows, width, seed=seed)
+        for seed, (name, rows) in enumerate({"q": queries, "k": keys, "v": keys}.items())
+    }
+    return _finish(nodes, inputs, ["y"], {"scale": np.array(width**-0.5, np.float32)})
 
 
 def embedded():

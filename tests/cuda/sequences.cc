@@ -1,4 +1,4 @@
-// Trials of softmax, normalisation, attention and recurrent layers.
+// Trials of softmax, normalisation and attention.
 #include <algorithm>
 
 #include "runtime/cuda/sharing.h"
@@ -45,8 +45,6 @@ Tensor spread_over(Trial &trial, AcCudaRows &rows, AcCudaSpread &out_spread) {
   return tensor;
 }
 
-double sigmoid(double x) { return 1 / (1 + exp(-x)); }
-
 } // namespace
 
 void try_softmax(Trial &trial) {
@@ -88,10 +86,20 @@ void try_normalize(Trial &trial) {
 }
 
 void try_attention(Trial &trial) {
-  int batch = trial.one_of({1, 1, 2}), heads = trial.between(1, 2);
-  int queries = trial.between(1, 70), keys = trial.between(1, 140);
-  int depth = trial.width(trial.one_of({24, 24, 136}));
+  // Few queries and many keys; enough heads to fill a card; and sizes in between.
+  enum { FEW_QUERIES, MANY_KEYS, MANY_HEADS };
+  int kind = trial.between(0, 4);
+  int batch = trial.one_of({1, 1, 2}),
+      heads = kind == MANY_HEADS ? 128 / batch : trial.between(1, 2);
+  int queries = kind == FEW_QUERIES ? trial.between(1, 4)
+                                    : trial.between(5, kind == MANY_KEYS    ? 20
+                                                       : kind == MANY_HEADS ? 9
+                                                                            : 70);
+  int keys = trial.between(1, kind <= MANY_KEYS ? 400 : kind == MANY_HEADS ? 5 : 140);
+  if (kind == MANY_HEADS && trial.chance(8)) heads = 64 / batch, queries = 65, keys = 66;
+  int depth = trial.width(trial.one_of({24, 24, queries * heads > 1000 ? 8 : 136}));
   int columns = trial.chance() ? depth : trial.width(trial.one_of({24, 144}));
+  trial.allows_tf32 = !trial.chance(3);
   int key_heads = trial.chance() ? heads : 1;
   Tensor q = trial.tensor({1, batch, heads, queries, depth}, 2), mask;
   Tensor k = trial.tensor({1, batch, key_heads, keys, depth}, 2,
@@ -117,11 +125,15 @@ void try_attention(Trial &trial) {
     mask_address = mask_is_bool ? trial.bytes(flags) : mask.address;
     mask.broadcast(2, heads);
   }
-  AcCudaAttention how = {trial.type,      q.shape,       k.shape,          v.shape,
-                         mask.shape,      y.shape,       1 / sqrtf(depth), mask_is_bool,
-                         trial.chance(3), trial.chance()};
+  AcCudaAttention how = {trial.type,      q.shape,        k.shape,          v.shape,
+                         mask.shape,      y.shape,        1 / sqrtf(depth), mask_is_bool,
+                         trial.chance(3), trial.chance(), trial.allows_tf32};
+  void *workspace =
+      trial.workspace(ac_cuda_attention_workspace((int64_t)batch * heads, queries, keys, columns))
+          .address;
   trial.run(nullptr, [&](AcRun *run) {
-    ac_cuda_attention(run, &how, q.address, k.address, v.address, mask_address, y.address);
+    ac_cuda_attention(run, &how, q.address, k.address, v.address, mask_address, y.address,
+                      workspace);
   });
 
   Numbers weights(keys);
@@ -141,97 +153,4 @@ void try_attention(Trial &trial) {
     for (int key = 0; key < keys; key++) sum += weights[key] * v[in(key, at[4])];
     return sum;
   });
-}
-
-namespace {
-
-struct Layer {
-  AcCudaCell cell;
-  int hidden, gates;
-  Tensor x, w, r, bias, h0, c0, reset_bias;
-
-  // Moves one row's states on by the input at `time`.
-  void advance(int time, int row, Numbers &h, Numbers &c) const {
-    Numbers input(gates), state(gates);
-    for (int g = 0; g < gates; g++) {
-      input[g] = bias[{0, 0, 0, 0, g}] + (w.address ? 0 : x[{0, 0, time, row, g}]);
-      for (int i = 0; w.address && i < w.shape.extents[AC_CUDA_ROW]; i++)
-        input[g] += x[{0, 0, time, row, i}] * w[{0, 0, 0, i, g}];
-      for (int i = 0; i < hidden; i++) state[g] += h[i] * r[{0, 0, 0, i, g}];
-    }
-    for (int i = 0; i < hidden; i++) {
-      auto gate = [&](int n) { return input[n * hidden + i] + state[n * hidden + i]; };
-      if (cell == AC_CUDA_RNN) {
-        h[i] = tanh(gate(0));
-      } else if (cell == AC_CUDA_GRU) {
-        double recalled = state[2 * hidden + i] + reset_bias[{0, 0, 0, 0, i}];
-        double candidate = tanh(input[2 * hidden + i] + sigmoid(gate(1)) * recalled);
-        h[i] = candidate + sigmoid(gate(0)) * (h[i] - candidate);
-      } else {
-        c[i] = sigmoid(gate(2)) * c[i] + sigmoid(gate(0)) * tanh(gate(3));
-        h[i] = sigmoid(gate(1)) * tanh(c[i]);
-      }
-    }
-  }
-};
-
-} // namespace
-
-void try_recurrent(Trial &trial) {
-  int steps = trial.between(1, 7), batch = trial.one_of({1, 2, 6}), hidden = trial.width(16);
-  AcCudaCell cell = (AcCudaCell)trial.between(AC_CUDA_RNN, AC_CUDA_LSTM);
-  int gates = hidden * (cell == AC_CUDA_LSTM ? 4 : cell == AC_CUDA_GRU ? 3 : 1);
-  bool projects = !trial.chance(4), lstm = cell == AC_CUDA_LSTM;
-  int inputs = !projects ? gates : trial.chance() ? hidden : trial.width(24);
-  auto weights = [&](int rows) {
-    return trial.tensor({1, 1, 1, rows, gates}, 0.4,
-                        {trial.chance() ? Order::COLUMNS : Order::ROWS});
-  };
-  auto state = [&](bool wanted) {
-    return wanted ? trial.tensor({1, 1, 1, batch, hidden}) : Tensor();
-  };
-  Layer l = {cell,
-             hidden,
-             gates,
-             trial.tensor({1, 1, steps, batch, inputs}),
-             projects ? weights(inputs) : Tensor(),
-             weights(hidden),
-             trial.chance() ? trial.vector(gates) : Tensor(),
-             state(trial.chance()),
-             state(lstm && trial.chance()),
-             cell == AC_CUDA_GRU && trial.chance() ? trial.vector(hidden) : Tensor()};
-  Tensor y = inputs == hidden && trial.chance() ? l.x : trial.tensor({1, 1, steps, batch, hidden});
-  Tensor last_h = state(true), last_c = state(lstm);
-  AcCudaRecurrent how = {trial.type,   l.x.shape,  l.w.shape,      l.r.shape,
-                         l.h0.shape,   l.c0.shape, y.shape,        last_h.shape,
-                         last_c.shape, cell,       trial.chance(), trial.between(1, steps)};
-  int64_t least =
-      ac_cuda_recurrent_space(trial.type, batch, hidden, gates, projects * how.chunk).end;
-  AcCudaWorkspace room = trial.workspace(least + trial.one_of({0, 4096}));
-  trial.run(
-      [&](AcRun *run) {
-        if (trial.uses_libraries) ac_cublas_open(run);
-        ac_cuda_prepare_recurrent(run, 0, &how, room.address, room.size);
-      },
-      [&](AcRun *run) {
-        ac_cuda_recurrent(run, &how, l.x.address, l.w.address, l.r.address, l.bias.address,
-                          l.h0.address, l.c0.address, l.reset_bias.address, y.address,
-                          last_h.address, last_c.address, room.address);
-      });
-
-  std::vector<Numbers> h(batch), c(batch), history(steps * batch);
-  for (int row = 0; row < batch; row++) {
-    for (int i = 0; i < hidden; i++) {
-      h[row].push_back(l.h0[{0, 0, 0, row, i}]);
-      c[row].push_back(l.c0[{0, 0, 0, row, i}]);
-    }
-    for (int i = 0; i < steps; i++) {
-      int time = how.reverse ? steps - 1 - i : i;
-      l.advance(time, row, h[row], c[row]);
-      history[time * batch + row] = h[row];
-    }
-  }
-  trial.expect(y, [&](Index at) { return history[at[2] * batch + at[3]][at[4]]; });
-  trial.expect(last_h, [&](Index at) { return h[at[3]][at[4]]; });
-  trial.expect(last_c, [&](Index at) { return c[at[3]][at[4]]; });
 }

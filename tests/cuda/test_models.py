@@ -38,7 +38,7 @@ class Models(support.Case):
         self.check(networks.transformer(), kernels=["cuda_attention", "cuda_normalize", "cuBLASLt"])
 
     def test_sequences(self):
-        self.check(networks.sequences(), kernels=["cuda_recurrent", "cuBLASLt"])
+        self.check(networks.sequences(), kernels=["cuda_recurrent"])
 
     def test_without_libraries(self):
         for network in (networks.convolutions(), networks.transformer(), networks.sequences()):

@@ -9,23 +9,23 @@ TRIALS = sys.argv.pop(1)
 
 
 class Trials(unittest.TestCase):
-    def check(self, family, count, engines=()):
-        """The trials pass, and between them they meet each of `engines`."""
+    def check(self, family, count, met=(), arch="sm_90"):
+        """The trials pass, and between them they meet each engine or kernel in `met`."""
         for order in ("forward", "reverse"):
             with self.subTest(order=order):
                 done = subprocess.run(
                     [TRIALS, family, str(count)],
-                    env=os.environ | {"ARENAC_EMULATOR_ORDER": order},
+                    env=os.environ | {"ARENAC_EMULATOR_ORDER": order, "ARENAC_EMULATOR_ARCH": arch},
                     capture_output=True,
                     text=True,
                     check=False,
                 )
                 self.assertEqual(done.returncode, 0, done.stderr)
-                for engine in engines:
-                    self.assertIn(engine, done.stdout)
+                for name in met:
+                    self.assertRegex(done.stdout, name)
 
     def test_matmul(self):
-        self.check("matmul", 120, ["none", "cuBLASLt, ", "cuBLASLt + epilogue kernel"])
+        self.check("matmul", 120, ["none", "cuBLASLt, ", "cuBLASLt . epilogue kernel"])
 
     def test_conv(self):
         self.check("conv", 60, ["none", ", fused", "not fused", "no library engine fits"])
@@ -37,16 +37,18 @@ class Trials(unittest.TestCase):
         self.check("pool", 90)
 
     def test_softmax(self):
-        self.check("softmax", 60)
+        self.check("softmax", 60, ["transform_rows", "transform_summarised"])
 
     def test_normalize(self):
-        self.check("normalize", 90)
+        self.check("normalize", 90, ["transform_rows", "transform_summarised"])
 
     def test_attention(self):
-        self.check("attention", 48)
+        tiles = ["attend<.*, 1, .>", "attend<.*, 4, .>", "attend_few", "PartStates"]
+        cores = [f"attend_mma<{t}.*{shares}" for t in ("float", "Half") for shares in ("true", "false")]
+        self.check("attention", 90, tiles + cores)
 
     def test_recurrent(self):
-        self.check("recurrent", 120, ["none", "cuBLASLt"])
+        self.check("recurrent", 120, ["run_layer", "apply_gates", "thin_matmul", "cuBLASLt"], "sm_86")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-// The trials' harness and main: `trials FAMILY COUNT` prints the engines that it met, one a line.
+// The trials' harness and main: `trials FAMILY COUNT` prints the engines and kernels that it met.
 #include "tests/cuda/trial.h"
 
 #include <cstdio>
 #include <map>
-#include <set>
 
 #include "runtime/abi/scalar.h"
 
@@ -130,12 +129,21 @@ void *Trial::bytes(const std::vector<uint8_t> &contents) {
   return address;
 }
 
-AcCudaWorkspace Trial::workspace(size_t size) { return {size ? allocate(size) : nullptr, size}; }
+AcCudaWorkspace Trial::workspace(size_t size) {
+  run_.arena = size ? allocate(size) : nullptr;
+  return {run_.arena, size};
+}
 
 void Trial::run(std::function<void(AcRun *)> prepare, std::function<void(AcRun *)> step) {
   if (prepare) prepare(&run_);
   ac_reach(&run_, 0);
+  ac_emu_watch_launches(
+      [](void *trial, AcEmuLaunch launch) {
+        static_cast<Trial *>(trial)->kernels.insert(launch.name);
+      },
+      this);
   step(&run_);
+  ac_emu_watch_launches(nullptr, nullptr);
   require_no_failure();
   const char *name = cuda_.choice_count ? cuda_.choices[0].name : nullptr;
   engine = name ? name : "none";
@@ -150,7 +158,8 @@ void Trial::expect(const Tensor &result, const std::function<double(Index)> &exp
   copy(contents.data(), result.allocation, contents.size(), cudaMemcpyDeviceToHost);
   for (size_t i = 0; i < wanted.image.size() && !failed; i++) {
     double actual = decode(type, &contents[i * size]);
-    if (!is_near(type, actual, wanted.image[i]))
+    if (!is_near(allows_tf32 && type == ARENAC_FLOAT32 ? ARENAC_FLOAT16 : type, actual,
+                 wanted.image[i]))
       fail("element " + std::to_string(i) + " is " + std::to_string(actual) + ", not " +
            std::to_string(wanted.image[i]) + " (engine: " + engine + ")");
   }
@@ -162,14 +171,15 @@ int main(int argc, char **argv) {
       {"pool", try_pool},           {"softmax", try_softmax},    {"normalize", try_normalize},
       {"attention", try_attention}, {"recurrent", try_recurrent}};
   if (argc != 3 || !families.count(argv[1])) return 2;
-  std::set<std::string> engines;
+  std::set<std::string> met;
   bool failed = false;
-  for (int seed = 0; seed < std::stoi(argv[2]); seed++) {
+  for (int seed = 0; seed < std::stoi(argv[2]) && !failed; seed++) {
     Trial trial(seed);
     families.at(argv[1])(trial);
     failed |= trial.failed;
-    engines.insert(trial.engine);
+    met.insert(trial.engine);
+    met.merge(trial.kernels);
   }
-  for (const std::string &engine : engines) puts(engine.c_str());
+  for (const std::string &name : met) puts(name.c_str());
   return failed;
 }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <initializer_list>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,7 @@ class Trial {
 public:
   arenac_element_type type;
   bool uses_libraries;
+  bool allows_tf32 = false; // float32 results are then held to the tolerance of float16
 
   explicit Trial(int seed);
   ~Trial();
@@ -56,7 +58,7 @@ public:
   Tensor vector(int length) { return tensor({1, 1, 1, 1, length}, 1, {Order::ROWS, false}); }
   void upload(const Tensor &tensor);
   void *bytes(const std::vector<uint8_t> &contents);
-  AcCudaWorkspace workspace(size_t size);
+  AcCudaWorkspace workspace(size_t size); // which is the run's whole arena
 
   // Prepares and runs step 0, and notes which engine it got.
   void run(std::function<void(AcRun *)> prepare, std::function<void(AcRun *)> step);
@@ -65,6 +67,7 @@ public:
 
   bool failed = false;
   std::string engine;
+  std::set<std::string> kernels; // that were launched
 
 private:
   void fail(const std::string &why);
