@@ -30,7 +30,7 @@ template <typename T, int Width, int Keys, int Threads> struct Rows {
   Wide packs[Keys][Width / WIDE + 2];
 
   AC_DEVICE void fill(const Matrix<T> &matrix, int first_row) {
-    AC_UNROLL for (int i = 0; i < Keys * Width / WIDE; i += Threads) {
+    AC_UNROLL_BY(4) for (int i = 0; i < Keys * Width / WIDE; i += Threads) {
       int position = (i + (int)threadIdx.x) * WIDE, row = position / Width,
           column = position % Width;
       int line = matrix.line(first_row + row);
@@ -174,7 +174,7 @@ __global__ void __launch_bounds__(S::THREADS, AC_ATTENTION_BLOCKS)
     if (share > 0) own.hand_over(shared.handovers[share - 1], lane);
     __syncthreads();
     if (share > 0) return;
-    for (const auto &handover : shared.handovers) own.take_over(handover, lane);
+    AC_UNROLL_BY(1) for (const auto &handover : shared.handovers) own.take_over(handover, lane);
   }
   AC_UNROLL for (int t = 0; t < own.TILES; t++) {
     AC_UNROLL for (int i = 0; i < 4; i++) {
