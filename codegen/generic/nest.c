@@ -139,6 +139,7 @@ void nest_finish(Nest *n, int64_t work) {
   const char *name =
       emit_definition(e, n->step, "AC_NEST(", pool_format(n->cx, ") {\n%s}\n", n->body.chars));
   const bool parallel = e->target->threads > 1 && n->pieces > 1 && work >= WORTH_THREADS;
+  if (parallel) emit_include(e, "runtime/cpu/threads.h");
   emit_call(e, "AC_%s(%s, %lld, %s)", parallel ? "PARALLEL" : "SERIAL", name, (long long)n->pieces,
             nest_arguments(n));
 }

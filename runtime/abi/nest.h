@@ -74,9 +74,8 @@ AC_SCALAR uint64_t ac_key_f64(double x) {
 // Four elements that a CUDA thread reads or writes in one access.
 template <typename T> struct alignas(4 * sizeof(T)) AcQuad { T at[4]; };
 #else
-#include "runtime/cpu/threads.h"
-
-// On the CPU a nest is an AcWork over a list of addresses, and does a range of its pieces.
+// On the CPU a nest is an AcWork over a list of addresses, and does a range of its pieces. Code
+// that uses AC_PARALLEL includes runtime/cpu/threads.h.
 #define AC_NEST(name)                                                                              \
   static __attribute__((noinline)) void name(const void *job, int64_t begin, int64_t end,          \
                                              __attribute__((unused)) int thread)
