@@ -15,7 +15,7 @@ cuda_trials = executable(
 test('cuda trials', cuda_python, args: [files('test_trials.py'), cuda_trials], suite: 'cuda',
      timeout: 600)
 
-foreach name : ['long_jobs', 'models', 'nvcc']
+foreach name : ['layers', 'long_jobs', 'models', 'nvcc']
   test('cuda ' + name, cuda_python, args: files('test_' + name + '.py'),
        suite: name == 'nvcc' ? ['cuda', 'toolchains'] : 'cuda',
        depends: arenac, timeout: 900,

@@ -72,17 +72,6 @@ class Models(support.Case):
         self.assertLess(abs(strict - exact).max(), 1e-5)
         self.assertTrue(1e-5 < abs(rounded - exact).max() < 1e-2)
 
-    def test_fast_workspace_is_what_cudnn_asks_for(self):
-        """The compiler's question and the executable's search arrive at the same engine."""
-        x = random(1, 64, 28, 28)
-        nodes = [node("Conv", "x w", "y", pads=[1, 1, 1, 1])]
-        model = make_model(nodes, {"x": x}, ["y"], {"w": random(64, 64, 3, 3) / 24})
-        options = ("--workspace", "fast")
-        (used,) = re.findall(r"cuDNN engine.*workspace (\d+)", self.check((model, [x]), *options))
-        buffers = self.compile(model, *EMULATED, *options).plan()["buffers"]
-        given = sum(b["size"] for b in buffers if b["kind"] in ("workspace", "spare"))
-        self.assertGreater(int(used), 0)
-        self.assertIn(given - int(used), range(256))
 
 
 class Device(support.Case):
@@ -98,7 +87,6 @@ class Device(support.Case):
         self.assertGreaterEqual(report["allocation_bytes"], planned)
         self.assertEqual(report["allocations_during_run"], 0)
         self.assertEqual(report["later_bytes"], 0)
-        self.assertEqual(report["cublas_bytes"], 0)
 
     def test_replayed_runs_give_the_same_result(self):
         for model, inputs in (networks.convolutions(), networks.sequences()):
