@@ -8,9 +8,10 @@
 static void print_cost(Tradeoffs plans, int row, Text *out) {
   const Tradeoff *plan = &plans.items[row];
   const double usual_ns = plans.items[0].estimated_ns;
-  text_print(out, " %14.2fx %13d%s%s\n", usual_ns > 0 ? plan->estimated_ns / usual_ns : 1,
+  text_print(out, " %14.2fx %13d%s%s%s%s\n", usual_ns > 0 ? plan->estimated_ns / usual_ns : 1,
              plan->tiled_chains, plan->is_default ? "  the default" : "",
-             plan->recomputes ? "  recomputes" : "");
+             plan->recomputes ? "  recomputes" : "", plan->drops_cudnn ? "  no cuDNN" : "",
+             plan->drops_cublas ? "  no cuBLAS" : "");
 }
 
 static void print_arenas(Tradeoffs plans, Text *out) {
@@ -52,6 +53,8 @@ static json_t *plans_json(Context *cx, Tradeoffs plans, bool are_budgets) {
       json_put(cx, row, "total_bytes", json_integer(plan->total_bytes));
       json_put(cx, row, "resident_weight_bytes", json_integer(plan->resident_bytes));
       json_put(cx, row, "streamed_weight_bytes", json_integer(plan->streamed_bytes));
+      json_put(cx, row, "drops_cudnn", json_boolean(plan->drops_cudnn));
+      json_put(cx, row, "drops_cublas", json_boolean(plan->drops_cublas));
     }
     json_put(cx, row, "estimated_ns", json_whole_number(plan->estimated_ns));
     json_put(cx, row, "tiled_chains", json_integer(plan->tiled_chains));

@@ -243,7 +243,8 @@ class ArenaMap {
         const bottom = Math.round(this.curveY(bytes));
         bytes += this.live[kind][step];
         const top = Math.round(this.curveY(bytes));
-        if (top < bottom) this.fill(kind, x, top, 1, bottom - top);
+        const colour = this.colourOf({ kind, module: null }); // it is no one module's
+        if (top < bottom) this.fill(colour, x, top, 1, bottom - top);
       }
     }
   }

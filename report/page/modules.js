@@ -4,7 +4,8 @@ const MODULE_COLOURS = 8; // as many as page.css has
 
 function showColours({ plan, main_modules }, map) {
   const kinds = new Set(plan.buffers.map((buffer) => buffer.kind));
-  const coloured = main_modules.slice(0, MODULE_COLOURS);
+  const largestFew = main_modules.slice(0, MODULE_COLOURS);
+  const coloured = plan.modules.map(({ name }) => name).filter((name) => largestFew.includes(name));
   const moduleColour = ({ kind, module }) => {
     const index = coloured.findIndex((outer) => isWithin(module, outer));
     return kind === "spare" ? kind : index < 0 ? "no-module" : `module-${index}`;

@@ -128,8 +128,10 @@ function showChoices(parent, choices, { flag, parts, isChosen }) {
     const time = usual.estimated_ns ? choice.estimated_ns / usual.estimated_ns : 1;
     const made = row(choice.default ? "the default" : flag(choice), ...bar(parts(choice), full),
                      element("div", "number", `${time.toFixed(2)}× the time`));
-    made.firstChild.title =
-      counted(choice.tiled_chains, "tiled chain") + (choice.recomputes ? "; recomputes" : "");
+    made.firstChild.title = [
+      counted(choice.tiled_chains, "tiled chain"), choice.recomputes && "recomputes",
+      choice.drops_cudnn && "no cuDNN", choice.drops_cublas && "no cuBLAS",
+    ].filter(Boolean).join("; ");
     made.classList.toggle("chosen", isChosen(choice));
     parent.append(made);
   });

@@ -64,6 +64,7 @@ static void print_weights(const Report *report, Buffers buffers, Text *out) {
     return;
   }
   print_field(out, "alive", "through the whole run, outside the arena");
+  if (report->limits->limits_total && report->limits->budget == BUDGET_SMALLEST) return;
   print_field(out, "to free it", "%s streams the weights that do not fit",
               report->limits->limits_total ? "a smaller --budget" : "--budget SIZE");
 }

@@ -30,7 +30,9 @@ Remarks remarks_about(Context *cx, Remarks among, Words subjects) {
 }
 
 void print_remarks_about(const Graph *graph, Words subjects, Text *out) {
-  log_print_remarks(remarks_about(out->cx, all_remarks(graph), subjects), "  ", true, out);
+  const Remarks remarks = remarks_about(out->cx, all_remarks(graph), subjects);
+  if (!remarks.count) text_print(out, "  no rule came near it\n");
+  log_print_remarks(remarks, "  ", true, out);
 }
 
 const char *names_text(Context *cx, Words names) {

@@ -88,9 +88,16 @@ static void list_kind(Subjects found, SubjectKind kind, Text *out) {
 }
 
 static void list_near_misses(const Graph *graph, Subjects found, Text *out) {
-  Words names = {0};
-  for (int i = 0; i < found.count; i++) PUSH(out->cx, &names, found.items[i]->name);
-  const Remarks misses = remarks_about(out->cx, near_misses(graph), names);
+  Words names = {0}, rules = {0};
+  for (int i = 0; i < found.count; i++)
+    PUSH(out->cx, found.items[i]->kind == SUBJECT_RULE ? &rules : &names, found.items[i]->name);
+  const Remarks all = near_misses(graph);
+  Remarks misses = {0}, of_other_rules = {0};
+  for (int i = 0; i < all.count; i++)
+    PUSH(out->cx, words_find(rules, all.items[i]->rule) >= 0 ? &misses : &of_other_rules,
+         all.items[i]);
+  const Remarks named = remarks_about(out->cx, of_other_rules, names);
+  for (int i = 0; i < named.count; i++) PUSH(out->cx, &misses, named.items[i]);
   if (misses.count) text_print(out, "Near misses among them\n");
   log_print_remarks(misses, "  ", true, out);
 }

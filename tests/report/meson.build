@@ -1,3 +1,5 @@
 # test_page.py needs a browser, so `./dev page` runs it.
-test('report', driver_python, args: files('test_report.py'), suite: 'report', depends: arenac,
-     env: driver_environment, timeout: 300)
+foreach name, file : {'report': 'test_report.py', 'json': 'test_json.py', 'why': 'test_why.py'}
+  test(name, driver_python, args: files(file), suite: 'report', depends: arenac,
+       env: driver_environment, timeout: 300)
+endforeach

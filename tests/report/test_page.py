@@ -81,6 +81,7 @@ class Looking(Page):
         self.assertRegex(self.text("#categories"), "weights(.|\n)*activations")
         self.assertRegex(self.text("#savings"), r"\+ tiling\n.*\nsaved ")
         self.assertRegex(self.text("#tradeoffs"), r"^the default\n.*\n1.00× the time\n--max-arena")
+        self.assertRegex(self.text("#budgets"), r"^the default\n.*\n1.00× the time\n--budget")
         self.assertIn("silu", self.text("#fusions"))
         self.assertIn("late_norm", self.text("#misses"))
         self.assertRegex(self.text("#weights"), r"^down\nfloat32\[2,24,3,3\]\n")
@@ -97,7 +98,7 @@ class Looking(Page):
         browser.value('byId("colours").value = "module"')
         browser.value('byId("colours").dispatchEvent(new Event("change"))')
         browser.settle()
-        self.assertRegex(self.text("#legend"), "^body\n")
+        self.assertRegex(self.text("#legend"), "^stem\nbody\nhead\n")
         self.assertNotEqual(self.box_colour(deep), self.box_colour(joined))
 
         self.assertNotIn("body.0", self.text("#modules"))
