@@ -104,10 +104,6 @@ const char *quote_for_c(Context *cx, const char *name) {
   return quote(cx, name, (Quoting){"\"", "\"\\?", "", "\\", .octal = true});
 }
 
-const char *quote_for_json(Context *cx, const char *name) {
-  return quote(cx, name, (Quoting){"\"", "\"\\", "", "\\u00"});
-}
-
 const char *quote_as_unicode(Context *cx, const char *name) {
   Text out = text_new(cx);
   for (const unsigned char *at = (const unsigned char *)name; *at;) {

@@ -21,7 +21,6 @@ void text_line(Text *text, const char *format, ...) PRINTF_LIKE(2, 3);
 const char *quote_for_terminal(Context *cx, const char *name); // control bytes as \xNN; no quotes
 const char *quote_for_comment(Context *cx, const char *name);  // safe after "//" in C; no quotes
 const char *quote_for_c(Context *cx, const char *name);        // a string literal
-const char *quote_for_json(Context *cx, const char *name);     // a JSON string, always valid UTF-8
 const char *identifier_from(Context *cx, const char *name);    // short, and not unique
 // Always valid UTF-8: a byte that is no part of a printable character becomes the character with
 // its number.

@@ -15,8 +15,3 @@ Strategy search_strategy(Graph *graph, const Target *target, const PipelineOptio
   if (!budget_find(search, budget, &found)) budget_refuse(search, budget);
   return found.strategy;
 }
-
-Tradeoffs search_tradeoffs(Graph *graph, const Target *target, const PipelineOptions *options) {
-  const Search s = {graph->cx, target, options};
-  return arena_tradeoffs(&s, arena_candidates(&s, graph));
-}

@@ -5,4 +5,3 @@
 
 // Fails with STATUS_LIMIT_MISSED when no plan fits.
 Strategy search_strategy(Graph *graph, const Target *target, const PipelineOptions *options);
-Tradeoffs search_tradeoffs(Graph *graph, const Target *target, const PipelineOptions *options);

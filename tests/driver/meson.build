@@ -1,6 +1,6 @@
-model_path = '-DMODEL_PATH="@0@"'.format(meson.project_source_root() / 'models/digits/model.onnx')
 test('library', executable('test-driver', 'test_duels.c', 'test_library.c', 'test_limits.c',
-                           c_args: model_path, dependencies: [criterion, dependency('threads'), driver]),
+                           dependencies: [criterion, dependency('threads'), driver]),
+     env: {'DIGITS_MODEL': meson.project_source_root() / 'models/digits/model.onnx'},
      suite: 'driver', timeout: 300)
 test('limits-thorough', executable('test-limits-thorough', 'test_limits.c', c_args: '-DSEEDS=40',
                                    dependencies: [criterion, driver], build_by_default: false),

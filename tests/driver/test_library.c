@@ -33,7 +33,7 @@ static void expect_silence(void) {
 
 static Options digits(EmitKind emit) {
   Options options = options_default();
-  options.model = MODEL_PATH;
+  options.model = getenv("DIGITS_MODEL");
   options.emit = emit;
   return options;
 }
