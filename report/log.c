@@ -85,6 +85,18 @@ static void print_first(Remarks remarks, int count, const char *indent, Text *ou
            total_miss_cost((Remarks){remarks.items + count, remarks.count - count}), out);
 }
 
+// Moves the `count` that cost most steps to the front, and otherwise keeps the order.
+static void bring_costliest_forward(Remarks remarks, int count) {
+  for (int place = 0; place < count; place++) {
+    int best = place;
+    for (int i = place + 1; i < remarks.count; i++)
+      if (remarks.items[i]->cost.steps > remarks.items[best]->cost.steps) best = i;
+    const Remark *costliest = remarks.items[best];
+    for (; best > place; best--) remarks.items[best] = remarks.items[best - 1];
+    remarks.items[place] = costliest;
+  }
+}
+
 void log_print_remarks(Remarks remarks, const char *indent, bool collapses, Text *out) {
   if (!collapses) {
     print_first(remarks, remarks.count, indent, out);
@@ -93,8 +105,9 @@ void log_print_remarks(Remarks remarks, const char *indent, bool collapses, Text
   const Groups groups = group_repeats(out->cx, remarks);
   for (int i = 0; i < groups.count; i++) {
     const Remarks repeats = *groups.items[i];
-    print_first(repeats, repeats.count > SHOWN_REPEATS + 1 ? SHOWN_REPEATS : repeats.count, indent,
-                out);
+    const int shown = repeats.count > SHOWN_REPEATS + 1 ? SHOWN_REPEATS : repeats.count;
+    if (shown < repeats.count) bring_costliest_forward(repeats, shown);
+    print_first(repeats, shown, indent, out);
   }
 }
 

@@ -14,8 +14,8 @@ MissCost total_miss_cost(Remarks remarks);
 // "4 more steps and 1.12 KiB of intermediates". NULL if it is not known.
 const char *miss_cost_text(Context *cx, MissCost cost);
 
-// A line for each. Where it `collapses`, a remark that recurs shows a few times and is then
-// counted.
+// A line for each. Where it `collapses`, a remark that recurs shows in its costliest few, and the
+// rest are counted.
 void log_print_remarks(Remarks remarks, const char *indent, bool collapses, Text *out);
 // -v: each fusion and near miss, and then the counts by rule.
 void log_print(const Graph *graph, Text *out);

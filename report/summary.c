@@ -131,7 +131,7 @@ static void print_fusions(const Graph *graph, Text *out) {
   text_print(out, "\nFusions: %s\n", counts_by_rule(graph, REMARK_DONE));
   text_print(out, "Near misses: %s", counts_by_rule(graph, REMARK_MISSED));
   if (misses.count)
-    text_print(out, ", at a cost of %s; -v or --why RULE explains each",
+    text_print(out, ", at a cost of %s; --why RULE explains each",
                steps ? counted(out->cx, steps, "step") : "no steps");
   text_print(out, "\n");
 }

@@ -47,19 +47,22 @@ static void add_miss(Graph *graph, int number, MissCost cost) {
   remark(graph, REMARK_MISSED, "lstm", NULL, "no match at cell%d", number)->cost = cost;
 }
 
-Test(explain, a_miss_has_its_cost_and_repeats_their_sum) {
+Test(explain, the_costliest_repeats_are_shown_and_the_rest_summed) {
   Graph *graph = model_build(ten_layers, NULL);
-  add_miss(graph, 0, (MissCost){true, 1, 2048, .per_trip = true});
-  add_miss(graph, 1, (MissCost){true});
-  add_miss(graph, 2, (MissCost){0});
-  add_miss(graph, 3, (MissCost){true, 2, 100});
-  add_miss(graph, 4, (MissCost){true, 3, 28});
+  add_miss(graph, 0, (MissCost){true});
+  add_miss(graph, 1, (MissCost){0});
+  EXPECT_PART(log_of(graph), "cell0; costs no more steps\nlstm: no match at cell1\n");
+  add_miss(graph, 2, (MissCost){true, 1, 2048, .per_trip = true});
+  add_miss(graph, 3, (MissCost){true, 3});
+  add_miss(graph, 4, (MissCost){true, 1, 100});
+  add_miss(graph, 5, (MissCost){true, 1, 20});
+  add_miss(graph, 6, (MissCost){true, 1, 8});
   EXPECT_PART(
       log_of(graph),
-      "lstm: no match at cell0; costs 1 more step and 2.00 KiB of intermediates, each trip\n"
-      "lstm: no match at cell1; costs no more steps\n"
-      "lstm: no match at cell2\n"
-      "lstm: ... and 2 more like it; together they cost 5 more steps and 128 B of intermediates\n");
+      "lstm: no match at cell3; costs 3 more steps\n"
+      "lstm: no match at cell2; costs 1 more step and 2.00 KiB of intermediates, each trip\n"
+      "lstm: no match at cell4; costs 1 more step and 100 B of intermediates\n"
+      "lstm: ... and 4 more like it; together they cost 2 more steps and 28 B of");
 }
 
 Test(explain, the_trace_is_indented_by_depth) {

@@ -94,3 +94,23 @@ def oddities():
     weights = {name: random(8, 8, seed=len(name)) for name in ("w", "stored_turned", "spare")}
     weights |= {"two": np.float32(2), "zero": np.int64([0]), "trips": np.int64(50)}
     return make_model(nodes, {"x": random(4, 8)}, ["y", "hollow"], weights)
+
+
+def wrong_cell():
+    """An LSTM cell, but for a Sub in place of the Add that updates its state."""
+    nodes = [
+        node("MatMul", "x w", "from_x"),
+        node("MatMul", "h r", "from_h"),
+        node("Add", "from_x from_h", "gates"),
+        node("Split", "gates", "i f g o", axis=1),
+        *(node("Sigmoid", gate, f"{gate}_open") for gate in "ifo"),
+        node("Tanh", "g", "candidate"),
+        node("Mul", "f_open c", "kept"),
+        node("Mul", "i_open candidate", "new"),
+        node("Sub", "kept new", "c_next", name="/cell/update"),
+        node("Tanh", "c_next", "squashed"),
+        node("Mul", "o_open squashed", "h_next"),
+    ]
+    inputs = {"x": random(2, 8), "h": random(2, 16), "c": random(2, 16)}
+    weights = {"w": random(8, 64), "r": random(16, 64)}
+    return make_model(nodes, inputs, ["h_next", "c_next"], weights)

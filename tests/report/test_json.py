@@ -99,10 +99,21 @@ class Data(support.Case):
 
     def test_near_misses_are_listed_and_counted(self):
         self.assertIn("Near misses: none\n", arenac("plan", self.model).stdout)
-        self.model.write_bytes(samples.network().SerializeToString())
-        (miss,) = [miss for miss in self.plan()["near_misses"] if miss["rule"] == "batchnorm"]
-        self.assertIn("raw is a graph output", miss["text"])
-        self.assertRegex(arenac("plan", self.model).stdout, "Near misses: batchnorm 1,")
+        self.model.write_bytes(samples.wrong_cell().SerializeToString())
+        plan = self.plan()
+        (miss,) = plan["near_misses"]
+        self.assertEqual(
+            (miss["rule"], miss["node"], miss["found"]), ("lstm", "/cell/update", "Sub")
+        )
+        self.assertRegex(miss["expected"], "^Add ")
+        steps = len(plan["steps"]) - 1  # the cell would be one
+        self.assertEqual(miss["cost"]["steps"], steps)
+        line = f"lstm: {miss['text']}; costs {steps} more steps and 1.00 KiB of intermediates\n"
+        done = arenac("plan", self.model, "-v")
+        self.assertIn(line, done.stderr)
+        self.assertIn(f"Near misses: lstm 1, at a cost of {steps} steps;", done.stdout)
+        for name in "lstm", "LST", "cell", "update", "kept":
+            self.assertIn(line, arenac("plan", self.model, "--why", name).stdout)
 
     def test_any_bytes_make_a_name(self):
         nodes = [node("MatMul", "x w", "a-----"), node("MatMul", "a----- w", "y")]

@@ -111,6 +111,11 @@ class Looking(Page):
         browser.type("skip")
         self.assertRegex(self.text("#matches"), "^1 buffer;")
 
+    def test_a_near_miss_has_its_cost(self):
+        self.open(samples.wrong_cell())
+        (miss,) = self.plan["near_misses"]
+        self.assertIn(f"{miss['text']}; costs {miss['cost']['text']}", self.text("#misses"))
+
     def test_names_stay_text(self):
         self.open(samples.network(), "--disable", "tile")
         self.assertEqual(self.text("h1"), "<b>model.onnx")
