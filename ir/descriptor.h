@@ -101,6 +101,7 @@ typedef struct {
   Activation *(*epilogue)(Attributes *as);
   bool cheap_to_repeat; // a pass or two over input 0
   bool merges_repeats;  // equal nodes become one; `print` must show all that tells two apart
+  bool is_light; // little work on all of its input, as a stray node within a fusion's pattern is
 } Descriptor;
 
 enum { ALL_INPUTS = INT32_MAX };

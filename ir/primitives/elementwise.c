@@ -244,6 +244,7 @@ const Descriptor map_descriptor = {
     .reach = reach_aligned,
     .cheap_to_repeat = true,
     .merges_repeats = true,
+    .is_light = true,
 };
 
 const Descriptor reduce_descriptor = {
@@ -257,4 +258,5 @@ const Descriptor reduce_descriptor = {
     .by_rows = reduce_by_rows,
     .depth = reduce_depth,
     .merges_repeats = true,
+    .is_light = true,
 };

@@ -41,6 +41,7 @@ const Descriptor batch_norm_descriptor = {
     .infer = infer_batch_norm,
     .decompose = decompose_batch_norm,
     .print = print_epsilon,
+    .is_light = true,
 };
 
 static void infer_softmax(Context *cx, const Node *node, Signature *out) {
@@ -70,6 +71,7 @@ const Descriptor softmax_descriptor = {
     .print = axis_attributes_print,
     .mixed_axes = axis_attributes_mixed,
     .reach = reach_across_axis,
+    .is_light = true,
 };
 
 static void infer_normalize(Context *cx, const Node *node, Signature *out) {
@@ -122,4 +124,5 @@ const Descriptor normalize_descriptor = {
     .mixed_axes = normalize_mixed_axes,
     .reach = normalize_reach,
     .cheap_to_repeat = true,
+    .is_light = true,
 };

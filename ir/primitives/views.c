@@ -66,6 +66,7 @@ const Descriptor reshape_descriptor = {
     .reach = reshape_reach,
     .cut = cut_reshape,
     .merges_repeats = true,
+    .is_light = true,
 };
 
 // Transpose
@@ -122,6 +123,7 @@ const Descriptor transpose_descriptor = {
     .reach = transpose_reach,
     .input_order = transpose_input_order,
     .merges_repeats = true,
+    .is_light = true,
 };
 
 // Slice
@@ -227,4 +229,5 @@ const Descriptor broadcast_descriptor = {
     .reach = reach_aligned,
     .cut = cut_broadcast,
     .merges_repeats = true,
+    .is_light = true,
 };
