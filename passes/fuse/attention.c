@@ -130,9 +130,10 @@ static const char *check_is_attention(const Match *match, const Value *result) {
   const Value *keys = match_get(match, KEYS), *softmax = match_get(match, SOFTMAX);
   bool has_keys = !is_weight(keys, 0), has_values = !is_weight(match_get(match, V), 0);
   bool has_softmax = softmax && softmax->producer && softmax->producer->primitive == PRIM_SOFTMAX;
-  bool is_likely = has_softmax && result->producer->primitive == PRIM_MATMUL
-                       ? has_keys || has_values
-                       : has_keys && keys->shape.rank > 2 && (has_softmax || has_values);
+  bool is_likely =
+      has_softmax && result->producer->primitive == PRIM_MATMUL
+          ? (has_keys && has_values) || ((has_keys || has_values) && result->shape.rank > 2)
+          : has_keys && keys->shape.rank > 2 && (has_softmax || has_values);
   return is_likely ? NULL : "other layers";
 }
 

@@ -381,7 +381,8 @@ Reason cell_lacks_state(Context *cx, const UnrolledCell *cell) {
     }
   if (culprit) return cell_blame_term(cx, culprit);
   if (cell->previous && cell->previous->constant)
-    return reason_because(cell->h->producer, "its old state is a constant, and no cell follows that it could join");
+    return reason_because(cell->h->producer,
+                          "its old state is a constant, and no cell follows that it could join");
   const Node *product = cell->h->producer;
   for (int i = 0; i < cell->nodes.count; i++)
     if (cell->nodes.items[i]->primitive == PRIM_MATMUL) product = cell->nodes.items[i];

@@ -39,15 +39,17 @@ static const char *describe_odd_gate(const Match *match, const Value *value) {
                      describe_function(cx, gate_read_curve(match->graph, first, NULL).function));
 }
 
-static bool adds_a_product(const Value *value, int hops) {
-  enum { MOST_HOPS = 6 };
-  const Node *node = value->producer;
+// Whether a product lies behind sums, views and clips, and at most `others` nodes of other kinds.
+static bool adds_a_product(const Value *value, int others, int hops) {
+  enum { MOST_HOPS = 7 };
+  const Node *node = value ? value->producer : NULL;
   if (!node || hops == MOST_HOPS) return false;
+  if (node_descriptor(node)->epilogue) return true;
   ScalarOp op = node_scalar_op(node);
-  if (op == OP_ADD && adds_a_product(node_input(node, 1), hops + 1)) return true;
-  if (op == OP_ADD || op == OP_CLAMP || node_descriptor(node)->view)
-    return adds_a_product(node_input(node, 0), hops + 1);
-  return node->primitive == PRIM_MATMUL;
+  others -= op != OP_ADD && op != OP_CLAMP && !node_descriptor(node)->view;
+  for (int slot = 0; others >= 0 && slot < node->inputs.count && slot < 2; slot++)
+    if (adds_a_product(node_input(node, slot), others, hops + 1)) return true;
+  return false;
 }
 
 static Value *state_function(Match *match, Value *value) {
@@ -62,7 +64,7 @@ static Value *candidate_function(Match *match, Value *value) {
   Value *argument = pass_curve(match, value, "Tanh", &function);
   if (argument || !match_get(match, LINEAR)) return argument;
   argument = gate_read_line(match->graph, value, match).argument;
-  return adds_a_product(argument, 0) ? argument : NULL;
+  return adds_a_product(argument, 0, 0) ? argument : NULL;
 }
 
 // A clip on the way to H is the gates' own if it has their bound.
@@ -76,32 +78,49 @@ static Value *state_clip(Match *match, Value *value) {
 
 // Conditions
 
+// Arithmetic on curves is no cell unless its gates have weights, behind a function and perhaps a
+// norm.
+static bool has_weighted_gates(const Match *match) {
+  int count = 0;
+  for (int gate = 0; gate < MAX_GATES; gate++)
+    count += adds_a_product(match_get(match, GATE + gate), 2, 0);
+  return count >= 2;
+}
+
+static bool is_kept_by_next_tick(const Value *product) {
+  const Node *user = value_only_user(product);
+  return node_scalar_op(user) == OP_ADD &&
+         node_scalar_op(node_input(user, node_input(user, 0) == product)->producer) == OP_MUL;
+}
+
 // Without a curve for H, the next tick's f * c would pass for this one's o * c, and so would a
 // GRU's r * h.
 static const char *check_output_gate(const Match *match, const Value *h) {
   if (gate_read_curve(match->graph, match_get(match, CELL_FUNCTION), NULL).argument) return NULL;
-  const Node *user = value_only_user(h);
-  bool is_kept = node_scalar_op(user) == OP_ADD &&
-                 node_scalar_op(node_input(user, node_input(user, 0) == h)->producer) == OP_MUL;
-  return is_kept || match_get(match, COUPLED) ? "a gate of the next tick" : NULL;
+  return is_kept_by_next_tick(h) || match_get(match, COUPLED) ? "a gate of the next tick" : NULL;
 }
 
-// With coupled gates and no output gate, it is a highway layer before an activation.
+// A near miss could take f * c for o * H(c) too. And with coupled gates and no output gate, it is a
+// highway layer before an activation.
 static const char *check_is_lstm(const Match *match, const Value *h) {
-  (void)h;
-  return match_get(match, COUPLED) && !match_get(match, GATE + LSTM_OUTPUT) ? "a highway" : NULL;
+  bool is_highway = match_get(match, COUPLED) && !match_get(match, GATE + LSTM_OUTPUT);
+  bool is_other =
+      match->near && (is_highway || is_kept_by_next_tick(h) || !has_weighted_gates(match));
+  return is_other ? "something else" : NULL;
 }
 
 // The blend alone is any gated layer. A GRU has a second gate inside its candidate.
 static const char *check_is_gru(const Match *match, const Value *h) {
   const Value *candidate = match_get(match, GATE + GRU_CANDIDATE);
-  (void)h;
   if (!match->near) return NULL;
-  if (!candidate) return "no candidate";
+  if (!has_weighted_gates(match)) return "no weights";
   Nodes nodes = nodes_behind(match->graph->cx, candidate, match_get(match, PREVIOUS), true);
+  const Value *update = match_get(match, FIRST_FUNCTION);
   for (int i = 1; i < nodes.count; i++) {
     ScalarOp op = node_scalar_op(nodes.items[i]);
-    if (op == OP_SIGMOID || op == OP_HARD_SIGMOID) return NULL;
+    if ((op == OP_SIGMOID || op == OP_HARD_SIGMOID) &&
+        (node_output(nodes.items[i], 0) != update || !shape_equal(update->shape, h->shape)))
+      return NULL;
   }
   return "no reset gate";
 }

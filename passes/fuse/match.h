@@ -35,6 +35,7 @@ typedef struct {
   const char *found;    // NULL leaves it to the value
   const Value *wanted;  // the capture as it was first bound
   double factor;        // that a product has in place of its pattern's
+  bool is_repeat;       // of an earlier one, in another place
 } Difference;
 
 // What backtracking undoes.

@@ -13,7 +13,7 @@
 //
 // What keeps ordinary graphs quiet is a balance. Each node, number and recurring capture that is as
 // expected is evidence, and each difference is a doubt that the evidence must make up for. The
-// evidence must also outweigh what the graph lacks of the pattern. So x * tanh(x) is nearly a SiLU,
+// evidence must also be twice what the graph lacks of the pattern. So x * tanh(x) is nearly a SiLU,
 // while x * log(x), x * sigmoid(y) and x * sigmoid(conv(x)) are not.
 #include "passes/fuse/goal.h"
 #include "passes/fuse/words.h"
@@ -82,9 +82,18 @@ static bool gather_inputs(const Node *node, Maker *maker, int *primitives) {
   return true;
 }
 
+// A further difference must wait for some evidence. Most readings end here, soon after their first.
+static bool may_differ_at(const Match *match, const Node *node) {
+  const Progress *progress = &match->progress;
+  for (int i = 0; i < progress->differences; i++)
+    if (match->differences[i].node == node) return true;
+  return !progress->differences || progress->evidence + match->near->credit >= LIGHT_DOUBT;
+}
+
 int near_makers(const Match *match, const Value *value, Maker out[2]) {
   const Node *node = local_producer(match, value);
-  if (!node || node->regions[0] || node->inputs.count > MAX_OPERANDS) return 0;
+  if (!node || !may_differ_at(match, node) || node->regions[0] || node->inputs.count > MAX_OPERANDS)
+    return 0;
   out[0] = (Maker){.is_heavy = is_heavy(node)};
   bool has_more = false;
   for (int slot = 0; slot < node->inputs.count; slot++) {
@@ -100,6 +109,34 @@ int near_makers(const Match *match, const Value *value, Maker out[2]) {
 }
 
 // Differences
+
+// The nodes and numbers of a dropped pattern's first form, but for those that were matched
+// elsewhere.
+static int count_nodes(const Match *match, const Pattern *pattern) {
+  if (!pattern->operands) return pattern->kind == PATTERN_NUMBER;
+  switch (pattern->kind) {
+  case PATTERN_CAPTURE:
+    return match_get(match, pattern->capture) ? 0 : count_nodes(match, pattern->operands);
+  case PATTERN_MAP:
+  case PATTERN_NODE:
+  case PATTERN_PASSAGE:
+  case PATTERN_PRODUCT: break;
+  default: return count_nodes(match, pattern->operands);
+  }
+  int count = 1;
+  for (int i = 0; i < pattern_arity(pattern); i++)
+    count += count_nodes(match, &pattern->operands[i]);
+  return count;
+}
+
+static int count_dropped(const Match *match) {
+  int count = 0;
+  for (int i = 0; i < match->progress.dropped; i++) count += count_nodes(match, match->dropped[i]);
+  return count;
+}
+
+// With whole operands gone, a second mistake would let almost anything pass.
+static bool drops_a_node(const Match *match) { return count_dropped(match) > 0; }
 
 static bool is_about_a_node(const Difference *difference) {
   return difference->kind == DIFFERS_BY_INSERTION || difference->kind == DIFFERS_BY_CHANGE;
@@ -124,7 +161,8 @@ bool near_admit(Match *match, Difference difference, bool is_heavy) {
     is_repeat |= repeats(&difference, earlier);
   }
   if (progress->differences) {
-    if (progress->evidence + match->near->credit < LIGHT_DOUBT) return false;
+    if (!may_differ_at(match, NULL)) return false;
+    if (!is_repeat && drops_a_node(match)) return false;
     if (!is_repeat && progress->mistakes == match->near->mistakes) {
       match->near->wants_more = true;
       return false;
@@ -136,6 +174,7 @@ bool near_admit(Match *match, Difference difference, bool is_heavy) {
     progress->doubt +=
         is_heavy || difference.kind == DIFFERS_IN_OPERAND ? HEAVY_DOUBT : LIGHT_DOUBT;
   }
+  difference.is_repeat = is_repeat;
   match->differences[progress->differences++] = difference;
   return true;
 }
@@ -202,31 +241,14 @@ bool near_change_or_removal(Match *match, const Goal *goal, bool fits) {
 bool near_drop(Match *match, const Goal *goal) {
   if (match->progress.dropped == MAX_DROPPED) return false;
   match->dropped[match->progress.dropped++] = goal->pattern;
+  if (match->progress.mistakes > 1 && drops_a_node(match)) return false;
   return solve(match, goal->next);
 }
 
 // Judging a reading
 
-// The nodes of a dropped pattern's first form, but for those that were matched elsewhere.
-static int count_nodes(const Match *match, const Pattern *pattern) {
-  if (!pattern->operands) return 0;
-  switch (pattern->kind) {
-  case PATTERN_CAPTURE:
-    return match_get(match, pattern->capture) ? 0 : count_nodes(match, pattern->operands);
-  case PATTERN_MAP:
-  case PATTERN_NODE:
-  case PATTERN_PASSAGE:
-  case PATTERN_PRODUCT: break;
-  default: return count_nodes(match, pattern->operands);
-  }
-  int count = 1;
-  for (int i = 0; i < pattern_arity(pattern); i++)
-    count += count_nodes(match, &pattern->operands[i]);
-  return count;
-}
-
 static int count_lost(const Match *match) {
-  int lost = 0;
+  int lost = count_dropped(match);
   for (int i = 0; i < match->progress.differences; i++) {
     const Difference *difference = &match->differences[i];
     // A part of an operator is a poorer culprit than a whole one.
@@ -234,7 +256,7 @@ static int count_lost(const Match *match) {
             (difference->kind == DIFFERS_BY_INSERTION &&
              nodes_share_origin(difference->node, difference->value->producer));
   }
-  for (int i = 0; i < match->progress.dropped; i++) lost += count_nodes(match, match->dropped[i]);
+
   return lost;
 }
 
@@ -263,7 +285,8 @@ static void judge(Match *match) {
   NearSearch *search = match->near;
   int evidence = match->progress.evidence + search->credit;
   match->lost = count_lost(match);
-  if (evidence < match->progress.doubt || evidence <= match->lost) return;
+  if (evidence < match->progress.doubt || evidence < 2 * match->lost) return;
+
   if (!search->credit && lies_in_one_operator(match)) return;
   if (search->is_found && match_merit(match) <= match_merit(search->best)) return;
   search->is_found = true;

@@ -142,7 +142,8 @@ Reason reason_of(const Match *near_miss) {
   Reason reason = reason_for(near_miss, &near_miss->differences[0]);
   for (int i = 1; i < near_miss->progress.differences; i++) {
     Reason more = reason_for(near_miss, &near_miss->differences[i]);
-    reason.text = pool_format(cx, "%s; and at %s %s", reason.text, node_name(more.node), more.text);
+    reason.text = pool_format(cx, "%s; and at %s %s", reason.text, node_name(more.node),
+                              near_miss->differences[i].is_repeat ? "the same" : more.text);
     reason.key = pool_format(cx, "%s; %s", reason.key, more.key);
   }
   return reason;

@@ -1,1 +1,238 @@
+// What near misses say and cost, and the ordinary graphs of which they must say nothing.
+#include "ir/activation.h"
+#include "ir/remark.h"
 #include "tests/fuse/model.h"
+
+#include <string.h>
+
+enum { BATCH = 3, INPUTS = 6, HIDDEN = 8, TICKS = 3 };
+
+static int count_misses(const Graph *graph, const Remark **out_first) {
+  int count = 0;
+  for (int i = 0; i < graph->remarks.count; i++) {
+    const Remark *said = graph->remarks.items[i];
+    if (said->kind == REMARK_MISSED && strcmp(said->rule, "elementwise") != 0 && !count++)
+      *out_first = said;
+  }
+  return count;
+}
+
+static const Remark *expect_misses(const Graph *graph, int count, const char *first_text) {
+  const Remark *first = NULL;
+  cr_assert_eq(count_misses(graph, &first), count, "%s", first ? first->text : "none");
+  cr_expect(strstr(first->text, first_text), "'%s' is not in: %s", first_text, first->text);
+  return first;
+}
+
+static Value *sigmoid(Model *m, Value *x) { return unary(m, OP_SIGMOID, x); }
+static Value *one_minus(Model *m, Value *x) { return sub(m, number(m, 1), x); }
+
+static Value *dense(Model *m, Value *x) {
+  int64_t width = x->shape.dims[x->shape.rank - 1];
+  Value *product = matmul(m, x, weight(m, SHAPE(width, width)));
+  return add(m, product, weight(m, SHAPE(width)));
+}
+
+static Value *layer_norm(Model *m, Value *x, const char *name) {
+  m->next_name = name;
+  NormalizeAttributes how = {x->shape.rank - 1, true, 1e-5};
+  return named(m, build_normalize(op(m, "LayerNormalization"), how, x, NULL, NULL));
+}
+
+// Cells
+
+enum { CLAMPED = 1, STATE_NORM = 2, GATE_NORM = 4, ODD_GATES = 8, ONE_CLIP = 16, PROJECTED = 32 };
+
+static Value *clipped(Model *m, Value *x) {
+  m->next_name = "clamp";
+  return named(m, build_activation(op(m, "Clip"), (Activation){OP_CLAMP, -1, 1}, x));
+}
+
+static void bent_cells(Model *m, const void *variant) {
+  int bends = *(const int *)variant;
+  int64_t width = bends & PROJECTED ? HIDDEN - 1 : HIDDEN;
+  Value *w = weight(m, SHAPE(INPUTS, 4 * HIDDEN)), *r = weight(m, SHAPE(width, 4 * HIDDEN));
+  Value *h = model_input(m, SHAPE(BATCH, width)), *c = model_input(m, SHAPE(BATCH, HIDDEN));
+  Value *projection = weight(m, SHAPE(HIDDEN, width));
+  for (int tick = 0; tick < TICKS; tick++) {
+    m->next_name = "input_product";
+    Value *all = matmul(m, model_input(m, SHAPE(BATCH, INPUTS)), w), *gates[4];
+    all = add(m, all, matmul(m, h, r));
+    if (bends & GATE_NORM) all = layer_norm(m, all, "gate_norm");
+    for (int gate = 0; gate < 4; gate++) {
+      Value *sum = narrow(m, all, 1, gate * HIDDEN, HIDDEN);
+      if (bends & ONE_CLIP && gate == 1) sum = clipped(m, sum);
+      gates[gate] = unary(m, gate == 3 ? OP_TANH : bends & ODD_GATES ? OP_GELU : OP_SIGMOID, sum);
+    }
+    Value *kept = mul(m, gates[1], c), *fresh = mul(m, gates[0], gates[3]);
+    m->next_name = "update";
+    c = add(m, kept, fresh);
+    if (bends & CLAMPED) c = clipped(m, c);
+    Value *shown = bends & STATE_NORM ? layer_norm(m, c, "state_norm") : c;
+    m->next_name = "squash";
+    h = mul(m, gates[2], unary(m, OP_TANH, shown));
+    if (bends & PROJECTED) h = matmul(m, h, projection);
+  }
+  output(m, h);
+  output(m, c);
+}
+
+static const Remark *expect_bent(int bends, const char *text) {
+  Graph *graph = FUSE(bent_cells, &bends, .tolerance = 1e-4);
+  cr_expect_eq(fusions(graph, "lstm"), 0);
+  const Remark *miss = expect_misses(graph, TICKS, text);
+  cr_expect_str_eq(miss->rule, "lstm");
+  return miss;
+}
+
+static bool is_about(const Remark *remark, const char *name) {
+  for (int i = 0; i < remark->subjects.count; i++)
+    if (!strcmp(remark->subjects.items[i], name)) return true;
+  return false;
+}
+
+Test(near, a_clamped_cell_state) {
+  const Remark *miss = expect_bent(CLAMPED, "no match at clamp: expected nothing between update");
+  cr_expect_str_eq(miss->differing, "clamp");
+  cr_expect_str_eq(miss->expected, "nothing between update and squash");
+  cr_expect_str_eq(miss->found, "Clip");
+  cr_expect(is_about(miss, "input_product") && is_about(miss, "update") &&
+            is_about(miss, "squash"));
+}
+
+// Two products, a loop for c and one for h. The next cell reads c and h, so they are stored anyway.
+Test(near, costs_the_steps_and_bytes_that_are_left) {
+  MissCost cost = expect_bent(CLAMPED, "clamp")->cost;
+  cr_expect(cost.known && !cost.per_trip);
+  cr_expect_eq(cost.steps, 3);
+  cr_expect_eq(cost.bytes, 2 * BATCH * 4 * HIDDEN * sizeof(float));
+}
+
+Test(near, layer_norms_in_a_cell) {
+  expect_bent(STATE_NORM, "at state_norm: expected nothing between update and squash, found Layer");
+  expect_bent(GATE_NORM, "at gate_norm: expected a sum of products with the input and the old "
+                         "state, found LayerNormalization");
+}
+
+Test(near, several_differences_are_told_together) {
+  const Remark *miss = expect_bent(CLAMPED | STATE_NORM, "no match at state_norm");
+  cr_expect(strstr(miss->text, "; and at clamp"), "%s", miss->text);
+  expect_bent(ODD_GATES, "expected Sigmoid for the output gate");
+}
+
+Test(near, what_onnx_cells_cannot_do) {
+  expect_bent(ONE_CLIP, "at clamp: expected no Clip, as another gate has, found a Clip to 1");
+  expect_bent(PROJECTED, "expected a product of weights with a tensor as wide as the state");
+}
+
+// Smaller patterns
+
+static void quick_gelu(Model *m, const void *variant) {
+  (void)variant;
+  Value *x = dense(m, model_input(m, SHAPE(4, 4)));
+  m->next_name = "steeper";
+  output(m, mul(m, x, sigmoid(m, times(m, x, 1.702))));
+}
+
+Test(near, is_told_by_one_rule) {
+  cr_expect_str_eq(expect_misses(FUSE(quick_gelu, NULL), 1, "no match at steeper")->rule, "silu");
+}
+
+static void soft_capped_attention(Model *m, const void *variant) {
+  (void)variant;
+  Shape shape = SHAPE(2, 5, 5);
+  Value *q = model_input(m, shape), *k = model_input(m, shape), *v = model_input(m, shape);
+  Value *scores = over(m, matmul(m, q, k), 50);
+  m->next_name = "cap";
+  scores = unary(m, OP_TANH, scores);
+  scores = times(m, scores, 50);
+  output(m, matmul(m, named(m, build_softmax(op(m, "Softmax"), scores, 2, false)), v));
+}
+
+Test(near, attention_stores_its_scores) {
+  const Remark *miss = expect_misses(FUSE(soft_capped_attention, NULL), 1, "no match at cap");
+  cr_expect_eq(miss->cost.steps, 3);
+  cr_expect_eq(miss->cost.bytes, 3 * 2 * 5 * 5 * sizeof(float));
+}
+
+static void before_a_norm(Model *m, const void *variant) {
+  Value *x = model_input(m, SHAPE(1, 2, 3, 3));
+  if (variant) {
+    x = conv(m, x, weight(m, SHAPE(2, 2, 1, 1)), NULL);
+    m->next_name = "flip";
+    x = sub(m, weight(m, SHAPE(2, 1, 1)), x);
+  }
+  output(m, conv(m, batch_norm(m, x), weight(m, SHAPE(2, 2, 1, 1)), NULL));
+}
+
+Test(near, a_batch_norm_that_a_prologue_takes_costs_nothing) {
+  MissCost cost = expect_misses(FUSE(before_a_norm, NULL), 1, "found an input")->cost;
+  cr_expect(cost.known && cost.steps == 0 && cost.bytes == 0);
+}
+
+Test(near, a_batch_norm_blames_the_step_that_is_no_scale_or_shift) {
+  cr_expect_str_eq(expect_misses(FUSE(before_a_norm, "flip"), 1, "found another Sub")->differing,
+                   "flip");
+}
+
+// Ordinary graphs
+
+static Value *mean(Model *m, Value *x) {
+  return named(m, build_mean(op(m, "ReduceMean"), x, axis_bit(x->shape.rank - 1)));
+}
+
+static Value *function(Model *m, const char *name, Value *x) {
+  return named(m, activation_by_name(name)->function.apply(op(m, name), x, 1.5, 0));
+}
+
+static Value *gating_idiom(Model *m, int form, Value *x, Value *y) {
+  Value *gate = sigmoid(m, dense(m, x));
+  switch (form) {
+  case 0: return mul(m, x, gate);                                                  // self-gating
+  case 1: return mul(m, narrow(m, x, 2, 0, 2), sigmoid(m, narrow(m, x, 2, 2, 2))); // GLU
+  case 2: return mul(m, unary(m, OP_TANH, dense(m, x)), gate);                     // WaveNet
+  case 3: return add(m, mul(m, gate, x), mul(m, one_minus(m, gate), y));           // a gated blend
+  case 4: return add(m, mul(m, gate, x), mul(m, sigmoid(m, dense(m, y)), y));
+  case 5: // a highway layer, and an activation
+    y = mul(m, gate, unary(m, OP_RELU, dense(m, x)));
+    return unary(m, OP_RELU, add(m, y, mul(m, one_minus(m, gate), x)));
+  case 6: // squeeze and excitation
+    return mul(m, x, ternary(m, OP_HARD_SIGMOID, mean(m, y), number(m, 1.0 / 6), number(m, 0.5)));
+  default: return mul(m, dense(m, y), mul(m, x, sigmoid(m, x))); // SwiGLU
+  }
+}
+
+static Value *other_idiom(Model *m, int form, Value *x, Value *y) {
+  switch (form) {
+  case 0: return dense(m, unary(m, OP_RELU, dense(m, x)));
+  case 1: return named(m, build_softmax(op(m, "Softmax"), dense(m, x), 2, false));
+  case 2: return mean(m, binary(m, OP_POW, sub(m, x, y), number(m, 2)));
+  case 3: return mul(m, x, unary(m, OP_LOG, x));
+  case 4: return times(m, sub(m, x, mean(m, x)), 2);
+  case 5: return unary(m, OP_SIN, function(m, "Swish", function(m, "Mish", x)));
+  case 6:
+    return add(m, mul(m, x, unary(m, OP_COS, y)), mul(m, unary(m, OP_NEG, x), unary(m, OP_SIN, y)));
+  case 7: return ternary(m, OP_CLAMP, plus(m, x, 1), number(m, 0), number(m, 6));
+  case 8: return times(m, plus(m, unary(m, OP_TANH, x), 1), 0.5);
+  case 9: return unary(m, OP_RELU, matmul(m, x, y));
+  default: return binary(m, OP_DIV, x, plus(m, unary(m, OP_ABS, x), 1));
+  }
+}
+
+enum { GATING_IDIOMS = 8, IDIOMS = GATING_IDIOMS + 11 };
+
+static void idiom(Model *m, const void *variant) {
+  int form = *(const int *)variant;
+  Value *x = model_input(m, SHAPE(2, 4, 4)), *y = model_input(m, SHAPE(2, 4, 4));
+  output(m, form < GATING_IDIOMS ? gating_idiom(m, form, x, y)
+                                 : other_idiom(m, form - GATING_IDIOMS, x, y));
+}
+
+Test(near, ordinary_graphs_are_no_near_misses) {
+  for (int form = 0; form < IDIOMS; form++) {
+    const Remark *first = NULL;
+    int count = count_misses(FUSE(idiom, &form), &first);
+    cr_expect_eq(count, 0, "idiom %d: %s: %s", form, count ? first->rule : "",
+                 count ? first->text : "");
+  }
+}

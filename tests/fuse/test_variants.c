@@ -1,1 +1,0 @@
-#include "tests/fuse/model.h"
