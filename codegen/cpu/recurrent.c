@@ -27,7 +27,7 @@ static int64_t reset_bytes(const Node *node) {
   return node->as.recurrent.cell == CELL_GRU ? step_bytes(s) / s.gates : 0;
 }
 
-// The most steps that are worth projecting together, if it takes `rows` rows to pay.
+// The most ticks that are worth projecting together, if it takes `rows` rows to pay.
 static int64_t chunk_for(const Node *node, int64_t rows) {
   Sizes s = sizes_of(node);
   return node_input(node, RECURRENT_W) ? min_i64(s.steps, ceil_div(rows, s.batch)) : 1;
@@ -77,7 +77,7 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
     out->inputs[slot].unit_axes = last_axis_of(node_input(node, slot));
   if (!node_input(node, RECURRENT_W))
     out->inputs[RECURRENT_X].unit_axes = last_axis_of(node_input(node, RECURRENT_X));
-  out->inputs[RECURRENT_X].overwritable = true; // a step's input is projected before it is written
+  out->inputs[RECURRENT_X].overwritable = true; // a tick's input is projected before it is written
 
   Sizes s = sizes_of(node);
   for (int slot = RECURRENT_W; slot <= RECURRENT_R; slot++) {

@@ -1,5 +1,6 @@
 // Activations that exporters spell out, as the single operations that an epilogue can apply.
-#include "passes/fuse/rule.h"
+#include "ir/descriptor.h"
+#include "passes/fuse/chain.h"
 
 #include <math.h>
 
@@ -62,13 +63,36 @@ static Value *rewrite_hard_swish(Builder *b, Match *match) {
   return build_unary(b, OP_HARD_SWISH, match_get(match, X));
 }
 
+// The product whose epilogue the activation would have been, if nothing else reads its result.
+static void add_product(const Match *match, Nodes *work) {
+  enum { MOST_HOPS = 8 };
+  const Value *x = match_get(match, X);
+  if (!x) return;
+  FOR_EACH_USE (use, x)
+    if (!nodes_have(*work, use->node)) return;
+  Node *node = x->producer;
+  for (int hops = 0; hops < MOST_HOPS && node && node->parent == match->root->producer->parent;
+       hops++) {
+    if (chain_can_start(node)) {
+      PUSH(match->graph->cx, work, node);
+      return;
+    }
+    bool adds = node_scalar_op(node) == OP_ADD;
+    int slot = adds && node_input(node, 0)->constant;
+    bool is_passed = adds ? node_input(node, 1 - slot)->constant != NULL
+                          : node_descriptor(node)->invert || node->primitive == PRIM_BATCH_NORM;
+    if (!is_passed || node_input(node, slot)->use_count > 1) return;
+    node = node_input(node, slot)->producer;
+  }
+}
+
 void recognise_activations(Recogniser *recogniser) {
   static const Rule rules[] = {
-      {"sigmoid", "a sigmoid", &sigmoid, rewrite_sigmoid},
-      {"silu", "a SiLU", &silu, rewrite_silu},
-      {"gelu", "a GELU", &gelu, rewrite_gelu},
-      {"gelu", "a GELU in its tanh form", &gelu_tanh, rewrite_gelu_tanh},
-      {"hardswish", "a hard swish", &hard_swish, rewrite_hard_swish},
+      {"sigmoid", "a sigmoid", &sigmoid, rewrite_sigmoid, add_product},
+      {"silu", "a SiLU", &silu, rewrite_silu, add_product},
+      {"gelu", "a GELU", &gelu, rewrite_gelu, add_product},
+      {"gelu", "a GELU in its tanh form", &gelu_tanh, rewrite_gelu_tanh, add_product},
+      {"hardswish", "a hard swish", &hard_swish, rewrite_hard_swish, add_product},
   };
   rules_apply(recogniser, rules, COUNT_OF(rules));
 }

@@ -2,7 +2,14 @@
 //
 // Between the two products exporters put any sequence of scalings, masks and reshapes of the
 // leading axes. The pattern collects those links, and the rewrite reduces them to one scale and one
-// mask.
+// mask:
+//
+//   rewrite_attention
+//     strip_scale      takes numbers off the queries and keys, into the scale
+//     regroup          gives every operand the same leading axes, whatever reshapes lay between
+//     share_heads      reads repeated key and value heads in place
+//     apply_links      from the product outwards: a scale multiplies, and a mask goes to
+//       apply_mask       which makes it the causal flag, a bool mask or a term
 #include "passes/fuse/rule.h"
 #include "passes/fuse/view.h"
 

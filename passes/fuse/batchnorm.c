@@ -3,6 +3,13 @@
 // Everything after the product that is affine in each channel (a bias, Gemm's alpha, batch norms,
 // or the Mul and Add that one was exported as) is composed first, so the weights are copied only
 // once. A batch norm that cannot fold is left as x * scale + shift, for a neighbour to take.
+//
+//   at each product, fold_after
+//     gather_affine       walks forward (chain.c), composing one scale and one shift a channel
+//     scaled_weights      copies the weights, or finds the copy that an earlier use made
+//   at each batch norm that is still there
+//     explain_refusal     walks back to a product, and then forward again to where the chain broke
+//     lower_to_scale_and_shift
 #include "passes/fuse/chain.h"
 
 #include "ir/descriptor.h"
@@ -17,7 +24,7 @@
 enum { OPERAND = FIRST_CAPTURE };
 enum { NORM_X, NORM_SCALE, NORM_SHIFT, NORM_MEAN, NORM_VARIANCE };
 
-static const Pattern affine_step = EITHER(
+static const Pattern affine_link = EITHER(
     NODE(BATCH_NORM, CAPTURE(FED), CONSTANT, CONSTANT, CONSTANT, CONSTANT),
     MAP(MUL, CAPTURE(FED), AS(OPERAND, CONSTANT)), MAP(ADD, CAPTURE(FED), AS(OPERAND, CONSTANT)),
     MAP(SUB, CAPTURE(FED), AS(OPERAND, CONSTANT)), MAP(DIV, CAPTURE(FED), AS(OPERAND, CONSTANT)));
@@ -196,7 +203,7 @@ static Affine gather_affine(Chain *chain) {
   if (node_input(head, 2)) affine_then_map(&affine, OP_ADD, node_input(head, 2));
   Match match = match_new(chain->graph, RULE);
   for (Node *next; (next = chain_next(chain)); chain_take(chain, next)) {
-    if (!match_user(&match, &affine_step, next, chain_tip(chain))) break;
+    if (!match_user(&match, &affine_link, next, chain_tip(chain))) break;
     Value *operand = match_get(&match, OPERAND);
     if (!chain_is_per_channel(chain, operand ? operand->shape : norm_shape(next))) break;
     if (operand)
@@ -256,7 +263,7 @@ static bool has_constant_statistics(const Node *norm) {
 }
 
 // The input from which a chain might have come to `node`, whether or not it could then take it.
-static Value *step_back(const Node *node) {
+static Value *link_input(const Node *node) {
   if (node_descriptor(node)->invert) return node_input(node, 0);
   ScalarOp op = node_scalar_op(node);
   if (op != OP_ADD && op != OP_MUL && op != OP_SUB && op != OP_DIV) return NULL;
@@ -308,13 +315,13 @@ static Node *product_behind(Context *cx, const Value *value) {
 }
 
 static void explain_refusal(const Folder *folder, Node *norm) {
-  enum { MOST_STEPS_BACK = 16 };
+  enum { MOST_LINKS = 16 };
   Context *cx = folder->graph->cx;
   Nodes path = {0};
   PUSH(cx, &path, norm);
   const Value *value = node_input(norm, NORM_X);
-  for (; path.count < MOST_STEPS_BACK && value->producer && step_back(value->producer);
-       value = step_back(value->producer))
+  for (; path.count < MOST_LINKS && value->producer && link_input(value->producer);
+       value = link_input(value->producer))
     PUSH(cx, &path, value->producer);
   Node *maker = value->producer, *head = maker && chain_can_start(maker) ? maker : NULL;
 

@@ -3,7 +3,7 @@
 // is a third, both usually Tanh. What lies inside those functions is not a matter for patterns.
 //
 // A cell without curves for g and H looks like a great many things, so that form is tried last, and
-// like the first step that has lost its zero state, it is never a near miss.
+// like the first tick that has lost its zero state, it is never a near miss.
 #include "passes/fuse/cell_pattern.h"
 
 #include "ir/descriptor.h"
@@ -173,14 +173,15 @@ static const Pattern cell_sum = CALLED("Add of the kept and the new cell state",
 static const Pattern cell_state =
     AS(CELL, SHARED(EITHER(USE(cell_sum), EXACTLY(EITHER(USE(new_cell), USE(new_by_forget))))));
 static const Pattern clipped_state =
-    EITHER(USE(cell_state), EXACTLY(AS(CELL_CLIP, PAST(state_clip, USE(cell_state)))));
+    EITHER(USE(cell_state),
+           EXACTLY(AS(CELL_CLIP, CALLED("the gates' Clip", PAST(state_clip, USE(cell_state))))));
 static const Pattern cell_output =
     AS(CELL_FUNCTION, CALLED("Tanh of the cell state (or another ONNX function)",
                              PAST(state_function, USE(clipped_state))));
 static const Pattern gated_output = CALLED("Mul of the output gate and the cell's output",
                                            MAP(MUL, USE(output_gate), USE(cell_output)));
 static const Pattern linear_lstm =
-    AS(LINEAR, ONLY_IF(check_output_gate, "this step's output gate", USE(gated_output)));
+    AS(LINEAR, ONLY_IF(check_output_gate, "this tick's output gate", USE(gated_output)));
 static const Pattern lstm =
     EITHER(ONLY_IF(check_is_lstm, "an LSTM", USE(gated_output)), EXACTLY(USE(linear_lstm)));
 

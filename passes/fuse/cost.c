@@ -61,7 +61,7 @@ static bool is_read_only_within(const Pricer *pricer, const Value *value, int vi
 
 static bool is_in_a_loop(const Node *node) {
   for (const Node *owner = node->parent->owner; owner; owner = owner->parent->owner)
-    if (owner->primitive == PRIM_LOOP) return true;
+    if (node_is_loop(owner)) return true;
   return false;
 }
 

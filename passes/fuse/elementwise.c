@@ -3,6 +3,12 @@
 // Walking backwards, each map or reduction that is still there becomes the root of a group, which
 // takes in the maps behind it. A map behind a view is taken too: the view moves onto its inputs.
 // Nothing is computed twice, and a group's size is bounded, so the pass is linear.
+//
+//   fuse_into
+//     group_grow         opens one input after another into the map behind it, unless there is an
+//       objection          such as repeated work, a copy, a full loop, or more memory held at once
+//     explain_frontier   remarks on the maps that stayed outside
+//     group_replace      emits the group's terms depth first, as one expression
 #include "ir/descriptor.h"
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/rule.h"

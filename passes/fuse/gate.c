@@ -3,6 +3,7 @@
 #include "passes/fuse/gate.h"
 
 #include "ir/activation.h"
+#include "ir/descriptor.h"
 
 #include <string.h>
 
@@ -96,7 +97,7 @@ static bool try_form(Match *found, const Pattern *pattern, Value *value, Match *
 
 static bool is_within_reach(const Value *value, const Match *match) {
   const Node *node = value->producer;
-  return node && node->primitive == PRIM_MAP &&
+  return node && node_descriptor(node)->elementwise &&
          (!match || node->parent == match->root->producer->parent);
 }
 

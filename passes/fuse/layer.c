@@ -1,5 +1,12 @@
 // Builds the recurrent node for a layer of cells: the sequence of their inputs, their weights in
 // ONNX's gate order, and a view of its result for each state that something else reads.
+//
+//   layer_replace
+//     build_layer       x from the cells' inputs, in place if they line up; W, R, bias and
+//     peepholes
+//       add_terms       moves x's product out of the node, if there are other terms to add to it
+//     replace_states    last cell first, so that a state that only the next cell read is gone
+//   layer_restack       undoes the Concat with which the model gathered those views
 #include "passes/fuse/layer.h"
 
 #include "passes/fuse/gate.h"
@@ -18,9 +25,9 @@ typedef struct {
   const Layer *layer;
   const UnrolledCell *model;
   DType type;
-  int gates, steps;
+  int gates, ticks;
   bool reverse;
-  View *scratch; // one for each step
+  View *scratch; // one for each tick
 } Assembly;
 
 bool product_shares_weights(const Product *a, const Product *b, const bool *gates) {
@@ -32,35 +39,35 @@ bool product_shares_weights(const Product *a, const Product *b, const bool *gate
 
 // Sequences
 
-static Value *build_sequence(Builder *b, const View *steps, int count) {
+static Value *build_sequence(Builder *b, const View *ticks, int count) {
   View whole;
-  if (views_line_up(steps, count, &whole)) return view_build(b, &whole);
+  if (views_line_up(ticks, count, &whole)) return view_build(b, &whole);
   Values parts = {0};
-  for (int i = 0; i < count; i++) PUSH(b->graph->cx, &parts, view_build(b, &steps[i]));
+  for (int i = 0; i < count; i++) PUSH(b->graph->cx, &parts, view_build(b, &ticks[i]));
   return build_stack(b, parts, 0);
 }
 
-// A reversed layer takes its first step at the end of the sequence.
-static int time_of(const Assembly *assembly, int step) {
-  return assembly->reverse ? assembly->steps - 1 - step : step;
+// A reversed layer takes its first tick at the end of the sequence.
+static int time_of(const Assembly *assembly, int tick) {
+  return assembly->reverse ? assembly->ticks - 1 - tick : tick;
 }
 
 static Value *input_sequence(Assembly *assembly, int input) {
-  for (int i = 0; i < assembly->steps; i++)
+  for (int i = 0; i < assembly->ticks; i++)
     assembly->scratch[time_of(assembly, i)] =
         assembly->layer->cells.items[i]->inputs.items[input].input;
-  return build_sequence(&assembly->b, assembly->scratch, assembly->steps);
+  return build_sequence(&assembly->b, assembly->scratch, assembly->ticks);
 }
 
 static Value *term_sequence(Assembly *assembly, int gate, int term) {
   View zero = view_of(build_filled(&assembly->b, assembly->type,
                                    SHAPE(assembly->model->batch, assembly->model->hidden), 0),
                       SHAPE(assembly->model->batch, assembly->model->hidden));
-  for (int i = 0; i < assembly->steps; i++) {
+  for (int i = 0; i < assembly->ticks; i++) {
     const Views *terms = &assembly->layer->cells.items[i]->terms[gate];
     assembly->scratch[time_of(assembly, i)] = term < terms->count ? terms->items[term] : zero;
   }
-  return build_sequence(&assembly->b, assembly->scratch, assembly->steps);
+  return build_sequence(&assembly->b, assembly->scratch, assembly->ticks);
 }
 
 static bool runs_backwards(const Layer *layer) {
@@ -217,15 +224,15 @@ static Value *state_view(Assembly *assembly, Value *result, int time, const Valu
 static void replace_states(Assembly *assembly, Values results) {
   Graph *graph = assembly->b.graph;
   UnrolledCell *const *cells = assembly->layer->cells.items;
-  const UnrolledCell *last = cells[assembly->steps - 1];
+  const UnrolledCell *last = cells[assembly->ticks - 1];
   if (last->c && cell_state_reader(last, NULL))
     rewrite_replace(graph, last->c, state_view(assembly, results.items[2], -1, last->c));
   Value *final = state_view(assembly, results.items[1], -1, last->h);
   Value *final_pick =
-      state_view(assembly, results.items[0], time_of(assembly, assembly->steps - 1), last->h);
+      state_view(assembly, results.items[0], time_of(assembly, assembly->ticks - 1), last->h);
   rewrite_replace(graph, last->h, final_pick);
   bool reads_sequence = false;
-  for (int i = assembly->steps - 2; i >= 0; i--) {
+  for (int i = assembly->ticks - 2; i >= 0; i--) {
     Value *h = cells[i]->h;
     if (!h->producer->parent) continue;
     rewrite_replace(graph, h, state_view(assembly, results.items[0], time_of(assembly, i), h));
@@ -246,7 +253,7 @@ Node *layer_replace(Graph *graph, const Layer *layer, const char *rule, Matrices
                        .model = layer->model,
                        .type = last->type,
                        .gates = cell_gates(layer->model->how.cell),
-                       .steps = layer->cells.count,
+                       .ticks = layer->cells.count,
                        .reverse = runs_backwards(layer),
                        .scratch = NEW_ARRAY(cx, View, layer->cells.count)};
   Origins origins = origins_of(cx, nodes);
@@ -285,7 +292,7 @@ static const Node *pairing_behind(Value *part) {
   return is_pairing ? node : NULL;
 }
 
-// Steps that each join the states of two directions, as the two whole sequences joined.
+// Ticks that each join the states of two directions, as the two whole sequences joined.
 static Value *stack_both_directions(Builder *b, Values parts) {
   Context *cx = b->graph->cx;
   Values halves[2] = {0};
@@ -312,7 +319,7 @@ void layer_restack(Graph *graph, Node *concat, const char *rule) {
                      ? view_build(&b, &whole)
                      : stack_both_directions(&b, concat->inputs);
   if (!stack) return;
-  remark(graph, REMARK_DONE, rule, concat, "%s reads whole sequences, and not each step",
+  remark(graph, REMARK_DONE, rule, concat, "%s reads whole sequences, and not each state",
          node_name(concat))
       ->count = 0;
   stack = build_move_axis(&b, stack, 0, concat->as.along.axis);

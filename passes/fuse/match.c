@@ -51,7 +51,10 @@ void goal_accept(Match *match, const Goal *goal, int evidence) {
   Context *cx = match->graph->cx;
   if (match_is_traced(match))
     trace(match, goal->depth, goal->value,
-          pool_format(cx, "matches %s", describe_pattern(cx, goal->pattern)));
+          pool_format(cx, "matches %s",
+                      goal->pattern->passage && goal->expected
+                          ? goal->expected
+                          : describe_pattern(cx, goal->pattern)));
 }
 
 // Marks

@@ -15,6 +15,7 @@
 // expected is evidence, and each difference is a doubt that the evidence must make up for. The
 // evidence must also be twice what the graph lacks of the pattern. So x * tanh(x) is nearly a SiLU,
 // while x * log(x), x * sigmoid(y) and x * sigmoid(conv(x)) are not.
+#include "ir/descriptor.h"
 #include "passes/fuse/goal.h"
 #include "passes/fuse/words.h"
 
@@ -44,19 +45,7 @@ static const Origin *only_origin(const Node *node) {
   return node && node->origins.count == 1 ? node->origins.items[0] : NULL;
 }
 
-static bool is_heavy(const Node *node) {
-  switch (node->primitive) {
-  case PRIM_RESHAPE:
-  case PRIM_TRANSPOSE:
-  case PRIM_BROADCAST:
-  case PRIM_MAP:
-  case PRIM_REDUCE:
-  case PRIM_BATCH_NORM:
-  case PRIM_SOFTMAX:
-  case PRIM_NORMALIZE: return false;
-  default: return true;
-  }
-}
+static bool is_heavy(const Node *node) { return !node_descriptor(node)->is_light; }
 
 static bool add_input(Maker *maker, Operand input) {
   for (int i = 0; i < maker->inputs.count; i++)
@@ -149,7 +138,7 @@ static bool repeats(const Difference *difference, const Difference *earlier) {
          !strcmp(a.items[0]->op_type, b.items[0]->op_type);
 }
 
-bool near_admit(Match *match, Difference difference, bool is_heavy) {
+bool near_admit(Match *match, Difference difference, bool by_heavy_node) {
   Progress *progress = &match->progress;
   if (!difference.node || progress->differences == MAX_DIFFERENCES) return false;
   bool is_repeat = false;
@@ -172,7 +161,7 @@ bool near_admit(Match *match, Difference difference, bool is_heavy) {
   if (!is_repeat) {
     progress->mistakes++;
     progress->doubt +=
-        is_heavy || difference.kind == DIFFERS_IN_OPERAND ? HEAVY_DOUBT : LIGHT_DOUBT;
+        by_heavy_node || difference.kind == DIFFERS_IN_OPERAND ? HEAVY_DOUBT : LIGHT_DOUBT;
   }
   difference.is_repeat = is_repeat;
   match->differences[progress->differences++] = difference;

@@ -12,6 +12,7 @@
 //     replace_layer       builds the recurrent step (layer.c)
 //   layer_restack       turns a stack of all the states into a view of the step's result
 
+#include "ir/descriptor.h"
 #include "passes/fuse/layer.h"
 
 // What is known of a node that was there when the rule began.
@@ -228,11 +229,11 @@ static Reason objection(Scan *scan, const Layer *layer, UnrolledCell *next) {
         cell_disagreement(scan->graph->cx, is_alone ? last : next, is_alone ? next : layer->model);
     if (!reason.expected && reason.node == last->h->producer) reason.node = root;
     if (reason.node) return reason;
-    if (is_alone) return reason_because(root, "its weights depend on an earlier step");
+    if (is_alone) return reason_because(root, "its weights depend on an earlier cell");
   }
   if (last->c && cell_state_reader(last, next))
     return reason_because(root, "the cell state before it is used elsewhere too");
-  if (feeds_back(scan, next)) return reason_because(root, "its input depends on an earlier step");
+  if (feeds_back(scan, next)) return reason_because(root, "its input depends on an earlier cell");
   return (Reason){0};
 }
 
@@ -354,7 +355,7 @@ static bool find_cells(Scan *scan, Nodes nodes) {
   for (int i = 0; i < nodes.count; i++) {
     Node *node = nodes.items[i];
     scan->sites[node->id].position = i;
-    if (node->primitive != PRIM_MAP || !dtype_is_float(node_output(node, 0)->type) ||
+    if (!node_descriptor(node)->elementwise || !dtype_is_float(node_output(node, 0)->type) ||
         !match_value(&match, cell_rule(scan->kind)->pattern, node_output(node, 0)))
       continue;
     found = scan->sites[node->id].is_cell = true;

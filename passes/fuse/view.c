@@ -1,4 +1,10 @@
 // Strided views of values: following them back through view nodes, and building them again.
+//
+// A view's layout gives row-major positions in its base. Everything rests on walk_indices, which
+// turns those positions into a start and one move an axis among the indices of some shape:
+//
+//   view_resolve     moves the walk to the view node's input, for as long as strides can describe
+//   it view_build       makes the walk a slice and a transpose, or failing that a gather
 #include "passes/fuse/view.h"
 
 #include <stdlib.h>

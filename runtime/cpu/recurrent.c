@@ -1,5 +1,5 @@
-// The inputs of a chunk of steps are projected in one product. Each step then adds the state's
-// share to its gates and updates the cells. The state is simply the previous step's output, and an
+// The inputs of a chunk of ticks are projected in one product. Each tick then adds the state's
+// share to its gates and updates the cells. The state is simply the previous tick's output, and an
 // LSTM's cells live in last_c. The update is compiled twice: for the plain cell, and for any.
 #include "runtime/cpu/recurrent.h"
 
@@ -29,7 +29,7 @@ typedef struct {
   float *chunk, *reset; // the workspace: the gates, and what a GRU's reset gate acts on
   int64_t first_step;   // of the chunk, in time
 
-  // The current step.
+  // The current tick.
   float *gates, *h, *c;
   State previous_h, previous_c;
   bool backwards; // through the weights, to start with those that are still in the cache

@@ -37,7 +37,7 @@ typedef struct {
   AcCell cell;
   bool reverse;
   int64_t steps, batch, inputs, hidden; // none zero
-  // The workspace holds the gates of so many steps, [chunk * batch, gates * hidden], whose inputs
+  // The workspace holds the gates of so many ticks, [chunk * batch, gates * hidden], whose inputs
   // are projected together. A GRU has [batch, hidden] more.
   int64_t chunk;
   bool packed; // W and R are a packed matrix for each gate, and have no strides

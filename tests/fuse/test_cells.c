@@ -212,7 +212,7 @@ Test(lstm, changed_weights_end_a_layer) {
 
 Test(lstm, feedback_keeps_steps_apart_but_shares_their_weights) {
   Graph *graph = expect_cells((Form){.feeds_back = true, .start = ZEROS}, STEPS, STEPS);
-  EXPECT_REMARK(graph, "depends on an earlier step");
+  EXPECT_REMARK(graph, "depends on an earlier cell");
   cr_expect_eq(node_input(find_node(graph, PRIM_RECURRENT), RECURRENT_R)->use_count, STEPS);
 }
 

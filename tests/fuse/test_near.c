@@ -135,7 +135,10 @@ static void quick_gelu(Model *m, const void *variant) {
 }
 
 Test(near, is_told_by_one_rule) {
-  cr_expect_str_eq(expect_misses(FUSE(quick_gelu, NULL), 1, "no match at steeper")->rule, "silu");
+  const Remark *miss = expect_misses(FUSE(quick_gelu, NULL), 1, "no match at steeper");
+  cr_expect_str_eq(miss->rule, "silu");
+  cr_expect_eq(miss->cost.steps, 1); // it would have been the product's epilogue
+  cr_expect_eq(miss->cost.bytes, 4 * 4 * sizeof(float));
 }
 
 static void soft_capped_attention(Model *m, const void *variant) {
@@ -170,7 +173,7 @@ Test(near, a_batch_norm_that_a_prologue_takes_costs_nothing) {
   cr_expect(cost.known && cost.steps == 0 && cost.bytes == 0);
 }
 
-Test(near, a_batch_norm_blames_the_step_that_is_no_scale_or_shift) {
+Test(near, a_batch_norm_blames_the_node_that_is_no_scale_or_shift) {
   cr_expect_str_eq(expect_misses(FUSE(before_a_norm, "flip"), 1, "found another Sub")->differing,
                    "flip");
 }
