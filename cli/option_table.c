@@ -193,11 +193,9 @@ static void set_allowances(const Setting *setting) {
   }
 }
 
-static Words words_of(Names names) { return (Words){names.items, names.count, names.capacity}; }
-
 static void add_disabled(const Setting *setting) {
   Context *cx = setting->cx;
-  Words known = words_of(pipeline_switch_names(cx)), names = words_split(cx, setting->value, ",");
+  Words known = pipeline_switch_names(cx), names = words_split(cx, setting->value, ",");
   words_add(cx, &known, cuda_library_names);
   for (int i = 0; i < names.count; i++) words_choose(cx, "--disable name", known, names.items[i]);
   const char **disabled = &setting->line->options.disabled;
@@ -205,7 +203,7 @@ static void add_disabled(const Setting *setting) {
 }
 
 static void set_dump(const Setting *setting) {
-  Words passes = words_of(pipeline_pass_names(setting->cx));
+  Words passes = pipeline_pass_names(setting->cx);
   ADD_WORDS(setting->cx, &passes, "all");
   words_choose(setting->cx, "pass", passes, setting->value);
   setting->line->options.pipeline.dump_after = setting->value;

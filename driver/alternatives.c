@@ -7,6 +7,7 @@
 #include "passes/fuse/fuse.h"
 
 enum { MOST_NODES = 30000 }; // past this, the comparisons would take many seconds
+enum { BUDGET_RUNGS = 4 };
 
 typedef struct {
   const Graph *graph;
@@ -51,7 +52,8 @@ static Tradeoffs copy_into(Context *cx, Tradeoffs list) {
 static void list_tradeoffs(Context *cx, void *argument) {
   const Comparison *comparison = argument;
   Alternatives found;
-  budget_list_tradeoffs(clone_into(cx, comparison->graph), comparison->options, &found);
+  budget_list_tradeoffs(clone_into(cx, comparison->graph), comparison->options, BUDGET_RUNGS,
+                        &found);
   comparison->out->tradeoffs = copy_into(comparison->graph->cx, found.tradeoffs);
   comparison->out->budgets = copy_into(comparison->graph->cx, found.budgets);
 }

@@ -189,15 +189,14 @@ static int64_t rounded(double bytes) {
 }
 
 // What each setup takes unlimited, and from the last of those in equal ratios down to the smallest.
-static Sizes budgets_to_list(Policy *policy) {
-  enum { RUNGS = 8 };
+static Sizes budgets_to_list(Policy *policy, int rungs) {
   Sizes budgets = {0};
   for (int i = 0; i < policy->count; i++)
     PUSH(policy->cx, &budgets, budget_default(search_of(policy, &policy->setups[i])).total);
   const double top = (double)budgets.items[budgets.count - 1];
   const int64_t smallest = smallest_budget(policy);
-  for (int i = 1; i < RUNGS; i++)
-    PUSH(policy->cx, &budgets, rounded(top * pow((double)smallest / top, (double)i / RUNGS)));
+  for (int i = 1; i < rungs; i++)
+    PUSH(policy->cx, &budgets, rounded(top * pow((double)smallest / top, (double)i / rungs)));
   PUSH(policy->cx, &budgets, smallest);
   return budgets;
 }
@@ -207,8 +206,8 @@ static bool is_as_good(const Tradeoff *row, const Tradeoff *larger) {
          row->drops_cudnn == larger->drops_cudnn && row->drops_cublas == larger->drops_cublas;
 }
 
-static Tradeoffs list_budgets(Policy *policy) {
-  const Sizes budgets = budgets_to_list(policy);
+static Tradeoffs list_budgets(Policy *policy, int rungs) {
+  const Sizes budgets = budgets_to_list(policy, rungs);
   Tradeoffs rows = {0};
   for (int i = 0; i < budgets.count; i++) {
     if (rows.count && budgets.items[i] >= rows.items[rows.count - 1].total_bytes) continue;
@@ -224,10 +223,10 @@ static Tradeoffs list_budgets(Policy *policy) {
   return rows;
 }
 
-void budget_list_tradeoffs(Graph *graph, const Options *options, Alternatives *out) {
+void budget_list_tradeoffs(Graph *graph, const Options *options, int rungs, Alternatives *out) {
   const PipelineOptions *asked = &options->pipeline;
   Policy *policy = policy_new(
       graph, options, (PipelineOptions){asked->extra_workspace, .dump_after = asked->dump_after});
   out->tradeoffs = budget_arena_tradeoffs(search_of(policy, policy->setups));
-  out->budgets = list_budgets(policy);
+  out->budgets = list_budgets(policy, rungs);
 }

@@ -68,9 +68,10 @@ Status driver_compare(Graph *graph, const Options *options, bool lists_tradeoffs
 }
 
 static void list_tradeoffs(Context *cx, const Call *call) {
+  enum { BUDGET_RUNGS = 8 };
   cx->file = call->options->model;
   *(Alternatives *)call->out = (Alternatives){0};
-  budget_list_tradeoffs(call->graph, call->options, call->out);
+  budget_list_tradeoffs(call->graph, call->options, BUDGET_RUNGS, call->out);
 }
 
 Status driver_list_tradeoffs(Graph *graph, const Options *options, Alternatives *out) {

@@ -12,5 +12,5 @@ void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions
 Plan *pipeline_finish(Graph *graph, const Target *target, const PipelineOptions *options,
                       const Strategy *found_or_null);
 
-Names pipeline_pass_names(Context *cx);   // what --dump-ir takes
-Names pipeline_switch_names(Context *cx); // what --disable takes, besides the back ends' own
+Words pipeline_pass_names(Context *cx);   // what --dump-ir takes
+Words pipeline_switch_names(Context *cx); // what --disable takes, besides the back ends' own

@@ -129,7 +129,9 @@ static bool is_outdone(const BudgetSearch *search, int64_t bytes) {
 static void add_tiling(BudgetSearch *search, int tiling) {
   const Trial *whole = unstreamed(search, tiling);
   keep_witness(search, *whole);
-  if (is_outdone(search, whole->arena + whole->fixed)) return;
+  // Streaming adds to the arena, unless it takes extra workspace away.
+  if (!search->s.options->extra_workspace && is_outdone(search, whole->arena + whole->fixed))
+    return;
   const Trial lean =
       try_witness(search, (Strategy){whole->strategy.tiling, least_staging(whole->weights)});
   PUSH(search->s.cx, &search->lean, lean);

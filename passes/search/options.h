@@ -25,4 +25,4 @@ typedef struct {
   TuningReport *tuning_report; // filled anew by each run; may be NULL only without a tuning
 } PipelineOptions;
 
-typedef VECTOR(const char *) Names;
+typedef Words Names;

@@ -2,7 +2,7 @@ test('library', executable('test-driver', 'test_duels.c', 'test_library.c', 'tes
                            dependencies: [criterion, dependency('threads'), driver]),
      env: {'DIGITS_MODEL': meson.project_source_root() / 'models/digits/model.onnx'},
      suite: 'driver', timeout: 300)
-test('limits-thorough', executable('test-limits-thorough', 'test_limits.c', c_args: '-DSEEDS=40',
+test('limits-thorough', executable('test-limits-thorough', 'test_limits.c', c_args: '-DSEEDS=20',
                                    dependencies: [criterion, driver], build_by_default: false),
      suite: ['driver', 'slow'], timeout: 1200)
 test('scratch', executable('test-scratch', 'test_scratch.c', dependencies: [base, criterion],

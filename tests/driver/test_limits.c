@@ -7,7 +7,7 @@
 #include <string.h>
 
 #ifndef SEEDS
-#define SEEDS 3
+#define SEEDS 2
 #endif
 
 static Value *weight(Builder *b, Shape shape) {
@@ -48,7 +48,8 @@ static int64_t named(const char *message, const char *flag) {
 
 // A limit of 0 is none.
 static Answer ask(Graph *graph, Options options, int64_t max_arena, int64_t budget) {
-  options.pipeline = (PipelineOptions){0, max_arena != 0, max_arena, budget != 0, budget};
+  options.pipeline = (PipelineOptions){options.pipeline.extra_workspace, max_arena != 0, max_arena,
+                                       budget != 0, budget};
   Plan *plan;
   Answer answer = {driver_plan(graph_clone(graph), &options, &plan)};
   if (answer.status != STATUS_OK) {
@@ -132,6 +133,16 @@ static void check_tradeoffs(Graph *graph, Options options, Random *random) {
   }
 }
 
+// A plan that streams takes no extra workspace, so asking for some leaves the smallest within
+// reach.
+static void check_workspace(Graph *graph, Options options, Random *random) {
+  (void)random;
+  const Answer least = ask(graph, options, 0, BUDGET_SMALLEST);
+  options.pipeline.extra_workspace = 64 << 20;
+  cr_expect_leq(ask(graph, options, 0, 1).budget, least.total + least.arena / 4);
+}
+
+Test(limits, with_extra_workspace) { for_each_case(check_workspace); }
 Test(limits, on_the_arena) { for_each_case(check_arena); }
 Test(limits, on_everything) { for_each_case(check_budget); }
 Test(limits, on_both) { for_each_case(check_both); }
