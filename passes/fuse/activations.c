@@ -64,17 +64,17 @@ static Value *rewrite_hard_swish(Builder *b, Match *match) {
 }
 
 // The product whose epilogue the activation would have been, if nothing else reads its result.
-static void add_product(const Match *match, Nodes *work) {
+static void add_product(const Match *match, NearMiss *miss) {
   enum { MOST_HOPS = 8 };
   const Value *x = match_get(match, X);
   if (!x) return;
   FOR_EACH_USE (use, x)
-    if (!nodes_have(*work, use->node)) return;
+    if (!nodes_have(miss->work, use->node)) return;
   Node *node = x->producer;
   for (int hops = 0; hops < MOST_HOPS && node && node->parent == match->root->producer->parent;
        hops++) {
     if (chain_can_start(node)) {
-      PUSH(match->graph->cx, work, node);
+      PUSH(match->graph->cx, &miss->work, node);
       return;
     }
     bool adds = node_scalar_op(node) == OP_ADD;

@@ -212,14 +212,24 @@ static const Pattern reset_operand = ONLY_IF(check_state, "a state", CAPTURE(RES
 const Pattern reset_product =
     CALLED("Mul by the reset gate", MAP(MUL, USE(reset_gate), USE(reset_operand)));
 
-// The sums and products that the gates are functions of.
-static void add_gate_arguments(const Match *match, Nodes *work) {
+// The sums and products that the gates are functions of. No pattern sees a norm among them, and a
+// cell that has one on its state usually has some there too.
+static void add_gate_arguments(const Match *match, NearMiss *miss) {
   Context *cx = match->graph->cx;
+  Nodes norms = {0};
   for (int gate = 0; gate < MAX_GATES; gate++) {
     const Value *value = match_get(match, GATE + gate);
     Nodes nodes = value ? nodes_behind(cx, value, match_get(match, PREVIOUS), false) : (Nodes){0};
-    for (int i = 0; i < nodes.count; i++) PUSH(cx, work, nodes.items[i]);
+    for (int i = 0; i < nodes.count; i++) {
+      Node *node = nodes.items[i];
+      if (nodes_have(miss->work, node)) continue;
+      PUSH(cx, &miss->work, node);
+      if (node->primitive == PRIM_NORMALIZE && node != miss->reason.node) PUSH(cx, &norms, node);
+    }
   }
+  if (norms.count)
+    miss->reason.text = pool_format(cx, "%s; its gates also pass through %s", miss->reason.text,
+                                    origins_text(cx, origins_of(cx, norms)));
 }
 
 const Rule *cell_rule(Cell kind) {

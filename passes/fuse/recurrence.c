@@ -345,7 +345,7 @@ static void try_layer(Scan *scan, Recogniser *recogniser, Node *root) {
   if (!refusal.node) refusal = begin_layer(scan, first);
   if (!refusal.node || !cell_is_evident(first)) return;
   NearMiss miss = {scan->rule, root, refusal, match_nodes(&match), first->nodes, MERIT_OF_A_MATCH};
-  cell_rule(scan->kind)->surroundings(&match, &miss.work);
+  cell_rule(scan->kind)->surroundings(&match, &miss);
   PUSH(scan->graph->cx, &recogniser->misses, miss);
 }
 

@@ -131,7 +131,7 @@ void rules_report_near_misses(Recogniser *recogniser) {
       match.rule = rule->name;
       if (!match_nearly(&match, rule->pattern, node_output(nodes.items[i], 0), NULL, 0)) continue;
       NearMiss miss = near_miss_of(&match);
-      if (rule->surroundings) rule->surroundings(&match, &miss.work);
+      if (rule->surroundings) rule->surroundings(&match, &miss);
       PUSH(graph->cx, &recogniser->misses, miss);
     }
   near_misses_report(graph, recogniser->misses);

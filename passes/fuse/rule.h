@@ -12,8 +12,8 @@ typedef struct {
   // Builds what the match computes, and cannot fail. It may take in more with rewrite_extend.
   // NULL for a pattern that is only looked for as a near miss.
   Value *(*rewrite)(Builder *b, Match *match);
-  // Adds to `work` what the rule would have taken in besides the pattern. May be NULL.
-  void (*surroundings)(const Match *match, Nodes *work);
+  // Adds to a near miss what the rule would have taken in besides the pattern. May be NULL.
+  void (*surroundings)(const Match *match, NearMiss *miss);
 } Rule;
 
 // One round of recognition. Near misses are looked for at its end, among what no rule has taken.

@@ -117,6 +117,7 @@ Test(near, layer_norms_in_a_cell) {
 Test(near, several_differences_are_told_together) {
   const Remark *miss = expect_bent(CLAMPED | STATE_NORM, "no match at state_norm");
   cr_expect(strstr(miss->text, "; and at clamp"), "%s", miss->text);
+  expect_bent(STATE_NORM | GATE_NORM, "its gates also pass through gate_norm");
   expect_bent(ODD_GATES, "expected Sigmoid for the output gate");
 }
 
