@@ -1,5 +1,4 @@
-// The CUDA kernel for recurrent layers. One with unusual gate functions, or a GRU that resets
-// before its product, decomposes into a loop.
+// The CUDA kernel for recurrent layers. One with unusual gate functions decomposes into a loop.
 //
 // The graph has a node for each direction. Where the plan has the two next to each other, and lets
 // them run at the same time, the first one's step launches both.
@@ -49,15 +48,19 @@ static bool recurrent_accepts(const Target *target, const Node *node) {
   Sizes s = sizes_of(node);
   const Value *lengths = node_input(node, RECURRENT_LENGTHS);
   return cuda_takes_operands(node) && s.steps * s.batch * s.gates <= CUDA_MAX_ELEMENTS &&
-         (!lengths || lengths->type == TYPE_I32 || lengths->type == TYPE_I64) &&
-         (layer->cell != CELL_GRU || layer->linear_before_reset);
+         (!lengths || lengths->type == TYPE_I32 || lengths->type == TYPE_I64);
 }
 
 // Pairs
 
+static bool resets_first(const Node *node) {
+  return node->as.recurrent.cell == CELL_GRU && !node->as.recurrent.linear_before_reset;
+}
+
+// Their blocks must be alike, and wait for the grid equally often.
 static bool are_opposite_directions(const Node *a, const Node *b) {
   return a->primitive == b->primitive && a->as.recurrent.reverse != b->as.recurrent.reverse &&
-         a->as.recurrent.cell == b->as.recurrent.cell &&
+         a->as.recurrent.cell == b->as.recurrent.cell && resets_first(a) == resets_first(b) &&
          node_input(a, RECURRENT_X) == node_input(b, RECURRENT_X) &&
          sizes_of(a).hidden == sizes_of(b).hidden && sizes_of(a).projects == sizes_of(b).projects;
 }
@@ -79,16 +82,16 @@ static bool is_alive_at(const Operand *operand, const Step *step) {
 }
 
 // The second must find its results' buffers alive a step early, and neither may write to a buffer
-// that is read. A result that nothing uses need not be written at all.
+// that is read. A result that nothing uses or names need not be written at all.
 static bool can_run_together(const Step *first, const Step *second) {
   if (first->kernel != &cuda_recurrent_kernel || second->kernel != first->kernel ||
       !are_opposite_directions(first->node, second->node) || !may_be_paired(first->node))
     return false;
   for (int slot = 0; slot < first->output_count; slot++) {
     const Operand *early = &first->outputs[slot], *late = &second->outputs[slot];
-    if ((!is_alive_at(late, first) && late->value->use_count > 0) ||
-        reads_buffer(second, early->buffer) || reads_buffer(first, late->buffer) ||
-        reads_buffer(second, late->buffer))
+    const bool is_wanted = late->value->use_count > 0 || late->value->name;
+    if ((!is_alive_at(late, first) && is_wanted) || reads_buffer(second, early->buffer) ||
+        reads_buffer(first, late->buffer) || reads_buffer(second, late->buffer))
       return false;
   }
   return true;
@@ -164,6 +167,7 @@ static const char *define_layer(Emitter *e, const Step *step, bool is_paired) {
   fields_line(&fields, ".cell = AC_CUDA_%s,", cells[how->cell]);
   fields_flag(&fields, "reverse", how->reverse);
   fields_flag(&fields, "coupled_forget", how->coupled_forget);
+  fields_flag(&fields, "resets_first", resets_first(step->node));
   if (how->clip > 0) fields_float(&fields, "clip", how->clip);
   fields_flag(&fields, "clips_cell", how->clips_cell);
   fields_flag(&fields, "has_long_lengths", lengths && lengths->type == TYPE_I64);

@@ -12,7 +12,7 @@ enum Part { RECURRENCE, WHOLE_CHUNK, LAST_CHUNK };
 // What lies in the workspace, by rows without gaps.
 struct State {
   int batch, width;
-  void *hidden;
+  void *hidden, *reset;
   float *cell;
   void *product;
 };
@@ -33,12 +33,29 @@ template <typename T> __global__ void start_state(Direction direction, State sta
   }
 }
 
-template <typename T> __global__ void apply_gates(Direction direction, State state, TimeStep step) {
-  int gates = gate_count(direction.layer.cell);
+template <typename T>
+AC_DEVICE GateSums sums_of(const Unit<T> &unit, const State &state, const TimeStep &step) {
+  int gates = gate_count(unit.layer.cell);
+  GateSums sums = unit.projection_in(step.projections, step.projected, step.projected_at);
+  add_to(sums, unit.by_gate(state.product, unit.row * gates * state.width, 1, gates));
+  return sums;
+}
+
+// A GRU that resets first multiplies again. Meanwhile its update gate waits in the unused cell.
+template <typename T> __global__ void apply_reset(Direction direction, State state, TimeStep step) {
   AC_GRID_STRIDE (int, at, state.batch * state.width) {
     Unit<T> unit(direction, at / state.width, at % state.width);
-    GateSums sums = unit.projection_in(step.projections, step.projected, step.projected_at);
-    add_to(sums, unit.by_gate(state.product, unit.row * gates * state.width, 1, gates));
+    GateSums sums = sums_of(unit, state, step);
+    store_one<T>(state.reset, at, unit.reset_state(sums, load_one<T>(state.hidden, at)));
+    state.cell[at] = sums.at[GRU_UPDATE];
+  }
+}
+
+template <typename T> __global__ void apply_gates(Direction direction, State state, TimeStep step) {
+  AC_GRID_STRIDE (int, at, state.batch * state.width) {
+    Unit<T> unit(direction, at / state.width, at % state.width);
+    GateSums sums = sums_of(unit, state, step);
+    if (direction.layer.resets_first) sums.at[GRU_UPDATE] = state.cell[at];
     CellState next = unit.advance(step.time, sums, {load_one<T>(state.hidden, at), state.cell[at]});
     store_one<T>(state.hidden, at, next.hidden);
     state.cell[at] = next.memory;
@@ -95,15 +112,24 @@ struct Sizes {
 };
 
 void run_stepwise(AcRun *run, const Direction &direction, void *workspace) {
-  const auto &[layer, operands] = direction;
+  const AcCudaRecurrent &layer = direction.layer;
+  const AcCudaRecurrentOperands &operands = direction.operands;
   Sizes sizes = {layer};
   arenac_element_type type = layer.type;
   char *base = (char *)workspace, *projected = base + sizes.space.projected;
-  State state = {sizes.batch, sizes.width, base + sizes.space.hidden,
-                 (float *)(base + sizes.space.cell), base + sizes.space.product};
+  State state = {sizes.batch,
+                 sizes.width,
+                 base + sizes.space.hidden,
+                 base + sizes.space.reset,
+                 (float *)(base + sizes.space.cell),
+                 base + sizes.space.product};
   AcCudaProduct recurrence = sizes.recurrence();
   AcCudaTensor chunk_layout = {{}, {0, 0, sizes.batch * sizes.gates, sizes.gates, 1}, 0};
   int units = sizes.batch * sizes.width;
+  auto multiply = [&](const void *vectors) {
+    ac_cuda_multiply(run, RECURRENCE, &recurrence,
+                     {vectors, operands.r, nullptr, nullptr, state.product});
+  };
   with_type(type, [&](auto element) {
     ac_launch(run, start_state<decltype(element)>, units, direction, state);
   });
@@ -124,9 +150,12 @@ void run_stepwise(AcRun *run, const Direction &direction, void *workspace) {
       TimeStep step = sizes.projects
                           ? TimeStep{time, is_last, chunk_layout, projected, time - first}
                           : TimeStep{time, is_last, layer.x, operands.x, time};
-      ac_cuda_multiply(run, RECURRENCE, &recurrence,
-                       {state.hidden, operands.r, nullptr, nullptr, state.product});
       with_type(type, [&](auto element) {
+        multiply(state.hidden);
+        if (layer.resets_first) {
+          ac_launch(run, apply_reset<decltype(element)>, units, direction, state, step);
+          multiply(state.reset);
+        }
         ac_launch(run, apply_gates<decltype(element)>, units, direction, state, step);
       });
     }

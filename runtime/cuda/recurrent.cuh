@@ -55,7 +55,8 @@ template <typename T> struct Unit {
     int gates = gate_count(layer.cell);
     bias = by_gate(operands.bias, 0, 1, operands.bias ? gates : 0);
     set_input_apart(layer.cell, bias);
-    if (operands.reset_bias) bias.at[GRU_RECALLED] = load_one<T>(operands.reset_bias, column);
+    if (operands.reset_bias && !layer.resets_first)
+      bias.at[GRU_RECALLED] = load_one<T>(operands.reset_bias, column);
     if (operands.peepholes) peepholes = by_gate(operands.peepholes, 0, 1, LSTM_CANDIDATE);
     if (operands.lengths)
       length = layer.has_long_lengths ? static_cast<const int64_t *>(operands.lengths)[row]
@@ -88,10 +89,15 @@ template <typename T> struct Unit {
     return layer.clip > 0 ? ac_clamp_f32(x, -layer.clip, layer.clip) : x;
   }
 
+  // What a GRU that resets first multiplies for its candidate, in place of the state.
+  AC_DEVICE float reset_state(GateSums sums, float hidden) const {
+    return ac_sigmoid_f32(clipped(sums.at[GRU_RESET] + bias.at[GRU_RESET])) * hidden;
+  }
+
   AC_DEVICE CellState gru(GateSums sums, CellState state) const {
-    float update = ac_sigmoid_f32(clipped(sums.at[GRU_UPDATE]));
-    float reset = ac_sigmoid_f32(clipped(sums.at[GRU_RESET]));
-    float candidate = ac_tanh_f32(clipped(sums.at[GRU_OFFERED] + reset * sums.at[GRU_RECALLED]));
+    float update = ac_sigmoid_f32(clipped(sums.at[GRU_UPDATE])), recalled = sums.at[GRU_RECALLED];
+    if (!layer.resets_first) recalled *= ac_sigmoid_f32(clipped(sums.at[GRU_RESET]));
+    float candidate = ac_tanh_f32(clipped(sums.at[GRU_OFFERED] + recalled));
     return {(1 - update) * candidate + update * state.hidden, 0};
   }
 

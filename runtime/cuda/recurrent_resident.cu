@@ -9,7 +9,8 @@
 //
 // The new hidden state goes to the workspace, where the other slices read it after the next wait.
 // Two copies take turns, since a block may write the next state while another still reads the last.
-// A step's x is staged before the wait and its y stored after it, so y may replace x.
+// A step's x is staged before the wait and its y stored after it, so y may replace x. A GRU that
+// resets first passes its reset state around in the same way, and so waits twice a step.
 //
 // The launch is cooperative: the driver starts all the blocks together or refuses, and the grid's
 // barrier orders their accesses to memory.
@@ -119,9 +120,6 @@ __global__ void __launch_bounds__(AC_CUDA_RESIDENT_UNITS *AC_WARP, 1)
   int row = first_row + (int)threadIdx.x % AC_WARP / GATES;
   int column = block % residence.slices * residence.units + (int)threadIdx.x / AC_WARP;
   bool keeps_unit = row < batch && column < hidden && threadIdx.x % GATES == 0;
-  auto states = [&](int step) {
-    return workspace + (int64_t)(2 * which + step % 2) * batch * hidden;
-  };
 
   // Threads past the last row or unit repeat it, and store nothing.
   Unit<T> unit(direction, min(row, batch - 1), min(column, hidden - 1));
@@ -130,24 +128,38 @@ __global__ void __launch_bounds__(AC_CUDA_RESIDENT_UNITS *AC_WARP, 1)
   slice.fetch_weights(layer.r, operands.r, slice.inputs, unit.column);
   CellState state = unit.initial_state();
 
+  // Stages every unit's value. They may be read once the block has waited.
+  int turn = 0;
+  auto exchange = [&](float own) {
+    float *values = workspace + (int64_t)(2 * which + (turn ^= 1)) * batch * hidden;
+    if (keeps_unit) values[row * hidden + column] = own;
+    cooperative_groups::this_grid().sync();
+    slice.stage(slice.inputs, slice.depth, rows,
+                [&](int i, int k) { return values[(first_row + i) * hidden + k]; });
+  };
+
   for (int step = 0; step < steps; step++) {
     int time = layer.reverse ? steps - 1 - step : step;
-    if (keeps_unit) states(step)[row * hidden + column] = state.hidden;
-    GateSums projected = operands.w ? GateSums{} : unit.projection_in(layer.x, operands.x, time);
+    GateSums sums = operands.w ? GateSums{} : unit.projection_in(layer.x, operands.x, time);
     slice.stage(0, slice.inputs, rows, [&](int i, int k) {
       return load_one<T>(operands.x, offset_in(layer.x, time, first_row + i, k));
     });
-    cooperative_groups::this_grid().sync();
-    slice.stage(slice.inputs, slice.depth, rows,
-                [&](int i, int k) { return states(step)[(first_row + i) * hidden + k]; });
+    exchange(state.hidden);
 
     GateSums shares[ROWS] = {};
     slice.multiply(0, slice.inputs, shares);
     AC_UNROLL for (GateSums &each : shares) set_input_apart(layer.cell, each);
     __syncthreads();
     slice.multiply(slice.inputs, slice.depth, shares);
-    GateSums sums = gather(shares);
-    add_to(sums, projected);
+    add_to(sums, gather(shares));
+
+    if (layer.resets_first) {
+      exchange(unit.reset_state(sums, state.hidden));
+      __syncthreads();
+      GateSums of_reset[ROWS] = {};
+      slice.multiply(slice.inputs, slice.depth, of_reset);
+      sums.at[GRU_RECALLED] = gather(of_reset).at[GRU_RECALLED];
+    }
     if (keeps_unit) state = unit.advance(time, sums, state);
   }
   if (keeps_unit) unit.put_last(state);

@@ -17,11 +17,17 @@ int team_size(const AcCudaRows &rows, int width) {
   return size;
 }
 
+// Few rows are spread over more and smaller blocks.
+int block_size(const AcCudaRows &rows, int team) {
+  bool are_few = blocks_of(rows.count, AC_ROW_THREADS / team) < AC_CUDA_BUSY_BLOCKS;
+  return are_few && team <= AC_WARP ? AC_WARP : AC_ROW_THREADS;
+}
+
 template <typename P> struct Team {
   int size, begin, length; // a team past the last row has no elements, but still takes part
 
   AC_DEVICE Team(const AcCudaRows &rows, int threads) : size(threads) {
-    int row = (int)blockIdx.x * (AC_ROW_THREADS / size) + (int)threadIdx.x / size;
+    int row = (int)blockIdx.x * ((int)blockDim.x / size) + (int)threadIdx.x / size;
     begin = row < rows.count ? row * rows.length : 0;
     length = row < rows.count ? rows.length : 0;
   }
@@ -172,10 +178,10 @@ void launch(AcRun *run, Operation operation, bool may_be_wide, const void *x, vo
   with_pack(rows.type, wide, [&](auto pack) {
     using P = decltype(pack);
     if (ac_cuda_rows_workspace(rows.count, rows.length) == 0) {
-      int team = team_size(rows, P::width);
+      int team = team_size(rows, P::width), threads = block_size(rows, team);
       return ac_launch_blocks(run, transform_rows<Operation, P>,
-                              blocks_of(rows.count, AC_ROW_THREADS / team), AC_ROW_THREADS,
-                              operation, team, x, y);
+                              blocks_of(rows.count, threads / team), threads, operation, team, x,
+                              y);
     }
     auto *summaries = static_cast<typename Operation::Summary *>(workspace);
     ac_cuda_reduce(run, RowTerms<Operation, typename P::Element>{operation, x, summaries},

@@ -66,12 +66,13 @@ static inline int64_t ac_cuda_team_blocks(const AcCudaTeams *teams) {
 
 // Jobs that are few and long are cut into parts, if into enough to repay a second launch.
 static inline AcCudaTeams ac_cuda_teams(int64_t jobs, int64_t terms, bool terms_adjoin) {
-  enum { FEWEST_TERMS = 8, FEWEST_PARTS = 4, BLOCKS = 4 * AC_CUDA_BUSY_BLOCKS };
+  enum { LONG_SHARE = 32, SHORT_SHARE = 4, FEWEST_PARTS = 4, BLOCKS = 4 * AC_CUDA_BUSY_BLOCKS };
   AcCudaTeams teams = ac_cuda_whole_teams(jobs, terms, terms_adjoin);
-  int64_t wanted =
-      ac_cuda_least(BLOCKS / ac_cuda_team_blocks(&teams), terms / teams.size / FEWEST_TERMS);
-  if (wanted >= FEWEST_PARTS)
-    teams.parts = ac_cuda_parts(terms, wanted, teams.size * AC_CUDA_SCAN_RUN);
+  int64_t share = terms / teams.size, room = BLOCKS / ac_cuda_team_blocks(&teams);
+  if (share >= LONG_SHARE && room >= FEWEST_PARTS)
+    teams.parts = ac_cuda_parts(
+        terms, ac_cuda_least(room, ac_cuda_pieces(terms, (int64_t)teams.size * SHORT_SHARE)),
+        teams.size * AC_CUDA_SCAN_RUN);
   return teams;
 }
 

@@ -119,12 +119,13 @@ typedef struct {
 
 typedef enum { AC_CUDA_RNN, AC_CUDA_GRU, AC_CUDA_LSTM } AcCudaCell;
 
-// A GRU here applies its reset gate after the product. Sequences are [1, 1, T, B, ...].
+// Sequences are [1, 1, T, B, ...].
 typedef struct {
   arenac_element_type type;
   AcCudaTensor x, w, r, h0, c0, y, last_h, last_c;
   AcCudaCell cell;
   bool reverse, coupled_forget;
+  bool resets_first;                 // a GRU's reset gate comes before its candidate's product
   float clip;                        // of the gates' inputs; 0 for none
   bool clips_cell, has_long_lengths; // the lengths are int64, and not int32
   bool is_paired;                    // with the layer's other direction: see ac_cuda_recurrent_pair
@@ -138,7 +139,7 @@ typedef struct {
 
 // Where a recurrent step keeps things in its workspace, in bytes. A library may use the rest.
 typedef struct {
-  int64_t hidden, cell, product, projected, end;
+  int64_t hidden, reset, cell, product, projected, end;
 } AcCudaRecurrentSpace;
 
 static inline int64_t ac_cuda_round_up(int64_t bytes) {
@@ -150,8 +151,9 @@ static inline AcCudaRecurrentSpace ac_cuda_recurrent_space(arenac_element_type t
                                                            int64_t hidden, int64_t gates,
                                                            int64_t chunk) {
   int64_t size = ac_cuda_size(type);
-  AcCudaRecurrentSpace at = {0, 0, 0, 0, 0};
-  at.cell = ac_cuda_round_up(batch * hidden * size);
+  AcCudaRecurrentSpace at = {0, 0, 0, 0, 0, 0};
+  at.reset = ac_cuda_round_up(batch * hidden * size);
+  at.cell = gates == 3 * hidden ? 2 * at.reset : at.reset; // only a GRU resets its state
   at.product = at.cell + ac_cuda_round_up(batch * hidden * (int64_t)sizeof(float));
   at.projected = at.product + ac_cuda_round_up(batch * gates * size);
   at.end = at.projected + ac_cuda_round_up(chunk * batch * gates * size);

@@ -8,5 +8,3 @@ EMULATED = ("--target", "cuda", "--emulate")
 def profile(program, *options, **keywords):
     """A row for each step."""
     return json.loads(program.run("--profile", "--json", *options, **keywords).stdout)["profile"]
-
-

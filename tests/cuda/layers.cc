@@ -17,8 +17,8 @@ struct Layer {
   std::vector<int64_t> lengths;
   const void *lengths_address = nullptr;
 
-  Layer(Trial &trial, AcCudaCell cell, const Tensor &input, int units, bool projects,
-        bool is_paired)
+  Layer(Trial &trial, AcCudaCell cell, bool resets_first, const Tensor &input, int units,
+        bool projects, bool is_paired)
       : steps(input.extents()[2]), batch(input.extents()[3]), hidden(units),
         gates(units * gates_of(cell)), x(input), lengths(batch, steps) {
     int inputs = x.extents()[4];
@@ -33,7 +33,7 @@ struct Layer {
     if (projects) w = weights(inputs);
     r = weights(hidden);
     if (trial.chance()) bias = trial.vector(gates);
-    if (cell == AC_CUDA_GRU && trial.chance()) reset_bias = trial.vector(hidden);
+    if (cell == AC_CUDA_GRU && !resets_first && trial.chance()) reset_bias = trial.vector(hidden);
     if (lstm && trial.chance(3)) peepholes = trial.vector(3 * hidden);
     h0 = state(trial.chance()), c0 = state(lstm && trial.chance());
     last_h = state(!trial.chance(4)), last_c = state(lstm);
@@ -44,6 +44,7 @@ struct Layer {
            c0.shape,   y.shape, last_h.shape, last_c.shape, cell};
     how.reverse = trial.chance();
     how.coupled_forget = lstm && trial.chance(4);
+    how.resets_first = resets_first;
     how.clip = trial.chance(3) ? 0.5f : 0;
     how.clips_cell = trial.chance();
     how.is_paired = is_paired;
@@ -83,6 +84,14 @@ struct Layer {
         input[g] += x[{0, 0, time, row, i}] * w[{0, 0, 0, i, g}];
       for (int i = 0; i < hidden; i++) state[g] += h[i] * r[{0, 0, 0, i, g}];
     }
+    Numbers recalled(hidden);
+    for (int from = 0; how.cell == AC_CUDA_GRU && from < hidden; from++) {
+      double reset = sigmoid(clipped(input[hidden + from] + state[hidden + from]));
+      if (!how.resets_first)
+        recalled[from] = reset * (state[2 * hidden + from] + reset_bias[{0, 0, 0, 0, from}]);
+      for (int i = 0; how.resets_first && i < hidden; i++)
+        recalled[i] += reset * h[from] * r[{0, 0, 0, from, 2 * hidden + i}];
+    }
     for (int i = 0; i < hidden; i++) {
       auto gate = [&](int n) {
         int g = n * hidden + i;
@@ -91,8 +100,7 @@ struct Layer {
       if (how.cell == AC_CUDA_RNN) {
         h[i] = tanh(gate(0));
       } else if (how.cell == AC_CUDA_GRU) {
-        double recalled = state[2 * hidden + i] + reset_bias[{0, 0, 0, 0, i}];
-        double candidate = tanh(clipped(input[2 * hidden + i] + sigmoid(gate(1)) * recalled));
+        double candidate = tanh(clipped(input[2 * hidden + i] + recalled[i]));
         h[i] = candidate + sigmoid(gate(0)) * (h[i] - candidate);
       } else {
         double admitted = sigmoid(gate(0)),
@@ -131,6 +139,7 @@ void try_recurrent(Trial &trial) {
   int hidden = trial.width(batch < 300 ? 40 : 8);
   AcCudaCell cell = (AcCudaCell)trial.between(AC_CUDA_RNN, AC_CUDA_LSTM);
   bool projects = !trial.chance(4), is_paired = trial.chance(3);
+  bool resets_first = cell == AC_CUDA_GRU && trial.chance();
   int gates = hidden * Layer::gates_of(cell);
   int inputs = !projects                    ? gates
                : batch <= 2 && hidden <= 16 ? 3200
@@ -139,7 +148,7 @@ void try_recurrent(Trial &trial) {
   Tensor x = trial.tensor({1, 1, steps, batch, inputs});
   std::vector<Layer> layers;
   for (int i = 0; i <= is_paired; i++)
-    layers.emplace_back(trial, cell, x, hidden, projects, is_paired);
+    layers.emplace_back(trial, cell, resets_first, x, hidden, projects, is_paired);
   const Layer &first = layers.front(), &last = layers.back();
   int chunk = projects ? std::max(first.how.chunk, last.how.chunk) : 0;
   int64_t least = ac_cuda_recurrent_space(trial.type, batch, hidden, gates, chunk).end;

@@ -114,7 +114,11 @@ def scatters():
         return f.whole(*shape, limit=extent, dtype=np.int64)
 
     for reduction in ("none", "add"):
-        for shape, picks, axis in (((3000,), (9000,), 0), ((4, 9), (3, 50), 1), ((7, 40), (99, 40), 0)):
+        for shape, picks, axis in (
+            ((3000,), (9000,), 0),
+            ((4, 9), (3, 50), 1),
+            ((7, 40), (99, 40), 0),
+        ):
             operands = f.normal(*shape), indices(shape[axis], *picks), f.normal(*picks)
             f.scatter("ScatterElements", *operands, reduction, axis=axis)
         operands = f.normal(6, 6, 5), indices(6, 3, 800, 2), f.normal(3, 800, 5)

@@ -24,6 +24,7 @@ struct Rows {
   Rows(Trial &trial, double magnitude) {
     int count = trial.between(1, 9),
         length = trial.width(trial.one_of({8, 200, 3000, 3000, 20000}));
+    if (length <= 200 && trial.chance(4)) count += 600;
     workspace = trial.workspace(ac_cuda_rows_workspace(count, length)).address;
     x = trial.tensor({1, 1, 1, count, length}, magnitude, {Order::ROWS, false});
     y = trial.chance() ? x : trial.tensor(x.extents(), 1, {Order::ROWS, false});

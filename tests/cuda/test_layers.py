@@ -29,7 +29,7 @@ class Layers(support.Case):
     def test_both_directions_are_one_launch(self):
         for network in (
             networks.bidirectional("LSTM", ["y", "h"], clip=0.7, input_forget=1),
-            networks.bidirectional("GRU", ["h"], linear_before_reset=1),
+            networks.bidirectional("GRU", ["h"]),
             networks.bidirectional("RNN", ["y"]),
         ):
             self.assertEqual(self.recurrent_launches(*self.check(network)), [1, 0])

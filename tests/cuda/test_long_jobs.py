@@ -8,7 +8,6 @@ import support
 from launches import EMULATED, profile
 
 
-
 class LongJobs(support.Case):
     def check(self, family, tolerance=0):
         """Both thread orders give the same bits, on an arena whose dead bytes are NaN."""
@@ -19,8 +18,16 @@ class LongJobs(support.Case):
             )
             for order in ("forward", "reverse")
         )
-        for (name, wanted), got, again in zip(family.expected.items(), forward, reverse, strict=True):
-            np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance * abs(wanted).mean() if tolerance else 0, err_msg=name)
+        for (name, wanted), got, again in zip(
+            family.expected.items(), forward, reverse, strict=True
+        ):
+            np.testing.assert_allclose(
+                got,
+                wanted,
+                rtol=tolerance,
+                atol=tolerance * abs(wanted).mean() if tolerance else 0,
+                err_msg=name,
+            )
             self.assertEqual(got.tobytes(), again.tobytes(), name)
         return program
 

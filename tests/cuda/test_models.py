@@ -1,7 +1,6 @@
 """Whole models under the emulator, against the CPU back end, and the executable's reports."""
 
 import json
-import re
 import unittest
 
 import networks
@@ -71,7 +70,6 @@ class Models(support.Case):
         (rounded,) = self.compile(model, *EMULATED, "--precision", "tf32").outputs(*inputs)
         self.assertLess(abs(strict - exact).max(), 1e-5)
         self.assertTrue(1e-5 < abs(rounded - exact).max() < 1e-2)
-
 
 
 class Device(support.Case):

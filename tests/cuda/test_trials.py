@@ -44,11 +44,18 @@ class Trials(unittest.TestCase):
 
     def test_attention(self):
         tiles = ["attend<.*, 1, .>", "attend<.*, 4, .>", "attend_few", "PartStates"]
-        cores = [f"attend_mma<{t}.*{shares}" for t in ("float", "Half") for shares in ("true", "false")]
+        cores = [
+            f"attend_mma<{t}.*{shares}" for t in ("float", "Half") for shares in ("true", "false")
+        ]
         self.check("attention", 90, tiles + cores)
 
     def test_recurrent(self):
-        self.check("recurrent", 120, ["run_layer", "apply_gates", "thin_matmul", "cuBLASLt"], "sm_86")
+        self.check(
+            "recurrent",
+            120,
+            ["run_layer", "apply_gates", "apply_reset", "thin_matmul", "cuBLASLt"],
+            "sm_86",
+        )
 
 
 if __name__ == "__main__":
