@@ -1,9 +1,13 @@
-// The CUDA kernel for recurrent layers. One with unusual gate functions decomposes into a loop.
+// The CUDA kernel for recurrent layers. One with a gate function that is no epilogue's decomposes
+// into a loop.
 //
 // The graph has a node for each direction. Where the plan has the two next to each other, and lets
 // them run at the same time, the first one's step launches both.
 #include "codegen/cuda/kernels.h"
+#include "ir/activation.h"
 #include "runtime/cuda/sharing.h"
+
+#include <string.h>
 
 enum { OUTPUT_Y, OUTPUT_LAST_H, OUTPUT_LAST_C, OUTPUTS };
 
@@ -40,11 +44,30 @@ static bool fits_card(const Node *node, int directions, AcCudaRoom room) {
   return ac_cuda_residence(layer, room).units > 0;
 }
 
+// ONNX's f, g or h. Its operation is OP_NONE if the kernels lack it.
+static Activation gate_function(const RecurrentAttributes *layer, int which) {
+  static const struct {
+    const char *name;
+    ScalarOp op;
+  } known[] = {{"Sigmoid", OP_SIGMOID},
+               {"Tanh", OP_TANH},
+               {"Relu", OP_RELU},
+               {"LeakyRelu", OP_LEAKY_RELU},
+               {"HardSigmoid", OP_HARD_SIGMOID}};
+  const GateFunction chosen = layer->functions[which];
+  if (!chosen.apply)
+    return (Activation){which == 0 && layer->cell != CELL_RNN ? OP_SIGMOID : OP_TANH};
+  for (int i = 0; i < COUNT_OF(known); i++)
+    if (strcmp(known[i].name, activation_by_function(chosen)->name) == 0)
+      return (Activation){known[i].op, chosen.alpha, chosen.beta};
+  return (Activation){OP_NONE};
+}
+
 static bool recurrent_accepts(const Target *target, const Node *node) {
   (void)target;
   const RecurrentAttributes *layer = &node->as.recurrent;
   for (int i = 0; i < COUNT_OF(layer->functions); i++)
-    if (layer->functions[i].apply) return false;
+    if (gate_function(layer, i).op == OP_NONE) return false;
   Sizes s = sizes_of(node);
   const Value *lengths = node_input(node, RECURRENT_LENGTHS);
   return cuda_takes_operands(node) && s.steps * s.batch * s.gates <= CUDA_MAX_ELEMENTS &&
@@ -165,6 +188,11 @@ static const char *define_layer(Emitter *e, const Step *step, bool is_paired) {
   for (int slot = 0; slot < OUTPUTS && slot < step->output_count; slot++)
     print_operand(&fields, outputs[slot], step->outputs[slot]);
   fields_line(&fields, ".cell = AC_CUDA_%s,", cells[how->cell]);
+  fields_line(&fields, ".functions = {");
+  for (int i = 0; i < COUNT_OF(how->functions); i++)
+    fields_line(&fields, "%s,",
+                activation_literal(e->cx, kernel_activation(gate_function(how, i))));
+  fields_line(&fields, "},");
   fields_flag(&fields, "reverse", how->reverse);
   fields_flag(&fields, "coupled_forget", how->coupled_forget);
   fields_flag(&fields, "resets_first", resets_first(step->node));

@@ -38,6 +38,11 @@ AC_DEVICE void set_input_apart(AcCudaCell cell, GateSums &sums) {
   sums.at[GRU_RECALLED] = 0;
 }
 
+// One copy serves all the gates, which keeps the loop over the steps short.
+static __device__ __attribute__((noinline)) float activate_gate(AcActivation function, float x) {
+  return activate(function, x);
+}
+
 struct CellState {
   float hidden, memory;
 };
@@ -85,32 +90,36 @@ template <typename T> struct Unit {
             operands.c0 ? load_one<T>(operands.c0, offset_in(layer.c0, 0, row, column)) : 0};
   }
 
+  // The gates' functions, by ONNX's names.
+  AC_DEVICE float f(float x) const { return activate_gate(layer.functions[0], x); }
+  AC_DEVICE float g(float x) const { return activate_gate(layer.functions[1], x); }
+  AC_DEVICE float h(float x) const { return activate_gate(layer.functions[2], x); }
+
   AC_DEVICE float clipped(float x) const {
     return layer.clip > 0 ? ac_clamp_f32(x, -layer.clip, layer.clip) : x;
   }
 
   // What a GRU that resets first multiplies for its candidate, in place of the state.
   AC_DEVICE float reset_state(GateSums sums, float hidden) const {
-    return ac_sigmoid_f32(clipped(sums.at[GRU_RESET] + bias.at[GRU_RESET])) * hidden;
+    return f(clipped(sums.at[GRU_RESET] + bias.at[GRU_RESET])) * hidden;
   }
 
   AC_DEVICE CellState gru(GateSums sums, CellState state) const {
-    float update = ac_sigmoid_f32(clipped(sums.at[GRU_UPDATE])), recalled = sums.at[GRU_RECALLED];
-    if (!layer.resets_first) recalled *= ac_sigmoid_f32(clipped(sums.at[GRU_RESET]));
-    float candidate = ac_tanh_f32(clipped(sums.at[GRU_OFFERED] + recalled));
+    float update = f(clipped(sums.at[GRU_UPDATE])), recalled = sums.at[GRU_RECALLED];
+    if (!layer.resets_first) recalled *= f(clipped(sums.at[GRU_RESET]));
+    float candidate = g(clipped(sums.at[GRU_OFFERED] + recalled));
     return {(1 - update) * candidate + update * state.hidden, 0};
   }
 
   AC_DEVICE CellState lstm(GateSums sums, CellState state) const {
     auto gate = [&](int which, float memory) {
       float peep = operands.peepholes ? peepholes.at[which] * memory : 0;
-      return ac_sigmoid_f32(clipped(sums.at[which] + peep));
+      return f(clipped(sums.at[which] + peep));
     };
     float input = gate(LSTM_INPUT, state.memory);
     float forget = layer.coupled_forget ? 1 - input : gate(LSTM_FORGET, state.memory);
-    float memory = forget * state.memory + input * ac_tanh_f32(clipped(sums.at[LSTM_CANDIDATE]));
-    return {gate(LSTM_OUTPUT, memory) * ac_tanh_f32(layer.clips_cell ? clipped(memory) : memory),
-            memory};
+    float memory = forget * state.memory + input * g(clipped(sums.at[LSTM_CANDIDATE]));
+    return {gate(LSTM_OUTPUT, memory) * h(layer.clips_cell ? clipped(memory) : memory), memory};
   }
 
   // Takes one step and stores y. Past the end of its sequence a row keeps its state and gives zero.
@@ -119,7 +128,7 @@ template <typename T> struct Unit {
     if (time < length)
       state = layer.cell == AC_CUDA_LSTM  ? lstm(sums, state)
               : layer.cell == AC_CUDA_GRU ? gru(sums, state)
-                                          : CellState{ac_tanh_f32(clipped(sums.at[0])), 0};
+                                          : CellState{f(clipped(sums.at[0])), 0};
     put(layer.y, operands.y, time, time < length ? state.hidden : 0);
     return state;
   }

@@ -124,6 +124,7 @@ typedef struct {
   arenac_element_type type;
   AcCudaTensor x, w, r, h0, c0, y, last_h, last_c;
   AcCudaCell cell;
+  AcActivation functions[3]; // ONNX's f, g and h
   bool reverse, coupled_forget;
   bool resets_first;                 // a GRU's reset gate comes before its candidate's product
   float clip;                        // of the gates' inputs; 0 for none

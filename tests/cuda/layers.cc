@@ -42,6 +42,8 @@ struct Layer {
             : trial.tensor({1, 1, steps, batch, hidden});
     how = {trial.type, x.shape, w.shape,      r.shape,      h0.shape,
            c0.shape,   y.shape, last_h.shape, last_c.shape, cell};
+    how.functions[0] = {cell == AC_CUDA_RNN ? AC_TANH : AC_SIGMOID};
+    how.functions[1] = how.functions[2] = {AC_TANH};
     how.reverse = trial.chance();
     how.coupled_forget = lstm && trial.chance(4);
     how.resets_first = resets_first;

@@ -84,12 +84,20 @@ def transformer(dtype=np.float32):
 
 
 def sequences():
-    """Both directions of an LSTM, a GRU on its result, and an LSTM that clips its gates."""
+    """Both directions of an LSTM, a GRU on its result, and an LSTM that has to become a loop."""
     nodes = [
         node("LSTM", "x w r b", ["both", "h", "c"], hidden_size=8, direction="bidirectional"),
         node("ReduceMax", "both", "merged", axes=[1], keepdims=0),
         node("GRU", "merged gw gr gb", ["y"], hidden_size=8, linear_before_reset=1),
-        node("LSTM", "x w r b", ["clipped"], hidden_size=8, direction="bidirectional", clip=0.5),
+        node(
+            "LSTM",
+            "x w r b",
+            ["clipped"],
+            hidden_size=8,
+            direction="bidirectional",
+            clip=0.5,
+            activations=["Sigmoid", "Softsign", "Tanh"] * 2,
+        ),
     ]
     weights = {
         "w": random(2, 32, 5) / 2,
@@ -238,7 +246,36 @@ class Views:
         normal = self.add("LayerNormalization", self.operand(*shape), scale, shift, axis=axis)
         return self.add("LogSoftmax", normal, axis=int(self.rng.integers(len(shape))))
 
+    def long_axis(self):
+        shape = self.sizes(self.pick(1, 2, 3))
+        axis = int(self.rng.integers(len(shape)))
+        shape[axis] = self.pick(32, 37, 45)
+        return shape, axis
+
+    def total(self):
+        shape, axis = self.long_axis()
+        terms = self.add("Mul", self.operand(*shape), self.operand(*self.shared(shape)))
+        return self.add("ReduceSum", terms, self.ints(*{axis, self.pick(axis, 0)}))
+
+    def scan(self):
+        shape, axis = self.long_axis()
+        return self.add("CumSum", self.operand(*shape), self.ints(axis), reverse=self.pick(0, 1))
+
+    def top(self):
+        shape, axis = self.long_axis()
+        values = self.add("TopK", self.operand(*shape), self.ints(self.pick(1, 5)), axis=axis)
+        self.nodes[-1].output.append(f"{values}_positions")
+        return self.nodes[-1].output[1]
+
+    def scatter(self):
+        shape, axis = self.long_axis()
+        indices = self.store(self.inputs, self.rng.integers(-3, 3, shape))
+        data, updates = self.operand(*shape), self.operand(*shape)
+        reduction = self.pick("none", "add", "mul")
+        return self.add("ScatterElements", data, indices, updates, axis=axis, reduction=reduction)
+
     def network(self):
         steps = (self.matmul, self.attention, self.conv, self.rows) * 6
+        steps += (self.total, self.scan, self.top, self.scatter) * 3
         outputs = [step() for step in steps]
         return _finish(self.nodes, self.inputs, outputs, self.weights)

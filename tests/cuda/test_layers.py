@@ -27,10 +27,12 @@ class Layers(support.Case):
         return [sum(launch["count"] for launch in step) for step in launches]
 
     def test_both_directions_are_one_launch(self):
+        unusual = ["HardSigmoid", "LeakyRelu", "Sigmoid", "Tanh", "Sigmoid", "Relu"]
         for network in (
             networks.bidirectional("LSTM", ["y", "h"], clip=0.7, input_forget=1),
             networks.bidirectional("GRU", ["h"]),
-            networks.bidirectional("RNN", ["y"]),
+            networks.bidirectional("RNN", ["y"], activations=["Relu", "Tanh"]),
+            networks.bidirectional("LSTM", ["y"], activations=unusual, activation_alpha=[0.3, 0.1]),
         ):
             self.assertEqual(self.recurrent_launches(*self.check(network)), [1, 0])
 

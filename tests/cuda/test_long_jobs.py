@@ -21,13 +21,8 @@ class LongJobs(support.Case):
         for (name, wanted), got, again in zip(
             family.expected.items(), forward, reverse, strict=True
         ):
-            np.testing.assert_allclose(
-                got,
-                wanted,
-                rtol=tolerance,
-                atol=tolerance * abs(wanted).mean() if tolerance else 0,
-                err_msg=name,
-            )
+            slack = tolerance * abs(wanted).mean() if tolerance else 0
+            np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=slack, err_msg=name)
             self.assertEqual(got.tobytes(), again.tobytes(), name)
         return program
 

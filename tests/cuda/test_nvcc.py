@@ -2,6 +2,7 @@
 
 import unittest
 
+import long_jobs
 import networks
 import support
 
@@ -20,7 +21,11 @@ class Builds(support.Case):
         self.assertEqual(self.libraries(networks.convolutions()), ["cudnn"])
         self.assertEqual(self.libraries(networks.transformer()), ["cublas"])
         self.assertEqual(self.libraries(networks.sequences(), "--disable", "cublas"), [])
+        self.assertEqual(self.libraries(networks.bidirectional("LSTM", ["y"])), [])
         self.assertEqual(self.libraries(networks.dense(rows=1)), [])
+
+    def test_long_jobs_build_and_need_no_library(self):
+        self.assertEqual(self.libraries([long_jobs.typical().model()]), [])
 
     def test_no_gpu_is_one_line(self):
         done = self.build(networks.dense(rows=1)).run(status=1, env={"CUDA_VISIBLE_DEVICES": ""})
