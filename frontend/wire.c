@@ -3,8 +3,8 @@
 // protobuf-c recurses without a limit, copies every weight, cuts strings at a NUL and never says
 // why it gave up. So the bytes first pass a screen, which walks them by the schema's descriptors
 // and writes a small, well-formed copy for protobuf-c to unpack. In that copy, a tensor has
-// its address in the file in place of its elements, strings have no NUL, and what nobody reads is
-// gone.
+// its address in the file in place of its elements, strings have no NUL, lists of numbers are
+// packed, and what nobody reads is gone.
 #include "frontend/wire.h"
 
 #include "runtime/formats/protobuf.h"
@@ -173,6 +173,21 @@ static void screen_field(Screen *screen, const ProtobufCFieldDescriptor *known, 
   end_delimited(screen, start);
 }
 
+// ONNX writes each number of a list as a field, and protobuf-c would keep a record of each, many
+// times its size. Packs `first` and those that follow it, and returns where they end.
+static const uint8_t *screen_list(Screen *screen, AcWireField first, const uint8_t *at,
+                                  const uint8_t *end) {
+  size_t start = begin_delimited(screen, first.number);
+  AcWireField field = first;
+  for (const uint8_t *next = at; field.number == first.number && field.wire == first.wire;) {
+    put_bytes(&screen->copy, (Bytes){field.bytes, field.size});
+    at = next;
+    if (next == end || ac_wire_field(&next, end, &field) != AC_WIRE_OK) break;
+  }
+  end_delimited(screen, start);
+  return at;
+}
+
 static void put_address(Screen *screen, Bytes message) {
   size_t start = begin_delimited(screen, FIELD_ADDRESS);
   put_bytes(&screen->copy, (Bytes){(const uint8_t *)&message, sizeof message});
@@ -202,7 +217,10 @@ static void screen_message(Screen *screen, const ProtobufCMessageDescriptor *mes
       if (seen >> field.number % 64 & 1) fail_damaged(screen, start);
       seen |= (uint64_t)1 << field.number % 64;
     }
-    screen_field(screen, known, field, depth);
+    if (known->label == PROTOBUF_C_LABEL_REPEATED && field.wire != AC_WIRE_DELIMITED)
+      at = screen_list(screen, field, at, end);
+    else
+      screen_field(screen, known, field, depth);
   }
 }
 

@@ -15,9 +15,11 @@ Forest forest_new(Call *call, int64_t targets, int leaves, int branches) {
   Value *x = sample_rows(call, 0);
   if (x->type != TYPE_F64) x = build_cast(call->b, x, TYPE_F32);
   Forest forest = {call, x, targets, FIRST_LEAF + leaves};
+  forest.nodes.count = forest.nodes.capacity = forest.first_branch + branches;
+  forest.nodes.items = NEW_ARRAY(call->cx, Decision, forest.nodes.count);
   // A leaf leads to itself, so that a sample can wait there while others go deeper.
-  for (int i = 0; i < forest.first_branch + branches; i++)
-    PUSH(call->cx, &forest.nodes, (Decision){.high = i, .low = i});
+  for (int i = 0; i < forest.nodes.count; i++)
+    forest.nodes.items[i] = (Decision){.high = i, .low = i};
   return forest;
 }
 

@@ -194,14 +194,18 @@ static void read_votes(Forest *forest, Directory directory, const char *stem) {
   Call *call = forest->call;
   Context *cx = call->cx;
   Floats weights = floats_or_tensor(call, pool_format(cx, "%s_weights", stem));
+  forest->votes.items = NEW_ARRAY(cx, Vote, weights.count);
+  forest->votes.capacity = weights.count;
+  const PoolMark mark = pool_mark(cx); // the lists are several times as long as the nodes
   const int64_t *trees = ints_of(call, pool_format(cx, "%s_treeids", stem), weights.count);
   const int64_t *ids = ints_of(call, pool_format(cx, "%s_nodeids", stem), weights.count);
   const int64_t *targets = ints_of(call, pool_format(cx, "%s_ids", stem), weights.count);
   for (int i = 0; i < weights.count; i++) {
     int node = find_entry(cx, directory, trees[i], ids[i])->node;
     if (node < forest->first_branch)
-      PUSH(cx, &forest->votes, (Vote){node, targets[i], weights.items[i]});
+      forest->votes.items[forest->votes.count++] = (Vote){node, targets[i], weights.items[i]};
   }
+  pool_rewind(cx, mark);
 }
 
 static Forest read_mixed_forest(Call *call, int64_t targets, const char *vote_stem) {
