@@ -63,6 +63,23 @@ void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *ext
   set_onnx_output(call, slot, bounded);
 }
 
+void set_labels_output(Call *call, int slot, Value *positions, Strings labels) {
+  set_onnx_output(call, slot, onnx_labels(call->cx, positions, labels));
+}
+
+Value *moved_input(Call *call) {
+  const OnnxValue *x = onnx_input(call, 0);
+  return x->kind == ONNX_LABELS ? x->tensor : input(call, 0);
+}
+
+void set_moved_output(Call *call, Value *value) {
+  const OnnxValue *x = onnx_input(call, 0);
+  if (x->kind == ONNX_LABELS)
+    set_labels_output(call, 0, value, x->labels);
+  else
+    set_output(call, 0, value);
+}
+
 int resolve_axis(Context *cx, int64_t axis, int rank) {
   if (axis < -rank || axis >= rank)
     fail(cx, "axis %lld is out of range for rank %d", (long long)axis, rank);

@@ -7,6 +7,17 @@
 
 #include "base/files.h"
 
+static void note_labels(Context *cx, const char *output, Strings labels) {
+  enum { MAX_LISTED = 20 };
+  Text list = text_new(cx);
+  for (int i = 0; i < min_i64(labels.count, MAX_LISTED); i++)
+    text_print(&list, "%s%d for '%.100s'", i ? ", " : "", i,
+               quote_for_terminal(cx, labels.items[i]));
+  if (labels.count > MAX_LISTED) text_print(&list, " and %d more", labels.count - MAX_LISTED);
+  note(cx, "the output '%s' is int64, and gives each string's position in the model's list: %s",
+       quote_for_terminal(cx, output), text_string(&list));
+}
+
 static void yield_outputs(Importer *importer, Builder *b, OnnxValues outputs) {
   Context *cx = importer->cx;
   Values results = {0};
@@ -20,6 +31,7 @@ static void yield_outputs(Importer *importer, Builder *b, OnnxValues outputs) {
   for (int i = 0; i < outputs.count; i++) {
     const OnnxValue *value = outputs.items[i];
     GraphOutput output = {importer->model->results.items[i], i, -1, 0};
+    if (value->kind == ONNX_LABELS) note_labels(cx, output.name, value->labels);
     if (value->kind == ONNX_BOUNDED_TENSOR) {
       output.extent_result = results.count;
       output.extent_axis = value->bound.axis;

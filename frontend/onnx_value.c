@@ -1,5 +1,7 @@
-// Tensors, bounded tensors, sequences and empty optionals, as the importer sees them.
+// Tensors, bounded tensors, labels, sequences and empty optionals, as the importer sees them.
 #include "frontend/onnx_value.h"
+
+#include "frontend/operator.h"
 
 #include <string.h>
 
@@ -9,6 +11,10 @@ static const OnnxValue *onnx_value_new(Context *cx, OnnxValue value) {
 
 const OnnxValue *onnx_tensor(Context *cx, Value *tensor) {
   return onnx_value_new(cx, (OnnxValue){ONNX_TENSOR, tensor});
+}
+
+const OnnxValue *onnx_labels(Context *cx, Value *positions, Words labels) {
+  return onnx_value_new(cx, (OnnxValue){ONNX_LABELS, positions, .labels = labels});
 }
 
 const OnnxValue *onnx_sequence(Context *cx, Values elements) {
@@ -40,6 +46,7 @@ const char *onnx_value_text(Context *cx, const OnnxValue *value) {
   switch (value->kind) {
   case ONNX_TENSOR: return tensor_text(cx, value->tensor);
   case ONNX_BOUNDED_TENSOR: return pool_format(cx, "at most %s", tensor_text(cx, value->tensor));
+  case ONNX_LABELS: return pool_format(cx, "string %s", shape_text(cx, value->tensor->shape));
   case ONNX_SEQUENCE: return pool_format(cx, "a sequence of length %d", value->elements.count);
   default: return "an empty optional";
   }
@@ -49,6 +56,10 @@ Value *expect_tensor(Context *cx, const OnnxValue *value, const char *name) {
   if (value->kind == ONNX_BOUNDED_TENSOR)
     fail(cx, "the size of '%s' depends on the data at %s, so it can only be an output of the model",
          quote_for_terminal(cx, name), value->bound.place);
+  if (value->kind == ONNX_LABELS)
+    fail(cx,
+         "'%s' holds strings, which can only be picked for an output of the model; " STRINGS_ADVICE,
+         quote_for_terminal(cx, name));
   if (value->kind != ONNX_TENSOR)
     fail(cx, "'%s' is %s, where a tensor is needed", quote_for_terminal(cx, name),
          onnx_value_text(cx, value));
@@ -86,7 +97,7 @@ bool onnx_value_is_constant(const OnnxValue *value) {
 }
 
 void onnx_value_flatten(Context *cx, const OnnxValue *value, Values *tensors) {
-  if (value->kind == ONNX_BOUNDED_TENSOR) expect_tensor(cx, value, value_name(value->tensor));
+  if (value->tensor) expect_tensor(cx, value, value_name(value->tensor));
   Values own = tensors_in(value);
   for (int i = 0; i < own.count; i++) PUSH(cx, tensors, own.items[i]);
 }

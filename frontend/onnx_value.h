@@ -1,17 +1,25 @@
 // An ONNX value: what a name in the file stands for while importing. The Graph's Values are only
 // tensors of static shape, so sequences and optionals exist here alone, and dissolve into the
-// tensors that they hold.
+// tensors that they hold. So do a classifier's string labels, which are held as their positions in
+// its list. Those are only ever moved, since arithmetic or a comparison would tell the difference.
 #pragma once
 
+#include "base/words.h"
 #include "ir/graph.h"
 
 // An optional that holds something is that thing itself.
-typedef enum { ONNX_TENSOR, ONNX_BOUNDED_TENSOR, ONNX_SEQUENCE, ONNX_EMPTY_OPTIONAL } OnnxKind;
+typedef enum {
+  ONNX_TENSOR,
+  ONNX_BOUNDED_TENSOR,
+  ONNX_LABELS,
+  ONNX_SEQUENCE,
+  ONNX_EMPTY_OPTIONAL
+} OnnxKind;
 
 // Never changed once made.
 typedef struct OnnxValue {
   OnnxKind kind;
-  Value *tensor; // a bounded one is held at its upper bound; NULL for the other kinds
+  Value *tensor; // a bounded one at its upper bound, or the labels' positions; otherwise NULL
   // A bool scalar, for a tensor that a branch may have left unset (see ops/onnx/control.c);
   // otherwise NULL.
   Value *is_set;
@@ -20,6 +28,7 @@ typedef struct OnnxValue {
     int axis;
     const char *place; // of the node that made it
   } bound;
+  Words labels;
   Values elements; // a sequence's
   int *filled;     // how much of the storage of `elements` some sequence uses, if it may grow
 } OnnxValue;
@@ -27,6 +36,7 @@ typedef struct OnnxValue {
 typedef VECTOR(const OnnxValue *) OnnxValues;
 
 const OnnxValue *onnx_tensor(Context *cx, Value *tensor);
+const OnnxValue *onnx_labels(Context *cx, Value *positions, Words labels);
 const OnnxValue *onnx_sequence(Context *cx, Values elements);
 // In amortised constant time.
 const OnnxValue *onnx_sequence_append(Context *cx, const OnnxValue *sequence, Value *element);

@@ -3,6 +3,7 @@
 // alone.
 #pragma once
 
+#include "base/words.h"
 #include "ir/build.h"
 
 typedef struct Operator Operator;
@@ -57,7 +58,13 @@ void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *ext
 
 typedef VECTOR(int64_t) Ints;
 typedef VECTOR(double) Floats;
-typedef VECTOR(const char *) Strings;
+typedef Words Strings;
+
+// A tensor of strings is held as their `positions` in a list of labels.
+void set_labels_output(Call *call, int slot, Value *positions, Strings labels);
+// For an operator that only moves the elements of input 0 to output 0, and so can take labels.
+Value *moved_input(Call *call);
+void set_moved_output(Call *call, Value *value);
 
 // Attributes. These fail on one of the wrong kind. An absent list is empty.
 bool has_attribute(const Call *call, const char *name);
@@ -71,8 +78,7 @@ Floats attribute_floats(Call *call, const char *name);
 Strings attribute_strings(Call *call, const char *name);
 
 // What a refusal of strings goes on to say.
-#define STRINGS_ADVICE                                                                             \
-  "use integers in their place: encode text before the model, and train a classifier on integer labels"
+#define STRINGS_ADVICE "use integers in their place, and encode text before the model"
 
 // Fails, naming the type, on one that arenac does not support.
 DType dtype_from_onnx(Context *cx, int64_t number);

@@ -27,14 +27,16 @@ static const OnnxValue *load_weight(Importer *importer, const Definition *defini
   Context *cx = importer->cx;
   const char *place = cx->place;
   cx->place = pool_format(cx, "initializer '%s'", quote_for_terminal(cx, definition->name));
-  const Tensor *tensor = definition->dense
-                             ? tensor_from_proto(cx, &importer->external, definition->dense)
-                             : tensor_from_sparse(cx, &importer->external, definition->sparse);
+  const TensorProto *dense = definition->dense;
+  Strings labels = {0};
+  const Tensor *tensor = !dense ? tensor_from_sparse(cx, &importer->external, definition->sparse)
+                         : holds_strings(dense) ? tensor_from_strings(cx, dense, &labels)
+                                                : tensor_from_proto(cx, &importer->external, dense);
   cx->place = place;
   Value *value = graph_constant(importer->graph, tensor);
   value->name = definition->name;
   record_tensor(importer, value->name, NULL, value);
-  return onnx_tensor(cx, value);
+  return dense && holds_strings(dense) ? onnx_labels(cx, value, labels) : onnx_tensor(cx, value);
 }
 
 const OnnxValue *scope_lookup(const Scope *scope, const char *name) {
@@ -87,7 +89,8 @@ static void check_against_row(const Call *call) {
          few ? "least" : "most", few ? op->min_inputs : op->max_inputs);
   }
   const OnnxValue *first = call->input_count ? call->site->inputs[0] : NULL;
-  if (first && first->tensor && !(op->types >> first->tensor->type & 1))
+  if (first && first->tensor && first->kind != ONNX_LABELS &&
+      !(op->types >> first->tensor->type & 1))
     fail(call->cx, "its input '%s' is %s, and it takes %s",
          quote_for_terminal(call->cx, input_name(call, 0)), dtype_name(first->tensor->type),
          type_set_text(call->cx, op->types));

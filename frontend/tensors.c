@@ -1,8 +1,9 @@
 // The readers of runtime/formats find and decode a tensor's elements. This adds what only a model's
-// tensors have: elements in another file, and sparse ones.
+// tensors have: elements in another file, strings, and sparse ones.
 #include "frontend/tensors.h"
 
 #include "frontend/operator.h"
+#include "runtime/formats/protobuf.h"
 #include "runtime/formats/tensor_file.h"
 
 #include <errno.h>
@@ -90,6 +91,27 @@ const Tensor *tensor_from_proto(Context *cx, ExternalFiles *external, const Tens
     if (!ac_proto_parse(message.data, message.size, &stored, &error)) fail(cx, "%s", error.message);
   }
   return from_stored(cx, &stored);
+}
+
+bool holds_strings(const TensorProto *proto) {
+  return proto->data_type == ONNX__TENSOR_PROTO__DATA_TYPE__STRING;
+}
+
+const Tensor *tensor_from_strings(Context *cx, const TensorProto *proto, Words *out_strings) {
+  enum { STRING_DATA = 6 };
+  const Bytes message = wire_tensor_message(proto);
+  const uint8_t *at = message.data, *end = at + message.size;
+  Words strings = {0};
+  for (AcWireField field; at < end && ac_wire_field(&at, end, &field) == AC_WIRE_OK;)
+    if (field.number == STRING_DATA)
+      PUSH(cx, &strings, wire_string(cx, (Bytes){field.bytes, field.size}));
+  Shape shape = shape_from_dims(cx, proto->dims, proto->n_dims);
+  if (shape_count(shape) != strings.count)
+    fail(cx, "its %d strings do not fill %s", strings.count, shape_text(cx, shape));
+  Tensor *positions = tensor_new(cx, TYPE_I64, shape);
+  for (int i = 0; i < strings.count; i++) tensor_set(positions, i, (Scalar){.i = i});
+  *out_strings = strings;
+  return positions;
 }
 
 const Tensor *tensor_from_file(Context *cx, ExternalFiles *external, Bytes npy_or_pb) {

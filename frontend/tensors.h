@@ -2,6 +2,7 @@
 // mapped files.
 #pragma once
 
+#include "base/words.h"
 #include "frontend/wire.h"
 #include "ir/tensor.h"
 
@@ -9,5 +10,8 @@
 
 const Tensor *tensor_from_file(Context *cx, ExternalFiles *external, Bytes npy_or_pb);
 const Tensor *tensor_from_proto(Context *cx, ExternalFiles *external, const TensorProto *proto);
+bool holds_strings(const TensorProto *proto);
+// Lists the strings, and gives each element as its position in that list.
+const Tensor *tensor_from_strings(Context *cx, const TensorProto *proto, Words *out_strings);
 const Tensor *tensor_from_sparse(Context *cx, ExternalFiles *external,
                                  const SparseTensorProto *proto);

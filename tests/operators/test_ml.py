@@ -10,7 +10,7 @@ import cases
 import forests
 import numpy as np
 import support
-from onnx import numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from random_nodes import Dice, damaged
 from support import random
 
@@ -239,7 +239,6 @@ REFUSED = [
     (stump(n_targets=2**31 - 1), "the number of targets"),
     (ml("Scaler", random(2, 3), scale=[1.0, 2.0]), "scale has 2 values, and X has 3 features"),
     (ml("LinearRegressor", random(2, 3), coefficients=[1.0]), "do not fill [1,3]"),
-    (ml("LinearClassifier", random(1), coefficients=[1.0], classlabels_strings=["a", "b"]), "nocl"),
     (ml("LabelEncoder", [1], keys_int64s=[1], values_strings=["a"]), "use integers"),
     (ml("DictVectorizer", [1]), "use integers"),
 ]
@@ -276,6 +275,35 @@ class Learning(cases.Examples, support.Case):
         for name, (verdict, cause) in cases.evaluate(folders).items():
             self.assertNotEqual(verdict, "CRASH", f"{name}: {cause}")
             self.assertNotIn("internal", cause, name)
+
+    def test_string_labels_are_given_as_their_positions(self):
+        """They come from a classifier's attribute, or from a table that the graph looks up."""
+        x, names, domain = random(9, 3), ["pear", "fig\x1b", "7"], {"domain": "ai.onnx.ml"}
+        linear = {"coefficients": np.eye(3).ravel().tolist(), "classlabels_strings": names}
+
+        def model(last):
+            nodes = [
+                helper.make_node("LinearClassifier", ["x"], ["a", "scores"], **linear, **domain),
+                support.node("ArgMin", ["x"], ["worst"], axis=1),
+                helper.make_node("ArrayFeatureExtractor", ["classes", "worst"], ["row"], **domain),
+                support.node("Reshape", ["row", "flat"], ["column"]),
+                support.node(last, ["column"], ["b"]),
+            ]
+            made = support.make_model(nodes, {"x": x}, ["a", "b"], {"flat": np.int64([-1])})
+            table = helper.make_tensor("classes", TensorProto.STRING, [3], [b"u", b"v", b"w"])
+            made.graph.initializer.append(table)
+            made.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+            path = self.scratch() / "model.onnx"
+            path.write_bytes(made.SerializeToString())
+            return made, path
+
+        good, path = model("Identity")
+        np.testing.assert_array_equal(self.compile(good).outputs(x), [x.argmax(1), x.argmin(1)])
+        notes = support.arenac("plan", path).stderr
+        self.assertRegex(notes, r"'a' is int64.*0 for 'pear', 1 for 'fig\\x1b', 2 for '7'")
+        self.assertRegex(notes, "'b' is int64.*0 for 'u', 1 for 'v', 2 for 'w'")
+        refusal = support.arenac("plan", model("Neg")[1], status=1).stderr
+        self.assertIn("'column' holds strings", refusal)
 
     def test_an_unknown_category_fails_the_run(self):
         model, inputs = ml("OneHotEncoder", [7, 8], cats_int64s=LABELS, zeros=0).model()

@@ -68,12 +68,10 @@ int64_t class_count(Call *call, const char *int_labels) {
 void set_best_label(Call *call, const char *int_labels, Value *columns) {
   Builder *b = call->b;
   if (!wants_output(call, 0)) return;
+  Value *best = flattened(b, build_sort(b, columns, 1, 1, true));
   Strings names = attribute_strings(call, "classlabels_strings");
   if (names.count)
-    fail(
-        call->cx,
-        "its labels are strings, such as '%.100s'; train it on integer labels, or export it with skl2onnx's options={'nocl': True, 'zipmap': False}, which numbers them",
-        quote_for_terminal(call->cx, names.items[0]));
-  Value *best = flattened(b, build_sort(b, columns, 1, 1, true));
-  set_output(call, 0, build_gather(b, int_vector(call, int_labels), 0, VALUES(best)));
+    set_labels_output(call, 0, best, names);
+  else
+    set_output(call, 0, build_gather(b, int_vector(call, int_labels), 0, VALUES(best)));
 }

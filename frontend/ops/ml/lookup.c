@@ -4,9 +4,10 @@
 // The indices are taken as one list. A vector of data counts as one row.
 static void import_array_feature_extractor(Call *call) {
   Builder *b = call->b;
-  Value *x = ranked_input(call, 0, "X", 1, MAX_RANK);
+  Value *x = moved_input(call);
+  if (rank_of(x) == 0) fail(call->cx, "X is a scalar, and must have an axis");
   if (rank_of(x) == 1) x = build_unsqueeze(b, x, 0);
-  set_output(call, 0, take(b, x, rank_of(x) - 1, flattened(b, index_input(call, 1, "Y"))));
+  set_moved_output(call, take(b, x, rank_of(x) - 1, flattened(b, index_input(call, 1, "Y"))));
 }
 
 static void import_one_hot_encoder(Call *call) {

@@ -21,7 +21,7 @@ static void import_size(Call *call) {
 
 static void import_reshape(Call *call) {
   Context *cx = call->cx;
-  Value *x = input(call, 0);
+  Value *x = moved_input(call);
   const Shape asked = shape_of_ints(cx, known_ints(call, 1, "shape"));
   bool zero_copies = !attribute_flag(call, "allowzero", false);
   Shape shape = asked;
@@ -39,7 +39,7 @@ static void import_reshape(Call *call) {
   if (inferred < 0 ? stated != count : stated == 0 || count % stated != 0)
     fail(cx, "cannot reshape %s to %s", shape_text(cx, x->shape), shape_text(cx, asked));
   if (inferred >= 0) shape.dims[inferred] = count / stated;
-  set_output(call, 0, build_reshape(call->b, x, shape));
+  set_moved_output(call, build_reshape(call->b, x, shape));
 }
 
 static void import_flatten(Call *call) {
