@@ -100,7 +100,7 @@ static void demand_of_move(const PrecisionNeeds *needs, const Node *node) {
 }
 
 static void demand_of_row(const PrecisionNeeds *needs, const Node *node) {
-  const bool only_adds = node->primitive == PRIM_SCAN || node->primitive == PRIM_POOL;
+  const bool only_adds = node_descriptor(node)->combination != NULL;
   const unsigned passed = demands_on(needs, node_output(node, 0)) & (MAGNIFIED | EXACT);
   demand(needs, node_input(node, 0), READ_WIDE | (only_adds ? passed : 0));
 }

@@ -14,8 +14,7 @@ Role precision_role(const Node *node) {
   if (node->regions[0] || node->outputs.count == 0) return ROLE_BOUNDARY;
   if (d->has_expression) return ROLE_EXPRESSION;
   if (d->product || is_table_lookup(node)) return ROLE_LAYER;
-  const bool only_picks = node->primitive == PRIM_SORT || node->primitive == PRIM_PAD ||
-                          (node->primitive == PRIM_POOL && node->as.pool.kind < POOL_SUM);
+  const bool only_picks = d->only_picks || (d->combination && d->combination(node).op == OP_MAX);
   return d->view || d->moved_inputs || d->updates_input || only_picks ? ROLE_MOVE : ROLE_ROW;
 }
 

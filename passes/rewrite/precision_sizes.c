@@ -185,19 +185,13 @@ static Estimate estimate_operands(const Sizes *sizes, const Node *node) {
 }
 
 static Estimate estimate_row(const Sizes *sizes, const Node *node) {
-  const Value *x = node_input(node, 0);
-  const Estimate term = estimate_of(sizes, x);
-  switch (node->primitive) {
-  case PRIM_SCAN: return combined(node->as.along.combine, term, x->shape.dims[node->as.along.axis]);
-  case PRIM_POOL: {
-    const Window window = window_in_3d(&node->as.pool.window);
-    const int64_t taps = window.size[0] * window.size[1] * window.size[2];
-    return node->as.pool.kind == POOL_SUM ? sum_of(term, taps) : term;
+  const Estimate term = estimate_of(sizes, node_input(node, 0));
+  if (node_descriptor(node)->combination) {
+    const Combination c = node_descriptor(node)->combination(node);
+    return c.averages ? term : combined(c.op, term, c.count);
   }
-  case PRIM_SOFTMAX:
-    return node->as.along.logarithm ? (Estimate){fmax(term.size, ORDINARY)} : (Estimate){0, FADING};
-  default: return ordinary;
-  }
+  if (node->primitive != PRIM_SOFTMAX) return ordinary;
+  return node->as.along.logarithm ? (Estimate){fmax(term.size, ORDINARY)} : (Estimate){0, FADING};
 }
 
 // Attention only adds its mask to scores, where -65504 hides a key as well as any lower number.

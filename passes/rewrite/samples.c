@@ -22,41 +22,9 @@ static Trace lost(const Value *value) {
   return (Trace){APART, axes_between(0, value->shape.rank), true};
 }
 
-static Axes last_axes(const Value *value, int first_from_end, int count) {
-  const int first = value->shape.rank - first_from_end;
-  return first < 0 ? 0 : axes_between(first, first + count);
-}
-
-// Windows that overlap chain a whole axis together. Others may each cover one sample.
-static Axes chained_axes(const Window *window) {
-  Axes axes = 0;
-  for (int i = 0; i < window->rank; i++)
-    if (window->size[i] > window->stride[i] && window->dilation[i] == 1) axes |= axis_bit(2 + i);
-  return axes;
-}
-
-// The axes of an input along which the node combines its elements.
 static Axes mixed_axes(const Node *node, int slot) {
-  const Value *input = node_input(node, slot);
-  const Attributes *as = &node->as;
-  switch (node->primitive) {
-  case PRIM_REDUCE:
-    return as->reduce.axes >> (node_output(node, 0)->shape.rank - input->shape.rank);
-  case PRIM_SCAN:
-  case PRIM_SOFTMAX: return axis_bit(as->along.axis);
-  case PRIM_NORMALIZE:
-    return slot == NORMALIZE_X ? axes_between(as->normalize.first_axis, input->shape.rank) : 0;
-  case PRIM_MATMUL: return slot <= MATMUL_B ? last_axes(input, slot == MATMUL_A ? 1 : 2, 1) : 0;
-  case PRIM_CONV:
-    if (slot != CONV_X) return 0;
-    return (as->conv.groups == 1 ? axis_bit(1) : 0) | chained_axes(&as->conv.window);
-  case PRIM_POOL: return chained_axes(&as->pool.window);
-  case PRIM_ATTENTION:
-    if (slot == ATTENTION_K) return last_axes(input, 2, 2);
-    return last_axes(input, slot == ATTENTION_V ? 2 : 1, 1);
-  case PRIM_RECURRENT: return slot == RECURRENT_X ? axis_bit(0) | axis_bit(2) : 0;
-  default: return 0;
-  }
+  const Descriptor *d = node_descriptor(node);
+  return d->mixed_axes ? d->mixed_axes(node, slot) : 0;
 }
 
 // An axis covers the strides from its own to the next one's, and goes to those that share any.
@@ -120,7 +88,7 @@ static void trace_node(Trace *traces, const Node *node, Values reads) {
     if (trace.state == APART)
       apart = (Trace){APART, apart.axes | trace.axes, apart.is_cut || trace.is_cut};
   }
-  const bool reads_all = !is_opaque(node) && node->primitive != PRIM_CONCAT;
+  const bool reads_all = !is_opaque(node) && !node_descriptor(node)->parts;
   const Trace result = any_mixed && (reads_all || apart.state == ABSENT) ? (Trace){MIXED} : apart;
   for (int i = 0; i < node->outputs.count; i++)
     traces[node_output(node, i)->id] =
