@@ -1,10 +1,10 @@
 // Half precision fails in three ways, and each is found where two walks of the graph meet:
 //
-//   fault       going forward, a value is              going back, a reader
-//   overflow    sized past 65504, or DELICATE          is READ_WIDE: could scale it back
-//   underflow   FADING, as a probability does          has it MAGNIFIED, by a logarithm or quotient
-//   coarseness  anything                               needs it EXACT: a sine, a floor, a
-//   comparison
+//   fault       going forward, a value is          going back, a reader
+//   overflow    sized past 65504, or DELICATE      is READ_WIDE: could scale it back
+//               PAIRED, as a dot product is        has it MEASURED against a norm or its like
+//   underflow   FADING, as a probability does      has it MAGNIFIED, by a logarithm or quotient
+//   coarseness  anything                           needs it EXACT: a sine, a floor, a comparison
 //
 // The forward walk is in precision_sizes.c. Both start afresh at a layer, so what they find stays
 // local.
@@ -20,7 +20,9 @@ enum {
   READ_WIDE = 1,
   MAGNIFIED = 2,
   EXACT = 4,
-  DELIVERED = 8, // at a boundary, in the type that it has
+  MEASURED = 8,
+  DELIVERED = 16,                           // at a boundary, in the type that it has
+  INHERITED = MAGNIFIED | EXACT | MEASURED, // by the operands of arithmetic
 };
 
 struct PrecisionNeeds {
@@ -45,6 +47,24 @@ static bool is_sign_test(const Estimate *estimates, const Term *comparison) {
     if (operand->is_number && operand->size == -SIZE_LIMIT) return true;
   }
   return false;
+}
+
+// Constants have every trait, and so have the masks that are picked from them.
+static bool has_computed_trait(Estimate x, unsigned traits) {
+  return (x.traits & traits) && x.traits != ALL_TRAITS;
+}
+
+// What is divided by a norm, or added to a sum of squares, is likely to be as large as that is.
+static bool measures(const Estimate *estimates, const Term *term, int operand) {
+  if (term_arity(term) != 2) return false;
+  const Estimate other = estimates[term->operands[!operand]];
+  switch (term->op) {
+  case OP_DIV: return operand == 1 || has_computed_trait(other, DELICATE | PAIRED);
+  case OP_MUL: return has_computed_trait(other, DELICATE) && other.size < 0; // a reciprocal
+  case OP_ADD:
+  case OP_SUB: return has_computed_trait(other, PAIRED) && other.size >= LARGEST_HALF;
+  default: return false;
+  }
 }
 
 static unsigned demands_of_term(const Estimate *estimates, const Term *term, int operand) {
@@ -76,14 +96,15 @@ static void demand_of_expression(const PrecisionNeeds *needs, const Node *node) 
   const Expression *expression = node_expression(node);
   const Estimate *estimates = estimate_terms(needs->sizes, node);
   unsigned *demands = NEW_ARRAY(needs->cx, unsigned, expression->count);
-  demands[expression->count - 1] = demands_on(needs, node_output(node, 0)) & (MAGNIFIED | EXACT);
+  demands[expression->count - 1] = demands_on(needs, node_output(node, 0)) & INHERITED;
   for (int t = expression->count - 1; t >= 0; t--) {
     const Term *term = &expression->items[t];
     const unsigned passed = dtype_is_float(term->type) ? demands[t] : 0;
     if (term->op == OP_INPUT)
       demand(needs, node_input(node, term->operands[0]), passed | READ_WIDE);
     for (int k = 0; k < term_arity(term); k++)
-      demands[term->operands[k]] |= passed | demands_of_term(estimates, term, k);
+      demands[term->operands[k]] |= passed | demands_of_term(estimates, term, k) |
+                                    (measures(estimates, term, k) ? MEASURED : 0);
   }
 }
 
@@ -101,13 +122,18 @@ static void demand_of_move(const PrecisionNeeds *needs, const Node *node) {
 
 static void demand_of_row(const PrecisionNeeds *needs, const Node *node) {
   const bool only_adds = node_descriptor(node)->combination != NULL;
-  const unsigned passed = demands_on(needs, node_output(node, 0)) & (MAGNIFIED | EXACT);
+  const unsigned passed = demands_on(needs, node_output(node, 0)) & INHERITED;
   demand(needs, node_input(node, 0), READ_WIDE | (only_adds ? passed : 0));
 }
 
 static bool underflows(const PrecisionNeeds *needs, const Value *value) {
   return (estimate_of(needs->sizes, value).traits & FADING) &&
          (demands_on(needs, value) & MAGNIFIED);
+}
+
+static bool is_measured_pair(const PrecisionNeeds *needs, const Value *value) {
+  return (estimate_of(needs->sizes, value).traits & PAIRED) &&
+         (demands_on(needs, value) & MEASURED);
 }
 
 static Value *residual_of(const Node *layer) {
@@ -121,14 +147,16 @@ static void demand_of_layer(const PrecisionNeeds *needs, const Node *node) {
   const unsigned exact = demands_on(needs, output) & EXACT;
   const bool is_table = is_table_lookup(node);
   const bool is_usable = demands_on(needs, output) & (READ_WIDE | DELIVERED);
+  const bool is_measured = is_measured_pair(needs, output);
   if (is_table && output->type != TYPE_F32) return; // its elements are rounded already
-  if (!layer_overflows(needs->sizes, node) && !underflows(needs, output) &&
+  if (!layer_overflows(needs->sizes, node) && !underflows(needs, output) && !is_measured &&
       !(is_usable && is_self_product(node)) &&
       !(exact && (is_shallow_product(node) || is_table || residual_of(node))))
     return;
   needs->wide_layers[node->id] = true;
   for (int slot = 0; slot < node->inputs.count; slot++)
-    demand(needs, node_input(node, slot), READ_WIDE | (is_shallow_product(node) ? exact : 0));
+    demand(needs, node_input(node, slot),
+           READ_WIDE | (is_shallow_product(node) ? exact : 0) | (is_measured ? MEASURED : 0));
   demand(needs, residual_of(node), exact);
 }
 
@@ -174,8 +202,8 @@ bool value_needs_float32(const PrecisionNeeds *needs, const Value *value) {
   const bool is_wide = value->type == TYPE_F32;
   const bool at_risk = estimate.size >= LARGEST_HALF || (estimate.traits & DELICATE) ||
                        (is_wide && shape_count(value->shape) <= FEW);
-  return (at_risk && (demands & READ_WIDE)) || underflows(needs, value) || (demands & EXACT) ||
-         (is_wide && (demands & DELIVERED));
+  return (at_risk && (demands & READ_WIDE)) || is_measured_pair(needs, value) ||
+         underflows(needs, value) || (demands & EXACT) || (is_wide && (demands & DELIVERED));
 }
 
 bool layer_needs_float32(const PrecisionNeeds *needs, const Node *layer) {

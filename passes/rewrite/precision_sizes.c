@@ -103,7 +103,9 @@ static Estimate estimate_operation(ScalarOp op, Estimate a, Estimate b, Estimate
   case OP_FLOOR:
   case OP_CEIL:
   case OP_ROUND: return (Estimate){a.size, DELICATE};
-  case OP_POW: return (Estimate){b.is_number ? a.size * b.number : EXPONENTIAL, DELICATE};
+  case OP_POW:
+    if (!b.is_number) return (Estimate){EXPONENTIAL, DELICATE};
+    return (Estimate){a.size * b.number, DELICATE | (b.number == 2 ? PAIRED : 0)};
   case OP_EXP:
   case OP_SINH:
   case OP_COSH:
@@ -157,7 +159,7 @@ const Estimate *estimate_terms(const Sizes *sizes, const Node *node) {
     else if (term->op == OP_CAST || term->op == OP_BITCAST)
       estimates[t] = dtype_is_float(from) ? of[0] : of_integer(from);
     else if (term->op == OP_MUL && is_square(node, term))
-      estimates[t] = (Estimate){2 * of[0].size, DELICATE};
+      estimates[t] = (Estimate){2 * of[0].size, DELICATE | PAIRED};
     else
       estimates[t] = estimate_operation(term->op, of[0], of[1], of[2]);
   }
@@ -205,6 +207,13 @@ static Activation activation_of(const Node *layer) {
                                           : (Activation){OP_NONE};
 }
 
+static bool pairs_activations(const Sizes *sizes, const Node *node) {
+  if (node->primitive != PRIM_MATMUL) return false;
+  const Value *a = node_input(node, MATMUL_A), *b = node_input(node, MATMUL_B);
+  return !a->constant && !b->constant &&
+         fmin(estimate_of(sizes, a).size, estimate_of(sizes, b).size) >= ORDINARY;
+}
+
 static Estimate estimate_layer(const Sizes *sizes, const Node *node) {
   double largest = ORDINARY;
   int64_t weights = 0;
@@ -221,9 +230,10 @@ static Estimate estimate_layer(const Sizes *sizes, const Node *node) {
   }
   const bool wide = !weights_fit || (largest >= SQUARED && weights <= LIGHT);
   sizes->overflows[node->id] = wide;
-  const Estimate sum = is_self_product(node) ? (Estimate){2 * largest, DELICATE}
-                       : wide                ? (Estimate){largest, DELICATE}
-                                             : ordinary;
+  Estimate sum = is_self_product(node) ? (Estimate){2 * largest, DELICATE}
+                 : wide                ? (Estimate){largest, DELICATE}
+                                       : ordinary;
+  if (pairs_activations(sizes, node)) sum.traits |= PAIRED;
   const Activation f = activation_of(node);
   return estimate_operation(f.op, sum, of_number(f.alpha), of_number(f.beta));
 }

@@ -9,7 +9,8 @@ enum { LARGEST_HALF = 16, LEAST_NORMAL_HALF = -14, SIZE_LIMIT = 256 };
 enum {
   DELICATE = 1, // a sum, power, exponential, reciprocal or integer: its size is anyone's guess
   FADING = 2,   // comes arbitrarily close to 0, or to 1
-  ALL_TRAITS = DELICATE | FADING,
+  PAIRED = 4,   // a product of two activations, which no weights were trained to keep ordinary
+  ALL_TRAITS = DELICATE | FADING | PAIRED,
 };
 
 typedef struct {

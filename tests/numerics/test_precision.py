@@ -76,6 +76,43 @@ def gram_matrix(g):
     return g.Div(g.MatMul(x, g.Transpose(x)), 1024.0), v @ v.T / 1024
 
 
+def two_sets(g):
+    """Their dot products and squared lengths, all past 65504."""
+    (x, v), (y, w) = both(g, g.normal(6, 300, scale=150)), both(g, g.normal(5, 300, scale=150))
+    xx, yy = (g.ReduceSumSquare(z, axes=[1]) for z in (x, y))
+    exact = v @ w.T, (v**2).sum(1)[:, None], (w**2).sum(1)
+    return (g.MatMul(x, g.Transpose(y)), xx, g.Transpose(yy)), exact
+
+
+def cosines(g):
+    (xy, xx, yy), (vw, vv, ww) = two_sets(g)
+    return g.Div(xy, g.Mul(g.Sqrt(xx), g.Sqrt(yy))), vw / np.sqrt(vv * ww)
+
+
+def cosines_by_reciprocals(g):
+    (xy, xx, yy), (vw, vv, ww) = two_sets(g)
+    return g.Mul(xy, g.Pow(g.Mul(xx, yy), -0.5)), vw / np.sqrt(vv * ww)
+
+
+def distances(g):
+    (xy, xx, yy), (vw, vv, ww) = two_sets(g)
+    return g.Sqrt(g.Add(g.Sub(xx, g.Mul(xy, 2.0)), yy)), np.sqrt(vv - 2 * vw + ww)
+
+
+def linear_attention(g):
+    (q, a), (k, b), (v, c) = (both(g, abs(g.normal(24, 8, scale=99))) for _ in range(3))
+    k = g.Transpose(k)
+    y = g.Div(g.MatMul(q, g.MatMul(k, v)), g.MatMul(q, g.ReduceSum(k, [1])))
+    return y, a @ b.T @ c / (a @ b.sum(0))[:, None]
+
+
+def maximum_between_a_converters_casts(g):
+    x, v = both(g, g.normal(20, 64, scale=150))
+    total = g.Cast(g.ReduceSumSquare(x, axes=[1]), to=onnx.TensorProto.FLOAT)
+    y = g.Div(x, g.Sqrt(as_float(g, g.Max(total, np.float32(1e-4)))))
+    return y, v / np.linalg.norm(v, axis=1, keepdims=True)
+
+
 def logarithm_of_a_softmax(g):
     x, v = both(g, g.normal(4, 30, scale=12))
     y = g.Log(g.Transpose(g.Softmax(x)))
@@ -141,6 +178,11 @@ CASES = [
     exponentials_through_a_product,
     squares_through_a_window,
     gram_matrix,
+    cosines,
+    cosines_by_reciprocals,
+    distances,
+    linear_attention,
+    maximum_between_a_converters_casts,
     logarithm_of_a_softmax,
     logarithm_of_a_gate,
     rotary_angles,
@@ -238,6 +280,18 @@ class Precision(support.Case):
         (y,) = program.outputs(x)
         self.assertEqual((y.dtype, len(program.plan()["steps"])), (np.float16, 1))
         np.testing.assert_allclose(y, np.maximum(x @ weights, 0), atol=2e-2)
+
+    def test_masked_scores_are_multiplied_in_float16(self):
+        g = Graph()
+        q, k = g.input(g.normal(20, 8)), g.input(g.normal(8, 20))
+        mask = g.Mul(as_float(g, g.input(np.arange(20) % 2)), -1e9)
+        g.outputs = [g.Softmax(g.Add(g.Tanh(g.MatMul(q, k)), mask))]
+        g.outputs.append(g.Softmax(g.Add(g.Transpose(g.MatMul(g.Relu(q), k)), mask)))
+        path = self.scratch() / "model.onnx"
+        path.write_bytes(g.model().SerializeToString())
+        dump = support.arenac("plan", path, *EMULATED, *FP16, "--dump-ir", "precision").stderr
+        products = [line for line in dump.splitlines() if "= matmul" in line]
+        self.assertEqual(["float16" in line for line in products], [True] * 2, dump)
 
     def test_ordinary_layers_stay_narrow(self):
         wide = self.plan(network(np.float32), *EMULATED)
