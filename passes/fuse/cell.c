@@ -62,7 +62,7 @@ static bool read_argument(Reader *reader, int gate, Value *value, Sum *out) {
   if (!view.base->producer || node_descriptor(view.base->producer)->view) return false;
   cell->how.functions[is_candidate ? CANDIDATE_FUNCTION : GATE_FUNCTION] = reading.function;
   reader->cell->gate_nodes[gate] = view.base->producer;
-  add_nodes(reader, nodes_behind(cx, view.base, reading.argument, false));
+
   view.base = reading.argument;
   view = sum_resolve(out, view);
   GateReading clip = gate_read_clip(reader->graph, view.base, NULL);

@@ -67,16 +67,24 @@ static Value *candidate_function(Match *match, Value *value) {
   return adds_a_product(argument, 0, 0) ? argument : NULL;
 }
 
-// A clip on the way to H is the gates' own if it has their bound.
 static Value *state_clip(Match *match, Value *value) {
-  Value *gate = gate_read_curve(match->graph, match_get(match, FIRST_FUNCTION), NULL).argument;
-  while (gate->producer && node_descriptor(gate->producer)->view)
-    gate = node_input(gate->producer, 0);
-  GateReading clip = gate_read_clip(match->graph, value, match);
-  return clip.bound == gate_read_clip(match->graph, gate, NULL).bound ? clip.argument : NULL;
+  return gate_read_clip(match->graph, value, match).argument;
 }
 
 // Conditions
+
+// A clip on the way to H is the gates' own if it has their bound.
+static const char *check_clip(const Match *match, const Value *h) {
+  Value *clip = match_get(match, CELL_CLIP);
+  (void)h;
+  if (!clip) return NULL;
+  Value *gate = gate_read_curve(match->graph, match_get(match, FIRST_FUNCTION), NULL).argument;
+  while (gate->producer && node_descriptor(gate->producer)->view)
+    gate = node_input(gate->producer, 0);
+  bool agrees = gate_read_clip(match->graph, clip, NULL).bound ==
+                gate_read_clip(match->graph, gate, NULL).bound;
+  return agrees ? NULL : "another";
+}
 
 // Arithmetic on curves is no cell unless its gates have weights, behind a function and perhaps a
 // norm.
@@ -172,14 +180,14 @@ static const Pattern cell_sum = CALLED("Add of the kept and the new cell state",
                                               MAP(ADD, USE(new_by_forget), USE(kept_by_forget))));
 static const Pattern cell_state =
     AS(CELL, SHARED(EITHER(USE(cell_sum), EXACTLY(EITHER(USE(new_cell), USE(new_by_forget))))));
-static const Pattern clipped_state =
-    EITHER(USE(cell_state),
-           EXACTLY(AS(CELL_CLIP, CALLED("the gates' Clip", PAST(state_clip, USE(cell_state))))));
+static const Pattern clipped_state = EITHER(
+    USE(cell_state), EXACTLY(AS(CELL_CLIP, CALLED("a Clip", PAST(state_clip, USE(cell_state))))));
 static const Pattern cell_output =
     AS(CELL_FUNCTION, CALLED("Tanh of the cell state (or another ONNX function)",
                              PAST(state_function, USE(clipped_state))));
-static const Pattern gated_output = CALLED("Mul of the output gate and the cell's output",
-                                           MAP(MUL, USE(output_gate), USE(cell_output)));
+static const Pattern output_product = CALLED("Mul of the output gate and the cell's output",
+                                             MAP(MUL, USE(cell_output), USE(output_gate)));
+static const Pattern gated_output = ONLY_IF(check_clip, "the gates' own Clip", USE(output_product));
 static const Pattern linear_lstm =
     AS(LINEAR, ONLY_IF(check_output_gate, "this tick's output gate", USE(gated_output)));
 static const Pattern lstm =

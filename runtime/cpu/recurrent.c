@@ -187,15 +187,18 @@ typedef struct {
   bool is_plain; // a constant wherever this is used
 } Units;
 
-INLINE Vec activate(Units u, int function, Vec x) {
-  const AcRecurrent *l = u.job->layer;
-  bool is_gate = function == FOR_GATES && l->cell != AC_RNN;
-  if (u.is_plain) return is_gate ? vec_sigmoid(x) : vec_tanh(x);
+static Vec activate_as_chosen(const AcRecurrent *l, int function, Vec x) {
   if (l->clip > 0 && (function != FOR_CELL || l->clips_cell))
     x = vec_clamp(x, vec_splat(-l->clip), vec_splat(l->clip));
   AcGateFunction f = l->functions[function];
-  if (f.kind == AC_GATE_USUAL && is_gate) f.kind = AC_GATE_SIGMOID;
+  if (f.kind == AC_GATE_USUAL && function == FOR_GATES && l->cell != AC_RNN)
+    f.kind = AC_GATE_SIGMOID;
   return apply_function(f, x);
+}
+
+INLINE Vec activate(Units u, int function, Vec x) {
+  if (!u.is_plain) return activate_as_chosen(u.job->layer, function, x);
+  return function == FOR_GATES ? vec_sigmoid(x) : vec_tanh(x);
 }
 
 INLINE Vec gate_sum(Units u, int gate) {
@@ -217,7 +220,7 @@ INLINE void update_cells(Units u) {
   const AcRecurrent *l = job->layer;
   Vec h;
   if (l->cell == AC_RNN) {
-    h = activate(u, FOR_GATES, gate_sum(u, 0));
+    h = u.is_plain ? vec_tanh(gate_sum(u, 0)) : activate(u, FOR_GATES, gate_sum(u, 0));
   } else if (l->cell == AC_LSTM) {
     Vec c = state_at(job->previous_c, u.row, u.unit, u.left), input = peeping_gate(u, LSTM_I, c);
     Vec forget = !u.is_plain && l->coupled_forget ? 1 - input : peeping_gate(u, LSTM_F, c);
@@ -240,31 +243,26 @@ INLINE void update_cells(Units u) {
   vec_store_part(job->h + u.row * l->y.row + u.unit, h, u.left);
 }
 
-INLINE void update_share(const Job *job, AcShare share, bool is_plain) {
+INLINE void tick_share(const Job *job, AcShare share, bool is_plain) {
+  multiply_state(job, share);
   int64_t end = ac_min(job->layer->hidden, share.end_unit * AC_PANEL);
   for (int64_t row = share.first_line; row < share.end_line; row++)
     for (int64_t unit = share.first_unit * AC_PANEL; unit < end; unit += AC_LANES)
       update_cells((Units){job, row, unit, end - unit, is_plain});
 }
 
-static void step_share(const void *argument, AcShare share) {
-  const Job *job = argument;
-  multiply_state(job, share);
-  if (job->is_plain)
-    update_share(job, share, true);
-  else
-    update_share(job, share, false);
-}
+static void plain_share(const void *job, AcShare share) { tick_share(job, share, true); }
+static void variant_share(const void *job, AcShare share) { tick_share(job, share, false); }
 
-static void do_step(AcRun *run, Job *job) {
+static void do_tick(AcRun *run, Job *job) {
   const AcRecurrent *l = job->layer;
   AcGrid grid = grid_of(job, l->batch, l->hidden);
   if (l->cell == AC_GRU) {
     job->finishes = false;
-    ac_share_grid(run, grid, step_share, job);
+    ac_share_grid(run, grid, job->is_plain ? plain_share : variant_share, job);
   }
   job->finishes = true;
-  ac_share_grid(run, grid, step_share, job);
+  ac_share_grid(run, grid, job->is_plain ? plain_share : variant_share, job);
   job->previous_h = (State){job->h, l->y.row};
   job->previous_c = (State){job->c, l->last_c};
   job->backwards = !job->backwards;
@@ -299,7 +297,7 @@ void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
       int64_t step = layer->reverse ? steps - 1 - i : i;
       job.gates = job.chunk + step * step_floats;
       job.h = y + (job.first_step + step) * layer->y.step;
-      do_step(run, &job);
+      do_tick(run, &job);
     }
   }
   if (last_h)

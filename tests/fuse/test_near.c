@@ -118,7 +118,7 @@ Test(near, several_differences_are_told_together) {
   const Remark *miss = expect_bent(CLAMPED | STATE_NORM, "no match at state_norm");
   cr_expect(strstr(miss->text, "; and at clamp"), "%s", miss->text);
   expect_bent(STATE_NORM | GATE_NORM, "its gates also pass through gate_norm");
-  expect_bent(ODD_GATES, "expected Sigmoid for the output gate");
+  expect_bent(ODD_GATES, "found Gelu; and at Gelu_9 the same");
 }
 
 Test(near, what_onnx_cells_cannot_do) {
