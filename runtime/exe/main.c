@@ -27,6 +27,17 @@ static bool run_until_settled(AcSession *session) {
   return true;
 }
 
+// A watched run is never a replay, so it must not be the one that is checked in a replay's stead.
+static bool watch_more_runs(AcSession *session) {
+  const AcOptions *options = session->options;
+  bool was_replayed = session->was_replayed;
+  if ((options->profile && !ac_profile(session)) ||
+      (options->chrome_trace && !ac_chrome_trace(session)))
+    return false;
+  return session->was_replayed == was_replayed ||
+         (ac_poison_outputs(session) && ac_session_run(session, NULL, NULL));
+}
+
 static bool report(AcSession *session, AcAudit *audit) {
   const AcOptions *options = session->options;
   if (options->time_engines) ac_timed_engines_report(session);
@@ -35,8 +46,7 @@ static bool report(AcSession *session, AcAudit *audit) {
   // The memory is told after the runs that may take more, and the outputs after that, because a
   // failed check is no reason to withhold the other figures.
   if ((audit && !run_until_settled(session)) || (options->bench && !ac_bench(session)) ||
-      (audit && !ac_memory_report(audit)) || (options->profile && !ac_profile(session)) ||
-      (options->chrome_trace && !ac_chrome_trace(session)) ||
+      (audit && !ac_memory_report(audit)) || !watch_more_runs(session) ||
       !ac_session_check_weights_unchanged(session))
     return false;
   ac_replay_report_last_run(session);

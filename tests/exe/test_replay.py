@@ -38,6 +38,7 @@ class Replay(support.Case):
         self.assertEqual((report["replayed"], report["replay"]["replayed"]), (False, True))
         self.assertTrue(report["replay"]["outputs"][0]["passed"])
         self.assertTrue(self.report("--bench", 1)["replayed"])
+        self.assertTrue(self.report("--bench", 1, "--profile")["replayed"])
 
     def test_the_replay_reads_the_other_inputs(self):
         self.assertIn(
@@ -49,6 +50,7 @@ class Replay(support.Case):
             ("--replay", self.other),
             ("--replay", self.first),
             ("--bench", 1),
+            ("--bench", 1, "--profile"),
             ("--memory",),
         ):
             report = self.report(*options, fault="graph-launch", status=1)
@@ -92,6 +94,18 @@ class Replay(support.Case):
             (report["profile"][-1]["bytes"], report["profile"][-1]["idle"]), (4096, False)
         )
         self.assertRegex(self.program.run("--profile").stdout, r"\d+ blocks? of \d+ threads")
+
+    def test_the_profile_flags_a_step_that_would_leave_a_card_idle(self):
+        # Without a library, a product with so small a result is one block's work.
+        x, w = support.random(16, 2048), support.random(2048, 16)
+        nodes = [node("MatMul", "x w", "y"), node("Neg", "x", "z")]
+        model = support.make_model(nodes, {"x": x}, ["y", "z"], {"w": w})
+        program = self.compile(model, *EMULATED, "--disable", "cudnn,cublas")
+        steps = json.loads(program.run("--profile", "--json").stdout)["profile"]
+        self.assertEqual(
+            {s["results"][0]["name"]: s["idle"] for s in steps}, {"y": True, "z": False}
+        )
+        self.assertRegex(program.run("--profile").stdout, r"(?s)IDLE.*leave a card idle: 1\n")
 
 
 if __name__ == "__main__":
