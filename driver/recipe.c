@@ -24,6 +24,7 @@ static unsigned products_of(const char *path) {
       {"runtime/host/hosted.c", HOSTED},
       {"runtime/host/cpu_read_ahead.c", HOSTED},
       {"runtime/host/lifetimes.c", HOSTED},
+      {"runtime/host/process.c", HOSTED},
       {"runtime/host/trace.c", HOSTED},
       {"runtime/cpu/threads.c", HOSTED},
       {"runtime/formats/element.c", HOSTED},
@@ -134,6 +135,9 @@ static void name_library(Context *cx, Recipe *recipe) {
                                           "reset", "close", "error",   "describe"};
   for (int i = 0; i < COUNT_OF(functions); i++)
     PUSH(cx, &recipe->public_names, pool_format(cx, "%s_%s", recipe->interface.name, functions[i]));
+  // Without a loader, this is how libraries share their claims on arenas.
+  if (recipe->products & PRODUCT_FREESTANDING)
+    ADD_WORDS(cx, &recipe->public_names, "arenac_claims_*");
   // The emulator stands in for the CUDA runtime, of which the caller needs memory and streams.
   if (recipe->is_emulated) ADD_WORDS(cx, &recipe->public_names, "cuda[A-Z]*");
 }
@@ -151,7 +155,6 @@ static void make_embeddable(Context *cx, Group *group) {
 // Divides the groups, so that the files of each are part of the same products.
 static void divide_groups(Context *cx, Recipe *recipe) {
   static const char *const suffixes[EVERYTHING + 1] = {[PRODUCT_EXECUTABLE] = "",
-
                                                        [PRODUCT_FREESTANDING] = "_bare",
                                                        [HOSTED] = "_hosted",
                                                        [LIBRARIES] = "_public",

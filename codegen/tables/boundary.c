@@ -62,8 +62,7 @@ Boundary boundary_of(const Plan *plan) {
   boundary.own_output_count = list_outputs(graph, &boundary.lists[LIST_OUTPUTS]);
   const Figure figures[] = {
       {"alignment", alignment, "of the arena, the state and the weights"},
-      {"arena_bytes", plan->arena_bytes ? alignment + plan->arena_bytes : 0,
-       "the plan's, after a word that marks it as in use"},
+      {"arena_bytes", plan->arena_bytes},
       {"state_bytes", list_states(graph, alignment, &boundary.lists[LIST_STATES])},
       {"resident_bytes", plan->resident_bytes, "the weights that stay in memory"},
       {"weights_file_bytes", AC_WEIGHTS_START + plan->weight_bytes},

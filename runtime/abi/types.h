@@ -58,7 +58,7 @@ typedef struct {
   __extension__ union {
     void *reserved[4]; // the name under which a program may zero the four words below
     __extension__ struct {
-      // The sizes of the memories above, so that a short one is refused. 0 takes it on trust.
+      // The sizes of the memories above, so that a short one is refused. 0 if unknown.
       size_t arena_bytes, state_bytes, resident_bytes;
       size_t flags;
     };
@@ -79,9 +79,7 @@ enum {
   // Map the file of `weights_path`, so that processes share its memory. It must then stay as it is.
   ARENAC_MAP_WEIGHTS = 0x100,
   // Keep no arena: each launch brings its own.
-  ARENAC_ARENA_PER_RUN = 0x200,
-  // Take it on trust that no other run is using the arena. It may then be one alignment shorter.
-  ARENAC_UNGUARDED_ARENA = 0x400
+  ARENAC_ARENA_PER_RUN = 0x200
 };
 
 // The flags of arenac_launch, which matter only on CUDA.
@@ -103,7 +101,7 @@ typedef struct {
   void *const *outputs;
   const size_t *input_bytes, *output_bytes; // so that a short one is refused; either may be NULL
   void *arena;                              // NULL for the context's own
-  size_t arena_bytes;                       // of `arena`; 0 takes it on trust
+  size_t arena_bytes;                       // of `arena`; 0 if unknown
   void *stream;                             // on CUDA, a cudaStream_t; NULL is the default stream
   uint32_t flags;
   uint32_t how;      // set by the call

@@ -91,7 +91,7 @@ static bool open_host(AcSession *session) {
                             .state = device->io + lay_out_io(session),
                             .resident = device->resident,
                             .stream = device->stream,
-                            .flags = ARENAC_MAP_WEIGHTS | ARENAC_UNGUARDED_ARENA};
+                            .flags = ARENAC_MAP_WEIGHTS};
   arenac_status status = ac_host_open(session->host, session->model, &options, &device->trials);
   if (!check(session, status))
     return status == ARENAC_BAD_WEIGHTS && access(path.chars, R_OK) &&

@@ -26,7 +26,7 @@ static bool check_size(AcHost *host, const char *name, size_t size, size_t neede
 }
 
 bool ac_host_check_options(AcHost *host) {
-  enum { FLAGS = ARENAC_MAP_WEIGHTS | ARENAC_ARENA_PER_RUN | ARENAC_UNGUARDED_ARENA };
+  enum { FLAGS = ARENAC_MAP_WEIGHTS | ARENAC_ARENA_PER_RUN };
   const arenac_options *options = &host->options;
   if (options->flags & ~(size_t)FLAGS)
     return ac_host_refuse(host, "the options: a flag is unknown; they must start from zeros");
@@ -44,7 +44,10 @@ bool ac_host_provide(AcHost *host, const char *name, void **memory, size_t size,
   if (!needed) return true;
   if (*memory && (uintptr_t)*memory % alignment)
     return ac_host_refuse(host, "%s: its address is not a multiple of %zu", name, alignment);
-  if (*memory) return !size || check_size(host, name, size, needed);
+  if (*memory && size) return check_size(host, name, size, needed);
+  if (*memory)
+    return !ac_target_lacks(*memory, needed) ||
+           ac_host_refuse(host, "%s: it needs %zu bytes, and the memory ends sooner", name, needed);
   if (size) return ac_host_refuse(host, "%s: it has a size but no address; start from zeros", name);
   *memory = ac_target_allocate(host, needed, name);
   if (*memory) host->allocations[host->allocation_count++] = *memory;
@@ -58,7 +61,7 @@ static void list_memories(const AcHost *host, const void *arena, Range out[MEMOR
   const arenac_description *description = &host->model->description;
   // Before the weights are placed, only the caller's memory for them is known.
   const void *weights = host->run.weights ? host->run.weights : host->options.resident;
-  out[ARENA] = (Range){"the arena", arena, ac_host_arena_bytes(host)};
+  out[ARENA] = (Range){"the arena", arena, description->arena_bytes};
   out[STATE] = (Range){"the state", host->options.state, description->state_bytes};
   out[CONTEXT] = (Range){"the context", host, description->context_bytes};
   out[WEIGHTS] = (Range){"the weights", weights, description->resident_bytes};
@@ -73,7 +76,7 @@ bool ac_host_check_memories_apart(AcHost *host) {
 }
 
 static bool connect_arena(AcHost *host, const arenac_launch *launch, Range memories[MEMORIES]) {
-  size_t needed = ac_host_arena_bytes(host), guard = ac_host_guard_bytes(host);
+  size_t needed = host->model->description.arena_bytes;
   void *arena = launch->arena ? launch->arena : host->options.arena;
   if (needed && !arena)
     return ac_host_refuse(host, "the arena: with ARENAC_ARENA_PER_RUN each run must bring one");
@@ -81,8 +84,7 @@ static bool connect_arena(AcHost *host, const arenac_launch *launch, Range memor
   if (launch->arena && !(ac_host_provide(host, "the arena", &arena, launch->arena_bytes, needed) &&
                          check_apart(host, memories[ARENA], memories + 1, MEMORIES - 1)))
     return false;
-  host->run.arena = guard ? (char *)arena + guard : arena;
-  host->claim = guard && (launch->arena || !host->owns_arena) ? arena : NULL;
+  host->run.arena = arena;
   return true;
 }
 

@@ -7,7 +7,7 @@ static bool provide_memory(AcHost *host) {
   const AcModel *model = host->model;
   const arenac_description *description = &model->description;
   arenac_options *options = &host->options;
-  size_t arena_bytes = options->flags & ARENAC_ARENA_PER_RUN ? 0 : ac_host_arena_bytes(host);
+  size_t arena_bytes = options->flags & ARENAC_ARENA_PER_RUN ? 0 : description->arena_bytes;
   host->owns_arena = !options->arena;
   if (!ac_host_provide(host, "the arena", &options->arena, options->arena_bytes, arena_bytes) ||
       !ac_host_provide(host, "the state", &options->state, options->state_bytes,
@@ -25,7 +25,13 @@ static bool zero_state(AcHost *host) {
   return !host->model->description.state_bytes || ac_target_zero_state(host);
 }
 
+static void release_claim(AcHost *host) {
+  if (host->claim) ac_claims_release(host->claim);
+  host->claim = NULL;
+}
+
 static void release(AcHost *host) {
+  release_claim(host); // of a run that was cut off
   ac_target_close(host);
   while (host->allocation_count) ac_target_free(host->allocations[--host->allocation_count]);
   ac_system_close(host);
@@ -83,18 +89,35 @@ static void collect(AcHost *host, bool waits) {
                info->fault ? info->fault : "the step failed");
 }
 
+// Nobody else knows of an arena that the host has allocated.
+static bool claim_arena(AcHost *host) {
+  size_t size = host->model->description.arena_bytes;
+  if (!size || (host->owns_arena && host->run.arena == host->options.arena)) return true;
+  AcClaims claims = ac_system_claims();
+  host->claim = ac_claims_reserve(claims);
+  if (!host->claim)
+    return ac_host_fail(host, ARENAC_BUSY, "the arena: at most %d runs may be under way at once",
+                        claims.count);
+  return ac_claims_stake(claims, host->claim, host->run.arena, size) ||
+         ac_host_fail(host, ARENAC_BUSY, "the arena: another run is using it");
+}
+
+// Returns false if the run was turned away.
+static bool start_run(AcHost *host, arenac_launch *launch) {
+  bool may_start = ac_host_connect(host, launch) && claim_arena(host);
+  if (may_start) ac_target_launch(host, launch);
+  release_claim(host);
+  return may_start;
+}
+
 arenac_status ac_host_run(void *context, const void *const *inputs, void *const *outputs) {
   AcHost *host = context;
   arenac_status refusal = begin_call(host);
   if (refusal) return refusal;
   arenac_launch launch = {inputs, outputs, .stream = host->options.stream,
                           .flags = ARENAC_MAY_WAIT | ARENAC_NO_GRAPH};
-  if (!ac_host_connect(host, &launch)) return end_call(host);
-  ac_target_launch(host, &launch);
-  if (host->model->can_fault && launch.how != ARENAC_CAPTURED)
+  if (start_run(host, &launch) && host->model->can_fault && launch.how != ARENAC_CAPTURED)
     collect(host, true);
-  else
-    ac_target_check_arena(host);
   return end_call(host);
 }
 
@@ -103,7 +126,7 @@ arenac_status ac_host_enqueue(void *context, arenac_launch *launch) {
   arenac_status refusal = begin_call(host);
   if (refusal) return refusal;
   if (launch) launch->how = ARENAC_STEPPED;
-  if (ac_host_connect(host, launch)) ac_target_launch(host, launch);
+  start_run(host, launch);
   return end_call(host);
 }
 

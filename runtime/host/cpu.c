@@ -9,9 +9,6 @@
 
 #include <string.h>
 
-// The first word of an arena during a run. Nothing else is likely to leave it there.
-static const uintptr_t CLAIMED = (uintptr_t)0x7ff9a3e1ffc5b07dull;
-
 static AcHost *host_of(AcRun *run) { return (AcHost *)((char *)run - offsetof(AcHost, run)); }
 
 static void read_now(AcRun *run, void *to, int64_t offset, int64_t bytes) {
@@ -78,13 +75,9 @@ bool ac_target_load(AcHost *host, const AcTrialOptions *trials) {
 
 bool ac_target_launch(AcHost *host, arenac_launch *launch) {
   (void)launch;
-  if (host->claim && ac_exchange(host->claim, CLAIMED) == CLAIMED)
-    return ac_host_fail(host, ARENAC_BUSY, "the arena: another run is using it");
   host->streamed_bytes = 0;
   ac_model_run(&host->run);
   ac_load_wait(&host->run);
-  if (host->claim && ac_exchange(host->claim, 0) != CLAIMED)
-    ac_host_fail(host, ARENAC_BUSY, "the arena: something else wrote to it during the run");
   if (streams(host->model)) ac_system_check_file(host);
   return !host->status;
 }
@@ -99,8 +92,6 @@ bool ac_target_finish(AcHost *host, bool waits) {
   return !host->status;
 }
 
-bool ac_target_check_arena(AcHost *host) { return !host->status; }
-
 void ac_target_close(AcHost *host) {
   ac_read_ahead_stop(host->read_ahead);
   ac_threads_stop(host->run.threads);
@@ -111,3 +102,5 @@ void *ac_target_allocate(AcHost *host, size_t size, const char *name) {
 }
 
 void ac_target_free(void *memory) { ac_system_free(memory); }
+
+bool ac_target_lacks(const void *start, size_t size) { return ac_system_lacks(start, size); }

@@ -51,17 +51,15 @@ static bool locate_given_weights(AcHost *host) {
   return true;
 }
 
-static bool pin_verdict(AcHost *host) {
-  AcCudaHost *cuda = ac_cuda_host(host);
+// Kernels write the word only on a fault, so that fetching it costs a run nothing.
+static bool pin_fault(AcHost *host) {
   void *pinned = NULL, *mapped = NULL;
-  if (!AC_CUDA_CALL(&host->run, cudaHostAlloc, &pinned, sizeof(AcVerdict), cudaHostAllocMapped))
+  if (!AC_CUDA_CALL(&host->run, cudaHostAlloc, &pinned, sizeof *host->fault, cudaHostAllocMapped))
     return false;
-  cuda->verdict = pinned;
-  *cuda->verdict = (AcVerdict){0};
+  host->fault = pinned;
+  *host->fault = 0;
   if (!AC_CUDA_CALL(&host->run, cudaHostGetDevicePointer, &mapped, pinned, 0)) return false;
-  cuda->verdict_on_device = mapped;
-  host->fault = &cuda->verdict->fault;
-  host->run.fault = &cuda->verdict_on_device->fault;
+  host->run.fault = mapped;
   return true;
 }
 
@@ -70,9 +68,9 @@ bool ac_target_start(AcHost *host) {
   if (!cuda) return ac_host_fail(host, ARENAC_NO_MEMORY, "out of host memory");
   host->run.cuda = &cuda->steps;
   cuda->steps.stream = host->options.stream;
-  if (pin_verdict(host) &&
+  if (pin_fault(host) &&
       AC_CUDA_CALL(&host->run, cudaEventCreateWithFlags, &cuda->finished, cudaEventDisableTiming) &&
-      ac_graphs_open(host) && host->options.weights)
+      ac_graphs_open(host) && ac_turns_open(host, &cuda->turns) && host->options.weights)
     locate_given_weights(host);
   return report(host);
 }
@@ -114,10 +112,10 @@ static bool pin_streamed_weights(AcHost *host) {
                       (size_t)(end - first), host->run.cuda->failure.cause);
 }
 
-// Engines are tried in an arena of the context's own. The caller's may be in use, and there they
-// meet their trial in the first run.
+// Engines are tried in an arena of the context's own. Only a run may write to the caller's, which
+// until then may hold anything of the caller's, so there they meet their trial in the first run.
 static void prepare(AcHost *host, const AcTrialOptions *trials) {
-  AcTrialOptions own = {host->options.arena, ac_host_arena_bytes(host)};
+  AcTrialOptions own = {host->options.arena, host->model->description.arena_bytes};
   if (!host->owns_arena || !own.idle) own.idle_bytes = 0;
   if (!trials) trials = &own;
   host->run.cuda->trials = (AcCudaTrials){{trials->idle, trials->idle_bytes},
@@ -155,15 +153,11 @@ static bool end_work(AcHost *host, bool is_captured) {
 
 void ac_cuda_launch_steps(AcHost *host) {
   AcRun *run = &host->run;
-  if (host->claim) ac_cuda_enter_arena(run, host->claim);
-  if (ac_cuda_failed(run)) return;
   run->cuda->loader.bytes = 0;
   ac_model_run(run);
   run->step = AC_NONE;
   ac_load_wait(run);
   host->streamed_bytes = run->cuda->loader.bytes;
-  if (host->claim)
-    ac_cuda_leave_arena(run, host->claim, &ac_cuda_host(host)->verdict_on_device->shared_arena);
 }
 
 bool ac_target_launch(AcHost *host, arenac_launch *launch) {
@@ -172,6 +166,8 @@ bool ac_target_launch(AcHost *host, arenac_launch *launch) {
     return ac_host_refuse(host, "the launch: the model branches on its data, so a run has to wait "
                                 "for the device; allow that with ARENAC_MAY_WAIT");
   bool is_captured = begin_work(host, launch->stream);
+  bool takes_turn = host->claim && !is_captured;
+  if (takes_turn) ac_turns_await(host, &ac_cuda_host(host)->turns);
   if (ac_cuda_failed(&host->run)) return report(host);
   bool may_replay = !is_captured && !branches && !(launch->flags & ARENAC_NO_GRAPH);
   cudaGraphExec_t graph = may_replay ? ac_graphs_find(host) : NULL;
@@ -179,6 +175,7 @@ bool ac_target_launch(AcHost *host, arenac_launch *launch) {
     AC_CUDA_CALL(&host->run, cudaGraphLaunch, graph, launch->stream);
   else
     ac_cuda_launch_steps(host);
+  if (takes_turn) ac_turns_record(host, &ac_cuda_host(host)->turns);
   launch->how = graph ? ARENAC_REPLAYED : is_captured ? ARENAC_CAPTURED : ARENAC_STEPPED;
   return end_work(host, is_captured);
 }
@@ -191,22 +188,19 @@ bool ac_target_zero_state(AcHost *host) {
   return end_work(host, is_captured);
 }
 
-bool ac_target_check_arena(AcHost *host) {
-  int32_t *shared = &ac_cuda_host(host)->verdict->shared_arena;
-  if (!__atomic_exchange_n(shared, false, __ATOMIC_RELAXED)) return !host->status;
-  return ac_host_fail(host, ARENAC_BUSY,
-                      "the arena: another run was using it too, so the results mean nothing");
+cudaError_t ac_cuda_query(cudaEvent_t event) {
+  cudaError_t status = cudaEventQuery(event);
+  if (status == cudaErrorNotReady && cudaPeekAtLastError() == status) cudaGetLastError();
+  return status;
 }
 
 bool ac_target_finish(AcHost *host, bool waits) {
   cudaEvent_t finished = ac_cuda_host(host)->finished;
-  cudaError_t status = waits ? cudaEventSynchronize(finished) : cudaEventQuery(finished);
-  if (status == cudaErrorNotReady) {
-    if (cudaPeekAtLastError() == status) cudaGetLastError(); // it is no error of the caller's
+  cudaError_t status = waits ? cudaEventSynchronize(finished) : ac_cuda_query(finished);
+  if (status == cudaErrorNotReady)
     return ac_host_fail(host, ARENAC_PENDING, "the run: it has not finished");
-  }
   ac_cuda_check(&host->run, "the run", status);
-  return report(host) && ac_target_check_arena(host);
+  return report(host);
 }
 
 void ac_target_close(AcHost *host) {
@@ -216,10 +210,11 @@ void ac_target_close(AcHost *host) {
     cudaEventSynchronize(cuda->finished);
     cudaEventDestroy(cuda->finished);
   }
+  ac_turns_close(&cuda->turns);
   ac_graphs_close(&cuda->graphs);
   ac_cuda_stop_loader(&cuda->steps.loader);
   ac_cuda_release(&cuda->steps);
-  if (cuda->verdict) cudaFreeHost(cuda->verdict);
+  if (host->fault) cudaFreeHost((void *)host->fault);
   free(cuda);
 }
 
@@ -234,3 +229,15 @@ void *ac_target_allocate(AcHost *host, size_t size, const char *name) {
 }
 
 void ac_target_free(void *memory) { cudaFree(memory); }
+
+static bool is_unknown(const void *address) {
+  struct cudaPointerAttributes attributes;
+  return cudaPointerGetAttributes(&attributes, address) == cudaSuccess &&
+         attributes.type == cudaMemoryTypeUnregistered;
+}
+
+// A range may span several mappings, so the end of the first proves nothing. And some devices reach
+// memory that CUDA does not know of, so neither does a start that is unknown.
+bool ac_target_lacks(const void *start, size_t size) {
+  return is_unknown((const char *)start + size - 1) && !is_unknown(start);
+}

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/cuda/state.h"
-#include "runtime/host/cuda_claim.h"
+#include "runtime/host/cuda_turns.h"
 #include "runtime/host/host.h"
 
 enum { AC_GRAPH_LIMIT = 8 };
@@ -23,23 +23,20 @@ typedef struct {
   } refusal; // of a capture, after which none is tried
 } AcGraphs;
 
-// In pinned memory, which kernels write only on a failure, so that fetching it costs a run nothing.
-typedef struct {
-  int32_t fault, shared_arena;
-} AcVerdict;
-
 typedef struct {
   AcCuda steps; // first, so that run.cuda points to both
   bool has_weights_on_device;
-  AcVerdict *verdict, *verdict_on_device;
   cudaEvent_t finished; // follows all work so far, on whichever stream
   AcGraphs graphs;
+  AcTurns turns;
 } AcCudaHost;
 
 static inline AcCudaHost *ac_cuda_host(const AcHost *host) { return (AcCudaHost *)host->run.cuda; }
 
 // cuda.c. Queues the connected run's steps on the steps' stream.
 void ac_cuda_launch_steps(AcHost *host);
+// As cudaEventQuery, but leaves no cudaErrorNotReady for the caller's next check to find.
+cudaError_t ac_cuda_query(cudaEvent_t event);
 
 // cuda_graphs.c
 bool ac_graphs_open(AcHost *host);

@@ -1,4 +1,4 @@
-// A host without an operating system, in place of hosted.c, cpu_read_ahead.c and
+// A host without an operating system, in place of hosted.c, process.c, cpu_read_ahead.c and
 // runtime/cpu/threads.c: there are no files, no heap and no threads.
 #include "runtime/cpu/threads.h"
 #include "runtime/host/cpu_read_ahead.h"
@@ -23,6 +23,17 @@ void *ac_system_allocate(AcHost *host, size_t size, const char *name) {
 }
 
 void ac_system_free(void *memory) { (void)memory; }
+
+bool ac_system_lacks(const void *start, size_t size) {
+  (void)start, (void)size;
+  return false;
+}
+
+// The linker keeps one for all the firmware's models, and the start-up code zeroes it.
+enum { CLAIM_LIMIT = 16 };
+AC_PUBLIC __attribute__((weak)) AcClaim arenac_claims_1[CLAIM_LIMIT];
+
+AcClaims ac_system_claims(void) { return (AcClaims){arenac_claims_1, CLAIM_LIMIT}; }
 
 AcReadAhead *ac_read_ahead_start(AcHost *host) {
   (void)host;

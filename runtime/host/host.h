@@ -3,16 +3,18 @@
 //
 //   context.c     opening, running and closing          every build
 //   arguments.c   the checks of what a caller passes
+//   claims.c      which arenas are in use
 //   weights.c     reading and checking the weights
 //   failure.c     statuses and messages
 //   cpu*, cuda*   the target                            one of the two
-//   hosted.c, freestanding.c   the system               one of the two
+//   hosted.c and process.c, or freestanding.c: the system
 //
 // Functions that return false leave a status and a message in the AcHost.
 #pragma once
 
 #include "runtime/abi/model.h"
 #include "runtime/abi/run.h"
+#include "runtime/host/claims.h"
 
 #define AC_PUBLIC __attribute__((visibility("default")))
 
@@ -48,7 +50,7 @@ struct AcHost {
   AcReadAhead *read_ahead;
   int64_t streamed_bytes; // by the last run
 
-  void *claim;             // the word that guards this run's arena, or NULL
+  AcClaim *claim;          // on the caller's arena, while a call runs in it
   volatile int32_t *fault; // the host's address of run.fault
   int32_t cpu_fault;
   void *trace; // of ARENAC_TRACE
@@ -80,21 +82,10 @@ const char *ac_host_error(const void *context);
 // The inputs' ports, and then the outputs'.
 static inline void **ac_host_ports(AcHost *host) { return (void **)((char *)host + AC_HOST_BYTES); }
 
-// How much of an arena lies before the plan's offset 0, for the claim.
-static inline size_t ac_host_guard_bytes(const AcHost *host) {
-  const arenac_description *description = &host->model->description;
-  bool is_guarded = description->arena_bytes && !(host->options.flags & ARENAC_UNGUARDED_ARENA);
-  return is_guarded ? description->alignment : 0;
-}
-
-static inline size_t ac_host_arena_bytes(const AcHost *host) {
-  return ac_host_guard_bytes(host) + (size_t)host->model->arena_bytes;
-}
-
 // The smallest processors cannot do this in one step, and there it only catches most collisions.
 static inline uintptr_t ac_exchange(uintptr_t *word, uintptr_t value) {
 #if __GCC_ATOMIC_POINTER_LOCK_FREE == 2
-  return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
+  return __atomic_exchange_n(word, value, __ATOMIC_SEQ_CST);
 #else
   uintptr_t old = *(volatile uintptr_t *)word;
   *(volatile uintptr_t *)word = value;
@@ -131,13 +122,12 @@ bool ac_target_start(AcHost *host); // before anything is read or allocated
 bool ac_target_load(AcHost *host, const AcTrialOptions *trials);
 bool ac_target_zero_state(AcHost *host);
 bool ac_target_launch(AcHost *host, arenac_launch *launch); // of the connected run
-// Whether all work so far has finished, and with the arena to itself.
-bool ac_target_finish(AcHost *host, bool waits);
-// The same of the arena alone, as far as is known without waiting.
-bool ac_target_check_arena(AcHost *host);
-void ac_target_close(AcHost *host); // also after an open that failed
+bool ac_target_finish(AcHost *host, bool waits);            // whether all work so far has
+void ac_target_close(AcHost *host);                         // also after an open that failed
 void *ac_target_allocate(AcHost *host, size_t size, const char *name); // NULL on failure
 void ac_target_free(void *memory);
+// Whether the range is known to run past the end of the device's memory there.
+bool ac_target_lacks(const void *start, size_t size);
 
 // The system.
 bool ac_system_open(AcHost *host); // opens the weights file, and starts the trace
@@ -145,3 +135,5 @@ bool ac_system_check_file(AcHost *host);
 void ac_system_close(AcHost *host);
 void *ac_system_allocate(AcHost *host, size_t size, const char *name); // NULL on failure
 void ac_system_free(void *memory);
+bool ac_system_lacks(const void *start, size_t size); // known not to be all mapped
+AcClaims ac_system_claims(void);

@@ -82,6 +82,8 @@ static bool open_file(AcHost *host) {
 }
 
 bool ac_system_open(AcHost *host) {
+  if (!ac_system_claims().count)
+    return ac_host_fail(host, ARENAC_NO_MEMORY, "there was no memory as the library was loaded");
   return (!host->options.weights_path || open_file(host)) && start_trace(host);
 }
 
@@ -110,3 +112,9 @@ void *ac_system_allocate(AcHost *host, size_t size, const char *name) {
 }
 
 void ac_system_free(void *memory) { free(memory); }
+
+// The advice itself changes nothing, and is refused for a range with a hole.
+bool ac_system_lacks(const void *start, size_t size) {
+  size_t into_page = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+  return madvise((char *)start - into_page, into_page + size, MADV_WILLNEED) && errno == ENOMEM;
+}

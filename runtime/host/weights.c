@@ -81,6 +81,7 @@ bool ac_weights_verify(AcHost *host, const void *resident) {
 
 bool ac_weights_use_in_place(AcHost *host) {
   void *given = (void *)host->options.weights;
+  size_t size = host->options.weights_bytes;
   host->run.weights = (const char *)given + AC_WEIGHTS_START;
-  return ac_host_provide(host, "the weights", &given, 0, host->options.weights_bytes);
+  return ac_host_provide(host, "the weights", &given, size, size);
 }

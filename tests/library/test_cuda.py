@@ -15,7 +15,6 @@ from networks import (
     BAD_ARGUMENT,
     BAD_INPUT,
     BAD_WEIGHTS,
-    BUSY,
     DIGITS,
     PENDING,
     SEQUENCE,
@@ -178,22 +177,47 @@ class Emulated(Case):
             tensors = pointers(self.x + 16), pointers(self.y)
             self.assert_fails(BAD_ARGUMENT, "tokens: .* 256 bytes", model.check, "run", *tensors)
 
-    def test_two_runs_in_one_arena_both_fail_and_turns_do_not(self):
-        with self.open() as one, self.open() as other:
-            arena = self.device.allocate(one.description.arena_bytes)
-            first, second = (self.launch(SEQUENCE[0], arena=arena) for _ in range(2))
-            one.enqueue(first)  # it stops for each matrix that it loads, and so they interleave
-            other.enqueue(second)
-            self.assert_fails(BUSY, "another run", other.wait)
-            self.assert_fails(BUSY, "another run", one.wait)
+    def test_memory_without_a_size_is_refused_if_it_runs_off_its_allocation(self):
+        with self.open() as model:
+            needed = model.description.arena_bytes
+            short, cause = self.device.allocate(needed - 256), f"arena: it needs {needed}"
+            self.assert_fails(BAD_ARGUMENT, cause, model.enqueue, self.launch([0, 0], arena=short))
+        self.assert_fails(BAD_ARGUMENT, cause, self.open, arena=short)
 
-            second.stream = first.stream
-            for model, launch in (one, first), (other, second):
-                model.reset()
-                model.enqueue(launch)
-            for model, launch in (other, second), (one, first):
-                model.wait()
-                assert_close(self.result(launch.outputs[0]), next(self.tagger.expected(SEQUENCE)))
+    def assert_right(self, model, launch, tokens):
+        model.wait()
+        assert_close(self.result(launch.outputs[0]), next(self.tagger.expected([tokens])))
+
+    # A run stops for each matrix that it loads, so runs that nothing ordered would interleave.
+    def test_runs_on_two_streams_take_turns_in_arenas_that_overlap(self):
+        with self.open() as one, self.open() as other:
+            arena = self.device.allocate(one.description.arena_bytes + 256)
+            for shift in 0, 256:
+                runs = [
+                    (model, self.launch(tokens, arena=arena + offset), tokens)
+                    for model, tokens, offset in zip((one, other), SEQUENCE, (0, shift))
+                ]
+                for how in STEPPED, REPLAYED:
+                    for model, launch, _ in runs:
+                        model.reset()
+                        model.enqueue(launch)
+                        self.assertEqual(launch.how, how)
+                    self.assert_fails(PENDING, "not finished", one.check, "poll")
+                    for run in reversed(runs):
+                        self.assert_right(*run)
+
+    def test_a_turn_outlasts_those_that_the_context_takes_in_other_arenas(self):
+        with self.open() as one, self.open() as other:
+            size = one.description.arena_bytes
+            launches = [
+                self.launch(SEQUENCE[0], arena=self.device.allocate(size)) for _ in range(9)
+            ]
+            late = self.launch(SEQUENCE[1], arena=launches[0].arena)
+            for launch in launches:
+                one.enqueue(launch)
+            other.enqueue(late)
+            self.assert_right(other, late, SEQUENCE[1])
+            self.assert_right(one, launches[0], SEQUENCE[0])
 
 
 class OtherModels(Case):

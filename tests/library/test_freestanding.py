@@ -20,7 +20,8 @@ class Freestanding(support.Case):
         build(folder, "digits", DIGITS / "model.onnx", "--arch", "generic", emit="source")
         call("meson", "setup", "build", "--cross-file", EXAMPLE / "cortex-m4.ini", cwd=folder)
         call("ninja", "-C", "build", cwd=folder)
-        self.assertEqual(global_symbols(folder / "build/libdigits.a"), public_names("digits"))
+        wanted = public_names("digits") | {"arenac_claims_1"}
+        self.assertEqual(global_symbols(folder / "build/libdigits.a"), wanted)
 
         sources = EXAMPLE / "firmware.c", Path(__file__).with_name("board.c"), "build/libdigits.a"
         flags = "-O2", "-Wall", "-Werror", "-Iinclude", "-nostartfiles", "-Wl,--gc-sections"

@@ -64,10 +64,13 @@ class Digits(Case):
         self.assertEqual(global_symbols(self.folder / "libdigits.a"), public_names("digits"))
         self.assertEqual(global_symbols("-D", self.folder / "libdigits.so"), public_names("digits"))
 
-    def test_nothing_is_global(self):
+    def test_nothing_is_global_but_the_way_to_the_claims(self):
         lines = call("size", "-A", self.folder / "libdigits.a").stdout.splitlines()
         sections = [line.split() for line in lines if line.startswith((".data", ".bss", ".tbss"))]
-        self.assertEqual([s for s in sections if int(s[1]) and ".rel.ro" not in s[0]], [])
+        self.assertEqual(
+            [s[:2] for s in sections if int(s[1]) and ".rel.ro" not in s[0]],
+            [[".bss.ac_process", "8"]],
+        )
 
     def test_two_models_share_a_program_and_an_arena_without_allocating(self):
         x, ones = np.zeros((1, 8), np.float32), np.ones((8, 8), np.float32)

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import mmap
 import os
 import re
 import tempfile
@@ -11,15 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import support
-from arenac_model import (
-    ARENA_PER_RUN,
-    MAP_WEIGHTS,
-    UNGUARDED_ARENA,
-    Launch,
-    Model,
-    Options,
-    addresses,
-)
+from arenac_model import ARENA_PER_RUN, MAP_WEIGHTS, Launch, Model, Options, addresses
 from networks import (
     BAD_ARGUMENT,
     BAD_INPUT,
@@ -118,15 +111,25 @@ class Shared(Case):
             self.assert_fails(BAD_INPUT, "out of range", model.wait)
             model.check("poll")
 
-    def test_an_unguarded_arena_is_exactly_the_plans(self):
+    def test_the_arena_is_exactly_the_plans_and_may_hold_anything(self):
         plan = json.loads(support.arenac("plan", DIGITS / "model.onnx", "--json").stdout)
         size = plan["arena_bytes"]
-        memory = aligned(bytes(size + 64))
-        options = {"arena": memory.ctypes.data, "arena_bytes": size}
-        self.assert_fails(BAD_ARGUMENT, "needs", self.open, "digits", **options)
-        with self.open("digits", flags=UNGUARDED_ARENA, **options) as model:
+        self.assertEqual(self.sizes["digits"].arena_bytes, size)
+        memory = aligned(b"\xff" * (size + 64))
+        with self.open("digits", arena=memory.ctypes.data) as model:
+            self.assertTrue((memory == 0xFF).all())
             np.testing.assert_array_equal(model.run(np.load(IMAGES))["digits"].ravel(), LABELS)
-        self.assertFalse(memory[size:].any())
+        self.assertTrue((memory[size:] == 0xFF).all())
+
+    def test_an_arena_without_a_size_is_refused_if_it_runs_off_its_mapping(self):
+        needed = self.sizes["digits"].arena_bytes
+        mapping = mmap.mmap(-1, needed)
+        arena = np.frombuffer(mapping, np.uint8).ctypes.data
+        self.open("digits", arena=arena).close()
+        mapping.resize(needed - mmap.PAGESIZE)
+        self.assert_fails(
+            BAD_ARGUMENT, f"arena: it needs {needed}", self.open, "digits", arena=arena
+        )
 
     def run_and_meanwhile(self, arena, action):
         """Runs the tagger on another thread, and calls `action` with it while it is in mid-run."""
@@ -162,6 +165,38 @@ class Shared(Case):
 
             self.run_and_meanwhile(arena, intrude)
             np.testing.assert_array_equal(digits.run(images)["digits"].ravel(), LABELS)
+
+    def test_arenas_may_touch_but_not_overlap(self):
+        digits, tagger = (-(-self.sizes[n].arena_bytes // 64) * 64 for n in ("digits", "tagger"))
+        middle, images = self.room(2 * digits + tagger) + digits, np.load(IMAGES)
+
+        def intrude(_):
+            for start, nearer in (middle - digits, 64), (middle + tagger, -64):
+                with self.open("digits", arena=start) as model:
+                    model.run(images)
+                with self.open("digits", arena=start + nearer) as model:
+                    self.assert_fails(BUSY, "arena: another run", model.run, images)
+
+        self.run_and_meanwhile(middle, intrude)
+
+    def test_a_forked_child_has_its_copy_of_a_busy_arena_to_itself(self):
+        arena = self.room(self.sizes["digits"].arena_bytes)
+
+        def fork(_):
+            if not (child := os.fork()):
+                try:
+                    os._exit(int((digits.run(np.load(IMAGES))["digits"].ravel() != LABELS).any()))
+                finally:
+                    os._exit(1)
+            self.assertEqual(os.waitpid(child, 0)[1], 0)
+
+        with self.open("digits", arena=arena) as digits:
+            self.run_and_meanwhile(arena, fork)
+
+    def test_a_static_and_a_loaded_library_contend_for_one_arena(self):
+        sources = HERE / "contend.c", "libdigits.a", "-lm", "-ldl", "-pthread"
+        call("cc", "-std=gnu11", *STRICT, *sources, "-Wl,--gc-sections", "-s", cwd=self.folder)
+        call("./a.out", cwd=self.folder)
 
     def test_a_context_in_use_is_refused_to_another_thread(self):
         def intrude(model):
