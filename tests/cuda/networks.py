@@ -193,7 +193,7 @@ class Views:
             source = self.operand(*(shape[i] for i in np.argsort(order)), depth=depth - 1)
             return self.add("Transpose", source, perm=order.tolist())
         if kind == "slice":
-            start, end, step = self.pick((1, 99, 1), (0, -1, 1), (1, 99, 2), (-2, -99, -1))
+            start, end, step = self.pick((1, 999, 1), (0, -1, 1), (1, 999, 2), (-2, -999, -1))
             inner[axis] = 2 * shape[axis] if step == 2 else shape[axis] + 1
             bounds = map(self.ints, (start, end, axis, step))
             return self.add("Slice", self.operand(*inner, depth=depth - 1), *bounds)
@@ -254,7 +254,9 @@ class Views:
 
     def total(self):
         shape, axis = self.long_axis()
-        terms = self.add("Mul", self.operand(*shape), self.operand(*self.shared(shape)))
+        terms = self.add(
+            "Mul", self.operand(*shape), self.operand(*self.shared(shape[:-1]), shape[-1])
+        )
         return self.add("ReduceSum", terms, self.ints(*{axis, self.pick(axis, 0)}))
 
     def scan(self):
