@@ -1,6 +1,8 @@
 // Pooling and depthwise convolution. Both are bound by memory, so a thread takes a pack of channels
 // at one output pixel, and a warp reads neighbouring channels of a channels-last image.
+// Windows that are few and large get a warp each, or a block.
 #include "runtime/cuda/element.cuh"
+#include "runtime/cuda/teams.cuh"
 
 namespace arenac {
 namespace {
@@ -51,10 +53,56 @@ AC_DEVICE float divisor_of(const AcCudaPool &pool, Index output) {
   return divisor;
 }
 
+AC_DEVICE float pooled(AcCudaPooling pooling, float a, float b) {
+  return pooling != AC_CUDA_MAX ? a + b : b > a || b != b ? b : a;
+}
+
+// The taps of each window as the terms of a reduction.
+template <typename T> struct WindowTerms {
+  using Index = int;
+  using Total = float;
+  AcCudaPool pool;
+  const void *x;
+  void *y;
+
+  AC_DEVICE float identity() const { return pool.pooling == AC_CUDA_MAX ? -INFINITY : 0.0f; }
+  AC_DEVICE float combine(float a, float b) const { return pooled(pool.pooling, a, b); }
+  AC_DEVICE float term(int element, int tap) const {
+    const AcCudaWindow &window = pool.window;
+    arenac::Index index = unravel<AC_CUDA_AXES>(pool.y, element);
+    bool is_inside = true;
+    AC_UNROLL for (int axis = AC_CUDA_SPATIAL - 1; axis >= 0; axis--) {
+      int &at = index.at[axis + 1];
+      at = at * window.stride[axis] - window.pad_begin[axis] +
+           tap % window.size[axis] * window.dilation[axis];
+      is_inside &= at >= 0 && at < pool.x.extents[axis + 1];
+      tap /= window.size[axis];
+    }
+    return is_inside ? load_one<T>(x, locate(pool.x, index)) : identity();
+  }
+  AC_DEVICE void store(int element, float total) const {
+    arenac::Index output = unravel<AC_CUDA_AXES>(pool.y, element);
+    bool averages = pool.pooling != AC_CUDA_MAX && pool.pooling != AC_CUDA_SUM;
+    store_one<T>(y, locate(pool.y, output), averages ? total / divisor_of(pool, output) : total);
+  }
+};
+
+// Whether even a warp for each window would leave the card idle. A window that is larger than the
+// image is mostly padding, which only the other kernel skips.
+bool wants_blocks(const AcCudaPool &pool) {
+  int64_t taps = 1;
+  for (int axis = 0; axis < AC_CUDA_SPATIAL; axis++) {
+    if (pool.window.size[axis] > pool.x.extents[axis + 1]) return false;
+    taps *= pool.window.size[axis];
+  }
+  return taps >= 4 * (int64_t)AC_CUDA_TEAM_BLOCK &&
+         ac_cuda_count(&pool.y, AC_CUDA_AXES) <= 8 * AC_CUDA_BUSY_BLOCKS;
+}
+
 template <typename P, int Lanes>
 __global__ void pool_windows(AcCudaPool pool, const void *x, void *y, int packs) {
   bool maximum = pool.pooling == AC_CUDA_MAX;
-  auto combine = [=](float a, float b) { return !maximum ? a + b : b > a || b != b ? b : a; };
+  auto combine = [&](float a, float b) { return pooled(pool.pooling, a, b); };
   AC_GRID_STRIDE (int, thread, packs * Lanes) {
     Index output = unravel_pack<P>(pool.y, thread / Lanes);
     Floats<P> results;
@@ -99,7 +147,10 @@ void ac_cuda_pool(AcRun *run, const AcCudaPool *pool, const void *x, void *y) {
   with_pack(pool->type, wide, [&](auto pack) {
     using P = decltype(pack);
     int packs = pack_count<P>(pool->y);
-    if (area >= AC_WARP && packs <= AC_FEW_WINDOWS)
+    if (wants_blocks(*pool))
+      launch_reduction(run, WindowTerms<typename P::Element>{*pool, x, y},
+                       ac_cuda_whole_teams(packs * P::width, area * pool->window.size[0], true));
+    else if (area >= AC_WARP && packs <= AC_FEW_WINDOWS)
       ac_launch(run, pool_windows<P, AC_WARP>, packs * AC_WARP, *pool, x, y, packs);
     else
       ac_launch(run, pool_windows<P, 1>, packs, *pool, x, y, packs);

@@ -80,6 +80,13 @@ def totals():
     x = f.normal(40000, 2)
     x[31234, 1] = np.nan
     f.add("ReduceMax", [x], [x.max(0, keepdims=True)], axes=[0])
+    x = f.whole(2, 4, 70, 32)
+    halves = np.stack([x[:, :, :64], x[:, :, 6:]], 2)
+    window = {"kernel_shape": [64, 32], "strides": [6, 1]}
+    f.add("AveragePool", [x], [halves.mean((3, 4))[..., None]], **window)
+    x = -abs(f.normal(1, 3, 3000))
+    largest = np.stack([x[..., :1400].max(2), x[..., 1400:2900].max(2)], 2)
+    f.add("MaxPool", [x], [largest], kernel_shape=[1500], strides=[1500], pads=[100, 0])
     f.cumsum(f.whole(50257), 0)
     f.cumsum(f.whole(3, 9001, dtype=np.int32), 1, reverse=1)
     f.cumsum(f.whole(41, 33), 1)

@@ -31,7 +31,7 @@ class LongJobs(support.Case):
 
     def test_totals(self):
         kernels = self.kernels(self.check(long_jobs.totals()))
-        self.assertEqual(kernels - {"map"}, {"cuda_reduce", "cuda_scan"})
+        self.assertEqual(kernels - {"map"}, {"cuda_pool", "cuda_reduce", "cuda_scan"})
 
     def test_sorts(self):
         kernels = self.kernels(self.check(long_jobs.sorts()))
@@ -50,7 +50,7 @@ class LongJobs(support.Case):
         self.assertEqual([step["name"] for step in steps if step["idle"]], [])
 
     def test_a_step_that_idles_the_card_is_flagged(self):
-        """One window over one channel has only a warp."""
+        """One window over one channel has only a block."""
         x = support.random(1, 1, 512, 512)
         pool = support.node("LpPool", "x", "y", kernel_shape=[500, 500], strides=[500, 500])
         steps = profile(self.compile(support.make_model([pool], {"x": x}, ["y"]), *EMULATED))
