@@ -53,6 +53,8 @@ static void attention_emit(Emitter *e, const Step *step) {
   fields_flag(&fields, "causal", attributes->causal);
   fields_flag(&fields, "zero_nan", attributes->zero_nan);
   fields_flag(&fields, "allows_tf32", e->target->precision == PRECISION_TF32);
+  fields_flag(&fields, "mask_is_held",
+              e->target->precision == PRECISION_FP16 && mask.value && mask.value->type == TYPE_F16);
   const char *name = fields_end(&fields, "AcCudaAttention");
   emit_call(e, "%s, %s)", cuda_open_call(e, step, "ac_cuda_attention", name, ATTENTION_INPUTS),
             emit_scratch(e, step));

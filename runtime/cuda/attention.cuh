@@ -94,8 +94,11 @@ template <typename T, int Lanes> struct Query {
     float scaled = product * attention.scale;
     if (!mask) return scaled;
     int offset = mask_row + key * attention.mask.strides[AC_CUDA_COLUMN];
-    if (!attention.mask_is_bool) return scaled + load_one<T>(mask, offset);
-    return static_cast<const uint8_t *>(mask)[offset] ? scaled : scaled - INFINITY;
+    if (attention.mask_is_bool)
+      return static_cast<const uint8_t *>(mask)[offset] ? scaled : scaled - INFINITY;
+    constexpr float LOWEST_HALF = -65504;
+    float bias = load_one<T>(mask, offset);
+    return attention.mask_is_held && bias == LOWEST_HALF ? bias : scaled + bias;
   }
 
   // Turns scores into weights, and returns the factor that brings earlier sums into line with them.

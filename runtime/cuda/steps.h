@@ -115,6 +115,7 @@ typedef struct {
   AcCudaTensor q, k, v, mask, y;
   float scale;
   bool mask_is_bool, causal, zero_nan, allows_tf32;
+  bool mask_is_held; // its -65504 stands for a lower float32, which swallows any score
 } AcCudaAttention;
 
 typedef enum { AC_CUDA_RNN, AC_CUDA_GRU, AC_CUDA_LSTM } AcCudaCell;
