@@ -47,8 +47,7 @@ static const char *shapes_of(Context *cx, Values values) {
 // Sorted, so that the order of --disable does not matter.
 static const char *disabled_names(Context *cx, const Options *options) {
   const Context asked = {.disabled = options->disabled};
-  const Names switches = pipeline_switch_names(cx);
-  Words known = {switches.items, switches.count, switches.capacity}, names = {0};
+  Words known = pipeline_switch_names(cx), names = {0};
   words_add(cx, &known, cuda_library_names);
   words_sort(known);
   for (int i = 0; i < known.count; i++)

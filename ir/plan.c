@@ -26,7 +26,7 @@ const char *buffer_kind_name(BufferKind kind) {
   static const char *const names[] = {
       [BUFFER_ACTIVATION] = "activation", [BUFFER_STATE] = "state",
       [BUFFER_WORKSPACE] = "workspace",   [BUFFER_SPARE] = "spare",
-      [BUFFER_WINDOW] = "window",         [BUFFER_WEIGHT] = "weight",
+      [BUFFER_STAGING] = "window",        [BUFFER_WEIGHT] = "weight",
       [BUFFER_INPUT] = "input",           [BUFFER_OUTPUT] = "output",
   };
   return names[kind];

@@ -10,8 +10,8 @@ typedef enum {
   BUFFER_ACTIVATION,
   BUFFER_STATE, // carried around a loop, or through time by a recurrent layer
   BUFFER_WORKSPACE,
-  BUFFER_SPARE,  // free room lent to a kernel, just past its workspace; not in the live peak
-  BUFFER_WINDOW, // holds a streamed weight for the step that reads it; "window" to users
+  BUFFER_SPARE,   // free room lent to a kernel, just past its workspace; not in the live peak
+  BUFFER_STAGING, // holds a streamed weight for the step that reads it; "window" to users
   BUFFER_WEIGHT,
   BUFFER_INPUT,
   BUFFER_OUTPUT,

@@ -102,8 +102,8 @@ Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *op
   return pipeline_finish(graph, target, options, NULL);
 }
 
-Names pipeline_pass_names(Context *cx) {
-  Names names = {0};
+Words pipeline_pass_names(Context *cx) {
+  Words names = {0};
   PUSH(cx, &names, "import");
   for (int i = 0; i < COUNT_OF(graph_passes); i++) PUSH(cx, &names, graph_passes[i].name);
   PUSH(cx, &names, "layout");
@@ -113,8 +113,8 @@ Names pipeline_pass_names(Context *cx) {
   return names;
 }
 
-Names pipeline_switch_names(Context *cx) {
-  Names names = {0};
+Words pipeline_switch_names(Context *cx) {
+  Words names = {0};
   for (int i = 0; i < COUNT_OF(graph_passes); i++)
     if (graph_passes[i].optional) PUSH(cx, &names, graph_passes[i].name);
   for (const char *const *rule = fuse_rule_names(cx); *rule; rule++) PUSH(cx, &names, *rule);

@@ -64,7 +64,7 @@ static void print_arena(const Plan *plan, Buffers peak, Text *out) {
   static const char *const kinds[] = {[BUFFER_ACTIVATION] = "  activations",
                                       [BUFFER_STATE] = "  carried state",
                                       [BUFFER_WORKSPACE] = "  workspace",
-                                      [BUFFER_WINDOW] = "  streamed weights"};
+                                      [BUFFER_STAGING] = "  streamed weights"};
   text_print(out, "\nThe arena\n");
   print_row(out, "all tensors", plan->total_tensor_bytes, "if no two shared any bytes");
   print_row(out, "live peak", plan->live_peak_bytes, "the most that is alive at one step");

@@ -24,5 +24,3 @@ typedef struct {
   const Tuning *tuning;        // or NULL
   TuningReport *tuning_report; // filled anew by each run; may be NULL only without a tuning
 } PipelineOptions;
-
-typedef Words Names;

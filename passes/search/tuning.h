@@ -23,7 +23,7 @@ struct TuningReport {
   bool lists_candidates;     // set by the caller
   VECTOR(Tuning) candidates; // the plan's own, and then others that are worth timing
   int64_t most_arena;        // what any of them may take
-  Names lapses;              // a sentence for each stored choice that was not followed
+  Words lapses;              // a sentence for each stored choice that was not followed
 };
 
 // The target with the stored kernels and sizes, for the passes that come after fusion.

@@ -140,7 +140,7 @@ static Step *load_step(Streamer *s, const Step *cause, Step *reader) {
     if (!reads_weight(reader, slot) || !weight->streamed) continue;
     Buffer staging = *weight;
     staging.name = pool_format(s->cx, "%s:window", weight->name);
-    staging.kind = BUFFER_WINDOW;
+    staging.kind = BUFFER_STAGING;
     staging.space = SPACE_ARENA;
     staging.streamed = false;
     staging.module = step_module(reader);

@@ -18,7 +18,7 @@ static int64_t new_weight_bytes(Context *cx, const Step *step, Table *counted) {
   int64_t bytes = 0;
   for (int i = 0; i < step->input_count; i++) {
     Buffer *buffer = step->inputs[i].buffer;
-    if (!buffer || (buffer->kind != BUFFER_WEIGHT && buffer->kind != BUFFER_WINDOW)) continue;
+    if (!buffer || (buffer->kind != BUFFER_WEIGHT && buffer->kind != BUFFER_STAGING)) continue;
     const char *key = pool_format(cx, "%d %s", buffer->id, node_name(step->node));
     if (!table_get(counted, key)) bytes += buffer->size;
     table_set(cx, counted, key, buffer);
@@ -67,7 +67,7 @@ static json_t *loops_json(Context *cx, const Plan *plan) {
 // The bytes of each kind that are alive at each step, for the layers of the curve.
 static json_t *live_kinds_json(Context *cx, const Plan *plan) {
   static const BufferKind kinds[] = {BUFFER_ACTIVATION, BUFFER_STATE, BUFFER_WORKSPACE,
-                                     BUFFER_WINDOW};
+                                     BUFFER_STAGING};
   json_t *all = json_object();
   for (int k = 0; k < COUNT_OF(kinds); k++) {
     int64_t *live = NEW_ARRAY(cx, int64_t, plan->steps.count + 1);

@@ -51,7 +51,7 @@ static void print_largest_buffers(const Plan *plan, const Module *module, Text *
   const Buffer *largest[2] = {0}; // in the arena, and among the weights
   for (int i = 0; i < plan->buffers.count; i++) {
     const Buffer *buffer = plan->buffers.items[i];
-    if (buffer->space == SPACE_IO || !buffer->value || buffer->kind == BUFFER_WINDOW) continue;
+    if (buffer->space == SPACE_IO || !buffer->value || buffer->kind == BUFFER_STAGING) continue;
     const Buffer **best = &largest[buffer->space == SPACE_WEIGHTS];
     if (module_is_within(buffer->module, module->name) && (!*best || buffer->size > (*best)->size))
       *best = buffer;
@@ -94,7 +94,7 @@ static const char *buffer_purpose(BufferKind kind) {
   case BUFFER_STATE: return "a buffer of carried state";
   case BUFFER_WORKSPACE: return "a kernel's workspace";
   case BUFFER_SPARE: return "free room lent to a kernel";
-  case BUFFER_WINDOW: return "the window of a streamed weight";
+  case BUFFER_STAGING: return "the window of a streamed weight";
   case BUFFER_WEIGHT: return "a weight";
   default: return "a buffer";
   }

@@ -30,7 +30,7 @@ static Buffers buffers_holding(const Plan *plan, const Value *constant, Steps re
   Buffers found = {0};
   for (int i = 0; i < plan->buffers.count; i++) {
     Buffer *buffer = plan->buffers.items[i];
-    if (buffer->kind != BUFFER_WEIGHT && buffer->kind != BUFFER_WINDOW) continue;
+    if (buffer->kind != BUFFER_WEIGHT && buffer->kind != BUFFER_STAGING) continue;
     if (lists(buffer, constant->name) ||
         (lists(buffer, source) && (is_read[i] || buffer->streamed)))
       PUSH(plan->graph->cx, &found, buffer);
@@ -45,7 +45,7 @@ static void print_weights(const Report *report, Buffers buffers, Text *out) {
   bool is_packed = false;
   for (int i = 0; i < buffers.count; i++) {
     const Buffer *buffer = buffers.items[i];
-    if (buffer->kind == BUFFER_WINDOW) {
+    if (buffer->kind == BUFFER_STAGING) {
       widest_window = max_i64(widest_window, buffer->size);
       continue;
     }
