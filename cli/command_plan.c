@@ -99,7 +99,7 @@ static int list_tradeoffs(Context *cx, const CommandLine *line) {
   context_require(cx, driver_list_tradeoffs(graph, &line->options, &alternatives));
   Text text = text_new(cx);
   if (line->json)
-    json_print(tradeoffs_json(cx, &alternatives), true, &text);
+    tradeoffs_print_json(&alternatives, &text);
   else
     tradeoffs_print(&alternatives, &text);
   fputs(text_string(&text), stdout);
@@ -120,7 +120,7 @@ int command_plan(Context *cx, const CommandLine *line) {
     page_print(&report, &page);
     output_write(cx, line->html, text_string(&page));
   }
-  if (line->json) json_print(plan_json(report.plan), true, &text);
+  if (line->json) plan_json_print(report.plan, &text);
   if (prints_summary) summary_print(&report, &text);
   fputs(text_string(&text), stdout);
   return STATUS_OK;

@@ -1,6 +1,7 @@
 #include "report/plan_json.h"
 
 #include "passes/fuse/fuse.h"
+#include "report/json.h"
 #include "report/log.h"
 #include "report/modules.h"
 #include "report/wording.h"
@@ -22,10 +23,10 @@ static json_t *cost_json(Context *cx, MissCost cost) {
   return object;
 }
 
-static json_t *near_misses_json(const Graph *graph) {
+static void print_near_misses(const Graph *graph, JsonLines *lines) {
   Context *cx = graph->cx;
   const Remarks misses = near_misses(graph);
-  json_t *list = json_array();
+  json_begin_list(lines, "near_misses");
   for (int i = 0; i < misses.count; i++) {
     const Remark *miss = misses.items[i];
     json_t *row = json_object();
@@ -35,15 +36,15 @@ static json_t *near_misses_json(const Graph *graph) {
     json_put(cx, row, "found", json_name(cx, miss->found));
     json_put(cx, row, "text", json_name(cx, miss->text));
     json_put(cx, row, "cost", miss->cost.known ? cost_json(cx, miss->cost) : json_null());
-    json_push(cx, list, row);
+    json_print_row(lines, row);
   }
-  return list;
+  json_end_list(lines);
 }
 
-static json_t *modules_json(const Plan *plan) {
+static void print_modules(const Plan *plan, JsonLines *lines) {
   Context *cx = plan->graph->cx;
   const Modules modules = modules_of_plan(plan);
-  json_t *list = json_array();
+  json_begin_list(lines, "modules");
   for (int i = 1; i < modules.count; i++) {
     const Module *module = modules.items[i];
     json_t *row = json_object();
@@ -54,15 +55,15 @@ static json_t *modules_json(const Plan *plan) {
     json_put(cx, row, "live_bytes", json_integer(module->live_bytes));
     json_put(cx, row, "fullest_step",
              module->step_count ? json_integer(module->fullest_step) : json_null());
-    json_push(cx, list, row);
+    json_print_row(lines, row);
   }
-  return list;
+  json_end_list(lines);
 }
 
-static json_t *steps_json(const Plan *plan) {
+static void print_steps(const Plan *plan, JsonLines *lines) {
   Context *cx = plan->graph->cx;
   const int64_t *live = plan_live_bytes(plan);
-  json_t *list = json_array();
+  json_begin_list(lines, "steps");
   for (int i = 0; i < plan->steps.count; i++) {
     const Step *step = plan->steps.items[i];
     json_t *row = json_object();
@@ -71,9 +72,9 @@ static json_t *steps_json(const Plan *plan) {
              json_name(cx, step->kind == STEP_KERNEL ? step->kernel->name : NULL));
     json_put(cx, row, "module", json_name(cx, step_module(step)));
     json_put(cx, row, "live_bytes", json_integer(live[i]));
-    json_push(cx, list, row);
+    json_print_row(lines, row);
   }
-  return list;
+  json_end_list(lines);
 }
 
 static json_t *shape_json(Context *cx, Shape shape) {
@@ -108,38 +109,41 @@ static json_t *buffer_json(Context *cx, const Buffer *buffer) {
   return row;
 }
 
-static json_t *buffers_json(const Plan *plan, Space space) {
+static void print_buffers(const Plan *plan, Space space, const char *key, JsonLines *lines) {
   Context *cx = plan->graph->cx;
-  json_t *list = json_array();
+  json_begin_list(lines, key);
   for (int i = 0; i < plan->buffers.count; i++)
     if (plan->buffers.items[i]->space == space)
-      json_push(cx, list, buffer_json(cx, plan->buffers.items[i]));
-  return list;
+      json_print_row(lines, buffer_json(cx, plan->buffers.items[i]));
+  json_end_list(lines);
 }
 
-json_t *plan_json(const Plan *plan) {
-  Context *cx = plan->graph->cx;
-  json_t *all = json_object();
-  json_put(cx, all, "format", json_integer(JSON_FORMAT));
-  json_put(cx, all, "target", json_string(device_name(plan->target)));
-  json_put(cx, all, "arch", json_name(cx, plan->target->arch));
-  json_put(cx, all, "threads", json_integer(plan->target->threads));
-  json_put(cx, all, "arena_bytes", json_integer(plan->arena_bytes));
-  json_put(cx, all, "live_peak_bytes", json_integer(plan->live_peak_bytes));
-  json_put(cx, all, "peak_step", json_integer(plan->peak_step));
-  json_put(cx, all, "optimal", json_boolean(plan->optimal));
-  json_put(cx, all, "total_tensor_bytes", json_integer(plan->total_tensor_bytes));
-  json_put(cx, all, "weight_bytes", json_integer(plan->weight_bytes));
-  json_put(cx, all, "io_bytes", json_integer(plan->io_bytes));
-  json_put(cx, all, "resident_weight_bytes", json_integer(plan->resident_bytes));
-  json_put(cx, all, "reserved_bytes", json_integer(plan->reserved_bytes));
-  json_put(cx, all, "estimated_ns", json_whole_number(plan->estimated_ns));
-  json_put(cx, all, "fusions", fusion_counts_json(plan->graph));
-  json_put(cx, all, "near_misses", near_misses_json(plan->graph));
-  json_put(cx, all, "modules", modules_json(plan));
-  json_put(cx, all, "steps", steps_json(plan));
-  json_put(cx, all, "buffers", buffers_json(plan, SPACE_ARENA));
-  json_put(cx, all, "weights", buffers_json(plan, SPACE_WEIGHTS));
-  json_put(cx, all, "io", buffers_json(plan, SPACE_IO));
-  return all;
+// Scripts read this as text too, so new lists go last, and new fields last in their rows.
+void plan_json_print(const Plan *plan, Text *out) {
+  Context *cx = out->cx;
+  const Target *target = plan->target;
+  JsonLines lines =
+      json_begin(json_pack("{si ss so si}", "format", JSON_FORMAT, "target", device_name(target),
+                           "arch", json_name(cx, target->arch), "threads", target->threads),
+                 out);
+  json_print_fields(&lines,
+                    json_pack("{so so si sb}", "arena_bytes", json_integer(plan->arena_bytes),
+                              "live_peak_bytes", json_integer(plan->live_peak_bytes), "peak_step",
+                              plan->peak_step, "optimal", plan->optimal));
+  json_print_fields(&lines, json_pack("{so so so}", "total_tensor_bytes",
+                                      json_integer(plan->total_tensor_bytes), "weight_bytes",
+                                      json_integer(plan->weight_bytes), "io_bytes",
+                                      json_integer(plan->io_bytes)));
+  json_print_fields(&lines, json_pack("{so so so}", "resident_weight_bytes",
+                                      json_integer(plan->resident_bytes), "reserved_bytes",
+                                      json_integer(plan->reserved_bytes), "estimated_ns",
+                                      json_whole_number(plan->estimated_ns)));
+  json_print_fields(&lines, json_pack("{so}", "fusions", fusion_counts_json(plan->graph)));
+  print_steps(plan, &lines);
+  print_buffers(plan, SPACE_ARENA, "buffers", &lines);
+  print_buffers(plan, SPACE_WEIGHTS, "weights", &lines);
+  print_buffers(plan, SPACE_IO, "io", &lines);
+  print_modules(plan, &lines);
+  print_near_misses(plan->graph, &lines);
+  json_end(&lines);
 }

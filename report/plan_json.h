@@ -1,7 +1,7 @@
 // `arenac plan --json`. docs/report.md lists the fields.
 #pragma once
 
+#include "base/text.h"
 #include "ir/plan.h"
-#include "report/json.h"
 
-json_t *plan_json(const Plan *plan);
+void plan_json_print(const Plan *plan, Text *out);

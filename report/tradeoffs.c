@@ -1,5 +1,6 @@
 #include "report/tradeoffs.h"
 
+#include "report/json.h"
 #include "report/wording.h"
 
 #include <inttypes.h>
@@ -43,32 +44,38 @@ void tradeoffs_print(const Alternatives *alternatives, Text *out) {
   if (alternatives->budgets.count) print_budgets(alternatives->budgets, out);
 }
 
-static json_t *plans_json(Context *cx, Tradeoffs plans, bool are_budgets) {
-  json_t *list = json_array();
-  for (int i = 0; i < plans.count; i++) {
-    const Tradeoff *plan = &plans.items[i];
-    json_t *row = json_object();
-    json_put(cx, row, "arena_bytes", json_integer(plan->arena_bytes));
-    if (are_budgets) {
-      json_put(cx, row, "total_bytes", json_integer(plan->total_bytes));
-      json_put(cx, row, "resident_weight_bytes", json_integer(plan->resident_bytes));
-      json_put(cx, row, "streamed_weight_bytes", json_integer(plan->streamed_bytes));
-      json_put(cx, row, "drops_cudnn", json_boolean(plan->drops_cudnn));
-      json_put(cx, row, "drops_cublas", json_boolean(plan->drops_cublas));
-    }
-    json_put(cx, row, "estimated_ns", json_whole_number(plan->estimated_ns));
-    json_put(cx, row, "tiled_chains", json_integer(plan->tiled_chains));
-    json_put(cx, row, "recomputes", json_boolean(plan->recomputes));
-    json_put(cx, row, "default", json_boolean(plan->is_default));
-    json_push(cx, list, row);
-  }
-  return list;
+static json_t *arena_json(Context *cx, const Tradeoff *plan) {
+  json_t *row = json_object();
+  json_put(cx, row, "arena_bytes", json_integer(plan->arena_bytes));
+  json_put(cx, row, "estimated_ns", json_whole_number(plan->estimated_ns));
+  json_put(cx, row, "tiled_chains", json_integer(plan->tiled_chains));
+  json_put(cx, row, "recomputes", json_boolean(plan->recomputes));
+  json_put(cx, row, "default", json_boolean(plan->is_default));
+  return row;
 }
 
-json_t *tradeoffs_json(Context *cx, const Alternatives *alternatives) {
-  json_t *all = json_object();
-  json_put(cx, all, "format", json_integer(JSON_FORMAT));
-  json_put(cx, all, "tradeoffs", plans_json(cx, alternatives->tradeoffs, false));
-  json_put(cx, all, "budgets", plans_json(cx, alternatives->budgets, true));
-  return all;
+static json_t *budget_json(Context *cx, const Tradeoff *plan) {
+  json_t *row = arena_json(cx, plan);
+  json_put(cx, row, "total_bytes", json_integer(plan->total_bytes));
+  json_put(cx, row, "resident_weight_bytes", json_integer(plan->resident_bytes));
+  json_put(cx, row, "streamed_weight_bytes", json_integer(plan->streamed_bytes));
+  json_put(cx, row, "drops_cudnn", json_boolean(plan->drops_cudnn));
+  json_put(cx, row, "drops_cublas", json_boolean(plan->drops_cublas));
+  return row;
+}
+
+static void print_list(JsonLines *lines, const char *key, Tradeoffs plans,
+                       json_t *(*row_json)(Context *, const Tradeoff *)) {
+  json_begin_list(lines, key);
+  for (int i = 0; i < plans.count; i++)
+    json_print_row(lines, row_json(lines->out->cx, &plans.items[i]));
+  json_end_list(lines);
+}
+
+void tradeoffs_print_json(const Alternatives *alternatives, Text *out) {
+  JsonLines lines = json_begin(json_pack("{si}", "format", JSON_FORMAT), out);
+  lines.between_fields = ", "; // the default is on the second line
+  print_list(&lines, "tradeoffs", alternatives->tradeoffs, arena_json);
+  print_list(&lines, "budgets", alternatives->budgets, budget_json);
+  json_end(&lines);
 }

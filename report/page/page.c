@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "ir/liveness.h"
 #include "report/advice.h"
+#include "report/json.h"
 #include "report/log.h"
 #include "report/modules.h"
 #include "report/plan_json.h"
@@ -129,10 +130,13 @@ static const char *page_data(Context *cx, const Report *report) {
   json_put(cx, data, "main_modules", main_modules_json(cx, plan));
   json_put(cx, data, "rewrites", rewrites_json(cx, plan->graph));
   json_put(cx, data, "savings", savings_json(cx, plan, &report->alternatives));
-  json_put(cx, data, "choices", tradeoffs_json(cx, &report->alternatives));
-  json_put(cx, data, "plan", plan_json(plan));
   Text text = text_new(cx);
-  json_print(data, false, &text);
+  JsonLines lines = json_begin(data, &text);
+  json_print_key(&lines, "choices");
+  tradeoffs_print_json(&report->alternatives, &text);
+  json_print_key(&lines, "plan");
+  plan_json_print(plan, &text);
+  json_end(&lines);
   return text_string(&text);
 }
 

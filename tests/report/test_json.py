@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import unittest
 
 import numpy as np
@@ -56,6 +57,23 @@ class Data(support.Case):
         ]
         self.assertEqual(
             list(csv.reader(lines)), [["id", "lower", "upper", "size", "alignment"], *rows]
+        )
+
+    def test_the_lines_are_those_of_version_1(self):
+        text = arenac("plan", self.model, "--json").stdout
+        lines, plan = text.splitlines(), json.loads(text)
+        keys = [re.findall(r'"(\w+)": ', line) for line in lines]
+        self.assertEqual(keys[0], ["format", "target", "arch", "threads"])
+        self.assertEqual(keys[1], ["arena_bytes", "live_peak_bytes", "peak_step", "optimal"])
+        self.assertEqual(lines[5], ' "steps": [')
+        steps = [line for line in keys if line[:2] == ["name", "kernel"]]
+        self.assertEqual(len(steps), len(plan["steps"]))
+        start = ["name", "kind", "size", "offset", "first", "last"]
+        self.assertEqual([line[:6] for line in keys].count(start), len(plan["buffers"]))
+        text = arenac("plan", self.model, "--json", "--tradeoff").stdout
+        row = json.loads(text.splitlines()[1].rstrip(","))
+        self.assertEqual(
+            list(row), ["arena_bytes", "estimated_ns", "tiled_chains", "recomputes", "default"]
         )
 
     def test_buffers_have_shapes_and_weights_their_names(self):
