@@ -21,37 +21,56 @@ static bool prints_data(const CommandLine *line) {
          is_standard_output(line->html) || line->command == COMMAND_RUN;
 }
 
+// The answers to --why, and the second plan that some of them need.
 typedef struct {
   const Options *options;
   const Graph *imported;
-  const Plan *smallest; // once it is known
-} Planner;
+  const Plan *smallest;
+  bool has_searched;
+  FILE *stream;
+  Text answer;
+  size_t shown; // of the answer's bytes
+} Asker;
+
+static void show_answer_so_far(Asker *asker) {
+  fputs(text_string(&asker->answer) + asker->shown, asker->stream);
+  fflush(asker->stream);
+  asker->shown = asker->answer.length;
+}
 
 static const Plan *plan_smallest(void *argument) {
-  Planner *planner = argument;
-  if (planner->smallest) return planner->smallest;
-  Options options = *planner->options;
+  enum { MOST_NODES = 10000 }; // past this, the search may take gigabytes
+  Asker *asker = argument;
+  if (asker->has_searched) return asker->smallest;
+  asker->has_searched = true;
+  Graph *graph = graph_clone(asker->imported);
+  if (graph_nodes(graph).count > MOST_NODES) return NULL;
+  show_answer_so_far(asker);
+  Options options = *asker->options;
   options.tuning = NULL;
   options.pipeline = (PipelineOptions){options.pipeline.extra_workspace, .limits_arena = true,
                                        .max_arena = ARENA_SMALLEST};
-  Context *cx = planner->imported->cx;
+  Context *cx = graph->cx;
   FILE *log = cx->log;
   cx->log = NULL;
   Plan *plan;
-  if (driver_plan(graph_clone(planner->imported), &options, &plan) == STATUS_OK)
-    planner->smallest = plan;
+  if (driver_plan(graph, &options, &plan) == STATUS_OK) asker->smallest = plan;
   cx->log = log;
-  return planner->smallest;
+  context_stop_if_asked(cx); // which the search took for a failure of its own
+  return asker->smallest;
 }
 
 static void answer_why(const Report *report, Graph *imported, const CommandLine *line) {
-  Planner planner = {&line->options, imported};
-  const Inquiry inquiry = {report, imported, plan_smallest, &planner};
-  FILE *stream = prints_data(line) ? stderr : stdout;
+  const PipelineOptions *limits = report->limits;
+  Asker asker = {&line->options, imported, .stream = prints_data(line) ? stderr : stdout};
+  if (limits->limits_arena && limits->max_arena == ARENA_SMALLEST && !limits->limits_total)
+    asker.smallest = report->plan, asker.has_searched = true;
+  const Inquiry inquiry = {report, imported, plan_smallest, &asker};
   for (int i = 0; i < line->why.count; i++) {
-    Text answer = text_new(imported->cx);
-    why_print(&inquiry, line->why.items[i], &answer);
-    fprintf(stream, "%s%s", i ? "\n" : "", text_string(&answer));
+    if (i) fputs("\n", asker.stream);
+    asker.answer = text_new(imported->cx), asker.shown = 0;
+    why_print(&inquiry, line->why.items[i], &asker.answer);
+    show_answer_so_far(&asker);
   }
 }
 
@@ -75,6 +94,7 @@ static Plan *plan_and_explain(Context *cx, const CommandLine *line, bool compare
   options_protect_model(cx, options, line->dot);
   *report =
       (Report){path_name(options->model), .limits = &options->pipeline,
+               .is_library = options->emit != EMIT_EXECUTABLE,
                .shapes_were_given = options->import.dims.count || options->import.shapes.count};
   Graph *graph;
   context_require(cx, driver_import(cx, options, &graph));

@@ -60,7 +60,9 @@ MissCost total_miss_cost(Remarks remarks) {
   MissCost total = {0};
   for (int i = 0; i < remarks.count; i++) {
     const MissCost cost = remarks.items[i]->cost;
-    total.known |= cost.known;
+    if (!cost.known) continue;
+    total.per_trip = cost.per_trip && (total.per_trip || !total.known);
+    total.known = true;
     total.steps += cost.steps;
     total.bytes += cost.bytes;
   }
@@ -75,6 +77,8 @@ static void end_line(const char *lead, MissCost cost, Text *out) {
 static void print_first(Remarks remarks, int count, const char *indent, Text *out) {
   for (int i = 0; i < count; i++) {
     const Remark *remark = remarks.items[i];
+    if (i && !remark->cost.known && !strcmp(remark->text, remarks.items[i - 1]->text))
+      continue; // of another band of one node
     text_print(out, "%s%s: %s", indent, remark->rule, quote_for_terminal(out->cx, remark->text));
     end_line("costs", remark->cost, out);
   }

@@ -8,6 +8,7 @@ typedef struct {
   const char *model; // its file's name
   const Plan *plan;
   const PipelineOptions *limits;
+  bool is_library;           // or source, and so no program of its own
   bool shapes_were_given;    // by --dim or --shape, so that they are free to change
   Alternatives alternatives; // zero unless other plans were made
 } Report;

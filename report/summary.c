@@ -39,9 +39,11 @@ static void print_totals(const Report *report, Text *out) {
   if (streamed) where = pool_format(cx, "resident; %s more are streamed", size_text(cx, streamed));
   print_row(out, "weights", plan->resident_bytes, where);
   print_row(out, "inputs and outputs", plan->io_bytes, "");
+  const char *purpose =
+      report->is_library ? "to mark the arena as in use" : "for the program itself";
   if (plan->reserved_bytes)
     print_row(out, "set aside", plan->reserved_bytes,
-              is_cuda ? "for libraries and rounding" : "for the program itself");
+              is_cuda ? "for libraries and rounding" : purpose);
   const char *beside =
       is_cuda ? "besides CUDA's context and libraries" : "besides the program itself";
   if (report->limits->limits_total)
@@ -98,17 +100,18 @@ static const char *contents_text(Context *cx, const Buffer *buffer) {
 
 static void print_peak(const Plan *plan, Buffers peak, Text *out) {
   Context *cx = out->cx;
-  text_print(out, "\nAlive at the peak, step %d: %s\n", plan->peak_step,
-             step_label(cx, plan->steps.items[plan->peak_step]));
-  const int shown = (int)min_i64(peak.count, SHOWN_BUFFERS);
+  const Step *step = plan->steps.items[plan->peak_step];
+  text_print(out, "\nAlive at the peak, step %d: %s%s\n", plan->peak_step, step_label(cx, step),
+             module_note(cx, node_name(step->node), step_module(step)));
+  const int shown = peak.count > SHOWN_BUFFERS + 1 ? SHOWN_BUFFERS : peak.count;
   int64_t width = 0, rest = plan->live_peak_bytes;
   for (int i = 0; i < shown; i++)
     width = max_i64(width, (int64_t)strlen(contents_text(cx, peak.items[i])));
   for (int i = 0; i < shown; i++) {
     const Buffer *buffer = peak.items[i];
-    text_print(out, "  %11s  %-*s  steps %-7s  %s\n", size_text(cx, buffer->size), (int)width,
+    text_print(out, "  %11s  %-*s  steps %-7s  %s%s\n", size_text(cx, buffer->size), (int)width,
                contents_text(cx, buffer), pool_format(cx, "%d-%d", buffer->first, buffer->last),
-               short_name(cx, buffer->name));
+               short_name(cx, buffer->name), module_note(cx, buffer->name, buffer->module));
     rest -= buffer->size;
   }
   if (rest) text_print(out, "  %11s  in %d more\n", size_text(cx, rest), peak.count - shown);

@@ -24,6 +24,11 @@ const char *short_name(Context *cx, const char *name) {
   return pool_format(cx, "%.*s...", length, name);
 }
 
+const char *module_note(Context *cx, const char *name, const char *module) {
+  if (!module || strchr(name, '/') || strstr(name, module)) return "";
+  return pool_format(cx, " (in %s)", short_name(cx, module));
+}
+
 const char *shell_word(Context *cx, const char *name) {
   Text word = text_new(cx);
   for (const char *c = quote_for_terminal(cx, name); *c; c++)

@@ -20,10 +20,19 @@ function row(label, ...cells) {
   return element("div", "row", name, ...cells);
 }
 
+// A name such as val_55 says nothing by itself, so its module goes under it.
+function withModule(made, name, module) {
+  if (module === null || name.includes("/") || name.includes(module)) return made;
+  made.append(element("div", "clipped quiet whose", `in ${module}`));
+  made.lastChild.title = module;
+  return made;
+}
+
 function tensorRow(buffer, colour, full) {
   const shape = element("div", "clipped quiet", tensorText(buffer));
   shape.title = shape.textContent;
-  return row(buffer.name, shape, ...bar([[colour, buffer.size]], full));
+  const made = row(buffer.name, shape, ...bar([[colour, buffer.size]], full));
+  return withModule(made, buffer.name, buffer.module);
 }
 
 function leadingToMap(made, show) {
@@ -190,6 +199,7 @@ function showLayers(report, live, map) {
     const alive = LIVE_KINDS.map((kind) => [kind, live[kind][fullest]]);
     const made = row(name, ...bar(alive, report.plan.live_peak_bytes),
                      ...bar([["weights", weights]], mostWeights));
+    withModule(made, name, report.plan.steps[fullest].module);
     return leadingToMap(made, () => map.showSteps(fullest, fullest));
   };
   const list = () => {

@@ -39,8 +39,7 @@ void answer_node(const Plan *plan, Subjects all, const Subject *node, Text *out)
     print_field(out, "runs in", "%s", steps_text(cx, steps));
   Words kernels = {0};
   for (int i = 0; i < steps.count; i++)
-    if (steps.items[i]->kind == STEP_KERNEL)
-      PUSH(cx, &kernels, step_is_copy(steps.items[i]) ? "a copy" : steps.items[i]->kernel->name);
+    if (steps.items[i]->kind == STEP_KERNEL) PUSH(cx, &kernels, steps.items[i]->kernel->name);
   if (kernels.count) print_field(out, "kernel", "%s", names_text(cx, kernels));
   print_remarks_about(plan->graph, (Words){(const char *[]){node->name}, 1}, out);
 }

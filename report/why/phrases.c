@@ -1,5 +1,7 @@
 #include "report/why/phrases.h"
 
+#include <string.h>
+
 void print_field(Text *out, const char *label, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
@@ -36,14 +38,18 @@ void print_remarks_about(const Graph *graph, Words subjects, Text *out) {
 }
 
 const char *names_text(Context *cx, Words names) {
-  enum { SHOWN = 3 };
+  enum { SHOWN = 3, WIDTH = 80 };
   Table seen = {0};
   Words distinct = {0};
   for (int i = 0; i < names.count; i++)
     if (is_new(cx, &seen, names.items[i]))
       PUSH(cx, &distinct, quote_for_terminal(cx, names.items[i]));
   if (distinct.count < 2) return words_join(cx, distinct, "");
-  const int leading = (int)min_i64(distinct.count - 1, SHOWN), rest = distinct.count - leading;
+  int leading = 1;
+  for (size_t width = strlen(distinct.items[0]); leading < min_i64(distinct.count - 1, SHOWN);
+       leading++)
+    if ((width += strlen(distinct.items[leading])) > WIDTH) break;
+  const int rest = distinct.count - leading;
   return pool_format(cx, "%s and %s", words_join(cx, (Words){distinct.items, leading}, ", "),
                      rest == 1 ? distinct.items[leading] : pool_format(cx, "%d more", rest));
 }
@@ -57,6 +63,11 @@ const char *origin_text(Context *cx, const Origin *origin) {
                      quote_for_terminal(cx, origin->op_type),
                      origin->module ? ", in the module " : "",
                      origin->module ? quote_for_terminal(cx, origin->module) : "");
+}
+
+const char *origin_label(Context *cx, const Origin *origin) {
+  return pool_format(cx, "%s%s", quote_for_terminal(cx, origin->name),
+                     module_note(cx, origin->name, origin->module));
 }
 
 const char *span_text(Context *cx, int first, int last) {

@@ -8,7 +8,9 @@
 
 static const char *peak_role(Context *cx, int peak, const Stay *stay) {
   if (stay->before_peak == peak) return "that step uses it";
-  if (stay->before_peak == NO_STEP) return "it is still being filled";
+  const bool is_carried = stay->buffer->kind == BUFFER_STATE || value_is_state(stay->value);
+  if (stay->before_peak == NO_STEP)
+    return is_carried ? "a loop carries it from trip to trip" : "it is still being filled";
   if (stay->after_peak == NO_STEP) return "it waits for the next trip";
   return pool_format(cx, "it waits unused between steps %d and %d", stay->before_peak,
                      stay->after_peak);
@@ -51,29 +53,43 @@ static bool is_recomputed(const Graph *graph, const Value *tensor) {
   return false;
 }
 
-static const char *treatment(Context *cx, const Plan *plan, const Value *tensor) {
-  const Fate fate = fate_of(plan, tensor);
-  const bool again = is_recomputed(plan->graph, fate.tensor);
-  const char *lead = again ? "computes it again for its late reader, and " : "";
-  if (!fate_is_in_arena(&fate)) return "gives a smaller arena";
-  if (fate.wholes.count)
-    return again ? "computes it again for its late reader" : "does not: it too holds it whole";
-  return pool_format(cx, "%sholds it in bands of at most %s", lead,
-                     size_text(cx, value_bytes(fate_largest_band(&fate))));
+// Of a tensor in the arena.
+static int64_t most_held(const Fate *fate) {
+  return value_bytes(fate->wholes.count ? fate->wholes.items[0].value : fate_largest_band(fate));
+}
+
+// What `other` does for a tensor that the chosen plan does not, or NULL.
+static const char *treatment(Context *cx, const Plan *chosen, const Fate *usual,
+                             const Plan *other) {
+  const Fate fate = fate_of(other, usual->tensor);
+  if (!fate_is_in_arena(&fate)) return "keeps it out of the arena";
+  Words deeds = {0};
+  if (is_recomputed(other->graph, fate.tensor) && !is_recomputed(chosen->graph, usual->tensor))
+    PUSH(cx, &deeds, "computes it again for its late reader");
+  if (!fate.wholes.count && most_held(&fate) < most_held(usual))
+    PUSH(cx, &deeds,
+         pool_format(cx, "holds it in bands of at most %s", size_text(cx, most_held(&fate))));
+  return deeds.count ? words_join(cx, deeds, ", and ") : NULL;
 }
 
 void answer_relief(const Inquiry *inquiry, const Fate *fate, Text *out) {
   Context *cx = out->cx;
-  const Plan *plan = inquiry->report->plan, *smallest = inquiry->smallest_plan(inquiry->planner);
+  const Plan *plan = inquiry->report->plan;
   print_peak(plan, fate, out);
-  if (!smallest) return;
+  const Plan *smallest = inquiry->smallest_plan(inquiry->planner);
   const char *flag = inquiry->report->limits->limits_total ? "--max-arena min in place of --budget"
                                                            : "--max-arena min";
+  if (!smallest) {
+    print_field(out, "to free it", "ask again with %s, which may cut it into bands", flag);
+    return;
+  }
   if (smallest->arena_bytes >= plan->arena_bytes) {
     print_field(out, "to free it", "%s finds no smaller arena than this one", flag);
     return;
   }
-  print_field(out, "to free it", "%s %s", flag, treatment(cx, smallest, fate->tensor));
+  const char *deeds = treatment(cx, plan, fate, smallest);
+  print_field(out, "to free it", "%s %s", flag,
+              deeds ? deeds : "holds no less of it, and saves elsewhere");
   print_field(out, "", "that plan's arena is %s against %s, for an estimated %.2fx the time",
               size_text(cx, smallest->arena_bytes), size_text(cx, plan->arena_bytes),
               plan->estimated_ns > 0 ? smallest->estimated_ns / plan->estimated_ns : 1);

@@ -1,5 +1,6 @@
 #include "report/why/subjects.h"
 
+#include "ir/remark.h"
 #include "passes/fuse/fuse.h"
 
 #include <string.h>
@@ -22,10 +23,13 @@ const Origin *maker_of(const Value *imported) {
   return producer && producer->origins.count ? producer->origins.items[0] : NULL;
 }
 
-static void add_rules(Lister *l) {
+static void add_rules(Lister *l, const Graph *planned) {
   Words rules = {0};
   words_add(l->cx, &rules, fuse_rule_names(l->cx));
   ADD_WORDS(l->cx, &rules, "layout", "tile", "recompute", "stream", "reuse"); // they remark too
+  for (int i = 0; i < planned->remarks.count; i++)
+    if (words_find(rules, planned->remarks.items[i]->rule) < 0)
+      PUSH(l->cx, &rules, planned->remarks.items[i]->rule);
   for (int i = 0; i < rules.count; i++) add(l, (Subject){SUBJECT_RULE, rules.items[i]});
 }
 
@@ -82,7 +86,7 @@ static void add_nodes_and_tensors(Lister *l, Graph *imported) {
 
 Subjects subjects_list(Graph *imported, const Plan *plan) {
   Lister l = {imported->cx};
-  add_rules(&l);
+  add_rules(&l, plan->graph);
   const Modules modules = modules_of_plan(plan);
   for (int i = 1; i < modules.count; i++)
     add(&l, (Subject){SUBJECT_MODULE, modules.items[i]->name, .module = modules.items[i]});
@@ -136,10 +140,21 @@ static Words guess_among(Context *cx, Words candidates, const char *typed) {
   return guesses;
 }
 
+// An exporter may have renamed the parameter fc.weight, but not the module fc.
+static Words modules_owning(Context *cx, Subjects all, const char *typed) {
+  const char *dot = strrchr(typed, '.');
+  const char *owner = pool_format(cx, "%.*s", dot ? (int)(dot - typed) : 0, typed);
+  Words found = {0};
+  for (int i = 0; i < all.count; i++)
+    if (all.items[i]->module && !strcmp(all.items[i]->name, owner)) PUSH(cx, &found, owner);
+  return found;
+}
+
 Words subjects_guess(Context *cx, Subjects all, const char *typed) {
   Words names = {0}, parts = {0};
   for (int i = 0; i < all.count; i++) PUSH(cx, &names, all.items[i]->name);
-  const Words guesses = guess_among(cx, names, typed);
+  Words guesses = modules_owning(cx, all, typed);
+  words_append(cx, &guesses, guess_among(cx, names, typed));
   if (guesses.count) return guesses;
   for (int i = 0; i < names.count; i++)
     for (const char *at = names.items[i]; *(at += strspn(at, "/.")); at += strcspn(at, "/."))

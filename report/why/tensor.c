@@ -68,7 +68,8 @@ static void print_heading(const Answer *a, const Subject *tensor) {
   if (a->value->name && strcmp(a->value->name, tensor->name) != 0)
     print_field(a->out, "the same as", "%s", quote_for_terminal(cx, a->value->name));
   Words readers = {0};
-  for (int i = 0; i < a->readers.count; i++) PUSH(cx, &readers, a->readers.items[i]->name);
+  for (int i = 0; i < a->readers.count; i++)
+    PUSH(cx, &readers, origin_label(cx, a->readers.items[i]));
   if (readers.count) print_field(a->out, "read by", "%s", names_text(cx, readers));
 }
 
@@ -123,7 +124,7 @@ static void print_place(const Answer *a, const Stay *stay, const char *label) {
 static const char *reader_name(const Answer *a, const Step *step) {
   for (int i = a->readers.count - 1; i >= 0; i--)
     if (node_does_work_of(step->node, a->readers.items[i]))
-      return quote_for_terminal(a->cx, a->readers.items[i]->name);
+      return origin_label(a->cx, a->readers.items[i]);
   return quote_for_terminal(a->cx, node_name(step->node));
 }
 
@@ -198,8 +199,20 @@ static void print_bands(const Answer *a, const Fate *fate) {
 
 // Choosing among them
 
+static Origins readers_through_views(Graph *imported, const Value *tensor) {
+  const Nodes nodes = graph_nodes(imported);
+  Origins readers = {0};
+  for (int i = 0; i < nodes.count; i++) {
+    const Node *node = nodes.items[i];
+    for (int slot = 0; slot < node->inputs.count && node->origins.count; slot++)
+      if (node_input(node, slot) && value_root(node_input(node, slot)) == value_root(tensor))
+        PUSH(imported->cx, &readers, node->origins.items[0]);
+  }
+  return readers;
+}
+
 static bool is_fused_with_a_reader(const Answer *a, Steps steps) {
-  const Steps readers = steps_doing(a->plan, a->readers);
+  const Steps readers = steps_doing(a->plan, readers_through_views(a->inquiry->imported, a->value));
   for (int i = 0, k = 0; i < steps.count; i++) {
     while (k < readers.count && readers.items[k]->index < steps.items[i]->index) k++;
     if (k < readers.count && readers.items[k] == steps.items[i]) return true;

@@ -56,9 +56,10 @@ static int compare_sizes(const void *left, const void *right) {
 
 static void print_match(const Subject *subject, Text *out) {
   Context *cx = out->cx;
-  text_print(out, "  %s", quote_for_terminal(cx, subject->name));
+  text_print(out, "  %s%s", quote_for_terminal(cx, subject->name),
+             module_note(cx, subject->name, subject->origin ? subject->origin->module : NULL));
   if (subject->kind == SUBJECT_NODE)
-    text_print(out, " (%s)", quote_for_terminal(cx, subject->origin->op_type));
+    text_print(out, ": %s", quote_for_terminal(cx, subject->origin->op_type));
   if (subject->module)
     text_print(out, ": %s of weights, %s at the peak", size_text(cx, subject->module->weight_bytes),
                size_text(cx, subject->module->peak_bytes));

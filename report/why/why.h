@@ -12,8 +12,8 @@
 typedef struct {
   const Report *report;
   Graph *imported; // a copy that no pass has touched
-  // What --max-arena min gives, or NULL if it cannot be planned. Called only for an answer that
-  // needs it, since it may take seconds.
+  // What --max-arena min gives, or NULL if it is not known. It may take seconds, so it is called as
+  // late as can be, and may show the answer as far as it has come.
   const Plan *(*smallest_plan)(void *planner);
   void *planner;
 } Inquiry;

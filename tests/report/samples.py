@@ -96,6 +96,24 @@ def oddities():
     return make_model(nodes, {"x": random(4, 8)}, ["y", "hollow"], weights)
 
 
+def anonymous():
+    """Only its modules have names, as from PyTorch's second exporter. An Add fuses across a view."""
+    nodes = [
+        node("MatMul", "x val_5", "linear", name="node_1"),
+        node("Reshape", "linear extents", "view", name="node_2"),
+        node("Add", "view val_7", "add", name="node_3"),
+        node("MatMul", "add val_9", "y", name="node_4"),
+    ]
+    for made, module in zip(nodes, ["up", "up", "up", "down"], strict=True):
+        entry = b"\n\x1apkg.torch.onnx.name_scopes"
+        scopes = str(["", module, made.name]).encode()
+        entry += b"\x12" + bytes([len(scopes)]) + scopes
+        made.MergeFromString(b"J" + bytes([len(entry)]) + entry)  # a field that older onnx lacks
+    weights = {"val_5": random(8, 64), "val_7": random(2, 2, 64), "val_9": random(64, 8)}
+    weights["extents"] = np.int64([2, 2, 64])
+    return make_model(nodes, {"x": random(4, 8)}, ["y"], weights)
+
+
 def wrong_cell():
     """An LSTM cell, but for a Sub in place of the Add that updates its state."""
     nodes = [

@@ -86,6 +86,11 @@ class Looking(Page):
         self.assertIn("late_norm", self.text("#misses"))
         self.assertRegex(self.text("#weights"), r"^down\nfloat32\[2,24,3,3\]\n")
 
+    def test_an_anonymous_name_comes_with_its_module(self):
+        self.open(samples.anonymous())
+        self.assertRegex(self.text("#weights"), r"val_9\n.*\n.*\nin down")
+        self.assertRegex(self.text("#layers"), r"node_4\n.*\n.*\nin down")
+
     def test_modules(self):
         self.open(samples.hourglass())
         browser, deep, joined = self.browser, self.buffer("deep"), self.buffer("joined")

@@ -70,6 +70,23 @@ class Tensors(Asking):
         without = self.why("skip", "--disable", "recompute")
         self.assertNotIn("computes it again", without)
 
+    def test_a_plan_that_does_no_better_for_it_is_not_called_a_remedy(self):
+        self.use(samples.hourglass())
+        self.assert_says("small", "--max-arena min holds no less of it, and saves elsewhere")
+
+    def test_a_large_graph_is_not_planned_twice(self):
+        self.use(samples.chain(10001))
+        self.assert_says("t7", "kept by t8,", "to free it ask again with --max-arena min")
+
+    def test_an_anonymous_name_comes_with_its_module(self):
+        self.use(samples.anonymous())
+        self.assert_says("val_5", "read by node_1 (in up)\n")
+        self.assert_says("add", "kept by node_4 (in down), which")
+        self.assert_says("linear", "never: it is fused into step 0")
+        self.assertRegex(arenac("plan", self.model).stdout, r"steps 0-1 +\w+ \(in up\)\n")
+        refusal = arenac("plan", self.model, "--why", "up.weight", status=1).stderr
+        self.assertIn("did you mean 'up'?", refusal)
+
     def test_nothing_is_copied_into_itself(self):
         self.use(samples.hourglass())
         self.assertNotRegex(self.why("reuse", *SMALLEST), r": (\S+) is [a-z ]+ \1(:|\n)")
