@@ -126,8 +126,8 @@ static void add_package(Context *cx, Toolchain *toolchain, CudaPackage package, 
 static CudaPackage require(Context *cx, const Recipe *recipe, CudaPackage package, bool is_used,
                            const char *name, const char *variable, const char *switch_name) {
   if (!package.header && recipe->is_emulated)
-    fail(cx, "the emulator needs %s: install it, or set %s to the folder of its include and lib", name,
-         variable);
+    fail(cx, "the emulator needs %s: install it, or set %s to the folder of its include and lib",
+         name, variable);
   if (!package.header && is_used)
     fail(cx,
          "cannot find %s: install it, set %s to the folder of its include and lib, or compile with "

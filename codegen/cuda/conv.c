@@ -59,7 +59,7 @@ static AcCudaConv describe_conv(Context *cx, const Node *node, const Operand *in
 // How many channels an image has for neighbours, where it is to be a part of a concatenation.
 static int64_t channels_around(const Value *value) {
   int64_t channels = value->shape.dims[CHANNEL_AXIS];
-  FOR_EACH_USE(use, value) {
+  FOR_EACH_USE (use, value) {
     if (use->node->primitive == PRIM_CONCAT)
       channels = max_i64(channels, node_output(use->node, 0)->shape.dims[CHANNEL_AXIS]);
   }

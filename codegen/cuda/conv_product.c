@@ -1,5 +1,5 @@
-// A convolution whose windows are one pixel, or a transposed one whose windows tile its output, is a
-// matrix product over the channels:
+// A convolution whose windows are one pixel, or a transposed one whose windows tile its output, is
+// a matrix product over the channels:
 //
 //   y[pixel, tap, m] = sum over c of x[pixel, c] * weights[tap, c, m]
 //

@@ -1,5 +1,5 @@
-// Where this machine keeps the CUDA toolkit and NVIDIA's libraries. The compiler asks the same cuDNN
-// about workspace that the executable is then linked with.
+// Where this machine keeps the CUDA toolkit and NVIDIA's libraries. The compiler asks the same
+// cuDNN about workspace that the executable is then linked with.
 #pragma once
 
 #include "base/context.h"

@@ -1,4 +1,4 @@
-// cuDNN plans for a described card as it does for a real one, and the search is the executable's own.
+// cuDNN plans for a described card as for a real one, and the search is the executable's own.
 #include "codegen/cuda/probe.h"
 
 #ifdef HAS_CUDNN_HEADERS

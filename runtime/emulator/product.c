@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "runtime/cpu/matmul.h"
-#include "runtime/emulator/operation.h"
 #include "runtime/emulator/hooks.h"
+#include "runtime/emulator/operation.h"
 #include "runtime/emulator/stream.h"
 
 cublasStatus_t ac_emu_blas_refuse(cublasStatus_t status, const char *reason) {

@@ -54,13 +54,17 @@ class Room(emulated.Case):
             least = self.scratch_by_step(path, "--precision", precision)
             self.assertGreaterEqual(len(least), 3)
             for workspace in ("100KiB", "fast"):
-                more = self.scratch_by_step(path, "--precision", precision, "--workspace", workspace)
+                more = self.scratch_by_step(
+                    path, "--precision", precision, "--workspace", workspace
+                )
                 self.assertEqual([s for s in least if more.get(s, 0) < least[s]], [], workspace)
 
     def test_fast_gives_every_card_its_first_choice(self):
         program = self.build(*layers(), "--precision", "tf32", "--workspace", "fast")
         for card in CARDS:
-            engines = [e for e in self.engines(program, "--tolerance", 0.01, arch=card) if "cuDNN" in e]
+            engines = [
+                e for e in self.engines(program, "--tolerance", 0.01, arch=card) if "cuDNN" in e
+            ]
             self.assertEqual(len(engines), 4)
             self.assertEqual([e for e in engines if "short of room" in e], [], card)
 
@@ -92,7 +96,7 @@ class Trials(emulated.Case):
         self.assertEqual(set(engines), {"own kernel: the library refused its engines"})
 
     def test_no_engine_is_compiled_at_start_up(self):
-        """cuDNN offers such engines only where it finds a driver, and the toolkit's stub will do."""
+        """cuDNN offers such engines only where it finds a driver. The stub will do."""
         driver = self.scratch() / "libcuda.so.1"
         driver.symlink_to(TOOLKIT / "lib64/stubs/libcuda.so")
         for activation, precision in (("Sigmoid", "tf32"), ("Relu", "fp16")):

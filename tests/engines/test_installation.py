@@ -9,7 +9,6 @@ from emulated import TOOLKIT, scaled
 from support import make_model, node, random
 
 
-
 def link_files(folder, part, wanted):
     """Links the toolkit's files of include or lib64 whose names are `wanted` into `folder`."""
     folder.mkdir(parents=True)

@@ -79,7 +79,9 @@ def attention(cross=False, key_bias=True):
     """Two heads, with queries of their own input if `cross`."""
     inputs = {"x": random(2, 6, 32)} | ({"asked": random(2, 6, 32, seed=1)} if cross else {})
     nodes, weights = [], {"heads": [2, 6, 2, 16], "scale": np.float32(0.25)}
-    for i, (name, order) in enumerate((("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))):
+    for i, (name, order) in enumerate(
+        (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3]))
+    ):
         source = "asked" if cross and name == "q" else "x"
         weights |= {f"w{name}": scaled(32, 32, seed=i), f"b{name}": random(32, seed=i)}
         has_bias = key_bias or name != "k"

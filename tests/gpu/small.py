@@ -33,7 +33,15 @@ class Ranks(torch.nn.Module):
         attended = torch.nn.functional.scaled_dot_product_attention(keys[:, :, :1], keys, keys)
         best, places = scores.topk(40)
         marked = scores.scatter(1, places, best.cumsum(1))
-        return attended, places, scores.argmax(1), marked, scores.abs().cumsum(1), keys.mean(2), keys.abs().sum()
+        return (
+            attended,
+            places,
+            scores.argmax(1),
+            marked,
+            scores.abs().cumsum(1),
+            keys.mean(2),
+            keys.abs().sum(),
+        )
 
 
 def small_ranks() -> zoo.Case:

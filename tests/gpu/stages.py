@@ -1,4 +1,4 @@
-"""The checks, most telling first. A new capability adds a function, and a row at the end of this file."""
+"""The checks, most telling first. A new capability adds a function, and a row to `rows`."""
 
 import json
 import re
@@ -52,6 +52,8 @@ def memory(shop: Workshop, program: Program) -> Facts:
     facts = answers(shop, program, "--memory")
     planned, actual = facts["planned_arena_bytes"], facts["actual_arena_bytes"]
     require(0 < actual <= planned, f"it wrote {actual} bytes of an arena of {planned}", facts)
+    refusal = facts.get("replay_failure", "")
+    require(not refusal or "branches" in refusal, f"the runs were not replayed: {refusal}", facts)
     require(facts["later_bytes"] == 0, "later runs took more device memory", facts)
     trace = shop.session.call(program.path, "--data", program.data, "--trace")
     made, freed = (
@@ -95,26 +97,31 @@ def sanitize(shop: Workshop, program: Program) -> Facts:
     return {"tools": tools}
 
 
-def timing(shop: Workshop, program: Program) -> Facts:
+def timed(shop: Workshop, program: Program, *options: object) -> Facts:
     shop.finish()  # so that nothing else is running
-    if shop.session.is_emulated:
-        return answers(shop, program, "--bench", 1)
-    facts = answers(shop, program, "--bench", 50, "--profile")
+    facts = answers(shop, program, "--bench", 1 if shop.session.is_emulated else 50, *options)
     require(facts["replayed"], "the runs were not replayed", facts)
-    require(facts["start_ms"] < LONGEST_START_MS, f"it took {facts['start_ms']} ms to start", facts)
+    return facts
+
+
+def timing(shop: Workshop, program: Program) -> Facts:
+    facts = timed(shop, program, "--profile")
+    is_prompt = shop.session.is_emulated or facts["start_ms"] < LONGEST_START_MS
+    require(is_prompt, f"it took {facts['start_ms']} ms to start", facts)
     return facts
 
 
 def quickest_engines(shop: Workshop, program: Program) -> Facts:
-    shop.finish()
-    facts = answers(shop, program, "--time-engines", "--bench", 1 if shop.session.is_emulated else 50)
+    facts = timed(shop, program, "--time-engines")
     require(facts["engines"], "no engine was timed", facts)
     return facts
 
 
 def pytorch(shop: Workshop, program: Program) -> Facts:
     shop.finish()
-    reply = shop.python(HERE / "peer.py", program.model, "cpu" if shop.session.is_emulated else "cuda")
+    reply = shop.python(
+        HERE / "peer.py", program.model, "cpu" if shop.session.is_emulated else "cuda"
+    )
     return dict(json.loads(reply.splitlines()[-1]))
 
 
@@ -145,7 +152,7 @@ def rows(is_emulated: bool) -> list[Row]:
         Row("plain", SMALL, PLAIN, answers),
         Row("zoo", OTHERS, DEFAULT, memory),
         Row("fast", CHIEF, FAST, answers),
-        *(Row("times", CHIEF, variant, timing) for variant in (DEFAULT, FAST, TF32, FP16)),
+        *(Row("times", [DEMO, *CHIEF], variant, timing) for variant in (DEFAULT, FAST, TF32, FP16)),
         Row("engines", [DEMO, "resnet50"], FAST, quickest_engines),
         Row("pytorch", CHIEF, DEFAULT, pytorch),
     ]

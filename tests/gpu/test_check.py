@@ -32,9 +32,9 @@ class GpuCheckTest(unittest.TestCase):
         return self.folder / name
 
     def test_the_demo_passes_in_order(self):
-        stages = ["default", "replay", "memory", "library"]
+        stages = ["default", "replay", "memory", "library", "engines"]
         checks = self.check("--only", "digits", "--stages", *reversed(stages), status=0)
-        self.assertEqual([check for model, check in checks if model == "digits"], stages)
+        self.assertEqual([check.split()[0] for model, check in checks if model == "digits"], stages)
         self.assertTrue(checks["digits", "replay"]["replayed"])
         memory = checks["digits", "memory"]
         self.assertLess(0, memory["actual_arena_bytes"])
@@ -51,7 +51,11 @@ class GpuCheckTest(unittest.TestCase):
         self.assertEqual(results, ["failed", "failed", "passed"])
 
     def test_a_graph_that_misbehaves_fails(self):
-        for fault, stage in ("graph-launch", "replay"), ("capture", "replay"), ("graph-leak", "memory"):
+        for fault, stage in (
+            ("graph-launch", "replay"),
+            ("capture", "replay"),
+            ("graph-leak", "memory"),
+        ):
             checks = self.check("--only", "digits", "--stages", stage, status=1, fault=fault)
             self.assertEqual(checks["digits", stage]["result"], "failed", fault)
 

@@ -66,14 +66,18 @@ class Workshop:
         file, data = self.paths(model)
         path = self.scratch / f"{model}-{variant.name}"
         flags = *self.target, *variant.flags.split(), "--sample", data, "-o", path
-        self.session.call(self.arenac, "compile", file, *flags, seconds=300, **dict(variant.environment))
+        self.session.call(
+            self.arenac, "compile", file, *flags, seconds=300, **dict(variant.environment)
+        )
         return Program(model, path, data, variant)
 
     def order(self, model: str, variant: Variant) -> "Future[Program]":
         if model not in self.exports:
             self.exports[model] = self.pool.submit(self.export, model)
         if (model, variant) not in self.programs:
-            alike = (f for (_, v), f in self.programs.items() if v.environment == variant.environment)
+            alike = (
+                f for (_, v), f in self.programs.items() if v.environment == variant.environment
+            )
             job = self.pool.submit(self.compile, model, variant, next(alike, None))
             self.programs[model, variant] = job
         return self.programs[model, variant]

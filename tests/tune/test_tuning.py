@@ -202,10 +202,15 @@ class Tuning(support.Case):
         timed = report(untuned, "--time-engines")["engines"]
         self.assertEqual([row["key"][:6] for row in timed], ["cudnn-", "cublas"])
         self.assertTrue(all(row["candidates"] > 1 and row["ms"] > 0 for row in timed))
-        _, second = report(untuned, "--time-engines", ARENAC_EMULATOR_FAULT="cublas-best")["engines"]
+        _, second = report(untuned, "--time-engines", ARENAC_EMULATOR_FAULT="cublas-best")[
+            "engines"
+        ]
         self.assertIn("choice 2", second["engine"])
 
-        lines = f"engine {second['problem']} {second['key']}", f"engine {timed[0]['problem']} gone-1"
+        lines = (
+            f"engine {second['problem']} {second['key']}",
+            f"engine {timed[0]['problem']} gone-1",
+        )
         subject = {"arenac_tuning": 2, "target": "cuda", "arch": "any", "max_arena": "none"}
         tuned = self.compile(self.model, *cuda, "--tuning", self.forged(*lines, **subject))
         before, after = ([s.get("engine") for s in report(p)["profile"]] for p in (untuned, tuned))
