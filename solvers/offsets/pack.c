@@ -1,7 +1,8 @@
 // The packer's strategy. Greedy passes give a first packing. Then searches aim at the lower bound,
 // and at heights between it and the best so far, in rounds that each get twice the work of the
 // last. A search that fails by exhaustion raises the bound; the answer is optimal when the two
-// meet. If the job is stopped, a sweep through time, which always finishes, has the last word.
+// meet. If the job is stopped, a sweep through time, which always finishes, has the last word; or
+// first fit, where the sweep is far off.
 #include "solvers/offsets/solvers.h"
 
 enum {
@@ -10,6 +11,7 @@ enum {
   FIRST_BUDGET_PER_ITEM = 6000,
   MOST_PAID_ITEMS = 8192, // so that no one method can use up a large problem's work
   GOAL_SHARE = 4,         // how much more work the goal gets than a height above it
+  RESCUE_WORK_PER_PIECE = 20000,
   TINY_PART = 32,
   SMALL_PART = 640, // pieces; larger parts are first searched a portion at a time
 };
@@ -160,6 +162,22 @@ static void try_sweep(Solver *solver, bool has_packing) {
   solver->progress->height = pack_height(model, solver->offsets);
 }
 
+// The sweep sees no room in gaps or under pins. First fit does, so it runs although the job is
+// stopped, on an allowance of its own.
+static void rescue(Solver *solver, const int *order) {
+  Job *job = solver->job;
+  const Model *model = &solver->model;
+  const PackOptions given = job->options;
+  job->options.poll = NULL;
+  job->options.work_limit =
+      job->progress.work + RESCUE_WORK_PER_PIECE * (int64_t)model->piece_count;
+  job->stopped = false;
+  int64_t *trial = PACK_NEW(job, int64_t, model->item_count);
+  if (pack_first_fit(job, model, order, trial)) keep_lower_parts(solver, trial);
+  job->options = given;
+  job->stopped = true;
+}
+
 static PackResult conclude(const Solver *solver, PackBuffer *buffers, int count) {
   const Model *model = &solver->model;
   const PackProgress *progress = solver->progress;
@@ -197,6 +215,7 @@ static PackResult solve(Job *job, PackBuffer *buffers, int count) {
     improve(&solver);
   }
   if (!packed || (job->stopped && job->progress.height > goal(&solver))) try_sweep(&solver, packed);
+  if (job->stopped && job->progress.height / 2 > goal(&solver)) rescue(&solver, by_size);
   return conclude(&solver, buffers, count);
 }
 

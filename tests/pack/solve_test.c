@@ -96,6 +96,19 @@ Test(pack, finishes_a_greedy_packing_however_soon_it_is_stopped) {
   }
 }
 
+Test(pack, uses_the_room_in_gaps_however_soon_it_is_stopped) {
+  enum { COUNT = 5000, LIFE = 1000 };
+  static PackGap gaps[COUNT];
+  Instance instance = instance_new(COUNT);
+  for (int i = 0; i < COUNT; i++) {
+    gaps[i] = (PackGap){i + 5, i + LIFE - 5};
+    instance.buffers[i] = (PackBuffer){i, i + LIFE, 100 + i % 7, .gap_count = 1, .gaps = &gaps[i]};
+  }
+  PackResult result = solve_checked(&instance, (PackOptions){.work_limit = 1});
+  cr_assert_lt(result.height, 2 * result.live_peak);
+  instance_free(&instance);
+}
+
 // First fit would shift its whole list of ranges for each of these.
 Test(pack, checks_many_pins_that_are_alive_together) {
   enum { COUNT = 200000 };
