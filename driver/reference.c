@@ -39,14 +39,6 @@ Difference reference_compare(const Tensor *found, const Tensor *expected,
   return result;
 }
 
-const Tensor *reference_convert(Context *cx, const Tensor *tensor, DType type) {
-  if (tensor->type == type) return tensor;
-  const Tensor *converted = tensor_new(cx, type, tensor->layout.shape);
-  for (int64_t i = 0, count = tensor_count(tensor); i < count; i++)
-    tensor_set(converted, i, tensor_get(tensor, i));
-  return converted;
-}
-
 static Expression terms_of(const Node *node) {
   return node_descriptor(node)->has_expression ? *node_expression(node) : (Expression){0};
 }
@@ -69,7 +61,9 @@ static int widen_values(Context *cx, Values values) {
     Value *value = values.items[i];
     if (!value || !dtype_is_half(value->type)) continue;
     value->type = TYPE_F32;
-    if (value->constant) value->constant = reference_convert(cx, value->constant, TYPE_F32);
+    if (value->constant)
+      value->constant =
+          value->unrounded ? value->unrounded : tensor_convert(cx, value->constant, TYPE_F32);
     widened++;
   }
   return widened;

@@ -13,7 +13,6 @@ double reference_mean_square(const Tensor *expected); // of its finite elements
 // The error is relative to `expected`, or to elements of `least_mean_square` if those are larger.
 Difference reference_compare(const Tensor *found, const Tensor *expected, double least_mean_square);
 
-const Tensor *reference_convert(Context *cx, const Tensor *tensor, DType type); // between floats
 // Makes the graph compute in float32 wherever it has a 16-bit float. Returns false, and changes
 // nothing, if it has none or reads the bits of one.
 bool reference_widen(Graph *graph);

@@ -275,7 +275,7 @@ static Tensors load_inputs(const Comparison *comparison, const Graph *reference)
     }
     const char *path = pool_format(cx, "%s/input_%d.npy", comparison->folder, files++);
     const Tensor *saved = load(cx, path, comparison->plan->graph->body->parameters.items[i]->type);
-    PUSH(cx, &inputs, reference_convert(cx, saved, input->type));
+    PUSH(cx, &inputs, tensor_convert(cx, saved, input->type));
   }
   return inputs;
 }

@@ -1,6 +1,7 @@
 // What happens to every node as it is built: inference, then folding, or else insertion.
 #include "ir/descriptor.h"
 #include "ir/evaluate.h"
+#include "ir/halves.h"
 
 enum { LARGEST_WIDENED = 256 }; // elements: scales and zero points, but no weights
 #define MAX_FOLDED_TOTAL ((int64_t)8 << 30)
@@ -56,17 +57,23 @@ static bool should_fold(Graph *graph, const Node *node) {
   return true;
 }
 
-static Values fold(Builder *b, const Node *node) {
+static Values evaluate_constants(Builder *b, const Node *node) {
   Context *cx = b->graph->cx;
+  if (folds_in_float32(node) && context_enabled(cx, "widen"))
+    return values_of_one(cx, fold_in_float32(b, node));
   Tensors inputs = {0};
   for (int slot = 0; slot < node->inputs.count; slot++)
     PUSH(cx, &inputs, node_input(node, slot) ? node_input(node, slot)->constant : NULL);
   const Tensors results = evaluate_node(cx, node, inputs);
   Values constants = {0};
-  for (int i = 0; i < results.count; i++) {
-    PUSH(cx, &constants, build_constant(b, results.items[i]));
-    value_derive_folded(cx, constants.items[i], node);
-  }
+  for (int i = 0; i < results.count; i++) PUSH(cx, &constants, build_constant(b, results.items[i]));
+  return constants;
+}
+
+static Values fold(Builder *b, const Node *node) {
+  const Values constants = evaluate_constants(b, node);
+  for (int i = 0; i < constants.count; i++)
+    value_derive_folded(b->graph->cx, constants.items[i], node);
   return constants;
 }
 

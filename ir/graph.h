@@ -49,7 +49,8 @@ struct Value {
   int slot; // among the producer's outputs or the region's parameters
   Use *first_use, *last_use;
   int use_count;
-  const Lineage *lineage; // or NULL
+  const Lineage *lineage;  // or NULL
+  const Tensor *unrounded; // of a folded half-precision constant: in float32; or NULL
 };
 
 struct Node {

@@ -16,7 +16,8 @@ static Value *clone_value(const Cloner *c, const Value *value) {
                                     value->shape,
                                     value->constant,
                                     .slot = value->slot,
-                                    .lineage = value->lineage};
+                                    .lineage = value->lineage,
+                                    .unrounded = value->unrounded};
   }
   return c->values[value->id];
 }

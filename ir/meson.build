@@ -9,6 +9,7 @@ ir_sources = files(
   'graph_clone.c',
   'graph_print.c',
   'graph_verify.c',
+  'halves.c',
   'lineage.c',
   'liveness.c',
   'plan.c',

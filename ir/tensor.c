@@ -102,3 +102,12 @@ bool tensor_equal(const Tensor *a, const Tensor *b) {
     if (memcmp(element_at(a, i), element_at(b, i), (size_t)dtype_size(a->type)) != 0) return false;
   return true;
 }
+
+const Tensor *tensor_convert(Context *cx, const Tensor *tensor, DType type) {
+  if (tensor->type == type) return tensor;
+  const Tensor *from = tensor_view(cx, tensor, layout_unbroadcast(&tensor->layout));
+  const Tensor *to = tensor_new(cx, type, from->layout.shape);
+  for (int64_t i = 0, count = tensor_count(to); i < count; i++)
+    tensor_set(to, i, tensor_get(from, i));
+  return tensor_view(cx, to, layout_broadcast(&to->layout, tensor->layout.shape));
+}

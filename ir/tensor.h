@@ -18,6 +18,8 @@ Tensor *tensor_wrap(Context *cx, DType type, Shape shape, const void *row_major_
 Tensor *tensor_view(Context *cx, const Tensor *tensor, Layout layout);
 // The same elements in aligned row-major order, from `data` on. Copies only when it must.
 const Tensor *tensor_dense(Context *cx, const Tensor *tensor);
+// Between float types. What is broadcast stays so.
+const Tensor *tensor_convert(Context *cx, const Tensor *tensor, DType type);
 // Copies between tensors of one type and shape, whatever their strides.
 void tensor_copy(const Tensor *to, const Tensor *from);
 

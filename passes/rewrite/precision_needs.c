@@ -148,7 +148,7 @@ static void demand_of_layer(const PrecisionNeeds *needs, const Node *node) {
   const bool is_table = is_table_lookup(node);
   const bool is_usable = demands_on(needs, output) & (READ_WIDE | DELIVERED);
   const bool is_measured = is_measured_pair(needs, output);
-  if (is_table && output->type != TYPE_F32) return; // its elements are rounded already
+  if (is_table && output->type != TYPE_F32 && !node_input(node, 0)->unrounded) return; // too late
   if (!layer_overflows(needs->sizes, node) && !underflows(needs, output) && !is_measured &&
       !(is_usable && is_self_product(node)) &&
       !(exact && (is_shallow_product(node) || is_table || residual_of(node))))
@@ -199,6 +199,9 @@ const PrecisionNeeds *precision_needs(Graph *graph) {
 bool value_needs_float32(const PrecisionNeeds *needs, const Value *value) {
   const Estimate estimate = estimate_of(needs->sizes, value);
   const unsigned demands = demands_on(needs, value);
+  if (value->constant)
+    return (demands & EXACT) || estimate.size >= LARGEST_HALF ||
+           (estimate.size < LEAST_NORMAL_HALF && estimate.size > -SIZE_LIMIT);
   const bool is_wide = value->type == TYPE_F32;
   const bool at_risk = estimate.size >= LARGEST_HALF || (estimate.traits & DELICATE) ||
                        (is_wide && shape_count(value->shape) <= FEW);

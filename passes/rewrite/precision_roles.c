@@ -24,26 +24,6 @@ bool is_shallow_product(const Node *node) {
   return a.dims[a.rank - 1] <= SHALLOW;
 }
 
-static bool is_widened_half(const Value *value) {
-  return node_scalar_op(value->producer) == OP_CAST &&
-         dtype_is_half(node_input(value->producer, 0)->type);
-}
-
-// Converters to float16 leave Min and Max in float32, between casts that can round nothing.
-static bool is_picked_half(const Value *value) {
-  const ScalarOp op = node_scalar_op(value->producer);
-  if (op != OP_MIN && op != OP_MAX) return false;
-  const Value *a = node_input(value->producer, 0), *b = node_input(value->producer, 1);
-  return (a->constant || is_widened_half(a)) && (b->constant || is_widened_half(b));
-}
-
-bool is_rounded_on_purpose(const Value *value) {
-  const ScalarOp op = node_scalar_op(value->producer);
-  if (!dtype_is_half(value->type) || (op != OP_CAST && op != OP_BITCAST)) return false;
-  const Value *source = node_input(value->producer, 0);
-  return op == OP_BITCAST || (is_float(source) && source->name && !is_picked_half(source));
-}
-
 static const Value *behind_views(const Value *value) {
   while (value->producer && node_descriptor(value->producer)->view)
     value = node_input(value->producer, 0);

@@ -1,7 +1,7 @@
 // The kinds of node that the rules of precision tell apart.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/halves.h"
 
 // How a node treats the type of its floats.
 typedef enum {
@@ -18,7 +18,5 @@ Role precision_role(const Node *node);
 bool is_shallow_product(const Node *node);
 bool is_self_product(const Node *node); // of a matrix and a view of it
 bool is_table_lookup(const Node *node);
-// A cast that the model spells out, unlike one among the steps of an operator, is meant to round.
-bool is_rounded_on_purpose(const Value *value);
 
 static inline bool is_float(const Value *value) { return value && dtype_is_float(value->type); }

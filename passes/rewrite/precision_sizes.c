@@ -47,9 +47,10 @@ static double largest_finite(Context *cx, const Tensor *tensor) {
 
 // Weights were trained to keep their results ordinary, so they count only if half cannot hold them.
 static Estimate of_constant(Context *cx, const Value *constant) {
-  double number;
-  if (value_is_number(constant, &number)) return of_number(number);
-  const double largest = constant->type == TYPE_F32 ? largest_finite(cx, constant->constant) : 1;
+  Scalar number;
+  const Tensor *elements = constant->unrounded ? constant->unrounded : constant->constant;
+  if (tensor_is_uniform(elements, &number)) return of_number(number.f);
+  const double largest = elements->type == TYPE_F32 ? largest_finite(cx, elements) : 1;
   const double size = largest > 0 ? log2(largest) : 0;
   return (Estimate){size >= LARGEST_HALF || size < LEAST_NORMAL_HALF ? size : 0, ALL_TRAITS};
 }
@@ -225,7 +226,8 @@ static Estimate estimate_layer(const Sizes *sizes, const Node *node) {
     largest = fmax(largest, size);
     if (!input->constant) continue;
     const bool vanishes = slot < 2 && size < LEAST_NORMAL_HALF && size > -SIZE_LIMIT; // no bias
-    weights_fit &= input->type != TYPE_F32 || (size < LARGEST_HALF && !vanishes);
+    weights_fit &=
+        (input->type != TYPE_F32 && !input->unrounded) || (size < LARGEST_HALF && !vanishes);
     weights += shape_count(input->shape);
   }
   const bool wide = !weights_fit || (largest >= SQUARED && weights <= LIGHT);

@@ -24,11 +24,10 @@ static bool any_half(Values values) {
   return false;
 }
 
-// The twin that readers in float32 take in the value's place, or NULL.
-static Value *unrounded(const Widening *w, const Value *value) {
-  return is_half(value) && w->twins[value->id] && value_needs_float32(w->needs, value)
-             ? w->twins[value->id]
-             : NULL;
+// Whether readers must take its twin, in float32.
+static bool stays_wide(const Widening *w, const Value *value) {
+  return is_half(value) && (w->twins[value->id] || value->unrounded) &&
+         value_needs_float32(w->needs, value);
 }
 
 static bool gets_twin(const Widening *w, const Node *node) {
@@ -39,39 +38,35 @@ static bool gets_twin(const Widening *w, const Node *node) {
   if (role == ROLE_LAYER) return layer_needs_float32(w->needs, node);
   bool reads_wide = false;
   for (int slot = 0; slot < node->inputs.count; slot++)
-    reads_wide |= unrounded(w, node_input(node, slot)) != NULL;
+    reads_wide |= stays_wide(w, node_input(node, slot));
   const Value *output = node_output(node, 0);
   const bool writes_wide = is_half(output) && value_needs_float32(w->needs, output);
   if (role == ROLE_MOVE) return reads_wide && (writes_wide || !is_half(output));
   return reads_wide || writes_wide;
 }
 
-static void widen_terms(Context *cx, Expression *expression) {
-  const Expression narrow = *expression;
-  *expression = (Expression){0};
-  for (int t = 0; t < narrow.count; t++) {
-    Term term = narrow.items[t];
-    if (dtype_is_half(term.type)) term.type = TYPE_F32;
-    expression_add(cx, expression, term);
-  }
+static Value *wide_operand(const Widening *w, Builder *b, Value *input) {
+  if (!is_half(input)) return input;
+  if (!input->unrounded)
+    return stays_wide(w, input) ? w->twins[input->id] : build_cast(b, input, TYPE_F32);
+  Value **twin = &w->twins[input->id];
+  if (!*twin) *twin = build_constant(b, input->unrounded);
+  (*twin)->name = input->name;
+  return *twin;
 }
 
 static void build_twin(Widening *w, Node *node) {
   Context *cx = w->graph->cx;
   Builder b = builder_for(w->graph, node);
   Values inputs = {0};
-  for (int slot = 0; slot < node->inputs.count; slot++) {
-    Value *input = node_input(node, slot), *twin = unrounded(w, input);
-    PUSH(cx, &inputs, twin ? twin : is_half(input) ? build_cast(&b, input, TYPE_F32) : input);
-  }
-  Attributes as = node->as;
-  if (precision_role(node) == ROLE_EXPRESSION)
-    widen_terms(cx, node_descriptor(node)->elementwise ? &as.map : &as.reduce.expression);
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    PUSH(cx, &inputs, wide_operand(w, &b, node_input(node, slot)));
+  const Attributes as = attributes_in_float32(cx, node);
   const Values outputs = build_node(&b, node->primitive, &as, inputs);
   for (int i = 0; i < outputs.count; i++) {
     Value *original = node_output(node, i);
     w->twins[original->id] = outputs.items[i];
-    if (unrounded(w, original)) outputs.items[i]->name = original->name;
+    if (stays_wide(w, original)) outputs.items[i]->name = original->name;
   }
 }
 

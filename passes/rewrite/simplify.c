@@ -137,7 +137,7 @@ static const char *describe_computation(Context *cx, const Node *node) {
              shape_text(cx, output->shape));
   for (int slot = 0; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);
-    if (input->constant && shape_count(input->shape) == 1)
+    if (input->constant && !input->unrounded && shape_count(input->shape) == 1)
       text_print(&key, " %d:%llx", input->type,
                  (unsigned long long)tensor_get(input->constant, 0).u);
     else

@@ -140,6 +140,29 @@ def angles_from_a_table(g):
     return g.Sin(g.Gather(table, g.input(np.arange(20)))), np.sin(table[:20].astype(float))
 
 
+def folded_unit_length(g):
+    v = g.normal(20, 512, scale=30).astype(np.float16).astype(np.float64)
+    c = g.constant(v)
+    y = g.Div(c, g.Sqrt(g.ReduceSum(g.Mul(c, c), [1])))
+    return g.Mul(y, g.input(np.ones(1))), v / np.linalg.norm(v, axis=1, keepdims=True)
+
+
+def folded_divisor(g):
+    x, v = both(g, g.normal(20, 8, scale=9000))
+    a, b = (g.Div(x, g.ReduceSumSquare(np.full((1, n), 100.0))) for n in (8, 16))
+    return g.Sub(a, b), v / 160000
+
+
+def folded_angles(g):
+    positions, frequencies = np.arange(3001, 3021)[:, None], np.array([[0.75, 0.375]])
+    angles = g.Transpose(g.MatMul(as_float(g, positions), frequencies))
+    picked = g.Gather(angles, g.input(np.arange(20)), axis=1)
+    shifted = g.Add(angles, g.input(np.ones(1)))
+    exact = (positions * frequencies).T
+    y = g.Concat(g.Cos(angles), g.Cos(picked), g.Cos(shifted), axis=0)
+    return y, np.cos(np.concatenate([exact, exact, exact + 1]))
+
+
 def large_integers(g):
     counts = np.arange(20) * 99991
     return g.Log(g.Add(as_float(g, g.input(counts)), 1.0)), np.log1p(counts)
@@ -187,6 +210,9 @@ CASES = [
     logarithm_of_a_gate,
     rotary_angles,
     angles_from_a_table,
+    folded_unit_length,
+    folded_divisor,
+    folded_angles,
     large_integers,
     coordinates,
     offsets_on_a_grid,
