@@ -197,7 +197,7 @@ static Estimate estimate_row(const Sizes *sizes, const Node *node) {
   return node->as.along.logarithm ? (Estimate){fmax(term.size, ORDINARY)} : (Estimate){0, FADING};
 }
 
-// Attention only adds its mask to scores, where -65504 hides a key as well as any lower number.
+// Attention only adds its mask to scores, where -65504 stands for any lower number.
 static bool is_mask(const Node *node, int slot) {
   return node->primitive == PRIM_ATTENTION && slot == ATTENTION_MASK;
 }

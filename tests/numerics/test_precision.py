@@ -230,6 +230,16 @@ def masks_past_the_range(g):
     return g.Softmax(g.Add(x, mask)), e / e.sum(1, keepdims=True)
 
 
+def masks_of_a_fused_attention(g):
+    """The first query has every key hidden, as under left padding."""
+    (q, a), (k, b), (v, c) = (both(g, g.normal(1, 2, 6, 8)) for _ in range(3))
+    hidden = np.arange(6) >= np.arange(6)[:, None]
+    mask = g.Mul(as_float(g, g.input(hidden)), np.finfo(np.float32).min)
+    scores = g.Add(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), mask)
+    e = np.exp(a @ b.swapaxes(2, 3)) * ~hidden + hidden.all(1, keepdims=True)
+    return g.MatMul(g.Softmax(scores), v), e / e.sum(-1, keepdims=True) @ c
+
+
 def weights_past_the_range(g):
     x, v = both(g, g.normal(20, 8))
     up, down = g.normal(8, 9, scale=1e7), g.normal(9, 5, scale=1e-9)
@@ -245,7 +255,12 @@ def counter_in_a_loop(g):
     return g.Sub(g.Loop(np.int64(9), np.bool_(True), x, body=body), x), v * 0 + 9
 
 
-FLOAT32_CASES = [masks_past_the_range, weights_past_the_range, counter_in_a_loop]
+FLOAT32_CASES = [
+    masks_past_the_range,
+    masks_of_a_fused_attention,
+    weights_past_the_range,
+    counter_in_a_loop,
+]
 
 
 def network(dtype):
