@@ -97,7 +97,7 @@ def oddities():
 
 
 def anonymous():
-    """Only its modules have names, as from PyTorch's second exporter. An Add fuses across a view."""
+    """Only its modules have names, as in PyTorch's second exporter. Add fuses across a view."""
     nodes = [
         node("MatMul", "x val_5", "linear", name="node_1"),
         node("Reshape", "linear extents", "view", name="node_2"),
@@ -111,6 +111,23 @@ def anonymous():
         made.MergeFromString(b"J" + bytes([len(entry)]) + entry)  # a field that older onnx lacks
     weights = {"val_5": random(8, 64), "val_7": random(2, 2, 64), "val_9": random(64, 8)}
     weights["extents"] = np.int64([2, 2, 64])
+    return make_model(nodes, {"x": random(4, 8)}, ["y"], weights)
+
+
+def late_reading_loop():
+    """Its body is widest before it reads the state."""
+    nodes = [
+        node("Cast", "trip", "time", to=1),
+        node("Mul", "x time", "scaled"),
+        node("MatMul", "scaled up", "wide"),
+        node("MatMul", "wide down", "narrow"),
+        node("Add", "narrow h_in", "h_out"),
+        node("Identity", "go", "go_on"),
+    ]
+    inputs = {"trip": np.int64(0), "go": np.bool_(True), "h_in": random(4, 8)}
+    body = make_graph(nodes, inputs, ["go_on", "h_out"])
+    nodes = [node("Loop", ["trips", "", "x"], "h", body=body), node("MatMul", "h up", "y")]
+    weights = {"up": random(8, 64), "down": random(64, 8), "trips": np.int64(50)}
     return make_model(nodes, {"x": random(4, 8)}, ["y"], weights)
 
 

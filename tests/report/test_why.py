@@ -74,6 +74,10 @@ class Tensors(Asking):
         self.use(samples.hourglass())
         self.assert_says("small", "--max-arena min holds no less of it, and saves elsewhere")
 
+    def test_a_state_that_is_read_after_the_peak(self):
+        self.use(samples.late_reading_loop())
+        self.assert_says("h_in", "; a loop carries it from trip to trip\n")
+
     def test_a_large_graph_is_not_planned_twice(self):
         self.use(samples.chain(10001))
         self.assert_says("t7", "kept by t8,", "to free it ask again with --max-arena min")
@@ -84,6 +88,7 @@ class Tensors(Asking):
         self.assert_says("add", "kept by node_4 (in down), which")
         self.assert_says("linear", "never: it is fused into step 0")
         self.assertRegex(arenac("plan", self.model).stdout, r"steps 0-1 +\w+ \(in up\)\n")
+        self.assert_says("node", "node_4 (in down): MatMul\n")
         refusal = arenac("plan", self.model, "--why", "up.weight", status=1).stderr
         self.assertIn("did you mean 'up'?", refusal)
 
