@@ -123,9 +123,6 @@ Value *build_view_inverse(Builder *b, const Node *view, Value *y);
 #include "ir/primitives/list.def"
 #undef PRIMITIVE
 
-void recurrent_infer(Context *cx, const Node *node, Signature *out);
-Values recurrent_decompose(Builder *b, const Node *node);
-
 // For the descriptors' own use. The checks pass over an absent value, and `role` names it.
 void signature_add(Context *cx, Signature *out, DType type, Shape shape);
 void expect_type(Context *cx, const Value *value, DType type, const char *role);

@@ -13,7 +13,6 @@ ir_sources += files(
   'pool.c',
   'products.c',
   'recurrent.c',
-  'recurrent_descriptor.c',
   'views.c',
   'window.c',
 )

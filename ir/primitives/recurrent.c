@@ -5,7 +5,7 @@
 // its own last element. Half-precision gates are computed in float32.
 #include "ir/descriptor.h"
 
-void recurrent_infer(Context *cx, const Node *node, Signature *out) {
+static void infer_recurrent(Context *cx, const Node *node, Signature *out) {
   Value *const *in = node->inputs.items;
   const Value *x = in[RECURRENT_X], *r = in[RECURRENT_R], *lengths = in[RECURRENT_LENGTHS];
   if (!x || !r || x->shape.rank != 3 || r->shape.rank != 2 || !dtype_is_float(x->type))
@@ -176,7 +176,7 @@ static Value *active_ticks(Builder *b, Value *lengths, int64_t ticks) {
   return build_binary(b, OP_LESS, build_iota(b, 3, 0, ticks), lengths);
 }
 
-Values recurrent_decompose(Builder *b, const Node *node) {
+static Values decompose_recurrent(Builder *b, const Node *node) {
   Context *cx = b->graph->cx;
   Value *x = node_input(node, RECURRENT_X), *lengths = node_input(node, RECURRENT_LENGTHS);
   Shape state = SHAPE(x->shape.dims[1], node_input(node, RECURRENT_R)->shape.dims[0]);
@@ -195,3 +195,55 @@ Values recurrent_decompose(Builder *b, const Node *node) {
   for (int i = 0; i < loop.states; i++) PUSH(cx, &outputs, results.items[i]);
   return outputs;
 }
+
+static void print_recurrent(const Node *node, Text *out) {
+  static const char *const cells[] = {[CELL_RNN] = "rnn", [CELL_GRU] = "gru", [CELL_LSTM] = "lstm"};
+  const RecurrentAttributes *how = &node->as.recurrent;
+  text_print(out, " %s%s", cells[how->cell], how->reverse ? " reverse" : "");
+  if (how->clip > 0)
+    text_print(out, " clip=%.9g%s", how->clip, how->clips_cell ? " clips_cell" : "");
+}
+
+static int64_t recurrent_depth(const Node *node) {
+  return shape_count(node_input(node, RECURRENT_R)->shape);
+}
+
+static Reach recurrent_reach(const Node *node, int axis, int slot) {
+  const bool in_order = !node->as.recurrent.reverse && !node_input(node, RECURRENT_LENGTHS);
+  if (slot == RECURRENT_X) return reach_same_if(axis == 1 || (axis == 0 && in_order), axis);
+  return reach_same(
+      axis == 1 && (slot == RECURRENT_H0 || slot == RECURRENT_C0 || slot == RECURRENT_LENGTHS)
+          ? 0
+          : ALL_OF_IT);
+}
+
+// Each tick of time is a product of its own.
+static ProductForm recurrent_product(const Node *node) {
+  const Shape shape = node_output(node, 0)->shape;
+  const Value *w = node_input(node, RECURRENT_W);
+  const int64_t weights = recurrent_depth(node) + (w ? shape_count(w->shape) : 0);
+  return (ProductForm){.columns_axis = 2,
+                       .weights_slot = RECURRENT_R,
+                       .terms = (double)weights / (double)shape.dims[2],
+                       .rounds = shape.dims[0]};
+}
+
+static Axes recurrent_mixed_axes(const Node *node, int slot) {
+  (void)node;
+  return slot == RECURRENT_X ? axis_bit(0) | axis_bit(2) : 0;
+}
+
+const Descriptor recurrent_descriptor = {
+    .name = "recurrent",
+    .slots = RECURRENT_INPUTS,
+    .required = 1,
+    .infer = infer_recurrent,
+    .decompose = decompose_recurrent,
+    .print = print_recurrent,
+    .first_state_slot = RECURRENT_H0,
+    .mixed_axes = recurrent_mixed_axes,
+    .reach = recurrent_reach,
+    .ignores_input_order = true,
+    .depth = recurrent_depth,
+    .product = recurrent_product,
+};
