@@ -43,13 +43,47 @@ static Link *links_along(const Sequence *s, const Task *task, int axis) {
   return links;
 }
 
+static void describe_product(const Node *node, Work *work) {
+  const ProductForm form = node_descriptor(node)->product(node);
+  work->depth = form.terms;
+  work->columns = (double)node_output(node, 0)->shape.dims[form.columns_axis];
+  work->rounds = (double)form.rounds;
+  for (int slot = 1; slot < node->inputs.count; slot++) {
+    const Value *input = node_input(node, slot);
+    if (input && (input->constant || form.reread_slots >> slot & 1))
+      work->weight_bytes += value_bytes(input);
+  }
+}
+
+static Work work_of(const Node *node) {
+  enum { A_FEW = 4 };
+  if (node->outputs.count == 0) return (Work){0};
+  const Value *output = node_output(node, 0);
+  Work work = {(double)shape_count(output->shape), (double)value_bytes(output), .depth = A_FEW};
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    if (node_input(node, slot) && !node_input(node, slot)->constant)
+      work.moved_bytes += (double)value_bytes(node_input(node, slot));
+  const Descriptor *descriptor = node_descriptor(node);
+  if (descriptor->product)
+    describe_product(node, &work);
+  else if (descriptor->depth)
+    work.depth = (double)descriptor->depth(node);
+  else if (descriptor->has_expression)
+    work.depth = node_expression(node)->count;
+  return work;
+}
+
 static void add_task(Sequence *s, Node *node) {
   Context *cx = s->graph->cx;
   const int index = s->task_of[node->id] = s->tasks.count;
   Task task = {node, kernel_needs(cx, s->target, target_select(s->target, node), node), index};
   for (int i = 0; i < node->outputs.count; i++) task.bytes += value_bytes(node_output(node, i));
-  for (int axis = 0; node->outputs.count && axis < node_output(node, 0)->shape.rank; axis++)
+  for (int axis = 0; node->outputs.count && axis < node_output(node, 0)->shape.rank; axis++) {
+    const Value *output = node_output(node, 0);
     task.links[axis] = links_along(s, &task, axis);
+    task.row_bytes[axis] = value_bytes(output) / max_i64(output->shape.dims[axis], 1);
+  }
+  task.work = work_of(node);
   PUSH(cx, &s->tasks, task);
 }
 

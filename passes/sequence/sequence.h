@@ -16,6 +16,16 @@ typedef struct {
   int length;
 } Link;
 
+// What a task's time depends on. Pricing reads it millions of times, so it is worked out once.
+typedef struct {
+  double elements;      // of the output
+  double moved_bytes;   // the output and the inputs that are not constant
+  int64_t weight_bytes; // what every band reads in full: weights, or keys and values
+  double depth;         // operations for each element, or a product's terms
+  double columns;       // of a product; 0 for any other task
+  double rounds;        // of a product, as in its ProductForm
+} Work;
+
 typedef struct {
   Node *node;
   KernelNeeds needs;
@@ -24,6 +34,8 @@ typedef struct {
   int64_t live_before;   // bytes that earlier tasks made for this or later ones
   int64_t peak;          // live bytes while it runs whole
   Link *links[MAX_RANK]; // by output axis and input slot; NULL where it does not split
+  int64_t row_bytes[MAX_RANK]; // of the output, by axis
+  Work work;
 } Task;
 
 typedef struct {

@@ -9,5 +9,4 @@
 // weights count apart, since only a loop's first trip finds them in memory.
 double task_ns(const Sequence *s, const Task *task, double share, int64_t working_bytes);
 double whole_task_ns(const Sequence *s, const Task *task); // untiled, with its weights
-int64_t task_weight_bytes(const Task *task);
 double transfer_ns(const Speeds *speeds, double bytes, int64_t working_bytes);

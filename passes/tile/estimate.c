@@ -14,8 +14,7 @@
 static const double LEAST_CHAIN_COST = 1.001; // as a ratio to its tasks run whole
 
 static int64_t row_bytes(const Chain *chain, int index) {
-  const Value *output = chain_output(chain, index);
-  return value_bytes(output) / output->shape.dims[chain->paces[index].axis];
+  return chain_task(chain, index)->row_bytes[chain->paces[index].axis];
 }
 
 static int64_t halo_bytes(const Chain *chain, int index) {
@@ -60,7 +59,7 @@ static double chain_ns(const Chain *chain, int64_t working) {
   const Speeds *speeds = &chain->sequence->target->speeds;
   int64_t weights = 0;
   for (int index = chain->cut.first; index <= chain->cut.last; index++)
-    weights += task_weight_bytes(chain_task(chain, index));
+    weights += chain_task(chain, index)->work.weight_bytes;
   double ns = transfer_ns(speeds, (double)weights, INT64_MAX);
   for (int index = chain->cut.first; index <= chain->cut.last; index++) {
     const Task *task = chain_task(chain, index);
@@ -70,7 +69,7 @@ static double chain_ns(const Chain *chain, int64_t working) {
     const double trips =
         (double)(ceil_div(extent - pace->lead, pace->rate) - floor_div(-pace->lead, pace->rate));
     ns += trips * task_ns(chain->sequence, task, 1 / trips, working);
-    ns += (trips - 1) * transfer_ns(speeds, (double)task_weight_bytes(task), working + weights);
+    ns += (trips - 1) * transfer_ns(speeds, (double)task->work.weight_bytes, working + weights);
     // A halo is copied out of one strip and into the next.
     if (halo) ns += trips * 2 * (speeds->step_ns + transfer_ns(speeds, 2 * (double)halo, working));
   }
