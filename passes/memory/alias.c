@@ -10,6 +10,7 @@
 //                    born, and the merged lifetime stays under the ceiling
 //
 // A transfer that fails a test becomes a copy, and the test's words tell the user why.
+#include "ir/liveness.h"
 #include "passes/memory/placement.h"
 #include "passes/memory/profile.h"
 #include "passes/memory/timeline.h"
@@ -23,6 +24,11 @@ typedef struct {
 
 enum { NO_SHARING = -1 }; // as a ceiling
 
+// The ceilings that would all lead to the same moves, both ends inclusive.
+typedef struct {
+  int64_t lowest, highest;
+} Ceilings;
+
 static const Tenancy FOR_EVER = {-1, NULL, INT32_MAX};
 
 typedef struct {
@@ -35,7 +41,7 @@ typedef struct {
   Profile live;
   int64_t ceiling;          // how high a move may raise the live bytes around it
   const Node *later_reader; // the one in the way of the move that is being tried, or NULL
-  bool raised;              // whether any move did raise them
+  Ceilings alike;
 } Aliaser;
 
 static int64_t arena_cost(const Aliaser *a, const Storage *storage) {
@@ -119,9 +125,10 @@ static bool merge_if_cheap(Aliaser *a, const Storage *own, Storage *shared) {
   const int64_t after = profile_max(&a->live, own->first, own->last);
   if (after > max_i64(before, a->ceiling)) {
     trade_lifetimes(a, own, shared, -1);
+    a->alike.highest = min_i64(a->alike.highest, after - 1);
     return false;
   }
-  a->raised |= after > before;
+  if (after > before) a->alike.lowest = max_i64(a->alike.lowest, after);
   if (own->bytes == shared->bytes && shared->kind == BUFFER_ACTIVATION) {
     shared->name = own->name;
     shared->kind = own->kind;
@@ -244,15 +251,15 @@ static void alias_region(Aliaser *a, const Region *region) {
   }
 }
 
-static void give_own_storage(Aliaser *a, const Node *node) {
+static void give_own_storage(Aliaser *a, const Node *node, int64_t *tally) {
   const int now = a->timeline->begin[node->id];
-  profile_add(
-      &a->live, now, now,
+  tally_add(
+      a->cx, tally, (Lifetime){now, now},
       round_up(choice_of(a->layouts, node)->needs.least_workspace, a->layouts->target->alignment));
   for (int i = 0; i < node->outputs.count && !primitive_is_view(node->primitive); i++) {
     const Value *root = node_output(node, i);
     Storage *storage = storage_new(a->cx, root, now, a->timeline->last_use[root->id]);
-    profile_add(&a->live, storage->first, storage->last, arena_cost(a, storage));
+    tally_add(a->cx, tally, (Lifetime){storage->first, storage->last}, arena_cost(a, storage));
     a->placement->roots[root->id] = (Place){storage, a->layouts->layouts.items[root->id]};
     a->tenancies[root->id] = FOR_EVER;
   }
@@ -267,13 +274,21 @@ static Aliaser alias_under(const Layouts *layouts, const Timeline *timeline, int
                placement_new(layouts),
                NEW_ARRAY(cx, Tenancy, graph->value_count),
                NEW_ARRAY(cx, bool, graph->value_count),
-               profile_new(cx, timeline->node_at.count),
-               ceiling};
+               .ceiling = ceiling,
+               .alike = {0, INT64_MAX}};
+  const int moments = timeline->node_at.count;
+  int64_t *tally = NEW_ARRAY(cx, int64_t, moments + 1);
   const Nodes nodes = graph_nodes(graph);
-  for (int i = 0; i < nodes.count; i++) give_own_storage(&a, nodes.items[i]);
+  for (int i = 0; i < nodes.count; i++) give_own_storage(&a, nodes.items[i], tally);
+  tally_finish(cx, tally, moments);
+  a.live = profile_new(cx, tally, moments);
   alias_region(&a, graph->body);
-  a.placement->peak = profile_max(&a.live, 0, timeline->node_at.count - 1);
+  a.placement->peak = profile_max(&a.live, 0, moments - 1);
   return a;
+}
+
+static bool ceilings_include(Ceilings ceilings, int64_t ceiling) {
+  return ceilings.lowest <= ceiling && ceiling <= ceilings.highest;
 }
 
 // A move that raises the live bytes around it may be harmless, harmful, or the first of several
@@ -285,12 +300,16 @@ Placement *place_values(const Layouts *layouts) {
   const Aliaser eager = alias_under(layouts, &timeline, INT64_MAX);
   int64_t best_ceiling = INT64_MAX, peak = eager.placement->peak,
           copied = eager.placement->copied_bytes;
-  for (int i = 0; eager.raised && i <= TRIES; i++) {
-    const PoolMark mark = pool_mark(cx);
+  Ceilings last_tried = eager.alike;
+  for (int i = 0; i <= TRIES; i++) {
     const int64_t ceiling = peak - peak / TRIES * (TRIES - i);
-    const Placement *tried = alias_under(layouts, &timeline, ceiling).placement;
-    if (tried->peak < peak || (tried->peak == peak && tried->copied_bytes < copied))
-      best_ceiling = ceiling, peak = tried->peak, copied = tried->copied_bytes;
+    if (ceilings_include(eager.alike, ceiling) || ceilings_include(last_tried, ceiling)) continue;
+    const PoolMark mark = pool_mark(cx);
+    const Aliaser tried = alias_under(layouts, &timeline, ceiling);
+    const Placement *p = tried.placement;
+    if (p->peak < peak || (p->peak == peak && p->copied_bytes < copied))
+      best_ceiling = ceiling, peak = p->peak, copied = p->copied_bytes;
+    last_tried = tried.alike;
     pool_rewind(cx, mark);
   }
   return best_ceiling == INT64_MAX ? eager.placement
