@@ -97,7 +97,7 @@ typedef struct {
   bool is_changed; // whether `move.to` has stopped being what it was
 } Change;
 
-// Where the file system has no hard links, the old file is moved aside.
+// A seal is moved aside, as is any old file where the file system has no hard links.
 static bool keep_old(Change *change, const char *second_name) {
   const char *path = change->move.to;
   struct stat status;
@@ -107,13 +107,23 @@ static bool keep_old(Change *change, const char *second_name) {
     return false;
   }
   change->old = second_name;
-  if (!linkat(AT_FDCWD, path, AT_FDCWD, second_name, 0)) return true;
+  if (!change->move.is_seal && !linkat(AT_FDCWD, path, AT_FDCWD, second_name, 0)) return true;
   return change->is_changed = !rename(path, second_name);
 }
 
 static bool apply(Change *change, const char *second_name) {
   if (!keep_old(change, second_name) || rename(change->move.from, change->move.to)) return false;
   return change->is_changed = true;
+}
+
+// Returns the one that failed, or NULL.
+static const Change *apply_all(Change *changes, Words second_names) {
+  const int last = second_names.count - 1;
+  if (changes[last].move.is_seal && !keep_old(&changes[last], second_names.items[last]))
+    return &changes[last];
+  for (int i = 0; i <= last; i++)
+    if (!apply(&changes[i], second_names.items[i])) return &changes[i];
+  return NULL;
 }
 
 // Whatever made one rename fail may fail the next, so a link is tried too. At worst the file is
@@ -143,17 +153,16 @@ void scratch_install(Context *cx, const char *scratch, Moves moves) {
     PUSH(cx, &second_names, pool_format(cx, "%s/.old-%d", scratch, i));
   }
   const int turn = take_turn(path_parent(cx, moves.items[0].to));
-  int done = 0;
-  while (done < moves.count && apply(&changes[done], second_names.items[done])) done++;
+  const Change *failed = apply_all(changes, second_names);
   const int error = errno;
   const char *lost = NULL;
-  for (int i = done; done < moves.count && i >= 0; i--)
+  for (int i = 0; failed && i < moves.count; i++) // so that a seal returns last
     if (!undo(&changes[i])) lost = changes[i].move.to;
   if (turn >= 0) close(turn);
-  if (done == moves.count) return;
+  if (!failed) return;
 
   for (int i = created.count - 1; i >= 0; i--) rmdir(created.items[i]);
-  fail(cx, "cannot write %s: %s%s", moves.items[done].to, strerror(error),
+  fail(cx, "cannot write %s: %s%s", failed->move.to, strerror(error),
        lost ? pool_format(cx, "; nor could %s be put back as it was", lost) : "");
 }
 

@@ -12,6 +12,9 @@ bool scratch_has_name(const char *name); // whether one could be called so
 
 typedef struct {
   const char *from, *to;
+  // For the last move only: its old file leaves before anything else changes. A process that is
+  // killed halfway then leaves this file missing, and not among those of another build.
+  bool is_seal;
 } Move;
 typedef VECTOR(Move) Moves;
 

@@ -116,6 +116,9 @@ Words artefact_write(const Plan *plan, const Options *options, const char *outpu
     PUSH(cx, &moves, (Move){path_join(cx, scratch, file->built), file->path});
     PUSH(cx, &paths, file->path);
   }
+  // The weights come last. An executable refuses any that are not its own, but nothing would stop a
+  // header of one build from being compiled with the code of another.
+  moves.items[moves.count - 1].is_seal = options->emit != EMIT_EXECUTABLE;
   scratch_install(cx, scratch, moves);
   return paths;
 }

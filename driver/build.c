@@ -97,8 +97,8 @@ Words build_source(const Plan *plan, const Options *options, const char *folder)
   Words paths = {0};
   PUSH(cx, &paths, "meson.build");
   for (int i = 0; i < recipe.files.count; i++) PUSH(cx, &paths, recipe.files.items[i]->path);
-  ADD_WORDS(cx, &paths, recipe.program.name, DESCRIPTION_FILE, WEIGHTS_FILE,
-            recipe.interface.header_path, INTERFACE_FILE);
+  ADD_WORDS(cx, &paths, recipe.program.name, DESCRIPTION_FILE, recipe.interface.header_path,
+            INTERFACE_FILE, WEIGHTS_FILE);
   return paths;
 }
 

@@ -12,5 +12,5 @@ typedef struct {
 } LibraryFiles;
 LibraryFiles library_files(Context *cx, const char *name);
 // Writes a folder that builds alone, and returns the paths of its files from there, meson.build
-// first.
+// first and the weights last.
 Words build_source(const Plan *plan, const Options *options, const char *folder);

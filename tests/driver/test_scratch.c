@@ -13,7 +13,7 @@
 
 static struct {
   int renames, first_to_fail, last_to_fail;
-  bool has_no_links;
+  bool has_no_links, kills;
 } faults;
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
@@ -25,8 +25,10 @@ int __wrap_linkat(int from_folder, const char *from, int to_folder, const char *
 int __wrap_rename(const char *from, const char *to) {
   errno = EIO;
   faults.renames++;
-  if (faults.renames >= faults.first_to_fail && faults.renames <= faults.last_to_fail) return -1;
-  return __real_rename(from, to);
+  if (faults.renames < faults.first_to_fail || faults.renames > faults.last_to_fail)
+    return __real_rename(from, to);
+  if (faults.kills) raise(SIGKILL);
+  return -1;
 }
 
 int __wrap_linkat(int from_folder, const char *from, int to_folder, const char *to, int flags) {
@@ -41,6 +43,7 @@ static void finish(void) { context_destroy(cx); }
 TestSuite(scratch, .init = start, .fini = finish);
 
 static const char *const names[] = {"a", "new/folder/b", "c", "d"};
+static bool seals;
 
 static void install_new_files(Context *inner, void *folder) {
   const char *scratch = scratch_create(inner, folder);
@@ -50,6 +53,7 @@ static void install_new_files(Context *inner, void *folder) {
          (Move){path_join(inner, scratch, names[i]), path_join(inner, folder, names[i])});
     file_write(inner, moves.items[i].from, "N", 1);
   }
+  moves.items[moves.count - 1].is_seal = seals;
   scratch_install(inner, scratch, moves);
 }
 
@@ -95,6 +99,34 @@ Test(scratch, one_failed_rename_changes_nothing) { fail_each_rename_in_turn(fals
 Test(scratch, nor_do_many) { fail_each_rename_in_turn(false, 100); }
 Test(scratch, nor_does_one_where_there_are_no_links) { fail_each_rename_in_turn(true, 1); }
 Test(scratch, at_worst_old_files_are_missing) { fail_each_rename_in_turn(true, 100); }
+
+static char *sealed_folder_that_fails_at(int rename_number) {
+  char *folder = folder_of_old_files();
+  file_write(cx, path_join(cx, folder, "d"), "O", 1);
+  seals = true;
+  faults.renames = 0, faults.first_to_fail = faults.last_to_fail = rename_number;
+  return folder;
+}
+
+Test(scratch, a_seal_is_put_back_too) {
+  for (int i = 1; i <= COUNT_OF(names) + 1; i++) {
+    char *folder = sealed_folder_that_fails_at(i);
+    cr_expect_eq(context_try_apart(cx, install_new_files, folder), STATUS_BAD_INPUT);
+    cr_expect_str_eq(state_of(folder), "O-OO a c d");
+  }
+}
+
+Test(scratch, a_kill_never_leaves_a_seal_on_a_mixture) {
+  static const char *const states[] = {"O-OO", "O-O-", "N-O-", "NNO-", "NNN-", "NNNN"};
+  faults.kills = true;
+  for (int i = 0; i < COUNT_OF(states); i++) {
+    char *folder = sealed_folder_that_fails_at(i + 1);
+    const pid_t child = fork();
+    if (!child) _exit((int)context_try_apart(cx, install_new_files, folder));
+    cr_assert_eq(waitpid(child, NULL, 0), child);
+    cr_expect(starts_with(state_of(folder), states[i]), "%s", state_of(folder));
+  }
+}
 
 Test(scratch, a_folder_in_the_way_is_not_replaced) {
   char *folder = folder_of_old_files();
