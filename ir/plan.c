@@ -60,6 +60,12 @@ int64_t *plan_live_bytes(const Plan *plan) {
   return live;
 }
 
+int64_t plan_total_bytes(const Plan *plan) {
+  Context *cx = plan->graph->cx;
+  return checked_add(cx, checked_add(cx, plan->arena_bytes, plan->resident_bytes),
+                     checked_add(cx, plan->io_bytes, plan->reserved_bytes));
+}
+
 static int compare_sizes(const void *left, const void *right) {
   const Buffer *a = *(Buffer *const *)left, *b = *(Buffer *const *)right;
   return a->size != b->size ? (a->size < b->size) - (a->size > b->size) : a->id - b->id;

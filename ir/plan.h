@@ -114,6 +114,7 @@ void plan_fill_weight(const Plan *plan, const Buffer *buffer, void *zeroed_out);
 // only lent, and counts in neither.
 int64_t *plan_live_bytes(const Plan *plan);
 Buffers plan_live_buffers(const Plan *plan, int step);
+int64_t plan_total_bytes(const Plan *plan); // all that a budget counts
 
 void plan_print(const Plan *plan, Text *out);
 // Fails unless buffers alive together are apart, and every operand lies in a live buffer.

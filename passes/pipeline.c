@@ -82,7 +82,8 @@ Plan *pipeline_finish(Graph *graph, const Target *target, const PipelineOptions 
   if (report) *report = (TuningReport){report->lists_candidates};
   if (options->tuning) target = tuning_target(cx, target, options);
   const Strategy strategy = choose_strategy(graph, target, options, found_or_null);
-  Plan *plan = plan_strategy(&strategy, target, options, INT64_MAX, context_enabled(cx, "reuse"));
+  Plan *plan =
+      plan_strategy(&(Search){cx, target, options}, &strategy, context_enabled(cx, "reuse"));
   *graph = *plan->graph;
   plan->graph = graph;
   finish_graph_pass(graph, options, "tile");

@@ -177,3 +177,17 @@ void assign_offsets(Plan *plan, int64_t extra_workspace, bool reuses_bytes) {
   if (extra_workspace == INT64_MAX) prefer_what_is_free(plan, reuses_bytes);
   lay_out_arena(plan, extra_workspace, reuses_bytes);
 }
+
+int64_t *least_live_bytes(const Plan *plan) {
+  int64_t *live = plan_live_bytes(plan);
+  for (int i = 0; i < plan->steps.count; i++)
+    live[i] += round_up(plan->steps.items[i]->needs.least_workspace, plan->target->alignment);
+  return live;
+}
+
+int64_t least_arena_bytes(const Plan *plan) {
+  const int64_t *live = least_live_bytes(plan);
+  int64_t peak = 0;
+  for (int i = 0; i < plan->steps.count; i++) peak = max_i64(peak, live[i]);
+  return peak;
+}

@@ -20,7 +20,7 @@ enum {
 static const double NO_SLOWER = 1.01, SLOWEST_FOR_SMALLEST = 3;
 
 static Trial try_tiling(const Search *s, const Tiling *tiling, int64_t bound) {
-  return strategy_try(s, (Strategy){*tiling}, bound);
+  return strategy_try_below(s, (Strategy){*tiling}, (Limits){INT64_MAX, bound});
 }
 
 static void keep_smaller(const Search *s, const Tiling *tiling, Trial *smallest) {

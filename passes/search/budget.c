@@ -10,11 +10,13 @@
 // That search can be lucky under one budget and not under a larger one. So whether a budget works
 // is decided apart, by a list of witnesses: real plans, in an order that no budget has a say in.
 //
-//   add_witnesses       the default tiling, whole and streamed; then each other, smallest first
-//                       then the two that left least, with other sizes of staging and reading ahead
+//   add_witnesses       the default tiling in large pieces, which is quick and fits most budgets
+//                       that tiling whole and lean; then each other, smallest first
+//                       the two that left least, in larger pieces and reading ahead
 //
-// A budget works if a witness fits it, and the list grows only until one does. Witnesses are also
-// the answer where the search finds none.
+// A budget works if a witness fits it, and the list grows only until one does. A witness that
+// cannot be the smallest is packed only if a question turns on it. Witnesses are also the answer
+// where the search finds none.
 #include "passes/search/budget.h"
 
 #include "passes/search/arena.h"
@@ -37,6 +39,7 @@ struct BudgetSearch {
 
   VECTOR(Trial) witnesses;
   int64_t smallest;   // of their totals
+  bool has_usual;     // whether the default tiling is among them, whole and lean
   int next_tiling;    // to become a witness; it counts down
   VECTOR(Trial) lean; // the witnesses that are candidates for refining
   int refined;
@@ -69,7 +72,7 @@ Trial budget_stream(const Search *s, const Trial *unstreamed, Limits limits) {
        tries < STREAMING_TRIES && !trial_fits(&trial, limits) && room > unstreamed->arena;
        tries++) {
     const int64_t staging = staging_for(room - unstreamed->arena, unstreamed->weights, tries);
-    trial = strategy_try(s, (Strategy){unstreamed->strategy.tiling, staging, room}, INT64_MAX);
+    trial = strategy_try(s, (Strategy){unstreamed->strategy.tiling, staging, room});
     room -= room_to_give_up(s, trial.total - limits.total, tries);
   }
   return trial;
@@ -77,10 +80,15 @@ Trial budget_stream(const Search *s, const Trial *unstreamed, Limits limits) {
 
 // The fastest plan
 
-static const Trial *unstreamed(BudgetSearch *search, int tiling) {
+static Trial try_below(const BudgetSearch *search, Strategy strategy, int64_t total) {
+  return strategy_try_below(&search->s, strategy, (Limits){total, INT64_MAX});
+}
+
+// It is packed if its total may be below `bound`.
+static const Trial *unstreamed(BudgetSearch *search, int tiling, int64_t bound) {
   Trial *trial = &search->unstreamed[tiling];
-  if (!trial->strategy.tiling.graph)
-    *trial = strategy_try(&search->s, (Strategy){search->tilings.items[tiling]}, INT64_MAX);
+  if (!trial->is_packed && trial->total < bound)
+    *trial = try_below(search, (Strategy){search->tilings.items[tiling]}, bound);
   return trial;
 }
 
@@ -89,16 +97,23 @@ static int64_t least_total(const BudgetSearch *search, int tiling) {
   return tiling_least_arena(&search->tilings.items[tiling]) + search->s.options->reserved_bytes;
 }
 
+// What the budget cannot hold is loaded at least once. With extra workspace, streaming may change
+// the kernels and so the weights' size.
+static double least_ns(const Search *s, const Trial *unstreamed, int64_t budget) {
+  const int64_t loaded = s->options->extra_workspace ? 0 : unstreamed->product_weights - budget;
+  return unstreamed->ns + (double)max_i64(loaded, 0) / s->target->speeds.streamed_bytes_per_ns;
+}
+
 static bool find_fastest(BudgetSearch *search, Limits limits, Trial *out) {
-  *out = budget_default(search);
-  if (trial_fits(out, limits)) return true;
   const int stride = (int)ceil_div(search->tilings.count, MOST_TILINGS);
   bool is_found = false;
   for (int i = 0; i < search->tilings.count; i += is_found ? stride : 1) {
     const Tiling *tiling = &search->tilings.items[i];
     if (is_found && tiling->estimated_ns >= out->ns) break; // and streaming only adds to it
     if (least_total(search, i) > limits.total) continue;
-    const Trial trial = budget_stream(&search->s, unstreamed(search, i), limits);
+    const Trial *whole = unstreamed(search, i, INT64_MAX);
+    if (is_found && least_ns(&search->s, whole, limits.total) >= out->ns) continue;
+    const Trial trial = budget_stream(&search->s, whole, limits);
     if (!trial_fits(&trial, limits) || (is_found && trial.ns >= out->ns)) continue;
     *out = trial;
     is_found = true;
@@ -114,7 +129,7 @@ static void keep_witness(BudgetSearch *search, Trial trial) {
 }
 
 static Trial try_witness(BudgetSearch *search, Strategy strategy) {
-  const Trial trial = strategy_try(&search->s, strategy, INT64_MAX);
+  const Trial trial = try_below(search, strategy, search->smallest);
   keep_witness(search, trial);
   return trial;
 }
@@ -127,7 +142,7 @@ static bool is_outdone(const BudgetSearch *search, int64_t bytes) {
 
 // The tiling whole, and lean: in the smallest pieces, with nothing resident and nothing read ahead.
 static void add_tiling(BudgetSearch *search, int tiling) {
-  const Trial *whole = unstreamed(search, tiling);
+  const Trial *whole = unstreamed(search, tiling, search->smallest);
   keep_witness(search, *whole);
   // Streaming adds to the arena, unless it takes extra workspace away.
   if (!search->s.options->extra_workspace && is_outdone(search, whole->arena + whole->fixed))
@@ -140,14 +155,13 @@ static void add_tiling(BudgetSearch *search, int tiling) {
 // Steps count against a budget too. Larger pieces make fewer of them, and so does reading ahead,
 // which is free wherever the arena is below its peak.
 static void refine(BudgetSearch *search, Trial lean) {
-  for (int64_t before = INT64_MAX;;) {
-    Strategy strategy = lean.strategy;
-    strategy.room = lean.arena;
-    const int64_t total = try_witness(search, strategy).total;
-    if (total >= before || 2 * strategy.staging > LARGEST_STAGING) return;
-    before = total;
-    lean = try_witness(search, (Strategy){strategy.tiling, 2 * strategy.staging});
+  while (2 * lean.strategy.staging <= LARGEST_STAGING) {
+    const Trial larger =
+        try_witness(search, (Strategy){lean.strategy.tiling, 2 * lean.strategy.staging});
+    if (larger.total >= lean.total) break;
+    lean = larger;
   }
+  try_witness(search, (Strategy){lean.strategy.tiling, lean.strategy.staging, lean.arena});
 }
 
 static Trial take_leanest(BudgetSearch *search) {
@@ -163,6 +177,11 @@ static Trial take_leanest(BudgetSearch *search) {
 // Returns false once the list is complete.
 static bool add_witnesses(BudgetSearch *search) {
   if (!search->witnesses.count) {
+    const Trial usual = budget_default(search);
+    const int64_t staging = max_i64(LARGEST_STAGING, least_staging(usual.weights));
+    try_witness(search, (Strategy){usual.strategy.tiling, staging});
+  } else if (!search->has_usual) {
+    search->has_usual = true;
     add_tiling(search, search->usual);
   } else if (search->next_tiling >= 0) {
     const int i = search->next_tiling--;
@@ -176,11 +195,17 @@ static bool add_witnesses(BudgetSearch *search) {
   return true;
 }
 
+static bool witness_fits(const BudgetSearch *search, Trial *witness, Limits limits) {
+  if (!witness->is_packed && trial_fits(witness, limits))
+    *witness = strategy_try(&search->s, witness->strategy);
+  return trial_fits(witness, limits);
+}
+
 static bool has_witness(BudgetSearch *search, Limits limits) {
   int seen = 0;
   do {
     for (; seen < search->witnesses.count; seen++)
-      if (trial_fits(&search->witnesses.items[seen], limits)) return true;
+      if (witness_fits(search, &search->witnesses.items[seen], limits)) return true;
   } while (add_witnesses(search));
   return false;
 }
@@ -189,16 +214,20 @@ static bool has_less_total(const Trial *a, const Trial *b) { return a->total < b
 static bool has_less_arena(const Trial *a, const Trial *b) { return a->arena < b->arena; }
 static bool is_faster(const Trial *a, const Trial *b) { return a->ns < b->ns; }
 
-// Of all that fit `limits`. NULL if none does.
+// Of all that fit `limits`. NULL if none does. Packing never makes a witness better, so only one
+// that leads needs it.
 static const Trial *best_witness(BudgetSearch *search, Limits limits,
                                  bool (*is_better)(const Trial *, const Trial *)) {
   while (add_witnesses(search)) continue;
-  const Trial *best = NULL;
-  for (int i = 0; i < search->witnesses.count; i++) {
-    const Trial *trial = &search->witnesses.items[i];
-    if (trial_fits(trial, limits) && (!best || is_better(trial, best))) best = trial;
+  for (;;) {
+    Trial *best = NULL;
+    for (int i = 0; i < search->witnesses.count; i++) {
+      Trial *trial = &search->witnesses.items[i];
+      if (trial_fits(trial, limits) && (!best || is_better(trial, best))) best = trial;
+    }
+    if (!best || best->is_packed) return best;
+    *best = strategy_try(&search->s, best->strategy);
   }
-  return best;
 }
 
 // Answers
@@ -213,7 +242,7 @@ BudgetSearch *budget_open(const Search *s, Graph *graph) {
   for (int i = 0; i < candidates.count; i++) PUSH(cx, &search->tilings, candidates.items[i]);
   search->next_tiling = search->tilings.count - 1;
   search->unstreamed = NEW_ARRAY(cx, Trial, search->tilings.count);
-  unstreamed(search, search->usual);
+  unstreamed(search, search->usual, INT64_MAX);
   return search;
 }
 

@@ -17,7 +17,7 @@ static void print_peak(const Plan *plan, Text *out) {
 }
 
 void search_refuse(const Search *s, const Trial *smallest, Limits limits) {
-  const Plan *plan = plan_strategy(&smallest->strategy, s->target, s->options, INT64_MAX, true);
+  const Plan *plan = plan_strategy(s, &smallest->strategy, true);
   const bool passes_budget = smallest->total > limits.total;
   Text text = text_new(s->cx);
   text_print(&text, "no plan was found that fits in %lld bytes. ",

@@ -4,11 +4,13 @@
 #include "passes/memory/memory.h"
 #include "passes/stream/stream.h"
 
-Plan *plan_strategy(const Strategy *strategy, const Target *target, const PipelineOptions *options,
-                    int64_t bound, bool reuses_bytes) {
+// All but the offsets. NULL once it is clear that the arena cannot be smaller than `bound`.
+static Plan *lower_strategy(const Search *s, const Strategy *strategy, int64_t bound,
+                            bool reuses_bytes) {
+  const Target *target = s->target;
   Graph *graph = tiling_apply(&strategy->tiling, target);
   if (strategy->staging) {
-    Target *streaming = pool_copy(graph->cx, target, 1, sizeof *target);
+    Target *streaming = pool_copy(s->cx, target, 1, sizeof *target);
     streaming->largest_held_table = strategy->staging;
     target = streaming;
     split_large_weights(graph, strategy->staging, strategy->room);
@@ -21,27 +23,54 @@ Plan *plan_strategy(const Strategy *strategy, const Target *target, const Pipeli
   if (strategy->staging)
     plan->estimated_ns +=
         stream_weights(plan, strategy->room) / target->speeds.streamed_bytes_per_ns;
-  assign_offsets(plan, strategy->staging ? 0 : options->extra_workspace, reuses_bytes);
   plan->reserved_bytes =
-      options->reserved_bytes + options->reserved_bytes_a_step * plan->steps.count;
+      s->options->reserved_bytes + s->options->reserved_bytes_a_step * plan->steps.count;
   return plan;
 }
 
-Trial strategy_try(const Search *s, Strategy strategy, int64_t bound) {
+static void pack_strategy(const Search *s, const Strategy *strategy, Plan *plan,
+                          bool reuses_bytes) {
+  assign_offsets(plan, strategy->staging ? 0 : s->options->extra_workspace, reuses_bytes);
+}
+
+Plan *plan_strategy(const Search *s, const Strategy *strategy, bool reuses_bytes) {
+  Plan *plan = lower_strategy(s, strategy, INT64_MAX, reuses_bytes);
+  pack_strategy(s, strategy, plan, reuses_bytes);
+  return plan;
+}
+
+static Trial trial_of(Strategy strategy, const Plan *plan) {
+  return (Trial){strategy,
+                 .total = plan_total_bytes(plan),
+                 .arena = plan->arena_bytes,
+                 .fixed = plan->io_bytes + plan->reserved_bytes,
+                 .weights = plan->weight_bytes,
+                 .resident = plan->resident_bytes,
+                 .product_weights = product_weight_bytes(plan),
+                 .ns = plan->estimated_ns};
+}
+
+Trial strategy_try_below(const Search *s, Strategy strategy, Limits bounds) {
   context_stop_if_asked(s->cx);
   const PoolMark mark = pool_mark(s->cx);
-  const Plan *plan = plan_strategy(&strategy, s->target, s->options, bound, true);
+  Plan *plan = lower_strategy(s, &strategy, bounds.arena, true);
   Trial trial = {strategy, INT64_MAX, INT64_MAX};
   if (plan) {
-    trial.arena = plan->arena_bytes;
-    trial.fixed = checked_add(s->cx, plan->io_bytes, plan->reserved_bytes);
-    trial.weights = plan->weight_bytes;
-    trial.resident = plan->resident_bytes;
-    trial.total = checked_add(s->cx, trial.fixed, checked_add(s->cx, trial.arena, trial.resident));
-    trial.ns = plan->estimated_ns;
+    Plan least = *plan;
+    least.arena_bytes = least_arena_bytes(plan);
+    trial = trial_of(strategy, &least);
+  }
+  if (plan && trial.total < bounds.total && trial.arena < bounds.arena) {
+    pack_strategy(s, &strategy, plan, true);
+    trial = trial_of(strategy, plan);
+    trial.is_packed = true;
   }
   pool_rewind(s->cx, mark);
   return trial;
+}
+
+Trial strategy_try(const Search *s, Strategy strategy) {
+  return strategy_try_below(s, strategy, (Limits){INT64_MAX, INT64_MAX});
 }
 
 Limits limits_of(const PipelineOptions *o) {

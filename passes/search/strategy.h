@@ -13,11 +13,6 @@ struct Strategy {
   int64_t room;    // for the arena and the resident weights, when streaming
 };
 
-// Plans a copy of the strategy's graph. Unless `bound` is INT64_MAX, it may give up and return NULL
-// once it is clear that the arena cannot be smaller than that.
-Plan *plan_strategy(const Strategy *strategy, const Target *target, const PipelineOptions *options,
-                    int64_t bound, bool reuses_bytes);
-
 // What the searches share.
 typedef struct {
   Context *cx;
@@ -25,22 +20,28 @@ typedef struct {
   const PipelineOptions *options;
 } Search;
 
+// Plans a copy of the strategy's graph.
+Plan *plan_strategy(const Search *s, const Strategy *strategy, bool reuses_bytes);
+
 // The figures of a plan that was made and thrown away.
 typedef struct {
   Strategy strategy;
   int64_t total, arena;
   int64_t fixed; // the io, and what is reserved
-  int64_t weights, resident;
+  int64_t weights, resident, product_weights;
   double ns;
+  bool is_packed; // if not, the arena is its live peak, which packing may raise
 } Trial;
-
-// If planning gives up at `bound`, the arena and the total are INT64_MAX.
-Trial strategy_try(const Search *s, Strategy strategy, int64_t bound);
 
 // INT64_MAX where there is none.
 typedef struct {
   int64_t total, arena;
 } Limits;
+
+Trial strategy_try(const Search *s, Strategy strategy);
+// Packs only a plan that may come out below both bounds. One that is hopeless by its arena may be
+// given up sooner still, and then its arena and total are INT64_MAX.
+Trial strategy_try_below(const Search *s, Strategy strategy, Limits bounds);
 
 Limits limits_of(const PipelineOptions *options); // those that are sizes
 static inline bool trial_fits(const Trial *trial, Limits limits) {

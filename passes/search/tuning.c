@@ -56,7 +56,7 @@ const Target *tuning_target(Context *cx, const Target *target, const PipelineOpt
 }
 
 static bool plans_within(const Search *s, const Strategy *strategy, int64_t most_arena) {
-  const Trial trial = strategy_try(s, *strategy, INT64_MAX);
+  const Trial trial = strategy_try(s, *strategy);
   return trial.arena <= most_arena && trial_fits(&trial, limits_of(s->options));
 }
 
@@ -124,7 +124,7 @@ static int64_t most_arena(const Search *s, const Strategy *chosen) {
   if (o->limits_arena && !wants_smallest) return o->max_arena;
   if (!wants_smallest && (o->limits_total || o->extra_workspace == WORKSPACE_FAST))
     return INT64_MAX;
-  return strategy_try(s, *chosen, INT64_MAX).arena;
+  return strategy_try(s, *chosen).arena;
 }
 
 // The first few that fit, which the cost model cannot tell apart, and then ever sparser ones.
@@ -139,7 +139,7 @@ static void add_tilings(const Search *s, Graph *graph, const Strategy *chosen) {
     if (tiling->estimated_ns > chosen->tiling.estimated_ns * SLOWEST_RIVAL) break;
     if (tiling->estimated_peak - tiling->estimated_peak / 3 > room) continue;
     planned++;
-    Trial trial = strategy_try(s, (Strategy){*tiling}, INT64_MAX);
+    Trial trial = strategy_try(s, (Strategy){*tiling});
     if (trial.total > limits.total) trial = budget_stream(s, &trial, limits);
     if (trial_fits(&trial, limits)) added += add_candidate(s, &trial.strategy);
   }

@@ -29,11 +29,11 @@ typedef struct {
 typedef struct {
   Node *node;
   KernelNeeds needs;
-  int last_reader;       // of any output
-  int64_t bytes;         // of its outputs in the arena
-  int64_t live_before;   // bytes that earlier tasks made for this or later ones
-  int64_t peak;          // live bytes while it runs whole
-  Link *links[MAX_RANK]; // by output axis and input slot; NULL where it does not split
+  int last_reader;             // of any output
+  int64_t bytes;               // of its outputs in the arena
+  int64_t live_before;         // bytes that earlier tasks made for this or later ones
+  int64_t peak;                // live bytes while it runs whole
+  Link *links[MAX_RANK];       // by output axis and input slot; NULL where it does not split
   int64_t row_bytes[MAX_RANK]; // of the output, by axis
   Work work;
 } Task;

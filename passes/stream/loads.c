@@ -4,7 +4,7 @@
 // both ensures that kernel's weights and starts on the next one's, which arrive while it computes.
 // Where there is no room to stage both, or a loop's edge lies between, a load is waited for at
 // once.
-#include "ir/build.h"
+#include "ir/descriptor.h"
 #include "passes/memory/memory.h"
 #include "passes/stream/stream.h"
 
@@ -39,13 +39,6 @@ static int64_t staged_bytes(const Streamer *s, const Step *step) {
     if (reads_weight(step, slot) && step->inputs[slot].buffer->streamed)
       bytes += padded(s, step->inputs[slot].buffer);
   return bytes;
-}
-
-static void measure_live_bytes(Streamer *s) {
-  const Plan *plan = s->plan;
-  s->live = plan_live_bytes(plan);
-  for (int i = 0; i < plan->steps.count; i++)
-    s->live[i] += round_up(plan->steps.items[i]->needs.least_workspace, plan->target->alignment);
 }
 
 // The live peak with each step's staging, and if `ahead` with the next one's too.
@@ -186,8 +179,7 @@ static void add_load_steps(Streamer *s) {
 }
 
 double stream_weights(Plan *plan, int64_t room) {
-  Streamer s = {plan->graph->cx, plan, plan_names(plan)};
-  measure_live_bytes(&s);
+  Streamer s = {plan->graph->cx, plan, plan_names(plan), least_live_bytes(plan)};
   const Weights weights = count_reads(&s);
   s.ceiling = room - choose_residents(&s, weights, room);
   add_load_steps(&s);
@@ -198,4 +190,19 @@ double stream_weights(Plan *plan, int64_t room) {
     if (weights.items[i].buffer->streamed)
       loaded += weights.items[i].reads * (double)weights.items[i].buffer->size;
   return loaded;
+}
+
+int64_t product_weight_bytes(const Plan *plan) {
+  bool *is_counted = NEW_ARRAY(plan->graph->cx, bool, plan->buffers.count);
+  int64_t bytes = 0;
+  for (int i = 0; i < plan->steps.count; i++) {
+    const Step *step = plan->steps.items[i];
+    for (int slot = 0; slot < step->input_count; slot++) {
+      if (!reads_weight(step, slot) || !node_descriptor(step->node)->product) continue;
+      const Buffer *weight = step->inputs[slot].buffer;
+      if (!is_counted[weight->id]) bytes += weight->size;
+      is_counted[weight->id] = true;
+    }
+  }
+  return bytes;
 }

@@ -11,3 +11,5 @@ void split_large_weights(Graph *graph, int64_t staging, int64_t room);
 // as it can if not. The plan's arena must have no offsets yet. Returns the bytes loaded in each
 // run.
 double stream_weights(Plan *plan, int64_t room);
+// The weights of the products. However a plan is cut up, each of these bytes is held or loaded.
+int64_t product_weight_bytes(const Plan *plan);

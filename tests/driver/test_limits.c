@@ -59,7 +59,7 @@ static Answer ask(Graph *graph, Options options, int64_t max_arena, int64_t budg
     return answer;
   }
   answer.arena = plan->arena_bytes;
-  answer.total = plan->arena_bytes + plan->io_bytes + plan->resident_bytes + plan->reserved_bytes;
+  answer.total = plan_total_bytes(plan);
   cr_expect(max_arena <= 0 || answer.arena <= max_arena);
   cr_expect(budget <= 0 || answer.total <= budget);
   return answer;
