@@ -3,6 +3,7 @@
 #include "driver/budget.h"
 #include "driver/tuning_file.h"
 #include "passes/rewrite/rewrite.h"
+#include "passes/search/strategy.h"
 
 Graph *import_model(Context *cx, const Options *options) {
   Graph *graph = import_file(cx, options->model, &options->import);
@@ -19,6 +20,20 @@ Graph *import_model_again(Context *cx, const Options *options) {
   return graph;
 }
 
+// Without reuse the plan is the one that met the limits, so that the results are the same to the
+// bit.
+static void note_passed_limits(const Plan *plan, const PipelineOptions *asked) {
+  static const char warning[] = "with --disable reuse, %s takes %lld bytes, which is over %s %lld";
+  Context *cx = plan->graph->cx;
+  const Limits limits = limits_of(asked);
+  const int64_t total = plan_total_bytes(plan);
+  if (plan->arena_bytes > limits.arena)
+    note(cx, warning, "the arena", (long long)plan->arena_bytes, "--max-arena",
+         (long long)limits.arena);
+  if (total > limits.total)
+    note(cx, warning, "the model", (long long)total, "--budget", (long long)limits.total);
+}
+
 Plan *plan_model(Graph *graph, const Options *options) {
   Context *cx = graph->cx;
   const Target *target = target_create(cx, &options->target);
@@ -33,5 +48,6 @@ Plan *plan_model(Graph *graph, const Options *options) {
                                      : pipeline_run(graph, target, &pipeline);
   for (int i = 0; i < report.lapses.count; i++)
     note(cx, "%s: %s", options->tuning, report.lapses.items[i]);
+  if (!context_enabled(cx, "reuse")) note_passed_limits(plan, &pipeline);
   return plan;
 }

@@ -133,6 +133,14 @@ class Planning(Commands):
         self.assertEqual(plans[0].stdout, plans[1].stdout)
         self.assert_works(self.compile(self.model, "--budget", "min").path)
 
+    def test_a_limit_that_is_passed_for_want_of_reuse_is_named(self):
+        apart = "plan", self.model, "--json", "--disable", "reuse"
+        for flag in "--max-arena", "--budget":
+            said = self.refusal("plan", self.model, flag, 1, status=3)
+            smallest = said.split()[-1]
+            self.assertIn(f"over {flag} {smallest}\n", arenac(*apart, flag, smallest).stderr)
+            self.assertEqual(arenac(*apart, flag, "1GiB").stderr, "")
+
     def test_explanations(self):
         self.assertIn("second", arenac("plan", self.model, "--why", "second").stdout)
         self.assertIn("absent", self.refusal("plan", self.model, "--why", "absent"))
