@@ -122,7 +122,7 @@ bool ac_target_start(AcHost *host); // before anything is read or allocated
 bool ac_target_load(AcHost *host, const AcTrialOptions *trials);
 bool ac_target_zero_state(AcHost *host);
 bool ac_target_launch(AcHost *host, arenac_launch *launch); // of the connected run
-bool ac_target_finish(AcHost *host, bool waits);            // whether all work so far has
+bool ac_target_finish(AcHost *host, bool waits);            // false if work is pending or failed
 void ac_target_close(AcHost *host);                         // also after an open that failed
 void *ac_target_allocate(AcHost *host, size_t size, const char *name); // NULL on failure
 void ac_target_free(void *memory);
