@@ -30,13 +30,19 @@ static const Pattern gelu = GELU_OF(erf_curve);
 
 static const Pattern cubic = PRODUCT(GELU_CUBIC, CAPTURE(X), CAPTURE(X), CAPTURE(X));
 static const Pattern quadratic = PRODUCT(GELU_CUBIC, CAPTURE(X), CAPTURE(X));
+static const Pattern multiplied_out =
+    OPTIONAL(MAP(ADD, PRODUCT(SQRT_2_OVER_PI, CAPTURE(X)),
+                 PRODUCT((SQRT_2_OVER_PI * GELU_CUBIC), CAPTURE(X), CAPTURE(X), CAPTURE(X))));
 static const Pattern tanh_curve = LANDMARK(
     MAP(TANH, EITHER(PRODUCT(SQRT_2_OVER_PI, MAP(ADD, CAPTURE(X), USE(cubic))),
-                     PRODUCT(SQRT_2_OVER_PI, MAP(ADD, NUMBER(1), USE(quadratic)), CAPTURE(X)))));
+                     PRODUCT(SQRT_2_OVER_PI, MAP(ADD, NUMBER(1), USE(quadratic)), CAPTURE(X)),
+                     USE(multiplied_out))));
 static const Pattern gelu_tanh = GELU_OF(tanh_curve);
 
 static const Pattern x_plus_3 = MAP(ADD, CAPTURE(X), LANDMARK(NUMBER(3)));
+static const Pattern ramp = MAP(ADD, PRODUCT(1.0 / 6, CAPTURE(X)), NUMBER(0.5));
 static const Pattern hard_swish = EITHER(
+    OPTIONAL(MAP(MUL, CAPTURE(X), OPTIONAL(MAP(CLAMP, USE(ramp), NUMBER(0), NUMBER(1))))),
     MAP(MUL, CAPTURE(X), LANDMARK(MAP(HARD_SIGMOID, CAPTURE(X), NUMBER(1.0 / 6), NUMBER(0.5)))),
     PRODUCT(1.0 / 6,
             EITHER(MAP(CLAMP, USE(x_plus_3), NUMBER(0), NUMBER(6)),
@@ -86,13 +92,22 @@ static void add_product(const Match *match, NearMiss *miss) {
   }
 }
 
+static bool reads_a_number_or_is_exp(const Node *node) {
+  if (!node_descriptor(node)->elementwise) return false;
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    if (value_is_number(node_input(node, slot), NULL)) return true;
+  return node_scalar_op(node) == OP_EXP;
+}
+
 void recognise_activations(Recogniser *recogniser) {
   static const Rule rules[] = {
-      {"sigmoid", "a sigmoid", &sigmoid, rewrite_sigmoid, add_product},
+      {"sigmoid", "a sigmoid", &sigmoid, rewrite_sigmoid, add_product, reads_a_number_or_is_exp},
       {"silu", "a SiLU", &silu, rewrite_silu, add_product},
-      {"gelu", "a GELU", &gelu, rewrite_gelu, add_product},
-      {"gelu", "a GELU in its tanh form", &gelu_tanh, rewrite_gelu_tanh, add_product},
-      {"hardswish", "a hard swish", &hard_swish, rewrite_hard_swish, add_product},
+      {"gelu", "a GELU", &gelu, rewrite_gelu, add_product, reads_a_number_or_is_exp},
+      {"gelu", "a GELU in its tanh form", &gelu_tanh, rewrite_gelu_tanh, add_product,
+       reads_a_number_or_is_exp},
+      {"hardswish", "a hard swish", &hard_swish, rewrite_hard_swish, add_product,
+       reads_a_number_or_is_exp},
   };
   rules_apply(recogniser, rules, COUNT_OF(rules));
 }

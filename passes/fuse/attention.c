@@ -144,6 +144,18 @@ static const char *check_is_attention(const Match *match, const Value *result) {
   return is_likely ? NULL : "other layers";
 }
 
+static const char *check_mixes_heads(const Match *match, const Value *weights) {
+  Shape result = match->root->shape;
+  int64_t heads = result.rank > 2 ? result.dims[result.rank - 3] : 0;
+  return shape_count(weights->shape) == heads * heads ? NULL : "other weights";
+}
+
+#define HEADS_MIXED(expected, x)                                                                   \
+  VARIANT(expected, "a product that mixes the heads",                                              \
+          EITHER(NODE(MATMUL, THROUGH_VIEWS(USE(x)), USE(head_weights)),                           \
+                 NODE(MATMUL, USE(head_weights), THROUGH_VIEWS(USE(x)))))
+#define WITH_ANY_BIAS(product)                                                                     \
+  THROUGH_VIEWS(EITHER(USE(product), OPTIONAL(MAP(ADD, USE(product), CONSTANT))))
 #define REGROUPED(...)                                                                             \
   WHERE(check_matrix_kept, "a reshape of the leading axes", NODE(RESHAPE, __VA_ARGS__))
 #define CONVERTED(...) WHERE(check_float_cast, "a Cast between floats", MAP(CAST, __VA_ARGS__))
@@ -152,7 +164,11 @@ static const Pattern query_key_product =
     LANDMARK(NODE(MATMUL, CAPTURE(Q), WHERE(check_computed, "computed keys", CAPTURE(KEYS))));
 static const Pattern scale_factor = WHERE(check_scale, "a positive scale", ANY_NUMBER);
 static const Pattern fill = WHERE(check_fill, "a mask of -10000 or less", ANY_NUMBER);
-static const Pattern scores; // which is recursive
+static const Pattern scores, weights; // which are recursive
+static const Pattern head_weights =
+    ONLY_IF(check_mixes_heads, "a weight for each two heads", CONSTANT);
+static const Pattern mixed_scores = HEADS_MIXED("only scales and masks before the softmax", scores);
+static const Pattern mixed_weights = HEADS_MIXED("the softmax itself to weigh the values", weights);
 static const Pattern mask_link = WHERE(
     check_other_masks, "one mask, where a Where fills with more than -1e30",
     EITHER(MAP(ADD, USE(scores), ANY), MAP(SUB, USE(scores), ANY),
@@ -160,15 +176,20 @@ static const Pattern mask_link = WHERE(
 static const Pattern any_link = OPTIONAL(EITHER(MAP(MUL, USE(scores), USE(scale_factor)),
                                                 MAP(DIV, USE(scores), USE(scale_factor)),
                                                 USE(mask_link), REGROUPED(USE(scores))));
-static const Pattern scores = CALLED("the product of queries and keys",
-                                     EACH(LINK, EITHER(USE(query_key_product), USE(any_link))));
+static const Pattern scores =
+    CALLED("the product of queries and keys",
+           EACH(LINK, EITHER(USE(query_key_product), USE(any_link), WITH_ANY_BIAS(mixed_scores))));
 static const Pattern softmax_node =
     AS(SOFTMAX, LANDMARK(NODE(SOFTMAX, EITHER(USE(scores), OPTIONAL(CONVERTED(USE(scores)))))));
 static const Pattern softmax = WHERE(check_last_axis, "a softmax over the keys", USE(softmax_node));
+static const Pattern wider_softmax = OPTIONAL(NODE(SOFTMAX, OPTIONAL(NODE(CONCAT, USE(scores)))));
 static const Pattern weights =
     EITHER(USE(softmax), OPTIONAL(REGROUPED(USE(weights))), OPTIONAL(CONVERTED(USE(weights))),
            OPTIONAL(AS(GUARDED, MAP(SELECT, MAP(IS_NAN, AS(WEIGHTS, USE(weights))), NUMBER(0),
-                                    CAPTURE(WEIGHTS)))));
+                                    CAPTURE(WEIGHTS)))),
+           WITH_ANY_BIAS(mixed_weights),
+           VARIANT("a softmax over the keys alone", "part of one over further columns",
+                   NODE(SLICE, USE(wider_softmax))));
 static const Pattern weighted_values =
     CALLED("MatMul with the values",
            NODE(MATMUL, USE(weights), WHERE(check_computed, "computed values", CAPTURE(V))));
@@ -369,7 +390,6 @@ static double causal_threshold(const Values *links, int at) {
 // Follows the links outwards from the product, as the model applies them.
 static void apply_links(Masking *masking, const Values *links) {
   Builder *b = masking->b;
-
   for (int i = links->count - 2; i >= 0; i--) {
     const Node *link = links->items[i]->producer;
     Shape lead = leading(links->items[i]->shape);
@@ -414,7 +434,13 @@ static Value *rewrite_attention(Builder *b, Match *match) {
   return build_reshape(b, result, match->root->shape);
 }
 
+static bool is_softmax_or_product_of_activations(const Node *node) {
+  if (node->primitive != PRIM_MATMUL) return node->primitive == PRIM_SOFTMAX;
+  return !is_weight(node_input(node, 0), 0) && !is_weight(node_input(node, 1), 0);
+}
+
 void recognise_attention(Recogniser *recogniser) {
-  static const Rule rule = {"attention", "attention", &attention, rewrite_attention};
+  static const Rule rule = {"attention", "attention", &attention, rewrite_attention,
+                            .is_sign = is_softmax_or_product_of_activations};
   rules_apply(recogniser, &rule, 1);
 }

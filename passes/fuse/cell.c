@@ -220,13 +220,17 @@ static Reason lacks_reset(const Reader *reader, const Sum *sum) {
   Context *cx = reader->graph->cx;
   Match reset = match_new(reader->graph, reader->match->rule);
   reset.quiet = true;
+  Reason absence = reason_expected(cx, reader->cell->gate_nodes[GRU_CANDIDATE],
+                                   "a reset gate in the candidate state", "none");
   for (int i = 0; i < sum->count; i++) {
     Value *value = sum->items[i].input.base;
     if (value != reader->cell->state.input.base &&
         match_nearly(&reset, &reset_product, value, match_get(reader->match, FIRST_FUNCTION),
                      EVIDENCE_OF_THE_BLEND) &&
-        reset.progress.differences == 1)
-      return reason_of(&reset);
+        reset.progress.differences == 1) {
+      if (match_get(&reset, GATE + GRU_RESET)) return reason_of(&reset);
+      absence = reason_of(&reset);
+    }
   }
   for (int i = 0; i < sum->count; i++) {
     Value *value = sum->items[i].input.base;
@@ -237,8 +241,7 @@ static Reason lacks_reset(const Reader *reader, const Sum *sum) {
         return reason_expected(cx, value->producer, "a sum with the reset gate's product in it",
                                describe_value(cx, value));
   }
-  return reason_expected(cx, reader->cell->gate_nodes[GRU_CANDIDATE],
-                         "a reset gate in the candidate state", "none");
+  return absence;
 }
 
 // Cells
@@ -386,6 +389,8 @@ Reason cell_lacks_state(Context *cx, const UnrolledCell *cell) {
   const Node *product = cell->h->producer;
   for (int i = 0; i < cell->nodes.count; i++)
     if (cell->nodes.items[i]->primitive == PRIM_MATMUL) product = cell->nodes.items[i];
+  if (!cell->c)
+    return reason_expected(cx, product, "a product of weights with the old state", "none");
   return reason_expected(cx, product, "a product of weights with a tensor as wide as the state",
-                         cell->inputs.count ? "only products with others" : "none");
+                         cell->inputs.count ? "only other widths, as a projection leaves" : "none");
 }

@@ -240,8 +240,19 @@ static void add_gate_arguments(const Match *match, NearMiss *miss) {
                                     origins_text(cx, origins_of(cx, norms)));
 }
 
+// A gate at work. Its function, a norm, a stray node and `1 - z` may lie between it and its
+// weights.
+static bool multiplies_by_a_gate(const Node *node) {
+  enum { MOST_BETWEEN = 4, EXTRA_HOPS = 2 };
+  if (node_scalar_op(node) != OP_MUL) return false;
+  return adds_a_product(node_input(node, 0), MOST_BETWEEN, -EXTRA_HOPS) ||
+         adds_a_product(node_input(node, 1), MOST_BETWEEN, -EXTRA_HOPS);
+}
+
 const Rule *cell_rule(Cell kind) {
-  static const Rule lstm_rule = {"lstm", "an LSTM cell", &lstm, NULL, add_gate_arguments};
-  static const Rule gru_rule = {"gru", "a GRU cell", &gru, NULL, add_gate_arguments};
+  static const Rule lstm_rule = {"lstm", "an LSTM cell",     &lstm,
+                                 NULL,   add_gate_arguments, multiplies_by_a_gate};
+  static const Rule gru_rule = {"gru", "a GRU cell",       &gru,
+                                NULL,  add_gate_arguments, multiplies_by_a_gate};
   return kind == CELL_LSTM ? &lstm_rule : &gru_rule;
 }

@@ -217,12 +217,20 @@ static bool group_grow(Group *group, Node *root, bool is_cautious) {
   return !load_is_worse(&after, &before);
 }
 
-static void explain_frontier(const Group *group) {
+// The cost of another rule's miss already has the steps between its own nodes.
+static bool lie_in_one_miss(const Table *missed, const Node *a, const Node *b) {
+  const Remark *miss = table_get(missed, node_name(a));
+  return miss && miss == table_get(missed, node_name(b));
+}
+
+static void explain_frontier(const Group *group, const Table *missed) {
   for (int i = 1; i < group->count; i++) {
     const Path *path;
     const Operand *operand = &group->operands[i];
     Node *map = is_input(operand) ? map_behind(group, operand, &path) : NULL;
-    if (!map || !strcmp(node_name(map), node_name(group->root))) continue;
+    if (!map || !strcmp(node_name(map), node_name(group->root)) ||
+        lie_in_one_miss(missed, map, group->root))
+      continue;
     const char *lead = pool_format(group->graph->cx, "%s not joined to %s", node_name(map),
                                    node_name(group->root));
     Reason reason = reason_because(map, objection(group, i, map, path));
@@ -323,9 +331,9 @@ static bool group_is_worth_building(const Group *group) {
 
 // A group may widen before it narrows again, as the gates of one product do, so it first grows
 // freely.
-static void fuse_into(Group *group, Node *root) {
+static void fuse_into(Group *group, Node *root, const Table *missed) {
   if (!group_grow(group, root, false)) group_grow(group, root, true);
-  explain_frontier(group);
+  explain_frontier(group, missed);
   if (group_is_worth_building(group)) group_replace(group);
 }
 
@@ -333,11 +341,12 @@ static void fuse_all(Graph *graph) {
   int first_remark = graph->remarks.count;
   Group *group = NEW(graph->cx, Group);
   group->graph = graph;
+  const Table missed = missed_origins(graph);
   Nodes nodes = graph_nodes(graph);
   for (int i = nodes.count - 1; i >= 0; i--) {
     Node *node = nodes.items[i];
     if (node->parent && node_descriptor(node)->has_expression && node->inputs.count <= MAX_INPUTS)
-      fuse_into(group, node);
+      fuse_into(group, node, &missed);
   }
   remarks_reverse(graph, first_remark);
 }

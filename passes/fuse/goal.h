@@ -60,6 +60,7 @@ int near_makers(const Match *match, const Value *value, Maker out[2]);
 
 // Adds a difference, unless the search allows no more. Backtracking takes it away.
 bool near_admit(Match *match, Difference difference, bool by_heavy_node);
+bool near_admit_variant(Match *match, const Goal *goal);
 // Admits the difference, and goes on with `next`.
 bool near_excuse(Match *match, Difference difference, const Goal *next);
 bool near_insertion(Match *match, const Goal *goal);

@@ -280,6 +280,8 @@ static bool solve_wrapper(Match *match, const Goal *goal) {
       if (solve(match, &inner)) return true;
     return false;
   case PATTERN_EXACT: return !match->near && solve(match, &inner);
+  case PATTERN_VARIANT:
+    return match->near && near_admit_variant(match, goal) && solve(match, &inner);
   case PATTERN_VIEWS: return solve_through_views(match, &inner);
   case PATTERN_CAPTURE:
   case PATTERN_COLLECT: return solve_capture(match, goal, &inner);

@@ -48,7 +48,6 @@ static int compare_merit(const void *a, const void *b) {
 
 typedef struct {
   bool is_explained;
-
   const NearMiss *reported; // whose root this is
 } Claim;
 

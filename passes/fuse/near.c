@@ -7,6 +7,7 @@
 //   an inserted node    one of its inputs is offered to the same pattern
 //   a removed node      the value is offered to one of the pattern's operands
 //   a detail            a wrong number, or a guard's objection, is let pass
+//   a variant           one that the pattern itself spells out is matched, and is no mistake
 //
 // An operand of the pattern that is left with nothing is dropped. The search visits every reading
 // with one mistake, or failing that with two, and keeps the best.
@@ -168,6 +169,22 @@ bool near_admit(Match *match, Difference difference, bool by_heavy_node) {
   return true;
 }
 
+bool near_admit_variant(Match *match, const Goal *goal) {
+  Progress *progress = &match->progress;
+  const Pattern *variant = goal->pattern;
+  const Node *node = local_producer(match, goal->value);
+  if (!node || progress->differences == MAX_DIFFERENCES) return false;
+  // Without the nodes around it, it is a computation in its own right, such as a variance.
+  for (int i = 0; i < progress->differences; i++)
+    if (match->differences[i].kind >= DIFFERS_BY_CHANGE) return false;
+  progress->doubt += progress->differences ? FURTHER_DOUBT : LIGHT_DOUBT;
+  match->differences[progress->differences++] =
+      (Difference){DIFFERS_IN_DETAIL,         node,
+                   .value = goal->value,      .pattern = variant,
+                   .expected = variant->text, .found = variant->found};
+  return true;
+}
+
 bool near_excuse(Match *match, Difference difference, const Goal *next) {
   return near_admit(match, difference, false) && solve(match, next);
 }
@@ -244,8 +261,9 @@ static int count_lost(const Match *match) {
     lost += difference->kind >= DIFFERS_BY_CHANGE ||
             (difference->kind == DIFFERS_BY_INSERTION &&
              nodes_share_origin(difference->node, difference->value->producer));
+    // And a view is more likely the neighbour of a node that is gone than a stand-in for it.
+    lost += difference->kind == DIFFERS_BY_CHANGE && node_descriptor(difference->node)->view;
   }
-
   return lost;
 }
 

@@ -59,17 +59,42 @@ static const char *check_widening(const Match *match, const Value *cast) {
   EITHER(MAP(RECIPROCAL, MAP(SQRT, USE(square))), MAP(DIV, NUMBER(1), MAP(SQRT, USE(square))),     \
          MAP(POW, USE(square), NUMBER(-0.5)))
 
-// (x - mean) / sqrt(variance + epsilon)
+#define ROOT_OF(square) THROUGH_VIEWS(OPTIONAL(MAP(SQRT, OPTIONAL(USE(square)))))
+#define PLUS_EPSILON(root)                                                                         \
+  VARIANT("the epsilon under the root", "it added to the root", MAP(ADD, root, ANY_NUMBER))
+#define IN_PLACE_OF_A_ROOT(mean)                                                                   \
+  VARIANT("the root of a mean square", "a mean of absolute values",                                \
+          MAP(ADD, OPTIONAL(USE(mean)), ANY_NUMBER))
 
 static const Pattern input = CAPTURE(X);
 DEFINE_MEAN(mean_input, input);
+static const Pattern square = LANDMARK(PRODUCT(1, CAPTURE(X), CAPTURE(X)));
+DEFINE_MEAN(mean_square, square);
+
+// (x - mean) / sqrt(variance + epsilon)
+
 static const Pattern mean = AS(MEAN, USE(mean_input));
 static const Pattern centered = MAP(SUB, CAPTURE(X), USE(mean));
 static const Pattern deviation = AS(DEVIATION, LANDMARK(USE(centered)));
 static const Pattern squared_deviation = PRODUCT(1, USE(deviation), USE(deviation));
 DEFINE_MEAN(mean_squared_deviation, squared_deviation);
+static const Pattern sum_again =
+    OPTIONAL(MAP(MUL, THROUGH_VIEWS(USE(mean_squared_deviation)), ANY_NUMBER));
+static const Pattern unbiased_variance =
+    VARIANT("the mean of the squared deviations", "it rescaled, as an unbiased variance is",
+            MAP(DIV, USE(sum_again), ANY_NUMBER));
+static const Pattern squared_mean = PRODUCT(1, USE(mean), USE(mean));
+static const Pattern spread =
+    EITHER(USE(mean_squared_deviation), THROUGH_VIEWS(USE(unbiased_variance)),
+           VARIANT("the mean of the squared deviations", "the mean square less the squared mean",
+                   MAP(SUB, OPTIONAL(USE(mean_square)), USE(squared_mean))));
 static const Pattern variance =
-    CALLED("Add of an epsilon", MAP(ADD, USE(mean_squared_deviation), AS(EPSILON, ANY_NUMBER)));
+    CALLED("Add of an epsilon", MAP(ADD, USE(spread), AS(EPSILON, ANY_NUMBER)));
+static const Pattern distance = OPTIONAL(MAP(ABS, USE(deviation)));
+DEFINE_MEAN(mean_distance, distance);
+static const Pattern standard_deviation =
+    EITHER(LANDMARK(MAP(SQRT, USE(variance))), PLUS_EPSILON(ROOT_OF(spread)),
+           IN_PLACE_OF_A_ROOT(mean_distance));
 static const Pattern inverse_deviation = INVERSE_ROOT(variance);
 
 static const char *check_shape_kept(const Match *match, const Value *value) {
@@ -77,7 +102,7 @@ static const char *check_shape_kept(const Match *match, const Value *value) {
 }
 
 static const Pattern layer_norm =
-    EITHER(MAP(DIV, AS(DEVIATION, USE(centered)), LANDMARK(MAP(SQRT, USE(variance)))),
+    EITHER(MAP(DIV, AS(DEVIATION, USE(centered)), USE(standard_deviation)),
            MAP(MUL, USE(inverse_deviation), USE(deviation)));
 
 // TensorFlow's: x * gain + (shift - mean * gain), where gain = scale / sqrt(variance + epsilon).
@@ -88,13 +113,17 @@ static const Pattern distributed_layer_norm =
               MAP(MUL, USE(gain), CAPTURE(X))));
 
 // x / sqrt(mean(x * x) + epsilon)
-static const Pattern square = LANDMARK(PRODUCT(1, CAPTURE(X), CAPTURE(X)));
-DEFINE_MEAN(mean_square, square);
 static const Pattern power =
     CALLED("Add of an epsilon", MAP(ADD, USE(mean_square), AS(EPSILON, ANY_NUMBER)));
 static const Pattern inverse_rms = INVERSE_ROOT(power);
+static const Pattern scaled_length = OPTIONAL(MAP(MUL, ROOT_OF(mean_square_sum), ANY_NUMBER));
+static const Pattern magnitude = OPTIONAL(MAP(ABS, CAPTURE(X)));
+DEFINE_MEAN(mean_magnitude, magnitude);
+static const Pattern rms =
+    EITHER(MAP(SQRT, USE(power)), PLUS_EPSILON(ROOT_OF(mean_square)),
+           PLUS_EPSILON(USE(scaled_length)), IN_PLACE_OF_A_ROOT(mean_magnitude));
 static const Pattern rms_norm =
-    EITHER(MAP(DIV, CAPTURE(X), MAP(SQRT, USE(power))), MAP(MUL, USE(inverse_rms), CAPTURE(X)));
+    EITHER(MAP(DIV, CAPTURE(X), USE(rms)), MAP(MUL, USE(inverse_rms), CAPTURE(X)));
 
 // A layer norm that goes wrong before its variance leaves a sound RMS norm, which is fused.
 static const char *check_rms_norm(const Match *match, const Value *value) {
@@ -158,13 +187,21 @@ static Value *rewrite_softmax(Builder *b, Match *match) {
   return build_softmax(b, match_get(match, X), first_reduced_axis(match), false);
 }
 
+static bool is_reduction_or_root(const Node *node) {
+  ScalarOp op = node_scalar_op(node);
+  return node->primitive == PRIM_REDUCE || op == OP_SQRT || op == OP_POW;
+}
+
+static bool is_reduction(const Node *node) { return node->primitive == PRIM_REDUCE; }
+
 void recognise_norms(Recogniser *recogniser) {
   static const Rule rules[] = {
-      {"layernorm", "a layer norm", &layer_norm, rewrite_norm},
-      {"layernorm", "a layer norm", &distributed_layer_norm, rewrite_norm},
+      {"layernorm", "a layer norm", &layer_norm, rewrite_norm, .is_sign = is_reduction_or_root},
+      {"layernorm", "a layer norm", &distributed_layer_norm, rewrite_norm,
+       .is_sign = is_reduction_or_root},
       {"layernorm", "a layer norm", &centered_rms_norm},
-      {"rmsnorm", "an RMS norm", &rms_norm, rewrite_norm},
-      {"softmax", "a softmax", &softmax, rewrite_softmax},
+      {"rmsnorm", "an RMS norm", &rms_norm, rewrite_norm, .is_sign = is_reduction_or_root},
+      {"softmax", "a softmax", &softmax, rewrite_softmax, .is_sign = is_reduction},
   };
   rules_apply(recogniser, rules, COUNT_OF(rules));
 }

@@ -27,6 +27,7 @@ typedef enum {
   PATTERN_PRODUCT,
   PATTERN_EITHER,
   PATTERN_EXACT,
+  PATTERN_VARIANT,
   PATTERN_VIEWS,
   PATTERN_USE,
   PATTERN_CAPTURE,
@@ -45,7 +46,7 @@ typedef struct Pattern {
   Primitive primitive;
   int capture;
   double number;
-  const char *text;
+  const char *text, *found;
   Guard *guard;
   Passage *passage;
   const struct Pattern *operands; // up to a PATTERN_END
@@ -81,6 +82,10 @@ typedef struct Pattern {
 #define EITHER(...) {PATTERN_EITHER, OPERANDS(__VA_ARGS__)}
 // An alternative so short or so common that nothing should count as nearly it.
 #define EXACTLY(...) {PATTERN_EXACT, OPERANDS(__VA_ARGS__)}
+// An alternative that never matches: a common departure from the pattern, of several nodes, which a
+// near miss tells as one difference in these words. Its inner nodes should be OPTIONAL.
+#define VARIANT(expected, instead, ...) \
+  {PATTERN_VARIANT, .text = (expected), .found = (instead), OPERANDS(OPTIONAL(__VA_ARGS__))}
 #define THROUGH_VIEWS(...) {PATTERN_VIEWS, OPERANDS(__VA_ARGS__)}
 // A named pattern, which may be the one being defined.
 #define USE(pattern) {PATTERN_USE, .operands = &(pattern)}

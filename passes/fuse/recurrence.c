@@ -187,7 +187,33 @@ static Reason hides_state(Context *cx, const UnrolledCell *next, const UnrolledC
     if (input != before->h && value_soon_reaches(cx, input, before->h))
       return comes_between(cx, input->producer);
   }
-  return cell_stray_term(cx, next, before->h);
+  Reason stray = cell_stray_term(cx, next, before->h);
+  if (stray.node) return stray;
+  const char *found = "none";
+  for (int i = 0; i < next->inputs.count; i++) {
+    const Value *input = next->inputs.items[i].input.base;
+    if (input == before->c) found = "one with the cell state";
+    if (input == before->h) found = "one with another view of it";
+  }
+  return reason_expected(cx, next->h->producer, "a product of weights with the old hidden state",
+                         found);
+}
+
+// Finds the cell that takes `state` only once some nodes have changed it, as zoneout's two do.
+static void note_changed_state(Scan *scan, const UnrolledCell *cell, const Value *state, int hops) {
+  enum { MOST_HOPS = 3, MOST_READERS = 8 };
+  Context *cx = scan->graph->cx;
+  if (hops == MOST_HOPS || (hops && state->use_count > MOST_READERS)) return;
+  FOR_EACH_USE (use, state) {
+    const Node *later = follower_of(scan, use->node);
+    bool goes_on =
+        !later && node_descriptor(use->node)->elementwise && !nodes_have(cell->nodes, use->node);
+    if ((!later && !goes_on) || !passes_state_on(cx, use->node, state)) continue;
+    if (later)
+      note_unjoined(scan, later, cell, comes_between(cx, use->node));
+    else
+      note_changed_state(scan, cell, node_output(use->node, 0), hops + 1);
+  }
 }
 
 // The cell that takes both of this one's states, or NULL.
@@ -196,11 +222,13 @@ static UnrolledCell *read_follower(Scan *scan, const UnrolledCell *cell) {
   Value *state = cell->c ? cell->c : cell->h;
   Node *root = follower_of(scan, state->producer);
   if (!root) {
-    FOR_EACH_USE (use, state) {
-      const Node *later = cell->previous ? follower_of(scan, use->node) : NULL;
-      if (later && passes_state_on(cx, use->node, state))
-        note_unjoined(scan, later, cell, comes_between(cx, use->node));
-    }
+    if (!cell->previous) return NULL;
+    const Node *crossed = follower_of(scan, cell->h->producer);
+    if (crossed)
+      note_unjoined(scan, crossed, cell,
+                    reason_expected(cx, crossed, "its forget gate to multiply the old cell state",
+                                    "the hidden state in its place"));
+    note_changed_state(scan, cell, state, 0);
     return NULL;
   }
   Match match;

@@ -121,12 +121,32 @@ void rules_apply(Recogniser *recogniser, const Rule *rules, int count) {
   }
 }
 
+// By node id: above zero if one of the rule's signs is the node, or lies a little way before it.
+static const uint8_t *spread_signs(Graph *graph, Nodes nodes, const Rule *rule) {
+  enum { REACH = 8 };
+  uint8_t *reach = NEW_ARRAY(graph->cx, uint8_t, graph->node_count);
+  for (int i = 0; i < nodes.count; i++) {
+    const Node *node = nodes.items[i];
+    uint8_t *own = &reach[node->id];
+    if (!rule->is_sign || rule->is_sign(node)) *own = REACH;
+    for (int slot = 0; *own < REACH && slot < node->inputs.count; slot++) {
+      const Value *input = node_input(node, slot);
+      if (input && input->producer) *own = (uint8_t)max_i64(*own, reach[input->producer->id] - 1);
+    }
+  }
+  return reach;
+}
+
 void rules_report_near_misses(Recogniser *recogniser) {
   Graph *graph = recogniser->graph;
   Match match = match_new(graph, NULL);
   Nodes nodes = graph_nodes(graph);
+  const uint8_t **signs = NEW_ARRAY(graph->cx, const uint8_t *, recogniser->rules.count);
+  for (int j = 0; j < recogniser->rules.count; j++)
+    signs[j] = spread_signs(graph, nodes, recogniser->rules.items[j]);
   for (int i = 0; i < nodes.count; i++)
     for (int j = 0; j < recogniser->rules.count && could_be_a_root(nodes.items[i]); j++) {
+      if (!signs[j][nodes.items[i]->id]) continue;
       const Rule *rule = recogniser->rules.items[j];
       match.rule = rule->name;
       if (!match_nearly(&match, rule->pattern, node_output(nodes.items[i], 0), NULL, 0)) continue;

@@ -14,6 +14,9 @@ typedef struct {
   Value *(*rewrite)(Builder *b, Match *match);
   // Adds to a near miss what the rule would have taken in besides the pattern. May be NULL.
   void (*surroundings)(const Match *match, NearMiss *miss);
+  // Every near miss has such a node a little way before its root, so the search, which is dear,
+  // keeps to where there is one. NULL searches everywhere.
+  bool (*is_sign)(const Node *node);
 } Rule;
 
 // One round of recognition. Near misses are looked for at its end, among what no rule has taken.

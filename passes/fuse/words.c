@@ -132,6 +132,8 @@ static Reason reason_for(const Match *near_miss, const Difference *difference) {
   if (pattern->kind == PATTERN_PASSAGE && pattern->guard) found = pattern->guard(near_miss, value);
   if (!found && difference->kind == DIFFERS_IN_DETAIL && !value->constant)
     found = value_name(value);
+  if (!found && value->constant && !value_is_number(value, NULL))
+    found = pool_format(cx, "a constant of %s", shape_text(cx, value->shape));
   if (!found) found = describe_value(cx, value);
   if (!strcmp(found, expected)) found = "one in another form";
   return reason_expected(cx, difference->node, expected, found);

@@ -33,6 +33,8 @@ static Value *gelu_curve(Model *m, Value *x, const Variant *v) {
   case 2: return unary(m, OP_TANH, times(m, add(m, x, times(m, power(m, x, 3), cubic)), slope));
   case 3:
     return unary(m, OP_TANH, times(m, add(m, x, mul(m, mul(m, times(m, x, cubic), x), x)), slope));
+  case 4:
+    return unary(m, OP_TANH, add(m, times(m, x, slope), times(m, power(m, x, 3), slope * cubic)));
   default:
     return unary(m, OP_TANH, mul(m, times(m, x, slope), plus(m, mul(m, times(m, x, cubic), x), 1)));
   }
@@ -51,7 +53,7 @@ static void gelu(Model *m, const void *variant) {
 }
 
 Test(gelu, every_curve_in_every_grouping) {
-  for (int form = 0; form < 20; form++) {
+  for (int form = 0; form < 24; form++) {
     Graph *graph = expect_fused(gelu, (Variant){form}, "gelu");
     cr_expect_eq(node_scalar_op(find_node(graph, PRIM_MAP)), form < 8 ? OP_GELU : OP_GELU_TANH);
   }
@@ -76,6 +78,9 @@ static void swish(Model *m, const void *variant) {
     gate = ternary(m, OP_HARD_SIGMOID, x, number(m, 1.0 / 6 + v->error), number(m, 0.5));
     break;
   case 5: gate = over(m, ternary(m, OP_CLAMP, plus(m, x, 3), zero, six), 6); break;
+  case 6:
+    gate = ternary(m, OP_CLAMP, plus(m, over(m, x, 6 + v->error), 0.5), zero, number(m, 1));
+    break;
   default: gate = over(m, binary(m, OP_MIN, binary(m, OP_MAX, plus(m, x, 3), zero), six), 6); break;
   }
   if (v->leaks) output(m, gate);
@@ -83,7 +88,7 @@ static void swish(Model *m, const void *variant) {
 }
 
 Test(swish, soft_and_hard) {
-  for (int form = 0; form < 7; form++)
+  for (int form = 0; form < 8; form++)
     expect_fused(swish, (Variant){form}, form < 4 ? "silu" : "hardswish");
 }
 
@@ -92,6 +97,7 @@ Test(swish, near_misses) {
   expect_missed(swish, (Variant){2, 1}, "sigmoid", "expected a numerator of 1, found 2");
   expect_missed(swish, (Variant){4, 0.2 - 1.0 / 6}, "hardswish", "expected 0.166667, found 0.2");
   expect_missed(swish, (Variant){5, 1}, "hardswish", "expected 6, found 7");
+  expect_missed(swish, (Variant){6, -1}, "hardswish", "a factor of 0.166667, found 0.2");
 }
 
 enum { DIVIDED, RECIPROCAL, POWER, TWO_AXES, DISTRIBUTED, MIDDLE_AXIS, MIXED_AXES, UNBIASED };

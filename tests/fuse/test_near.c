@@ -42,6 +42,7 @@ static Value *layer_norm(Model *m, Value *x, const char *name) {
 // Cells
 
 enum { CLAMPED = 1, STATE_NORM = 2, GATE_NORM = 4, ODD_GATES = 8, ONE_CLIP = 16, PROJECTED = 32 };
+enum { ZONEOUT = 64, GATES_READ_C = 128, CROSSED = 256, NO_OUTPUT_GATE = 512 };
 
 static Value *clipped(Model *m, Value *x) {
   m->next_name = "clamp";
@@ -57,21 +58,32 @@ static void bent_cells(Model *m, const void *variant) {
   for (int tick = 0; tick < TICKS; tick++) {
     m->next_name = "input_product";
     Value *all = matmul(m, model_input(m, SHAPE(BATCH, INPUTS)), w), *gates[4];
-    all = add(m, all, matmul(m, h, r));
+    all = add(m, all, matmul(m, bends & GATES_READ_C ? c : h, r));
     if (bends & GATE_NORM) all = layer_norm(m, all, "gate_norm");
     for (int gate = 0; gate < 4; gate++) {
       Value *sum = narrow(m, all, 1, gate * HIDDEN, HIDDEN);
       if (bends & ONE_CLIP && gate == 1) sum = clipped(m, sum);
       gates[gate] = unary(m, gate == 3 ? OP_TANH : bends & ODD_GATES ? OP_GELU : OP_SIGMOID, sum);
     }
-    Value *kept = mul(m, gates[1], c), *fresh = mul(m, gates[0], gates[3]);
+    Value *old = c, *kept = mul(m, gates[1], c), *fresh = mul(m, gates[0], gates[3]);
     m->next_name = "update";
     c = add(m, kept, fresh);
     if (bends & CLAMPED) c = clipped(m, c);
     Value *shown = bends & STATE_NORM ? layer_norm(m, c, "state_norm") : c;
     m->next_name = "squash";
-    h = mul(m, gates[2], unary(m, OP_TANH, shown));
+    h = unary(m, OP_TANH, shown);
+    if (bends & NO_OUTPUT_GATE)
+      output(m, reshape(m, h, SHAPE(1, BATCH, HIDDEN)));
+    else
+      h = mul(m, gates[2], h);
+    if (bends & GATES_READ_C) output(m, h);
     if (bends & PROJECTED) h = matmul(m, h, projection);
+    if (bends & ZONEOUT) {
+      old = times(m, old, 0.1), c = times(m, c, 0.9);
+      m->next_name = "zoneout";
+      c = add(m, old, c);
+    }
+    if (bends & CROSSED) old = c, c = h, h = old;
   }
   output(m, h);
   output(m, c);
@@ -126,6 +138,42 @@ Test(near, what_onnx_cells_cannot_do) {
   expect_bent(PROJECTED, "expected a product of weights with a tensor as wide as the state");
 }
 
+Test(near, a_view_is_not_blamed_for_the_node_before_it) {
+  expect_bent(NO_OUTPUT_GATE, "at squash: expected Mul of the output gate");
+}
+
+static void expect_unjoined(int bends, const char *text) {
+  Graph *graph = FUSE(bent_cells, &bends, .tolerance = 1e-4);
+  cr_expect_eq(fusions(graph, "lstm"), TICKS);
+  expect_misses(graph, TICKS - 1, text);
+}
+
+Test(near, cells_that_stay_apart_say_why) {
+  expect_unjoined(ZONEOUT, "for zoneout: expected the state to pass from cell to cell as it is");
+  expect_unjoined(GATES_READ_C, "the old hidden state, found one with the cell state");
+  expect_unjoined(CROSSED, "the old cell state, found the hidden state in its place");
+}
+
+static void gru_with_a_normed_candidate(Model *m, const void *variant) {
+  (void)variant;
+  Value *x = model_input(m, SHAPE(BATCH, HIDDEN)), *h = model_input(m, SHAPE(BATCH, HIDDEN));
+  Value *gates[2];
+  for (int i = 0; i < 2; i++) {
+    Value *from_input = dense(m, x);
+    gates[i] = sigmoid(m, add(m, from_input, dense(m, h)));
+  }
+  Value *sum = mul(m, gates[0], dense(m, h));
+  sum = add(m, sum, dense(m, x));
+  Value *candidate = unary(m, OP_TANH, layer_norm(m, sum, "norm"));
+  Value *fresh = mul(m, one_minus(m, gates[1]), candidate);
+  output(m, add(m, fresh, mul(m, gates[1], h)));
+}
+
+Test(near, a_reset_gate_behind_a_norm_is_not_called_missing) {
+  expect_misses(FUSE(gru_with_a_normed_candidate, NULL, .tolerance = 1e-4), 1,
+                "at norm: expected a sum with the reset gate's product in it, found LayerNorm");
+}
+
 // Smaller patterns
 
 static void quick_gelu(Model *m, const void *variant) {
@@ -159,6 +207,75 @@ Test(near, attention_stores_its_scores) {
   cr_expect_eq(miss->cost.bytes, 3 * 2 * 5 * 5 * sizeof(float));
 }
 
+static Value *mix_heads(Model *m, Value *x, const char *name) {
+  x = transpose(m, x, SHAPE(0, 2, 3, 1));
+  Value *weights = weight(m, SHAPE(3, 3));
+  m->next_name = name;
+  return transpose(m, matmul(m, x, weights), SHAPE(0, 3, 1, 2));
+}
+
+static void talking_heads(Model *m, const void *variant) {
+  Shape shape = SHAPE(2, 3, 4, 4);
+  Value *q = model_input(m, shape), *k = model_input(m, shape), *v = model_input(m, shape);
+  Value *x = matmul(m, q, k);
+  x = variant ? concat(m, VALUES(x, weight(m, SHAPE(2, 3, 4, 1))), 3) : mix_heads(m, x, "before");
+  x = named(m, build_softmax(op(m, "Softmax"), x, 3, false));
+  output(m, matmul(m, variant ? narrow(m, x, 3, 0, 4) : mix_heads(m, x, "after"), v));
+}
+
+Test(near, variants_of_attention) {
+  const Remark *miss = expect_misses(FUSE(talking_heads, NULL), 1, "no match at after");
+  cr_expect_str_eq(miss->found, "a product that mixes the heads");
+  cr_expect(strstr(miss->text, "; and at before"), "%s", miss->text);
+  expect_misses(FUSE(talking_heads, "a sink"), 1, "found part of one over further columns");
+}
+
+static Value *mean(Model *m, Value *x) {
+  return named(m, build_mean(op(m, "ReduceMean"), x, axis_bit(x->shape.rank - 1)));
+}
+
+enum { CENTERED = 1, UNBIASED = 2, OUTSIDE = 4, ABSOLUTE = 8, ONE_PASS = 16, UNDIVIDED = 32 };
+
+static void bent_norm(Model *m, const void *variant) {
+  int bends = *(const int *)variant;
+  Value *x = model_input(m, SHAPE(3, 8)), *center = bends & CENTERED ? mean(m, x) : NULL;
+  Value *deviation = center ? sub(m, x, center) : x, *term = bends & ONE_PASS ? x : deviation;
+  Value *spread = mean(m, bends & ABSOLUTE ? unary(m, OP_ABS, term) : mul(m, term, term));
+  if (bends & ONE_PASS) spread = sub(m, spread, mul(m, center, center));
+  if (bends & UNBIASED) spread = over(m, times(m, spread, 8), 7);
+  if (bends & OUTSIDE) spread = unary(m, OP_SQRT, spread);
+  spread = plus(m, spread, 1e-5);
+  if (!(bends & (OUTSIDE | ABSOLUTE))) spread = unary(m, OP_SQRT, spread);
+  output(m, bends & UNDIVIDED ? spread : binary(m, OP_DIV, deviation, spread));
+}
+
+Test(near, variants_of_norms) {
+  static const struct {
+    int bends;
+    const char *text;
+  } cases[] = {
+      {CENTERED | UNBIASED, "found it rescaled, as an unbiased variance is"},
+      {CENTERED | UNBIASED | OUTSIDE, "found it added to the root; and at Div"},
+      {CENTERED | ONE_PASS, "found the mean square less the squared mean"},
+      {CENTERED | ABSOLUTE, "found a mean of absolute values"},
+      {OUTSIDE, "expected the epsilon under the root"},
+      {ABSOLUTE, "found a mean of absolute values"},
+  };
+  for (int i = 0; i < COUNT_OF(cases); i++) {
+    const Remark *miss = expect_misses(FUSE(bent_norm, &cases[i].bends), 1, cases[i].text);
+    cr_expect_str_eq(miss->rule, cases[i].bends & CENTERED ? "layernorm" : "rmsnorm");
+  }
+  const Remark *first = NULL;
+  cr_expect_eq(count_misses(FUSE(bent_norm, &(int){CENTERED | UNBIASED | UNDIVIDED}), &first), 0);
+}
+
+Test(near, a_step_is_charged_to_one_miss) {
+  Graph *graph = FUSE(bent_norm, &(int){CENTERED | OUTSIDE});
+  int steps = 0;
+  for (int i = 0; i < graph->remarks.count; i++) steps += graph->remarks.items[i]->cost.steps;
+  cr_expect_eq(steps, count_steps(graph) - 1);
+}
+
 static void before_a_norm(Model *m, const void *variant) {
   Value *x = model_input(m, SHAPE(1, 2, 3, 3));
   if (variant) {
@@ -180,10 +297,6 @@ Test(near, a_batch_norm_blames_the_node_that_is_no_scale_or_shift) {
 }
 
 // Ordinary graphs
-
-static Value *mean(Model *m, Value *x) {
-  return named(m, build_mean(op(m, "ReduceMean"), x, axis_bit(x->shape.rank - 1)));
-}
 
 static Value *function(Model *m, const char *name, Value *x) {
   return named(m, activation_by_name(name)->function.apply(op(m, name), x, 1.5, 0));
