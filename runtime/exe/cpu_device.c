@@ -25,7 +25,7 @@ static char *map_space(int64_t size, Reservation *out) {
   if (start == MAP_FAILED) return NULL;
   *out = (Reservation){start, reserved};
   char *space = start + HUGE_PAGE - (uintptr_t)start % HUGE_PAGE;
-  if (mprotect(space, (size_t)size, PROT_READ | PROT_WRITE)) return NULL;
+  if (size && mprotect(space, (size_t)size, PROT_READ | PROT_WRITE)) return NULL;
 #ifdef MADV_HUGEPAGE
   madvise(space, (size_t)size, MADV_HUGEPAGE); // only advice, so it may fail
 #endif
