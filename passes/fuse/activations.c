@@ -41,13 +41,25 @@ static const Pattern gelu_tanh = GELU_OF(tanh_curve);
 
 static const Pattern x_plus_3 = MAP(ADD, CAPTURE(X), LANDMARK(NUMBER(3)));
 static const Pattern ramp = MAP(ADD, PRODUCT(1.0 / 6, CAPTURE(X)), NUMBER(0.5));
-static const Pattern hard_swish = EITHER(
-    OPTIONAL(MAP(MUL, CAPTURE(X), OPTIONAL(MAP(CLAMP, USE(ramp), NUMBER(0), NUMBER(1))))),
+static const Pattern any_hard_swish = EITHER(
+    OPTIONAL(MAP(MUL, OPTIONAL(MAP(CLAMP, USE(ramp), NUMBER(0), NUMBER(1))), CAPTURE(X))),
     MAP(MUL, CAPTURE(X), LANDMARK(MAP(HARD_SIGMOID, CAPTURE(X), NUMBER(1.0 / 6), NUMBER(0.5)))),
     PRODUCT(1.0 / 6,
             EITHER(MAP(CLAMP, USE(x_plus_3), NUMBER(0), NUMBER(6)),
                    MAP(MIN, MAP(MAX, USE(x_plus_3), NUMBER(0)), NUMBER(6))),
             CAPTURE(X)));
+
+// A hard sigmoid that scales a larger tensor is the gate of a squeeze-and-excitation block.
+static const char *check_not_a_gate(const Match *match, const Value *result) {
+  const Value *x = match_get(match, X);
+  if (!match->near || !x) return NULL;
+  const Node *user = value_only_user(result);
+  const Value *product = node_scalar_op(user) == OP_MUL ? node_output(user, 0) : result;
+  int64_t gate = min_i64(shape_count(x->shape), shape_count(result->shape));
+  return shape_count(product->shape) > gate ? "a gate" : NULL;
+}
+
+static const Pattern hard_swish = ONLY_IF(check_not_a_gate, "a hard swish", USE(any_hard_swish));
 
 static Value *rewrite_sigmoid(Builder *b, Match *match) {
   return build_unary(b, OP_SIGMOID, match_get(match, X));

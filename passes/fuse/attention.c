@@ -135,7 +135,9 @@ static bool is_weight(const Value *value, int hops) {
 static const char *check_is_attention(const Match *match, const Value *result) {
   if (!match->near) return NULL;
   const Value *keys = match_get(match, KEYS), *softmax = match_get(match, SOFTMAX);
-  bool has_keys = !is_weight(keys, 0), has_values = !is_weight(match_get(match, V), 0);
+  const Value *queries = match_get(match, Q);
+  bool has_values = !is_weight(match_get(match, V), 0);
+  bool has_keys = !is_weight(keys, 0) && (queries ? !is_weight(queries, 0) : has_values);
   bool has_softmax = softmax && softmax->producer && softmax->producer->primitive == PRIM_SOFTMAX;
   bool is_likely =
       has_softmax && result->producer->primitive == PRIM_MATMUL

@@ -24,8 +24,10 @@ static Nodes *doers_of(Pricer *pricer, const Origin *origin, bool may_add) {
 }
 
 // Whether the miss has a share in `step` that would go. A product that merely does some of its work
-// on the way, as an epilogue or a prologue, would run all the same.
+// on the way, as an epilogue or a prologue, would run all the same, and so would the conversions
+// around a half-precision kernel that the target lacks.
 static bool is_step_of(const Node *step, const Node *work) {
+  if (node_scalar_op(step) == OP_CAST) return node_scalar_op(work) == OP_CAST;
   return !node_descriptor(step)->epilogue || node_descriptor(work)->epilogue;
 }
 

@@ -61,7 +61,7 @@ static const char *check_widening(const Match *match, const Value *cast) {
 
 #define ROOT_OF(square) THROUGH_VIEWS(OPTIONAL(MAP(SQRT, OPTIONAL(USE(square)))))
 #define PLUS_EPSILON(root)                                                                         \
-  VARIANT("the epsilon under the root", "it added to the root", MAP(ADD, root, ANY_NUMBER))
+  VARIANT("the epsilon under the root", "it added to the root", MAP(ADD, USE(root), ANY_NUMBER))
 #define IN_PLACE_OF_A_ROOT(mean)                                                                   \
   VARIANT("the root of a mean square", "a mean of absolute values",                                \
           MAP(ADD, OPTIONAL(USE(mean)), ANY_NUMBER))
@@ -92,8 +92,9 @@ static const Pattern variance =
     CALLED("Add of an epsilon", MAP(ADD, USE(spread), AS(EPSILON, ANY_NUMBER)));
 static const Pattern distance = OPTIONAL(MAP(ABS, USE(deviation)));
 DEFINE_MEAN(mean_distance, distance);
+static const Pattern root_of_spread = ROOT_OF(spread);
 static const Pattern standard_deviation =
-    EITHER(LANDMARK(MAP(SQRT, USE(variance))), PLUS_EPSILON(ROOT_OF(spread)),
+    EITHER(LANDMARK(MAP(SQRT, USE(variance))), PLUS_EPSILON(root_of_spread),
            IN_PLACE_OF_A_ROOT(mean_distance));
 static const Pattern inverse_deviation = INVERSE_ROOT(variance);
 
@@ -116,12 +117,12 @@ static const Pattern distributed_layer_norm =
 static const Pattern power =
     CALLED("Add of an epsilon", MAP(ADD, USE(mean_square), AS(EPSILON, ANY_NUMBER)));
 static const Pattern inverse_rms = INVERSE_ROOT(power);
-static const Pattern scaled_length = OPTIONAL(MAP(MUL, ROOT_OF(mean_square_sum), ANY_NUMBER));
+static const Pattern length = ROOT_OF(mean_square_sum), root_mean_square = ROOT_OF(mean_square);
+static const Pattern scaled_length = OPTIONAL(MAP(MUL, USE(length), ANY_NUMBER));
 static const Pattern magnitude = OPTIONAL(MAP(ABS, CAPTURE(X)));
 DEFINE_MEAN(mean_magnitude, magnitude);
-static const Pattern rms =
-    EITHER(MAP(SQRT, USE(power)), PLUS_EPSILON(ROOT_OF(mean_square)),
-           PLUS_EPSILON(USE(scaled_length)), IN_PLACE_OF_A_ROOT(mean_magnitude));
+static const Pattern rms = EITHER(MAP(SQRT, USE(power)), PLUS_EPSILON(root_mean_square),
+                                  PLUS_EPSILON(scaled_length), IN_PLACE_OF_A_ROOT(mean_magnitude));
 static const Pattern rms_norm =
     EITHER(MAP(DIV, CAPTURE(X), USE(rms)), MAP(MUL, USE(inverse_rms), CAPTURE(X)));
 

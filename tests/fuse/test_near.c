@@ -315,6 +315,9 @@ static Value *gating_idiom(Model *m, int form, Value *x, Value *y) {
     return unary(m, OP_RELU, add(m, y, mul(m, one_minus(m, gate), x)));
   case 6: // squeeze and excitation
     return mul(m, x, ternary(m, OP_HARD_SIGMOID, mean(m, y), number(m, 1.0 / 6), number(m, 0.5)));
+  case 7: // the same, spelled out
+    y = ternary(m, OP_CLAMP, plus(m, mean(m, y), 3), number(m, 0), number(m, 6));
+    return mul(m, x, over(m, y, 6));
   default: return mul(m, dense(m, y), mul(m, x, sigmoid(m, x))); // SwiGLU
   }
 }
@@ -332,11 +335,12 @@ static Value *other_idiom(Model *m, int form, Value *x, Value *y) {
   case 7: return ternary(m, OP_CLAMP, plus(m, x, 1), number(m, 0), number(m, 6));
   case 8: return times(m, plus(m, unary(m, OP_TANH, x), 1), 0.5);
   case 9: return unary(m, OP_RELU, matmul(m, x, y));
+  case 10: return dense(m, named(m, build_softmax(op(m, "Softmax"), dense(m, x), 2, false)));
   default: return binary(m, OP_DIV, x, plus(m, unary(m, OP_ABS, x), 1));
   }
 }
 
-enum { GATING_IDIOMS = 8, IDIOMS = GATING_IDIOMS + 11 };
+enum { GATING_IDIOMS = 9, IDIOMS = GATING_IDIOMS + 12 };
 
 static void idiom(Model *m, const void *variant) {
   int form = *(const int *)variant;
