@@ -9,32 +9,6 @@
 //                                      written transposed in the first place
 #include "passes/memory/axis_order.h"
 
-Shape order_needed(const OperandNeeds *needs, int rank) {
-  for (int axis = rank - 1; axis >= 0; axis--)
-    if (axes_have(needs->unit_axes, axis)) return permutation_moving(rank, axis, rank - 1);
-  return permutation_identity(rank);
-}
-
-bool layout_meets(const Layout *layout, const OperandNeeds *needs) {
-  if (shape_count(layout->shape) == 0) return true;
-  if (needs->dense) return layout_is_dense(layout, order_needed(needs, layout->shape.rank));
-  if (!needs->unit_axes) return true;
-  bool has_unit = false;
-  for (int axis = 0; axis < layout->shape.rank; axis++) {
-    const bool single = layout->shape.dims[axis] == 1;
-    if (!single && layout->strides[axis] <= 0) return false;
-    has_unit |= axes_have(needs->unit_axes, axis) && (single || layout->strides[axis] == 1);
-  }
-  return has_unit;
-}
-
-Layout constant_layout(const Value *constant, const OperandNeeds *needs) {
-  if (needs->dense || needs->unit_axes)
-    return layout_ordered(constant->shape, order_needed(needs, constant->shape.rank));
-  const Layout distinct = layout_row_major(layout_unbroadcast(&constant->constant->layout).shape);
-  return layout_broadcast(&distinct, constant->shape);
-}
-
 // How many readers of `value` would need a copy if it were laid out so. Results of the graph can be
 // counted among them, since they must end up row-major.
 static int count_misfits(const Layouts *l, const Value *value, const Layout *layout,

@@ -21,6 +21,12 @@ Layouts *choose_layouts(Graph *graph, const Target *target);
 // The graph, with the strides of each value and the kernel of each node.
 void layouts_print(const Layouts *l, Text *out);
 
+// An order lists axes outermost first. This one is sure to meet the needs.
+Shape order_needed(const OperandNeeds *needs, int rank);
+bool layout_meets(const Layout *layout, const OperandNeeds *needs);
+// How a constant is stored for a reader that does not pack it.
+Layout constant_layout(const Value *constant, const OperandNeeds *needs);
+
 Layout layout_of(const Layouts *l, const Value *value);
 static inline const Choice *choice_of(const Layouts *l, const Node *node) {
   return &l->choices.items[node->id];

@@ -3,6 +3,7 @@ passes_sources += files(
   'arena.c',
   'axis_order.c',
   'buffers.c',
+  'choose_layouts.c',
   'layouts.c',
   'lower.c',
   'placement.c',
