@@ -186,18 +186,13 @@ void ac_cuda_recurrent(AcRun *run, const AcCudaRecurrent *layer, AcCudaRecurrent
                        void *workspace) {
   Direction direction = {*layer, operands};
   if (layer->is_paired && fits_resident(run, *layer, 2)) return;
-  if (fits_resident(run, *layer, 1))
-    run_resident(run, &direction, 1, workspace);
-  else
-    run_stepwise(run, direction, workspace);
+  if (!run_resident(run, &direction, 1, workspace)) run_stepwise(run, direction, workspace);
 }
 
 void ac_cuda_recurrent_pair(AcRun *run, const AcCudaRecurrent *first,
                             AcCudaRecurrentOperands first_operands, const AcCudaRecurrent *second,
                             AcCudaRecurrentOperands second_operands, void *workspace) {
   const Direction both[] = {{*first, first_operands}, {*second, second_operands}};
-  if (fits_resident(run, *first, 2))
-    run_resident(run, both, 2, workspace);
-  else
+  if (!run_resident(run, both, 2, workspace))
     ac_cuda_recurrent(run, first, first_operands, workspace);
 }

@@ -14,7 +14,8 @@ struct Direction {
 
 // Whether this card can hold the weights of so many directions of a layer.
 bool fits_resident(AcRun *run, const AcCudaRecurrent &layer, int directions);
-void run_resident(AcRun *run, const Direction *directions, int count, void *workspace);
+// False, with nothing done, if they do not fit or the driver refuses. After a refusal nothing fits.
+bool run_resident(AcRun *run, const Direction *directions, int count, void *workspace);
 
 __host__ AC_DEVICE int gate_count(AcCudaCell cell) {
   return cell == AC_CUDA_LSTM ? 4 : cell == AC_CUDA_GRU ? 3 : 1;

@@ -13,7 +13,8 @@
 // resets first passes its reset state around in the same way, and so waits twice a step.
 //
 // The launch is cooperative: the driver starts all the blocks together or refuses, and the grid's
-// barrier orders their accesses to memory.
+// barrier orders their accesses to memory. It may refuse where a stream has only a share of the
+// card.
 #include "runtime/cuda/recurrent.cuh"
 #include "runtime/cuda/sharing.h"
 
@@ -173,7 +174,8 @@ AcCudaRoom room_on_card(AcRun *run) {
     AC_CUDA_CALL(run, cudaDeviceGetAttribute, &value, which, device);
     return value;
   };
-  if (!AC_CUDA_CALL(run, cudaGetDevice, &device) || !attribute(cudaDevAttrCooperativeLaunch))
+  if (run->cuda->refuses_cooperation || !AC_CUDA_CALL(run, cudaGetDevice, &device) ||
+      !attribute(cudaDevAttrCooperativeLaunch))
     return {};
   return {attribute(cudaDevAttrMultiProcessorCount),
           attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
@@ -192,10 +194,10 @@ bool fits_resident(AcRun *run, const AcCudaRecurrent &layer, int directions) {
   return residence_of(layer, directions, room_on_card(run)).units > 0;
 }
 
-void run_resident(AcRun *run, const Direction *directions, int count, void *workspace) {
+bool run_resident(AcRun *run, const Direction *directions, int count, void *workspace) {
   AcCudaRoom room = room_on_card(run);
-  if (ac_cuda_failed(run)) return;
   AcCudaResidence residence = residence_of(directions->layer, count, room);
+  if (ac_cuda_failed(run) || residence.units == 0) return false;
   cudaLaunchConfig_t config =
       ac_launch_config(run, (int64_t)count * residence.groups * residence.slices,
                        residence.units * AC_WARP, residence.shared_bytes);
@@ -204,15 +206,21 @@ void run_resident(AcRun *run, const Direction *directions, int count, void *work
   cooperative.val.cooperative = 1;
   config.attrs = &cooperative;
   config.numAttrs = 1;
+  cudaError_t status = cudaSuccess;
   with_type(directions->layer.type, [&](auto element) {
     auto *kernel = run_layer<decltype(element)>;
     // The limit belongs to the kernel, so every layer on every thread sets the same one.
-    if (AC_CUDA_CALL(run, cudaFuncSetAttribute, reinterpret_cast<const void *>(kernel),
-                     cudaFuncAttributeMaxDynamicSharedMemorySize, room.shared_bytes))
-      AC_CUDA_CALL(run, cudaLaunchKernelEx, &config, kernel,
-                   Directions{{directions[0], directions[count - 1]}}, residence,
-                   static_cast<float *>(workspace));
+    status = cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
+                                  cudaFuncAttributeMaxDynamicSharedMemorySize, room.shared_bytes);
+    if (status == cudaSuccess)
+      status =
+          cudaLaunchKernelEx(&config, kernel, Directions{{directions[0], directions[count - 1]}},
+                             residence, static_cast<float *>(workspace));
   });
+  if (status == cudaSuccess) return true;
+  cudaGetLastError(); // if the device itself has failed, the next launch says so
+  run->cuda->refuses_cooperation = true;
+  return false;
 }
 
 } // namespace arenac

@@ -25,6 +25,7 @@ typedef struct {
 struct AcCuda {
   cudaStream_t stream;
   bool allows_tf32;
+  bool refuses_cooperation; // the driver has turned down a cooperative launch
   AcCudaLibrary cudnn, cublas;
   AcCudaLoader loader;
   AcCudaTrials trials;

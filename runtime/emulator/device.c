@@ -72,7 +72,7 @@ static void read_misbehaviours(void) {
       [AC_EMU_CAPTURE_FAILS] = "capture",     [AC_EMU_GRAPH_DOES_NOTHING] = "graph-launch",
       [AC_EMU_GRAPH_LEAKS] = "graph-leak",    [AC_EMU_CUDNN_REFUSES_FUSED] = "cudnn-fused",
       [AC_EMU_CUDNN_REFUSES_ALL] = "cudnn",   [AC_EMU_CUBLAS_REFUSES_BEST] = "cublas-best",
-      [AC_EMU_CUBLAS_REFUSES_ALL] = "cublas",
+      [AC_EMU_CUBLAS_REFUSES_ALL] = "cublas", [AC_EMU_COOPERATION_REFUSED] = "cooperative",
   };
   for (const char *at = getenv("ARENAC_EMULATOR_FAULT"); at && *at; at += *at == ',') {
     size_t length = strcspn(at, ",");

@@ -43,6 +43,7 @@ typedef enum {
   AC_EMU_CUDNN_REFUSES_ALL,
   AC_EMU_CUBLAS_REFUSES_BEST,
   AC_EMU_CUBLAS_REFUSES_ALL,
+  AC_EMU_COOPERATION_REFUSED,
   AC_EMU_MISBEHAVIOURS,
 } AcEmuMisbehaviour;
 bool ac_emu_misbehaves(AcEmuMisbehaviour way);

@@ -174,7 +174,8 @@ cudaError_t ac_emu_launch(const cudaLaunchConfig_t *config, const AcEmuKernel *k
       return ac_emu_fault(cudaErrorIllegalAddress, "argument %d of %s points into host memory",
                           i + 1, ac_emu_symbol_name(kernel->function).text);
   bool is_cooperative = config->numAttrs && config->attrs->val.cooperative;
-  if (is_cooperative && volume(grid) > resident_blocks(config))
+  if (is_cooperative &&
+      (volume(grid) > resident_blocks(config) || ac_emu_misbehaves(AC_EMU_COOPERATION_REFUSED)))
     return ac_emu_refuse(cudaErrorCooperativeLaunchTooLarge,
                          "the %lld blocks of %s cannot all run at once", (long long)volume(grid),
                          ac_emu_symbol_name(kernel->function).text);

@@ -37,10 +37,18 @@ class Layers(support.Case):
             self.assertEqual(self.recurrent_launches(*self.check(network)), [1, 0])
 
     def test_a_smaller_card_takes_the_directions_apart(self):
-        checked = self.check(networks.bidirectional("RNN", ["y"], batch=300, hidden=8))
+        checked = self.check(networks.bidirectional("RNN", ["y"], batch=290, hidden=4))
         self.assertEqual(self.recurrent_launches(*checked), [1, 0])
         small = {"ARENAC_EMULATOR_ARCH": "sm_86"}
         self.assertEqual(self.recurrent_launches(*checked, env=small), [1, 1])
+
+    def test_a_refused_cooperative_launch_goes_step_by_step(self):
+        program, inputs = self.check(networks.bidirectional("LSTM", ["y", "h"]))
+        refusing = {"ARENAC_EMULATOR_FAULT": "cooperative"}
+        self.assertGreater(min(self.recurrent_launches(program, inputs, env=refusing)), 12)
+        data = program.data(inputs, program.outputs(*inputs))
+        done = program.run("--replay", data, "--tolerance", 1e-5, env=refusing)
+        self.assertEqual(done.stderr.count("cannot all run at once"), 1)
 
     def test_a_layer_too_large_for_any_card_goes_step_by_step(self):
         checked = self.check(networks.bidirectional("GRU", ["y"], 1600, 4, linear_before_reset=1))
