@@ -10,6 +10,7 @@ import unittest
 
 FORWARD, REVERSE = ("forward",), ("reverse",)
 BOTH = FORWARD + REVERSE
+CONTEXT_BYTES = 128 << 10  # what the emulated context takes of the card
 NAN = "nan, not .*wrong result"
 OUTSIDE = "write_ramp wrote just outside an allocation|AddressSanitizer: use-after-poison"
 
@@ -94,9 +95,9 @@ class EmulatorTest(unittest.TestCase):
                     self.assertRegex(done.stderr, report)
 
     def test_settings(self):
-        self.assertEqual(run("overrun", memory="1024").returncode, 0)
+        self.assertEqual(run("overrun", memory=str(CONTEXT_BYTES + 1024)).returncode, 0)
         for scenario, settings, report in [
-            ("overrun", {"memory": "1023"}, "no room for 1024 bytes"),
+            ("overrun", {"memory": str(CONTEXT_BYTES + 1023)}, "no room for 1024 bytes"),
             ("overrun", {"memory": "1GB"}, "must be a number of bytes"),
             ("overrun", {"order": "sideways"}, "must be forward or reverse"),
             ("convolution_in_place", {"profile": "{}"}, "does not accept the device profile"),
