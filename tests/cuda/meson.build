@@ -15,9 +15,14 @@ cuda_trials = executable(
 test('cuda trials', cuda_python, args: [files('test_trials.py'), cuda_trials], suite: 'cuda',
      timeout: 600)
 
-foreach name : ['layers', 'long_jobs', 'models', 'nvcc']
-  test('cuda ' + name, cuda_python, args: files('test_' + name + '.py'),
-       suite: name == 'nvcc' ? ['cuda', 'toolchains'] : 'cuda',
-       depends: arenac, timeout: 900,
-       env: {'ARENAC': arenac.full_path(), 'PYTHONPATH': meson.project_source_root() / 'tests'})
+foreach name, arguments : {
+  'layers': [files('test_layers.py')],
+  'long_jobs': [files('test_long_jobs.py')],
+  'models': [files('test_models.py'), 'Models', 'Device'],
+  'models-thorough': [files('test_models.py'), 'Thorough'],
+  'nvcc': [files('test_nvcc.py')],
+}
+  suites = {'models-thorough': ['slow'], 'nvcc': ['toolchains']}
+  test('cuda ' + name, cuda_python, args: arguments, suite: ['cuda'] + suites.get(name, []),
+       depends: arenac, env: driver_environment, timeout: 900)
 endforeach

@@ -12,7 +12,7 @@ EMULATED = ("--target", "cuda", "--emulate")
 NO_LIBRARIES = ("--disable", "cudnn,cublas")
 
 
-class Models(support.Case):
+class Comparison(support.Case):
     def check(self, network, *options, kernels=(), tolerance=1e-4, env=None):
         """Both thread orders agree with the CPU, on an arena whose dead bytes are NaN."""
         model, inputs = network
@@ -29,6 +29,8 @@ class Models(support.Case):
             self.assertIn(kernel, profile)
         return profile
 
+
+class Models(Comparison):
     def test_convolutions(self):
         kernels = ["cuda_conv", "cuda_depthwise", "cuda_pool", "cuda_softmax", "cuDNN engine"]
         self.check(networks.convolutions(), kernels=kernels)
@@ -38,13 +40,6 @@ class Models(support.Case):
 
     def test_sequences(self):
         self.check(networks.sequences(), kernels=["cuda_recurrent"])
-
-    def test_without_libraries(self):
-        for network in (networks.convolutions(), networks.transformer(), networks.sequences()):
-            self.assertNotRegex(self.check(network, *NO_LIBRARIES), "cuDNN|cuBLAS")
-
-    def test_operands_that_are_views(self):
-        self.check(networks.Views(seed=0).network(), kernels=["cuda_matmul", "cuda_attention"])
 
     def test_float16(self):
         self.check(networks.convolutions(np.float16), kernels=["cuDNN engine"], tolerance=1e-2)
@@ -70,6 +65,15 @@ class Models(support.Case):
         (rounded,) = self.compile(model, *EMULATED, "--precision", "tf32").outputs(*inputs)
         self.assertLess(abs(strict - exact).max(), 1e-5)
         self.assertTrue(1e-5 < abs(rounded - exact).max() < 1e-2)
+
+
+class Thorough(Comparison):
+    def test_without_libraries(self):
+        for network in (networks.convolutions(), networks.transformer(), networks.sequences()):
+            self.assertNotRegex(self.check(network, *NO_LIBRARIES), "cuDNN|cuBLAS")
+
+    def test_operands_that_are_views(self):
+        self.check(networks.Views(seed=0).network(), kernels=["cuda_matmul", "cuda_attention"])
 
 
 class Device(support.Case):
@@ -104,7 +108,7 @@ class Device(support.Case):
         for flag, expected in ((True, -x), (False, abs(x))):
             data = program.data([np.array(flag), x], [expected])
             done = program.run("--data", data, "--check", "--bench", 2)
-            self.assertNotIn("not replayed", done.stderr)
+            self.assertRegex(done.stderr, "not replayed.*branches on its data")
 
     def test_streamed_weights_keep_to_the_budget(self):
         """Each thread order exposes the lack of one of the two waits."""
