@@ -4,6 +4,7 @@ codegen_sources += files(
   'conv_product.c',
   'image.c',
   'installation.c',
+  'kernel_files.c',
   'matrix.c',
   'operands.c',
   'print.c',

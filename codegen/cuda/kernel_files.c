@@ -1,0 +1,25 @@
+#include "codegen/cuda/kernel_files.h"
+
+#include "base/words.h"
+
+#include <string.h>
+
+// The products are in no row, since the libraries' engines and the recurrent layers call them too.
+bool cuda_needs_kernel_file(const Program *program, const char *path) {
+  static const struct {
+    const char *start, *functions[2];
+  } rows[] = {
+      {"runtime/cuda/attention", {"ac_cuda_attention"}},
+      {"runtime/cuda/conv.cu", {"ac_cuda_conv"}},
+      {"runtime/cuda/load_rows.cu", {"ac_load_rows"}},
+      {"runtime/cuda/recurrent", {"ac_cuda_recurrent"}},
+      {"runtime/cuda/rows.cu", {"ac_cuda_softmax", "ac_cuda_normalize"}},
+      {"runtime/cuda/window.cu", {"ac_cuda_pool", "ac_cuda_depthwise"}},
+  };
+  for (int i = 0; i < COUNT_OF(rows); i++) {
+    if (!starts_with(path, rows[i].start)) continue;
+    const char *const *names = rows[i].functions;
+    return strstr(program->text, names[0]) || (names[1] && strstr(program->text, names[1]));
+  }
+  return true;
+}
