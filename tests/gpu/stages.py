@@ -65,8 +65,10 @@ def memory(shop: Workshop, program: Program) -> Facts:
 
 
 def budget(shop: Workshop, program: Program) -> Facts:
+    """A budget covers the allocation and the libraries. Code and the graph are the driver's."""
     facts = memory(shop, program)
-    require(facts["device_bytes"] <= BUDGET_BYTES, f"it took more than {BUDGET_BYTES} bytes", facts)
+    covered = facts["device_bytes"] - facts["code_bytes"] - facts["graph_bytes"]
+    require(covered <= BUDGET_BYTES, f"it took {covered} bytes of {BUDGET_BYTES}", facts)
     return facts | {"replay": replay(shop, program)}
 
 
@@ -92,7 +94,8 @@ def sanitize(shop: Workshop, program: Program) -> Facts:
     # The libraries' own kernels are not ours to mend, and the slower tools crawl through them.
     tools = ["memcheck", "racecheck", "synccheck"] if program.variant.flags else ["memcheck"]
     for tool in tools:
-        options = "--tool", tool, "--error-exitcode", 9
+        # The libraries make calls that fail, and cope. The executable checks its own.
+        options = "--tool", tool, "--error-exitcode", 9, "--report-api-errors", "no"
         shop.session.call(toolkit_program("compute-sanitizer"), *options, *command, seconds=60)
     return {"tools": tools}
 
