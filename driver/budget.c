@@ -19,7 +19,6 @@ enum {
   PROGRAM_BYTES = 3 << 20, // the runtime's code, the C library, the stack and the heap
   THREAD_BYTES = 96 << 10, // a worker's stack
   STEP_BYTES = 768,        // a step's code and its rows in the tables
-  LIBRARY_BYTES = 64,      // the word past a library's arena that shows it to be in use
   // cudaMalloc rounds up to 2 MiB, and each space within the allocation to its alignment.
   CUDA_ROUNDING_BYTES = (2 << 20) + 1024,
 };
@@ -61,11 +60,9 @@ static void add_setup(Policy *policy, Setup setup) {
       setup.allowance += min_i64(options->allowances[library], INT64_MAX / 4);
   if (options->target.device == DEVICE_CUDA) {
     setup.pipeline.reserved_bytes = CUDA_ROUNDING_BYTES + setup.allowance;
-  } else if (options->emit == EMIT_EXECUTABLE) {
+  } else if (options->emit == EMIT_EXECUTABLE) { // the program around a library is not ours
     setup.pipeline.reserved_bytes = PROGRAM_BYTES + (int64_t)options->target.threads * THREAD_BYTES;
     setup.pipeline.reserved_bytes_a_step = STEP_BYTES;
-  } else {
-    setup.pipeline.reserved_bytes = LIBRARY_BYTES; // the program around it is not ours
   }
   policy->setups[policy->count++] = setup;
 }

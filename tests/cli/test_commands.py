@@ -133,6 +133,10 @@ class Planning(Commands):
         self.assertEqual(plans[0].stdout, plans[1].stdout)
         self.assert_works(self.compile(self.model, "--budget", "min").path)
 
+    def test_the_budget_of_a_library_is_all_for_its_tensors(self):
+        said = arenac("plan", self.model, "--json", "--emit", "lib", "--budget", "min").stdout
+        self.assertEqual(json.loads(said)["reserved_bytes"], 0)
+
     def test_a_limit_that_is_passed_for_want_of_reuse_is_named(self):
         apart = "plan", self.model, "--json", "--disable", "reuse"
         for flag in "--max-arena", "--budget":
