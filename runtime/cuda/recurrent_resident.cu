@@ -188,6 +188,13 @@ AcCudaResidence residence_of(const AcCudaRecurrent &layer, int directions, AcCud
                            room);
 }
 
+// As against a fault of the device or a spoiled capture, which say nothing of the next launch.
+bool is_refusal(cudaError_t status) {
+  return status == cudaErrorCooperativeLaunchTooLarge || status == cudaErrorLaunchOutOfResources ||
+         status == cudaErrorNotSupported || status == cudaErrorNotPermitted ||
+         status == cudaErrorInvalidValue;
+}
+
 } // namespace
 
 bool fits_resident(AcRun *run, const AcCudaRecurrent &layer, int directions) {
@@ -217,8 +224,8 @@ bool run_resident(AcRun *run, const Direction *directions, int count, void *work
           cudaLaunchKernelEx(&config, kernel, Directions{{directions[0], directions[count - 1]}},
                              residence, static_cast<float *>(workspace));
   });
-  if (status == cudaSuccess) return true;
-  cudaGetLastError(); // if the device itself has failed, the next launch says so
+  if (!is_refusal(status)) return ac_cuda_check(run, "a cooperative launch", status);
+  cudaGetLastError();
   run->cuda->refuses_cooperation = true;
   return false;
 }

@@ -69,10 +69,15 @@ static void read_card(void) {
 
 static void read_misbehaviours(void) {
   static const char *const names[AC_EMU_MISBEHAVIOURS] = {
-      [AC_EMU_CAPTURE_FAILS] = "capture",     [AC_EMU_GRAPH_DOES_NOTHING] = "graph-launch",
-      [AC_EMU_GRAPH_LEAKS] = "graph-leak",    [AC_EMU_CUDNN_REFUSES_FUSED] = "cudnn-fused",
-      [AC_EMU_CUDNN_REFUSES_ALL] = "cudnn",   [AC_EMU_CUBLAS_REFUSES_BEST] = "cublas-best",
-      [AC_EMU_CUBLAS_REFUSES_ALL] = "cublas", [AC_EMU_COOPERATION_REFUSED] = "cooperative",
+      [AC_EMU_CAPTURE_FAILS] = "capture",
+      [AC_EMU_GRAPH_DOES_NOTHING] = "graph-launch",
+      [AC_EMU_GRAPH_LEAKS] = "graph-leak",
+      [AC_EMU_CUDNN_REFUSES_FUSED] = "cudnn-fused",
+      [AC_EMU_CUDNN_REFUSES_ALL] = "cudnn",
+      [AC_EMU_CUBLAS_REFUSES_BEST] = "cublas-best",
+      [AC_EMU_CUBLAS_REFUSES_ALL] = "cublas",
+      [AC_EMU_COOPERATION_REFUSED] = "cooperative",
+      [AC_EMU_CUDNN_SPOILS_CAPTURE] = "cudnn-capture",
   };
   for (const char *at = getenv("ARENAC_EMULATOR_FAULT"); at && *at; at += *at == ',') {
     size_t length = strcspn(at, ",");

@@ -272,6 +272,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   if (ac_emu_misbehaves(AC_EMU_CUDNN_REFUSES_ALL) ||
       (ac_emu_misbehaves(AC_EMU_CUDNN_REFUSES_FUSED) && program.operation_count > 1))
     return CUDNN_STATUS_NOT_SUPPORTED;
+  if (ac_emu_misbehaves(AC_EMU_CUDNN_SPOILS_CAPTURE) && ac_emu_forbid_capture("cuDNN"))
+    return CUDNN_STATUS_EXECUTION_FAILED;
   program_bind(&program, pack);
   if (ac_emu_stream_check(handle->stream) || program_check(&program))
     return CUDNN_STATUS_EXECUTION_FAILED;

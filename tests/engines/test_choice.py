@@ -95,6 +95,13 @@ class Trials(emulated.Case):
         engines = self.engines(program, "--bench", 2, fault="cudnn,cublas")
         self.assertEqual(set(engines), {"own kernel: the library refused its engines"})
 
+    def test_an_engine_that_cannot_be_recorded_stays(self):
+        program = self.build(*layers())
+        spoiled = self.report(program, "--profile", "--bench", 2, fault="cudnn-capture")
+        self.assertFalse(spoiled["replayed"])
+        self.assertRegex(spoiled["replay_failure"], "cuDNN engine.*capture was invalidated")
+        self.assertNotIn("own kernel", json.dumps(spoiled["profile"]))
+
     def test_no_engine_is_compiled_at_start_up(self):
         """cuDNN offers such engines only where it finds a driver. The stub will do."""
         driver = self.scratch() / "libcuda.so.1"

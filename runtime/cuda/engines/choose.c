@@ -147,6 +147,13 @@ void ac_cuda_choose(AcRun *run, int part, const AcCudaLibrary *library, const vo
                                      : "own kernel: no library engine fits";
 }
 
+// Then the recording has failed, which says nothing against the engine in an ordinary run.
+static bool is_capture_spoiled(const AcRun *run) {
+  enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(run->cuda->stream, &capture);
+  return capture == cudaStreamCaptureStatusInvalidated;
+}
+
 // A run may not allocate, so an engine that is refused here gives way to our own kernel, for good.
 bool ac_cuda_execute(AcRun *run, int part, AcCudaOperands operands) {
   if (ac_cuda_failed(run)) return true;
@@ -156,6 +163,7 @@ bool ac_cuda_execute(AcRun *run, int part, AcCudaOperands operands) {
   if (!engine) return false;
   void *workspace = run->arena ? run->arena + choice->parts[part].workspace_offset : NULL;
   if (!engine->was_refused && engine->execute(run, engine, operands, workspace)) return true;
+  if (is_capture_spoiled(run)) ac_cuda_fail(run, engine->name, "the capture was invalidated");
   if (ac_cuda_failed(run)) return true;
   engine->was_refused = true;
   choice->name = own_kernel_by_refusal;
