@@ -145,6 +145,9 @@ static void write_operands(Tables *tables) {
     for (int slot = 0; step->kind == STEP_KERNEL && slot < step->output_count; slot++) {
       const Operand *operand = &step->outputs[slot];
       if (!operand->buffer) continue;
+      // CUDA need not write a result that nothing uses or names.
+      const bool is_wanted = operand->value->use_count > 0 || operand->value->name;
+      if (!is_wanted && tables->plan->target->device == DEVICE_CUDA) continue;
       const Layout *layout = &operand->layout;
       add_row(tables, "%s, %d, %d, %d, %s, %s, %" PRId64 ", %s",
               quote_for_c(cx, value_name(operand->value)), i, slot, operand->buffer->id,

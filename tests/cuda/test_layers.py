@@ -50,6 +50,14 @@ class Layers(support.Case):
         done = program.run("--replay", data, "--tolerance", 1e-5, env=refusing)
         self.assertEqual(done.stderr.count("cannot all run at once"), 1)
 
+    def test_a_dump_shows_only_what_was_written(self):
+        model, inputs = networks.bidirectional("LSTM", ["y"])
+        program = self.compile(model, *EMULATED)
+        dump = program.run("--data", program.data(inputs), "--dump", "*", "--poison").stdout
+        self.assertEqual(dump.count("float32[6,3,20]"), 3)  # x and each direction's y
+        self.assertNotIn("float32[3,20]", dump)  # the last states
+        self.assertNotIn("nan", dump)
+
     def test_a_layer_too_large_for_any_card_goes_step_by_step(self):
         checked = self.check(networks.bidirectional("GRU", ["y"], 1600, 4, linear_before_reset=1))
         self.assertGreater(min(self.recurrent_launches(*checked)), 12)
