@@ -3,6 +3,7 @@
 
 #include "base/files.h"
 #include "codegen/cpu/arch.h"
+#include "codegen/cuda/kernel_files.h"
 
 #include <string.h>
 
@@ -49,6 +50,7 @@ static bool is_wanted(const Recipe *recipe, const char *path) {
   if (starts_with(path, "runtime/emulator/")) return recipe->is_emulated;
   if (!starts_with(path, "runtime/cuda/")) return true;
   if (!recipe->is_cuda) return false;
+  if (ends_with(path, ".cu")) return cuda_needs_kernel_file(&recipe->program, path);
   if (!ends_with(path, ".c")) return true;
   if (starts_with(path_name(path), "cudnn")) return recipe->program.uses_cudnn;
   return !starts_with(path_name(path), "cublas") || recipe->program.uses_cublas;

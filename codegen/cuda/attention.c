@@ -56,7 +56,10 @@ static void attention_emit(Emitter *e, const Step *step) {
   fields_flag(&fields, "mask_is_held",
               e->target->precision == PRECISION_FP16 && mask.value && mask.value->type == TYPE_F16);
   const char *name = fields_end(&fields, "AcCudaAttention");
-  emit_call(e, "%s, %s)", cuda_open_call(e, step, "ac_cuda_attention", name, ATTENTION_INPUTS),
+  const bool is_strict =
+      cuda_type(step->node) == ARENAC_FLOAT32 && e->target->precision != PRECISION_TF32;
+  const char *function = is_strict ? "ac_cuda_attention" : "ac_cuda_attention_mma";
+  emit_call(e, "%s, %s)", cuda_open_call(e, step, function, name, ATTENTION_INPUTS),
             emit_scratch(e, step));
 }
 

@@ -4,11 +4,13 @@
 
 #include <string.h>
 
-// The products are in no row, since the libraries' engines and the recurrent layers call them too.
+// The first row that the path starts with decides. The products are in none, since the libraries'
+// engines and the recurrent layers call them too.
 bool cuda_needs_kernel_file(const Program *program, const char *path) {
   static const struct {
     const char *start, *functions[2];
   } rows[] = {
+      {"runtime/cuda/attention_mma.cu", {"ac_cuda_attention_mma"}},
       {"runtime/cuda/attention", {"ac_cuda_attention"}},
       {"runtime/cuda/conv.cu", {"ac_cuda_conv"}},
       {"runtime/cuda/load_rows.cu", {"ac_load_rows"}},

@@ -118,9 +118,10 @@ template <typename T> struct PartStates {
   }
 };
 
-void attend_to_parts(AcRun *run, const AcCudaAttention &attention, AttentionOperands operands) {
+void attend_to_parts(AcRun *run, const AcCudaAttention &attention, AttentionOperands operands,
+                     AttentionKernel *special) {
   if (attend_few_queries(run, attention, operands) ||
-      attend_on_tensor_cores(run, attention, operands))
+      (special && special(run, attention, operands)))
     return;
   if (attention.y.extents[AC_CUDA_COLUMN] <= TILE_COLUMNS)
     attend_in_tiles<PATCH, 1>(run, attention, operands);
@@ -129,22 +130,27 @@ void attend_to_parts(AcRun *run, const AcCudaAttention &attention, AttentionOper
 }
 
 } // namespace
-} // namespace arenac
 
-using namespace arenac;
+void run_attention(AcRun *run, const AcCudaAttention &attention, AttentionOperands operands,
+                   AttentionKernel *special) {
+  const AcCudaTensor *result = &attention.y;
+  AcCudaParts parts =
+      ac_cuda_key_parts(ac_cuda_count(result, AC_CUDA_ROW), result->extents[AC_CUDA_ROW],
+                        attention.k.extents[AC_CUDA_ROW]);
+  operands.parts = parts.count;
+  operands.part_keys = (int)parts.each;
+  attend_to_parts(run, attention, operands, special);
+  if (parts.count == 1) return;
+  with_type(attention.type, [&](auto element) {
+    launch_reduction(run, PartStates<decltype(element)>{attention, operands},
+                     ac_cuda_whole_teams(ac_cuda_count(result, AC_CUDA_AXES), parts.count, false));
+  });
+}
+
+} // namespace arenac
 
 void ac_cuda_attention(AcRun *run, const AcCudaAttention *attention, const void *q, const void *k,
                        const void *v, const void *mask, void *y, void *workspace) {
-  const AcCudaTensor *result = &attention->y;
-  AcCudaParts parts =
-      ac_cuda_key_parts(ac_cuda_count(result, AC_CUDA_ROW), result->extents[AC_CUDA_ROW],
-                        attention->k.extents[AC_CUDA_ROW]);
-  AttentionOperands operands = {
-      q, k, v, mask, y, parts.count, (int)parts.each, static_cast<float *>(workspace)};
-  attend_to_parts(run, *attention, operands);
-  if (parts.count == 1) return;
-  with_type(attention->type, [&](auto element) {
-    launch_reduction(run, PartStates<decltype(element)>{*attention, operands},
-                     ac_cuda_whole_teams(ac_cuda_count(result, AC_CUDA_AXES), parts.count, false));
-  });
+  arenac::run_attention(run, *attention, {q, k, v, mask, y, static_cast<float *>(workspace)},
+                        nullptr);
 }

@@ -20,14 +20,18 @@ namespace arenac {
 struct AttentionOperands {
   const void *q, *k, *v, *mask;
   void *y;
-  int parts, part_keys;
   float *states; // with several parts: [head][query][part][the sums, then a Weights]
+  int parts = 1, part_keys = 0;
 };
 
-// Each is false, with nothing done, unless the step is of its kind.
-bool attend_few_queries(AcRun *run, const AcCudaAttention &attention, AttentionOperands operands);
-bool attend_on_tensor_cores(AcRun *run, const AcCudaAttention &attention,
-                            AttentionOperands operands);
+// False, with nothing done, unless the step is of its kind.
+using AttentionKernel = bool(AcRun *run, const AcCudaAttention &attention,
+                             AttentionOperands operands);
+AttentionKernel attend_few_queries;
+
+// The whole step. `special` may be null, and is tried before the tiles. The parts are set here.
+void run_attention(AcRun *run, const AcCudaAttention &attention, AttentionOperands operands,
+                   AttentionKernel *special);
 
 // Blocks for every head and part, each of so many queries and columns of v.
 struct AttentionTiling : Tiling {

@@ -195,8 +195,6 @@ void launch(AcRun *run, const AcCudaAttention &attention, AttentionOperands oper
                    sizeof(Shared<T, Width, S>), attention, operands, Tiling(tiling));
 }
 
-} // namespace
-
 bool attend_on_tensor_cores(AcRun *run, const AcCudaAttention &attention,
                             AttentionOperands operands) {
   arenac_element_type type = attention.type;
@@ -213,4 +211,12 @@ bool attend_on_tensor_cores(AcRun *run, const AcCudaAttention &attention,
   return true;
 }
 
+} // namespace
 } // namespace arenac
+
+void ac_cuda_attention_mma(AcRun *run, const AcCudaAttention *attention, const void *q,
+                           const void *k, const void *v, const void *mask, void *y,
+                           void *workspace) {
+  arenac::run_attention(run, *attention, {q, k, v, mask, y, static_cast<float *>(workspace)},
+                        arenac::attend_on_tensor_cores);
+}

@@ -197,6 +197,10 @@ void ac_cuda_normalize(AcRun *run, const AcCudaNormalize *normalize, const void 
                        const void *scale, const void *shift, void *y, void *workspace);
 void ac_cuda_attention(AcRun *run, const AcCudaAttention *attention, const void *q, const void *k,
                        const void *v, const void *mask, void *y, void *workspace);
+// The same, on tensor cores where it may. It stands apart because it takes long to compile.
+void ac_cuda_attention_mma(AcRun *run, const AcCudaAttention *attention, const void *q,
+                           const void *k, const void *v, const void *mask, void *y,
+                           void *workspace);
 void ac_cuda_recurrent(AcRun *run, const AcCudaRecurrent *layer, AcCudaRecurrentOperands operands,
                        void *workspace);
 // The step of the first of two paired directions. Where the card can hold the weights of both, it

@@ -133,8 +133,8 @@ void try_attention(Trial &trial) {
       trial.workspace(ac_cuda_attention_workspace((int64_t)batch * heads, queries, keys, columns))
           .address;
   trial.run(nullptr, [&](AcRun *run) {
-    ac_cuda_attention(run, &how, q.address, k.address, v.address, mask_address, y.address,
-                      workspace);
+    ac_cuda_attention_mma(run, &how, q.address, k.address, v.address, mask_address, y.address,
+                          workspace);
   });
 
   Numbers weights(keys);

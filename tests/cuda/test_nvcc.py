@@ -1,35 +1,51 @@
-"""Real builds, for sm_80 and sm_90, in which a spilled register is an error."""
+"""Real builds, in which a spilled register is an error."""
 
 import unittest
 
 import long_jobs
 import networks
+import numpy as np
 import support
 
 STRICT = {"NVCCFLAGS": "-Xptxas --warn-on-spills,--warning-as-error"}
 
 
 class Builds(support.Case):
-    def build(self, network, *options):
-        return self.compile(network[0], "--target", "cuda", *options, env=STRICT)
+    """For one card, and between them of every file of kernels."""
 
-    def libraries(self, network, *options):
-        dynamic = support.call("readelf", "-d", self.build(network, *options).path).stdout
+    cards: tuple[str, ...] = ("--arch", "sm_90")
+
+    def build(self, network, *options):
+        return self.compile(network[0], "--target", "cuda", *self.cards, *options, env=STRICT)
+
+    def libraries(self, program):
+        dynamic = support.call("readelf", "-d", program.path).stdout
         return [name for name in ("cudnn", "cublas") if f"[lib{name}" in dynamic]
 
     def test_only_needed_libraries_are_linked(self):
-        self.assertEqual(self.libraries(networks.convolutions()), ["cudnn"])
-        self.assertEqual(self.libraries(networks.transformer()), ["cublas"])
-        self.assertEqual(self.libraries(networks.sequences(), "--disable", "cublas"), [])
-        self.assertEqual(self.libraries(networks.bidirectional("LSTM", ["y"])), [])
-        self.assertEqual(self.libraries(networks.dense(rows=1)), [])
+        for network, options, libraries in (
+            (networks.convolutions(), ("--precision", "tf32"), ["cudnn"]),
+            (networks.transformer(np.float16), (), ["cublas"]),
+            (networks.bidirectional("LSTM", ["y"]), (), []),
+            (networks.embedded(), ("--budget", "4MiB"), []),
+        ):
+            self.assertEqual(self.libraries(self.build(network, *options)), libraries)
+
+    def test_a_small_model_stands_alone_and_says_that_there_is_no_gpu(self):
+        program = self.build(networks.dense(rows=1))
+        self.assertEqual(self.libraries(program), [])
+        self.assertNotRegex(support.call("nm", program.path).stdout, "attend|run_layer|tiled_conv")
+        done = program.run(status=1, env={"CUDA_VISIBLE_DEVICES": ""})
+        self.assertRegex(done.stderr, r"\A.*no usable CUDA GPU.*\n\Z")
 
     def test_long_jobs_build_and_need_no_library(self):
-        self.assertEqual(self.libraries([long_jobs.typical().model()]), [])
+        self.assertEqual(self.libraries(self.build([long_jobs.typical().model()])), [])
 
-    def test_no_gpu_is_one_line(self):
-        done = self.build(networks.dense(rows=1)).run(status=1, env={"CUDA_VISIBLE_DEVICES": ""})
-        self.assertRegex(done.stderr, r"\A.*no usable CUDA GPU.*\n\Z")
+
+class Thorough(Builds):
+    """For all the default cards."""
+
+    cards = ()
 
 
 if __name__ == "__main__":
