@@ -327,10 +327,16 @@ Reason cell_read(const Match *match, Cell kind, UnrolledCell *out) {
   return settle_clip(&reader);
 }
 
-bool cell_is_evident(const UnrolledCell *cell) {
+bool cell_is_evident(Graph *graph, const UnrolledCell *cell) {
   GateFunction candidate = cell->how.functions[CANDIDATE_FUNCTION];
   if (!cell->previous || gate_function_is(candidate, "Affine")) return false;
-  return cell->c || cell->has_gate[GRU_RESET] || gate_function_is(candidate, "Tanh");
+  if (cell->c) return true;
+  if (is_sru_blend(graph, cell->h)) return false;
+  if (cell->has_gate[GRU_RESET]) return true;
+  // Gates that never read the old state are not a GRU's: a coupled LSTM has this blend too.
+  bool reads_state =
+      cell->state.weights[GRU_UPDATE].base || cell_stray_term(graph->cx, cell, cell->previous).node;
+  return (reads_state || cell->previous->constant) && gate_function_is(candidate, "Tanh");
 }
 
 const Node *cell_state_reader(const UnrolledCell *cell, const UnrolledCell *next) {

@@ -40,7 +40,7 @@ typedef struct {
 // is still among its inputs, because only the recurrence can tell which it is.
 Reason cell_read(const Match *match, Cell kind, UnrolledCell *out);
 // Whether a cell that is refused is still plainly one, so that the user should hear of it.
-bool cell_is_evident(const UnrolledCell *cell);
+bool cell_is_evident(Graph *graph, const UnrolledCell *cell);
 
 // A node that reads an LSTM's new cell state and is no part of it, nor of `next` if that is given.
 const Node *cell_state_reader(const UnrolledCell *cell, const UnrolledCell *next);

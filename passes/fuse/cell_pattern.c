@@ -62,7 +62,8 @@ static Value *state_function(Match *match, Value *value) {
 static Value *candidate_function(Match *match, Value *value) {
   GateFunction function;
   Value *argument = pass_curve(match, value, "Tanh", &function);
-  if (argument || !match_get(match, LINEAR)) return argument;
+  if (argument) return match_bind(match, CANDIDATE_CURVE, value) ? argument : NULL;
+  if (!match_get(match, LINEAR)) return NULL;
   argument = gate_read_line(match->graph, value, match).argument;
   return adds_a_product(argument, 0, 0) ? argument : NULL;
 }
@@ -108,13 +109,93 @@ static const char *check_output_gate(const Match *match, const Value *h) {
   return is_kept_by_next_tick(h) || match_get(match, COUPLED) ? "a gate of the next tick" : NULL;
 }
 
-// A near miss could take f * c for o * H(c) too. And with coupled gates and no output gate, it is a
-// highway layer before an activation.
+// share * kept + (1 - share) * fresh, as it can be rearranged, and with a zero state folded away.
+enum { SHARE = FIRST_CAPTURE, KEPT, FRESH };
+static const Pattern fresh_part = MAP(MUL, MAP(SUB, NUMBER(1), CAPTURE(SHARE)), CAPTURE(FRESH));
+static const Pattern kept_less_fresh =
+    EITHER(MAP(SUB, CAPTURE(KEPT), CAPTURE(FRESH)), MAP(NEG, CAPTURE(FRESH)));
+static const Pattern average =
+    EITHER(MAP(ADD, USE(fresh_part), MAP(MUL, CAPTURE(SHARE), CAPTURE(KEPT))), USE(fresh_part),
+           MAP(ADD, MAP(MUL, USE(kept_less_fresh), ANY), CAPTURE(FRESH)));
+
+static bool match_average(Graph *graph, Value *value, Match *out) {
+  *out = match_new(graph, NULL);
+  out->quiet = true;
+  return value && match_value(out, &average, value);
+}
+
+// Whether `value` is an input, a sum, a product with weights or a state, and no function of one.
+static bool is_bare(Graph *graph, Value *value) {
+  const Node *node = value ? value->producer : NULL;
+  Match state;
+  if (!node) return true;
+  if (primitive_is_view(node->primitive)) return is_bare(graph, node_input(node, 0));
+  return node_descriptor(node)->product || node_scalar_op(node) == OP_ADD ||
+         match_average(graph, value, &state);
+}
+
+static bool could_be_a_candidate(Graph *graph, Value *value) {
+  Match state;
+  return !is_bare(graph, value) &&
+         !match_average(graph, gate_read_curve(graph, value, NULL).argument, &state);
+}
+
+// A near miss may have found the curve behind an inserted node.
+static bool has_candidate(const Match *match, int gate) {
+  Value *curve = match_get(match, CANDIDATE_CURVE);
+  return could_be_a_candidate(match->graph, curve ? curve : match_get(match, GATE + gate));
+}
+
+// Asks the graph and not the match, whose captures a near miss may have filled in any way.
+bool is_sru_blend(Graph *graph, Value *value) {
+  Match blend;
+  return match_average(graph, value, &blend) &&
+         !could_be_a_candidate(graph, match_get(&blend, KEPT)) &&
+         !could_be_a_candidate(graph, match_get(&blend, FRESH));
+}
+
+// A near miss could take f * c for o * H(c) too. With coupled gates and no output gate, it is a
+// highway layer before an activation. With coupled gates and a bare candidate it is an SRU, in
+// which nothing tells the candidate from the old state.
 static const char *check_is_lstm(const Match *match, const Value *h) {
-  bool is_highway = match_get(match, COUPLED) && !match_get(match, GATE + LSTM_OUTPUT);
-  bool is_other =
-      match->near && (is_highway || is_kept_by_next_tick(h) || !has_weighted_gates(match));
-  return is_other ? "something else" : NULL;
+  if (!match->near) return NULL;
+  if (match_get(match, COUPLED) &&
+      (!match_get(match, GATE + LSTM_OUTPUT) || !has_candidate(match, LSTM_CANDIDATE)))
+    return "another gated layer";
+  return is_kept_by_next_tick(h) || !has_weighted_gates(match) ? "something else" : NULL;
+}
+
+// Whether a hidden state could be made of `c`, through a function, a norm or a gate.
+static bool may_be_shown(const Value *c, int hops) {
+  enum { MOST_HOPS = 3 };
+  FOR_EACH_USE (use, c) {
+    const Node *node = use->node;
+    ScalarOp op = node_scalar_op(node);
+    bool passes_on = op == OP_ADD || op == OP_CAST || primitive_is_view(node->primitive);
+    if (passes_on ? hops < MOST_HOPS && may_be_shown(node_output(node, 0), hops + 1)
+                  : op != OP_NONE || node->primitive == PRIM_NORMALIZE)
+      return true;
+  }
+  return false;
+}
+
+// As a GRU's old state is, and an LSTM's old cell state is not.
+static bool is_weighted(const Value *state) {
+  FOR_EACH_USE (use, state)
+    if (node_descriptor(use->node)->product || use->node->primitive == PRIM_CONCAT) return true;
+  return false;
+}
+
+// Half a cell must be exact. With coupled gates it is any blend, unless it continues an LSTM.
+static const char *check_is_last_cell(const Match *match, const Value *c) {
+  const Value *old = match_get(match, PREVIOUS);
+  if (match->progress.differences > 1 || !has_weighted_gates(match) || may_be_shown(c, 0))
+    return "something else";
+  const Node *layer = old->producer;
+  while (layer && primitive_is_view(layer->primitive)) layer = node_input(layer, 0)->producer;
+  if (layer && layer->primitive == PRIM_RECURRENT && layer->as.recurrent.cell == CELL_LSTM)
+    return NULL;
+  return match_get(match, COUPLED) || (!old->constant && is_weighted(old)) ? "a blend" : NULL;
 }
 
 // The blend alone is any gated layer. A GRU has a second gate inside its candidate.
@@ -122,6 +203,8 @@ static const char *check_is_gru(const Match *match, const Value *h) {
   const Value *candidate = match_get(match, GATE + GRU_CANDIDATE);
   if (!match->near) return NULL;
   if (!has_weighted_gates(match)) return "no weights";
+  if (!has_candidate(match, GRU_CANDIDATE) || is_sru_blend(match->graph, match->root))
+    return "an SRU";
   Nodes nodes = nodes_behind(match->graph->cx, candidate, match_get(match, PREVIOUS), true);
   const Value *update = match_get(match, FIRST_FUNCTION);
   for (int i = 1; i < nodes.count; i++) {
@@ -190,8 +273,11 @@ static const Pattern output_product = CALLED("Mul of the output gate and the cel
 static const Pattern gated_output = ONLY_IF(check_clip, "the gates' own Clip", USE(output_product));
 static const Pattern linear_lstm =
     AS(LINEAR, ONLY_IF(check_output_gate, "this tick's output gate", USE(gated_output)));
+static const Pattern last_cell = ONLY_IF(check_is_last_cell, "a last cell", USE(cell_sum));
 static const Pattern lstm =
-    EITHER(ONLY_IF(check_is_lstm, "an LSTM", USE(gated_output)), EXACTLY(USE(linear_lstm)));
+    EITHER(ONLY_IF(check_is_lstm, "an LSTM", USE(gated_output)), EXACTLY(USE(linear_lstm)),
+           VARIANT("an output gate and a hidden state after it", "only the cell state in use",
+                   USE(last_cell)));
 
 // The blend in the ways it can be rearranged, and with z the other way round.
 static const Pattern update = SHARED(GATE_OF(GRU_UPDATE, "update"));

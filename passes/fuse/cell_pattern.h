@@ -19,8 +19,12 @@ enum {
   COUPLED,  // an LSTM's forget gate is 1 minus its input gate
   LINEAR,   // the candidate and the cell state may have no curve
   RESET_OPERAND,
+  CANDIDATE_CURVE,
 };
 
 const Rule *cell_rule(Cell kind); // has no rewrite
+// Whether `value` blends two tensors, each a sum, a product or a function of another blend. An SRU
+// makes both of its states so, while a GRU has a candidate.
+bool is_sru_blend(Graph *graph, Value *value);
 // A GRU's reset gate times something. It needs the update gate's function as FED.
 extern const Pattern reset_product;

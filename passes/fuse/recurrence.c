@@ -371,7 +371,7 @@ static void try_layer(Scan *scan, Recogniser *recogniser, Node *root) {
   UnrolledCell *first = read_cell(scan, root, &match, &refusal);
   if (!first) return;
   if (!refusal.node) refusal = begin_layer(scan, first);
-  if (!refusal.node || !cell_is_evident(first)) return;
+  if (!refusal.node || !cell_is_evident(scan->graph, first)) return;
   NearMiss miss = {scan->rule, root, refusal, match_nodes(&match), first->nodes, MERIT_OF_A_MATCH};
   cell_rule(scan->kind)->surroundings(&match, &miss);
   PUSH(scan->graph->cx, &recogniser->misses, miss);

@@ -154,6 +154,71 @@ Test(near, cells_that_stay_apart_say_why) {
   expect_unjoined(CROSSED, "the old cell state, found the hidden state in its place");
 }
 
+enum { COUPLED_GATES = 1, ONE_SIGMOID = 2, ONE_TICK = 4 };
+
+static void encoder(Model *m, const void *variant) {
+  int form = *(const int *)variant;
+  Value *w = weight(m, SHAPE(INPUTS, 4 * HIDDEN)), *r = weight(m, SHAPE(HIDDEN, 4 * HIDDEN));
+  Value *h = model_input(m, SHAPE(BATCH, HIDDEN)), *c = model_input(m, SHAPE(BATCH, HIDDEN));
+  for (int left = form & ONE_TICK ? 1 : TICKS; left--;) {
+    Value *all = matmul(m, model_input(m, SHAPE(BATCH, INPUTS)), w), *gates[3];
+    all = add(m, all, matmul(m, h, r));
+    Value *shared = form & ONE_SIGMOID ? sigmoid(m, narrow(m, all, 1, 0, 3 * HIDDEN)) : NULL;
+    for (int gate = 0; gate < (left ? 3 : 2); gate++)
+      gates[gate] = gate == 1 && form & COUPLED_GATES ? one_minus(m, gates[0])
+                    : shared                          ? narrow(m, shared, 1, gate * HIDDEN, HIDDEN)
+                             : sigmoid(m, narrow(m, all, 1, gate * HIDDEN, HIDDEN));
+    Value *fresh = mul(m, gates[0], unary(m, OP_TANH, narrow(m, all, 1, 3 * HIDDEN, HIDDEN)));
+    Value *kept = mul(m, gates[1], c);
+    m->next_name = left ? NULL : "last";
+    c = add(m, kept, fresh);
+    if (left) h = mul(m, gates[2], unary(m, OP_TANH, c));
+  }
+  output(m, c);
+}
+
+Test(near, a_last_cell_without_a_hidden_state_is_no_gru) {
+  static const int forms[] = {0, COUPLED_GATES, ONE_SIGMOID, ONE_TICK, ONE_TICK | ONE_SIGMOID};
+  for (int i = 0; i < COUNT_OF(forms); i++) {
+    const Remark *miss = expect_misses(FUSE(encoder, &forms[i], .tolerance = 1e-4), 1,
+                                       "at last: expected an output gate and a hidden state");
+    cr_expect_str_eq(miss->rule, "lstm");
+  }
+}
+
+enum { SQUASHED = 1, PEEPING = 2, REARRANGED = 4, SRU_FORMS = 8 };
+
+static Value *blend(Model *m, int form, Value *gate, Value *kept, Value *fresh) {
+  if (form & REARRANGED) return add(m, mul(m, sub(m, kept, fresh), gate), fresh);
+  kept = mul(m, gate, kept);
+  return add(m, kept, mul(m, one_minus(m, gate), fresh));
+}
+
+static void sru(Model *m, const void *variant) {
+  int form = *(const int *)variant;
+  Value *w = weight(m, SHAPE(HIDDEN, 3 * HIDDEN)), *peephole = weight(m, SHAPE(HIDDEN));
+  Value *c = model_input(m, SHAPE(BATCH, HIDDEN));
+  for (int tick = 0; tick < TICKS; tick++) {
+    Value *x = model_input(m, SHAPE(BATCH, HIDDEN)), *all = matmul(m, x, w), *gates[2];
+    for (int gate = 0; gate < 2; gate++) {
+      Value *sum = narrow(m, all, 1, gate * HIDDEN, HIDDEN);
+      gates[gate] = sigmoid(m, form & PEEPING ? add(m, sum, mul(m, peephole, c)) : sum);
+    }
+    c = blend(m, form, gates[0], c, narrow(m, all, 1, 2 * HIDDEN, HIDDEN));
+    output(m, blend(m, form, gates[1], form & SQUASHED ? unary(m, OP_TANH, c) : c, x));
+  }
+  output(m, c);
+}
+
+Test(near, an_sru_is_neither_an_lstm_nor_a_gru) {
+  for (int form = 0; form < SRU_FORMS; form++) {
+    const Remark *first = NULL;
+    int count = count_misses(FUSE(sru, &form, .tolerance = 1e-4), &first);
+    cr_expect_eq(count, 0, "form %d: %s: %s", form, count ? first->rule : "",
+                 count ? first->text : "");
+  }
+}
+
 static void gru_with_a_normed_candidate(Model *m, const void *variant) {
   (void)variant;
   Value *x = model_input(m, SHAPE(BATCH, HIDDEN)), *h = model_input(m, SHAPE(BATCH, HIDDEN));
