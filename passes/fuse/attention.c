@@ -11,6 +11,7 @@
 //     apply_links      from the product outwards: a scale multiplies, and a mask goes to
 //       apply_mask       which makes it the causal flag, a bool mask or a term
 #include "passes/fuse/rule.h"
+#include "passes/fuse/stand_in.h"
 #include "passes/fuse/view.h"
 
 #include <math.h>
@@ -191,7 +192,8 @@ static const Pattern weights =
                                     CAPTURE(WEIGHTS)))),
            WITH_ANY_BIAS(mixed_weights),
            VARIANT("a softmax over the keys alone", "part of one over further columns",
-                   NODE(SLICE, USE(wider_softmax))));
+                   NODE(SLICE, USE(wider_softmax))),
+           VARIANT_THAT_SAYS("Softmax", stand_in_describe, PAST(stand_in_pass, USE(scores))));
 static const Pattern weighted_values =
     CALLED("MatMul with the values",
            NODE(MATMUL, USE(weights), WHERE(check_computed, "computed values", CAPTURE(V))));

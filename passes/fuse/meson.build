@@ -21,6 +21,7 @@ passes_sources += files(
   'prologue.c',
   'recurrence.c',
   'rule.c',
+  'stand_in.c',
   'sum.c',
   'view.c',
   'words.c',

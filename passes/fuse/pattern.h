@@ -86,6 +86,9 @@ typedef struct Pattern {
 // near miss tells as one difference in these words. Its inner nodes should be OPTIONAL.
 #define VARIANT(expected, instead, ...) \
   {PATTERN_VARIANT, .text = (expected), .found = (instead), OPERANDS(OPTIONAL(__VA_ARGS__))}
+// The same, with a Guard that words what was found.
+#define VARIANT_THAT_SAYS(expected, say, ...) \
+  {PATTERN_VARIANT, .text = (expected), .guard = (say), OPERANDS(OPTIONAL(__VA_ARGS__))}
 #define THROUGH_VIEWS(...) {PATTERN_VIEWS, OPERANDS(__VA_ARGS__)}
 // A named pattern, which may be the one being defined.
 #define USE(pattern) {PATTERN_USE, .operands = &(pattern)}

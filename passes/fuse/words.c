@@ -129,7 +129,8 @@ static Reason reason_for(const Match *near_miss, const Difference *difference) {
   if (difference->kind == DIFFERS_BY_REMOVAL) return reason_for_removal(cx, difference, expected);
   const Pattern *pattern = difference->pattern;
   const char *found = difference->found;
-  if (pattern->kind == PATTERN_PASSAGE && pattern->guard) found = pattern->guard(near_miss, value);
+  if ((pattern->kind == PATTERN_PASSAGE || pattern->kind == PATTERN_VARIANT) && pattern->guard)
+    found = pattern->guard(near_miss, value);
   if (!found && difference->kind == DIFFERS_IN_DETAIL && !value->constant)
     found = value_name(value);
   if (!found && value->constant && !value_is_number(value, NULL))

@@ -299,6 +299,29 @@ static Value *mean(Model *m, Value *x) {
   return named(m, build_mean(op(m, "ReduceMean"), x, axis_bit(x->shape.rank - 1)));
 }
 
+static void attention_without_a_softmax(Model *m, const void *variant) {
+  Shape shape = SHAPE(2, 5, 5);
+  Value *q = model_input(m, shape), *k = model_input(m, shape), *v = model_input(m, shape);
+  Value *x = times(m, matmul(m, q, k), 0.5);
+  m->next_name = "first";
+  x = unary(m, variant ? OP_EXP : OP_RELU, x);
+  Value *other = x;
+  if (variant)
+    other = plus(m, named(m, build_reduce(op(m, "ReduceSum"), OP_ADD, x, axis_bit(2))), 1);
+  m->next_name = "last";
+  output(m, matmul(m, binary(m, variant ? OP_DIV : OP_MUL, x, other), v));
+}
+
+Test(near, several_nodes_in_place_of_a_softmax) {
+  const Remark *miss =
+      expect_misses(FUSE(attention_without_a_softmax, NULL), 1,
+                    "at last: expected Softmax, found first and last in its place");
+  cr_expect_str_eq(miss->rule, "attention");
+  cr_expect_eq(miss->cost.steps, 2);
+  expect_misses(FUSE(attention_without_a_softmax, "exp / (1 + sum)"), 1,
+                "at last: expected Softmax, found first, ");
+}
+
 enum { CENTERED = 1, UNBIASED = 2, OUTSIDE = 4, ABSOLUTE = 8, ONE_PASS = 16, UNDIVIDED = 32 };
 
 static void bent_norm(Model *m, const void *variant) {
