@@ -49,9 +49,7 @@ static void print_totals(const Report *report, Text *out) {
   if (report->limits->limits_total)
     beside = pool_format(cx, "%s%s", budget_text(cx, report->limits->budget),
                          is_cuda ? ", besides CUDA's context" : "");
-  print_row(out, "total",
-            plan->arena_bytes + plan->resident_bytes + plan->io_bytes + plan->reserved_bytes,
-            beside);
+  print_row(out, "total", plan_total_bytes(plan), beside);
 }
 
 static const char *arena_verdict(Context *cx, const Plan *plan) {
