@@ -61,7 +61,7 @@ class Workshop:
 
     def compile(self, model: str, variant: Variant, first: "Future[Program] | None") -> Program:
         self.exports[model].result()
-        if first:  # it leaves the runtime's objects in the cache, for all that follow
+        if first:  # it leaves most of the runtime's objects in the cache
             wait([first])
         file, data = self.paths(model)
         path = self.scratch / f"{model}-{variant.name}"
