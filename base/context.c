@@ -28,7 +28,7 @@ typedef struct Deferred {
 } Deferred;
 
 struct Pool {
-  Block *newest;
+  Block *newest, *lasting;
   int64_t serial;
   char *cursor, *end;
   Deferred *deferred;
@@ -49,6 +49,8 @@ Context *context_create(void) {
 void context_destroy(Context *cx) {
   if (!cx) return;
   for (Deferred *d = cx->pool->deferred; d; d = d->next) d->release(d->resource);
+  pool_rewind(cx, (PoolMark){0});
+  cx->pool->newest = cx->pool->lasting;
   pool_rewind(cx, (PoolMark){0});
   free(cx->pool);
   free(cx);
@@ -147,30 +149,33 @@ void note(Context *cx, const char *format, ...) {
   va_end(arguments);
 }
 
-static char *block_new(Context *cx, int64_t size) {
-  Pool *pool = cx->pool;
+static char *block_new(Context *cx, Block **newest, int64_t size) {
   Block *block = calloc(1, sizeof *block + (size_t)size);
   if (!block) fail(cx, "out of memory: %lld more bytes are needed", (long long)size);
-  block->serial = ++pool->serial;
-  block->older = pool->newest;
-  if (pool->newest) pool->newest->newer = block;
-  pool->newest = block;
+  block->serial = ++cx->pool->serial;
+  block->older = *newest;
+  if (*newest) (*newest)->newer = block;
+  *newest = block;
   return block->bytes;
 }
 
 void *pool_alloc(Context *cx, int64_t count, size_t size) {
   if (count < 0) fail(cx, "a size of %lld is negative", (long long)count);
   const int64_t bytes = max_i64(checked_mul(cx, count, (int64_t)size), 1);
-  if (bytes >= LARGE_BYTES) return block_new(cx, bytes);
-
   Pool *pool = cx->pool;
+  if (bytes >= LARGE_BYTES) return block_new(cx, &pool->newest, bytes);
+
   const int64_t rounded = round_up(bytes, alignof(max_align_t));
   if (!pool->cursor || pool->end - pool->cursor < rounded) {
-    pool->cursor = block_new(cx, CHUNK_BYTES);
+    pool->cursor = block_new(cx, &pool->newest, CHUNK_BYTES);
     pool->end = pool->cursor + CHUNK_BYTES;
   }
   pool->cursor += rounded;
   return memset(pool->cursor - rounded, 0, (size_t)bytes); // a rewound chunk is not clean
+}
+
+void *pool_alloc_lasting(Context *cx, int64_t count, size_t size) {
+  return block_new(cx, &cx->pool->lasting, checked_mul(cx, count, (int64_t)size));
 }
 
 void *pool_copy(Context *cx, const void *items, int64_t count, size_t size) {

@@ -75,6 +75,8 @@ typedef struct {
 } PoolMark;
 PoolMark pool_mark(Context *cx);
 void pool_rewind(Context *cx, PoolMark mark);
+// Zeroed memory that no rewinding frees, for tables that grow while marks come and go.
+void *pool_alloc_lasting(Context *cx, int64_t count, size_t size);
 #define NEW(cx, Type) ((Type *)pool_alloc(cx, 1, sizeof(Type)))
 #define NEW_ARRAY(cx, Type, count) ((Type *)pool_alloc(cx, count, sizeof(Type)))
 
@@ -100,4 +102,5 @@ int64_t checked_mul(Context *cx, int64_t a, int64_t b);
 static inline int64_t min_i64(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max_i64(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b > 0); }
+static inline int64_t floor_div(int64_t a, int64_t b) { return a / b - (a % b < 0); }
 static inline int64_t round_up(int64_t a, int64_t unit) { return ceil_div(a, unit) * unit; }

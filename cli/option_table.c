@@ -133,9 +133,10 @@ static const char *split_assignment(const Setting *setting, const char **out_nam
 }
 
 static void add_dim(const Setting *setting) {
-  PinnedDim dim;
-  if (!parse_count(split_assignment(setting, &dim.name), &dim.extent))
+  DimRange dim;
+  if (!parse_count(split_assignment(setting, &dim.name), &dim.least))
     reject(setting, "NAME=N, as in batch=4");
+  dim.largest = dim.least;
   PUSH(setting->cx, &setting->line->options.import.dims, dim);
 }
 

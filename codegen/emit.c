@@ -1,5 +1,7 @@
 #include "codegen/emit.h"
 
+#include "base/words.h"
+
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,21 +46,37 @@ const char *emit_storage_type(DType type) {
   }
 }
 
+static const char *size_in_run(Context *cx, const Symbol *symbol, void *unused) {
+  (void)unused;
+  return symbol->kind == SYMBOL_TRIP ? "trip0" : pool_format(cx, "AC_SIZE(%d)", symbol->index);
+}
+
+static const char *spell_extent(Emitter *e, Extent extent, bool as_factor) {
+  static const Spelling in_c = {size_in_run,   NULL,          "ac_size_div",
+                                "ac_size_min", "ac_size_max", " "};
+  e->varying_extents += extent_varies(extent);
+  return extent_spell(e->cx, extent, &in_c, as_factor);
+}
+
+const char *emit_extent(Emitter *e, Extent extent) { return spell_extent(e, extent, true); }
+
 const char *emit_address(Emitter *e, const Operand *operand) {
   const Buffer *buffer = operand->buffer;
   if (!buffer) return "NULL";
   const char *type = emit_storage_type(operand->value->type);
-  const long long within = operand->layout.offset * dtype_size(operand->value->type);
+  const Extent within = extent_mul(operand->layout.offset, dtype_size(operand->value->type));
   Text text = text_new(e->cx);
   if (buffer->space == SPACE_IO)
-    text_print(&text, "AC_%s(%s, %d, %lld)", buffer->kind == BUFFER_INPUT ? "INPUT" : "OUTPUT",
-               type, buffer->port, within);
+    text_print(&text, "AC_%s(%s, %d, %s)", buffer->kind == BUFFER_INPUT ? "INPUT" : "OUTPUT", type,
+               buffer->port, spell_extent(e, within, false));
   else
-    text_print(&text, "AC_%s(%s, %lld)", buffer->space == SPACE_ARENA ? "ARENA" : "WEIGHT", type,
-               buffer->offset + within);
-  for (const Advance *advance = operand->advance; advance; advance = advance->next)
-    text_print(&text, " %c trip%d * %lld", advance->stride < 0 ? '-' : '+', advance->depth,
-               llabs(advance->stride));
+    text_print(&text, "AC_%s(%s, %s)", buffer->space == SPACE_ARENA ? "ARENA" : "WEIGHT", type,
+               spell_extent(e, extent_add(buffer->offset, within), false));
+  for (const Advance *advance = operand->advance; advance; advance = advance->next) {
+    const bool back = stride_is_negative(advance->stride);
+    text_print(&text, " %c trip%d * %s", back ? '-' : '+', advance->depth,
+               emit_extent(e, back ? extent_negate(advance->stride) : advance->stride));
+  }
   return text.chars;
 }
 
@@ -100,7 +118,7 @@ const char *float_literal(Context *cx, double number) {
 
 Fields fields_begin(Emitter *e, const Step *step, const char *runtime_header) {
   emit_include(e, runtime_header);
-  Fields fields = {e, step, text_new(e->cx)};
+  Fields fields = {e, step, text_new(e->cx), e->varying_extents};
   fields.text.indent = 1;
   return fields;
 }
@@ -119,12 +137,39 @@ void fields_flag(Fields *fields, const char *name, bool value) {
   if (value) fields_line(fields, ".%s = true,", name);
 }
 
+void fields_extent(Fields *fields, const char *name, Extent value) {
+  fields_line(fields, ".%s = %s,", name, spell_extent(fields->emitter, value, false));
+}
+
 void fields_float(Fields *fields, const char *name, double value) {
   fields_line(fields, ".%s = %s,", name, float_literal(fields->text.cx, value));
 }
 
+// A function fills it in, so that steps with the same parameters share their code.
+static const char *define_for_each_call(Fields *fields, const char *type) {
+  Emitter *e = fields->emitter;
+  const bool in_loop = fields->step->loop_depth > 0;
+  Text body = text_new(e->cx);
+  text_line(&body, "(const AcRun *run%s) {",
+            in_loop ? ", __attribute__((unused)) int64_t trip0" : "");
+  text_line(&body, "const %s fields = {", type);
+  const Words lines = words_split(e->cx, text_string(&fields->text), "\n");
+  for (int i = 0; i < lines.count; i++)
+    if (*lines.items[i]) text_print(&body, "  %s\n", lines.items[i]);
+  text_line(&body, "};");
+  text_line(&body, "return fields;");
+  text_line(&body, "}");
+  const char *function = emit_definition(
+      e, fields->step, pool_format(e->cx, "static __attribute__((noinline)) %s", type), body.chars);
+  const char *name = table_claim(e->cx, &e->local_names, "fields", '_');
+  text_line(&e->locals, "const %s %s = %s(run%s);", type, name, function, in_loop ? ", trip0" : "");
+  return name;
+}
+
 const char *fields_end(Fields *fields, const char *type) {
   Context *cx = fields->text.cx;
+  if (fields->emitter->varying_extents > fields->varying_extents)
+    return define_for_each_call(fields, type);
   return emit_definition(fields->emitter, fields->step, pool_format(cx, "static const %s ", type),
                          pool_format(cx, " = {\n%s};\n", text_string(&fields->text)));
 }

@@ -10,9 +10,11 @@ struct Emitter {
   const Plan *plan;
   const Target *target;
   Text includes, definitions;
-  Text setup; // statements of ac_model_prepare, which runs once, with `run` in scope
-  Text call;  // the current step's call, as an expression with `run` in scope
-  Table included, identifiers, defined;
+  Text setup;          // statements of ac_model_prepare, which runs once, with `run` in scope
+  Text call;           // the current step's call, as an expression with `run` in scope
+  Text locals;         // declarations that the call needs
+  int varying_extents; // how many emit_extent has written
+  Table included, identifiers, defined, local_names;
   Program program;
 };
 
@@ -24,6 +26,8 @@ void emit_include(Emitter *e, const char *runtime_header); // "runtime/cpu/conv.
 // Adds `before` NAME `after` to the definitions, and returns NAME, which it takes from the step. A
 // definition that was already made is reused.
 const char *emit_definition(Emitter *e, const Step *step, const char *before, const char *after);
+// A number, or an expression with `run` and the loops' trips in scope, which is safe beside `*`.
+const char *emit_extent(Emitter *e, Extent extent);
 // The address of an operand's first element, as a pointer to its C type; "NULL" if it has none.
 const char *emit_address(Emitter *e, const Operand *operand);
 // The address of the step's step_scratch_bytes(), as a void pointer; "NULL" if it has none.
@@ -33,19 +37,22 @@ const char *emit_storage_type(DType type);                       // "float", "Ac
 // The step's call. Long ones are wrapped at commas.
 void emit_call(Emitter *e, const char *format, ...) PRINTF_LIKE(2, 3);
 
-// A kernel's parameters, as a static struct with designated initialisers. For CUDA, which is C++,
-// they must come in the order of their declaration, and a designator names one member.
+// A kernel's parameters, as a struct with designated initialisers. It is static, unless emit_extent
+// wrote a formula meanwhile: then it is filled in before each call. For CUDA, which is C++, they
+// must come in the order of their declaration, and a designator names one member.
 
 typedef struct {
   Emitter *emitter;
   const Step *step;
   Text text;
+  int varying_extents; // the emitter's count when it began
 } Fields;
 
 Fields fields_begin(Emitter *e, const Step *step, const char *runtime_header);
 // One line as it is given. A trailing '{' opens a nested struct, and a leading '}' closes it.
 void fields_line(Fields *fields, const char *format, ...) PRINTF_LIKE(2, 3);
 void fields_flag(Fields *fields, const char *name, bool value); // left out when false
+void fields_extent(Fields *fields, const char *name, Extent value);
 void fields_float(Fields *fields, const char *name, double value);
 // Defines the struct, and returns its name.
 const char *fields_end(Fields *fields, const char *type);

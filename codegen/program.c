@@ -61,24 +61,32 @@ static void write_loads(Emitter *e, Text *out, const Step *step) {
   }
 }
 
+static void write_kernel(Emitter *e, Text *out, const Step *step) {
+  Context *cx = e->cx;
+  cx->place = node_place(cx, step->node);
+  e->call = e->locals = text_new(cx);
+  e->locals.indent = out->indent + 1;
+  e->local_names = (Table){0};
+  step->kernel->emit(e, step);
+  if (e->locals.length) text_line(out, "{");
+  text_print(out, "%s", text_string(&e->locals));
+  write_call(cx, out, step->index, text_string(&e->call));
+  if (e->locals.length) text_line(out, "}");
+  cx->place = NULL;
+}
+
 static void write_step(Emitter *e, Text *out, const Step *step) {
   Context *cx = e->cx;
   const int trip = step->loop_depth;
   if (step->kind == STEP_KERNEL || step->kind == STEP_LOOP || step->kind == STEP_IF)
     write_comment(cx, out, step);
   switch (step->kind) {
-  case STEP_KERNEL:
-    cx->place = node_place(cx, step->node);
-    e->call = text_new(cx);
-    step->kernel->emit(e, step);
-    write_call(cx, out, step->index, text_string(&e->call));
-    cx->place = NULL;
-    break;
+  case STEP_KERNEL: write_kernel(e, out, step); break;
   case STEP_LOAD: write_loads(e, out, step); break;
   case STEP_LOOP:
     text_line(out, "ac_reach(run, %d);", step->index);
-    text_line(out, "for (int64_t trip%d = 0; trip%d < %lld%s%s; trip%d++) {", trip, trip,
-              (long long)step->node->as.loop.trips, step->input_count ? " && " : "",
+    text_line(out, "for (int64_t trip%d = 0; trip%d < %s%s%s; trip%d++) {", trip, trip,
+              emit_extent(e, step->node->as.loop.trips), step->input_count ? " && " : "",
               step->input_count ? condition_of(e, step) : "", trip);
     break;
   case STEP_IF:

@@ -5,8 +5,13 @@
 
 typedef struct {
   const char *name;
-  int64_t extent;
-} PinnedDim;
+  int64_t least, largest; // the same for a pinned one
+} DimRange;
+
+typedef struct {
+  const char *name;
+  int64_t largest;
+} SizeBound;
 
 typedef struct {
   const char *input;
@@ -14,7 +19,8 @@ typedef struct {
 } PinnedShape;
 
 typedef struct {
-  VECTOR(PinnedDim) dims;     // --dim
+  VECTOR(DimRange) dims;      // --dim
+  VECTOR(SizeBound) bounds;   // --bound
   VECTOR(PinnedShape) shapes; // --shape
   const char *sample_folder;  // --sample, or NULL
 } ImportOptions;

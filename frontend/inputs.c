@@ -134,10 +134,10 @@ static void apply_dim_flags(Pinning *pinning) {
   }
   const ImportOptions *options = pinning->importer->options;
   for (int i = options->dims.count - 1; i >= 0; i--) { // the last flag for a name wins
-    const PinnedDim *dim = &options->dims.items[i];
+    const DimRange *dim = &options->dims.items[i];
     if (!table_get(&seen, dim->name))
       fail_unknown_name(cx, "--dim", dim->name, "input dimension", symbols);
-    bind_symbol(pinning, dim->name, dim->extent);
+    bind_symbol(pinning, dim->name, dim->least);
   }
   for (int i = 0; i < pinning->inputs.count; i++) apply_symbols(pinning, &pinning->inputs.items[i]);
 }

@@ -28,26 +28,30 @@ Value *build_ints(Builder *b, const int64_t *numbers, int64_t count) {
 }
 
 // A long one is the running sum of ones, so that the limits on folding apply to it.
-Value *build_iota(Builder *b, int rank, int axis, int64_t extent) {
+Value *build_iota(Builder *b, int rank, int axis, Extent extent) {
   if (rank > MAX_RANK) fail(b->graph->cx, "a tensor needs a rank above the limit of %d", MAX_RANK);
   const Shape shape = shape_with(shape_filled(rank, 1), axis, extent);
-  if (extent > MAX_FOLDED_GROWTH / (int64_t)sizeof(int64_t))
+  const int64_t most = extent_largest(extent);
+  if (most > MAX_FOLDED_GROWTH / (int64_t)sizeof(int64_t))
     return build_with_number(b, OP_SUB,
                              build_scan(b, OP_ADD, build_filled(b, TYPE_I64, shape, 1), axis), 1);
-  const Tensor *tensor = tensor_new(b->graph->cx, TYPE_I64, shape);
-  for (int64_t i = 0; i < extent; i++) ((int64_t *)tensor->data)[i] = i;
-  return build_constant(b, tensor);
+  const Tensor *tensor = tensor_new(b->graph->cx, TYPE_I64, shape_largest(shape));
+  for (int64_t i = 0; i < most; i++) ((int64_t *)tensor->data)[i] = i;
+  return build_narrow(b, build_constant(b, tensor), axis, 0, extent);
 }
 
 Value *build_reshape(Builder *b, Value *x, Shape shape) {
-  return shape_equal(x->shape, shape)
-             ? x
-             : build_one(b, PRIM_RESHAPE, (Attributes){.shape = shape}, VALUES(x));
+  if (shape_equal(x->shape, shape)) return x;
+  const Extent has = shape_count(x->shape), wanted = shape_count(shape);
+  if (has != wanted && !extent_differs(has, wanted))
+    x = build_conform_axis(b, build_reshape(b, x, SHAPE(has)), 0, wanted);
+  return build_one(b, PRIM_RESHAPE, (Attributes){.shape = shape}, VALUES(x));
 }
 
 Value *build_squeeze(Builder *b, Value *x, Axes axes) {
   Shape shape = {0};
   for (int axis = 0; axis < x->shape.rank; axis++) {
+    if (axes_have(axes, axis)) x = build_conform_axis(b, x, axis, 1);
     if (!axes_have(axes, axis))
       shape.dims[shape.rank++] = x->shape.dims[axis];
     else if (x->shape.dims[axis] != 1)
@@ -91,30 +95,31 @@ Value *build_slice(Builder *b, Value *x, Shape starts, Shape steps, Shape extent
   return build_one(b, PRIM_SLICE, (Attributes){.slice = {starts, steps, extents}}, VALUES(x));
 }
 
-static Value *build_along(Builder *b, Value *x, int axis, int64_t start, int64_t step,
-                          int64_t extent) {
+static Value *build_along(Builder *b, Value *x, int axis, Extent start, int64_t step,
+                          Extent extent) {
   const int rank = x->shape.rank;
   return build_slice(b, x, shape_with(shape_filled(rank, 0), axis, start),
                      shape_with(shape_filled(rank, 1), axis, step),
                      shape_with(x->shape, axis, extent));
 }
 
-Value *build_narrow(Builder *b, Value *x, int axis, int64_t start, int64_t extent) {
+Value *build_narrow(Builder *b, Value *x, int axis, Extent start, Extent extent) {
   expect_axis(b->graph->cx, x, axis);
   return build_along(b, x, axis, start, 1, extent);
 }
 
-Value *build_pick(Builder *b, Value *x, int axis, int64_t position) {
+Value *build_pick(Builder *b, Value *x, int axis, Extent position) {
   Value *row = build_narrow(b, x, axis, position, 1);
   return build_squeeze(b, row, axis_bit(axis));
 }
 
 Value *build_flip(Builder *b, Value *x, int axis) {
   expect_axis(b->graph->cx, x, axis);
-  return build_along(b, x, axis, x->shape.dims[axis] - 1, -1, x->shape.dims[axis]);
+  return build_along(b, x, axis, extent_sub(x->shape.dims[axis], 1), -1, x->shape.dims[axis]);
 }
 
 Value *build_broadcast(Builder *b, Value *x, Shape shape) {
+  x = build_conform(b, x, shape);
   return shape_equal(x->shape, shape)
              ? x
              : build_one(b, PRIM_BROADCAST, (Attributes){.shape = shape}, VALUES(x));
@@ -131,7 +136,7 @@ static Value *build_operation(Builder *b, ScalarOp op, DType type, Values operan
     map.items[i] = (Term){OP_INPUT, operands.items[i]->type, {i}};
     result->operands[i] = i;
   }
-  return build_one(b, PRIM_MAP, (Attributes){.map = map}, operands);
+  return build_one(b, PRIM_MAP, (Attributes){.map = map}, build_conform_all(b, operands, 0));
 }
 
 Value *build_unary(Builder *b, ScalarOp op, Value *x) {
@@ -176,29 +181,49 @@ Value *build_reduce(Builder *b, ScalarOp combine, Value *x, Axes axes) {
 Value *build_mean(Builder *b, Value *x, Axes axes) {
   Value *sum =
       build_reduce(b, OP_ADD, dtype_is_half(x->type) ? build_cast(b, x, TYPE_F32) : x, axes);
-  return build_cast(b, build_with_number(b, OP_DIV, sum, (double)shape_count_of(x->shape, axes)),
-                    x->type);
+  Value *count = build_extent(b, sum->type, shape_count_of(x->shape, axes));
+  return build_cast(b, build_binary(b, OP_DIV, sum, count), x->type);
 }
 
 Value *build_scan(Builder *b, ScalarOp combine, Value *x, int axis) {
   return build_one(b, PRIM_SCAN, (Attributes){.along = {axis, combine}}, VALUES(x));
 }
 
-Value *build_sort(Builder *b, Value *x, int axis, int64_t count, bool descending) {
+Value *build_sort(Builder *b, Value *x, int axis, Extent count, bool descending) {
   return build_one(b, PRIM_SORT,
                    (Attributes){.along = {axis, .count = count, .descending = descending}},
                    VALUES(x));
+}
+
+// Parts do not broadcast, so an extent of 1 counts like any other.
+static Values build_conform_parts(Builder *b, Values parts, int axis) {
+  Shape common = parts.items[0]->shape;
+  for (int i = 1; i < parts.count; i++) {
+    if (parts.items[i]->shape.rank != common.rank) return parts;
+    for (int k = 0; k < common.rank; k++)
+      common.dims[k] = extent_preferred(common.dims[k], parts.items[i]->shape.dims[k]);
+  }
+  Values conformed = {0};
+  for (int i = 0; i < parts.count; i++) {
+    Value *part = parts.items[i];
+    for (int k = 0; k < common.rank; k++)
+      if (k != axis) part = build_conform_axis(b, part, k, common.dims[k]);
+    PUSH(b->graph->cx, &conformed, part);
+  }
+  return conformed;
 }
 
 Value *build_concat(Builder *b, Values parts, int axis) {
   Context *cx = b->graph->cx;
   if (parts.count == 0) fail(cx, "there is nothing to concatenate");
   const Attributes as = {.along = {axis}};
+  expect_axis(cx, parts.items[0], axis);
+  parts = build_conform_parts(b, parts, axis);
   Signature checked = {0};
   concat_descriptor.infer(cx, &(Node){.as = as, .inputs = parts}, &checked);
   Values filled = {0};
   for (int i = 0; i < parts.count; i++)
-    if (parts.items[i]->shape.dims[axis] > 0) PUSH(cx, &filled, parts.items[i]);
+    if (parts.items[i]->shape.dims[axis] != 0) PUSH(cx, &filled, parts.items[i]);
   if (filled.count <= 1) return filled.count ? filled.items[0] : parts.items[0];
   return build_one(b, PRIM_CONCAT, as, filled);
 }
@@ -217,17 +242,29 @@ static Values followed_by(Context *cx, Values head, Values tail) {
 
 Value *build_gather(Builder *b, Value *data, int axis, Values indices) {
   return build_one(b, PRIM_GATHER, (Attributes){.along = {axis}},
-                   followed_by(b->graph->cx, VALUES(data), indices));
+                   followed_by(b->graph->cx, VALUES(data), build_conform_all(b, indices, 0)));
 }
 
 Value *build_scatter(Builder *b, ScalarOp combine, Value *data, int axis, Values indices,
                      Value *updates) {
-  return build_one(b, PRIM_SCATTER, (Attributes){.along = {axis, combine}},
-                   followed_by(b->graph->cx, VALUES(data, updates), indices));
+  Context *cx = b->graph->cx;
+  Node scatter = {.primitive = PRIM_SCATTER,
+                  .as.along = {axis, combine},
+                  .inputs =
+                      followed_by(cx, VALUES(data, updates), build_conform_all(b, indices, 0))};
+  scatter.inputs.items[1] = build_conform(b, updates, node_indexing(cx, &scatter).domain);
+  return build_one(b, PRIM_SCATTER, scatter.as, scatter.inputs);
 }
 
 Value *build_matmul(Builder *b, Value *x, Value *y) {
-  return build_one(b, PRIM_MATMUL, (Attributes){0}, VALUES(x, y));
+  if (x->shape.rank >= 2 && y->shape.rank >= 2) {
+    const int x_axis = x->shape.rank - 1, y_axis = y->shape.rank - 2;
+    const Extent depth = extent_preferred(x->shape.dims[x_axis], y->shape.dims[y_axis]);
+    x = build_conform_axis(b, x, x_axis, depth);
+    y = build_conform_axis(b, y, y_axis, depth);
+  }
+  return build_one(b, PRIM_MATMUL, (Attributes){0},
+                   build_conform_all(b, VALUES(x, y), axes_between(0, 2)));
 }
 
 Value *build_conv(Builder *b, ConvAttributes conv, Value *x, Value *weights, Value *bias) {

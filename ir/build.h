@@ -4,6 +4,10 @@
 //
 // Folding never widens a large 8- or 16-bit weight, and stops at the limits below; such work is
 // left for run time. Axes are never negative here.
+//
+// Where sizes vary, arithmetic on them folds into a `sizes` node, and work on constants folds at
+// the largest sizes (see value_at_largest). Extents that must agree, and are not provably the same,
+// are made so by build_conform.
 #pragma once
 
 #include "ir/graph.h"
@@ -35,7 +39,31 @@ Value *build_number(Builder *b, DType type, double number);
 Value *build_filled(Builder *b, DType type, Shape shape, double number);
 Value *build_ints(Builder *b, const int64_t *numbers, int64_t count); // int64 [count]
 // int64 positions along `axis`, shaped to broadcast at that rank: [1, ..., extent, ..., 1].
-Value *build_iota(Builder *b, int rank, int axis, int64_t extent);
+Value *build_iota(Builder *b, int rank, int axis, Extent extent);
+
+// Sizes that vary.
+enum { MAX_SIZES = 64 }; // elements of one `sizes` node
+// An int64 tensor of a fixed shape, in row-major order. It is a constant if none of them varies.
+Value *build_sizes(Builder *b, Shape shape, const Extent *extents);
+Value *build_extent(Builder *b, DType type, Extent extent); // a scalar of any type
+// The elements of a small integer constant or of a `sizes` node, in row-major order; else NULL.
+const Extent *value_extents(Context *cx, const Value *value);
+// A new symbol, which takes the value of an int64 scalar. The run tests only that it is from
+// `least` to the ceiling's largest, so whatever varies in `ceiling` must hold by construction.
+Extent build_measure(Builder *b, Value *count, const char *name, int64_t least, Extent ceiling);
+// Each does nothing if it always holds, fails if it never does, and else leaves it to the run.
+void build_require_at_most(Builder *b, Extent left, Extent right, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+void build_require_equal(Builder *b, Extent left, Extent right, const char *format, ...)
+    PRINTF_LIKE(4, 5);
+// `x` with its axis spelled as `extent`, which the run then requires it to be. One that never can
+// be is left as it is, for the node that reads it to refuse.
+Value *build_conform_axis(Builder *b, Value *x, int axis, Extent extent);
+Value *build_conform(Builder *b, Value *x, Shape shape); // its last axes, other than those of 1
+// Conforms values to each other, but for the axes in `except`, so that they broadcast. Axes count
+// from the end, where bit 0 is the last.
+Values build_conform_all(Builder *b, Values values, Axes except);
+Extent extent_preferred(Extent a, Extent b); // of two that must be equal: the one to go on with
 
 // Views.
 Value *build_reshape(Builder *b, Value *x, Shape shape);
@@ -46,8 +74,8 @@ Value *build_per_channel(Builder *b, Value *vector, const Value *image);
 Value *build_transpose(Builder *b, Value *x, Shape permutation);
 Value *build_move_axis(Builder *b, Value *x, int from, int to);
 Value *build_slice(Builder *b, Value *x, Shape starts, Shape steps, Shape extents);
-Value *build_narrow(Builder *b, Value *x, int axis, int64_t start, int64_t extent);
-Value *build_pick(Builder *b, Value *x, int axis, int64_t position); // drops the axis
+Value *build_narrow(Builder *b, Value *x, int axis, Extent start, Extent extent);
+Value *build_pick(Builder *b, Value *x, int axis, Extent position); // drops the axis
 Value *build_flip(Builder *b, Value *x, int axis);
 Value *build_broadcast(Builder *b, Value *x, Shape shape);
 
@@ -64,7 +92,7 @@ Value *build_copy(Builder *b, Value *x); // a node even when x is constant
 Value *build_reduce(Builder *b, ScalarOp combine, Value *x, Axes axes);
 Value *build_mean(Builder *b, Value *x, Axes axes); // the sum, divided
 Value *build_scan(Builder *b, ScalarOp combine, Value *x, int axis);
-Value *build_sort(Builder *b, Value *x, int axis, int64_t count, bool descending);
+Value *build_sort(Builder *b, Value *x, int axis, Extent count, bool descending);
 Value *build_concat(Builder *b, Values parts, int axis);
 Value *build_stack(Builder *b, Values parts, int axis);
 // The indices broadcast together, and their shape replaces the axes that they index.

@@ -1,6 +1,7 @@
 // What happens to every node as it is built: inference, then folding, or else insertion.
 #include "ir/descriptor.h"
 #include "ir/evaluate.h"
+#include "ir/fold.h"
 #include "ir/halves.h"
 
 enum { LARGEST_WIDENED = 256 }; // elements: scales and zero points, but no weights
@@ -28,18 +29,18 @@ static int64_t folded_count(Context *cx, const Node *node) {
   if (primitive_is_view(node->primitive) &&
       view_apply(node, &node_input(node, 0)->constant->layout, &layout))
     return 0;
-  if (!node_descriptor(node)->elementwise) return shape_count(output->shape);
+  if (!node_descriptor(node)->elementwise) return shape_largest_count(output->shape);
   Shape distinct = SCALAR_SHAPE;
   for (int slot = 0; slot < node->inputs.count; slot++)
     distinct = shape_broadcast(cx, distinct,
                                layout_unbroadcast(&node_input(node, slot)->constant->layout).shape);
-  return shape_count(distinct);
+  return shape_largest_count(distinct);
 }
 
 static bool should_fold(Graph *graph, const Node *node) {
   const Descriptor *descriptor = node_descriptor(node);
   if (node->outputs.count == 0 || node->regions[0] || descriptor->follows_trips ||
-      descriptor->fills_a_whole)
+      descriptor->fills_a_whole || descriptor->has_effect)
     return false;
   int64_t input_bytes = 0;
   for (int slot = 0; slot < node->inputs.count; slot++) {
@@ -48,6 +49,7 @@ static bool should_fold(Graph *graph, const Node *node) {
     if (!input->constant || widens_a_weight(node, input)) return false;
     input_bytes += tensor_stored_count(input->constant) * dtype_size(input->type);
   }
+  if (node_varies(graph->cx, node)) return false;
   const int64_t count = folded_count(graph->cx, node),
                 bytes = count * dtype_size(node_output(node, 0)->type);
   if (bytes > input_bytes + MAX_FOLDED_GROWTH || graph->folded_bytes + bytes > MAX_FOLDED_TOTAL ||
@@ -77,6 +79,10 @@ static Values fold(Builder *b, const Node *node) {
   return constants;
 }
 
+static bool is_known_empty(const Value *value) {
+  return !shape_varies(value->shape) && shape_count(value->shape) == 0;
+}
+
 static Value *build_empty(Builder *b, const Value *like) {
   return build_constant(b, tensor_new(b->graph->cx, like->type, like->shape));
 }
@@ -99,7 +105,7 @@ static Node *node_new(Builder *b, Primitive primitive, const Attributes *attribu
     if (!input && (!descriptor->slots || slot < descriptor->required))
       fail(cx, "%s lacks input %d", descriptor->name, slot);
     // An empty tensor is known, whatever made it.
-    const bool is_empty = input && !input->constant && shape_count(input->shape) == 0;
+    const bool is_empty = input && !input->constant && is_known_empty(input);
     node->inputs.items[slot] = is_empty ? build_empty(b, input) : input;
   }
   return node;
@@ -120,18 +126,50 @@ static void insert(Builder *b, Node *node) {
   region_insert(b->region, node, b->before);
 }
 
+static void infer_outputs(Graph *graph, Node *node) {
+  Signature signature = {0};
+  node_descriptor(node)->infer(graph->cx, node, &signature);
+  for (int i = 0; i < signature.count; i++)
+    node_add_output(graph, node, signature.items[i].type, signature.items[i].shape);
+}
+
+Value *fold_or_null(Builder *b, Primitive primitive, const Attributes *attributes, Values inputs) {
+  Node *node = node_new(b, primitive, attributes, inputs);
+  infer_outputs(b->graph, node);
+  return should_fold(b->graph, node) ? fold(b, node).items[0] : NULL;
+}
+
+// What the model's own nodes require covers the passes' too, which only do the same another way.
+static void require_sizes(Builder *b, const Node *node) {
+  if (b->rule) return;
+  if (node_descriptor(node)->require) node_descriptor(node)->require(b, node);
+  for (int i = 0; i < node->outputs.count; i++) {
+    const Shape *shape = &node_output(node, i)->shape;
+    for (int axis = 0; axis < shape->rank; axis++)
+      if (extent_least(shape->dims[axis]) < 0)
+        build_require_at_most(b, 0, shape->dims[axis], "the shape %s has a negative extent",
+                              shape_text(b->graph->cx, *shape));
+  }
+}
+
+static Value *fold_varying(Builder *b, const Node *node) {
+  if (!b->graph->symbols || node->outputs.count != 1 || node->regions[0]) return NULL;
+  Value *sizes = fold_sizes(b, node);
+  return sizes ? sizes : fold_prefix(b, node);
+}
+
 static Values finish(Builder *b, Node *node) {
   Context *cx = b->graph->cx;
-  Signature signature = {0};
-  node_descriptor(node)->infer(cx, node, &signature);
-  for (int i = 0; i < signature.count; i++)
-    node_add_output(b->graph, node, signature.items[i].type, signature.items[i].shape);
-  if (signature.count == 1 && !node->regions[0] && shape_count(signature.items[0].shape) == 0)
+  infer_outputs(b->graph, node);
+  require_sizes(b, node);
+  const int count = node->outputs.count;
+  if (count == 1 && !node->regions[0] && is_known_empty(node_output(node, 0)))
     return values_of_one(cx, build_empty(b, node_output(node, 0)));
   if (should_fold(b->graph, node)) return fold(b, node);
+  Value *folded = fold_varying(b, node);
+  if (folded) return values_of_one(cx, folded);
   insert(b, node);
-  return (Values){pool_copy(cx, node->outputs.items, signature.count, sizeof(Value *)),
-                  signature.count};
+  return (Values){pool_copy(cx, node->outputs.items, count, sizeof(Value *)), count};
 }
 
 Values build_node(Builder *b, Primitive primitive, const Attributes *attributes, Values inputs) {

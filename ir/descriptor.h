@@ -7,6 +7,7 @@
 #pragma once
 
 #include "ir/reach.h"
+#include "ir/varying.h"
 
 typedef struct {
   DType type;
@@ -16,6 +17,7 @@ typedef VECTOR(ValueType) Signature;
 typedef VECTOR(Band) Bands;
 
 // A node seen as a product of matrices: each row of its result is `columns` sums of `terms` terms.
+// The figures are those of the largest sizes.
 typedef struct {
   int columns_axis;      // of output 0
   int weights_slot;      // the input that holds those columns' weights
@@ -27,7 +29,7 @@ typedef struct {
 // Each element of a node's output as up to `count` elements of input 0, joined by one operation.
 typedef struct {
   ScalarOp op;
-  int64_t count;
+  Extent count;
   bool averages; // and then divided by their number
 } Combination;
 
@@ -62,6 +64,13 @@ typedef struct {
   // independent of the rest.
   Axes (*mixed_axes)(const Node *node, int slot);
 
+  // Sizes that vary
+
+  // Passes every Extent among the attributes through `map`.
+  void (*map_extents)(Attributes *as, const ExtentMap *map);
+  // Requires of the sizes what `infer` could not decide.
+  void (*require)(Builder *b, const Node *node);
+
   // Views
 
   // The output's layout over the input's bytes. False where no strides will do.
@@ -94,7 +103,7 @@ typedef struct {
 
   // Cost
 
-  // Roughly how many operations go into one output element, where that is more than a few.
+  // Roughly how many operations go into one output element at most, where that is more than a few.
   int64_t (*depth)(const Node *node);
   ProductForm (*product)(const Node *node); // NULL unless it multiplies matrices
   // A product that takes (x, weights, bias, residual): where its attributes hold its activation.

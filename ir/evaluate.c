@@ -8,7 +8,10 @@ typedef struct {
   const Watcher *watcher;
   int64_t *trips; // of each loop that is running, outermost first
   int depth;
+  int64_t *sizes; // by symbol, NULL if nothing varies
 } Evaluator;
+
+static Sizes sizes_now(const Evaluator *e) { return (Sizes){e->sizes, e->depth ? e->trips[0] : 0}; }
 
 static Tensors run_region(Evaluator *e, const Region *region, Tensors arguments);
 
@@ -92,7 +95,7 @@ static Tensors run_loop(const Evaluator *outer, const Node *node, Tensors inputs
   const LoopAttributes *loop = &node->as.loop;
   const Tensors outputs = new_outputs(e.cx, node);
   for (int i = 0; i < loop->states; i++) tensor_copy(outputs.items[i], inputs.items[i]);
-  for (int64_t trip = 0; trip < loop->trips; trip++) {
+  for (int64_t trip = 0; trip < extent_number(loop->trips); trip++) {
     if (loop->conditional && !tensor_get(outputs.items[0], 0).u) break;
     const PoolMark mark = pool_mark(e.cx);
     e.trips[outer->depth] = trip;
@@ -104,12 +107,15 @@ static Tensors run_loop(const Evaluator *outer, const Node *node, Tensors inputs
 
 static Tensors run_node(Evaluator *e, const Node *node) {
   const Tensors inputs = gather_tensors(e, node->inputs);
+  if (e->sizes) node = node_at(e->cx, node, sizes_now(e));
   if (node_is_loop(node)) return run_loop(e, node, inputs);
   if (node->regions[0])
     return run_region(e, node->regions[tensor_get(inputs.items[0], 0).u ? 0 : 1], (Tensors){0});
   if (!node_descriptor(node)->follows_trips) return evaluate_node(e->cx, node, inputs);
   Node this_trip = *node;
-  if (e->depth) this_trip.as.band.start += e->trips[e->depth - 1] * node->as.band.advance;
+  const Band *band = &node->as.band;
+  if (e->depth)
+    this_trip.as.band.start = extent_mul_add(e->trips[e->depth - 1], band->advance, band->start);
   return evaluate_node(e->cx, &this_trip, inputs);
 }
 
@@ -138,7 +144,14 @@ static void show(const Evaluator *e, const Value *value, const Tensor *tensor) {
     watcher->see_in_loop(watcher->state, value, tensor, e->trips, e->depth);
 }
 
+// Tests what falls due after `measure`, or on entering the region if that is NULL.
+static void test_requirements(const Evaluator *e, const Region *region, const Node *measure) {
+  const Requirements due = requirements_due(e->cx, region, measure);
+  for (int i = 0; i < due.count; i++) requirement_test(e->cx, &due.items[i], sizes_now(e));
+}
+
 static Tensors run_region(Evaluator *e, const Region *region, Tensors arguments) {
+  test_requirements(e, region, NULL);
   for (int i = 0; i < arguments.count; i++)
     e->tensors[region->parameters.items[i]->id] = arguments.items[i];
   const char *const place = e->cx->place;
@@ -148,6 +161,10 @@ static Tensors run_region(Evaluator *e, const Region *region, Tensors arguments)
     for (int i = 0; i < outputs.count; i++) {
       e->tensors[node_output(node, i)->id] = outputs.items[i];
       show(e, node_output(node, i), outputs.items[i]);
+    }
+    if (node_measures(node)) {
+      e->sizes[node_measures(node)->index] = tensor_get_int(outputs.items[0], 0);
+      test_requirements(e, region, node);
     }
     release_inputs(e, node);
   }
@@ -160,11 +177,13 @@ Tensors evaluate_graph(Graph *graph, Tensors inputs, const Watcher *watcher_or_n
   const Values parameters = graph->body->parameters;
   if (inputs.count != parameters.count)
     fail(cx, "the model takes %d inputs, not %d", parameters.count, inputs.count);
+  Evaluator e = {cx, NEW_ARRAY(cx, const Tensor *, graph->value_count), watcher_or_null};
+  if (graph->symbols) e.sizes = sizes_from_inputs(graph, inputs.items);
   for (int i = 0; i < inputs.count; i++) {
     const Value given = {.type = inputs.items[i]->type, .shape = inputs.items[i]->layout.shape};
-    expect_shape(cx, &given, parameters.items[i]->type, parameters.items[i]->shape,
+    expect_shape(cx, &given, parameters.items[i]->type,
+                 shape_at(parameters.items[i]->shape, sizes_now(&e)),
                  pool_format(cx, "input %d", i));
   }
-  Evaluator e = {cx, NEW_ARRAY(cx, const Tensor *, graph->value_count), watcher_or_null};
   return run_region(&e, graph->body, inputs);
 }

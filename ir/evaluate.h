@@ -15,7 +15,8 @@ typedef struct {
                       int depth);
 } Watcher;
 
-// The results of the graph's body. Fails as a run would: on a bad index or a failed check.
+// The results of the graph's body. Fails as a run would: on a bad index or size, or a failed
+// check.
 Tensors evaluate_graph(Graph *graph, Tensors inputs, const Watcher *watcher_or_null);
-// One node without regions, with a tensor for each input slot that is filled.
+// One node without regions or sizes that vary, with a tensor for each input slot that is filled.
 Tensors evaluate_node(Context *cx, const Node *node, Tensors inputs);

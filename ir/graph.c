@@ -90,7 +90,7 @@ const char *value_name(const Value *value) {
 }
 
 int64_t value_bytes(const Value *value) {
-  return shape_count(value->shape) * dtype_size(value->type);
+  return shape_largest_count(value->shape) * dtype_size(value->type);
 }
 
 Region *value_region(const Value *value) {
@@ -126,9 +126,22 @@ Node *value_only_user(const Value *value) {
   return value->first_use ? value->first_use->node : NULL;
 }
 
+Value *value_at_largest(const Value *value) {
+  const Node *slice = value->producer;
+  if (!slice || slice->primitive != PRIM_SLICE) return value->constant ? (Value *)value : NULL;
+  Value *whole = node_input(slice, 0);
+  const int rank = value->shape.rank;
+  const bool is_prefix = whole && whole->constant &&
+                         shape_equal(whole->shape, shape_largest(value->shape)) &&
+                         shape_equal(slice->as.slice.starts, shape_filled(rank, 0)) &&
+                         shape_equal(slice->as.slice.steps, shape_filled(rank, 1));
+  return is_prefix ? whole : NULL;
+}
+
 bool value_is_number(const Value *value, double *out) {
   Scalar scalar;
-  if (!value || !value->constant || !tensor_is_uniform(value->constant, &scalar)) return false;
+  if (value) value = value_at_largest(value);
+  if (!value || !tensor_is_uniform(value->constant, &scalar)) return false;
   if (out) *out = scalar_cast(value->type, TYPE_F64, scalar).f;
   return true;
 }
@@ -150,12 +163,21 @@ void node_set_input(Node *node, int slot, Value *value) {
 }
 
 static void node_unlink(Node *node) {
+  if (node_measures(node)) {
+    Node **link = &node->parent->measures;
+    while (*link != node) link = &(*link)->next_measure;
+    *link = node->next_measure;
+  }
   *(node->previous ? &node->previous->next : &node->parent->first) = node->next;
   *(node->next ? &node->next->previous : &node->parent->last) = node->previous;
   node->parent = NULL;
 }
 
 void region_insert(Region *region, Node *node, Node *before) {
+  if (node_measures(node)) {
+    node->next_measure = region->measures;
+    region->measures = node;
+  }
   node->parent = region;
   node->next = before;
   node->previous = before ? before->previous : region->last;
@@ -240,13 +262,26 @@ static bool defined_inside(const Value *value, const Node *node) {
   return false;
 }
 
+static void collect_measures(Context *cx, SymbolList symbols, const Node *outermost, Values *out) {
+  for (int i = 0; i < symbols.count; i++) {
+    const Node *measure = region_find_measure(outermost->parent, symbols.items[i]);
+    if (measure) PUSH(cx, out, node_output(measure, 0));
+  }
+}
+
 static void collect_reads(Context *cx, const Node *node, const Node *outermost, Values *out) {
   for (int slot = 0; slot < node->inputs.count; slot++) {
     Value *value = node_input(node, slot);
     if (value && !defined_inside(value, outermost)) PUSH(cx, out, value);
   }
-  for (int i = 0; i < 2 && node->regions[i]; i++)
+  const bool sees_measures = region_sees_measures(outermost->parent);
+  if (sees_measures) collect_measures(cx, node_symbols(cx, node), outermost, out);
+  for (int i = 0; i < 2 && node->regions[i]; i++) {
+    const Requirements requirements = node->regions[i]->requirements;
+    for (int k = 0; sees_measures && k < requirements.count; k++)
+      collect_measures(cx, requirement_symbols(cx, &requirements.items[k]), outermost, out);
     FOR_EACH_NODE (inner, node->regions[i]) collect_reads(cx, inner, outermost, out);
+  }
 }
 
 Values node_reads(Context *cx, const Node *node) {

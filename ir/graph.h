@@ -1,4 +1,5 @@
-// The Graph IR: pure values with static shapes in SSA form. It knows nothing of memory.
+// The Graph IR: pure values in SSA form, whose shapes are known as extents. It knows nothing of
+// memory.
 //
 // A region lists its nodes in an order that defines values before their uses, and may use the
 // values of the regions around it. Constants belong to no region. Nodes are made by ir/build.h.
@@ -62,13 +63,26 @@ struct Node {
   Region *regions[2];
   Region *parent; // NULL once removed
   Node *previous, *next;
-  Origins origins;  // the ONNX nodes that it does the work of
-  const char *rule; // the last rule or pass that made it; NULL for the importer
+  Node *next_measure; // in its region's list of them
+  Origins origins;    // the ONNX nodes that it does the work of
+  const char *rule;   // the last rule or pass that made it; NULL for the importer
 };
+
+// What the sizes must satisfy for some nodes to make sense, where that could not be proved. It is
+// tested as its region is entered, or else as soon as the last of its symbols has been measured.
+// A run that fails it ends there.
+typedef struct {
+  Extent left, right;
+  bool equal;          // or else left <= right
+  const char *message; // the cause, after the place of the node that asks for it
+} Requirement;
+typedef VECTOR(Requirement) Requirements;
 
 struct Region {
   Node *owner; // NULL for the graph's body
   Values parameters;
+  Requirements requirements;
+  Node *measures;     // in no order
   Node *first, *last; // `last` is the yield, once the region is finished
 };
 
@@ -98,7 +112,8 @@ typedef struct Remark Remark;
 typedef struct {
   Context *cx;
   const char *name;
-  Region *body; // its parameters are the model's inputs
+  Region *body;     // its parameters are the model's inputs
+  Symbols *symbols; // NULL where nothing varies
   VECTOR(GraphOutput) outputs;
   VECTOR(GraphState) states;
   int value_count, node_count; // ids are dense and never reused
@@ -146,11 +161,15 @@ const char *node_title(Context *cx, const Node *node); // "conv1 + bn1 + relu1",
 const char *node_place(Context *cx, const Node *node); // "node 'conv1' (Conv)", for messages
 const char *node_module(const Node *node);             // of its first origin with one, or NULL
 Region *value_region(const Value *value);              // NULL for a constant
-int64_t value_bytes(const Value *value);
-bool value_is_result(const Value *value);  // of the graph or of a region
-Node *value_only_user(const Value *value); // NULL unless one node makes all its uses
-// Whether it is a constant whose elements are all one number.
+int64_t value_bytes(const Value *value);               // at the largest sizes
+bool value_is_result(const Value *value);              // of the graph or of a region
+Node *value_only_user(const Value *value);             // NULL unless one node makes all its uses
+// Whether its elements are all one known number. It is then a constant, or a prefix of one.
 bool value_is_number(const Value *value, double *out);
+// A constant whose shape would vary, such as the positions 0 to length - 1, is a slice from the
+// start of the constant at the largest sizes. This gives that constant, a constant itself, or else
+// NULL.
+Value *value_at_largest(const Value *value);
 
 // A root is a value with bytes of its own: a constant, a graph input, a loop's state, or the output
 // of any node but a view. Every other value borrows its lender's bytes under other strides.
@@ -188,7 +207,7 @@ bool conv_is_plain(const Node *node);
 bool view_apply(const Node *view, const Layout *input, Layout *out);
 
 // Where a band lies within `whole` on one trip. view_apply gives a slide's first.
-Layout band_layout(const Band *band, const Layout *whole, int64_t trip);
+Layout band_layout(const Band *band, const Layout *whole, Extent trip);
 
 // How a gather or scatter walks its operands.
 typedef struct {
@@ -215,7 +234,8 @@ void node_remove(Node *node); // its outputs must be unused
 void node_remove_if_dead(Graph *graph, Node *node);
 void graph_remove_dead(Graph *graph);
 void origins_add(Context *cx, Origins *origins, Origins more); // skips those it has
-// The values from outside `node` that it reads, in its regions too. May repeat one.
+// The values from outside `node` that it reads, in its regions too. May repeat one. A node that
+// mentions a measured symbol reads the result of its measure.
 Values node_reads(Context *cx, const Node *node);
 // Restores the order of a region after rewrites, moving as little as it can. Fails on a cycle.
 void region_sort(Graph *graph, Region *region);

@@ -25,6 +25,7 @@ static Value *clone_value(const Cloner *c, const Value *value) {
 static Region *clone_region(const Cloner *c, const Region *region, Node *owner) {
   Region *copy = NEW(c->cx, Region);
   copy->owner = owner;
+  copy->requirements = (Requirements){region->requirements.items, region->requirements.count};
   for (int i = 0; i < region->parameters.count; i++) {
     PUSH(c->cx, &copy->parameters, clone_value(c, region->parameters.items[i]));
     copy->parameters.items[i]->parameter_of = copy;

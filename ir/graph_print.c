@@ -57,11 +57,17 @@ static void print_region(const Annotator *annotator, const Region *region, const
   Text parameters = text_new(out->cx);
   print_definitions(annotator, region->parameters, &parameters);
   text_line(out, "%s(%s) {", title, text_string(&parameters));
+  for (int i = 0; i < region->requirements.count; i++)
+    text_line(out, "require %s", requirement_text(out->cx, &region->requirements.items[i]));
   FOR_EACH_NODE (node, region) print_node(annotator, node, out);
   text_line(out, "}");
 }
 
 void graph_print_annotated(Graph *graph, const Annotator *annotator_or_null, Text *out) {
+  const SymbolList symbols = symbols_list(graph->symbols);
+  for (int i = 0; i < symbols.count; i++)
+    text_line(out, "size %s = %lld..%s", symbols.items[i]->label,
+              (long long)symbols.items[i]->least, extent_text(out->cx, symbols.items[i]->ceiling));
   print_region(annotator_or_null, graph->body, "graph", out);
 }
 

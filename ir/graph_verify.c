@@ -1,5 +1,5 @@
-// Checks the Graph's invariants: values are defined before they are used, use lists agree with
-// inputs, and every node still has the outputs that inference gives it.
+// Checks the Graph's invariants: values and sizes are defined before they are used, use lists agree
+// with inputs, and every node still has the outputs that inference gives it.
 #include "ir/descriptor.h"
 
 typedef struct {
@@ -21,6 +21,17 @@ static void verify_inputs(const Verifier *v, const Node *node) {
     if (use->node != node || use->slot != slot ||
         (use->previous ? use->previous->next : value->first_use) != use)
       fail(v->cx, "%s is missing from the uses of %%%d", node_place(v->cx, node), value->id);
+  }
+}
+
+static void verify_symbols(const Verifier *v, const Node *node) {
+  const SymbolList symbols = node_symbols(v->cx, node);
+  for (int i = 0; i < symbols.count; i++) {
+    if (symbols.items[i]->kind != SYMBOL_MEASURED) continue;
+    const Node *measure = region_find_measure(node->parent, symbols.items[i]);
+    if (!measure || !v->in_scope[node_output(measure, 0)->id])
+      fail(v->cx, "%s uses the size %s where it is not known", node_place(v->cx, node),
+           symbols.items[i]->label);
   }
 }
 
@@ -46,6 +57,7 @@ static void verify_region(const Verifier *v, const Region *region, const Node *o
     if (node->parent != region || node_is_yield(node) != (node == region->last))
       fail(v->cx, "%s is out of place", node_place(v->cx, node));
     verify_inputs(v, node);
+    verify_symbols(v, node);
     for (int i = 0; i < 2 && node->regions[i]; i++) verify_region(v, node->regions[i], node);
     verify_outputs(v, node);
     set_scope(v, node->outputs, true);

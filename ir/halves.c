@@ -48,8 +48,9 @@ static bool is_small(const Value *constant) {
 bool folds_in_float32(const Node *node) {
   const Descriptor *d = node_descriptor(node);
   const Value *output = node_output(node, 0);
-  if (node->rule || node->outputs.count != 1 || shape_count(output->shape) > MAX_UNROUNDED ||
-      node_scalar_op(node) == OP_BITCAST || is_rounded_on_purpose(output))
+  if (node->rule || node->outputs.count != 1 ||
+      shape_largest_count(output->shape) > MAX_UNROUNDED || node_scalar_op(node) == OP_BITCAST ||
+      is_rounded_on_purpose(output))
     return false;
   bool reads_unrounded = false;
   for (int slot = 0; slot < node->inputs.count; slot++) {

@@ -74,7 +74,8 @@ static Value *only_part_shown(Context *cx, const Node *node) {
   const Range shown = range_shown(node, parts.items[0].axis);
   for (int i = 0; i < parts.count; i++) {
     const Band *part = &parts.items[i];
-    if (part->start <= shown.first && shown.end <= part->start + part->extent)
+    if (extent_at_most(part->start, shown.first) &&
+        extent_at_most(shown.end, extent_add(part->start, part->extent)))
       return node_input(input->joined_by, i);
   }
   return NULL;

@@ -2,9 +2,12 @@ ir_sources = files(
   'activation.c',
   'build.c',
   'build_node.c',
+  'build_varying.c',
   'descriptor.c',
   'dtype.c',
   'evaluate.c',
+  'fold_prefix.c',
+  'fold_sizes.c',
   'graph.c',
   'graph_clone.c',
   'graph_print.c',
@@ -20,7 +23,9 @@ ir_sources = files(
   'shape.c',
   'target.c',
   'tensor.c',
+  'varying.c',
 )
+subdir('extent')
 subdir('primitives')
 
 ir_library = static_library('ir', ir_sources, dependencies: [base, formats])

@@ -91,10 +91,11 @@ static void print_operand(const char *access, const Operand *operand, Text *out)
   const Layout *layout = &operand->layout;
   Text moves = text_new(out->cx);
   for (const Advance *a = operand->advance; a; a = a->next)
-    text_print(&moves, " + %lld * trip%d", (long long)a->stride, a->depth);
-  text_line(out, "  %-7s b%d + %lld%s %s%s strides=%s", access, operand->buffer->id,
-            (long long)layout->offset, text_string(&moves), dtype_name(operand->value->type),
-            shape_text(out->cx, layout->shape), strides_text(out->cx, layout));
+    text_print(&moves, " + %s * trip%d", extent_text(out->cx, a->stride), a->depth);
+  text_line(out, "  %-7s b%d + %s%s %s%s strides=%s", access, operand->buffer->id,
+            extent_text(out->cx, layout->offset), text_string(&moves),
+            dtype_name(operand->value->type), shape_text(out->cx, layout->shape),
+            strides_text(out->cx, layout));
 }
 
 static void print_step(const Step *step, Text *out) {
@@ -103,8 +104,8 @@ static void print_step(const Step *step, Text *out) {
   case STEP_KERNEL: text_line(out, "%d: %s  ; %s", step->index, step->kernel->name, title); break;
   case STEP_LOAD: text_line(out, "%d: load  ; %s", step->index, title); break;
   case STEP_LOOP:
-    text_line(out, "%d: loop %lld  ; %s {", step->index, (long long)step->node->as.loop.trips,
-              title);
+    text_line(out, "%d: loop %s  ; %s {", step->index,
+              extent_text(out->cx, step->node->as.loop.trips), title);
     break;
   case STEP_IF: text_line(out, "%d: if  ; %s {", step->index, title); break;
   case STEP_ELSE: text_line(out, "} %d: else {", step->index); break;

@@ -31,6 +31,7 @@ typedef struct {
   Space space;
   int64_t offset, size; // in bytes; an arena buffer's size is a multiple of the alignment, never 0
   int first, last;      // steps, both inclusive
+  Extent used;          // how many of those bytes a run needs; `size` is the most that any does
   int port;             // for io: which parameter or result of the graph's body
 
   // The tensor that it was made for, which gives its type and shape; NULL for scratch room. A
@@ -50,7 +51,7 @@ typedef VECTOR(Buffer *) Buffers;
 // An operand inside loops moves by `stride` elements on each trip of the loop at `depth`.
 typedef struct Advance {
   int depth; // 0 for an outermost loop
-  int64_t stride;
+  Extent stride;
   const struct Advance *next;
 } Advance;
 

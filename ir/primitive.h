@@ -5,7 +5,7 @@
 #pragma once
 
 #include "ir/scalar.h"
-#include "ir/shape.h"
+#include "ir/tensor.h"
 
 typedef enum {
 #define PRIMITIVE(NAME, name) PRIM_##NAME,
@@ -15,13 +15,15 @@ typedef enum {
 } Primitive;
 
 typedef struct {
-  Shape starts, steps, extents;
+  Shape starts, steps, extents; // the steps are fixed
 } SliceAttributes;
 
 // `extent` positions along one axis, from start + trip * advance. The advance is 0 outside a loop.
 typedef struct {
   int axis;
-  int64_t start, advance, extent;
+  Extent start;
+  int64_t advance;
+  Extent extent;
 } Band;
 
 typedef struct {
@@ -40,7 +42,7 @@ typedef struct {
 typedef struct {
   int axis;
   ScalarOp combine; // scan; scatter, where OP_NONE replaces
-  int64_t count;    // sort
+  Extent count;     // sort
   bool descending;  // sort
   bool logarithm;   // softmax
 } AxisAttributes;
@@ -57,7 +59,7 @@ enum { MAX_SPATIAL = 3 };
 typedef struct {
   int rank; // of the spatial axes
   int64_t size[MAX_SPATIAL], stride[MAX_SPATIAL], dilation[MAX_SPATIAL];
-  int64_t pad_begin[MAX_SPATIAL], pad_end[MAX_SPATIAL];
+  Extent pad_begin[MAX_SPATIAL], pad_end[MAX_SPATIAL];
 } Window;
 
 // activation(conv(input_activation(x * scale [C] + shift [C]), weights) + bias [M] + residual),
@@ -82,9 +84,13 @@ typedef enum {
 typedef struct {
   PoolKind kind;
   Window window;
-  int64_t overhang[MAX_SPATIAL]; // how far past pad_end a window may reach (ONNX's ceil_mode)
+  Extent overhang[MAX_SPATIAL]; // how far past pad_end a window may reach (ONNX's ceil_mode)
 } PoolAttributes;
 
+// How many positions of spatial axis `i` one window covers, with its gaps.
+static inline int64_t window_span(const Window *window, int i) {
+  return (window->size[i] - 1) * window->dilation[i] + 1;
+}
 // The same window over exactly three axes, the added ones first and trivial.
 Window window_in_3d(const Window *window);
 // [N, C, spatial...] as [N, C, D, H, W], to go with window_in_3d.
@@ -148,11 +154,16 @@ typedef struct {
 // The body's parameters: the states, then the slices. Its results: the next states, then tensors to
 // stack. Outputs: the last states, then the stacks [trips, ...].
 typedef struct {
-  int64_t trips; // INT64_MAX for a conditional loop with no bound, which cannot slice or stack
+  Extent trips; // INT64_MAX for a conditional loop with no bound, which cannot slice or stack
   int states;
   bool conditional; // state 0 is a bool scalar, tested before each trip; unreached rows are
                     // undefined
 } LoopAttributes;
+
+typedef struct {
+  DType type;            // int64 or int32
+  const Tensor *extents; // of int64, each element an Extent
+} SizesAttributes;
 
 typedef union {
   Shape shape;       // reshape, broadcast
@@ -171,7 +182,9 @@ typedef union {
   AttentionAttributes attention;
   RecurrentAttributes recurrent;
   LoopAttributes loop;
-  const char *message; // check
+  SizesAttributes sizes;
+  const Symbol *symbol; // measure
+  const char *message;  // check
 } Attributes;
 
 bool primitive_is_view(Primitive primitive);

@@ -25,12 +25,14 @@ bool node_splits(const Node *node, int axis) {
 }
 
 Range reach_range(const Reach *reach, Range output) {
-  return (Range){floor_div(output.first * reach->scale + reach->low, reach->divisor),
-                 floor_div((output.end - 1) * reach->scale + reach->high, reach->divisor) + 1};
+  const Extent first = extent_mul_add(output.first, reach->scale, reach->low),
+               last = extent_mul_add(extent_sub(output.end, 1), reach->scale, reach->high);
+  return (Range){extent_div(first, reach->divisor),
+                 extent_add(extent_div(last, reach->divisor), 1)};
 }
 
-Range range_within(Range range, int64_t extent) {
-  return (Range){min_i64(max_i64(range.first, 0), extent), min_i64(max_i64(range.end, 0), extent)};
+Range range_within(Range range, Extent extent) {
+  return (Range){extent_clamp(range.first, 0, extent), extent_clamp(range.end, 0, extent)};
 }
 
 Values build_range(Builder *b, const Node *node, int axis, Range range, Values inputs) {

@@ -5,10 +5,10 @@
 #include "ir/build.h"
 
 typedef struct {
-  int64_t first, end;
+  Extent first, end;
 } Range;
 
-static inline int64_t floor_div(int64_t a, int64_t b) { return -ceil_div(-a, b); }
+static inline Extent range_length(Range range) { return extent_sub(range.end, range.first); }
 
 enum { ALL_OF_IT = -1, UNSPLITTABLE = -2 };
 
@@ -24,7 +24,7 @@ typedef struct {
 bool node_splits(const Node *node, int axis);
 Reach node_reach(const Node *node, int axis, int slot); // where node_splits
 Range reach_range(const Reach *reach, Range output);    // with the padding
-Range range_within(Range range, int64_t extent);
+Range range_within(Range range, Extent extent);
 
 // The node's outputs for `range`, from `inputs` that are each cut to their reach, less the padding.
 Values build_range(Builder *b, const Node *node, int axis, Range range, Values inputs);

@@ -2,15 +2,34 @@
 
 #include "base/text.h"
 
-#include <stdlib.h>
+Extent shape_count(Shape shape) { return shape_count_of(shape, axes_between(0, shape.rank)); }
 
-int64_t shape_count(Shape shape) { return shape_count_of(shape, axes_between(0, shape.rank)); }
-
-int64_t shape_count_of(Shape shape, Axes axes) {
-  int64_t count = 1;
+Extent shape_count_of(Shape shape, Axes axes) {
+  Extent count = 1;
   for (int axis = 0; axis < shape.rank; axis++)
-    if (axes_have(axes, axis)) count *= shape.dims[axis];
+    if (axes_have(axes, axis)) count = extent_mul(count, shape.dims[axis]);
   return count;
+}
+
+bool shape_varies(Shape shape) {
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (extent_varies(shape.dims[axis])) return true;
+  return false;
+}
+
+Shape shape_largest(Shape shape) {
+  for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = extent_largest(shape.dims[axis]);
+  return shape;
+}
+
+int64_t shape_largest_count(Shape shape) {
+  return extent_number(shape_count(shape_largest(shape)));
+}
+
+Shape shape_at(Shape shape, Sizes sizes) {
+  for (int axis = 0; axis < shape.rank; axis++)
+    shape.dims[axis] = extent_at(shape.dims[axis], sizes);
+  return shape;
 }
 
 bool shape_equal(Shape a, Shape b) {
@@ -24,7 +43,7 @@ bool shape_equal(Shape a, Shape b) {
 void shape_check(Context *cx, Shape shape) {
   int64_t count = 1;
   for (int axis = 0; axis < shape.rank; axis++) {
-    const int64_t dim = shape.dims[axis];
+    const int64_t dim = extent_largest(shape.dims[axis]);
     if (dim < 0) fail(cx, "the shape %s has a negative extent", shape_text(cx, shape));
     if (dim > MAX_ELEMENTS / count)
       fail(cx, "the shape %s is too large: the limit is 2^40 elements", shape_text(cx, shape));
@@ -32,7 +51,7 @@ void shape_check(Context *cx, Shape shape) {
   }
 }
 
-void shape_push(Context *cx, Shape *shape, int64_t dim) {
+void shape_push(Context *cx, Shape *shape, Extent dim) {
   if (shape->rank == MAX_RANK) fail(cx, "a tensor needs a rank above the limit of %d", MAX_RANK);
   shape->dims[shape->rank++] = dim;
 }
@@ -48,12 +67,12 @@ Shape shape_join(Context *cx, Shape a, Shape b) {
   return a;
 }
 
-Shape shape_with(Shape shape, int axis, int64_t dim) {
+Shape shape_with(Shape shape, int axis, Extent dim) {
   shape.dims[axis] = dim;
   return shape;
 }
 
-Shape shape_filled(int rank, int64_t dim) {
+Shape shape_filled(int rank, Extent dim) {
   Shape shape = {.rank = rank};
   for (int axis = 0; axis < rank; axis++) shape.dims[axis] = dim;
   return shape;
@@ -63,7 +82,7 @@ Shape shape_broadcast(Context *cx, Shape a, Shape b) {
   Shape result = a.rank >= b.rank ? a : b;
   const Shape other = a.rank >= b.rank ? b : a;
   for (int axis = 0; axis < other.rank; axis++) {
-    int64_t *dim = &result.dims[result.rank - other.rank + axis];
+    Extent *dim = &result.dims[result.rank - other.rank + axis];
     if (*dim == 1)
       *dim = other.dims[axis];
     else if (other.dims[axis] != 1 && other.dims[axis] != *dim)
@@ -112,14 +131,15 @@ const char *shape_text(Context *cx, Shape shape) {
   Text text = text_new(cx);
   text_print(&text, "[");
   for (int axis = 0; axis < shape.rank; axis++)
-    text_print(&text, "%s%lld", axis ? "," : "", (long long)shape.dims[axis]);
+    text_print(&text, "%s%s", axis ? "," : "", extent_text(cx, shape.dims[axis]));
   text_print(&text, "]");
   return text.chars;
 }
 
 bool index_advance(Shape *index, const Shape *shape) {
   for (int axis = shape->rank - 1; axis >= 0; axis--) {
-    if (++index->dims[axis] < shape->dims[axis]) return true;
+    index->dims[axis] = shape_number(index, axis) + 1;
+    if (shape_number(index, axis) < shape_number(shape, axis)) return true;
     index->dims[axis] = 0;
   }
   return false;
@@ -131,10 +151,10 @@ Layout layout_row_major(Shape shape) {
 
 Layout layout_ordered(Shape shape, Shape order) {
   Layout layout = {.shape = shape};
-  int64_t stride = 1;
+  Extent stride = 1;
   for (int i = shape.rank - 1; i >= 0; i--) {
     layout.strides[order.dims[i]] = stride;
-    stride *= shape.dims[order.dims[i]];
+    stride = extent_mul(stride, shape.dims[order.dims[i]]);
   }
   return layout;
 }
@@ -147,9 +167,8 @@ Shape layout_order(const Layout *layout) {
     if (layout->shape.dims[axis] == 1 || layout->strides[axis] == 0) continue;
     places[count] = axis;
     int i = count++;
-    for (;
-         i > 0 && llabs(layout->strides[order.dims[places[i - 1]]]) < llabs(layout->strides[axis]);
-         i--)
+    const int64_t stride = extent_magnitude(layout->strides[axis]);
+    for (; i > 0 && extent_magnitude(layout->strides[order.dims[places[i - 1]]]) < stride; i--)
       order.dims[places[i]] = order.dims[places[i - 1]];
     order.dims[places[i]] = axis;
   }
@@ -179,21 +198,34 @@ const char *strides_text(Context *cx, const Layout *layout) {
   return shape_text(cx, strides);
 }
 
-int64_t layout_locate(const Layout *layout, const Shape *index) {
-  int64_t offset = layout->offset;
+bool layout_varies(const Layout *layout) {
   for (int axis = 0; axis < layout->shape.rank; axis++)
-    offset += index->dims[axis] * layout->strides[axis];
+    if (layout->shape.dims[axis] != 1 && extent_varies(layout->strides[axis])) return true;
+  return shape_varies(layout->shape) || extent_varies(layout->offset);
+}
+
+Layout layout_at(const Layout *layout, Sizes sizes) {
+  Layout result = {shape_at(layout->shape, sizes), .offset = extent_at(layout->offset, sizes)};
+  for (int axis = 0; axis < layout->shape.rank; axis++)
+    result.strides[axis] = extent_at(layout->strides[axis], sizes);
+  return result;
+}
+
+int64_t layout_locate(const Layout *layout, const Shape *index) {
+  int64_t offset = extent_number(layout->offset);
+  for (int axis = 0; axis < layout->shape.rank; axis++)
+    offset += shape_number(index, axis) * extent_number(layout->strides[axis]);
   return offset;
 }
 
-void layout_span(const Layout *layout, int64_t *out_first, int64_t *out_end) {
+void layout_span(const Layout *layout, Extent *out_first, Extent *out_end) {
   *out_first = *out_end = layout->offset;
   if (shape_count(layout->shape) == 0) return;
   for (int axis = 0; axis < layout->shape.rank; axis++) {
-    const int64_t reach = (layout->shape.dims[axis] - 1) * layout->strides[axis];
-    *(reach < 0 ? out_first : out_end) += reach;
+    Extent *side = stride_is_negative(layout->strides[axis]) ? out_first : out_end;
+    *side = extent_mul_add(extent_sub(layout->shape.dims[axis], 1), layout->strides[axis], *side);
   }
-  ++*out_end;
+  *out_end = extent_add(*out_end, 1);
 }
 
 Layout layout_transpose(const Layout *layout, Shape permutation) {
@@ -204,17 +236,20 @@ Layout layout_transpose(const Layout *layout, Shape permutation) {
 }
 
 Layout layout_slice(const Layout *layout, Shape starts, Shape steps, Shape shape) {
-  Layout result = {shape, .offset = layout_locate(layout, &starts)};
-  for (int axis = 0; axis < shape.rank; axis++)
-    result.strides[axis] = layout->strides[axis] * (shape.dims[axis] > 1 ? steps.dims[axis] : 1);
+  Layout result = {shape, .offset = layout->offset};
+  for (int axis = 0; axis < shape.rank; axis++) {
+    const Extent stride = layout->strides[axis];
+    result.offset = extent_mul_add(starts.dims[axis], stride, result.offset);
+    result.strides[axis] = shape.dims[axis] > 1 ? extent_mul(stride, steps.dims[axis]) : stride;
+  }
   return result;
 }
 
-Layout layout_pick(const Layout *layout, int axis, int64_t position) {
+Layout layout_pick(const Layout *layout, int axis, Extent position) {
   Layout result = layout_transpose(
       layout, permutation_moving(layout->shape.rank, axis, layout->shape.rank - 1));
   result.shape.rank--;
-  result.offset += position * layout->strides[axis];
+  result.offset = extent_mul_add(position, layout->strides[axis], result.offset);
   return result;
 }
 
@@ -231,15 +266,15 @@ Layout layout_broadcast(const Layout *layout, Shape shape) {
 bool layout_reshape(const Layout *layout, Shape shape, Layout *out) {
   Layout runs = *layout, result = layout_row_major(shape);
   result.offset = layout->offset;
-  if (shape_count(shape) > 0) {
+  if (shape_count(shape) != 0) {
     layouts_coalesce(&runs, 1);
     int run = runs.shape.rank - 1;
-    int64_t taken = 1;
+    Extent taken = 1;
     for (int axis = shape.rank - 1; axis >= 0; axis--) {
       if (taken == runs.shape.dims[run] && run > 0 && shape.dims[axis] > 1) run--, taken = 1;
-      result.strides[axis] = runs.strides[run] * taken;
-      taken *= shape.dims[axis];
-      if (runs.shape.dims[run] % taken != 0) return false;
+      result.strides[axis] = extent_mul(runs.strides[run], taken);
+      taken = extent_mul(taken, shape.dims[axis]);
+      if (!extent_divides(taken, runs.shape.dims[run], NULL)) return false;
     }
   }
   *out = result;
@@ -253,9 +288,10 @@ void layouts_coalesce(Layout *layouts, int count) {
     if (shape.dims[axis] == 1) continue;
     bool joins = merged.rank > 0;
     for (int i = 0; i < count && joins; i++)
-      joins = layouts[i].strides[merged.rank - 1] == layouts[i].strides[axis] * shape.dims[axis];
+      joins = layouts[i].strides[merged.rank - 1] ==
+              extent_mul(layouts[i].strides[axis], shape.dims[axis]);
     if (!joins) merged.dims[merged.rank++] = 1;
-    merged.dims[merged.rank - 1] *= shape.dims[axis];
+    merged.dims[merged.rank - 1] = extent_mul(merged.dims[merged.rank - 1], shape.dims[axis]);
     for (int i = 0; i < count; i++) layouts[i].strides[merged.rank - 1] = layouts[i].strides[axis];
   }
   for (int i = 0; i < count; i++) {
@@ -267,6 +303,6 @@ void layouts_coalesce(Layout *layouts, int count) {
 Layout layout_unbroadcast(const Layout *layout) {
   Layout result = *layout;
   for (int axis = 0; axis < result.shape.rank; axis++)
-    if (result.strides[axis] == 0) result.shape.dims[axis] = min_i64(result.shape.dims[axis], 1);
+    if (result.strides[axis] == 0 && result.shape.dims[axis] != 0) result.shape.dims[axis] = 1;
   return result;
 }

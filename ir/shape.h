@@ -1,7 +1,7 @@
-// Static shapes, and the strided layouts that place their elements in memory.
+// Shapes, and the strided layouts that place their elements in memory.
 #pragma once
 
-#include "base/context.h"
+#include "ir/extent.h"
 
 enum { MAX_RANK = 12 };
 #define MAX_ELEMENTS ((int64_t)1 << 40)
@@ -9,10 +9,10 @@ enum { MAX_RANK = 12 };
 // Also serves as any short list with one number an axis: a permutation, strides, an index.
 typedef struct {
   int rank;
-  int64_t dims[MAX_RANK];
+  Extent dims[MAX_RANK];
 } Shape;
 
-#define SHAPE(...) ((Shape){COUNT_OF(((int64_t[]){__VA_ARGS__})), {__VA_ARGS__}})
+#define SHAPE(...) ((Shape){COUNT_OF(((Extent[]){__VA_ARGS__})), {__VA_ARGS__}})
 #define SCALAR_SHAPE ((Shape){0})
 
 // A set of axes, one bit each.
@@ -26,16 +26,28 @@ static inline Axes axis_from_end(int rank, int place) {
   return rank < place ? 0 : axis_bit(rank - place);
 }
 
-int64_t shape_count(Shape shape);
-int64_t shape_count_of(Shape shape, Axes axes);
+// An entry that cannot vary: of a permutation, an index, or a tensor's shape. See extent_number.
+static inline int64_t shape_number(const Shape *shape, int axis) {
+  return extent_number(shape->dims[axis]);
+}
+static inline int permutation_axis(const Shape *permutation, int i) {
+  return (int)shape_number(permutation, i);
+}
+
+Extent shape_count(Shape shape);
+Extent shape_count_of(Shape shape, Axes axes);
+bool shape_varies(Shape shape);
+Shape shape_largest(Shape shape);         // every extent at its largest
+int64_t shape_largest_count(Shape shape); // what plans and costs go by
+Shape shape_at(Shape shape, Sizes sizes);
 bool shape_equal(Shape a, Shape b);
-// Fails on a negative extent or more than MAX_ELEMENTS, after which shape_count cannot overflow.
+// Fails on an extent that is always negative, or more than MAX_ELEMENTS at the largest.
 void shape_check(Context *cx, Shape shape);
-void shape_push(Context *cx, Shape *shape, int64_t dim); // fails past MAX_RANK
+void shape_push(Context *cx, Shape *shape, Extent dim); // fails past MAX_RANK
 Shape shape_range(Shape shape, int first, int end);
 Shape shape_join(Context *cx, Shape a, Shape b);
-Shape shape_with(Shape shape, int axis, int64_t dim);
-Shape shape_filled(int rank, int64_t dim);
+Shape shape_with(Shape shape, int axis, Extent dim);
+Shape shape_filled(int rank, Extent dim);
 Shape shape_broadcast(Context *cx, Shape a, Shape b); // NumPy's rule; fails naming both
 bool shape_broadcasts_to(Shape from, Shape to);
 Shape shape_permute(Shape shape, Shape permutation); // result[i] = shape[permutation[i]]
@@ -44,18 +56,19 @@ Shape permutation_invert(Shape permutation);
 Shape permutation_moving(int rank, int from, int to); // one axis; the others keep their order
 const char *shape_text(Context *cx, Shape shape);     // "[1,3,224,224]"
 
-// Steps `index` through `shape` in row-major order; false once it has wrapped around.
+// Steps `index` through a fixed `shape` in row-major order; false once it has wrapped around.
 bool index_advance(Shape *index, const Shape *shape);
 #define FOR_EACH_INDEX(index, shape)                                                               \
   for (Shape index = {(shape).rank, {0}}, *index##_open = shape_count(shape) ? &(index) : NULL;    \
        index##_open; index##_open = index_advance(&(index), &(shape)) ? &(index) : NULL)
 
 // Element (i, j, ...) lies at offset + i * strides[0] + j * strides[1] + ..., counted in elements.
-// A stride may be zero or negative; that of an axis of extent 1 means nothing.
+// A stride may be zero or negative; that of an axis of extent 1 means nothing. Strides follow the
+// extents, so a dense tensor is dense at every size.
 typedef struct {
   Shape shape;
-  int64_t strides[MAX_RANK];
-  int64_t offset;
+  Extent strides[MAX_RANK];
+  Extent offset;
 } Layout;
 
 Layout layout_row_major(Shape shape);
@@ -65,13 +78,20 @@ bool layout_is_dense(const Layout *layout, Shape order);
 bool layout_is_row_major(const Layout *layout);
 bool layout_equal(const Layout *a, const Layout *b);
 const char *strides_text(Context *cx, const Layout *layout); // "[150528,1,672,3]"
-int64_t layout_locate(const Layout *layout, const Shape *index);
-// The lowest element that it touches and the one past the highest.
-void layout_span(const Layout *layout, int64_t *out_first, int64_t *out_end);
+bool layout_varies(const Layout *layout);
+Layout layout_at(const Layout *layout, Sizes sizes);
+int64_t layout_locate(const Layout *layout, const Shape *index); // of a fixed layout
+// A stride that varies keeps its sign, though it is 0 while the tensor is empty.
+static inline bool stride_is_negative(Extent stride) {
+  return extent_largest(stride) <= 0 && stride;
+}
+static inline bool stride_is_positive(Extent stride) { return extent_largest(stride) > 0; }
+// The lowest element that it touches and the one past the highest, in a run where it touches any.
+void layout_span(const Layout *layout, Extent *out_first, Extent *out_end);
 
 Layout layout_transpose(const Layout *layout, Shape permutation);
 Layout layout_slice(const Layout *layout, Shape starts, Shape steps, Shape shape);
-Layout layout_pick(const Layout *layout, int axis, int64_t position); // drops the axis
+Layout layout_pick(const Layout *layout, int axis, Extent position); // drops the axis
 Layout layout_broadcast(const Layout *layout, Shape shape);
 // False when no strides describe the same elements in the new shape.
 bool layout_reshape(const Layout *layout, Shape shape, Layout *out);

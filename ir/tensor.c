@@ -4,7 +4,8 @@
 
 Tensor *tensor_new(Context *cx, DType type, Shape shape) {
   shape_check(cx, shape);
-  return tensor_wrap(cx, type, shape, pool_alloc(cx, shape_count(shape), (size_t)dtype_size(type)));
+  return tensor_wrap(cx, type, shape,
+                     pool_alloc(cx, extent_number(shape_count(shape)), (size_t)dtype_size(type)));
 }
 
 Tensor *tensor_wrap(Context *cx, DType type, Shape shape, const void *row_major_data) {
@@ -24,7 +25,7 @@ const Tensor *tensor_dense(Context *cx, const Tensor *tensor) {
   const bool aligned = (uintptr_t)tensor->data % (uintptr_t)dtype_size(tensor->type) == 0;
   if (aligned && tensor_count(tensor) > 0 && layout_is_row_major(&tensor->layout))
     return tensor_wrap(cx, tensor->type, tensor->layout.shape,
-                       tensor_address(tensor, tensor->layout.offset));
+                       tensor_address(tensor, extent_number(tensor->layout.offset)));
   const Tensor *dense = tensor_new(cx, tensor->type, tensor->layout.shape);
   tensor_copy(dense, tensor);
   return dense;
@@ -42,8 +43,9 @@ void tensor_copy(const Tensor *to, const Tensor *from) {
   Layout layouts[] = {to->layout, from->layout};
   layouts_coalesce(layouts, 2);
   const int last = layouts[0].shape.rank - 1, size = dtype_size(to->type);
-  const int64_t count = layouts[0].shape.dims[last];
-  const int64_t to_stride = layouts[0].strides[last], from_stride = layouts[1].strides[last];
+  const int64_t count = shape_number(&layouts[0].shape, last);
+  const int64_t to_stride = extent_number(layouts[0].strides[last]),
+                from_stride = extent_number(layouts[1].strides[last]);
   const Shape rows = shape_with(layouts[0].shape, last, 1);
   FOR_EACH_INDEX (row, rows) {
     char *out = tensor_address(to, layout_locate(&layouts[0], &row));
@@ -58,11 +60,10 @@ void tensor_copy(const Tensor *to, const Tensor *from) {
 }
 
 static void *element_at(const Tensor *tensor, int64_t position) {
-  const Layout *layout = &tensor->layout;
-  int64_t offset = layout->offset;
-  for (int axis = layout->shape.rank - 1; position > 0 && axis >= 0; axis--) {
-    offset += position % layout->shape.dims[axis] * layout->strides[axis];
-    position /= layout->shape.dims[axis];
+  int64_t offset = extent_number(tensor->layout.offset);
+  for (int axis = tensor->layout.shape.rank - 1; position > 0 && axis >= 0; axis--) {
+    offset += position % tensor_dim(tensor, axis) * tensor_stride(tensor, axis);
+    position /= tensor_dim(tensor, axis);
   }
   return tensor_address(tensor, offset);
 }

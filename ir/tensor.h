@@ -1,7 +1,8 @@
 // Tensors whose elements the compiler holds: weights, folded constants, the evaluator's values.
 //
 // They are strided, so a transposed or broadcast weight costs no memory, and their data may lie
-// unaligned in a mapped file. A tensor is never changed once something else refers to it.
+// unaligned in a mapped file. A tensor is never changed once something else refers to it. Its
+// layout is always fixed.
 #pragma once
 
 #include "ir/dtype.h"
@@ -24,11 +25,17 @@ const Tensor *tensor_convert(Context *cx, const Tensor *tensor, DType type);
 void tensor_copy(const Tensor *to, const Tensor *from);
 
 static inline int64_t tensor_count(const Tensor *tensor) {
-  return shape_count(tensor->layout.shape);
+  return extent_number(shape_count(tensor->layout.shape));
+}
+static inline int64_t tensor_dim(const Tensor *tensor, int axis) {
+  return shape_number(&tensor->layout.shape, axis);
+}
+static inline int64_t tensor_stride(const Tensor *tensor, int axis) {
+  return extent_number(tensor->layout.strides[axis]);
 }
 // The same, counting a broadcast element once.
 static inline int64_t tensor_stored_count(const Tensor *tensor) {
-  return shape_count(layout_unbroadcast(&tensor->layout).shape);
+  return extent_number(shape_count(layout_unbroadcast(&tensor->layout).shape));
 }
 static inline void *tensor_address(const Tensor *tensor, int64_t element_offset) {
   return (char *)tensor->data + element_offset * dtype_size(tensor->type);

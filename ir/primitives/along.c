@@ -5,15 +5,13 @@
 #include <stdlib.h>
 
 static Scalar load_along(const Tensor *tensor, const Shape *start, int axis, int64_t position) {
-  const int64_t at =
-      layout_locate(&tensor->layout, start) + position * tensor->layout.strides[axis];
+  const int64_t at = layout_locate(&tensor->layout, start) + position * tensor_stride(tensor, axis);
   return scalar_load(tensor->type, tensor_address(tensor, at));
 }
 
 static void store_along(const Tensor *tensor, const Shape *start, int axis, int64_t position,
                         Scalar value) {
-  const int64_t at =
-      layout_locate(&tensor->layout, start) + position * tensor->layout.strides[axis];
+  const int64_t at = layout_locate(&tensor->layout, start) + position * tensor_stride(tensor, axis);
   scalar_store(tensor->type, tensor_address(tensor, at), value);
 }
 
@@ -30,7 +28,7 @@ static const Tensor *evaluate_scan(Context *cx, const Node *node, const Tensor *
   const Shape lines = shape_with(x->layout.shape, axis, 1);
   FOR_EACH_INDEX (line, lines) {
     Scalar total = scalar_identity(node->as.along.combine, wide);
-    for (int64_t i = 0; i < x->layout.shape.dims[axis]; i++) {
+    for (int64_t i = 0; i < tensor_dim(x, axis); i++) {
       const Scalar term = load_along(x, &line, axis, i);
       total = scalar_apply(node->as.along.combine, wide, total, term, term);
       store_along(result, &line, axis, i, total);
@@ -43,11 +41,21 @@ static void infer_sort(Context *cx, const Node *node, Signature *out) {
   const Value *x = node_input(node, 0);
   const AxisAttributes *along = &node->as.along;
   expect_axis(cx, x, along->axis);
-  if (along->count < 0 || along->count > x->shape.dims[along->axis])
-    fail(cx, "%lld elements cannot be taken from axis %d of %s", (long long)along->count,
+  if (extent_below(along->count, 0) || extent_below(x->shape.dims[along->axis], along->count))
+    fail(cx, "%s elements cannot be taken from axis %d of %s", extent_text(cx, along->count),
          along->axis, shape_text(cx, x->shape));
   signature_add(cx, out, TYPE_I64, shape_with(x->shape, along->axis, along->count));
 }
+
+static void require_sort(Builder *b, const Node *node) {
+  const Shape *shape = &node_input(node, 0)->shape;
+  const AxisAttributes *along = &node->as.along;
+  build_require_at_most(
+      b, along->count, shape->dims[along->axis], "%s elements cannot be taken from axis %d of %s",
+      extent_text(b->graph->cx, along->count), along->axis, shape_text(b->graph->cx, *shape));
+}
+
+static void map_sort(Attributes *as, const ExtentMap *map) { extent_map(&as->along.count, map); }
 
 typedef struct {
   uint64_t key;
@@ -72,7 +80,7 @@ static int compare_ranked(const void *left, const void *right) {
 static const Tensor *evaluate_sort(Context *cx, const Node *node, const Tensor *const *inputs) {
   const Tensor *x = inputs[0], *result = tensor_new(cx, TYPE_I64, node_output(node, 0)->shape);
   const AxisAttributes *along = &node->as.along;
-  const int64_t length = x->layout.shape.dims[along->axis];
+  const int64_t length = tensor_dim(x, along->axis);
   Ranked *ranked = NEW_ARRAY(cx, Ranked, length);
   const Shape lines = shape_with(x->layout.shape, along->axis, 1);
   FOR_EACH_INDEX (line, lines) {
@@ -81,7 +89,7 @@ static const Tensor *evaluate_sort(Context *cx, const Node *node, const Tensor *
       ranked[i] = (Ranked){along->descending ? ~key : key, i};
     }
     qsort(ranked, (size_t)length, sizeof *ranked, compare_ranked);
-    for (int64_t i = 0; i < along->count; i++)
+    for (int64_t i = 0; i < extent_number(along->count); i++)
       store_along(result, &line, along->axis, i, (Scalar){.i = ranked[i].position});
   }
   pool_release(cx, ranked, length, sizeof *ranked);
@@ -89,8 +97,8 @@ static const Tensor *evaluate_sort(Context *cx, const Node *node, const Tensor *
 }
 
 static int64_t sort_depth(const Node *node) {
-  const int64_t length = node_input(node, 0)->shape.dims[node->as.along.axis];
-  return 16 * length / max_i64(node->as.along.count, 1);
+  const int64_t length = extent_largest(node_input(node, 0)->shape.dims[node->as.along.axis]);
+  return 16 * length / max_i64(extent_largest(node->as.along.count), 1);
 }
 
 static Combination scan_combination(const Node *node) {
@@ -118,6 +126,8 @@ const Descriptor sort_descriptor = {
     .evaluate = evaluate_sort,
     .print = axis_attributes_print,
     .only_picks = true,
+    .map_extents = map_sort,
+    .require = require_sort,
     .reach = reach_across_axis,
     .depth = sort_depth,
 };

@@ -15,7 +15,7 @@ static void infer_attention(Context *cx, const Node *node, Signature *out) {
       k->shape.dims[k_rank - 2] != v->shape.dims[v_rank - 2])
     fail(cx, "the query %s, key %s and value %s do not fit together", shape_text(cx, q->shape),
          shape_text(cx, k->shape), shape_text(cx, v->shape));
-  const int64_t keys = k->shape.dims[k_rank - 2], width = v->shape.dims[v_rank - 1];
+  const Extent keys = k->shape.dims[k_rank - 2], width = v->shape.dims[v_rank - 1];
   const Shape key_shape = shape_with(q->shape, rank - 2, keys);
   expect_broadcast(cx, k, key_shape, "the key");
   expect_broadcast(cx, v, shape_with(key_shape, rank - 1, width), "the value");
@@ -60,7 +60,7 @@ static void print_attention(const Node *node, Text *out) {
 
 static int64_t attention_depth(const Node *node) {
   const Shape k = node_input(node, ATTENTION_K)->shape;
-  return 2 * k.dims[k.rank - 2];
+  return 2 * extent_largest(k.dims[k.rank - 2]);
 }
 
 static Reach attention_reach(const Node *node, int axis, int slot) {

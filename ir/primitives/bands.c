@@ -2,10 +2,11 @@
 // makes them. These evaluate the first trip, and evaluate.c moves the band for the others.
 #include "ir/descriptor.h"
 
-Layout band_layout(const Band *band, const Layout *whole, int64_t trip) {
+Layout band_layout(const Band *band, const Layout *whole, Extent trip) {
   Layout layout = *whole;
   layout.shape.dims[band->axis] = band->extent;
-  layout.offset += (band->start + trip * band->advance) * whole->strides[band->axis];
+  const Extent start = extent_mul_add(trip, band->advance, band->start);
+  layout.offset = extent_mul_add(start, whole->strides[band->axis], layout.offset);
   return layout;
 }
 
@@ -14,10 +15,11 @@ static Shape band_shape(Context *cx, const Node *node) {
   const Value *whole = node_input(node, 0);
   expect_axis(cx, whole, band->axis);
   const Node *loop = node->parent ? node->parent->owner : NULL; // unknown while it is being built
-  const int64_t last_start =
-      band->start + (loop && band->advance ? loop->as.loop.trips - 1 : 0) * band->advance;
-  if (band->start < 0 || band->advance < 0 ||
-      last_start + band->extent > whole->shape.dims[band->axis])
+  const Extent last_trip = loop && band->advance ? extent_sub(loop->as.loop.trips, 1) : 0;
+  const Extent end =
+      extent_mul_add(last_trip, band->advance, extent_add(band->start, band->extent));
+  if (extent_below(band->start, 0) || band->advance < 0 ||
+      extent_below(whole->shape.dims[band->axis], end))
     fail(cx, "a band leaves axis %d of %s", band->axis, shape_text(cx, whole->shape));
   return shape_with(whole->shape, band->axis, band->extent);
 }
@@ -54,9 +56,16 @@ static const Tensor *evaluate_update(Context *cx, const Node *node, const Tensor
 
 static void print_band(const Node *node, Text *out) {
   const Band *band = &node->as.band;
-  text_print(out, " axis=%d from=%lld", band->axis, (long long)band->start);
+  text_print(out, " axis=%d from=%s", band->axis, extent_text(out->cx, band->start));
   if (band->advance) text_print(out, "+%lld*trip", (long long)band->advance);
 }
+
+static void map_band(Attributes *as, const ExtentMap *map) {
+  extent_map(&as->band.start, map);
+  extent_map(&as->band.extent, map);
+}
+
+static void map_blank(Attributes *as, const ExtentMap *map) { shape_map(&as->blank.shape, map); }
 
 static bool view_slide(const Attributes *as, const Layout *input, Layout *out) {
   *out = band_layout(&as->band, input, 0);
@@ -79,6 +88,7 @@ const Descriptor slide_descriptor = {
     .evaluate = evaluate_slide,
     .print = print_band,
     .moved_inputs = 1,
+    .map_extents = map_band,
     .view = view_slide,
     .follows_trips = true,
 };
@@ -87,6 +97,7 @@ const Descriptor blank_descriptor = {
     .name = "blank",
     .infer = infer_blank,
     .evaluate = evaluate_blank,
+    .map_extents = map_blank,
     .fills_a_whole = true,
     .needs_no_kernel = true,
     .output_order = blank_order,
@@ -100,6 +111,7 @@ const Descriptor update_descriptor = {
     .evaluate = evaluate_update,
     .print = print_band,
     .moved_inputs = 2,
+    .map_extents = map_band,
     .follows_trips = true,
     .fills_a_whole = true,
     .needs_no_kernel = true,

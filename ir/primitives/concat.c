@@ -5,14 +5,14 @@ static void infer_concat(Context *cx, const Node *node, Signature *out) {
   const Value *first = node_input(node, 0);
   const int axis = node->as.along.axis;
   expect_axis(cx, first, axis);
-  int64_t total = 0;
+  Extent total = 0;
   for (int slot = 0; slot < node->inputs.count; slot++) {
     const Value *part = node_input(node, slot);
     expect_type(cx, part, first->type, "a part");
     if (!shape_equal(shape_with(part->shape, axis, 0), shape_with(first->shape, axis, 0)))
       fail(cx, "%s and %s cannot be joined along axis %d", shape_text(cx, first->shape),
            shape_text(cx, part->shape), axis);
-    total = checked_add(cx, total, part->shape.dims[axis]);
+    total = extent_add(total, part->shape.dims[axis]);
   }
   signature_add(cx, out, first->type, shape_with(first->shape, axis, total));
 }
@@ -24,7 +24,8 @@ static const Tensor *evaluate_concat(Context *cx, const Node *node, const Tensor
   for (int slot = 0; slot < node->inputs.count; slot++) {
     part.layout.shape = inputs[slot]->layout.shape;
     tensor_copy(&part, inputs[slot]);
-    part.layout.offset += part.layout.shape.dims[axis] * part.layout.strides[axis];
+    part.layout.offset =
+        extent_mul_add(tensor_dim(&part, axis), tensor_stride(&part, axis), part.layout.offset);
   }
   return result;
 }
@@ -32,9 +33,10 @@ static const Tensor *evaluate_concat(Context *cx, const Node *node, const Tensor
 static Bands concat_parts(Context *cx, const Node *node) {
   Bands parts = {0};
   Band part = {node->as.along.axis};
-  for (int slot = 0; slot < node->inputs.count; slot++, part.start += part.extent) {
+  for (int slot = 0; slot < node->inputs.count; slot++) {
     part.extent = node_input(node, slot)->shape.dims[part.axis];
     PUSH(cx, &parts, part);
+    part.start = extent_add(part.start, part.extent);
   }
   return parts;
 }

@@ -23,7 +23,7 @@ static void infer_loop(Context *cx, const Node *node, Signature *out) {
   const LoopAttributes *loop = &node->as.loop;
   const Values parameters = node->regions[0]->parameters,
                results = region_results(node->regions[0]);
-  if (loop->trips < 0 || loop->states < loop->conditional ||
+  if (extent_below(loop->trips, 0) || loop->states < loop->conditional ||
       parameters.count != node->inputs.count || parameters.count < loop->states ||
       results.count < loop->states)
     fail(cx, "the loop's inputs, parameters and results do not fit together");
@@ -55,9 +55,11 @@ static void print_check(const Node *node, Text *out) {
 
 static void print_loop(const Node *node, Text *out) {
   const LoopAttributes *loop = &node->as.loop;
-  if (loop->trips != INT64_MAX) text_print(out, " trips=%lld", (long long)loop->trips);
+  if (loop->trips != INT64_MAX) text_print(out, " trips=%s", extent_text(out->cx, loop->trips));
   text_print(out, " states=%d%s", loop->states, loop->conditional ? " conditional" : "");
 }
+
+static void map_loop(Attributes *as, const ExtentMap *map) { extent_map(&as->loop.trips, map); }
 
 static const Tensor *evaluate_check(Context *cx, const Node *node, const Tensor *const *inputs) {
   for (int64_t i = 0; i < tensor_count(inputs[0]); i++)
@@ -95,6 +97,7 @@ const Descriptor loop_descriptor = {
     .infer = infer_loop,
     .print = print_loop,
     .region_names = {"body"},
+    .map_extents = map_loop,
     .needs_no_kernel = true,
 };
 

@@ -8,16 +8,16 @@ static void infer_conv(Context *cx, const Node *node, Signature *out) {
   const Shape w = node_input(node, CONV_WEIGHTS)->shape;
   expect_type(cx, node_input(node, CONV_WEIGHTS), x->type, "the weight");
   Shape result = window_result(cx, &conv->window, x->shape, NULL, conv->transposed);
-  const int64_t channels = x->shape.dims[1], groups = conv->groups;
-  bool fits = w.rank == x->shape.rank && groups > 0 && channels % groups == 0 &&
-              w.dims[0] % groups == 0 &&
-              (conv->transposed ? w.dims[0] == channels : w.dims[1] == channels / groups);
+  const Extent channels = x->shape.dims[1];
+  const int64_t groups = conv->groups;
+  bool fits = w.rank == x->shape.rank && groups > 0 && extent_divides(groups, w.dims[0], NULL) &&
+              channels == (conv->transposed ? w.dims[0] : extent_mul(w.dims[1], groups));
   for (int i = 0; fits && i < conv->window.rank; i++) fits = w.dims[2 + i] == conv->window.size[i];
   if (!fits)
     fail(cx,
          "a weight of shape %s in %lld groups does not suit the window and an input of shape %s",
          shape_text(cx, w), (long long)groups, shape_text(cx, x->shape));
-  result.dims[1] = conv->transposed ? checked_mul(cx, w.dims[1], groups) : w.dims[0];
+  result.dims[1] = conv->transposed ? extent_mul(w.dims[1], groups) : w.dims[0];
   expect_shape(cx, node_input(node, CONV_BIAS), x->type, SHAPE(result.dims[1]), "the bias");
   expect_shape(cx, node_input(node, CONV_RESIDUAL), x->type, result, "the residual");
   expect_shape(cx, node_input(node, CONV_SCALE), x->type, SHAPE(channels), "the scale");
@@ -25,9 +25,15 @@ static void infer_conv(Context *cx, const Node *node, Signature *out) {
   signature_add(cx, out, x->type, result);
 }
 
+static void require_conv(Builder *b, const Node *node) {
+  if (!node->as.conv.transposed) window_require(b, node);
+}
+
+static void map_conv(Attributes *as, const ExtentMap *map) { window_map(&as->conv.window, map); }
+
 static int64_t conv_depth(const Node *node) {
-  return shape_count(node_input(node, CONV_WEIGHTS)->shape) /
-         max_i64(node_output(node, 0)->shape.dims[1], 1);
+  return shape_largest_count(node_input(node, CONV_WEIGHTS)->shape) /
+         max_i64(extent_largest(node_output(node, 0)->shape.dims[1]), 1);
 }
 
 bool conv_is_plain(const Node *node) {
@@ -48,7 +54,7 @@ static void accumulate_tap(const Planes *p, const Shape *tap, Scalar *sums, Scal
   int64_t shift[MAX_SPATIAL], first[MAX_SPATIAL], end[MAX_SPATIAL];
   const int64_t *stride = p->window.stride;
   for (int i = 0; i < MAX_SPATIAL; i++) {
-    shift[i] = tap->dims[i] * p->window.dilation[i] - p->window.pad_begin[i];
+    shift[i] = shape_number(tap, i) * p->window.dilation[i] - extent_number(p->window.pad_begin[i]);
     first[i] = max_i64(0, ceil_div(-shift[i], stride[i]));
     end[i] = min_i64(p->coarse[i], ceil_div(p->fine[i] - shift[i], stride[i]));
     if (first[i] >= end[i]) return;
@@ -68,30 +74,36 @@ static void accumulate_tap(const Planes *p, const Shape *tap, Scalar *sums, Scal
   }
 }
 
+static void dims_in_3d(const Tensor *tensor, int64_t *out) {
+  const Shape shape = layout_in_3d(&tensor->layout).shape;
+  for (int axis = 0; axis < shape.rank; axis++) out[axis] = shape_number(&shape, axis);
+}
+
 static const Tensor *evaluate_conv(Context *cx, const Node *node, const Tensor *const *inputs) {
   if (!conv_is_plain(node)) return NULL;
   const ConvAttributes *conv = &node->as.conv;
   const Tensor *result = tensor_new(cx, inputs[CONV_X]->type, node_output(node, 0)->shape);
-  const Shape in = layout_in_3d(&inputs[CONV_X]->layout).shape,
-              out = layout_in_3d(&result->layout).shape;
-  const Shape w = layout_in_3d(&inputs[CONV_WEIGHTS]->layout).shape, taps = shape_range(w, 2, 5);
+  int64_t in[2 + MAX_SPATIAL], out[2 + MAX_SPATIAL], w[2 + MAX_SPATIAL];
+  dims_in_3d(inputs[CONV_X], in);
+  dims_in_3d(result, out);
+  dims_in_3d(inputs[CONV_WEIGHTS], w);
   const Planes planes = {window_in_3d(&conv->window), conv->transposed,
-                         dtype_is_float(result->type), (conv->transposed ? in.dims : out.dims) + 2,
-                         (conv->transposed ? out.dims : in.dims) + 2};
-  const int64_t in_area = shape_count_of(in, axes_between(2, 5)),
-                out_area = shape_count_of(out, axes_between(2, 5));
+                         dtype_is_float(result->type), (conv->transposed ? in : out) + 2,
+                         (conv->transposed ? out : in) + 2};
+  const int64_t in_area = in[2] * in[3] * in[4], out_area = out[2] * out[3] * out[4];
 
   const PoolMark mark = pool_mark(cx);
   const Scalar *x = tensor_to_scalars(cx, inputs[CONV_X]),
                *weights = tensor_to_scalars(cx, inputs[CONV_WEIGHTS]);
   Scalar *sums = sums_from_bias(cx, result, inputs[CONV_BIAS], 1);
-  const Shape pairs = SHAPE(in.dims[0], w.dims[0], w.dims[1]);
+  const Shape pairs = SHAPE(in[0], w[0], w[1]), taps = SHAPE(w[2], w[3], w[4]);
   FOR_EACH_INDEX (pair, pairs) {
-    const int64_t n = pair.dims[0], whole = pair.dims[1];
-    const int64_t grouped = whole / (w.dims[0] / conv->groups) * w.dims[1] + pair.dims[2];
-    Scalar *to = sums + (n * out.dims[1] + (conv->transposed ? grouped : whole)) * out_area;
-    const Scalar *from = x + (n * in.dims[1] + (conv->transposed ? whole : grouped)) * in_area;
-    const Scalar *weight = weights + (whole * w.dims[1] + pair.dims[2]) * shape_count(taps);
+    const int64_t n = shape_number(&pair, 0), whole = shape_number(&pair, 1),
+                  within = shape_number(&pair, 2);
+    const int64_t grouped = whole / (w[0] / conv->groups) * w[1] + within;
+    Scalar *to = sums + (n * out[1] + (conv->transposed ? grouped : whole)) * out_area;
+    const Scalar *from = x + (n * in[1] + (conv->transposed ? whole : grouped)) * in_area;
+    const Scalar *weight = weights + (whole * w[1] + within) * w[2] * w[3] * w[4];
     FOR_EACH_INDEX (tap, taps) accumulate_tap(&planes, &tap, to, *weight++, from);
   }
   tensor_from_scalars(result, sums);
@@ -140,10 +152,11 @@ static void crop_to_range(Window *window, const Node *node, int axis, Range rang
   const Range read =
       range_within(reach_range(&reach, range), node_input(node, CONV_X)->shape.dims[axis]);
   const int i = axis - 2;
-  const int64_t spread = (read.end - read.first - 1) * window->stride[i] +
-                         (window->size[i] - 1) * window->dilation[i] + 1;
-  window->pad_begin[i] += range.first - read.first * window->stride[i];
-  window->pad_end[i] = spread - window->pad_begin[i] - (range.end - range.first);
+  const Extent spread =
+      extent_mul_add(extent_sub(range_length(read), 1), window->stride[i], window_span(window, i));
+  const Extent skipped = extent_sub(range.first, extent_mul(read.first, window->stride[i]));
+  window->pad_begin[i] = extent_add(window->pad_begin[i], skipped);
+  window->pad_end[i] = extent_sub(spread, extent_add(window->pad_begin[i], range_length(range)));
 }
 
 static Values cut_conv(Builder *b, const Node *node, int axis, Range range, Values inputs) {
@@ -183,6 +196,8 @@ const Descriptor conv_descriptor = {
     .print = print_conv,
     .slides_window = true,
     .mixed_axes = conv_mixed_axes,
+    .map_extents = map_conv,
+    .require = require_conv,
     .reach = conv_reach,
     .cut = cut_conv,
     .depth = conv_depth,

@@ -122,14 +122,15 @@ static void compute_rows(Context *cx, const Expression *expression, const Tensor
   Cursor *cursors = NEW_ARRAY(cx, Cursor, input_count);
   layouts_coalesce(layouts, input_count + 1);
   const int last = layouts[0].shape.rank - 1;
-  const int64_t length = layouts[0].shape.dims[last];
+  const int64_t length = shape_number(&layouts[0].shape, last);
   const Shape pieces = shape_with(layouts[0].shape, last, ceil_div(length, ROW));
   FOR_EACH_INDEX (piece, pieces) {
-    const Shape start = shape_with(piece, last, piece.dims[last] * ROW);
-    const int count = (int)min_i64(ROW, length - start.dims[last]);
+    const int64_t done = shape_number(&piece, last) * ROW;
+    const Shape start = shape_with(piece, last, done);
+    const int count = (int)min_i64(ROW, length - done);
     for (int k = 0; k < input_count; k++)
       cursors[k] = (Cursor){tensor_address(inputs[k], layout_locate(&layouts[k], &start)),
-                            layouts[k].strides[last] * dtype_size(inputs[k]->type)};
+                            extent_number(layouts[k].strides[last]) * dtype_size(inputs[k]->type)};
     for (int t = 0; t < expression->count; t++) compute_term(expression, t, cursors, rows, count);
     char *out = tensor_address(result, layout_locate(&layouts[input_count], &start));
     const int64_t size = dtype_size(result->type);
@@ -215,8 +216,8 @@ static void print_reduce(const Node *node, Text *out) {
 static int64_t reduce_depth(const Node *node) {
   int64_t largest = 1;
   for (int slot = 0; slot < node->inputs.count; slot++)
-    largest = max_i64(largest, shape_count(node_input(node, slot)->shape));
-  return largest / max_i64(shape_count(node_output(node, 0)->shape), 1);
+    largest = max_i64(largest, shape_largest_count(node_input(node, slot)->shape));
+  return largest / max_i64(shape_largest_count(node_output(node, 0)->shape), 1);
 }
 
 // Half-precision sums are left whole, since the rows' would be rounded.

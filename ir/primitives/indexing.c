@@ -43,9 +43,19 @@ static Shape infer_domain(Context *cx, const Node *node) {
       fail(cx, "the indices are %s, and must be integers", dtype_name(type));
   }
   const Shape data = node_input(node, 0)->shape;
-  if (shape_count(data) == 0 && shape_count(indexing.domain) > 0)
+  if (shape_count(data) == 0 && extent_below(0, shape_count(indexing.domain)))
     fail(cx, "any index is out of range for the empty shape %s", shape_text(cx, data));
   return indexing.domain;
+}
+
+// A bad index stands for 0 until the run ends, so there must be an element 0.
+static void require_elements(Builder *b, const Node *node) {
+  Context *cx = b->graph->cx;
+  const Shape data = node_input(node, 0)->shape;
+  if (extent_below(0, shape_count(data))) return;
+  build_require_at_most(b, extent_min(shape_count(node_indexing(cx, node).domain), 1),
+                        shape_count(data), "any index is out of range while %s is empty",
+                        shape_text(cx, data));
 }
 
 static void infer_gather(Context *cx, const Node *node, Signature *out) {
@@ -82,7 +92,7 @@ static void *walk_address(const Walk *walk, const Shape *at) {
   for (int k = 0; k < walk->indexing.count; k++) {
     const Tensor *indices = walk->indices[k];
     const int axis = walk->indexing.axis + k;
-    const int64_t extent = walk->data->layout.shape.dims[axis];
+    const int64_t extent = tensor_dim(walk->data, axis);
     const int64_t index =
         scalar_load(indices->type,
                     tensor_address(indices, layout_locate(&walk->index_layouts[k], at)))
@@ -90,7 +100,7 @@ static void *walk_address(const Walk *walk, const Shape *at) {
     if (index < -extent || index >= extent)
       fail(walk->cx, "the index %lld is out of range for an axis of %lld", (long long)index,
            (long long)extent);
-    offset += (index < 0 ? index + extent : index) * walk->data->layout.strides[axis];
+    offset += (index < 0 ? index + extent : index) * tensor_stride(walk->data, axis);
   }
   return tensor_address(walk->data, offset);
 }
@@ -124,8 +134,8 @@ static const Tensor *evaluate_scatter(Context *cx, const Node *node, const Tenso
 static int64_t scatter_depth(const Node *node) {
   int64_t largest = 1;
   for (int slot = 1; slot < node->inputs.count; slot++)
-    largest = max_i64(largest, shape_count(node_input(node, slot)->shape));
-  return largest / max_i64(shape_count(node_output(node, 0)->shape), 1);
+    largest = max_i64(largest, shape_largest_count(node_input(node, slot)->shape));
+  return largest / max_i64(shape_largest_count(node_output(node, 0)->shape), 1);
 }
 
 static const char *index_fault(Context *cx, const Node *node) {
@@ -134,9 +144,10 @@ static const char *index_fault(Context *cx, const Node *node) {
   if (node_indexing(cx, node).count != 1)
     return pool_format(cx, "an index into %s is out of range", where);
   const int axis = node->as.along.axis;
-  const long long extent = data->shape.dims[axis];
-  return pool_format(cx, "an index into axis %d of %s is out of range, which is %lld to %lld", axis,
-                     where, -extent, extent - 1);
+  const Extent extent = data->shape.dims[axis];
+  return pool_format(cx, "an index into axis %d of %s is out of range, which is %s to %s", axis,
+                     where, extent_text(cx, extent_negate(extent)),
+                     extent_text(cx, extent_sub(extent, 1)));
 }
 
 static Reach gather_reach(const Node *node, int axis, int slot) {
@@ -159,6 +170,7 @@ const Descriptor gather_descriptor = {
     .fault = index_fault,
     .moved_inputs = 1,
     .first_index_slot = 1,
+    .require = require_elements,
     .reach = gather_reach,
     .merges_repeats = true,
 };
@@ -171,6 +183,7 @@ const Descriptor scatter_descriptor = {
     .print = axis_attributes_print,
     .fault = index_fault,
     .first_index_slot = 2,
+    .require = require_elements,
     .updates_input = true,
     .depth = scatter_depth,
 };

@@ -7,7 +7,7 @@ static void infer_matmul(Context *cx, const Node *node, Signature *out) {
   expect_type(cx, right, left->type, "the second factor");
   if (a.rank < 2 || b.rank < 2 || a.dims[a.rank - 1] != b.dims[b.rank - 2])
     fail(cx, "%s cannot be multiplied by %s", shape_text(cx, a), shape_text(cx, b));
-  const int64_t columns = b.dims[b.rank - 1];
+  const Extent columns = b.dims[b.rank - 1];
   const Shape batch =
       shape_broadcast(cx, shape_range(a, 0, a.rank - 2), shape_range(b, 0, b.rank - 2));
   const Shape result = shape_join(cx, batch, SHAPE(a.dims[a.rank - 2], columns));
@@ -18,7 +18,7 @@ static void infer_matmul(Context *cx, const Node *node, Signature *out) {
 
 static int64_t matmul_depth(const Node *node) {
   const Shape a = node_input(node, MATMUL_A)->shape;
-  return a.dims[a.rank - 1];
+  return extent_largest(a.dims[a.rank - 1]);
 }
 
 static bool matmul_is_plain(const Node *node) {
@@ -35,7 +35,8 @@ static Layout matrix_starts(Shape operand, Shape batch) {
 static const Tensor *evaluate_matmul(Context *cx, const Node *node, const Tensor *const *inputs) {
   if (!matmul_is_plain(node)) return NULL;
   const Shape shape = node_output(node, 0)->shape, batch = shape_range(shape, 0, shape.rank - 2);
-  const int64_t rows = shape.dims[shape.rank - 2], columns = shape.dims[shape.rank - 1];
+  const int64_t rows = shape_number(&shape, shape.rank - 2),
+                columns = shape_number(&shape, shape.rank - 1);
   const int64_t depth = matmul_depth(node);
   const Tensor *result = tensor_new(cx, inputs[MATMUL_A]->type, shape);
 

@@ -13,6 +13,7 @@ ir_sources += files(
   'pool.c',
   'products.c',
   'recurrent.c',
+  'sizes.c',
   'views.c',
   'window.c',
 )

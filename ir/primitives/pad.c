@@ -9,12 +9,24 @@ static void infer_pad(Context *cx, const Node *node, Signature *out) {
   if (pad->before.rank != shape.rank || pad->after.rank != shape.rank)
     fail(cx, "the padding does not have the rank of %s", shape_text(cx, shape));
   for (int axis = 0; axis < shape.rank; axis++) {
-    if (pad->before.dims[axis] < 0 || pad->after.dims[axis] < 0)
+    if (extent_below(pad->before.dims[axis], 0) || extent_below(pad->after.dims[axis], 0))
       fail(cx, "the padding of axis %d is negative", axis);
-    shape.dims[axis] = checked_add(cx, shape.dims[axis],
-                                   checked_add(cx, pad->before.dims[axis], pad->after.dims[axis]));
+    shape.dims[axis] =
+        extent_add(shape.dims[axis], extent_add(pad->before.dims[axis], pad->after.dims[axis]));
   }
   signature_add(cx, out, x->type, shape);
+}
+
+static void require_pad(Builder *b, const Node *node) {
+  const PadAttributes *pad = &node->as.pad;
+  for (int axis = 0; axis < pad->before.rank; axis++)
+    build_require_at_most(b, 0, extent_min(pad->before.dims[axis], pad->after.dims[axis]),
+                          "the padding of axis %d is negative", axis);
+}
+
+static void map_pad(Attributes *as, const ExtentMap *map) {
+  shape_map(&as->pad.before, map);
+  shape_map(&as->pad.after, map);
 }
 
 static Values decompose_pad(Builder *b, const Node *node) {
@@ -41,4 +53,6 @@ const Descriptor pad_descriptor = {
     .decompose = decompose_pad,
     .print = print_pad,
     .only_picks = true,
+    .map_extents = map_pad,
+    .require = require_pad,
 };

@@ -9,8 +9,12 @@ static void infer_pool(Context *cx, const Node *node, Signature *out) {
                 window_result(cx, &pool->window, x->shape, pool->overhang, false));
 }
 
+static void map_pool(Attributes *as, const ExtentMap *map) {
+  window_map(&as->pool.window, map);
+  for (int i = 0; i < as->pool.window.rank; i++) extent_map(&as->pool.overhang[i], map);
+}
+
 static Scalar pool_one(PoolKind kind, const Window *window, const Tensor *x, const Shape *at) {
-  const Shape *extents = &x->layout.shape;
   const Shape taps = SHAPE(window->size[0], window->size[1], window->size[2]);
   const ScalarOp combine = kind < POOL_SUM ? OP_MAX : OP_ADD;
   const DType wide = accumulator_type(x->type);
@@ -18,19 +22,21 @@ static Scalar pool_one(PoolKind kind, const Window *window, const Tensor *x, con
   int64_t inside = 0, padded = 0, best = 0;
   FOR_EACH_INDEX (tap, taps) {
     Shape from = *at;
+    int64_t position = 0;
     bool in_input = true, in_padding = true;
     for (int i = 0; i < MAX_SPATIAL; i++) {
-      const int64_t p = at->dims[2 + i] * window->stride[i] + tap.dims[i] * window->dilation[i] -
-                        window->pad_begin[i];
+      const int64_t p = shape_number(at, 2 + i) * window->stride[i] +
+                        shape_number(&tap, i) * window->dilation[i] -
+                        extent_number(window->pad_begin[i]);
       from.dims[2 + i] = p;
-      in_input &= p >= 0 && p < extents->dims[2 + i];
-      in_padding &= p < extents->dims[2 + i] + window->pad_end[i];
+      in_input &= p >= 0 && p < tensor_dim(x, 2 + i);
+      in_padding &= p < tensor_dim(x, 2 + i) + extent_number(window->pad_end[i]);
+      position = position * tensor_dim(x, 2 + i) + p;
     }
     padded += in_padding;
     if (!in_input) continue;
     const Scalar term = scalar_load(x->type, tensor_address(x, layout_locate(&x->layout, &from)));
-    if (inside++ == 0 || scalar_apply(OP_LESS, wide, total, term, term).u)
-      best = (from.dims[2] * extents->dims[3] + from.dims[3]) * extents->dims[4] + from.dims[4];
+    if (inside++ == 0 || scalar_apply(OP_LESS, wide, total, term, term).u) best = position;
     total = scalar_apply(combine, wide, total, term, term);
   }
   if (kind == POOL_ARGMAX) return (Scalar){.i = best};
@@ -109,6 +115,8 @@ const Descriptor pool_descriptor = {
     .slides_window = true,
     .combination = pool_combination,
     .mixed_axes = pool_mixed_axes,
+    .map_extents = map_pool,
+    .require = window_require,
     .reach = pool_reach,
     .cut = cut_pool,
     .by_rows = pool_by_rows,

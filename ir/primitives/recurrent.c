@@ -12,8 +12,8 @@ static void infer_recurrent(Context *cx, const Node *node, Signature *out) {
     fail(cx, "a recurrent layer needs a float input of rank 3 and a matrix of recurrent weights");
   Cell cell = node->as.recurrent.cell;
   DType type = x->type;
-  int64_t ticks = x->shape.dims[0], batch = x->shape.dims[1], hidden = r->shape.dims[0];
-  int64_t width = cell_gates(cell) * hidden;
+  Extent ticks = x->shape.dims[0], batch = x->shape.dims[1], hidden = r->shape.dims[0];
+  Extent width = extent_mul(cell_gates(cell), hidden);
   Shape state = SHAPE(batch, hidden);
   if (!in[RECURRENT_W])
     expect_shape(cx, x, type, SHAPE(ticks, batch, width), "the projected input");
@@ -23,7 +23,8 @@ static void infer_recurrent(Context *cx, const Node *node, Signature *out) {
   expect_shape(cx, in[RECURRENT_H0], type, state, "the initial state");
   expect_shape(cx, in[RECURRENT_C0], type, state, "the initial cell state");
   expect_shape(cx, in[RECURRENT_RESET_BIAS], type, SHAPE(hidden), "the reset bias");
-  expect_shape(cx, in[RECURRENT_PEEPHOLES], type, SHAPE(3 * hidden), "the list of peepholes");
+  expect_shape(cx, in[RECURRENT_PEEPHOLES], type, SHAPE(extent_mul(3, hidden)),
+               "the list of peepholes");
   if (lengths)
     expect_shape(cx, lengths, dtype_is_float(lengths->type) ? TYPE_I64 : lengths->type,
                  SHAPE(batch), "the list of lengths");
@@ -37,7 +38,7 @@ typedef struct {
   Builder *b;
   const Node *node;
   const RecurrentAttributes *how;
-  int64_t hidden;
+  Extent hidden;
   Value *projected; // [B, G * H]
 } Tick;
 
@@ -65,7 +66,8 @@ static Value *complement(const Tick *tick, Value *x) {
 
 // The columns of `count` gates from `first` on.
 static Value *gates(const Tick *tick, Value *x, int first, int count) {
-  return build_narrow(tick->b, x, x->shape.rank - 1, first * tick->hidden, count * tick->hidden);
+  return build_narrow(tick->b, x, x->shape.rank - 1, extent_mul(first, tick->hidden),
+                      extent_mul(count, tick->hidden));
 }
 
 static Value *recurrence(const Tick *tick, Value *h, int first, int count) {
@@ -171,7 +173,7 @@ static Value *project_input(Builder *b, const Node *node) {
 }
 
 // Whether each tick is within each sequence, as [T, B, 1].
-static Value *active_ticks(Builder *b, Value *lengths, int64_t ticks) {
+static Value *active_ticks(Builder *b, Value *lengths, Extent ticks) {
   lengths = build_unsqueeze(b, build_cast(b, lengths, TYPE_I64), 1);
   return build_binary(b, OP_LESS, build_iota(b, 3, 0, ticks), lengths);
 }
@@ -205,7 +207,7 @@ static void print_recurrent(const Node *node, Text *out) {
 }
 
 static int64_t recurrent_depth(const Node *node) {
-  return shape_count(node_input(node, RECURRENT_R)->shape);
+  return shape_largest_count(node_input(node, RECURRENT_R)->shape);
 }
 
 static Reach recurrent_reach(const Node *node, int axis, int slot) {
@@ -221,11 +223,11 @@ static Reach recurrent_reach(const Node *node, int axis, int slot) {
 static ProductForm recurrent_product(const Node *node) {
   const Shape shape = node_output(node, 0)->shape;
   const Value *w = node_input(node, RECURRENT_W);
-  const int64_t weights = recurrent_depth(node) + (w ? shape_count(w->shape) : 0);
+  const int64_t weights = recurrent_depth(node) + (w ? shape_largest_count(w->shape) : 0);
   return (ProductForm){.columns_axis = 2,
                        .weights_slot = RECURRENT_R,
-                       .terms = (double)weights / (double)shape.dims[2],
-                       .rounds = shape.dims[0]};
+                       .terms = (double)weights / (double)extent_largest(shape.dims[2]),
+                       .rounds = extent_largest(shape.dims[0])};
 }
 
 static Axes recurrent_mixed_axes(const Node *node, int slot) {

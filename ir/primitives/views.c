@@ -8,6 +8,8 @@ static const Tensor *evaluate_view(Context *cx, const Node *node, const Tensor *
   return tensor_view(cx, x, layout);
 }
 
+static void map_shape(Attributes *as, const ExtentMap *map) { shape_map(&as->shape, map); }
+
 // Reshape
 
 static void infer_reshape(Context *cx, const Node *node, Signature *out) {
@@ -30,16 +32,23 @@ static Value *merge_reshapes(Builder *b, const Node *inner, const Node *outer) {
   return build_reshape(b, node_input(inner, 0), outer->as.shape);
 }
 
+// 0 unless `whole` is a fixed multiple of `part`.
+static int64_t fixed_ratio(Extent whole, Extent part) {
+  Extent ratio;
+  return extent_divides(part, whole, &ratio) && !extent_varies(ratio) ? extent_number(ratio) : 0;
+}
+
 // An axis survives a reshape if the same number of elements lies before it on both sides.
 static Reach reshape_reach(const Node *node, int axis, int slot) {
   const Shape from = node_input(node, slot)->shape, to = node->as.shape;
-  const int64_t before = shape_count_of(to, axes_between(0, axis)), extent = to.dims[axis];
+  const Extent before = shape_count_of(to, axes_between(0, axis)), extent = to.dims[axis];
   for (int input_axis = 0; input_axis < from.rank; input_axis++) {
-    const int64_t input_extent = from.dims[input_axis];
+    const Extent input_extent = from.dims[input_axis];
     if (input_extent == 1 || shape_count_of(from, axes_between(0, input_axis)) != before) continue;
-    if (input_extent % extent == 0)
-      return (Reach){input_axis, input_extent / extent, 1, 0, input_extent / extent - 1};
-    if (extent % input_extent == 0) return (Reach){input_axis, 1, extent / input_extent, 0, 0};
+    const int64_t split = fixed_ratio(input_extent, extent),
+                  merged = fixed_ratio(extent, input_extent);
+    if (split) return (Reach){input_axis, split, 1, 0, split - 1};
+    if (merged) return (Reach){input_axis, 1, merged, 0, 0};
   }
   return reach_none();
 }
@@ -47,10 +56,12 @@ static Reach reshape_reach(const Node *node, int axis, int slot) {
 // Where one input position holds several output positions, the input may cover more than is asked.
 static Values cut_reshape(Builder *b, const Node *node, int axis, Range range, Values inputs) {
   const Reach reach = reshape_reach(node, axis, 0);
-  const int64_t covered = inputs.items[0]->shape.dims[reach.axis] * reach.divisor / reach.scale;
+  const Extent covered =
+      extent_div(extent_mul(inputs.items[0]->shape.dims[reach.axis], reach.divisor), reach.scale);
   Value *covering = build_reshape(b, inputs.items[0], shape_with(node->as.shape, axis, covered));
-  return values_of_one(b->graph->cx, build_narrow(b, covering, axis, range.first % reach.divisor,
-                                                  range.end - range.first));
+  return values_of_one(
+      b->graph->cx,
+      build_narrow(b, covering, axis, extent_mod(range.first, reach.divisor), range_length(range)));
 }
 
 const Descriptor reshape_descriptor = {
@@ -60,6 +71,7 @@ const Descriptor reshape_descriptor = {
     .infer = infer_reshape,
     .evaluate = evaluate_view,
     .moved_inputs = 1,
+    .map_extents = map_shape,
     .view = view_reshape,
     .invert = invert_reshape,
     .merge = merge_reshapes,
@@ -76,8 +88,9 @@ static void infer_transpose(Context *cx, const Node *node, Signature *out) {
   const Shape permutation = node->as.permutation;
   Axes seen = 0;
   for (int i = 0; i < permutation.rank; i++)
-    if (permutation.dims[i] >= 0 && permutation.dims[i] < permutation.rank)
-      seen |= axis_bit((int)permutation.dims[i]);
+    if (extent_at_most(0, permutation.dims[i]) &&
+        extent_below(permutation.dims[i], permutation.rank))
+      seen |= axis_bit(permutation_axis(&permutation, i));
   if (permutation.rank != x->shape.rank || seen != axes_between(0, x->shape.rank))
     fail(cx, "%s is no permutation of the axes of %s", shape_text(cx, permutation),
          shape_text(cx, x->shape));
@@ -104,7 +117,7 @@ static Value *merge_transposes(Builder *b, const Node *inner, const Node *outer)
 
 static Reach transpose_reach(const Node *node, int axis, int slot) {
   (void)slot;
-  return reach_same((int)node->as.permutation.dims[axis]);
+  return reach_same(permutation_axis(&node->as.permutation, axis));
 }
 
 static const Shape *transpose_input_order(const Node *node) { return &node->as.permutation; }
@@ -128,6 +141,14 @@ const Descriptor transpose_descriptor = {
 
 // Slice
 
+// The positions that a slice spans along one axis, where it takes any.
+static Range slice_span(const SliceAttributes *slice, int axis) {
+  const Extent first = slice->starts.dims[axis], step = slice->steps.dims[axis];
+  const Extent last = extent_mul_add(step, extent_sub(slice->extents.dims[axis], 1), first);
+  return stride_is_negative(step) ? (Range){last, extent_add(first, 1)}
+                                  : (Range){first, extent_add(last, 1)};
+}
+
 static void infer_slice(Context *cx, const Node *node, Signature *out) {
   const Value *x = node_input(node, 0);
   const SliceAttributes *slice = &node->as.slice;
@@ -136,16 +157,36 @@ static void infer_slice(Context *cx, const Node *node, Signature *out) {
   bool fits =
       slice->starts.rank == rank && slice->steps.rank == rank && slice->extents.rank == rank;
   for (int axis = 0; fits && axis < rank; axis++) {
-    if (slice->extents.dims[axis] == 0) continue;
-    const int64_t first = slice->starts.dims[axis], limit = x->shape.dims[axis];
-    const int64_t last = checked_add(
-        cx, first, checked_mul(cx, slice->steps.dims[axis], slice->extents.dims[axis] - 1));
-    fits = first >= 0 && first < limit && last >= 0 && last < limit;
+    if (extent_least(slice->extents.dims[axis]) <= 0) continue;
+    const Range span = slice_span(slice, axis);
+    fits = !extent_below(span.first, 0) && !extent_below(x->shape.dims[axis], span.end);
   }
   if (!fits)
     fail(cx, "a slice of %s from %s in steps of %s does not lie within %s",
          shape_text(cx, slice->extents), shape_text(cx, slice->starts),
          shape_text(cx, slice->steps), shape_text(cx, x->shape));
+}
+
+// A slice that is empty may lie anywhere.
+static void require_slice(Builder *b, const Node *node) {
+  const SliceAttributes *slice = &node->as.slice;
+  const Shape *shape = &node_input(node, 0)->shape;
+  for (int axis = 0; axis < shape->rank; axis++) {
+    const Range span = slice_span(slice, axis);
+    const Extent excess[] = {extent_negate(span.first), extent_sub(span.end, shape->dims[axis])};
+    for (int side = 0; side < 2; side++) {
+      const Extent taken = slice->extents.dims[axis];
+      if (taken == 0 || extent_at_most(excess[side], 0)) continue;
+      build_require_at_most(
+          b, extent_least(taken) > 0 ? excess[side] : extent_min(excess[side], taken), 0,
+          "a slice leaves axis %d of %s", axis, shape_text(b->graph->cx, *shape));
+    }
+  }
+}
+
+static void map_slice(Attributes *as, const ExtentMap *map) {
+  shape_map(&as->slice.starts, map);
+  shape_map(&as->slice.extents, map);
 }
 
 static void print_slice(const Node *node, Text *out) {
@@ -161,23 +202,27 @@ static bool view_slice(const Attributes *as, const Layout *input, Layout *out) {
 static Value *merge_slices(Builder *b, const Node *inner, const Node *outer) {
   SliceAttributes slice = outer->as.slice;
   for (int axis = 0; axis < slice.starts.rank; axis++) {
-    const int64_t stride = inner->as.slice.steps.dims[axis];
-    slice.starts.dims[axis] = inner->as.slice.starts.dims[axis] + slice.starts.dims[axis] * stride;
-    slice.steps.dims[axis] *= stride;
+    const Extent stride = inner->as.slice.steps.dims[axis];
+    slice.starts.dims[axis] =
+        extent_mul_add(slice.starts.dims[axis], stride, inner->as.slice.starts.dims[axis]);
+    slice.steps.dims[axis] = extent_mul(slice.steps.dims[axis], stride);
   }
   return build_slice(b, node_input(inner, 0), slice.starts, slice.steps, slice.extents);
 }
 
 static Reach slice_reach(const Node *node, int axis, int slot) {
   (void)slot;
-  const int64_t start = node->as.slice.starts.dims[axis], stride = node->as.slice.steps.dims[axis];
+  const SliceAttributes *slice = &node->as.slice;
+  if (extent_varies(slice->starts.dims[axis])) return reach_none();
+  const int64_t start = shape_number(&slice->starts, axis),
+                stride = shape_number(&slice->steps, axis);
   return stride > 0 ? (Reach){axis, stride, 1, start, start} : reach_none();
 }
 
 static Values cut_slice(Builder *b, const Node *node, int axis, Range range, Values inputs) {
   Attributes as = node->as;
   as.slice.starts.dims[axis] = 0;
-  as.slice.extents.dims[axis] = range.end - range.first;
+  as.slice.extents.dims[axis] = range_length(range);
   return build_node(b, PRIM_SLICE, &as, inputs);
 }
 
@@ -189,6 +234,8 @@ const Descriptor slice_descriptor = {
     .evaluate = evaluate_view,
     .print = print_slice,
     .moved_inputs = 1,
+    .map_extents = map_slice,
+    .require = require_slice,
     .view = view_slice,
     .merge = merge_slices,
     .reach = slice_reach,
@@ -213,7 +260,7 @@ static Value *merge_broadcasts(Builder *b, const Node *inner, const Node *outer)
 }
 
 static Values cut_broadcast(Builder *b, const Node *node, int axis, Range range, Values inputs) {
-  const Attributes as = {.shape = shape_with(node->as.shape, axis, range.end - range.first)};
+  const Attributes as = {.shape = shape_with(node->as.shape, axis, range_length(range))};
   return build_node(b, PRIM_BROADCAST, &as, inputs);
 }
 
@@ -224,6 +271,7 @@ const Descriptor broadcast_descriptor = {
     .infer = infer_broadcast,
     .evaluate = evaluate_view,
     .moved_inputs = 1,
+    .map_extents = map_shape,
     .view = view_broadcast,
     .merge = merge_broadcasts,
     .reach = reach_aligned,

@@ -22,11 +22,11 @@ Layout layout_in_3d(const Layout *layout) {
   return full;
 }
 
-static bool within(int64_t value, int64_t lowest) {
-  return value >= lowest && value <= INT32_MAX / 4;
+static bool within(Extent value, int64_t lowest) {
+  return extent_largest(value) >= lowest && extent_least(value) <= INT32_MAX / 4;
 }
 
-Shape window_result(Context *cx, const Window *window, Shape input, const int64_t *overhang,
+Shape window_result(Context *cx, const Window *window, Shape input, const Extent *overhang,
                     bool transposed) {
   if (window->rank < 1 || window->rank > MAX_SPATIAL)
     fail(cx, "a window has %d spatial axes, and must have 1 to %d", window->rank, MAX_SPATIAL);
@@ -35,31 +35,47 @@ Shape window_result(Context *cx, const Window *window, Shape input, const int64_
          window->rank);
   Shape result = input, taps = {0};
   for (int i = 0; i < window->rank; i++) {
-    const int64_t least_pad = transposed ? INT32_MIN / 4 : 0, extent = input.dims[2 + i];
+    const int64_t least_pad = transposed ? INT32_MIN / 4 : 0;
     if (!within(window->size[i], 1) || !within(window->stride[i], 1) ||
         !within(window->dilation[i], 1) || !within(window->pad_begin[i], least_pad) ||
         !within(window->pad_end[i], least_pad) || (overhang && !within(overhang[i], 0)))
       fail(cx, "the window's size, stride, dilation or padding on axis %d is out of range", 2 + i);
-    const int64_t reach = (window->size[i] - 1) * window->dilation[i] + 1;
-    const int64_t padding = window->pad_begin[i] + window->pad_end[i];
-    const int64_t room = extent + padding + (overhang ? overhang[i] : 0);
-    if (!transposed && room < reach)
+    const int64_t reach = window_span(window, i);
+    const Extent extent = input.dims[2 + i],
+                 padding = extent_add(window->pad_begin[i], window->pad_end[i]);
+    const Extent room = extent_add(extent_add(extent, padding), overhang ? overhang[i] : 0);
+    if (!transposed && extent_below(room, reach))
       fail(cx, "a window that spans %lld does not fit axis %d of %s", (long long)reach, 2 + i,
            shape_text(cx, input));
     result.dims[2 + i] =
         transposed
-            ? checked_add(cx, checked_mul(cx, extent - 1, window->stride[i]), reach - padding)
-            : (room - reach) / window->stride[i] + 1;
+            ? extent_mul_add(extent_sub(extent, 1), window->stride[i], extent_sub(reach, padding))
+            : extent_add(extent_div(extent_sub(room, reach), window->stride[i]), 1);
     shape_push(cx, &taps, window->size[i]);
   }
   shape_check(cx, taps);
   return result;
 }
 
+void window_require(Builder *b, const Node *node) {
+  const Shape *result = &node_output(node, 0)->shape;
+  for (int axis = 2; axis < result->rank; axis++)
+    if (extent_least(result->dims[axis]) < 1)
+      build_require_at_most(b, 1, result->dims[axis], "the window does not fit axis %d of %s", axis,
+                            shape_text(b->graph->cx, node_input(node, 0)->shape));
+}
+
+void window_map(Window *window, const ExtentMap *map) {
+  for (int i = 0; i < window->rank; i++) {
+    extent_map(&window->pad_begin[i], map);
+    extent_map(&window->pad_end[i], map);
+  }
+}
+
 void window_print(const Window *window, Text *out) {
   static const char *const names[] = {"size", "stride", "dilation", "pad_begin", "pad_end"};
-  const int64_t *const lists[] = {window->size, window->stride, window->dilation, window->pad_begin,
-                                  window->pad_end};
+  const Extent *const lists[] = {window->size, window->stride, window->dilation, window->pad_begin,
+                                 window->pad_end};
   for (int k = 0; k < COUNT_OF(lists); k++) {
     Shape list = {.rank = window->rank};
     for (int i = 0; i < window->rank; i++) list.dims[i] = lists[k][i];
@@ -69,28 +85,29 @@ void window_print(const Window *window, Text *out) {
 }
 
 // Every output position must read something, or a range could have no input at all.
-Reach window_reach(const Window *window, int axis, int64_t overhang, bool transposed) {
+Reach window_reach(const Window *window, int axis, Extent overhang, bool transposed) {
   const int i = axis - 2;
-  const int64_t span = (window->size[i] - 1) * window->dilation[i] + 1, stride = window->stride[i],
-                pad = window->pad_begin[i];
+  if (extent_varies(window->pad_begin[i])) return reach_none();
+  const int64_t span = window_span(window, i), stride = window->stride[i],
+                pad = extent_number(window->pad_begin[i]);
   if (transposed)
-    return span >= stride && pad >= 0 && window->pad_end[i] >= 0
+    return span >= stride && pad >= 0 && extent_at_most(0, window->pad_end[i])
                ? (Reach){axis, 1, stride, pad - span + stride, pad}
                : reach_none();
-  return pad < span && window->pad_end[i] + overhang < span
+  return pad < span && extent_below(extent_add(window->pad_end[i], overhang), span)
              ? (Reach){axis, stride, 1, -pad, span - 1 - pad}
              : reach_none();
 }
 
-int64_t window_cut(Window *window, const Node *node, int axis, Range range) {
+Extent window_cut(Window *window, const Node *node, int axis, Range range) {
   const Reach reach = node_reach(node, axis, 0);
   const Range reached = reach_range(&reach, range),
               read = range_within(reached, node_input(node, 0)->shape.dims[axis]);
   const int i = axis - 2;
-  const int64_t excess = reached.end - read.end;
-  window->pad_begin[i] = read.first - reached.first;
-  window->pad_end[i] = min_i64(window->pad_end[i], excess);
-  return excess - window->pad_end[i];
+  const Extent excess = extent_sub(reached.end, read.end);
+  window->pad_begin[i] = extent_sub(read.first, reached.first);
+  window->pad_end[i] = extent_min(window->pad_end[i], excess);
+  return extent_sub(excess, window->pad_end[i]);
 }
 
 Axes window_chained_axes(const Window *window) {

@@ -4,12 +4,14 @@
 #include "ir/descriptor.h"
 
 // The extents of a window's result over [N, C, spatial...], which keeps N and C.
-Shape window_result(Context *cx, const Window *window, Shape input, const int64_t *overhang,
+Shape window_result(Context *cx, const Window *window, Shape input, const Extent *overhang,
                     bool transposed);
+void window_require(Builder *b, const Node *node); // that it fits input 0 at least once
+void window_map(Window *window, const ExtentMap *map);
 void window_print(const Window *window, Text *out);
 // Both are for a spatial axis. A range of the node's output keeps only the padding that it reaches;
 // window_cut returns how far past that it reaches still.
-Reach window_reach(const Window *window, int axis, int64_t overhang, bool transposed);
-int64_t window_cut(Window *window, const Node *node, int axis, Range range);
+Reach window_reach(const Window *window, int axis, Extent overhang, bool transposed);
+Extent window_cut(Window *window, const Node *node, int axis, Range range);
 // The spatial axes that overlapping windows chain together.
 Axes window_chained_axes(const Window *window);

@@ -29,6 +29,9 @@ struct AcRun {
   void (*observe)(AcRun *run, int step);
   void *observer;
   int step; // the one being run
+  // The sizes that vary, in the host's memory: the inputs' dimensions, and those that steps
+  // measure.
+  int64_t *sizes;
 };
 
 // Generated. Preparing happens once, before there are inputs or outputs; it may allocate, and
@@ -41,8 +44,14 @@ static inline void ac_reach(AcRun *run, int step) {
   if (run->observe) run->observe(run, step);
 }
 
+// For formulas of sizes. A quotient is rounded down, and is 0 if its divisor is.
+static inline int64_t ac_size_div(int64_t a, int64_t b) { return b > 0 ? a / b - (a % b < 0) : 0; }
+static inline int64_t ac_size_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t ac_size_max(int64_t a, int64_t b) { return a > b ? a : b; }
+
 // Generated code spells its steps and addresses with these. Offsets are in bytes.
 #define AC_STEP(step, ...) (ac_reach(run, step), __VA_ARGS__)
+#define AC_SIZE(index) (run->sizes[index])
 #define AC_ARENA(Type, offset) ((Type *)(run->arena + (offset)))
 #define AC_WEIGHT(Type, offset) ((const Type *)(run->weights + (offset)))
 #define AC_INPUT(Type, port, offset) ((const Type *)((const char *)run->inputs[port] + (offset)))

@@ -17,7 +17,7 @@ static const char usage[] =
 typedef struct {
   bool print, no_sample;
   const char *sample;
-  PinnedDim dim;
+  DimRange dim;
 } Options;
 
 typedef struct {
@@ -146,7 +146,8 @@ static int parse_options(int count, char **words, Options *out_options) {
     } else if (strcmp(words[at], "--dim") == 0 && value && strchr(value, '=')) {
       char *equals = strchr(value, '=');
       *equals = '\0';
-      out_options->dim = (PinnedDim){words[++at], strtoll(equals + 1, NULL, 10)};
+      out_options->dim = (DimRange){words[++at], strtoll(equals + 1, NULL, 10)};
+      out_options->dim.largest = out_options->dim.least;
     } else {
       return 0;
     }

@@ -28,7 +28,7 @@ static inline Shape random_permutation(Random *random, int rank) {
 // Elements between -1 and 1.
 static inline const Tensor *random_tensor(Context *cx, Random *random, Shape shape) {
   const Tensor *tensor = tensor_new(cx, TYPE_F32, shape);
-  for (int64_t i = 0; i < shape_count(shape); i++)
+  for (int64_t i = 0; i < tensor_count(tensor); i++)
     ((float *)tensor->data)[i] = (float)random_below(random, 2001) / 1000 - 1;
   return tensor;
 }
@@ -45,4 +45,10 @@ static inline Value *add_input(Builder *b, const char *name, Shape shape) {
   Value *input = region_add_parameter(b->graph, b->region, TYPE_F32, shape);
   input->name = name;
   return input;
+}
+
+static inline Extent add_dimension(Builder *b, const char *name, int64_t least, int64_t largest) {
+  Graph *graph = b->graph;
+  if (!graph->symbols) graph->symbols = symbols_new(graph->cx);
+  return symbols_add(graph->symbols, SYMBOL_DIMENSION, name, least, largest)->extent;
 }

@@ -16,7 +16,7 @@ Test(descriptors, each_has_the_entries_that_its_others_rely_on) {
     EXPECT_IMPLIES(d->elementwise, d->has_expression);
     EXPECT_IMPLIES(d->epilogue, d->product);
     EXPECT_IMPLIES(d->parts, d->needs_no_kernel);
-    EXPECT_IMPLIES(d->first_index_slot || d->has_effect, d->fault);
+    EXPECT_IMPLIES(d->first_index_slot || (d->has_effect && primitive != PRIM_MEASURE), d->fault);
     EXPECT_IMPLIES(d->merges_repeats, d->slots == 0 || d->slots == d->required);
   }
 }
