@@ -52,7 +52,7 @@ static const char *size_in_run(Context *cx, const Symbol *symbol, void *unused) 
 }
 
 static const char *spell_extent(Emitter *e, Extent extent, bool as_factor) {
-  static const Spelling in_c = {size_in_run,   NULL,          "ac_size_div",
+  static const Notation in_c = {size_in_run,   NULL,          "ac_size_div",
                                 "ac_size_min", "ac_size_max", " "};
   e->varying_extents += extent_varies(extent);
   return extent_spell(e->cx, extent, &in_c, as_factor);

@@ -28,7 +28,7 @@ const Extent *value_extents(Context *cx, const Value *value) {
     return NULL;
   Extent *extents = NEW_ARRAY(cx, Extent, tensor_count(value->constant));
   for (int64_t i = 0; i < tensor_count(value->constant); i++)
-    extents[i] = extent_of(tensor_get_int(value->constant, i));
+    extents[i] = extent_from(tensor_get_int(value->constant, i));
   return extents;
 }
 

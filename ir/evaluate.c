@@ -11,7 +11,9 @@ typedef struct {
   int64_t *sizes; // by symbol, NULL if nothing varies
 } Evaluator;
 
-static Sizes sizes_now(const Evaluator *e) { return (Sizes){e->sizes, e->depth ? e->trips[0] : 0}; }
+static RunSizes sizes_now(const Evaluator *e) {
+  return (RunSizes){e->sizes, e->depth ? e->trips[0] : 0};
+}
 
 static Tensors run_region(Evaluator *e, const Region *region, Tensors arguments);
 
@@ -107,7 +109,7 @@ static Tensors run_loop(const Evaluator *outer, const Node *node, Tensors inputs
 
 static Tensors run_node(Evaluator *e, const Node *node) {
   const Tensors inputs = gather_tensors(e, node->inputs);
-  if (e->sizes) node = node_at(e->cx, node, sizes_now(e));
+  if (e->sizes) node = node_in_run(e->cx, node, sizes_now(e));
   if (node_is_loop(node)) return run_loop(e, node, inputs);
   if (node->regions[0])
     return run_region(e, node->regions[tensor_get(inputs.items[0], 0).u ? 0 : 1], (Tensors){0});

@@ -19,7 +19,7 @@ enum { EXTENT_TAG = 0x7a5c, EXTENT_TAG_SHIFT = 48 };
 
 static inline bool extent_varies(Extent e) { return e >> EXTENT_TAG_SHIFT == EXTENT_TAG; }
 // For a number from outside. The few that look like formulas are as good as infinite anyway.
-static inline Extent extent_of(int64_t number) {
+static inline Extent extent_from(int64_t number) {
   return extent_varies(number) ? INT64_MAX : number;
 }
 
@@ -103,9 +103,9 @@ static inline Extent extent_round_up(Extent e, int64_t unit) {
 typedef struct {
   const int64_t *sizes; // by Symbol.index
   int64_t trip;
-} Sizes;
+} RunSizes;
 
-int64_t extent_at(Extent e, Sizes sizes);
+int64_t extent_at(Extent e, RunSizes sizes);
 Extent extent_substitute(Extent e, const Symbol *symbol, Extent replacement);
 
 // Text
@@ -118,7 +118,7 @@ typedef struct {
   void *state;
   const char *floor_div, *min, *max; // `/` is used where it is sure to round down
   const char *space;                 // around operators
-} Spelling;
+} Notation;
 
 // `as_factor` adds the parentheses that an operand of `*` needs.
-const char *extent_spell(Context *cx, Extent e, const Spelling *spelling, bool as_factor);
+const char *extent_spell(Context *cx, Extent e, const Notation *notation, bool as_factor);

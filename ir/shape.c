@@ -26,7 +26,7 @@ int64_t shape_largest_count(Shape shape) {
   return extent_number(shape_count(shape_largest(shape)));
 }
 
-Shape shape_at(Shape shape, Sizes sizes) {
+Shape shape_at(Shape shape, RunSizes sizes) {
   for (int axis = 0; axis < shape.rank; axis++)
     shape.dims[axis] = extent_at(shape.dims[axis], sizes);
   return shape;
@@ -204,7 +204,7 @@ bool layout_varies(const Layout *layout) {
   return shape_varies(layout->shape) || extent_varies(layout->offset);
 }
 
-Layout layout_at(const Layout *layout, Sizes sizes) {
+Layout layout_at(const Layout *layout, RunSizes sizes) {
   Layout result = {shape_at(layout->shape, sizes), .offset = extent_at(layout->offset, sizes)};
   for (int axis = 0; axis < layout->shape.rank; axis++)
     result.strides[axis] = extent_at(layout->strides[axis], sizes);

@@ -39,7 +39,7 @@ Extent shape_count_of(Shape shape, Axes axes);
 bool shape_varies(Shape shape);
 Shape shape_largest(Shape shape);         // every extent at its largest
 int64_t shape_largest_count(Shape shape); // what plans and costs go by
-Shape shape_at(Shape shape, Sizes sizes);
+Shape shape_at(Shape shape, RunSizes sizes);
 bool shape_equal(Shape a, Shape b);
 // Fails on an extent that is always negative, or more than MAX_ELEMENTS at the largest.
 void shape_check(Context *cx, Shape shape);
@@ -79,7 +79,7 @@ bool layout_is_row_major(const Layout *layout);
 bool layout_equal(const Layout *a, const Layout *b);
 const char *strides_text(Context *cx, const Layout *layout); // "[150528,1,672,3]"
 bool layout_varies(const Layout *layout);
-Layout layout_at(const Layout *layout, Sizes sizes);
+Layout layout_at(const Layout *layout, RunSizes sizes);
 int64_t layout_locate(const Layout *layout, const Shape *index); // of a fixed layout
 // A stride that varies keeps its sign, though it is 0 while the tensor is empty.
 static inline bool stride_is_negative(Extent stride) {

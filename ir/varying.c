@@ -38,10 +38,10 @@ SymbolList node_symbols(Context *cx, const Node *node) {
 bool node_varies(Context *cx, const Node *node) { return node_symbols(cx, node).count > 0; }
 
 static Extent number_in_run(void *sizes, Extent extent) {
-  return extent_at(extent, *(const Sizes *)sizes);
+  return extent_at(extent, *(const RunSizes *)sizes);
 }
 
-static Values values_at(Context *cx, Values values, Sizes sizes) {
+static Values values_at(Context *cx, Values values, RunSizes sizes) {
   Values pinned = {NEW_ARRAY(cx, Value *, values.count), values.count};
   for (int i = 0; i < values.count; i++) {
     if (!values.items[i]) continue;
@@ -51,7 +51,7 @@ static Values values_at(Context *cx, Values values, Sizes sizes) {
   return pinned;
 }
 
-const Node *node_at(Context *cx, const Node *node, Sizes sizes) {
+const Node *node_in_run(Context *cx, const Node *node, RunSizes sizes) {
   Node *pinned = pool_copy(cx, node, 1, sizeof *node);
   if (node_descriptor(node)->map_extents)
     node_descriptor(node)->map_extents(&pinned->as, &(ExtentMap){cx, number_in_run, &sizes});
@@ -128,7 +128,7 @@ const char *requirement_text(Context *cx, const Requirement *requirement) {
                      requirement->equal ? "==" : "<=", extent_text(cx, requirement->right));
 }
 
-void requirement_test(Context *cx, const Requirement *requirement, Sizes sizes) {
+void requirement_test(Context *cx, const Requirement *requirement, RunSizes sizes) {
   const int64_t left = extent_at(requirement->left, sizes),
                 right = extent_at(requirement->right, sizes);
   if (requirement->equal ? left == right : left <= right) return;

@@ -19,7 +19,7 @@ void shape_map(Shape *shape, const ExtentMap *map);
 bool node_varies(Context *cx, const Node *node);
 SymbolList node_symbols(Context *cx, const Node *node);
 // A stand-in outside the graph, with numbers in place of formulas.
-const Node *node_at(Context *cx, const Node *node, Sizes sizes);
+const Node *node_in_run(Context *cx, const Node *node, RunSizes sizes);
 
 // The symbol that it gives a value to, or NULL.
 static inline const Symbol *node_measures(const Node *node) {
@@ -38,5 +38,5 @@ Requirements requirements_due(Context *cx, const Region *region, const Node *mea
 const char *requirement_text(Context *cx, const Requirement *requirement); // "5 <= length"
 SymbolList requirement_symbols(Context *cx, const Requirement *requirement);
 // Fails with its message and its symbols' values, unless it holds.
-void requirement_test(Context *cx, const Requirement *requirement, Sizes sizes);
+void requirement_test(Context *cx, const Requirement *requirement, RunSizes sizes);
 void region_require(Context *cx, Region *region, Requirement requirement); // skips one that it has

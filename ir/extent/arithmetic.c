@@ -7,7 +7,7 @@
 static bool are_numbers(Extent a, Extent b) { return !extent_varies(a) && !extent_varies(b); }
 
 static Extent add_multiple(Extent a, Extent b, int64_t factor) {
-  if (are_numbers(a, b)) return extent_of(saturating_add(a, saturating_mul(b, factor)));
+  if (are_numbers(a, b)) return extent_from(saturating_add(a, saturating_mul(b, factor)));
   if (b == 0) return a;
   Polynomial sum, addend;
   polynomial_load(&sum, a);
@@ -20,7 +20,7 @@ Extent extent_add(Extent a, Extent b) { return add_multiple(a, b, 1); }
 Extent extent_sub(Extent a, Extent b) { return add_multiple(a, b, -1); }
 
 Extent extent_mul(Extent a, Extent b) {
-  if (are_numbers(a, b)) return extent_of(saturating_mul(a, b));
+  if (are_numbers(a, b)) return extent_from(saturating_mul(a, b));
   if (a == 1 || b == 1) return a == 1 ? b : a;
   Polynomial left, right, product;
   polynomial_load(&left, a);
@@ -207,11 +207,11 @@ static Extent rebuild(Extent e, ValueOf *value_of, const void *state) {
 }
 
 static Extent value_in_run(const Symbol *symbol, const void *state) {
-  const Sizes *sizes = state;
-  return extent_of(symbol->kind == SYMBOL_TRIP ? sizes->trip : sizes->sizes[symbol->index]);
+  const RunSizes *sizes = state;
+  return extent_from(symbol->kind == SYMBOL_TRIP ? sizes->trip : sizes->sizes[symbol->index]);
 }
 
-int64_t extent_at(Extent e, Sizes sizes) { return rebuild(e, value_in_run, &sizes); }
+int64_t extent_at(Extent e, RunSizes sizes) { return rebuild(e, value_in_run, &sizes); }
 
 typedef struct {
   const Symbol *symbol;

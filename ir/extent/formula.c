@@ -98,7 +98,7 @@ static Formula *formula_new(Symbols *symbols, const Polynomial *p) {
 Extent extent_of_polynomial(Symbols *symbols, const Polynomial *p) {
   if (p->overflowed)
     fail(symbols->cx, "a size that varies is too large or too intricate to follow");
-  if (p->count == 0 || p->terms[0].degree == 0) return extent_of(polynomial_constant(p));
+  if (p->count == 0 || p->terms[0].degree == 0) return extent_from(polynomial_constant(p));
   uint64_t hash = 0;
   for (int i = 0; i < p->count; i++) {
     hash = hash_in(hash, p->terms[i].coefficient);
@@ -107,7 +107,7 @@ Extent extent_of_polynomial(Symbols *symbols, const Polynomial *p) {
   Slot *slot = find_slot(symbols->cx, &symbols->formulas, hash, formula_matches, p);
   if (!slot->item) slot->item = formula_new(symbols, p);
   const Formula *formula = slot->item;
-  if (formula->bounds.least == formula->bounds.largest) return extent_of(formula->bounds.least);
+  if (formula->bounds.least == formula->bounds.largest) return extent_from(formula->bounds.least);
   return (Extent)((uint64_t)EXTENT_TAG << EXTENT_TAG_SHIFT | (uintptr_t)formula);
 }
 
@@ -123,7 +123,7 @@ int64_t extent_least(Extent e) {
 }
 
 int64_t extent_largest(Extent e) {
-  return extent_varies(e) ? extent_of(formula_of(e)->bounds.largest) : e;
+  return extent_varies(e) ? extent_from(formula_of(e)->bounds.largest) : e;
 }
 
 int64_t extent_magnitude(Extent e) {

@@ -4,35 +4,35 @@
 
 #include <stdlib.h>
 
-static bool is_slash(const Atom *atom, const Spelling *spelling) {
+static bool is_slash(const Atom *atom, const Notation *notation) {
   if (atom->kind != ATOM_QUOTIENT) return false;
-  return !spelling->floor_div || (extent_least(atom->left) >= 0 && extent_least(atom->right) > 0);
+  return !notation->floor_div || (extent_least(atom->left) >= 0 && extent_least(atom->right) > 0);
 }
 
-static void spell_atom(Text *out, const Atom *atom, const Spelling *spelling, bool as_factor) {
+static void spell_atom(Text *out, const Atom *atom, const Notation *notation, bool as_factor) {
   Context *cx = out->cx;
-  const char *space = spelling->space;
+  const char *space = notation->space;
   if (atom->symbol) {
-    text_print(out, "%s", spelling->symbol(cx, atom->symbol, spelling->state));
-  } else if (is_slash(atom, spelling)) {
+    text_print(out, "%s", notation->symbol(cx, atom->symbol, notation->state));
+  } else if (is_slash(atom, notation)) {
     const bool is_single = !extent_varies(atom->right) || extent_symbol(atom->right);
     text_print(out, "%s%s%s/%s%s%s%s%s", as_factor ? "(" : "",
-               extent_spell(cx, atom->left, spelling, true), space, space, is_single ? "" : "(",
-               extent_spell(cx, atom->right, spelling, false), is_single ? "" : ")",
+               extent_spell(cx, atom->left, notation, true), space, space, is_single ? "" : "(",
+               extent_spell(cx, atom->right, notation, false), is_single ? "" : ")",
                as_factor ? ")" : "");
   } else {
-    const char *function = atom->kind == ATOM_QUOTIENT ? spelling->floor_div
-                           : atom->kind == ATOM_MIN    ? spelling->min
-                                                       : spelling->max;
-    text_print(out, "%s(%s,%s%s)", function, extent_spell(cx, atom->left, spelling, false), space,
-               extent_spell(cx, atom->right, spelling, false));
+    const char *function = atom->kind == ATOM_QUOTIENT ? notation->floor_div
+                           : atom->kind == ATOM_MIN    ? notation->min
+                                                       : notation->max;
+    text_print(out, "%s(%s,%s%s)", function, extent_spell(cx, atom->left, notation, false), space,
+               extent_spell(cx, atom->right, notation, false));
   }
 }
 
 // The oldest atoms go first, so that dimensions keep the model's order.
-static void spell_term(Text *out, const Monomial *term, const Spelling *spelling, bool is_first,
+static void spell_term(Text *out, const Monomial *term, const Notation *notation, bool is_first,
                        bool as_factor) {
-  const char *space = spelling->space;
+  const char *space = notation->space;
   const bool negative = term->coefficient < 0;
   if (!is_first)
     text_print(out, "%s%c%s", space, negative ? '-' : '+', space);
@@ -43,11 +43,11 @@ static void spell_term(Text *out, const Monomial *term, const Spelling *spelling
   as_factor |= shows_number || term->degree > 1 || (is_first && negative);
   for (int k = term->degree - 1; k >= 0; k--) {
     if (shows_number || k < term->degree - 1) text_print(out, "%s*%s", space, space);
-    spell_atom(out, term->atoms[k], spelling, as_factor);
+    spell_atom(out, term->atoms[k], notation, as_factor);
   }
 }
 
-const char *extent_spell(Context *cx, Extent e, const Spelling *spelling, bool as_factor) {
+const char *extent_spell(Context *cx, Extent e, const Notation *notation, bool as_factor) {
   if (!extent_varies(e)) return pool_format(cx, "%lld", (long long)e);
   const Formula *formula = formula_of(e);
   const bool encloses = as_factor && formula->count > 1;
@@ -58,7 +58,7 @@ const char *extent_spell(Context *cx, Extent e, const Spelling *spelling, bool a
     for (int i = 0; i < formula->count; i++) {
       const Monomial *term = &formula->terms[i < varying ? varying - 1 - i : i];
       if ((term->coefficient < 0) == negative)
-        spell_term(&out, term, spelling, out.length == 0, as_factor && !encloses);
+        spell_term(&out, term, notation, out.length == 0, as_factor && !encloses);
     }
   }
   return encloses ? pool_format(cx, "(%s)", out.chars) : out.chars;
@@ -70,6 +70,6 @@ static const char *label_of(Context *cx, const Symbol *symbol, void *state) {
 }
 
 const char *extent_text(Context *cx, Extent e) {
-  static const Spelling for_people = {label_of, .min = "min", .max = "max", .space = ""};
+  static const Notation for_people = {label_of, .min = "min", .max = "max", .space = ""};
   return extent_spell(cx, e, &for_people, false);
 }

@@ -100,7 +100,7 @@ Test(extents, random_formulas_agree_with_plain_arithmetic_at_every_size) {
       const Extent e = made[k].extent;
       for (int i = 0; i < POINTS; i++) {
         const int64_t sizes[] = {made[0].at[i], made[1].at[i]}, value = made[k].at[i];
-        if (extent_at(e, (Sizes){sizes}) != value || value < extent_least(e) ||
+        if (extent_at(e, (RunSizes){sizes}) != value || value < extent_least(e) ||
             value > extent_largest(e))
           cr_assert_fail("seed %d: %s", (int)seed, extent_text(image.cx, e));
       }
