@@ -132,12 +132,38 @@ static const char *split_assignment(const Setting *setting, const char **out_nam
   return equals + 1;
 }
 
+// N, or MIN..MAX. Other ways to write a range are refused with this one spelled out.
+static bool parse_range(const Setting *setting, const char *text, DimRange *out) {
+  Context *cx = setting->cx;
+  const int digits = (int)strspn(text, "0123456789"), gap = (int)strspn(text + digits, ".-:,~ ");
+  if (!parse_count(pool_format(cx, "%.*s", digits, text), &out->least) ||
+      !parse_count(gap ? text + digits + gap : text, &out->largest))
+    return false;
+  if (gap == 1 && text[digits] == '.') return false;
+  const char *meant = pool_format(cx, "%lld..%lld", (long long)min_i64(out->least, out->largest),
+                                  (long long)max_i64(out->least, out->largest));
+  if (gap && (gap != 2 || !starts_with(text + digits, "..")))
+    reject(setting, pool_format(cx, "a range with two dots, as in %s", meant));
+  if (out->least > out->largest)
+    reject(setting, pool_format(cx, "the least size first, as in %s", meant));
+  if (out->largest > MAX_ELEMENTS)
+    reject(setting, pool_format(cx, "sizes of at most %lld", (long long)MAX_ELEMENTS));
+  return true;
+}
+
 static void add_dim(const Setting *setting) {
   DimRange dim;
-  if (!parse_count(split_assignment(setting, &dim.name), &dim.least))
-    reject(setting, "NAME=N, as in batch=4");
-  dim.largest = dim.least;
+  if (!parse_range(setting, split_assignment(setting, &dim.name), &dim))
+    reject(setting, "NAME=N or NAME=MIN..MAX, as in batch=4 or length=1..512");
   PUSH(setting->cx, &setting->line->options.import.dims, dim);
+}
+
+static void add_bound(const Setting *setting) {
+  SizeBound bound;
+  if (!parse_count(split_assignment(setting, &bound.name), &bound.largest) ||
+      bound.largest > MAX_ELEMENTS)
+    reject(setting, "NAME=N, as in boxes=100");
+  PUSH(setting->cx, &setting->line->options.import.bounds, bound);
 }
 
 static void add_shape(const Setting *setting) {
@@ -281,8 +307,10 @@ const Option option_table[] = {
    "how CUDA computes a float32 model (default fp32)"},
   {"--io-precision", NULL, "fp32|fp16", MODEL, set_io_precision, 0,
    "fp16 makes a model's float32 inputs, outputs and states float16"},
-  {"--dim", NULL, "NAME=N", MODEL, add_dim, 0,
-   "pin a symbolic dimension"},
+  {"--dim", NULL, "NAME=N|MIN..MAX", MODEL, add_dim, 0,
+   "pin a symbolic dimension, or let it vary from run to run"},
+  {"--bound", NULL, "NAME=N", MODEL, add_bound, 0,
+   "the most that a size which depends on the data may be"},
   {"--shape", NULL, "INPUT=DIMS", MODEL, add_shape, 0,
    "pin an input's shape, as in image=1x3x224x224"},
   {"--sample", NULL, "DIR", MODEL, set_text, AT(options.import.sample_folder),

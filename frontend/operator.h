@@ -50,11 +50,22 @@ Value *optional_input(Call *call, int slot); // NULL when absent
 // --sample and checked at run time; without a sample it is refused, naming that flag.
 const Tensor *known_input(Call *call, int slot);
 
+// A size that depends on the data is measured as the model runs, and is an extent from then on. The
+// run fails unless it is from `least` to `ceiling`. The graph or --bound may give a lower ceiling;
+// with none at all, the model is refused. What folds to a number or a formula is returned
+// unchecked.
+#define NO_CEILING INT64_MAX
+// One element of an input, in row-major order.
+Extent input_extent(Call *call, int slot, int index, int64_t least, Extent ceiling);
+// An int64 scalar that the operator computes, and that never passes `ceiling`. It is named after
+// the output `slot`.
+Extent measured_extent(Call *call, int slot, Value *count, int64_t least, Extent ceiling);
+
 bool wants_output(const Call *call, int slot);
 void set_output(Call *call, int slot, Value *value); // ignored when not wanted
-// An output whose size depends on data: `value` at its upper bound, of which the first `extent` (an
-// int64 scalar) along `axis` count. It may only become an output of the model.
-void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *extent);
+// An output whose size depends on the data: `value` at its upper bound, of which the first `count`
+// (an int64 scalar) along `axis` are filled. The importer measures it if anything needs that.
+void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *count);
 
 typedef VECTOR(int64_t) Ints;
 typedef VECTOR(double) Floats;

@@ -13,6 +13,17 @@ int64_t require_range(Context *cx, const char *what, int64_t number, int64_t low
   return number;
 }
 
+Extent require_extent(Call *call, const char *what, Extent extent, Extent low, Extent high) {
+  Context *cx = call->cx;
+  if (extent_at_most(low, extent) && extent_at_most(extent, high)) return extent;
+  const char *cause =
+      pool_format(cx, "%s is %s, but must be from %s to %s", what, extent_text(cx, extent),
+                  extent_text(cx, low), extent_text(cx, high));
+  build_require_at_most(call->b, low, extent, "%s", cause);
+  build_require_at_most(call->b, extent, high, "%s", cause);
+  return extent;
+}
+
 void require_count(Context *cx, const char *what, int count, int expected) {
   if (count != expected) fail(cx, "%s has %d values, but needs %d", what, count, expected);
 }
@@ -36,6 +47,16 @@ Value *require_broadcast(Context *cx, const char *what, Value *x, Shape shape) {
   return x;
 }
 
+Value *conform_shape(Call *call, const char *what, Value *x, Shape shape) {
+  for (int axis = 0; axis < shape.rank && shape.rank == rank_of(x); axis++)
+    x = build_conform_axis(call->b, x, axis, shape.dims[axis]);
+  return require_shape(call->cx, what, x, shape);
+}
+
+Value *conform_broadcast(Call *call, const char *what, Value *x, Shape shape) {
+  return require_broadcast(call->cx, what, build_conform(call->b, x, shape), shape);
+}
+
 Value *require_rank(Context *cx, const char *what, Value *x, int low, int high) {
   if (rank_of(x) >= low && rank_of(x) <= high) return x;
   const char *shape = shape_text(cx, x->shape);
@@ -54,19 +75,51 @@ Value *index_input(Call *call, int slot, const char *what) {
 Value *scalar_input(Call *call, int slot, const char *what) {
   Value *x = optional_input(call, slot);
   if (!x) return NULL;
-  if (shape_count(x->shape) != 1)
+  if (extent_differs(shape_count(x->shape), 1))
     fail(call->cx, "%s has shape %s, but must be one number", what, shape_text(call->cx, x->shape));
   return build_reshape(call->b, x, SCALAR_SHAPE);
 }
 
+// 0 for an absent list.
+static int list_length(Call *call, int slot, const char *what, TypeSet types) {
+  Value *x = optional_input(call, slot);
+  if (!x || shape_count(x->shape) == 0) return 0;
+  require_type(call->cx, what, x, types);
+  if (shape_varies(x->shape))
+    fail(call->cx, "%s has the shape %s, but needs a fixed number of values", what,
+         shape_text(call->cx, x->shape));
+  if (shape_largest_count(x->shape) > MAX_LIST_LENGTH)
+    fail(call->cx, "%s has more than %d values", what, MAX_LIST_LENGTH);
+  return (int)shape_largest_count(x->shape);
+}
+
+Extent extent_input(Call *call, int slot, const char *what, int64_t low, Extent high) {
+  if (list_length(call, slot, what, TYPES_NUMBER) != 1)
+    fail(call->cx, "%s must be one number", what);
+  return require_extent(call, what, input_extent(call, slot, 0, low, high), low, high);
+}
+
+Extents extents_input(Call *call, int slot, const char *what, int64_t least) {
+  const int length = list_length(call, slot, what, TYPES_INTEGER);
+  Extents extents = {0};
+  for (int i = 0; i < length; i++)
+    PUSH(call->cx, &extents, input_extent(call, slot, i, least, NO_CEILING));
+  return extents;
+}
+
+Shape shape_input(Call *call, int slot, const char *what) {
+  const Shape shape = shape_of_extents(call->cx, extents_input(call, slot, what, 0));
+  shape_check(call->cx, shape);
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (extent_least(shape.dims[axis]) < 0)
+      build_require_at_most(call->b, 0, shape.dims[axis], "%s, %s, has a negative extent", what,
+                            shape_text(call->cx, shape));
+  return shape;
+}
+
 // NULL for an absent or empty list, which needs no sample.
 static const Tensor *known_list(Call *call, int slot, const char *what, TypeSet types) {
-  Value *x = optional_input(call, slot);
-  if (!x || shape_count(x->shape) == 0) return NULL;
-  require_type(call->cx, what, x, types);
-  if (shape_count(x->shape) > MAX_LIST_LENGTH)
-    fail(call->cx, "%s has more than %d values", what, MAX_LIST_LENGTH);
-  return known_input(call, slot);
+  return list_length(call, slot, what, types) ? known_input(call, slot) : NULL;
 }
 
 Ints known_ints(Call *call, int slot, const char *what) {
@@ -92,12 +145,25 @@ int64_t known_int(Call *call, int slot, const char *what, int64_t low, int64_t h
   return require_range(call->cx, what, number, low, high);
 }
 
-Ints moved_ints(Call *call, const char *what, int slot, int since) {
+static bool has_moved(Call *call, const char *what, int slot, int since) {
   if (call->opset >= since && has_attribute(call, what))
     fail(call->cx, "%s is an input from opset %d on, not an attribute", what, since);
   if (call->opset < since && has_input(call, slot))
     fail(call->cx, "%s is an attribute before opset %d, not an input", what, since);
-  return call->opset >= since ? known_ints(call, slot, what) : attribute_ints(call, what);
+  return call->opset >= since;
+}
+
+Ints moved_ints(Call *call, const char *what, int slot, int since) {
+  return has_moved(call, what, slot, since) ? known_ints(call, slot, what)
+                                            : attribute_ints(call, what);
+}
+
+Extents moved_extents(Call *call, const char *what, int slot, int since, int64_t least) {
+  if (has_moved(call, what, slot, since)) return extents_input(call, slot, what, least);
+  const Ints ints = attribute_ints(call, what);
+  Extents extents = {0};
+  for (int i = 0; i < ints.count; i++) PUSH(call->cx, &extents, extent_from(ints.items[i]));
+  return extents;
 }
 
 int64_t attribute_within(Call *call, const char *name, int64_t fallback, int64_t low,
@@ -151,14 +217,20 @@ Value *float_array(Call *call, const char *name, Shape shape) {
   Value *vector = float_vector(call, name);
   shape_check(call->cx, shape);
   if (extent_of(vector, 0) != shape_count(shape))
-    fail(call->cx, "%s has %lld values, which do not fill %s", name,
-         (long long)extent_of(vector, 0), shape_text(call->cx, shape));
+    fail(call->cx, "%s has %s values, which do not fill %s", name,
+         extent_text(call->cx, extent_of(vector, 0)), shape_text(call->cx, shape));
   return build_reshape(call->b, vector, shape);
 }
 
 Shape shape_of_ints(Context *cx, Ints ints) {
   Shape shape = {0};
-  for (int i = 0; i < ints.count; i++) shape_push(cx, &shape, ints.items[i]);
+  for (int i = 0; i < ints.count; i++) shape_push(cx, &shape, extent_from(ints.items[i]));
+  return shape;
+}
+
+Shape shape_of_extents(Context *cx, Extents extents) {
+  Shape shape = {0};
+  for (int i = 0; i < extents.count; i++) shape_push(cx, &shape, extents.items[i]);
   return shape;
 }
 
@@ -178,6 +250,6 @@ Shape resolve_axis_list(Context *cx, Ints axes, int rank) {
 Axes resolve_axis_set(Context *cx, Ints axes, int rank) {
   Shape list = resolve_axis_list(cx, axes, rank);
   Axes set = 0;
-  for (int i = 0; i < list.rank; i++) set |= axis_bit((int)list.dims[i]);
+  for (int i = 0; i < list.rank; i++) set |= axis_bit(permutation_axis(&list, i));
   return set;
 }

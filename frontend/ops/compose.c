@@ -5,19 +5,19 @@
 
 Tensor *table_tensor(Context *cx, DType type, Shape shape) {
   shape_check(cx, shape);
-  if (shape_count(shape) > MAX_FOLDED_GROWTH / dtype_size(type))
+  if (extent_number(shape_count(shape)) > MAX_FOLDED_GROWTH / dtype_size(type))
     fail(cx, "it needs a constant of shape %s, which is over the limit of %" PRId64 " MiB",
          shape_text(cx, shape), MAX_FOLDED_GROWTH >> 20);
   return tensor_new(cx, type, shape);
 }
 
-int64_t extent_between(const Value *x, int first, int end) {
+Extent extent_between(const Value *x, int first, int end) {
   return shape_count(shape_range(x->shape, first, end));
 }
 
 Value *flattened(Builder *b, Value *x) { return build_reshape(b, x, SHAPE(shape_count(x->shape))); }
 
-Value *split_axis(Builder *b, Value *x, int axis, int64_t outer, int64_t inner) {
+Value *split_axis(Builder *b, Value *x, int axis, Extent outer, Extent inner) {
   Context *cx = b->graph->cx;
   Shape leading = shape_join(cx, shape_range(x->shape, 0, axis), SHAPE(outer, inner));
   return build_reshape(b, x, shape_join(cx, leading, shape_range(x->shape, axis + 1, rank_of(x))));
@@ -31,44 +31,82 @@ Value *placed_at(Builder *b, Value *x, int axis, int rank) {
 }
 
 Value *padded(Builder *b, Value *x, Shape before, Shape after, Value *fill) {
-  Context *cx = b->graph->cx;
   for (int axis = 0; axis < rank_of(x); axis++) {
-    int64_t extent = extent_of(x, axis), *front = &before.dims[axis], *back = &after.dims[axis];
-    int64_t total = checked_add(cx, checked_add(cx, extent, *front), *back);
-    if (total < 0) fail(cx, "the pads remove more than the %" PRId64 " of axis %d", extent, axis);
-    int64_t start = min_i64(max_i64(-*front, 0), extent);
-    int64_t kept = max_i64(extent + min_i64(*back, 0) - start, 0);
+    Extent *front = &before.dims[axis], *back = &after.dims[axis];
+    if (extent_at_most(0, *front) && extent_at_most(0, *back)) continue;
+    const Extent extent = extent_of(x, axis);
+    const Extent total = extent_add(extent, extent_add(*front, *back));
+    build_require_at_most(b, 0, total, "the pads remove more than the %s of axis %d",
+                          extent_text(b->graph->cx, extent), axis);
+    const Extent start = extent_clamp(extent_negate(*front), 0, extent);
+    const Extent kept = extent_max(extent_sub(extent_add(extent, extent_min(*back, 0)), start), 0);
     x = build_narrow(b, x, axis, start, kept);
-    *front = min_i64(max_i64(*front, 0), total);
-    *back = total - kept - *front;
+    *front = extent_at_most(*front, 0) ? 0 : extent_min(extent_max(*front, 0), total);
+    *back = extent_sub(total, extent_add(kept, *front));
   }
   return build_pad(b, x, before, after, fill);
 }
 
-Value *fitted(Builder *b, Value *x, int axis, int64_t extent, double fill) {
-  Shape none = shape_filled(rank_of(x), 0);
-  return padded(b, x, none, shape_with(none, axis, extent - extent_of(x, axis)), like(b, x, fill));
+Value *fitted(Builder *b, Value *x, int axis, Extent extent, double fill) {
+  const Shape none = shape_filled(rank_of(x), 0);
+  x = build_narrow(b, x, axis, 0, extent_min(extent, extent_of(x, axis)));
+  const Shape after = shape_with(none, axis, extent_sub(extent, extent_of(x, axis)));
+  return build_pad(b, x, none, after, like(b, x, fill));
 }
 
-// Whether constant indices, all in range, step evenly.
-static bool is_progression(const Tensor *indices, int64_t extent, int64_t *out_first,
-                           int64_t *out_step) {
+// Whether `count` indices, all in range in every run, step evenly.
+static bool is_progression(const Extent *indices, int64_t count, Extent extent, Extent *out_first,
+                           Extent *out_step) {
   *out_step = 1;
-  for (int64_t i = 0; i < tensor_count(indices); i++) {
-    int64_t index = tensor_get_int(indices, i);
-    if (index < -extent || index >= extent) return false;
-    if (index < 0) index += extent;
+  for (int64_t i = 0; i < count; i++) {
+    const Extent index = extent_below(indices[i], 0) ? extent_add(indices[i], extent) : indices[i];
+    if (!extent_at_most(0, index) || !extent_below(index, extent)) return false;
     if (i == 0) *out_first = index;
-    if (i == 1) *out_step = index - *out_first;
-    if (index != *out_first + i * *out_step || *out_step == 0) return false;
+    if (i == 1) *out_step = extent_sub(index, *out_first);
+    if (extent_varies(*out_step) || *out_step == 0) return false;
+    if (index != extent_mul_add(i, *out_step, *out_first)) return false;
   }
-  return tensor_count(indices) > 0;
+  return count > 0;
+}
+
+static bool shape_is_list(Shape shape) {
+  int long_axes = 0;
+  for (int axis = 0; axis < shape.rank; axis++) long_axes += shape.dims[axis] != 1;
+  return long_axes <= 1;
+}
+
+// The same for a tensor of them, if it is known.
+static bool steps_evenly(Context *cx, const Value *indices, Extent extent, Extent *out_first,
+                         Extent *out_step) {
+  const int64_t count = shape_largest_count(indices->shape);
+  const Value *whole = value_at_largest(indices);
+  if (!whole) {
+    const Extent *formulas = value_extents(cx, indices);
+    return formulas && is_progression(formulas, count, extent, out_first, out_step);
+  }
+  // A list that varies is a prefix of the longest, so only its own last index need be in range.
+  const bool varies = whole != indices;
+  if (varies && (count != tensor_count(whole->constant) || !shape_is_list(indices->shape)))
+    return false;
+  Extent *numbers = NEW_ARRAY(cx, Extent, count);
+  bool is_even = true;
+  for (int64_t i = 0; i < count; i++) {
+    numbers[i] = extent_from(tensor_get_int(whole->constant, i));
+    is_even &= !varies || extent_at_most(0, numbers[i]);
+  }
+  is_even = is_even && is_progression(numbers, count, varies ? extent_largest(extent) : extent,
+                                      out_first, out_step);
+  pool_release(cx, numbers, count, sizeof *numbers);
+  if (!is_even || !varies) return is_even;
+  const Extent last =
+      extent_mul_add(extent_sub(shape_count(indices->shape), 1), *out_step, *out_first);
+  return extent_below(0, *out_step) && extent_below(last, extent);
 }
 
 Value *take(Builder *b, Value *x, int axis, Value *indices) {
   Context *cx = b->graph->cx;
-  int64_t first = 0, step = 1;
-  if (!indices->constant || !is_progression(indices->constant, extent_of(x, axis), &first, &step))
+  Extent first = 0, step = 1;
+  if (!steps_evenly(cx, indices, extent_of(x, axis), &first, &step))
     return build_gather(b, x, axis, VALUES(indices));
   int rank = rank_of(x);
   Shape shape = shape_join(cx, shape_range(x->shape, 0, axis), indices->shape);
@@ -100,21 +138,26 @@ Values element_indices(Builder *b, Value *indices, int axis) {
   return all;
 }
 
-Value *reflected(Builder *b, Value *positions, int64_t extent, bool repeat_edge) {
-  int64_t period = max_i64(2 * (extent - !repeat_edge), 1);
-  Value *phase = build_binary(b, OP_MOD, positions, integer(b, period));
-  return build_binary(b, OP_MIN, phase, sub(b, integer(b, period - repeat_edge), phase));
+Value *reflected(Builder *b, Value *positions, Extent extent, bool repeat_edge) {
+  const Extent period = extent_max(extent_mul(2, extent_sub(extent, !repeat_edge)), 1);
+  Value *phase = build_binary(b, OP_MOD, positions, size_value(b, period));
+  Value *back = sub(b, size_value(b, extent_sub(period, repeat_edge)), phase);
+  return build_binary(b, OP_MIN, phase, back);
 }
 
 Selection select_true(Builder *b, Value *mask) {
-  int64_t length = extent_of(mask, 0);
+  const Extent length = extent_of(mask, 0);
   if (length == 0) return (Selection){build_iota(b, 1, 0, 0), integer(b, 0)};
-  Value *seen = build_scan(b, OP_ADD, build_cast(b, mask, TYPE_I64), 0);
+  Value *ones = build_cast(b, mask, TYPE_I64), *seen = build_scan(b, OP_ADD, ones, 0);
   // Slot 0 receives the positions that are not wanted.
-  Value *slots = build_scatter(b, OP_NONE, build_filled(b, TYPE_I64, SHAPE(length + 1), 0), 0,
-                               VALUES(zero_unless(b, mask, seen)), build_iota(b, 1, 0, length));
+  Value *zeros = build_filled(b, TYPE_I64, SHAPE(extent_add(length, 1)), 0);
+  Value *slots = build_scatter(b, OP_NONE, zeros, 0, VALUES(zero_unless(b, mask, seen)),
+                               build_iota(b, 1, 0, length));
   Value *positions = build_narrow(b, slots, 0, 1, length);
-  return (Selection){positions, build_pick(b, seen, 0, length - 1)};
+  Value *count = extent_least(length) > 0
+                     ? build_pick(b, seen, 0, extent_sub(length, 1))
+                     : build_reshape(b, build_reduce(b, OP_ADD, ones, axis_bit(0)), SCALAR_SHAPE);
+  return (Selection){positions, count};
 }
 
 Value *matrix_product(Builder *b, Value *x, Value *y) {

@@ -12,16 +12,16 @@ static inline void table_put(const Tensor *table, int64_t position, double numbe
 }
 
 // The product of the extents from axis `first` up to `end`.
-int64_t extent_between(const Value *x, int first, int end);
+Extent extent_between(const Value *x, int first, int end);
 Value *flattened(Builder *b, Value *x);
 // The same elements with one axis as two, of `outer` and `inner` elements.
-Value *split_axis(Builder *b, Value *x, int axis, int64_t outer, int64_t inner);
+Value *split_axis(Builder *b, Value *x, int axis, Extent outer, Extent inner);
 // `x` with axes of extent 1 around its own, so that its first is at `axis` among `rank`.
 Value *placed_at(Builder *b, Value *x, int axis, int rank);
 // Pads with a constant. Negative amounts crop.
 Value *padded(Builder *b, Value *x, Shape before, Shape after, Value *fill);
 // One axis cut, or extended with `fill`, to `extent`.
-Value *fitted(Builder *b, Value *x, int axis, int64_t extent, double fill);
+Value *fitted(Builder *b, Value *x, int axis, Extent extent, double fill);
 
 // Gathers along one axis; a view when the indices are constant and evenly spaced.
 Value *take(Builder *b, Value *x, int axis, Value *indices);
@@ -31,7 +31,7 @@ Value *take_each_axis(Builder *b, Value *x, Value *const positions[MAX_RANK]);
 Values element_indices(Builder *b, Value *indices, int axis);
 // Folds int64 positions into [0, extent) as mirrors at both ends would. A mirror stands on the last
 // element, or just past it when `repeat_edge`.
-Value *reflected(Builder *b, Value *positions, int64_t extent, bool repeat_edge);
+Value *reflected(Builder *b, Value *positions, Extent extent, bool repeat_edge);
 
 // The positions of a mask's true elements, in order and followed by zeros, and how many they are.
 typedef struct {

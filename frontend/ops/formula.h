@@ -31,6 +31,9 @@ static inline Value *like(Builder *b, const Value *x, double number) {
 static inline Value *integer(Builder *b, int64_t number) {
   return build_scalar(b, TYPE_I64, (Scalar){.i = number});
 }
+static inline Value *size_value(Builder *b, Extent extent) {
+  return build_extent(b, TYPE_I64, extent);
+}
 static inline Value *offset_by(Builder *b, Value *x, double term) {
   return term == 0 ? x : build_with_number(b, OP_ADD, x, term);
 }
