@@ -18,10 +18,19 @@ int64_t ac_cuda_free_bytes(AcRun *run) {
   return AC_CUDA_CALL(run, cudaMemGetInfo, &free_bytes, &total_bytes) ? (int64_t)free_bytes : 0;
 }
 
-bool ac_read_flag(AcRun *run, const uint8_t *flag) {
+static bool read_back(AcRun *run, void *out, const void *from, size_t size) {
   cudaStream_t stream = run->cuda->stream;
-  uint8_t value = 0;
   return !ac_cuda_failed(run) &&
-         AC_CUDA_CALL(run, cudaMemcpyAsync, &value, flag, 1, cudaMemcpyDeviceToHost, stream) &&
-         AC_CUDA_CALL(run, cudaStreamSynchronize, stream) && value;
+         AC_CUDA_CALL(run, cudaMemcpyAsync, out, from, size, cudaMemcpyDeviceToHost, stream) &&
+         AC_CUDA_CALL(run, cudaStreamSynchronize, stream);
+}
+
+bool ac_read_flag(AcRun *run, const uint8_t *flag) {
+  uint8_t value = 0;
+  return read_back(run, &value, flag, sizeof value) && value;
+}
+
+int64_t ac_read_size(AcRun *run, const int64_t *size) {
+  int64_t value = 0;
+  return read_back(run, &value, size, sizeof value) ? value : 0;
 }

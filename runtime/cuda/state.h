@@ -47,8 +47,9 @@ bool ac_cuda_check(AcRun *run, const char *call, cudaError_t status);
 
 // The device's free memory, which other processes change too; 0 after a failure.
 int64_t ac_cuda_free_bytes(AcRun *run);
-// Waits for the stream and reads one byte of the device.
+// These wait for the stream and read from the device. After a failure they give 0.
 bool ac_read_flag(AcRun *run, const uint8_t *flag);
+int64_t ac_read_size(AcRun *run, const int64_t *size);
 
 // Pins a copy of the weights from offset `first` up to `end`. Without `weights` it is left
 // for the caller to fill.
