@@ -60,6 +60,8 @@ static const char *spell_extent(Emitter *e, Extent extent, bool as_factor) {
 
 const char *emit_extent(Emitter *e, Extent extent) { return spell_extent(e, extent, true); }
 
+const char *emit_argument(Emitter *e, Extent extent) { return spell_extent(e, extent, false); }
+
 const char *emit_address(Emitter *e, const Operand *operand) {
   const Buffer *buffer = operand->buffer;
   if (!buffer) return "NULL";
@@ -68,10 +70,10 @@ const char *emit_address(Emitter *e, const Operand *operand) {
   Text text = text_new(e->cx);
   if (buffer->space == SPACE_IO)
     text_print(&text, "AC_%s(%s, %d, %s)", buffer->kind == BUFFER_INPUT ? "INPUT" : "OUTPUT", type,
-               buffer->port, spell_extent(e, within, false));
+               buffer->port, emit_argument(e, within));
   else
     text_print(&text, "AC_%s(%s, %s)", buffer->space == SPACE_ARENA ? "ARENA" : "WEIGHT", type,
-               spell_extent(e, extent_add(buffer->offset, within), false));
+               emit_argument(e, extent_add(buffer->offset, within)));
   for (const Advance *advance = operand->advance; advance; advance = advance->next) {
     const bool back = stride_is_negative(advance->stride);
     text_print(&text, " %c trip%d * %s", back ? '-' : '+', advance->depth,
@@ -138,7 +140,7 @@ void fields_flag(Fields *fields, const char *name, bool value) {
 }
 
 void fields_extent(Fields *fields, const char *name, Extent value) {
-  fields_line(fields, ".%s = %s,", name, spell_extent(fields->emitter, value, false));
+  fields_line(fields, ".%s = %s,", name, emit_argument(fields->emitter, value));
 }
 
 void fields_float(Fields *fields, const char *name, double value) {

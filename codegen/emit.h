@@ -28,6 +28,7 @@ void emit_include(Emitter *e, const char *runtime_header); // "runtime/cpu/conv.
 const char *emit_definition(Emitter *e, const Step *step, const char *before, const char *after);
 // A number, or an expression with `run` and the loops' trips in scope, which is safe beside `*`.
 const char *emit_extent(Emitter *e, Extent extent);
+const char *emit_argument(Emitter *e, Extent extent); // the same, where it stands alone
 // The address of an operand's first element, as a pointer to its C type; "NULL" if it has none.
 const char *emit_address(Emitter *e, const Operand *operand);
 // The address of the step's step_scratch_bytes(), as a void pointer; "NULL" if it has none.

@@ -27,7 +27,7 @@ const char *terms_finish(Nest *n, const char *runtime_header) {
   return pool_format(n->cx, "%s{%s}", name, nest_arguments(n));
 }
 
-const char *terms_offset(const Nest *n, const Layout *layout, Axes axes, const char *position) {
+const char *terms_offset(Nest *n, const Layout *layout, Axes axes, const char *position) {
   Layout own = *layout;
   for (int axis = 0; axis < own.shape.rank; axis++)
     if (!axes_have(axes, axis)) own.shape.dims[axis] = 1;
@@ -43,7 +43,7 @@ const char *terms_offset(const Nest *n, const Layout *layout, Axes axes, const c
   return offset;
 }
 
-const char *terms_element(const Nest *n, const char *pointer, const Layout *layout, Axes axes) {
+const char *terms_element(Nest *n, const char *pointer, const Layout *layout, Axes axes) {
   return pool_format(
       n->cx, "%s[%s]", pointer,
       nest_sum(n, terms_offset(n, layout, ~axes, "job"), terms_offset(n, layout, axes, "at")));

@@ -18,9 +18,9 @@ void terms_open_method(Nest *n, const char *result, const char *name, const char
 const char *terms_finish(Nest *n, const char *runtime_header);
 
 // The offset of the element at a row-major `position` among some axes of a layout.
-const char *terms_offset(const Nest *n, const Layout *layout, Axes axes, const char *position);
+const char *terms_offset(Nest *n, const Layout *layout, Axes axes, const char *position);
 // "pointer[...]" for term `at` of job `job`, where the terms lie along `axes`.
-const char *terms_element(const Nest *n, const char *pointer, const Layout *layout, Axes axes);
+const char *terms_element(Nest *n, const char *pointer, const Layout *layout, Axes axes);
 // Puts the axes of an input and an output in the order that the input lies in, so that neighbouring
 // jobs are neighbours in memory. Returns where `axis` has gone.
 int terms_arrange_lines(Layout layouts[2], int axis);

@@ -29,12 +29,23 @@ static void walk_declare(Walk *w, const Operand *indexed, const Operand *walked)
   nest_fault(&w->n);
 }
 
+// A bad index stands for 0, which an empty axis lacks.
+static void refuse_empty_axis(Walk *w, int axis) {
+  const Extent extent = w->indexed->shape.dims[axis];
+  if (extent_least(extent) > 0) return;
+  text_line(&w->n.body, "if (%s == 0) {", nest_extent(&w->n, extent));
+  text_line(&w->n.body, "ac_fail(fault);");
+  text_line(&w->n.body, "continue;");
+  text_line(&w->n.body, "}");
+}
+
 // Reads the indices, and returns the element that they pick.
 static const char *pick_element(Walk *w) {
   Nest *n = &w->n;
   const Layout *layout = &w->layouts[INDEXED];
   const char *offset = nest_offset(n, 'i', layout, 0, layout->shape.rank);
   for (int k = 0; k < w->indexing.count; k++) {
+    refuse_empty_axis(w, w->indexing.axis + k);
     const char *index = nest_element(n, w->pointers[FIRST_INDEX + k], &w->layouts[FIRST_INDEX + k]);
     offset = nest_sum(n, offset, nest_pick(n, index, w->indexed, w->indexing.axis + k));
   }

@@ -3,7 +3,7 @@
 
 typedef struct {
   const char *pointer; // to the line's first element
-  long long stride;
+  Extent stride;
 } Line;
 
 static Line line_of(Nest *n, const char *pointer, const Operand *operand) {
@@ -16,18 +16,19 @@ static Line line_of(Nest *n, const char *pointer, const Operand *operand) {
   return (Line){line, operand->layout.strides[axis]};
 }
 
-static const char *line_element(const Nest *n, Line line, const char *position) {
-  return pool_format(n->cx, "%s[%s * %lld]", line.pointer, position, line.stride);
+static const char *line_element(Nest *n, Line line, const char *position) {
+  return pool_format(n->cx, "%s[%s]", line.pointer, nest_times(n, position, line.stride));
 }
 
-static int64_t open_lines(Nest *n, Line *out_x, Line *out_y) {
+// Returns their length.
+static const char *open_lines(Nest *n, Line *out_x, Line *out_y) {
   const Step *step = n->step;
   const Shape shape = step->inputs[0].layout.shape;
   const char *x = nest_input(n, 0), *y = nest_output(n);
   nest_open(n, shape_with(shape, step->node->as.along.axis, 1));
   *out_x = line_of(n, x, step->inputs);
   *out_y = line_of(n, y, step->outputs);
-  return shape.dims[step->node->as.along.axis];
+  return nest_extent(n, shape.dims[step->node->as.along.axis]);
 }
 
 static void scan_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
@@ -40,10 +41,10 @@ static void emit_scan(Emitter *e, const Step *step) {
   const ScalarOp combine = step->node->as.along.combine;
   const DType type = step->inputs[0].value->type, wide = total_type(type, combine);
   Line x, y;
-  const int64_t length = open_lines(&n, &x, &y);
+  const char *length = open_lines(&n, &x, &y);
   text_line(&n.body, "%s total = %s;", value_type(wide),
             emit_literal(n.cx, wide, scalar_identity(combine, wide)));
-  text_line(&n.body, "for (int64_t at = 0; at < %lld; at++) {", (long long)length);
+  text_line(&n.body, "for (int64_t at = 0; at < %s; at++) {", length);
   const char *term = nest_variable(&n, wide, print_load(&n, type, line_element(&n, x, "at")));
   text_line(&n.body, "total = %s;",
             print_operation(&n, combine, wide, (const char *[]){"total", term, NULL}));
@@ -55,12 +56,12 @@ static void emit_sort(Emitter *e, const Step *step) {
   Nest n = nest_begin(e, step);
   const AxisAttributes *along = &step->node->as.along;
   Line x, y;
-  const int64_t length = open_lines(&n, &x, &y);
+  const char *length = open_lines(&n, &x, &y);
+  const char *stride = nest_extent(&n, y.stride), *count = nest_extent(&n, along->count);
   text_print(&n.body, "#define KEY(at) (%s)\n", print_sort_key(&n, line_element(&n, x, "(at)")));
-  text_line(&n.body, "AC_SORT(%s, %lld, %lld, %lld, KEY)", y.pointer, y.stride,
-            (long long)along->count, (long long)length);
+  text_line(&n.body, "AC_SORT(%s, %s, %s, %s, KEY)", y.pointer, stride, count, length);
   text_print(&n.body, "#undef KEY\n");
-  nest_finish(&n, 4 * shape_count(step->inputs[0].layout.shape));
+  nest_finish(&n, extent_mul(4, shape_count(step->inputs[0].layout.shape)));
 }
 
 const Kernel generic_scan = {"scan", PRIM_SCAN, .needs = scan_needs, .emit = emit_scan};

@@ -22,13 +22,14 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
 
 static void emit(Emitter *e, const Step *step) {
   const Operand *table = &step->inputs[0], *indices = &step->inputs[1];
-  const int64_t rows = table->value->shape.dims[0];
+  const int64_t rows = shape_number(&table->value->shape, 0);
   Fields fields = fields_begin(e, step, "runtime/abi/load.h");
   fields_line(&fields, ".offset = %lld, .rows = %lld, .row_bytes = %lld,",
               (long long)table->buffer->offset, (long long)rows,
               (long long)(value_bytes(table->value) / rows));
-  fields_line(&fields, ".count = %lld, .index_bytes = %d,",
-              (long long)shape_count(indices->value->shape), dtype_size(indices->value->type));
+  fields_line(&fields, ".count = %s, .index_bytes = %d,",
+              emit_argument(e, shape_count(indices->value->shape)),
+              dtype_size(indices->value->type));
   emit_call(e, "ac_load_rows(run, &%s, %s, %s)", fields_end(&fields, "AcRowLoad"),
             emit_address(e, &step->outputs[0]), emit_address(e, indices));
 }

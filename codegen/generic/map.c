@@ -16,29 +16,31 @@ static void write_element(Nest *n, const char *y, const char *const *elements) {
     nest_store(n, result->type, y, nest_expression(n, elements));
 }
 
+static bool in_quads(Extent extent) { return extent_divides(QUAD, extent, NULL); }
+
 // Whether every run of QUAD elements along the last axis is one aligned access.
 static bool lies_in_quads(const Layout *layout, const Advance *advance) {
   const int last = layout->shape.rank - 1;
-  bool aligned = layout->strides[last] == 1 && layout->shape.dims[last] % QUAD == 0 &&
-                 layout->offset % QUAD == 0;
-  for (int axis = 0; axis < last; axis++) aligned &= layout->strides[axis] % QUAD == 0;
-  for (; advance; advance = advance->next) aligned &= advance->stride % QUAD == 0;
+  bool aligned =
+      layout->strides[last] == 1 && in_quads(layout->shape.dims[last]) && in_quads(layout->offset);
+  for (int axis = 0; axis < last; axis++) aligned &= in_quads(layout->strides[axis]);
+  for (; advance; advance = advance->next) aligned &= in_quads(advance->stride);
   return aligned;
 }
 
 // A CUDA thread takes four elements. `names` and `layouts` end with the output's.
 static void write_quads(Nest *n, const char **names, Layout *layouts) {
   const int count = n->step->input_count, last = layouts[count].shape.rank - 1;
-  const int64_t quads = layouts[count].shape.dims[last] / QUAD;
+  const Extent quads = extent_div(layouts[count].shape.dims[last], QUAD);
   nest_open(n, shape_with(layouts[count].shape, last, quads));
   const char *destination = NULL;
   for (int i = 0; i <= count; i++) {
     const Operand *operand = i < count ? &n->step->inputs[i] : n->step->outputs;
     const char *type = emit_storage_type(operand->value->type);
     const bool whole = lies_in_quads(&layouts[i], operand->advance);
-    const long long stride = layouts[i].strides[last];
+    const Extent stride = layouts[i].strides[last];
     layouts[i].shape.dims[last] = quads;
-    layouts[i].strides[last] *= QUAD;
+    layouts[i].strides[last] = extent_mul(stride, QUAD);
     const char *first = nest_element(n, names[i], &layouts[i]);
     if (i == count) {
       text_line(&n->body, "AcQuad<%s> y_quad;", type);
@@ -48,7 +50,7 @@ static void write_quads(Nest *n, const char **names, Layout *layouts) {
                 type, first);
     }
     names[i] = whole    ? pool_format(n->cx, "%s_quad.at[lane]", names[i])
-               : stride ? pool_format(n->cx, "(&%s)[lane * %lld]", first, stride)
+               : stride ? pool_format(n->cx, "(&%s)[%s]", first, nest_times(n, "lane", stride))
                         : first;
   }
   text_line(&n->body, "for (int lane = 0; lane < %d; lane++) {", QUAD);
@@ -79,7 +81,8 @@ static void emit_map(Emitter *e, const Step *step) {
     for (int i = 0; i <= count; i++) names[i] = nest_element(&n, names[i], &layouts[i]);
     write_element(&n, names[count], names);
   }
-  nest_finish(&n, shape_count(output->layout.shape) * ceil_div(step->node->as.map.count, 4));
+  nest_finish(&n,
+              extent_mul(shape_count(output->layout.shape), ceil_div(step->node->as.map.count, 4)));
 }
 
 static void emit_check(Emitter *e, const Step *step) {

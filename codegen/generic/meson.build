@@ -6,5 +6,6 @@ codegen_sources += files(
   'map.c',
   'nest.c',
   'reduce.c',
+  'sizes.c',
   'window.c',
 )

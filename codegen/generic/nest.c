@@ -11,9 +11,11 @@ enum {
 
 static bool fits_32_bits(const Operand *operands, int count) {
   for (int i = 0; i < count; i++) {
-    int64_t first, end;
+    Extent first, end;
     layout_span(&operands[i].layout, &first, &end);
-    if (max_i64(end - first, shape_count(operands[i].layout.shape)) > INT32_MAX / 64) return false;
+    const int64_t reach = extent_largest(extent_sub(end, first));
+    if (max_i64(reach, shape_largest_count(operands[i].layout.shape)) > INT32_MAX / 64)
+      return false;
   }
   return true;
 }
@@ -69,79 +71,153 @@ const char *nest_fault(Nest *n) {
   return "fault";
 }
 
-const char *nest_digit(const Nest *n, Shape shape, int axis, const char *flat) {
-  const long long extent = shape.dims[axis], stride = layout_row_major(shape).strides[axis];
-  return pool_format(n->cx, "%s%s%s", flat, stride > 1 ? pool_format(n->cx, " / %lld", stride) : "",
-                     stride * extent < shape_count(shape) ? pool_format(n->cx, " %% %lld", extent)
-                                                          : "");
+const char *nest_extent(Nest *n, Extent extent) {
+  if (!extent_varies(extent)) return emit_extent(n->emitter, extent);
+  int position = 0;
+  while (position < n->sizes.count && n->sizes.items[position] != extent) position++;
+  const char *name = pool_format(n->cx, "n%d", position);
+  if (position < n->sizes.count) return name;
+  PUSH(n->cx, &n->sizes, extent);
+  if (n->on_cuda) {
+    const char *type = extent_magnitude(extent) > INT32_MAX ? "int64_t" : n->index_type;
+    declare(n, pool_format(n->cx, "%s %s", type, name),
+            pool_format(n->cx, "%s(%s)", type, emit_argument(n->emitter, extent)), "");
+  }
+  return name;
 }
 
-void nest_unflatten(Nest *n, char letter, Shape shape, const char *flat) {
-  for (int axis = 0; axis < shape.rank; axis++)
-    if (shape.dims[axis] != 1)
-      text_line(&n->body, "const %s %c%d = %s;", n->index_type, letter, axis,
-                nest_digit(n, shape, axis, flat));
+const char *nest_times(Nest *n, const char *index, Extent stride) {
+  return stride == 1 ? index : pool_format(n->cx, "%s * %s", index, nest_extent(n, stride));
+}
+
+const char *nest_digit(Nest *n, Shape shape, int axis, const char *flat) {
+  const Extent inner = shape_count_of(shape, axes_between(axis + 1, shape.rank));
+  if (inner > 1) flat = pool_format(n->cx, "%s / %s", flat, nest_extent(n, inner));
+  if (shape_count(shape) == 0 || shape_count_of(shape, axes_between(0, axis)) == 1) return flat;
+  return pool_format(n->cx, "%s %% %s", flat, nest_extent(n, shape.dims[axis]));
+}
+
+static void declare_digits(Nest *n, const char *qualifier, Shape domain, const char *flat) {
+  for (int axis = 0; axis < domain.rank; axis++)
+    if (domain.dims[axis] != 1)
+      text_line(&n->body, "%s%s i%d = %s;", qualifier, n->index_type, axis,
+                nest_digit(n, domain, axis, flat));
+}
+
+static int outermost_axis(Shape domain) {
+  int axis = 0;
+  while (axis < domain.rank && domain.dims[axis] == 1) axis++;
+  return axis;
+}
+
+// A division by a variable costs more than a short row does, so the digits are counted instead.
+static void open_counted_pieces(Nest *n, Shape domain) {
+  if (extent_least(n->pieces) <= 0) text_line(&n->body, "if (begin == end) return;");
+  declare_digits(n, "", domain, "begin");
+  const int outermost = outermost_axis(domain);
+  const char *carry = pool_format(n->cx, "i%d++", outermost);
+  for (int axis = outermost + 1; axis < domain.rank; axis++)
+    if (domain.dims[axis] != 1)
+      carry = pool_format(n->cx, "AC_COUNT(i%d, %s, %s)", axis, nest_extent(n, domain.dims[axis]),
+                          carry);
+  text_line(&n->body, "for (int64_t piece = begin; piece < end; piece++, %s) {", carry);
 }
 
 void nest_open(Nest *n, Shape domain) {
   n->pieces = shape_count(domain);
-  if (n->pieces > INT32_MAX) n->index_type = "int64_t";
+  if (extent_largest(n->pieces) > INT32_MAX) n->index_type = "int64_t";
+  if (!n->on_cuda && shape_varies(shape_range(domain, outermost_axis(domain) + 1, domain.rank))) {
+    open_counted_pieces(n, domain);
+    return;
+  }
   if (n->on_cuda)
-    text_line(&n->body, "AC_GRID_STRIDE(%s, piece, %lld) {", n->index_type, (long long)n->pieces);
+    text_line(&n->body, "AC_GRID_STRIDE(%s, piece, %s) {", n->index_type,
+              nest_extent(n, n->pieces));
   else
     text_line(&n->body, "for (int64_t piece = begin; piece < end; piece++) {");
-  nest_unflatten(n, 'i', domain, "piece");
+  declare_digits(n, "const ", domain, "piece");
+}
+
+static bool cuts_rows(const Nest *n) {
+  return !n->on_cuda && extent_largest(n->domain.dims[n->domain.rank - 1]) > LONGEST_ROW;
 }
 
 // On the CPU a long row is cut up, and the number of the cut takes the place of the last index.
 void nest_open_rows(Nest *n, Shape domain) {
   const int last = domain.rank - 1;
   n->domain = domain;
-  nest_open(n, n->on_cuda ? domain
-                          : shape_with(domain, last, ceil_div(domain.dims[last], LONGEST_ROW)));
-  if (!n->on_cuda && domain.dims[last] > LONGEST_ROW)
-    text_line(&n->body, "const int64_t first = i%d * %d;", last, LONGEST_ROW);
+  const Extent cuts = cuts_rows(n) ? extent_ceil_div(domain.dims[last], LONGEST_ROW) : 1;
+  nest_open(n, n->on_cuda ? domain : shape_with(domain, last, cuts));
+  if (cuts_rows(n))
+    text_line(&n->body, "const int64_t first = %s;",
+              cuts == 1 ? "0" : pool_format(n->cx, "i%d * %d", last, LONGEST_ROW));
 }
 
 void nest_open_columns(Nest *n) {
   const int last = n->domain.rank - 1;
-  const long long extent = n->domain.dims[last];
-  if (n->on_cuda || extent == 1) return;
-  if (extent > LONGEST_ROW)
-    text_line(&n->body, "const int64_t stop = first + %d < %lld ? first + %d : %lld;", LONGEST_ROW,
+  if (n->on_cuda || n->domain.dims[last] == 1) return;
+  const char *extent = nest_extent(n, n->domain.dims[last]);
+  if (cuts_rows(n))
+    text_line(&n->body, "const int64_t stop = first + %d < %s ? first + %d : %s;", LONGEST_ROW,
               extent, LONGEST_ROW, extent);
   text_line(&n->body, "AC_INDEPENDENT");
-  if (extent > LONGEST_ROW)
+  if (cuts_rows(n))
     text_line(&n->body, "for (int64_t i%d = first; i%d < stop; i%d++) {", last, last, last);
   else
-    nest_open_serial(n, pool_format(n->cx, "i%d", last), extent);
+    nest_open_serial(n, pool_format(n->cx, "i%d", last), n->domain.dims[last]);
 }
 
-void nest_open_serial(Nest *n, const char *index, int64_t extent) {
+void nest_open_serial(Nest *n, const char *index, Extent extent) {
   if (extent != 1)
-    text_line(&n->body, "for (%s %s = 0; %s < %lld; %s++) {", n->index_type, index, index,
-              (long long)extent, index);
+    text_line(&n->body, "for (%s %s = 0; %s < %s; %s++) {", n->index_type, index, index,
+              nest_extent(n, extent), index);
 }
 
 void nest_close_to(Nest *n, int indent) {
   while (n->body.indent > indent) text_line(&n->body, "}");
 }
 
-void nest_finish(Nest *n, int64_t work) {
+static void finish_on_cuda(Nest *n) {
   Emitter *e = n->emitter;
-  nest_close_to(n, 1);
-  if (n->on_cuda) {
-    const char *rest = pool_format(n->cx, "(%s) {\n%s}\n", operand_list(n, true), n->body.chars);
-    const char *name = emit_definition(e, n->step, "static __global__ void ", rest);
-    emit_call(e, "ac_launch(run, %s, %lld, %s)", name, (long long)n->pieces, nest_arguments(n));
-    return;
+  const char *rest = pool_format(n->cx, "(%s) {\n%s}\n", operand_list(n, true), n->body.chars);
+  const char *name = emit_definition(e, n->step, "static __global__ void ", rest);
+  emit_call(e, "ac_launch(run, %s, %s, %s)", name, emit_argument(e, n->pieces), nest_arguments(n));
+}
+
+// The sizes travel as one more operand. Returns their declarations.
+static const char *declare_sizes(Nest *n) {
+  if (n->sizes.count == 0) return "";
+  Text names = text_new(n->cx), values = text_new(n->cx);
+  text_print(&names, "  const int64_t *sizes = AC_OPERAND(%d)", n->operands.count);
+  for (int i = 0; i < n->sizes.count; i++) {
+    text_print(&names, ", n%d = sizes[%d]", i, i);
+    text_print(&values, "%s%s", i ? ", " : "", emit_argument(n->emitter, n->sizes.items[i]));
   }
-  const char *name =
-      emit_definition(e, n->step, "AC_NEST(", pool_format(n->cx, ") {\n%s}\n", n->body.chars));
-  const bool parallel = e->target->threads > 1 && n->pieces > 1 && work >= WORTH_THREADS;
+  PUSH(n->cx, &n->operands,
+       ((NestOperand){NULL, pool_format(n->cx, "AC_SIZES(%s)", values.chars)}));
+  return pool_format(n->cx, "%s;\n", names.chars);
+}
+
+static void finish_on_cpu(Nest *n, Extent work) {
+  Emitter *e = n->emitter;
+  const char *rest = pool_format(n->cx, ") {\n%s%s}\n", declare_sizes(n), n->body.chars);
+  const char *name = emit_definition(e, n->step, "AC_NEST(", rest);
+  const bool parallel =
+      e->target->threads > 1 && n->pieces > 1 && extent_largest(work) >= WORTH_THREADS;
   if (parallel) emit_include(e, "runtime/cpu/threads.h");
-  emit_call(e, "AC_%s(%s, %lld, %s)", parallel ? "PARALLEL" : "SERIAL", name, (long long)n->pieces,
-            nest_arguments(n));
+  if (parallel && extent_least(work) < WORTH_THREADS)
+    emit_call(e, "AC_PARALLEL_IF(%s >= %d, ", emit_argument(e, work), WORTH_THREADS);
+  else
+    emit_call(e, "AC_%s(", parallel ? "PARALLEL" : "SERIAL");
+  emit_call(e, "%s, %s, %s)", name, emit_argument(e, n->pieces), nest_arguments(n));
+}
+
+void nest_finish(Nest *n, Extent work) {
+  nest_close_to(n, 1);
+  if (n->on_cuda)
+    finish_on_cuda(n);
+  else
+    finish_on_cpu(n, work);
 }
 
 const char *nest_sum(const Nest *n, const char *a, const char *b) {
@@ -149,19 +225,18 @@ const char *nest_sum(const Nest *n, const char *a, const char *b) {
   return strcmp(b, "0") == 0 ? a : pool_format(n->cx, "%s + %s", a, b);
 }
 
-const char *nest_offset(const Nest *n, char letter, const Layout *layout, int first, int end) {
+const char *nest_offset(Nest *n, char letter, const Layout *layout, int first, int end) {
   const char *offset = "0";
   for (int axis = first; axis < end; axis++) {
-    const long long stride = layout->strides[axis];
+    const Extent stride = layout->strides[axis];
     if (layout->shape.dims[axis] == 1 || stride == 0) continue;
-    offset = nest_sum(n, offset,
-                      pool_format(n->cx, "%c%d%s", letter, axis - first,
-                                  stride == 1 ? "" : pool_format(n->cx, " * %lld", stride)));
+    const char *index = pool_format(n->cx, "%c%d", letter, axis - first);
+    offset = nest_sum(n, offset, nest_times(n, index, stride));
   }
   return offset;
 }
 
-const char *nest_element(const Nest *n, const char *pointer, const Layout *layout) {
+const char *nest_element(Nest *n, const char *pointer, const Layout *layout) {
   return pool_format(n->cx, "%s[%s]", pointer, nest_offset(n, 'i', layout, 0, layout->shape.rank));
 }
 
@@ -174,13 +249,12 @@ int innermost_axis(const Layout *layout) {
   const Shape order = layout_order(layout);
   for (int i = order.rank - 1; i >= 0; i--)
     if (layout->shape.dims[order.dims[i]] > 1 && layout->strides[order.dims[i]] != 0)
-      return (int)order.dims[i];
+      return permutation_axis(&order, i);
   return -1;
 }
 
 const char *nest_pick(Nest *n, const char *index, const Layout *layout, int axis) {
-  const char *checked = pool_format(n->cx, "ac_index((int64_t)%s, %lld, fault)", index,
-                                    (long long)layout->shape.dims[axis]);
-  return pool_format(n->cx, "%s * %lld", nest_variable(n, TYPE_I64, checked),
-                     (long long)layout->strides[axis]);
+  const char *checked = pool_format(n->cx, "ac_index((int64_t)%s, %s, fault)", index,
+                                    nest_extent(n, layout->shape.dims[axis]));
+  return nest_times(n, nest_variable(n, TYPE_I64, checked), layout->strides[axis]);
 }

@@ -16,21 +16,25 @@ typedef struct {
   const char *index_type; // 32 bits where they suffice, since 64-bit division is slow on a GPU
   Text body;
   VECTOR(NestOperand) operands;
+  Extents sizes; // n0, n1, ... On CUDA they are among the operands too
   int variable_count;
-  int64_t pieces;
+  Extent pieces;
   Shape domain; // of nest_open_rows
 } Nest;
 
 Nest nest_begin(Emitter *emitter, const Step *step);
 // Closes whatever is open, defines the nest and calls it. `work` is roughly how many operations it
 // does, which decides whether threads are worth waking.
-void nest_finish(Nest *n, int64_t work);
+void nest_finish(Nest *n, Extent work);
 
 // These declare operands, before any loop is opened. Inputs are x0, x1, ... and the output is y.
 const char *nest_input(Nest *n, int slot);
 const char *nest_output(Nest *n);
 const char *nest_fault(Nest *n);
 const char *nest_arguments(const Nest *n); // their addresses, with commas between
+// A literal, or for an extent that varies the name of an argument. It may be asked for at any time.
+const char *nest_extent(Nest *n, Extent extent);
+const char *nest_times(Nest *n, const char *index, Extent stride); // "i0 * 64", or "i0" for 1
 
 // Opens parallel loops over `domain`, with an index for each axis: i0, i1, ...
 void nest_open(Nest *n, Shape domain);
@@ -39,18 +43,16 @@ void nest_open(Nest *n, Shape domain);
 void nest_open_rows(Nest *n, Shape domain);
 void nest_open_columns(Nest *n);
 // Opens a loop that runs in order, unless the extent is 1.
-void nest_open_serial(Nest *n, const char *index, int64_t extent);
+void nest_open_serial(Nest *n, const char *index, Extent extent);
 void nest_close_to(Nest *n, int indent);
 // "flat / 64 % 8": one row-major digit of `flat`.
-const char *nest_digit(const Nest *n, Shape shape, int axis, const char *flat);
-// Defines `letter`0, `letter`1, ... as the row-major digits of `flat`.
-void nest_unflatten(Nest *n, char letter, Shape shape, const char *flat);
+const char *nest_digit(Nest *n, Shape shape, int axis, const char *flat);
 
 // "i0 * 64 + i1", for axes [first, end) of the layout, whose indices count from `letter`0.
-const char *nest_offset(const Nest *n, char letter, const Layout *layout, int first, int end);
+const char *nest_offset(Nest *n, char letter, const Layout *layout, int first, int end);
 const char *nest_sum(const Nest *n, const char *a, const char *b); // leaves out a "0"
 // "pointer[i0 * 64 + i1]", over all axes.
-const char *nest_element(const Nest *n, const char *pointer, const Layout *layout);
+const char *nest_element(Nest *n, const char *pointer, const Layout *layout);
 // Permutes layouts of one shape into `order` and merges what axes it can.
 void arrange_layouts(Layout *layouts, int count, Shape order);
 // The axis whose elements are nearest to each other; -1 if there is only one element.

@@ -75,7 +75,7 @@ static Reduction reduction_begin(Emitter *e, const Step *step) {
   r.wide = total_type(r.type, how->combine);
   const int64_t longest =
       r.n.on_cuda ? LONG_GPU_SUM : LONG_SUM * (r.lanes_reduce ? PARTIAL_SUMS : 1);
-  if (r.wide == TYPE_F32 && how->combine == OP_ADD && shape_count(r.reduced) > longest)
+  if (r.wide == TYPE_F32 && how->combine == OP_ADD && shape_largest_count(r.reduced) > longest)
     r.wide = TYPE_F64;
   return r;
 }
@@ -119,30 +119,54 @@ static void declare_lanes(Reduction *r, int64_t count) {
 }
 
 // Opens a loop over up to `width` lanes from `first`, giving `index` its value in each.
-static void open_lanes(Reduction *r, const char *index, int64_t width, int64_t extent) {
+static void open_lanes(Reduction *r, const char *index, int64_t width, Extent extent) {
   Text *body = &r->n.body;
-  if (extent % width == 0)
+  if (extent_divides(width, extent, NULL)) {
     text_line(body, "for (int lane = 0; lane < %lld; lane++) {", (long long)width);
-  else
+  } else {
+    const char *end = nest_extent(&r->n, extent);
+    const char *rest = extent_varies(extent) ? pool_format(r->n.cx, "%s - first", end)
+                                             : nest_extent(&r->n, extent_mod(extent, width));
     text_line(
         body,
-        "for (int64_t lane = 0, lanes = first + %lld <= %lld ? %lld : %lld; lane < lanes; lane++) {",
-        (long long)width, (long long)extent, (long long)width, (long long)(extent % width));
+        "for (int64_t lane = 0, lanes = first + %lld <= %s ? %lld : %s; lane < lanes; lane++) {",
+        (long long)width, end, (long long)width, rest);
+  }
   text_line(body, "const int64_t %s = first + lane;", index);
+}
+
+// Adds up the last reduced axis. Where it varies, the full rounds of lanes get a loop of their own,
+// in which the sums stay in registers.
+static void add_row(Reduction *r, int64_t width) {
+  Nest *n = &r->n;
+  const int last = r->reduced.rank - 1;
+  const Extent extent = r->reduced.dims[last];
+  const char *index = pool_format(n->cx, "r%d", last), *end = nest_extent(n, extent);
+  if (extent_varies(extent) && !extent_divides(width, extent, NULL)) {
+    const int indent = n->body.indent;
+    text_line(&n->body, "int64_t first = 0;");
+    text_line(&n->body, "for (; first + %lld <= %s; first += %lld) {", (long long)width, end,
+              (long long)width);
+    open_lanes(r, index, width, width);
+    add_term(r, "totals[lane]");
+    nest_close_to(n, indent);
+  } else {
+    text_line(&n->body, "for (int64_t first = 0; first < %s; first += %lld) {", end,
+              (long long)width);
+  }
+  open_lanes(r, index, width, extent);
+  add_term(r, "totals[lane]");
 }
 
 static void write_partial_sums(Reduction *r) {
   Nest *n = &r->n;
   const int last = r->reduced.rank - 1;
-  const int64_t extent = r->reduced.dims[last], width = min_i64(extent, PARTIAL_SUMS);
+  const int64_t width = min_i64(extent_largest(r->reduced.dims[last]), PARTIAL_SUMS);
   nest_open(n, r->kept);
   const int indent = n->body.indent;
   declare_lanes(r, width);
   open_reduced_axes(r, last);
-  text_line(&n->body, "for (int64_t first = 0; first < %lld; first += %lld) {", (long long)extent,
-            (long long)width);
-  open_lanes(r, pool_format(n->cx, "r%d", last), width, extent);
-  add_term(r, "totals[lane]");
+  add_row(r, width);
   nest_close_to(n, indent);
   text_line(&n->body, "for (int lane = 1; lane < %lld; lane++) {", (long long)width);
   combine_into(r, "totals[0]", "totals[lane]");
@@ -153,12 +177,13 @@ static void write_partial_sums(Reduction *r) {
 static void write_own_sums(Reduction *r) {
   Nest *n = &r->n;
   const int last = r->kept.rank - 1;
-  const int64_t extent = r->kept.dims[last], width = min_i64(extent, OWN_SUMS);
+  const Extent extent = r->kept.dims[last];
+  const int64_t width = min_i64(extent_largest(extent), OWN_SUMS);
+  const Extent rounds = extent_largest(extent) > width ? extent_ceil_div(extent, width) : 1;
   const char *index = pool_format(n->cx, "i%d", last);
-  nest_open(n, shape_with(r->kept, last, ceil_div(extent, width)));
+  nest_open(n, shape_with(r->kept, last, rounds));
   const int indent = n->body.indent;
-  text_line(&n->body, "const int64_t first = %s;",
-            extent > width ? pool_format(n->cx, "%s * %lld", index, (long long)width) : "0");
+  text_line(&n->body, "const int64_t first = %s;", rounds > 1 ? nest_times(n, index, width) : "0");
   declare_lanes(r, width);
   open_reduced_axes(r, r->reduced.rank);
   open_lanes(r, index, width, extent);
@@ -180,7 +205,7 @@ static void write_one_sum_a_piece(Reduction *r) {
 
 static void emit_reduce(Emitter *e, const Step *step) {
   Reduction r = reduction_begin(e, step);
-  const int64_t outputs = shape_count(r.kept), terms = shape_count(r.reduced);
+  const Extent outputs = shape_count(r.kept), terms = shape_count(r.reduced);
   if (r.n.on_cuda || terms == 0)
     write_one_sum_a_piece(&r);
   else if (r.lanes_reduce)
@@ -189,7 +214,7 @@ static void emit_reduce(Emitter *e, const Step *step) {
     write_own_sums(&r);
   else
     write_one_sum_a_piece(&r);
-  nest_finish(&r.n, outputs * terms);
+  nest_finish(&r.n, extent_mul(outputs, terms));
 }
 
 const Kernel generic_reduce = {"reduce", PRIM_REDUCE, .emit = emit_reduce};

@@ -10,16 +10,16 @@ static const char *output_index(const Nest *n, int axis) {
 // Opens the loop over one axis of the window, as far as knowing the position that it reads.
 static void open_tap(Nest *n, const Window *window, int i, bool transposed) {
   const char *at = output_index(n, 2 + i);
-  const long long stride = window->stride[i], dilation = window->dilation[i],
-                  pad = window->pad_begin[i];
+  const long long stride = window->stride[i], dilation = window->dilation[i];
+  const char *pad = nest_extent(n, window->pad_begin[i]);
   text_line(&n->body, "for (int64_t k%d = 0; k%d < %lld; k%d++) {", i, i,
             (long long)window->size[i], i);
   if (!transposed) {
-    text_line(&n->body, "const int64_t p%d = %s * %lld + k%d * %lld - %lld;", i, at, stride, i,
+    text_line(&n->body, "const int64_t p%d = %s * %lld + k%d * %lld - %s;", i, at, stride, i,
               dilation, pad);
     return;
   }
-  text_line(&n->body, "const int64_t spread%d = %s + %lld - k%d * %lld, p%d = spread%d / %lld;", i,
+  text_line(&n->body, "const int64_t spread%d = %s + %s - k%d * %lld, p%d = spread%d / %lld;", i,
             at, pad, i, dilation, i, i, stride);
   text_line(&n->body, "if (p%d * %lld != spread%d) continue;", i, stride, i);
 }
@@ -27,8 +27,8 @@ static void open_tap(Nest *n, const Window *window, int i, bool transposed) {
 static void open_taps(Nest *n, const Window *window, bool transposed) {
   for (int i = 0; i < window->rank; i++) {
     open_tap(n, window, i, transposed);
-    text_line(&n->body, "if (p%d < 0 || p%d >= %lld) continue;", i, i,
-              (long long)n->step->inputs[0].layout.shape.dims[2 + i]);
+    text_line(&n->body, "if (p%d < 0 || p%d >= %s) continue;", i, i,
+              nest_extent(n, n->step->inputs[0].layout.shape.dims[2 + i]));
   }
 }
 
@@ -38,9 +38,10 @@ static const char *load_element(Nest *n, const char *pointer, int slot, const ch
                                 const char *second, char letter) {
   const Operand *operand = &n->step->inputs[slot];
   const Layout *layout = &operand->layout;
-  const char *element = pool_format(
-      n->cx, "%s[%s * %lld + %s * %lld + %s]", pointer, first, (long long)layout->strides[0],
-      second, (long long)layout->strides[1], nest_offset(n, letter, layout, 2, layout->shape.rank));
+  first = nest_times(n, first, layout->strides[0]);
+  second = nest_times(n, second, layout->strides[1]);
+  const char *element = pool_format(n->cx, "%s[%s + %s + %s]", pointer, first, second,
+                                    nest_offset(n, letter, layout, 2, layout->shape.rank));
   return nest_variable(n, operand->value->type, print_load(n, operand->value->type, element));
 }
 
@@ -59,8 +60,9 @@ static void emit_conv(Emitter *e, const Step *step) {
   const ConvAttributes *conv = &step->node->as.conv;
   const Operand *bias = &step->inputs[CONV_BIAS], *output = &step->outputs[0];
   const DType type = output->value->type;
-  const long long depth = step->inputs[CONV_X].layout.shape.dims[1] / conv->groups,
-                  width = output->layout.shape.dims[1] / conv->groups;
+  const Extent channels = extent_div(step->inputs[CONV_X].layout.shape.dims[1], conv->groups);
+  const char *depth = nest_extent(&n, channels);
+  const char *width = nest_extent(&n, extent_div(output->layout.shape.dims[1], conv->groups));
   const char *x = nest_input(&n, CONV_X), *weights = nest_input(&n, CONV_WEIGHTS);
   const char *biases = bias->value ? nest_input(&n, CONV_BIAS) : NULL, *y = nest_output(&n);
 
@@ -68,33 +70,33 @@ static void emit_conv(Emitter *e, const Step *step) {
   const int indent = n.body.indent;
   const char *m = output_index(&n, 1);
   const char *start = biases ? print_load(&n, type,
-                                          pool_format(n.cx, "%s[%s * %lld]", biases, m,
-                                                      (long long)bias->layout.strides[0]))
+                                          pool_format(n.cx, "%s[%s]", biases,
+                                                      nest_times(&n, m, bias->layout.strides[0])))
                              : "0";
   text_line(&n.body, "%s total = %s;", value_type(total_type(type, OP_ADD)), start);
   open_taps(&n, &conv->window, conv->transposed);
-  text_line(&n.body, "for (int64_t c = 0; c < %lld; c++) {", depth);
-  text_line(&n.body, "const int64_t channel = %s / %lld * %lld + c;", m, width, depth);
+  text_line(&n.body, "for (int64_t c = 0; c < %s; c++) {", depth);
+  text_line(&n.body, "const int64_t channel = %s / %s * %s + c;", m, width, depth);
   const char *factors[3] = {load_element(&n, x, CONV_X, output_index(&n, 0), "channel", 'p')};
   factors[1] = conv->transposed ? load_element(&n, weights, CONV_WEIGHTS, "channel",
-                                               pool_format(n.cx, "(%s %% %lld)", m, width), 'k')
+                                               pool_format(n.cx, "(%s %% %s)", m, width), 'k')
                                 : load_element(&n, weights, CONV_WEIGHTS, m, "c", 'k');
   update(&n, OP_ADD, type, nest_variable(&n, type, print_operation(&n, OP_MUL, type, factors)));
   nest_close_to(&n, indent);
   nest_store(&n, type, nest_element(&n, y, &output->layout), "total");
-  nest_finish(&n, shape_count(output->layout.shape) * depth);
+  nest_finish(&n, extent_mul(shape_count(output->layout.shape), channels));
 }
 
 // Counts the taps that fall on the input or its padding, one axis at a time.
 static const char *count_padded_taps(Nest *n, const Window *window) {
   const int indent = n->body.indent;
-  const int64_t *extents = n->step->inputs[0].layout.shape.dims;
+  const Extent *extents = n->step->inputs[0].layout.shape.dims;
   Text product = text_new(n->cx);
   for (int i = 0; i < window->rank; i++) {
     text_line(&n->body, "int64_t taps%d = 0;", i);
     open_tap(n, window, i, false);
-    text_line(&n->body, "taps%d += p%d < %lld;", i, i,
-              (long long)extents[2 + i] + window->pad_end[i]);
+    text_line(&n->body, "taps%d += p%d < %s;", i, i,
+              nest_extent(n, extent_add(extents[2 + i], window->pad_end[i])));
     nest_close_to(n, indent);
     text_print(&product, "%staps%d", i ? " * " : "", i);
   }

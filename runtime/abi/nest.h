@@ -82,7 +82,12 @@ template <typename T> struct alignas(4 * sizeof(T)) AcQuad { T at[4]; };
 #define AC_OPERAND(position) (((void *const *)job)[position])
 #define AC_SERIAL(nest, pieces, ...) nest((const void *[]){__VA_ARGS__}, 0, pieces, 0)
 #define AC_PARALLEL(nest, pieces, ...) ac_parallel(run, nest, (const void *[]){__VA_ARGS__}, pieces)
+#define AC_PARALLEL_IF(worth_it, nest, pieces, ...)                                                \
+  ac_parallel_if(run, worth_it, nest, (const void *[]){__VA_ARGS__}, pieces)
 #define AC_FAULT ((const AcFault[]){ac_fault_of(run)})
+#define AC_SIZES(...) ((const int64_t[]){__VA_ARGS__})
+// Adds one to an index, which wraps around at `extent` and then does `carry`.
+#define AC_COUNT(index, extent, carry) (++(index) < (extent) ? (void)0 : (void)((index) = 0, carry))
 
 // An output may lie exactly on an input, but no turn of the loop reads what another writes.
 #if defined(__clang__)

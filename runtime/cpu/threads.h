@@ -5,6 +5,8 @@
 
 #include "runtime/abi/run.h"
 
+#include <stdbool.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -22,6 +24,15 @@ typedef void AcWork(const void *job, int64_t begin, int64_t end, int thread);
 // empty, and `thread` stays below `count`. Calls do not nest.
 void ac_parallel(AcRun *run, AcWork *work, const void *job, int64_t count);
 int ac_thread_count(const AcRun *run);
+
+// The same, but work too small to be worth handing over is done by the caller alone.
+static inline void ac_parallel_if(AcRun *run, bool worth_it, AcWork *work, const void *job,
+                                  int64_t count) {
+  if (worth_it)
+    ac_parallel(run, work, job, count);
+  else if (count > 0)
+    work(job, 0, count, 0);
+}
 
 #ifdef __cplusplus
 }
