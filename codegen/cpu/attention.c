@@ -1,12 +1,10 @@
 // Attention, through runtime/cpu/attention.h. Every operand may have any strides.
 #include "codegen/cpu/kernels.h"
 
-#include <inttypes.h>
-
 enum { Y, Q, K, V, MASK, OPERANDS };
 
 typedef struct {
-  int64_t heads, queries, keys, depth, width;
+  Extent heads, queries, keys, depth, width;
 } Sizes;
 
 static Sizes sizes_of(const Node *node) {
@@ -17,23 +15,26 @@ static Sizes sizes_of(const Node *node) {
 
 // Each takes whole spans of queries.
 static int threads_of(const Target *target, Sizes sizes) {
-  return (int)min_i64(target->threads, sizes.heads * ceil_div(sizes.queries, CPU_SPAN));
+  return (int)min_i64(target->threads, extent_largest(sizes.heads) *
+                                           ceil_div(extent_largest(sizes.queries), CPU_SPAN));
 }
 
 static bool accepts(const Target *target, const Node *node) {
   (void)target;
   const Value *mask = node_input(node, ATTENTION_MASK);
-  return cpu_takes_operands(node) && (!mask || mask->type == TYPE_BOOL || mask->type == TYPE_F32);
+  return cpu_takes_operands(node) && extent_least(sizes_of(node).depth) > 0 &&
+         (!mask || mask->type == TYPE_BOOL || mask->type == TYPE_F32);
 }
 
 static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   const CpuArch *arch = cpu_arch(target);
   Sizes sizes = sizes_of(node);
-  int64_t row_bytes =
-      min_i64(CPU_SPAN, round_up(sizes.queries, arch->lanes)) * (int64_t)sizeof(float);
+  int64_t row_bytes = min_i64(CPU_SPAN, round_up(extent_largest(sizes.queries), arch->lanes)) *
+                      (int64_t)sizeof(float);
   out->inputs[ATTENTION_Q].overwritable = true;
   out->least_workspace = out->preferred_workspace =
-      checked_mul(cx, threads_of(target, sizes) * row_bytes, sizes.depth + sizes.width);
+      checked_mul(cx, threads_of(target, sizes) * row_bytes,
+                  extent_largest(extent_add(sizes.depth, sizes.width)));
 }
 
 static void emit(Emitter *e, const Step *step) {
@@ -48,10 +49,9 @@ static void emit(Emitter *e, const Step *step) {
         layout_broadcast(&mask->layout, shape_with(layouts[Y].shape, rank - 1, sizes.keys));
 
   Fields fields = cpu_fields(e, step, "runtime/cpu/attention.h");
-  fields_line(&fields,
-              ".queries = %" PRId64 ", .keys = %" PRId64 ", .depth = %" PRId64 ", .width = %" PRId64
-              ",",
-              sizes.queries, sizes.keys, sizes.depth, sizes.width);
+  fields_line(&fields, ".queries = %s, .keys = %s, .depth = %s, .width = %s,",
+              emit_argument(e, sizes.queries), emit_argument(e, sizes.keys),
+              emit_argument(e, sizes.depth), emit_argument(e, sizes.width));
   fields_line(&fields, ".scale = %s,%s%s%s", float_literal(e->cx, attributes->scale),
               attributes->causal ? " .causal = true," : "",
               attributes->zero_nan ? " .zero_nan = true," : "",

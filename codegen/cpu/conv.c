@@ -13,23 +13,28 @@ static Shape taps_of(const Node *node) {
   return shape_range(weights, FIRST_SPATIAL_AXIS, weights.rank);
 }
 
+static int64_t tap_count(const Node *node) { return shape_largest_count(taps_of(node)); }
+
 // The channels by filters of one group and tap. The runtime takes a transposed one's taps in
 // reverse.
 static PanelSource weights_of(const Node *node, int64_t group, const Shape *tap) {
   const ConvAttributes *conv = &node->as.conv;
   const Tensor *weights = node_input(node, CONV_WEIGHTS)->constant;
-  const int64_t *strides = weights->layout.strides;
-  int64_t offset =
-      weights->layout.offset + group * (weights->layout.shape.dims[0] / conv->groups) * strides[0];
-  for (int i = 0; i < tap->rank; i++)
-    offset += strides[FIRST_SPATIAL_AXIS + i] *
-              (conv->transposed ? conv->window.size[i] - 1 - tap->dims[i] : tap->dims[i]);
-  return (PanelSource){weights, offset, strides[!conv->transposed], strides[conv->transposed],
-                       .rows = group_size(node)};
+  PanelSource source = panel_source(weights, 0);
+  source.offset += group * (source.rows / conv->groups) * source.row_stride;
+  for (int i = 0; i < tap->rank; i++) {
+    const int64_t at = shape_number(tap, i);
+    source.offset += extent_number(weights->layout.strides[FIRST_SPATIAL_AXIS + i]) *
+                     (conv->transposed ? conv->window.size[i] - 1 - at : at);
+  }
+  if (!conv->transposed)
+    source = (PanelSource){weights, source.offset, source.column_stride, source.row_stride};
+  source.rows = group_size(node);
+  return source;
 }
 
 Panels conv_group_panels(const Target *target, const Node *node) {
-  return (Panels){cpu_arch(target), shape_count(taps_of(node)) * group_size(node),
+  return (Panels){cpu_arch(target), tap_count(node) * group_size(node),
                   channels_of(node_output(node, 0)) / node->as.conv.groups};
 }
 
@@ -42,15 +47,16 @@ static bool affords_input_activation(const Node *node) {
   int64_t spans = ceil_div(channels_of(node_output(node, 0)) / conv->groups, CPU_SPAN);
   return op == OP_NONE || op == OP_RELU || op == OP_CLAMP ||
          (kernels_take_activation(conv->input_activation) &&
-          shape_count(taps_of(node)) * spans <= MOST_REPEATS);
+          tap_count(node) * spans <= MOST_REPEATS);
 }
 
 bool conv_accepts(const Target *target, const Node *node) {
   (void)target;
   const ConvAttributes *conv = &node->as.conv;
   return cpu_takes_operands(node) && conv->window.rank > 0 &&
-         node_input(node, CONV_WEIGHTS)->constant && kernels_take_activation(conv->activation) &&
-         affords_input_activation(node);
+         node_input(node, CONV_WEIGHTS)->constant &&
+         !extent_varies(node_input(node, CONV_X)->shape.dims[CHANNEL_AXIS]) &&
+         kernels_take_activation(conv->activation) && affords_input_activation(node);
 }
 
 void conv_need_channels_last(const Node *node, KernelNeeds *out) {
@@ -126,7 +132,7 @@ static void depthwise_needs(Context *cx, const Target *target, const Node *node,
   conv_need_channels_last(node, out);
   int64_t floats =
       checked_mul(cx, round_up(channels_of(node_output(node, 0)), cpu_arch(target)->lanes),
-                  shape_count(taps_of(node)) * group_size(node));
+                  tap_count(node) * group_size(node));
   out->inputs[CONV_WEIGHTS].packing =
       node->as.conv.transposed ? "depthwise, transposed" : "depthwise";
   out->inputs[CONV_WEIGHTS].packed_bytes = checked_mul(cx, floats, sizeof(float));
@@ -140,7 +146,7 @@ static void depthwise_pack(Context *cx, const Target *target, const Node *node, 
   int64_t size = group_size(node), lanes = cpu_arch(target)->lanes;
   for (int64_t filter = 0; filter < channels_of(node_output(node, 0)); filter++) {
     int64_t lane = filter % lanes;
-    float *to = (float *)zeroed_out + (filter - lane) * shape_count(taps) * size + lane;
+    float *to = (float *)zeroed_out + (filter - lane) * tap_count(node) * size + lane;
     FOR_EACH_INDEX (tap, taps) {
       PanelSource source = weights_of(node, filter / size, &tap);
       for (int64_t row = 0; row < size; row++, to += lanes) {

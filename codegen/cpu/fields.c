@@ -8,7 +8,7 @@ bool cpu_takes_operands(const Node *node) {
   for (int slot = 0; slot < node->inputs.count; slot++)
     if (node_input(node, slot) && shape_count(node_input(node, slot)->shape) == 0) return false;
   const Value *result = node_output(node, 0);
-  return result->type == TYPE_F32 && shape_count(result->shape) > 0;
+  return result->type == TYPE_F32 && shape_count(result->shape) != 0;
 }
 
 // Packed weights and workspaces fit one shape of vector, so compiling for another must fail.
@@ -34,26 +34,27 @@ void fields_activation(Fields *fields, const char *name, Activation activation) 
               activation_literal(fields->text.cx, kernel_activation(activation)));
 }
 
-int64_t stride_of(const Layout *layout, int axis) {
+Extent stride_of(const Layout *layout, int axis) {
   return axis >= 0 && axis < layout->shape.rank && layout->shape.dims[axis] > 1
              ? layout->strides[axis]
              : 0;
 }
 
-int64_t inner_stride_of(const Layout *layout, int axis) {
+Extent inner_stride_of(const Layout *layout, int axis) {
   return layout->shape.dims[axis] > 1 ? layout->strides[axis] : 1;
 }
 
 void fields_matrix(Fields *fields, const char *name, const Layout *layout) {
   int rank = layout->shape.rank;
   if (rank == 0) return;
-  fields_line(fields, ".%s = {.row = %" PRId64 ", .column = %" PRId64 "},", name,
-              stride_of(layout, rank - 2), inner_stride_of(layout, rank - 1));
+  fields_line(fields, ".%s = {.row = %s, .column = %s},", name,
+              field_value(fields, stride_of(layout, rank - 2)),
+              field_value(fields, inner_stride_of(layout, rank - 1)));
 }
 
 bool batch_axis_continues(const BatchAxis *outer, const BatchAxis *inner) {
   for (int i = 0; i < BATCH_OPERANDS; i++)
-    if (outer->strides[i] != inner->extent * inner->strides[i]) return false;
+    if (outer->strides[i] != extent_mul(inner->extent, inner->strides[i])) return false;
   return true;
 }
 
@@ -66,7 +67,7 @@ Batch batch_of(const Layout *layouts, int count, int rank) {
     for (int i = 0; i < count; i++)
       next.strides[i] = stride_of(&layouts[i], axis - shape->rank + layouts[i].shape.rank);
     if (batch.rank && batch_axis_continues(&batch.axes[batch.rank - 1], &next))
-      next.extent *= batch.axes[--batch.rank].extent;
+      next.extent = extent_mul(next.extent, batch.axes[--batch.rank].extent);
     batch.axes[batch.rank++] = next;
   }
   return batch;
@@ -78,8 +79,9 @@ void fields_batch(Fields *fields, const char *name, const Batch *batch) {
   for (int axis = 0; axis < batch->rank; axis++) {
     Text strides = text_new(fields->text.cx);
     for (int i = 0; i < batch->operand_count; i++)
-      text_print(&strides, "%s%" PRId64, i ? ", " : "", batch->axes[axis].strides[i]);
-    fields_line(fields, ".%s.axes[%d] = {.extent = %" PRId64 ", .strides = {%s}},", name, axis,
-                batch->axes[axis].extent, text_string(&strides));
+      text_print(&strides, "%s%s", i ? ", " : "",
+                 field_value(fields, batch->axes[axis].strides[i]));
+    fields_line(fields, ".%s.axes[%d] = {.extent = %s, .strides = {%s}},", name, axis,
+                field_value(fields, batch->axes[axis].extent), text_string(&strides));
   }
 }

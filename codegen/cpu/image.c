@@ -17,29 +17,30 @@ static void fields_image(Fields *fields, const char *name, const Operand *operan
   const Layout *layout = &operand->layout;
   int rank = layout->shape.rank - FIRST_SPATIAL_AXIS;
   Text text = text_new(fields->text.cx);
-  if (stride_of(layout, 0)) text_print(&text, ".image = %" PRId64 ", ", stride_of(layout, 0));
+  if (stride_of(layout, 0) != 0)
+    text_print(&text, ".image = %s, ", field_value(fields, stride_of(layout, 0)));
   for (int axis = 0; axis < rank; axis++)
-    text_print(&text, ".%c = %" PRId64 ", ", axis_letter(rank, axis),
-               stride_of(layout, FIRST_SPATIAL_AXIS + axis));
-  fields_line(fields, ".%s = {%s.channel = %" PRId64 "},", name, text_string(&text),
-              inner_stride_of(layout, CHANNEL_AXIS));
+    text_print(&text, ".%c = %s, ", axis_letter(rank, axis),
+               field_value(fields, stride_of(layout, FIRST_SPATIAL_AXIS + axis)));
+  fields_line(fields, ".%s = {%s.channel = %s},", name, text_string(&text),
+              field_value(fields, inner_stride_of(layout, CHANNEL_AXIS)));
 }
 
 void fields_window(Fields *fields, const Window *window, bool transposed, const Operand *residual) {
   const Operand *input = &fields->step->inputs[0], *output = &fields->step->outputs[0];
   fields_line(fields, ".window = {");
-  fields_line(fields, ".images = %" PRId64 ",", output->layout.shape.dims[0]);
+  fields_extent(fields, "images", output->layout.shape.dims[0]);
   for (int i = 0; i < window->rank; i++) {
-    int64_t reach = (window->size[i] - 1) * window->dilation[i];
+    const Extent pad = transposed ? extent_sub(window_span(window, i) - 1, window->pad_begin[i])
+                                  : window->pad_begin[i];
     fields_line(fields,
-                ".%c = {.input = %" PRId64 ", .output = %" PRId64 ", .taps = %" PRId64
-                ", .stride = %" PRId64 ", .dilation = %" PRId64 ", .pad = %" PRId64
-                ", .spread = %" PRId64 "},",
-                axis_letter(window->rank, i), input->layout.shape.dims[FIRST_SPATIAL_AXIS + i],
-                output->layout.shape.dims[FIRST_SPATIAL_AXIS + i], window->size[i],
-                transposed ? 1 : window->stride[i], window->dilation[i],
-                transposed ? reach - window->pad_begin[i] : window->pad_begin[i],
-                transposed ? window->stride[i] : 1);
+                ".%c = {.input = %s, .output = %s, .taps = %" PRId64 ", .stride = %" PRId64
+                ", .dilation = %" PRId64 ", .pad = %s, .spread = %" PRId64 "},",
+                axis_letter(window->rank, i),
+                field_value(fields, input->layout.shape.dims[FIRST_SPATIAL_AXIS + i]),
+                field_value(fields, output->layout.shape.dims[FIRST_SPATIAL_AXIS + i]),
+                window->size[i], transposed ? 1 : window->stride[i], window->dilation[i],
+                field_value(fields, pad), transposed ? window->stride[i] : 1);
   }
   fields_image(fields, "input", input);
   fields_image(fields, "output", output);

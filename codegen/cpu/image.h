@@ -7,7 +7,10 @@ enum { CHANNEL_AXIS = 1, FIRST_SPATIAL_AXIS = 2 };
 // Fewer channels than this leave most of a vector idle, and are as quick to read from planes.
 enum { FEW_CHANNELS = 4 };
 
-static inline int64_t channels_of(const Value *image) { return image->shape.dims[CHANNEL_AXIS]; }
+// Of a convolution that conv_accepts.
+static inline int64_t channels_of(const Value *image) {
+  return shape_number(&image->shape, CHANNEL_AXIS);
+}
 
 // Whether it is an input of the model or a view of one, whose layout is the caller's.
 bool is_model_input(const Value *value);

@@ -14,7 +14,8 @@ static inline int64_t cpu_panel(const CpuArch *arch) {
   return (int64_t)arch->lanes * arch->panel_vectors;
 }
 
-// Whether the first output is float32, and no operand is empty.
+// Whether the first output is float32, and no operand is always empty. A step whose outputs are all
+// empty in a run is skipped, but an input may be empty all the same.
 bool cpu_takes_operands(const Node *node);
 static inline Axes last_axis_of(const Value *value) {
   return value && value->shape.rank ? axis_bit(value->shape.rank - 1) : 0;
@@ -34,6 +35,8 @@ typedef struct {
   int64_t first_row, rows;
 } PanelSource;
 
+// The whole matrix that the axes from `row_axis` on make.
+PanelSource panel_source(const Tensor *tensor, int row_axis);
 int64_t panels_floats(Context *cx, Panels panels);
 void panels_fill(Panels panels, PanelSource source, float *zeroed_out);
 
@@ -41,19 +44,22 @@ void panels_fill(Panels panels, PanelSource source, float *zeroed_out);
 
 // fields_begin, with a check that the source is compiled for the target's vectors.
 Fields cpu_fields(Emitter *e, const Step *step, const char *runtime_header);
+static inline const char *field_value(const Fields *fields, Extent extent) {
+  return emit_argument(fields->emitter, extent);
+}
 void fields_activation(Fields *fields, const char *name, Activation activation);
 // The strides of an operand's last two axes, unless it is absent.
 void fields_matrix(Fields *fields, const char *name, const Layout *layout);
 
 // 0 for an axis of extent 1, and for an absent operand's layout.
-int64_t stride_of(const Layout *layout, int axis);
+Extent stride_of(const Layout *layout, int axis);
 // The same, but 1 for an axis of extent 1, since kernels are quickest along such an axis.
-int64_t inner_stride_of(const Layout *layout, int axis);
+Extent inner_stride_of(const Layout *layout, int axis);
 
 // The leading axes of a step, with those merged that all its operands cross evenly.
 enum { BATCH_OPERANDS = 5 };
 typedef struct {
-  int64_t extent, strides[BATCH_OPERANDS];
+  Extent extent, strides[BATCH_OPERANDS];
 } BatchAxis;
 
 typedef struct {

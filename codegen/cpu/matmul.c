@@ -1,15 +1,14 @@
 // Matrix products, through runtime/cpu/matmul.h. A and B may have any strides.
 #include "codegen/cpu/kernels.h"
 
-#include <inttypes.h>
-
 enum { C, A, B, RESIDUAL, OPERANDS };
 // Filling up a narrow matrix's panel may add this many floats, or else a quarter of its size.
 enum { FREE_PADDING = 16 * 1024 };
 
-static Panels panels_of(const Target *target, const Value *b) {
-  const int64_t *end = b->shape.dims + b->shape.rank;
-  return (Panels){cpu_arch(target), end[-2], end[-1]};
+static Panels panels_of(const Target *target, const Value *constant) {
+  const Shape *shape = &constant->shape;
+  return (Panels){cpu_arch(target), shape_number(shape, shape->rank - 2),
+                  shape_number(shape, shape->rank - 1)};
 }
 
 static Shape matrices_of(const Value *b) { return shape_range(b->shape, 0, b->shape.rank - 2); }
@@ -26,8 +25,8 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
   out->inputs[MATMUL_RESIDUAL].overwritable = true;
   if (!b->constant) return;
   int64_t floats =
-      checked_mul(cx, shape_count(matrices_of(b)), panels_floats(cx, panels_of(target, b)));
-  if (floats - shape_count(b->shape) > max_i64(FREE_PADDING, floats / 4)) return;
+      checked_mul(cx, shape_largest_count(matrices_of(b)), panels_floats(cx, panels_of(target, b)));
+  if (floats - tensor_count(b->constant) > max_i64(FREE_PADDING, floats / 4)) return;
   out->inputs[MATMUL_B].packing = "panels";
   out->inputs[MATMUL_B].packed_bytes = checked_mul(cx, floats, sizeof(float));
 }
@@ -39,10 +38,9 @@ static void pack(Context *cx, const Target *target, const Node *node, int slot, 
   Shape matrices = matrices_of(b);
   float *out = zeroed_out;
   FOR_EACH_INDEX (index, matrices) {
-    PanelSource source = {b->constant, layout->offset, layout->strides[matrices.rank],
-                          layout->strides[matrices.rank + 1], .rows = panels.rows};
+    PanelSource source = panel_source(b->constant, matrices.rank);
     for (int axis = 0; axis < matrices.rank; axis++)
-      source.offset += index.dims[axis] * layout->strides[axis];
+      source.offset += shape_number(&index, axis) * extent_number(layout->strides[axis]);
     panels_fill(panels, source, out);
     out += panels_floats(cx, panels);
   }
@@ -60,7 +58,7 @@ static BatchAxis take_rows(Batch *batch, const Layout *layouts) {
     if (rows.extent == 1 && outer->strides[B] == 0)
       rows = *outer;
     else if (batch_axis_continues(outer, &rows))
-      rows.extent *= outer->extent;
+      rows.extent = extent_mul(rows.extent, outer->extent);
     else
       break;
   }
@@ -71,19 +69,18 @@ static void emit(Emitter *e, const Step *step) {
   const Operand *in = step->inputs;
   Layout layouts[OPERANDS] = {step->outputs[0].layout, in[MATMUL_A].layout, in[MATMUL_B].layout};
   if (in[MATMUL_RESIDUAL].value) layouts[RESIDUAL] = in[MATMUL_RESIDUAL].layout;
-  Panels panels = panels_of(e->target, in[MATMUL_B].value);
+  const Shape shape = layouts[B].shape;
+  const Extent depth = shape.dims[shape.rank - 2], columns = shape.dims[shape.rank - 1];
   bool packed = step->needs.inputs[MATMUL_B].packing;
-  if (packed) {
-    Shape shape = layouts[B].shape;
+  if (packed)
     layouts[B] = layout_row_major(
-        shape_with(shape, shape.rank - 1, round_up(panels.columns, panels.arch->lanes)));
-  }
+        shape_with(shape, shape.rank - 1, extent_round_up(columns, cpu_arch(e->target)->lanes)));
   Batch batch = batch_of(layouts, OPERANDS, layouts[C].shape.rank - 2);
   BatchAxis rows = take_rows(&batch, layouts);
 
   Fields fields = cpu_fields(e, step, "runtime/cpu/matmul.h");
-  fields_line(&fields, ".rows = %" PRId64 ", .depth = %" PRId64 ", .columns = %" PRId64 ",%s",
-              rows.extent, panels.rows, panels.columns, packed ? " .packed = true," : "");
+  fields_line(&fields, ".rows = %s, .depth = %s, .columns = %s,%s", emit_argument(e, rows.extent),
+              emit_argument(e, depth), emit_argument(e, columns), packed ? " .packed = true," : "");
   static const char *const names[OPERANDS] = {"c", "a", "b", "residual"};
   for (int i = 0; i < OPERANDS; i++) {
     Layout *layout = &layouts[i];

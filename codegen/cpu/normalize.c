@@ -1,8 +1,6 @@
 // Softmax and the normalisations, through runtime/cpu/normalize.h.
 #include "codegen/cpu/kernels.h"
 
-#include <inttypes.h>
-
 enum { Y, X, SCALE, SHIFT, OPERANDS };
 
 // Along another axis than the innermost, softmax decomposes, which needs no transposed copy.
@@ -24,7 +22,7 @@ static void softmax_emit(Emitter *e, const Step *step) {
   Layout layouts[] = {step->outputs[0].layout, step->inputs[0].layout};
   Batch rows = batch_of(layouts, COUNT_OF(layouts), along->axis);
   Fields fields = cpu_fields(e, step, "runtime/cpu/normalize.h");
-  fields_line(&fields, ".length = %" PRId64 ",%s", layouts[Y].shape.dims[along->axis],
+  fields_line(&fields, ".length = %s,%s", emit_argument(e, layouts[Y].shape.dims[along->axis]),
               along->logarithm ? " .logarithm = true," : "");
   fields_batch(&fields, "rows", &rows);
   emit_call(e, "ac_softmax(run, &%s, %s, %s)", fields_end(&fields, "AcSoftmax"),
@@ -78,16 +76,15 @@ static void normalize_emit(Emitter *e, const Step *step) {
   BatchAxis unit = {1}, pieces = inner.rank > 1 ? inner.axes[0] : unit;
   BatchAxis elements = inner.rank ? inner.axes[inner.rank - 1] : unit;
   Fields fields = cpu_fields(e, step, "runtime/cpu/normalize.h");
-  fields_line(&fields,
-              ".pieces = %" PRId64 ", .length = %" PRId64 ", .centered = %s, .epsilon = %s,",
-              pieces.extent, elements.extent, attributes->centered ? "true" : "false",
-              float_literal(e->cx, attributes->epsilon));
+  fields_line(&fields, ".pieces = %s, .length = %s, .centered = %s, .epsilon = %s,",
+              emit_argument(e, pieces.extent), emit_argument(e, elements.extent),
+              attributes->centered ? "true" : "false", float_literal(e->cx, attributes->epsilon));
   Layout layouts[OPERANDS] = {step->outputs[0].layout, in[NORMALIZE_X].layout};
   for (int i = SCALE; i <= SHIFT; i++) {
     if (!in[i - X].value) continue;
     layouts[i] = in[i - X].layout;
-    fields_line(&fields, ".%s = {.row = %" PRId64 ", .column = %" PRId64 "},",
-                i == SCALE ? "scale" : "shift", pieces.strides[i], elements.strides[i]);
+    fields_line(&fields, ".%s = {.row = %s, .column = %s},", i == SCALE ? "scale" : "shift",
+                emit_argument(e, pieces.strides[i]), emit_argument(e, elements.strides[i]));
   }
   Batch rows = batch_of(layouts, OPERANDS, attributes->first_axis);
   fields_batch(&fields, "rows", &rows);

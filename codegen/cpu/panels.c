@@ -7,6 +7,13 @@
 // Rows copied together, which keeps a transposing copy within a few cache lines on both sides.
 enum { ROW_BLOCK = 16 };
 
+PanelSource panel_source(const Tensor *tensor, int row_axis) {
+  const Layout *layout = &tensor->layout;
+  return (PanelSource){
+      tensor, extent_number(layout->offset), extent_number(layout->strides[row_axis]),
+      extent_number(layout->strides[row_axis + 1]), .rows = shape_number(&layout->shape, row_axis)};
+}
+
 int64_t panels_floats(Context *cx, Panels panels) {
   return checked_mul(cx, panels.rows, round_up(panels.columns, panels.arch->lanes));
 }

@@ -1,23 +1,22 @@
 // Pooling, through runtime/cpu/channelwise.h.
 #include "codegen/cpu/image.h"
 
-#include <inttypes.h>
-
 static const char *const pool_names[] = {[POOL_MAX] = "AC_POOL_MAX",
                                          [POOL_SUM] = "AC_POOL_SUM",
                                          [POOL_AVERAGE] = "AC_POOL_AVERAGE",
                                          [POOL_AVERAGE_PADDED] = "AC_POOL_AVERAGE_PADDED"};
 
-// Whether a window reaches past the padding, and whether there is any padding.
+// Whether a window may reach past the padding, and whether there may be any padding.
 static void pool_edges(const Node *node, bool *out_overhangs, bool *out_padded) {
   const Window *w = &node->as.pool.window;
   *out_overhangs = *out_padded = false;
   for (int i = 0; i < w->rank; i++) {
-    int64_t last = (node_output(node, 0)->shape.dims[FIRST_SPATIAL_AXIS + i] - 1) * w->stride[i] +
-                   (w->size[i] - 1) * w->dilation[i] - w->pad_begin[i];
-    *out_overhangs |=
-        last >= node_input(node, 0)->shape.dims[FIRST_SPATIAL_AXIS + i] + w->pad_end[i];
-    *out_padded |= w->pad_begin[i] || w->pad_end[i];
+    const Extent inputs = node_input(node, 0)->shape.dims[FIRST_SPATIAL_AXIS + i];
+    const Extent outputs = node_output(node, 0)->shape.dims[FIRST_SPATIAL_AXIS + i];
+    const Extent reach = extent_mul_add(extent_sub(outputs, 1), w->stride[i], window_span(w, i));
+    const Extent padded = extent_add(inputs, extent_add(w->pad_begin[i], w->pad_end[i]));
+    *out_overhangs |= node->as.pool.overhang[i] != 0 && !extent_at_most(reach, padded);
+    *out_padded |= w->pad_begin[i] != 0 || w->pad_end[i] != 0;
   }
 }
 
@@ -32,8 +31,9 @@ static const char *pool_name(const Node *node) {
 
 static bool pool_accepts(const Target *target, const Node *node) {
   (void)target;
+  const Value *x = node_input(node, 0);
   return cpu_takes_operands(node) && node->as.pool.window.rank > 0 && pool_name(node) &&
-         channels_of(node_input(node, 0)) >= FEW_CHANNELS && !is_model_input(node_input(node, 0));
+         extent_largest(x->shape.dims[CHANNEL_AXIS]) >= FEW_CHANNELS && !is_model_input(x);
 }
 
 static void pool_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
@@ -43,8 +43,8 @@ static void pool_needs(Context *cx, const Target *target, const Node *node, Kern
 
 static void pool_emit(Emitter *e, const Step *step) {
   Fields fields = cpu_fields(e, step, "runtime/cpu/channelwise.h");
-  fields_line(&fields, ".kind = %s, .channels = %" PRId64 ",", pool_name(step->node),
-              channels_of(step->inputs[0].value));
+  fields_line(&fields, ".kind = %s, .channels = %s,", pool_name(step->node),
+              emit_argument(e, step->inputs[0].layout.shape.dims[CHANNEL_AXIS]));
   fields_window(&fields, &step->node->as.pool.window, false, NULL);
   emit_call(e, "ac_pool(run, &%s, %s, %s)", fields_end(&fields, "AcPool"),
             emit_address(e, &step->outputs[0]), emit_address(e, &step->inputs[0]));

@@ -11,13 +11,15 @@ enum { OUTPUT_Y, OUTPUT_H, OUTPUT_C };
 // Rows that are projected together. Under the least, reading W takes longer than using it.
 enum { LEAST_ROWS = 24, PREFERRED_ROWS = 192 };
 
+// At the largest. A run with a smaller batch fits more ticks into the same workspace.
 typedef struct {
   int64_t steps, batch, hidden, gates;
 } Sizes;
 
 static Sizes sizes_of(const Node *node) {
-  const int64_t *dims = node_output(node, OUTPUT_Y)->shape.dims;
-  return (Sizes){dims[0], dims[1], dims[2], cell_gates(node->as.recurrent.cell)};
+  const Extent *dims = node_output(node, OUTPUT_Y)->shape.dims;
+  return (Sizes){extent_largest(dims[0]), extent_largest(dims[1]), extent_largest(dims[2]),
+                 cell_gates(node->as.recurrent.cell)};
 }
 
 static int64_t step_bytes(Sizes s) { return s.batch * s.gates * s.hidden * (int64_t)sizeof(float); }
@@ -39,7 +41,8 @@ static bool has_constant_weights(const Node *node) {
 }
 
 static Panels gate_panels(const Target *target, const Node *node, int slot) {
-  return (Panels){cpu_arch(target), node_input(node, slot)->shape.dims[0], sizes_of(node).hidden};
+  return (Panels){cpu_arch(target), shape_number(&node_input(node, slot)->shape, 0),
+                  sizes_of(node).hidden};
 }
 
 // Its AcGateKind, or NULL if the kernel lacks it.
@@ -67,6 +70,7 @@ static bool accepts(const Target *target, const Node *node) {
   for (int i = 0; i < COUNT_OF(layer->functions); i++)
     if (!gate_kind(layer->functions[i])) return false;
   return cpu_takes_operands(node) && !node_input(node, RECURRENT_LENGTHS) &&
+         extent_least(node_input(node, RECURRENT_X)->shape.dims[2]) > 0 &&
          (layer->linear_before_reset || !node_input(node, RECURRENT_RESET_BIAS));
 }
 
@@ -92,11 +96,10 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
 
 static void pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out) {
   const Tensor *weights = node_input(node, slot)->constant;
-  const Layout *layout = &weights->layout;
   Panels panels = gate_panels(target, node, slot);
   for (int64_t gate = 0; gate < sizes_of(node).gates; gate++) {
-    PanelSource source = {weights, layout->offset + gate * panels.columns * layout->strides[1],
-                          layout->strides[0], layout->strides[1], .rows = panels.rows};
+    PanelSource source = panel_source(weights, 0);
+    source.offset += gate * panels.columns * source.column_stride;
     panels_fill(panels, source, (float *)zeroed_out + gate * panels_floats(cx, panels));
   }
 }
@@ -108,12 +111,13 @@ static const char *cell_name(const RecurrentAttributes *layer) {
 }
 
 static void fields_sequence(Fields *fields, const char *name, const Layout *layout) {
-  fields_line(fields, ".%s = {.step = %" PRId64 ", .row = %" PRId64 ", .column = %" PRId64 "},",
-              name, stride_of(layout, 0), stride_of(layout, 1), inner_stride_of(layout, 2));
+  fields_line(fields, ".%s = {.step = %s, .row = %s, .column = %s},", name,
+              field_value(fields, stride_of(layout, 0)), field_value(fields, stride_of(layout, 1)),
+              field_value(fields, inner_stride_of(layout, 2)));
 }
 
 static void fields_state(Fields *fields, const char *name, const Operand *state) {
-  if (state->buffer) fields_line(fields, ".%s = %" PRId64 ",", name, stride_of(&state->layout, 0));
+  if (state->buffer) fields_extent(fields, name, stride_of(&state->layout, 0));
 }
 
 static void fields_variant(Context *cx, Fields *fields, const RecurrentAttributes *layer) {
@@ -128,22 +132,31 @@ static void fields_variant(Context *cx, Fields *fields, const RecurrentAttribute
   if (layer->coupled_forget) fields_line(fields, ".coupled_forget = true,");
 }
 
+// As many ticks as the step's room holds.
+static Extent chunk_of(const Step *step) {
+  const Node *node = step->node;
+  const Extent *dims = node_output(node, OUTPUT_Y)->shape.dims;
+  const Sizes s = sizes_of(node);
+  const int64_t at_largest =
+      min_i64(chunk_for(node, PREFERRED_ROWS),
+              (step_scratch_bytes(step) - reset_bytes(node)) / step_bytes(s));
+  return extent_min(dims[0], extent_div(at_largest * s.batch, dims[1]));
+}
+
 static void emit(Emitter *e, const Step *step) {
   const Node *node = step->node;
   const Operand *in = step->inputs, *out = step->outputs;
   const Operand *last_c = step->output_count > OUTPUT_C ? &out[OUTPUT_C] : &(Operand){0};
-  Sizes s = sizes_of(node);
-  int64_t chunk = min_i64(chunk_for(node, PREFERRED_ROWS),
-                          (step_scratch_bytes(step) - reset_bytes(node)) / step_bytes(s));
+  const Extent *dims = out[OUTPUT_Y].layout.shape.dims;
 
   Fields fields = cpu_fields(e, step, "runtime/cpu/recurrent.h");
   fields_line(&fields, ".cell = %s,%s%s", cell_name(&node->as.recurrent),
               node->as.recurrent.reverse ? " .reverse = true," : "",
               has_constant_weights(node) ? " .packed = true," : "");
-  fields_line(&fields,
-              ".steps = %" PRId64 ", .batch = %" PRId64 ", .inputs = %" PRId64
-              ", .hidden = %" PRId64 ", .chunk = %" PRId64 ",",
-              s.steps, s.batch, in[RECURRENT_X].layout.shape.dims[2], s.hidden, chunk);
+  fields_line(&fields, ".steps = %s, .batch = %s, .inputs = %s, .hidden = %s, .chunk = %s,",
+              emit_argument(e, dims[0]), emit_argument(e, dims[1]),
+              emit_argument(e, in[RECURRENT_X].layout.shape.dims[2]), emit_argument(e, dims[2]),
+              emit_argument(e, chunk_of(step)));
   if (!has_constant_weights(node)) {
     if (in[RECURRENT_W].value) fields_matrix(&fields, "w", &in[RECURRENT_W].layout);
     fields_matrix(&fields, "r", &in[RECURRENT_R].layout);

@@ -15,32 +15,38 @@ enum { LEAST_ROWS = 16, LEAST_SIDE = 64 };
 enum { LEAST_ODD_ROWS = 17 };
 
 typedef struct {
-  int64_t rows, sample_rows, depth, columns;
+  Extent rows, sample_rows;
+  int64_t depth, columns;
 } Product;
 
 static Product product_of(const Node *node) {
   const Shape b = node_input(node, MATMUL_B)->shape;
   const Shape c = node_output(node, 0)->shape;
   return (Product){shape_count_of(c, axes_between(0, c.rank - 1)),
-                   shape_count_of(c, node->as.matmul.within_sample), b.dims[b.rank - 2],
-                   b.dims[b.rank - 1]};
+                   shape_count_of(c, node->as.matmul.within_sample), shape_number(&b, b.rank - 2),
+                   shape_number(&b, b.rank - 1)};
 }
 
+// The weights have one arrangement, so it has to pay at every size.
 static bool accepts(const Target *target, const Node *node) {
   const Value *b = node_input(node, MATMUL_B);
   if (!target->spends_freely || !b->constant || !cpu_matmul.accepts(target, node)) return false;
   const int64_t lanes = cpu_arch(target)->lanes;
   const Product p = product_of(node);
   return shape_count(b->shape) == p.depth * p.columns && p.depth % 2 == 0 && p.columns % 2 == 0 &&
-         (p.sample_rows % 2 == 0 || p.sample_rows >= LEAST_ODD_ROWS) &&
-         p.rows >= LEAST_ROWS * lanes && min_i64(p.depth, p.columns) >= LEAST_SIDE * lanes;
+         (extent_divides(2, p.sample_rows, NULL) ||
+          extent_least(p.sample_rows) >= LEAST_ODD_ROWS) &&
+         extent_least(p.rows) >= LEAST_ROWS * lanes &&
+         min_i64(p.depth, p.columns) >= LEAST_SIDE * lanes;
 }
 
 static int64_t workspace_bytes(const Target *target, Product p, int64_t block) {
   return target->threads * block * TERMS * (p.depth / 2 + CPU_SPAN) * (int64_t)sizeof(float);
 }
 
-static int64_t preferred_block(Product p) { return min_i64(ceil_div(p.rows, 2), PREFERRED_BLOCK); }
+static int64_t preferred_block(Product p) {
+  return min_i64(ceil_div(extent_largest(p.rows), 2), PREFERRED_BLOCK);
+}
 
 static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   const Product p = product_of(node);
@@ -60,8 +66,8 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
 static void pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out) {
   const Product product = product_of(node);
   const Tensor *weights = node_input(node, slot)->constant;
-  const int64_t *strides = weights->layout.strides + weights->layout.shape.rank;
-  const int64_t down = strides[-2], across = strides[-1];
+  const PanelSource whole = panel_source(weights, weights->layout.shape.rank - 2);
+  const int64_t down = whole.row_stride, across = whole.column_stride;
   float *out = zeroed_out;
   for (int64_t first = 0; first < product.columns; first += STRETCH) {
     const Panels quarter = {cpu_arch(target), product.depth / 2,
@@ -71,8 +77,7 @@ static void pack(Context *cx, const Target *target, const Node *node, int slot, 
       const int64_t corner =
           i / 2 * quarter.rows * down + (first + i % 2 * quarter.columns) * across;
       panels_fill(quarter,
-                  (PanelSource){weights, weights->layout.offset + corner, down, across,
-                                .rows = quarter.rows},
+                  (PanelSource){weights, whole.offset + corner, down, across, .rows = quarter.rows},
                   out + (1 + i) * floats);
     }
     for (float *at = out; at < out + floats; at++) {
@@ -116,7 +121,7 @@ static void emit(Emitter *e, const Step *step) {
   Fields fields = cpu_fields(e, step, "runtime/cpu/strassen.h");
   fields_line(&fields, ".depth = %" PRId64 ", .columns = %" PRId64 ",", p.depth, p.columns);
   fields_batch(&fields, "rows", &rows);
-  fields_line(&fields, ".sample_rows = %" PRId64 ",", p.sample_rows);
+  fields_extent(&fields, "sample_rows", p.sample_rows);
   fields_line(&fields, ".block = %" PRId64 ", .threads = %d,", block, e->target->threads);
   fields_activation(&fields, "activation", node->as.matmul.activation);
   emit_call(e, "ac_strassen(run, &%s, %s, %s, %s, %s, %s, %s)", fields_end(&fields, "AcStrassen"),

@@ -22,15 +22,22 @@ typedef struct {
   int64_t channels, filters;
 } Patching;
 
-static Patching patching_with(const Node *node, int y_points, int x_points) {
-  const Value *y = node_output(node, 0);
+// The two ends of the range of sizes. The weights have one arrangement, which has to serve both.
+typedef enum { SMALLEST, LARGEST } End;
+
+static int64_t output_extent(const Node *node, int axis, End end) {
+  const Extent extent = node_output(node, 0)->shape.dims[axis];
+  return end == LARGEST ? extent_largest(extent) : max_i64(extent_least(extent), 1);
+}
+
+static Patching patching_with(const Node *node, int y_points, int x_points, End end) {
   Patching p = {{y_points, x_points},
                 (int64_t)y_points * x_points,
-                y->shape.dims[0],
+                output_extent(node, 0, end),
                 channels_of(node_input(node, CONV_X)),
-                channels_of(y)};
+                channels_of(node_output(node, 0))};
   for (int i = 0; i < AXES; i++)
-    p.patches *= ceil_div(y->shape.dims[FIRST_SPATIAL_AXIS + i],
+    p.patches *= ceil_div(output_extent(node, FIRST_SPATIAL_AXIS + i, end),
                           p.points[i] - node->as.conv.window.size[i] + 1);
   return p;
 }
@@ -42,14 +49,15 @@ static double product_cost(const CpuArch *arch, double rows, int64_t depth, int6
   return vectors * (fmax(rows, reading) + fmin(rows, reading) / 2);
 }
 
-static double direct_cost(const CpuArch *arch, const Node *node) {
+static double direct_cost(const CpuArch *arch, const Node *node, End end) {
   const Window *w = &node->as.conv.window;
   const Value *y = node_output(node, 0);
-  double rows = (double)y->shape.dims[0];
+  double rows = (double)output_extent(node, 0, end);
   for (int i = 0; i < AXES; i++) {
-    int64_t before = w->pad_begin[i], after = w->pad_end[i];
+    int64_t before = extent_least(w->pad_begin[i]), after = extent_least(w->pad_end[i]);
     double skipped_taps = (double)(before * (before + 1) + after * (after + 1)) / 2;
-    rows *= (double)y->shape.dims[FIRST_SPATIAL_AXIS + i] - skipped_taps / (double)w->size[i];
+    rows *= (double)output_extent(node, FIRST_SPATIAL_AXIS + i, end) -
+            skipped_taps / (double)w->size[i];
   }
   return product_cost(arch, rows, w->size[Y] * w->size[X] * channels_of(node_input(node, CONV_X)),
                       channels_of(y));
@@ -61,24 +69,31 @@ static double patching_cost(const CpuArch *arch, Patching p) {
          (double)p.patches * (double)(p.point_count * vectors) * transform_cost;
 }
 
+static double over_range(double smallest, double largest) {
+  return smallest == largest ? largest : sqrt(fmax(smallest, 1) * fmax(largest, 1));
+}
+
 // Rounding errors multiply across the axes. This keeps them within about five times a direct sum's.
 static bool points_suit(int points, int64_t taps, int other_points) {
   return taps == 1 ? points == 1 : points > taps && (points < MOST_POINTS || other_points == 1);
 }
 
-// One with no points when the direct convolution is as good.
+// One with no points when the direct convolution is as good. Its patches are those at the largest.
 static Patching best_patching(const Target *target, const Node *node) {
   static const int choices[] = {1, 4, 6, MOST_POINTS};
   const int64_t *taps = node->as.conv.window.size;
   Patching best = {0};
-  double least = direct_cost(cpu_arch(target), node) / least_gain;
+  const CpuArch *arch = cpu_arch(target);
+  double least =
+      over_range(direct_cost(arch, node, SMALLEST), direct_cost(arch, node, LARGEST)) / least_gain;
   for (int i = 0; i < COUNT_OF(choices); i++)
     for (int j = 0; j < COUNT_OF(choices); j++) {
       if (!points_suit(choices[i], taps[Y], choices[j]) ||
           !points_suit(choices[j], taps[X], choices[i]))
         continue;
-      Patching p = patching_with(node, choices[i], choices[j]);
-      double cost = patching_cost(cpu_arch(target), p);
+      Patching small = patching_with(node, choices[i], choices[j], SMALLEST);
+      Patching p = patching_with(node, choices[i], choices[j], LARGEST);
+      double cost = over_range(patching_cost(arch, small), patching_cost(arch, p));
       if (cost < least) least = cost, best = p;
     }
   return best;

@@ -156,7 +156,7 @@ static void store_results(Span *s) {
   int64_t stride = s->job->stride;
   for (int v = 0; v < s->vectors; v++) {
     Vec factor = 1 / s->sum[v];
-    VecMask kept = a->zero_nan ? s->sum[v] > 0 : vec_lanes_below(AC_LANES);
+    VecMask kept = a->zero_nan || a->keys == 0 ? s->sum[v] > 0 : vec_lanes_below(AC_LANES);
     for (int64_t i = 0; i < a->width; i++) {
       float *y = s->y + i * stride + v * AC_LANES;
       vec_store(y, vec_select(kept, vec_load(y) * factor, (Vec){0}));

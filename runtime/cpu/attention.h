@@ -8,7 +8,7 @@
 // Y [queries, width] = softmax(Q [queries, depth] x K [keys, depth] transposed * scale + mask) x
 // V [keys, width]
 typedef struct {
-  int64_t queries, keys, depth, width; // none zero
+  int64_t queries, keys, depth, width; // without keys, which alone may be zero, Y is zeros
   float scale;
   bool causal;    // query i sees only the keys up to i
   bool zero_nan;  // a query whose softmax is NaN gets zeros

@@ -113,7 +113,7 @@ KERNELS(DEFINE_KERNEL)
 static Kernel *const kernels[][MOST_PIXELS] = {KERNELS(NAME_KERNEL)};
 
 static float divisor_of(const Job *job, const AcTaps *taps) {
-  if (job->pool == AC_POOL_AVERAGE) return (float)ac_tap_count(taps);
+  if (job->pool == AC_POOL_AVERAGE) return (float)ac_max(1, ac_tap_count(taps));
   return job->pool == AC_POOL_AVERAGE_PADDED ? (float)job->taps : 1;
 }
 

@@ -28,7 +28,7 @@ static void multiply_share(const void *argument, AcShare share) {
                      .input = {at.of[A] + row * m->a.row, m->a.row},
                      .output = {at.of[C] + row * m->c.row, m->c.row},
                      .residual = {at.of[RESIDUAL] + row * m->residual.row, m->residual.row},
-                     .taps = AC_ONE_TAP};
+                     .taps = m->depth ? AC_ONE_TAP : (AcTaps){0}};
     ac_block_add(&block, &strip);
     line += strip.pixels;
   }
@@ -53,6 +53,11 @@ void ac_matmul(AcRun *run, const AcMatmul *matmul, float *c, const float *a, con
               .packed = matmul->packed,
               .weight_strides = matmul->b,
               .activation = matmul->activation}};
+  if (matmul->depth == 0) { // strips without taps read neither A nor B, which may then be NULL
+    job.product.input = job.product.weights = c;
+    job.product.channels = 1;
+    job.product.packed = true;
+  }
   int64_t lines = ac_batch_count(&matmul->batch) * matmul->rows;
   ac_share_grid(run, ac_product_grid(&job.product, lines, 1), multiply_share, &job);
 }

@@ -7,7 +7,7 @@
 
 // C [rows, columns] = activation(A [rows, depth] x B [depth, columns] + bias + residual)
 typedef struct {
-  int64_t rows, depth, columns; // none zero
+  int64_t rows, depth, columns; // only the depth may be zero
   bool packed;                  // B is in panels, and has no strides
   AcStrides c, a, b, residual;
   AcBatch batch; // for C, A, B and the residual

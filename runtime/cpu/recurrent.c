@@ -268,6 +268,14 @@ static void do_tick(AcRun *run, Job *job) {
   job->backwards = !job->backwards;
 }
 
+static void copy_state(const AcRecurrent *l, float *to, int64_t stride, State state) {
+  static const float zero = 0;
+  if (!to) return;
+  ac_copy_matrix(to, (AcStrides){stride, 1}, state.data ? state.data : &zero,
+                 state.data ? (AcStrides){state.stride, 1} : (AcStrides){0, 0}, l->batch,
+                 l->hidden);
+}
+
 void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h, float *last_c,
                   const float *x, const float *w, const float *r, const float *bias,
                   const float *h0, const float *c0, const float *per_unit, void *workspace) {
@@ -300,7 +308,6 @@ void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
       do_tick(run, &job);
     }
   }
-  if (last_h)
-    ac_copy_matrix(last_h, (AcStrides){layer->last_h, 1}, job.h, (AcStrides){layer->y.row, 1},
-                   layer->batch, layer->hidden);
+  copy_state(layer, last_h, layer->last_h, job.previous_h);
+  if (layer->steps == 0) copy_state(layer, last_c, layer->last_c, job.previous_c);
 }

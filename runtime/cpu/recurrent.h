@@ -36,7 +36,7 @@ typedef struct {
 typedef struct {
   AcCell cell;
   bool reverse;
-  int64_t steps, batch, inputs, hidden; // none zero
+  int64_t steps, batch, inputs, hidden; // only the steps may be zero
   // The workspace holds the gates of so many ticks, [chunk * batch, gates * hidden], whose inputs
   // are projected together. A GRU has [batch, hidden] more.
   int64_t chunk;
