@@ -60,7 +60,7 @@ typedef struct {
   Context *cx;
   const Step *step;
   VECTOR(const Step *) open; // the loops and ifs around it
-  VECTOR(int64_t) trips;     // by loop depth
+  Extents trips;             // by loop depth
 } Walk;
 
 static void verify_alive(const Walk *walk, const Buffer *buffer) {
@@ -77,15 +77,17 @@ static void verify_operand(const Walk *walk, const Operand *operand, bool writte
     fail(walk->cx, "step %d writes to the %s %s", walk->step->index, buffer_kind_name(buffer->kind),
          buffer->name);
   if (buffer->packer || !operand->value) return;
-  int64_t first, end;
+  Extent first, end;
   layout_span(&operand->layout, &first, &end);
   for (const Advance *advance = operand->advance; advance; advance = advance->next) {
     if (advance->depth >= walk->trips.count)
       fail(walk->cx, "step %d follows a loop that it is not in", walk->step->index);
-    *(advance->stride < 0 ? &first : &end) +=
-        advance->stride * (walk->trips.items[advance->depth] - 1);
+    Extent *side = stride_is_negative(advance->stride) ? &first : &end;
+    *side =
+        extent_mul_add(advance->stride, extent_sub(walk->trips.items[advance->depth], 1), *side);
   }
-  if (first < 0 || end * dtype_size(operand->value->type) > buffer->size)
+  if (extent_below(first, 0) ||
+      extent_below(buffer->size, extent_mul(end, dtype_size(operand->value->type))))
     fail(walk->cx, "step %d reaches outside the buffer %s", walk->step->index, buffer->name);
 }
 

@@ -129,7 +129,8 @@ static bool merge_if_cheap(Aliaser *a, const Storage *own, Storage *shared) {
     return false;
   }
   if (after > before) a->alike.lowest = max_i64(a->alike.lowest, after);
-  if (own->bytes == shared->bytes && shared->kind == BUFFER_ACTIVATION) {
+  if (shared->kind == BUFFER_ACTIVATION && own->bytes == shared->bytes &&
+      shape_count(own->value->shape) == shape_count(shared->value->shape)) {
     shared->name = own->name;
     shared->kind = own->kind;
     shared->value = own->value;

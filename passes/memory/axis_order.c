@@ -59,11 +59,11 @@ static const Value *leading_input(const Layouts *l, const Value *root) {
   int64_t most = 0;
   for (int slot = 0; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);
-    if (!input || input->constant || input->shape.rank != root->shape.rank) continue;
+    if (!input || value_at_largest(input) || input->shape.rank != root->shape.rank) continue;
     const bool overwritable = root->slot == 0 && slot_is_overwritable(l, node, slot);
     if (!overwritable && node_descriptor(node)->ignores_input_order) continue;
     const Layout layout = layout_of(l, input);
-    const int64_t count = shape_count(layout_unbroadcast(&layout).shape);
+    const int64_t count = shape_largest_count(layout_unbroadcast(&layout).shape);
     const bool wins_tie = leader && !value_root(leader)->producer && value_root(input)->producer;
     if (count > most || (count == most && wins_tie)) most = count, leader = input;
   }
@@ -74,12 +74,13 @@ static const Value *leading_input(const Layouts *l, const Value *root) {
 // A band of one row still has its image's strides, so bands laid out in this order join up as the
 // image lay.
 static Shape order_to_follow(Layout layout) {
+  layout = layout_outline(&layout);
   for (int axis = 0; axis < layout.shape.rank; axis++) {
     // An axis of extent 1 has the stride of the axis just outside it. Doubling every stride makes
     // room to break that tie, by taking one off its own.
-    const bool ties_with_outer = layout.shape.dims[axis] == 1 && layout.strides[axis] > 0;
-    layout.strides[axis] *= 2;
-    if (ties_with_outer) layout.strides[axis]--;
+    const int64_t stride = extent_number(layout.strides[axis]);
+    const bool ties_with_outer = layout.shape.dims[axis] == 1 && stride > 0;
+    layout.strides[axis] = 2 * stride - ties_with_outer;
   }
   layout.shape = shape_filled(layout.shape.rank, 2); // so that no axis is passed over
   return layout_order(&layout);

@@ -14,6 +14,7 @@ Buffer *plan_add_buffer(Plan *plan, Table *names, Buffer buffer) {
   Context *cx = plan->graph->cx;
   const int64_t padded = round_up(buffer.size, plan->target->alignment);
   buffer.id = plan->buffers.count;
+  if (!buffer.used) buffer.used = buffer.size;
   buffer.name = table_claim(cx, names, buffer.name, '#');
   if (buffer.space == SPACE_ARENA) {
     buffer.size = padded;

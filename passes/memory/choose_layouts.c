@@ -45,9 +45,14 @@ static int view_depth(const Value *value) {
   return depth;
 }
 
+// Any other view of a constant is left only where folding it would have taken too much room.
+static bool moves_over_its_input(const Layouts *l, const Node *view) {
+  return node_descriptor(view)->follows_trips || node_varies(l->graph->cx, view);
+}
+
 static void lay_out_view(Layouts *l, Node *node) {
   Layout input = layout_of(l, node_input(node, 0)), output;
-  if ((node_input(node, 0)->constant && !node_descriptor(node)->follows_trips) ||
+  if ((node_input(node, 0)->constant && !moves_over_its_input(l, node)) ||
       !view_apply(node, &input, &output))
     copy_input(l, node, 0, "no strides give its elements the new shape");
   else if (view_depth(node_input(node, 0)) >= LONGEST_VIEW_CHAIN)

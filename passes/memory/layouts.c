@@ -14,10 +14,19 @@ bool layout_meets(const Layout *layout, const OperandNeeds *needs) {
   bool has_unit = false;
   for (int axis = 0; axis < layout->shape.rank; axis++) {
     const bool single = layout->shape.dims[axis] == 1;
-    if (!single && layout->strides[axis] <= 0) return false;
+    if (!single && !stride_is_positive(layout->strides[axis])) return false;
     has_unit |= axes_have(needs->unit_axes, axis) && (single || layout->strides[axis] == 1);
   }
   return has_unit;
+}
+
+Layout layout_outline(const Layout *layout) {
+  Layout outline = {shape_largest(layout->shape)};
+  for (int axis = 0; axis < outline.shape.rank; axis++) {
+    const int64_t magnitude = extent_magnitude(layout->strides[axis]);
+    outline.strides[axis] = stride_is_negative(layout->strides[axis]) ? -magnitude : magnitude;
+  }
+  return outline;
 }
 
 Layout constant_layout(const Value *constant, const OperandNeeds *needs) {
@@ -39,7 +48,7 @@ Layout layout_of(const Layouts *l, const Value *value) {
 
 bool slot_is_overwritable(const Layouts *l, const Node *node, int slot) {
   const Value *input = node_input(node, slot);
-  if (!input || input->constant) return false;
+  if (!input || value_at_largest(input)) return false;
   if (node_descriptor(node)->updates_input) return slot == 0;
   if (!choice_of(l, node)->needs.inputs[slot].overwritable) return false;
   const Value *output = node_output(node, 0);
@@ -50,7 +59,7 @@ bool slot_is_overwritable(const Layouts *l, const Node *node, int slot) {
 static void print_strides(const void *layouts, const Value *value, Text *out) {
   const Layout layout = layout_of(layouts, value);
   text_print(out, " strides=%s", strides_text(out->cx, &layout));
-  if (layout.offset) text_print(out, "+%lld", (long long)layout.offset);
+  if (layout.offset) text_print(out, "+%s", extent_text(out->cx, layout.offset));
 }
 
 static void print_kernel(const void *layouts, const Node *node, Text *out) {

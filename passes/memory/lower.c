@@ -42,6 +42,7 @@ static Buffer *buffer_of(Lowering *l, Storage *storage) {
                                                .kind = storage->kind,
                                                .space = SPACE_ARENA,
                                                .size = storage->bytes,
+                                               .used = storage_used(l->cx, storage),
                                                .value = storage->value,
                                                .module = module_making(storage->value)});
   return storage->buffer;
@@ -55,6 +56,7 @@ static void add_ports(Lowering *l, Storage *storages, int count) {
                                  .kind = storages[port].kind,
                                  .space = SPACE_IO,
                                  .size = storages[port].bytes,
+                                 .used = storage_used(l->cx, &storages[port]),
                                  .port = port,
                                  .value = storages[port].value,
                                  .module = module_making(storages[port].value)});
@@ -71,9 +73,9 @@ static const char *weight_key(Context *cx, const Tensor *tensor, const char *pac
       text_print(&key, " %llx", (unsigned long long)tensor_get(tensor, i).u);
     return key.chars;
   }
-  text_print(&key, " %p", tensor_address(tensor, tensor->layout.offset));
+  text_print(&key, " %p", tensor_address(tensor, extent_number(tensor->layout.offset)));
   for (int axis = 0; axis < tensor->layout.shape.rank; axis++)
-    text_print(&key, " %lld", (long long)tensor->layout.strides[axis]);
+    text_print(&key, " %lld", (long long)tensor_stride(tensor, axis));
   return key.chars;
 }
 
@@ -122,9 +124,11 @@ static Operand read_operand(Lowering *l, const Step *step, int slot, const Value
   if (!value) return (Operand){0};
   const Place place = place_of(l->placement, value);
   if (place.storage || value_bytes(value) == 0) return placed_operand(l, value, place);
-  if (!value->constant) // a loop's slice of a constant
-    return (Operand){value, weight_buffer(l, step, slot, value_root(value), &(OperandNeeds){0}),
-                     place.layout, place.advance};
+  if (!value->constant) { // a view of a constant that changes from trip to trip or from run to run
+    Buffer *weight = weight_buffer(l, step, slot, value_root(value), &(OperandNeeds){0});
+    if (layout_varies(&place.layout)) hold_value(l, weight, value);
+    return (Operand){value, weight, place.layout, place.advance};
+  }
   const OperandNeeds *needs = &step->needs.inputs[slot];
   return (Operand){value, weight_buffer(l, step, slot, value, needs),
                    constant_layout(value, needs)};
@@ -199,7 +203,7 @@ static void add_control(Lowering *l, const Node *node) {
     add_step(l, STEP_ELSE, node, choice, (Values){0});
     lower_region(l, node->regions[1]);
     add_step(l, STEP_END, node, choice, (Values){0});
-  } else if (node->as.loop.trips > 0) {
+  } else if (extent_largest(node->as.loop.trips) > 0) {
     add_step(l, STEP_LOOP, node, choice, (Values){node->outputs.items, node->as.loop.conditional});
     l->loop_depth++;
     lower_region(l, node->regions[0]);

@@ -12,7 +12,7 @@ void assign_offsets(Plan *plan, int64_t extra_workspace, bool reuses_bytes);
 int64_t least_arena_bytes(const Plan *plan);
 int64_t *least_live_bytes(const Plan *plan); // the same at each step
 
-// Adds a buffer, under a name that `names` does not hold yet.
+// Adds a buffer, under a name that `names` does not hold yet. Without `used`, every run uses all.
 Buffer *plan_add_buffer(Plan *plan, Table *names, Buffer buffer);
 Table plan_names(const Plan *plan);
 void compute_lifetimes(Plan *plan);

@@ -48,6 +48,27 @@ Storage *storage_new(Context *cx, const Value *root, int first, int last) {
   return storage;
 }
 
+// No less than the extent on any trip of a run.
+static Extent over_all_trips(Context *cx, Extent extent) {
+  SymbolList symbols = {0};
+  extent_collect_symbols(cx, extent, &symbols);
+  for (int i = 0; i < symbols.count; i++) {
+    if (symbols.items[i]->kind != SYMBOL_TRIP) continue;
+    const Extent at_first = extent_substitute(extent, symbols.items[i], 0);
+    return extent_at_most(extent, at_first) ? at_first : extent_largest(extent);
+  }
+  return extent;
+}
+
+// An extent may be negative in a run that never reaches its tensor.
+Extent storage_used(Context *cx, const Storage *storage) {
+  const Shape *shape = &storage->value->shape;
+  Extent used = storage->bytes ? dtype_size(storage->value->type) : 0;
+  for (int axis = 0; axis < shape->rank; axis++)
+    used = extent_mul(used, extent_max(over_all_trips(cx, shape->dims[axis]), 0));
+  return used;
+}
+
 static int loop_depth(const Node *node) {
   int depth = 0;
   for (const Node *owner = node->parent->owner; owner; owner = owner->parent->owner)
@@ -58,8 +79,8 @@ static int loop_depth(const Node *node) {
 static Place band_of(Context *cx, Place whole, const Band *band, const Node *loop) {
   Place place = {whole.storage, band_layout(band, &whole.layout, 0), whole.advance};
   if (band->advance == 0) return place;
-  const Advance advance = {loop_depth(loop), band->advance * whole.layout.strides[band->axis],
-                           whole.advance};
+  const Advance advance = {
+      loop_depth(loop), extent_mul(band->advance, whole.layout.strides[band->axis]), whole.advance};
   place.advance = pool_copy(cx, &advance, 1, sizeof advance);
   return place;
 }

@@ -8,9 +8,9 @@
 typedef struct {
   const char *name;
   BufferKind kind;
-  int64_t bytes;
+  int64_t bytes;      // at the largest sizes
   int first, last;    // moments of the timeline
-  const Value *value; // that it is named after
+  const Value *value; // that it is named after; it fills the storage at every size
   Buffer *buffer;     // once a step has used it
 } Storage;
 
@@ -51,6 +51,7 @@ void remark_on_sharing(const Placement *placement);
 
 Placement *placement_new(const Layouts *layouts); // with only the io placed
 Storage *storage_new(Context *cx, const Value *root, int first, int last);
+Extent storage_used(Context *cx, const Storage *storage); // as Buffer.used
 Place place_of(const Placement *placement, const Value *value);
 bool place_equal(const Place *a, const Place *b);
 

@@ -64,7 +64,7 @@ static Weights count_reads(const Streamer *s) {
   double times[MAX_REGION_DEPTH + 4] = {1}; // by loop depth
   for (int i = 0; i < plan->steps.count; i++) {
     const Step *step = plan->steps.items[i];
-    const int64_t trips = step->kind == STEP_LOOP ? step->node->as.loop.trips : 0;
+    const int64_t trips = step->kind == STEP_LOOP ? extent_largest(step->node->as.loop.trips) : 0;
     if (trips)
       times[step->loop_depth + 1] =
           times[step->loop_depth] * (trips == INT64_MAX ? TRIPS_IF_UNBOUNDED : (double)trips);

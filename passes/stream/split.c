@@ -8,11 +8,12 @@
 enum { PANEL = 64, NARROWEST = 16 };
 
 static Value *build_part(Builder *b, Value *whole, int axis, Range range) {
-  Value *part = build_narrow(b, whole, axis, range.first, range.end - range.first);
+  Value *part = build_narrow(b, whole, axis, range.first, range_length(range));
   Context *cx = b->graph->cx;
   if (part->constant && part != whole)
-    value_derive_part(cx, part, whole,
-                      pool_format(cx, "[%lld:%lld]", (long long)range.first, (long long)range.end));
+    value_derive_part(
+        cx, part, whole,
+        pool_format(cx, "[%s:%s]", extent_text(cx, range.first), extent_text(cx, range.end)));
   return part;
 }
 
@@ -41,7 +42,7 @@ static void split_product(Graph *graph, Node *node, int64_t bytes) {
   const Value *weights = node_input(node, form.weights_slot), *output = node_output(node, 0);
   const int axis = form.columns_axis;
   if (!weights->constant || value_bytes(weights) <= bytes || !node_splits(node, axis)) return;
-  const int64_t columns = output->shape.dims[axis],
+  const int64_t columns = shape_number(&output->shape, axis),
                 fitting = bytes / (value_bytes(weights) / columns);
   const int64_t unit = fitting >= PANEL ? PANEL : NARROWEST,
                 widest = max_i64(fitting / unit, 1) * unit;
@@ -62,7 +63,7 @@ static Value *build_groups(Builder *b, const Node *node, int64_t first, int64_t 
   for (int slot = 0; slot < node->inputs.count; slot++) {
     Value *input = node_input(node, slot);
     const int axis = slot == CONV_X || slot == CONV_RESIDUAL;
-    const int64_t each = input ? input->shape.dims[axis] / node->as.conv.groups : 0;
+    const int64_t each = input ? shape_number(&input->shape, axis) / node->as.conv.groups : 0;
     PUSH(b->graph->cx, &inputs,
          input ? build_part(b, input, axis, (Range){first * each, (first + count) * each}) : NULL);
   }

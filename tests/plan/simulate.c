@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { POISON = 0xff };
+enum { POISON = 0xff, UNMEASURED = INT32_MIN };
 
 typedef struct {
   Context *cx;
@@ -14,25 +14,66 @@ typedef struct {
   char *spaces[3];
   int64_t trips[64];
   const Step *loading;
+  int64_t *sizes; // by symbol
 } Machine;
+
+static RunSizes sizes_now(const Machine *m) { return (RunSizes){m->sizes, m->trips[0]}; }
+
+static int64_t number_now(const Machine *m, Extent extent) {
+  return extent_at(extent, sizes_now(m));
+}
+
+static void expect_measured(const Machine *m, const Layout *layout) {
+  SymbolList symbols = {0};
+  extent_collect_symbols(m->cx, layout->offset, &symbols);
+  for (int axis = 0; axis < layout->shape.rank; axis++) {
+    extent_collect_symbols(m->cx, layout->shape.dims[axis], &symbols);
+    extent_collect_symbols(m->cx, layout->strides[axis], &symbols);
+  }
+  for (int i = 0; i < symbols.count; i++)
+    if (number_now(m, symbols.items[i]->extent) == UNMEASURED)
+      cr_assert_fail("%s is used before it is measured", symbols.items[i]->name);
+}
+
+// A size that is still to be measured might turn out to be anything.
+static int64_t room_now(const Machine *m, const Buffer *buffer) {
+  SymbolList symbols = {0};
+  extent_collect_symbols(m->cx, buffer->used, &symbols);
+  Extent used = buffer->used;
+  for (int i = 0; i < symbols.count; i++) {
+    const int64_t size = number_now(m, symbols.items[i]->extent);
+    if (size != UNMEASURED) used = extent_substitute(used, symbols.items[i], size);
+  }
+  return min_i64(extent_largest(used), buffer->size);
+}
+
+static void expect_within(const Machine *m, const Tensor *tensor, const Buffer *buffer) {
+  Extent first, end;
+  layout_span(&tensor->layout, &first, &end);
+  if (tensor_count(tensor) && (extent_number(first) < 0 ||
+                               extent_number(end) * dtype_size(tensor->type) > room_now(m, buffer)))
+    cr_assert_fail("an operand leaves the part of %s that is in use", buffer->name);
+}
 
 static const Tensor *tensor_of(const Machine *m, const Operand *operand) {
   if (!operand->value) return NULL;
   const Buffer *buffer = operand->buffer;
+  expect_measured(m, &operand->layout);
+  Layout layout = layout_at(&operand->layout, sizes_now(m));
   if (!buffer || buffer->packer)
-    return buffer ? buffer->constant
-                  : tensor_new(m->cx, operand->value->type, operand->value->shape);
-  Tensor *tensor = NEW(m->cx, Tensor);
-  *tensor =
-      (Tensor){operand->value->type, operand->layout, m->spaces[buffer->space] + buffer->offset};
+    return buffer ? buffer->constant : tensor_new(m->cx, operand->value->type, layout.shape);
   for (const Advance *a = operand->advance; a; a = a->next)
-    tensor->layout.offset += a->stride * m->trips[a->depth];
+    layout.offset = extent_mul_add(number_now(m, a->stride), m->trips[a->depth], layout.offset);
+  Tensor *tensor = NEW(m->cx, Tensor);
+  *tensor = (Tensor){operand->value->type, layout, m->spaces[buffer->space] + buffer->offset};
+  expect_within(m, tensor, buffer);
   return tensor;
 }
 
 static bool share_an_element(Context *cx, const Tensor *a, const Tensor *b) {
-  int64_t first, end;
-  layout_span(&a->layout, &first, &end);
+  Extent low, high;
+  layout_span(&a->layout, &low, &high);
+  const int64_t first = extent_number(low), end = extent_number(high);
   bool *held = NEW_ARRAY(cx, bool, end - first), shared = false;
   FOR_EACH_INDEX (index, a->layout.shape) held[layout_locate(&a->layout, &index) - first] = true;
   FOR_EACH_INDEX (index, b->layout.shape) {
@@ -57,18 +98,35 @@ static void expect_safe_overlap(const Machine *m, const Step *step, Tensors inpu
   }
 }
 
+static void test_requirements(const Machine *m, const Region *region, const Node *measure) {
+  const Requirements due = requirements_due(m->cx, region, measure);
+  for (int i = 0; i < due.count; i++) requirement_test(m->cx, &due.items[i], sizes_now(m));
+}
+
+static bool makes_nothing(const Machine *m, const Step *step) {
+  for (int i = 0; i < step->output_count; i++)
+    if (tensor_count(tensor_of(m, &step->outputs[i]))) return false;
+  return step->output_count > 0;
+}
+
 static void run_kernel(const Machine *m, const Step *step) {
+  if (makes_nothing(m, step)) return;
   const PoolMark mark = pool_mark(m->cx);
   Tensors inputs = {0};
   for (int slot = 0; slot < step->input_count; slot++)
     PUSH(m->cx, &inputs, tensor_of(m, &step->inputs[slot]));
   if (node_descriptor(step->node)->updates_input) inputs.items[0] = tensor_of(m, &step->outputs[0]);
-  const Tensors results = evaluate_node(m->cx, step->node, inputs);
+  const Tensors results =
+      evaluate_node(m->cx, node_in_run(m->cx, step->node, sizes_now(m)), inputs);
   memset(m->spaces[SPACE_ARENA] + step_scratch_offset(step), POISON,
          (size_t)step_scratch_bytes(step));
   for (int i = 0; i < results.count; i++) {
     expect_safe_overlap(m, step, inputs, i);
     tensor_copy(tensor_of(m, &step->outputs[i]), results.items[i]);
+  }
+  if (node_measures(step->node)) {
+    m->sizes[node_measures(step->node)->index] = tensor_get_int(results.items[0], 0);
+    test_requirements(m, step->node->parent, step->node);
   }
   pool_rewind(m->cx, mark);
 }
@@ -104,7 +162,10 @@ static int partner_of(const Plan *plan, const Step *step, StepKind kind) {
   return index;
 }
 
-static void run_steps(Machine *m, int first, int end) {
+static void run_region(Machine *m, const Region *region, int first, int end) {
+  for (const Node *measure = region->measures; measure; measure = measure->next_measure)
+    m->sizes[node_measures(measure)->index] = UNMEASURED;
+  test_requirements(m, region, NULL);
   for (int index = first; index < end; index++) {
     const Step *step = m->plan->steps.items[index];
     if (step->kind == STEP_KERNEL) {
@@ -114,49 +175,53 @@ static void run_steps(Machine *m, int first, int end) {
     } else if (step->kind == STEP_LOOP) {
       int64_t *trip = &m->trips[step->loop_depth];
       index = partner_of(m->plan, step, STEP_END);
-      for (*trip = 0; *trip < step->node->as.loop.trips && condition_holds(m, step); ++*trip)
-        run_steps(m, step->index + 1, index);
+      const int64_t trips = number_now(m, step->node->as.loop.trips);
+      for (*trip = 0; *trip < trips && condition_holds(m, step); ++*trip)
+        run_region(m, step->node->regions[0], step->index + 1, index);
     } else {
       const int middle = partner_of(m->plan, step, STEP_ELSE);
       index = partner_of(m->plan, step, STEP_END);
       if (condition_holds(m, step))
-        run_steps(m, step->index + 1, middle);
+        run_region(m, step->node->regions[0], step->index + 1, middle);
       else
-        run_steps(m, middle + 1, index);
+        run_region(m, step->node->regions[1], middle + 1, index);
     }
     poison_what_dies(m, index);
   }
 }
 
+static const Tensor *port_tensor(const Machine *m, const Buffer *buffer) {
+  return tensor_wrap(m->cx, buffer->value->type, shape_at(buffer->value->shape, sizes_now(m)),
+                     m->spaces[SPACE_IO] + buffer->offset);
+}
+
 Tensors simulate_plan(const Plan *plan, Tensors inputs) {
   Context *cx = plan->graph->cx;
-  Machine m = {cx, plan};
+  Machine m = {cx, plan, .sizes = sizes_from_inputs(plan->graph, inputs.items)};
   m.spaces[SPACE_ARENA] =
       memset(pool_alloc(cx, plan->arena_bytes, 1), POISON, (size_t)plan->arena_bytes);
   m.spaces[SPACE_IO] = memset(pool_alloc(cx, plan->io_bytes, 1), POISON, (size_t)plan->io_bytes);
   m.spaces[SPACE_WEIGHTS] = pool_alloc(cx, plan->weight_bytes, 1);
-  Tensors results = {0};
   for (int i = 0; i < plan->buffers.count; i++) {
     const Buffer *buffer = plan->buffers.items[i];
-    char *bytes = m.spaces[buffer->space] + buffer->offset;
-    if (buffer->kind == BUFFER_WEIGHT && !buffer->packer) plan_fill_weight(plan, buffer, bytes);
-    if (buffer->space != SPACE_IO) continue;
-    const Region *body = plan->graph->body;
-    const Value *port = (buffer->kind == BUFFER_INPUT ? body->parameters : region_results(body))
-                            .items[buffer->port];
-    const Tensor *tensor = tensor_wrap(cx, port->type, port->shape, bytes);
+    if (buffer->kind == BUFFER_WEIGHT && !buffer->packer)
+      plan_fill_weight(plan, buffer, m.spaces[SPACE_WEIGHTS] + buffer->offset);
     if (buffer->kind == BUFFER_INPUT)
-      tensor_copy(tensor, inputs.items[buffer->port]);
-    else
-      PUSH(cx, &results, tensor);
+      tensor_copy(port_tensor(&m, buffer), inputs.items[buffer->port]);
   }
-  run_steps(&m, 0, plan->steps.count);
+  run_region(&m, plan->graph->body, 0, plan->steps.count);
+  Tensors results = {0};
+  for (int i = 0; i < plan->buffers.count; i++)
+    if (plan->buffers.items[i]->kind == BUFFER_OUTPUT)
+      PUSH(cx, &results, port_tensor(&m, plan->buffers.items[i]));
   return results;
 }
 
 void expect_close(Tensors got, Tensors expected, uint64_t seed) {
   cr_assert_eq(got.count, expected.count);
   for (int k = 0; k < got.count; k++) {
+    if (!shape_equal(got.items[k]->layout.shape, expected.items[k]->layout.shape))
+      cr_assert_fail("seed %llu: output %d has another shape", (unsigned long long)seed, k);
     for (int64_t i = 0; i < tensor_count(got.items[k]); i++) {
       const double a = tensor_get_float(got.items[k], i),
                    b = tensor_get_float(expected.items[k], i);

@@ -5,6 +5,8 @@
 #include "ir/evaluate.h"
 #include "ir/plan.h"
 
+// The inputs give the run's sizes. Every operand must lie within what its buffer uses at those, and
+// a failed requirement fails as it does in the evaluator.
 Tensors simulate_plan(const Plan *plan, Tensors inputs);
 // Asserts that the two agree, within what a different order of rounding explains.
 void expect_close(Tensors got, Tensors expected, uint64_t seed);

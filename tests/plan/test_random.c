@@ -45,7 +45,7 @@ static Value *random_concat(Scope *s, Value *x, Value *y) {
   Value *whole = build_concat(b, VALUES(x, y), axis);
   if (below(s, 2)) whole = build_unary(b, OP_TANH, whole);
   if (below(s, 2)) whole = build_concat(b, VALUES(whole, any(s)), axis);
-  return build_narrow(b, whole, axis, below(s, CUBE.dims[axis] + 1), CUBE.dims[axis]);
+  return build_narrow(b, whole, axis, below(s, shape_number(&CUBE, axis) + 1), CUBE.dims[axis]);
 }
 
 static void grow(Scope *s, int count);
