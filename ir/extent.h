@@ -49,7 +49,8 @@ Symbols *symbols_new(Context *cx);
 const Symbol *symbols_add(Symbols *symbols, SymbolKind kind, const char *name, int64_t least,
                           Extent ceiling);
 SymbolList symbols_list(const Symbols *symbols_or_null); // by index, so without the trips
-Extent extent_trip(Extent trips);                        // from 0 to trips - 1; `trips` must vary
+Extent symbols_trip(Symbols *symbols, Extent trips);     // from 0 to trips - 1
+Extent extent_trip(Extent trips);                        // the same, where `trips` varies
 
 // What is known of an extent
 

@@ -56,7 +56,9 @@ const Symbol *symbols_add(Symbols *symbols, SymbolKind kind, const char *name, i
   return symbol;
 }
 
-Extent extent_trip(Extent trips) {
+Extent symbols_trip(Symbols *symbols, Extent trips) {
   const Symbol trip = {SYMBOL_TRIP, -1, "trip", "trip", .ceiling = extent_sub(trips, 1)};
-  return intern(formula_of(trips)->symbols, trip)->extent;
+  return intern(symbols, trip)->extent;
 }
+
+Extent extent_trip(Extent trips) { return symbols_trip(formula_of(trips)->symbols, trips); }

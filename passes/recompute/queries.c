@@ -23,7 +23,7 @@ static Value *build_columns(Builder *b, Value *value, int axis, Range range) {
     if (reach.axis != ALL_OF_IT && primitive_is_view(node->primitive))
       input = build_columns(b, input, reach.axis, read);
     else if (reach.axis != ALL_OF_IT)
-      input = build_narrow(b, input, reach.axis, read.first, read.end - read.first);
+      input = build_narrow(b, input, reach.axis, read.first, range_length(read));
     PUSH(b->graph->cx, &inputs, input);
   }
   return build_range(b, node, axis, range, inputs).items[0];
@@ -41,8 +41,9 @@ static bool split_projection(const Sequence *s, const Value *operand) {
   const SliceAttributes *slice = &operand->producer->as.slice;
   for (int axis = 0; axis < sliced->shape.rank; axis++) {
     const Range range = {slice->starts.dims[axis],
-                         slice->starts.dims[axis] + slice->extents.dims[axis]};
-    if (!shape_equal(operand->shape, shape_with(sliced->shape, axis, range.end - range.first)) ||
+                         extent_add(slice->starts.dims[axis], slice->extents.dims[axis])};
+    if (!shape_equal(operand->shape, shape_with(sliced->shape, axis, range_length(range))) ||
+        extent_varies(range.first) || extent_varies(range.end) ||
         !shape_equal(slice->steps, shape_filled(sliced->shape.rank, 1)) ||
         link_trace(s, sliced, (Reach){axis, 1, 1}).axis != root->shape.rank - 1)
       continue;
@@ -58,7 +59,7 @@ static void repeat_cheap_feeder(const Sequence *s, Node *projection, const Node 
   Value *input = node_input(projection, MATMUL_A);
   const Value *fed = value_root(input);
   const Node *feeder = fed->producer;
-  if (!feeder || !node_descriptor(feeder)->cheap_to_repeat) return;
+  if (sequence_source(s, fed) == NO_TASK || !node_descriptor(feeder)->cheap_to_repeat) return;
   const int now = s->task_of[attention->id], source = sequence_source(s, node_input(feeder, 0));
   const bool would_be_dead = s->tasks.items[s->task_of[feeder->id]].last_reader < now;
   const bool source_lives_on = source != NO_TASK && s->tasks.items[source].last_reader > now;
@@ -83,7 +84,8 @@ static bool spell_out_causal_mask(Graph *graph, Node *attention, Value **shared)
   enum { LARGEST_MASK = 16 << 20 };
   const Shape q = node_input(attention, ATTENTION_Q)->shape,
               k = node_input(attention, ATTENTION_K)->shape;
-  const int64_t queries = q.dims[q.rank - 2], keys = k.dims[k.rank - 2];
+  const Shape shape = SHAPE(q.dims[q.rank - 2], k.dims[k.rank - 2]);
+  const int64_t queries = extent_largest(shape.dims[0]), keys = extent_largest(shape.dims[1]);
   if (!attention->as.attention.causal || node_input(attention, ATTENTION_MASK) ||
       queries > LARGEST_MASK / keys)
     return false;
@@ -94,7 +96,9 @@ static bool spell_out_causal_mask(Graph *graph, Node *attention, Value **shared)
     *shared = graph_constant(
         graph, tensor_view(graph->cx, line, (Layout){SHAPE(queries, keys), {-1, 1}, queries - 1}));
   }
-  node_set_input(attention, ATTENTION_MASK, *shared);
+  Builder b = builder_at(graph, attention, "recompute");
+  node_set_input(attention, ATTENTION_MASK,
+                 build_slice(&b, *shared, SHAPE(0, 0), SHAPE(1, 1), shape));
   attention->as.attention.causal = false;
   return true;
 }

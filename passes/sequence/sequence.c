@@ -11,26 +11,34 @@ int sequence_source(const Sequence *s, const Value *value) {
 Link link_trace(const Sequence *s, const Value *value, Reach first) {
   Link link = {sequence_source(s, value), first.axis, first};
   for (; value_lender(value) && link.axis != ALL_OF_IT; value = value_lender(value)) {
+    link.varies |= extent_varies(value->shape.dims[link.axis]);
     const bool follows = node_splits(value->producer, link.axis) && link.length < LONGEST_PATH;
     const Reach reach = follows ? node_reach(value->producer, link.axis, 0) : (Reach){ALL_OF_IT};
     link.axis = reach.axis;
     if (follows && (reach.scale != 1 || reach.divisor != 1 || reach.low != 0))
       link.path[link.length++] = reach;
   }
+  if (link.axis != ALL_OF_IT) link.varies |= extent_varies(value->shape.dims[link.axis]);
   if (value_root(value)->slot != 0) link.axis = ALL_OF_IT;
   return link;
 }
 
-Range link_range(const Link *link, Range output) {
-  Range range = reach_range(&link->first, output);
-  for (int i = 0; i < link->length; i++) range = reach_range(&link->path[i], range);
-  return range;
+Rows reach_rows(const Reach *reach, Rows output) {
+  return (Rows){floor_div(output.first * reach->scale + reach->low, reach->divisor),
+                floor_div((output.end - 1) * reach->scale + reach->high, reach->divisor) + 1};
+}
+
+Rows link_rows(const Link *link, Rows output) {
+  Rows rows = reach_rows(&link->first, output);
+  for (int i = 0; i < link->length; i++) rows = reach_rows(&link->path[i], rows);
+  return rows;
 }
 
 // A kernel's packed weights cannot slide.
 static Link *links_along(const Sequence *s, const Task *task, int axis) {
   const Node *node = task->node;
-  if (!node_splits(node, axis)) return NULL;
+  if (!node_splits(node, axis) || extent_varies(node_output(node, 0)->shape.dims[axis]))
+    return NULL;
   for (int i = 1; i < node->outputs.count; i++)
     if (node_output(node, i)->use_count) return NULL;
   Link *links = NEW_ARRAY(s->graph->cx, Link, node->inputs.count);
@@ -39,6 +47,7 @@ static Link *links_along(const Sequence *s, const Task *task, int axis) {
     links[slot] = input ? link_trace(s, input, node_reach(node, axis, slot))
                         : (Link){NO_TASK, ALL_OF_IT, {ALL_OF_IT}};
     if (links[slot].first.axis != ALL_OF_IT && task->needs.inputs[slot].packing) return NULL;
+    if (links[slot].varies) return NULL;
   }
   return links;
 }
@@ -46,7 +55,7 @@ static Link *links_along(const Sequence *s, const Task *task, int axis) {
 static void describe_product(const Node *node, Work *work) {
   const ProductForm form = node_descriptor(node)->product(node);
   work->depth = form.terms;
-  work->columns = (double)node_output(node, 0)->shape.dims[form.columns_axis];
+  work->columns = (double)extent_largest(node_output(node, 0)->shape.dims[form.columns_axis]);
   work->rounds = (double)form.rounds;
   for (int slot = 1; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);
@@ -59,7 +68,8 @@ static Work work_of(const Node *node) {
   enum { A_FEW = 4 };
   if (node->outputs.count == 0) return (Work){0};
   const Value *output = node_output(node, 0);
-  Work work = {(double)shape_count(output->shape), (double)value_bytes(output), .depth = A_FEW};
+  Work work = {(double)shape_largest_count(output->shape), (double)value_bytes(output),
+               .depth = A_FEW};
   for (int slot = 0; slot < node->inputs.count; slot++)
     if (node_input(node, slot) && !node_input(node, slot)->constant)
       work.moved_bytes += (double)value_bytes(node_input(node, slot));
@@ -81,10 +91,24 @@ static void add_task(Sequence *s, Node *node) {
   for (int axis = 0; node->outputs.count && axis < node_output(node, 0)->shape.rank; axis++) {
     const Value *output = node_output(node, 0);
     task.links[axis] = links_along(s, &task, axis);
-    task.row_bytes[axis] = value_bytes(output) / max_i64(output->shape.dims[axis], 1);
+    task.rows[axis] = extent_largest(output->shape.dims[axis]);
+    task.row_bytes[axis] = value_bytes(output) / max_i64(task.rows[axis], 1);
   }
   task.work = work_of(node);
   PUSH(cx, &s->tasks, task);
+}
+
+static bool is_table(const Sequence *s, const Node *node) {
+  enum { LARGEST_TABLE = 32 << 10 };
+  if (!s->graph->symbols || node->outputs.count != 1 || node->regions[0] ||
+      node_descriptor(node)->has_effect || value_bytes(node_output(node, 0)) > LARGEST_TABLE)
+    return false;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const Value *input = node_input(node, slot);
+    if (input && (value_root(input)->parameter_of || sequence_source(s, input) != NO_TASK))
+      return false;
+  }
+  return true;
 }
 
 static void find_last_readers(Sequence *s) {
@@ -142,8 +166,10 @@ static void measure_live_bytes(Sequence *s) {
 
 Sequence sequence_new(Graph *graph, const Target *target) {
   Sequence s = {graph, target, .task_of = NEW_ARRAY(graph->cx, int, graph->node_count)};
-  FOR_EACH_NODE (node, graph->body)
-    if (!primitive_is_view(node->primitive)) add_task(&s, node);
+  FOR_EACH_NODE (node, graph->body) {
+    s.task_of[node->id] = NO_TASK;
+    if (!primitive_is_view(node->primitive) && !is_table(&s, node)) add_task(&s, node);
+  }
   find_last_readers(&s);
   discount_results(&s);
   measure_live_bytes(&s);

@@ -1,11 +1,21 @@
 // The graph's body as tiling and recomputation see it: a list of tasks, which are its nodes other
-// than views, with what each reads and how long its result lives.
+// than views and tables, with what each reads and how long its result lives. All figures are those
+// of the largest sizes.
+//
+// A table is a small tensor that follows from the sizes alone, such as the count that a mean
+// divides by, or a resize's positions. With the sizes pinned it would be a constant, and it counts
+// as one.
 #pragma once
 
 #include "ir/descriptor.h"
 #include "ir/target.h"
 
 enum { NO_TASK = -1, LONGEST_PATH = 4 };
+
+// A Range of plain numbers, which pricing works with.
+typedef struct {
+  int64_t first, end;
+} Rows;
 
 // How a range of a task's output leads through one input, and the views behind it, to a root.
 typedef struct {
@@ -14,6 +24,7 @@ typedef struct {
   Reach first; // the task's own
   Reach path[LONGEST_PATH]; // then those of the views that move or scale positions
   int length;
+  bool varies; // the extent of any axis on the way does
 } Link;
 
 // What a task's time depends on. Pricing reads it millions of times, so it is worked out once.
@@ -29,12 +40,13 @@ typedef struct {
 typedef struct {
   Node *node;
   KernelNeeds needs;
-  int last_reader;             // of any output
-  int64_t bytes;               // of its outputs in the arena
-  int64_t live_before;         // bytes that earlier tasks made for this or later ones
-  int64_t peak;                // live bytes while it runs whole
-  Link *links[MAX_RANK];       // by output axis and input slot; NULL where it does not split
-  int64_t row_bytes[MAX_RANK]; // of the output, by axis
+  int last_reader;        // of any output
+  int64_t bytes;          // of its outputs in the arena
+  int64_t live_before;    // bytes that earlier tasks made for this or later ones
+  int64_t peak;           // live bytes while it runs whole
+  Link *links[MAX_RANK];  // by output axis and input slot; NULL where it does not split
+  int64_t rows[MAX_RANK]; // of the output, by axis
+  int64_t row_bytes[MAX_RANK];
   Work work;
 } Task;
 
@@ -42,12 +54,13 @@ typedef struct {
   Graph *graph;
   const Target *target;
   VECTOR(Task) tasks;
-  int *task_of; // by node id
+  int *task_of; // by node id; NO_TASK for a view or a table
 } Sequence;
 
 Sequence sequence_new(Graph *graph, const Target *target);
 int sequence_source(const Sequence *s, const Value *value); // the task that makes its root
 Link link_trace(const Sequence *s, const Value *value, Reach first);
-Range link_range(const Link *link, Range output);
+Rows reach_rows(const Reach *reach, Rows output); // as reach_range
+Rows link_rows(const Link *link, Rows output);
 // Puts each view just before the first task that reads it, after rewrites have moved the tasks.
 void settle_views(Graph *graph);

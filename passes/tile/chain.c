@@ -25,7 +25,7 @@ static int likeliest_axis(const Chain *chain, int index) {
   const Task *task = chain_task(chain, index);
   const Shape own = chain_output(chain, index)->shape,
               last = chain_output(chain, chain->cut.last)->shape;
-  const int64_t extent = last.dims[chain->cut.axis];
+  const Extent extent = last.dims[chain->cut.axis];
   const bool has_same = own.rank == last.rank && task->links[chain->cut.axis];
   if (has_same && own.dims[chain->cut.axis] == extent) return chain->cut.axis;
   for (int axis = 0; axis < own.rank; axis++)
@@ -38,9 +38,8 @@ static bool pace_unread(const Chain *chain, int index, Pace *out) {
   if (chain_task(chain, index)->node->outputs.count == 0) return false;
   const int axis = likeliest_axis(chain, index);
   if (axis == ALL_OF_IT) return false;
-  const double rate = (double)chain->cut.rows *
-                      (double)chain_output(chain, index)->shape.dims[axis] /
-                      (double)chain_output(chain, chain->cut.last)->shape.dims[chain->cut.axis];
+  const double rate = (double)chain->cut.rows * (double)chain_task(chain, index)->rows[axis] /
+                      (double)chain_task(chain, chain->cut.last)->rows[chain->cut.axis];
   *out = (Pace){UNREAD, axis, max_i64((int64_t)(rate + 0.5), 1), .last_reader = index};
   return true;
 }
@@ -65,8 +64,8 @@ static Pace pace_asked(const Link *link, const Pace *reader, int reader_index) {
                 .last_reader = reader_index};
   if (asked.rate == 0) return asked;
   asked.read = IN_BANDS;
-  asked.lead = link_range(link, (Range){reader->lead - 1, reader->lead}).end;
-  asked.keep = link_range(link, (Range){reader->lead, reader->lead + 1}).first;
+  asked.lead = link_rows(link, (Rows){reader->lead - 1, reader->lead}).end;
+  asked.keep = link_rows(link, (Rows){reader->lead, reader->lead + 1}).first;
   return asked;
 }
 
@@ -91,7 +90,7 @@ static void cover_rows(Chain *chain, const Pace *pace, int64_t extent) {
 }
 
 // Narrows the steady trips to those whose band, given for trip 1, lies within the extent.
-static void stay_within(Chain *chain, Range band, int64_t rate, int64_t extent) {
+static void stay_within(Chain *chain, Rows band, int64_t rate, int64_t extent) {
   chain->first_steady = max_i64(chain->first_steady, 1 + ceil_div(-band.first, rate));
   chain->last_steady = min_i64(chain->last_steady, 1 + floor_div(extent - band.end, rate));
 }
@@ -106,8 +105,8 @@ bool chain_grow(Chain *chain) {
   const Link *links = task->links[pace->axis];
   if (!links) return false;
 
-  const int64_t extent = chain_output(chain, index)->shape.dims[pace->axis];
-  const Range band = {pace->lead, pace->lead + pace->rate};
+  const int64_t extent = task->rows[pace->axis];
+  const Rows band = {pace->lead, pace->lead + pace->rate};
   cover_rows(chain, pace, extent);
   stay_within(chain, band, pace->rate, extent);
   for (int slot = 0; slot < task->node->inputs.count; slot++) {
@@ -116,8 +115,8 @@ bool chain_grow(Chain *chain) {
     if (link->first.axis == ALL_OF_IT) continue;
     const int64_t rate = rate_through(&link->first, pace->rate);
     if (rate == 0) return false;
-    stay_within(chain, reach_range(&link->first, band), rate,
-                node_input(task->node, slot)->shape.dims[link->first.axis]);
+    stay_within(chain, reach_rows(&link->first, band), rate,
+                extent_largest(node_input(task->node, slot)->shape.dims[link->first.axis]));
   }
   chain->cut.first = index;
   return true;
@@ -134,7 +133,7 @@ static Shape outline_of(const Value *value, int tiled_axis) {
   for (int axis = 0; axis < value->shape.rank; axis++)
     if (value->shape.dims[axis] > 1)
       outline.dims[outline.rank++] =
-          axis == tiled_axis ? -value->shape.dims[axis] : value->shape.dims[axis];
+          axis == tiled_axis ? extent_negate(value->shape.dims[axis]) : value->shape.dims[axis];
   return outline;
 }
 

@@ -64,8 +64,7 @@ static double chain_ns(const Chain *chain, int64_t working) {
   for (int index = chain->cut.first; index <= chain->cut.last; index++) {
     const Task *task = chain_task(chain, index);
     const Pace *pace = &chain->paces[index];
-    const int64_t extent = chain_output(chain, index)->shape.dims[pace->axis],
-                  halo = halo_bytes(chain, index);
+    const int64_t extent = task->rows[pace->axis], halo = halo_bytes(chain, index);
     const double trips =
         (double)(ceil_div(extent - pace->lead, pace->rate) - floor_div(-pace->lead, pace->rate));
     ns += trips * task_ns(chain->sequence, task, 1 / trips, working);

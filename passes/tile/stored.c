@@ -24,8 +24,7 @@ static bool restore_chain(Chain *chain, const StoredCut *stored, int end) {
   const Task *tasks = chain->sequence->tasks.items, *last = &tasks[cut.last];
   if (strcmp(node_name(tasks[cut.first].node), stored->first_name) != 0 ||
       strcmp(node_name(last->node), stored->last_name) != 0 || !last->links[cut.axis] ||
-      last->last_reader <= cut.last || cut.rows < 1 ||
-      cut.rows >= node_output(last->node, 0)->shape.dims[cut.axis])
+      last->last_reader <= cut.last || cut.rows < 1 || cut.rows >= last->rows[cut.axis])
     return false;
   chain_restart(chain, cut.last, cut.axis, cut.rows);
   while (chain->cut.first > cut.first)

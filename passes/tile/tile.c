@@ -55,7 +55,7 @@ static void price_chains_ending_at(Menu *menu, Chain *chain, int last) {
   if (task->last_reader == last) return;
   for (int axis = 0; axis < MAX_RANK; axis++) {
     if (!task->links[axis]) continue;
-    const int64_t extent = node_output(task->node, 0)->shape.dims[axis];
+    const int64_t extent = task->rows[axis];
     for (int64_t rows = next_rows(extent, extent); rows > 0; rows = next_rows(extent, rows)) {
       chain_restart(chain, last, axis, rows);
       price_each_length(menu, chain);
