@@ -55,8 +55,8 @@ static const char *check_not_a_gate(const Match *match, const Value *result) {
   if (!match->near || !x) return NULL;
   const Node *user = value_only_user(result);
   const Value *product = node_scalar_op(user) == OP_MUL ? node_output(user, 0) : result;
-  int64_t gate = min_i64(shape_count(x->shape), shape_count(result->shape));
-  return shape_count(product->shape) > gate ? "a gate" : NULL;
+  int64_t gate = min_i64(shape_largest_count(x->shape), shape_largest_count(result->shape));
+  return shape_largest_count(product->shape) > gate ? "a gate" : NULL;
 }
 
 static const Pattern hard_swish = ONLY_IF(check_not_a_gate, "a hard swish", USE(any_hard_swish));
@@ -96,8 +96,8 @@ static void add_product(const Match *match, NearMiss *miss) {
       return;
     }
     bool adds = node_scalar_op(node) == OP_ADD;
-    int slot = adds && node_input(node, 0)->constant;
-    bool is_passed = adds ? node_input(node, 1 - slot)->constant != NULL
+    int slot = adds && value_is_known(node_input(node, 0));
+    bool is_passed = adds ? value_is_known(node_input(node, 1 - slot))
                           : node_descriptor(node)->invert || node->primitive == PRIM_BATCH_NORM;
     if (!is_passed || node_input(node, slot)->use_count > 1) return;
     node = node_input(node, slot)->producer;

@@ -61,8 +61,7 @@ static bool is_mask_link(const Node *link) {
 }
 
 static double link_number(const Values *links, int i) {
-  const Value *operand = link_operand(links->items[i]->producer, links->items[i + 1]);
-  return tensor_get_float(operand->constant, 0);
+  return number_of(link_operand(links->items[i]->producer, links->items[i + 1]));
 }
 
 // Whether one scale and one mask can stand for the links. They are listed outermost first, and the
@@ -110,17 +109,16 @@ static const char *check_other_masks(const Match *match, const Value *link) {
 
 static const char *check_computed(const Match *match, const Value *value) {
   (void)match;
-  return value->constant ? "constant ones" : NULL;
+  return value_is_known(value) ? "constant ones" : NULL;
 }
 
 static const char *check_scale(const Match *match, const Value *value) {
-  double number = tensor_get_float(value->constant, 0);
+  double number = number_of(value);
   return number > 0 && isfinite(number) ? NULL : describe_value(match->graph->cx, value);
 }
 
 static const char *check_fill(const Match *match, const Value *value) {
-  return tensor_get_float(value->constant, 0) <= HIDING ? NULL
-                                                        : describe_value(match->graph->cx, value);
+  return number_of(value) <= HIDING ? NULL : describe_value(match->graph->cx, value);
 }
 
 // A constant, or one that is only dequantised or converted as the model runs.
@@ -128,7 +126,7 @@ static bool is_weight(const Value *value, int hops) {
   const Node *node = value ? value->producer : NULL;
   if (!node || hops == MAX_VIEW_CHAIN) return !value || value->constant;
   return node->inputs.count && is_weight(node_input(node, 0), hops + 1) &&
-         (node->inputs.count == 1 || !node_input(node, 1) || node_input(node, 1)->constant);
+         (node->inputs.count == 1 || !node_input(node, 1) || value_is_known(node_input(node, 1)));
 }
 
 // Two products around a function are any two layers, and a softmax of a product is any classifier.
@@ -149,8 +147,8 @@ static const char *check_is_attention(const Match *match, const Value *result) {
 
 static const char *check_mixes_heads(const Match *match, const Value *weights) {
   Shape result = match->root->shape;
-  int64_t heads = result.rank > 2 ? result.dims[result.rank - 3] : 0;
-  return shape_count(weights->shape) == heads * heads ? NULL : "other weights";
+  Extent heads = result.rank > 2 ? result.dims[result.rank - 3] : 0;
+  return shape_count(weights->shape) == extent_mul(heads, heads) ? NULL : "other weights";
 }
 
 #define HEADS_MIXED(expected, x)                                                                   \
@@ -238,12 +236,12 @@ static Value *regroup(Builder *b, Value *x, Shape from, Shape to) {
 }
 
 // How many times a broadcast among the views behind `x` repeats each element.
-static int64_t repeats_behind(const Value *x) {
+static Extent repeats_behind(const Value *x) {
   for (int hops = 0; hops < MAX_VIEW_CHAIN && x->producer; hops++) {
     const Node *node = x->producer;
     if (!primitive_is_view(node->primitive)) break;
     if (node->primitive == PRIM_BROADCAST)
-      return shape_count(x->shape) / shape_count(node_input(node, 0)->shape);
+      return extent_div(shape_count(x->shape), shape_count(node_input(node, 0)->shape));
     x = node_input(node, 0);
   }
   return 1;
@@ -261,11 +259,12 @@ static bool view_shared_heads(Context *cx, Value *x, Shape grouped, View *out) {
 // Returns the leading axes to use.
 static Shape share_heads(Builder *b, Value **k, Value **v, Shape lead) {
   Context *cx = b->graph->cx;
-  int64_t repeats = repeats_behind(*k);
+  const Extent repeats = repeats_behind(*k);
+  Extent groups;
   if (repeats == 1 || lead.rank == 0 || lead.rank + 3 > MAX_RANK ||
-      lead.dims[lead.rank - 1] % repeats)
+      !extent_divides(repeats, lead.dims[lead.rank - 1], &groups))
     return lead;
-  Shape grouped = shape_with(lead, lead.rank - 1, lead.dims[lead.rank - 1] / repeats);
+  Shape grouped = shape_with(lead, lead.rank - 1, groups);
   shape_push(cx, &grouped, repeats);
   View keys, values;
   if (!view_shared_heads(cx, *k, grouped, &keys) || !view_shared_heads(cx, *v, grouped, &values))
@@ -310,9 +309,9 @@ static Mask mask_from_term(Builder *b, Value *term) {
 static bool row_is_causal(const Mask *mask, const Tensor *tensor, int64_t start, int64_t row,
                           double hidden) {
   int last = tensor->layout.shape.rank - 1;
-  for (int64_t key = 0; key < tensor->layout.shape.dims[last]; key++) {
-    Scalar element = scalar_load(
-        tensor->type, tensor_address(tensor, start + key * tensor->layout.strides[last]));
+  for (int64_t key = 0; key < tensor_dim(tensor, last); key++) {
+    Scalar element = scalar_load(tensor->type,
+                                 tensor_address(tensor, start + key * tensor_stride(tensor, last)));
     double added = element.f;
     if (mask->condition) added = (element.u != 0) == mask->hides_when_true ? mask->fill : 0;
     if (key <= row ? added != 0 : !(added <= hidden)) return false;
@@ -322,14 +321,18 @@ static bool row_is_causal(const Mask *mask, const Tensor *tensor, int64_t start,
 
 // Whether it adds nothing up to the diagonal, and at most `hidden` beyond.
 static bool mask_is_causal(const Mask *mask, Shape scores_shape, double hidden) {
-  const Tensor *tensor = (mask->condition ? mask->condition : mask->term)->constant;
-  if (!tensor || tensor->layout.shape.rank < 2 ||
-      !shape_equal(matrix(tensor->layout.shape), matrix(scores_shape)))
+  Value *table = mask->condition ? mask->condition : mask->term;
+  if (table->shape.rank < 2 || !shape_equal(matrix(table->shape), matrix(scores_shape)))
     return false;
-  Shape rows = shape_with(tensor->layout.shape, tensor->layout.shape.rank - 1, 1);
+  const View view = view_resolve(view_of(table, table->shape));
+  Tensor tensor;
+  if (!view_at_largest(&view, &tensor)) return false;
+  const int row_axis = table->shape.rank - 2;
+  Shape rows = shape_with(layout_unbroadcast(&tensor.layout).shape, row_axis + 1, 1);
+  rows.dims[row_axis] = tensor_dim(&tensor, row_axis);
   FOR_EACH_INDEX (index, rows)
-    if (!row_is_causal(mask, tensor, layout_locate(&tensor->layout, &index),
-                       index.dims[rows.rank - 2], hidden))
+    if (!row_is_causal(mask, &tensor, layout_locate(&tensor.layout, &index),
+                       shape_number(&index, row_axis), hidden))
       return false;
   return true;
 }

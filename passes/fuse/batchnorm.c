@@ -101,7 +101,7 @@ static bool numbers_fit(DType type, const double *numbers, int64_t count) {
 static Value *build_numbers(Builder *b, DType type, Shape shape, const double *numbers,
                             Value *source) {
   Tensor *tensor = tensor_new(b->graph->cx, type, shape);
-  for (int64_t i = 0; i < shape_count(shape); i++)
+  for (int64_t i = 0; i < tensor_count(tensor); i++)
     tensor_set(tensor, i, scalar_of(type, numbers[i]));
   return value_derive(b->graph->cx, build_constant(b, tensor), VALUES(source));
 }
@@ -144,8 +144,8 @@ static const Tensor *scale_weights(Context *cx, const Node *head, const double *
   const Tensor *weights = node_input(head, 1)->constant;
   Shape shape = weights->layout.shape;
   int axis = head->primitive == PRIM_MATMUL ? shape.rank - 1 : head->as.conv.transposed;
-  int64_t rows = shape_count(shape_range(shape, 0, axis)), width = shape.dims[axis];
-  int64_t run = shape_count(shape_range(shape, axis + 1, shape.rank));
+  int64_t rows = extent_number(shape_count(shape_range(shape, 0, axis)));
+  int64_t width = tensor_dim(weights, axis), run = tensor_count(weights) / (rows * width);
   int64_t rows_per_group = rows / max_i64(weight_groups(head), 1);
   Tensor *scaled = tensor_new(cx, weights->type, shape);
   tensor_copy(scaled, weights);
@@ -171,7 +171,7 @@ static Value *scaled_weights(Folder *folder, const Node *head, const Affine *aff
   const char *key = pool_format(cx, "%p", weights->constant->data);
   Copy *copy = table_get(&folder->copies, key);
   if (copy && copy_serves(copy, head, affine)) return copy->scaled;
-  bool is_large = shape_count(weights->shape) > MAX_WEIGHTS_FOR_A_NUMBER;
+  bool is_large = tensor_count(weights->constant) > MAX_WEIGHTS_FOR_A_NUMBER;
   if (!affine->norms &&
       (copy || weights->use_count > 1 || (is_large && !affine->scales_each_channel)))
     return NULL;
@@ -194,12 +194,12 @@ static bool is_plain(const Node *head) {
 // Both primitives keep their weights in slot 1 and their bias in slot 2.
 static bool has_constant_weights(const Node *head) {
   const Value *weights = node_input(head, 1), *bias = node_input(head, 2);
-  return weights->constant && shape_count(weights->shape) > 0 && (!bias || bias->constant);
+  return weights->constant && tensor_count(weights->constant) > 0 && (!bias || bias->constant);
 }
 
 static Affine gather_affine(Chain *chain) {
   const Node *head = chain->nodes.items[0];
-  Affine affine = affine_identity(chain->graph->cx, chain->channels);
+  Affine affine = affine_identity(chain->graph->cx, extent_number(chain->channels));
   if (node_input(head, 2)) affine_then_map(&affine, OP_ADD, node_input(head, 2));
   Match match = match_new(chain->graph, RULE);
   for (Node *next; (next = chain_next(chain)); chain_take(chain, next)) {
@@ -267,8 +267,8 @@ static Value *link_input(const Node *node) {
   if (node_descriptor(node)->invert) return node_input(node, 0);
   ScalarOp op = node_scalar_op(node);
   if (op != OP_ADD && op != OP_MUL && op != OP_SUB && op != OP_DIV) return NULL;
-  if (node_input(node, 1)->constant) return node_input(node, 0);
-  return node_input(node, 0)->constant ? node_input(node, 1) : NULL;
+  if (value_is_known(node_input(node, 1))) return node_input(node, 0);
+  return value_is_known(node_input(node, 0)) ? node_input(node, 1) : NULL;
 }
 
 // Follows the chain from `head` again, to where it stops short of `norm`.
@@ -350,7 +350,7 @@ static void explain_refusal(const Folder *folder, Node *norm) {
 static void lower_to_scale_and_shift(Graph *graph, Node *norm) {
   Value *x = node_input(norm, NORM_X);
   if (!has_constant_statistics(norm) || dtype_is_half(x->type)) return;
-  Affine affine = affine_identity(graph->cx, x->shape.dims[1]);
+  Affine affine = affine_identity(graph->cx, shape_number(&x->shape, 1));
   affine_then_norm(&affine, norm);
   if (!numbers_fit(x->type, affine.scale, affine.channels) ||
       !numbers_fit(x->type, affine.shift, affine.channels))

@@ -80,19 +80,13 @@ static bool read_argument(Reader *reader, int gate, Value *value, Sum *out) {
 
 // Adds a constant to the bias of a gate, unless it differs from row to row.
 static bool add_to_bias(Context *cx, UnrolledCell *cell, int gate, const View *view) {
-  const Tensor *tensor = view->base->constant;
-  const Layout *layout = &view->layout;
-  if (!tensor) return false;
-  for (int64_t row = 1; layout->strides[0] && row < cell->batch; row++)
-    for (int64_t i = 0; i < cell->hidden; i++) {
-      int64_t first = layout->offset + i * layout->strides[1];
-      if (tensor_get_float(tensor, first) !=
-          tensor_get_float(tensor, first + row * layout->strides[0]))
-        return false;
-    }
+  Tensor rows;
+  if (!view_at_largest(view, &rows)) return false;
+  const int64_t end = view->layout.strides[0] != 0 ? tensor_count(&rows) : 0;
+  for (int64_t i = cell->hidden; i < end; i++)
+    if (tensor_get_float(&rows, i) != tensor_get_float(&rows, i % cell->hidden)) return false;
   for (int64_t i = 0; i < cell->hidden; i++)
-    cell->bias[gate * cell->hidden + i] +=
-        tensor_get_float(tensor, layout->offset + i * layout->strides[1]);
+    cell->bias[gate * cell->hidden + i] += tensor_get_float(&rows, i);
   PUSH(cx, &cell->biases, view->base);
   return true;
 }
@@ -167,7 +161,7 @@ static Reason resets_something_else(const Reader *reader, const Match *reset, co
   if (value->producer && value_soon_reaches(cx, value, state))
     return reason_expected(cx, value->producer, expected, describe_value(cx, value));
   return reason_expected(cx, reset->root->producer, expected,
-                         value->constant ? describe_value(cx, value) : value_name(value));
+                         value_is_known(value) ? describe_value(cx, value) : value_name(value));
 }
 
 // What the reset gate multiplies in r * (h x R + bias). The product is absent from a first tick.
@@ -307,15 +301,17 @@ static Reason settle_clip(Reader *reader) {
 
 Reason cell_read(const Match *match, Cell kind, UnrolledCell *out) {
   Value *h = match->root;
-  int64_t hidden = h->shape.rank ? h->shape.dims[h->shape.rank - 1] : 1;
+  const Extent width = h->shape.rank ? h->shape.dims[h->shape.rank - 1] : 1;
+  const int64_t hidden = extent_largest(width);
   *out = (UnrolledCell){.how = {kind},
                         .h = h,
                         .c = match_get(match, CELL),
                         .previous = match_get(match, PREVIOUS),
-                        .batch = shape_count(h->shape) / hidden,
+                        .batch = shape_count(shape_range(h->shape, 0, h->shape.rank - 1)),
                         .hidden = hidden,
                         .inverted = match_get(match, INVERTED) != NULL,
                         .bias = NEW_ARRAY(match->graph->cx, double, MAX_GATES *hidden)};
+  if (extent_varies(width)) return reason_because(h->producer, "the width of its state varies");
   Reader reader = {match->graph, match, out};
   Reason refusal = kind == CELL_LSTM ? read_lstm(&reader) : read_gru(&reader);
   add_nodes(&reader, match_nodes(match));
@@ -336,7 +332,7 @@ bool cell_is_evident(Graph *graph, const UnrolledCell *cell) {
   // Gates that never read the old state are not a GRU's: a coupled LSTM has this blend too.
   bool reads_state =
       cell->state.weights[GRU_UPDATE].base || cell_stray_term(graph->cx, cell, cell->previous).node;
-  return (reads_state || cell->previous->constant) && gate_function_is(candidate, "Tanh");
+  return (reads_state || value_is_known(cell->previous)) && gate_function_is(candidate, "Tanh");
 }
 
 const Node *cell_state_reader(const UnrolledCell *cell, const UnrolledCell *next) {
@@ -389,7 +385,7 @@ Reason cell_lacks_state(Context *cx, const UnrolledCell *cell) {
       if (own >= worst) culprit = term, worst = own;
     }
   if (culprit) return cell_blame_term(cx, culprit);
-  if (cell->previous && cell->previous->constant)
+  if (cell->previous && value_is_known(cell->previous))
     return reason_because(cell->h->producer,
                           "its old state is a constant, and no cell follows that it could join");
   const Node *product = cell->h->producer;

@@ -21,7 +21,8 @@ typedef struct {
   RecurrentAttributes how; // every function is set, the usual ones too; never reversed
   Value *h, *c;            // the new states; a GRU has no c
   Value *previous; // an LSTM's old c or a GRU's old h; NULL where a zero one was folded away
-  int64_t batch, hidden;
+  Extent batch;
+  int64_t hidden;
   bool has_gate[MAX_GATES];
   // Gate 0 is 1 minus ONNX's: a GRU's update gate that weighs the candidate and not the old state,
   // or the forget gate of an LSTM that has no input gate of its own.

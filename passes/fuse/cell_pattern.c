@@ -195,7 +195,7 @@ static const char *check_is_last_cell(const Match *match, const Value *c) {
   while (layer && primitive_is_view(layer->primitive)) layer = node_input(layer, 0)->producer;
   if (layer && layer->primitive == PRIM_RECURRENT && layer->as.recurrent.cell == CELL_LSTM)
     return NULL;
-  return match_get(match, COUPLED) || (!old->constant && is_weighted(old)) ? "a blend" : NULL;
+  return match_get(match, COUPLED) || (!value_is_known(old) && is_weighted(old)) ? "a blend" : NULL;
 }
 
 // The blend alone is any gated layer. A GRU has a second gate inside its candidate.

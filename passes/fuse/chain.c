@@ -6,7 +6,7 @@
 
 enum { MAX_CHAIN = 32 };
 
-static int64_t count_after(Shape shape, int axis) {
+static Extent count_after(Shape shape, int axis) {
   return shape_count(shape_range(shape, axis + 1, shape.rank));
 }
 
@@ -50,7 +50,7 @@ Node *chain_next(Chain *chain) {
     if (user->primitive == PRIM_TRANSPOSE) {
       int axis = channel_axis(chain);
       Shape places = permutation_invert(user->as.permutation);
-      chain->inner = axis < 0 ? 0 : count_after(result->shape, (int)places.dims[axis]);
+      chain->inner = axis < 0 ? 0 : count_after(result->shape, permutation_axis(&places, axis));
     } else if (user->primitive != PRIM_RESHAPE) {
       return result->type == tip->type && shape_equal(result->shape, tip->shape) ? user : NULL;
     }

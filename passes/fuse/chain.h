@@ -6,10 +6,10 @@
 
 typedef struct {
   Graph *graph;
-  Nodes nodes;      // the head, then the views passed and the nodes taken
-  int taken;        // how many of them the rewrite replaces; views at the end wait for a taker
-  int64_t channels; // of the head: a convolution's axis 1, a matmul's last
-  int64_t inner;    // row-major distance between channels at the tip; 0 once they are scattered
+  Nodes nodes;     // the head, then the views passed and the nodes taken
+  int taken;       // how many of them the rewrite replaces; views at the end wait for a taker
+  Extent channels; // of the head: a convolution's axis 1, a matmul's last
+  Extent inner;    // row-major distance between channels at the tip; 0 once they are scattered
 } Chain;
 
 bool chain_can_start(const Node *node);

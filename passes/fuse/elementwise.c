@@ -64,7 +64,7 @@ static int find_operand(const Group *group, const Value *value, const Path *path
 // Makes operand `index` the result of `map`, whose inputs become operands.
 static void open_operand(Group *group, int index, const Node *map, const Path *path) {
   Context *cx = group->graph->cx;
-  int64_t elements = shape_count(node_domain(cx, map));
+  int64_t elements = shape_largest_count(node_domain(cx, map));
   int *operands = NEW_ARRAY(cx, int, map->inputs.count);
   for (int slot = 0; slot < map->inputs.count; slot++) {
     Value *value = node_input(map, slot);
@@ -72,10 +72,11 @@ static void open_operand(Group *group, int index, const Node *map, const Path *p
     if (at < 0) {
       Operand *fresh = &group->operands[at = group->count++];
       *fresh = (Operand){value, path, .term = -1};
-      fresh->is_number = value->constant && tensor_is_uniform(value->constant, &fresh->number);
+      const Value *known = value_at_largest(value);
+      fresh->is_number = known && tensor_is_uniform(known->constant, &fresh->number);
     }
     group->operands[at].uses++;
-    group->operands[at].repeated |= shape_count(value->shape) < elements;
+    group->operands[at].repeated |= shape_largest_count(value->shape) < elements;
     operands[slot] = at;
   }
   group->operands[index].map = map;
@@ -253,6 +254,11 @@ static Value *build_input(Builder *b, const Operand *operand) {
   Layout layout = layout_row_major(value->shape);
   if (shape_count(value->shape) == 1) return build_reshape(b, value, SCALAR_SHAPE);
   bool is_strided = follow_path(operand->path, &layout);
+  // A broadcast to sizes that vary would keep the constant at their largest.
+  if (is_strided && value_is_known(value) && layout_varies(&layout)) {
+    const View view = view_resolve(view_make(value, layout_unbroadcast(&layout)));
+    return view_build(b, &view);
+  }
   for (const Path *path = operand->path; path; path = path->outer)
     value = view_node_replay(b, path->view,
                              build_broadcast(b, value, node_input(path->view, 0)->shape));

@@ -52,8 +52,8 @@ static Node *end_of_operator(const Value *input, bool *out_is_unary) {
   for (int count = 0; count < MOST_PRIMITIVES && node_descriptor(last)->elementwise; count++) {
     for (int slot = 0; slot < last->inputs.count; slot++) {
       const Value *operand = node_input(last, slot);
-      *out_is_unary &=
-          operand == input || operand->constant || nodes_share_origin(operand->producer, first);
+      *out_is_unary &= operand == input || value_is_known(operand) ||
+                       nodes_share_origin(operand->producer, first);
     }
     const Use *use = node_output(last, 0)->first_use;
     if (!use || !nodes_share_origin(use->node, first)) return last;

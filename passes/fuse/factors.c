@@ -179,7 +179,7 @@ static bool try_suspect(Match *match, const Goal *goal, Operand suspect, const M
   for (int i = 0; value != goal->value && i < maker->inputs.count; i++) {
     Operand input = maker->inputs.items[i];
     difference = (Difference){DIFFERS_BY_INSERTION, node, suspect.user, input.value, goal->pattern};
-    if (!input.value->constant &&
+    if (!value_is_known(input.value) &&
         try_misreading(match, goal, (Misreading){value, {{input}, 1}}, difference, maker->is_heavy))
       return true;
   }

@@ -75,7 +75,8 @@ static bool runs_backwards(const Layer *layer) {
   const UnrolledCell *first = layer->cells.items[0], *second = layer->cells.items[1];
   if (!first->inputs.count) return false;
   const View *early = &first->inputs.items[0].input, *late = &second->inputs.items[0].input;
-  return early->base == late->base && late->layout.offset < early->layout.offset;
+  return early->base == late->base &&
+         extent_largest(late->layout.offset) < extent_largest(early->layout.offset);
 }
 
 // Weights

@@ -212,6 +212,7 @@ static bool leaf_fits(const Pattern *pattern, const Value *value) {
   switch (pattern->kind) {
   case PATTERN_CONSTANT: return value->constant != NULL;
   case PATTERN_ANY_NUMBER: return value_is_number(value, &number);
+  case PATTERN_ANY_SCALAR: return value_is_number(value, &number) || value_follows_sizes(value);
   case PATTERN_NUMBER:
     return value_is_number(value, &number) && number_is_close(value->type, number, pattern->number);
   default: return true;
@@ -239,7 +240,7 @@ static bool solve_capture(Match *match, const Goal *goal, const Goal *inner) {
   }
   if (!match->near)
     return goal_reject(match, goal, value_name(bound),
-                       goal->value->constant ? NULL : value_name(goal->value));
+                       value_is_known(goal->value) ? NULL : value_name(goal->value));
   Difference difference = {DIFFERS_IN_OPERAND, goal->user, .value = goal->value,
                            .pattern = goal->pattern, .wanted = bound};
   return near_excuse(match, difference, goal->next);
@@ -348,7 +349,7 @@ Value *match_get(const Match *match, int capture) {
 }
 
 double match_number(const Match *match, int capture) {
-  return tensor_get_float(match_get(match, capture)->constant, 0);
+  return number_of(match_get(match, capture));
 }
 
 Values match_all(const Match *match, int capture) {

@@ -13,6 +13,7 @@ passes_sources += files(
   'factors.c',
   'fuse.c',
   'gate.c',
+  'known.c',
   'layer.c',
   'match.c',
   'miss.c',

@@ -199,7 +199,7 @@ bool near_insertion(Match *match, const Goal *goal) {
       past.value = maker->inputs.items[i].value;
       past.user = goal->value->producer;
       past.depth++;
-      if (past.value->constant) continue;
+      if (value_is_known(past.value)) continue;
       Difference difference = {DIFFERS_BY_INSERTION, past.user, goal->user, past.value,
                                goal->pattern};
       if (!near_admit(match, difference, maker->is_heavy)) return false;

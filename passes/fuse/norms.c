@@ -21,19 +21,34 @@ static int first_reduced_axis(const Match *match) {
   return axis;
 }
 
-static int64_t reduced_count(const Match *match) {
-  return shape_count(match_get(match, X)->shape) / shape_count(match_get(match, SUM)->shape);
+static Extent reduced_count(const Match *match) {
+  return extent_div(shape_count(match_get(match, X)->shape),
+                    shape_count(match_get(match, SUM)->shape));
+}
+
+// What the sum is divided by, if that is not the number of its terms in every run.
+static const char *wrong_divisor(const Match *match, const Node *quotient) {
+  Context *cx = match->graph->cx;
+  const bool multiplies = node_scalar_op(quotient) == OP_MUL;
+  const Value *first = node_input(quotient, 0);
+  const Value *scalar = node_input(quotient, !value_is_known(first) && !value_follows_sizes(first));
+  const Extent count = reduced_count(match);
+  Extent size;
+  if (value_is_size(scalar, multiplies, &size))
+    return extent_same(size, count) ? NULL : extent_text(cx, size);
+  if (!value_is_known(scalar)) return describe_value(cx, scalar);
+  const double divisor = multiplies ? 1 / number_of(scalar) : number_of(scalar);
+  const bool is_count =
+      !extent_varies(count) && number_is_close(scalar->type, divisor, (double)extent_number(count));
+  return is_count ? NULL : pool_format(cx, "%g", divisor);
 }
 
 static const char *check_mean(const Match *match, const Value *mean) {
-  const Node *node = mean->producer;
-  double number = tensor_get_float(node_input(node, !node_input(node, 0)->constant)->constant, 0);
-  double divisor = node_scalar_op(node) == OP_DIV ? number : 1 / number;
-  if (!number_is_close(mean->type, divisor, (double)reduced_count(match)))
-    return pool_format(match->graph->cx, "a sum divided by %g", divisor);
+  const char *divisor = wrong_divisor(match, mean->producer);
+  if (divisor) return pool_format(match->graph->cx, "a sum divided by %s", divisor);
   if (match_get(match, X)->type != match->root->type) return "one of another type";
   Shape shape = match_get(match, X)->shape;
-  int64_t trailing = shape_count(shape_range(shape, first_reduced_axis(match), shape.rank));
+  Extent trailing = shape_count(shape_range(shape, first_reduced_axis(match), shape.rank));
   return shape.rank > 0 && trailing == reduced_count(match) ? NULL : "a mean over other axes";
 }
 
@@ -43,7 +58,7 @@ static const char *check_widening(const Match *match, const Value *cast) {
 }
 
 #define SUM_OF(x) WHERE(check_reduction, "a sum along the same axes", EACH(SUM, REDUCE(ADD, x)))
-#define MEAN_STEP(op, sum) CALLED("a division by the count", MAP(op, USE(sum), ANY_NUMBER))
+#define MEAN_STEP(op, sum) CALLED("a division by the count", MAP(op, USE(sum), ANY_SCALAR))
 // Defines the pattern `name`. A half-precision mean is summed in float32 and converted back.
 #define DEFINE_MEAN(name, x)                                                                       \
   static const Pattern name##_term =                                                               \
@@ -79,10 +94,10 @@ static const Pattern deviation = AS(DEVIATION, LANDMARK(USE(centered)));
 static const Pattern squared_deviation = PRODUCT(1, USE(deviation), USE(deviation));
 DEFINE_MEAN(mean_squared_deviation, squared_deviation);
 static const Pattern sum_again =
-    OPTIONAL(MAP(MUL, THROUGH_VIEWS(USE(mean_squared_deviation)), ANY_NUMBER));
+    OPTIONAL(MAP(MUL, THROUGH_VIEWS(USE(mean_squared_deviation)), ANY_SCALAR));
 static const Pattern unbiased_variance =
     VARIANT("the mean of the squared deviations", "it rescaled, as an unbiased variance is",
-            MAP(DIV, USE(sum_again), ANY_NUMBER));
+            MAP(DIV, USE(sum_again), ANY_SCALAR));
 static const Pattern squared_mean = PRODUCT(1, USE(mean), USE(mean));
 static const Pattern spread =
     EITHER(USE(mean_squared_deviation), THROUGH_VIEWS(USE(unbiased_variance)),
@@ -118,7 +133,7 @@ static const Pattern power =
     CALLED("Add of an epsilon", MAP(ADD, USE(mean_square), AS(EPSILON, ANY_NUMBER)));
 static const Pattern inverse_rms = INVERSE_ROOT(power);
 static const Pattern length = ROOT_OF(mean_square_sum), root_mean_square = ROOT_OF(mean_square);
-static const Pattern scaled_length = OPTIONAL(MAP(MUL, USE(length), ANY_NUMBER));
+static const Pattern scaled_length = OPTIONAL(MAP(MUL, USE(length), ANY_SCALAR));
 static const Pattern magnitude = OPTIONAL(MAP(ABS, CAPTURE(X)));
 DEFINE_MEAN(mean_magnitude, magnitude);
 static const Pattern rms = EITHER(MAP(SQRT, USE(power)), PLUS_EPSILON(root_mean_square),
@@ -137,7 +152,7 @@ static const Pattern centered_rms_norm =
     ONLY_IF(check_rms_norm, "an RMS norm", LANDMARK(NODE(NORMALIZE, USE(deviation))));
 
 // Takes in the next operation if it fits `pattern` with one number for each normalised position.
-static Value *absorb(Builder *b, Match *match, const Pattern *pattern, int64_t positions) {
+static Value *absorb(Builder *b, Match *match, const Pattern *pattern, Extent positions) {
   Match next = match_new(match->graph, match->rule);
   if (!match_user(&next, pattern, value_only_user(match->root), match->root)) return NULL;
   Value *operand = match_get(&next, SCALE);

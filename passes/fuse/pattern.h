@@ -7,7 +7,7 @@
 // name to any part that nests more than five deep: clang-tidy's time is exponential in the depth.
 #pragma once
 
-#include "ir/graph.h"
+#include "passes/fuse/known.h"
 
 typedef struct Match Match;
 // Returns NULL to accept `value`, or else what it found there.
@@ -21,6 +21,7 @@ typedef enum {
   PATTERN_CONSTANT,
   PATTERN_NUMBER,
   PATTERN_ANY_NUMBER,
+  PATTERN_ANY_SCALAR,
   PATTERN_MAP,
   PATTERN_NODE,
   PATTERN_PASSAGE,
@@ -60,6 +61,7 @@ typedef struct Pattern {
 #define CONSTANT {PATTERN_CONSTANT}
 #define NUMBER(x) {PATTERN_NUMBER, .number = (x)} // to the precision of its type
 #define ANY_NUMBER {PATTERN_ANY_NUMBER}
+#define ANY_SCALAR {PATTERN_ANY_SCALAR} // a number, or one that follows from the sizes
 #define CAPTURE(name) AS(name, ANY)
 
 // One scalar operation, or any of that arity for NONE. Operands that commute match in either order.

@@ -9,7 +9,7 @@
 enum { X = FIRST_DRAFT_CAPTURE, SCALE, SHIFT, ACTIVATED, AFFINE };
 
 static const char *check_constant(const Match *match, const Value *value) {
-  return value->constant ? NULL : describe_value(match->graph->cx, value);
+  return value_is_known(value) ? NULL : describe_value(match->graph->cx, value);
 }
 
 #define CONSTANT_AS(capture) ONLY_IF(check_constant, "a constant", CAPTURE(capture))

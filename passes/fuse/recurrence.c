@@ -66,7 +66,8 @@ static bool depends_on_layer(Scan *scan, const Value *value) {
     if (*stamp == -scan->stamp) return true;
     if (*stamp == scan->stamp || is_settled(scan, node)) continue;
     *stamp = scan->stamp;
-    Values reads = node->regions[0] ? node_reads(cx, node) : node->inputs;
+    const bool reads_more = node->regions[0] || region_sees_measures(node->parent);
+    Values reads = reads_more ? node_reads(cx, node) : node->inputs;
     for (int i = 0; i < reads.count; i++)
       if (reads.items[i] && reads.items[i]->producer)
         PUSH(cx, &scan->stack, reads.items[i]->producer);

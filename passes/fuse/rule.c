@@ -63,7 +63,7 @@ Nodes nodes_behind(Context *cx, const Value *value, const Value *wall, bool past
     for (int slot = 0; slot < node->inputs.count && slot < MOST_NODES; slot++) {
       const Value *input = node_input(node, slot);
       if (input && input != wall && input->producer && input->producer->parent == node->parent &&
-          shape_count(input->shape) <= MOST_GROWTH * shape_count(value->shape) &&
+          shape_largest_count(input->shape) <= MOST_GROWTH * shape_largest_count(value->shape) &&
           nodes.count < MOST_NODES && !nodes_have(nodes, input->producer))
         PUSH(cx, &nodes, input->producer);
     }

@@ -16,7 +16,7 @@ View sum_resolve(Sum *sum, View view) {
   return resolved;
 }
 
-static View matrix_view(Value *base, Shape shape, int64_t row_stride, int64_t offset) {
+static View matrix_view(Value *base, Shape shape, Extent row_stride, Extent offset) {
   return view_make(base, (Layout){shape, {row_stride, 1}, offset});
 }
 
@@ -24,7 +24,7 @@ static View matrix_view(Value *base, Shape shape, int64_t row_stride, int64_t of
 static void sum_add_product(Sum *sum, View input, View weights, int depth) {
   input = view_resolve(input);
   Node *concat = input.base->producer;
-  int64_t batch = input.layout.shape.dims[0], width = input.layout.shape.dims[1];
+  Extent batch = input.layout.shape.dims[0], width = input.layout.shape.dims[1];
   Shape shape = input.base->shape;
   if (!concat || concat->primitive != PRIM_CONCAT || concat->as.along.axis != shape.rank - 1 ||
       shape.dims[shape.rank - 1] != width || !view_is_whole(&input) || depth == MAX_SUM_DEPTH ||
@@ -35,13 +35,13 @@ static void sum_add_product(Sum *sum, View input, View weights, int depth) {
   PUSH(sum->cx, sum->nodes, concat);
   for (int i = 0; i < concat->inputs.count; i++) {
     Value *part = node_input(concat, i);
-    int64_t rows = part->shape.dims[shape.rank - 1];
+    Extent rows = part->shape.dims[shape.rank - 1];
     View block = weights;
     block.layout.shape.dims[0] = rows;
-    if (rows)
+    if (rows != 0)
       sum_add_product(sum, view_of(part, SHAPE(batch, rows)), view_make(block.base, block.layout),
                       depth + 1);
-    weights.layout.offset += rows * weights.layout.strides[0];
+    weights.layout.offset = extent_mul_add(rows, weights.layout.strides[0], weights.layout.offset);
   }
 }
 
@@ -50,19 +50,24 @@ static void sum_add_product(Sum *sum, View input, View weights, int depth) {
 static bool sum_add_matmul(Sum *sum, const View *view) {
   const Node *node = view->base->producer;
   Value *left = node_input(node, MATMUL_A), *right = node_input(node, MATMUL_B);
-  int64_t depth = right->shape.dims[right->shape.rank - 2];
-  int64_t columns = right->shape.dims[right->shape.rank - 1];
+  const Extent depth = right->shape.dims[right->shape.rank - 2];
+  const Extent columns = right->shape.dims[right->shape.rank - 1];
   const Layout *layout = &view->layout;
-  int64_t batch = layout->shape.dims[0], hidden = layout->shape.dims[1];
+  const Extent batch = layout->shape.dims[0], hidden = layout->shape.dims[1];
+  const Extent row = extent_div(layout->offset, columns),
+               column = extent_mod(layout->offset, columns);
+  Extent row_step;
   if (node_input(node, MATMUL_BIAS) || node_input(node, MATMUL_RESIDUAL) ||
       node->as.matmul.activation.op != OP_NONE || depth == 0 ||
-      shape_count(right->shape) != depth * columns || layout->strides[1] != (hidden > 1) ||
-      layout->strides[0] % columns || layout->offset % columns + hidden > columns)
+      shape_count(right->shape) != extent_mul(depth, columns) ||
+      layout->strides[1] != (hidden > 1) ||
+      !extent_divides(columns, layout->strides[0], &row_step) ||
+      !extent_at_most(extent_add(column, hidden), columns))
     return false;
-  sum_add_product(sum,
-                  matrix_view(left, SHAPE(batch, depth), layout->strides[0] / columns * depth,
-                              layout->offset / columns * depth),
-                  matrix_view(right, SHAPE(depth, hidden), columns, layout->offset % columns), 0);
+  sum_add_product(
+      sum,
+      matrix_view(left, SHAPE(batch, depth), extent_mul(row_step, depth), extent_mul(row, depth)),
+      matrix_view(right, SHAPE(depth, hidden), columns, column), 0);
   return true;
 }
 

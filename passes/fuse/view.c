@@ -3,11 +3,11 @@
 // A view's layout gives row-major positions in its base. Everything rests on walk_indices, which
 // turns those positions into a start and one move an axis among the indices of some shape:
 //
-//   view_resolve     moves the walk to the view node's input, for as long as strides can describe
-//   it view_build       makes the walk a slice and a transpose, or failing that a gather
+//   view_resolve     moves the walk to the view node's input, while strides can describe it
+//   view_build       makes the walk a slice and a transpose, or failing that a gather
+//
+// Where sizes vary, a walk is guessed from the largest sizes and then proved to hold in every run.
 #include "passes/fuse/view.h"
-
-#include <stdlib.h>
 
 enum { MAX_VIEW_CHAIN = 32 };
 
@@ -26,34 +26,59 @@ bool view_is_whole(const View *view) {
 
 // Following views back
 
-static Shape index_at(int64_t position, Shape shape) {
+// `position` as some whole rows of `row` elements, and the rest.
+static Extent rows_before(Extent position, Extent row) {
+  const int64_t most = extent_largest(position), longest = extent_largest(row);
+  const int64_t rest = most % longest;
+  Extent rows;
+  if (extent_divides(row, position, &rows) ||
+      extent_divides(row, extent_sub(position, rest), &rows))
+    return rows;
+  if (extent_divides(row, extent_add(position, longest - rest), &rows)) return extent_sub(rows, 1);
+  return most / longest;
+}
+
+// An index at that row-major position, though it may lie outside the shape.
+static Shape index_at(Extent position, Shape shape) {
   Shape index = {.rank = shape.rank};
   for (int axis = shape.rank - 1; axis >= 0; axis--) {
-    index.dims[axis] = position % shape.dims[axis];
-    position /= shape.dims[axis];
+    const Extent rows = axis ? rows_before(position, shape.dims[axis]) : 0;
+    index.dims[axis] = extent_sub(position, extent_mul(rows, shape.dims[axis]));
+    position = rows;
   }
   return index;
 }
 
 // Reads `positions` as a walk through the indices of `shape`, from `start`, by moves[axis] along
-// each of its axes. False when an index would carry over into the next.
+// each of its axes. False when an index might carry over into the next.
 static bool walk_indices(const Layout *positions, Shape shape, Shape *out_start, Shape *out_moves) {
-  if (shape_count(shape) == 0) return false;
+  if (shape_largest_count(shape) == 0) return false;
   Shape start = index_at(positions->offset, shape), lowest = start, highest = start;
   for (int axis = 0; axis < positions->shape.rank; axis++) {
-    int64_t steps = positions->shape.dims[axis] - 1;
+    const Extent steps = extent_sub(positions->shape.dims[axis], 1);
     Shape *move = &out_moves[axis];
-    *move = steps ? index_at(positions->offset + positions->strides[axis], shape) : start;
+    *move = steps != 0 ? index_at(extent_add(positions->offset, positions->strides[axis]), shape)
+                       : start;
     for (int i = 0; i < shape.rank; i++) {
-      move->dims[i] -= start.dims[i];
-      if (move->dims[i] && steps > shape.dims[i] / llabs(move->dims[i])) return false;
-      (move->dims[i] < 0 ? &lowest : &highest)->dims[i] += move->dims[i] * steps;
+      const Extent by = move->dims[i] = extent_sub(move->dims[i], start.dims[i]);
+      const bool rises = extent_at_most(0, by);
+      if (!rises && !extent_at_most(by, 0)) return false;
+      Extent *end = &(rises ? &highest : &lowest)->dims[i];
+      *end = extent_mul_add(by, steps, *end);
     }
   }
   for (int i = 0; i < shape.rank; i++)
-    if (lowest.dims[i] < 0 || highest.dims[i] >= shape.dims[i]) return false;
+    if (!extent_at_most(0, lowest.dims[i]) || !extent_below(highest.dims[i], shape.dims[i]))
+      return false;
   *out_start = start;
   return true;
+}
+
+static Extent distance_of(const Shape *move, const Layout *layout) {
+  Extent distance = 0;
+  for (int axis = 0; axis < move->rank; axis++)
+    distance = extent_mul_add(move->dims[axis], layout->strides[axis], distance);
+  return distance;
 }
 
 // Where the elements at the row-major `positions` of a tensor lie, if the tensor lies at `places`.
@@ -62,10 +87,10 @@ static bool layout_compose(const Layout *positions, const Layout *places, Layout
   layouts_coalesce(&joined, 1); // so that a walk may run across axes that one stride covers
   Shape start, moves[MAX_RANK];
   if (!walk_indices(positions, joined.shape, &start, moves)) return false;
-  *out = (Layout){.shape = positions->shape, .offset = layout_locate(&joined, &start)};
+  *out = (Layout){.shape = positions->shape,
+                  .offset = extent_add(joined.offset, distance_of(&start, &joined))};
   for (int axis = 0; axis < positions->shape.rank; axis++)
-    for (int i = 0; i < joined.shape.rank; i++)
-      out->strides[axis] += moves[axis].dims[i] * joined.strides[i];
+    out->strides[axis] = distance_of(&moves[axis], &joined);
   return true;
 }
 
@@ -90,18 +115,21 @@ View view_resolve(View view) {
 
 // Comparing
 
-static bool view_tensor(const View *view, Tensor *out) {
+bool view_at_largest(const View *view, Tensor *out) {
   const Tensor *constant = view->base->constant;
   if (!constant) return false;
   *out = *constant;
-  return layout_compose(&view->layout, &constant->layout, &out->layout);
+  if (!layout_compose(&view->layout, &constant->layout, &out->layout)) return false;
+  out->layout.shape = shape_largest(out->layout.shape);
+  return !layout_varies(&out->layout);
 }
 
 bool view_equal(const View *a, const View *b) {
   if (!a->base || !b->base) return a->base == b->base;
   if (a->base == b->base && layout_equal(&a->layout, &b->layout)) return true;
   Tensor x, y;
-  return view_tensor(a, &x) && view_tensor(b, &y) && tensor_equal(&x, &y);
+  return shape_equal(a->layout.shape, b->layout.shape) && view_at_largest(a, &x) &&
+         view_at_largest(b, &y) && tensor_equal(&x, &y);
 }
 
 bool view_is_zero(const View *view) {
@@ -112,10 +140,10 @@ bool view_is_zero(const View *view) {
 bool views_line_up(const View *views, int count, View *out) {
   Layout first = views[0].layout;
   if (first.shape.rank == MAX_RANK) return false;
-  int64_t distance = count > 1 ? views[1].layout.offset - first.offset : 0;
+  Extent distance = count > 1 ? extent_sub(views[1].layout.offset, first.offset) : 0;
   for (int i = 1; i < count; i++) {
     Layout wanted = first;
-    wanted.offset += i * distance;
+    wanted.offset = extent_mul_add(i, distance, first.offset);
     if (views[i].base != views[0].base || !layout_equal(&views[i].layout, &wanted)) return false;
   }
   Layout layout = {.shape = {first.shape.rank + 1, {count}}, {distance}, first.offset};
@@ -139,7 +167,7 @@ static Value *build_as_slice(Builder *b, Value *base, Shape shape, const Layout 
   for (int axis = 0; axis < layout->shape.rank; axis++)
     for (int i = 0, moved = 0; i < shape.rank; i++) {
       if (!moves[axis].dims[i]) continue;
-      if (moved++ || axes_have(taken, i)) return NULL;
+      if (moved++ || axes_have(taken, i) || extent_varies(moves[axis].dims[i])) return NULL;
       taken |= axis_bit(i);
       steps.dims[i] = moves[axis].dims[i];
       extents.dims[i] = layout->shape.dims[axis];
@@ -154,26 +182,32 @@ static Value *build_as_slice(Builder *b, Value *base, Shape shape, const Layout 
 }
 
 // The shape of `count` elements that has an axis for each stride of `layout`.
-static bool shape_from_strides(const Layout *layout, int64_t count, Shape *out) {
+static bool shape_from_strides(const Layout *layout, Extent count, Shape *out) {
   *out = (Shape){0};
   while (count > 1) {
-    int64_t stride = 1;
-    for (int axis = 0; axis < layout->shape.rank; axis++)
-      if (llabs(layout->strides[axis]) < count)
-        stride = max_i64(stride, llabs(layout->strides[axis]));
-    if (count % stride || out->rank == MAX_RANK) return false;
-    out->dims[out->rank++] = count / stride;
+    Extent stride = 1;
+    for (int axis = 0; axis < layout->shape.rank; axis++) {
+      const Extent own = layout->strides[axis];
+      if (extent_magnitude(own) < extent_largest(count) &&
+          extent_magnitude(own) > extent_largest(stride))
+        stride = stride_is_negative(own) ? extent_negate(own) : own;
+    }
+    if (out->rank == MAX_RANK || !extent_divides(stride, count, &out->dims[out->rank++]))
+      return false;
     count = stride;
   }
   return true;
 }
 
 static Value *build_as_gather(Builder *b, Value *base, const Layout *layout) {
-  Tensor *positions = tensor_new(b->graph->cx, TYPE_I64, layout->shape);
-  int64_t *next = positions->data;
-  FOR_EACH_INDEX (index, layout->shape) *next++ = layout_locate(layout, &index);
-  Value *flat = build_reshape(b, base, SHAPE(shape_count(base->shape)));
-  return build_gather(b, flat, 0, VALUES(build_constant(b, positions)));
+  Value *positions = build_extent(b, TYPE_I64, layout->offset);
+  for (int axis = 0; axis < layout->shape.rank; axis++) {
+    Value *steps = build_iota(b, layout->shape.rank, axis, layout->shape.dims[axis]);
+    Value *stride = build_extent(b, TYPE_I64, layout->strides[axis]);
+    positions = build_binary(b, OP_ADD, positions, build_binary(b, OP_MUL, steps, stride));
+  }
+  return build_gather(b, build_reshape(b, base, SHAPE(shape_count(base->shape))), 0,
+                      VALUES(positions));
 }
 
 Value *view_build(Builder *b, const View *view) {

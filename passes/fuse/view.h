@@ -22,6 +22,8 @@ bool view_is_whole(const View *view); // all of its base, in order
 // Whether two resolved views hold the same elements. Constants are compared by content.
 bool view_equal(const View *a, const View *b);
 bool view_is_zero(const View *view);
+// A resolved view's elements at the largest sizes, if in every run it is a prefix of those.
+bool view_at_largest(const View *view, Tensor *out);
 
 Value *view_build(Builder *b, const View *view);
 // Views of one shape at equal distances in one base, as one view with a new first axis.

@@ -6,7 +6,10 @@
 const char *describe_value(Context *cx, const Value *value) {
   double number;
   if (value_is_number(value, &number)) return pool_format(cx, "%g", number);
-  if (value->constant) return "a constant";
+  if (value_is_known(value)) return "a constant";
+  Extent size;
+  if (value_is_size(value, false, &size)) return extent_text(cx, size);
+  if (value_follows_sizes(value)) return "a number that varies with the sizes";
   const Node *node = value->producer;
   if (!node) return "an input";
   if (node->rule && node->origins.count > 1 && !primitive_is_view(node->primitive))
@@ -37,7 +40,8 @@ const char *describe_pattern(Context *cx, const Pattern *pattern) {
   case PATTERN_ANY: return "anything";
   case PATTERN_CONSTANT: return "a constant";
   case PATTERN_NUMBER: return pool_format(cx, "%g", pattern->number);
-  case PATTERN_ANY_NUMBER: return "a number";
+  case PATTERN_ANY_NUMBER:
+  case PATTERN_ANY_SCALAR: return "a number";
   case PATTERN_PASSAGE: return "a function";
   case PATTERN_PRODUCT: return "a product";
   case PATTERN_NODE:
@@ -118,7 +122,7 @@ static Reason reason_for(const Match *near_miss, const Difference *difference) {
   if (difference->kind == DIFFERS_IN_OPERAND) {
     Reason reason =
         reason_expected(cx, difference->node, value_name(difference->wanted),
-                        value->constant ? describe_value(cx, value) : value_name(value));
+                        value_is_known(value) ? describe_value(cx, value) : value_name(value));
     reason.key = "another operand";
     return reason;
   }
@@ -131,9 +135,10 @@ static Reason reason_for(const Match *near_miss, const Difference *difference) {
   const char *found = difference->found;
   if ((pattern->kind == PATTERN_PASSAGE || pattern->kind == PATTERN_VARIANT) && pattern->guard)
     found = pattern->guard(near_miss, value);
-  if (!found && difference->kind == DIFFERS_IN_DETAIL && !value->constant)
+  if (!found && difference->kind == DIFFERS_IN_DETAIL && !value_is_known(value) &&
+      !value_follows_sizes(value))
     found = value_name(value);
-  if (!found && value->constant && !value_is_number(value, NULL))
+  if (!found && value_is_known(value) && !value_is_number(value, NULL))
     found = pool_format(cx, "a constant of %s", shape_text(cx, value->shape));
   if (!found) found = describe_value(cx, value);
   if (!strcmp(found, expected)) found = "one in another form";

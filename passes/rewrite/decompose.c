@@ -33,9 +33,9 @@ static bool suits_matmuls(const Node *node) {
   if (node->primitive != PRIM_CONV || node->as.conv.transposed || node->as.conv.groups > 1 ||
       !conv_is_plain(node))
     return false;
-  const Shape weights = node_input(node, CONV_WEIGHTS)->shape;
-  return weights.dims[0] >= FEWEST_FILTERS &&
-         shape_count_of(weights, axes_between(2, weights.rank)) <= MOST_TAPS;
+  const Shape weights = shape_largest(node_input(node, CONV_WEIGHTS)->shape);
+  return shape_number(&weights, 0) >= FEWEST_FILTERS &&
+         shape_largest_count(shape_range(weights, 2, weights.rank)) <= MOST_TAPS;
 }
 
 // A convolution as one matmul a tap, each over a shifted view of the padded image. Unlike a tuned
@@ -61,7 +61,8 @@ static Value *by_matmuls(Builder *b, const Node *node) {
       SHAPE(2, 1, 0));
   int64_t position = 0;
   FOR_EACH_INDEX (tap, taps) {
-    for (int i = 0; i < window->rank; i++) starts.dims[2 + i] = tap.dims[i] * window->dilation[i];
+    for (int i = 0; i < window->rank; i++)
+      starts.dims[2 + i] = shape_number(&tap, i) * window->dilation[i];
     Value *pixels = build_move_axis(b, build_slice(b, x, starts, steps, extents), 1, last);
     Value *product = build_matmul(b, pixels, build_pick(b, weights, 0, position++));
     sum = sum ? build_binary(b, OP_ADD, product, sum) : product;

@@ -64,6 +64,8 @@ static Value *narrow_at_run_time(Builder *b, Value *value) {
 // The readers of a computed value share a copy. An input is always at hand to be narrowed again.
 static Value *narrow(Lowering *l, Builder *b, Value *value) {
   if (value->type != TYPE_F32) return value;
+  Value *whole = value_at_largest(value);
+  if (whole && whole != value) return build_prefix_like(b, narrow(l, b, whole), value);
   Value **copy = &l->narrowed[value->id];
   if (value->constant && !*copy) *copy = narrow_constant(b, value);
   if (!value->constant && (!*copy || !value->producer || value_region(*copy) != b->region))

@@ -115,7 +115,8 @@ static void demand_of_move(const PrecisionNeeds *needs, const Node *node) {
   const unsigned demands = is_float(output) ? demands_on(needs, output) : READ_WIDE | EXACT;
   for (int slot = 0; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);
-    const bool is_part = input && shape_count(output->shape) < shape_count(input->shape);
+    const bool is_part =
+        input && shape_largest_count(output->shape) < shape_largest_count(input->shape);
     demand(needs, input, is_part ? demands & ~(unsigned)DELIVERED : demands);
   }
 }
@@ -148,7 +149,8 @@ static void demand_of_layer(const PrecisionNeeds *needs, const Node *node) {
   const bool is_table = is_table_lookup(node);
   const bool is_usable = demands_on(needs, output) & (READ_WIDE | DELIVERED);
   const bool is_measured = is_measured_pair(needs, output);
-  if (is_table && output->type != TYPE_F32 && !node_input(node, 0)->unrounded) return; // too late
+  if (is_table && output->type != TYPE_F32 && !judged_as(node_input(node, 0))->unrounded)
+    return; // too late
   if (!layer_overflows(needs->sizes, node) && !underflows(needs, output) && !is_measured &&
       !(is_usable && is_self_product(node)) &&
       !(exact && (is_shallow_product(node) || is_table || residual_of(node))))
@@ -199,12 +201,12 @@ const PrecisionNeeds *precision_needs(Graph *graph) {
 bool value_needs_float32(const PrecisionNeeds *needs, const Value *value) {
   const Estimate estimate = estimate_of(needs->sizes, value);
   const unsigned demands = demands_on(needs, value);
-  if (value->constant)
+  if (judged_as(value)->constant)
     return (demands & EXACT) || estimate.size >= LARGEST_HALF ||
            (estimate.size < LEAST_NORMAL_HALF && estimate.size > -SIZE_LIMIT);
   const bool is_wide = value->type == TYPE_F32;
   const bool at_risk = estimate.size >= LARGEST_HALF || (estimate.traits & DELICATE) ||
-                       (is_wide && shape_count(value->shape) <= FEW);
+                       (is_wide && shape_largest_count(value->shape) <= FEW);
   return (at_risk && (demands & READ_WIDE)) || is_measured_pair(needs, value) ||
          underflows(needs, value) || (demands & EXACT) || (is_wide && (demands & DELIVERED));
 }

@@ -6,7 +6,7 @@ enum { SHALLOW = 4 }; // terms: enough for homogeneous coordinates
 
 bool is_table_lookup(const Node *node) {
   const Descriptor *d = node_descriptor(node);
-  return d->first_index_slot == 1 && node_input(node, 0)->constant;
+  return d->first_index_slot == 1 && value_at_largest(node_input(node, 0));
 }
 
 Role precision_role(const Node *node) {
@@ -21,7 +21,7 @@ Role precision_role(const Node *node) {
 bool is_shallow_product(const Node *node) {
   if (node->primitive != PRIM_MATMUL) return false;
   const Shape a = node_input(node, MATMUL_A)->shape;
-  return a.dims[a.rank - 1] <= SHALLOW;
+  return extent_largest(a.dims[a.rank - 1]) <= SHALLOW;
 }
 
 static const Value *behind_views(const Value *value) {

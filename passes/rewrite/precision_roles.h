@@ -19,4 +19,15 @@ bool is_shallow_product(const Node *node);
 bool is_self_product(const Node *node); // of a matrix and a view of it
 bool is_table_lookup(const Node *node);
 
+// A prefix of a constant is judged as that constant is.
+static inline const Value *judged_as(const Value *value) {
+  const Value *whole = value_at_largest(value);
+  return whole ? whole : value;
+}
+
+// The same part of `whole` that `prefix` is of its own constant.
+static inline Value *build_prefix_like(Builder *b, Value *whole, const Value *prefix) {
+  return build_node(b, PRIM_SLICE, &prefix->producer->as, VALUES(whole)).items[0];
+}
+
 static inline bool is_float(const Value *value) { return value && dtype_is_float(value->type); }

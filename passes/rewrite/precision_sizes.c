@@ -55,8 +55,24 @@ static Estimate of_constant(Context *cx, const Value *constant) {
   return (Estimate){size >= LARGEST_HALF || size < LEAST_NORMAL_HALF ? size : 0, ALL_TRAITS};
 }
 
+static bool is_size(const Value *value) {
+  return value->producer && value->producer->primitive == PRIM_SIZES &&
+         shape_count(value->shape) == 1;
+}
+
+static bool is_cast_size(const Value *value) {
+  return node_scalar_op(value->producer) == OP_CAST && is_size(node_input(value->producer, 0));
+}
+
+// It counts as the number that it is at the largest, as the terms of a sum do.
+static Estimate of_size(Context *cx, const Value *size) {
+  return of_number((double)extent_magnitude(value_extents(cx, size)[0]));
+}
+
 Estimate estimate_of(const Sizes *sizes, const Value *value) {
   if (!is_float(value)) return of_number(0);
+  if (is_cast_size(value)) return of_size(sizes->cx, node_input(value->producer, 0));
+  value = judged_as(value);
   Entry *entry = &sizes->values[value->id];
   if (!entry->is_estimated)
     entry->estimate = value->constant ? of_constant(sizes->cx, value) : ordinary;
@@ -73,8 +89,9 @@ static Estimate either(Estimate a, Estimate b) {
   return (Estimate){fmax(a.size, b.size), a.traits & b.traits};
 }
 
-static Estimate sum_of(Estimate term, int64_t count) {
-  return (Estimate){term.size + log2((double)max_i64(count, 1)), term.traits | DELICATE};
+static Estimate sum_of(Estimate term, Extent count) {
+  return (Estimate){term.size + log2((double)max_i64(extent_largest(count), 1)),
+                    term.traits | DELICATE};
 }
 
 static Estimate scaled(Estimate x, double by_size) {
@@ -138,9 +155,11 @@ static bool is_square(const Node *node, const Term *term) {
                     node_input(node, a->operands[0]) == node_input(node, b->operands[0]));
 }
 
-static Estimate of_integer(DType type) {
-  if (dtype_size(type) > 1) return (Estimate){SQUARED, DELICATE};
-  return (Estimate){type == TYPE_BOOL ? 0 : 8};
+static Estimate of_integer(Context *cx, const Node *node, const Term *term) {
+  if (term->op == OP_INPUT && is_size(node_input(node, term->operands[0])))
+    return of_size(cx, node_input(node, term->operands[0]));
+  if (dtype_size(term->type) > 1) return (Estimate){SQUARED, DELICATE};
+  return (Estimate){term->type == TYPE_BOOL ? 0 : 8};
 }
 
 const Estimate *estimate_terms(const Sizes *sizes, const Node *node) {
@@ -150,7 +169,7 @@ const Estimate *estimate_terms(const Sizes *sizes, const Node *node) {
     const Term *term = &expression->items[t];
     Estimate of[3] = {of_number(0), of_number(0), of_number(0)};
     for (int k = 0; k < term_arity(term); k++) of[k] = estimates[term->operands[k]];
-    const DType from = term_arity(term) ? expression->items[term->operands[0]].type : term->type;
+    const Term *first = term_arity(term) ? &expression->items[term->operands[0]] : term;
     if (!dtype_is_float(term->type))
       estimates[t] = of_number(0);
     else if (term->op == OP_INPUT)
@@ -158,7 +177,7 @@ const Estimate *estimate_terms(const Sizes *sizes, const Node *node) {
     else if (term->op == OP_CONSTANT)
       estimates[t] = of_number(term->constant.f);
     else if (term->op == OP_CAST || term->op == OP_BITCAST)
-      estimates[t] = dtype_is_float(from) ? of[0] : of_integer(from);
+      estimates[t] = dtype_is_float(first->type) ? of[0] : of_integer(sizes->cx, node, first);
     else if (term->op == OP_MUL && is_square(node, term))
       estimates[t] = (Estimate){2 * of[0].size, DELICATE | PAIRED};
     else
@@ -167,7 +186,7 @@ const Estimate *estimate_terms(const Sizes *sizes, const Node *node) {
   return estimates;
 }
 
-static Estimate combined(ScalarOp combine, Estimate term, int64_t count) {
+static Estimate combined(ScalarOp combine, Estimate term, Extent count) {
   if (combine == OP_MUL) return (Estimate){EXPONENTIAL, DELICATE};
   return combine == OP_ADD ? sum_of(term, count) : term;
 }
@@ -211,7 +230,7 @@ static Activation activation_of(const Node *layer) {
 static bool pairs_activations(const Sizes *sizes, const Node *node) {
   if (node->primitive != PRIM_MATMUL) return false;
   const Value *a = node_input(node, MATMUL_A), *b = node_input(node, MATMUL_B);
-  return !a->constant && !b->constant &&
+  return !judged_as(a)->constant && !judged_as(b)->constant &&
          fmin(estimate_of(sizes, a).size, estimate_of(sizes, b).size) >= ORDINARY;
 }
 
@@ -224,11 +243,12 @@ static Estimate estimate_layer(const Sizes *sizes, const Node *node) {
     if (!is_float(input) || is_mask(node, slot)) continue;
     const double size = estimate_of(sizes, input).size;
     largest = fmax(largest, size);
+    input = judged_as(input);
     if (!input->constant) continue;
     const bool vanishes = slot < 2 && size < LEAST_NORMAL_HALF && size > -SIZE_LIMIT; // no bias
     weights_fit &=
         (input->type != TYPE_F32 && !input->unrounded) || (size < LARGEST_HALF && !vanishes);
-    weights += shape_count(input->shape);
+    weights += tensor_count(input->constant);
   }
   const bool wide = !weights_fit || (largest >= SQUARED && weights <= LIGHT);
   sizes->overflows[node->id] = wide;

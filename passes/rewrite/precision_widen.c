@@ -47,6 +47,9 @@ static bool gets_twin(const Widening *w, const Node *node) {
 
 static Value *wide_operand(const Widening *w, Builder *b, Value *input) {
   if (!is_half(input)) return input;
+  Value *whole = value_at_largest(input);
+  if (whole && whole != input && whole->unrounded)
+    return build_prefix_like(b, wide_operand(w, b, whole), input);
   if (!input->unrounded)
     return stays_wide(w, input) ? w->twins[input->id] : build_cast(b, input, TYPE_F32);
   Value **twin = &w->twins[input->id];
@@ -78,11 +81,23 @@ static void replace_by_twins(const Widening *w, Node *node) {
   }
 }
 
+static Value *sum_of_products(Builder *b, Value *left, Value *right) {
+  Value *terms = build_binary(b, OP_MUL, build_unsqueeze(b, left, left->shape.rank),
+                              build_unsqueeze(b, right, right->shape.rank - 2));
+  const Axes depth = axis_from_end(terms->shape.rank, 2);
+  return build_squeeze(b, build_reduce(b, OP_ADD, terms, depth), depth);
+}
+
 // TF32 has the digits of a half, and the libraries may round any product's operands to it.
 static void spell_out_product(Graph *graph, Node *node) {
   Builder b = builder_for(graph, node);
   Value *left = node_input(node, MATMUL_A), *right = node_input(node, MATMUL_B), *sum = NULL;
-  for (int64_t k = 0; k < left->shape.dims[left->shape.rank - 1]; k++) {
+  const Extent depth = left->shape.dims[left->shape.rank - 1];
+  if (extent_varies(depth)) {
+    value_replace(node_output(node, 0), sum_of_products(&b, left, right));
+    return;
+  }
+  for (int64_t k = 0; k < extent_number(depth); k++) {
     Value *term = build_binary(&b, OP_MUL, build_narrow(&b, left, left->shape.rank - 1, k, 1),
                                build_narrow(&b, right, right->shape.rank - 2, k, 1));
     sum = sum ? build_binary(&b, OP_ADD, sum, term) : term;

@@ -28,7 +28,7 @@ static Node *find_projection(Context *cx, const Node *attention, Value *value) {
     if (is_projection(node)) return node;
     if (!node_descriptor(node)->view && !node_descriptor(node)->elementwise) continue;
     for (int slot = 0; slot < node->inputs.count; slot++)
-      if (!node_input(node, slot)->constant) PUSH(cx, &frontier, node_input(node, slot));
+      if (!value_at_largest(node_input(node, slot))) PUSH(cx, &frontier, node_input(node, slot));
   }
   return NULL;
 }
@@ -47,7 +47,7 @@ static Nodes find_siblings(Context *cx, const Node *attention) {
 }
 
 static int64_t columns_of(const Node *projection) {
-  return node_input(projection, MATMUL_B)->shape.dims[1];
+  return tensor_dim(node_input(projection, MATMUL_B)->constant, 1);
 }
 
 static Value *join_biases(Builder *b, Nodes siblings) {

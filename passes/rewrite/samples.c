@@ -33,8 +33,10 @@ static Axes reshape_axes(Axes axes, Shape from, Shape to) {
   Axes reshaped = 0;
   for (int i = 0; i < from.rank; i++)
     for (int o = 0; o < to.rank && axes_have(axes, i); o++) {
-      const bool is_outside = after.strides[o] % (before.strides[i] * from.dims[i]) == 0;
-      const bool is_inside = before.strides[i] % (after.strides[o] * to.dims[o]) == 0;
+      const bool is_outside =
+          extent_divides(extent_mul(before.strides[i], from.dims[i]), after.strides[o], NULL);
+      const bool is_inside =
+          extent_divides(extent_mul(after.strides[o], to.dims[o]), before.strides[i], NULL);
       if (!is_outside && !is_inside) reshaped |= axis_bit(o);
     }
   return reshaped;
@@ -51,7 +53,7 @@ static Trace follow_axes(const Node *node, int slot, Trace trace) {
     followed |= axis_bit(from);
     moved.axes |= axis_bit(axis);
     moved.is_cut |=
-        node->primitive == PRIM_SLICE && output->shape.dims[axis] < input->shape.dims[from];
+        node->primitive == PRIM_SLICE && output->shape.dims[axis] != input->shape.dims[from];
   }
   return followed == trace.axes ? moved : lost(output);
 }

@@ -36,13 +36,19 @@ static Value *slice_of_one_part(Builder *b, const Node *node) {
   if (!concat) return NULL;
   const int axis = concat->as.along.axis;
   SliceAttributes slice = node->as.slice;
-  int64_t *first = &slice.starts.dims[axis];
+  Extent *first = &slice.starts.dims[axis];
   int slot = 0;
-  for (; *first >= node_input(concat, slot)->shape.dims[axis]; slot++)
-    *first -= node_input(concat, slot)->shape.dims[axis];
+  for (; slot + 1 < concat->inputs.count &&
+         extent_at_most(node_input(concat, slot)->shape.dims[axis], *first);
+       slot++)
+    *first = extent_sub(*first, node_input(concat, slot)->shape.dims[axis]);
   Value *part = node_input(concat, slot);
-  const int64_t last = *first + (slice.extents.dims[axis] - 1) * slice.steps.dims[axis];
-  if (last < 0 || last >= part->shape.dims[axis]) return NULL;
+  const Extent step = slice.steps.dims[axis];
+  const Extent last = extent_mul_add(extent_sub(slice.extents.dims[axis], 1), step, *first);
+  const bool falls = stride_is_negative(step);
+  if (!extent_at_most(0, falls ? last : *first) ||
+      !extent_below(falls ? *first : last, part->shape.dims[axis]))
+    return NULL;
   return build_slice(b, part, slice.starts, slice.steps, slice.extents);
 }
 
@@ -68,11 +74,11 @@ static Value *fold_padding(Builder *b, const Node *node) {
   if (!pad || as.conv.transposed || node_input(node, CONV_SCALE) || as.conv.input_activation.op ||
       !value_is_number(node_input(pad, 1), &fill) || fill != 0)
     return NULL;
-  const int64_t *before = pad->as.pad.before.dims, *after = pad->as.pad.after.dims;
+  const Extent *before = pad->as.pad.before.dims, *after = pad->as.pad.after.dims;
   if (before[0] || before[1] || after[0] || after[1]) return NULL;
   for (int i = 0; i < as.conv.window.rank; i++) {
-    as.conv.window.pad_begin[i] += before[2 + i];
-    as.conv.window.pad_end[i] += after[2 + i];
+    as.conv.window.pad_begin[i] = extent_add(as.conv.window.pad_begin[i], before[2 + i]);
+    as.conv.window.pad_end[i] = extent_add(as.conv.window.pad_end[i], after[2 + i]);
   }
   absorb(b, pad);
   Values inputs = {pool_copy(b->graph->cx, node->inputs.items, CONV_INPUTS, sizeof(Value *)),
@@ -126,7 +132,8 @@ static bool worth_sharing(const Node *node) {
   if (primitive_is_view(node->primitive)) return true;
   int64_t input_bytes = 0;
   for (int slot = 0; slot < node->inputs.count; slot++)
-    if (!node_input(node, slot)->constant) input_bytes += value_bytes(node_input(node, slot));
+    if (!value_at_largest(node_input(node, slot)))
+      input_bytes += value_bytes(node_input(node, slot));
   return value_bytes(node_output(node, 0)) <= max_i64(input_bytes, 4096);
 }
 
