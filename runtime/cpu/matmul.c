@@ -28,7 +28,7 @@ static void multiply_share(const void *argument, AcShare share) {
                      .input = {at.of[A] + row * m->a.row, m->a.row},
                      .output = {at.of[C] + row * m->c.row, m->c.row},
                      .residual = {at.of[RESIDUAL] + row * m->residual.row, m->residual.row},
-                     .taps = m->depth ? AC_ONE_TAP : (AcTaps){0}};
+                     .taps = m->depth ? AC_ONE_TAP : (AcTaps){.count = {0}}};
     ac_block_add(&block, &strip);
     line += strip.pixels;
   }

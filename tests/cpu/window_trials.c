@@ -244,7 +244,7 @@ static double pooled(const Problem *p, const int64_t *output) {
   }
   if (p->pool == AC_POOL_MAX) return largest;
   return sum / (p->pool == AC_POOL_SUM       ? 1
-                : p->pool == AC_POOL_AVERAGE ? count
+                : p->pool == AC_POOL_AVERAGE ? fmax(count, 1)
                                              : (double)p->tap_count);
 }
 
