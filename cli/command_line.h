@@ -25,7 +25,7 @@ typedef struct {
 
   int verbosity;
   Words why;
-  bool json, tradeoff;
+  bool json, tradeoff, growth;
   const char *csv, *dot, *html;
   double tolerance; // of `verify`; 0 chooses one by type
   PackCommand pack;

@@ -8,6 +8,7 @@
 #include "report/page/page.h"
 #include "report/picture.h"
 #include "report/plan_json.h"
+#include "report/sizes.h"
 #include "report/summary.h"
 #include "report/tradeoffs.h"
 #include "report/why/why.h"
@@ -87,6 +88,24 @@ static void explain(const Report *report, Graph *imported, const CommandLine *li
   }
 }
 
+// The refusal's last line stays the last, since scripts read the limit that works from it.
+static _Noreturn void refuse_with_what_fits(const Graph *graph, const CommandLine *line) {
+  Context *cx = graph->cx;
+  const char *refusal = pool_format(cx, "%s", cx->message), *last = strrchr(refusal, '\n');
+  Text fits = text_new(cx);
+  if (line->command == COMMAND_PLAN) {
+    Growths growths;
+    context_require(cx, driver_survey_sizes(graph, &line->options, false, &growths));
+    sizes_print_fits(growths, &fits);
+  } else {
+    text_print(&fits, "`arenac plan` with the same options finds the largest sizes that fit.\n");
+  }
+  last = last ? last + 1 : refusal;
+  cx->file = cx->place = NULL;
+  fail_with(cx, STATUS_LIMIT_MISSED, "%.*s%s%s", (int)(last - refusal), refusal, text_string(&fits),
+            last);
+}
+
 static Plan *plan_and_explain(Context *cx, const CommandLine *line, bool compares, Report *report) {
   const Options *options = &line->options;
   options_protect_model(cx, options, line->html);
@@ -102,7 +121,12 @@ static Plan *plan_and_explain(Context *cx, const CommandLine *line, bool compare
   if (compares)
     context_require(cx, driver_compare(graph, options, line->html != NULL, &report->alternatives));
   Plan *plan;
-  context_require(cx, driver_plan(graph, options, &plan));
+  const Graph unplanned = *graph;
+  const Status status = driver_plan(graph, options, &plan);
+  if (status == STATUS_LIMIT_MISSED && graph->symbols) refuse_with_what_fits(&unplanned, line);
+  context_require(cx, status);
+  if (compares || line->growth)
+    context_require(cx, driver_survey_sizes(&unplanned, options, true, &report->growths));
   report->plan = plan;
   explain(report, imported, line);
   return plan;
@@ -140,7 +164,7 @@ int command_plan(Context *cx, const CommandLine *line) {
     page_print(&report, &page);
     output_write(cx, line->html, text_string(&page));
   }
-  if (line->json) plan_json_print(report.plan, &text);
+  if (line->json) plan_json_print(&report, &text);
   if (prints_summary) summary_print(&report, &text);
   fputs(text_string(&text), stdout);
   return STATUS_OK;

@@ -284,6 +284,8 @@ const Option option_table[] = {
    "print the plan, with every buffer, as JSON"},
   {"--tradeoff", NULL, NULL, PLAN, set_flag, AT(tradeoff),
    "list the plans that --max-arena and --budget choose among"},
+  {"--growth", NULL, NULL, PLAN, set_flag, AT(growth),
+   "add to the JSON how memory grows with each range, and what fits a limit"},
   {"--html", NULL, "FILE", PLAN, set_text, AT(html),
    "write a page with a map of the arena, for a browser"},
   {"--csv", NULL, "FILE", PLAN, set_text, AT(csv),

@@ -7,6 +7,7 @@
 #include "driver/artefact.h"
 #include "driver/budget.h"
 #include "driver/build.h"
+#include "driver/growth.h"
 #include "driver/planning.h"
 #include "driver/record.h"
 
@@ -22,7 +23,7 @@ struct Call {
   Words arguments;
   FILE *verdicts;
   double tolerance;
-  bool lists_tradeoffs;
+  bool lists_tradeoffs, lists_points;
 };
 
 static void start(Context *cx, void *argument) {
@@ -76,6 +77,17 @@ static void list_tradeoffs(Context *cx, const Call *call) {
 
 Status driver_list_tradeoffs(Graph *graph, const Options *options, Alternatives *out) {
   return enter(graph->cx, (Call){list_tradeoffs, options, out, graph});
+}
+
+static void survey_sizes(Context *cx, const Call *call) {
+  (void)cx;
+  *(Growths *)call->out = growth_survey(call->graph, call->options, call->lists_points);
+}
+
+Status driver_survey_sizes(const Graph *graph, const Options *options, bool lists_points,
+                           Growths *out) {
+  return enter(graph->cx,
+               (Call){survey_sizes, options, out, (Graph *)graph, .lists_points = lists_points});
 }
 
 static void check_output(Context *cx, const Call *call) {

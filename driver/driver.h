@@ -13,6 +13,7 @@
 #include "driver/options.h"
 #include "driver/tuner.h"
 #include "driver/verify.h"
+#include "passes/search/growth.h"
 
 Status driver_import(Context *cx, const Options *options, Graph **out_graph);
 // Rewrites `graph`, so a second plan needs a graph_clone. The plan's own graph may be another.
@@ -23,6 +24,10 @@ Status driver_plan(Graph *graph, const Options *options, Plan **out_plan);
 Status driver_compare(Graph *graph, const Options *options, bool lists_tradeoffs,
                       Alternatives *out);
 Status driver_list_tradeoffs(Graph *graph, const Options *options, Alternatives *out);
+// Plans the model again with other ranges for the graph's sizes: smaller ones if it `lists_points`,
+// and under a limit until it finds the largest that fit.
+Status driver_survey_sizes(const Graph *graph, const Options *options, bool lists_points,
+                           Growths *out);
 
 // `output` is the executable, or the folder of a library or of source; NULL names it for the model.
 // The first tells before any work whether the second would refuse to replace something there.

@@ -5,6 +5,7 @@ driver_sources = files(
   'build.c',
   'cache.c',
   'driver.c',
+  'growth.c',
   'measure.c',
   'options.c',
   'planning.c',

@@ -2,13 +2,23 @@
 
 #include "driver/budget.h"
 #include "driver/tuning_file.h"
+#include "ir/varying.h"
 #include "passes/rewrite/rewrite.h"
 #include "passes/search/strategy.h"
+
+// Room is reserved for the largest sizes, so it is worth knowing that no run can have them.
+static void note_unreachable_sizes(const Graph *graph) {
+  const Requirement *unmet = requirement_unmet_on_entry(graph, sizes_at_largest(graph));
+  if (unmet)
+    note(graph->cx, "a run at the largest sizes will be refused, since it needs %s: %s",
+         requirement_text(graph->cx, unmet), unmet->message);
+}
 
 Graph *import_model(Context *cx, const Options *options) {
   Graph *graph = import_file(cx, options->model, &options->import);
   carry_states(graph, options->states);
   if (options->narrows_io) narrow_io(graph);
+  note_unreachable_sizes(graph);
   return graph;
 }
 

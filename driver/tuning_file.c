@@ -38,8 +38,11 @@ static const char *shapes_of(Context *cx, Values values) {
   for (int i = 0; i < values.count; i++) {
     const Shape shape = values.items[i]->shape;
     text_print(&text, shape.rank ? " " : " scalar");
-    for (int axis = 0; axis < shape.rank; axis++)
-      text_print(&text, "%s%" PRId64, axis ? "x" : "", shape.dims[axis]);
+    for (int axis = 0; axis < shape.rank; axis++) {
+      const Extent extent = shape.dims[axis];
+      text_print(&text, "%s%" PRId64, axis ? "x" : "", extent_least(extent));
+      if (extent_varies(extent)) text_print(&text, "..%" PRId64, extent_largest(extent));
+    }
   }
   return text_string(&text);
 }

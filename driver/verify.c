@@ -18,6 +18,7 @@
 #include "frontend/import.h"
 #include "ir/build.h"
 #include "ir/evaluate.h"
+#include "ir/varying.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -30,6 +31,8 @@ typedef struct {
   bool is_made, differs;
   Difference difference;
   int64_t trips[MAX_LOOPS];
+  Shape shape;       // as the run had it
+  int64_t first_row; // of a band
 } Finding;
 
 // A tensor of the run: a step's output, a view of one, or an output of the model.
@@ -59,6 +62,7 @@ typedef struct {
   double tolerance;
   VECTOR(Probe *) probes; // the steps' in their order, and then the outputs'
   Table subjects;         // by name
+  int64_t *sizes;         // as far as the reference has run; both graphs number their symbols alike
 } Comparison;
 
 // Probes
@@ -143,11 +147,12 @@ static const Tensor *load(Context *cx, const char *path, DType type) {
 }
 
 // `value`, given the elements of the step's output that it is a view of.
-static const Tensor *evaluate_views(Context *cx, const Value *value, const Tensor *output) {
+static const Tensor *evaluate_views(Context *cx, const Value *value, const Tensor *output,
+                                    RunSizes sizes) {
   const Node *view = value->producer;
   if (!view || !primitive_is_view(view->primitive)) return output;
-  const Tensor *input = evaluate_views(cx, node_input(view, 0), output);
-  return evaluate_node(cx, view, (Tensors){&input, 1}).items[0];
+  const Tensor *input = evaluate_views(cx, node_input(view, 0), output, sizes);
+  return evaluate_node(cx, node_in_run(cx, view, sizes), (Tensors){&input, 1}).items[0];
 }
 
 static double allowed_error(const Comparison *comparison, const Probe *probe) {
@@ -156,13 +161,15 @@ static double allowed_error(const Comparison *comparison, const Probe *probe) {
 
 static int loop_depth(const Probe *probe) { return probe->step ? probe->step->loop_depth : 0; }
 
-static void add_finding(const Comparison *comparison, Probe *probe, Difference difference,
+static void add_finding(const Comparison *comparison, Probe *probe, Finding found,
                         const int64_t *trips) {
+  const Difference difference = found.difference;
   Finding *finding = &probe->latest;
   if (finding->differs || (finding->is_made && difference.relative <= finding->difference.relative))
     return;
-  *finding =
-      (Finding){true, !(difference.relative <= allowed_error(comparison, probe)), difference};
+  *finding = found;
+  finding->is_made = true;
+  finding->differs = !(difference.relative <= allowed_error(comparison, probe));
   for (int i = 0; i < loop_depth(probe); i++) finding->trips[i] = trips[i];
 }
 
@@ -174,19 +181,29 @@ typedef struct {
   const Tensor *expected;
   double least_mean_square;
   const char *path;
+  int64_t first_row;
 } Visit;
+
+static RunSizes sizes_of(const Visit *visit) {
+  return (RunSizes){visit->comparison->sizes, loop_depth(visit->probe) ? visit->trips[0] : 0};
+}
 
 static void read_and_compare(Context *cx, void *argument) {
   const Visit *visit = argument;
   const Value *value = visit->probe->value;
-  const Tensor *found = evaluate_views(cx, value, load(cx, visit->path, value->type));
+  const Tensor *found =
+      evaluate_views(cx, value, load(cx, visit->path, value->type), sizes_of(visit));
+  const Difference difference = reference_compare(found, visit->expected, visit->least_mean_square);
   add_finding(visit->comparison, visit->probe,
-              reference_compare(found, visit->expected, visit->least_mean_square), visit->trips);
+              (Finding){.difference = difference,
+                        .shape = found->layout.shape,
+                        .first_row = visit->first_row},
+              visit->trips);
 }
 
 // A lower precision may have narrowed the run's tensor.
-static bool is_comparable(const Value *value, const Tensor *expected) {
-  return shape_equal(value->shape, expected->layout.shape) &&
+static bool is_comparable(const Value *value, const Tensor *expected, RunSizes sizes) {
+  return shape_equal(shape_at(value->shape, sizes), expected->layout.shape) &&
          (value->type == expected->type ||
           (dtype_is_float(value->type) && dtype_is_float(expected->type)));
 }
@@ -196,7 +213,7 @@ static bool is_comparable(const Value *value, const Tensor *expected) {
 static bool compare_visit(Visit visit) {
   Context *cx = visit.comparison->cx;
   const Probe *probe = visit.probe;
-  if (!is_comparable(probe->value, visit.expected)) return false;
+  if (!is_comparable(probe->value, visit.expected, sizes_of(&visit))) return false;
   Text stem = text_new(cx);
   text_print(&stem, "step_%d_%d", probe->step->index, probe->slot);
   for (int i = 0; i < loop_depth(probe); i++)
@@ -207,23 +224,22 @@ static bool compare_visit(Visit visit) {
   return true;
 }
 
-static int64_t first_row(const Band *band, int64_t trip) {
-  return band->start + trip * band->advance;
-}
-
 static void compare_bands(Visit visit) {
   const Band *band = visit.probe->band;
   const Tensor *whole = visit.expected;
-  const int64_t trips = loop_depth(visit.probe) ? visit.probe->loops[0]->node->as.loop.trips : 1;
-  if (band->axis >= whole->layout.shape.rank ||
-      first_row(band, trips - 1) + band->extent > whole->layout.shape.dims[band->axis])
-    return;
-  for (int64_t trip = 0; trip < trips; trip++) {
-    Tensor rows = *whole;
-    rows.layout.offset += first_row(band, trip) * rows.layout.strides[band->axis];
-    rows.layout.shape.dims[band->axis] = band->extent;
+  if (band->axis >= whole->layout.shape.rank) return;
+  const Extent trips = loop_depth(visit.probe) ? visit.probe->loops[0]->node->as.loop.trips : 1;
+  for (RunSizes now = {visit.comparison->sizes}; now.trip < extent_at(trips, now); now.trip++) {
+    const int64_t first = extent_at(band->start, now) + now.trip * band->advance,
+                  count = extent_at(band->extent, now);
+    if (count <= 0) continue;
+    if (first < 0 || first + count > tensor_dim(whole, band->axis)) return;
+    const Tensor rows = {whole->type,
+                         band_layout(&(Band){band->axis, first, 0, count}, &whole->layout, 0),
+                         whole->data};
     visit.expected = &rows;
-    visit.trips = &trip;
+    visit.trips = &now.trip;
+    visit.first_row = first;
     if (!compare_visit(visit)) return;
   }
 }
@@ -234,6 +250,8 @@ static void see_in_loop(void *state, const Value *value, const Tensor *expected,
                         const int64_t *trips, int depth) {
   const Comparison *comparison = state;
   context_stop_if_asked(comparison->cx);
+  const Symbol *measured = value->producer ? node_measures(value->producer) : NULL;
+  if (measured) comparison->sizes[measured->index] = tensor_get_int(expected, 0);
   Subject *subject = subject_of(comparison, value);
   if (!subject || subject->definitions != 1) return;
   subject->sum_of_mean_squares += reference_mean_square(expected);
@@ -260,7 +278,10 @@ static void compare_output(const Comparison *comparison, Probe *probe, int file_
         tensor_get_int(results.items[output->extent_result], 0);
   const Tensor *found = load(
       cx, pool_format(cx, "%s/output_%d.npy", comparison->folder, file_number), probe->value->type);
-  add_finding(comparison, probe, reference_compare(found, &expected, 0), NULL);
+  add_finding(
+      comparison, probe,
+      (Finding){.difference = reference_compare(found, &expected, 0), .shape = found->layout.shape},
+      NULL);
 }
 
 // A state starts as zeros, and has no file.
@@ -297,8 +318,10 @@ static void keep_kindest(Probe *probe) {
 }
 
 static void compare_with(Comparison *comparison, Graph *reference) {
-  const Tensors results = evaluate_graph(reference, load_inputs(comparison, reference),
-                                         &(Watcher){see, comparison, see_in_loop});
+  const Tensors inputs = load_inputs(comparison, reference);
+  comparison->sizes = sizes_from_inputs(reference, inputs.items);
+  const Tensors results =
+      evaluate_graph(reference, inputs, &(Watcher){see, comparison, see_in_loop});
   for (int i = 0, outputs = 0; i < comparison->probes.count; i++) {
     Probe *probe = comparison->probes.items[i];
     if (!probe->step) compare_output(comparison, probe, outputs++, reference, results);
@@ -372,9 +395,10 @@ static void report_step(const Step *step, Text *out) {
 static void report_visit(const Probe *probe, Text *out) {
   const int64_t *trips = probe->kindest.trips;
   if (probe->band) {
-    const int64_t first = first_row(probe->band, trips[0]);
+    const int64_t first = probe->kindest.first_row;
     text_print(out, "  in the band from %" PRId64 " to %" PRId64 " along axis %d\n", first,
-               first + probe->band->extent - 1, probe->band->axis);
+               first + shape_number(&probe->kindest.shape, probe->band->axis) - 1,
+               probe->band->axis);
     return;
   }
   for (int i = 0; i < loop_depth(probe); i++)
@@ -392,7 +416,7 @@ static void report_culprit(const Comparison *comparison, const Probe *probe, Tex
   else
     text_print(out, "  relative error %.3g, past %g; element %" PRId64 " of %s is %.7g, not %.7g\n",
                difference->relative, allowed_error(comparison, probe), difference->worst,
-               shape_text(out->cx, probe->value->shape), difference->found, difference->expected);
+               shape_text(out->cx, probe->kindest.shape), difference->found, difference->expected);
   if (probe->step) report_step(probe->step, out);
 }
 

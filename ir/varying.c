@@ -91,6 +91,13 @@ int64_t *sizes_from_inputs(const Graph *graph, const Tensor *const *inputs) {
   return sizes;
 }
 
+int64_t *sizes_at_largest(const Graph *graph) {
+  const SymbolList symbols = symbols_list(graph->symbols);
+  int64_t *sizes = NEW_ARRAY(graph->cx, int64_t, symbols.count);
+  for (int i = 0; i < symbols.count; i++) sizes[i] = symbols.items[i]->largest;
+  return sizes;
+}
+
 // Requirements
 
 SymbolList requirement_symbols(Context *cx, const Requirement *requirement) {
@@ -128,10 +135,23 @@ const char *requirement_text(Context *cx, const Requirement *requirement) {
                      requirement->equal ? "==" : "<=", extent_text(cx, requirement->right));
 }
 
-void requirement_test(Context *cx, const Requirement *requirement, RunSizes sizes) {
+static bool holds(const Requirement *requirement, RunSizes sizes) {
   const int64_t left = extent_at(requirement->left, sizes),
                 right = extent_at(requirement->right, sizes);
-  if (requirement->equal ? left == right : left <= right) return;
+  return requirement->equal ? left == right : left <= right;
+}
+
+const Requirement *requirement_unmet_on_entry(const Graph *graph, const int64_t *sizes) {
+  for (int i = 0; i < graph->body->requirements.count; i++) {
+    const Requirement *requirement = &graph->body->requirements.items[i];
+    if (!mentions_measured(requirement) && !holds(requirement, (RunSizes){sizes}))
+      return requirement;
+  }
+  return NULL;
+}
+
+void requirement_test(Context *cx, const Requirement *requirement, RunSizes sizes) {
+  if (holds(requirement, sizes)) return;
   const SymbolList symbols = requirement_symbols(cx, requirement);
   Text values = text_new(cx);
   for (int i = 0; i < symbols.count; i++)

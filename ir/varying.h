@@ -33,10 +33,14 @@ bool region_sees_measures(const Region *region);
 // The dimensions of the run that takes these tensors, by symbol. Fails on one outside its range.
 int64_t *sizes_from_inputs(const Graph *graph, const Tensor *const *inputs);
 
+int64_t *sizes_at_largest(const Graph *graph);
+
 // Those to test right after `measure`, or on entering the region if that is NULL.
 Requirements requirements_due(Context *cx, const Region *region, const Node *measure);
 const char *requirement_text(Context *cx, const Requirement *requirement); // "5 <= length"
 SymbolList requirement_symbols(Context *cx, const Requirement *requirement);
 // Fails with its message and its symbols' values, unless it holds.
 void requirement_test(Context *cx, const Requirement *requirement, RunSizes sizes);
+// The first that a run with these dimensions fails before it starts, or NULL.
+const Requirement *requirement_unmet_on_entry(const Graph *graph, const int64_t *sizes);
 void region_require(Context *cx, Region *region, Requirement requirement); // skips one that it has

@@ -40,7 +40,7 @@ const char *advice_for_less_memory(const Report *report) {
   const Value *batched = report->shapes_were_given ? batched_input(plan->graph) : NULL;
   if (batched)
     return pool_format(cx, "a leading dimension of less than %" PRId64 " for %s",
-                       batched->shape.dims[0], short_name(cx, value_name(batched)));
+                       extent_largest(batched->shape.dims[0]), short_name(cx, value_name(batched)));
   const Buffer *largest = first_of_kinds(peak, BUFFER_ACTIVATION, BUFFER_STATE);
   if (!largest) return "-v, which lists what fused and what nearly did";
   return pool_format(

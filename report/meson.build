@@ -8,6 +8,7 @@ report_sources = files(
   'modules.c',
   'picture.c',
   'plan_json.c',
+  'sizes.c',
   'summary.c',
   'tradeoffs.c',
   'wording.c',

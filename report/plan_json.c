@@ -4,6 +4,7 @@
 #include "report/json.h"
 #include "report/log.h"
 #include "report/modules.h"
+#include "report/sizes.h"
 #include "report/wording.h"
 
 static json_t *fusion_counts_json(const Graph *graph) {
@@ -79,7 +80,15 @@ static void print_steps(const Plan *plan, JsonLines *lines) {
 
 static json_t *shape_json(Context *cx, Shape shape) {
   json_t *list = json_array();
-  for (int axis = 0; axis < shape.rank; axis++) json_push(cx, list, json_integer(shape.dims[axis]));
+  for (int axis = 0; axis < shape.rank; axis++)
+    json_push(cx, list, json_integer(extent_largest(shape.dims[axis])));
+  return list;
+}
+
+static json_t *formulas_json(Context *cx, Shape shape) {
+  json_t *list = json_array();
+  for (int axis = 0; axis < shape.rank; axis++)
+    json_push(cx, list, json_string(extent_text(cx, shape.dims[axis])));
   return list;
 }
 
@@ -106,6 +115,8 @@ static json_t *buffer_json(Context *cx, const Buffer *buffer) {
   json_put(cx, row, "shape", value ? shape_json(cx, value->shape) : json_null());
   json_put(cx, row, "module", json_name(cx, buffer->module));
   json_put(cx, row, "tensors", tensor_names_json(cx, buffer));
+  if (value && shape_varies(value->shape))
+    json_put(cx, row, "extents", formulas_json(cx, value->shape));
   return row;
 }
 
@@ -119,8 +130,9 @@ static void print_buffers(const Plan *plan, Space space, const char *key, JsonLi
 }
 
 // Scripts read this as text too, so new lists go last, and new fields last in their rows.
-void plan_json_print(const Plan *plan, Text *out) {
+void plan_json_print(const Report *report, Text *out) {
   Context *cx = out->cx;
+  const Plan *plan = report->plan;
   const Target *target = plan->target;
   JsonLines lines =
       json_begin(json_pack("{si ss so si}", "format", JSON_FORMAT, "target", device_name(target),
@@ -145,5 +157,6 @@ void plan_json_print(const Plan *plan, Text *out) {
   print_buffers(plan, SPACE_IO, "io", &lines);
   print_modules(plan, &lines);
   print_near_misses(plan->graph, &lines);
+  sizes_print_json(report, &lines);
   json_end(&lines);
 }

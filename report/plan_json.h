@@ -2,6 +2,6 @@
 #pragma once
 
 #include "base/text.h"
-#include "ir/plan.h"
+#include "report/report.h"
 
-void plan_json_print(const Plan *plan, Text *out);
+void plan_json_print(const Report *report, Text *out);

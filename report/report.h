@@ -3,6 +3,7 @@
 #pragma once
 
 #include "passes/pipeline.h"
+#include "passes/search/growth.h"
 
 typedef struct {
   const char *model; // its file's name
@@ -11,4 +12,5 @@ typedef struct {
   bool is_library;           // or source, and so no program of its own
   bool shapes_were_given;    // by --dim or --shape, so that they are free to change
   Alternatives alternatives; // zero unless other plans were made
+  Growths growths;           // likewise
 } Report;

@@ -6,6 +6,7 @@
 #include "report/advice.h"
 #include "report/log.h"
 #include "report/modules.h"
+#include "report/sizes.h"
 #include "report/wording.h"
 
 #include <inttypes.h>
@@ -158,6 +159,7 @@ void summary_print(const Report *report, Text *out) {
     if (report->alternatives.knows_savings) print_savings(plan, &report->alternatives, out);
     print_peak(plan, peak, out);
   }
+  sizes_print(report, out);
   module_print_parts(modules_of_plan(plan).items[0], "\nBy module", out);
   print_fusions(plan->graph, out);
   print_tiling(plan->graph, out);

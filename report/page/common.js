@@ -44,7 +44,8 @@ function sizeText(bytes) {
 }
 
 // "float32[1,64,56,56]", or nothing for a buffer that holds no tensor.
-const tensorText = ({ type, shape }) => (type ? `${type}[${shape.join(",")}]` : "");
+const tensorText = ({ type, shape, extents }) =>
+  (type ? `${type}[${(extents ?? shape).join(",")}]` : "");
 
 const isWithin = (module, outer) => module === outer || Boolean(module?.startsWith(`${outer}.`));
 

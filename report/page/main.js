@@ -133,6 +133,7 @@ function start() {
   showPeak(report, map);
   showTradeoffs(report);
   showBudgets(report);
+  showGrowth(report);
   showWeights(report);
   showModules(report, map);
   showLayers(report, live, map);

@@ -16,8 +16,9 @@ function ticks(low, high, most, base, units) {
   }
 }
 
-function loopText({ tiled, trips, may_stop_early }) {
-  const count = !may_stop_early ? counted(trips, "trip") : "until its condition fails";
+function loopText({ tiled, trips, trips_vary, may_stop_early }) {
+  const most = `${trips_vary ? "up to " : ""}${counted(trips, "trip")}`;
+  const count = may_stop_early ? "until its condition fails" : most;
   return `${tiled ? "tiled loop" : "loop"}, ${count}`;
 }
 

@@ -57,8 +57,9 @@ static json_t *loops_json(Context *cx, const Plan *plan) {
     json_put(cx, row, "first", json_integer(start->index));
     json_put(cx, row, "last", json_integer(i));
     json_put(cx, row, "depth", json_integer(start->loop_depth));
-    json_put(cx, row, "trips", json_integer(loop->as.loop.trips));
+    json_put(cx, row, "trips", json_integer(extent_largest(loop->as.loop.trips)));
     json_put(cx, row, "may_stop_early", json_boolean(start->input_count));
+    json_put(cx, row, "trips_vary", json_boolean(extent_varies(loop->as.loop.trips)));
     json_put(cx, row, "tiled", json_boolean(loop->rule && !strcmp(loop->rule, "tile")));
     json_push(cx, list, row);
   }
@@ -135,7 +136,7 @@ static const char *page_data(Context *cx, const Report *report) {
   json_print_key(&lines, "choices");
   tradeoffs_print_json(&report->alternatives, &text);
   json_print_key(&lines, "plan");
-  plan_json_print(plan, &text);
+  plan_json_print(report, &text);
   json_end(&lines);
   return text_string(&text);
 }

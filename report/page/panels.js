@@ -167,6 +167,19 @@ function showBudgets({ plan, choices }) {
   });
 }
 
+function showGrowth({ plan }) {
+  byId("sizes-that-vary").hidden = !plan.sizes.length;
+  const total = ({ arena_bytes, io_bytes }) => arena_bytes + io_bytes;
+  const full = largest(plan.sizes.flatMap(({ growth = [] }) => growth.map(total)));
+  for (const { name, least, largest: most, growth, largest_that_fits: fits } of plan.sizes) {
+    const fit = fits === undefined ? "" : `; the limit allows ${fits ? `up to ${fits}` : "none"}`;
+    byId("growth").append(element("p", "clipped", `${name}: ${least}..${most}${fit}`));
+    for (const point of growth ?? [])
+      byId("growth").append(row(`up to ${point.largest}`,
+        ...bar([["activation", point.arena_bytes], ["other", point.io_bytes]], full)));
+  }
+}
+
 function showWeights({ plan }) {
   const weights = [...plan.weights].sort((a, b) => b.size - a.size);
   if (!weights.length) return byId("weights").append(nothing("The model has no weights."));

@@ -151,7 +151,8 @@ static Fate trace(const Plan *plan, const Value *tensor) {
     Stay *stay = t.stays[i];
     if (!stay) continue;
     settle(plan, stay);
-    const bool is_whole = shape_count(stay->value->shape) >= shape_count(tensor->shape);
+    const bool is_whole =
+        shape_largest_count(stay->value->shape) >= shape_largest_count(tensor->shape);
     PUSH(cx, is_whole ? &fate.wholes : &fate.bands, *stay);
   }
   return fate;

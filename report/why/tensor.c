@@ -55,7 +55,7 @@ static const char *role_of(const Graph *imported, const Subject *tensor) {
   const Value *value = tensor->value;
   if (is_output(imported, tensor)) return "an output";
   if (value->constant)
-    return tensor->origin || shape_count(value->shape) < 2 ? "a constant" : "a weight";
+    return tensor->origin || shape_count(value->shape) <= 1 ? "a constant" : "a weight";
   if (tensor->origin || !value->parameter_of) return "a tensor";
   return value->parameter_of->owner ? "a loop's parameter" : "an input";
 }

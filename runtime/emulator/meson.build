@@ -33,6 +33,8 @@ emulator = declare_dependency(
   include_directories: root_include,
   dependencies: [cuda_headers, libm, dependency('threads'), cc.find_library('dl', required: false)],
 )
-emulator_cpp_args = ['-std=c++17', '-fno-strict-aliasing', '-fsanitize=alignment',
+# GCC's null check of a thread-local address, such as shared memory's, reads flags that the linker's
+# rewriting of the access no longer sets. A null pointer faults anyway.
+emulator_cpp_args = ['-std=c++17', '-fno-strict-aliasing', '-fsanitize=alignment', '-fno-sanitize=null',
                      '-Wno-missing-field-initializers',
                      '-include' + meson.current_source_dir() / 'emulator.h']

@@ -1,0 +1,151 @@
+#include "report/sizes.h"
+
+#include "ir/varying.h"
+#include "report/wording.h"
+
+#include <inttypes.h>
+
+enum { SHOWN_SIZES = 8, SHOWN_REQUIREMENTS = 4 };
+
+// A symbol of a trial that the importer threw away has no measure.
+static SymbolList sizes_in_use(Graph *graph) {
+  const SymbolList all = symbols_list(graph->symbols);
+  SymbolList used = {0};
+  for (int i = 0; i < all.count; i++)
+    if (all.items[i]->kind == SYMBOL_DIMENSION) PUSH(graph->cx, &used, all.items[i]);
+  const Nodes nodes = all.count ? graph_nodes(graph) : (Nodes){0};
+  for (int i = 0; i < nodes.count; i++)
+    if (node_measures(nodes.items[i])) PUSH(graph->cx, &used, node_measures(nodes.items[i]));
+  return used;
+}
+
+static const Growth *growth_of(Growths growths, const Symbol *symbol) {
+  for (int i = 0; i < growths.count; i++)
+    if (growths.items[i].symbol == symbol) return &growths.items[i];
+  return NULL;
+}
+
+// Text
+
+static void print_points(const Growth *growth, Text *out) {
+  Context *cx = out->cx;
+  static const char *const labels[] = {"if it ends at", "arena", "inputs and outputs"};
+  for (int row = 0; row < COUNT_OF(labels); row++) {
+    text_print(out, "    %-18s", labels[row]);
+    for (int i = 0; i < growth->point_count; i++) {
+      const GrowthPoint *point = &growth->points[i];
+      text_print(out, " %11s",
+                 row == 0 ? pool_format(cx, "%" PRId64, point->largest)
+                          : size_text(cx, row == 1 ? point->arena_bytes : point->io_bytes));
+    }
+    text_print(out, "\n");
+  }
+}
+
+static const char *flag_text(Context *cx, const Symbol *symbol, int64_t largest) {
+  if (symbol->kind == SYMBOL_MEASURED)
+    return pool_format(cx, "--bound %s=%" PRId64, shell_word(cx, symbol->name), largest);
+  return pool_format(cx, "--dim %s=%" PRId64 "..%" PRId64, shell_word(cx, symbol->name),
+                     symbol->least, largest);
+}
+
+void sizes_print_fits(Growths growths, Text *out) {
+  static const char *const reasons[] = {[FIT_LIMIT] = "",
+                                        [FIT_MODEL] = ", and the model takes no more",
+                                        [FIT_SEARCH] = ", and no more was tried"};
+  Context *cx = out->cx;
+  for (int i = 0; i < growths.count && growths.items[i].fit != FIT_UNASKED; i++) {
+    const Growth *growth = &growths.items[i];
+    if (i == 0)
+      text_print(out, "The largest that fits%s:\n",
+                 growths.count > 1 ? ", for each size with the others as given" : "");
+    if (growth->fit == FIT_NONE)
+      text_print(out, "  no range of %s\n", short_name(cx, growth->symbol->name));
+    else
+      text_print(out, "  %s%s\n", flag_text(cx, growth->symbol, growth->largest_that_fits),
+                 reasons[growth->fit]);
+  }
+}
+
+static void print_requirements(Requirements requirements, Text *out) {
+  for (int i = 0; i < requirements.count && i < SHOWN_REQUIREMENTS; i++)
+    text_print(out, "  A run needs %s\n", requirement_text(out->cx, &requirements.items[i]));
+  if (requirements.count > SHOWN_REQUIREMENTS)
+    text_print(out, "  and %d more, which --json lists\n", requirements.count - SHOWN_REQUIREMENTS);
+}
+
+void sizes_print(const Report *report, Text *out) {
+  Context *cx = out->cx;
+  Graph *graph = report->plan->graph;
+  const SymbolList symbols = sizes_in_use(graph);
+  if (!symbols.count) return;
+  const bool is_limited = report->growths.count && report->growths.items[0].fit != FIT_UNASKED;
+  text_print(out, "\nSizes that vary; the plan is for the largest%s\n",
+             is_limited ? ", and these tables for no limit" : "");
+  int unshown = 0;
+  for (int i = 0; i < symbols.count; i++) {
+    const Symbol *symbol = symbols.items[i];
+    const Growth *growth = growth_of(report->growths, symbol);
+    if (i >= SHOWN_SIZES && !growth) {
+      unshown++;
+      continue;
+    }
+    text_print(out, "  %s: %" PRId64 "..%" PRId64 "%s\n", short_name(cx, symbol->name),
+               symbol->least, symbol->largest,
+               symbol->kind == SYMBOL_MEASURED ? ", from the data" : "");
+    if (growth && growth->point_count > 1) print_points(growth, out);
+  }
+  if (unshown) text_print(out, "  and %d more from the data\n", unshown);
+  print_requirements(graph->body->requirements, out);
+  sizes_print_fits(report->growths, out);
+}
+
+// JSON
+
+static void add_growth(Context *cx, const Growth *growth, json_t *row) {
+  static const char *const causes[] = {
+      [FIT_NONE] = "limit", [FIT_LIMIT] = "limit", [FIT_MODEL] = "model", [FIT_SEARCH] = "search"};
+  json_t *points = json_array();
+  for (int i = 0; i < growth->point_count; i++) {
+    json_t *point = json_object();
+    json_put(cx, point, "largest", json_integer(growth->points[i].largest));
+    json_put(cx, point, "arena_bytes", json_integer(growth->points[i].arena_bytes));
+    json_put(cx, point, "io_bytes", json_integer(growth->points[i].io_bytes));
+    json_push(cx, points, point);
+  }
+  json_put(cx, row, "growth", points);
+  if (growth->fit == FIT_UNASKED) return;
+  json_put(cx, row, "largest_that_fits",
+           growth->fit == FIT_NONE ? json_null() : json_integer(growth->largest_that_fits));
+  json_put(cx, row, "stopped_by", json_string(causes[growth->fit]));
+}
+
+void sizes_print_json(const Report *report, JsonLines *lines) {
+  Graph *graph = report->plan->graph;
+  Context *cx = graph->cx;
+  const SymbolList symbols = sizes_in_use(graph);
+  json_begin_list(lines, "sizes");
+  for (int i = 0; i < symbols.count; i++) {
+    const Symbol *symbol = symbols.items[i];
+    json_t *row = json_object();
+    json_put(cx, row, "name", json_name(cx, symbol->name));
+    json_put(cx, row, "label", json_string(symbol->label));
+    json_put(cx, row, "from_data", json_boolean(symbol->kind == SYMBOL_MEASURED));
+    json_put(cx, row, "least", json_integer(symbol->least));
+    json_put(cx, row, "largest", json_integer(symbol->largest));
+    const Growth *growth = growth_of(report->growths, symbol);
+    if (growth) add_growth(cx, growth, row);
+    json_print_row(lines, row);
+  }
+  json_end_list(lines);
+
+  json_begin_list(lines, "requirements");
+  for (int i = 0; i < graph->body->requirements.count; i++) {
+    const Requirement *requirement = &graph->body->requirements.items[i];
+    json_t *row = json_object();
+    json_put(cx, row, "condition", json_string(requirement_text(cx, requirement)));
+    json_put(cx, row, "text", json_name(cx, requirement->message));
+    json_print_row(lines, row);
+  }
+  json_end_list(lines);
+}
