@@ -1,6 +1,6 @@
 // The CUDA kernel for attention.
 #include "codegen/cuda/kernels.h"
-#include "runtime/cuda/sharing.h"
+#include "codegen/cuda/workspace.h"
 
 // The scores are never stored, so their number may be any.
 static bool attention_accepts(const Target *target, const Node *node) {
@@ -19,13 +19,13 @@ static void attention_needs(Context *cx, const Target *target, const Node *node,
     out->inputs[slot] = cuda_unit_among_last(node_input(node, slot), 2);
   out->inputs[ATTENTION_Q].overwritable =
       cuda_is_read_once(node, ATTENTION_Q) &&
-      y->shape.dims[y->shape.rank - 1] <= AC_CUDA_ATTENTION_COLUMNS;
+      extent_largest(y->shape.dims[y->shape.rank - 1]) <= AC_CUDA_ATTENTION_COLUMNS;
   out->outputs[0] = cuda_unit_among_last(y, 1);
   const Shape keys = node_input(node, ATTENTION_K)->shape;
   const int row = y->shape.rank - 2;
-  out->least_workspace = out->preferred_workspace = ac_cuda_attention_workspace(
-      shape_count_of(y->shape, axes_between(0, row)), y->shape.dims[row], keys.dims[keys.rank - 2],
-      y->shape.dims[row + 1]);
+  out->least_workspace = out->preferred_workspace =
+      most_attention_workspace(shape_count_of(y->shape, axes_between(0, row)), y->shape.dims[row],
+                               keys.dims[keys.rank - 2], y->shape.dims[row + 1]);
 }
 
 static void attention_emit(Emitter *e, const Step *step) {
@@ -37,11 +37,10 @@ static void attention_emit(Emitter *e, const Step *step) {
     Shape scores = shape_with(result, result.rank - 1, keys.dims[keys.rank - 2]);
     mask.layout = layout_broadcast(&mask.layout, scores);
   }
-  AcCudaAttention attention;
+  CudaTensor q, k, v, mask_tensor, y;
   Operand operands[] = {inputs[ATTENTION_Q], inputs[ATTENTION_K], inputs[ATTENTION_V], mask,
                         step->outputs[0]};
-  AcCudaTensor *tensors[] = {&attention.q, &attention.k, &attention.v, &attention.mask,
-                             &attention.y};
+  CudaTensor *tensors[] = {&q, &k, &v, &mask_tensor, &y};
   static const char *const names[] = {"q", "k", "v", "mask", "y"};
   cuda_matrices(e->cx, operands, tensors, COUNT_OF(operands));
 

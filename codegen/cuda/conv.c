@@ -28,52 +28,57 @@ static Shape weight_order(const Node *node) {
   return image_order_ending_with(rank, is_depthwise(node) ? 0 : CHANNEL_AXIS);
 }
 
+static Extent pixel_count(const Value *image) {
+  return shape_count_of(image->shape, ~axis_bit(CHANNEL_AXIS));
+}
+
 // On a few pixels in all, as in squeeze-and-excite, our thin product is best. In strict float32
 // cuDNN keeps its quick engines back, since they use tensor cores, and cuBLASLt has quicker ones.
 static bool prefers_product(const Target *target, const Node *node) {
   const CudaDetails *details = cuda_details(target);
   const Value *y = node_output(node, 0);
-  bool is_thin = shape_count(y->shape) / y->shape.dims[CHANNEL_AXIS] <= AC_THIN_ROWS;
+  bool is_thin = extent_largest(pixel_count(y)) <= AC_THIN_ROWS;
   bool is_strict = y->type == TYPE_F32 && target->precision != PRECISION_TF32;
   return conv_is_pixelwise(node) &&
          (is_thin || (details->allows_cublas && (is_strict || !details->allows_cudnn)));
 }
 
-static AcCudaConv describe_conv(Context *cx, const Node *node, const Operand *inputs,
-                                const Operand *output) {
+static CudaConv describe_conv(Context *cx, const Node *node, const Operand *inputs,
+                              const Operand *output) {
   const ConvAttributes *conv = &node->as.conv;
   Operand weights = cuda_packed(&inputs[CONV_WEIGHTS], weight_order(node));
-  AcCudaProduct product = {.type = cuda_type(node),
-                           .a = image_tensor(cx, &inputs[CONV_X]),
-                           .b = image_tensor(cx, &weights),
-                           .bias = cuda_tensor(cx, &inputs[CONV_BIAS]),
-                           .residual = image_tensor(cx, &inputs[CONV_RESIDUAL]),
-                           .y = image_tensor(cx, output),
-                           .in_place = cuda_same_place(&inputs[CONV_RESIDUAL], output),
-                           .activation = kernel_activation(conv->activation)};
-  return (AcCudaConv){product, image_window(&conv->window), (int)conv->groups, conv->transposed};
+  CudaProduct product = {.type = cuda_type(node),
+                         .a = image_tensor(cx, &inputs[CONV_X]),
+                         .b = image_tensor(cx, &weights),
+                         .bias = cuda_tensor(cx, &inputs[CONV_BIAS]),
+                         .residual = image_tensor(cx, &inputs[CONV_RESIDUAL]),
+                         .y = image_tensor(cx, output),
+                         .in_place = cuda_same_place(&inputs[CONV_RESIDUAL], output),
+                         .activation = kernel_activation(conv->activation)};
+  return (CudaConv){product, image_window(&conv->window), (int)conv->groups, conv->transposed};
 }
 
 // Workspace
 
 // How many channels an image has for neighbours, where it is to be a part of a concatenation.
 static int64_t channels_around(const Value *value) {
-  int64_t channels = value->shape.dims[CHANNEL_AXIS];
+  int64_t channels = extent_largest(value->shape.dims[CHANNEL_AXIS]);
   FOR_EACH_USE (use, value) {
     if (use->node->primitive == PRIM_CONCAT)
-      channels = max_i64(channels, node_output(use->node, 0)->shape.dims[CHANNEL_AXIS]);
+      channels =
+          max_i64(channels, extent_largest(node_output(use->node, 0)->shape.dims[CHANNEL_AXIS]));
   }
   return channels;
 }
 
-// As it is likely to be once it is planned: aligned and channels-last.
+// As it is likely to be once it is planned: aligned and channels-last, at the largest sizes.
 static Operand foresee(const Value *value, Buffer *buffer, bool with_gaps) {
   if (!value) return (Operand){0};
-  Shape shape = value->shape;
+  Shape shape = shape_largest(value->shape);
   if (shape.rank <= CHANNEL_AXIS)
     return (Operand){value, buffer, layout_ordered(shape, permutation_identity(shape.rank))};
   Shape whole = with_gaps ? shape_with(shape, CHANNEL_AXIS, channels_around(value)) : shape;
-  if (shape_count(whole) > CUDA_MAX_ELEMENTS) whole = shape;
+  if (shape_largest_count(whole) > CUDA_MAX_ELEMENTS) whole = shape;
   Layout layout = layout_ordered(whole, image_order_ending_with(shape.rank, CHANNEL_AXIS));
   layout.shape = shape;
   return (Operand){value, buffer, layout};
@@ -88,7 +93,7 @@ static int64_t ask_cudnn(Context *cx, CudnnProbe *probe, const Node *node) {
     Operand inputs[CONV_INPUTS], output = foresee(node_output(node, 0), &output_buffer, with_gaps);
     for (int slot = 0; slot < CONV_INPUTS; slot++)
       inputs[slot] = foresee(node_input(node, slot), &input_buffer, with_gaps);
-    AcCudaConv conv = describe_conv(cx, node, inputs, &output);
+    CudaConv conv = describe_conv(cx, node, inputs, &output);
     most = max_i64(most, cudnn_probe_workspace(probe, &conv));
   }
   return most;
@@ -98,8 +103,7 @@ static void need_workspace(Context *cx, const Target *target, const Node *node, 
   const CudaDetails *details = cuda_details(target);
   const Value *x = node_input(node, CONV_X), *y = node_output(node, 0);
   if (prefers_product(target, node)) {
-    int64_t columns = y->shape.dims[CHANNEL_AXIS];
-    cuda_need_product_workspace(target, shape_count(y->shape) / columns, columns,
+    cuda_need_product_workspace(target, pixel_count(y), y->shape.dims[CHANNEL_AXIS],
                                 x->shape.dims[CHANNEL_AXIS], out);
   } else if (details->allows_cudnn) {
     // Most engines rearrange each operand once at most. Winograd's makes four times as much of it.
@@ -130,8 +134,8 @@ static void conv_pack(Context *cx, const Target *target, const Node *node, int s
 }
 
 static void conv_emit(Emitter *e, const Step *step) {
-  AcCudaConv conv = describe_conv(e->cx, step->node, step->inputs, step->outputs);
-  AcCudaProduct product;
+  CudaConv conv = describe_conv(e->cx, step->node, step->inputs, step->outputs);
+  CudaProduct product;
   if (prefers_product(e->target, step->node) && conv_as_product(&conv, &product)) {
     cuda_emit_product(e, step, &product);
     return;
@@ -140,7 +144,7 @@ static void conv_emit(Emitter *e, const Step *step) {
   cuda_print_conv(&fields, &conv);
   const char *name = fields_end(&fields, "AcCudaConv");
   bool depthwise = is_depthwise(step->node);
-  if (!depthwise) cuda_prepare(e, step, LIBRARY_CUDNN, "ac_cuda_prepare_conv", name);
+  if (!depthwise) cuda_prepare(e, step, LIBRARY_CUDNN, "ac_cuda_prepare_conv", name, 0);
   const char *function = depthwise ? "ac_cuda_depthwise" : "ac_cuda_conv";
   emit_call(e, "%s)", cuda_open_call(e, step, function, name, CONV_RESIDUAL + 1));
 }

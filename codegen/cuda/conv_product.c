@@ -10,8 +10,8 @@
 enum { A, B, RESIDUAL, Y, OPERANDS };
 
 typedef struct {
-  int extent;
-  int strides[OPERANDS];
+  Extent extent;
+  Extent strides[OPERANDS];
 } Loop;
 
 typedef struct {
@@ -25,10 +25,11 @@ bool conv_is_pixelwise(const Node *node) {
   Shape x = node_input(node, CONV_X)->shape, y = node_output(node, 0)->shape;
   for (int axis = 0; axis < window->rank; axis++) {
     int64_t size = window->size[axis], stride = window->stride[axis];
-    int64_t inputs = x.dims[2 + axis], outputs = y.dims[2 + axis];
-    bool fits = conv->transposed ? size == stride && outputs == inputs * size &&
-                                       (size == 1 || window->dilation[axis] == 1)
-                                 : size == 1 && (outputs - 1) * stride < inputs;
+    Extent inputs = x.dims[2 + axis], outputs = y.dims[2 + axis];
+    bool fits = conv->transposed
+                    ? size == stride && outputs == extent_mul(inputs, size) &&
+                          (size == 1 || window->dilation[axis] == 1)
+                    : size == 1 && extent_below(extent_mul(extent_sub(outputs, 1), stride), inputs);
     if (!fits || window->pad_begin[axis] != 0) return false;
   }
   return conv->groups == 1;
@@ -36,7 +37,7 @@ bool conv_is_pixelwise(const Node *node) {
 
 static bool continues(const Loop *outer, const Loop *inner) {
   for (int operand = 0; operand < OPERANDS; operand++)
-    if (outer->strides[operand] != (int64_t)inner->extent * inner->strides[operand]) return false;
+    if (outer->strides[operand] != extent_mul(inner->extent, inner->strides[operand])) return false;
   return true;
 }
 
@@ -44,22 +45,22 @@ static bool continues(const Loop *outer, const Loop *inner) {
 static void add_loop(Loops *loops, Loop loop) {
   if (loop.extent == 1) return;
   if (loops->count && continues(&loops->items[loops->count - 1], &loop))
-    loop.extent *= loops->items[--loops->count].extent;
+    loop.extent = extent_mul(loop.extent, loops->items[--loops->count].extent);
   loops->items[loops->count++] = loop;
 }
 
-static Loops find_loops(const AcCudaConv *conv) {
-  const AcCudaProduct *p = &conv->product;
+static Loops find_loops(const CudaConv *conv) {
+  const CudaProduct *p = &conv->product;
   Loops loops = {0};
   for (int axis = 0; axis < AC_CUDA_COLUMN; axis++) {
-    int stride = axis ? conv->window.stride[axis - 1] : 1;
-    int pixels = (conv->transposed ? p->a : p->y).extents[axis];
+    int64_t stride = axis ? conv->window.stride[axis - 1] : 1;
+    Extent pixels = (conv->transposed ? p->a : p->y).extents[axis];
     if (pixels == 1) continue;
-    int in = conv->transposed ? 1 : stride, out = conv->transposed ? stride : 1;
+    int64_t in = conv->transposed ? 1 : stride, out = conv->transposed ? stride : 1;
     add_loop(&loops, (Loop){pixels,
-                            {[A] = in * p->a.strides[axis],
-                             [RESIDUAL] = out * p->residual.strides[axis],
-                             [Y] = out * p->y.strides[axis]}});
+                            {[A] = extent_mul(in, p->a.strides[axis]),
+                             [RESIDUAL] = extent_mul(out, p->residual.strides[axis]),
+                             [Y] = extent_mul(out, p->y.strides[axis])}});
   }
   for (int axis = 1; axis < AC_CUDA_COLUMN; axis++)
     add_loop(&loops, (Loop){p->b.extents[axis],
@@ -74,7 +75,8 @@ static Loop take_longest(Loops *loops, bool over_pixels) {
   int best = -1;
   for (int i = 0; i < loops->count; i++)
     if (!(over_pixels && loops->items[i].strides[B]) &&
-        (best < 0 || loops->items[i].extent >= loops->items[best].extent))
+        (best < 0 ||
+         extent_largest(loops->items[i].extent) >= extent_largest(loops->items[best].extent)))
       best = i;
   if (best < 0) return (Loop){.extent = 1};
   Loop longest = loops->items[best];
@@ -82,24 +84,25 @@ static Loop take_longest(Loops *loops, bool over_pixels) {
   return longest;
 }
 
-bool conv_as_product(const AcCudaConv *conv, AcCudaProduct *out_product) {
+bool conv_as_product(const CudaConv *conv, CudaProduct *out_product) {
   *out_product = conv->product;
-  AcCudaTensor *tensors[OPERANDS] = {&out_product->a, &out_product->b, &out_product->residual,
-                                     &out_product->y};
+  CudaTensor *tensors[OPERANDS] = {&out_product->a, &out_product->b, &out_product->residual,
+                                   &out_product->y};
   Loops loops = find_loops(conv);
   for (int axis = AC_CUDA_ROW; axis >= 0; axis--) {
     Loop loop = take_longest(&loops, axis == AC_CUDA_ROW);
     for (int operand = 0; operand < OPERANDS; operand++) {
-      if (!ac_cuda_present(tensors[operand])) continue;
+      if (!cuda_present(tensors[operand])) continue;
       tensors[operand]->extents[axis] = loop.extent;
       tensors[operand]->strides[axis] = loop.strides[operand];
     }
   }
-  const AcCudaTensor *weights = &conv->product.b;
+  const CudaTensor *weights = &conv->product.b;
   int depth_axis = conv->transposed ? 0 : AC_CUDA_COLUMN, column_axis = AC_CUDA_COLUMN - depth_axis;
   out_product->b.extents[AC_CUDA_ROW] = weights->extents[depth_axis];
   out_product->b.strides[AC_CUDA_ROW] = weights->strides[depth_axis];
   out_product->b.extents[AC_CUDA_COLUMN] = weights->extents[column_axis];
   out_product->b.strides[AC_CUDA_COLUMN] = weights->strides[column_axis];
-  return loops.count == 0 && ac_cuda_count(&out_product->y, AC_CUDA_ROW - 1) <= AC_CUDA_MOST_CALLS;
+  return loops.count == 0 &&
+         extent_largest(cuda_count(&out_product->y, AC_CUDA_ROW - 1)) <= AC_CUDA_MOST_CALLS;
 }

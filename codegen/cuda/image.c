@@ -1,27 +1,26 @@
 // Channels-last images and their windows as the CUDA kernels see them, and pooling.
 #include "codegen/cuda/image.h"
 
-#include <stdlib.h>
-
 const OperandNeeds image_channels_last = {.unit_axes = 1 << CHANNEL_AXIS};
 
 bool image_takes_window(const Window *window) {
   const int64_t limit = CUDA_MAX_ELEMENTS / 4;
   for (int axis = 0; axis < window->rank; axis++)
     if (window->size[axis] > limit / window->dilation[axis] || window->stride[axis] > limit ||
-        llabs(window->pad_begin[axis]) > limit || llabs(window->pad_end[axis]) > limit)
+        extent_magnitude(window->pad_begin[axis]) > limit ||
+        extent_magnitude(window->pad_end[axis]) > limit)
       return false;
   return true;
 }
 
-AcCudaWindow image_window(const Window *window) {
-  AcCudaWindow result = {.size = {1, 1, 1}, .stride = {1, 1, 1}, .dilation = {1, 1, 1}};
+Window image_window(const Window *window) {
+  Window result = {AC_CUDA_SPATIAL, .size = {1, 1, 1}, .stride = {1, 1, 1}, .dilation = {1, 1, 1}};
   for (int axis = 0, at = AC_CUDA_SPATIAL - window->rank; axis < window->rank; axis++, at++) {
-    result.size[at] = (int)window->size[axis];
-    result.stride[at] = (int)window->stride[axis];
-    result.dilation[at] = (int)window->dilation[axis];
-    result.pad_begin[at] = (int)window->pad_begin[axis];
-    result.pad_end[at] = (int)window->pad_end[axis];
+    result.size[at] = window->size[axis];
+    result.stride[at] = window->stride[axis];
+    result.dilation[at] = window->dilation[axis];
+    result.pad_begin[at] = window->pad_begin[axis];
+    result.pad_end[at] = window->pad_end[axis];
   }
   return result;
 }
@@ -33,20 +32,20 @@ Shape image_order_ending_with(int rank, int last) {
   return order;
 }
 
-static void swap_axes(AcCudaTensor *tensor, int a, int b) {
-  AcCudaTensor old = *tensor;
+static void swap_axes(CudaTensor *tensor, int a, int b) {
+  CudaTensor old = *tensor;
   tensor->extents[a] = old.extents[b];
   tensor->strides[a] = old.strides[b];
   tensor->extents[b] = old.extents[a];
   tensor->strides[b] = old.strides[a];
 }
 
-AcCudaTensor image_tensor(Context *cx, const Operand *operand) {
+CudaTensor image_tensor(Context *cx, const Operand *operand) {
   Operand moved = *operand;
   int rank = operand->layout.shape.rank;
   if (!operand->buffer) return cuda_tensor(cx, operand);
   moved.layout = layout_transpose(&operand->layout, image_order_ending_with(rank, CHANNEL_AXIS));
-  AcCudaTensor image = cuda_tensor(cx, &moved);
+  CudaTensor image = cuda_tensor(cx, &moved);
   swap_axes(&image, 0, AC_CUDA_AXES - rank);
   return image;
 }
@@ -70,8 +69,8 @@ static void pool_emit(Emitter *e, const Step *step) {
                                          [POOL_AVERAGE] = "AVERAGE",
                                          [POOL_AVERAGE_PADDED] = "AVERAGE_PADDED"};
   const PoolAttributes *pool = &step->node->as.pool;
-  AcCudaTensor x = image_tensor(e->cx, step->inputs), y = image_tensor(e->cx, step->outputs);
-  AcCudaWindow window = image_window(&pool->window);
+  CudaTensor x = image_tensor(e->cx, step->inputs), y = image_tensor(e->cx, step->outputs);
+  Window window = image_window(&pool->window);
   Fields fields = cuda_fields(e, step);
   cuda_print_type(&fields, cuda_type(step->node));
   cuda_print_tensor(&fields, "x", &x);

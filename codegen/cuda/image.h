@@ -7,13 +7,13 @@ enum { CHANNEL_AXIS = 1 };
 extern const OperandNeeds image_channels_last;
 
 bool image_takes_window(const Window *window);
-AcCudaWindow image_window(const Window *window);
+Window image_window(const Window *window); // with axes put before its own, to make three
 // The axes in their own order, but for one that goes last.
 Shape image_order_ending_with(int rank, int last);
 // [N, C, spatial...] as [N, D, H, W, C].
-AcCudaTensor image_tensor(Context *cx, const Operand *operand);
+CudaTensor image_tensor(Context *cx, const Operand *operand);
 
 // Whether each pixel of a convolution's output comes from one pixel of its input.
 bool conv_is_pixelwise(const Node *node);
 // Such a convolution as a batch of matrix products. False if the layouts make too many of them.
-bool conv_as_product(const AcCudaConv *conv, AcCudaProduct *out_product);
+bool conv_as_product(const CudaConv *conv, CudaProduct *out_product);

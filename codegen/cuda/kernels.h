@@ -25,7 +25,8 @@ static inline const CudaDetails *cuda_details(const Target *target) { return tar
 // Kernels index with int, and this leaves room to step past an end. Loop nests take the rest.
 enum { CUDA_MAX_ELEMENTS = 1 << 30 };
 
-// Whether the result is of a float type that the kernels know, and no operand is empty or huge.
+// Whether the result is of a float type that the kernels know, and no operand is always empty or
+// ever huge.
 bool cuda_takes_operands(const Node *node);
 // Whether the axes before the last two fit the three of an AcCudaTensor.
 bool cuda_takes_batch(Shape result);
@@ -43,35 +44,59 @@ void cuda_pack_columns(Context *cx, const Target *target, const Node *node, int 
 // The operand with the layout that it has after cuda_need_packed.
 Operand cuda_packed(const Operand *operand, Shape order);
 
-// Descriptions
+// Descriptions. These are those of steps.h, with extents in place of the numbers that may vary.
+
+typedef struct {
+  Extent extents[AC_CUDA_AXES], strides[AC_CUDA_AXES];
+  int alignment; // in every run; 0 if the operand is absent
+} CudaTensor;
+
+typedef struct {
+  arenac_element_type type;
+  CudaTensor a, b, bias, residual, y;
+  bool in_place;
+  AcActivation activation;
+} CudaProduct;
+
+typedef struct {
+  CudaProduct product;
+  Window window; // with all of AC_CUDA_SPATIAL axes
+  int groups;
+  bool transposed;
+} CudaConv;
+
+static inline bool cuda_present(const CudaTensor *tensor) { return tensor->alignment != 0; }
+Extent cuda_count(const CudaTensor *tensor, int end_axis); // of the extents before that axis
 
 arenac_element_type cuda_type(const Node *node);
-int cuda_alignment(const Operand *operand); // on every trip of every loop; 0 if it is absent
+int cuda_alignment(const Operand *operand); // in every run and on every trip; 0 if it is absent
 bool cuda_same_place(const Operand *a, const Operand *b);
 // With axes of extent 1 put before the operand's own.
-AcCudaTensor cuda_tensor(Context *cx, const Operand *operand);
+CudaTensor cuda_tensor(Context *cx, const Operand *operand);
 // Batches of matrices, broadcast to the first one's batch, and merged into as few axes as will do.
-void cuda_matrices(Context *cx, const Operand *operands, AcCudaTensor *const *out_tensors,
-                   int count);
+void cuda_matrices(Context *cx, const Operand *operands, CudaTensor *const *out_tensors, int count);
 
 // Source text. The fields of a description are printed in the order of their declaration.
 
 Fields cuda_fields(Emitter *e, const Step *step);
+const char *cuda_int(Emitter *e, Extent extent); // as an int
 void cuda_print_type(Fields *fields, arenac_element_type type);
-void cuda_print_tensor(Fields *fields, const char *name, const AcCudaTensor *tensor);
-void cuda_print_product(Fields *fields, const AcCudaProduct *product);
-void cuda_print_window(Fields *fields, const AcCudaWindow *window);
-void cuda_print_conv(Fields *fields, const AcCudaConv *conv);
+void cuda_print_tensor(Fields *fields, const char *name, const CudaTensor *tensor);
+void cuda_print_product(Fields *fields, const CudaProduct *product);
+void cuda_print_window(Fields *fields, const Window *window);
+void cuda_print_conv(Fields *fields, const CudaConv *conv);
 // "function(run, &description, inputs..., outputs...", with the first `input_count` inputs.
 const char *cuda_open_call(Emitter *e, const Step *step, const char *function,
                            const char *description, int input_count);
 
-void cuda_need_product_workspace(const Target *target, int64_t rows, int64_t columns, int64_t depth,
+void cuda_need_product_workspace(const Target *target, Extent rows, Extent columns, Extent depth,
                                  KernelNeeds *out);
 // A whole step whose first inputs are the product's a, b, bias and residual.
-void cuda_emit_product(Emitter *e, const Step *step, const AcCudaProduct *product);
+void cuda_emit_product(Emitter *e, const Step *step, const CudaProduct *product);
 
 typedef enum { LIBRARY_CUDNN, LIBRARY_CUBLAS } CudaLibrary;
-// Has `function` choose the step's engines at start-up, unless the library is disabled.
+// Has `function` choose the step's engines at start-up, unless the library is disabled. Where the
+// description varies, those are for the largest sizes, and runs find the others. The step keeps the
+// first `own_bytes` of its scratch for itself.
 void cuda_prepare(Emitter *e, const Step *step, CudaLibrary library, const char *function,
-                  const char *description);
+                  const char *description, int64_t own_bytes);

@@ -7,6 +7,7 @@ codegen_sources += files(
   'kernel_files.c',
   'matrix.c',
   'operands.c',
+  'prepare.c',
   'print.c',
   'recurrent.c',
   'rows.c',
@@ -14,6 +15,7 @@ codegen_sources += files(
   'target.c',
   'terms.c',
   'totals.c',
+  'workspace.c',
 )
 
 # With cuDNN's headers, the compiler can ask it about workspace. It never links the library.

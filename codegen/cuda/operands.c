@@ -3,7 +3,7 @@
 
 static bool sizes_fit(Values values) {
   for (int i = 0; i < values.count; i++) {
-    int64_t count = values.items[i] ? shape_count(values.items[i]->shape) : 1;
+    int64_t count = values.items[i] ? shape_largest_count(values.items[i]->shape) : 1;
     if (count == 0 || count > CUDA_MAX_ELEMENTS) return false;
   }
   return true;
@@ -61,20 +61,30 @@ arenac_element_type cuda_type(const Node *node) {
   return (arenac_element_type)node_output(node, 0)->type;
 }
 
-int cuda_alignment(const Operand *operand) {
-  if (!operand->buffer) return 0;
-  int size = dtype_size(operand->value->type);
-  int64_t offset = operand->buffer->offset + operand->layout.offset * size;
-  int alignment = ac_cuda_realign(AC_CUDA_ALIGNMENT, offset);
-  for (const Advance *advance = operand->advance; advance; advance = advance->next)
-    alignment = ac_cuda_realign(alignment, advance->stride * size);
+// What is left of an alignment after a move by any multiple of `bytes`.
+static int realign(int alignment, Extent bytes) {
+  while (!extent_divides(alignment, bytes, NULL)) alignment /= 2;
   return alignment;
 }
 
-static int64_t advance_at(const Operand *operand, int depth) {
-  int64_t stride = 0;
+static Extent first_byte(const Operand *operand) {
+  return extent_mul_add(operand->layout.offset, dtype_size(operand->value->type),
+                        operand->buffer->offset);
+}
+
+int cuda_alignment(const Operand *operand) {
+  if (!operand->buffer) return 0;
+  int size = dtype_size(operand->value->type);
+  int alignment = realign(AC_CUDA_ALIGNMENT, first_byte(operand));
   for (const Advance *advance = operand->advance; advance; advance = advance->next)
-    if (advance->depth == depth) stride += advance->stride;
+    alignment = realign(alignment, extent_mul(advance->stride, size));
+  return alignment;
+}
+
+static Extent advance_at(const Operand *operand, int depth) {
+  Extent stride = 0;
+  for (const Advance *advance = operand->advance; advance; advance = advance->next)
+    if (advance->depth == depth) stride = extent_add(stride, advance->stride);
   return stride;
 }
 
@@ -86,23 +96,33 @@ static bool follows(const Operand *operand, const Operand *leader) {
 
 bool cuda_same_place(const Operand *a, const Operand *b) {
   if (!a->buffer || !b->buffer || !follows(a, b) || !follows(b, a)) return false;
-  int size = dtype_size(a->value->type);
-  return a->buffer->space == b->buffer->space &&
-         a->buffer->offset + a->layout.offset * size == b->buffer->offset + b->layout.offset * size;
+  return a->buffer->space == b->buffer->space && first_byte(a) == first_byte(b);
 }
 
-AcCudaTensor cuda_tensor(Context *cx, const Operand *operand) {
-  AcCudaTensor tensor = {.extents = {1, 1, 1, 1, 1}, .alignment = cuda_alignment(operand)};
+Extent cuda_count(const CudaTensor *tensor, int end_axis) {
+  Extent count = 1;
+  for (int axis = 0; axis < end_axis; axis++) count = extent_mul(count, tensor->extents[axis]);
+  return count;
+}
+
+static int64_t largest_span(const Layout *layout) {
+  int64_t span = 1;
+  for (int axis = 0; axis < layout->shape.rank; axis++)
+    span +=
+        (extent_largest(layout->shape.dims[axis]) - 1) * extent_magnitude(layout->strides[axis]);
+  return span;
+}
+
+CudaTensor cuda_tensor(Context *cx, const Operand *operand) {
+  CudaTensor tensor = {.extents = {1, 1, 1, 1, 1}, .alignment = cuda_alignment(operand)};
   if (!operand->buffer) return tensor;
   const Layout *layout = &operand->layout;
-  int64_t first, end;
-  layout_span(layout, &first, &end);
-  if (end - first > INT32_MAX)
+  if (largest_span(layout) > INT32_MAX)
     fail(cx, "'%s' is spread over 2^31 elements or more, which CUDA kernels cannot address",
          quote_for_terminal(cx, value_name(operand->value)));
   for (int axis = 0, at = AC_CUDA_AXES - layout->shape.rank; at < AC_CUDA_AXES; axis++, at++) {
-    tensor.extents[at] = (int)layout->shape.dims[axis];
-    tensor.strides[at] = tensor.extents[at] > 1 ? (int)layout->strides[axis] : 0;
+    tensor.extents[at] = layout->shape.dims[axis];
+    tensor.strides[at] = tensor.extents[at] > 1 ? layout->strides[axis] : 0;
   }
   return tensor;
 }
@@ -112,7 +132,7 @@ static bool can_merge(const Operand *operands, int count, int axis) {
   for (int i = 0; i < count; i++) {
     const Layout *layout = &operands[i].layout;
     if (operands[i].buffer && layout->shape.dims[axis - 1] > 1 && layout->shape.dims[axis] > 1 &&
-        layout->strides[axis - 1] != layout->strides[axis] * layout->shape.dims[axis])
+        layout->strides[axis - 1] != extent_mul(layout->strides[axis], layout->shape.dims[axis]))
       return false;
   }
   return true;
@@ -120,7 +140,7 @@ static bool can_merge(const Operand *operands, int count, int axis) {
 
 static void merge_axis(Layout *layout, int axis) {
   if (layout->shape.dims[axis] > 1) layout->strides[axis - 1] = layout->strides[axis];
-  layout->shape.dims[axis - 1] *= layout->shape.dims[axis];
+  layout->shape.dims[axis - 1] = extent_mul(layout->shape.dims[axis - 1], layout->shape.dims[axis]);
   layout->shape.rank--;
   for (; axis < layout->shape.rank; axis++) {
     layout->shape.dims[axis] = layout->shape.dims[axis + 1];
@@ -128,7 +148,7 @@ static void merge_axis(Layout *layout, int axis) {
   }
 }
 
-void cuda_matrices(Context *cx, const Operand *operands, AcCudaTensor *const *out_tensors,
+void cuda_matrices(Context *cx, const Operand *operands, CudaTensor *const *out_tensors,
                    int count) {
   Operand *merged = pool_copy(cx, operands, count, sizeof *operands);
   Shape batch = shape_range(operands->layout.shape, 0, operands->layout.shape.rank - 2);

@@ -5,9 +5,15 @@ Fields cuda_fields(Emitter *e, const Step *step) {
   return fields_begin(e, step, "runtime/cuda/steps.h");
 }
 
-static const char *list_text(Context *cx, const int *numbers, int count) {
-  Text list = text_new(cx);
-  for (int i = 0; i < count; i++) text_print(&list, "%s%d", i ? ", " : "{", numbers[i]);
+const char *cuda_int(Emitter *e, Extent extent) {
+  const char *text = emit_argument(e, extent);
+  return extent_varies(extent) ? pool_format(e->cx, "int(%s)", text) : text;
+}
+
+static const char *list_text(const Fields *fields, const Extent *extents, int count) {
+  Text list = text_new(fields->text.cx);
+  for (int i = 0; i < count; i++)
+    text_print(&list, "%s%s", i ? ", " : "{", cuda_int(fields->emitter, extents[i]));
   text_print(&list, "}");
   return text_string(&list);
 }
@@ -18,14 +24,13 @@ void cuda_print_type(Fields *fields, arenac_element_type type) {
   fields_line(fields, ".type = ARENAC_%s,", names[type]);
 }
 
-void cuda_print_tensor(Fields *fields, const char *name, const AcCudaTensor *tensor) {
-  if (!ac_cuda_present(tensor)) return;
-  fields_line(fields, ".%s = {%s, %s, %d},", name,
-              list_text(fields->text.cx, tensor->extents, AC_CUDA_AXES),
-              list_text(fields->text.cx, tensor->strides, AC_CUDA_AXES), tensor->alignment);
+void cuda_print_tensor(Fields *fields, const char *name, const CudaTensor *tensor) {
+  if (!cuda_present(tensor)) return;
+  fields_line(fields, ".%s = {%s, %s, %d},", name, list_text(fields, tensor->extents, AC_CUDA_AXES),
+              list_text(fields, tensor->strides, AC_CUDA_AXES), tensor->alignment);
 }
 
-void cuda_print_product(Fields *fields, const AcCudaProduct *product) {
+void cuda_print_product(Fields *fields, const CudaProduct *product) {
   cuda_print_type(fields, product->type);
   cuda_print_tensor(fields, "a", &product->a);
   cuda_print_tensor(fields, "b", &product->b);
@@ -38,18 +43,17 @@ void cuda_print_product(Fields *fields, const AcCudaProduct *product) {
                 activation_literal(fields->text.cx, product->activation));
 }
 
-void cuda_print_window(Fields *fields, const AcCudaWindow *window) {
-  Context *cx = fields->text.cx;
+void cuda_print_window(Fields *fields, const Window *window) {
   fields_line(fields, ".window = {.size = %s, .stride = %s, .dilation = %s,",
-              list_text(cx, window->size, AC_CUDA_SPATIAL),
-              list_text(cx, window->stride, AC_CUDA_SPATIAL),
-              list_text(cx, window->dilation, AC_CUDA_SPATIAL));
+              list_text(fields, window->size, AC_CUDA_SPATIAL),
+              list_text(fields, window->stride, AC_CUDA_SPATIAL),
+              list_text(fields, window->dilation, AC_CUDA_SPATIAL));
   fields_line(fields, "           .pad_begin = %s, .pad_end = %s},",
-              list_text(cx, window->pad_begin, AC_CUDA_SPATIAL),
-              list_text(cx, window->pad_end, AC_CUDA_SPATIAL));
+              list_text(fields, window->pad_begin, AC_CUDA_SPATIAL),
+              list_text(fields, window->pad_end, AC_CUDA_SPATIAL));
 }
 
-void cuda_print_conv(Fields *fields, const AcCudaConv *conv) {
+void cuda_print_conv(Fields *fields, const CudaConv *conv) {
   fields_line(fields, ".product = {");
   cuda_print_product(fields, &conv->product);
   fields_line(fields, "},");
@@ -67,39 +71,4 @@ const char *cuda_open_call(Emitter *e, const Step *step, const char *function,
   for (int slot = 0; slot < step->output_count; slot++)
     text_print(&call, ", %s", emit_address(e, &step->outputs[slot]));
   return text_string(&call);
-}
-
-static void prefer_engines(Emitter *e) {
-  const EngineChoices engines = e->target->engines;
-  if (!engines.count) return;
-  text_line(&e->setup, "static const AcCudaPreference preferences[] = {");
-  for (int i = 0; i < engines.count; i++)
-    text_line(&e->setup, "{0x%016llx, \"%s\"},", (unsigned long long)engines.items[i].problem,
-              engines.items[i].key);
-  text_line(&e->setup, "{0, nullptr},");
-  text_line(&e->setup, "};");
-  text_line(&e->setup, "ac_cuda_prefer(run, preferences);");
-}
-
-static void open_library(Emitter *e, bool *is_open, const char *name) {
-  if (*is_open) return;
-  bool first = !e->program.uses_cudnn && !e->program.uses_cublas;
-  if (first && e->target->precision == PRECISION_TF32)
-    text_line(&e->setup, "ac_cuda_allow_tf32(run);");
-  if (first) prefer_engines(e);
-  text_line(&e->setup, "ac_%s_open(run);", name);
-  *is_open = true;
-}
-
-void cuda_prepare(Emitter *e, const Step *step, CudaLibrary library, const char *function,
-                  const char *description) {
-  const CudaDetails *details = cuda_details(e->target);
-  if (library == LIBRARY_CUDNN && details->allows_cudnn)
-    open_library(e, &e->program.uses_cudnn, "cudnn");
-  else if (library == LIBRARY_CUBLAS && details->allows_cublas)
-    open_library(e, &e->program.uses_cublas, "cublas");
-  else
-    return;
-  text_line(&e->setup, "%s(run, %d, &%s, %s, %lld);", function, step->index, description,
-            emit_scratch(e, step), (long long)step_scratch_bytes(step));
 }

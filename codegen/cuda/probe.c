@@ -123,14 +123,41 @@ static int64_t best_engine_workspace(CudnnProbe *probe, int card, const AcCudaCo
   return plan.workspace_size;
 }
 
-int64_t cudnn_probe_workspace(CudnnProbe *probe, const AcCudaConv *conv) {
-  Fields question = {.text = text_new(probe->cx)};
+static void take_largest(int *out, const Extent *extents, int count) {
+  for (int i = 0; i < count; i++) out[i] = (int)extent_largest(extents[i]);
+}
+
+static AcCudaTensor largest_tensor(const CudaTensor *tensor) {
+  AcCudaTensor largest = {.alignment = tensor->alignment};
+  take_largest(largest.extents, tensor->extents, AC_CUDA_AXES);
+  take_largest(largest.strides, tensor->strides, AC_CUDA_AXES);
+  return largest;
+}
+
+static AcCudaConv largest_conv(const CudaConv *conv) {
+  const CudaProduct *p = &conv->product;
+  AcCudaConv largest = {{p->type, largest_tensor(&p->a), largest_tensor(&p->b),
+                         largest_tensor(&p->bias), largest_tensor(&p->residual),
+                         largest_tensor(&p->y), p->in_place, p->activation},
+                        .groups = conv->groups,
+                        .transposed = conv->transposed};
+  take_largest(largest.window.size, conv->window.size, AC_CUDA_SPATIAL);
+  take_largest(largest.window.stride, conv->window.stride, AC_CUDA_SPATIAL);
+  take_largest(largest.window.dilation, conv->window.dilation, AC_CUDA_SPATIAL);
+  take_largest(largest.window.pad_begin, conv->window.pad_begin, AC_CUDA_SPATIAL);
+  take_largest(largest.window.pad_end, conv->window.pad_end, AC_CUDA_SPATIAL);
+  return largest;
+}
+
+int64_t cudnn_probe_workspace(CudnnProbe *probe, const CudaConv *conv) {
+  Fields question = {&(Emitter){probe->cx}, .text = text_new(probe->cx)};
   cuda_print_conv(&question, conv);
   const int64_t *known = table_get(&probe->answers, text_string(&question.text));
   if (known) return *known;
   Answer answer = {&probe->answers, text_string(&question.text), -1};
+  const AcCudaConv largest = largest_conv(conv);
   for (int card = 0; card < probe->card_count; card++)
-    answer.bytes = max_i64(answer.bytes, best_engine_workspace(probe, card, conv));
+    answer.bytes = max_i64(answer.bytes, best_engine_workspace(probe, card, &largest));
   if (context_try(probe->memory, remember, &answer) != STATUS_OK) fail(probe->cx, "out of memory");
   return answer.bytes;
 }
@@ -142,7 +169,7 @@ CudnnProbe *cudnn_probe_open(Context *cx, const char *arch, bool allows_tf32) {
   return NULL;
 }
 
-int64_t cudnn_probe_workspace(CudnnProbe *probe, const AcCudaConv *conv) {
+int64_t cudnn_probe_workspace(CudnnProbe *probe, const CudaConv *conv) {
   (void)probe, (void)conv;
   return -1;
 }

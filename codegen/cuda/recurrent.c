@@ -11,15 +11,17 @@
 
 enum { OUTPUT_Y, OUTPUT_LAST_H, OUTPUT_LAST_C, OUTPUTS };
 
+// At their largest. What has room for those has room for any.
 typedef struct {
   int64_t steps, batch, hidden, gates;
   bool projects;
 } Sizes;
 
 static Sizes sizes_of(const Node *node) {
-  const int64_t *x = node_input(node, RECURRENT_X)->shape.dims;
-  const int64_t *r = node_input(node, RECURRENT_R)->shape.dims;
-  return (Sizes){x[0], x[1], r[0], r[1], node_input(node, RECURRENT_W) != NULL};
+  const Extent *x = node_input(node, RECURRENT_X)->shape.dims;
+  const Extent *r = node_input(node, RECURRENT_R)->shape.dims;
+  return (Sizes){extent_largest(x[0]), extent_largest(x[1]), extent_largest(r[0]),
+                 extent_largest(r[1]), node_input(node, RECURRENT_W) != NULL};
 }
 
 static int64_t workspace_for(const Node *node, int64_t chunk) {
@@ -36,7 +38,7 @@ static bool fits_card(const Node *node, int directions, AcCudaRoom room) {
   const Sizes s = sizes_of(node);
   const Value *x = node_input(node, RECURRENT_X);
   const AcCudaLayerSizes layer = {s.batch,
-                                  s.projects ? x->shape.dims[2] : 0,
+                                  s.projects ? extent_largest(x->shape.dims[2]) : 0,
                                   s.hidden,
                                   cell_gates(node->as.recurrent.cell),
                                   dtype_size(x->type),
@@ -85,7 +87,8 @@ static bool are_opposite_directions(const Node *a, const Node *b) {
   return a->primitive == b->primitive && a->as.recurrent.reverse != b->as.recurrent.reverse &&
          a->as.recurrent.cell == b->as.recurrent.cell && resets_first(a) == resets_first(b) &&
          node_input(a, RECURRENT_X) == node_input(b, RECURRENT_X) &&
-         sizes_of(a).hidden == sizes_of(b).hidden && sizes_of(a).projects == sizes_of(b).projects;
+         shape_equal(node_input(a, RECURRENT_R)->shape, node_input(b, RECURRENT_R)->shape) &&
+         sizes_of(a).projects == sizes_of(b).projects;
 }
 
 static bool may_be_paired(const Node *node) {
@@ -160,7 +163,7 @@ static int64_t chunk_of(const Step *step) {
 }
 
 static void print_operand(Fields *fields, const char *name, Operand operand) {
-  AcCudaTensor tensor = cuda_tensor(fields->text.cx, &operand);
+  CudaTensor tensor = cuda_tensor(fields->text.cx, &operand);
   cuda_print_tensor(fields, name, &tensor);
 }
 
@@ -221,7 +224,9 @@ static void recurrent_emit(Emitter *e, const Step *step) {
   const Step *partner = partner_of(e->plan, step);
   const char *name = define_layer(e, step, partner != NULL),
              *operands = operands_text(e, step, step);
-  if (wants_library(step)) cuda_prepare(e, step, LIBRARY_CUBLAS, "ac_cuda_prepare_recurrent", name);
+  if (wants_library(step))
+    cuda_prepare(e, step, LIBRARY_CUBLAS, "ac_cuda_prepare_recurrent", name,
+                 workspace_for(step->node, chunk_of(step)));
   if (partner && partner->index > step->index)
     emit_call(e, "ac_cuda_recurrent_pair(run, &%s, %s, &%s, %s, %s)", name, operands,
               define_layer(e, partner, true), operands_text(e, partner, step),

@@ -1,6 +1,6 @@
 // The CUDA kernels on rows without gaps: softmax and normalisation.
 #include "codegen/cuda/kernels.h"
-#include "runtime/cuda/sharing.h"
+#include "codegen/cuda/workspace.h"
 
 static void need_rows(const Node *node, Axes axes, int innermost, KernelNeeds *out) {
   const Shape shape = node_output(node, 0)->shape;
@@ -8,7 +8,7 @@ static void need_rows(const Node *node, Axes axes, int innermost, KernelNeeds *o
       (OperandNeeds){.unit_axes = axis_bit(innermost), .dense = true};
   out->inputs[0].overwritable = true;
   out->least_workspace = out->preferred_workspace =
-      ac_cuda_rows_workspace(shape_count_of(shape, ~axes), shape_count_of(shape, axes));
+      most_rows_workspace(shape_count_of(shape, ~axes), shape_count_of(shape, axes));
 }
 
 static Fields rows_fields(Emitter *e, const Step *step, Axes axes) {
@@ -17,12 +17,12 @@ static Fields rows_fields(Emitter *e, const Step *step, Axes axes) {
     if (step->inputs[slot].buffer)
       alignment = (int)min_i64(alignment, cuda_alignment(&step->inputs[slot]));
   Shape shape = step->outputs->layout.shape;
-  int length = (int)shape_count_of(shape, axes);
   Fields fields = cuda_fields(e, step);
   fields_line(&fields, ".rows = {");
   cuda_print_type(&fields, cuda_type(step->node));
-  fields_line(&fields, ".count = %d, .length = %d, .alignment = %d,",
-              (int)shape_count(shape) / length, length, alignment);
+  fields_line(&fields, ".count = %s, .length = %s, .alignment = %d,",
+              cuda_int(e, shape_count_of(shape, ~axes)), cuda_int(e, shape_count_of(shape, axes)),
+              alignment);
   fields_line(&fields, "},");
   return fields;
 }
@@ -52,22 +52,26 @@ const Kernel cuda_softmax_kernel = {"cuda_softmax", PRIM_SOFTMAX, softmax_accept
 
 // Normalisation
 
+typedef struct {
+  Extent repeat, period; // as in AcCudaSpread
+} Spread;
+
 // False unless a scale or shift varies along one unbroken run of x's axes, or is absent.
-static bool find_spread(const Node *node, int slot, AcCudaSpread *out_spread) {
+static bool find_spread(const Node *node, int slot, Spread *out_spread) {
   const Value *x = node_input(node, NORMALIZE_X), *value = node_input(node, slot);
-  *out_spread = (AcCudaSpread){1, 1};
+  *out_spread = (Spread){1, 1};
   if (!value) return true;
   int skipped = x->shape.rank - value->shape.rank, first = 0, end = value->shape.rank;
   while (end > 0 && value->shape.dims[end - 1] == 1) end--;
   while (first < end && value->shape.dims[first] == 1) first++;
-  out_spread->repeat = (int)shape_count_of(x->shape, axes_between(skipped + end, x->shape.rank));
-  out_spread->period = (int)shape_count_of(x->shape, axes_between(skipped + first, skipped + end));
+  out_spread->repeat = shape_count_of(x->shape, axes_between(skipped + end, x->shape.rank));
+  out_spread->period = shape_count_of(x->shape, axes_between(skipped + first, skipped + end));
   return value->type == x->type && out_spread->period == shape_count(value->shape);
 }
 
 static bool normalize_accepts(const Target *target, const Node *node) {
   (void)target;
-  AcCudaSpread spread;
+  Spread spread;
   return cuda_takes_operands(node) && node_input(node, NORMALIZE_X)->shape.rank > 0 &&
          find_spread(node, NORMALIZE_SCALE, &spread) && find_spread(node, NORMALIZE_SHIFT, &spread);
 }
@@ -84,9 +88,10 @@ static void normalize_needs(Context *cx, const Target *target, const Node *node,
 }
 
 static void print_spread(Fields *fields, const char *name, const Node *node, int slot) {
-  AcCudaSpread spread;
+  Spread spread;
   if (node_input(node, slot) && find_spread(node, slot, &spread))
-    fields_line(fields, ".%s = {.repeat = %d, .period = %d},", name, spread.repeat, spread.period);
+    fields_line(fields, ".%s = {.repeat = %s, .period = %s},", name,
+                cuda_int(fields->emitter, spread.repeat), cuda_int(fields->emitter, spread.period));
 }
 
 static void normalize_emit(Emitter *e, const Step *step) {

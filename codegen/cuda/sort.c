@@ -5,29 +5,38 @@
 
 // Sorts
 
-static AcCudaRuns first_runs(const Node *node) {
+typedef struct {
+  Extent lines, length, count; // the first `count` of each line are wanted
+} SortCounts;
+
+static SortCounts sort_counts(const Node *node) {
   const Shape shape = node_input(node, 0)->shape;
-  const int64_t length = shape.dims[node->as.along.axis];
-  return ac_cuda_first_runs(shape_count(shape) / length, length, node->as.along.count);
+  const int axis = node->as.along.axis;
+  return (SortCounts){shape_count_of(shape, ~axis_bit(axis)), shape.dims[axis],
+                      node->as.along.count};
 }
+
+// Whether a reduction finds all that is wanted. A run that wants nothing skips the step.
+static bool wants_only_first(SortCounts counts) { return extent_largest(counts.count) == 1; }
 
 static bool sort_accepts(const Target *target, const Node *node) {
   (void)target;
-  const Shape shape = node_input(node, 0)->shape;
-  return shape_count(node_output(node, 0)->shape) > 0 && shape_count(shape) <= CUDA_MAX_ELEMENTS &&
-         shape.dims[node->as.along.axis] >= FEWEST_SHARED_TERMS;
+  return shape_largest_count(node_output(node, 0)->shape) > 0 &&
+         shape_largest_count(node_input(node, 0)->shape) <= CUDA_MAX_ELEMENTS &&
+         extent_largest(sort_counts(node).length) >= FEWEST_SHARED_TERMS;
 }
 
 static void sort_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   (void)cx, (void)target;
-  const AcCudaRuns runs = first_runs(node);
+  const SortCounts counts = sort_counts(node);
   out->least_workspace = out->preferred_workspace =
-      runs.count == 1 ? teams_most_totals(runs.lines, runs.length) * AC_CUDA_RANKED_BYTES
-                      : ac_cuda_sort_workspace(runs, false);
+      wants_only_first(counts)
+          ? teams_most_totals(counts.lines, counts.length) * AC_CUDA_RANKED_BYTES
+          : most_sort_workspace(counts.lines, counts.length, counts.count, false);
 }
 
 static void sort_emit(Emitter *e, const Step *step) {
-  const AcCudaRuns runs = first_runs(step->node);
+  const SortCounts counts = sort_counts(step->node);
   Layout layouts[] = {step->inputs->layout, step->outputs->layout};
   const int axis = terms_arrange_lines(layouts, step->node->as.along.axis);
   Nest n = nest_begin(e, step);
@@ -39,15 +48,14 @@ static void sort_emit(Emitter *e, const Step *step) {
   terms_open_method(&n, "void", "put", "job at position", NULL);
   text_line(&n.body, "%s = position;", y);
   const char *keys = terms_finish(&n, SORT_HEADER);
-  if (runs.count == 1) {
-    const AcCudaTeams teams =
-        ac_cuda_teams(runs.lines, runs.length, innermost_axis(layouts) == axis);
-    emit_call(e, "ac_cuda_find_first(run, %s, %s, %s)", keys, teams_text(e->cx, &teams),
+  if (wants_only_first(counts))
+    emit_call(e, "ac_cuda_find_first(run, %s, %s, %s)", keys,
+              teams_text(e, counts.lines, counts.length, innermost_axis(layouts) == axis),
               emit_scratch(e, step));
-  } else {
-    emit_call(e, "ac_cuda_sort(run, %s, ac_cuda_first_runs(%d, %d, %d), %s)", keys, runs.lines,
-              runs.length, runs.count, emit_scratch(e, step));
-  }
+  else
+    emit_call(e, "ac_cuda_sort(run, %s, ac_cuda_first_runs(%s, %s, %s), %s)", keys,
+              emit_argument(e, counts.lines), emit_argument(e, counts.length),
+              emit_argument(e, counts.count), emit_scratch(e, step));
 }
 
 const Kernel cuda_sort_kernel = {"cuda_sort", PRIM_SORT, sort_accepts, sort_needs,
@@ -58,7 +66,7 @@ const Kernel cuda_sort_kernel = {"cuda_sort", PRIM_SORT, sort_accepts, sort_need
 enum { UPDATES = 1, FIRST_INDEX }; // slots
 
 typedef struct {
-  int64_t indices, copies; // each index stands for so many elements
+  Extent indices, copies; // each index stands for so many elements
 } ScatterCounts;
 
 static ScatterCounts scatter_counts(const Node *node) {
@@ -73,16 +81,15 @@ static bool scatter_accepts(const Target *target, const Node *node) {
   enum { BUSY_COPIES = AC_CUDA_BUSY_BLOCKS * AC_CUDA_TEAM_BLOCK };
   (void)target;
   const ScatterCounts counts = scatter_counts(node);
-  return shape_count(node_output(node, 0)->shape) > 0 && counts.copies < BUSY_COPIES &&
-         counts.indices >= FEWEST_SHARED_TERMS &&
-         counts.indices <= CUDA_MAX_ELEMENTS / counts.copies;
+  const int64_t indices = extent_largest(counts.indices), copies = extent_largest(counts.copies);
+  return shape_largest_count(node_output(node, 0)->shape) > 0 && copies < BUSY_COPIES &&
+         indices >= FEWEST_SHARED_TERMS && indices <= CUDA_MAX_ELEMENTS / copies;
 }
 
 static void scatter_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   (void)cx, (void)target;
-  const int64_t count = scatter_counts(node).indices;
-  out->least_workspace = out->preferred_workspace =
-      ac_cuda_sort_workspace(ac_cuda_first_runs(1, count, count), true);
+  const Extent count = scatter_counts(node).indices;
+  out->least_workspace = out->preferred_workspace = most_sort_workspace(1, count, count, true);
 }
 
 // The key of an index is the offset that it picks in the output.
@@ -124,8 +131,8 @@ static void scatter_emit(Emitter *e, const Step *step) {
     nest_combine_into(&n, combine, type, "a", "b");
     text_line(&n.body, "return a;");
   }
-  emit_call(e, "ac_cuda_scatter(run, %s, %lld, %lld, %s)", terms_finish(&n, SORT_HEADER),
-            (long long)counts.indices, (long long)counts.copies, emit_scratch(e, step));
+  emit_call(e, "ac_cuda_scatter(run, %s, %s, %s, %s)", terms_finish(&n, SORT_HEADER),
+            cuda_int(e, counts.indices), cuda_int(e, counts.copies), emit_scratch(e, step));
 }
 
 const Kernel cuda_scatter_kernel = {"cuda_scatter", PRIM_SCATTER, scatter_accepts, scatter_needs,

@@ -34,11 +34,9 @@ const char *terms_offset(Nest *n, const Layout *layout, Axes axes, const char *p
   layouts_coalesce(&own, 1);
   const char *offset = "0";
   for (int axis = 0; axis < own.shape.rank; axis++) {
-    const long long stride = own.strides[axis];
+    const Extent stride = own.strides[axis];
     if (own.shape.dims[axis] == 1 || stride == 0) continue;
-    offset = nest_sum(n, offset,
-                      pool_format(n->cx, "%s%s", nest_digit(n, own.shape, axis, position),
-                                  stride == 1 ? "" : pool_format(n->cx, " * %lld", stride)));
+    offset = nest_sum(n, offset, nest_times(n, nest_digit(n, own.shape, axis, position), stride));
   }
   return offset;
 }
@@ -53,7 +51,7 @@ int terms_arrange_lines(Layout layouts[2], int axis) {
   const Shape order = layout_order(layouts);
   for (int i = 0; i < 2; i++) layouts[i] = layout_transpose(&layouts[i], order);
   int moved = 0;
-  while (order.dims[moved] != axis) moved++;
+  while (permutation_axis(&order, moved) != axis) moved++;
   return moved;
 }
 
@@ -62,7 +60,7 @@ Shape terms_domain(const Node *node, int first_slot) {
   for (int slot = first_slot; slot < node->inputs.count; slot++)
     domain.rank = (int)max_i64(domain.rank, node_input(node, slot)->shape.rank);
   for (int from_end = 1; from_end <= domain.rank; from_end++) {
-    int64_t *extent = &domain.dims[domain.rank - from_end];
+    Extent *extent = &domain.dims[domain.rank - from_end];
     *extent = 1;
     for (int slot = first_slot; slot < node->inputs.count && *extent == 1; slot++) {
       const Shape shape = node_input(node, slot)->shape;
@@ -72,13 +70,11 @@ Shape terms_domain(const Node *node, int first_slot) {
   return domain;
 }
 
-int64_t teams_most_totals(int64_t jobs, int64_t terms) {
-  const AcCudaTeams along = ac_cuda_teams(jobs, terms, true);
-  const AcCudaTeams across = ac_cuda_teams(jobs, terms, false);
-  return max_i64(ac_cuda_part_totals(&along), ac_cuda_part_totals(&across));
+int64_t teams_most_totals(Extent jobs, Extent terms) {
+  return max_i64(most_part_totals(jobs, terms, true), most_part_totals(jobs, terms, false));
 }
 
-const char *teams_text(Context *cx, const AcCudaTeams *teams) {
-  return pool_format(cx, "ac_cuda_teams(%lld, %lld, %s)", (long long)teams->jobs,
-                     (long long)teams->terms, teams->terms_adjoin ? "true" : "false");
+const char *teams_text(Emitter *e, Extent jobs, Extent terms, bool terms_adjoin) {
+  return pool_format(e->cx, "ac_cuda_teams(%s, %s, %s)", emit_argument(e, jobs),
+                     emit_argument(e, terms), terms_adjoin ? "true" : "false");
 }

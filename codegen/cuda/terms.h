@@ -4,10 +4,10 @@
 #pragma once
 
 #include "codegen/cuda/kernels.h"
+#include "codegen/cuda/workspace.h"
 #include "codegen/generic/nest.h"
-#include "runtime/cuda/sharing.h"
 
-// With fewer terms in a job, a loop nest's one thread for each is as good.
+// Where a job never has so many terms, a loop nest's one thread for each is as good.
 enum { FEWEST_SHARED_TERMS = 32 };
 
 // Opens "result name(Index a, Index b, last)". `indices` has spaces between them, and `last` is a
@@ -28,5 +28,5 @@ int terms_arrange_lines(Layout layouts[2], int axis);
 Shape terms_domain(const Node *node, int first_slot);
 
 // The totals that the workspace must hold, whichever way the operands turn out to lie.
-int64_t teams_most_totals(int64_t jobs, int64_t terms);
-const char *teams_text(Context *cx, const AcCudaTeams *teams);
+int64_t teams_most_totals(Extent jobs, Extent terms);
+const char *teams_text(Emitter *e, Extent jobs, Extent terms, bool terms_adjoin);

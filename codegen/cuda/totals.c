@@ -2,8 +2,14 @@
 #include "codegen/cuda/terms.h"
 
 typedef struct {
-  int64_t jobs, terms;
+  Extent jobs, terms;
 } Counts;
+
+static bool are_worth_sharing(Counts counts) {
+  const int64_t jobs = extent_largest(counts.jobs);
+  return jobs > 0 && jobs <= CUDA_MAX_ELEMENTS &&
+         extent_largest(counts.terms) >= FEWEST_SHARED_TERMS;
+}
 
 static void write_operation(Nest *n, ScalarOp combine, DType total) {
   text_line(&n->body, "using Total = %s;", value_type(total));
@@ -14,9 +20,10 @@ static void write_operation(Nest *n, ScalarOp combine, DType total) {
             print_operation(n, combine, total, (const char *[]){"a", "b", NULL}));
 }
 
-static void finish_call(Nest *n, const char *function, const AcCudaTeams *teams) {
+static void finish_call(Nest *n, const char *function, Counts counts, bool terms_adjoin) {
   emit_call(n->emitter, "%s(run, %s, %s, %s)", function, terms_finish(n, "runtime/cuda/teams.cuh"),
-            teams_text(n->cx, teams), emit_scratch(n->emitter, n->step));
+            teams_text(n->emitter, counts.jobs, counts.terms, terms_adjoin),
+            emit_scratch(n->emitter, n->step));
 }
 
 // Reductions
@@ -28,16 +35,19 @@ static Counts reduction_counts(const Node *node) {
 
 static bool reduce_accepts(const Target *target, const Node *node) {
   (void)target;
-  const Counts counts = reduction_counts(node);
-  return counts.jobs > 0 && counts.jobs <= CUDA_MAX_ELEMENTS && counts.terms >= FEWEST_SHARED_TERMS;
+  return are_worth_sharing(reduction_counts(node));
 }
 
-// Many like terms in a row lose too much in float32, but a GPU's doubles are dear.
-static DType reduction_total(const Node *node, const AcCudaTeams *teams) {
+// Many like terms in a row lose too much in float32, but a GPU's doubles are dear. A thread's
+// share is longest at the largest sizes.
+static DType reduction_total(const Node *node, bool terms_adjoin) {
   enum { LONG_SUM = 1 << 16, LONG_SHARE = 1 << 9 };
+  const Counts counts = reduction_counts(node);
+  const AcCudaTeams teams =
+      ac_cuda_teams(extent_largest(counts.jobs), extent_largest(counts.terms), terms_adjoin);
   const ScalarOp combine = node->as.reduce.combine;
   const DType total = total_type(node_output(node, 0)->type, combine);
-  const bool is_long = teams->terms > LONG_SUM && teams->parts.each / teams->size > LONG_SHARE;
+  const bool is_long = teams.terms > LONG_SUM && teams.parts.each / teams.size > LONG_SHARE;
   return total == TYPE_F32 && combine == OP_ADD && is_long ? TYPE_F64 : total;
 }
 
@@ -45,31 +55,31 @@ static void reduce_needs(Context *cx, const Target *target, const Node *node, Ke
   (void)cx, (void)target;
   const Counts counts = reduction_counts(node);
   for (int adjoin = 0; adjoin < 2; adjoin++) {
-    const AcCudaTeams teams = ac_cuda_teams(counts.jobs, counts.terms, adjoin);
-    const int64_t bytes = ac_cuda_part_totals(&teams) * dtype_size(reduction_total(node, &teams));
+    const int64_t bytes = most_part_totals(counts.jobs, counts.terms, adjoin) *
+                          dtype_size(reduction_total(node, adjoin));
     out->least_workspace = out->preferred_workspace = max_i64(out->least_workspace, bytes);
   }
 }
 
 static void reduce_emit(Emitter *e, const Step *step) {
   const ReductionLayouts r = reduction_layouts(e->cx, step);
-  const AcCudaTeams teams =
-      ac_cuda_teams(shape_count(r.kept), shape_count(r.reduced), r.neighbours_are_terms);
+  const Counts counts = reduction_counts(step->node);
   const Axes reduced = axes_between(r.kept.rank, r.kept.rank + r.reduced.rank);
   const int count = step->input_count;
   Nest n = nest_begin(e, step);
-  if (teams.terms > CUDA_MAX_ELEMENTS) n.index_type = "int64_t";
+  if (extent_largest(counts.terms) > CUDA_MAX_ELEMENTS) n.index_type = "int64_t";
   const char **elements = NEW_ARRAY(e->cx, const char *, count);
   for (int slot = 0; slot < count; slot++)
     elements[slot] = terms_element(&n, nest_input(&n, slot), &r.layouts[slot], reduced);
   const char *result = terms_element(&n, nest_output(&n), &r.layouts[count], reduced);
 
-  write_operation(&n, step->node->as.reduce.combine, reduction_total(step->node, &teams));
+  write_operation(&n, step->node->as.reduce.combine,
+                  reduction_total(step->node, r.neighbours_are_terms));
   terms_open_method(&n, "Total", "term", "job at", NULL);
   text_line(&n.body, "return %s;", nest_expression(&n, elements));
   terms_open_method(&n, "void", "store", "job", "Total total");
   nest_store(&n, step->outputs->value->type, result, "total");
-  finish_call(&n, "ac_cuda_reduce", &teams);
+  finish_call(&n, "ac_cuda_reduce", counts, r.neighbours_are_terms);
 }
 
 const Kernel cuda_reduce_kernel = {"cuda_reduce", PRIM_REDUCE, reduce_accepts, reduce_needs,
@@ -87,9 +97,7 @@ static Counts scan_counts(const Node *node) {
 // and would then turn an earlier zero into NaN.
 static bool scan_accepts(const Target *target, const Node *node) {
   (void)target;
-  const Counts counts = scan_counts(node);
-  return counts.jobs > 0 && counts.jobs <= CUDA_MAX_ELEMENTS &&
-         counts.terms >= FEWEST_SHARED_TERMS &&
+  return are_worth_sharing(scan_counts(node)) &&
          !(node->as.along.combine == OP_MUL && dtype_is_float(node_output(node, 0)->type));
 }
 
@@ -106,12 +114,9 @@ static void scan_needs(Context *cx, const Target *target, const Node *node, Kern
 }
 
 static void scan_emit(Emitter *e, const Step *step) {
-  const Counts counts = scan_counts(step->node);
   const DType type = step->outputs->value->type;
   Layout layouts[] = {step->inputs->layout, step->outputs->layout};
   const int axis = terms_arrange_lines(layouts, step->node->as.along.axis);
-  const AcCudaTeams teams =
-      ac_cuda_teams(counts.jobs, counts.terms, innermost_axis(layouts) == axis);
   Nest n = nest_begin(e, step);
   const char *x = terms_element(&n, nest_input(&n, 0), &layouts[0], axis_bit(axis));
   const char *y = terms_element(&n, nest_output(&n), &layouts[1], axis_bit(axis));
@@ -121,7 +126,7 @@ static void scan_emit(Emitter *e, const Step *step) {
   text_line(&n.body, "return %s;", print_load(&n, type, x));
   terms_open_method(&n, "void", "store", "job at", "Total total");
   nest_store(&n, type, y, "total");
-  finish_call(&n, "ac_cuda_scan", &teams);
+  finish_call(&n, "ac_cuda_scan", scan_counts(step->node), innermost_axis(layouts) == axis);
 }
 
 const Kernel cuda_scan_kernel = {"cuda_scan", PRIM_SCAN, scan_accepts, scan_needs,

@@ -50,7 +50,8 @@ AC_DEVICE float *state_of(const AcCudaAttention &attention, const AttentionOpera
 }
 
 AC_DEVICE float result_of(const AcCudaAttention &attention, float total, float weighted_sum) {
-  return attention.zero_nan && !(total > 0) ? 0 : weighted_sum / total;
+  bool has_keys = attention.k.extents[AC_CUDA_ROW] > 0;
+  return (attention.zero_nan || !has_keys) && !(total > 0) ? 0 : weighted_sum / total;
 }
 
 // How many keys the queries before `end_query` see.

@@ -169,7 +169,7 @@ void ac_cuda_prepare_conv(AcRun *run, int step, const AcCudaConv *conv, void *wo
 void ac_cuda_conv(AcRun *run, const AcCudaConv *conv, const void *x, const void *weights,
                   const void *bias, const void *residual, void *y) {
   AcCudaOperands operands = {x, weights, bias, residual, y};
-  if (ac_cuda_execute(run, 0, operands)) return;
+  if (ac_cuda_execute(run, 0, &run->cuda->cudnn, conv, operands)) return;
 
   const int *extents = conv->product.y.extents;
   int phases = 1, pixels = extents[0]; // of the largest phase

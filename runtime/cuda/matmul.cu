@@ -93,14 +93,15 @@ void ac_cuda_finish(AcRun *run, const AcCudaProduct *product, AcCudaOperands ope
 void ac_cuda_multiply(AcRun *run, int part, const AcCudaProduct *product, AcCudaOperands operands) {
   if (ac_cuda_is_thin(product))
     launch_thin(run, *product, operands);
-  else if (!ac_cuda_execute(run, part, operands))
+  else if (!ac_cuda_execute(run, part, &run->cuda->cublas, product, operands))
     launch_tiled(run, *product, operands);
 }
 
 void ac_cuda_prepare_matmul(AcRun *run, int step, const AcCudaProduct *product, void *workspace,
                             size_t workspace_size) {
   run->step = step;
-  ac_cuda_choose(run, 0, &run->cuda->cublas, product, {workspace, workspace_size});
+  if (!ac_cuda_is_thin(product))
+    ac_cuda_choose(run, 0, &run->cuda->cublas, product, {workspace, workspace_size});
 }
 
 void ac_cuda_matmul(AcRun *run, const AcCudaProduct *product, const void *a, const void *b,

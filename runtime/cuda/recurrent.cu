@@ -27,7 +27,9 @@ struct TimeStep {
 
 template <typename T> __global__ void start_state(Direction direction, State state) {
   AC_GRID_STRIDE (int, at, state.batch * state.width) {
-    CellState initial = Unit<T>(direction, at / state.width, at % state.width).initial_state();
+    Unit<T> unit(direction, at / state.width, at % state.width);
+    CellState initial = unit.initial_state();
+    if (direction.layer.x.extents[AC_CUDA_ROW - 1] == 0) unit.put_last(initial);
     store_one<T>(state.hidden, at, initial.hidden);
     state.cell[at] = initial.memory;
   }
@@ -175,7 +177,7 @@ void ac_cuda_prepare_recurrent(AcRun *run, int step, const AcCudaRecurrent *laye
     if (!ac_cuda_is_thin(&product)) ac_cuda_choose(run, part, &run->cuda->cublas, &product, rest);
   };
   run->step = step;
-  if (fits_resident(run, *layer, 1)) return;
+  if (ac_cuda_is_empty(&layer->x) || fits_resident(run, *layer, 1)) return;
   choose(RECURRENCE, sizes.recurrence());
   if (!sizes.projects) return;
   choose(WHOLE_CHUNK, sizes.projection(layer->chunk));

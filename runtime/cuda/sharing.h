@@ -1,5 +1,5 @@
 // How long jobs are shared out among threads and blocks, and the workspace that this takes. The
-// compiler plans with these functions and the kernels launch by them.
+// compiler plans with these functions (codegen/cuda/workspace.c) and the kernels launch by them.
 //
 // The order of a sum follows from the sizes alone, and is the same on every card.
 #ifndef ARENAC_RUNTIME_CUDA_SHARING_H
@@ -24,7 +24,7 @@ static inline int ac_cuda_power_for(int64_t count, int most) {
   return power;
 }
 
-// Items cut into parts of `each`. The last part may be shorter, but none is empty.
+// Items cut into parts of `each`. The last part may be shorter, but none is empty unless all are.
 typedef struct {
   int count;
   int64_t each;
@@ -32,6 +32,10 @@ typedef struct {
 
 // No more than `wanted` parts and at least one, each of a multiple of `unit` items.
 static inline AcCudaParts ac_cuda_parts(int64_t items, int64_t wanted, int unit) {
+  if (items == 0) {
+    AcCudaParts empty = {1, 0};
+    return empty;
+  }
   int64_t each = ac_cuda_pieces(ac_cuda_pieces(items, wanted > 1 ? wanted : 1), unit) * unit;
   AcCudaParts parts = {(int)ac_cuda_pieces(items, each), each};
   return parts;
@@ -64,15 +68,19 @@ static inline int64_t ac_cuda_team_blocks(const AcCudaTeams *teams) {
   return ac_cuda_pieces(teams->jobs, AC_CUDA_TEAM_BLOCK / teams->size) * teams->parts.count;
 }
 
-// Jobs that are few and long are cut into parts, if into enough to repay a second launch.
+// Jobs that are few and long are cut into parts, if into enough to repay a second launch. So the
+// whole teams of those that are cut take AC_CUDA_BUSY_BLOCKS blocks at most.
+static inline int64_t ac_cuda_wanted_parts(const AcCudaTeams *whole) {
+  enum { LONG_SHARE = 32, SHORT_SHARE = 4, FEWEST_PARTS = 4 };
+  int64_t room = (int64_t)FEWEST_PARTS * AC_CUDA_BUSY_BLOCKS / ac_cuda_team_blocks(whole);
+  if (whole->terms / whole->size < LONG_SHARE || room < FEWEST_PARTS) return 1;
+  return ac_cuda_least(room, ac_cuda_pieces(whole->terms, (int64_t)whole->size * SHORT_SHARE));
+}
+
 static inline AcCudaTeams ac_cuda_teams(int64_t jobs, int64_t terms, bool terms_adjoin) {
-  enum { LONG_SHARE = 32, SHORT_SHARE = 4, FEWEST_PARTS = 4, BLOCKS = 4 * AC_CUDA_BUSY_BLOCKS };
   AcCudaTeams teams = ac_cuda_whole_teams(jobs, terms, terms_adjoin);
-  int64_t share = terms / teams.size, room = BLOCKS / ac_cuda_team_blocks(&teams);
-  if (share >= LONG_SHARE && room >= FEWEST_PARTS)
-    teams.parts = ac_cuda_parts(
-        terms, ac_cuda_least(room, ac_cuda_pieces(terms, (int64_t)teams.size * SHORT_SHARE)),
-        teams.size * AC_CUDA_SCAN_RUN);
+  int64_t wanted = jobs ? ac_cuda_wanted_parts(&teams) : 1;
+  if (wanted > 1) teams.parts = ac_cuda_parts(terms, wanted, teams.size * AC_CUDA_SCAN_RUN);
   return teams;
 }
 
@@ -83,12 +91,12 @@ static inline int64_t ac_cuda_part_totals(const AcCudaTeams *teams) {
 
 // Softmax and normalisation: see rows.cu
 
-enum { AC_CUDA_ROW_SUMMARY_BYTES = 12 };
+enum { AC_CUDA_ROW_SUMMARY_BYTES = 12, AC_CUDA_MOST_SHARED_ROWS = AC_CUDA_BUSY_BLOCKS / 2 };
 
 // 0 unless the rows are so few and long that several blocks share each.
 static inline int64_t ac_cuda_rows_workspace(int64_t count, int64_t length) {
   AcCudaTeams teams = ac_cuda_teams(count, length, true);
-  if (teams.parts.count == 1 || count > AC_CUDA_BUSY_BLOCKS / 2) return 0;
+  if (teams.parts.count == 1 || count > AC_CUDA_MOST_SHARED_ROWS) return 0;
   return (count + ac_cuda_part_totals(&teams)) * AC_CUDA_ROW_SUMMARY_BYTES;
 }
 
@@ -143,22 +151,36 @@ static inline int64_t ac_cuda_sort_workspace(AcCudaRuns runs, bool holds_result)
 
 enum { AC_CUDA_FEW_QUERIES = 4 }; // up to so many in a head get a warp each
 
+// The warps or blocks that fill a card, and what each of them takes at least.
+enum {
+  AC_CUDA_KEY_WARPS = 8 * AC_CUDA_BUSY_BLOCKS,
+  AC_CUDA_WARP_KEYS = 16,
+  AC_CUDA_MANY_KEYS = 64
+};
+enum { AC_CUDA_KEY_BLOCKS = 2 * AC_CUDA_BUSY_BLOCKS };
+enum { AC_CUDA_BLOCK_QUERIES = 16, AC_CUDA_BLOCK_KEYS = 128 };
+
 // The keys are cut into parts where the queries alone would leave the card idle.
 static inline AcCudaParts ac_cuda_key_parts(int64_t heads, int64_t queries, int64_t keys) {
-  enum { WARPS = 8 * AC_CUDA_BUSY_BLOCKS, WARP_KEYS = 16 };
-  enum { BLOCKS = 2 * AC_CUDA_BUSY_BLOCKS, BLOCK_QUERIES = 16, BLOCK_KEYS = 128 };
-  if (queries <= AC_CUDA_FEW_QUERIES)
-    return ac_cuda_parts(keys, keys < 64 ? 1 : ac_cuda_pieces(WARPS, heads * queries), WARP_KEYS);
+  if (queries <= AC_CUDA_FEW_QUERIES) {
+    int64_t wanted = ac_cuda_pieces(AC_CUDA_KEY_WARPS, heads * queries);
+    return ac_cuda_parts(keys, keys < AC_CUDA_MANY_KEYS ? 1 : wanted, AC_CUDA_WARP_KEYS);
+  }
   // The parts' results are to take no more than half the room of the values.
-  int64_t blocks = heads * ac_cuda_pieces(queries, BLOCK_QUERIES);
-  return ac_cuda_parts(keys, ac_cuda_least(BLOCKS / blocks, keys / (2 * queries)), BLOCK_KEYS);
+  int64_t blocks = heads * ac_cuda_pieces(queries, AC_CUDA_BLOCK_QUERIES);
+  return ac_cuda_parts(keys, ac_cuda_least(AC_CUDA_KEY_BLOCKS / blocks, keys / (2 * queries)),
+                       AC_CUDA_BLOCK_KEYS);
 }
 
 // For each query and part: the weighted values, the largest score and the sum of the weights.
+static inline int64_t ac_cuda_state_bytes(int64_t columns) {
+  return (columns + 2) * (int64_t)sizeof(float);
+}
+
 static inline int64_t ac_cuda_attention_workspace(int64_t heads, int64_t queries, int64_t keys,
                                                   int64_t columns) {
   int parts = ac_cuda_key_parts(heads, queries, keys).count;
-  return parts > 1 ? heads * queries * parts * (columns + 2) * (int64_t)sizeof(float) : 0;
+  return parts > 1 ? heads * queries * parts * ac_cuda_state_bytes(columns) : 0;
 }
 
 // Recurrent layers: see recurrent_resident.cu

@@ -18,6 +18,18 @@ int64_t ac_cuda_free_bytes(AcRun *run) {
   return AC_CUDA_CALL(run, cudaMemGetInfo, &free_bytes, &total_bytes) ? (int64_t)free_bytes : 0;
 }
 
+cudaError_t ac_cuda_query(cudaEvent_t event) {
+  cudaError_t status = cudaEventQuery(event);
+  if (status == cudaErrorNotReady && cudaPeekAtLastError() == status) cudaGetLastError();
+  return status;
+}
+
+enum cudaStreamCaptureStatus ac_cuda_capture_status(const AcRun *run) {
+  enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(run->cuda->stream, &capture);
+  return capture;
+}
+
 static bool read_back(AcRun *run, void *out, const void *from, size_t size) {
   cudaStream_t stream = run->cuda->stream;
   return !ac_cuda_failed(run) &&

@@ -1,12 +1,12 @@
-// What the steps of one run share on the host: the stream, the libraries, the engines that were
-// chosen at start-up, and the first failure. Steps return nothing; they record a failure here, and
+// What the steps of one run share on the host: the stream, the libraries, the engines that have
+// been chosen, and the first failure. Steps return nothing; they record a failure here, and
 // do no more work once there is one.
 #ifndef ARENAC_RUNTIME_CUDA_STATE_H
 #define ARENAC_RUNTIME_CUDA_STATE_H
 
 #include <cuda_runtime_api.h>
 
-#include "runtime/cuda/engines/engine.h"
+#include "runtime/cuda/engines/cache.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -30,7 +30,8 @@ struct AcCuda {
   AcCudaLoader loader;
   AcCudaTrials trials;
   const AcCudaPreference *preferences;
-  AcCudaDecision *decisions;
+  AcCudaDecision *decisions; // of start-up, which stay
+  AcCudaCache cache;
   AcCudaChoice *choices; // by step
   int choice_count;
   struct {
@@ -47,6 +48,9 @@ bool ac_cuda_check(AcRun *run, const char *call, cudaError_t status);
 
 // The device's free memory, which other processes change too; 0 after a failure.
 int64_t ac_cuda_free_bytes(AcRun *run);
+// As cudaEventQuery, but leaves no cudaErrorNotReady for the caller's next check to find.
+cudaError_t ac_cuda_query(cudaEvent_t event);
+enum cudaStreamCaptureStatus ac_cuda_capture_status(const AcRun *run);
 // These wait for the stream and read from the device. After a failure they give 0.
 bool ac_read_flag(AcRun *run, const uint8_t *flag);
 int64_t ac_read_size(AcRun *run, const int64_t *size);

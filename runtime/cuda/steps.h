@@ -1,7 +1,8 @@
-// The CUDA back end's tuned steps, as generated code calls them. Each takes a constant description
-// and device addresses, and queues its work on the run's stream. Arithmetic is in float32.
+// The CUDA back end's tuned steps, as generated code calls them. Each takes a description
+// and device addresses, and queues its work on the run's stream. Arithmetic is in float32. A step
+// has at least one result to write, but any of its inputs may be empty.
 //
-// This header needs nothing of CUDA: the compiler fills in the same descriptions.
+// This header needs nothing of CUDA, since the compiler includes it too.
 #ifndef ARENAC_RUNTIME_CUDA_STEPS_H
 #define ARENAC_RUNTIME_CUDA_STEPS_H
 
@@ -25,11 +26,17 @@ enum { AC_CUDA_ALIGNMENT = 256 };
 
 typedef struct {
   int extents[AC_CUDA_AXES];
-  int strides[AC_CUDA_AXES]; // in elements; 0 where it is broadcast or its extent is 1
+  int strides[AC_CUDA_AXES]; // in elements; 0 where it is broadcast or its extent is always 1
   int alignment;             // of its first element, in bytes; 0 if the operand is absent
 } AcCudaTensor;
 
 static inline bool ac_cuda_present(const AcCudaTensor *tensor) { return tensor->alignment != 0; }
+
+static inline bool ac_cuda_is_empty(const AcCudaTensor *tensor) {
+  for (int axis = 0; axis < AC_CUDA_AXES; axis++)
+    if (tensor->extents[axis] <= 0) return true;
+  return false;
+}
 
 // The product of the extents before an axis.
 static inline int ac_cuda_count(const AcCudaTensor *tensor, int end_axis) {
@@ -176,6 +183,8 @@ void ac_cuda_allow_tf32(AcRun *run);
 void ac_cuda_prefer(AcRun *run, const AcCudaPreference *preferences);
 void ac_cudnn_open(AcRun *run);
 void ac_cublas_open(AcRun *run);
+// First, for a step whose description varies. Its engines get these bytes of the arena.
+void ac_cuda_prepare_varying(AcRun *run, int step, size_t workspace_offset, size_t workspace_size);
 void ac_cuda_prepare_matmul(AcRun *run, int step, const AcCudaProduct *product, void *workspace,
                             size_t workspace_size);
 void ac_cuda_prepare_conv(AcRun *run, int step, const AcCudaConv *conv, void *workspace,

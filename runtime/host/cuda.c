@@ -154,6 +154,7 @@ static bool end_work(AcHost *host, bool is_captured) {
 void ac_cuda_launch_steps(AcHost *host) {
   AcRun *run = &host->run;
   run->cuda->loader.bytes = 0;
+  ac_cuda_forget_names(run->cuda);
   ac_model_run(run);
   run->step = AC_NONE;
   ac_load_wait(run);
@@ -186,12 +187,6 @@ bool ac_target_zero_state(AcHost *host) {
   AC_CUDA_CALL(&host->run, cudaMemsetAsync, options->state, 0, host->model->description.state_bytes,
                options->stream);
   return end_work(host, is_captured);
-}
-
-cudaError_t ac_cuda_query(cudaEvent_t event) {
-  cudaError_t status = cudaEventQuery(event);
-  if (status == cudaErrorNotReady && cudaPeekAtLastError() == status) cudaGetLastError();
-  return status;
 }
 
 bool ac_target_finish(AcHost *host, bool waits) {

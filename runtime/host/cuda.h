@@ -35,8 +35,6 @@ static inline AcCudaHost *ac_cuda_host(const AcHost *host) { return (AcCudaHost 
 
 // cuda.c. Queues the connected run's steps on the steps' stream.
 void ac_cuda_launch_steps(AcHost *host);
-// As cudaEventQuery, but leaves no cudaErrorNotReady for the caller's next check to find.
-cudaError_t ac_cuda_query(cudaEvent_t event);
 
 // cuda_graphs.c
 bool ac_graphs_open(AcHost *host);

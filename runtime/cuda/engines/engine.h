@@ -1,5 +1,6 @@
 // Engines: the libraries' ways to do a product or a convolution. One is chosen for each at
-// start-up, and behind every engine stands a kernel of our own.
+// start-up, or where sizes vary when a run first poses it. Behind every engine stands a kernel of
+// our own.
 #ifndef ARENAC_RUNTIME_CUDA_ENGINES_ENGINE_H
 #define ARENAC_RUNTIME_CUDA_ENGINES_ENGINE_H
 
@@ -70,6 +71,9 @@ typedef struct {
     AcCudaEngine *engine;
     size_t workspace_offset; // a run may bring another arena than the one at start-up
   } parts[AC_CUDA_PARTS];
+  // The problems of a step that varies are looked up in each run, and all have this workspace.
+  bool varies;
+  size_t workspace_offset, workspace_size;
   const char *name; // for the profile
 } AcCudaChoice;
 
@@ -87,7 +91,10 @@ typedef struct {
 void ac_cuda_choose(AcRun *run, int part, const AcCudaLibrary *library, const void *problem,
                     AcCudaWorkspace workspace);
 // Runs that part. False if that is left to our own kernel.
-bool ac_cuda_execute(AcRun *run, int part, AcCudaOperands operands);
+bool ac_cuda_execute(AcRun *run, int part, const AcCudaLibrary *library, const void *problem,
+                     AcCudaOperands operands);
+// Before a run's steps. A step that varies is named after the first engine that it then uses.
+void ac_cuda_forget_names(AcCuda *cuda);
 // Destroys the engines and closes the libraries.
 void ac_cuda_release(AcCuda *cuda);
 
