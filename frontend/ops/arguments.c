@@ -24,6 +24,12 @@ Extent require_extent(Call *call, const char *what, Extent extent, Extent low, E
   return extent;
 }
 
+int64_t require_fixed(Context *cx, const char *what, Extent extent) {
+  if (extent_varies(extent))
+    fail(cx, "%s is %s, and cannot vary from run to run", what, extent_text(cx, extent));
+  return extent_number(extent);
+}
+
 void require_count(Context *cx, const char *what, int count, int expected) {
   if (count != expected) fail(cx, "%s has %d values, but needs %d", what, count, expected);
 }

@@ -16,6 +16,7 @@ static inline Extent extent_of(const Value *x, int axis) {
 int64_t require_range(Context *cx, const char *what, int64_t number, int64_t low, int64_t high);
 // One that varies is left to the run, unless it can be proved.
 Extent require_extent(Call *call, const char *what, Extent extent, Extent low, Extent high);
+int64_t require_fixed(Context *cx, const char *what, Extent extent); // the same in every run
 void require_count(Context *cx, const char *what, int count, int expected);
 Value *require_type(Context *cx, const char *what, Value *x, TypeSet types);
 Value *require_shape(Context *cx, const char *what, Value *x, Shape shape);

@@ -145,21 +145,6 @@ Value *reflected(Builder *b, Value *positions, Extent extent, bool repeat_edge) 
   return build_binary(b, OP_MIN, phase, back);
 }
 
-Selection select_true(Builder *b, Value *mask) {
-  const Extent length = extent_of(mask, 0);
-  if (length == 0) return (Selection){build_iota(b, 1, 0, 0), integer(b, 0)};
-  Value *ones = build_cast(b, mask, TYPE_I64), *seen = build_scan(b, OP_ADD, ones, 0);
-  // Slot 0 receives the positions that are not wanted.
-  Value *zeros = build_filled(b, TYPE_I64, SHAPE(extent_add(length, 1)), 0);
-  Value *slots = build_scatter(b, OP_NONE, zeros, 0, VALUES(zero_unless(b, mask, seen)),
-                               build_iota(b, 1, 0, length));
-  Value *positions = build_narrow(b, slots, 0, 1, length);
-  Value *count = extent_least(length) > 0
-                     ? build_pick(b, seen, 0, extent_sub(length, 1))
-                     : build_reshape(b, build_reduce(b, OP_ADD, ones, axis_bit(0)), SCALAR_SHAPE);
-  return (Selection){positions, count};
-}
-
 Value *matrix_product(Builder *b, Value *x, Value *y) {
   require_rank(b->graph->cx, "A", x, 1, MAX_RANK);
   require_rank(b->graph->cx, "B", y, 1, MAX_RANK);

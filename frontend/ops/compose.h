@@ -33,12 +33,6 @@ Values element_indices(Builder *b, Value *indices, int axis);
 // element, or just past it when `repeat_edge`.
 Value *reflected(Builder *b, Value *positions, Extent extent, bool repeat_edge);
 
-// The positions of a mask's true elements, in order and followed by zeros, and how many they are.
-typedef struct {
-  Value *positions, *count;
-} Selection;
-Selection select_true(Builder *b, Value *mask);
-
 // NumPy's product, in which either operand may be a vector.
 Value *matrix_product(Builder *b, Value *x, Value *y);
 // A parameter of a loop's body with the type and shape of `state`, or of one of `stack`'s rows.

@@ -47,6 +47,15 @@ static inline Value *within(Builder *b, Value *x, double low, double high) {
   Value *high_enough = at_most(b, like(b, x, low), x);
   return both(b, high_enough, at_most(b, x, like(b, x, high)));
 }
+// The same two, up to a size.
+static inline Value *clamped_to_extent(Builder *b, Value *x, double low, Extent high) {
+  Value *lowest = like(b, x, low);
+  return build_ternary(b, OP_CLAMP, x, lowest, build_extent(b, x->type, high));
+}
+static inline Value *within_extent(Builder *b, Value *x, double low, Extent high) {
+  Value *high_enough = at_most(b, like(b, x, low), x);
+  return both(b, high_enough, at_most(b, x, build_extent(b, x->type, high)));
+}
 static inline Value *zero_unless(Builder *b, Value *condition, Value *x) {
   return condition ? choose(b, condition, x, like(b, x, 0)) : x;
 }

@@ -3,12 +3,17 @@
 
 #include <math.h>
 
+int64_t feature_count(Call *call, const Value *x) {
+  return require_fixed(call->cx, "the number of features", extent_of(x, -1));
+}
+
 Value *sample_rows(Call *call, int slot) {
   Value *x = ranked_input(call, slot, "X", 1, 2);
+  feature_count(call, x);
   return rank_of(x) == 1 ? build_unsqueeze(call->b, x, 0) : x;
 }
 
-Value *dot_with_rows(Call *call, Value *x, const char *name, int64_t rows) {
+Value *dot_with_rows(Call *call, Value *x, const char *name, Extent rows) {
   Builder *b = call->b;
   Value *matrix = float_array(call, name, SHAPE(rows, extent_of(x, 1)));
   return build_matmul(b, build_cast(b, x, TYPE_F32), build_transpose(b, matrix, SHAPE(1, 0)));

@@ -4,10 +4,11 @@
 
 #include "frontend/ops/compose.h"
 
+int64_t feature_count(Call *call, const Value *x); // its last extent, which cannot vary
 // The input as [samples, features]. A vector is one sample.
 Value *sample_rows(Call *call, int slot);
 // float32 [samples, rows], where the attribute `name` lists rows as long as those of `x`.
-Value *dot_with_rows(Call *call, Value *x, const char *name, int64_t rows);
+Value *dot_with_rows(Call *call, Value *x, const char *name, Extent rows);
 
 // Numbered as TreeEnsemble numbers them.
 typedef enum {

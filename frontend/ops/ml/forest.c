@@ -80,7 +80,7 @@ static Floats cuts_around(const Forest *forest, Floats members) {
 
 void forest_set_branch(Forest *forest, int node, Branch branch) {
   BranchTest test = branch.test;
-  int64_t features = extent_of(forest->x, 1);
+  int64_t features = feature_count(forest->call, forest->x);
   if (branch.feature < 0 || branch.feature >= min_i64(features, INT32_MAX))
     fail(forest->call->cx, "a tree tests feature %lld, and X has %lld", (long long)branch.feature,
          (long long)features);

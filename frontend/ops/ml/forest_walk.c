@@ -140,7 +140,7 @@ static Value *tabulate_roots(const Forest *forest, const Walk *walk, const Subtr
     places[i] = filled[lane] * walk->lanes + lane;
     longest = max_i64(longest, ++filled[lane]);
   }
-  int64_t samples = extent_of(forest->x, 0);
+  int64_t samples = extent_largest(extent_of(forest->x, 0));
   int64_t most = min_i64(MAX_WALKS / walk->lanes, MAX_GATHERED_WEIGHTS / forest->targets) / samples;
   int64_t groups = ceil_div(longest, max_i64(most, 1));
   Tensor *roots =
@@ -199,7 +199,7 @@ static Value *group_scores(Builder *b, const Walk *walk, Value *roots) {
 }
 
 static Value *all_scores(Builder *b, const Walk *walk, Value *no_vote) {
-  int64_t groups = extent_of(walk->roots, 0);
+  Extent groups = extent_of(walk->roots, 0);
   if (groups == 1) return group_scores(b, walk, build_pick(b, walk->roots, 0, 0));
   Value *start =
       build_broadcast(b, no_vote, SHAPE(1, walk->lanes, extent_of(walk->x, 0), walk->width));

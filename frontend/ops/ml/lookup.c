@@ -51,7 +51,7 @@ static Value *encoder_default(Call *call, DType type) {
 
 // For each element of `x`, the position of the last of the sorted keys that is no greater, or 0.
 static Value *binary_search(Builder *b, Value *keys, Value *x) {
-  int64_t count = extent_of(keys, 0), stride = 1;
+  int64_t count = shape_number(&keys->shape, 0), stride = 1;
   while (2 * stride < count) stride *= 2;
   Value *found = integer(b, 0), *last = integer(b, count - 1);
   for (; stride > 0; stride /= 2) {
@@ -63,7 +63,7 @@ static Value *binary_search(Builder *b, Value *keys, Value *x) {
 
 // Of keys that repeat, the last counts. A NaN key, which sorts after all others, matches any NaN.
 static Value *looked_up(Builder *b, Value *keys, Value *values, Value *fallback, Value *x) {
-  int64_t count = extent_of(keys, 0);
+  int64_t count = shape_number(&keys->shape, 0);
   if (count == 0) return build_broadcast(b, fallback, x->shape);
   Value *order = build_sort(b, keys, 0, count, false);
   keys = build_gather(b, keys, 0, VALUES(order));
@@ -90,7 +90,7 @@ static void import_label_encoder(Call *call) {
 static void import_zip_map(Call *call) {
   Value *scores = ranked_input(call, 0, "X", 1, 2);
   int64_t labels = class_count(call, "classlabels_int64s");
-  require_shape(call->cx, "X", scores, shape_with(scores->shape, rank_of(scores) - 1, labels));
+  scores = conform_shape(call, "X", scores, shape_with(scores->shape, rank_of(scores) - 1, labels));
   note(call->cx, "%s gives a tensor in place of its maps, with a column for each label in order",
        call->cx->place);
   set_output(call, 0, scores);

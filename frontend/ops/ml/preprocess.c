@@ -5,8 +5,9 @@
 
 // A parameter with one number for all of the last axis, or one for each feature along it.
 static Value *per_feature(Call *call, const char *name, Value *vector, const Value *x) {
-  int64_t count = extent_of(vector, 0), features = extent_of(x, -1);
-  if (count != 1 && count != features)
+  int64_t count = shape_number(&vector->shape, 0);
+  int64_t features = count == 1 ? 1 : feature_count(call, x);
+  if (count != features)
     fail(call->cx, "%s has %lld values, and X has %lld features", name, (long long)count,
          (long long)features);
   return build_cast(call->b, vector, x->type);
@@ -80,7 +81,7 @@ static void import_feature_vectorizer(Call *call) {
   Values parts = {0};
   for (int slot = 0; slot < call->input_count; slot++) {
     Value *part = build_cast(b, sample_rows(call, slot), TYPE_F32);
-    int64_t width = widths.count ? widths.items[slot] : extent_of(part, 1);
+    int64_t width = widths.count ? widths.items[slot] : feature_count(call, part);
     require_range(call->cx, "an input's width", width, 0, MAX_WIDTH);
     PUSH(call->cx, &parts, fitted(b, part, 1, width, 0));
   }

@@ -133,7 +133,8 @@ static Value *sweep_classes(Builder *b, Value *q, Value *identity, Value *p, Val
 // A sample that has converged stands still while the others go on.
 static Value *coupled(Builder *b, Value *shares) {
   enum { MAX_SWEEPS = 100 };
-  int64_t samples = extent_of(shares, 0), classes = extent_of(shares, 1);
+  Extent samples = extent_of(shares, 0);
+  int64_t classes = shape_number(&shares->shape, 1);
   Value *is_diagonal = equal(b, build_iota(b, 2, 0, classes), build_iota(b, 2, 1, classes));
   Value *identity = build_cast(b, is_diagonal, TYPE_F32), *q = coupling_matrix(b, shares, identity);
   Value *even = build_filled(b, TYPE_F32, SHAPE(samples, classes), 1 / (double)classes);

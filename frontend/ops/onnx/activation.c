@@ -33,7 +33,7 @@ static void import_prelu(Call *call) {
   // Before opset 7 a vector of slopes had one for each channel.
   if (call->opset < 7 && rank_of(slope) == 1 && rank_of(x) > 2)
     slope = placed_at(call->b, slope, 1, rank_of(x));
-  require_broadcast(call->cx, "slope", slope, x->shape);
+  slope = conform_broadcast(call, "slope", slope, x->shape);
   set_output(call, 0, build_binary(call->b, OP_LEAKY_RELU, x, slope));
 }
 

@@ -14,7 +14,8 @@ enum { SHOW_PRODUCT, SHOW_MASKED, SHOW_CAPPED, SHOW_WEIGHTS };
 // An input as [B, heads, S, D]. One of rank 3 has its heads side by side in the last axis.
 static Value *by_head(Call *call, Value *x, const char *heads_attribute) {
   if (rank_of(x) == 4) return x;
-  int64_t heads = attribute_count(call, heads_attribute), width = extent_of(x, 2);
+  int64_t heads = attribute_count(call, heads_attribute);
+  int64_t width = require_fixed(call->cx, "the width of the heads", extent_of(x, 2));
   if (width % heads != 0)
     fail(call->cx, "%s does not divide the last axis of %s", heads_attribute,
          shape_text(call->cx, x->shape));
@@ -22,7 +23,8 @@ static Value *by_head(Call *call, Value *x, const char *heads_attribute) {
 }
 
 static Value *heads_joined(Builder *b, Value *x) {
-  Shape shape = SHAPE(extent_of(x, 0), extent_of(x, 2), extent_of(x, 1) * extent_of(x, 3));
+  Shape shape =
+      SHAPE(extent_of(x, 0), extent_of(x, 2), extent_mul(extent_of(x, 1), extent_of(x, 3)));
   return build_reshape(b, build_move_axis(b, x, 1, 2), shape);
 }
 
@@ -42,27 +44,36 @@ static Value *restricted(Builder *b, Value *mask, Value *allowed) {
   return choose(b, allowed, mask, like(b, mask, -INFINITY));
 }
 
+// From opset 24 on, keys past the end of a short mask are hidden. Until then a mask of one key
+// broadcasts, so one that may be that short is required to be whole.
+static Value *extended_mask(Call *call, Value *mask, Extent keys) {
+  Extent given = extent_of(mask, -1);
+  bool is_short = call->opset >= 24 ? !extent_at_most(keys, given)
+                                    : extent_below(given, keys) && extent_differs(given, 1);
+  if (!is_short) return mask;
+  require_extent(call, "the last extent of attn_mask", given, 0, keys);
+  return fitted(call->b, mask, rank_of(mask) - 1, keys, mask->type == TYPE_BOOL ? 0 : -INFINITY);
+}
+
 static Value *given_mask(Call *call, DType type, Shape scores) {
   Builder *b = call->b;
   Value *mask = NULL;
-  int64_t keys = scores.dims[3];
+  Extent keys = scores.dims[3];
   if (has_input(call, SLOT_MASK)) {
     mask = ranked_input(call, SLOT_MASK, "attn_mask", 1, 4);
     if (mask->type != TYPE_BOOL) mask = build_cast(b, mask, type);
-    // From opset 24 on, keys past the end of a short mask are hidden.
-    if (extent_of(mask, -1) < keys && (call->opset >= 24 || extent_of(mask, -1) != 1))
-      mask = fitted(b, mask, rank_of(mask) - 1, keys, mask->type == TYPE_BOOL ? 0 : -INFINITY);
-    require_broadcast(call->cx, "attn_mask", mask, scores);
+    mask = conform_broadcast(call, "attn_mask", extended_mask(call, mask, keys), scores);
   }
   if (!has_input(call, SLOT_KEY_LENGTHS)) return mask;
   Value *lengths = index_input(call, SLOT_KEY_LENGTHS, "nonpad_kv_seqlen");
-  require_shape(call->cx, "nonpad_kv_seqlen", lengths, SHAPE(scores.dims[0]));
+  lengths = conform_shape(call, "nonpad_kv_seqlen", lengths, SHAPE(scores.dims[0]));
   lengths = placed_at(b, build_cast(b, lengths, TYPE_I64), 0, 4);
   return restricted(b, mask, less(b, build_iota(b, 4, 3, keys), lengths));
 }
 
-static Value *causal_mask(Builder *b, Shape scores, int64_t past) {
-  Value *newest = offset_by(b, build_iota(b, 2, 0, scores.dims[2]), (double)past);
+static Value *causal_mask(Builder *b, Shape scores, Extent past) {
+  Value *newest = build_iota(b, 2, 0, scores.dims[2]);
+  if (past != 0) newest = add(b, newest, size_value(b, past));
   return at_most(b, build_iota(b, 2, 1, scores.dims[3]), newest);
 }
 
@@ -115,9 +126,12 @@ static void import_attention(Call *call) {
   Value *q = by_head(call, ranked_input(call, SLOT_Q, "Q", 3, 4), "q_num_heads");
   Value *k = require_type(cx, "K", with_past(call, SLOT_K, "K"), 1U << q->type);
   Value *v = require_type(cx, "V", with_past(call, SLOT_V, "V"), TYPES_FLOAT);
-  int64_t heads = extent_of(q, 1), groups = extent_of(k, 1), keys = extent_of(k, 2);
-  require_shape(cx, "K", k, SHAPE(extent_of(q, 0), groups, keys, extent_of(q, 3)));
-  require_shape(cx, "V", v, shape_with(k->shape, 3, extent_of(v, 3)));
+  int64_t heads = require_fixed(cx, "the number of query heads", extent_of(q, 1));
+  int64_t groups = require_fixed(cx, "the number of key heads", extent_of(k, 1));
+  int64_t width = require_fixed(cx, "the size of a head", extent_of(q, 3));
+  Extent keys = extent_preferred(extent_of(k, 2), extent_of(v, 2));
+  k = conform_shape(call, "K", k, SHAPE(extent_of(q, 0), groups, keys, width));
+  v = conform_shape(call, "V", v, shape_with(k->shape, 3, extent_of(v, 3)));
   if (groups == 0 || heads % groups != 0)
     fail(cx, "the query heads of %s are not a multiple of the key heads of %s",
          shape_text(cx, q->shape), shape_text(cx, k->shape));
@@ -125,12 +139,12 @@ static void import_attention(Call *call) {
   Shape scores = shape_with(q->shape, 3, keys);
   Value *mask = given_mask(call, q->type, scores);
   AttentionAttributes how = {.causal = attribute_flag(call, "is_causal", false), .zero_nan = mask};
-  how.scale = attribute_float(call, "scale", 1 / sqrt((double)extent_of(q, 3)));
-  int64_t past = has_input(call, SLOT_PAST_KEY) ? extent_of(input(call, SLOT_PAST_KEY), 2) : 0;
+  how.scale = attribute_float(call, "scale", 1 / sqrt((double)width));
+  Extent past = has_input(call, SLOT_PAST_KEY) ? extent_of(input(call, SLOT_PAST_KEY), 2) : 0;
   bool in_steps = wants_output(call, OUTPUT_SCORES) || attribute_float(call, "softcap", 0) > 0 ||
                   attribute_dtype(call, "softmax_precision", TYPE_F32) == TYPE_F64 ||
                   v->type != q->type;
-  if (how.causal && (in_steps || past > 0)) {
+  if (how.causal && (in_steps || past != 0)) {
     mask = restricted(b, mask, causal_mask(b, scores, past));
     how.causal = false;
   }
@@ -151,14 +165,15 @@ static Value *angle_table(Call *call, int slot, const char *name, Shape shape) {
     Value *positions = index_input(call, 3, "position_ids");
     table = take(b, table, 0, require_rank(call->cx, "position_ids", positions, 2, 2));
   }
-  require_shape(call->cx, name, table, extent_of(table, 0) == 1 ? shape_with(shape, 0, 1) : shape);
+  table =
+      conform_shape(call, name, table, extent_of(table, 0) == 1 ? shape_with(shape, 0, 1) : shape);
   return widened(b, build_unsqueeze(b, table, 1));
 }
 
 static void import_rotary_embedding(Call *call) {
   Builder *b = call->b;
   Value *x = by_head(call, ranked_input(call, 0, "X", 3, 4), "num_heads");
-  int64_t width = extent_of(x, 3);
+  int64_t width = require_fixed(call->cx, "the size of a head", extent_of(x, 3));
   int64_t turned = attribute_within(call, "rotary_embedding_dim", 0, 0, width);
   if (turned == 0) turned = width;
   if (turned % 2 != 0) fail(call->cx, "the number of elements to rotate must be even");

@@ -1,8 +1,6 @@
 // Convolutions and the reading of a window's attributes, and Col2Im, which adds windows back up.
 #include "frontend/ops/onnx/window.h"
 
-#include <inttypes.h>
-
 typedef enum { PAD_EXPLICIT, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } AutoPad;
 
 static AutoPad read_auto_pad(Call *call) {
@@ -27,18 +25,21 @@ Window window_read(Call *call, Shape size) {
   attribute_per_axis(call, "dilations", size.rank, 1, window.dilation);
   attribute_per_axis(call, "pads", 2 * size.rank, 0, pads);
   for (int i = 0; i < size.rank; i++) {
-    window.size[i] = require_range(cx, "the size of the window", size.dims[i], 1, MAX_PARAMETER);
-    require_range(cx, "the reach of the window", window_reach(&window, i), 1, MAX_PARAMETER);
+    const char *what = "the size of the window";
+    window.size[i] =
+        require_range(cx, what, require_fixed(cx, what, size.dims[i]), 1, MAX_PARAMETER);
+    require_range(cx, "the reach of the window", window_span(&window, i), 1, MAX_PARAMETER);
     window.pad_begin[i] = pads[i];
     window.pad_end[i] = pads[size.rank + i];
   }
   return window;
 }
 
-static void share_padding(Window *window, int axis, int64_t total, AutoPad mode) {
-  total = max_i64(total, 0);
-  window->pad_begin[axis] = mode == PAD_SAME_UPPER ? total / 2 : total - total / 2;
-  window->pad_end[axis] = total - window->pad_begin[axis];
+static void share_padding(Window *window, int axis, Extent total, AutoPad mode) {
+  total = extent_max(total, 0);
+  const Extent half = extent_div(total, 2);
+  window->pad_begin[axis] = mode == PAD_SAME_UPPER ? half : extent_sub(total, half);
+  window->pad_end[axis] = extent_sub(total, window->pad_begin[axis]);
 }
 
 Window window_read_over(Call *call, Shape size, const Value *x) {
@@ -46,19 +47,21 @@ Window window_read_over(Call *call, Shape size, const Value *x) {
   Window window = window_read(call, size);
   AutoPad mode = read_auto_pad(call);
   for (int i = 0; mode != PAD_EXPLICIT && i < window.rank; i++) {
-    int64_t extent = extent_of(x, 2 + i), stride = window.stride[i];
-    int64_t needed = round_up(extent, stride) - stride + window_reach(&window, i);
-    share_padding(&window, i, mode == PAD_VALID ? 0 : needed - extent, mode);
+    const Extent extent = extent_of(x, 2 + i);
+    const int64_t stride = window.stride[i];
+    const Extent needed =
+        extent_add(extent_round_up(extent, stride), window_span(&window, i) - stride);
+    share_padding(&window, i, mode == PAD_VALID ? 0 : extent_sub(needed, extent), mode);
   }
   return window;
 }
 
-int64_t window_places(Context *cx, const Window *window, int axis, int64_t extent) {
-  int64_t travel = window_travel(window, axis, extent);
-  if (travel < 0)
-    fail(cx, "a window of %" PRId64 " does not fit in an extent of %" PRId64 " and its padding",
-         window_reach(window, axis), extent);
-  return travel / window->stride[axis] + 1;
+Extent window_places(Builder *b, const Window *window, int axis, Extent extent) {
+  const Extent travel = window_travel(window, axis, extent);
+  build_require_at_most(b, 0, travel,
+                        "a window of %lld does not fit in an extent of %s and its padding",
+                        (long long)window_span(window, axis), extent_text(b->graph->cx, extent));
+  return extent_add(extent_div(travel, window->stride[axis]), 1);
 }
 
 Shape kernel_of_weights(Call *call, const Value *x, Value *weights) {
@@ -74,6 +77,7 @@ Shape kernel_of_weights(Call *call, const Value *x, Value *weights) {
 Value *convolved(Call *call, Value *x, Value *weights, Value *bias) {
   ConvAttributes conv = {.window = window_read_over(call, kernel_of_weights(call, x, weights), x)};
   conv.groups = attribute_within(call, "group", 1, 1, MAX_PARAMETER);
+  x = build_conform_axis(call->b, x, 1, extent_mul(extent_of(weights, 1), conv.groups));
   return build_conv(call->b, conv, x, weights, bias);
 }
 
@@ -95,15 +99,15 @@ static void crop_transposed(Call *call, Window *window, const Value *x) {
   for (int i = 0; i < window->rank; i++) {
     if (!wanted.rank && mode <= PAD_VALID) {
       if (mode == PAD_VALID) share_padding(window, i, 0, mode);
-      window->pad_end[i] -= extra[i];
+      window->pad_end[i] = extent_sub(window->pad_end[i], extra[i]);
       continue;
     }
-    int64_t stretched = checked_mul(cx, extent_of(x, 2 + i), window->stride[i]);
-    require_range(cx, "the extent of the output", stretched, 0, MAX_ELEMENTS);
-    int64_t full = stretched - window->stride[i] + window_reach(window, i);
-    int64_t extent = wanted.rank ? wanted.dims[i] : stretched;
-    share_padding(window, i, full + extra[i] - extent, mode);
-    window->pad_end[i] = full - window->pad_begin[i] - extent;
+    const Extent stretched = extent_mul(extent_of(x, 2 + i), window->stride[i]);
+    require_extent(call, "the extent of the output", stretched, 0, MAX_ELEMENTS);
+    const Extent full = extent_add(stretched, window_span(window, i) - window->stride[i]);
+    const Extent excess = extent_sub(full, wanted.rank ? wanted.dims[i] : stretched);
+    share_padding(window, i, extent_add(excess, extra[i]), mode);
+    window->pad_end[i] = extent_sub(excess, window->pad_begin[i]);
   }
 }
 
@@ -113,6 +117,7 @@ static void import_conv_transpose(Call *call) {
                          .transposed = true};
   conv.groups = attribute_within(call, "group", 1, 1, MAX_PARAMETER);
   crop_transposed(call, &conv.window, x);
+  x = build_conform_axis(call->b, x, 1, extent_of(weights, 0));
   set_output(call, 0, build_conv(call->b, conv, x, weights, optional_input(call, 2)));
 }
 
@@ -121,23 +126,25 @@ static void import_col2im(Call *call) {
   Context *cx = call->cx;
   Builder *b = call->b;
   Value *columns = ranked_input(call, 0, "input", 3, 3);
-  Shape image = shape_of_ints(cx, known_ints(call, 1, "image_shape"));
+  Shape image = shape_input(call, 1, "image_shape");
   Shape block = shape_of_ints(cx, known_ints(call, 2, "block_shape"));
   require_count(cx, "block_shape", block.rank, image.rank);
   Window window = window_read(call, block);
-  shape_check(cx, image);
   shape_check(cx, block);
 
   int rank = window.rank;
-  Shape leading = SHAPE(extent_of(columns, 0), extent_of(columns, 1) / shape_count(block));
+  Shape leading =
+      SHAPE(extent_of(columns, 0), extent_div(extent_of(columns, 1), shape_count(block)));
   Shape places = image, canvas = leading;
   for (int i = 0; i < rank; i++) {
-    places.dims[i] = window_places(cx, &window, i, image.dims[i]);
-    shape_push(cx, &canvas, image.dims[i] + window.pad_begin[i] + window.pad_end[i]);
+    places.dims[i] = window_places(b, &window, i, image.dims[i]);
+    shape_push(cx, &canvas,
+               extent_add(image.dims[i], extent_add(window.pad_begin[i], window.pad_end[i])));
   }
   shape_check(cx, places);
-  require_shape(cx, "input", columns,
-                SHAPE(leading.dims[0], leading.dims[1] * shape_count(block), shape_count(places)));
+  const Extent rows = extent_mul(leading.dims[1], shape_count(block));
+  columns =
+      conform_shape(call, "input", columns, SHAPE(leading.dims[0], rows, shape_count(places)));
   Values indices = {0};
   for (int i = 0; i < rank; i++) {
     Value *tap = build_iota(b, 2 * rank, i, block.dims[i]);

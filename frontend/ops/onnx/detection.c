@@ -3,6 +3,7 @@
 // How much work they do depends on the boxes, so each is a loop that treats all boxes at once and
 // stops when the last is finished.
 #include "frontend/ops/onnx/sample.h"
+#include "frontend/ops/onnx/select.h"
 
 #include <math.h>
 
@@ -68,12 +69,13 @@ static void pool_regions(Call *call, const Bins *bins, const int64_t size[2]) {
 static Value *read_regions(Call *call, int columns) {
   Value *regions = require_type(call->cx, "rois", ranked_input(call, 1, "rois", 2, 2), TYPES_FLOAT);
   return widened(call->b,
-                 require_shape(call->cx, "rois", regions, shape_with(regions->shape, 1, columns)));
+                 conform_shape(call, "rois", regions, shape_with(regions->shape, 1, columns)));
 }
 
 // A region ends with x1, y1, x2, y2. Returns one of them in the image's pixels.
 static Value *region_corner(Call *call, Value *regions, int axis, bool far) {
-  Value *corner = build_pick(call->b, regions, 1, extent_of(regions, 1) - (far ? 1 : 3) - axis);
+  Value *corner =
+      build_pick(call->b, regions, 1, extent_sub(extent_of(regions, 1), (far ? 1 : 3) + axis));
   return scaled_by(call->b, placed_at(call->b, corner, 0, 4),
                    attribute_float(call, "spatial_scale", 1));
 }
@@ -87,9 +89,9 @@ static Value *aligned_sample(Builder *b, const Bins *bins, Value *const at[2]) {
   Taps axes[2];
   Value *near = NULL;
   for (int i = 0; i < 2; i++) {
-    int64_t extent = extent_of(bins->x, 2 + i);
-    near = both(b, near, within(b, at[i], -1, (double)extent));
-    axes[i] = linear_taps(b, clamped(b, at[i], 0, (double)(extent - 1)));
+    Extent extent = extent_of(bins->x, 2 + i);
+    near = both(b, near, within_extent(b, at[i], -1, extent));
+    axes[i] = linear_taps(b, clamped_to_extent(b, at[i], 0, extent_sub(extent, 1)));
     axes[i] = taps_confined(b, axes[i], extent, BEYOND_EDGE);
   }
   return zero_unless(
@@ -99,7 +101,7 @@ static Value *aligned_sample(Builder *b, const Bins *bins, Value *const at[2]) {
 static void import_roi_align(Call *call) {
   Builder *b = call->b;
   Value *regions = read_regions(call, 4), *items = index_input(call, 2, "batch_indices");
-  require_shape(call->cx, "batch_indices", items, SHAPE(extent_of(regions, 0)));
+  items = conform_shape(call, "batch_indices", items, SHAPE(extent_of(regions, 0)));
   Bins bins = {ranked_input(call, 0, "X", 4, 4), placed_at(b, items, 0, 4),
                .sample = aligned_sample};
   bins.combine = ATTRIBUTE_CHOICE(call, "mode", "avg", "max") ? OP_MAX : OP_ADD;
@@ -151,7 +153,7 @@ static void import_max_roi_pool(Call *call) {
     for (int far = 0; far < 2; far++) {
       Value *edge = mul(b, offset_by(b, bin_numbers(b, bin->type, i, size[i]), far), bin);
       edge = add(b, build_unary(b, far ? OP_CEIL : OP_FLOOR, edge), start);
-      edges[far] = build_cast(b, clamped(b, edge, 0, (double)extent_of(x, 2 + i)), TYPE_I64);
+      edges[far] = build_cast(b, clamped_to_extent(b, edge, 0, extent_of(x, 2 + i)), TYPE_I64);
     }
     bins.start[i] = edges[0];
     bins.step[i] = integer(b, 1);
@@ -200,7 +202,7 @@ static Value *intersection_over_union(Builder *b, const Boxes *boxes, Value *cho
 // Each round, every class picks its best remaining box and drops those that overlap it. Returns the
 // picks as [batch, classes, rounds], with -1 for none. A box that is out has a score of -infinity.
 static Value *pick_boxes(Builder *b, const Boxes *boxes, Value *scores, Value *overlap,
-                         int64_t rounds) {
+                         Extent rounds) {
   Value *out = like(b, scores, -INFINITY);
   Values states = VALUES(build_number(b, TYPE_BOOL, 1), integer(b, 0), scores);
   Builder body = builder_nested(b);
@@ -225,13 +227,14 @@ static void import_non_max_suppression(Call *call) {
   Builder *b = call->b;
   Value *scores =
       require_type(call->cx, "scores", ranked_input(call, 1, "scores", 3, 3), TYPES_FLOAT);
-  int64_t classes = extent_of(scores, 1), rounds = extent_of(scores, 2);
+  Extent classes = extent_of(scores, 1), rounds = extent_of(scores, 2);
   Value *given =
-      require_shape(call->cx, "boxes", input(call, 0), SHAPE(extent_of(scores, 0), rounds, 4));
+      conform_shape(call, "boxes", input(call, 0), SHAPE(extent_of(scores, 0), rounds, 4));
   Value *limit = scalar_input(call, 2, "max_output_boxes_per_class");
   limit = limit ? build_cast(b, limit, TYPE_I64) : integer(b, 0);
-  if (limit->constant) rounds = min_i64(rounds, tensor_get_int(limit->constant, 0));
-  if (rounds <= 0 || shape_count(scores->shape) == 0) {
+  const Extent *most = value_extents(call->cx, limit);
+  if (most) rounds = extent_min(rounds, extent_max(*most, 0));
+  if (rounds == 0 || shape_count(scores->shape) == 0) {
     set_output(call, 0, build_filled(b, TYPE_I64, SHAPE(0, 3), 0));
     return;
   }
@@ -242,12 +245,13 @@ static void import_non_max_suppression(Call *call) {
   Value *picks = pick_boxes(b, &boxes, scores, overlap ? overlap : like(b, given, 0), rounds);
 
   Value *allowed = less(b, build_iota(b, 3, 2, rounds), limit);
-  Selection kept = select_true(b, flattened(b, both(b, allowed, at_most(b, integer(b, 0), picks))));
-  Value *list = divide(b, kept.positions, integer(b, rounds));
-  Value *item = divide(b, list, integer(b, classes));
-  Value *category = build_binary(b, OP_REM, list, integer(b, classes));
+  Selection kept =
+      select_true(call, flattened(b, both(b, allowed, at_most(b, integer(b, 0), picks))), 1, 0);
+  Value *list = divide(b, kept.positions, size_value(b, rounds));
+  Value *item = divide(b, list, size_value(b, classes));
+  Value *category = build_binary(b, OP_REM, list, size_value(b, classes));
   Value *box = take(b, flattened(b, picks), 0, kept.positions);
-  set_bounded_output(call, 0, build_stack(b, VALUES(item, category, box), 1), 0, kept.count);
+  set_selected_output(call, 0, build_stack(b, VALUES(item, category, box), 1), 0, &kept);
 }
 
 const Operator detection_operators[] = {

@@ -4,7 +4,6 @@
 // end, so that broadcasting needs no other care.
 #include "frontend/ops/compose.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 // A label is a letter's place in ASCII order, or one of the axes of the ellipsis, which follow.
@@ -22,7 +21,7 @@ typedef struct {
   const char *text, *next; // the equation, and how far it has been read
   int ellipsis_rank;
   int uses[LABEL_LIMIT];
-  int64_t extents[LABEL_LIMIT];
+  Extent extents[LABEL_LIMIT];
 } Equation;
 
 static _Noreturn void reject(const Equation *equation, const char *cause) {
@@ -30,27 +29,29 @@ static _Noreturn void reject(const Equation *equation, const char *cause) {
        cause);
 }
 
+static int label_at(Shape labels, int axis) { return permutation_axis(&labels, axis); }
+
 static Labels label_set(Shape labels) {
   Labels set = 0;
-  for (int i = 0; i < labels.rank; i++) set |= (Labels)1 << labels.dims[i];
+  for (int i = 0; i < labels.rank; i++) set |= (Labels)1 << label_at(labels, i);
   return set;
 }
 
 static Shape labels_among(Shape labels, Labels set) {
   Shape kept = {0};
   for (int i = 0; i < labels.rank; i++)
-    if (set >> labels.dims[i] & 1) kept.dims[kept.rank++] = labels.dims[i];
+    if (set >> label_at(labels, i) & 1) kept.dims[kept.rank++] = labels.dims[i];
   return kept;
 }
 
-static int axis_of_label(Shape labels, int64_t label) {
+static int axis_of_label(Shape labels, Extent label) {
   int axis = 0;
   while (labels.dims[axis] != label) axis++;
   return axis;
 }
 
 static Shape extents_of_labels(const Equation *equation, Shape labels) {
-  for (int i = 0; i < labels.rank; i++) labels.dims[i] = equation->extents[labels.dims[i]];
+  for (int i = 0; i < labels.rank; i++) labels.dims[i] = equation->extents[label_at(labels, i)];
   return labels;
 }
 
@@ -93,21 +94,35 @@ static Shape read_term(Equation *equation, const Value *operand) {
 }
 
 static Operand read_operand(Equation *equation, Value *value) {
-  Shape labels = read_term(equation, value), kept = {0};
+  Shape labels = read_term(equation, value);
   if (labels.rank != rank_of(value))
     reject(equation, pool_format(equation->cx, "gives %d axes to an operand of shape %s",
                                  labels.rank, shape_text(equation->cx, value->shape)));
   for (int axis = 0; axis < labels.rank; axis++) {
-    int64_t label = labels.dims[axis], extent = extent_of(value, axis);
-    int64_t *known = &equation->extents[label];
+    const int label = label_at(labels, axis);
+    Extent extent = extent_of(value, axis), *known = &equation->extents[label];
     if (equation->uses[label]++ == 0 || *known == 1) *known = extent;
     if (extent == 1) continue;
-    if (extent != *known)
+    if (extent_differs(extent, *known))
       reject(equation,
-             pool_format(equation->cx, "pairs extents %" PRId64 " and %" PRId64, *known, extent));
-    kept.dims[kept.rank++] = label;
+             pool_format(equation->cx, "pairs extents %s and %s", extent_text(equation->cx, *known),
+                         extent_text(equation->cx, extent)));
+    *known = extent_preferred(*known, extent);
   }
-  return (Operand){build_reshape(equation->b, value, extents_of_labels(equation, kept)), kept};
+  return (Operand){value, labels};
+}
+
+// With its labels' extents, once all operands have had their say in those.
+static Operand without_ones(const Equation *equation, Operand x) {
+  Shape kept = {0};
+  Axes ones = 0;
+  for (int axis = 0; axis < x.labels.rank; axis++)
+    if (extent_of(x.value, axis) == 1)
+      ones |= axis_bit(axis);
+    else
+      kept.dims[kept.rank++] = x.labels.dims[axis];
+  Value *value = build_conform(equation->b, x.value, extents_of_labels(equation, x.labels));
+  return (Operand){build_squeeze(equation->b, value, ones), kept};
 }
 
 // Without an arrow, the result has the ellipsis and then the letters that appear once.
@@ -120,7 +135,7 @@ static Shape read_result(Equation *equation) {
       if (equation->uses[label] == 1) shape_push(equation->cx, &labels, label);
   if (*equation->next) reject(equation, "is malformed, or has more terms than the node has inputs");
   for (int i = 0; i < labels.rank; i++)
-    if (!equation->uses[labels.dims[i]] || axis_of_label(labels, labels.dims[i]) != i)
+    if (!equation->uses[label_at(labels, i)] || axis_of_label(labels, labels.dims[i]) != i)
       reject(equation, "has a letter in its result that is repeated or in no operand");
   return labels;
 }
@@ -148,7 +163,7 @@ static Operand without_repeats(const Equation *equation, Operand x) {
 static Operand summed_except(Builder *b, Operand x, Labels needed) {
   Axes axes = 0;
   for (int i = 0; i < x.labels.rank; i++)
-    if (!(needed >> x.labels.dims[i] & 1)) axes |= axis_bit(i);
+    if (!(needed >> label_at(x.labels, i) & 1)) axes |= axis_bit(i);
   if (!axes) return x;
   Value *sum = build_cast(b, build_reduce(b, OP_ADD, widened(b, x.value), axes), x.value->type);
   return (Operand){build_squeeze(b, sum, axes), labels_among(x.labels, needed)};
@@ -190,9 +205,11 @@ static void import_einsum(Call *call) {
   for (int i = 0; i < count; i++) {
     if (i > 0 && !skip(&equation, ","))
       reject(&equation, "is malformed, or has fewer terms than the node has inputs");
-    operands[i] = without_repeats(&equation, read_operand(&equation, input(call, i)));
+    operands[i] = read_operand(&equation, input(call, i));
   }
   Shape result = read_result(&equation);
+  for (int i = 0; i < count; i++)
+    operands[i] = without_repeats(&equation, without_ones(&equation, operands[i]));
 
   Operand total = operands[0];
   for (int i = 1; i < count; i++) {

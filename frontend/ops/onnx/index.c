@@ -12,9 +12,10 @@ static Values indices_along_axis(Call *call) {
   int rank = rank_of(data), axis = attribute_axis(call, 0, rank);
   require_rank(cx, "indices", indices, rank, rank);
   for (int i = 0; i < rank; i++)
-    if (i != axis && extent_of(indices, i) > extent_of(data, i))
-      fail(cx, "indices of shape %s reach outside data of shape %s along axis %d",
-           shape_text(cx, indices->shape), shape_text(cx, data->shape), i);
+    if (i != axis)
+      build_require_at_most(call->b, extent_of(indices, i), extent_of(data, i),
+                            "indices of shape %s reach outside data of shape %s along axis %d",
+                            shape_text(cx, indices->shape), shape_text(cx, data->shape), i);
   return element_indices(call->b, indices, axis);
 }
 
@@ -28,14 +29,15 @@ static Values indices_from_tuples(Call *call, int batch) {
   Value *data = input(call, 0), *tuples = index_input(call, 1, "indices");
   require_rank(cx, "indices", tuples, batch + 1, MAX_RANK);
   int last = rank_of(tuples) - 1;
-  int64_t width = require_range(cx, "the last extent of indices", extent_of(tuples, last), 1,
+  const char *what = "the last extent of indices";
+  int64_t width = require_range(cx, what, require_fixed(cx, what, extent_of(tuples, last)), 1,
                                 rank_of(data) - batch);
   Values indices = {0};
   for (int axis = 0; axis < batch; axis++) {
-    if (extent_of(tuples, axis) != extent_of(data, axis))
-      fail(cx, "indices of shape %s and data of shape %s differ in batch axis %d",
-           shape_text(cx, tuples->shape), shape_text(cx, data->shape), axis);
-    PUSH(cx, &indices, build_iota(call->b, last, axis, extent_of(data, axis)));
+    build_require_equal(call->b, extent_of(tuples, axis), extent_of(data, axis),
+                        "indices of shape %s and data of shape %s differ in batch axis %d",
+                        shape_text(cx, tuples->shape), shape_text(cx, data->shape), axis);
+    PUSH(cx, &indices, build_iota(call->b, last, axis, extent_of(tuples, axis)));
   }
   for (int i = 0; i < width; i++) PUSH(cx, &indices, build_pick(call->b, tuples, last, i));
   return indices;
@@ -49,7 +51,7 @@ static void import_gather_nd(Call *call) {
 static void scatter_updates(Call *call, Values indices, Shape shape) {
   static const ScalarOp combines[] = {OP_NONE, OP_ADD, OP_MUL, OP_MAX, OP_MIN};
   int reduction = ATTRIBUTE_CHOICE(call, "reduction", "none", "add", "mul", "max", "min");
-  Value *updates = require_shape(call->cx, "updates", input(call, 2), shape);
+  Value *updates = conform_shape(call, "updates", input(call, 2), shape);
   set_output(call, 0,
              build_scatter(call->b, combines[reduction], input(call, 0), 0, indices, updates));
 }
@@ -72,18 +74,18 @@ static void import_tensor_scatter(Call *call) {
   Value *update = ranked_input(call, 1, "update", rank_of(cache), rank_of(cache));
   int axis = attribute_axis(call, -2, rank_of(cache)), rank = axis + 1;
   if (axis == 0) fail(cx, "axis cannot be 0, which is the batch");
-  int64_t room = extent_of(cache, axis);
-  int64_t length = require_range(cx, "the length of update", extent_of(update, axis), 0, room);
-  require_shape(cx, "update", update, shape_with(cache->shape, axis, length));
+  Extent room = extent_of(cache, axis);
+  Extent length = require_extent(call, "the length of update", extent_of(update, axis), 0, room);
+  update = conform_shape(call, "update", update, shape_with(cache->shape, axis, length));
 
   Value *position = build_iota(b, rank, axis, length);
   if (has_input(call, 2)) {
     Value *starts = index_input(call, 2, "write_indices");
-    require_shape(cx, "write_indices", starts, SHAPE(extent_of(cache, 0)));
+    starts = conform_shape(call, "write_indices", starts, SHAPE(extent_of(cache, 0)));
     position = add(b, position, placed_at(b, build_cast(b, starts, TYPE_I64), 0, rank));
   }
   if (ATTRIBUTE_CHOICE(call, "mode", "linear", "circular"))
-    position = build_binary(b, OP_MOD, position, integer(b, room));
+    position = build_binary(b, OP_MOD, position, size_value(b, room));
   position = build_broadcast(b, position, shape_range(update->shape, 0, rank));
   set_output(call, 0,
              build_scatter(b, OP_NONE, cache, 0, element_indices(b, position, axis), update));
@@ -95,9 +97,9 @@ static void import_reverse_sequence(Call *call) {
   int time = (int)attribute_within(call, "time_axis", 0, 0, 1), batch = 1 - time;
   attribute_within(call, "batch_axis", 1, batch, batch);
   Value *lengths = index_input(call, 1, "sequence_lens");
-  require_shape(call->cx, "sequence_lens", lengths, SHAPE(extent_of(x, batch)));
+  lengths = conform_shape(call, "sequence_lens", lengths, SHAPE(extent_of(x, batch)));
   lengths = placed_at(b, build_cast(b, lengths, TYPE_I64), batch, 2);
-  build_check(b, within(b, lengths, 0, (double)extent_of(x, time)),
+  build_check(b, within_extent(b, lengths, 0, extent_of(x, time)),
               "a sequence length is out of range");
   Value *step = build_iota(b, 2, time, extent_of(x, time));
   Value *mirrored = sub(b, offset_by(b, lengths, -1), step);

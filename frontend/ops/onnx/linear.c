@@ -23,7 +23,7 @@ static void import_gemm(Call *call) {
   Value *bias = optional_input(call, 2);
   double beta = attribute_float(call, "beta", 1);
   if (bias && beta != 0)
-    y = add(b, y, gemm_scaled(b, require_broadcast(call->cx, "C", bias, y->shape), beta));
+    y = add(b, y, gemm_scaled(b, conform_broadcast(call, "C", bias, y->shape), beta));
   set_output(call, 0, build_cast(b, y, x->type));
 }
 
@@ -52,12 +52,12 @@ static Value *eliminate_column(Builder *b, Value *matrices, Value *k, Value **ou
 static void import_det(Call *call) {
   Builder *b = call->b;
   Value *x = ranked_input(call, 0, "X", 2, MAX_RANK);
-  int64_t n = extent_of(x, -1);
-  require_shape(call->cx, "X", x, shape_with(x->shape, rank_of(x) - 2, n));
+  Extent n = extent_preferred(extent_of(x, -1), extent_of(x, -2));
   Shape batch = shape_range(x->shape, 0, rank_of(x) - 2);
+  x = conform_shape(call, "X", x, shape_join(call->cx, batch, SHAPE(n, n)));
   Value *matrices = build_reshape(b, widened(b, x), SHAPE(shape_count(batch), n, n));
   Value *product = build_filled(b, matrices->type, SHAPE(shape_count(batch), 1), 1);
-  if (shape_count(x->shape) > 0) {
+  if (shape_count(x->shape) != 0) {
     Value *columns = build_iota(b, 1, 0, n), *factor = NULL;
     Builder body = builder_nested(b);
     Value *before = state_parameter(&body, matrices), *so_far = state_parameter(&body, product);

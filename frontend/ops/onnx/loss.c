@@ -11,8 +11,8 @@ static void set_loss(Call *call, Value *log_probabilities) {
   Builder *b = call->b;
   Shape shape = log_probabilities->shape;
   Value *target = index_input(call, 1, "the target"), *counts = NULL;
-  require_shape(cx, "the target", target,
-                shape_join(cx, SHAPE(shape.dims[0]), shape_range(shape, 2, shape.rank)));
+  target = conform_shape(call, "the target", target,
+                         shape_join(cx, SHAPE(shape.dims[0]), shape_range(shape, 2, shape.rank)));
   target = build_cast(b, target, TYPE_I64);
   if (has_attribute(call, "ignore_index")) {
     Value *ignored = integer(b, attribute_int(call, "ignore_index", 0));
@@ -24,7 +24,7 @@ static void set_loss(Call *call, Value *log_probabilities) {
   loss = build_unary(b, OP_NEG, widened(b, loss));
   Value *weight = build_filled(b, loss->type, loss->shape, 1);
   if (has_input(call, 2)) {
-    Value *weights = require_shape(cx, "the weight", input(call, 2), SHAPE(shape.dims[1]));
+    Value *weights = conform_shape(call, "the weight", input(call, 2), SHAPE(shape.dims[1]));
     weight = widened(b, take(b, weights, 0, target));
     loss = mul(b, loss, weight);
   }

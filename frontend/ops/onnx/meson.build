@@ -20,6 +20,7 @@ frontend_sources += files(
   'random.c',
   'recurrent.c',
   'reduce.c',
+  'resample.c',
   'reshape.c',
   'resize.c',
   'sample.c',

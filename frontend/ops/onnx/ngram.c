@@ -6,12 +6,15 @@ enum { MAX_GRAM_LENGTH = 64, MAX_SKIP = 256 };
 
 // How often each of `grams` [count, n] occurs in each row of `text`, as [rows, count].
 static Value *count_grams(Builder *b, Value *text, Value *grams, int64_t max_skip) {
-  int64_t n = extent_of(grams, 1), length = extent_of(text, 1);
+  int64_t n = shape_number(&grams->shape, 1);
+  Extent length = extent_of(text, 1);
   Value *total = build_filled(b, TYPE_F32, SHAPE(extent_of(text, 0), extent_of(grams, 0), 1), 0);
-  for (int64_t gap = 1; gap <= (n == 1 ? 1 : max_skip + 1) && (n - 1) * gap < length; gap++) {
+  for (int64_t gap = 1;
+       gap <= (n == 1 ? 1 : max_skip + 1) && (n - 1) * gap < extent_largest(length); gap++) {
+    Extent places = extent_max(extent_sub(length, (n - 1) * gap), 0);
     Value *matches = NULL;
     for (int64_t i = 0; i < n; i++) {
-      Value *tokens = build_narrow(b, text, 1, i * gap, length - (n - 1) * gap);
+      Value *tokens = build_narrow(b, text, 1, extent_min(i * gap, length), places);
       Value *wanted = build_narrow(b, grams, 1, i, 1);
       matches = both(b, matches, equal(b, build_unsqueeze(b, tokens, 1), wanted));
     }
@@ -52,7 +55,7 @@ static Value *weighted(Call *call, Value *counts) {
   Floats weights = attribute_floats(call, "weights");
   if (mode == IDF) counts = build_with_number(b, OP_MIN, counts, 1);
   if (mode == TF || weights.count == 0) return counts;
-  require_count(call->cx, "weights", weights.count, (int)extent_of(counts, 1));
+  require_count(call->cx, "weights", weights.count, (int)shape_number(&counts->shape, 1));
   Tensor *table = table_tensor(call->cx, TYPE_F32, SHAPE(weights.count));
   for (int i = 0; i < weights.count; i++) table_put(table, i, weights.items[i]);
   return mul(b, counts, build_constant(b, table));
@@ -63,7 +66,7 @@ static void import_tf_idf(Call *call) {
   Value *x = ranked_input(call, 0, "X", 1, 2);
   Value *counts = count_pool(call, placed_at(b, build_cast(b, x, TYPE_I64), 2 - rank_of(x), 2));
   Ints columns = attribute_ints(call, "ngram_indexes");
-  require_count(call->cx, "ngram_indexes", columns.count, (int)extent_of(counts, 1));
+  require_count(call->cx, "ngram_indexes", columns.count, (int)shape_number(&counts->shape, 1));
   int64_t width = 0;
   for (int i = 0; i < columns.count; i++)
     width = max_i64(

@@ -40,14 +40,14 @@ static void import_batch_norm(Call *call) {
       call->opset < 14 ? call->output_count > 1 : attribute_flag(call, "training_mode", false);
   // Before opset 9, each element of a sample could have statistics of its own.
   bool per_element = call->opset < 9 && !attribute_flag(call, "spatial", true);
-  int64_t channels = extent_between(x, 1, per_element || rank_of(x) == 1 ? rank_of(x) : 2);
+  Extent channels = extent_between(x, 1, per_element || rank_of(x) == 1 ? rank_of(x) : 2);
   if (per_element || rank_of(x) == 1)
     inputs[BATCH_X] = build_reshape(b, x, SHAPE(extent_of(x, 0), channels));
 
   for (int slot = BATCH_SCALE; slot < BATCH_INPUTS; slot++) {
     Value *parameter = require_type(call->cx, names[slot], input(call, slot), TYPES_FLOAT);
     if (per_element) parameter = flattened(b, parameter);
-    inputs[slot] = require_shape(call->cx, names[slot], parameter, SHAPE(channels));
+    inputs[slot] = conform_shape(call, names[slot], parameter, SHAPE(channels));
   }
   if (training) use_batch_statistics(call, inputs);
   Value *y = build_batch_norm(b, (Values){inputs, BATCH_INPUTS}, read_epsilon(call));
@@ -65,19 +65,19 @@ static Value *normalized_from(Call *call, int axis, Value *x, Value *scale, Valu
 static Value *unmerged(Builder *b, Value *x) {
   if (!x->producer || x->producer->primitive != PRIM_RESHAPE) return x;
   Value *image = node_input(x->producer, 0);
-  int64_t groups = extent_of(x, 1);
+  Extent groups = extent_of(x, 1), each = 0;
   if (rank_of(image) < 3 || rank_of(image) == MAX_RANK || shape_count(x->shape) == 0 ||
-      extent_of(image, 0) != extent_of(x, 0) || extent_of(image, 1) % groups != 0)
+      extent_of(image, 0) != extent_of(x, 0) || !extent_divides(groups, extent_of(image, 1), &each))
     return x;
-  return split_axis(b, image, 1, groups, extent_of(image, 1) / groups);
+  return split_axis(b, image, 1, groups, each);
 }
 
 static void import_instance_norm(Call *call) {
   Value *x = ranked_input(call, 0, "input", 3, MAX_RANK), *grouped = unmerged(call->b, x),
         *parameters[2];
   for (int i = 0; i < 2; i++) {
-    Value *given = input(call, 1 + i);
-    require_shape(call->cx, i ? "B" : "scale", given, SHAPE(extent_of(x, 1)));
+    Value *given =
+        conform_shape(call, i ? "B" : "scale", input(call, 1 + i), SHAPE(extent_of(x, 1)));
     parameters[i] = placed_at(call->b, given, 0, rank_of(grouped) - 1);
   }
   Value *y = normalized_from(call, 2, grouped, parameters[0], parameters[1]);
@@ -88,13 +88,14 @@ static void import_instance_norm(Call *call) {
 static void import_group_norm(Call *call) {
   Builder *b = call->b;
   Value *x = ranked_input(call, 0, "X", 2, MAX_RANK), *parameters[2];
-  int64_t groups = attribute_count(call, "num_groups"), channels = extent_of(x, 1);
+  int64_t groups = attribute_count(call, "num_groups");
+  int64_t channels = require_fixed(call->cx, "the number of channels", extent_of(x, 1));
   if (channels % groups != 0)
     fail(call->cx, "num_groups does not divide the channels of %s", shape_text(call->cx, x->shape));
   int64_t each = call->opset < 21 ? 1 : channels / groups;
   for (int i = 0; i < 2; i++) {
-    Value *given = input(call, 1 + i);
-    require_shape(call->cx, i ? "bias" : "scale", given, SHAPE(groups * each));
+    Value *given =
+        conform_shape(call, i ? "bias" : "scale", input(call, 1 + i), SHAPE(groups * each));
     parameters[i] = placed_at(b, split_axis(b, given, 0, groups, each), 0, rank_of(x));
   }
   Value *grouped = split_axis(b, x, 1, groups, channels / groups);
@@ -118,6 +119,8 @@ static void import_layer_norm(Call *call) {
   Value *x = input(call, 0), *scale = input(call, 1), *shift = optional_input(call, 2);
   int axis = attribute_axis(call, -1, rank_of(x));
   require_type(call->cx, "Scale", scale, TYPES_FLOAT);
+  scale = build_conform(b, scale, x->shape);
+  if (shift) shift = build_conform(b, shift, x->shape);
   if (scale->type == x->type) {
     set_output(call, 0, normalized_from(call, axis, x, scale, shift));
   } else {
@@ -135,7 +138,7 @@ static void import_layer_norm(Call *call) {
 static void import_rms_norm(Call *call) {
   Builder *b = call->b;
   Value *x = input(call, 0), *scale = require_type(call->cx, "scale", input(call, 1), TYPES_FLOAT);
-  require_broadcast(call->cx, "scale", scale, x->shape);
+  scale = conform_broadcast(call, "scale", scale, x->shape);
   NormalizeAttributes how = {.first_axis = attribute_axis(call, -1, rank_of(x))};
   how.epsilon = read_epsilon(call);
   bool same_type = scale->type == x->type;

@@ -7,14 +7,20 @@ static Shape read_kernel_shape(Call *call) {
 }
 
 // With ceil_mode a last window may hang over the end, provided that it starts within the input.
+// Where it varies how far, the most that is allowed gives the same windows.
+static Extent ceil_mode_overhang(const Window *window, int axis, Extent extent) {
+  const int64_t stride = window->stride[axis];
+  const Extent travel = window_travel(window, axis, extent);
+  const Extent needed = extent_sub(extent_round_up(travel, stride), travel);
+  const Extent allowed = extent_sub(window_span(window, axis) - 1, window->pad_end[axis]);
+  if (extent_varies(needed)) return extent_clamp(allowed, 0, stride - 1);
+  return extent_at_most(needed, allowed) ? needed : 0;
+}
+
 static PoolAttributes read_pool(Call *call, PoolKind kind, const Value *x) {
   PoolAttributes pool = {kind, window_read_over(call, read_kernel_shape(call), x)};
-  const Window *window = &pool.window;
-  for (int i = 0; attribute_flag(call, "ceil_mode", false) && i < window->rank; i++) {
-    int64_t extent = extent_of(x, 2 + i), travel = window_travel(window, i, extent);
-    int64_t last_start = round_up(travel, window->stride[i]);
-    if (last_start < extent + window->pad_begin[i]) pool.overhang[i] = last_start - travel;
-  }
+  for (int i = 0; attribute_flag(call, "ceil_mode", false) && i < pool.window.rank; i++)
+    pool.overhang[i] = ceil_mode_overhang(&pool.window, i, extent_of(x, 2 + i));
   return pool;
 }
 
@@ -27,7 +33,7 @@ static Value *maximum_indices(Call *call, PoolAttributes pool, Value *x) {
     Value *rest = position;
     position = integer(b, 0);
     for (int axis = rank_of(x) - 1; axis >= 2; axis--) {
-      Value *extent = integer(b, extent_of(x, axis));
+      Value *extent = size_value(b, extent_of(x, axis));
       Value *coordinate = build_binary(b, OP_REM, rest, extent);
       position = add(b, mul(b, position, extent), coordinate);
       rest = divide(b, rest, extent);
@@ -35,7 +41,7 @@ static Value *maximum_indices(Call *call, PoolAttributes pool, Value *x) {
   }
   Value *plane = build_iota(b, 1, 0, extent_between(x, 0, 2));
   plane = placed_at(b, build_reshape(b, plane, shape_range(x->shape, 0, 2)), 0, rank_of(x));
-  return add(b, position, mul(b, plane, integer(b, extent_between(x, 2, rank_of(x)))));
+  return add(b, position, mul(b, plane, size_value(b, extent_between(x, 2, rank_of(x)))));
 }
 
 static void import_max_pool(Call *call) {
@@ -52,26 +58,43 @@ static void import_average_pool(Call *call) {
   set_output(call, 0, build_pool(call->b, pool, x));
 }
 
-static Value *norm_pool(Call *call, PoolAttributes pool, Value *x) {
+static PoolAttributes unpadded_pool(PoolKind kind, Shape size) {
+  PoolAttributes pool = {.kind = kind, .window.rank = size.rank};
+  for (int i = 0; i < size.rank; i++) {
+    pool.window.size[i] = shape_number(&size, i);
+    pool.window.stride[i] = pool.window.dilation[i] = 1;
+  }
+  return pool;
+}
+
+// A window's size is fixed, so the whole of an image that varies is a reduction instead.
+static Value *pooled_whole(Builder *b, PoolKind kind, Value *x) {
+  if (!shape_varies(spatial_shape(x)))
+    return build_pool(b, unpadded_pool(kind, spatial_shape(x)), x);
+  const Axes spatial = axes_between(2, rank_of(x));
+  if (kind == POOL_AVERAGE) return build_mean(b, x, spatial);
+  return build_reduce(b, kind == POOL_MAX ? OP_MAX : OP_ADD, x, spatial);
+}
+
+static double read_power(Call *call) {
+  return (double)attribute_within(call, "p", 2, 1, MAX_PARAMETER);
+}
+
+// A norm is the root of a sum of these.
+static Value *norm_terms(Call *call, Value *x) {
   Builder *b = call->b;
-  double p = (double)attribute_within(call, "p", 2, 1, MAX_PARAMETER);
-  Value *size = build_unary(b, OP_ABS, widened(b, x));
-  Value *sum = build_pool(b, pool, build_with_number(b, OP_POW, size, p));
-  return build_cast(b, build_with_number(b, OP_POW, sum, 1 / p), x->type);
+  return build_with_number(b, OP_POW, build_unary(b, OP_ABS, widened(b, x)), read_power(call));
+}
+
+static Value *norm_of_sum(Call *call, Value *sum) {
+  Value *root = build_with_number(call->b, OP_POW, sum, 1 / read_power(call));
+  return build_cast(call->b, root, input(call, 0)->type);
 }
 
 static void import_lp_pool(Call *call) {
   Value *x = image_input(call, 0, "X");
-  set_output(call, 0, norm_pool(call, read_pool(call, POOL_SUM, x), x));
-}
-
-static PoolAttributes unpadded_pool(PoolKind kind, Shape size) {
-  PoolAttributes pool = {.kind = kind, .window.rank = size.rank};
-  for (int i = 0; i < size.rank; i++) {
-    pool.window.size[i] = size.dims[i];
-    pool.window.stride[i] = pool.window.dilation[i] = 1;
-  }
-  return pool;
+  PoolAttributes pool = read_pool(call, POOL_SUM, x);
+  set_output(call, 0, norm_of_sum(call, build_pool(call->b, pool, norm_terms(call, x))));
 }
 
 static void import_global_pool(Call *call) {
@@ -81,8 +104,9 @@ static void import_global_pool(Call *call) {
   Shape leading = shape_range(x->shape, 0, 2);
   if (rank == 2 || rank > 2 + MAX_SPATIAL)
     x = build_reshape(b, x, shape_join(call->cx, leading, SHAPE(extent_between(x, 2, rank))));
-  PoolAttributes pool = unpadded_pool(call->op->variant, spatial_shape(x));
-  Value *y = pool.kind == POOL_SUM ? norm_pool(call, pool, x) : build_pool(b, pool, x);
+  PoolKind kind = call->op->variant;
+  Value *y = pooled_whole(b, kind, kind == POOL_SUM ? norm_terms(call, x) : x);
+  if (kind == POOL_SUM) y = norm_of_sum(call, y);
   set_output(call, 0,
              build_reshape(b, y, shape_join(call->cx, leading, shape_filled(rank - 2, 1))));
 }
@@ -109,20 +133,22 @@ static Shape unpooled_shape(Call *call, const Value *x) {
   Window window = window_read_over(call, read_kernel_shape(call), x);
   Shape shape = x->shape;
   if (has_input(call, 2)) {
-    shape = shape_of_ints(cx, known_ints(call, 2, "output_shape"));
+    shape = shape_input(call, 2, "output_shape");
     require_count(cx, "output_shape", shape.rank, rank_of(x));
     return shape;
   }
-  for (int i = 0; i < window.rank; i++)
-    shape.dims[2 + i] = checked_add(cx, checked_mul(cx, shape.dims[2 + i] - 1, window.stride[i]),
-                                    window.size[i] - window.pad_begin[i] - window.pad_end[i]);
+  for (int i = 0; i < window.rank; i++) {
+    const Extent last =
+        extent_sub(window.size[i], extent_add(window.pad_begin[i], window.pad_end[i]));
+    shape.dims[2 + i] = extent_mul_add(extent_sub(shape.dims[2 + i], 1), window.stride[i], last);
+  }
   return shape;
 }
 
 static void import_max_unpool(Call *call) {
   Builder *b = call->b;
   Value *x = image_input(call, 0, "X");
-  Value *indices = require_shape(call->cx, "I", index_input(call, 1, "I"), x->shape);
+  Value *indices = conform_shape(call, "I", index_input(call, 1, "I"), x->shape);
   Shape shape = unpooled_shape(call, x);
   shape_check(call->cx, shape);
   Value *zeros = build_filled(b, x->type, SHAPE(shape_count(shape)), 0);

@@ -53,7 +53,7 @@ static Value *along_axis(Call *call, const char *name, Value *parameter, const V
   if (!parameter) return NULL;
   if (shape_count(parameter->shape) == 1) return build_reshape(call->b, parameter, SCALAR_SHAPE);
   int at = resolve_axis(call->cx, axis, rank_of(x));
-  require_shape(call->cx, name, parameter, SHAPE(extent_of(x, at)));
+  parameter = conform_shape(call, name, parameter, SHAPE(extent_of(x, at)));
   return placed_at(call->b, parameter, at, rank_of(x));
 }
 
@@ -64,13 +64,9 @@ static Value *runs(Builder *b, Value *x, int axis, int64_t start, int64_t count,
 }
 
 // Converts the whole blocks, and then the shorter one that may follow them.
-static Value *convert_blocks(Call *call, Conversion *convert, Quantity all, int64_t block) {
+static Value *convert_runs(Call *call, Conversion *convert, Quantity all, int axis, int64_t block) {
   Builder *b = call->b;
-  int axis = attribute_axis(call, 1, rank_of(all.x));
-  int64_t extent = extent_of(all.x, axis), whole = extent / block;
-  Shape shape = shape_with(all.x->shape, axis, ceil_div(extent, block));
-  require_shape(call->cx, "the scale", all.scale, shape);
-  if (all.zero_point) require_shape(call->cx, "the zero point", all.zero_point, shape);
+  int64_t extent = shape_number(&all.x->shape, axis), whole = extent / block;
   Values parts = {0};
   for (int tail = 0; tail <= (extent % block > 0); tail++) {
     int64_t first = tail ? whole : 0, count = tail ? 1 : whole;
@@ -78,10 +74,25 @@ static Value *convert_blocks(Call *call, Conversion *convert, Quantity all, int6
     Quantity part = {runs(b, all.x, axis, first * block, count, length),
                      runs(b, all.scale, axis, first, count, 1),
                      runs(b, all.zero_point, axis, first, count, 1)};
-    Value *y = build_reshape(b, convert(call, part), shape_with(shape, axis, count * length));
+    Value *y =
+        build_reshape(b, convert(call, part), shape_with(all.x->shape, axis, count * length));
     PUSH(call->cx, &parts, y);
   }
   return build_concat(b, parts, axis);
+}
+
+static Value *convert_blocks(Call *call, Conversion *convert, Quantity all, int64_t block) {
+  Builder *b = call->b;
+  int axis = attribute_axis(call, 1, rank_of(all.x));
+  Extent extent = extent_of(all.x, axis);
+  Shape shape = shape_with(all.x->shape, axis, extent_ceil_div(extent, block));
+  all.scale = conform_shape(call, "the scale", all.scale, shape);
+  if (all.zero_point) all.zero_point = conform_shape(call, "the zero point", all.zero_point, shape);
+  if (!extent_varies(extent)) return convert_runs(call, convert, all, axis, block);
+  Value *blocks = divide(b, build_iota(b, 1, 0, extent), integer(b, block));
+  all.scale = take(b, all.scale, axis, blocks);
+  if (all.zero_point) all.zero_point = take(b, all.zero_point, axis, blocks);
+  return convert(call, all);
 }
 
 enum { QUANTIZE, DEQUANTIZE };
@@ -122,8 +133,7 @@ static Value *matrix_parameter(Call *call, int slot, const char *name, const Val
   Value *parameter = optional_input(call, slot);
   if (!parameter || rank_of(parameter) <= 1) return along_axis(call, name, parameter, x, axis);
   require_rank(call->cx, name, parameter, 0, rank_of(x));
-  return require_broadcast(call->cx, name, parameter,
-                           shape_with(x->shape, rank_of(x) - 3 - axis, 1));
+  return conform_broadcast(call, name, parameter, shape_with(x->shape, rank_of(x) - 3 - axis, 1));
 }
 
 static Value *integer_product(Call *call, Value *x, int x_zero_slot, Value *y, int y_zero_slot) {
@@ -167,7 +177,7 @@ static void set_requantized_output(Call *call, Value *sums, Value *x_scale, Valu
   w_scale = build_cast(b, required(call, W_SCALE, w_scale), TYPE_F32);
   y_scale = build_cast(b, y_scale, TYPE_F32);
   Value *factor = divide(b, mul(b, x_scale, w_scale), y_scale);
-  require_broadcast(call->cx, "the product of the scales", factor, sums->shape);
+  factor = conform_broadcast(call, "the product of the scales", factor, sums->shape);
   Value *y = mul(b, build_cast(b, sums, TYPE_F32), factor);
   set_output(call, 0, to_integers(b, y, zero_point, zero_point->type));
 }

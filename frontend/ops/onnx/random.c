@@ -31,12 +31,13 @@ static Value *read_seed(Call *call, bool is_integer) {
   return bits(b, seed.u);
 }
 
-// float64 numbers in [0, 1), with no more digits than `type` has: rounding must not make one 1.
-// One seed has a separate sequence for each `stream`.
-static Value *uniform(Builder *b, Value *seed, int stream, Shape shape, DType type) {
+// A list of float64 numbers in [0, 1), with no more digits than `type` has: rounding must not make
+// one 1. One seed has a separate sequence for each `stream`.
+//
+// Shaping them is left until last, since a list whose length varies still folds.
+static Value *uniform(Builder *b, Value *seed, int stream, Extent count, DType type) {
   int digits = type == TYPE_BF16 ? 8 : type == TYPE_F16 ? 11 : type == TYPE_F32 ? 24 : 53;
-  shape_check(b->graph->cx, shape);
-  Value *counter = build_reshape(b, build_iota(b, 1, 0, shape_count(shape)), shape);
+  Value *counter = build_iota(b, 1, 0, count);
   Value *key = hashed(b, seed, bits(b, 1 + stream));
   Value *x = hashed(b, key, build_cast(b, counter, TYPE_U64));
   x = build_binary(b, OP_SHIFT_RIGHT, x, bits(b, 64 - digits));
@@ -44,10 +45,10 @@ static Value *uniform(Builder *b, Value *seed, int stream, Shape shape, DType ty
 }
 
 // Box and Muller's transform.
-static Value *normal(Builder *b, Value *seed, Shape shape) {
-  Value *tail = build_unary(b, OP_NEG, uniform(b, seed, 0, shape, TYPE_F64));
+static Value *normal(Builder *b, Value *seed, Extent count) {
+  Value *tail = build_unary(b, OP_NEG, uniform(b, seed, 0, count, TYPE_F64));
   Value *radius = build_unary(b, OP_SQRT, scaled_by(b, build_unary(b, OP_LOG1P, tail), -2));
-  Value *angle = scaled_by(b, uniform(b, seed, 1, shape, TYPE_F64), 2 * M_PI);
+  Value *angle = scaled_by(b, uniform(b, seed, 1, count, TYPE_F64), 2 * M_PI);
   return mul(b, radius, build_unary(b, OP_COS, angle));
 }
 
@@ -60,20 +61,24 @@ static void import_random(Call *call) {
   Shape shape = model ? model->shape : shape_of_ints(call->cx, attribute_ints(call, "shape"));
   DType type = attribute_dtype(call, "dtype", model ? model->type : TYPE_F32);
   if (!dtype_is_float(type)) fail(call->cx, "dtype cannot be %s", dtype_name(type));
+  shape_check(call->cx, shape);
+  Extent count = shape_count(shape);
   if (call->op->variant == NORMAL) {
-    y = scaled_by(b, normal(b, seed, shape), attribute_float(call, "scale", 1));
+    y = scaled_by(b, normal(b, seed, count), attribute_float(call, "scale", 1));
     y = offset_by(b, y, attribute_float(call, "mean", 0));
   } else {
     double low = attribute_float(call, "low", 0), high = attribute_float(call, "high", 1);
-    y = offset_by(b, scaled_by(b, uniform(b, seed, 0, shape, type), high - low), low);
+    y = offset_by(b, scaled_by(b, uniform(b, seed, 0, count, type), high - low), low);
   }
-  set_output(call, 0, build_cast(b, y, type));
+  set_output(call, 0, build_reshape(b, build_cast(b, y, type), shape));
 }
 
 // Numbers to compare with probabilities of a given type, in that type once it is widened.
 static Value *thresholds(Builder *b, Value *seed, Shape shape, const Value *probabilities) {
   DType type = probabilities->type;
-  return build_cast(b, uniform(b, seed, 0, shape, type), type);
+  shape_check(b->graph->cx, shape);
+  return build_reshape(b, build_cast(b, uniform(b, seed, 0, shape_count(shape), type), type),
+                       shape);
 }
 
 static void import_bernoulli(Call *call) {
@@ -87,15 +92,15 @@ static void import_bernoulli(Call *call) {
 static void import_multinomial(Call *call) {
   Builder *b = call->b;
   Value *x = widened(b, ranked_input(call, 0, "input", 2, 2));
-  int64_t classes =
-      require_range(call->cx, "the number of classes", extent_of(x, 1), 1, MAX_PARAMETER);
+  Extent last = extent_sub(
+      require_extent(call, "the number of classes", extent_of(x, 1), 1, MAX_PARAMETER), 1);
   Shape shape =
       SHAPE(extent_of(x, 0), attribute_within(call, "sample_size", 1, 0, MAX_PARAMETER), 1);
   Value *cumulative = build_scan(b, OP_ADD, build_softmax(b, x, 1, false), 1);
   cumulative = build_unsqueeze(b, cumulative, 1);
   Value *draw = thresholds(b, read_seed(call, false), shape, x);
-  draw = mul(b, draw, build_narrow(b, cumulative, 2, classes - 1, 1));
-  Value *reached = at_most(b, build_narrow(b, cumulative, 2, 0, classes - 1), draw);
+  draw = mul(b, draw, build_narrow(b, cumulative, 2, last, 1));
+  Value *reached = at_most(b, build_narrow(b, cumulative, 2, 0, last), draw);
   reached = build_cast(b, reached, attribute_dtype(call, "dtype", TYPE_I32));
   set_output(call, 0, build_squeeze(b, build_reduce(b, OP_ADD, reached, axis_bit(2)), axis_bit(2)));
 }

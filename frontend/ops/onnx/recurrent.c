@@ -15,7 +15,8 @@ typedef struct {
   Cell cell;
   bool batch_first;
   int directions;
-  int64_t batch, hidden;
+  Extent batch;
+  int64_t hidden;
   Value *x;       // [T, B, I]
   Value *lengths; // NULL when every sequence is whole
   RecurrentAttributes how[2];
@@ -49,14 +50,25 @@ static void read_functions(Layer *layer) {
   }
 }
 
+// Exporters write a batch of whole sequences as the number of steps, repeated.
+static bool are_all_whole(Context *cx, Value *lengths, Extent steps) {
+  if (!extent_varies(steps)) return !unless_all(lengths, (double)extent_number(steps));
+  const Value *repeated = value_root(lengths);
+  const Extent *each = value_extents(cx, repeated);
+  for (int64_t i = 0; each && i < shape_largest_count(repeated->shape); i++)
+    if (each[i] != steps) return false;
+  return each;
+}
+
 static Value *read_lengths(const Layer *layer) {
   Call *call = layer->call;
   if (!has_input(call, SLOT_LENGTHS)) return NULL;
-  double steps = (double)extent_of(layer->x, 0);
+  Extent steps = extent_of(layer->x, 0);
   Value *lengths = index_input(call, SLOT_LENGTHS, "sequence_lens");
-  require_shape(call->cx, "sequence_lens", lengths, SHAPE(layer->batch));
-  if (!unless_all(lengths, steps)) return NULL;
-  build_check(call->b, within(call->b, lengths, 0, steps), "a sequence length is out of range");
+  lengths = conform_shape(call, "sequence_lens", lengths, SHAPE(layer->batch));
+  if (are_all_whole(call->cx, lengths, steps)) return NULL;
+  build_check(call->b, within_extent(call->b, lengths, 0, steps),
+              "a sequence length is out of range");
   return lengths;
 }
 
@@ -67,7 +79,10 @@ static Layer read_layer(Call *call) {
   layer.batch_first = attribute_within(call, "layout", 0, 0, 1);
   layer.x = build_move_axis(call->b, ranked_input(call, SLOT_X, "X", 3, 3), layer.batch_first, 0);
   layer.batch = extent_of(layer.x, 1);
-  int64_t width = extent_of(ranked_input(call, SLOT_R, "R", 3, 3), 2);
+  layer.x =
+      build_conform_axis(call->b, layer.x, 2, extent_of(ranked_input(call, SLOT_W, "W", 3, 3), 2));
+  Value *r = ranked_input(call, SLOT_R, "R", 3, 3);
+  int64_t width = require_fixed(call->cx, "the hidden size", extent_of(r, 2));
   layer.hidden = attribute_within(call, "hidden_size", width, 1, MAX_PARAMETER);
   layer.lengths = read_lengths(&layer);
   for (int d = 0; d < layer.directions; d++) {
@@ -92,7 +107,7 @@ static Value *part_of(const Layer *layer, int slot, const char *name, int d, Sha
   Shape whole = axis ? SHAPE(layer->batch, layer->directions, layer->hidden)
                      : shape_join(call->cx, SHAPE(layer->directions), shape);
   Value *x = require_type(call->cx, name, input(call, slot), 1U << layer->x->type);
-  return build_pick(call->b, require_shape(call->cx, name, x, whole), axis, d);
+  return build_pick(call->b, conform_shape(call, name, x, whole), axis, d);
 }
 
 // ONNX has a bias for each product. They add up, except where a GRU's reset gate comes between.

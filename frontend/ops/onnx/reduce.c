@@ -68,7 +68,7 @@ static void import_arg_extreme(Call *call) {
   bool last = attribute_flag(call, "select_last_index", false);
   Value *position =
       build_sort(b, last ? build_flip(b, x, axis) : x, axis, 1, call->op->variant == LARGEST);
-  if (last) position = sub(b, integer(b, extent_of(x, axis) - 1), position);
+  if (last) position = sub(b, size_value(b, extent_sub(extent_of(x, axis), 1)), position);
   set_reduced_output(call, position, axis_bit(axis));
 }
 
@@ -76,10 +76,11 @@ static void import_top_k(Call *call) {
   Builder *b = call->b;
   Value *x = input(call, 0);
   int axis = attribute_axis(call, -1, rank_of(x));
-  int64_t extent = extent_of(x, axis);
+  Extent extent = extent_of(x, axis);
   if (call->opset < 10) require_attribute(call, "k");
-  int64_t k = call->opset < 10 ? attribute_within(call, "k", 0, 0, extent)
-                               : known_int(call, 1, "K", 0, extent);
+  Extent k = call->opset < 10
+                 ? require_extent(call, "k", extent_from(attribute_int(call, "k", 0)), 0, extent)
+                 : extent_input(call, 1, "K", 0, extent);
   Value *positions = build_sort(b, x, axis, k, attribute_flag(call, "largest", true));
   if (wants_output(call, 0))
     set_output(call, 0, build_gather(b, x, 0, element_indices(b, positions, axis)));

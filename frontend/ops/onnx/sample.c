@@ -36,13 +36,13 @@ static Taps cubic_taps(Builder *b, Value *coordinates) {
   return taps;
 }
 
-Taps taps_confined(Builder *b, Taps taps, int64_t extent, Beyond beyond) {
+Taps taps_confined(Builder *b, Taps taps, Extent extent, Beyond beyond) {
   if (extent == 0) fail(b->graph->cx, "cannot sample an empty image");
   for (int i = 0; i < taps.count; i++) {
     Value *given = taps.position[i];
     taps.position[i] = beyond >= BEYOND_MIRROR
                            ? reflected(b, given, extent, beyond == BEYOND_MIRROR_PAST_EDGE)
-                           : clamped(b, given, 0, (double)(extent - 1));
+                           : clamped_to_extent(b, given, 0, extent_sub(extent, 1));
     if (beyond == BEYOND_ZERO) taps.inside[i] = equal(b, taps.position[i], given);
   }
   return taps;
@@ -56,10 +56,10 @@ Value *interpolate(Builder *b, ScalarOp combine, Value *x, Value *item, Value *c
   FOR_EACH_INDEX (choice, choices) {
     Value *indices[2 + MAX_SPATIAL] = {item, channel}, *weight = NULL, *inside = NULL;
     for (int i = 0; i < choices.rank; i++) {
-      Value *factor = axes[i].weight[choice.dims[i]];
-      indices[2 + i] = axes[i].position[choice.dims[i]];
+      Value *factor = axes[i].weight[shape_number(&choice, i)];
+      indices[2 + i] = axes[i].position[shape_number(&choice, i)];
       weight = weight ? mul(b, weight, factor) : factor;
-      inside = both(b, inside, axes[i].inside[choice.dims[i]]);
+      inside = both(b, inside, axes[i].inside[shape_number(&choice, i)]);
     }
     Value *term = build_gather(b, x, 0, (Values){indices, rank_of(x)});
     if (weight) term = mul(b, build_cast(b, term, weight->type), weight);
@@ -70,8 +70,9 @@ Value *interpolate(Builder *b, ScalarOp combine, Value *x, Value *item, Value *c
 }
 
 // From [-1, 1], which spans the centres of the outer pixels or their far edges, to pixels.
-static Value *pixel_coordinates(Builder *b, Value *x, int64_t extent, bool align_corners) {
-  x = scaled_by(b, offset_by(b, x, 1), (double)(extent - align_corners) / 2);
+static Value *pixel_coordinates(Builder *b, Value *x, Extent extent, bool align_corners) {
+  Value *span = build_extent(b, x->type, extent_sub(extent, align_corners));
+  x = mul(b, offset_by(b, x, 1), scaled_by(b, span, 0.5));
   return offset_by(b, x, align_corners ? 0 : -0.5);
 }
 
@@ -83,8 +84,8 @@ static void import_grid_sample(Call *call) {
   int rank = rank_of(x), spatial = rank - 2;
   Value *grid =
       require_type(call->cx, "grid", ranked_input(call, 1, "grid", rank, rank), TYPES_FLOAT);
-  require_shape(call->cx, "grid", grid,
-                shape_with(shape_with(grid->shape, 0, extent_of(x, 0)), rank - 1, spatial));
+  grid = conform_shape(call, "grid", grid,
+                       shape_with(shape_with(grid->shape, 0, extent_of(x, 0)), rank - 1, spatial));
   int mode = ATTRIBUTE_CHOICE(call, "mode", "linear", "bilinear", "nearest", "cubic", "bicubic");
   bool align_corners = attribute_flag(call, "align_corners", false);
   Beyond beyond = ATTRIBUTE_CHOICE(call, "padding_mode", "zeros", "border", "reflection");
@@ -104,11 +105,10 @@ static void import_grid_sample(Call *call) {
 
 static void import_affine_grid(Call *call) {
   Builder *b = call->b;
-  Shape size = shape_of_ints(call->cx, known_ints(call, 1, "size"));
+  Shape size = shape_input(call, 1, "size");
   int spatial = (int)require_range(call->cx, "the length of size", size.rank, 4, 5) - 2;
-  shape_check(call->cx, size);
   Value *theta =
-      require_shape(call->cx, "theta", input(call, 0), SHAPE(size.dims[0], spatial, spatial + 1));
+      conform_shape(call, "theta", input(call, 0), SHAPE(size.dims[0], spatial, spatial + 1));
   Shape spread = shape_with(shape_filled(size.rank, 1), 0, size.dims[0]);
   spread.dims[size.rank - 1] = spatial;
   bool align_corners = attribute_flag(call, "align_corners", false);
@@ -116,10 +116,12 @@ static void import_affine_grid(Call *call) {
   for (int column = 0; column <= spatial; column++) { // x, y, perhaps z, and then the offset
     Value *term = widened(b, build_reshape(b, build_pick(b, theta, 2, column), spread));
     if (column < spatial) {
-      int64_t extent = size.dims[size.rank - 1 - column];
-      double step = 2 / (double)max_i64(extent - align_corners, 1);
+      Extent extent = size.dims[size.rank - 1 - column];
+      Value *steps = build_extent(b, TYPE_F64, extent_max(extent_sub(extent, align_corners), 1));
+      Value *step = divide(b, like(b, steps, 2), steps);
+      Value *first = offset_by(b, scaled_by(b, step, align_corners ? 0 : 0.5), -1);
       Value *at = build_cast(b, build_iota(b, size.rank, spatial - column, extent), TYPE_F64);
-      at = offset_by(b, scaled_by(b, at, step), align_corners ? -1 : step / 2 - 1);
+      at = add(b, mul(b, at, step), first);
       term = mul(b, term, build_cast(b, at, term->type));
     }
     grid = accumulate(b, grid, term);
@@ -132,12 +134,12 @@ static Value *window_coordinates(Builder *b, const Window *window, Shape size, S
                                  int axis) {
   int rank = 1 + places.rank;
   Value *tap = build_iota(b, rank, 0, shape_count(size));
-  tap = divide(b, tap, integer(b, shape_count(shape_range(size, axis + 1, size.rank))));
-  tap = build_binary(b, OP_REM, tap, integer(b, size.dims[axis]));
+  tap = divide(b, tap, size_value(b, shape_count(shape_range(size, axis + 1, size.rank))));
+  tap = build_binary(b, OP_REM, tap, size_value(b, size.dims[axis]));
   tap = scaled_by(b, tap, (double)window->dilation[axis]);
   Value *place = build_iota(b, rank, 1 + axis, places.dims[axis]);
   place = scaled_by(b, place, (double)window->stride[axis]);
-  return add(b, offset_by(b, tap, (double)-window->pad_begin[axis]), place);
+  return add(b, sub(b, tap, size_value(b, window->pad_begin[axis])), place);
 }
 
 // The input of the deformed windows: [N, offset groups, their channels, taps, places...].
@@ -145,15 +147,16 @@ static Value *deformed_columns(Call *call, Value *x, Shape size) {
   Context *cx = call->cx;
   Builder *b = call->b;
   Window window = window_read(call, size);
-  int64_t batch = extent_of(x, 0), channels = extent_of(x, 1), taps = shape_count(size);
+  Extent batch = extent_of(x, 0), taps = shape_count(size);
+  int64_t channels = require_fixed(cx, "the number of channels", extent_of(x, 1));
   int64_t groups = attribute_within(call, "offset_group", 1, 1, channels);
   if (channels % groups != 0) fail(cx, "offset_group does not divide the channels of X");
   Shape places = size;
   for (int i = 0; i < size.rank; i++)
-    places.dims[i] = window_places(cx, &window, i, extent_of(x, 2 + i));
-  int64_t fields = checked_mul(cx, groups, taps);
-  Shape given = shape_join(cx, SHAPE(batch, checked_mul(cx, fields, size.rank)), places);
-  Value *offsets = build_reshape(b, require_shape(cx, "offset", input(call, 2), given),
+    places.dims[i] = window_places(b, &window, i, extent_of(x, 2 + i));
+  Extent fields = extent_mul(groups, taps);
+  Shape given = shape_join(cx, SHAPE(batch, extent_mul(fields, size.rank)), places);
+  Value *offsets = build_reshape(b, conform_shape(call, "offset", input(call, 2), given),
                                  shape_join(cx, SHAPE(batch, groups, 1, taps, size.rank), places));
   Taps axes[MAX_SPATIAL] = {0};
   for (int i = 0; i < size.rank; i++) {
@@ -167,7 +170,7 @@ static Value *deformed_columns(Call *call, Value *x, Shape size) {
       split_axis(b, build_iota(b, rank - 1, 1, channels), 1, groups, channels / groups);
   Value *columns = interpolate(b, OP_ADD, x, build_iota(b, rank, 0, batch), channel, axes);
   if (!has_input(call, 4)) return columns;
-  Value *mask = require_shape(cx, "mask", input(call, 4), shape_with(given, 1, fields));
+  Value *mask = conform_shape(call, "mask", input(call, 4), shape_with(given, 1, fields));
   return mul(b, columns, widened(b, build_reshape(b, mask, shape_with(columns->shape, 2, 1))));
 }
 
@@ -177,8 +180,9 @@ static void import_deform_conv(Call *call) {
   Value *x = image_input(call, 0, "X"), *weights = input(call, 1);
   Value *columns = deformed_columns(call, x, kernel_of_weights(call, x, weights));
   int64_t groups = attribute_within(call, "group", 1, 1, MAX_PARAMETER);
-  int64_t filters = extent_of(weights, 0), depth = extent_between(weights, 1, rank_of(weights));
-  if (filters % groups != 0 || checked_mul(cx, groups, extent_of(weights, 1)) != extent_of(x, 1))
+  int64_t filters = require_fixed(cx, "the number of filters", extent_of(weights, 0));
+  Extent depth = extent_between(weights, 1, rank_of(weights));
+  if (filters % groups != 0 || extent_mul(groups, extent_of(weights, 1)) != extent_of(x, 1))
     fail(cx, "W of shape %s does not suit X of shape %s and this group",
          shape_text(cx, weights->shape), shape_text(cx, x->shape));
   Shape places = shape_range(columns->shape, 4, rank_of(columns));
@@ -188,7 +192,7 @@ static void import_deform_conv(Call *call) {
   y = build_matmul(b, y, columns);
   y = build_reshape(b, y, shape_join(cx, SHAPE(extent_of(x, 0), filters), places));
   if (has_input(call, 3)) {
-    Value *bias = require_shape(cx, "B", input(call, 3), SHAPE(filters));
+    Value *bias = conform_shape(call, "B", input(call, 3), SHAPE(filters));
     y = add(b, y, placed_at(b, bias, 1, rank_of(y)));
   }
   set_output(call, 0, y);

@@ -8,6 +8,7 @@
 #include <math.h>
 
 enum { MAX_DIRECT_LENGTH = 64 };
+enum { MAX_VARYING_LENGTH = 1448 }; // it cannot be factored, and its matrix then takes 64 MiB
 
 // Entry (j, k) multiplies a complex number by exp(sign * 2 pi i * j * k / period). Returns them as
 // real matrices: [rows, 2, columns, 2].
@@ -32,46 +33,71 @@ static int64_t middle_factor(int64_t n) {
   return factor;
 }
 
+// The same matrix for a whole transform, worked out in each run.
+static Value *rotations_of_any_length(Builder *b, Extent length, int sign) {
+  Value *product = mul(b, build_iota(b, 4, 0, length), build_iota(b, 4, 2, length));
+  Value *turns = build_cast(b, build_binary(b, OP_REM, product, size_value(b, length)), TYPE_F64);
+  turns = scaled_by(b, divide(b, turns, build_extent(b, TYPE_F64, length)), sign);
+  // Each of the four entries is a cosine, so many quarter turns further on.
+  Value *quarters = build_cast(b, sub(b, build_iota(b, 4, 1, 2), build_iota(b, 4, 3, 2)), TYPE_F64);
+  return build_unary(b, OP_COS,
+                     scaled_by(b, add(b, turns, scaled_by(b, quarters, 0.25)), 2 * M_PI));
+}
+
+static Value *direct_transform(Builder *b, Value *x, Value *matrix) {
+  Extent count = extent_of(x, 0), n = extent_of(x, 1), parts = extent_of(x, 2);
+  matrix = build_narrow(b, matrix, 1, 0, parts);
+  matrix = build_reshape(b, matrix, SHAPE(extent_mul(n, parts), extent_mul(n, 2)));
+  x = build_matmul(b, build_reshape(b, x, SHAPE(count, extent_mul(n, parts))), matrix);
+  return build_reshape(b, x, SHAPE(count, n, 2));
+}
+
 // From signals [count, n, 1 or 2] to spectra [count, n, 2].
 static Value *transform(Builder *b, Value *x, int sign) {
-  int64_t count = extent_of(x, 0), n = extent_of(x, 1), parts = extent_of(x, 2);
-  int64_t outer = n > MAX_DIRECT_LENGTH ? middle_factor(n) : 1, inner = n / outer;
-  if (outer == 1) {
-    Value *matrix = build_narrow(b, rotations(b, n, n, n, sign), 1, 0, parts);
-    matrix = build_reshape(b, matrix, SHAPE(n * parts, n * 2));
-    x = build_matmul(b, build_reshape(b, x, SHAPE(count, n * parts)), matrix);
-    return build_reshape(b, x, SHAPE(count, n, 2));
+  Extent count = extent_of(x, 0), length = extent_of(x, 1), parts = extent_of(x, 2);
+  if (extent_varies(length)) {
+    if (extent_largest(length) > MAX_VARYING_LENGTH)
+      fail(b->graph->cx, "the length of the transform is %s, and cannot vary past %d",
+           extent_text(b->graph->cx, length), MAX_VARYING_LENGTH);
+    return direct_transform(b, x, rotations_of_any_length(b, length, sign));
   }
+  int64_t n = extent_number(length);
+  int64_t outer = n > MAX_DIRECT_LENGTH ? middle_factor(n) : 1, inner = n / outer;
+  if (outer == 1) return direct_transform(b, x, rotations(b, n, n, n, sign));
   x = build_move_axis(b, split_axis(b, x, 1, outer, inner), 2, 1);
-  x = transform(b, build_reshape(b, x, SHAPE(count * inner, outer, parts)), sign);
+  x = transform(b, build_reshape(b, x, SHAPE(extent_mul(count, inner), outer, parts)), sign);
   Value *twiddles = build_move_axis(b, rotations(b, inner, outer, n, sign), 1, 2);
   x = mul(b, build_reshape(b, x, SHAPE(count, inner, outer, 2, 1)), twiddles);
   x = build_move_axis(b, build_reduce(b, OP_ADD, x, axis_bit(3)), 2, 1);
-  x = transform(b, build_reshape(b, x, SHAPE(count * outer, inner, 2)), sign);
+  x = transform(b, build_reshape(b, x, SHAPE(extent_mul(count, outer), inner, 2)), sign);
   x = build_move_axis(b, split_axis(b, x, 0, count, outer), 2, 1);
   return build_reshape(b, x, SHAPE(count, n, 2));
 }
 
+static Extent onesided_bins(Extent length) { return extent_add(extent_div(length, 2), 1); }
+
 // Half of the spectrum of a real signal gives it back, if the bins with a mirror image count twice.
-static Value *with_mirrored_bins(Builder *b, Value *x, int64_t length) {
-  int64_t bins = length / 2 + 1;
-  Value *has_mirror = within(b, build_iota(b, 2, 0, bins), 1, floor((double)(length - 1) / 2));
+static Value *with_mirrored_bins(Builder *b, Value *x, Extent length) {
+  Extent bins = onesided_bins(length);
+  Value *has_mirror =
+      within_extent(b, build_iota(b, 2, 0, bins), 1, extent_div(extent_sub(length, 1), 2));
   x = fitted(b, x, 1, bins, 0);
   return choose(b, has_mirror, scaled_by(b, x, 2), x);
 }
 
-static Value *fourier(Builder *b, Value *x, int axis, int64_t length, bool inverse, bool onesided) {
+static Value *fourier(Builder *b, Value *x, int axis, Extent length, bool inverse, bool onesided) {
   Context *cx = b->graph->cx;
   int last = rank_of(x) - 1;
-  int64_t parts = require_range(cx, "the last extent of the signal", extent_of(x, last), 1, 2);
+  const char *what = "the last extent of the signal";
+  int64_t parts = require_range(cx, what, require_fixed(cx, what, extent_of(x, last)), 1, 2);
   x = build_move_axis(b, build_cast(b, x, TYPE_F64), axis, last - 1);
   Shape batch = shape_range(x->shape, 0, last - 1);
   x = build_reshape(b, x, SHAPE(shape_count(batch), extent_of(x, last - 1), parts));
   if (inverse && onesided) x = with_mirrored_bins(b, x, length);
   x = transform(b, fitted(b, x, 1, length, 0), inverse ? 1 : -1);
   if (onesided)
-    x = inverse ? build_narrow(b, x, 2, 0, 1) : build_narrow(b, x, 1, 0, length / 2 + 1);
-  if (inverse) x = scaled_by(b, x, 1 / (double)length);
+    x = inverse ? build_narrow(b, x, 2, 0, 1) : build_narrow(b, x, 1, 0, onesided_bins(length));
+  if (inverse) x = mul(b, x, build_unary(b, OP_RECIPROCAL, build_extent(b, TYPE_F64, length)));
   x = build_reshape(b, x, shape_join(cx, batch, shape_range(x->shape, 1, 3)));
   return build_move_axis(b, x, last - 1, axis);
 }
@@ -85,9 +111,10 @@ static void import_dft(Call *call) {
   if (axis == rank_of(x) - 1) fail(call->cx, "the last axis holds the parts of a complex number");
   bool inverse = attribute_flag(call, "inverse", false);
   bool onesided = attribute_flag(call, "onesided", false);
-  int64_t length = inverse && onesided ? 2 * (extent_of(x, axis) - 1) : extent_of(x, axis);
-  if (has_input(call, 1)) length = known_int(call, 1, "dft_length", INT64_MIN, INT64_MAX);
-  require_range(call->cx, "dft_length", length, 1, MAX_PARAMETER);
+  Extent length = extent_of(x, axis);
+  if (inverse && onesided) length = extent_mul(2, extent_sub(length, 1));
+  if (has_input(call, 1)) length = extent_input(call, 1, "dft_length", 1, MAX_PARAMETER);
+  require_extent(call, "dft_length", length, 1, MAX_PARAMETER);
   Value *y = fourier(call->b, x, axis, length, inverse, onesided);
   set_output(call, 0, build_cast(call->b, y, x->type));
 }
@@ -96,24 +123,26 @@ static void import_stft(Call *call) {
   Builder *b = call->b;
   Value *signal = ranked_input(call, 0, "signal", 2, 3), *window = optional_input(call, 2);
   signal = placed_at(b, signal, 0, 3);
-  int64_t step = known_int(call, 1, "frame_step", 1, MAX_PARAMETER), total = extent_of(signal, 1);
-  int64_t length = has_input(call, 3) ? known_int(call, 3, "frame_length", INT64_MIN, INT64_MAX)
-                   : window           ? shape_count(window->shape)
-                                      : total;
-  require_range(call->cx, "frame_length", length, 1, min_i64(total, MAX_PARAMETER));
-  Value *starts = scaled_by(b, build_iota(b, 2, 0, (total - length) / step + 1), (double)step);
+  int64_t step = known_int(call, 1, "frame_step", 1, MAX_PARAMETER);
+  Extent total = extent_of(signal, 1);
+  Extent length = has_input(call, 3) ? extent_input(call, 3, "frame_length", 1, total)
+                  : window           ? shape_count(window->shape)
+                                     : total;
+  require_extent(call, "frame_length", length, 1, extent_min(total, MAX_PARAMETER));
+  Extent count = extent_add(extent_div(extent_sub(total, length), step), 1);
+  Value *starts = scaled_by(b, build_iota(b, 2, 0, count), (double)step);
   Value *frames = take(b, signal, 1, add(b, starts, build_iota(b, 2, 1, length)));
   if (window) {
-    require_shape(call->cx, "window", window, SHAPE(length));
+    window = conform_shape(call, "window", window, SHAPE(length));
     frames = mul(b, widened(b, frames), widened(b, placed_at(b, window, 0, 2)));
   }
   Value *y = fourier(b, frames, 2, length, false, attribute_flag(call, "onesided", true));
   set_output(call, 0, build_cast(b, y, signal->type));
 }
 
-static void set_table_output(Call *call, const Tensor *table) {
-  DType type = attribute_dtype(call, "output_datatype", TYPE_F32);
-  set_output(call, 0, build_cast(call->b, build_constant(call->b, table), type));
+static void set_table_output(Call *call, Value *table) {
+  set_output(call, 0,
+             build_cast(call->b, table, attribute_dtype(call, "output_datatype", TYPE_F32)));
 }
 
 enum { HANN, HAMMING, BLACKMAN };
@@ -122,14 +151,15 @@ static void import_window(Call *call) {
   static const double cosine_terms[][3] = {
       [HANN] = {0.5, -0.5}, [HAMMING] = {25.0 / 46, -21.0 / 46}, [BLACKMAN] = {0.42, -0.5, 0.08}};
   const double *terms = cosine_terms[call->op->variant];
-  int64_t size = known_int(call, 0, "size", 0, MAX_PARAMETER);
-  int64_t period = max_i64(size - !attribute_flag(call, "periodic", true), 1);
-  Tensor *table = table_tensor(call->cx, TYPE_F64, SHAPE(size));
-  for (int64_t i = 0; i < size; i++) {
-    double angle = 2 * M_PI * (double)i / (double)period;
-    table_put(table, i, terms[0] + terms[1] * cos(angle) + terms[2] * cos(2 * angle));
-  }
-  set_table_output(call, table);
+  Builder *b = call->b;
+  Extent size = extent_input(call, 0, "size", 0, MAX_PARAMETER);
+  Extent period = extent_max(extent_sub(size, !attribute_flag(call, "periodic", true)), 1);
+  Value *angle = scaled_by(b, build_cast(b, build_iota(b, 1, 0, size), TYPE_F64), 2 * M_PI);
+  angle = divide(b, angle, build_extent(b, TYPE_F64, period));
+  Value *window = like(b, angle, terms[0]);
+  for (int k = 1; k < 3; k++)
+    window = add(b, window, scaled_by(b, build_unary(b, OP_COS, scaled_by(b, angle, k)), terms[k]));
+  set_table_output(call, window);
 }
 
 static double known_mel(Call *call, int slot, const char *name) {
@@ -162,7 +192,7 @@ static void import_mel_weight_matrix(Call *call) {
     for (int64_t bin = 0; bin < bins; bin++)
       table_put(table, bin * filters + filter, triangle((double)bin, corners));
   }
-  set_table_output(call, table);
+  set_table_output(call, build_constant(call->b, table));
 }
 
 const Operator signal_operators[] = {

@@ -10,16 +10,13 @@ Window window_read(Call *call, Shape size);
 // The same over the spatial axes of `x`, with auto_pad resolved.
 Window window_read_over(Call *call, Shape size, const Value *x);
 
-// How many elements the window spans along an axis, gaps included.
-static inline int64_t window_reach(const Window *window, int axis) {
-  return (window->size[axis] - 1) * window->dilation[axis] + 1;
-}
 // How far the window can move over a padded axis of `extent` elements; negative if it does not fit.
-static inline int64_t window_travel(const Window *window, int axis, int64_t extent) {
-  return extent + window->pad_begin[axis] + window->pad_end[axis] - window_reach(window, axis);
+static inline Extent window_travel(const Window *window, int axis, Extent extent) {
+  const Extent padding = extent_add(window->pad_begin[axis], window->pad_end[axis]);
+  return extent_sub(extent_add(extent, padding), window_span(window, axis));
 }
 // How many places it takes there. Fails if there is none.
-int64_t window_places(Context *cx, const Window *window, int axis, int64_t extent);
+Extent window_places(Builder *b, const Window *window, int axis, Extent extent);
 
 // An input of shape [N, C, ...] with 1 to MAX_SPATIAL more axes.
 static inline Value *image_input(Call *call, int slot, const char *what) {

@@ -11,7 +11,7 @@ static void import_image_scaler(Call *call) {
   Value *x = ranked_input(call, 0, "input", 2, MAX_RANK), *bias = float_vector(call, "bias");
   Value *y = scaled_by(b, widened(b, x), attribute_float(call, "scale", 1));
   if (extent_of(bias, 0)) {
-    require_shape(call->cx, "bias", bias, SHAPE(extent_of(x, 1)));
+    bias = conform_shape(call, "bias", bias, SHAPE(extent_of(x, 1)));
     y = add(b, y, build_per_channel(b, build_cast(b, bias, y->type), x));
   }
   set_output(call, 0, build_cast(b, y, x->type));
@@ -27,11 +27,13 @@ static void import_crop(Call *call) {
   require_count(cx, "border", border.count, 4);
   if (size.count) require_count(cx, "scale", size.count, 2);
   for (int i = 0; i < 2; i++) {
-    int64_t extent = extent_of(x, 2 + i);
-    int64_t start = require_range(cx, "a border", border.items[1 - i], 0, extent),
-            left = extent - start;
-    int64_t kept = size.count ? require_range(cx, "scale", size.items[i], 0, left)
-                              : left - require_range(cx, "a border", border.items[3 - i], 0, left);
+    Extent extent = extent_of(x, 2 + i);
+    Extent start = require_extent(call, "a border", extent_from(border.items[1 - i]), 0, extent);
+    Extent left = extent_sub(extent, start);
+    Extent kept = size.count
+                      ? require_extent(call, "scale", extent_from(size.items[i]), 0, left)
+                      : extent_sub(left, require_extent(call, "a border",
+                                                        extent_from(border.items[3 - i]), 0, left));
     x = build_narrow(call->b, x, 2 + i, start, kept);
   }
   set_output(call, 0, x);
@@ -42,9 +44,8 @@ static Shape shape_to_fill(Call *call) {
   Context *cx = call->cx;
   Shape shape = shape_of_ints(cx, attribute_ints(call, "shape"));
   if (has_input(call, 0))
-    shape = attribute_flag(call, "input_as_shape", false)
-                ? shape_of_ints(cx, known_ints(call, 0, "the shape"))
-                : input(call, 0)->shape;
+    shape = attribute_flag(call, "input_as_shape", false) ? shape_input(call, 0, "the shape")
+                                                          : input(call, 0)->shape;
   return shape_join(cx, shape, shape_of_ints(cx, attribute_ints(call, "extra_shape")));
 }
 
@@ -55,7 +56,9 @@ static void import_constant_fill(Call *call) {
 }
 
 static void import_given_tensor_fill(Call *call) {
-  set_output(call, 0, float_array(call, "values", shape_to_fill(call)));
+  Shape shape = shape_to_fill(call);
+  require_fixed(call->cx, "the number of values", shape_count(shape));
+  set_output(call, 0, float_array(call, "values", shape));
 }
 
 static Value *as_matrix(Call *call, int slot, const char *axis_name) {
@@ -68,7 +71,7 @@ static Value *as_matrix(Call *call, int slot, const char *axis_name) {
 static void import_fully_connected(Call *call) {
   Builder *b = call->b;
   Value *x = as_matrix(call, 0, "axis"), *weights = as_matrix(call, 1, "axis_w");
-  Value *bias = require_shape(call->cx, "B", input(call, 2), SHAPE(extent_of(weights, 0)));
+  Value *bias = conform_shape(call, "B", input(call, 2), SHAPE(extent_of(weights, 0)));
   set_output(call, 0, add(b, build_matmul(b, x, build_transpose(b, weights, SHAPE(1, 0))), bias));
 }
 
@@ -79,17 +82,17 @@ static void import_gru_unit(Call *call) {
   Builder *b = call->b;
   Value *state = ranked_input(call, 0, "hidden_prev", 2, 3), *before = widened(b, state);
   int axis = rank_of(state) - 1;
-  int64_t width = extent_of(state, axis);
+  int64_t width = require_fixed(cx, "the hidden size", extent_of(state, axis));
   Value *gates =
-      require_shape(cx, "gates", input(call, 1), shape_with(state->shape, axis, 3 * width));
+      conform_shape(call, "gates", input(call, 1), shape_with(state->shape, axis, 3 * width));
   gates = widened(b, gates);
   Value *update = build_unary(b, OP_SIGMOID, build_narrow(b, gates, axis, width, width));
   Value *candidate = build_unary(b, OP_TANH, build_narrow(b, gates, axis, 2 * width, width));
   Value *after = add(b, candidate, mul(b, update, sub(b, before, candidate)));
 
-  Value *lengths = require_shape(cx, "seq_lengths", input(call, 2), SHAPE(extent_of(state, -2)));
+  Value *lengths = conform_shape(call, "seq_lengths", input(call, 2), SHAPE(extent_of(state, -2)));
   lengths = build_unsqueeze(b, build_cast(b, lengths, TYPE_I64), 1);
-  Value *time = require_shape(cx, "t", flattened(b, input(call, 3)), SHAPE(1));
+  Value *time = conform_shape(call, "t", flattened(b, input(call, 3)), SHAPE(1));
   Value *is_running = less(b, build_cast(b, time, TYPE_I64), lengths);
   Value *ended = attribute_flag(call, "drop_states", false) ? like(b, before, 0) : before;
   set_output(call, 0, build_cast(b, choose(b, is_running, after, ended), state->type));

@@ -1,0 +1,215 @@
+// The arithmetic of a Resize. Small tables say where each output element comes from, one axis at a
+// time, which leaves gathers and a weighted sum. The tables fold wherever the sizes are fixed.
+//
+// Coordinates are computed in float32, as ONNX Runtime computes them, so that ties fall alike.
+#include "frontend/ops/onnx/resize.h"
+
+#include <math.h>
+
+// Up to this many taps are separate gathers, which one elementwise loop then sums.
+enum { MAX_SEPARATE_TAPS = 4 };
+
+static bool is_cropped(const ResizedAxis *axis) {
+  return axis->crop_start != 0 || axis->crop_end != 1;
+}
+
+static bool is_resized(const ResizedAxis *axis) {
+  double scale = 0;
+  return axis->from != axis->to || !value_is_number(axis->scale, &scale) || scale != 1 ||
+         is_cropped(axis);
+}
+
+// Coordinates.
+
+static Value *mapped(const Resize *resize, const ResizedAxis *axis, Value *x) {
+  Builder *b = resize->b;
+  Value *from = build_extent(b, TYPE_F32, axis->from), *to = build_extent(b, TYPE_F32, axis->to);
+  Value *last = offset_by(b, from, -1), *steps = offset_by(b, to, -1);
+  Value *has_steps = less(b, like(b, to, 1), to);
+  Value *far = divide(b, offset_by(b, x, 0.5), axis->scale), *centered = offset_by(b, far, -0.5);
+  switch (resize->mapping) {
+  case HALF_PIXEL: return centered;
+  case HALF_PIXEL_SYMMETRIC: {
+    Value *unused = sub(b, like(b, to, 1), divide(b, to, mul(b, axis->scale, from)));
+    return add(b, centered, mul(b, scaled_by(b, from, 0.5), unused));
+  }
+  case PYTORCH_HALF_PIXEL: return zero_unless(b, has_steps, centered);
+  case ALIGN_CORNERS: return zero_unless(b, has_steps, divide(b, mul(b, x, last), steps));
+  case ASYMMETRIC: return divide(b, x, axis->scale);
+  case TF_HALF_PIXEL: return far;
+  default: {
+    Value *along = mul(b, scaled_by(b, x, axis->crop_end - axis->crop_start), last);
+    along = add(b, scaled_by(b, last, axis->crop_start), divide(b, along, steps));
+    return choose(b, has_steps, along, scaled_by(b, last, (axis->crop_start + axis->crop_end) / 2));
+  }
+  }
+}
+
+// float64 [to]. In a run that keeps the size and the scale is 1, nothing moves.
+static Value *source_coordinates(const Resize *resize, const ResizedAxis *axis) {
+  Builder *b = resize->b;
+  Value *own = build_cast(b, build_iota(b, 1, 0, axis->to), TYPE_F32),
+        *x = mapped(resize, axis, own);
+  if (!is_cropped(axis) && !extent_differs(axis->from, axis->to)) {
+    Value *keeps_size = equal(b, size_value(b, axis->from), size_value(b, axis->to));
+    x = choose(b, both(b, keeps_size, build_with_number(b, OP_EQUAL, axis->scale, 1)), own, x);
+  }
+  return build_cast(b, x, TYPE_F64);
+}
+
+static Value *nearest_inside(Builder *b, const ResizedAxis *axis, Value *positions) {
+  return clamped_to_extent(b, positions, 0, extent_sub(axis->from, 1));
+}
+
+// The nearest element.
+
+static Value *rounded(const Resize *resize, const ResizedAxis *axis, Value *x) {
+  Builder *b = resize->b;
+  switch (resize->rounding) {
+  case PREFER_FLOOR: return build_unary(b, OP_CEIL, offset_by(b, x, -0.5));
+  case PREFER_CEIL: return build_unary(b, OP_FLOOR, offset_by(b, x, 0.5));
+  case FLOOR: return build_unary(b, OP_FLOOR, x);
+  case CEIL: return build_unary(b, OP_CEIL, x);
+  default: {
+    Value *shrinks = build_with_number(b, OP_LESS, axis->scale, 1),
+          *up = build_unary(b, OP_CEIL, x);
+    return choose(b, shrinks, up, build_unary(b, OP_FLOOR, x));
+  }
+  }
+}
+
+// Even a whole factor is a gather: a broadcast would have to be copied out, and would lose the
+// image's channel order on the way.
+static Value *resize_nearest(const Resize *resize, Value *x) {
+  Builder *b = resize->b;
+  Value *positions[MAX_RANK] = {0};
+  for (int i = 0; i < rank_of(x); i++) {
+    const ResizedAxis *axis = &resize->axes[i];
+    if (!is_resized(axis)) continue;
+    Value *sources = rounded(resize, axis, source_coordinates(resize, axis));
+    positions[i] = build_cast(b, nearest_inside(b, axis, sources), TYPE_I64);
+  }
+  return take_each_axis(b, x, positions);
+}
+
+// Filters.
+
+static Value *filter_weights(const Resize *resize, Value *distances) {
+  Builder *b = resize->b;
+  Value *x = build_unary(b, OP_ABS, distances);
+  if (resize->filter == LINEAR) return build_unary(b, OP_RELU, sub(b, like(b, x, 1), x));
+  double a = resize->cubic_a;
+  Value *inner = offset_by(b, scaled_by(b, x, a + 2), -(a + 3));
+  inner = offset_by(b, mul(b, mul(b, inner, x), x), 1);
+  Value *outer = offset_by(b, mul(b, offset_by(b, x, -5), x), 8);
+  outer = scaled_by(b, offset_by(b, mul(b, outer, x), -4), a);
+  outer = zero_unless(b, build_with_number(b, OP_LESS, x, 2), outer);
+  return choose(b, build_with_number(b, OP_LESS_EQUAL, x, 1), inner, outer);
+}
+
+// Against aliasing, the filter widens by as much as the axis shrinks. A scale that varies is at
+// least (to - 1/2) / from, and taps to spare have no weight.
+static Extent filter_radius(const Resize *resize, const ResizedAxis *axis) {
+  const int64_t plain = resize->filter == CUBIC ? 2 : 1;
+  double scale = 1;
+  if (!resize->antialias || value_is_number(axis->scale, &scale))
+    return (int64_t)fmin(ceil((double)plain / fmin(scale, 1)), (double)MAX_PARAMETER);
+  if (axis->is_stretched && extent_at_most(axis->from, axis->to)) return plain;
+  Extent halves = extent_max(extent_mul_add(2, axis->to, -1), 1);
+  return extent_max(extent_ceil_div(extent_mul(2 * plain, axis->from), halves), plain);
+}
+
+// For each tap and each output position: which element, and its weight.
+typedef struct {
+  Value *sources, *weights; // [taps, positions]
+} Kernel;
+
+static Kernel make_kernel(const Resize *resize, const ResizedAxis *axis, Value *centers,
+                          DType type) {
+  Builder *b = resize->b;
+  Extent radius = filter_radius(resize, axis);
+  Value *taps = build_cast(b, build_iota(b, 2, 0, extent_mul(2, radius)), TYPE_F64);
+  taps = add(b, taps, build_extent(b, TYPE_F64, extent_sub(1, radius)));
+  Value *sources = add(b, build_unary(b, OP_FLOOR, centers), taps);
+  Value *inside = nearest_inside(b, axis, sources), *distances = sub(b, sources, centers);
+  if (resize->antialias)
+    distances =
+        mul(b, distances, build_cast(b, build_with_number(b, OP_MIN, axis->scale, 1), TYPE_F64));
+  Value *weights = filter_weights(resize, distances);
+  if (resize->exclude_outside) weights = zero_unless(b, equal(b, sources, inside), weights);
+  weights = divide_unless_zero(b, weights, build_reduce(b, OP_ADD, weights, axis_bit(0)));
+  return (Kernel){build_cast(b, inside, TYPE_I64), build_cast(b, weights, type)};
+}
+
+static Value *filter_axis(const Resize *resize, Value *x, int i) {
+  Builder *b = resize->b;
+  const ResizedAxis *axis = &resize->axes[i];
+  DType type = x->type == TYPE_F64 ? TYPE_F64 : TYPE_F32;
+  Kernel kernel = make_kernel(resize, axis, source_coordinates(resize, axis), type);
+  int rank = rank_of(x);
+  Extent taps = extent_of(kernel.sources, 0);
+  if (extent_varies(taps) || extent_number(taps) > MAX_SEPARATE_TAPS) {
+    Value *terms = build_cast(b, take(b, x, i, kernel.sources), type);
+    terms = mul(b, terms, placed_at(b, kernel.weights, i, rank + 1));
+    return build_squeeze(b, build_reduce(b, OP_ADD, terms, axis_bit(i)), axis_bit(i));
+  }
+  Value *total = NULL;
+  for (int tap = 0; tap < extent_number(taps); tap++) {
+    Value *term = build_cast(b, take(b, x, i, build_pick(b, kernel.sources, 0, tap)), type);
+    Value *weight = placed_at(b, build_pick(b, kernel.weights, 0, tap), i, rank);
+    total = accumulate(b, total, mul(b, term, weight));
+  }
+  return total;
+}
+
+// Axes shrink from the outermost in and then grow from the innermost out, so that what lies between
+// is small and the gathers that pick single elements have the fewest to pick.
+static Value *filter_each_axis(const Resize *resize, Value *x) {
+  int rank = rank_of(x);
+  for (int turn = 0; turn < 2 * rank; turn++) {
+    int i = turn < rank ? turn : 2 * rank - 1 - turn;
+    const ResizedAxis *axis = &resize->axes[i];
+    bool shrinks = extent_largest(axis->to) < extent_largest(axis->from);
+    if (is_resized(axis) && shrinks == (turn < rank)) x = filter_axis(resize, x, i);
+  }
+  return x;
+}
+
+static Value *resize_filtered(const Resize *resize, Value *x) {
+  Builder *b = resize->b;
+  DType type = x->type;
+  Value *y = dtype_is_float(type) || dtype_size(type) < 4 ? x : build_cast(b, x, TYPE_F64);
+  y = filter_each_axis(resize, y);
+  if (!dtype_is_float(type) && y != x) {
+    Value *low = build_scalar(b, y->type, scalar_cast(type, y->type, dtype_lowest(type)));
+    Value *high = build_scalar(b, y->type, scalar_cast(type, y->type, dtype_highest(type)));
+    y = build_ternary(b, OP_CLAMP, build_unary(b, OP_ROUND, y), low, high);
+  }
+  return build_cast(b, y, type);
+}
+
+// A crop may reach outside the input, and finds the fill there.
+static Value *extrapolated(const Resize *resize, Value *y) {
+  Builder *b = resize->b;
+  for (int i = 0; i < rank_of(y); i++) {
+    const ResizedAxis *axis = &resize->axes[i];
+    if (!is_cropped(axis)) continue;
+    Value *inside =
+        within_extent(b, source_coordinates(resize, axis), 0, extent_sub(axis->from, 1));
+    y = choose(b, placed_at(b, inside, i, rank_of(y)), y, like(b, y, resize->fill));
+  }
+  return y;
+}
+
+Value *resampled(const Resize *resize, Value *x) {
+  Shape shape = x->shape;
+  for (int i = 0; i < shape.rank; i++) shape.dims[i] = resize->axes[i].to;
+  shape_check(resize->call->cx, shape);
+  if (shape_count(shape) == 0) return build_filled(resize->b, x->type, shape, 0);
+  for (int i = 0; i < shape.rank; i++)
+    if (resize->axes[i].from != resize->axes[i].to)
+      build_require_at_most(resize->b, extent_min(shape_count(shape), 1), resize->axes[i].from,
+                            "an empty tensor cannot be enlarged");
+  return extrapolated(resize, resize->filter == NEAREST ? resize_nearest(resize, x)
+                                                        : resize_filtered(resize, x));
+}
