@@ -31,7 +31,7 @@ MALFORMED = [
     (Node("Conv", IMAGE, random(2, 4, 3, 3), kernel_shape=[2, 2]), "kernel_shape is [2,2]"),
     (Node("MaxPool", IMAGE, kernel_shape=[2, 2], strides=[0, 1]), "strides is 0"),
     (Node("Resize", IMAGE, None, np.float32([1, 1, np.nan, 1])), "a scale of nan"),
-    (Node("Resize", IMAGE, None, None, [1, 4, 2**30, 5]), "over the limit of 64 MiB"),
+    (Node("Resize", IMAGE, None, None, [1, 4, 2**39, 5]), "too large"),
     (Node("Einsum", MATRIX, MATRIX, equation="ab,bc"), "pairs extents 4 and 3"),
     (Node("Einsum", MATRIX, equation="ab->ac"), "in no operand"),
     (Node("RNN", random(2, 1, 3), random(1, 4, 3), random(1, 4, 5)), "W has shape [1,4,3]"),

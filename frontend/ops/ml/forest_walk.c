@@ -83,7 +83,7 @@ typedef struct {
 
 static Tensor *forest_table(Context *cx, DType type, Shape shape) {
   shape_check(cx, shape);
-  if (shape_count(shape) > MAX_TABLE_ELEMENTS)
+  if (shape_largest_count(shape) > MAX_TABLE_ELEMENTS)
     fail(cx, "its trees need a table of %s, which passes the limit of %d elements",
          shape_text(cx, shape), MAX_TABLE_ELEMENTS);
   return tensor_new(cx, type, shape);
