@@ -17,6 +17,7 @@ enum {
   SLAB_DEPTH = AC_LANES == 16 ? 1024 : 512,
   SLAB_FLOATS = 32 * 1024,
   SEGMENT_LIMIT = 64,
+  PAGE_FLOATS = 1024,
   COPY_FLOATS = 100 * 64, // of weights that are not packed, copied to the stack
 };
 
@@ -35,6 +36,16 @@ static int64_t depth_of(const AcProduct *p) { return p->taps * p->channels; }
 
 static bool transforms_input(const AcProduct *p) {
   return p->scale || p->input_activation.function != AC_IDENTITY;
+}
+
+// Rows that lie whole pages apart share a set of the cache, which a tall tile's would overfill.
+static bool has_tall_tiles(const AcProduct *p, const AcStrip *strip) {
+  return p->columns <= AC_TALL_COLUMNS && !transforms_input(p) &&
+         strip->input.stride % PAGE_FLOATS != 0;
+}
+
+static int64_t tallest_tile(const AcProduct *p, const AcStrip *strip) {
+  return has_tall_tiles(p, strip) ? AC_TALL_ROWS : AC_TILE_ROWS;
 }
 
 // The parts of the slab's rows that belong to these taps.
@@ -115,7 +126,8 @@ static void aim_at_weights(const Slab *slab, int64_t column, AcTile *tile) {
 static void run_staged(AcTile tile, int rows, int64_t addend_step, int64_t output_step,
                        AcActivation activation) {
   float stage[AC_TILE_ROWS * AC_PANEL];
-  AcStrides staged = {AC_PANEL, 1}, output = {tile.c_stride, output_step};
+  AcStrides staged = {(tile.columns + AC_LANES - 1) & -AC_LANES, 1},
+            output = {tile.c_stride, output_step};
   float *c = tile.c;
   if (tile.addend) {
     AcStrides addend = {tile.addend_stride, addend_step};
@@ -123,9 +135,9 @@ static void run_staged(AcTile tile, int rows, int64_t addend_step, int64_t outpu
     tile.addend = stage;
   }
   tile.c = stage;
-  tile.c_stride = tile.addend_stride = AC_PANEL;
+  tile.c_stride = tile.addend_stride = staged.row;
   ac_tile(&tile, rows);
-  ac_activate(activation, stage, AC_PANEL, rows, tile.columns);
+  ac_activate(activation, stage, staged.row, rows, tile.columns);
   ac_copy_matrix(c, output, stage, staged, rows, tile.columns);
 }
 
@@ -155,6 +167,7 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
   const float *bias = part.starts ? p->bias : NULL, *addend = part.starts ? p->residual : p->output;
   AcLine addend_line = part.starts ? strip->residual : strip->output;
   int64_t addend_step = part.starts ? p->residual_step : p->output_step;
+  bool is_tall = has_tall_tiles(p, strip);
   bool staged = p->output_step != 1 || (addend && addend_step != 1);
   const float *input = p->input + slab->group * p->group_channels * p->input_step;
   int64_t base = slab->group * p->columns;
@@ -167,7 +180,8 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
   tile.is_planar = p->input_step != 1 && !transforms_input(p);
 
   for (int64_t pixel = 0, rows; pixel < strip->pixels; pixel += rows, slab->tiles_done++) {
-    rows = ac_tile_height(strip->pixels - pixel);
+    int64_t left = strip->pixels - pixel;
+    rows = is_tall ? ac_even_height(left, AC_TALL_ROWS) : ac_tile_height(left);
     tile.segments = segments;
     tile.a = input + strip->input.offset + pixel * strip->input.stride;
     tile.a_strides = (AcStrides){strip->input.stride, p->input_step};
@@ -179,8 +193,8 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
       tile.bias = ac_optional(bias, base + column);
       tile.addend = ac_optional(addend_row, (base + column) * addend_step);
       tile.c = output + (base + column) * p->output_step;
-      bool spans =
-          AC_SPAN > AC_PANEL && rows <= 2 && p->packed && column + AC_SPAN <= slab->end_column;
+      bool spans = (AC_SPAN > AC_PANEL || p->is_repeated) && rows <= 2 && p->packed &&
+                   column + AC_SPAN <= slab->end_column;
       if (staged) {
         run_staged(tile, (int)rows, addend_step, p->output_step, activation);
       } else if (spans) {
@@ -217,7 +231,7 @@ static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, i
   _Static_assert(COPY_FLOATS >= AC_TILE_ROWS * (SLAB_DEPTH + AC_LANES), "a tile's input must fit");
   int64_t tiles = 0, depth = depth_of(p);
   for (int i = 0; i < block->strip_count; i++)
-    tiles += ac_ceil_div(block->strips[i].pixels, AC_TILE_ROWS);
+    tiles += ac_ceil_div(block->strips[i].pixels, tallest_tile(p, &block->strips[i]));
 
   int64_t limit = p->packed ? SLAB_DEPTH : COPY_FLOATS / AC_PANEL / AC_LANES * AC_LANES;
   int64_t rows = ac_even_piece(depth, ac_min(limit, (SEGMENT_LIMIT - 2) * p->channels));
@@ -227,8 +241,9 @@ static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, i
   Slab slab = {p, group};
   if (p->packed) {
     slab.weights = p->weights + group * depth * ac_round_up(p->columns, AC_LANES);
-    slab.prefetch_step =
-        ac_prefetch_step(ac_min(AC_PANEL, ac_round_up(p->columns, AC_LANES)), tiles);
+    if (!p->is_repeated)
+      slab.prefetch_step =
+          ac_prefetch_step(ac_min(AC_PANEL, ac_round_up(p->columns, AC_LANES)), tiles);
   }
   for (slab.first_column = begin; slab.first_column < end; slab.first_column += columns)
     for (slab.first_row = 0; slab.first_row < depth; slab.first_row += rows) {
@@ -265,7 +280,8 @@ void ac_block_begin(AcBlock *block, const AcProduct *product, int64_t first_pane
 void ac_block_add(AcBlock *block, const AcStrip *strip) {
   for (int64_t done = 0; done < strip->pixels;) {
     AcStrip *piece = &block->strips[block->strip_count++];
-    int64_t room = ac_round_up(block->pixel_limit - block->pixels, AC_TILE_ROWS);
+    int64_t room =
+        ac_round_up(block->pixel_limit - block->pixels, tallest_tile(block->product, strip));
     *piece = *strip;
     piece->pixels -= done;
     if (piece->pixels >= room + 2 * AC_TILE_ROWS) piece->pixels = room;

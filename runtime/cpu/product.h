@@ -18,6 +18,8 @@ typedef struct {
   int64_t input_step, output_step, residual_step; // from one channel or column to the next
   bool packed;                                    // otherwise the weights have `weight_strides`
   AcStrides weight_strides;
+  bool
+      is_repeated; // the weights were just used, and asking for them ahead only doubles the traffic
   AcActivation input_activation, activation;
 } AcProduct;
 

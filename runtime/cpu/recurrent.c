@@ -4,12 +4,14 @@
 #include "runtime/cpu/recurrent.h"
 
 #include "runtime/cpu/product.h"
+#include "runtime/cpu/threads.h"
 #include "runtime/cpu/tile.h"
 #include "runtime/cpu/vector.h"
 
 enum { LSTM_I, LSTM_O, LSTM_F, LSTM_C };
 enum { GRU_Z, GRU_R, GRU_H };
 enum { FOR_GATES, FOR_CANDIDATE, FOR_CELL, FUNCTIONS };
+enum { NEAR_FLOATS = 256 * 1024 }; // of R, which a thread's own cache may keep from tick to tick
 
 VEC_DEFINE_LANEWISE(gate_expm1, ac_expm1_f32)
 VEC_DEFINE_LANEWISE(gate_log1p, ac_log1p_f32)
@@ -33,7 +35,8 @@ typedef struct {
   float *gates, *h, *c;
   State previous_h, previous_c;
   bool backwards; // through the weights, to start with those that are still in the cache
-  bool finishes;  // false in the first of the two passes that AC_GRU takes
+  bool weights_are_near;
+  bool finishes; // false in the first of the two passes that AC_GRU takes
 } Job;
 
 // Both products are cut by hidden units, through all the gates. A thread then keeps its gates and
@@ -121,7 +124,8 @@ static void multiply_gate(const Job *job, AcShare share, int gate, State state, 
                        .output_step = 1,
                        .residual_step = 1,
                        .packed = l->packed,
-                       .weight_strides = l->r};
+                       .weight_strides = l->r,
+                       .is_repeated = job->weights_are_near};
   AcStrip strip = {.pixels = share.end_line - share.first_line,
                    .output = {share.first_line * stride, stride},
                    .residual = {share.first_line * stride, stride}};
@@ -266,6 +270,7 @@ static void do_tick(AcRun *run, Job *job) {
   job->previous_h = (State){job->h, l->y.row};
   job->previous_c = (State){job->c, l->last_c};
   job->backwards = !job->backwards;
+  job->weights_are_near = l->hidden * job->width <= NEAR_FLOATS * ac_thread_count(run);
 }
 
 static void copy_state(const AcRecurrent *l, float *to, int64_t stride, State state) {
@@ -301,6 +306,7 @@ void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
     int64_t steps = ac_min(layer->chunk, layer->steps - done);
     job.first_step = layer->reverse ? layer->steps - done - steps : done;
     project(run, &job, steps);
+    if (w) job.weights_are_near = false;
     for (int64_t i = 0; i < steps; i++) {
       int64_t step = layer->reverse ? steps - 1 - i : i;
       job.gates = job.chunk + step * step_floats;

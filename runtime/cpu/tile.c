@@ -10,7 +10,7 @@ enum { INPUT_LEAD = 512 };
 // Panels whose one row makes eight sums.
 enum { MOST_ABREAST = AC_SPAN > AC_PANEL ? 8 / AC_PANEL_VECTORS : 1 };
 
-typedef Vec Sums[AC_TILE_ROWS][AC_PANEL_VECTORS];
+typedef Vec Sums[AC_TALL_ROWS][AC_PANEL_VECTORS];
 typedef const float *Rows[AC_TILE_ROWS];
 
 #define EACH_ROW(r) UNROLLED for (int r = 0; r < rows; r++)
@@ -38,20 +38,28 @@ INLINE void start_sums(const AcTile *tile, Sums sums, int rows, int vectors, int
     }
 }
 
-INLINE void add_outer_product(Sums sums, const float *const *a, int64_t column, const float *b,
-                              int rows, int vectors) {
+// There are too few registers for the addresses of a tall tile's rows, so its lower half takes
+// those of the upper, with a column of its own.
+INLINE void add_tall_product(Sums sums, const float *const *a, int64_t upper, int64_t lower,
+                             const float *b, int rows, int vectors) {
   Vec b_row[AC_PANEL_VECTORS];
   EACH_VECTOR(v) {
     b_row[v] = vec_load(b + v * AC_LANES);
     if (rows > 1) KEEP_VEC(b_row[v]);
   }
   EACH_ROW(r) {
-    Vec element = vec_splat(a[r][column]);
+    Vec element = vec_splat(a[r % AC_TILE_ROWS][r < AC_TILE_ROWS ? upper : lower]);
     EACH_VECTOR(v) sums[r][v] = vec_fma_in_place(element, b_row[v], sums[r][v]);
   }
 }
 
+INLINE void add_outer_product(Sums sums, const float *const *a, int64_t column, const float *b,
+                              int rows, int vectors) {
+  add_tall_product(sums, a, column, column, b, rows, vectors);
+}
+
 INLINE void find_rows(const AcTile *tile, Rows a, int rows) {
+  if (rows > AC_TILE_ROWS) rows = AC_TILE_ROWS;
   EACH_ROW(r) {
     a[r] = r ? a[r - 1] + tile->a_strides.row : tile->a;
     KEEP(a[r]);
@@ -69,15 +77,17 @@ INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
   const AcSegment *end = tile->segments + tile->segment_count;
   for (const AcSegment *segment = tile->segments; segment < end; segment++) {
     const float *b = tile->b + segment->b * b_stride, *b_end = b + segment->depth * b_stride;
-    int64_t column = segment->a;
+    int64_t column = segment->a, lower = column + AC_TILE_ROWS * tile->a_strides.row;
     do {
-      add_outer_product(sums, a, column, b, rows, vectors);
-      prefetch_far(prefetch);
+      add_tall_product(sums, a, column, lower, b, rows, vectors);
+      if (rows <= AC_TILE_ROWS || vectors > 1) prefetch_far(prefetch); // or loads are the limit
       if (vectors * AC_LANES > AC_LINE_FLOATS) prefetch_far(prefetch + AC_CACHE_LINE);
       prefetch += step;
-      if (is_planar) prefetch_at(a[0], column + INPUT_LEAD);
+      if (__builtin_expect(is_planar, 0)) prefetch_at(a[0], column + INPUT_LEAD);
       column += a_step;
+      lower += a_step;
       KEEP(column);
+      if (rows > AC_TILE_ROWS) KEEP(lower);
       b += b_stride;
     } while (b != b_end);
   }
@@ -132,14 +142,18 @@ INLINE void prefetch_outputs(const AcTile *tile, int rows, int vectors) {
 
 #define HEIGHTS(X, vectors)                                                                        \
   X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
-#if AC_PANEL_VECTORS == 4
+#define TALL(X, vectors)                                                                           \
+  X(7, vectors) X(8, vectors) X(9, vectors) X(10, vectors) X(11, vectors) X(12, vectors)
+#if AC_TALL_COLUMNS
+#define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4) TALL(X, 1) TALL(X, 2)
+#elif AC_PANEL_VECTORS == 4
 #define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4)
 #else
 #define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2)
 #endif
 
 SHAPES(DEFINE_KERNEL)
-AcTileKernel *const ac_tile_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS] = {SHAPES(NAME_KERNEL)};
+AcTileKernel *const ac_tile_kernels[AC_TALL_ROWS][AC_PANEL_VECTORS] = {SHAPES(NAME_KERNEL)};
 
 #if AC_TILE_UNROLL > 1
 INLINE void add_unrolled_products(const AcTile *tile, Sums sums, int rows, int64_t a_step,
@@ -241,6 +255,14 @@ static void transpose(float *to, int64_t to_stride, const float *from, int64_t f
     }
 }
 
+INLINE void copy_line(float *to, int64_t to_step, const float *from, int64_t from_step,
+                      int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    to[i * to_step] = from[i * from_step];
+    KEEP(i); // vectorising so short a loop only slows it
+  }
+}
+
 void ac_copy_matrix(float *to, AcStrides to_strides, const float *from, AcStrides from_strides,
                     int64_t rows, int64_t columns) {
   bool worth_transposing = rows * columns >= AC_LANES * AC_LANES / 4;
@@ -254,11 +276,14 @@ void ac_copy_matrix(float *to, AcStrides to_strides, const float *from, AcStride
     transpose(to, to_strides.row, from, from_strides.column, rows, columns);
   } else if (to_strides.row == 1 && from_strides.column == 1 && worth_transposing) {
     transpose(to, to_strides.column, from, from_strides.row, columns, rows);
+  } else if (rows > columns) {
+    for (int64_t j = 0; j < columns; j++)
+      copy_line(to + j * to_strides.column, to_strides.row, from + j * from_strides.column,
+                from_strides.row, rows);
   } else {
     for (int64_t i = 0; i < rows; i++)
-      for (int64_t j = 0; j < columns; j++)
-        to[i * to_strides.row + j * to_strides.column] =
-            from[i * from_strides.row + j * from_strides.column];
+      copy_line(to + i * to_strides.row, to_strides.column, from + i * from_strides.row,
+                from_strides.column, columns);
   }
 }
 

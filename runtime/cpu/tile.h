@@ -11,6 +11,11 @@
 
 enum { AC_TILE_ROWS = 6, AC_CACHE_LINE = 64, AC_LINE_FLOATS = AC_CACHE_LINE / sizeof(float) };
 
+// Six rows of a few columns are too few sums to keep the processor busy, so such tiles may be twice
+// as tall. Only with the widest vectors are there many layers so narrow.
+#define AC_TALL_COLUMNS (AC_LANES == 16 ? 2 * AC_LANES : 0)
+enum { AC_TALL_ROWS = AC_TALL_COLUMNS ? 2 * AC_TILE_ROWS : AC_TILE_ROWS };
+
 // A stretch of the depth: `depth` columns of A from offset `a`, and as many rows of B from row `b`.
 // A convolution has one for each tap of its window that is not in the padding.
 typedef struct {
@@ -41,7 +46,7 @@ typedef struct {
 #define AC_TILE_UNROLL (AC_LANES == 8 ? 4 : 1)
 
 typedef void AcTileKernel(const AcTile *tile);
-extern AcTileKernel *const ac_tile_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS];
+extern AcTileKernel *const ac_tile_kernels[AC_TALL_ROWS][AC_PANEL_VECTORS];
 extern AcTileKernel *const ac_unrolled_kernels[AC_TILE_ROWS][2]; // for any strides, and for none
 
 static inline AcTileKernel *ac_tile_kernel(const AcTile *tile, int rows) {
@@ -62,11 +67,13 @@ void ac_tile_span(const AcTile *tile, int rows, int64_t panel_floats);
 
 // The height of the next tile with `left` rows to go. Short tiles are slow, so the last few share
 // the shortfall.
-static inline int ac_tile_height(int64_t left) {
-  if (left >= AC_TILE_ROWS * AC_TILE_ROWS) return AC_TILE_ROWS;
-  unsigned tiles = ((unsigned)left + AC_TILE_ROWS - 1) / AC_TILE_ROWS;
+static inline int ac_even_height(int64_t left, unsigned tallest) {
+  if (left >= (int64_t)tallest * AC_TILE_ROWS) return (int)tallest;
+  unsigned tiles = ((unsigned)left + tallest - 1) / tallest;
   return (int)(((unsigned)left + tiles - 1) / tiles);
 }
+
+static inline int ac_tile_height(int64_t left) { return ac_even_height(left, AC_TILE_ROWS); }
 
 // The rows of the next block with `left` to go: even shares of at most `limit`, in whole tiles.
 static inline int64_t ac_tile_block(int64_t left, int64_t limit) {

@@ -32,6 +32,8 @@ typedef struct {
 static const Layer layers[] = {
     {"7x7 stem", CONV, 224, 224, 3, 64, 7, 2, AC_RELU},
     {"3x3 stem", CONV, 224, 224, 3, 32, 3, 2, AC_RELU},
+    {"3x3 narrow stem", CONV, 128, 128, 3, 16, 3, 1, AC_RELU},
+    {"3x3 128 16>16", CONV, 128, 128, 16, 16, 3, 1, AC_RELU},
     {"3x3 256 32>32", CONV, 256, 256, 32, 32, 3, 1, AC_RELU},
     {"3x3 56 64>64", CONV, 56, 56, 64, 64, 3, 1, AC_RELU},
     {"3x3 28 128>128", CONV, 28, 28, 128, 128, 3, 1, AC_RELU},
@@ -46,6 +48,8 @@ static const Layer layers[] = {
     {"winograd 14 256>256", WINOGRAD, 14, 14, 256, 256, 3, 1, AC_RELU},
     {"winograd 32 512>256", WINOGRAD, 32, 32, 512, 256, 3, 1, AC_RELU},
     {"winograd 7 512>512", WINOGRAD, 7, 7, 512, 512, 3, 1, AC_RELU},
+    {"1x1 128 16>2 planes", CONV, 128, 128, 16, 2, 1, 1, AC_IDENTITY},
+    {"1x1 112 32>16", CONV, 112, 112, 32, 16, 1, 1, AC_IDENTITY},
     {"1x1 112 16>96", CONV, 112, 112, 16, 96, 1, 1, AC_RELU},
     {"1x1 112 16>96 silu", CONV, 112, 112, 16, 96, 1, 1, AC_SILU},
     {"1x1 56 144>24", CONV, 56, 56, 144, 24, 1, 1, AC_IDENTITY},
@@ -55,6 +59,11 @@ static const Layer layers[] = {
     {"1x1 14 1024>256", CONV, 14, 14, 1024, 256, 1, 1, AC_RELU},
     {"1x1 7 512>2048", CONV, 7, 7, 512, 2048, 1, 1, AC_RELU},
     {"matmul 1x2048x1000", CONV, 1, 1, 2048, 1000, 1, 1, AC_IDENTITY},
+    {"matmul 2x384x1536", CONV, 1, 2, 384, 1536, 1, 1, AC_IDENTITY},
+    {"matmul 7x384x1536", CONV, 1, 7, 384, 1536, 1, 1, AC_IDENTITY},
+    {"matmul 19x384x1536", CONV, 1, 19, 384, 1536, 1, 1, AC_IDENTITY},
+    {"matmul 256x384x1536 gelu", CONV, 1, 256, 384, 1536, 1, 1, AC_GELU},
+    {"matmul 256x1536x384", CONV, 1, 256, 1536, 384, 1, 1, AC_IDENTITY},
     {"matmul 128x768x3072 gelu", CONV, 1, 128, 768, 3072, 1, 1, AC_GELU},
     {"matmul 128x3072x768", CONV, 1, 128, 3072, 768, 1, 1, AC_IDENTITY},
     {"matmul 1024x768x2304", CONV, 1, 1024, 768, 2304, 1, 1, AC_IDENTITY},
@@ -68,9 +77,11 @@ static const Layer layers[] = {
     {"depthwise 5x5 14 672", DEPTHWISE, 14, 14, 672, 672, 5, 1, AC_SILU},
     {"depthwise 5x5 7 1152", DEPTHWISE, 7, 7, 1152, 1152, 5, 1, AC_SILU},
     {"attention 197", ATTENTION, 197, 12, 64},
+    {"attention 255 shallow", ATTENTION, 255, 12, 32},
     {"attention 1024", ATTENTION, 1024, 4, 64},
     {"lstm 64x8 256>256", LSTM, 64, 8, 256, 256},
     {"lstm 64x1 256>256", LSTM, 64, 1, 256, 256},
+    {"lstm 300x1 384>192", LSTM, 300, 1, 384, 192},
 };
 
 typedef struct {
@@ -108,6 +119,7 @@ static int64_t run_window(Bench *b, const Layer *l) {
                 .input = {.y = l->width * l->channels, .x = l->channels, .channel = 1},
                 .output = {.y = width * l->filters, .x = l->filters, .channel = 1}};
   if (l->channels == 3) w.input = (AcImage){.y = l->width, .x = 1, .channel = l->width * l->height};
+  if (l->filters < 4) w.output = (AcImage){.y = width, .x = 1, .channel = width * height};
   int64_t depth = l->taps * l->taps * (l->kind == DEPTHWISE ? 1 : l->channels);
   int points = height > 8 ? 6 : 4;
   int64_t rows = l->kind == WINOGRAD   ? points * points * l->channels
@@ -168,7 +180,7 @@ static int64_t run_lstm(Bench *b, const Layer *l) {
                        batch,
                        l->channels,
                        units,
-                       .chunk = 3,
+                       .chunk = ac_ceil_div(24, batch),
                        .packed = true,
                        .y = {batch * units, units, 1},
                        .x = {batch * l->channels, l->channels, 1},
