@@ -25,9 +25,11 @@ typedef struct {
 // The two ends of the range of sizes. The weights have one arrangement, which has to serve both.
 typedef enum { SMALLEST, LARGEST } End;
 
+// A band is smaller than its largest only on the odd trip.
 static int64_t output_extent(const Node *node, int axis, End end) {
   const Extent extent = node_output(node, 0)->shape.dims[axis];
-  return end == LARGEST ? extent_largest(extent) : max_i64(extent_least(extent), 1);
+  if (end == LARGEST || extent_mentions(extent, SYMBOL_TRIP)) return extent_largest(extent);
+  return max_i64(extent_least(extent), 1);
 }
 
 static Patching patching_with(const Node *node, int y_points, int x_points, End end) {
@@ -49,12 +51,14 @@ static double product_cost(const CpuArch *arch, double rows, int64_t depth, int6
   return vectors * (fmax(rows, reading) + fmin(rows, reading) / 2);
 }
 
+static int64_t usual_pad(Extent pad) { return extent_varies(pad) ? 0 : extent_number(pad); }
+
 static double direct_cost(const CpuArch *arch, const Node *node, End end) {
   const Window *w = &node->as.conv.window;
   const Value *y = node_output(node, 0);
   double rows = (double)output_extent(node, 0, end);
   for (int i = 0; i < AXES; i++) {
-    int64_t before = extent_least(w->pad_begin[i]), after = extent_least(w->pad_end[i]);
+    int64_t before = usual_pad(w->pad_begin[i]), after = usual_pad(w->pad_end[i]);
     double skipped_taps = (double)(before * (before + 1) + after * (after + 1)) / 2;
     rows *= (double)output_extent(node, FIRST_SPATIAL_AXIS + i, end) -
             skipped_taps / (double)w->size[i];
