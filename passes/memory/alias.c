@@ -6,20 +6,25 @@
 //                    a root moves alone, before anything has moved into it in turn
 //   its chances      each transfer (a part of a concatenation, a band, a loop's state, a result),
 //                    and then an input that its output could overwrite
-//   four tests       the root is free to move, it fits the place, the place is vacant when it is
-//                    born, and the merged lifetime stays under the ceiling
+//   five tests       the root is free to move, it fits the place, the place is known and is vacant
+//                    when it is born, and the merged lifetime stays under the ceiling
 //
 // A transfer that fails a test becomes a copy, and the test's words tell the user why.
+//
+// Places are compared as formulas, and a root's place is derived from its destination's by the same
+// algebra as any view's. So a move is right at every size; only its cost is that of the largest.
 #include "ir/liveness.h"
 #include "passes/memory/placement.h"
 #include "passes/memory/profile.h"
 #include "passes/memory/timeline.h"
+#include "passes/memory/views.h"
 
 // The stretch of time in which a root's place is its own.
 typedef struct {
   int vacant_from;       // the last moment that the occupant before it is read, or -1
   const Value *occupant; // that one: an old state
   int overwritten_at;    // the first moment at which the root can no longer be read there
+  int sound_after;       // the last measure whose requirements keep the place within its storage
 } Tenancy;
 
 enum { NO_SHARING = -1 }; // as a ceiling
@@ -62,15 +67,40 @@ static bool reads_only_in_place(const Aliaser *a, const Node *node, const Value 
   return !node->regions[0];
 }
 
+// The moment of the last measure that `node` sees and `extent` mentions, if that is after `moment`.
+static int after_measures(const Aliaser *a, const Node *node, Extent extent, int moment) {
+  if (!extent_mentions(extent, SYMBOL_MEASURED)) return moment;
+  SymbolList symbols = {0};
+  extent_collect_symbols(a->cx, extent, &symbols);
+  for (int i = 0; i < symbols.count; i++) {
+    const Node *measure = region_find_measure(node->parent, symbols.items[i]);
+    if (measure) moment = (int)max_i64(moment, a->timeline->begin[measure->id]);
+  }
+  return moment;
+}
+
 // The layout of the value's root that puts the value itself at `layout`.
 static bool trace_to_root(const Value *value, Layout *layout) {
   for (; value_lender(value); value = value_lender(value)) {
-    const Node *view = value->producer;
     const Layout wanted = *layout;
-    if (!view || !node_descriptor(view)->invert || !view_unapply(view, &wanted, layout))
-      return false;
+    if (!value->producer || !view_input_layout(value->producer, &wanted, layout)) return false;
   }
   return true;
+}
+
+// A root has the size of its view only once that has been required, and a part lies within its
+// whole only once no other part can be negative.
+static int last_safeguard(const Aliaser *a, const Node *node, const Value *value, int moment) {
+  if (!node->parent->measures) return moment;
+  for (; value_lender(value); value = value_lender(value))
+    for (int axis = 0; view_only_respells(value->producer) && axis < value->shape.rank; axis++)
+      moment = after_measures(a, node, value->shape.dims[axis], moment);
+  const Descriptor *descriptor = node_descriptor(node);
+  const Bands parts = descriptor->parts ? descriptor->parts(a->cx, node) : (Bands){0};
+  for (int i = 0; i < parts.count; i++)
+    if (extent_least(parts.items[i].extent) < 0)
+      moment = after_measures(a, node, parts.items[i].extent, moment);
+  return moment;
 }
 
 // Each test returns the obstacle that it finds, or NULL.
@@ -93,10 +123,22 @@ static const char *test_fit(const Aliaser *a, const Value *value, Layout *layout
   const Value *root = value_root(value);
   if (!trace_to_root(value, layout)) return "it is a part or a rearrangement of another tensor";
   // The order of a sum follows the order of the axes, and must not depend on what is shared.
-  if (!shape_equal(layout_order(layout), layout_order(&a->placement->roots[root->id].layout)))
+  if (!shape_equal(layout_order_at_largest(layout),
+                   layout_order_at_largest(&a->placement->roots[root->id].layout)))
     return "its elements lie in another order";
   return layout_suits(a->layouts, root, layout) ? NULL
                                                 : "a kernel or a reshape needs it without gaps";
+}
+
+static const char *test_knowledge(const Aliaser *a, const Value *root, const Layout *layout,
+                                  Tenancy tenancy) {
+  const Node *maker = root->producer;
+  int known = after_measures(a, maker, layout->offset, tenancy.sound_after);
+  for (int axis = 0; axis < layout->shape.rank; axis++)
+    known = after_measures(a, maker, layout->strides[axis], known);
+  return a->timeline->begin[maker->id] > known
+             ? NULL
+             : "its place depends on a size that is measured after it is made";
 }
 
 // The root may be born after the occupant's last reading, or be made by that very reader if it can
@@ -145,6 +187,9 @@ static const char *try_move(Aliaser *a, const Node *node, const Value *value, Pl
   const Value *root = value_root(value);
   const char *obstacle = test_freedom(a, node, root, tenancy);
   if (!obstacle) obstacle = test_fit(a, value, &place.layout);
+  if (obstacle) return obstacle;
+  tenancy.sound_after = last_safeguard(a, node, value, tenancy.sound_after);
+  obstacle = test_knowledge(a, root, &place.layout, tenancy);
   if (!obstacle) obstacle = test_vacancy(a, root, &place.layout, tenancy);
   if (obstacle) return obstacle;
   if (a->ceiling == NO_SHARING && !fills_a_whole(root)) return "reuse is disabled";

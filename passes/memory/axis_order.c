@@ -9,6 +9,8 @@
 //                                      written transposed in the first place
 #include "passes/memory/axis_order.h"
 
+#include "passes/memory/views.h"
+
 // How many readers of `value` would need a copy if it were laid out so. Results of the graph can be
 // counted among them, since they must end up row-major.
 static int count_misfits(const Layouts *l, const Value *value, const Layout *layout,
@@ -23,7 +25,7 @@ static int count_misfits(const Layouts *l, const Value *value, const Layout *lay
     const Node *user = use->node;
     Layout derived;
     if (primitive_is_view(user->primitive)) {
-      misfits += view_apply(user, layout, &derived)
+      misfits += view_layout(user, layout, &derived)
                      ? count_misfits(l, node_output(user, 0), &derived, count_results, depth + 1)
                      : 1;
     } else if (node_is_loop(user) && use->slot >= loop_states(user)) {
@@ -74,7 +76,7 @@ static const Value *leading_input(const Layouts *l, const Value *root) {
 // A band of one row still has its image's strides, so bands laid out in this order join up as the
 // image lay.
 static Shape order_to_follow(Layout layout) {
-  layout = layout_outline(&layout);
+  layout = layout_at_largest(&layout);
   for (int axis = 0; axis < layout.shape.rank; axis++) {
     // An axis of extent 1 has the stride of the axis just outside it. Doubling every stride makes
     // room to break that tie, by taking one off its own.

@@ -9,6 +9,7 @@
 
 #include "ir/remark.h"
 #include "passes/memory/axis_order.h"
+#include "passes/memory/views.h"
 
 static void set_layout(Layouts *l, const Value *value, Layout layout) {
   while (l->layouts.count <= value->id) PUSH(l->graph->cx, &l->layouts, (Layout){0});
@@ -53,12 +54,12 @@ static bool moves_over_its_input(const Layouts *l, const Node *view) {
 static void lay_out_view(Layouts *l, Node *node) {
   Layout input = layout_of(l, node_input(node, 0)), output;
   if ((node_input(node, 0)->constant && !moves_over_its_input(l, node)) ||
-      !view_apply(node, &input, &output))
+      !view_layout(node, &input, &output))
     copy_input(l, node, 0, "no strides give its elements the new shape");
   else if (view_depth(node_input(node, 0)) >= LONGEST_VIEW_CHAIN)
     copy_input(l, node, 0, "it ends a very long chain of views");
   input = layout_of(l, node_input(node, 0));
-  view_apply(node, &input, &output);
+  view_layout(node, &input, &output);
   set_layout(l, node_output(node, 0), output);
 }
 

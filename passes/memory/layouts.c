@@ -20,13 +20,19 @@ bool layout_meets(const Layout *layout, const OperandNeeds *needs) {
   return has_unit;
 }
 
-Layout layout_outline(const Layout *layout) {
-  Layout outline = {shape_largest(layout->shape)};
-  for (int axis = 0; axis < outline.shape.rank; axis++) {
+Layout layout_at_largest(const Layout *layout) {
+  Layout largest = {shape_largest(layout->shape)};
+  for (int axis = 0; axis < largest.shape.rank; axis++) {
     const int64_t magnitude = extent_magnitude(layout->strides[axis]);
-    outline.strides[axis] = stride_is_negative(layout->strides[axis]) ? -magnitude : magnitude;
+    largest.strides[axis] = stride_is_negative(layout->strides[axis]) ? -magnitude : magnitude;
   }
-  return outline;
+  return largest;
+}
+
+Shape layout_order_at_largest(const Layout *layout) {
+  if (!layout_varies(layout)) return layout_order(layout);
+  const Layout largest = layout_at_largest(layout);
+  return layout_order(&largest);
 }
 
 Layout constant_layout(const Value *constant, const OperandNeeds *needs) {

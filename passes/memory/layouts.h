@@ -24,9 +24,9 @@ void layouts_print(const Layouts *l, Text *out);
 // An order lists axes outermost first. This one is sure to meet the needs.
 Shape order_needed(const OperandNeeds *needs, int rank);
 bool layout_meets(const Layout *layout, const OperandNeeds *needs);
-// Its shape and strides at their largest. Orders of axes go by this, as they would if it were
-// pinned.
-Layout layout_outline(const Layout *layout);
+// Orders of axes go by the largest sizes, so that they are those of the model pinned there.
+Layout layout_at_largest(const Layout *layout); // without its offset
+Shape layout_order_at_largest(const Layout *layout);
 // How a constant is stored for a reader that does not pack it.
 Layout constant_layout(const Value *constant, const OperandNeeds *needs);
 

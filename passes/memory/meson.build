@@ -4,6 +4,7 @@ passes_sources += files(
   'axis_order.c',
   'buffers.c',
   'choose_layouts.c',
+  'gates.c',
   'layouts.c',
   'lower.c',
   'placement.c',
@@ -11,4 +12,5 @@ passes_sources += files(
   'remarks.c',
   'schedule.c',
   'timeline.c',
+  'views.c',
 )

@@ -1,5 +1,7 @@
 #include "passes/memory/placement.h"
 
+#include "passes/memory/views.h"
+
 Placement *placement_new(const Layouts *layouts) {
   const Graph *graph = layouts->graph;
   const Values inputs = graph->body->parameters, results = region_results(graph->body);
@@ -105,7 +107,7 @@ Place place_of(const Placement *placement, const Value *value) {
     return band_of(placement->layouts->graph->cx, place, &value->producer->as.band,
                    value->producer->parent->owner);
   const Layout lent = place.layout;
-  view_apply(value->producer, &lent, &place.layout);
+  view_layout(value->producer, &lent, &place.layout);
   return place;
 }
 

@@ -1,5 +1,6 @@
 // States each region to the ordering solver, and applies its answer. The solver's picture leaves
 // out concatenations made in place, so the new order is kept only if it really has the lower peak.
+#include "passes/memory/gates.h"
 #include "passes/memory/placement.h"
 #include "solvers/order/order.h"
 
@@ -8,6 +9,7 @@ typedef struct {
   const Layouts *layouts;
   int *task_of;  // by node id
   int *block_of; // by value id
+  const Node *const *gates;
 } Scheduler;
 
 typedef struct {
@@ -15,10 +17,20 @@ typedef struct {
   OrderProblem problem;
   Nodes tasks;
   VECTOR(int) last_reader; // by block, to list each once
+  Indices effects;         // the last measure, and the checks since
 } Statement;
 
 static bool made_in(const Region *region, const Value *root) {
   return root->producer && root->producer->parent == region;
+}
+
+// Measures keep their order, and follow the checks that may be what keeps them within bounds.
+static void order_around_measures(const Scheduler *s, Statement *st, const Node *node,
+                                  OrderTask *task) {
+  if (s->gates[node->id]) PUSH(s->cx, &task->after, s->task_of[s->gates[node->id]->id]);
+  while (node_measures(node) && st->effects.count)
+    PUSH(s->cx, &task->after, st->effects.items[--st->effects.count]);
+  if (node_descriptor(node)->has_effect) PUSH(s->cx, &st->effects, s->task_of[node->id]);
 }
 
 static void add_task(const Scheduler *s, Statement *st, Node *node) {
@@ -33,6 +45,7 @@ static void add_task(const Scheduler *s, Statement *st, Node *node) {
     PUSH(s->cx, &task.reads, s->block_of[root->id]);
     PUSH(s->cx, &task.after, s->task_of[root->producer->id]);
   }
+  order_around_measures(s, st, node, &task);
   for (int slot = 0; slot < node->inputs.count && node->outputs.count; slot++) {
     if (!slot_is_overwritable(s->layouts, node, slot)) continue;
     const Value *root = value_root(node_input(node, slot));
@@ -85,6 +98,7 @@ static bool schedule_region(const Scheduler *s, const Region *region) {
     for (int k = 0; k < node->outputs.count; k++) move_views_to_end(region, node_output(node, k));
     for (int k = 0; k < 2 && node->regions[k]; k++) changed |= schedule_region(s, node->regions[k]);
   }
+  hold_views_at_gates(s->layouts->graph, region, s->gates);
   return changed;
 }
 
@@ -96,7 +110,7 @@ Placement *schedule_and_place(const Layouts *layouts) {
 
   const Nodes written_order = graph_nodes(graph);
   const Scheduler s = {cx, layouts, NEW_ARRAY(cx, int, graph->node_count),
-                       NEW_ARRAY(cx, int, graph->value_count)};
+                       NEW_ARRAY(cx, int, graph->value_count), find_gates(graph)};
   if (!schedule_region(&s, graph->body)) return as_written;
   Placement *scheduled = place_values(layouts);
   if (scheduled->peak < as_written->peak) return scheduled;
