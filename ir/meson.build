@@ -16,6 +16,7 @@ ir_sources = files(
   'lineage.c',
   'liveness.c',
   'plan.c',
+  'plan_samples.c',
   'plan_verify.c',
   'reach.c',
   'remark.c',

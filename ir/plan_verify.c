@@ -1,6 +1,14 @@
 // Checks a finished Plan. It shares no code with the passes that made it, so that one mistake
 // cannot both cause an overlap and hide it.
+//
+// Buffers lie at fixed places, but an operand's place within its buffer may be a formula. That it
+// stays inside is proved from the formulas' bounds where they allow. They know nothing of
+// requirements, nor that an empty tensor may lie anywhere, so what they leave open is tested at
+// sample sizes, and only a real overrun is reported.
 #include "ir/plan.h"
+
+#include "ir/plan_samples.h"
+#include "ir/varying.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -56,17 +64,127 @@ static void verify_space(const Plan *plan, Space space, int64_t size) {
   }
 }
 
+// What is known of the sizes at some step.
+typedef struct {
+  const Step *opener; // of the innermost loop or if, or NULL
+  Samples samples;    // those that meet every requirement tested so far
+  int measured;       // how many of Walk.measured are in scope
+} Scope;
+
 typedef struct {
   Context *cx;
   const Step *step;
-  VECTOR(const Step *) open; // the loops and ifs around it
-  Extents trips;             // by loop depth
+  Scope scope;
+  VECTOR(Scope) outer;
+  SymbolList measured;
+  Extents trips; // by loop depth
 } Walk;
 
 static void verify_alive(const Walk *walk, const Buffer *buffer) {
   if (buffer && (walk->step->index < buffer->first || walk->step->index > buffer->last))
     fail(walk->cx, "step %d uses the buffer %s outside its lifetime", walk->step->index,
          buffer->name);
+}
+
+static bool is_known(const Walk *walk, const Symbol *symbol) {
+  if (symbol->kind == SYMBOL_TRIP) return walk->trips.count > 0;
+  for (int i = 0; i < walk->scope.measured; i++)
+    if (walk->measured.items[i] == symbol) return true;
+  return symbol->kind == SYMBOL_DIMENSION;
+}
+
+static void verify_known(const Walk *walk, SymbolList symbols) {
+  for (int i = 0; i < symbols.count; i++)
+    if (!is_known(walk, symbols.items[i]))
+      fail(walk->cx, "step %d uses the size %s before it is known", walk->step->index,
+           symbols.items[i]->label);
+}
+
+static SymbolList operand_symbols(Context *cx, const Operand *operand) {
+  SymbolList symbols = {0};
+  extent_collect_symbols(cx, operand->layout.offset, &symbols);
+  for (int axis = 0; axis < operand->layout.shape.rank; axis++) {
+    extent_collect_symbols(cx, operand->layout.shape.dims[axis], &symbols);
+    extent_collect_symbols(cx, operand->layout.strides[axis], &symbols);
+  }
+  for (const Advance *advance = operand->advance; advance; advance = advance->next)
+    extent_collect_symbols(cx, advance->stride, &symbols);
+  return symbols;
+}
+
+// The caller's buffers hold just their tensors.
+static Extent room_in(const Buffer *buffer) {
+  if (buffer->space != SPACE_IO) return buffer->used;
+  return extent_mul(shape_count(buffer->value->shape), dtype_size(buffer->value->type));
+}
+
+typedef struct {
+  const Walk *walk;
+  const Operand *operand;
+  const RunSizes *run; // NULL for all runs at once
+  bool holds;
+} Claim;
+
+static Extent as_claimed(const Claim *claim, Extent extent) {
+  return claim->run ? extent_at(extent, *claim->run) : extent;
+}
+
+// That the operand lies within its buffer. In one run, the outermost loop is on one trip.
+static void judge(Context *cx, void *argument) {
+  (void)cx;
+  Claim *claim = argument;
+  const Operand *operand = claim->operand;
+  const Layout layout = claim->run ? layout_at(&operand->layout, *claim->run) : operand->layout;
+  for (int axis = 0; axis < layout.shape.rank; axis++)
+    if (extent_least(layout.shape.dims[axis]) < 0) return;
+  Extent first, end;
+  layout_span(&layout, &first, &end);
+  for (const Advance *advance = operand->advance; advance; advance = advance->next) {
+    const Extent stride = as_claimed(claim, advance->stride),
+                 trips = as_claimed(claim, claim->walk->trips.items[advance->depth]);
+    if (claim->run && advance->depth == 0) {
+      first = extent_mul_add(stride, claim->run->trip, first);
+      end = extent_mul_add(stride, claim->run->trip, end);
+    } else {
+      Extent *side = stride_is_negative(stride) ? &first : &end;
+      *side = extent_mul_add(stride, extent_sub(trips, 1), *side);
+    }
+  }
+  end = extent_mul(end, dtype_size(operand->value->type));
+  claim->holds = shape_count(layout.shape) == 0 ||
+                 (extent_at_most(0, first) && extent_at_most(end, operand->buffer->size) &&
+                  extent_at_most(end, as_claimed(claim, room_in(operand->buffer))));
+}
+
+// A formula that grows too intricate is merely no proof.
+static bool is_proved_within(const Walk *walk, const Operand *operand) {
+  Claim claim = {walk, operand};
+  return context_try(walk->cx, judge, &claim) == STATUS_OK && claim.holds;
+}
+
+// No step runs in a loop without trips, nor a kernel whose outputs are all empty.
+static bool step_runs(const Walk *walk, RunSizes run) {
+  for (int depth = 0; depth < walk->trips.count; depth++)
+    if (extent_at(walk->trips.items[depth], run) <= (depth ? 0 : run.trip)) return false;
+  const Step *step = walk->step;
+  for (int i = 0; i < step->output_count; i++)
+    if (shape_count(shape_at(step->outputs[i].layout.shape, run)) != 0) return true;
+  return step->output_count == 0;
+}
+
+// The trips that differ from the rest lie at a loop's two ends, so each sample tries others there.
+static bool is_within_at_sample(const Walk *walk, const Operand *operand, int sample) {
+  RunSizes run = {walk->scope.samples.items[sample]};
+  const int64_t last = walk->trips.count ? extent_at(walk->trips.items[0], run) - 1 : 0;
+  const int64_t inward = last > 0 ? (sample + 1) % last : 0;
+  const int64_t trips[] = {0, last, inward, last - inward};
+  for (int i = 0; i < (last > 0 ? COUNT_OF(trips) : 1); i++) {
+    run.trip = trips[i];
+    Claim claim = {walk, operand, &run};
+    judge(walk->cx, &claim);
+    if (!claim.holds && step_runs(walk, run)) return false;
+  }
+  return true;
 }
 
 static void verify_operand(const Walk *walk, const Operand *operand, bool written) {
@@ -77,18 +195,14 @@ static void verify_operand(const Walk *walk, const Operand *operand, bool writte
     fail(walk->cx, "step %d writes to the %s %s", walk->step->index, buffer_kind_name(buffer->kind),
          buffer->name);
   if (buffer->packer || !operand->value) return;
-  Extent first, end;
-  layout_span(&operand->layout, &first, &end);
-  for (const Advance *advance = operand->advance; advance; advance = advance->next) {
+  for (const Advance *advance = operand->advance; advance; advance = advance->next)
     if (advance->depth >= walk->trips.count)
       fail(walk->cx, "step %d follows a loop that it is not in", walk->step->index);
-    Extent *side = stride_is_negative(advance->stride) ? &first : &end;
-    *side =
-        extent_mul_add(advance->stride, extent_sub(walk->trips.items[advance->depth], 1), *side);
-  }
-  if (extent_below(first, 0) ||
-      extent_below(buffer->size, extent_mul(end, dtype_size(operand->value->type))))
-    fail(walk->cx, "step %d reaches outside the buffer %s", walk->step->index, buffer->name);
+  verify_known(walk, operand_symbols(walk->cx, operand));
+  if (is_proved_within(walk, operand)) return;
+  for (int sample = 0; sample < walk->scope.samples.count; sample++)
+    if (!is_within_at_sample(walk, operand, sample))
+      fail(walk->cx, "step %d reaches outside the buffer %s", walk->step->index, buffer->name);
 }
 
 // What was alive when a loop began and is used inside must survive every trip.
@@ -104,13 +218,39 @@ static void verify_survivors(const Walk *walk, const Plan *plan, const Step *loo
   }
 }
 
-static void verify_nesting(Walk *walk, const Plan *plan) {
+static void assume(Walk *walk, Requirements requirements) {
+  walk->scope.samples = samples_meeting(walk->cx, walk->scope.samples, requirements);
+}
+
+static void pass_measure(Walk *walk, const Node *measure) {
+  const Symbol *symbol = node_measures(measure);
+  walk->measured.count = walk->scope.measured++;
+  PUSH(walk->cx, &walk->measured, symbol);
+  assume(walk, (Requirements){&(Requirement){symbol->extent, symbol->ceiling}, 1});
+  assume(walk, requirements_due(walk->cx, measure->parent, measure));
+}
+
+static void enter_region(Walk *walk, const Step *opener, int region) {
+  PUSH(walk->cx, &walk->outer, walk->scope);
+  walk->scope.opener = opener;
+  assume(walk, requirements_due(walk->cx, opener->node->regions[region], NULL));
+}
+
+static const Step *leave_region(Walk *walk) {
+  const Step *opener = walk->scope.opener;
+  if (!opener) fail(walk->cx, "step %d ends nothing", walk->step->index);
+  walk->scope = walk->outer.items[--walk->outer.count];
+  return opener;
+}
+
+static void pass_step(Walk *walk, const Plan *plan) {
   const Step *step = walk->step;
-  if (step->kind == STEP_LOOP || step->kind == STEP_IF) PUSH(walk->cx, &walk->open, step);
+  if (step->kind == STEP_KERNEL && node_measures(step->node)) pass_measure(walk, step->node);
+  if (step->kind == STEP_LOOP || step->kind == STEP_IF) enter_region(walk, step, 0);
   if (step->kind == STEP_LOOP) PUSH(walk->cx, &walk->trips, step->node->as.loop.trips);
+  if (step->kind == STEP_ELSE) enter_region(walk, leave_region(walk), 1);
   if (step->kind != STEP_END) return;
-  if (walk->open.count == 0) fail(walk->cx, "step %d ends nothing", step->index);
-  const Step *opener = walk->open.items[--walk->open.count];
+  const Step *opener = leave_region(walk);
   if (opener->kind != STEP_LOOP) return;
   walk->trips.count--;
   verify_survivors(walk, plan, opener);
@@ -123,9 +263,11 @@ void plan_verify(const Plan *plan) {
   verify_space(plan, SPACE_ARENA, plan->arena_bytes);
   verify_space(plan, SPACE_WEIGHTS, plan->weight_bytes);
   verify_space(plan, SPACE_IO, plan->io_bytes);
-  Walk walk = {cx};
+  Walk walk = {cx, .scope.samples = samples_draw(plan->graph)};
+  assume(&walk, requirements_due(cx, plan->graph->body, NULL));
   for (int index = 0; index < plan->steps.count; index++) {
     const Step *step = walk.step = plan->steps.items[index];
+    if (step->kind != STEP_LOAD) verify_known(&walk, node_symbols(cx, step->node));
     for (int i = 0; i < step->input_count; i++) verify_operand(&walk, &step->inputs[i], false);
     for (int i = 0; i < step->output_count; i++) verify_operand(&walk, &step->outputs[i], true);
     verify_alive(&walk, step->workspace);
@@ -134,8 +276,8 @@ void plan_verify(const Plan *plan) {
         (step->workspace && step->spare &&
          step->spare->offset != step->workspace->offset + step->workspace->size))
       fail(cx, "step %d lacks its workspace", index);
-    verify_nesting(&walk, plan);
+    pass_step(&walk, plan);
   }
-  if (walk.open.count) fail(cx, "step %d has no end", walk.open.items[0]->index);
+  if (walk.scope.opener) fail(cx, "step %d has no end", walk.scope.opener->index);
   cx->place = place;
 }
