@@ -245,11 +245,6 @@ Value *build_gather(Builder *b, Value *data, int axis, Values indices) {
                    followed_by(b->graph->cx, VALUES(data), build_conform_all(b, indices, 0)));
 }
 
-Value *build_local_gather(Builder *b, Value *data, int axis, Value *indices, Locality locality) {
-  return build_one(b, PRIM_GATHER, (Attributes){.along = {axis, .locality = locality}},
-                   VALUES(data, indices));
-}
-
 Value *build_scatter(Builder *b, ScalarOp combine, Value *data, int axis, Values indices,
                      Value *updates) {
   Context *cx = b->graph->cx;

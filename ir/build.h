@@ -97,7 +97,6 @@ Value *build_concat(Builder *b, Values parts, int axis);
 Value *build_stack(Builder *b, Values parts, int axis);
 // The indices broadcast together, and their shape replaces the axes that they index.
 Value *build_gather(Builder *b, Value *data, int axis, Values indices);
-Value *build_local_gather(Builder *b, Value *data, int axis, Value *indices, Locality locality);
 // The updates broadcast to the shape that the same gather would have.
 Value *build_scatter(Builder *b, ScalarOp combine, Value *data, int axis, Values indices,
                      Value *updates);

@@ -56,7 +56,15 @@ static Tensors evaluate_decomposed(Context *cx, const Node *node, Tensors inputs
   return outputs;
 }
 
+// The attributes of a band with no rows need make no sense.
+static bool makes_nothing(const Node *node) {
+  for (int i = 0; i < node->outputs.count; i++)
+    if (shape_count(node_output(node, i)->shape) != 0) return false;
+  return node->outputs.count > 0;
+}
+
 Tensors evaluate_node(Context *cx, const Node *node, Tensors inputs) {
+  if (makes_nothing(node)) return new_outputs(cx, node);
   Tensors outputs = {0};
   const Descriptor *descriptor = node_descriptor(node);
   const Tensor *result = descriptor->evaluate ? descriptor->evaluate(cx, node, inputs.items) : NULL;

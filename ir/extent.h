@@ -79,6 +79,7 @@ void extent_collect_symbols(Context *cx, Extent e, SymbolList *out); // skips th
 
 // Arithmetic. Numbers saturate, so that whoever checks a size sees that it is too large.
 
+int64_t greatest_divisor(int64_t a, int64_t b); // in common; that of 0 and b is |b|
 Extent extent_add(Extent a, Extent b);
 Extent extent_sub(Extent a, Extent b);
 Extent extent_mul(Extent a, Extent b);

@@ -163,6 +163,7 @@ const char *value_phrase(Context *cx, const Value *value) {
   if (known->lineage)
     return pool_format(cx, "%s%s%s", share, known->lineage->role ? known->lineage->role : "",
                        known->lineage->tensors.items[0]);
+  if (known->constant) return pool_format(cx, "%sa constant", share);
   if (known->producer)
     return pool_format(cx, "%sa result of %s", share, node_name(known->producer));
   const Node *loop = known->parameter_of->owner;

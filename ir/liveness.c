@@ -36,6 +36,12 @@ void liveness_touch(Liveness *liveness, int item) {
   *touches = (Lifetime){(int)min_i64(touches->first, now(liveness)), now(liveness)};
 }
 
+void liveness_read(Liveness *liveness, int item) {
+  Lifetime *touches = &liveness->touches[item];
+  if (liveness->open && touches->first > touches->last) touches->first = liveness->open->begin;
+  liveness_touch(liveness, item);
+}
+
 // A loop that holds just one end of the touches is crossed: a later trip needs the item again, or
 // an earlier trip may have been the one to write it.
 Lifetime liveness_of(const Liveness *liveness, int item) {

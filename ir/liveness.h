@@ -25,6 +25,8 @@ int liveness_advance(Liveness *liveness);
 int liveness_enter_loop(Liveness *liveness);
 int liveness_leave_loop(Liveness *liveness);
 void liveness_touch(Liveness *liveness, int item); // at the latest moment
+// The same, but an item that is read before any other touch holds what an earlier trip left there.
+void liveness_read(Liveness *liveness, int item);
 // Once every loop has been left. An item that was never touched ends before it begins.
 Lifetime liveness_of(const Liveness *liveness, int item);
 

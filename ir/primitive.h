@@ -37,22 +37,14 @@ typedef struct {
   Axes axes;
 } ReduceAttributes;
 
-// A promise about a gather's one list of indices, as a resize can make: none is negative, and the
-// one at position p lies from (p * scale + low) / divisor to (p * scale + high) / divisor, both
-// rounded down. Tiling can then cut the gather along the axis that it indexes.
-typedef struct {
-  int64_t scale, divisor, low, high; // a scale of 0 promises nothing
-} Locality;
-
 // For scan, sort, concat, gather, scatter and softmax. An index of gather or scatter may count from
 // the end; one out of range fails the run.
 typedef struct {
   int axis;
-  ScalarOp combine;  // scan; scatter, where OP_NONE replaces
-  Extent count;      // sort
-  bool descending;   // sort
-  bool logarithm;    // softmax
-  Locality locality; // gather
+  ScalarOp combine; // scan; scatter, where OP_NONE replaces
+  Extent count;     // sort
+  bool descending;  // sort
+  bool logarithm;   // softmax
 } AxisAttributes;
 
 // activation(A [..., M, K] x B [..., K, N] + bias [N] + residual). The leading axes broadcast. The

@@ -49,9 +49,7 @@ bool extent_same(Extent a, Extent b) {
 
 // Quotients
 
-static int64_t greatest_divisor(int64_t a, int64_t b) {
-  return b ? greatest_divisor(b, a % b) : llabs(a);
-}
+int64_t greatest_divisor(int64_t a, int64_t b) { return b ? greatest_divisor(b, a % b) : llabs(a); }
 
 static Extent quotient_atom(Extent a, Extent b) {
   Symbols *symbols = symbols_of(a, b);

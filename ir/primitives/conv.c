@@ -147,14 +147,13 @@ static Reach conv_reach(const Node *node, int axis, int slot) {
 }
 
 // A transposed convolution's pads crop what the rows that are read spread over, down to the range.
-static void crop_to_range(Window *window, const Node *node, int axis, Range range) {
-  const Reach reach = conv_reach(node, axis, CONV_X);
-  const Range read =
-      range_within(reach_range(&reach, range), node_input(node, CONV_X)->shape.dims[axis]);
+static void crop_to_range(Window *window, int axis, Range range, const Value *input) {
+  const Reach reach = window_reach(window, axis, 0, true);
+  const Extent first_read = extent_max(reach_range(&reach, range).first, 0);
   const int i = axis - 2;
-  const Extent spread =
-      extent_mul_add(extent_sub(range_length(read), 1), window->stride[i], window_span(window, i));
-  const Extent skipped = extent_sub(range.first, extent_mul(read.first, window->stride[i]));
+  const Extent spread = extent_mul_add(extent_sub(input->shape.dims[axis], 1), window->stride[i],
+                                       window_span(window, i));
+  const Extent skipped = extent_sub(range.first, extent_mul(first_read, window->stride[i]));
   window->pad_begin[i] = extent_add(window->pad_begin[i], skipped);
   window->pad_end[i] = extent_sub(spread, extent_add(window->pad_begin[i], range_length(range)));
 }
@@ -162,9 +161,9 @@ static void crop_to_range(Window *window, const Node *node, int axis, Range rang
 static Values cut_conv(Builder *b, const Node *node, int axis, Range range, Values inputs) {
   Attributes as = node->as;
   if (axis >= 2 && as.conv.transposed)
-    crop_to_range(&as.conv.window, node, axis, range);
+    crop_to_range(&as.conv.window, axis, range, inputs.items[CONV_X]);
   else if (axis >= 2)
-    window_cut(&as.conv.window, node, axis, range);
+    window_cut(&as.conv.window, NULL, axis, range, inputs.items[CONV_X]);
   return build_node(b, PRIM_CONV, &as, inputs);
 }
 

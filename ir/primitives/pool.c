@@ -77,7 +77,8 @@ static Reach pool_reach(const Node *node, int axis, int slot) {
 
 static Values cut_pool(Builder *b, const Node *node, int axis, Range range, Values inputs) {
   Attributes as = node->as;
-  if (axis >= 2) as.pool.overhang[axis - 2] = window_cut(&as.pool.window, node, axis, range);
+  if (axis >= 2)
+    window_cut(&as.pool.window, &as.pool.overhang[axis - 2], axis, range, inputs.items[0]);
   return build_node(b, PRIM_POOL, &as, inputs);
 }
 

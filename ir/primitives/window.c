@@ -99,15 +99,20 @@ Reach window_reach(const Window *window, int axis, Extent overhang, bool transpo
              : reach_none();
 }
 
-Extent window_cut(Window *window, const Node *node, int axis, Range range) {
-  const Reach reach = node_reach(node, axis, 0);
-  const Range reached = reach_range(&reach, range),
-              read = range_within(reached, node_input(node, 0)->shape.dims[axis]);
+// The end takes up whatever is left, so that the result's extent is the range's, formula and all.
+void window_cut(Window *window, Extent *overhang_or_null, int axis, Range range,
+                const Value *input) {
   const int i = axis - 2;
-  const Extent excess = extent_sub(reached.end, read.end);
-  window->pad_begin[i] = extent_sub(read.first, reached.first);
-  window->pad_end[i] = extent_min(window->pad_end[i], excess);
-  return extent_sub(excess, window->pad_end[i]);
+  const Extent skipped = extent_mul(range.first, window->stride[i]);
+  const Extent reached =
+      extent_mul_add(extent_sub(range_length(range), 1), window->stride[i], window_span(window, i));
+  window->pad_begin[i] =
+      extent_clamp(extent_sub(window->pad_begin[i], skipped), 0, window->pad_begin[i]);
+  const Extent excess =
+      extent_sub(reached, extent_add(window->pad_begin[i], input->shape.dims[axis]));
+  const bool overhangs = overhang_or_null && *overhang_or_null != 0;
+  window->pad_end[i] = overhangs ? extent_min(window->pad_end[i], excess) : excess;
+  if (overhangs) *overhang_or_null = extent_sub(excess, window->pad_end[i]);
 }
 
 Axes window_chained_axes(const Window *window) {

@@ -27,9 +27,11 @@ Buffer *plan_add_buffer(Plan *plan, Table *names, Buffer buffer) {
   return plan->buffers.items[buffer.id];
 }
 
-static void touch_operands(Liveness *liveness, const Operand *operands, int count) {
-  for (int i = 0; i < count; i++)
-    if (operands[i].buffer) liveness_touch(liveness, operands[i].buffer->id);
+static void touch_operands(Liveness *liveness, const Step *step) {
+  for (int i = 0; i < step->input_count; i++)
+    if (step->inputs[i].buffer) liveness_read(liveness, step->inputs[i].buffer->id);
+  for (int i = 0; i < step->output_count; i++)
+    if (step->outputs[i].buffer) liveness_touch(liveness, step->outputs[i].buffer->id);
 }
 
 static void walk_steps(Liveness *liveness, const Plan *plan) {
@@ -45,8 +47,7 @@ static void walk_steps(Liveness *liveness, const Plan *plan) {
     } else {
       liveness_advance(liveness);
     }
-    touch_operands(liveness, step->inputs, step->input_count);
-    touch_operands(liveness, step->outputs, step->output_count);
+    touch_operands(liveness, step);
   }
 }
 

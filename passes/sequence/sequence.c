@@ -37,8 +37,7 @@ Rows link_rows(const Link *link, Rows output) {
 // A kernel's packed weights cannot slide.
 static Link *links_along(const Sequence *s, const Task *task, int axis) {
   const Node *node = task->node;
-  if (!node_splits(node, axis) || extent_varies(node_output(node, 0)->shape.dims[axis]))
-    return NULL;
+  if (!node_splits(node, axis)) return NULL;
   for (int i = 1; i < node->outputs.count; i++)
     if (node_output(node, i)->use_count) return NULL;
   Link *links = NEW_ARRAY(s->graph->cx, Link, node->inputs.count);
@@ -47,7 +46,6 @@ static Link *links_along(const Sequence *s, const Task *task, int axis) {
     links[slot] = input ? link_trace(s, input, node_reach(node, axis, slot))
                         : (Link){NO_TASK, ALL_OF_IT, {ALL_OF_IT}};
     if (links[slot].first.axis != ALL_OF_IT && task->needs.inputs[slot].packing) return NULL;
-    if (links[slot].varies) return NULL;
   }
   return links;
 }

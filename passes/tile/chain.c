@@ -18,6 +18,7 @@ void chain_restart(Chain *chain, int last, int axis, int64_t rows) {
   chain->cut = (Cut){last + 1, last, axis, rows};
   chain->first_trip = chain->last_steady = INT64_MAX / 2;
   chain->last_trip = chain->first_steady = INT64_MIN / 2;
+  chain->varies = false;
 }
 
 // The last task's axis if this one has it too, unless only another is as long. Or else ALL_OF_IT.
@@ -107,6 +108,7 @@ bool chain_grow(Chain *chain) {
 
   const int64_t extent = task->rows[pace->axis];
   const Rows band = {pace->lead, pace->lead + pace->rate};
+  chain->varies |= extent_varies(chain_output(chain, index)->shape.dims[pace->axis]);
   cover_rows(chain, pace, extent);
   stay_within(chain, band, pace->rate, extent);
   for (int slot = 0; slot < task->node->inputs.count; slot++) {
@@ -115,6 +117,7 @@ bool chain_grow(Chain *chain) {
     if (link->first.axis == ALL_OF_IT) continue;
     const int64_t rate = rate_through(&link->first, pace->rate);
     if (rate == 0) return false;
+    chain->varies |= link->varies;
     stay_within(chain, reach_rows(&link->first, band), rate,
                 extent_largest(node_input(task->node, slot)->shape.dims[link->first.axis]));
   }
@@ -123,8 +126,27 @@ bool chain_grow(Chain *chain) {
 }
 
 int64_t chain_looped_trips(const Chain *chain) {
+  if (chain->varies) return chain_trips(chain);
   const int64_t steady = chain->last_steady - chain->first_steady + 1;
   return steady > 1 ? steady : 0;
+}
+
+int64_t chain_grain(const Chain *chain) {
+  int64_t grain = 0;
+  for (int index = chain->cut.first; index <= chain->cut.last; index++) {
+    const Task *task = chain_task(chain, index);
+    const Pace *pace = &chain->paces[index];
+    grain = greatest_divisor(grain, pace->rate);
+    for (int slot = 0; slot < task->node->inputs.count; slot++) {
+      const Link *link = &task->links[pace->axis][slot];
+      int64_t rate = pace->rate;
+      for (int i = -1; link->first.axis != ALL_OF_IT && i < link->length; i++) {
+        rate = rate_through(i < 0 ? &link->first : &link->path[i], rate);
+        grain = greatest_divisor(grain, rate);
+      }
+    }
+  }
+  return grain;
 }
 
 // The shape without its axes of extent 1, and with the tiled one marked by its sign.

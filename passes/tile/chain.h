@@ -10,6 +10,9 @@
 //
 // The halo is held over from the trip before, so no row is computed twice. In the steady trips no
 // task is starting, finishing or touching its padding, so they are all alike and form a loop.
+//
+// The timetable is that of the largest sizes. Rates, leads and halos hold at every size, but which
+// trips are steady does not, so a chain along an axis that varies has all its trips in the loop.
 #pragma once
 
 #include "passes/memory/layouts.h"
@@ -37,6 +40,7 @@ typedef struct {
   Pace *paces;         // by task
   VECTOR(int) sources; // the tasks that the chain reads from, its own among them
   int64_t first_trip, last_trip, first_steady, last_steady;
+  bool varies; // the extent of some axis that it cuts
 } Chain;
 
 static inline const Task *chain_task(const Chain *chain, int index) {
@@ -59,6 +63,8 @@ static inline int64_t chain_trips(const Chain *chain) {
 static inline int64_t chain_unrolled_trips(const Chain *chain) {
   return chain_trips(chain) - chain_looped_trips(chain);
 }
+// The most parts that a trip can be divided into, with whole rows of every tensor in each.
+int64_t chain_grain(const Chain *chain);
 // Whether something after the chain reads the task's output, which must then be kept whole.
 static inline bool chain_exports(const Chain *chain, int task) {
   return chain->sequence->tasks.items[task].last_reader > chain->cut.last;

@@ -2,6 +2,7 @@ passes_sources += files(
   'chain.c',
   'cost.c',
   'estimate.c',
+  'piece.c',
   'rewrite.c',
   'stored.c',
   'tile.c',

@@ -1,15 +1,20 @@
-// Writes a chain's timetable (see chain.h) as nodes, so every shape is static and any kernel can
-// run a band:
+// Writes a chain's timetable (see chain.h) as ordinary nodes, so that any kernel can run a band.
+// Along a fixed axis, every band has a fixed extent:
 //
 //   the first trips   one by one, while tasks start up or touch their padding
 //   a loop            of the steady trips, whose states are all that the tasks carry
 //   the last trips    one by one
+//
+// Along an axis that varies there is only the loop, of as many trips as the run needs. Where each
+// band starts, its extent and its padding are formulas in the trip (see piece.h), and a task that
+// has not started yet, or has finished, makes an empty band.
 //
 // On each trip each task in turn takes rows from its sources' strips, or slides over a whole tensor
 // from before the chain; makes its band; puts that in its whole, if it has one; joins it to its
 // halo as its own strip; and copies the next halo out.
 #include "ir/remark.h"
 #include "passes/tile/chain.h"
+#include "passes/tile/piece.h"
 
 // What one task passes from trip to trip. Any of these may be NULL.
 enum {
@@ -23,15 +28,25 @@ enum {
 typedef struct {
   Value *carried[CARRIES];
   Value *strip; // within a trip: the halo and the band
-  int64_t strip_start;
+  Extent strip_start;
 } Progress;
+
+// A point in the timetable: so many trips and a fraction, at which no task is part way into a row.
+typedef struct {
+  Extent trip;
+  int64_t parts, grain;
+} Moment;
+
+static Extent rows_moved(Moment moment, int64_t rate) {
+  return extent_mul_add(moment.trip, rate, rate / moment.grain * moment.parts);
+}
 
 typedef struct {
   const Chain *chain;
   Builder b;
   Progress *progress; // by task, from the chain's first
   int overwritten;
-  bool looping;
+  bool advances; // the trip being written stands for the later steady ones too
 } Writer;
 
 static Node *node_at(const Writer *w, int task) {
@@ -49,14 +64,19 @@ static Value *stand_for(const Writer *w, int task, const char *role, Value *rows
 }
 
 static Band band_for(const Writer *w, int axis, Range range, int64_t rate) {
-  return (Band){axis, range.first, w->looping ? rate : 0, range.end - range.first};
+  return (Band){axis, range.first, w->advances ? rate : 0, range_length(range)};
+}
+
+static Value *take_from_strip(Writer *w, const Progress *progress, int axis, Range range) {
+  const Extent offset = extent_max(extent_sub(range.first, progress->strip_start), 0);
+  return build_narrow(&w->b, progress->strip, axis, offset, range_length(range));
 }
 
 // A range of a value that the chain makes or overwrites, through the views in between.
 static Value *take_from_root(Writer *w, const Value *value, int axis, Range range) {
   if (value_lender(value)) {
     const Reach reach = node_reach(value->producer, axis, 0);
-    Value *input = take_from_root(w, value_lender(value), reach.axis, reach_range(&reach, range));
+    Value *input = take_from_root(w, value_lender(value), reach.axis, range_viewed(&reach, range));
     return build_range(&w->b, value->producer, axis, range, VALUES(input)).items[0];
   }
   const int source = sequence_source(w->chain->sequence, value);
@@ -66,20 +86,20 @@ static Value *take_from_root(Writer *w, const Value *value, int axis, Range rang
     const Band band = band_for(w, axis, range, w->chain->paces[source].rate);
     return stand_for(w, source, "a band of ", build_slide(&w->b, whole, band));
   }
-  const Progress *progress = progress_of(w, source);
-  return build_narrow(&w->b, progress->strip, axis, range.first - progress->strip_start,
-                      range.end - range.first);
+  return take_from_strip(w, progress_of(w, source), axis, range);
 }
 
-static Value *take_input(Writer *w, int task, int slot, Range output) {
+static Value *take_input(Writer *w, int task, int slot, const Piece *made) {
   const Pace *pace = &w->chain->paces[task];
   const Link *link = &w->chain->sequence->tasks.items[task].links[pace->axis][slot];
   Value *input = node_input(node_at(w, task), slot);
   const Reach *reach = &link->first;
   if (reach->axis == ALL_OF_IT) return input;
-  const Range range = range_within(reach_range(reach, output), input->shape.dims[reach->axis]);
-  if (link->source >= w->chain->cut.first ||
-      (link->source == w->overwritten && link->source != NO_TASK))
+  const Piece read = piece_reached(made, reach, input->shape.dims[reach->axis]);
+  if (link->source >= w->chain->cut.first)
+    return take_from_root(w, input, reach->axis, piece_in_window(&read));
+  const Range range = piece_in_limits(&read);
+  if (link->source == w->overwritten && link->source != NO_TASK)
     return take_from_root(w, input, reach->axis, range);
   return build_slide(&w->b, input,
                      band_for(w, reach->axis, range, pace->rate * reach->scale / reach->divisor));
@@ -89,61 +109,86 @@ static bool runs_in_time(const Writer *w, int task) {
   return node_descriptor(node_at(w, task))->first_state_slot && w->chain->paces[task].axis == 0;
 }
 
-static Value *make_band(Writer *w, int task, Range range) {
+static Value *make_band(Writer *w, int task, const Piece *made) {
   const Node *node = node_at(w, task);
   Progress *progress = progress_of(w, task);
   Values inputs = {0};
   for (int slot = 0; slot < node->inputs.count; slot++)
-    PUSH(w->b.graph->cx, &inputs, take_input(w, task, slot, range));
+    PUSH(w->b.graph->cx, &inputs, take_input(w, task, slot, made));
   const int states = runs_in_time(w, task) ? node->outputs.count - 1 : 0;
   for (int i = 0; i < states; i++)
     inputs.items[node_descriptor(node)->first_state_slot + i] = progress->carried[HIDDEN + i];
-  const Values outputs = build_range(&w->b, node, w->chain->paces[task].axis, range, inputs);
-  for (int i = 0; i < states; i++) progress->carried[HIDDEN + i] = outputs.items[1 + i];
   const Pace *pace = &w->chain->paces[task];
+  const Values outputs = build_range(&w->b, node, pace->axis, piece_in_window(made), inputs);
+  for (int i = 0; i < states; i++) progress->carried[HIDDEN + i] = outputs.items[1 + i];
   if (!outputs.items[0]->constant)
     value_derive_band(w->b.graph->cx, outputs.items[0], node_output(node, 0),
-                      band_for(w, pace->axis, range, pace->rate));
+                      band_for(w, pace->axis, piece_in_limits(made), pace->rate));
   return outputs.items[0];
 }
 
-static void write_task(Writer *w, int task, int64_t trip) {
+// The task's rows from `first` to `end`, as the timetable has them on trip 0.
+static Piece piece_at(const Writer *w, int task, Moment moment, int64_t first, int64_t end) {
   const Pace *pace = &w->chain->paces[task];
-  const Node *node = node_at(w, task);
+  const Extent moved = rows_moved(moment, pace->rate);
+  return piece_of_axis((Range){extent_add(moved, first), extent_add(moved, end)},
+                       chain_output(w->chain, task)->shape.dims[pace->axis]);
+}
+
+// Along an axis that varies, a halo has fixed room, and fills as much of it as the trip needs.
+static Value *take_halo(Writer *w, int task, Moment moment) {
+  const Pace *pace = &w->chain->paces[task];
+  Value *halo = progress_of(w, task)->carried[HALO];
+  if (!halo || !w->chain->varies) return halo;
+  const Piece held = piece_at(w, task, moment, pace->keep - pace->rate, pace->lead - pace->rate);
+  return build_narrow(&w->b, halo, pace->axis, 0, held.length);
+}
+
+// The rows are copied out so that the rest of the strip can go.
+static Value *next_halo(Writer *w, int task, Moment moment, bool made_a_band) {
+  const Pace *pace = &w->chain->paces[task];
+  const Progress *progress = progress_of(w, task);
+  if (pace->keep >= pace->lead || !progress->strip) return NULL;
+  const Piece kept = piece_at(w, task, moment, pace->keep, pace->lead);
+  if (kept.length == 0) return w->chain->varies ? progress->carried[HALO] : NULL;
+  Value *rows = take_from_strip(w, progress, pace->axis, piece_in_window(&kept));
+  if (w->chain->varies)
+    return stand_for(w, task, "the halo of ",
+                     build_update(&w->b, progress->carried[HALO], rows,
+                                  (Band){pace->axis, .extent = kept.length}));
+  return rows == progress->strip || !made_a_band
+             ? rows
+             : stand_for(w, task, "the halo of ", build_copy(&w->b, rows));
+}
+
+static void write_task(Writer *w, int task, Moment moment) {
+  const Pace *pace = &w->chain->paces[task];
   Progress *progress = progress_of(w, task);
-  const int64_t extent = node_output(node, 0)->shape.dims[pace->axis], moved = pace->rate * trip;
-  const Range made =
-      range_within((Range){pace->lead + moved - pace->rate, pace->lead + moved}, extent);
-  const Range kept = range_within((Range){pace->keep + moved, pace->lead + moved}, extent);
-  w->b.origins = node->origins;
+  const int64_t band_first = pace->lead - pace->rate;
+  const Piece made = piece_at(w, task, moment, band_first, pace->lead);
+  w->b.origins = node_at(w, task)->origins;
   w->b.rule = "tile";
 
-  Value *strip = progress->carried[HALO];
-  if (made.first < made.end) {
-    Value *band = make_band(w, task, made);
+  Value *strip = take_halo(w, task, moment);
+  if (made.length != 0) {
+    Value *band = make_band(w, task, &made);
+    const Band place = band_for(w, pace->axis, piece_in_limits(&made), pace->rate);
     if (progress->carried[WHOLE])
-      progress->carried[WHOLE] = stand_for(w, task, NULL,
-                                           build_update(&w->b, progress->carried[WHOLE], band,
-                                                        band_for(w, pace->axis, made, pace->rate)));
+      progress->carried[WHOLE] =
+          stand_for(w, task, NULL, build_update(&w->b, progress->carried[WHOLE], band, place));
     strip = strip ? stand_for(w, task, "the strip of ",
                               build_concat(&w->b, VALUES(strip, band), pace->axis))
                   : band;
   }
   progress->strip = strip;
-  progress->strip_start = strip ? made.end - strip->shape.dims[pace->axis] : 0;
-  progress->carried[HALO] = NULL;
-  if (kept.first >= kept.end || !strip) return;
-  // The rows are copied out so that the rest of the strip can go.
-  Value *halo = build_narrow(&w->b, strip, pace->axis, kept.first - progress->strip_start,
-                             kept.end - kept.first);
-  progress->carried[HALO] = halo == strip || made.first == made.end
-                                ? halo
-                                : stand_for(w, task, "the halo of ", build_copy(&w->b, halo));
+  progress->strip_start =
+      piece_at(w, task, moment, min_i64(pace->keep - pace->rate, band_first), pace->lead).position;
+  progress->carried[HALO] = next_halo(w, task, moment, made.length != 0);
 }
 
-static void write_trip(Writer *w, int64_t trip) {
+static void write_trip(Writer *w, Moment moment) {
   for (int task = w->chain->cut.first; task <= w->chain->cut.last; task++)
-    write_task(w, task, trip);
+    write_task(w, task, moment);
 }
 
 static Values carried_values(const Writer *w) {
@@ -166,22 +211,64 @@ static void replace_carried(const Writer *w, Values values) {
   }
 }
 
-static void write_loop(Writer *w, Origins origins) {
+static void write_loop(Writer *w, Extent trips, Moment moment, Origins origins) {
   Builder outer = w->b;
   const Values initial = carried_values(w);
   w->b = builder_nested(&outer);
   for (int i = 0; i < initial.count; i++)
     region_add_parameter(outer.graph, w->b.region, initial.items[i]->type, initial.items[i]->shape);
   replace_carried(w, w->b.region->parameters);
-  w->looping = true;
-  write_trip(w, w->chain->first_steady);
-  w->looping = false;
+  w->advances = !w->chain->varies;
+  write_trip(w, moment);
+  w->advances = false;
   build_yield(&w->b, carried_values(w));
   outer.origins = origins;
-  const Values final = build_loop(
-      &outer, (LoopAttributes){chain_looped_trips(w->chain), initial.count}, initial, w->b.region);
+  const Values final =
+      build_loop(&outer, (LoopAttributes){trips, initial.count}, initial, w->b.region);
   replace_carried(w, final);
   w->b = outer;
+}
+
+// Both return the most trips that a run takes.
+static int64_t write_fixed_trips(Writer *w, Origins origins) {
+  const Chain *chain = w->chain;
+  for (int64_t trip = chain->first_trip; trip <= chain->last_trip; trip++) {
+    const Moment moment = {trip, .grain = 1};
+    if (trip == chain->first_steady && chain_looped_trips(chain)) {
+      write_loop(w, chain_looped_trips(chain), moment, origins);
+      trip = chain->last_steady;
+    } else {
+      write_trip(w, moment);
+    }
+  }
+  return chain_trips(chain);
+}
+
+// The first trip is as late as it can be without missing a row, so that a small size needs no
+// other. The last is the one that completes what is read after the chain.
+static int64_t write_varying_trips(Writer *w, Origins origins) {
+  const Chain *chain = w->chain;
+  Moment moment = {.parts = INT64_MAX, .grain = chain_grain(chain)};
+  for (int task = chain->cut.first; task <= chain->cut.last; task++) {
+    const Pace *pace = &chain->paces[task];
+    moment.parts =
+        min_i64(moment.parts, floor_div(pace->rate - pace->lead, pace->rate / moment.grain));
+  }
+  Extent trips = 0;
+  for (int task = chain->cut.last; task >= chain->cut.first; task--) {
+    if (!chain_exports(chain, task)) continue;
+    const Pace *pace = &chain->paces[task];
+    const Extent reached = extent_add(rows_moved(moment, pace->rate), pace->lead);
+    const Extent left = extent_sub(chain_output(chain, task)->shape.dims[pace->axis], reached);
+    trips = extent_max(trips, extent_add(extent_ceil_div(left, pace->rate), 1));
+  }
+  moment.trip = symbols_trip(w->b.graph->symbols, trips);
+  write_loop(w, trips, moment, origins);
+  return extent_largest(trips);
+}
+
+static Value *build_room(Writer *w, const Layouts *layouts, const Value *like, Shape shape) {
+  return build_blank(&w->b, like->type, shape, layout_order(&layouts->layouts.items[like->id]));
 }
 
 static void start_task(Writer *w, const Layouts *layouts, int task) {
@@ -194,9 +281,14 @@ static void start_task(Writer *w, const Layouts *layouts, int task) {
         build_reshape(&w->b, node_output(node_at(w, w->overwritten), 0), output->shape);
   else if (chain_exports(w->chain, task))
     progress->carried[WHOLE] =
-        stand_for(w, task, NULL,
-                  build_blank(&w->b, output->type, output->shape,
-                              layout_order(&layouts->layouts.items[output->id])));
+        stand_for(w, task, NULL, build_room(w, layouts, output, output->shape));
+  const Pace *pace = &w->chain->paces[task];
+  const int64_t halo =
+      min_i64(pace->lead - pace->keep, chain_task(w->chain, task)->rows[pace->axis]);
+  if (w->chain->varies && halo > 0)
+    progress->carried[HALO] =
+        stand_for(w, task, "the halo of ",
+                  build_room(w, layouts, output, shape_with(output->shape, pace->axis, halo)));
   for (int i = 0; runs_in_time(w, task) && i < node->outputs.count - 1; i++) {
     Value *given = node_input(node, node_descriptor(node)->first_state_slot + i);
     progress->carried[HIDDEN + i] =
@@ -204,12 +296,12 @@ static void start_task(Writer *w, const Layouts *layouts, int task) {
   }
 }
 
-static void report(const Writer *w) {
+static void report(const Writer *w, int64_t trips) {
   const Cut *cut = &w->chain->cut;
-  Remark *made = remark(w->b.graph, REMARK_DONE, "tile", NULL,
-                        "%s to %s run in %lld bands of %lld along axis %d",
-                        node_name(node_at(w, cut->first)), node_name(node_at(w, cut->last)),
-                        (long long)chain_trips(w->chain), (long long)cut->rows, cut->axis);
+  Remark *made = remark(
+      w->b.graph, REMARK_DONE, "tile", NULL, "%s to %s run in %s%lld bands of %lld along axis %d",
+      node_name(node_at(w, cut->first)), node_name(node_at(w, cut->last)),
+      w->chain->varies ? "up to " : "", (long long)trips, (long long)cut->rows, cut->axis);
   for (int task = cut->first; task <= cut->last; task++)
     remark_about_node(w->b.graph, made, node_at(w, task));
 }
@@ -226,15 +318,7 @@ void chain_rewrite(const Chain *chain, const Layouts *layouts) {
     start_task(&w, layouts, task);
     origins_add(graph->cx, &origins, node_at(&w, task)->origins);
   }
-  for (int64_t trip = chain->first_trip; trip <= chain->last_trip; trip++) {
-    if (trip == chain->first_steady && chain_looped_trips(chain)) {
-      write_loop(&w, origins);
-      trip = chain->last_steady;
-    } else {
-      write_trip(&w, trip);
-    }
-  }
-  report(&w);
+  report(&w, chain->varies ? write_varying_trips(&w, origins) : write_fixed_trips(&w, origins));
   for (int task = cut->first; task <= cut->last; task++)
     if (chain_exports(chain, task))
       value_replace(node_output(node_at(&w, task), 0), progress_of(&w, task)->carried[WHOLE]);

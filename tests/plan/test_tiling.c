@@ -1,6 +1,6 @@
 // Seeded chains of windows with odd sizes, strides, dilations, padding and branches, and
 // transformer and recurrent blocks. Every tiling that the search could choose must compute what the
-// graph does.
+// graph does, and where sizes vary it must do so at every length of the longest axis.
 #include "codegen/codegen.h"
 #include "passes/memory/memory.h"
 #include "passes/pipeline.h"
@@ -8,19 +8,27 @@
 #include "tests/plan/model.h"
 #include "tests/plan/simulate.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-static Value *model_begin(Model *m, uint64_t seed, Shape (*shape_of)(Model *)) {
-  *m = (Model){builder_new(), {seed}, seed};
-  return model_input(m, shape_of(m));
+typedef enum { PINNED, RANGED } Sizing;
+
+// In a ranged model the first size that is asked for varies, and the others may.
+static Extent size_up_to(Model *m, const char *name, int64_t largest) {
+  const Symbols *symbols = m->b.graph->symbols;
+  if (!symbols || largest < 2 || (symbols_list(symbols).count && below(m, 2))) return largest;
+  return add_dimension(&m->b, name, below(m, 3) ? below(m, 3) % largest : below(m, largest),
+                       largest);
 }
+
+static int64_t most(const Value *x, int axis) { return extent_largest(x->shape.dims[axis]); }
 
 static Window random_window(Model *m, const Value *x) {
   Window window = {2};
   for (int i = 0; i < 2; i++) {
-    window.size[i] = 1 + below(m, min_i64(4, x->shape.dims[2 + i]));
-    window.stride[i] = x->shape.dims[2 + i] > 12 && below(m, 3) == 0 ? 2 + below(m, 2) : 1;
-    window.dilation[i] = x->shape.dims[2 + i] > 12 ? 1 + below(m, 2) : 1;
+    window.size[i] = 1 + below(m, min_i64(4, most(x, 2 + i)));
+    window.stride[i] = most(x, 2 + i) > 12 && below(m, 3) == 0 ? 2 + below(m, 2) : 1;
+    window.dilation[i] = most(x, 2 + i) > 12 ? 1 + below(m, 2) : 1;
     window.pad_begin[i] = below(m, window.size[i]);
     window.pad_end[i] = below(m, window.size[i]);
   }
@@ -34,7 +42,8 @@ static Value *same_size(Model *m, Value *x, int64_t channels) {
 }
 
 static Value *upsample(Model *m, Value *x) {
-  const int64_t *d = x->shape.dims, size = 2 + below(m, 3);
+  const Extent *d = x->shape.dims;
+  const int64_t size = 2 + below(m, 3);
   if (below(m, 2))
     return convolve(
         m, x,
@@ -43,12 +52,25 @@ static Value *upsample(Model *m, Value *x) {
         3);
   Value *doubled =
       build_broadcast(&m->b, build_unsqueeze(&m->b, x, 3), SHAPE(d[0], d[1], d[2], 2, d[3]));
-  return build_reshape(&m->b, doubled, SHAPE(d[0], d[1], 2 * d[2], d[3]));
+  return build_reshape(&m->b, doubled, SHAPE(d[0], d[1], extent_mul(2, d[2]), d[3]));
+}
+
+// A constant, or where the shape varies the start of one.
+static Value *table(Model *m, Shape shape) {
+  return build_slice(&m->b, weight(m, shape_largest(shape), 1), shape_filled(shape.rank, 0),
+                     shape_filled(shape.rank, 1), shape);
+}
+
+static Value *crop_rows(Model *m, Value *x) {
+  const int64_t start = below(m, 3), step = m->b.graph->symbols ? 1 + below(m, 2) : 1;
+  const Extent rows = extent_ceil_div(extent_sub(x->shape.dims[2], 3), step);
+  return build_slice(&m->b, x, SHAPE(0, 0, start, 0), SHAPE(1, 1, step, 1),
+                     shape_with(x->shape, 2, rows));
 }
 
 static Value *random_layer(Model *m, Value *x) {
   Builder *b = &m->b;
-  const int64_t channels = x->shape.dims[1], rows = x->shape.dims[2];
+  const int64_t channels = most(x, 1), rows = most(x, 2);
   switch (below(m, 9)) {
   case 0:
     return build_binary(b, OP_ADD,
@@ -59,41 +81,47 @@ static Value *random_layer(Model *m, Value *x) {
     static const PoolKind kinds[] = {POOL_MAX, POOL_AVERAGE, POOL_AVERAGE_PADDED};
     PoolAttributes pool = {kinds[below(m, 3)], random_window(m, x)};
     pool.window.dilation[0] = pool.window.dilation[1] = 1;
-    pool.overhang[0] = below(m, pool.window.size[0] - pool.window.pad_end[0]);
+    pool.overhang[0] = below(m, pool.window.size[0] - extent_number(pool.window.pad_end[0]));
     return build_pool(b, pool, x);
   }
   case 3: return rows < 40 && rows > 3 ? upsample(m, x) : x;
   case 4:
     return build_binary(b, OP_MUL, x,
                         build_unary(b, OP_SIGMOID, build_mean(b, x, axes_between(2, 4))));
-  case 5: return rows > 8 ? build_narrow(b, x, 2, below(m, 3), rows - 3) : x;
-  case 6: return build_binary(b, OP_SUB, x, weight(m, SHAPE(rows, 1), 1));
+  case 5: return rows > 8 ? crop_rows(m, x) : x;
+  case 6: return build_binary(b, OP_SUB, x, table(m, SHAPE(x->shape.dims[2], 1)));
   default: return convolve(m, x, (ConvAttributes){random_window(m, x), 1}, 2 + below(m, 10));
   }
 }
 
 static Shape image_shape(Model *m) {
-  const int64_t batch = below(m, 4) ? 1 : 3, rows = 17 + below(m, 30);
-  return SHAPE(batch, 2, rows, 4 + below(m, 3));
+  const int64_t batch = below(m, 4) ? 1 : 3;
+  const Extent rows = size_up_to(m, "height", 17 + below(m, 30));
+  const Extent columns = size_up_to(m, "width", 4 + below(m, 3));
+  return SHAPE(size_up_to(m, "batch", batch), 2, rows, columns);
 }
 
-static Shape tokens_shape(Model *m) { return SHAPE(1, 9 + below(m, 30), 8); }
+static Shape tokens_shape(Model *m) {
+  if (!m->b.graph->symbols) return SHAPE(1, 9 + below(m, 30), 8);
+  const Extent tokens = size_up_to(m, "tokens", 5 + below(m, 8));
+  return SHAPE(size_up_to(m, "batch", 1 + below(m, 3)), tokens, 8);
+}
 
 static Shape sequence_shape(Model *m) {
-  const int64_t steps = 5 + below(m, 20);
-  return SHAPE(steps, 1 + below(m, 5), 4);
+  const Extent steps = size_up_to(m, "steps", 5 + below(m, 20));
+  return SHAPE(steps, size_up_to(m, "batch", 1 + below(m, 5)), 4);
 }
 
 static Value *transformer_block(Model *m, Value *x) {
   Builder *b = &m->b;
-  const int64_t tokens = x->shape.dims[1];
+  const Extent batch = x->shape.dims[0], tokens = x->shape.dims[1];
   const NormalizeAttributes norm = {2, true, 1e-5};
   Value *qkv = project(m, build_normalize(b, norm, x, NULL, NULL), 24), *heads[3];
   for (int i = 0; i < 3; i++)
     heads[i] = build_move_axis(
-        b, build_reshape(b, build_narrow(b, qkv, 2, 8 * (int64_t)i, 8), SHAPE(1, tokens, 2, 4)), 2,
-        1);
-  Value *mask = below(m, 2) ? weight(m, SHAPE(tokens, tokens), 1) : NULL;
+        b, build_reshape(b, build_narrow(b, qkv, 2, 8 * (int64_t)i, 8), SHAPE(batch, tokens, 2, 4)),
+        2, 1);
+  Value *mask = below(m, 2) ? table(m, SHAPE(tokens, tokens)) : NULL;
   Value *mixed = build_attention(b, (AttentionAttributes){0.5, below(m, 4) == 0}, heads[0],
                                  heads[1], heads[2], mask);
   x = build_binary(b, OP_ADD,
@@ -109,15 +137,58 @@ static Value *recurrent_layer(Model *m, Value *x) {
   const RecurrentAttributes how = {(Cell)below(m, 3), .reverse = below(m, 4) == 0};
   const int64_t width = 12 * (int64_t)cell_gates(how.cell);
   Value *w = weight(m, SHAPE(x->shape.dims[2], width), 8), *r = weight(m, SHAPE(12, width), 12);
-  Value *first = below(m, 2) ? weight(m, SHAPE(x->shape.dims[1], 12), 1) : NULL;
+  Value *first = below(m, 2) ? table(m, SHAPE(x->shape.dims[1], 12)) : NULL;
   return build_recurrent(&m->b, how, VALUES(x, w, r, NULL, first)).items[0];
 }
 
-// Returns how many tilings had a loop in them.
-static int check_tilings(Model *m, Value *result) {
+typedef struct {
+  Graph *graph;
+  Tensors inputs, expected;
+} Case;
+typedef VECTOR(Case) Cases;
+
+static void evaluate_case(Context *cx, void *argument) {
+  (void)cx;
+  Case *c = argument;
+  c->expected = evaluate_graph(c->graph, c->inputs, NULL);
+}
+
+// The first dimension at each of its sizes, and the others at random. Those that are too small for
+// the model's windows are left out.
+static Cases ranged_cases(Model *m) {
   Graph *graph = m->b.graph;
-  build_yield(&m->b, VALUES(result));
-  const Tensors expected = evaluate_graph(graph, m->inputs, NULL);
+  const SymbolList symbols = symbols_list(graph->symbols);
+  Cases cases = {0};
+  for (int64_t length = symbols.items[0]->largest; length >= symbols.items[0]->least; length--) {
+    int64_t sizes[MAX_RANK] = {length};
+    for (int i = 1; i < symbols.count; i++) {
+      const Symbol *symbol = symbols.items[i];
+      sizes[i] =
+          symbol->largest - (cases.count ? below(m, symbol->largest - symbol->least + 1) : 0);
+    }
+    const Shape shape = shape_at(graph->body->parameters.items[0]->shape, (RunSizes){sizes});
+    Case c = {graph};
+    PUSH(graph->cx, &c.inputs, random_tensor(graph->cx, &m->random, shape));
+    if (context_try(graph->cx, evaluate_case, &c) == STATUS_OK) PUSH(graph->cx, &cases, c);
+  }
+  cr_assert_gt(cases.count, 0, "seed %d: %s", (int)m->seed, graph->cx->message);
+  return cases;
+}
+
+// Whether it has a loop, and in a ranged model one whose trips vary.
+static bool loops_as_it_should(const Plan *plan) {
+  for (int i = 0; i < plan->steps.count; i++) {
+    const Step *step = plan->steps.items[i];
+    if (step->kind == STEP_LOOP &&
+        (!plan->graph->symbols || extent_varies(step->node->as.loop.trips)))
+      return true;
+  }
+  return false;
+}
+
+// Returns how many tilings had a loop in them.
+static int check_tilings(Model *m, Cases cases) {
+  Graph *graph = m->b.graph;
   const Target *target = target_create(
       graph->cx, &(TargetOptions){m->seed % 3 ? DEVICE_CPU : DEVICE_CUDA, .threads = 1});
   pipeline_run(graph, target, &(PipelineOptions){0}); // too small to be tiled unasked
@@ -129,31 +200,72 @@ static int check_tilings(Model *m, Value *result) {
     Plan *plan = lower_to_plan(schedule_and_place(choose_layouts(tiled, target)));
     assign_offsets(plan, 0, true);
     plan_verify(plan);
-    expect_close(simulate_plan(plan, m->inputs), expected, m->seed);
-    bool has_loop = false;
-    for (int step = 0; step < plan->steps.count; step++)
-      has_loop |= plan->steps.items[step]->kind == STEP_LOOP;
-    looped += has_loop;
+    for (int k = 0; k < cases.count; k++) {
+      const PoolMark mark = pool_mark(graph->cx);
+      expect_close(simulate_plan(plan, cases.items[k].inputs), cases.items[k].expected, m->seed);
+      pool_rewind(graph->cx, mark);
+    }
+    looped += loops_as_it_should(plan);
   }
-  builder_done(&m->b);
   return looped;
 }
 
-static void check_models(int count, Shape (*shape_of)(Model *), Value *(*layer)(Model *, Value *),
-                         int most_layers) {
-  int looped = 0;
-  for (int seed = 0; seed < count; seed++) {
-    Model m;
-    Value *x = model_begin(&m, (uint64_t)seed, shape_of);
-    for (int64_t layers = 2 + below(&m, most_layers - 1); layers > 0; layers--) x = layer(&m, x);
-    looped += check_tilings(&m, x);
-  }
-  cr_assert_geq(looped, count / 2);
+typedef struct {
+  Shape (*shape_of)(Model *);
+  Value *(*layer)(Model *, Value *);
+  int most_layers;
+} Family;
+
+static const Family images = {image_shape, random_layer, 6},
+                    transformers = {tokens_shape, transformer_block, 3},
+                    recurrent_layers = {sequence_shape, recurrent_layer, 3};
+
+typedef struct {
+  const Family *family;
+  Sizing sizing;
+  Model model;
+  int looped;
+} Check;
+
+static void check_model(Context *cx, void *argument) {
+  Check *check = argument;
+  Model *m = &check->model;
+  Graph *graph = m->b.graph;
+  if (check->sizing == RANGED) graph->symbols = symbols_new(cx);
+  const Shape shape = check->family->shape_of(m);
+  Value *x = check->sizing == RANGED ? add_input(&m->b, "x", shape) : model_input(m, shape);
+  for (int64_t layers = 2 + below(m, check->family->most_layers - 1); layers > 0; layers--)
+    x = check->family->layer(m, x);
+  build_yield(&m->b, VALUES(x));
+  Cases cases = {0};
+  if (check->sizing == RANGED)
+    cases = ranged_cases(m);
+  else
+    PUSH(cx, &cases, (Case){graph, m->inputs, evaluate_graph(graph, m->inputs, NULL)});
+  check->looped += check_tilings(m, cases);
 }
 
-Test(tiling, images) { check_models(120, image_shape, random_layer, 6); }
-Test(tiling, transformers) { check_models(20, tokens_shape, transformer_block, 3); }
-Test(tiling, recurrent_layers) { check_models(30, sequence_shape, recurrent_layer, 3); }
+static void check_models(const Family *family, Sizing sizing, int count) {
+  const char *rounds = getenv("TILING_ROUNDS");
+  if (rounds) count *= (int)strtol(rounds, NULL, 10);
+  Check check = {family, sizing};
+  for (int seed = 0; seed < count; seed++) {
+    check.model = (Model){builder_new(), {(uint64_t)seed}, (uint64_t)seed};
+    Context *cx = check.model.b.graph->cx;
+    const Status status = context_try(cx, check_model, &check);
+    cr_expect_eq(status, STATUS_OK, "seed %d: %s", seed, cx->message);
+    builder_done(&check.model.b);
+  }
+  cr_assert_geq(check.looped, count / 2);
+}
+
+Test(tiling, images) { check_models(&images, PINNED, 120); }
+Test(tiling, transformers) { check_models(&transformers, PINNED, 20); }
+Test(tiling, recurrent_layers) { check_models(&recurrent_layers, PINNED, 30); }
+
+Test(ranged_tiling, images) { check_models(&images, RANGED, 20); }
+Test(ranged_tiling, transformers) { check_models(&transformers, RANGED, 4); }
+Test(ranged_tiling, recurrent_layers) { check_models(&recurrent_layers, RANGED, 8); }
 
 // A table and wide products, with weights of about 1.5 MB.
 static const Plan *plan_in_budget(Model *m, int64_t budget, Tensors *out_expected) {
