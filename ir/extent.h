@@ -48,6 +48,7 @@ typedef struct Symbols Symbols;
 Symbols *symbols_new(Context *cx);
 const Symbol *symbols_add(Symbols *symbols, SymbolKind kind, const char *name, int64_t least,
                           Extent ceiling);
+void symbols_truncate(Symbols *symbols, int count); // forgets the rest, which nothing may mention
 SymbolList symbols_list(const Symbols *symbols_or_null); // by index, so without the trips
 Extent symbols_trip(Symbols *symbols, Extent trips);     // from 0 to trips - 1
 Extent extent_trip(Extent trips);                        // the same, where `trips` varies

@@ -46,7 +46,8 @@ static bool atom_matches(const void *item, const void *key) {
   const Atom *a = item, *b = key;
   if (a->kind != b->kind) return false;
   if (a->kind != ATOM_SYMBOL) return a->left == b->left && a->right == b->right;
-  return a->symbol->index == b->symbol->index && a->symbol->ceiling == b->symbol->ceiling;
+  // An index may be used again after symbols_truncate, but only trips share a label's bytes.
+  return a->symbol->label == b->symbol->label && a->symbol->ceiling == b->symbol->ceiling;
 }
 
 Atom *atom_intern(Symbols *symbols, Atom atom) {

@@ -56,8 +56,11 @@ const Symbol *symbols_add(Symbols *symbols, SymbolKind kind, const char *name, i
   return symbol;
 }
 
+void symbols_truncate(Symbols *symbols, int count) { symbols->sizes.count = count; }
+
 Extent symbols_trip(Symbols *symbols, Extent trips) {
-  const Symbol trip = {SYMBOL_TRIP, -1, "trip", "trip", .ceiling = extent_sub(trips, 1)};
+  static const char name[] = "trip";
+  const Symbol trip = {SYMBOL_TRIP, -1, name, name, .ceiling = extent_sub(trips, 1)};
   return intern(symbols, trip)->extent;
 }
 

@@ -153,8 +153,14 @@ static void evaluate_case(Context *cx, void *argument) {
   c->expected = evaluate_graph(c->graph, c->inputs, NULL);
 }
 
+static bool is_finite(const Tensor *tensor) {
+  for (int64_t i = 0; i < tensor_count(tensor); i++)
+    if (!isfinite(tensor_get_float(tensor, i))) return false;
+  return true;
+}
+
 // The first dimension at each of its sizes, and the others at random. Those that are too small for
-// the model's windows are left out.
+// the model's windows, or that take the maximum of nothing, are left out.
 static Cases ranged_cases(Model *m) {
   Graph *graph = m->b.graph;
   const SymbolList symbols = symbols_list(graph->symbols);
@@ -169,7 +175,8 @@ static Cases ranged_cases(Model *m) {
     const Shape shape = shape_at(graph->body->parameters.items[0]->shape, (RunSizes){sizes});
     Case c = {graph};
     PUSH(graph->cx, &c.inputs, random_tensor(graph->cx, &m->random, shape));
-    if (context_try(graph->cx, evaluate_case, &c) == STATUS_OK) PUSH(graph->cx, &cases, c);
+    if (context_try(graph->cx, evaluate_case, &c) == STATUS_OK && is_finite(c.expected.items[0]))
+      PUSH(graph->cx, &cases, c);
   }
   cr_assert_gt(cases.count, 0, "seed %d: %s", (int)m->seed, graph->cx->message);
   return cases;
