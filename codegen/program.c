@@ -1,11 +1,19 @@
 // Writes a Plan as one source file: the steps' definitions, and then a run that calls them in
-// order.
+// order. Between them it tests the sizes that vary, and returns early if they will not do.
 #include "codegen/emit.h"
+#include "codegen/tables/requirements.h"
+
+#include <string.h>
 
 enum {
   LINE_WIDTH = 100,
   STEPS_A_FUNCTION = 200, // compilers take more than linear time over one long function
 };
+
+typedef struct {
+  SizeTests all;
+  int next; // the first that has not been written
+} PendingTests;
 
 // The length of the argument at `at`, with the comma after it.
 static size_t argument_length(const char *at, int *depth) {
@@ -17,9 +25,10 @@ static size_t argument_length(const char *at, int *depth) {
   return length;
 }
 
-static void write_call(Context *cx, Text *out, int index, const char *call) {
+static void write_call(Context *cx, Text *out, const char *start, const char *call,
+                       const char *end) {
   Text line = text_new(cx);
-  text_print(&line, "AC_STEP(%d, ", index);
+  text_print(&line, "%s", start);
   for (int depth = 0, first = true; *call; first = false) {
     const size_t length = argument_length(call, &depth);
     if (!first && 2 * (size_t)out->indent + line.length + length + 2 > LINE_WIDTH) {
@@ -30,7 +39,7 @@ static void write_call(Context *cx, Text *out, int index, const char *call) {
     text_append(&line, call, length);
     call += length;
   }
-  text_line(out, "%s);", line.chars);
+  text_line(out, "%s%s;", line.chars, end);
 }
 
 static void write_comment(Context *cx, Text *out, const Step *step) {
@@ -61,6 +70,37 @@ static void write_loads(Emitter *e, Text *out, const Step *step) {
   }
 }
 
+// The condition under which the operand has elements: "" if it always has, and NULL if never.
+static const char *has_elements(Emitter *e, const Operand *operand) {
+  Shape doubtful = {0};
+  Text condition = text_new(e->cx);
+  for (int axis = 0; axis < operand->layout.shape.rank; axis++) {
+    const Extent dim = operand->layout.shape.dims[axis];
+    if (extent_largest(dim) <= 0) return NULL;
+    bool is_settled = extent_least(dim) > 0;
+    for (int i = 0; i < doubtful.rank; i++) is_settled |= doubtful.dims[i] == dim;
+    if (is_settled) continue;
+    text_print(&condition, "%s%s > 0", doubtful.rank ? " && " : "", emit_extent(e, dim));
+    shape_push(e->cx, &doubtful, dim);
+  }
+  return text_string(&condition);
+}
+
+// The condition under which the step has anything to write, or NULL if it is to run regardless.
+static const char *has_work(Emitter *e, const Step *step) {
+  const char *any = NULL;
+  for (int slot = 0; slot < step->output_count; slot++) {
+    const char *condition = has_elements(e, &step->outputs[slot]);
+    if (!condition) continue;
+    if (!*condition) return NULL;
+    if (!any)
+      any = condition;
+    else if (strcmp(any, condition) != 0)
+      any = pool_format(e->cx, "(%s) || (%s)", any, condition);
+  }
+  return any;
+}
+
 static void write_kernel(Emitter *e, Text *out, const Step *step) {
   Context *cx = e->cx;
   cx->place = node_place(cx, step->node);
@@ -68,10 +108,17 @@ static void write_kernel(Emitter *e, Text *out, const Step *step) {
   e->locals.indent = out->indent + 1;
   e->local_names = (Table){0};
   step->kernel->emit(e, step);
-  if (e->locals.length) text_line(out, "{");
+  const char *condition = has_work(e, step);
+  if (condition) {
+    text_line(out, "ac_reach(run, %d);", step->index);
+    text_line(out, "if (%s) {", condition);
+  } else if (e->locals.length) {
+    text_line(out, "{");
+  }
   text_print(out, "%s", text_string(&e->locals));
-  write_call(cx, out, step->index, text_string(&e->call));
-  if (e->locals.length) text_line(out, "}");
+  write_call(cx, out, condition ? "" : pool_format(cx, "AC_STEP(%d, ", step->index),
+             text_string(&e->call), condition ? "" : ")");
+  if (condition || e->locals.length) text_line(out, "}");
   cx->place = NULL;
 }
 
@@ -105,25 +152,50 @@ static void write_step(Emitter *e, Text *out, const Step *step) {
   }
 }
 
+static const char *test_condition(Emitter *e, const SizeTest *test) {
+  const Requirement *requirement = &test->requirement;
+  if (!test->measured)
+    return pool_format(e->cx, "%s %s %s", emit_extent(e, requirement->left),
+                       requirement->equal ? "==" : "<=", emit_extent(e, requirement->right));
+  const char *size = emit_extent(e, test->measured->extent);
+  return pool_format(e->cx, "%s >= %lld && %s <= %s", size, (long long)test->measured->least, size,
+                     emit_extent(e, test->measured->ceiling));
+}
+
+static void write_tests(Emitter *e, Text *out, PendingTests *tests, int after) {
+  for (; tests->next < tests->all.count; tests->next++) {
+    const SizeTest *test = &tests->all.items[tests->next];
+    if (test->after > after) return;
+    if (test->after == after)
+      text_line(out, "AC_REQUIRE(%d, %s);", tests->next, test_condition(e, test));
+  }
+}
+
 // Writes steps from `first` on, up to a good place to stop, and returns where that is.
-static int write_some_steps(Emitter *e, Text *out, int first) {
+static int write_some_steps(Emitter *e, Text *out, PendingTests *tests, int first) {
   const int indent = out->indent;
   int index = first;
-  while (index < e->plan->steps.count && (index < first + STEPS_A_FUNCTION || out->indent > indent))
-    write_step(e, out, e->plan->steps.items[index++]);
+  while (index < e->plan->steps.count &&
+         (index < first + STEPS_A_FUNCTION || out->indent > indent)) {
+    write_step(e, out, e->plan->steps.items[index]);
+    write_tests(e, out, tests, index++);
+  }
   return index;
 }
 
 static void write_run(Emitter *e, Text *out) {
   const int count = e->plan->steps.count;
+  PendingTests tests = {size_tests(e->plan)};
   Text run = text_new(e->cx);
   text_line(&run, "void ac_model_run(AcRun *run) {");
-  if (count <= STEPS_A_FUNCTION) write_some_steps(e, &run, 0);
+  if (count <= STEPS_A_FUNCTION) write_some_steps(e, &run, &tests, 0);
   for (int first = 0; count > STEPS_A_FUNCTION && first < count;) {
     text_line(&run, "run_from_step_%d(run);", first);
     text_line(out, "static __attribute__((noinline)) void run_from_step_%d(AcRun *run) {", first);
-    first = write_some_steps(e, out, first);
+    const int tested = tests.next;
+    first = write_some_steps(e, out, &tests, first);
     text_line(out, "}\n");
+    if (tests.next > tested) text_line(&run, "if (run->unmet) return;");
   }
   text_line(&run, "ac_reach(run, %d);", count);
   text_line(&run, "}");

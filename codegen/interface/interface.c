@@ -44,8 +44,8 @@ static void define_tensor(Text *out, const char *stem, const PublicTensor *tenso
   text_print(out, "#define %s_TYPE %s\n", stem,
              constant_name(cx, "arenac", dtype_name(value->type)));
   text_print(out, "#define %s_RANK %d\n", stem, value->shape.rank);
-  text_print(out, "#define %s_SHAPE {%s}\n", stem, boundary_dims(cx, &value->shape));
-  text_print(out, "#define %s_ELEMENTS %" PRId64 "\n", stem, shape_count(value->shape));
+  text_print(out, "#define %s_SHAPE {%s}\n", stem, boundary_dims(cx, &tensor->largest));
+  text_print(out, "#define %s_ELEMENTS %" PRId64 "\n", stem, shape_largest_count(value->shape));
   text_print(out, "#define %s_BYTES %" PRId64 "\n", stem, value_bytes(value));
 }
 
@@ -59,8 +59,23 @@ static void define_tensors(Text *out, const char *name, const TensorList *list, 
     if (tensor->extent >= 0)
       text_print(out, "// Output %d says how much of its axis %d is filled.\n", tensor->extent,
                  tensor->extent_axis);
+    if (shape_varies(tensor->value->shape))
+      text_print(out, "// Its shape is %s, and these are at the largest sizes.\n",
+                 shape_text(out->cx, tensor->value->shape));
     define_tensor(out, stem, tensor);
     if (are_states) text_print(out, "#define %s_OFFSET %" PRId64 "\n", stem, tensor->offset);
+  }
+}
+
+static void define_dimensions(Text *out, const char *name, SymbolList symbols) {
+  const char *prefix = constant_name(out->cx, name, "dimension");
+  text_print(out, "\n#define %s_COUNT %d\n", prefix, symbols.count);
+  for (int i = 0; i < symbols.count; i++) {
+    const Symbol *symbol = symbols.items[i];
+    text_print(out, "\n%s", symbol->kind == SYMBOL_MEASURED ? "// It depends on the data.\n" : "");
+    text_print(out, "#define %s_%d_NAME %s\n", prefix, i, quote_for_c(out->cx, symbol->name));
+    text_print(out, "#define %s_%d_LEAST %" PRId64 "\n", prefix, i, symbol->least);
+    text_print(out, "#define %s_%d_LARGEST %" PRId64 "\n", prefix, i, symbol->largest);
   }
 }
 
@@ -74,6 +89,7 @@ static const char *constants_text(const Plan *plan, const char *name) {
     text_print(&out, "%s%s\n", figure->meaning ? " // " : "",
                figure->meaning ? figure->meaning : "");
   }
+  define_dimensions(&out, name, symbols_list(plan->graph->symbols));
   for (int i = 0; i < LIST_COUNT; i++)
     define_tensors(&out, name, &boundary.lists[i], i == LIST_STATES);
   return text_string(&out);

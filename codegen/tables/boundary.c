@@ -1,6 +1,7 @@
 // Lists the public tensors, and works out the sizes that a caller must know.
 #include "codegen/tables/boundary.h"
 
+#include "ir/extent/ceiling.h"
 #include "runtime/abi/model.h"
 #include "runtime/formats/weights_format.h"
 
@@ -53,10 +54,28 @@ static int64_t list_states(const Graph *graph, int64_t alignment, TensorList *li
   return end;
 }
 
+static void measure_tensor(PublicTensor *tensor, RunSizes largest_dimensions) {
+  const Value *value = tensor->value;
+  tensor->ceilings = value->shape;
+  for (int axis = 0; axis < value->shape.rank; axis++)
+    tensor->ceilings.dims[axis] = extent_max(extent_ceiling(value->shape.dims[axis]), 0);
+  tensor->largest = shape_at(tensor->ceilings, largest_dimensions);
+}
+
+static void measure_tensors(const Plan *plan, Boundary *boundary) {
+  const SymbolList symbols = symbols_list(plan->graph->symbols);
+  int64_t *largest = NEW_ARRAY(plan->graph->cx, int64_t, symbols.count);
+  for (int i = 0; i < symbols.count; i++) largest[i] = symbols.items[i]->largest;
+  for (TensorList *list = boundary->lists; list < boundary->lists + LIST_COUNT; list++)
+    for (int i = 0; i < list->tensors.count; i++)
+      measure_tensor(&list->tensors.items[i], (RunSizes){largest});
+}
+
 Boundary boundary_of(const Plan *plan) {
   const Graph *graph = plan->graph;
   const int64_t alignment = plan->target->alignment;
   const int64_t ports = graph->body->parameters.count + region_results(graph->body).count;
+  const int64_t words = ports + symbols_list(graph->symbols).count;
   Boundary boundary = {{{"input"}, {"output"}, {"state"}}};
   list_inputs(graph, &boundary.lists[LIST_INPUTS]);
   boundary.own_output_count = list_outputs(graph, &boundary.lists[LIST_OUTPUTS]);
@@ -66,16 +85,17 @@ Boundary boundary_of(const Plan *plan) {
       {"state_bytes", list_states(graph, alignment, &boundary.lists[LIST_STATES])},
       {"resident_bytes", plan->resident_bytes, "the weights that stay in memory"},
       {"weights_file_bytes", AC_WEIGHTS_START + plan->weight_bytes},
-      {"context_bytes", AC_HOST_BYTES + ports * (int64_t)sizeof(uint64_t)},
+      {"context_bytes", AC_HOST_BYTES + words * (int64_t)sizeof(uint64_t)},
   };
   for (int i = 0; i < COUNT_OF(figures); i++) PUSH(graph->cx, &boundary.figures, figures[i]);
+  measure_tensors(plan, &boundary);
   return boundary;
 }
 
 const char *boundary_dims(Context *cx, const Shape *shape) {
   Text text = text_new(cx);
   for (int axis = 0; axis < shape->rank; axis++)
-    text_print(&text, "%s%" PRId64, axis ? ", " : "", shape->dims[axis]);
+    text_print(&text, "%s%" PRId64, axis ? ", " : "", shape_number(shape, axis));
   return shape->rank ? text.chars : "1"; // C has no empty initialiser
 }
 

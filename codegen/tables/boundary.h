@@ -11,6 +11,8 @@ typedef struct {
   int64_t offset; // of a state, within the states' memory
   int extent;     // the output that says how much of `extent_axis` is filled, or -1
   int extent_axis;
+  Shape ceilings; // the most that its extents can be, by the dimensions alone
+  Shape largest;  // its ceilings at the largest dimensions
 } PublicTensor;
 
 typedef struct {
@@ -35,6 +37,7 @@ typedef struct {
 
 Boundary boundary_of(const Plan *plan);
 // The shape as an array's initialiser without its braces: "1, 3", and "1" for a scalar.
+// It must be fixed.
 const char *boundary_dims(Context *cx, const Shape *shape);
 // "ARENAC_FLOAT32" of "ARENAC" and "float32".
 const char *constant_name(Context *cx, const char *prefix, const char *name);

@@ -3,6 +3,7 @@
 #include "codegen/tables/tables.h"
 
 #include "ir/descriptor.h"
+#include "ir/extent/ceiling.h"
 
 // Casts and selections pass an index on. So do comparisons, in that they harm none.
 static bool keeps_indices(const Expression *expression) {
@@ -25,26 +26,28 @@ static Value *carrier(const Use *use) {
   return carries ? node_output(node, 0) : NULL;
 }
 
-static int64_t indexed_extent(const Use *use) {
+static Extent indexed_extent(const Use *use) {
   const Node *node = use->node;
   const int first = node_descriptor(node)->first_index_slot;
   if (!first || use->slot < first) return 0;
-  return node_input(node, 0)->shape.dims[node->as.along.axis + use->slot - first];
+  const Extent extent = node_input(node, 0)->shape.dims[node->as.along.axis + use->slot - first];
+  const bool is_known = extent_ceiling(extent) == extent;
+  return is_known ? extent : max_i64(extent_least(extent), 1);
 }
 
-int64_t input_index_limit(const Graph *graph, const Value *input) {
+Extent input_index_limit(const Graph *graph, const Value *input) {
   if (dtype_is_float(input->type)) return 0;
   Context *cx = graph->cx;
   PoolMark mark = pool_mark(cx);
   bool *seen = NEW_ARRAY(cx, bool, graph->value_count);
   VECTOR(const Value *) pending = {0};
   PUSH(cx, &pending, input);
-  int64_t limit = 0;
+  Extent limit = 0;
   while (pending.count) {
     const Value *value = pending.items[--pending.count];
     FOR_EACH_USE (use, value) {
-      int64_t extent = indexed_extent(use);
-      if (extent && (!limit || extent < limit)) limit = extent;
+      const Extent extent = indexed_extent(use);
+      if (extent != 0) limit = limit == 0 ? extent : extent_min(limit, extent);
       const Value *next = carrier(use);
       if (!next || seen[next->id]) continue;
       seen[next->id] = true;

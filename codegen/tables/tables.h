@@ -16,7 +16,8 @@ uint64_t weights_write(const Plan *plan, WeightsSink sink);
 const char *tables_source(const Plan *plan, uint64_t weight_checksum);
 
 // The length of the shortest axis that the elements of an integer input index, or 0 for none.
-int64_t input_index_limit(const Graph *graph, const Value *input);
+// It mentions no symbols but the dimensions.
+Extent input_index_limit(const Graph *graph, const Value *input);
 
 // The modules that a run's reports group its steps by.
 typedef struct {

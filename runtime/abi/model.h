@@ -13,22 +13,51 @@
 extern "C" {
 #endif
 
-enum { AC_MAX_RANK = 12, AC_NONE = -1 };
-// A context has so many bytes, and then eight for each of the run's ports.
+enum { AC_MAX_RANK = ARENAC_MAX_RANK, AC_NONE = -1 };
+// A context has so many bytes, and then eight for each of the run's ports and sizes.
 enum { AC_HOST_BYTES = 1024 };
 
 typedef arenac_element_type AcType;
 
 typedef enum { AC_SPACE_ARENA, AC_SPACE_WEIGHTS, AC_SPACE_IO } AcSpace;
 
+// A number, or else one of the model's formulas over a run's sizes.
+typedef int64_t AcExtent;
+#define AC_FORMULA(number) (INT64_MIN + (number))
+
+// What the public description of a dimension leaves out.
+typedef struct {
+  int input, axis;  // the first that gives it; AC_NONE if a step measures it
+  AcExtent ceiling; // the most that it may be in a run, by the dimensions alone
+  bool is_certain;  // every run gives it one value: it is measured in no loop or branch
+} AcSizeInfo;
+
+typedef enum {
+  AC_REQUIRES_SIZES, // what the message says
+  AC_REQUIRES_RANGE, // that the one size, just measured, is from `left` to `right`
+} AcRequirementKind;
+
+// What a run's sizes must satisfy: that `left` is equal to `right`, or at most that.
+typedef struct {
+  AcRequirementKind kind;
+  AcExtent left, right;
+  bool equal;
+  const char *message;
+  int size_count;
+  const int64_t *sizes; // those that it mentions
+} AcRequirement;
+
 // What the public description of an input, an output or a state leaves out.
 typedef struct {
-  int port;            // in AcRun.inputs, or in AcRun.outputs for an output or a state
-  int64_t index_limit; // the shortest axis that an input's elements index, or 0
+  int port;             // in AcRun.inputs, or in AcRun.outputs for an output or a state
+  AcExtent index_limit; // the shortest axis that an input's elements index, or 0
   // An output whose size depends on the data is held at its upper bound, and another output, an
   // int64 scalar, says how much of one axis is filled.
   int extent_output; // or AC_NONE
   int extent_axis;
+  // NULL for a fixed shape. The ceilings are by the dimensions alone, so known before a run.
+  const AcExtent *dims, *ceilings;
+  AcExtent room; // the bytes that such a run needs
 } AcPort;
 
 typedef struct {
@@ -41,8 +70,9 @@ typedef struct {
   // Of the tensor that it was made for. Scratch room has the type 0.
   AcType type;
   int rank;
-  const int64_t *dims;
+  const AcExtent *dims;
   const char *module; // "layer1.0.conv1", or NULL
+  AcExtent used;      // how many of its bytes a run needs, in a model whose sizes vary
 } AcBufferInfo;
 
 // A tensor that a step writes, and where it lies.
@@ -51,9 +81,9 @@ typedef struct {
   int step, slot, buffer;
   AcType type;
   int rank;
-  const int64_t *dims, *strides;
-  int64_t offset;          // like the strides, in elements
-  const int64_t *advances; // how far it moves on a trip of each loop around the step, or NULL
+  const AcExtent *dims, *strides;
+  AcExtent offset;          // like the strides, in elements
+  const AcExtent *advances; // how far it moves on a trip of each loop around the step, or NULL
 } AcOperandInfo;
 
 typedef enum {
@@ -73,7 +103,8 @@ typedef struct {
   const char *fault; // what it means when this step faults; NULL if it cannot
   const char *module;
   int section;
-  int64_t bytes; // that it reads and writes
+  AcExtent bytes; // that it reads and writes
+  int measures;   // zero, or one more than the size that it finds
 } AcStepInfo;
 
 // A module that reports group the steps by.
@@ -92,11 +123,20 @@ typedef struct {
   uint64_t weight_checksum;
   bool can_fault; // a step checks an index or a condition
   bool branches;  // the order of the steps depends on the data
+  bool measures;  // a step finds a size in the data
 
   arenac_description description;
+  arenac_shapes shapes;
   const AcPort *inputs, *outputs, *states; // beside those of the description
   int own_output_count;                    // those before the extents
   int input_port_count, output_port_count;
+
+  const AcSizeInfo *sizes; // beside the dimensions
+  // The first few need only the dimensions, and the host tests them. The steps test the others.
+  const AcRequirement *requirements;
+  int requirement_count, host_requirement_count;
+  int64_t (*evaluate)(int formula, const int64_t *sizes, int64_t trip);
+  const int64_t *largest; // of each formula
 
   const AcBufferInfo *buffers;
   const AcOperandInfo *operands; // in the order of their steps
@@ -106,6 +146,22 @@ typedef struct {
 } AcModel;
 
 extern const AcModel ac_model; // generated
+
+static inline bool ac_model_varies(const AcModel *model) { return model->shapes.dimension_count; }
+static inline bool ac_is_formula(AcExtent extent) { return extent < INT64_MIN / 2; }
+
+// One moment of a run. Without `sizes`, every extent is at its largest.
+typedef struct {
+  const AcModel *model;
+  const int64_t *sizes;
+  int64_t trip; // of the outermost loop
+} AcSizes;
+
+static inline int64_t ac_extent_at(AcExtent extent, AcSizes at) {
+  if (!ac_is_formula(extent)) return extent;
+  int formula = (int)(extent - AC_FORMULA(0));
+  return at.sizes ? at.model->evaluate(formula, at.sizes, at.trip) : at.model->largest[formula];
+}
 
 #ifdef __cplusplus
 }

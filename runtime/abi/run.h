@@ -32,6 +32,9 @@ struct AcRun {
   // The sizes that vary, in the host's memory: the inputs' dimensions, and those that steps
   // measure.
   int64_t *sizes;
+  // Zero, or one more than the requirement of ac_model that the sizes failed. That ends the run at
+  // once, and it is then for the host to announce the end.
+  int unmet;
 };
 
 // Generated. Preparing happens once, before there are inputs or outputs; it may allocate, and
@@ -51,6 +54,13 @@ static inline int64_t ac_size_max(int64_t a, int64_t b) { return a > b ? a : b; 
 
 // Generated code spells its steps and addresses with these. Offsets are in bytes.
 #define AC_STEP(step, ...) (ac_reach(run, step), __VA_ARGS__)
+#define AC_REQUIRE(requirement, condition)                                                         \
+  do {                                                                                             \
+    if (!(condition)) {                                                                            \
+      run->unmet = (requirement) + 1;                                                              \
+      return;                                                                                      \
+    }                                                                                              \
+  } while (0)
 #define AC_SIZE(index) (run->sizes[index])
 #define AC_ARENA(Type, offset) ((Type *)(run->arena + (offset)))
 #define AC_WEIGHT(Type, offset) ((const Type *)(run->weights + (offset)))

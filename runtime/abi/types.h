@@ -17,7 +17,8 @@ enum {
 
 #include "runtime/abi/element_type.h"
 
-// Its elements lie in row-major order, without gaps.
+// Its elements lie in row-major order, without gaps. Where sizes vary, the shape is that at the
+// largest dimensions, and the bytes are enough for any run.
 typedef struct {
   const char *name;
   int32_t type, rank;
@@ -107,5 +108,54 @@ typedef struct {
   uint32_t how;      // set by the call
   void *reserved[4]; // must be NULL
 } arenac_launch;
+
+#endif
+#ifndef ARENAC_TYPES_3
+#define ARENAC_TYPES_3
+
+enum {
+  // The inputs' shapes are none that the model takes. Nothing has been written.
+  ARENAC_BAD_SHAPE = 8
+};
+
+enum { ARENAC_MAX_RANK = 12 };
+
+// An input with its shape in one run. Its elements lie in row-major order, without gaps.
+typedef struct {
+  const void *data;
+  size_t bytes; // that `data` has, so that a short one is refused
+  int32_t rank;
+  int64_t shape[ARENAC_MAX_RANK];
+} arenac_input;
+
+// The same for an output, whose rank and shape are set by the call.
+typedef struct {
+  void *data;
+  size_t bytes;
+  int32_t rank;
+  int64_t shape[ARENAC_MAX_RANK];
+} arenac_output;
+
+// A size that varies from run to run. The inputs' shapes give it, unless it depends on the data.
+typedef struct {
+  const char *name;
+  int64_t least, largest;
+  int32_t depends_on_data;
+} arenac_dimension;
+
+// One axis of a tensor. It is fixed if `least` equals `largest`.
+typedef struct {
+  const char *formula; // for people: "384", "length" or "(height+1)/2"
+  int64_t least, largest;
+  int32_t dimension; // the one that it is, or -1
+  int32_t depends_on_data;
+} arenac_axis;
+
+// How the shapes of an arenac_description vary. `inputs[i][a]` is axis `a` of input `i`.
+typedef struct {
+  size_t dimension_count;
+  const arenac_dimension *dimensions;
+  const arenac_axis *const *inputs, *const *outputs, *const *states;
+} arenac_shapes;
 
 #endif

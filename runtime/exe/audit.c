@@ -15,10 +15,10 @@ static bool checksum_inputs(AcSession *session, uint64_t *out) {
   AcChecksum sum = {0};
   const arenac_description *description = &session->model->description;
   for (size_t i = 0; i < description->input_count; i++) {
-    size_t size = description->inputs[i].bytes;
-    const char *input = ac_session_fetch(session, session->inputs[i], (int64_t)size);
+    int64_t size = ac_session_input_bytes(session, i);
+    const char *input = ac_session_fetch(session, session->inputs[i].data, size);
     if (!input) return false;
-    ac_checksum_add(&sum, input, size);
+    ac_checksum_add(&sum, input, (size_t)size);
   }
   *out = ac_checksum_result(sum);
   return true;
@@ -32,8 +32,9 @@ AcAudit *ac_audit_open(AcSession *session) {
   audit->steps = ac_session_allocate(session, model->step_count, sizeof(AcAuditedStep));
   audit->live = ac_session_allocate(session, model->buffer_count, sizeof(AcBufferInfo *));
   audit->ever_written = ac_session_allocate(session, model->arena_bytes / WORD / 8 + 1, 1);
-  if (audit->steps && audit->live && audit->ever_written &&
-      checksum_inputs(session, &audit->input_checksum))
+  audit->runs = ac_session_allocate(session, session->set_count, sizeof(AcAuditedRun));
+  audit->used = ac_session_allocate(session, model->buffer_count, sizeof(int64_t));
+  if (audit->steps && audit->live && audit->ever_written && audit->runs && audit->used)
     return audit;
   ac_audit_close(audit);
   return NULL;
@@ -44,7 +45,24 @@ void ac_audit_close(AcAudit *audit) {
   free(audit->steps);
   free((void *)audit->live);
   free(audit->ever_written);
+  free(audit->runs);
+  free(audit->used);
   free(audit);
+}
+
+static AcAuditedRun *present_run(const AcAudit *audit) {
+  return &audit->runs[audit->run_count - 1];
+}
+static void raise_to(int64_t *most, int64_t value) { *most = ac_size_max(*most, value); }
+
+bool ac_audit_begin(AcAudit *audit) {
+  audit->run_count++;
+  audit->looked_again_bytes = 0;
+  return checksum_inputs(audit->session, &audit->input_checksum);
+}
+
+void ac_audit_use(AcAudit *audit, const AcBufferInfo *buffer, int64_t used) {
+  raise_to(&audit->used[buffer - audit->session->model->buffers], used);
 }
 
 // Brings a range up to date, and returns the start of the arena.
@@ -65,7 +83,7 @@ static int64_t survey(AcAudit *audit, const Word *arena, int64_t begin, int64_t 
     last = i;
   }
   audit->written_bytes += fresh * WORD;
-  if ((last + 1) * WORD > audit->highest) audit->highest = (last + 1) * WORD;
+  raise_to(&present_run(audit)->highest, (last + 1) * WORD);
   return written * WORD;
 }
 
@@ -116,29 +134,53 @@ static bool survey_arena(AcAudit *audit, AcAuditedStep *out) {
   return true;
 }
 
-bool ac_audit_step(AcAudit *audit, int step, bool leaves_loop) {
+bool ac_audit_step(AcAudit *audit, int step, bool leaves_loop, int64_t used) {
   AcAuditedStep *row = &audit->steps[step], seen;
+  const bool is_repeat = row->run == audit->run_count;
+  row->run = audit->run_count;
+  raise_to(&row->used, used);
+  raise_to(&present_run(audit)->used, used);
   // Looking at the whole arena after every step of every trip would make a long loop crawl. Past
   // an allowance, its later trips get one look, when it is left.
-  if (row->visits++ && !leaves_loop) {
+  if (is_repeat && !leaves_loop) {
     if (audit->looked_again_bytes > LOOP_ALLOWANCE_BYTES) return true;
     audit->looked_again_bytes += audit->session->model->arena_bytes;
   }
   audit->last_step = step;
   if (!survey_arena(audit, &seen)) return false;
   row->planned = seen.planned;
-  if (seen.observed > row->observed) row->observed = seen.observed;
+  raise_to(&row->observed, seen.observed);
+  raise_to(&present_run(audit)->observed, seen.observed);
+  return true;
+}
+
+// A library's caller would own whatever lies past the bytes that this run needs.
+static bool survey_outputs(AcAudit *audit) {
+  AcSession *session = audit->session;
+  const arenac_description *description = &session->model->description;
+  for (size_t i = 0; i < description->output_count && !audit->strayed; i++) {
+    const int64_t needed = (int64_t)session->outputs[i].bytes,
+                  size = (int64_t)description->outputs[i].bytes;
+    if (needed == size) continue;
+    const char *output = ac_session_fetch(session, session->outputs[i].data, size);
+    if (!output) return false;
+    audit->strayed = !ac_is_poisoned(output, needed, size);
+    if (audit->strayed)
+      ac_error(&audit->stray, "the run wrote past the %" PRId64 " bytes of output '%s'", needed,
+               ac_label_name(description->outputs[i].name).chars);
+  }
   return true;
 }
 
 bool ac_audit_finish(AcAudit *audit, int64_t allocations) {
   AcAuditedStep seen;
   uint64_t checksum;
-  audit->allocations = allocations;
+  audit->allocations = allocations == AC_NONE ? AC_NONE : audit->allocations + allocations;
+  present_run(audit)->sizes = ac_sizes_label(audit->session);
   if (!survey_arena(audit, &seen) || !checksum_inputs(audit->session, &checksum)) return false;
   if (checksum != audit->input_checksum && !audit->strayed) {
     audit->strayed = true;
     ac_error(&audit->stray, "the run wrote into one of its inputs");
   }
-  return true;
+  return survey_outputs(audit);
 }

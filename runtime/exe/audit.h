@@ -7,15 +7,26 @@
 #include "runtime/exe/session.h"
 
 typedef struct {
-  int64_t visits;
-  int64_t planned, observed; // live bytes, without spare room
+  int run; // the last that reached it, from 1; or 0
+  // Live bytes, without spare room: the plan's, and the most that a run's sizes needed and it
+  // wrote.
+  int64_t planned, used, observed;
 } AcAuditedStep;
+
+typedef struct {
+  AcLabel sizes;
+  int64_t highest;        // where what it wrote ends
+  int64_t used, observed; // live bytes, at their peaks
+} AcAuditedRun;
 
 typedef struct {
   // What was found.
   AcAuditedStep *steps;
-  int64_t written_bytes, highest; // how much was ever written, and where that ends
-  int64_t allocations;            // or AC_NONE
+  AcAuditedRun *runs; // one for each data set
+  int run_count;
+  int64_t *used;         // by buffer: the most that a run's sizes needed
+  int64_t written_bytes; // ever
+  int64_t allocations;   // or AC_NONE
   bool strayed;
   AcError stray; // the first
 
@@ -30,10 +41,12 @@ typedef struct {
 
 AcAudit *ac_audit_open(AcSession *session); // NULL on failure
 void ac_audit_close(AcAudit *audit);
+bool ac_audit_begin(AcAudit *audit); // a run, whose inputs are loaded
+void ac_audit_use(AcAudit *audit, const AcBufferInfo *buffer, int64_t used);
 void ac_audit_birth(AcAudit *audit, const AcBufferInfo *buffer);
 bool ac_audit_death(AcAudit *audit, const AcBufferInfo *buffer); // before it is poisoned again
 // Looks at the arena as `step` left it.
-bool ac_audit_step(AcAudit *audit, int step, bool leaves_loop);
+bool ac_audit_step(AcAudit *audit, int step, bool leaves_loop, int64_t used);
 bool ac_audit_finish(AcAudit *audit, int64_t allocations);
 
 // memory.c. Prints --memory, and then fails if the run wrote where it should not.

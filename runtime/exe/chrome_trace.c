@@ -3,7 +3,10 @@
 //
 //   X      a step                B, E   a loop, around the steps of its trips
 //   C      the live bytes        b, e   a module around its steps, or an arena buffer's life
+//   i      a size that varies, as it becomes known
 #include "runtime/exe/chrome_trace.h"
+
+#include "runtime/exe/data_sets.h"
 
 #include <errno.h>
 #include <string.h>
@@ -11,11 +14,16 @@
 
 enum { TRACE_FORMAT = 1 };
 
+// Of the arena, without the room that is only lent.
+typedef struct {
+  int64_t bytes, used;
+} Live;
+
 typedef struct {
   AcSession *session;
   AcJson json;
   AcLifetimes lifetimes;
-  int64_t live_bytes, shown_bytes; // of the arena, without the room that is only lent
+  Live shown;
   int open_loops;
   bool is_at_loop_edge;
   const char *module; // whose slices are open, one for each of its parts
@@ -75,17 +83,34 @@ static void write_step(Trace *trace, int step, double ms) {
   ac_json_open(json, "args", '{');
   ac_json_integer(json, "step", step);
   ac_json_string(json, "module", info->module);
-  ac_json_results(json, "results", model, step);
+  ac_json_results(json, "results", ac_lifetimes_sizes(&trace->lifetimes), step);
   ac_json_close(json, '}');
   end_event(trace);
   trace->clock_ns += ns;
 }
 
 static void write_live_bytes(Trace *trace) {
-  if (trace->live_bytes == trace->shown_bytes) return;
-  begin_event(trace, "C", "live");
-  end_event_with(trace, "bytes", trace->live_bytes);
-  trace->shown_bytes = trace->live_bytes;
+  const Live live = {trace->lifetimes.live_bytes - trace->lifetimes.spare_bytes,
+                     trace->lifetimes.used_bytes};
+  if (live.bytes != trace->shown.bytes) {
+    begin_event(trace, "C", "live");
+    end_event_with(trace, "bytes", live.bytes);
+  }
+  if (live.used != trace->shown.used && ac_model_varies(trace->session->model)) {
+    begin_event(trace, "C", "used");
+    end_event_with(trace, "bytes", live.used);
+  }
+  trace->shown = live;
+}
+
+static void write_size(void *listener, int size, int step) {
+  Trace *trace = listener;
+  (void)step;
+  AcJson *json = begin_event(trace, "i", trace->session->model->shapes.dimensions[size].name);
+  ac_json_string(json, "cat", "size");
+  ac_json_string(json, "s", "p");
+  ac_json_size(json, "args", ac_lifetimes_sizes(&trace->lifetimes), size);
+  end_event(trace);
 }
 
 // `next` is NULL once the run has ended.
@@ -133,10 +158,11 @@ static void write_buffer(void *listener, const AcBufferInfo *buffer, bool alive,
   Trace *trace = listener;
   (void)step;
   if (buffer->space != AC_SPACE_ARENA || buffer->spare) return;
-  trace->live_bytes += alive ? buffer->size : -buffer->size;
   AcJson *json = begin_async_event(trace, alive, buffer->name, "buffer",
                                    buffer - trace->session->model->buffers);
-  if (alive) ac_json_buffer(json, "args", buffer);
+  if (alive)
+    ac_json_buffer(json, "args", buffer, ac_lifetimes_sizes(&trace->lifetimes),
+                   ac_lifetimes_used(&trace->lifetimes, buffer));
   end_event(trace);
 }
 
@@ -177,7 +203,7 @@ static bool write_run(Trace *trace) {
   AcSession *session = trace->session;
   if (!ac_lifetimes_open(&trace->lifetimes)) return ac_error(&session->error, "out of memory");
   write_opening(trace);
-  const bool done = ac_session_run(session, observe, trace) && !trace->failed;
+  const bool done = ac_pass(session, observe, trace) && !trace->failed;
   fputs("\n]}\n", trace->json.out);
   return done;
 }
@@ -195,8 +221,9 @@ bool ac_chrome_trace(AcSession *session) {
   FILE *out = fopen(path, "w");
   if (!out) return ac_error(&session->error, "cannot write %s: %s", path, strerror(errno));
 
-  Trace trace = {session, {out}, .shown_bytes = AC_NONE, .module = ""};
-  trace.lifetimes = (AcLifetimes){session->model, write_buffer, &trace};
+  Trace trace = {session, {out}, .shown = {AC_NONE, AC_NONE}, .module = ""};
+  trace.lifetimes =
+      (AcLifetimes){session->model, &session->host->run, write_buffer, &trace, write_size};
   const bool ran = write_run(&trace), refused = ferror(out);
   ac_lifetimes_close(&trace.lifetimes);
   if (fclose(out) || refused)

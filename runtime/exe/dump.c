@@ -33,7 +33,7 @@ static bool save(AcSession *session, const AcOperandInfo *operand, const int64_t
                  const AcView *view) {
   AcError *error = &session->error;
   AcPath stem, path;
-  if (!ac_path_format(&path, error, "%s/step_%d_%d", session->options->output_folder, operand->step,
+  if (!ac_path_format(&path, error, "%s/step_%d_%d", session->output_folder, operand->step,
                       operand->slot))
     return false;
   int64_t trips_so_far = 1;
@@ -57,12 +57,15 @@ static bool dump_operand(AcSession *session, const AcOperandInfo *operand, const
   const char *start = ac_session_fetch(session, on_device, buffer->size);
   if (!start) return false;
   int depth = session->model->steps[operand->step].loop_depth;
-  int64_t offset = operand->offset;
-  for (int i = 0; operand->advances && i < depth; i++) offset += trips[i] * operand->advances[i];
-  AcView view = {.type = operand->type,
-                 .shape = ac_shape(operand->rank, operand->dims),
-                 .data = start + offset * ac_type_size(operand->type)};
-  for (int axis = 0; axis < operand->rank; axis++) view.strides[axis] = operand->strides[axis];
+  const AcSizes at = {session->model, run->sizes, trips[0]};
+  int64_t offset = ac_extent_at(operand->offset, at);
+  for (int i = 0; operand->advances && i < depth; i++)
+    offset += trips[i] * ac_extent_at(operand->advances[i], at);
+  AcView view = {
+      .type = operand->type, .shape = ac_shape_at(operand->rank, operand->dims, at), .data = start};
+  if (ac_shape_count(&view.shape)) view.data += offset * ac_type_size(operand->type);
+  for (int axis = 0; axis < operand->rank; axis++)
+    view.strides[axis] = ac_extent_at(operand->strides[axis], at);
 
   fputs("DUMP: ", session->events);
   ac_print_name(session->events, operand->name);
@@ -71,7 +74,7 @@ static bool dump_operand(AcSession *session, const AcOperandInfo *operand, const
     fprintf(session->events, "%s%" PRId64, i ? "," : " trip=", trips[i]);
   fputc(' ', session->events);
   ac_view_print(session->events, &view, DUMPED_VALUES);
-  return !session->options->output_folder || save(session, operand, trips, &view);
+  return !session->output_folder || save(session, operand, trips, &view);
 }
 
 bool ac_dump_step(AcSession *session, int step, const int64_t *trips) {

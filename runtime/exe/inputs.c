@@ -33,19 +33,25 @@ static bool check_shape(const AcShape *stored, const AcShape *wanted, AcError *e
                   ac_shape_text(wanted).chars);
 }
 
+static bool decode(AcSession *session, const char *path, const AcMapping *file,
+                   AcStoredTensor *stored, AcType type, void *out) {
+  stored->mapping = file;
+  if (!ac_stored_decode(stored, type, out, &session->error)) return false;
+  if (!ac_stored_is(stored, type) && !session->is_rereading)
+    ac_session_note(session, "%s holds %s, which is converted to %s", path,
+                    ac_type_name(stored->type), ac_type_name(type));
+  return true;
+}
+
 bool ac_tensor_load(AcSession *session, const char *path, AcType type, const AcShape *shape,
                     void *out) {
   AcError *error = &session->error;
   AcMapping file;
   if (!ac_mapping_open(path, &file, error)) return false;
   AcStoredTensor stored = {.type = type, .shape = *shape};
-  bool done = parse_file(path, &file, &stored, error) && check_shape(&stored.shape, shape, error);
-  stored.mapping = &file;
-  done = done && ac_stored_decode(&stored, type, out, error);
+  bool done = parse_file(path, &file, &stored, error) && check_shape(&stored.shape, shape, error) &&
+              decode(session, path, &file, &stored, type, out);
   ac_mapping_close(&file);
-  if (done && !ac_stored_is(&stored, type))
-    ac_session_note(session, "%s holds %s, which is converted to %s", path,
-                    ac_type_name(stored.type), ac_type_name(type));
   return done || ac_error_within(error, "%s", path);
 }
 
@@ -99,15 +105,36 @@ static bool assign_paths(AcSession *session, const char **out_paths) {
 }
 
 static char *input_side(AcSession *session, size_t number) {
-  return ac_session_side(session, session->inputs[number]);
+  return ac_session_side(session, session->inputs[number].data);
+}
+
+static void set_shape(arenac_input *input, const AcShape *shape) {
+  input->rank = shape->rank;
+  memcpy(input->shape, shape->dims, sizeof input->shape);
 }
 
 static bool publish_inputs(AcSession *session) {
   const arenac_description *description = &session->model->description;
   for (size_t i = 0; i < description->input_count; i++)
-    if (!ac_session_publish(session, session->inputs[i], (int64_t)description->inputs[i].bytes))
+    if (!ac_session_publish(session, (void *)session->inputs[i].data,
+                            ac_session_input_bytes(session, i)))
       return false;
   return true;
+}
+
+// One that is too large is left unread, for the host to refuse once it has every input's shape.
+static bool load_varying_input(AcSession *session, size_t number, const char *path) {
+  const arenac_tensor *input = &session->model->description.inputs[number];
+  const AcType type = (AcType)input->type;
+  AcMapping file;
+  if (!ac_mapping_open(path, &file, &session->error)) return false;
+  AcStoredTensor stored = {.type = type, .shape = ac_sizes_raw_shape(session, number, file.size)};
+  bool done = parse_file(path, &file, &stored, &session->error);
+  if (done) set_shape(&session->inputs[number], &stored.shape);
+  if (done && ac_shape_count(&stored.shape) <= (int64_t)input->bytes / ac_type_size(type))
+    done = decode(session, path, &file, &stored, type, input_side(session, number));
+  ac_mapping_close(&file);
+  return done || ac_error_within(&session->error, "%s", path);
 }
 
 // From `path`, or else from `folder`.
@@ -118,9 +145,11 @@ static bool load_input(AcSession *session, size_t number, const char *path, cons
     return ac_error(&session->error, "it is missing; add --input %s=FILE",
                     ac_label_name(input->name).chars);
   if (!path && !ac_data_find(session, folder, "input", (int)number, &found)) return false;
+  if (!path) path = found.chars;
+  if (session->model->inputs[number].dims) return load_varying_input(session, number, path);
   AcShape shape = ac_shape(input->rank, input->shape);
-  return ac_tensor_load(session, path ? path : found.chars, (AcType)input->type, &shape,
-                        input_side(session, number));
+  set_shape(&session->inputs[number], &shape);
+  return ac_tensor_load(session, path, (AcType)input->type, &shape, input_side(session, number));
 }
 
 // `paths` may be NULL, or hold NULL.
@@ -130,7 +159,7 @@ static bool load_inputs(AcSession *session, const char *const *paths, const char
     if (!load_input(session, i, paths ? paths[i] : NULL, folder))
       return ac_error_within(&session->error, "input '%s'",
                              ac_label_name(description->inputs[i].name).chars);
-  return publish_inputs(session);
+  return ac_session_check_shapes(session) && publish_inputs(session);
 }
 
 bool ac_inputs_load_folder(AcSession *session, const char *folder) {
@@ -140,8 +169,8 @@ bool ac_inputs_load_folder(AcSession *session, const char *folder) {
 static bool load_files(AcSession *session) {
   int64_t count = (int64_t)session->model->description.input_count;
   const char **paths = (const char **)ac_session_allocate(session, count, sizeof *paths);
-  bool done =
-      paths && assign_paths(session, paths) && load_inputs(session, paths, session->options->data);
+  bool done = paths && assign_paths(session, paths) && load_inputs(session, paths, session->data) &&
+              ac_sizes_check_chosen(session);
   free((void *)paths);
   return done;
 }
@@ -156,14 +185,18 @@ static uint64_t random_next(uint64_t *state) {
 
 // Floats lie in [-1, 1) and bytes take any value. Other integers are valid as indices where they
 // serve as such, and are otherwise 0 or 1, which suits a mask and is safe as a count.
-static void fill_randomly(const arenac_tensor *input, const AcPort *port, void *elements,
-                          uint64_t *state) {
+static void fill_randomly(AcSession *session, size_t number, uint64_t *state) {
+  const arenac_tensor *input = &session->model->description.inputs[number];
+  const int64_t index_limit =
+      ac_extent_at(session->model->inputs[number].index_limit, ac_host_sizes(session->host));
   const AcTypeInfo *type = ac_type_info(input->type);
   uint64_t limit = type->size == 1 && type->kind != 'b' ? 256 : 2;
   uint64_t largest = UINT64_MAX >> (64 - 8 * type->size + (type->kind == 'i'));
-  if (port->index_limit && type->kind != 'b')
-    limit = (uint64_t)port->index_limit <= largest ? (uint64_t)port->index_limit : largest + 1;
-  for (int64_t i = 0; i < (int64_t)input->bytes / type->size; i++) {
+  if (index_limit > 0 && type->kind != 'b')
+    limit = (uint64_t)index_limit <= largest ? (uint64_t)index_limit : largest + 1;
+  void *elements = input_side(session, number);
+  for (int64_t i = 0, count = ac_session_input_bytes(session, number) / type->size; i < count;
+       i++) {
     uint64_t bits = random_next(state);
     bits = type->kind == 'f'
                ? ac_bits_from_number((AcType)input->type, (double)(bits >> 11) * 0x1p-52 - 1)
@@ -172,15 +205,26 @@ static void fill_randomly(const arenac_tensor *input, const AcPort *port, void *
   }
 }
 
-bool ac_inputs_load(AcSession *session) {
-  const AcModel *model = session->model;
+static bool make_random_inputs(AcSession *session) {
   const AcOptions *options = session->options;
-  if (options->data || options->inputs.count) return load_files(session);
-  if (model->description.input_count)
-    ac_session_note(session, "no inputs were given, so they are random (--seed %" PRId64 ")",
-                    options->seed);
+  const size_t count = session->model->description.input_count;
+  bool varies = false;
+  for (size_t i = 0; i < count; i++) {
+    const AcShape shape = ac_sizes_default_shape(session, i);
+    set_shape(&session->inputs[i], &shape);
+    varies |= session->model->inputs[i].dims != NULL;
+  }
+  if (count)
+    ac_session_note(
+        session, "no inputs were given, so they are random (--seed %" PRId64 ")%s", options->seed,
+        varies && !options->dims.count ? ", and of the largest sizes (--dim NAME=N)" : "");
+  if (!ac_session_check_shapes(session)) return false;
   uint64_t state = (uint64_t)options->seed;
-  for (size_t i = 0; i < model->description.input_count; i++)
-    fill_randomly(&model->description.inputs[i], &model->inputs[i], input_side(session, i), &state);
+  for (size_t i = 0; i < count; i++) fill_randomly(session, i, &state);
   return publish_inputs(session);
+}
+
+bool ac_inputs_load(AcSession *session) {
+  return session->data || session->options->inputs.count ? load_files(session)
+                                                         : make_random_inputs(session);
 }

@@ -1,6 +1,7 @@
 // The main of every executable that arenac builds: it loads the weights and the inputs, runs the
 // model, and reports what the options ask for.
 #include "runtime/exe/chrome_trace.h"
+#include "runtime/exe/data_sets.h"
 #include "runtime/exe/dump.h"
 #include "runtime/exe/timing.h"
 #include "runtime/exe/watch.h"
@@ -13,17 +14,11 @@
 enum { EXIT_DONE, EXIT_FAILED, EXIT_BAD_USAGE };
 enum { JSON_FORMAT = 1 };
 
-static bool asks_for_nothing(const AcOptions *options) {
-  return !options->check && !options->top && !options->output_folder && !options->dumps.count &&
-         !options->trace && !options->memory && !options->bench && !options->profile &&
-         !options->chrome_trace && !options->replay && !options->time_engines;
-}
-
 // A card takes memory in the run that records the graph, and should take none in the next.
 static bool run_until_settled(AcSession *session) {
   enum { LATER_RUNS = 2 };
   for (int i = 0; i < LATER_RUNS && !session->device.is_host; i++)
-    if (!ac_poison_outputs(session) || !ac_session_run(session, NULL, NULL)) return false;
+    if (!ac_poison_outputs(session) || !ac_pass(session, NULL, NULL)) return false;
   return true;
 }
 
@@ -34,25 +29,33 @@ static bool watch_more_runs(AcSession *session) {
   if ((options->profile && !ac_profile(session)) ||
       (options->chrome_trace && !ac_chrome_trace(session)))
     return false;
-  return session->was_replayed == was_replayed ||
+  return session->set_count || session->was_replayed == was_replayed ||
          (ac_poison_outputs(session) && ac_session_run(session, NULL, NULL));
+}
+
+static bool report_outputs(AcSession *session) {
+  const AcOptions *options = session->options;
+  return ac_outputs_report(session, options->check ? options->data : NULL,
+                           ac_options_ask_for_nothing(options));
 }
 
 static bool report(AcSession *session, AcAudit *audit) {
   const AcOptions *options = session->options;
+  const bool has_sets = session->set_count;
+  AcError failed_check = {""};
   if (options->time_engines) ac_timed_engines_report(session);
   if (options->json && (options->bench || audit))
     ac_json_number(&session->json, "start_ms", session->start_ms);
   // The memory is told after the runs that may take more, and the outputs after that, because a
   // failed check is no reason to withhold the other figures.
-  if ((audit && !run_until_settled(session)) || (options->bench && !ac_bench(session)) ||
-      (audit && !ac_memory_report(audit)) || !watch_more_runs(session) ||
-      !ac_session_check_weights_unchanged(session))
+  if ((has_sets && !ac_data_sets_run(session, audit, &failed_check)) ||
+      (audit && !run_until_settled(session)) ||
+      (!has_sets && options->bench && !ac_bench(session)) || (audit && !ac_memory_report(audit)) ||
+      !watch_more_runs(session) || !ac_session_check_weights_unchanged(session))
     return false;
   ac_replay_report_last_run(session);
-  return ac_outputs_report(session, options->check ? options->data : NULL,
-                           asks_for_nothing(options)) &&
-         (!options->replay || ac_replay_check(session));
+  if (*failed_check.message) return ac_error(&session->error, "%s", failed_check.message);
+  return (has_sets || report_outputs(session)) && (!options->replay || ac_replay_check(session));
 }
 
 static bool report_as_json(AcSession *session, AcAudit *audit) {
@@ -68,16 +71,22 @@ static bool report_as_json(AcSession *session, AcAudit *audit) {
   return done;
 }
 
+static bool make_first_run(AcSession *session, AcAudit *audit) {
+  const char *folder = session->output_folder = session->options->output_folder;
+  session->data = session->options->data;
+  return ac_inputs_load(session) && (!folder || ac_folder_create(folder, &session->error)) &&
+         ac_watched_run(session, audit) && ac_session_check_weights_unchanged(session) &&
+         (!folder || ac_outputs_save(session));
+}
+
 static bool run(AcSession *session) {
   const AcOptions *options = session->options;
-  const char *folder = options->output_folder;
-  if (!ac_dump_check_patterns(session) || !ac_session_open(session) || !ac_inputs_load(session) ||
-      (folder && !ac_folder_create(folder, &session->error)))
+  if (!ac_dump_check_patterns(session) || !ac_sizes_choose(session) ||
+      (options->data_sets && !ac_data_sets_count(session)) || !ac_session_open(session))
     return false;
   AcAudit *audit = options->memory ? ac_audit_open(session) : NULL;
   if (options->memory && !audit) return false;
-  bool done = ac_watched_run(session, audit) && ac_session_check_weights_unchanged(session) &&
-              (!folder || ac_outputs_save(session)) &&
+  bool done = (options->data_sets || make_first_run(session, audit)) &&
               (options->json ? report_as_json(session, audit) : report(session, audit));
   ac_audit_close(audit);
   return done;

@@ -8,12 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OWN_ROWS = 8, SHOWN_ROWS = 3 };
+enum { OWN_ROWS = 9, SHOWN_ROWS = 3 };
 
 // The live bytes of a step or the most of a section's steps, or the size of a buffer.
 typedef struct {
   int number;
-  int64_t planned, observed;
+  int64_t planned, used, observed;
 } Share;
 
 typedef struct {
@@ -26,7 +26,7 @@ typedef struct {
   const AcAudit *audit;
   AcMemoryRow rows[OWN_ROWS + AC_MAX_MEMORY_ROWS];
   int row_count;
-  int64_t allocations;
+  int64_t allocations, used_peak;
   Shares steps, sections, buffers;
 } Report;
 
@@ -47,15 +47,21 @@ static void summarize(Report *report) {
   const AcSession *session = report->session;
   const AcModel *model = session->model;
   const AcAudit *audit = report->audit;
-  int64_t live_peak = 0, io_bytes = session->device.io_bytes;
-  for (int i = 0; i < model->step_count; i++)
-    if (audit->steps[i].observed > live_peak) live_peak = audit->steps[i].observed;
+  int64_t highest = 0, used_peak = 0, live_peak = 0, io_bytes = session->device.io_bytes;
+  for (const AcAuditedRun *run = audit->runs; run < audit->runs + audit->run_count; run++) {
+    highest = ac_size_max(highest, run->highest);
+    used_peak = ac_size_max(used_peak, run->used);
+    live_peak = ac_size_max(live_peak, run->observed);
+  }
+  report->used_peak = used_peak;
 
-  add_row(report, (AcMemoryRow){"arena", "actual_arena_bytes", model->arena_bytes, audit->highest});
+  add_row(report, (AcMemoryRow){"arena", "actual_arena_bytes", model->arena_bytes, highest});
   add_row(report,
           (AcMemoryRow){"  ever written", "written_arena_bytes", AC_NONE, audit->written_bytes});
   add_row(report, (AcMemoryRow){"  live peak", "observed_live_peak_bytes", model->live_peak_bytes,
                                 live_peak});
+  if (ac_model_varies(model))
+    add_row(report, (AcMemoryRow){"    at these sizes", NULL, used_peak, live_peak});
   add_row(report, (AcMemoryRow){"weights", "weight_bytes", model->weight_bytes,
                                 session->host->file.size - AC_WEIGHTS_START});
   if (model->resident_bytes < model->weight_bytes) {
@@ -84,17 +90,20 @@ static bool gather_shares(Report *report) {
   for (int i = 0; i < model->section_count; i++) sections[i].number = i;
   for (int i = 0; i < model->step_count; i++) {
     const AcAuditedStep *step = &report->audit->steps[i];
-    if (!step->visits) continue;
-    report->steps.items[report->steps.count++] = (Share){i, step->planned, step->observed};
+    if (!step->run) continue;
+    report->steps.items[report->steps.count++] =
+        (Share){i, step->planned, step->used, step->observed};
     Share *section = &sections[model->steps[i].section];
-    if (step->planned > section->planned) section->planned = step->planned;
-    if (step->observed > section->observed) section->observed = step->observed;
+    section->planned = ac_size_max(section->planned, step->planned);
+    section->used = ac_size_max(section->used, step->used);
+    section->observed = ac_size_max(section->observed, step->observed);
   }
   for (int i = 0; i < model->buffer_count; i++) {
     const AcBufferInfo *buffer = &model->buffers[i];
     if (buffer->space == AC_SPACE_ARENA && !buffer->spare && buffer->first <= model->peak_step &&
         model->peak_step <= buffer->last)
-      report->buffers.items[report->buffers.count++] = (Share){i, buffer->size};
+      report->buffers.items[report->buffers.count++] =
+          (Share){i, buffer->size, report->audit->used[i]};
   }
   return true;
 }
@@ -140,13 +149,41 @@ static void print_summary(const Report *report) {
     printf("allocations during the run: %" PRId64 "\n", report->allocations);
 }
 
+static void print_runs(const Report *report) {
+  const AcAudit *audit = report->audit;
+  const bool has_sets = report->session->set_count;
+  if (!has_sets && !ac_model_varies(report->session->model)) return;
+  printf("\n%13s %13s %13s  %s\n", "arena reached", "used live", "observed live",
+         has_sets ? "data set" : "sizes");
+  for (int i = 0; i < audit->run_count; i++) {
+    const AcAuditedRun *run = &audit->runs[i];
+    int used = printf("%13" PRId64 " %13" PRId64 " %13" PRId64 "  ", run->highest, run->used,
+                      run->observed);
+    if (has_sets) used += printf("%d%s", i, *run->sizes.chars ? " " : "");
+    print_last_column(report, used, run->sizes.chars);
+  }
+}
+
+// The column that only a model whose sizes vary has.
+static void print_used_heading(const Report *report, const char *heading) {
+  if (ac_model_varies(report->session->model)) printf(" %13s", heading);
+}
+
+static int print_used(const Report *report, const Share *row) {
+  return ac_model_varies(report->session->model) ? printf(" %13" PRId64, row->used) : 0;
+}
+
 static void print_live_bytes(const Report *report, Shares all, bool by_step) {
   const AcModel *model = report->session->model;
   if (!all.count) return;
-  printf("\n%13s %13s  %s", "planned live", "observed live", by_step ? "step" : "module");
+  printf("\n%13s", "planned live");
+  print_used_heading(report, "used live");
+  printf(" %13s  %s", "observed live", by_step ? "step" : "module");
   Shares shown = choose_rows(report, all);
   for (const Share *row = shown.items; row < shown.items + shown.count; row++) {
-    int used = printf("%13" PRId64 " %13" PRId64 "  ", row->planned, row->observed);
+    int used = printf("%13" PRId64, row->planned);
+    used += print_used(report, row);
+    used += printf(" %13" PRId64 "  ", row->observed);
     if (by_step) used += printf("%d ", row->number);
     print_last_column(report, used,
                       by_step ? model->steps[row->number].name
@@ -157,12 +194,16 @@ static void print_live_bytes(const Report *report, Shares all, bool by_step) {
 static void print_buffers(const Report *report) {
   const AcModel *model = report->session->model;
   if (!report->buffers.count) return;
-  printf("\n%13s  alive at step %d", "bytes", model->peak_step);
+  printf("\n%13s", "bytes");
+  print_used_heading(report, "used");
+  printf("  alive at step %d", model->peak_step);
   Shares shown = choose_rows(report, report->buffers);
   for (const Share *row = shown.items; row < shown.items + shown.count; row++) {
     const AcBufferInfo *buffer = &model->buffers[row->number];
-    AcShape shape = ac_shape(buffer->rank, buffer->dims);
-    int used = printf("%13" PRId64 "  ", buffer->size);
+    AcShape shape = ac_shape_at(buffer->rank, buffer->dims, (AcSizes){model});
+    int used = printf("%13" PRId64, buffer->size);
+    used += print_used(report, row);
+    used += printf("  ");
     if (buffer->type)
       used += printf("%s%s ", ac_type_name(buffer->type), ac_shape_text(&shape).chars);
     print_last_column(report, used, buffer->name);
@@ -180,7 +221,22 @@ static void write_live_bytes(const Report *report, Shares shares, bool by_step) 
                    by_step ? model->steps[row->number].module
                            : model->sections[row->number].module);
     ac_json_integer(json, "planned", row->planned);
+    if (ac_model_varies(model)) ac_json_integer(json, "used", row->used);
     ac_json_integer(json, "observed", row->observed);
+    ac_json_close(json, '}');
+  }
+  ac_json_close(json, ']');
+}
+
+static void write_runs(const Report *report) {
+  const AcAudit *audit = report->audit;
+  AcJson *json = &report->session->json;
+  ac_json_open(json, "memory_by_data_set", '[');
+  for (const AcAuditedRun *run = audit->runs; run < audit->runs + audit->run_count; run++) {
+    ac_json_open(json, NULL, '{');
+    ac_json_integer(json, "actual_arena_bytes", run->highest);
+    ac_json_integer(json, "used_live_peak_bytes", run->used);
+    ac_json_integer(json, "observed_live_peak_bytes", run->observed);
     ac_json_close(json, '}');
   }
   ac_json_close(json, ']');
@@ -191,13 +247,16 @@ static void write_json(const Report *report) {
   AcJson *json = &report->session->json;
   ac_json_integer(json, "planned_arena_bytes", model->arena_bytes);
   ac_json_integer(json, "planned_live_peak_bytes", model->live_peak_bytes);
+  if (ac_model_varies(model)) ac_json_integer(json, "used_live_peak_bytes", report->used_peak);
   for (const AcMemoryRow *row = report->rows; row < report->rows + report->row_count; row++)
     if (row->key) ac_json_count(json, row->key, row->actual);
   ac_json_count(json, "allocations_during_run", report->allocations);
+  if (report->session->set_count) write_runs(report);
   write_live_bytes(report, report->steps, true);
   write_live_bytes(report, report->sections, false);
   ac_json_open(json, "buffers", '[');
-  for (int i = 0; i < model->buffer_count; i++) ac_json_buffer(json, NULL, &model->buffers[i]);
+  for (int i = 0; i < model->buffer_count; i++)
+    ac_json_buffer(json, NULL, &model->buffers[i], (AcSizes){model}, report->audit->used[i]);
   ac_json_close(json, ']');
 }
 
@@ -212,6 +271,7 @@ bool ac_memory_report(const AcAudit *audit) {
     write_json(&report);
   } else if (done) {
     print_summary(&report);
+    print_runs(&report);
     print_live_bytes(&report, report.steps, true);
     print_live_bytes(&report, report.sections, false);
     print_buffers(&report);

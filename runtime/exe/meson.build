@@ -4,6 +4,7 @@ exe_sources = files(
   'chrome_trace.c',
   'cpu_allocations.c',
   'cpu_device.c',
+  'data_sets.c',
   'dump.c',
   'inputs.c',
   'main.c',
@@ -15,6 +16,7 @@ exe_sources = files(
   'replay.c',
   'report.c',
   'session.c',
+  'sizes.c',
   'timing.c',
   'watch.c',
 )
@@ -22,6 +24,7 @@ runtime_files += exe_sources + files(
   'audit.h',
   'chrome_trace.h',
   'cuda_device.c',
+  'data_sets.h',
   'device.h',
   'dump.h',
   'options.h',

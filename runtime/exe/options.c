@@ -5,10 +5,12 @@
 #include "runtime/formats/element.h"
 #include "runtime/formats/spelling.h"
 
+#include <ctype.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 
-typedef enum { FLAG, WORD, WORDS, COUNT, SEED, FRACTION } Kind;
+typedef enum { FLAG, WORD, WORDS, DIMS, COUNT, SEED, FRACTION } Kind;
 
 typedef struct {
   const char *name, *argument;
@@ -21,6 +23,8 @@ typedef struct {
 static const Option option_table[] = {
     {"--input", "NAME=FILE", WORDS, AT(inputs), "an input, as .npy, ONNX .pb or raw bytes"},
     {"--data", "DIR", WORD, AT(data), "take the inputs from DIR/input_N.pb or .npy"},
+    {"--data-sets", "DIR", WORD, AT(data_sets), "run DIR/test_data_set_0, _1 and so on in turn"},
+    {"--dim", "NAME=N", DIMS, AT(dims), "a dimension's size, for random or raw inputs"},
     {"--seed", "N", SEED, AT(seed), "seed the random inputs that are used when none is given"},
     {"--weights", "FILE", WORD, AT(weights), "the weights, if they are not beside the program"},
     {"--check", "", FLAG, AT(check), "compare with output_N.pb or .npy of --data"},
@@ -68,16 +72,26 @@ static const Option *find_option(const char *word, AcError *error) {
   return NULL;
 }
 
+int64_t ac_options_dim_size(const char *word) {
+  const char *equals = strrchr(word, '=');
+  if (!equals || !isdigit((unsigned char)equals[1])) return AC_NONE;
+  char *end;
+  int64_t size = strtoll(equals + 1, &end, 10);
+  return *end ? AC_NONE : size;
+}
+
 static bool store(const Option *option, const char *value, void *field, AcError *error) {
   char *end;
   errno = 0;
   switch (option->kind) {
   case FLAG: *(bool *)field = true; return true;
   case WORD: *(const char **)field = value; return true;
-  case WORDS: {
+  case WORDS:
+  case DIMS: {
     AcWords *words = field;
     words->items[words->count++] = value;
-    return true;
+    return option->kind == WORDS || ac_options_dim_size(value) != AC_NONE ||
+           ac_error(error, "--dim takes a name and a size, as in length=16, not '%s'", value);
   }
   case FRACTION: {
     double number = *(double *)field = strtod(value, &end);
@@ -96,8 +110,11 @@ static bool store(const Option *option, const char *value, void *field, AcError 
 }
 
 static bool check_combination(const AcOptions *options, AcError *error) {
-  if (options->check && !options->data)
-    return ac_error(error, "--check needs --data DIR, which holds the expected outputs");
+  if (options->data && options->data_sets)
+    return ac_error(error, "give --data or --data-sets, not both");
+  if (options->check && !options->data && !options->data_sets)
+    return ac_error(
+        error, "--check needs --data DIR, which holds the expected outputs, or --data-sets DIR");
   bool compares = options->check || options->replay;
   if (options->tolerance >= 0 && !compares)
     return ac_error(error, "--tolerance needs --check or --replay");
@@ -115,7 +132,9 @@ bool ac_options_parse(int argc, char **argv, AcOptions *out, AcError *error) {
       (AcOptions){.program = argc ? argv[0] : "model", .tolerance = -1, .absolute_tolerance = -1};
   out->inputs.items = calloc((size_t)argc + 1, sizeof(char *));
   out->dumps.items = calloc((size_t)argc + 1, sizeof(char *));
-  if (!out->inputs.items || !out->dumps.items) return ac_error(error, "out of memory");
+  out->dims.items = calloc((size_t)argc + 1, sizeof(char *));
+  if (!out->inputs.items || !out->dumps.items || !out->dims.items)
+    return ac_error(error, "out of memory");
 
   for (int i = 1; i < argc; i++) {
     const Option *option = find_option(argv[i], error);
@@ -130,16 +149,36 @@ bool ac_options_parse(int argc, char **argv, AcOptions *out, AcError *error) {
   return out->help || check_combination(out, error);
 }
 
+bool ac_options_ask_for_nothing(const AcOptions *options) {
+  return !options->check && !options->top && !options->output_folder && !options->dumps.count &&
+         !options->trace && !options->memory && !options->bench && !options->profile &&
+         !options->chrome_trace && !options->replay && !options->time_engines;
+}
+
 void ac_options_free(AcOptions *options) {
+  free((void *)options->dims.items);
   free((void *)options->inputs.items);
   free((void *)options->dumps.items);
 }
 
-static void print_tensor(const arenac_tensor *tensor, const char *bound) {
-  AcShape shape = ac_shape(tensor->rank, tensor->shape);
+static void print_tensor(const arenac_tensor *tensor, const arenac_axis *axes, const char *bound) {
   printf("  ");
   ac_print_name(stdout, tensor->name);
-  printf(": %s%s%s\n", bound, ac_type_name((AcType)tensor->type), ac_shape_text(&shape).chars);
+  printf(": %s%s[", bound, ac_type_name((AcType)tensor->type));
+  for (int axis = 0; axis < tensor->rank; axis++)
+    printf("%s%s", axis ? "," : "", axes[axis].formula);
+  printf("]\n");
+}
+
+static void print_dimensions(const AcModel *model, const char *heading, bool depend_on_data) {
+  for (size_t i = 0; i < model->shapes.dimension_count; i++) {
+    const arenac_dimension *dimension = &model->shapes.dimensions[i];
+    if (dimension->depends_on_data != depend_on_data || !model->sizes[i].is_certain) continue;
+    printf("%s  ", heading);
+    heading = "";
+    ac_print_name(stdout, dimension->name);
+    printf(": %" PRId64 "..%" PRId64 "\n", dimension->least, dimension->largest);
+  }
 }
 
 void ac_options_print_help(const AcOptions *options, const AcModel *model) {
@@ -147,13 +186,17 @@ void ac_options_print_help(const AcOptions *options, const AcModel *model) {
   ac_print_name(stdout, model->name);
   printf("', compiled by arenac.\n\nInputs:\n");
   const arenac_description *description = &model->description;
-  for (size_t i = 0; i < description->input_count; i++) print_tensor(&description->inputs[i], "");
+  for (size_t i = 0; i < description->input_count; i++)
+    print_tensor(&description->inputs[i], model->shapes.inputs[i], "");
   printf("Outputs:\n");
   for (int i = 0; i < model->own_output_count; i++)
-    print_tensor(&description->outputs[i],
+    print_tensor(&description->outputs[i], model->shapes.outputs[i],
                  model->outputs[i].extent_output == AC_NONE ? "" : "at most ");
   if (description->state_count) printf("States, which start as zeros:\n");
-  for (size_t i = 0; i < description->state_count; i++) print_tensor(&description->states[i], "");
+  for (size_t i = 0; i < description->state_count; i++)
+    print_tensor(&description->states[i], model->shapes.states[i], "");
+  print_dimensions(model, "Dimensions:\n", false);
+  print_dimensions(model, "Sizes that depend on the data:\n", true);
   printf("\nOptions:\n");
   for (const Option *option = option_table; option->name; option++)
     printf("  %s %-*s %s\n", option->name, 21 - (int)strlen(option->name), option->argument,

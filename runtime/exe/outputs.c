@@ -14,23 +14,29 @@ typedef struct {
   bool passed;
 } Difference;
 
-static bool fetch(AcSession *session, const arenac_tensor *tensor, const void *on_device,
-                  AcView *out) {
-  const char *elements = ac_session_fetch(session, on_device, (int64_t)tensor->bytes);
-  *out = ac_view_row_major((AcType)tensor->type, ac_shape(tensor->rank, tensor->shape), elements);
+static bool fetch(AcSession *session, const arenac_tensor *tensor, const int64_t *dims,
+                  const void *on_device, AcView *out) {
+  const AcShape shape = ac_shape(tensor->rank, dims);
+  const int64_t bytes = ac_shape_count(&shape) * ac_type_size((AcType)tensor->type);
+  const char *elements = ac_session_fetch(session, on_device, bytes);
+  *out = ac_view_row_major((AcType)tensor->type, shape, elements);
   return elements;
+}
+
+static bool fetch_whole(AcSession *session, int number, AcView *out) {
+  const arenac_output *output = &session->outputs[number];
+  return fetch(session, &session->model->description.outputs[number], output->shape, output->data,
+               out);
 }
 
 // One that is held at its upper bound is cropped to the part that the run filled.
 static bool fetch_output(AcSession *session, int number, AcView *out) {
   const arenac_tensor *outputs = session->model->description.outputs;
   const AcPort *port = &session->model->outputs[number];
-  if (!fetch(session, &outputs[number], session->outputs[number], out)) return false;
+  if (!fetch_whole(session, number, out)) return false;
   if (port->extent_output == AC_NONE) return true;
   AcView extent;
-  if (!fetch(session, &outputs[port->extent_output], session->outputs[port->extent_output],
-             &extent))
-    return false;
+  if (!fetch_whole(session, port->extent_output, &extent)) return false;
   int64_t filled = (int64_t)ac_bits_load(extent.type, extent.data, 0);
   int64_t *dim = &out->shape.dims[port->extent_axis];
   if (filled < 0 || filled > *dim)
@@ -43,8 +49,8 @@ static bool fetch_output(AcSession *session, int number, AcView *out) {
 
 static bool save(AcSession *session, const char *stem, int number, const AcView *view) {
   AcPath path;
-  return ac_path_format(&path, &session->error, "%s/%s_%d.npy", session->options->output_folder,
-                        stem, number) &&
+  return ac_path_format(&path, &session->error, "%s/%s_%d.npy", session->output_folder, stem,
+                        number) &&
          ac_npy_write(path.chars, view, &session->error);
 }
 
@@ -52,7 +58,8 @@ bool ac_outputs_save(AcSession *session) {
   const AcModel *model = session->model;
   for (int i = 0; session->options->save_inputs && i < (int)model->description.input_count; i++) {
     AcView view;
-    if (!fetch(session, &model->description.inputs[i], session->inputs[i], &view) ||
+    if (!fetch(session, &model->description.inputs[i], session->inputs[i].shape,
+               session->inputs[i].data, &view) ||
         !save(session, "input", i, &view))
       return false;
   }
@@ -199,7 +206,10 @@ static bool report_output(AcSession *session, const char *expected_folder, int n
 bool ac_outputs_report(AcSession *session, const char *expected_folder, bool summarize) {
   int count = session->model->own_output_count, failures = 0;
   bool done = true;
-  if (session->options->json) ac_json_open(&session->json, "outputs", '[');
+  if (session->options->json) {
+    ac_sizes_write_json(session);
+    ac_json_open(&session->json, "outputs", '[');
+  }
   for (int i = 0; done && i < count; i++)
     done = report_output(session, expected_folder, i, summarize, &failures);
   if (session->options->json) ac_json_close(&session->json, ']');

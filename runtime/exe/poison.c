@@ -14,10 +14,17 @@ bool ac_poison(AcSession *session, void *on_device, int64_t size) {
   return ac_session_publish(session, on_device, size);
 }
 
+bool ac_is_poisoned(const char *start, int64_t from, int64_t end) {
+  const uint32_t pattern = AC_POISON;
+  for (int64_t at = from; at < end; at++)
+    if (start[at] != ((const char *)&pattern)[(size_t)at % sizeof pattern]) return false;
+  return true;
+}
+
 bool ac_poison_outputs(AcSession *session) {
   const arenac_description *description = &session->model->description;
   for (size_t i = 0; i < description->output_count; i++)
-    if (!ac_poison(session, session->outputs[i], (int64_t)description->outputs[i].bytes))
+    if (!ac_poison(session, session->outputs[i].data, (int64_t)description->outputs[i].bytes))
       return false;
   return true;
 }

@@ -2,6 +2,8 @@
 // there it also lists each step's launches, and flags the steps that would leave a card idle.
 #include "runtime/exe/timing.h"
 
+#include "runtime/exe/data_sets.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +18,7 @@ typedef struct Launches {
 } Launches;
 
 typedef struct {
-  double this_run_ms, best_ms; // over all its calls in one run
+  double this_run_ms, best_ms; // over all its calls in one pass
   int64_t calls;
   Launches *launches;
 } StepProfile;
@@ -61,6 +63,12 @@ static void count_launch(void *listener, AcLaunch launch) {
   profile->launches++;
 }
 
+// Where sizes vary, at those of the last run.
+static int64_t step_bytes(const Profile *profile, int step) {
+  const AcSession *session = profile->session;
+  return ac_extent_at(session->model->steps[step].bytes, ac_host_sizes(session->host));
+}
+
 // What a library does with a card is not known.
 static bool leaves_card_idle(const Profile *profile, int step) {
   int64_t most_blocks = 0;
@@ -68,8 +76,7 @@ static bool leaves_card_idle(const Profile *profile, int step) {
     if (!each->launch.blocks) return false;
     if (each->launch.blocks > most_blocks) most_blocks = each->launch.blocks;
   }
-  return most_blocks &&
-         ac_device_is_left_idle(most_blocks, profile->session->model->steps[step].bytes);
+  return most_blocks && ac_device_is_left_idle(most_blocks, step_bytes(profile, step));
 }
 
 static void print_launches(const Profile *profile, int step) {
@@ -83,8 +90,7 @@ static void print_launches(const Profile *profile, int step) {
     putchar('\n');
   }
   if (first)
-    printf("%7s%s read and written%s\n", "",
-           ac_label_size(profile->session->model->steps[step].bytes).chars,
+    printf("%7s%s read and written%s\n", "", ac_label_size(step_bytes(profile, step)).chars,
            leaves_card_idle(profile, step) ? "; IDLE: too few blocks to fill a card" : "");
 }
 
@@ -120,8 +126,8 @@ static void print_tables(const Profile *profile) {
   if (session->device.is_emulated)
     printf("launches a run: %" PRId64 "; steps that would leave a card idle: %d\n",
            profile->launches, idle_steps);
-  printf("total %10.4f ms on %s, from each step's best of %" PRId64 " runs\n", profile->total_ms,
-         session->device.name, profile->runs);
+  printf("total %10.4f ms on %s, from each step's best of %" PRId64 " %s\n", profile->total_ms,
+         session->device.name, profile->runs, session->set_count ? "passes" : "runs");
 }
 
 static void write_launches(const Profile *profile, int step) {
@@ -151,8 +157,8 @@ static void write_step(const Profile *profile, int number) {
   ac_json_integer(json, "calls", profile->steps[number].calls);
   ac_json_number(json, "ms", profile->steps[number].best_ms);
   ac_json_string(json, "module", step->module);
-  ac_json_integer(json, "bytes", step->bytes);
-  ac_json_results(json, "results", session->model, number);
+  ac_json_integer(json, "bytes", step_bytes(profile, number));
+  ac_json_results(json, "results", ac_host_sizes(session->host), number);
   if (session->device.is_emulated) write_launches(profile, number);
   ac_json_close(json, '}');
 }
@@ -183,7 +189,7 @@ static bool measure(Profile *profile) {
     for (StepProfile *step = profile->steps; step < end; step++)
       *step = (StepProfile){.best_ms = step->best_ms, .launches = step->launches};
     if (!run) ac_device_watch_launches(&watch);
-    bool done = ac_session_run(profile->session, time_step, profile) && !profile->failed;
+    bool done = ac_pass(profile->session, time_step, profile) && !profile->failed;
     ac_device_watch_launches(NULL);
     if (!done) return false;
     for (StepProfile *step = profile->steps; step < end; step++)

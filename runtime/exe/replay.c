@@ -13,10 +13,21 @@ void ac_replay_report_last_run(AcSession *session) {
     ac_session_note(session, "runs are not replayed as a CUDA graph: %s", cause.message);
 }
 
+// A graph belongs to one set of sizes, and is recorded when they come a second time.
+static bool record_for_these_sizes(AcSession *session) {
+  enum { RUNS_TO_RECORD = 2 };
+  for (int i = 0; i < RUNS_TO_RECORD && ac_model_varies(session->model); i++)
+    if (!ac_session_run(session, NULL, NULL)) return false;
+  return true;
+}
+
 static bool replay(AcSession *session, const char *folder) {
+  session->set = 0;
+  session->is_rereading = false;
   if (!ac_session_run(session, NULL, NULL)) return false; // records it, if none has yet
-  if (!ac_inputs_load_folder(session, folder) || !ac_poison_outputs(session) ||
-      !ac_poison_arena(session) || !ac_session_run(session, NULL, NULL))
+  if (!ac_inputs_load_folder(session, folder) || !record_for_these_sizes(session) ||
+      !ac_poison_outputs(session) || !ac_poison_arena(session) ||
+      !ac_session_run(session, NULL, NULL))
     return false;
   if (session->options->json)
     ac_json_bool(&session->json, "replayed", session->was_replayed);

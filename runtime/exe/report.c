@@ -39,6 +39,12 @@ AcLabel ac_label_size(int64_t bytes) {
   return label;
 }
 
+AcLabel ac_label_data_set(int set) {
+  AcLabel label;
+  snprintf(label.chars, sizeof label.chars, AC_DATA_SET_PREFIX "%d", set);
+  return label;
+}
+
 const char *ac_section_title(const AcModel *model, int section) {
   const char *module = model->sections[section].module;
   return *module ? module : "(top level)";
@@ -154,26 +160,42 @@ void ac_json_type_and_shape(AcJson *json, AcType type, int rank, const int64_t *
   ac_json_close(json, ']');
 }
 
-void ac_json_buffer(AcJson *json, const char *key, const AcBufferInfo *buffer) {
+void ac_json_buffer(AcJson *json, const char *key, const AcBufferInfo *buffer, AcSizes at,
+                    int64_t used) {
+  const AcShape shape = ac_shape_at(buffer->rank, buffer->dims, at);
   ac_json_open(json, key, '{');
   ac_json_string(json, "name", buffer->name);
-  ac_json_type_and_shape(json, buffer->type, buffer->rank, buffer->dims);
+  ac_json_type_and_shape(json, buffer->type, shape.rank, shape.dims);
   ac_json_string(json, "module", buffer->module);
   ac_json_string(json, "space", ac_space_name(buffer->space));
   ac_json_integer(json, "offset", buffer->offset);
   ac_json_integer(json, "size", buffer->size);
+  if (ac_model_varies(at.model)) ac_json_integer(json, "used", used);
   ac_json_integer(json, "first", buffer->first);
   ac_json_integer(json, "last", buffer->last);
   ac_json_close(json, '}');
 }
 
-void ac_json_results(AcJson *json, const char *key, const AcModel *model, int step) {
+void ac_json_size(AcJson *json, const char *key, AcSizes at, int size) {
+  const arenac_dimension *dimension = &at.model->shapes.dimensions[size];
+  ac_json_open(json, key, '{');
+  ac_json_string(json, "name", dimension->name);
+  ac_json_integer(json, "value", at.sizes[size]);
+  ac_json_integer(json, "least", dimension->least);
+  ac_json_integer(json, "largest", dimension->largest);
+  ac_json_bool(json, "depends_on_data", dimension->depends_on_data);
+  ac_json_close(json, '}');
+}
+
+void ac_json_results(AcJson *json, const char *key, AcSizes at, int step) {
+  const AcModel *model = at.model;
   ac_json_open(json, key, '[');
   for (const AcOperandInfo *operand = ac_first_operand(model, step); operand;
        operand = ac_next_operand(model, operand)) {
     ac_json_open(json, NULL, '{');
     ac_json_string(json, "name", operand->name);
-    ac_json_type_and_shape(json, operand->type, operand->rank, operand->dims);
+    const AcShape shape = ac_shape_at(operand->rank, operand->dims, at);
+    ac_json_type_and_shape(json, operand->type, shape.rank, shape.dims);
     ac_json_close(json, '}');
   }
   ac_json_close(json, ']');

@@ -35,39 +35,43 @@ static bool check(AcSession *session, arenac_status status) {
   return status == ARENAC_OK || ac_error(&session->error, "%s", ac_host_error(session->host));
 }
 
-// Lays tensors out in the io from `*end` on. Without `out_addresses` it only measures.
-static void lay_out(const AcSession *session, const arenac_tensor *tensors, size_t count,
-                    size_t *end, void **out_addresses) {
-  size_t alignment = session->model->description.alignment;
-  for (size_t i = 0; i < count; i++) {
-    if (out_addresses) out_addresses[i] = session->device.io + *end;
-    *end += (tensors[i].bytes + alignment - 1) / alignment * alignment;
-  }
+// The address of the next tensor, from `*end` on; NULL until there is a device.
+static char *lay_out(const AcSession *session, const arenac_tensor *tensor, size_t *end) {
+  size_t alignment = session->model->description.alignment, start = *end;
+  *end += (tensor->bytes + alignment - 1) / alignment * alignment;
+  return session->device.io ? session->device.io + start : NULL;
 }
 
 // Returns where the state starts, which comes last.
 static size_t lay_out_io(const AcSession *session) {
   const arenac_description *description = &session->model->description;
   size_t end = 0;
-  lay_out(session, description->inputs, description->input_count, &end, session->inputs);
-  lay_out(session, description->outputs, description->output_count, &end, session->outputs);
+  for (size_t i = 0; i < description->input_count; i++) {
+    const arenac_tensor *input = &description->inputs[i];
+    session->inputs[i] = (arenac_input){lay_out(session, input, &end), input->bytes};
+  }
+  for (size_t i = 0; i < description->output_count; i++) {
+    const arenac_tensor *output = &description->outputs[i];
+    session->outputs[i] = (arenac_output){lay_out(session, output, &end), output->bytes};
+  }
   return end;
 }
 
 static bool open_device(AcSession *session) {
   const arenac_description *description = &session->model->description;
   AcDevice *device = &session->device;
+  session->inputs =
+      ac_session_allocate(session, (int64_t)description->input_count, sizeof(arenac_input));
+  session->outputs =
+      ac_session_allocate(session, (int64_t)description->output_count, sizeof(arenac_output));
+  if (!session->inputs || !session->outputs) return false;
   int64_t io_bytes = (int64_t)(lay_out_io(session) + description->state_bytes);
   *device = (AcDevice){session->model, io_bytes, session->host};
   if (!ac_device_open(device, &session->error)) return false;
   device->trials.times_engines = session->options->time_engines;
   session->arena = device->is_host ? device->arena : NULL;
   session->io = device->is_host ? device->io : ac_session_allocate(session, io_bytes, 1);
-  session->inputs =
-      (void **)ac_session_allocate(session, (int64_t)description->input_count, sizeof(void *));
-  session->outputs =
-      (void **)ac_session_allocate(session, (int64_t)description->output_count, sizeof(void *));
-  return session->io && session->inputs && session->outputs;
+  return session->io;
 }
 
 // Links are followed, so that one to the executable needs none to its weights.
@@ -119,33 +123,47 @@ void ac_session_close(AcSession *session) {
   }
   ac_host_close(session->host);
   ac_device_close(&session->device);
-  free((void *)session->inputs);
-  free((void *)session->outputs);
+  free(session->inputs);
+  free(session->outputs);
+  free(session->chosen_sizes);
   free(session->host);
 }
 
 static void book_run(AcSession *session) {
-  AcStage stage = session->runs++ ? AC_STAGE_LATER : AC_STAGE_FIRST_RUN;
-  if (session->was_replayed && !session->has_recorded) stage = AC_STAGE_RECORDING;
-  session->has_recorded |= session->was_replayed;
+  AcStage stage = session->passes > 1 ? AC_STAGE_LATER : AC_STAGE_FIRST_RUN;
+  if (session->was_replayed && !session->recording_pass) session->recording_pass = session->passes;
+  if (session->was_replayed && session->recording_pass == session->passes)
+    stage = AC_STAGE_RECORDING;
   if (session->options->memory) ac_device_book(&session->device, stage);
 }
 
 bool ac_session_run(AcSession *session, void (*observe)(AcRun *, int), void *observer) {
   AcHost *host = session->host;
-  if (session->model->description.state_bytes &&
+  session->passes += !session->set;
+  if (!session->set && session->model->description.state_bytes &&
       !(check(session, ac_host_reset(host)) && check(session, ac_host_wait(host))))
     return false;
   host->run.observe = observe;
   host->run.observer = observer;
-  arenac_launch launch = {(const void *const *)session->inputs, session->outputs,
-                          .stream = session->device.stream, .flags = ARENAC_MAY_WAIT};
+  arenac_launch launch = {.stream = session->device.stream, .flags = ARENAC_MAY_WAIT};
   double started = ac_now_ms();
-  bool done = check(session, ac_host_enqueue(host, &launch)) && check(session, ac_host_wait(host));
+  bool done =
+      check(session, ac_host_enqueue_shaped(host, &launch, session->inputs, session->outputs)) &&
+      check(session, ac_host_wait(host));
   session->run_ms = ac_now_ms() - started;
   session->was_replayed = launch.how == ARENAC_REPLAYED;
   book_run(session);
   return done;
+}
+
+bool ac_session_check_shapes(AcSession *session) {
+  return check(session, ac_host_infer_shapes(session->host, session->inputs, session->outputs));
+}
+
+int64_t ac_session_input_bytes(const AcSession *session, size_t number) {
+  const AcModel *model = session->model;
+  return (int64_t)ac_host_bytes(session->host, &model->description.inputs[number],
+                                &model->inputs[number]);
 }
 
 bool ac_session_check_weights_unchanged(AcSession *session) {

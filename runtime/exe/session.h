@@ -15,18 +15,27 @@ typedef struct {
   AcError error;
   AcDevice device;
   AcHost *host;
-  void **inputs, **outputs; // on the device
+  // On the device, with room for any run and the shapes of the present one.
+  arenac_input *inputs;
+  arenac_output *outputs;
+  int64_t *chosen_sizes; // by --dim, and AC_NONE for the others
   // The program's side of the io and the arena: the device's own memory, or else copies of it. The
   // arena is copied only once something looks at it.
   char *io, *arena;
   FILE *events; // takes --trace and --dump, so that --json has standard output to itself
   AcJson json;
 
-  double start_ms; // how long it took to open
-  int64_t runs;
-  double run_ms;     // of the last
-  bool was_replayed; // the last
-  bool has_recorded;
+  // A pass runs every data set in turn, from a state of zeros. Without any, it is a single run.
+  int set_count, set;
+  bool is_rereading; // files that an earlier pass has made its notes on
+  AcPath set_folder, set_output_folder;
+  const char *data, *output_folder; // of the present run; either may be NULL
+
+  double start_ms;        // how long it took to open
+  int64_t passes;         // that have begun
+  double run_ms;          // of the last
+  bool was_replayed;      // the last
+  int64_t recording_pass; // the first with a replay, or 0
 } AcSession;
 
 double ac_now_ms(void); // on a monotonic clock
@@ -39,8 +48,12 @@ void ac_session_note(const AcSession *session, const char *format, ...)
 // Zeroed, and NULL only on failure.
 void *ac_session_allocate(AcSession *session, int64_t count, size_t size);
 
-// Runs the model once, from a state of zeros, and waits for it. `observe` may be NULL.
+// Runs the model once on the inputs as they are, and waits for it. `observe` may be NULL.
 bool ac_session_run(AcSession *session, void (*observe)(AcRun *, int), void *observer);
+// Fails unless the model takes the inputs' shapes. The host then has their sizes, and each output
+// the bytes that it needs for them.
+bool ac_session_check_shapes(AcSession *session);
+int64_t ac_session_input_bytes(const AcSession *session, size_t number); // in the present run
 bool ac_session_check_weights_unchanged(AcSession *session);
 
 // Brings a range of the device's arena or io up to date on the program's side, and returns its
@@ -54,11 +67,12 @@ bool ac_session_publish(AcSession *session, void *on_device, int64_t size);
 // poison.c. The pattern reads as NaN in every float type.
 enum { AC_POISON = 0x7ff57ff5 };
 bool ac_poison(AcSession *session, void *on_device, int64_t size);
+bool ac_is_poisoned(const char *start, int64_t from, int64_t end); // in a range that began there
 bool ac_poison_outputs(AcSession *session);
 bool ac_poison_arena(AcSession *session);
 
 // inputs.c
-bool ac_inputs_load(AcSession *session); // as the options say
+bool ac_inputs_load(AcSession *session); // as the options and `data` say
 bool ac_inputs_load_folder(AcSession *session, const char *folder);
 // Finds STEM_N.pb or STEM_N.npy.
 bool ac_data_find(AcSession *session, const char *folder, const char *stem, int number,
@@ -66,6 +80,16 @@ bool ac_data_find(AcSession *session, const char *folder, const char *stem, int 
 // Reads a tensor file that must have `shape` into `out`, in row-major order and as `type`.
 bool ac_tensor_load(AcSession *session, const char *path, AcType type, const AcShape *shape,
                     void *out);
+
+// sizes.c
+bool ac_sizes_choose(AcSession *session); // by --dim
+// The input's shape where nothing else gives one: as --dim says, or else the largest.
+AcShape ac_sizes_default_shape(const AcSession *session, size_t input);
+// The same for `bytes` that say nothing of themselves, which may settle one more axis.
+AcShape ac_sizes_raw_shape(const AcSession *session, size_t input, size_t bytes);
+bool ac_sizes_check_chosen(AcSession *session);   // that the inputs agree with --dim
+AcLabel ac_sizes_label(const AcSession *session); // of the last run: "batch=1 length=19"
+void ac_sizes_write_json(AcSession *session);
 
 // outputs.c
 bool ac_outputs_save(AcSession *session);

@@ -19,12 +19,13 @@ static int compare_times(const void *a, const void *b) {
   return (x > y) - (x < y);
 }
 
-static void report_bench(AcSession *session, double *times, int64_t runs) {
+void ac_bench_report(AcSession *session, double *times, int64_t runs) {
   qsort(times, (size_t)runs, sizeof *times, compare_times);
   double median = (times[(runs - 1) / 2] + times[runs / 2]) / 2;
   if (!session->options->json) {
-    printf("%" PRId64 " runs on %s: median %.4g ms, fastest %.4g ms, slowest %.4g ms\n", runs,
-           session->device.name, median, times[0], times[runs - 1]);
+    printf("%" PRId64 " %s on %s: median %.4g ms, fastest %.4g ms, slowest %.4g ms\n", runs,
+           session->set_count ? "passes" : "runs", session->device.name, median, times[0],
+           times[runs - 1]);
     return;
   }
   ac_json_integer(&session->json, "runs", runs);
@@ -41,7 +42,7 @@ bool ac_bench(AcSession *session) {
   for (int i = 0; done && i < EXTRA_WARM_UPS && warm_up_ms < LONG_RUN_MS; i++)
     done = time_run(session, &warm_up_ms);
   for (int64_t i = 0; done && i < runs; i++) done = time_run(session, &times[i]);
-  if (done) report_bench(session, times, runs);
+  if (done) ac_bench_report(session, times, runs);
   free(times);
   return done;
 }

@@ -5,4 +5,5 @@
 
 bool ac_bench(AcSession *session);
 bool ac_profile(AcSession *session);
+void ac_bench_report(AcSession *session, double *times, int64_t runs); // sorts them
 void ac_timed_engines_report(AcSession *session);

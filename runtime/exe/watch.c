@@ -1,4 +1,4 @@
-// The observer of the first run. Between two steps it waits for the device, lets the dump and the
+// The observer of the first pass. Between two steps it waits for the device, lets the dump and the
 // audit look at what the last step wrote, and then applies the deaths and births of buffers.
 #include "runtime/exe/watch.h"
 
@@ -32,6 +32,8 @@ static void on_change(void *listener, const AcBufferInfo *buffer, bool alive, in
   if (session->options->trace)
     ac_trace_print(session->events, &watch->lifetimes, buffer, alive, step,
                    session->options->details);
+  if (watch->audit && !alive)
+    ac_audit_use(watch->audit, buffer, ac_lifetimes_used(&watch->lifetimes, buffer));
   if (buffer->space != AC_SPACE_ARENA) return;
   if (watch->audit && alive) ac_audit_birth(watch->audit, buffer);
   if (watch->audit && !alive) watch->failed |= !ac_audit_death(watch->audit, buffer);
@@ -40,12 +42,19 @@ static void on_change(void *listener, const AcBufferInfo *buffer, bool alive, in
   fence(watch, buffer->offset, buffer->size, !alive);
 }
 
+static void on_size(void *listener, int size, int step) {
+  const Watch *watch = listener;
+  if (watch->session->options->trace)
+    ac_trace_print_size(watch->session->events, &watch->lifetimes, size, step);
+}
+
 static bool finish_step(Watch *watch, int step, int next) {
   AcSession *session = watch->session;
   const AcStepInfo *info = &session->model->steps[step];
   bool leaves_loop = info->kind == AC_KIND_END && !info->loop_depth && next > step;
   return ac_dump_step(session, step, watch->lifetimes.trips) &&
-         (!watch->audit || ac_audit_step(watch->audit, step, leaves_loop));
+         (!watch->audit ||
+          ac_audit_step(watch->audit, step, leaves_loop, watch->lifetimes.used_bytes));
 }
 
 static void observe(AcRun *run, int step) {
@@ -63,6 +72,7 @@ static void observe(AcRun *run, int step) {
 static bool run_under(Watch *watch) {
   AcSession *session = watch->session;
   if (watch->poisons && !(ac_poison_outputs(session) && ac_poison_arena(session))) return false;
+  if (watch->audit && !ac_audit_begin(watch->audit)) return false;
   fence(watch, 0, session->model->arena_bytes, true);
   watch->allocations_at_leaving = ac_device_allocations(&session->device);
   bool counted = watch->allocations_at_leaving != AC_NONE;
@@ -78,7 +88,7 @@ bool ac_watched_run(AcSession *session, AcAudit *audit) {
   Watch watch = {
       .session = session,
       .audit = audit,
-      .lifetimes = {.model = session->model, .on_change = on_change, .listener = &watch},
+      .lifetimes = {session->model, &session->host->run, on_change, &watch, on_size},
       .poisons = options->poison || audit,
       .fences = AC_ADDRESS_SANITIZER && in_host_memory && !audit, // the audit reads what is dead
   };

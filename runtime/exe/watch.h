@@ -1,4 +1,5 @@
-// The first run, watched step by step for --trace, --dump, --memory, --poison and the sanitizer.
+// A run of the first pass, watched step by step for --trace, --dump, --memory, --poison and the
+// sanitizer.
 #pragma once
 
 #include "runtime/exe/audit.h"

@@ -92,6 +92,15 @@ AcShape ac_shape(int rank, const int64_t *dims) {
   return shape;
 }
 
+AcShape ac_shape_at(int rank, const AcExtent *dims, AcSizes at) {
+  AcShape shape = {.rank = rank};
+  for (int axis = 0; axis < rank; axis++) {
+    int64_t dim = ac_extent_at(dims[axis], at);
+    shape.dims[axis] = dim < 0 ? 0 : dim;
+  }
+  return shape;
+}
+
 bool ac_shape_equal(const AcShape *a, const AcShape *b) {
   return a->rank == b->rank && !memcmp(a->dims, b->dims, (size_t)a->rank * sizeof a->dims[0]);
 }

@@ -43,6 +43,7 @@ typedef struct {
 } AcShapeText;
 
 AcShape ac_shape(int rank, const int64_t *dims);
+AcShape ac_shape_at(int rank, const AcExtent *dims, AcSizes at); // with no extent below 0
 bool ac_shape_equal(const AcShape *a, const AcShape *b);
 int64_t ac_shape_count(const AcShape *shape);    // AC_NONE for a negative extent or an absurd size
 AcShapeText ac_shape_text(const AcShape *shape); // "[1,3,224,224]"

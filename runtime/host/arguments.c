@@ -88,83 +88,137 @@ static bool connect_arena(AcHost *host, const arenac_launch *launch, Range memor
   return true;
 }
 
+// An input or an output of one run.
+typedef struct {
+  const arenac_tensor *tensor;
+  Range range;          // that the run needs
+  const size_t *length; // that the caller says there is, or NULL
+} Argument;
+
+static Argument input_of(const AcHost *host, const AcRequest *request, size_t i) {
+  const arenac_tensor *tensor = &host->model->description.inputs[i];
+  const arenac_launch *launch = request->launch;
+  const size_t needed = ac_host_bytes(host, tensor, &host->model->inputs[i]);
+  if (request->is_shaped)
+    return (Argument){
+        tensor, {tensor->name, request->inputs[i].data, needed}, &request->inputs[i].bytes};
+  return (Argument){tensor,
+                    {tensor->name, launch->inputs[i], needed},
+                    launch->input_bytes ? &launch->input_bytes[i] : NULL};
+}
+
+static Argument output_of(const AcHost *host, const AcRequest *request, size_t i) {
+  const arenac_tensor *tensor = &host->model->description.outputs[i];
+  const arenac_launch *launch = request->launch;
+  const size_t needed = ac_host_bytes(host, tensor, &host->model->outputs[i]);
+  if (request->is_shaped)
+    return (Argument){
+        tensor, {tensor->name, request->outputs[i].data, needed}, &request->outputs[i].bytes};
+  return (Argument){tensor,
+                    {tensor->name, launch->outputs[i], needed},
+                    launch->output_bytes ? &launch->output_bytes[i] : NULL};
+}
+
 static size_t alignment_of(const AcHost *host, const arenac_tensor *tensor) {
   if (host->run.cuda) return host->model->description.alignment;
-  size_t element = tensor->bytes;
-  for (int axis = 0; axis < tensor->rank; axis++) element /= (size_t)tensor->shape[axis];
-  return element;
+  switch (tensor->type) {
+  case ARENAC_INT64:
+  case ARENAC_UINT64:
+  case ARENAC_FLOAT64: return 8;
+  case ARENAC_INT32:
+  case ARENAC_UINT32:
+  case ARENAC_FLOAT32: return 4;
+  case ARENAC_INT8:
+  case ARENAC_UINT8:
+  case ARENAC_BOOL: return 1;
+  default: return 2;
+  }
 }
 
-static Range range_of(const arenac_tensor *tensor, const void *address) {
-  return (Range){tensor->name, address, tensor->bytes};
-}
-
-// `size` is NULL if the caller gave none.
-static bool connect_tensor(AcHost *host, const arenac_tensor *tensor, const void *address,
-                           const size_t *size, void **port) {
-  host->tensors_are_apart &= *port == address;
-  *port = (void *)address;
-  if (!tensor->bytes) return true;
-  if (!address) return ac_host_refuse(host, "%s: its address is NULL", tensor->name);
-  size_t alignment = alignment_of(host, tensor);
-  if ((uintptr_t)address % alignment)
-    return ac_host_refuse(host, "%s: its address is not aligned to %zu bytes", tensor->name,
+static bool connect_tensor(AcHost *host, Argument argument, void **port) {
+  const Range range = argument.range;
+  host->tensors_are_apart &= *port == range.start;
+  *port = (void *)range.start;
+  if (!range.size) return true;
+  if (!range.start) return ac_host_refuse(host, "%s: its address is NULL", range.name);
+  size_t alignment = alignment_of(host, argument.tensor);
+  if ((uintptr_t)range.start % alignment)
+    return ac_host_refuse(host, "%s: its address is not aligned to %zu bytes", range.name,
                           alignment);
-  return !size || check_size(host, tensor->name, *size, tensor->bytes);
+  return !argument.length || check_size(host, range.name, *argument.length, range.size);
 }
 
 // An output serves as scratch before its turn, so it would spoil whatever it overlapped.
-static bool check_output_apart(AcHost *host, const arenac_launch *launch, size_t number) {
-  const arenac_description *description = &host->model->description;
-  Range output = range_of(&description->outputs[number], launch->outputs[number]);
-  for (size_t i = 0; i < description->input_count; i++)
-    if (overlap(output, range_of(&description->inputs[i], launch->inputs[i])))
+static bool check_output_apart(AcHost *host, const AcRequest *request, size_t number) {
+  Range output = output_of(host, request, number).range;
+  for (size_t i = 0; i < host->model->description.input_count; i++)
+    if (overlap(output, input_of(host, request, i).range))
       return ac_host_refuse(host, "%s: it overlaps an input", output.name);
   for (size_t i = 0; i < number; i++)
-    if (overlap(output, range_of(&description->outputs[i], launch->outputs[i])))
+    if (overlap(output, output_of(host, request, i).range))
       return ac_host_refuse(host, "%s: it overlaps another output", output.name);
   return true;
 }
 
-static bool connect_tensors(AcHost *host, const arenac_launch *launch, const Range *memories) {
+static bool connect_tensors(AcHost *host, const AcRequest *request, const Range *memories) {
   const AcModel *model = host->model;
   const arenac_description *description = &model->description;
   void **inputs = ac_host_ports(host), **outputs = inputs + model->input_port_count;
   for (size_t i = 0; i < description->input_count; i++) {
-    const arenac_tensor *tensor = &description->inputs[i];
-    const size_t *size = launch->input_bytes ? &launch->input_bytes[i] : NULL;
-    if (!connect_tensor(host, tensor, launch->inputs[i], size, &inputs[model->inputs[i].port]) ||
-        !check_apart(host, range_of(tensor, launch->inputs[i]), memories, CONTEXT))
+    const Argument input = input_of(host, request, i);
+    if (!connect_tensor(host, input, &inputs[model->inputs[i].port]) ||
+        !check_apart(host, input.range, memories, CONTEXT))
       return false;
   }
   for (size_t i = 0; i < description->output_count; i++) {
-    const arenac_tensor *tensor = &description->outputs[i];
-    const size_t *size = launch->output_bytes ? &launch->output_bytes[i] : NULL;
-    if (!connect_tensor(host, tensor, launch->outputs[i], size, &outputs[model->outputs[i].port]) ||
-        !check_apart(host, range_of(tensor, launch->outputs[i]), memories, MEMORIES))
+    const Argument output = output_of(host, request, i);
+    if (!connect_tensor(host, output, &outputs[model->outputs[i].port]) ||
+        !check_apart(host, output.range, memories, MEMORIES))
       return false;
   }
-  // This takes quadratic time, so it is not repeated while the tensors stay where they are.
+  // This takes quadratic time, so it is not repeated while the tensors stay as they are.
   for (size_t i = 0; !host->tensors_are_apart && i < description->output_count; i++)
-    if (!check_output_apart(host, launch, i)) return false;
+    if (!check_output_apart(host, request, i)) return false;
   host->tensors_are_apart = true;
   return true;
 }
 
-static bool check_launch(AcHost *host, const arenac_launch *launch) {
+bool ac_host_check_lists(AcHost *host, const void *inputs, const void *outputs) {
   const arenac_description *description = &host->model->description;
+  return ((inputs || !description->input_count) && (outputs || !description->output_count)) ||
+         ac_host_refuse(host, "the list of inputs or outputs: it is NULL");
+}
+
+// Without its shape, such an output's elements could only be misread.
+static bool check_outputs_need_no_shapes(AcHost *host) {
+  const AcModel *model = host->model;
+  for (size_t i = 0; model->measures && i < model->description.output_count; i++)
+    for (int axis = 0; axis < model->description.outputs[i].rank; axis++)
+      if (model->shapes.outputs[i][axis].depends_on_data)
+        return ac_host_refuse(host,
+                              "%s: its shape depends on the data, and only the calls that end in "
+                              "_shaped can tell it",
+                              model->description.outputs[i].name);
+  return true;
+}
+
+static bool check_request(AcHost *host, const AcRequest *request) {
+  const arenac_launch *launch = request->launch;
   if (!launch) return ac_host_refuse(host, "the launch: it is NULL");
   bool is_known = !(launch->flags & ~(uint32_t)(ARENAC_MAY_WAIT | ARENAC_NO_GRAPH));
   for (size_t i = 0; i < sizeof launch->reserved / sizeof *launch->reserved; i++)
     is_known &= !launch->reserved[i];
   if (!is_known) return ac_host_refuse(host, "the launch: it must start from zeros");
-  return ((launch->inputs || !description->input_count) &&
-          (launch->outputs || !description->output_count)) ||
-         ac_host_refuse(host, "the list of inputs or outputs: it is NULL");
+  if (!request->is_shaped)
+    return ac_host_check_lists(host, (const void *)launch->inputs, (const void *)launch->outputs) &&
+           check_outputs_need_no_shapes(host);
+  if (launch->inputs || launch->outputs || launch->input_bytes || launch->output_bytes)
+    return ac_host_refuse(host, "the launch: its lists must be NULL beside tensors with shapes");
+  return ac_host_check_lists(host, request->inputs, request->outputs);
 }
 
-bool ac_host_connect(AcHost *host, const arenac_launch *launch) {
+bool ac_host_connect(AcHost *host, const AcRequest *request) {
   Range memories[MEMORIES];
-  return check_launch(host, launch) && connect_arena(host, launch, memories) &&
-         connect_tensors(host, launch, memories);
+  return check_request(host, request) && ac_sizes_take(host, request->inputs) &&
+         connect_arena(host, request->launch, memories) && connect_tensors(host, request, memories);
 }

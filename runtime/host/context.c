@@ -46,6 +46,7 @@ arenac_status ac_host_open(void *context, const AcModel *model, const arenac_opt
   host->model = model;
   host->fetch = ac_weights_fetch_given;
   host->run.step = AC_NONE;
+  ac_sizes_open(host);
   if (options) host->options = *options;
   if (ac_host_check_options(host) && ac_system_open(host) && ac_target_start(host) &&
       ac_weights_check_header(host) && provide_memory(host) &&
@@ -102,31 +103,73 @@ static bool claim_arena(AcHost *host) {
          ac_host_fail(host, ARENAC_BUSY, "the arena: another run is using it");
 }
 
+// A bad index may well be what made a size absurd, so a fault is told first.
+static void abandon_run(AcHost *host, const arenac_launch *launch) {
+  if (host->model->can_fault && launch->how != ARENAC_CAPTURED) collect(host, true);
+  ac_sizes_explain_unmet(host);
+  ac_sizes_forget_measured(host);
+  if (host->run.observe) host->run.observe(&host->run, host->model->step_count);
+  host->run.unmet = 0;
+}
+
 // Returns false if the run was turned away.
-static bool start_run(AcHost *host, arenac_launch *launch) {
-  bool may_start = ac_host_connect(host, launch) && claim_arena(host);
-  if (may_start) ac_target_launch(host, launch);
+static bool start_run(AcHost *host, const AcRequest *request) {
+  bool may_start = ac_host_connect(host, request) && claim_arena(host);
+  if (may_start) ac_target_launch(host, request->launch);
+  if (host->run.unmet) abandon_run(host, request->launch);
   release_claim(host);
+  if (request->is_shaped && !host->status) ac_sizes_give(host, false, request->outputs);
   return may_start;
 }
 
-arenac_status ac_host_run(void *context, const void *const *inputs, void *const *outputs) {
-  AcHost *host = context;
+static arenac_status run(AcHost *host, const AcRequest *request) {
   arenac_status refusal = begin_call(host);
   if (refusal) return refusal;
-  arenac_launch launch = {inputs, outputs, .stream = host->options.stream,
-                          .flags = ARENAC_MAY_WAIT | ARENAC_NO_GRAPH};
-  if (start_run(host, &launch) && host->model->can_fault && launch.how != ARENAC_CAPTURED)
+  arenac_launch *launch = request->launch;
+  launch->stream = host->options.stream;
+  launch->flags = ARENAC_MAY_WAIT | ARENAC_NO_GRAPH;
+  if (start_run(host, request) && host->model->can_fault && launch->how != ARENAC_CAPTURED)
     collect(host, true);
   return end_call(host);
 }
 
+arenac_status ac_host_run(void *context, const void *const *inputs, void *const *outputs) {
+  return run(context, &(AcRequest){&(arenac_launch){inputs, outputs}});
+}
+
+arenac_status ac_host_run_shaped(void *context, const arenac_input *inputs,
+                                 arenac_output *outputs) {
+  return run(context, &(AcRequest){&(arenac_launch){0}, true, inputs, outputs});
+}
+
+static arenac_status enqueue(AcHost *host, const AcRequest *request) {
+  arenac_status refusal = begin_call(host);
+  if (refusal) return refusal;
+  if (request->launch) request->launch->how = ARENAC_STEPPED;
+  start_run(host, request);
+  return end_call(host);
+}
+
 arenac_status ac_host_enqueue(void *context, arenac_launch *launch) {
+  return enqueue(context, &(AcRequest){launch});
+}
+
+arenac_status ac_host_enqueue_shaped(void *context, arenac_launch *launch,
+                                     const arenac_input *inputs, arenac_output *outputs) {
+  return enqueue(context, &(AcRequest){launch, true, inputs, outputs});
+}
+
+arenac_status ac_host_infer_shapes(void *context, const arenac_input *inputs,
+                                   arenac_output *outputs) {
   AcHost *host = context;
   arenac_status refusal = begin_call(host);
   if (refusal) return refusal;
-  if (launch) launch->how = ARENAC_STEPPED;
-  start_run(host, launch);
+  if (!ac_host_check_lists(host, inputs, outputs) || !ac_sizes_take(host, inputs))
+    return end_call(host);
+  const AcModel *model = host->model;
+  ac_sizes_give(host, true, outputs);
+  for (size_t i = 0; i < model->description.output_count; i++)
+    outputs[i].bytes = ac_host_bytes(host, &model->description.outputs[i], &model->outputs[i]);
   return end_call(host);
 }
 

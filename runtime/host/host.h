@@ -3,6 +3,7 @@
 //
 //   context.c     opening, running and closing          every build
 //   arguments.c   the checks of what a caller passes
+//   sizes.c       a run's sizes, and their checks
 //   claims.c      which arenas are in use
 //   weights.c     reading and checking the weights
 //   failure.c     statuses and messages
@@ -31,7 +32,7 @@ typedef struct {
   void *mapping;            // of the header and the resident weights, or NULL
 } AcWeightsFile;
 
-// A context is this, and after AC_HOST_BYTES a pointer for each of the run's ports.
+// A context is this, and after AC_HOST_BYTES a word for each of the run's ports and sizes.
 struct AcHost {
   const void *self; // its own address, while it is open
   const AcModel *model;
@@ -73,6 +74,11 @@ arenac_status ac_host_open(void *context, const AcModel *model, const arenac_opt
                            const AcTrialOptions *trials_or_null);
 arenac_status ac_host_run(void *context, const void *const *inputs, void *const *outputs);
 arenac_status ac_host_enqueue(void *context, arenac_launch *launch);
+arenac_status ac_host_run_shaped(void *context, const arenac_input *inputs, arenac_output *outputs);
+arenac_status ac_host_enqueue_shaped(void *context, arenac_launch *launch,
+                                     const arenac_input *inputs, arenac_output *outputs);
+arenac_status ac_host_infer_shapes(void *context, const arenac_input *inputs,
+                                   arenac_output *outputs);
 arenac_status ac_host_poll(void *context);
 arenac_status ac_host_wait(void *context);
 arenac_status ac_host_reset(void *context);
@@ -81,6 +87,19 @@ const char *ac_host_error(const void *context);
 
 // The inputs' ports, and then the outputs'.
 static inline void **ac_host_ports(AcHost *host) { return (void **)((char *)host + AC_HOST_BYTES); }
+
+// Those of the run that is connected, or else of the last.
+static inline AcSizes ac_host_sizes(const AcHost *host) {
+  return (AcSizes){host->model, host->run.sizes};
+}
+
+// A run as a caller asks for it. Its tensors come with shapes, or else in the launch's lists.
+typedef struct {
+  arenac_launch *launch;
+  bool is_shaped;
+  const arenac_input *inputs;
+  arenac_output *outputs;
+} AcRequest;
 
 // The smallest processors cannot do this in one step, and there it only catches most collisions.
 static inline uintptr_t ac_exchange(uintptr_t *word, uintptr_t value) {
@@ -93,9 +112,12 @@ static inline uintptr_t ac_exchange(uintptr_t *word, uintptr_t value) {
 #endif
 }
 
-// failure.c. Keeps a call's first failure, and returns false. The format knows %s, %d and %zu.
+// failure.c. Keeps a call's first failure, and returns false. The format knows %s, %d, %zu and
+// %lld.
 bool ac_host_fail(AcHost *host, arenac_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+// Adds to the message.
+void ac_host_say(AcHost *host, const char *format, ...) __attribute__((format(printf, 2, 3)));
 #define ac_host_refuse(host, ...) ac_host_fail(host, ARENAC_BAD_ARGUMENT, __VA_ARGS__)
 
 // arguments.c
@@ -103,8 +125,21 @@ bool ac_host_check_options(AcHost *host);
 // Checks the caller's `*memory`, whose `size` is 0 if unknown, or allocates it if it is NULL.
 bool ac_host_provide(AcHost *host, const char *name, void **memory, size_t size, size_t needed);
 bool ac_host_check_memories_apart(AcHost *host);
-// Points the run at the launch's arena and tensors, if they are sound.
-bool ac_host_connect(AcHost *host, const arenac_launch *launch);
+bool ac_host_check_lists(AcHost *host, const void *inputs, const void *outputs);
+// Gives the run the request's sizes, arena and tensors, if they are sound.
+bool ac_host_connect(AcHost *host, const AcRequest *request);
+
+// sizes.c
+void ac_sizes_open(AcHost *host); // at their largest
+// Sets the dimensions by the inputs' shapes, or without any to their largest, and checks them.
+// Until its step has run, a size that depends on the data is at its ceiling.
+bool ac_sizes_take(AcHost *host, const arenac_input *inputs_or_null);
+void ac_sizes_explain_unmet(AcHost *host); // fails with the requirement that ended the run
+void ac_sizes_forget_measured(AcHost *host);
+// The bytes that a run of the present dimensions needs for an input or an output.
+size_t ac_host_bytes(const AcHost *host, const arenac_tensor *tensor, const AcPort *port);
+// Sets each output's shape: the last run's, or the most that it can be in one of these dimensions.
+void ac_sizes_give(const AcHost *host, bool at_most, arenac_output *outputs);
 
 // weights.c. Offsets count from the first weight.
 AcFetch ac_weights_fetch_given; // from the options' bytes or function

@@ -27,11 +27,15 @@ static void print_event(void *listener, const AcBufferInfo *buffer, bool alive, 
   funlockfile(stdout);
 }
 
+static void print_size(void *listener, int size, int step) {
+  flockfile(stdout);
+  ac_trace_print_size(stdout, &((const Trace *)listener)->lifetimes, size, step);
+  funlockfile(stdout);
+}
+
 static void observe(AcRun *run, int step) {
-  AcLifetimes *lifetimes = &((Trace *)run->observer)->lifetimes;
-  ac_lifetimes_reach(lifetimes, step);
+  ac_lifetimes_reach(&((Trace *)run->observer)->lifetimes, step);
   fflush(stdout); // so that a crash leaves the trace up to its step
-  if (step == lifetimes->model->step_count) lifetimes->step = -1;
 }
 
 static bool start_trace(AcHost *host) {
@@ -40,7 +44,8 @@ static bool start_trace(AcHost *host) {
   if (!has_details && (!wanted || strcmp(wanted, "1") != 0)) return true;
   Trace *trace = host->run.observer = host->trace = malloc(sizeof *trace);
   host->run.observe = observe;
-  if (trace) *trace = (Trace){{host->model, print_event, trace}, has_details};
+  if (trace)
+    *trace = (Trace){{host->model, &host->run, print_event, trace, print_size}, has_details};
   return (trace && ac_lifetimes_open(&trace->lifetimes)) ||
          ac_host_fail(host, ARENAC_NO_MEMORY, "ARENAC_TRACE: out of memory");
 }

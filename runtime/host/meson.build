@@ -9,6 +9,7 @@ host_sources = files(
   'hosted.c',
   'lifetimes.c',
   'process.c',
+  'sizes.c',
   'trace.c',
   'weights.c',
 )

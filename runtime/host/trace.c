@@ -15,8 +15,8 @@ const char *ac_space_name(AcSpace space) {
   return names[space];
 }
 
-static void print_details(FILE *out, const AcBufferInfo *buffer) {
-  AcShape shape = ac_shape(buffer->rank, buffer->dims);
+static void print_details(FILE *out, const AcBufferInfo *buffer, AcSizes at) {
+  AcShape shape = ac_shape_at(buffer->rank, buffer->dims, at);
   if (buffer->type)
     fprintf(out, " type=%s shape=%s", ac_type_name(buffer->type), ac_shape_text(&shape).chars);
   if (!buffer->module) return;
@@ -30,6 +30,17 @@ void ac_trace_print(FILE *out, const AcLifetimes *lifetimes, const AcBufferInfo 
   ac_print_name(out, buffer->name);
   fprintf(out, " space=%s offset=%" PRId64 " size=%" PRId64 " live=%" PRId64 " step=%d",
           ac_space_name(buffer->space), buffer->offset, buffer->size, lifetimes->live_bytes, step);
-  if (has_details) print_details(out, buffer);
+  if (ac_model_varies(lifetimes->model))
+    fprintf(out, " used=%" PRId64 " live_used=%" PRId64, ac_lifetimes_used(lifetimes, buffer),
+            lifetimes->used_bytes);
+  if (has_details) print_details(out, buffer, ac_lifetimes_sizes(lifetimes));
   fputc('\n', out);
+}
+
+void ac_trace_print_size(FILE *out, const AcLifetimes *lifetimes, int size, int step) {
+  const arenac_dimension *dimension = &lifetimes->model->shapes.dimensions[size];
+  fputs("SIZE: ", out);
+  ac_print_name(out, dimension->name);
+  fprintf(out, " value=%" PRId64 " largest=%" PRId64 " step=%d\n", lifetimes->run->sizes[size],
+          dimension->largest, step);
 }

@@ -1,0 +1,75 @@
+// Writes the tables of the sizes that vary: their ranges, where a run gets each, and what they must
+// satisfy.
+#include "codegen/tables/requirements.h"
+#include "codegen/tables/writer.h"
+#include "ir/extent/ceiling.h"
+#include "ir/varying.h"
+
+#include <inttypes.h>
+
+static const char *first_axis(Context *cx, const TensorList *inputs, const Symbol *symbol) {
+  for (int i = 0; i < inputs->tensors.count; i++) {
+    const Shape *shape = &inputs->tensors.items[i].value->shape;
+    for (int axis = 0; axis < shape->rank; axis++)
+      if (shape->dims[axis] == symbol->extent) return pool_format(cx, "%d, %d", i, axis);
+  }
+  return "-1, -1";
+}
+
+static void write_symbols(Tables *tables, const TensorList *inputs) {
+  Context *cx = tables->cx;
+  const SymbolList symbols = symbols_list(tables->plan->graph->symbols);
+  for (int i = 0; i < symbols.count; i++) {
+    const Symbol *symbol = symbols.items[i];
+    tables_add_row(tables, "%s, %" PRId64 ", %" PRId64 ", %d", quote_for_c(cx, symbol->name),
+                   symbol->least, symbol->largest, symbol->kind == SYMBOL_MEASURED);
+  }
+  tables_finish(tables, "arenac_dimension", "dimensions", "shapes.dimensions",
+                "name, least, largest, depends on the data");
+  tables_set_member(tables, "shapes.dimension_count", symbols.count);
+
+  for (int i = 0; i < symbols.count; i++) {
+    const Symbol *symbol = symbols.items[i];
+    const Extent ceiling = extent_max(extent_ceiling(symbol->ceiling), symbol->least);
+    const bool is_certain =
+        symbol->kind == SYMBOL_DIMENSION || region_find_measure(tables->plan->graph->body, symbol);
+    tables_add_row(tables, "%s, %s, %s", first_axis(cx, inputs, symbol),
+                   tables_extent(tables, ceiling), is_certain ? "true" : "false");
+  }
+  tables_finish(tables, "AcSizeInfo", "sizes", "sizes", "input, axis, ceiling, certain");
+}
+
+static void add_requirement(Tables *tables, const SizeTest *test) {
+  Context *cx = tables->cx;
+  const Symbol *measured = test->measured;
+  const Requirement requirement =
+      measured ? (Requirement){measured->least, measured->ceiling, .message = ""}
+               : test->requirement;
+  const SymbolList symbols =
+      measured ? (SymbolList){&measured, 1} : requirement_symbols(cx, &requirement);
+  Extents indices = {0};
+  for (int i = 0; i < symbols.count; i++)
+    if (symbols.items[i]->kind != SYMBOL_TRIP) PUSH(cx, &indices, symbols.items[i]->index);
+  const char *left = tables_extent(tables, requirement.left);
+  const char *right = tables_extent(tables, requirement.right);
+  tables_add_row(tables, "AC_REQUIRES_%s, %s, %s, %s, %s, %d, %s", measured ? "RANGE" : "SIZES",
+                 left, right, requirement.equal ? "true" : "false",
+                 quote_for_c(cx, requirement.message), indices.count,
+                 tables_list(tables, indices.items, indices.count));
+}
+
+void tables_write_sizes(Tables *tables, const TensorList *inputs) {
+  const SizeTests tests = size_tests(tables->plan);
+  write_symbols(tables, inputs);
+  int before_the_run = 0;
+  bool measures = false;
+  for (int i = 0; i < tests.count; i++) {
+    add_requirement(tables, &tests.items[i]);
+    before_the_run += tests.items[i].after < 0;
+    measures |= tests.items[i].measured != NULL;
+  }
+  tables_finish_counted(tables, "AcRequirement", "requirement",
+                        "kind, left, right, equal, message, sizes");
+  tables_set_member(tables, "host_requirement_count", before_the_run);
+  tables_set_member(tables, "measures", measures);
+}
