@@ -195,26 +195,34 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle,
   return status;
 }
 
-// Whether the engine of a plan has that note. Notes of both kinds are enumerations.
+// Reads an attribute of a plan's engine, and returns how many values it has.
+static int64_t engine_get(const AcEmuDescriptor *plan, cudnnBackendAttributeName_t name,
+                          cudnnBackendAttributeType_t type, int64_t capacity, void *out_values) {
+  const AcEmuAttribute *config = ac_emu_attribute(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
+  cudnnBackendDescriptor_t engine;
+  int64_t engines = 0, count = 0;
+  if (!config || real.create(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine)) return 0;
+  real.get(real_of(*(AcEmuDescriptor *const *)(const void *)config->values),
+           CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &engines, &engine);
+  real.get(engine, name, type, capacity, &count, out_values);
+  real.destroy(engine);
+  return count;
+}
+
+// Notes of both kinds are enumerations.
 static bool engine_has_note(const AcEmuDescriptor *plan, cudnnBackendAttributeName_t name,
                             cudnnBackendAttributeType_t type, int note) {
   enum { MOST_NOTES = CUDNN_NUMERICAL_NOTE_TYPE_COUNT + CUDNN_BEHAVIOR_NOTE_TYPE_COUNT };
-  const AcEmuAttribute *config = ac_emu_attribute(plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
-  cudnnBackendDescriptor_t engine;
   int notes[MOST_NOTES];
-  int64_t count = 0, note_count = 0;
-  if (!config || real.create(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine)) return false;
-  real.get(real_of(*(AcEmuDescriptor *const *)(const void *)config->values),
-           CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &count, &engine);
-  real.get(engine, name, type, MOST_NOTES, &note_count, notes);
-  real.destroy(engine);
-  for (int64_t i = 0; i < note_count; i++)
+  const int64_t count = engine_get(plan, name, type, MOST_NOTES, notes);
+  for (int64_t i = 0; i < count; i++)
     if (notes[i] == note) return true;
   return false;
 }
 
 // Records what executing a plan will need to know.
 static cudnnStatus_t plan_inspect(AcEmuDescriptor *plan) {
+  engine_get(plan, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1, &plan->engine);
   plan->uses_tensor_cores =
       engine_has_note(plan, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
                       CUDNN_NUMERICAL_NOTE_TENSOR_CORE);

@@ -23,6 +23,7 @@ typedef struct AcEmuDescriptor {
   AcEmuAttribute *attributes;
   // Of heuristics, engines, their configurations and plans.
   const struct AcEmuDescriptor *graph;
+  int64_t engine; // its number
   bool uses_tensor_cores;
 } AcEmuDescriptor;
 

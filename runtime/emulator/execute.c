@@ -277,7 +277,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   program_bind(&program, pack);
   if (ac_emu_stream_check(handle->stream) || program_check(&program))
     return CUDNN_STATUS_EXECUTION_FAILED;
-  ac_emu_load_code(plan);
+  static const char engines[256]; // the plans of one engine share its code
+  ac_emu_load_code(&engines[((const AcEmuDescriptor *)plan)->engine % sizeof engines]);
   ac_emu_log_library_call("cuDNN");
   *(Program *)ac_emu_enqueue(handle->stream, program_run, sizeof program) = program;
   return CUDNN_STATUS_SUCCESS;

@@ -1,3 +1,6 @@
+test('cuda workspace', executable('test_workspace', 'test_workspace.c',
+                                  dependencies: [codegen, criterion]), suite: 'cuda')
+
 if not emulator.found()
   test('cuda', files('../skip'), args: 'no CUDA toolkit with cuDNN', suite: 'cuda')
   subdir_done()

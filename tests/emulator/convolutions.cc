@@ -132,7 +132,7 @@ struct Convolution {
 
   float *new_workspace() const { return device_floats(workspace_bytes / 4 + 1); }
 
-  void run(float *x, float *w, float *y, float *workspace) const {
+  void queue(float *x, float *w, float *y, float *workspace) const {
     void *addresses[] = {x, w, y};
     Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     OK(cudnnBackendSetAttribute(pack.handle, CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS,
@@ -141,6 +141,10 @@ struct Convolution {
         .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
         .finalize();
     OK(cudnnBackendExecute(handle, plan->handle, pack.handle));
+  }
+
+  void run(float *x, float *w, float *y, float *workspace) const {
+    queue(x, w, y, workspace);
     OK(cudaDeviceSynchronize());
   }
 
@@ -231,6 +235,16 @@ SCENARIO(convolution_in_place) {
   Convolution convolution(p);
   float *x = zeros(p.x);
   convolution.run(x, zeros(p.w), planted ? x : zeros(p.y), convolution.new_workspace());
+}
+
+SCENARIO(plan_destroyed_early) {
+  Problem p = typical_problem();
+  {
+    Convolution convolution(p);
+    convolution.queue(zeros(p.x), zeros(p.w), zeros(p.y), convolution.new_workspace());
+    if (!planted) OK(cudaDeviceSynchronize());
+  }
+  OK(cudaDeviceSynchronize());
 }
 
 SCENARIO(misaligned_convolution) {

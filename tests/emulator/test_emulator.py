@@ -52,6 +52,7 @@ BUGS = {
     "malloc_in_capture": ("cudaMalloc is not allowed", BOTH),
     "wrong_convolution_shape": (r"cudnnBackendFinalize\(handle\) \(2\d\d\d\)", BOTH),
     "convolution_in_place": ("cuDNN's input overlaps the output", BOTH),
+    "plan_destroyed_early": ("plan was destroyed before its work had run", BOTH),
     "misaligned_convolution": ("a cuDNN tensor is misaligned", BOTH),
     "short_convolution_workspace": (r"a workspace of \d+ bytes does not lie inside", BOTH),
     "live_data_in_workspace": (NAN, BOTH),
