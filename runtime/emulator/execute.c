@@ -27,6 +27,7 @@ typedef struct {
 } Operation;
 
 typedef struct {
+  const AcEmuDescriptor *plan;
   Tensor tensors[MAX_TENSORS];
   Operation operations[MAX_OPERATIONS];
   int tensor_count, operation_count;
@@ -233,6 +234,10 @@ static cudaError_t program_check(const Program *program) {
 
 static void program_run(const void *payload) {
   const Program *program = payload;
+  if (!program->plan->real) {
+    ac_emu_fault(cudaErrorIllegalAddress, "a cuDNN plan was destroyed before its work had run");
+    return;
+  }
   AcEmuTensor views[MAX_TENSORS] = {0};
   for (int t = 0; t < program->tensor_count; t++) {
     const AcEmuTensor *view = &program->tensors[t].view;
@@ -263,7 +268,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   if (!handle || !is_usable(plan, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) ||
       !is_usable(pack, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR))
     return CUDNN_STATUS_BAD_PARAM;
-  Program program = {0};
+  Program program = {plan};
   program_read(&program, plan);
   if (program.unsupported) {
     ac_emu_say("cuDNN: %s is not emulated", program.unsupported);

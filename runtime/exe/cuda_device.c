@@ -24,6 +24,7 @@ typedef struct {
   int64_t context_bytes, allocation_bytes, stage_bytes[AC_STAGE_LATER + 1];
   int64_t free_bytes;  // when it was last read
   int64_t allocations; // the later runs that took memory
+  uint64_t graph_changes;
 } Card;
 
 static double mebibytes(int64_t bytes) { return (double)bytes / (1 << 20); }
@@ -118,11 +119,10 @@ bool ac_device_copy(AcDevice *device, void *to, const void *from, size_t size, A
 }
 
 bool ac_device_explain_stepping(const AcDevice *device, AcError *out) {
-  const AcGraphs *graphs = &ac_cuda_host(device->host)->graphs;
-  if (device->model->branches) ac_error(out, "the model branches on its data");
-  if (graphs->refusal.call)
-    ac_error(out, "%s failed: %s", graphs->refusal.call, graphs->refusal.cause);
-  return device->model->branches || graphs->refusal.call;
+  const char *refusal = ac_cuda_host(device->host)->graphs.refusal;
+  const char *cause = *refusal ? refusal : ac_cuda_reason_to_wait(device->model);
+  if (cause) ac_error(out, "%s", cause);
+  return cause != NULL;
 }
 
 const char *ac_device_engine(const AcDevice *device, int step) {
@@ -165,6 +165,10 @@ int64_t ac_device_allocations(AcDevice *device) { return ((Card *)device->state)
 
 void ac_device_book(AcDevice *device, AcStage stage) {
   Card *card = device->state;
+  // Each set of sizes has a graph of its own, so one may come or go in any run.
+  uint64_t graph_changes = ac_cuda_host(device->host)->graphs.changes;
+  if (stage == AC_STAGE_LATER && graph_changes != card->graph_changes) stage = AC_STAGE_RECORDING;
+  card->graph_changes = graph_changes;
   int64_t taken = newly_taken(card);
   card->stage_bytes[stage] += taken;
   card->allocations += stage == AC_STAGE_LATER && taken > 0;

@@ -9,7 +9,8 @@ void ac_replay_report_last_run(AcSession *session) {
     ac_json_bool(&session->json, "replayed", session->was_replayed);
     if (has_cause) ac_json_string(&session->json, "replay_failure", cause.message);
   }
-  if (has_cause && (!session->model->branches || session->options->bench))
+  if (has_cause &&
+      (!(session->model->branches || session->model->measures) || session->options->bench))
     ac_session_note(session, "runs are not replayed as a CUDA graph: %s", cause.message);
 }
 

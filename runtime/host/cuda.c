@@ -162,15 +162,18 @@ void ac_cuda_launch_steps(AcHost *host) {
 }
 
 bool ac_target_launch(AcHost *host, arenac_launch *launch) {
-  bool branches = host->model->branches;
-  if (branches && !(launch->flags & ARENAC_MAY_WAIT))
-    return ac_host_refuse(host, "the launch: the model branches on its data, so a run has to wait "
-                                "for the device; allow that with ARENAC_MAY_WAIT");
+  const char *reason_to_wait = ac_cuda_reason_to_wait(host->model);
+  if (reason_to_wait && !(launch->flags & ARENAC_MAY_WAIT))
+    return ac_host_refuse(host,
+                          "the launch: %s, so a run has to wait for the device; allow that with "
+                          "ARENAC_MAY_WAIT",
+                          reason_to_wait);
   bool is_captured = begin_work(host, launch->stream);
   bool takes_turn = host->claim && !is_captured;
   if (takes_turn) ac_turns_await(host, &ac_cuda_host(host)->turns);
   if (ac_cuda_failed(&host->run)) return report(host);
-  bool may_replay = !is_captured && !branches && !(launch->flags & ARENAC_NO_GRAPH);
+  host->run.cuda->cache.holder = is_captured ? AC_CALLERS_GRAPHS : 0;
+  bool may_replay = !is_captured && !reason_to_wait && !(launch->flags & ARENAC_NO_GRAPH);
   cudaGraphExec_t graph = may_replay ? ac_graphs_find(host) : NULL;
   if (graph)
     AC_CUDA_CALL(&host->run, cudaGraphLaunch, graph, launch->stream);
