@@ -103,11 +103,47 @@ static void spell_out_layer(Graph *graph, Node *node, int64_t bytes) {
   node_remove(node);
 }
 
+static int axis_of_rows(const Value *table) {
+  int axis = 0;
+  while (table->shape.dims[axis] == 1) axis++;
+  return axis;
+}
+
+static bool slices_few_rows(const Node *node, const Value *table) {
+  const int axis = axis_of_rows(table);
+  return node->primitive == PRIM_SLICE && extent_varies(node->as.slice.starts.dims[axis]) &&
+         node->as.slice.steps.dims[axis] == 1 &&
+         2 * value_bytes(node_output(node, 0)) < value_bytes(table);
+}
+
+// A slice of a constant is read from a staging buffer that holds all of it. Where no reader wants
+// more than a few rows, at a place that varies, a gather can fetch just those.
+static void gather_rows(Graph *graph, Node *node, int64_t bytes) {
+  Value *table = node->primitive == PRIM_SLICE ? node_input(node, 0) : NULL;
+  if (!table || !table->constant || value_bytes(table) <= bytes) return;
+  FOR_EACH_USE (use, table)
+    if (use->node->primitive != PRIM_GATHER && !slices_few_rows(use->node, table)) return;
+
+  SliceAttributes slice = node->as.slice;
+  const int axis = axis_of_rows(table);
+  Builder b = builder_at(graph, node, "stream");
+  Value *positions = build_binary(&b, OP_ADD, build_iota(&b, 1, 0, slice.extents.dims[axis]),
+                                  build_extent(&b, TYPE_I64, slice.starts.dims[axis]));
+  Value *rows =
+      build_gather(&b, build_squeeze(&b, table, axes_between(0, axis)), 0, VALUES(positions));
+  rows = build_reshape(&b, rows, shape_with(table->shape, axis, slice.extents.dims[axis]));
+  slice.starts.dims[axis] = 0;
+  value_replace(node_output(node, 0),
+                build_slice(&b, rows, slice.starts, slice.steps, slice.extents));
+  node_remove(node);
+}
+
 void split_large_weights(Graph *graph, int64_t staging, int64_t room) {
   Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) {
     spell_out_layer(graph, nodes.items[i], max_i64(staging, room));
     split_groups(graph, nodes.items[i], staging);
+    gather_rows(graph, nodes.items[i], staging);
   }
   nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) split_product(graph, nodes.items[i], staging);
