@@ -1,45 +1,8 @@
 // What the planner saves on small graphs, and that its checker can fail.
-#include "codegen/codegen.h"
-#include "ir/remark.h"
-#include "passes/pipeline.h"
-#include "tests/ir/support.h"
-
-#include <string.h>
+#include "tests/plan/plans.h"
 
 #define IMAGE SHAPE(1, 16, 8, 8)
 enum { IMAGE_BYTES = 16 * 8 * 8 * 4 };
-
-static Value *convolve(Builder *b, Value *x, int64_t channels) {
-  const ConvAttributes conv = {{2, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}}, .groups = 1};
-  return build_conv(b, conv, x,
-                    build_filled(b, TYPE_F32, SHAPE(channels, x->shape.dims[1], 3, 3), 0.5), NULL);
-}
-
-static Plan *plan_of(Builder *b) {
-  return pipeline_run(b->graph, target_create(b->graph->cx, &(TargetOptions){.threads = 1}),
-                      &(PipelineOptions){0});
-}
-
-// The result is summed, so that it has to lie in the arena.
-static Plan *plan_for(Builder *b, Value *result) {
-  build_yield(b, VALUES(build_reduce(b, OP_ADD, result, axes_between(0, result->shape.rank))));
-  return plan_of(b);
-}
-
-static int count_copies(const Plan *plan) {
-  int copies = 0;
-  for (int i = 0; i < plan->steps.count; i++) {
-    const Node *node = plan->steps.items[i]->node;
-    copies += node->primitive == PRIM_MAP && node->as.map.count == 1;
-  }
-  return copies;
-}
-
-static bool was_said(const Graph *graph, const char *text) {
-  for (int i = 0; i < graph->remarks.count; i++)
-    if (strstr(graph->remarks.items[i]->text, text)) return true;
-  return false;
-}
 
 Test(sharing, a_residual_accumulates_into_its_dying_input) {
   Builder b = builder_new();
@@ -108,16 +71,6 @@ Test(sharing, branches_written_breadth_first_run_depth_first) {
   cr_assert_leq(plan_for(&b, build_concat(&b, (Values){wide, 3}, 1))->arena_bytes,
                 (8 + 3) * IMAGE_BYTES);
   builder_done(&b);
-}
-
-static void verify(Context *cx, void *plan) {
-  (void)cx;
-  plan_verify(plan);
-}
-
-static void expect_refusal(Plan *plan, const char *cause) {
-  cr_assert_eq(context_try(plan->graph->cx, verify, plan), STATUS_BAD_INPUT);
-  cr_assert(strstr(plan->graph->cx->message, cause), "%s", plan->graph->cx->message);
 }
 
 Test(checker, catches_overlaps_early_deaths_and_overruns) {
