@@ -87,6 +87,11 @@ typedef struct {
   Extent overhang[MAX_SPATIAL]; // how far past pad_end a window may reach (ONNX's ceil_mode)
 } PoolAttributes;
 
+// A weighted sum under a window of stride 1, whose padding repeats the edge of x. Each spatial axis
+// has weights [size, places] of x's type, unless its size is 1, and a tap's weights multiply. A tap
+// of weight zero adds nothing, even of an infinity.
+enum { BLEND_X, BLEND_WEIGHTS, BLEND_INPUTS = BLEND_WEIGHTS + MAX_SPATIAL };
+
 // How many positions of spatial axis `i` one window covers, with its gaps.
 static inline int64_t window_span(const Window *window, int i) {
   return (window->size[i] - 1) * window->dilation[i] + 1;
@@ -177,6 +182,7 @@ typedef union {
   MatmulAttributes matmul;
   ConvAttributes conv;
   PoolAttributes pool;
+  Window blend;
   PadAttributes pad;
   NormalizeAttributes normalize;
   AttentionAttributes attention;

@@ -11,4 +11,5 @@ extern const Kernel generic_scan, generic_sort;      // lines.c
 extern const Kernel generic_gather, generic_scatter; // indexing.c
 extern const Kernel generic_load_rows;               // load_rows.c
 extern const Kernel generic_sizes, generic_measure;  // sizes.c
+extern const Kernel generic_blend;                   // blend.c
 extern const Kernel generic_conv, generic_pool;      // window.c

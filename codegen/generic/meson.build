@@ -1,4 +1,5 @@
 codegen_sources += files(
+  'blend.c',
   'expression.c',
   'indexing.c',
   'lines.c',

@@ -2,6 +2,7 @@ ir_sources += files(
   'along.c',
   'attention.c',
   'bands.c',
+  'blend.c',
   'concat.c',
   'control.c',
   'conv.c',

@@ -8,6 +8,7 @@
 
 // Up to this many taps are separate gathers, which one elementwise loop then sums.
 enum { MAX_SEPARATE_TAPS = 4 };
+enum { MAX_BLENDED_TAPS = 16 }; // over all axes
 
 static bool is_cropped(const ResizedAxis *axis) {
   return axis->crop_start != 0 || axis->crop_end != 1;
@@ -119,44 +120,47 @@ static Extent filter_radius(const Resize *resize, const ResizedAxis *axis) {
   return extent_max(extent_ceil_div(extent_mul(2 * plain, axis->from), halves), plain);
 }
 
-// For each tap and each output position: which element, and its weight.
-typedef struct {
-  Value *sources, *weights; // [taps, positions]
-} Kernel;
-
-static Kernel make_kernel(const Resize *resize, const ResizedAxis *axis, Value *centers,
-                          DType type) {
+// The weights [taps, positions] of the elements at `sources`, for outputs at `centers`.
+static Value *tap_weights(const Resize *resize, const ResizedAxis *axis, Value *sources,
+                          Value *centers, DType type) {
   Builder *b = resize->b;
-  Extent radius = filter_radius(resize, axis);
-  Value *taps = build_cast(b, build_iota(b, 2, 0, extent_mul(2, radius)), TYPE_F64);
-  taps = add(b, taps, build_extent(b, TYPE_F64, extent_sub(1, radius)));
-  Value *sources = add(b, build_unary(b, OP_FLOOR, centers), taps);
-  Value *inside = nearest_inside(b, axis, sources), *distances = sub(b, sources, centers);
+  Value *distances = sub(b, sources, centers);
   if (resize->antialias)
     distances =
         mul(b, distances, build_cast(b, build_with_number(b, OP_MIN, axis->scale, 1), TYPE_F64));
   Value *weights = filter_weights(resize, distances);
-  if (resize->exclude_outside) weights = zero_unless(b, equal(b, sources, inside), weights);
+  if (resize->exclude_outside)
+    weights = zero_unless(b, equal(b, sources, nearest_inside(b, axis, sources)), weights);
   weights = divide_unless_zero(b, weights, build_reduce(b, OP_ADD, weights, axis_bit(0)));
-  return (Kernel){build_cast(b, inside, TYPE_I64), build_cast(b, weights, type)};
+  return build_cast(b, weights, type);
+}
+
+// float64 [taps, positions]: each of `middles`, plus each number from `low` to `high`.
+static Value *neighbours(Builder *b, Value *middles, Extent low, Extent high) {
+  Value *taps = build_cast(b, build_iota(b, 2, 0, extent_add(extent_sub(high, low), 1)), TYPE_F64);
+  return add(b, middles, add(b, taps, build_extent(b, TYPE_F64, low)));
 }
 
 static Value *filter_axis(const Resize *resize, Value *x, int i) {
   Builder *b = resize->b;
   const ResizedAxis *axis = &resize->axes[i];
   DType type = x->type == TYPE_F64 ? TYPE_F64 : TYPE_F32;
-  Kernel kernel = make_kernel(resize, axis, source_coordinates(resize, axis), type);
+  Extent radius = filter_radius(resize, axis);
+  Value *centers = source_coordinates(resize, axis);
+  Value *sources = neighbours(b, build_unary(b, OP_FLOOR, centers), extent_sub(1, radius), radius);
+  Value *weights = tap_weights(resize, axis, sources, centers, type);
+  sources = build_cast(b, nearest_inside(b, axis, sources), TYPE_I64);
   int rank = rank_of(x);
-  Extent taps = extent_of(kernel.sources, 0);
+  Extent taps = extent_of(sources, 0);
   if (extent_varies(taps) || extent_number(taps) > MAX_SEPARATE_TAPS) {
-    Value *terms = build_cast(b, take(b, x, i, kernel.sources), type);
-    terms = mul(b, terms, placed_at(b, kernel.weights, i, rank + 1));
+    Value *terms = build_cast(b, take(b, x, i, sources), type);
+    terms = mul(b, terms, placed_at(b, weights, i, rank + 1));
     return build_squeeze(b, build_reduce(b, OP_ADD, terms, axis_bit(i)), axis_bit(i));
   }
   Value *total = NULL;
   for (int tap = 0; tap < extent_number(taps); tap++) {
-    Value *term = build_cast(b, take(b, x, i, build_pick(b, kernel.sources, 0, tap)), type);
-    Value *weight = placed_at(b, build_pick(b, kernel.weights, 0, tap), i, rank);
+    Value *term = build_cast(b, take(b, x, i, build_pick(b, sources, 0, tap)), type);
+    Value *weight = placed_at(b, build_pick(b, weights, 0, tap), i, rank);
     total = accumulate(b, total, mul(b, term, weight));
   }
   return total;
@@ -175,8 +179,66 @@ static Value *filter_each_axis(const Resize *resize, Value *x) {
   return x;
 }
 
+// Slight resizes.
+//
+// A U-Net brings an image to the size of its skip connection, which is the same or one more. With
+// fixed sizes that is usually nothing at all, so where they vary it must cost little. Every output
+// then lies within a known few elements of its own position, and the whole is one blend, which
+// keeps nothing in between and can be tiled.
+
+static bool stays_near(const Resize *resize, const ResizedAxis *axis) {
+  return axis->is_stretched && resize->mapping != TF_HALF_PIXEL && resize->mapping != TF_CROP &&
+         (!resize->antialias || extent_at_most(axis->from, axis->to));
+}
+
+// The coordinate of output p lies from p to p + from - to. False if the window would be large.
+static bool find_blend_window(const Resize *resize, const Value *x, Window *out) {
+  int rank = rank_of(x) - 2;
+  if (!dtype_is_float(x->type) || rank < 1 || rank > MAX_SPATIAL || is_resized(&resize->axes[0]) ||
+      is_resized(&resize->axes[1]))
+    return false;
+  *out = (Window){rank, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}};
+  int64_t taps = 1;
+  bool varies = false;
+  for (int i = 0; i < rank; i++) {
+    const ResizedAxis *axis = &resize->axes[2 + i];
+    if (!is_resized(axis)) continue;
+    if (!stays_near(resize, axis)) return false;
+    const Extent drift = extent_sub(axis->from, axis->to);
+    const int64_t margin = resize->filter == CUBIC;
+    const int64_t low = min_i64(extent_least(drift), 0) - margin,
+                  high = max_i64(extent_largest(drift), 0) + margin;
+    out->size[i] = high - low + 1;
+    out->pad_begin[i] = -low;
+    out->pad_end[i] = extent_sub(high, drift);
+    taps *= min_i64(out->size[i], MAX_BLENDED_TAPS + 1);
+    varies |= extent_varies(axis->from) || extent_varies(axis->to);
+  }
+  return varies && taps <= MAX_BLENDED_TAPS;
+}
+
+static Value *blended(const Resize *resize, Value *x, Window window) {
+  Builder *b = resize->b;
+  Value *inputs[BLEND_INPUTS] = {x};
+  for (int i = 0; i < window.rank; i++) {
+    const ResizedAxis *axis = &resize->axes[2 + i];
+    if (!is_resized(axis)) continue;
+    Value *own = build_cast(b, build_iota(b, 1, 0, axis->to), TYPE_F64);
+    Extent low = extent_negate(window.pad_begin[i]);
+    Value *sources = neighbours(b, own, low, extent_add(low, window.size[i] - 1));
+    inputs[BLEND_WEIGHTS + i] =
+        tap_weights(resize, axis, sources, source_coordinates(resize, axis), x->type);
+  }
+  return build_node(b, PRIM_BLEND, &(Attributes){.blend = window}, (Values){inputs, BLEND_INPUTS})
+      .items[0];
+}
+
+// The whole.
+
 static Value *resize_filtered(const Resize *resize, Value *x) {
   Builder *b = resize->b;
+  Window window;
+  if (find_blend_window(resize, x, &window)) return blended(resize, x, window);
   DType type = x->type;
   Value *y = dtype_is_float(type) || dtype_size(type) < 4 ? x : build_cast(b, x, TYPE_F64);
   y = filter_each_axis(resize, y);
