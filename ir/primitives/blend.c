@@ -59,7 +59,7 @@ static Reach blend_reach(const Node *node, int axis, int slot) {
 
 static Values cut_blend(Builder *b, const Node *node, int axis, Range range, Values inputs) {
   Attributes as = node->as;
-  if (axis >= 2) window_cut(&as.blend, NULL, node, axis, range, inputs.items[BLEND_X]);
+  if (axis >= 2) window_cut(&as.blend, NULL, axis, range, inputs.items[BLEND_X]);
   return build_node(b, PRIM_BLEND, &as, inputs);
 }
 

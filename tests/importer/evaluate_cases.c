@@ -1,7 +1,11 @@
 // Checks the importer with no C compiler in the loop. Each folder is laid out as ONNX's backend
-// tests are: model.onnx is imported, run by the evaluator on test_data_set_0/input_N, and compared
-// with output_N. Prints one line a folder, "NAME: pass", "NAME: refused: ..." or "NAME: WRONG:
-// ...".
+// tests are: model.onnx is imported, run by the evaluator on each test_data_set_K/input_N, and
+// compared with output_N. Prints one line a folder, "NAME: pass", "NAME: refused: ..." or "NAME:
+// WRONG: ...".
+//
+// A file called "dims" gives ranges, with a line NAME=MIN..MAX for each. A set without outputs is
+// compared with the model pinned to that set, and must fail where that does.
+#include "base/files.h"
 #include "frontend/import.h"
 #include "ir/evaluate.h"
 
@@ -25,12 +29,35 @@ typedef struct {
   const char *folder;
   const char *data;
   Graph *graph;
+  Tensors outputs;
 } Case;
 
-static const Tensor *load(Context *cx, const Case *test, const char *kind, int index) {
+static const char *tensor_path(Context *cx, const Case *test, const char *kind, int index) {
   const char *stem = pool_format(cx, "%s/%s_%d", test->data, kind, index);
   const char *path = pool_format(cx, "%s.npy", stem);
-  return import_tensor_file(cx, access(path, F_OK) == 0 ? path : pool_format(cx, "%s.pb", stem));
+  return access(path, F_OK) == 0 ? path : pool_format(cx, "%s.pb", stem);
+}
+
+static const Tensor *load(Context *cx, const Case *test, const char *kind, int index) {
+  return import_tensor_file(cx, tensor_path(cx, test, kind, index));
+}
+
+static void read_ranges(Context *cx, const char *path, ImportOptions *options) {
+  const char *text = NULL;
+  size_t size = 0;
+  if (!file_try_read(cx, path, &text, &size)) return;
+  char *rest = pool_copy(cx, text, (int64_t)size + 1, 1);
+  for (char *equals; (equals = strchr(rest, '=')); rest += strspn(rest, "\n")) {
+    *equals = '\0';
+    DimRange range = {rest};
+    range.least = strtoll(equals + 1, &rest, 10);
+    range.largest = strtoll(rest + strspn(rest, "."), &rest, 10);
+    PUSH(cx, &options->dims, range);
+  }
+}
+
+static void import_model(Context *cx, Case *test, const ImportOptions *options) {
+  test->graph = import_file(cx, pool_format(cx, "%s/model.onnx", test->folder), options);
 }
 
 static void import_case(Context *cx, void *argument) {
@@ -40,7 +67,8 @@ static void import_case(Context *cx, void *argument) {
   ImportOptions options = {0};
   if (!given->no_sample) options.sample_folder = given->sample ? given->sample : test->data;
   if (given->dim.name) PUSH(cx, &options.dims, given->dim);
-  test->graph = import_file(cx, pool_format(cx, "%s/model.onnx", test->folder), &options);
+  read_ranges(cx, pool_format(cx, "%s/dims", test->folder), &options);
+  import_model(cx, test, &options);
 }
 
 static bool is_near(DType type, Scalar got, Scalar want) {
@@ -58,14 +86,10 @@ static const Tensor *as_type(Context *cx, const Tensor *tensor, DType type) {
   return view;
 }
 
-static void check_alike(Context *cx, DType type, Shape shape, const Tensor *want) {
-  if (type != want->type || !shape_equal(shape, want->layout.shape))
-    fail(cx, "%s %s, not %s %s", dtype_name(type), shape_text(cx, shape), dtype_name(want->type),
-         shape_text(cx, want->layout.shape));
-}
-
 static void compare(Context *cx, const Tensor *got, const Tensor *want) {
-  check_alike(cx, got->type, got->layout.shape, want);
+  if (got->type != want->type || !shape_equal(got->layout.shape, want->layout.shape))
+    fail(cx, "%s %s, not %s %s", dtype_name(got->type), shape_text(cx, got->layout.shape),
+         dtype_name(want->type), shape_text(cx, want->layout.shape));
   for (int64_t i = 0; i < tensor_count(want); i++)
     if (!is_near(want->type, tensor_get(got, i), tensor_get(want, i)))
       fail(cx, "element %lld is %.9g, not %.9g", (long long)i, tensor_get_float(got, i),
@@ -83,31 +107,60 @@ static const Tensor *filled_part(Context *cx, const GraphOutput *output, Tensors
   return tensor_view(cx, whole, layout);
 }
 
-static void run_case(Context *cx, void *argument) {
-  const Case *test = argument;
+static void evaluate_set(Context *cx, void *argument) {
+  Case *test = argument;
   Graph *graph = test->graph;
+  const Values parameters = graph->body->parameters;
+  Tensors inputs = {0};
+  for (int i = 0; i < parameters.count; i++)
+    PUSH(cx, &inputs, as_type(cx, load(cx, test, "input", i), parameters.items[i]->type));
+  cx->file = cx->place = NULL;
+  const Tensors results = evaluate_graph(graph, inputs, NULL);
+  test->outputs = (Tensors){0};
+  for (int i = 0; i < graph->outputs.count; i++)
+    PUSH(cx, &test->outputs, filled_part(cx, &graph->outputs.items[i], results));
+}
+
+static void evaluate_pinned(Context *cx, void *argument) {
+  Case *test = argument;
+  import_model(cx, test, &(ImportOptions){.sample_folder = test->data});
+  evaluate_set(cx, test);
+}
+
+static void run_set(Context *cx, Case *test, int set) {
+  Case pinned = *test;
+  const bool has_outputs = access(tensor_path(cx, test, "output", 0), F_OK) == 0;
+  if (!has_outputs && context_try(cx, evaluate_pinned, &pinned) != STATUS_OK) {
+    const char *cause = pool_format(cx, "%s", cx->message);
+    if (context_try(cx, evaluate_set, test) == STATUS_OK)
+      fail(cx, "set %d runs, but not when pinned: %s", set, cause);
+    return;
+  }
+  evaluate_set(cx, test);
+  for (int i = 0; i < test->outputs.count; i++) {
+    cx->place =
+        set ? pool_format(cx, "set %d, output %d", set, i) : pool_format(cx, "output %d", i);
+    const Tensor *got = test->outputs.items[i];
+    compare(cx, got,
+            has_outputs ? as_type(cx, load(cx, test, "output", i), got->type)
+                        : pinned.outputs.items[i]);
+  }
+}
+
+static void run_case(Context *cx, void *argument) {
+  Case *test = argument;
   cx->file = NULL;
   if (test->options->print) {
     Text text = text_new(cx);
-    graph_print(graph, &text);
+    graph_print(test->graph, &text);
     fputs(text_string(&text), stdout);
   }
-  graph_verify(graph, "import");
-
-  Tensors inputs = {0};
-  for (int i = 0; i < graph->body->parameters.count; i++) {
-    const Value *parameter = graph->body->parameters.items[i];
-    cx->place = pool_format(cx, "input %d", i);
-    PUSH(cx, &inputs, as_type(cx, load(cx, test, "input", i), parameter->type));
-    check_alike(cx, parameter->type, parameter->shape, inputs.items[i]);
-  }
-  cx->place = NULL;
-  Tensors results = evaluate_graph(graph, inputs, NULL);
-  for (int i = 0; i < graph->outputs.count; i++) {
-    cx->place = pool_format(cx, "output %d", i);
-    const Tensor *got = filled_part(cx, &graph->outputs.items[i], results);
-    compare(cx, got, as_type(cx, load(cx, test, "output", i), got->type));
-  }
+  graph_verify(test->graph, "import");
+  int set = 0;
+  do {
+    run_set(cx, test, set);
+    test->data = pool_format(cx, "%s/test_data_set_%d", test->folder, ++set);
+  } while (access(test->data, F_OK) == 0);
 }
 
 typedef enum { PASS, REFUSED, WRONG, VERDICTS } Verdict;
