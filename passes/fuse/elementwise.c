@@ -355,6 +355,7 @@ static void fuse_all(Graph *graph) {
       fuse_into(group, node, &missed);
   }
   remarks_reverse(graph, first_remark);
+  graph_remove_dead(graph);
 }
 
 void fuse_elementwise(Graph *graph, const Target *target) {

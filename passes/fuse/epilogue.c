@@ -167,4 +167,5 @@ void fuse_epilogues(Graph *graph, const Target *target) {
     remarks_reverse(graph, first_remark);
   }
   fuse_prologues(graph, target);
+  graph_remove_dead(graph);
 }

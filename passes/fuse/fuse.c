@@ -47,4 +47,5 @@ void fuse_recognise(Graph *graph, const Target *target) {
   recognise_layers(&recogniser, CELL_GRU);
   rules_report_near_misses(&recogniser);
   fold_batch_norms(graph);
+  graph_remove_dead(graph); // such as the prefixes of constants that a rewrite has folded further
 }

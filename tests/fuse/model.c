@@ -3,6 +3,7 @@
 #include "ir/evaluate.h"
 #include "ir/remark.h"
 #include "passes/fuse/fuse.h"
+#include "passes/fuse/known.h"
 #include "passes/rewrite/rewrite.h"
 
 #include <ctype.h>
@@ -22,9 +23,10 @@ static uint64_t next_random(uint64_t *state) {
 
 static Tensor *random_tensor(Context *cx, uint64_t *state, DType type, Shape shape) {
   Tensor *tensor = tensor_new(cx, type, shape);
-  for (int64_t i = 0; i < shape_count(shape); i++) {
+  for (int64_t i = 0; i < tensor_count(tensor); i++) {
     double x = (double)(next_random(state) % 2001) / 1000 - 1;
-    if (type == TYPE_BOOL) x = shape.rank == 0 || (i >= shape.dims[shape.rank - 1] && x > -0.3);
+    if (type == TYPE_BOOL)
+      x = shape.rank == 0 || (i >= tensor_dim(tensor, shape.rank - 1) && x > -0.3);
     tensor_set(tensor, i, scalar_of(type, x));
   }
   return tensor;
@@ -47,6 +49,16 @@ Value *named(Model *m, Value *result) {
   return m->intercept && result->producer ? m->intercept(m, result) : result;
 }
 
+Extent ranged_from(Model *m, const char *name, int64_t least, int64_t largest) {
+  Graph *graph = m->builder.graph;
+  if (!m->is_ranged) return largest;
+  if (!graph->symbols) graph->symbols = symbols_new(m->cx);
+  const SymbolList known = symbols_list(graph->symbols);
+  for (int i = 0; i < known.count; i++)
+    if (!strcmp(known.items[i]->name, name)) return known.items[i]->extent;
+  return symbols_add(graph->symbols, SYMBOL_DIMENSION, name, least, largest)->extent;
+}
+
 static Value *parameter(Model *m, DType type, Shape shape) {
   m->count++;
   return named(m, region_add_parameter(m->builder.graph, m->builder.region, type, shape));
@@ -58,7 +70,9 @@ Value *number(Model *m, double x) { return build_number(&m->builder, m->type, x)
 void output(Model *m, Value *value) { PUSH(m->cx, &m->results, value); }
 
 Value *weight(Model *m, Shape shape) {
-  return build_constant(&m->builder, random_tensor(m->cx, &m->numbers, m->type, shape));
+  const Tensor *whole = random_tensor(m->cx, &m->numbers, m->type, shape_largest(shape));
+  return build_slice(&m->builder, build_constant(&m->builder, whole), shape_filled(shape.rank, 0),
+                     shape_filled(shape.rank, 1), shape);
 }
 
 static Builder *scalar_node(Model *m, ScalarOp operation) {
@@ -107,7 +121,7 @@ Value *transpose(Model *m, Value *x, Shape permutation) {
   return named(m, build_transpose(op(m, "Transpose"), x, permutation));
 }
 
-Value *narrow(Model *m, Value *x, int axis, int64_t start, int64_t extent) {
+Value *narrow(Model *m, Value *x, int axis, Extent start, Extent extent) {
   return named(m, build_narrow(op(m, "Slice"), x, axis, start, extent));
 }
 
@@ -139,13 +153,14 @@ typedef struct {
   Spelling *spelling;
   const void *variant;
   uint64_t seed;
+  bool is_ranged;
   Graph *graph;
 } Construction;
 
 static void construct(Context *cx, void *argument) {
   Construction *job = argument;
   Graph *graph = job->graph = graph_new(cx, "test");
-  Model m = {cx, {graph, graph->body}, TYPE_F32, 1, job->seed};
+  Model m = {cx, {graph, graph->body}, TYPE_F32, 1, job->seed, job->is_ranged};
   job->spelling(&m, job->variant);
   m.builder.origins = (Origins){0};
   build_yield(&m.builder, m.results);
@@ -159,13 +174,16 @@ static void must(Context *cx, void (*work)(Context *, void *), void *argument) {
   cr_assert_eq(context_try(cx, work, argument), STATUS_OK, "%s", cx->message);
 }
 
-static Graph *build_permuted(Spelling *spelling, const void *variant, uint64_t seed) {
+static Graph *build(Construction job) {
   while (context_count && !contexts[context_count - 1]) context_count--;
   cr_assert_lt(context_count, MAX_CONTEXTS);
   Context *cx = contexts[context_count++] = context_create();
-  Construction job = {spelling, variant, seed};
   must(cx, construct, &job);
   return job.graph;
+}
+
+static Graph *build_permuted(Spelling *spelling, const void *variant, uint64_t seed) {
+  return build((Construction){spelling, variant, seed});
 }
 
 Graph *model_build(Spelling *spelling, const void *variant) {
@@ -225,7 +243,8 @@ void model_fuse(Graph *graph, bool bare_kernels) {
 
 typedef struct {
   Graph *graph;
-  Context *keeper; // holds the copies, since the evaluator frees as it goes
+  Context *keeper;      // holds the copies, since the evaluator frees as it goes
+  const int64_t *sizes; // by symbol
   Table by_name;
   VECTOR(const char *) names;
   Tensors results;
@@ -246,16 +265,19 @@ static void evaluate(Context *cx, void *argument) {
   Tensors inputs = {0};
   for (int i = 0; i < run->graph->body->parameters.count; i++) {
     const Value *value = run->graph->body->parameters.items[i];
-    PUSH(cx, &inputs, random_tensor(cx, &state, value->type, value->shape));
+    PUSH(cx, &inputs,
+         random_tensor(cx, &state, value->type, shape_at(value->shape, (RunSizes){run->sizes})));
   }
   run->results = evaluate_graph(run->graph, inputs, &(Watcher){keep_tensor, run});
 }
 
-static Run run_graph(Graph *graph) {
-  Run run = {graph, graph->cx};
+static Run run_at(Graph *graph, const int64_t *sizes) {
+  Run run = {graph, graph->cx, sizes};
   must(graph->cx, evaluate, &run);
   return run;
 }
+
+static Run run_graph(Graph *graph) { return run_at(graph, NULL); }
 
 static void assert_close(const Tensor *found, const Tensor *wanted, double tolerance,
                          const char *name) {
@@ -279,11 +301,83 @@ static void assert_same_run(const Run *fused, const Run *plain, double tolerance
     assert_close(fused->results.items[i], plain->results.items[i], tolerance, "a result");
 }
 
+// Ranges
+
+enum { MAX_DIMENSIONS = 8, SIZE_ROUNDS = 5 };
+
+// Both ends of every range, 1, and a size within. The batch is empty in one round, and the rest in
+// another.
+static int64_t size_in_round(const Symbol *symbol, int round) {
+  const bool is_batch = !strcmp(symbol->name, "batch");
+  const int64_t sizes[SIZE_ROUNDS] = {symbol->largest, 1, symbol->largest - 1, is_batch ? 0 : 2,
+                                      is_batch ? 1 : 0};
+  return max_i64(sizes[round], symbol->least);
+}
+
+static Graph *fuse_at_several_sizes(Spelling *spelling, Trial trial) {
+  const Construction job = {spelling, trial.variant, PERMUTATIONS, .is_ranged = true};
+  Graph *graph = build(job);
+  if (!graph->symbols) {
+    model_release(graph);
+    return NULL;
+  }
+  Graph *original = build(job);
+  graph->cx->disabled = trial.disabled;
+  must(graph->cx, run_simplify, graph);
+  model_fuse(graph, trial.bare_kernels);
+  const SymbolList symbols = symbols_list(graph->symbols);
+  for (int round = 0; round < SIZE_ROUNDS; round++) {
+    int64_t sizes[MAX_DIMENSIONS];
+    for (int i = 0; i < symbols.count; i++) sizes[i] = size_in_round(symbols.items[i], round);
+    Run plain = run_at(original, sizes), fused = run_at(graph, sizes);
+    assert_same_run(&fused, &plain, trial.tolerance ? trial.tolerance : 2e-5);
+  }
+  model_release(original);
+  return graph;
+}
+
+Graph *fuse_ranged(Spelling *spelling, const void *variant) {
+  return fuse_at_several_sizes(spelling, (Trial){variant});
+}
+
+static int64_t count_weights(Graph *graph) {
+  const Nodes nodes = graph_nodes(graph);
+  bool *is_counted = NEW_ARRAY(graph->cx, bool, graph->value_count);
+  int64_t count = 0;
+  for (int i = 0; i < nodes.count; i++)
+    for (int slot = 0; slot < nodes.items[i]->inputs.count; slot++) {
+      const Value *input = node_input(nodes.items[i], slot);
+      if (!input || !input->constant || is_counted[input->id] || value_is_number(input, NULL))
+        continue;
+      is_counted[input->id] = true;
+      count += tensor_stored_count(input->constant);
+    }
+  return count;
+}
+
+static const char *graph_text(Graph *graph) {
+  Text text = text_new(graph->cx);
+  graph_print(graph, &text);
+  for (int i = 0; i < graph->remarks.count; i++)
+    text_print(&text, "%s\n", graph->remarks.items[i]->text);
+  return text_string(&text);
+}
+
+static bool fares_as_well(Graph *graph, Graph *pinned, int further_steps) {
+  for (const char *const *rule = fuse_rule_names(graph->cx); *rule; rule++)
+    if (strcmp(*rule, "elementwise") != 0 &&
+        (fusions(graph, *rule) != fusions(pinned, *rule) ||
+         remarks_count(graph, REMARK_MISSED, *rule) != remarks_count(pinned, REMARK_MISSED, *rule)))
+      return false;
+  return count_steps(graph) <= count_steps(pinned) + further_steps &&
+         count_weights(graph) <= count_weights(pinned);
+}
+
 Graph *fuse_checked(Spelling *spelling, Trial trial) {
   Run plain = run_graph(model_build(spelling, trial.variant));
-  Graph *written = NULL;
+  Graph *written = NULL, *graph = NULL;
   for (uint64_t seed = 0; seed <= PERMUTATIONS; seed++) {
-    Graph *graph = build_permuted(spelling, trial.variant, seed);
+    graph = build_permuted(spelling, trial.variant, seed);
     graph->cx->disabled = trial.disabled;
     if (seed == PERMUTATIONS) must(graph->cx, run_simplify, graph);
     model_fuse(graph, trial.bare_kernels);
@@ -294,6 +388,11 @@ Graph *fuse_checked(Spelling *spelling, Trial trial) {
       if (strcmp(*rule, "elementwise") != 0 && strcmp(*rule, "epilogue") != 0) // these may tie
         cr_assert_eq(fusions(graph, *rule), fusions(written, *rule), "%s depends on order", *rule);
   }
+  Graph *varying = fuse_at_several_sizes(spelling, trial);
+  if (!varying) return written;
+  if (!fares_as_well(varying, graph, trial.ranged_steps))
+    cr_assert_fail("ranged:\n%s\npinned:\n%s", graph_text(varying), graph_text(graph));
+  model_release(varying);
   return written;
 }
 
@@ -322,9 +421,13 @@ int count_nodes(Graph *graph, Primitive primitive) {
 }
 
 int count_steps(Graph *graph) {
+  const Nodes nodes = graph_nodes(graph);
   int count = 0;
-  for (Primitive primitive = PRIM_MAP; primitive < PRIM_YIELD; primitive++)
-    count += count_nodes(graph, primitive);
+  for (int i = 0; i < nodes.count; i++) {
+    const Node *node = nodes.items[i];
+    count += node->primitive >= PRIM_MAP && node->primitive < PRIM_YIELD &&
+             !(node->outputs.count && value_follows_sizes(node_output(node, 0)));
+  }
   return count;
 }
 

@@ -12,6 +12,7 @@ typedef struct Model {
   DType type;       // of inputs, weights and numbers; a model may change it
   uint64_t numbers; // random state for elements, the same in every copy of the model
   uint64_t choices; // random state for the order of operands; 0 keeps them as written
+  bool is_ranged;   // see `ranged`
   Values results;
   int count;
   const char *next_name;
@@ -28,29 +29,38 @@ typedef struct {
   const char *disabled;
   double tolerance;  // 0 for that of float32
   bool bare_kernels; // the target's fast kernels take no epilogue or prologue
+  int ranged_steps;  // that it may have beyond the pinned model's, besides those on sizes alone
 } Trial;
 
 // Fuses the model and checks that its results, and every tensor that kept its name, are unchanged.
 // It does so again with nodes and commutative operands in seeded random orders, the last time after
-// simplifying, and checks that the counts are the same. Returns the fused graph of the model as
-// written.
+// simplifying, and checks that the counts are the same. If the model has ranged dimensions, it is
+// then fused with those, must fare as well, and is checked at several sizes. Returns the fused
+// graph of the model as written and pinned.
 Graph *fuse_checked(Spelling *spelling, Trial trial);
 #define FUSE(spelling, ...) fuse_checked(spelling, (Trial){__VA_ARGS__})
 // The same check, in the one order that `seed` picks, and after simplifying.
 Graph *fuse_once(Spelling *spelling, const void *variant, uint64_t seed);
+// The same with its dimensions ranged, for a model that has no pinned twin to compare with.
+Graph *fuse_ranged(Spelling *spelling, const void *variant);
 Graph *model_build(Spelling *spelling, const void *variant);
 void model_release(Graph *graph); // needed only for what its context defers
 void model_fuse(Graph *graph, bool bare_kernels);
 
 int64_t fusions(const Graph *graph, const char *rule);
 int count_nodes(Graph *graph, Primitive primitive);
-int count_steps(Graph *graph); // nodes that are neither views nor yields
+int count_steps(Graph *graph); // nodes but for views, yields and work on sizes alone
 Node *find_node(Graph *graph, Primitive primitive);
 bool remarked(const Graph *graph, const char *part_of_a_line);
 #define EXPECT_REMARK(graph, text) cr_expect(remarked(graph, text), "no remark has '%s'", text)
 
 Builder *op(Model *m, const char *op_type); // starts an ONNX node
 Value *named(Model *m, Value *result);      // ends one
+// Just `largest` in a pinned model, and else the dimension of that name.
+Extent ranged_from(Model *m, const char *name, int64_t least, int64_t largest);
+static inline Extent ranged(Model *m, const char *name, int64_t largest) {
+  return ranged_from(m, name, 0, largest);
+}
 Value *model_input(Model *m, Shape shape);
 Value *flags(Model *m, Shape shape); // a bool input whose first row is all false
 Value *weight(Model *m, Shape shape);
@@ -65,7 +75,7 @@ Value *conv(Model *m, Value *x, Value *weights, Value *bias); // square, padded 
 Value *batch_norm(Model *m, Value *x);
 Value *reshape(Model *m, Value *x, Shape shape);
 Value *transpose(Model *m, Value *x, Shape permutation);
-Value *narrow(Model *m, Value *x, int axis, int64_t start, int64_t extent);
+Value *narrow(Model *m, Value *x, int axis, Extent start, Extent extent);
 Value *pick(Model *m, Value *x, int axis, int64_t position);
 Value *concat(Model *m, Values parts, int axis);
 Value *stack(Model *m, Values parts, int axis);

@@ -3,7 +3,9 @@
 
 #include <math.h>
 
-enum { BATCH = 2, HEADS = 4, LENGTH = 5, DEPTH = 3 };
+enum { MOST_BATCH = 2, HEADS = 4, MOST_LENGTH = 5, DEPTH = 3 };
+#define BATCH ranged(m, "batch", MOST_BATCH)
+#define LENGTH ranged(m, "length", MOST_LENGTH)
 enum { ON_QUERIES = 1, ON_KEYS = 2, ON_SCORES = 4, AFTER_MASKS = 8 };
 
 typedef enum {
@@ -56,8 +58,9 @@ static Value *heads(Model *m, const Form *form, bool is_shared, bool is_scaled) 
     x = reshape(m, x, SHAPE(BATCH, HEADS / 2, 1, LENGTH, DEPTH));
     x = named(m, build_broadcast(op(m, "Expand"), x, shape_with(x->shape, 2, 2)));
   }
-  return reshape(
-      m, x, form->flat ? SHAPE(BATCH * HEADS, LENGTH, DEPTH) : SHAPE(BATCH, HEADS, LENGTH, DEPTH));
+  return reshape(m, x,
+                 form->flat ? SHAPE(extent_mul(BATCH, HEADS), LENGTH, DEPTH)
+                            : SHAPE(BATCH, HEADS, LENGTH, DEPTH));
 }
 
 static void attention(Model *m, const void *variant) {
@@ -149,7 +152,8 @@ Test(attention, repeated_heads_are_not_copied) {
   for (int flat = 0; flat < 2; flat++) {
     Node *node = expect_fused((Form){ON_KEYS, {{ADDED}}, .flat = flat, .shares_heads = true});
     for (int slot = ATTENTION_K; slot <= ATTENTION_V; slot++)
-      cr_expect_eq(shape_count(node_input(node, slot)->shape), BATCH * HEADS / 2 * LENGTH * DEPTH);
+      cr_expect_eq(shape_count(node_input(node, slot)->shape),
+                   MOST_BATCH * HEADS / 2 * MOST_LENGTH * DEPTH);
   }
 }
 

@@ -3,11 +3,8 @@
 
 #include <string.h>
 
-enum {
-  STEPS = 4,
-  BATCH = 3,
-  WIDTH = 5
-}; // x is as wide as h, so that shapes cannot tell them apart
+enum { STEPS = 4, WIDTH = 5 }; // x is as wide as h, so that shapes cannot tell them apart
+#define BATCH ranged(m, "batch", 3)
 
 typedef enum { TWO_PRODUCTS, CONCATENATED, PER_GATE, HOISTED, GIVEN_PROJECTION } Products;
 typedef enum { GIVEN, ZEROS, FOLDED_AWAY, LEARNED } Start;

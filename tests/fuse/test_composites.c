@@ -42,7 +42,7 @@ static Value *gelu_curve(Model *m, Value *x, const Variant *v) {
 
 static void gelu(Model *m, const void *variant) {
   const Variant *v = variant;
-  Value *x = model_input(m, SHAPE(3, 7)), *curve = gelu_curve(m, x, v);
+  Value *x = model_input(m, SHAPE(ranged(m, "batch", 3), 7)), *curve = gelu_curve(m, x, v);
   if (v->leaks) output(m, curve);
   switch (v->form % 4) {
   case 0: output(m, mul(m, x, times(m, plus(m, curve, 1), 0.5))); break;
@@ -67,7 +67,8 @@ Test(gelu, near_misses) {
 
 static void swish(Model *m, const void *variant) {
   const Variant *v = variant;
-  Value *x = model_input(m, SHAPE(3, 7)), *zero = number(m, 0), *six = number(m, 6 + v->error);
+  Value *x = model_input(m, SHAPE(ranged(m, "batch", 3), 7)), *zero = number(m, 0),
+        *six = number(m, 6 + v->error);
   Value *denominator = plus(m, unary(m, OP_EXP, times(m, x, -1)), 1), *gate;
   switch (v->form) {
   case 0: gate = unary(m, OP_SIGMOID, x); break;
@@ -108,7 +109,8 @@ static Value *mean(Model *m, Value *x, Axes axes) {
 
 static Value *norm_of(Model *m, const Variant *v, bool centered) {
   if (v->type) m->type = v->type;
-  Value *x = model_input(m, SHAPE(2, 6, 6));
+  const Extent length = ranged(m, "length", 6);
+  Value *x = model_input(m, SHAPE(ranged(m, "batch", 2), length, length));
   Axes axes = v->form == TWO_AXES ? axes_between(1, 3) : axis_bit(v->form == MIDDLE_AXIS ? 1 : 2);
   Value *average = mean(m, x, v->form == MIXED_AXES ? axis_bit(1) : axes);
   Value *d = centered ? sub(m, x, average) : x;
@@ -119,7 +121,7 @@ static Value *norm_of(Model *m, const Variant *v, bool centered) {
           : mean(m, square, axes);
   if (v->leaks) output(m, variance);
   variance = plus(m, variance, 0.01);
-  Shape row = v->form == TWO_AXES ? SHAPE(6, 6) : SHAPE(6);
+  Shape row = v->form == TWO_AXES ? SHAPE(length, length) : SHAPE(length);
   Value *scale = weight(m, row), *shift = weight(m, row), *root = unary(m, OP_SQRT, variance), *y;
   if (v->form == DISTRIBUTED) {
     Value *gain = mul(m, unary(m, OP_RECIPROCAL, root), scale), *scaled = mul(m, x, gain);
@@ -156,7 +158,7 @@ Test(norms, near_misses) {
 
 static void softmax(Model *m, const void *variant) {
   const Variant *v = variant;
-  Value *x = model_input(m, SHAPE(2, 6, 6));
+  Value *x = model_input(m, SHAPE(ranged(m, "batch", 2), ranged(m, "length", 6), 6));
   Value *top = named(m, build_reduce(op(m, "ReduceMax"), OP_MAX, x, axis_bit(v->form)));
   Value *e = unary(m, OP_EXP, sub(m, x, top));
   Axes summed = axis_bit(v->form + (int)v->error);

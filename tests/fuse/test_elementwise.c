@@ -3,7 +3,8 @@
 #include "passes/fuse/view.h"
 #include "tests/fuse/model.h"
 
-#define BLOCK SHAPE(2, 3, 4)
+#define BATCH ranged(m, "batch", 2)
+#define BLOCK SHAPE(BATCH, 3, 4)
 
 // A tensor in the arena that no map computes.
 static Value *computed(Model *m) {
@@ -27,22 +28,24 @@ Test(elementwise, a_shared_value_is_not_computed_again) {
   cr_expect_eq(count_steps(FUSE(diamond, NULL, "elementwise")), 4);
 }
 
-static void through_views(Model *m, const void *shape) {
+static void through_views(Model *m, const void *joins_axes) {
   Value *y = model_input(m, BLOCK);
   y = mul(m, y, weight(m, SHAPE(3, 1)));
   y = unary(m, OP_SIN, narrow(m, transpose(m, y, SHAPE(2, 0, 1)), 0, 1, 2));
-  output(m, unary(m, OP_EXP, reshape(m, y, *(const Shape *)shape)));
+  const Shape shape = joins_axes ? SHAPE(extent_mul(2, BATCH), 3) : SHAPE(2, 1, BATCH, 3);
+  output(m, unary(m, OP_EXP, reshape(m, y, shape)));
 }
 
 Test(elementwise, views_move_onto_the_inputs) {
-  Graph *graph = FUSE(through_views, &SHAPE(2, 1, 2, 3));
+  Graph *graph = FUSE(through_views, NULL);
   cr_expect_eq(count_steps(graph), 1);
   const Node *map = find_node(graph, PRIM_MAP);
   cr_expect_eq(shape_count(node_input(map, 1)->shape), 3); // the weight did not grow
-  EXPECT_REMARK(FUSE(through_views, &SHAPE(4, 3)), "would copy its inputs");
+  EXPECT_REMARK(FUSE(through_views, "joins axes"), "would copy its inputs");
 }
 
 static void into_reduction(Model *m, const void *widened) {
+  model_input(m, BLOCK);
   Value *x = model_input(m, widened ? SHAPE(3, 1) : BLOCK);
   Value *y = add(m, mul(m, x, x), build_filled(&m->builder, m->type, BLOCK, 2));
   output(m, named(m, build_reduce(op(m, "ReduceSum"), OP_ADD, y, axis_bit(2))));

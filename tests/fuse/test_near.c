@@ -5,7 +5,8 @@
 
 #include <string.h>
 
-enum { BATCH = 3, INPUTS = 6, HIDDEN = 8, TICKS = 3 };
+enum { INPUTS = 6, HIDDEN = 8, TICKS = 3 };
+#define BATCH ranged(m, "batch", 3)
 
 static int count_misses(const Graph *graph, const Remark **out_first) {
   int count = 0;

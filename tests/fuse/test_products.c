@@ -1,7 +1,9 @@
 // What convolutions and matmuls take in: batch norms, epilogues and prologues.
 #include "tests/fuse/model.h"
 
-#define IMAGE SHAPE(2, 4, 4, 4) // every axis but the first could pass for the channels
+#define BATCH ranged(m, "batch", 2)
+// Every axis but the first could pass for the channels.
+#define IMAGE SHAPE(BATCH, 4, ranged_from(m, "height", 1, 4), 4)
 #define FILTER SHAPE(4, 4, 3, 3)
 #define VARIANT(number) (&(int){number})
 
@@ -35,8 +37,8 @@ static Value *foldable_product(Model *m, int form) {
   case 2: return transposed_conv(m, 1);
   case 3: return transposed_conv(m, 2);
   case 4: y = times(m, dense(m, SHAPE(4, 4)), 0.5); return add(m, y, weight(m, SHAPE(4)));
-  case 5: return transpose(m, dense(m, SHAPE(2, 4, 4)), SHAPE(0, 2, 1));
-  default: return reshape(m, dense(m, SHAPE(2, 4, 4)), SHAPE(8, 4));
+  case 5: return transpose(m, dense(m, SHAPE(BATCH, 4, 4)), SHAPE(0, 2, 1));
+  default: return reshape(m, dense(m, SHAPE(BATCH, 4, 4)), SHAPE(extent_mul(BATCH, 4), 4));
   }
 }
 
@@ -91,7 +93,7 @@ static Value *unfoldable_product(Model *m, int form) {
     output(m, unary(m, OP_SIN, y));
     return y;
   case 2: return unary(m, OP_SIN, y);
-  case 3: return dense(m, SHAPE(2, 4, 4));
+  case 3: return dense(m, SHAPE(BATCH, 4, 4));
   case 4: y = model_input(m, IMAGE); return conv(m, y, model_input(m, FILTER), NULL);
   default:
     m->type = TYPE_F16;
