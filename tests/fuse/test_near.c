@@ -5,8 +5,8 @@
 
 #include <string.h>
 
-enum { INPUTS = 6, HIDDEN = 8, TICKS = 3 };
-#define BATCH ranged(m, "batch", 3)
+enum { MOST_BATCH = 3, INPUTS = 6, HIDDEN = 8, TICKS = 3 };
+#define BATCH ranged(m, "batch", MOST_BATCH)
 
 static int count_misses(const Graph *graph, const Remark **out_first) {
   int count = 0;
@@ -118,7 +118,7 @@ Test(near, costs_the_steps_and_bytes_that_are_left) {
   MissCost cost = expect_bent(CLAMPED, "clamp")->cost;
   cr_expect(cost.known && !cost.per_trip);
   cr_expect_eq(cost.steps, 3);
-  cr_expect_eq(cost.bytes, 2 * BATCH * 4 * HIDDEN * sizeof(float));
+  cr_expect_eq(cost.bytes, 2 * MOST_BATCH * 4 * HIDDEN * sizeof(float));
 }
 
 Test(near, layer_norms_in_a_cell) {
