@@ -1,8 +1,8 @@
 // Folds work on constants whose shapes vary: position tables, masks, filled tensors.
 //
-// If each position of a node's result depends only on the same position of its inputs, along every
-// axis that varies, then its result in any run is the start of its result at the largest sizes.
-// That is folded once, and a slice of it stands for the node.
+// If no position of a node's result depends on a later position of its inputs, nor on where they
+// end, along any axis that varies, then its result in any run is the start of its result at the
+// largest sizes. That is folded once, and a slice of it stands for the node.
 #include "ir/descriptor.h"
 #include "ir/fold.h"
 
@@ -22,12 +22,50 @@ static Axes varying_axes(const Value *value) {
   return axes;
 }
 
+// The axis along which a running sum, or the last part of a concatenation, may be cut short.
+static Axes open_end(const Node *node, int slot) {
+  const bool is_last_part = node->primitive == PRIM_CONCAT && slot == node->inputs.count - 1;
+  return node->primitive == PRIM_SCAN || is_last_part ? axis_bit(node->as.along.axis) : 0;
+}
+
+// Whether, in any run that has an index, it lies within `extent` and counts from the start. That is
+// so if the run's own size, along an axis of the indices, is past it.
+static bool indices_stay_within(const Value *indices, Extent extent) {
+  const Tensor *all = value_at_largest(indices)->constant;
+  Axes bounding = 0;
+  for (int axis = 0; axis < indices->shape.rank; axis++)
+    if (extent_at_most(indices->shape.dims[axis], extent)) bounding |= axis_bit(axis);
+  int64_t position = 0;
+  FOR_EACH_INDEX (at, all->layout.shape) {
+    int64_t limit = extent_least(extent);
+    for (int axis = 0; axis < at.rank; axis++)
+      if (axes_have(bounding, axis)) limit = max_i64(limit, shape_number(&at, axis) + 1);
+    const int64_t index = tensor_get_int(all, position++);
+    if (index < 0 || index >= limit) return false;
+  }
+  return true;
+}
+
+// The axes of a gather's data whose end no index comes to.
+static Axes safely_indexed(const Node *node, int slot) {
+  Axes axes = 0;
+  for (int i = 1; node->primitive == PRIM_GATHER && slot == 0 && i < node->inputs.count; i++) {
+    const int axis = node->as.along.axis + i - 1;
+    const Extent extent = node_input(node, 0)->shape.dims[axis];
+    if (extent_varies(extent) && value_at_largest(node_input(node, i)) &&
+        indices_stay_within(node_input(node, i), extent))
+      axes |= axis_bit(axis);
+  }
+  return axes;
+}
+
 // Whether the input varies just where it keeps step with the output.
 static bool keeps_step(const Node *node, int slot) {
   const Value *input = node_input(node, slot), *output = node_output(node, 0);
-  Axes in_step = 0;
+  const Axes open = open_end(node, node->inputs.count - 1);
+  Axes in_step = (open_end(node, slot) | safely_indexed(node, slot)) & varying_axes(input);
   for (int axis = 0; axis < output->shape.rank; axis++) {
-    if (!extent_varies(output->shape.dims[axis])) continue;
+    if (!extent_varies(output->shape.dims[axis]) || axes_have(open, axis)) continue;
     const Reach reach = node_reach(node, axis, slot);
     if (reach.axis == ALL_OF_IT) continue;
     if (reach.axis == UNSPLITTABLE || reach.scale != 1 || reach.divisor != 1 || reach.low ||

@@ -9,4 +9,6 @@ passes_sources += files(
   'samples.c',
   'simplify.c',
   'states.c',
+  'substitute.c',
+  'unify.c',
 )

@@ -3,6 +3,7 @@
 #include "passes/rewrite/rewrite.h"
 
 #include "ir/descriptor.h"
+#include "passes/rewrite/unify.h"
 
 typedef struct {
   Graph *graph;
@@ -20,6 +21,16 @@ static void absorb(Builder *b, const Node *inner) {
   Origins origins = {inner->origins.items, (int)min_i64(inner->origins.count, MOST_ORIGINS)};
   origins_add(b->graph->cx, &origins, b->origins);
   b->origins = origins;
+}
+
+// The builder makes none, but unifying two sizes leaves some.
+static Value *drop_idle_view(const Node *node) {
+  if (!node_descriptor(node)->merge) return NULL;
+  Value *x = node_input(node, 0);
+  if (!shape_equal(x->shape, node_output(node, 0)->shape)) return NULL;
+  const Layout before = layout_row_major(x->shape);
+  Layout after;
+  return view_apply(node, &before, &after) && layout_equal(&before, &after) ? x : NULL;
 }
 
 static Value *merge_views(Builder *b, const Node *node) {
@@ -119,7 +130,8 @@ static Value *extend_earlier_concat(const Simplifier *s, Builder *b, const Node 
 
 static Value *rewrite(const Simplifier *s, Node *node) {
   Builder b = builder_at(s->graph, node, "simplify");
-  Value *simpler = merge_views(&b, node);
+  Value *simpler = drop_idle_view(node);
+  if (!simpler) simpler = merge_views(&b, node);
   if (!simpler) simpler = slice_of_one_part(&b, node);
   if (!simpler) simpler = fold_padding(&b, node);
   if (!simpler) simpler = extend_earlier_concat(s, &b, node);
@@ -176,12 +188,20 @@ static void simplify_node(Simplifier *s, Node *node) {
   }
 }
 
-void simplify(Graph *graph, const Target *target) {
-  (void)target;
+static void simplify_nodes(Graph *graph) {
   graph_remove_dead(graph);
   Simplifier s = {graph};
   const Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++)
     if (nodes.items[i]->parent) simplify_node(&s, nodes.items[i]);
   graph_remove_dead(graph);
+}
+
+// Sharing work shows which measures are of one value, and unifying those lets more be shared.
+void simplify(Graph *graph, const Target *target) {
+  enum { MOST_ROUNDS = 8 };
+  (void)target;
+  unify_dimensions(graph);
+  simplify_nodes(graph);
+  for (int round = 0; round < MOST_ROUNDS && unify_measures(graph); round++) simplify_nodes(graph);
 }

@@ -65,7 +65,7 @@ Test(batchnorm, as_mul_and_add) {
   cr_expect_eq(count_steps(graph), 1);
   EXPECT_REMARK(graph, "batchnorm: folded Mul");
   cr_expect_eq(fusions(graph, "batchnorm"), 0); // it counts BatchNormalization nodes
-  cr_expect_eq(count_steps(FUSE(mul_and_add, &SHAPE(4, 1, 1))), 2);
+  cr_expect_eq(count_steps(FUSE(mul_and_add, &SHAPE(4, 1))), 2);
 }
 
 static void shared_weights(Model *m, const void *same_norm) {
