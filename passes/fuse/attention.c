@@ -10,6 +10,7 @@
 //     share_heads      reads repeated key and value heads in place
 //     apply_links      from the product outwards: a scale multiplies, and a mask goes to
 //       apply_mask       which makes it the causal flag, a bool mask or a term
+#include "passes/fuse/mask.h"
 #include "passes/fuse/rule.h"
 #include "passes/fuse/stand_in.h"
 #include "passes/fuse/view.h"
@@ -60,7 +61,14 @@ static bool is_mask_link(const Node *link) {
   return op == OP_ADD || op == OP_SUB || op == OP_SELECT;
 }
 
+static bool scales_by_sizes(const Values *links, int i) {
+  const Node *link = links->items[i]->producer;
+  const ScalarOp op = node_scalar_op(link);
+  return (op == OP_MUL || op == OP_DIV) && !value_is_known(link_operand(link, links->items[i + 1]));
+}
+
 static double link_number(const Values *links, int i) {
+  if (scales_by_sizes(links, i)) return 1; // the queries take it
   return number_of(link_operand(links->items[i]->producer, links->items[i + 1]));
 }
 
@@ -75,11 +83,15 @@ static const char *check_links(const Match *match, const Value *result) {
     return "scores that are broadcast or converted";
 
   double outer_scale = 1;
+  bool scale_varies = false;
   for (int i = 0; i + 1 < links.count; i++) {
     const Node *link = links.items[i]->producer;
     ScalarOp op = node_scalar_op(link);
     if (shape_count(links.items[i]->shape) != shape_count(product->shape))
       return "scores that are broadcast or converted";
+
+    scale_varies |= scales_by_sizes(&links, i);
+    if (scale_varies && is_mask_link(link)) return "a mask whose scale varies with the sizes";
 
     double number = op == OP_MUL || op == OP_DIV || op == OP_SELECT ? link_number(&links, i) : 1;
     if (op == OP_SELECT && !(number * outer_scale <= HIDING / 16))
@@ -113,6 +125,7 @@ static const char *check_computed(const Match *match, const Value *value) {
 }
 
 static const char *check_scale(const Match *match, const Value *value) {
+  if (value_follows_sizes(value)) return NULL;
   double number = number_of(value);
   return number > 0 && isfinite(number) ? NULL : describe_value(match->graph->cx, value);
 }
@@ -163,7 +176,7 @@ static const char *check_mixes_heads(const Match *match, const Value *weights) {
 
 static const Pattern query_key_product =
     LANDMARK(NODE(MATMUL, CAPTURE(Q), WHERE(check_computed, "computed keys", CAPTURE(KEYS))));
-static const Pattern scale_factor = WHERE(check_scale, "a positive scale", ANY_NUMBER);
+static const Pattern scale_factor = WHERE(check_scale, "a positive scale", ANY_SCALAR);
 static const Pattern fill = WHERE(check_fill, "a mask of -10000 or less", ANY_NUMBER);
 static const Pattern scores, weights; // which are recursive
 static const Pattern head_weights =
@@ -276,14 +289,6 @@ static Shape share_heads(Builder *b, Value **k, Value **v, Shape lead) {
 
 // Masks
 
-// A Where's condition and what it puts in place of a score, or else a term to add.
-typedef struct {
-  Value *condition;
-  bool hides_when_true;
-  double fill;
-  Value *term;
-} Mask;
-
 typedef struct {
   Builder *b;
   DType type;
@@ -304,37 +309,6 @@ static Mask mask_from_term(Builder *b, Value *term) {
       return (Mask){match_get(&match, Q), yes < no, -INFINITY};
   }
   return (Mask){.term = term};
-}
-
-static bool row_is_causal(const Mask *mask, const Tensor *tensor, int64_t start, int64_t row,
-                          double hidden) {
-  int last = tensor->layout.shape.rank - 1;
-  for (int64_t key = 0; key < tensor_dim(tensor, last); key++) {
-    Scalar element = scalar_load(tensor->type,
-                                 tensor_address(tensor, start + key * tensor_stride(tensor, last)));
-    double added = element.f;
-    if (mask->condition) added = (element.u != 0) == mask->hides_when_true ? mask->fill : 0;
-    if (key <= row ? added != 0 : !(added <= hidden)) return false;
-  }
-  return true;
-}
-
-// Whether it adds nothing up to the diagonal, and at most `hidden` beyond.
-static bool mask_is_causal(const Mask *mask, Shape scores_shape, double hidden) {
-  Value *table = mask->condition ? mask->condition : mask->term;
-  if (table->shape.rank < 2 || !shape_equal(matrix(table->shape), matrix(scores_shape)))
-    return false;
-  const View view = view_resolve(view_of(table, table->shape));
-  Tensor tensor;
-  if (!view_at_largest(&view, &tensor)) return false;
-  const int row_axis = table->shape.rank - 2;
-  Shape rows = shape_with(layout_unbroadcast(&tensor.layout).shape, row_axis + 1, 1);
-  rows.dims[row_axis] = tensor_dim(&tensor, row_axis);
-  FOR_EACH_INDEX (index, rows)
-    if (!row_is_causal(mask, &tensor, layout_locate(&tensor.layout, &index),
-                       shape_number(&index, row_axis), hidden))
-      return false;
-  return true;
 }
 
 static Value *additive_mask(Masking *masking) {
@@ -360,7 +334,8 @@ static void level_hidden_rows(Masking *masking, Value *visible) {
 
 static void apply_mask(Masking *masking, Mask mask, Shape lead, double hidden) {
   Builder *b = masking->b;
-  if (mask_is_causal(&mask, masking->scores, hidden)) {
+  const Shape pairs = matrix(masking->scores);
+  if (mask_is_causal(&mask, pairs.dims[0], pairs.dims[1], hidden)) {
     masking->how.causal = true;
     return;
   }
@@ -375,7 +350,7 @@ static void apply_mask(Masking *masking, Mask mask, Shape lead, double hidden) {
     masking->mask = masking->mask ? build_binary(b, OP_BIT_AND, masking->mask, visible) : visible;
     return;
   }
-  if (mask.fill > ABSORBING) level_hidden_rows(masking, visible);
+  if (mask.fill > ABSORBING && !mask_spares_every_row(&mask)) level_hidden_rows(masking, visible);
   masking->mask = build_ternary(b, OP_SELECT, visible, additive_mask(masking),
                                 build_number(b, masking->type, mask.fill));
 }
@@ -403,7 +378,9 @@ static void apply_links(Masking *masking, const Values *links) {
     ScalarOp op = node_scalar_op(link);
     if (op == OP_NONE) continue;
     Value *operand = link_operand(link, links->items[i + 1]);
-    if (op == OP_MUL || op == OP_DIV) {
+    if (scales_by_sizes(links, i)) {
+      masking->q = build_binary(b, op, masking->q, build_reshape(b, operand, SCALAR_SHAPE));
+    } else if (op == OP_MUL || op == OP_DIV) {
       double number = link_number(links, i);
       masking->how.scale *= op == OP_MUL ? number : 1 / number;
       if (masking->mask && masking->mask->type != TYPE_BOOL)

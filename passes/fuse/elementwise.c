@@ -169,10 +169,18 @@ static bool load_is_worse(const Load *after, const Load *before) {
   return after->bytes > max_i64(before->bytes, 2 * largest + largest / 2);
 }
 
+// Converting a size again for each of a few elements, as those of a mean, costs less than a step.
+static bool is_cheap_to_repeat(const Group *group, const Node *map) {
+  enum { FEW = 1024 };
+  return node_scalar_op(map) == OP_CAST && value_follows_sizes(node_output(map, 0)) &&
+         shape_largest_count(node_domain(group->graph->cx, group->root)) <= FEW;
+}
+
 // Why the group should not compute operand `index` with `map`; NULL if it should.
 static const char *objection(const Group *group, int index, const Node *map, const Path *path) {
   const Operand *operand = &group->operands[index];
-  if (operand->repeated) return "it would be computed again for each element it is broadcast to";
+  if (operand->repeated && !is_cheap_to_repeat(group, map))
+    return "it would be computed again for each element it is broadcast to";
   if (!path_is_free(map, path)) return "the reshape between them would copy its inputs";
   if (group->terms + map->as.map.count > MAX_TERMS || map->inputs.count > MAX_INPUTS ||
       group->count + map->inputs.count > MAX_OPERANDS)
@@ -229,7 +237,8 @@ static void explain_frontier(const Group *group, const Table *missed) {
     const Path *path;
     const Operand *operand = &group->operands[i];
     Node *map = is_input(operand) ? map_behind(group, operand, &path) : NULL;
-    if (!map || !strcmp(node_name(map), node_name(group->root)) ||
+    if (!map || value_follows_sizes(operand->value) ||
+        !strcmp(node_name(map), node_name(group->root)) ||
         lie_in_one_miss(missed, map, group->root))
       continue;
     const char *lead = pool_format(group->graph->cx, "%s not joined to %s", node_name(map),

@@ -15,6 +15,7 @@ passes_sources += files(
   'gate.c',
   'known.c',
   'layer.c',
+  'mask.c',
   'match.c',
   'miss.c',
   'near.c',
