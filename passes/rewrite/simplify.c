@@ -3,6 +3,7 @@
 #include "passes/rewrite/rewrite.h"
 
 #include "ir/descriptor.h"
+#include "passes/rewrite/shorten.h"
 #include "passes/rewrite/unify.h"
 
 typedef struct {
@@ -61,56 +62,6 @@ static Value *slice_of_one_part(Builder *b, const Node *node) {
       !extent_below(falls ? *first : last, part->shape.dims[axis]))
     return NULL;
   return build_slice(b, part, slice.starts, slice.steps, slice.extents);
-}
-
-// Whether `x` has one reader, and comes from a map or a matmul that can make fewer positions along
-// `axis` from fewer of its inputs'. Weights stay whole, since a kernel packs them.
-static bool shortens_with_inputs(const Builder *b, const Value *x, int axis) {
-  const Node *node = x->producer;
-  if (!node || node->parent != b->region || x->use_count != 1) return false;
-  const bool is_product = node->primitive == PRIM_MATMUL;
-  if ((!is_product && !node_descriptor(node)->elementwise) || !node_splits(node, axis))
-    return false;
-  return !is_product || !node_input(node, MATMUL_B)->constant ||
-         node_reach(node, axis, MATMUL_B).axis == ALL_OF_IT;
-}
-
-static Value *build_shortened(const Builder *at, Value *x, int axis, Extent extent, int hops) {
-  enum { MOST_HOPS = 8 };
-  Builder b = *at;
-  const Node *node = x->producer;
-  if (hops == MOST_HOPS || !shortens_with_inputs(&b, x, axis))
-    return build_narrow(&b, x, axis, 0, extent);
-  b.origins = node->origins;
-  Values inputs = {0};
-  for (int slot = 0; slot < node->inputs.count; slot++) {
-    Value *input = node_input(node, slot);
-    const int own = input ? node_reach(node, axis, slot).axis : ALL_OF_IT;
-    PUSH(b.graph->cx, &inputs,
-         own == ALL_OF_IT ? input : build_shortened(&b, input, own, extent, hops + 1));
-  }
-  return build_node(&b, node->primitive, &node->as, inputs).items[0];
-}
-
-// A slice to an extent that varies, as conforms one size to another, moves back to the operands of
-// the work before it, and so out of any pattern that it would interrupt.
-static Value *conform_earlier(Builder *b, const Node *node) {
-  if (node->primitive != PRIM_SLICE) return NULL;
-  Value *x = node_input(node, 0);
-  const SliceAttributes *slice = &node->as.slice;
-  const int rank = x->shape.rank;
-  if (!shape_equal(slice->starts, shape_filled(rank, 0)) ||
-      !shape_equal(slice->steps, shape_filled(rank, 1)))
-    return NULL;
-  for (int axis = 0; axis < rank; axis++) {
-    const Extent extent = slice->extents.dims[axis];
-    if (extent == x->shape.dims[axis] || !extent_varies(extent) ||
-        !shortens_with_inputs(b, x, axis))
-      continue;
-    return build_slice(b, build_shortened(b, x, axis, extent, 0), slice->starts, slice->steps,
-                       slice->extents);
-  }
-  return NULL;
 }
 
 static Value *drop_neutral_operand(const Node *node) {
@@ -183,7 +134,7 @@ static Value *rewrite(const Simplifier *s, Node *node) {
   Value *simpler = drop_idle_view(node);
   if (!simpler) simpler = merge_views(&b, node);
   if (!simpler) simpler = slice_of_one_part(&b, node);
-  if (!simpler) simpler = conform_earlier(&b, node);
+  if (!simpler) simpler = shorten_product(&b, node);
   if (!simpler) simpler = fold_padding(&b, node);
   if (!simpler) simpler = extend_earlier_concat(s, &b, node);
   return simpler ? simpler : drop_neutral_operand(node);

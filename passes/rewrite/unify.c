@@ -71,8 +71,6 @@ static bool solves(Requirements equations, RunSizes sizes) {
   return true;
 }
 
-static int64_t greatest_divisor(int64_t a, int64_t b) { return b ? greatest_divisor(b, a % b) : a; }
-
 // The dimension, rounded down to the steps in which its equations' solutions go.
 static Extent in_steps(const Graph *graph, const Symbol *symbol) {
   enum { MOST_TRIED = 1 << 20 };

@@ -2,6 +2,7 @@
 
 #include "ir/evaluate.h"
 #include "ir/remark.h"
+#include "ir/varying.h"
 #include "passes/fuse/fuse.h"
 #include "passes/fuse/known.h"
 #include "passes/rewrite/rewrite.h"
@@ -190,6 +191,10 @@ Graph *model_build(Spelling *spelling, const void *variant) {
   return build_permuted(spelling, variant, 0);
 }
 
+Graph *model_build_ranged(Spelling *spelling, const void *variant) {
+  return build((Construction){spelling, variant, .is_ranged = true});
+}
+
 void model_release(Graph *graph) {
   Context *cx = graph->cx;
   for (int i = 0; i < context_count; i++)
@@ -271,13 +276,11 @@ static void evaluate(Context *cx, void *argument) {
   run->results = evaluate_graph(run->graph, inputs, &(Watcher){keep_tensor, run});
 }
 
-static Run run_at(Graph *graph, const int64_t *sizes) {
-  Run run = {graph, graph->cx, sizes};
+static Run run_graph(Graph *graph) {
+  Run run = {graph, graph->cx};
   must(graph->cx, evaluate, &run);
   return run;
 }
-
-static Run run_graph(Graph *graph) { return run_at(graph, NULL); }
 
 static void assert_close(const Tensor *found, const Tensor *wanted, double tolerance,
                          const char *name) {
@@ -303,18 +306,33 @@ static void assert_same_run(const Run *fused, const Run *plain, double tolerance
 
 // Ranges
 
-enum { MAX_DIMENSIONS = 8, SIZE_ROUNDS = 5 };
+enum { MAX_DIMENSIONS = 8, SIZE_ROUNDS = 6 };
 
-// Both ends of every range, 1, and a size within. The batch is empty in one round, and the rest in
+// Both ends of every range, 1, and sizes within. Batches are empty in one round, and the rest in
 // another.
 static int64_t size_in_round(const Symbol *symbol, int round) {
-  const bool is_batch = !strcmp(symbol->name, "batch");
-  const int64_t sizes[SIZE_ROUNDS] = {symbol->largest, 1, symbol->largest - 1, is_batch ? 0 : 2,
-                                      is_batch ? 1 : 0};
+  const bool is_batch = strstr(symbol->name, "batch");
+  const int64_t most = symbol->largest;
+  const int64_t sizes[SIZE_ROUNDS] = {most, 1, most - 1, most - 2, is_batch ? 0 : 2, is_batch};
   return max_i64(sizes[round], symbol->least);
 }
 
-static Graph *fuse_at_several_sizes(Spelling *spelling, Trial trial) {
+// Where the sizes fail a requirement, they must fail the same one. Returns whether they passed.
+static bool assert_same_at(Graph *graph, Graph *original, const int64_t *sizes, double tolerance) {
+  Run plain = {original, original->cx, sizes}, fused = {graph, graph->cx, sizes};
+  if (requirement_unmet_on_entry(original, sizes)) {
+    cr_assert(context_try(original->cx, evaluate, &plain) &&
+              context_try(graph->cx, evaluate, &fused));
+    cr_assert_str_eq(graph->cx->message, original->cx->message);
+    return false;
+  }
+  must(original->cx, evaluate, &plain);
+  must(graph->cx, evaluate, &fused);
+  assert_same_run(&fused, &plain, tolerance);
+  return true;
+}
+
+Graph *fuse_at_several_sizes(Spelling *spelling, Trial trial) {
   const Construction job = {spelling, trial.variant, PERMUTATIONS, .is_ranged = true};
   Graph *graph = build(job);
   if (!graph->symbols) {
@@ -326,18 +344,15 @@ static Graph *fuse_at_several_sizes(Spelling *spelling, Trial trial) {
   must(graph->cx, run_simplify, graph);
   model_fuse(graph, trial.bare_kernels);
   const SymbolList symbols = symbols_list(graph->symbols);
+  bool ran = false;
   for (int round = 0; round < SIZE_ROUNDS; round++) {
     int64_t sizes[MAX_DIMENSIONS];
     for (int i = 0; i < symbols.count; i++) sizes[i] = size_in_round(symbols.items[i], round);
-    Run plain = run_at(original, sizes), fused = run_at(graph, sizes);
-    assert_same_run(&fused, &plain, trial.tolerance ? trial.tolerance : 2e-5);
+    ran |= assert_same_at(graph, original, sizes, trial.tolerance ? trial.tolerance : 2e-5);
   }
+  cr_assert(ran, "no sizes meet the model's requirements");
   model_release(original);
   return graph;
-}
-
-Graph *fuse_ranged(Spelling *spelling, const void *variant) {
-  return fuse_at_several_sizes(spelling, (Trial){variant});
 }
 
 static int64_t count_weights(Graph *graph) {
@@ -363,14 +378,13 @@ static const char *graph_text(Graph *graph) {
   return text_string(&text);
 }
 
-static bool fares_as_well(Graph *graph, Graph *pinned, int further_steps) {
+static bool fares_as_well(Graph *graph, Graph *pinned) {
   for (const char *const *rule = fuse_rule_names(graph->cx); *rule; rule++)
     if (strcmp(*rule, "elementwise") != 0 &&
         (fusions(graph, *rule) != fusions(pinned, *rule) ||
          remarks_count(graph, REMARK_MISSED, *rule) != remarks_count(pinned, REMARK_MISSED, *rule)))
       return false;
-  return count_steps(graph) <= count_steps(pinned) + further_steps &&
-         count_weights(graph) <= count_weights(pinned);
+  return count_steps(graph) <= count_steps(pinned) && count_weights(graph) <= count_weights(pinned);
 }
 
 Graph *fuse_checked(Spelling *spelling, Trial trial) {
@@ -390,7 +404,7 @@ Graph *fuse_checked(Spelling *spelling, Trial trial) {
   }
   Graph *varying = fuse_at_several_sizes(spelling, trial);
   if (!varying) return written;
-  if (!fares_as_well(varying, graph, trial.ranged_steps))
+  if (!trial.may_differ && !fares_as_well(varying, graph))
     cr_assert_fail("ranged:\n%s\npinned:\n%s", graph_text(varying), graph_text(graph));
   model_release(varying);
   return written;

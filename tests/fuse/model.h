@@ -29,7 +29,7 @@ typedef struct {
   const char *disabled;
   double tolerance;  // 0 for that of float32
   bool bare_kernels; // the target's fast kernels take no epilogue or prologue
-  int ranged_steps;  // that it may have beyond the pinned model's, besides those on sizes alone
+  bool may_differ;   // ranged, it need not fuse as it does pinned
 } Trial;
 
 // Fuses the model and checks that its results, and every tensor that kept its name, are unchanged.
@@ -41,9 +41,11 @@ Graph *fuse_checked(Spelling *spelling, Trial trial);
 #define FUSE(spelling, ...) fuse_checked(spelling, (Trial){__VA_ARGS__})
 // The same check, in the one order that `seed` picks, and after simplifying.
 Graph *fuse_once(Spelling *spelling, const void *variant, uint64_t seed);
-// The same with its dimensions ranged, for a model that has no pinned twin to compare with.
-Graph *fuse_ranged(Spelling *spelling, const void *variant);
+// Only the check with ranged dimensions, after simplifying. NULL if the model has none.
+Graph *fuse_at_several_sizes(Spelling *spelling, Trial trial);
+#define FUSE_RANGED(spelling, ...) fuse_at_several_sizes(spelling, (Trial){__VA_ARGS__})
 Graph *model_build(Spelling *spelling, const void *variant);
+Graph *model_build_ranged(Spelling *spelling, const void *variant);
 void model_release(Graph *graph); // needed only for what its context defers
 void model_fuse(Graph *graph, bool bare_kernels);
 

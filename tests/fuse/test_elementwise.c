@@ -118,17 +118,21 @@ static int64_t draw(uint64_t *state, int64_t limit) {
 static Value *random_view(Model *m, uint64_t *state, Value *x) {
   Shape shape = x->shape;
   int axis = (int)draw(state, shape.rank);
-  int64_t count = shape_count(shape), extent = shape.dims[axis], factor = 2 + draw(state, 2);
+  const Extent count = shape_count(shape), extent = shape.dims[axis], factor = 2 + draw(state, 2);
+  const Extent third = extent_div(extent, 3);
+  Extent rest;
   switch (draw(state, 6)) {
   case 0:
     return transpose(m, x, permutation_moving(shape.rank, axis, (int)draw(state, shape.rank)));
-  case 1: return narrow(m, x, axis, extent / 3, extent - extent / 3);
+  case 1: return narrow(m, x, axis, third, extent_sub(extent, third));
   case 2: return named(m, build_flip(op(m, "Slice"), x, axis));
-  case 3: return reshape(m, x, count % factor ? SHAPE(count, 1) : SHAPE(factor, 1, count / factor));
+  case 3:
+    return reshape(m, x,
+                   extent_divides(factor, count, &rest) ? SHAPE(factor, 1, rest) : SHAPE(count, 1));
   case 4:
     return named(m, build_slice(op(m, "Slice"), x, shape_filled(shape.rank, 0),
                                 shape_with(shape_filled(shape.rank, 1), axis, 2),
-                                shape_with(shape, axis, ceil_div(extent, 2))));
+                                shape_with(shape, axis, extent_ceil_div(extent, 2))));
   default:
     return named(
         m, build_broadcast(op(m, "Expand"), x, shape_with(shape, axis, extent == 1 ? 2 : extent)));
@@ -145,15 +149,20 @@ static Value *random_operand(Model *m, uint64_t *state, Values earlier, Shape sh
   return draw(state, 2) ? weight(m, shape) : model_input(m, shape);
 }
 
+static Value *random_input(Model *m, uint64_t seed, int64_t width) {
+  return model_input(m, SHAPE(ranged(m, "batch", 4), seed % 2 ? ranged(m, "length", 3) : 3, width));
+}
+
 static void random_graph(Model *m, const void *seed) {
   static const ScalarOp unaries[] = {OP_SIN, OP_RELU, OP_TANH, OP_NEG, OP_SIGMOID};
   static const ScalarOp binaries[] = {OP_ADD, OP_MUL, OP_SUB, OP_MAX};
   uint64_t state = *(const uint64_t *)seed;
   Values values = {0};
-  Value *x = model_input(m, SHAPE(4, 3, 6));
+  Value *x = random_input(m, state, 6);
   for (int i = 0; i < 24; i++) {
     PUSH(m->cx, &values, x);
-    int64_t choice = draw(&state, 16), last = x->shape.dims[x->shape.rank - 1];
+    const int64_t choice = draw(&state, 16);
+    const Extent last = x->shape.dims[x->shape.rank - 1];
     if (choice < 5) {
       x = random_view(m, &state, x);
     } else if (choice < 8) {
@@ -174,26 +183,36 @@ static void random_graph(Model *m, const void *seed) {
 Test(elementwise, random_graphs_keep_their_results) {
   int64_t joined = 0;
   for (uint64_t seed = 1; seed <= 200; seed++)
-    joined += fusions(FUSE(random_graph, &seed, .tolerance = 1e-3), "elementwise");
+    joined +=
+        fusions(FUSE(random_graph, &seed, .tolerance = 1e-3, .may_differ = true), "elementwise");
   cr_expect_gt(joined, 200);
 }
 
 // A chain of views, and beside it the same elements as view_resolve and view_build find them.
 static void view_and_its_rebuilding(Model *m, const void *seed) {
   uint64_t state = *(const uint64_t *)seed;
-  Value *x = model_input(m, SHAPE(4, 3, 7));
+  Value *x = random_input(m, state, 7);
   for (int i = 0; i < 5; i++) x = random_view(m, &state, x);
   View view = view_resolve(view_of(x, x->shape));
   output(m, x);
   output(m, view_build(op(m, "Rebuilt"), &view));
 }
 
+static void assert_rebuilt_exactly(Graph *graph, Shape input, uint64_t seed) {
+  const Tensor *x = tensor_new(graph->cx, TYPE_F32, input);
+  for (int64_t i = 0; i < tensor_count(x); i++) tensor_set(x, i, (Scalar){.f = (double)i});
+  Tensors results = evaluate_graph(graph, (Tensors){&x, 1}, NULL);
+  cr_assert(tensor_equal(results.items[0], results.items[1]), "seed %d", (int)seed);
+}
+
 Test(views, are_resolved_and_rebuilt_exactly) {
   for (uint64_t seed = 1; seed <= 1000; seed++) {
-    Graph *graph = model_build(view_and_its_rebuilding, &seed);
-    const Tensor *x = tensor_new(graph->cx, TYPE_F32, SHAPE(4, 3, 7));
-    for (int64_t i = 0; i < tensor_count(x); i++) tensor_set(x, i, (Scalar){.f = (double)i});
-    Tensors results = evaluate_graph(graph, (Tensors){&x, 1}, NULL);
-    cr_assert(tensor_equal(results.items[0], results.items[1]), "seed %d", (int)seed);
+    Graph *pinned = model_build(view_and_its_rebuilding, &seed);
+    assert_rebuilt_exactly(pinned, SHAPE(4, 3, 7), seed);
+    model_release(pinned);
+    Graph *varying = model_build_ranged(view_and_its_rebuilding, &seed);
+    for (int batch = 0; batch <= 4; batch++)
+      assert_rebuilt_exactly(varying, SHAPE(batch, seed % 2 ? (batch + seed / 2) % 4 : 3, 7), seed);
+    model_release(varying);
   }
 }
