@@ -90,16 +90,16 @@ Test(sizes, a_part_is_made_in_its_whole_only_once_its_place_is_known) {
   }
 }
 
-// The sum would lower the peak by running first. It mentions no measured size once its slices are
-// merged, but only the requirements on one keep it within the rows that `x` has.
+// The maximum would lower the peak by running first. It mentions no measured size once its slices
+// are merged, but only the requirements on one keep it within the rows that `x` has.
 Test(sizes, a_step_stays_after_the_requirement_that_protects_it) {
   Builder b = builder_new();
   Value *x = soften(&b, add_input(&b, "x", SHAPE(add_dimension(&b, "rows", 1, 64), 64)));
-  Value *wide = soften(&b, add_input(&b, "y", SHAPE(64, 64)));
+  Value *total = build_reduce(&b, OP_ADD, x, axis_bit(0));
+  Value *wide = soften(&b, build_binary(&b, OP_ADD, add_input(&b, "y", SHAPE(64, 64)), total));
   const Extent kept = measure_after(&b, add_count(&b), wide, 64);
   Value *top = build_narrow(&b, build_narrow(&b, x, 0, 0, kept), 0, 0, 3);
-  Value *sum = build_reduce(&b, OP_MAX, top, axes_between(0, 2));
-  build_yield(&b, VALUES(sum));
+  build_yield(&b, VALUES(build_reduce(&b, OP_MAX, top, axes_between(0, 2))));
   const Plan *plan = plan_of(&b);
   const Step *maximum = plan->steps.items[plan->steps.count - 1];
   cr_assert_eq(maximum->node->as.reduce.combine, OP_MAX);
