@@ -1,6 +1,7 @@
 // The commands and options, and how each option's value is read.
 #include "cli/option_table.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@ const CommandInfo command_table[COMMAND_NONE] = {
     [COMMAND_COMPILE] = {"compile", "MODEL.onnx",
                          "Build an executable, a library, or a folder of source",
                          "  arenac compile resnet50.onnx -o resnet50 --threads 4\n"
-                         "  arenac compile bert.onnx --dim sequence=128 --target cuda\n"
+                         "  arenac compile bert.onnx --dim sequence=1..128 --target cuda\n"
                          "  arenac compile speech.onnx --emit lib --state h_out=h_in\n"
                          "  arenac compile digits.onnx --emit source -o digits-source\n"},
     [COMMAND_RUN] = {"run", "MODEL.onnx", "Compile a model and run it",
@@ -146,7 +147,7 @@ static bool parse_range(const Setting *setting, const char *text, DimRange *out)
     reject(setting, pool_format(cx, "a range with two dots, as in %s", meant));
   if (out->least > out->largest)
     reject(setting, pool_format(cx, "the least size first, as in %s", meant));
-  if (out->largest > MAX_ELEMENTS)
+  if (gap && out->largest > MAX_ELEMENTS)
     reject(setting, pool_format(cx, "sizes of at most %lld", (long long)MAX_ELEMENTS));
   return true;
 }
@@ -166,14 +167,30 @@ static void add_bound(const Setting *setting) {
   PUSH(setting->cx, &setting->line->options.import.bounds, bound);
 }
 
+// A name may hold an x, so only commas part it from its neighbours.
+static Words split_axes(Context *cx, const char *text) {
+  Words axes = {0}, pieces = *text ? words_split(cx, text, ",") : (Words){0};
+  for (int i = 0; i < pieces.count; i++)
+    words_append(
+        cx, &axes,
+        words_split(cx, pieces.items[i], isdigit((unsigned char)*pieces.items[i]) ? "xX" : ""));
+  return axes;
+}
+
 static void add_shape(const Setting *setting) {
   PinnedShape pinned = {0};
   const char *text = split_assignment(setting, &pinned.input);
-  Words dims = *text ? words_split(setting->cx, text, "xX,") : (Words){0};
-  if (dims.count > MAX_RANK) reject(setting, pool_format(setting->cx, "at most %d axes", MAX_RANK));
-  for (int i = 0; i < dims.count; i++)
-    if (!parse_count(dims.items[i], &pinned.shape.dims[pinned.shape.rank++]))
-      reject(setting, "INPUT=DIMS, as in image=1x3x224x224");
+  const Words axes = split_axes(setting->cx, text);
+  if (axes.count > MAX_RANK) reject(setting, pool_format(setting->cx, "at most %d axes", MAX_RANK));
+  for (int i = 0; i < axes.count; i++) {
+    DimRange *open = &pinned.open[i];
+    if (isalpha((unsigned char)*axes.items[i]) && strchr(text, ','))
+      open->name = axes.items[i];
+    else if (!parse_range(setting, axes.items[i], open))
+      reject(setting, "INPUT=DIMS, as in image=1x3x224x224, audio=1x400..16000 or mask=1,length");
+    const bool is_number = !open->name && open->least == open->largest;
+    shape_push(setting->cx, &pinned.shape, is_number ? extent_from(open->least) : OPEN_AXIS);
+  }
   PUSH(setting->cx, &setting->line->options.import.shapes, pinned);
 }
 
@@ -314,7 +331,7 @@ const Option option_table[] = {
   {"--bound", NULL, "NAME=N", MODEL, add_bound, 0,
    "the most that a size which depends on the data may be"},
   {"--shape", NULL, "INPUT=DIMS", MODEL, add_shape, 0,
-   "pin an input's shape, as in image=1x3x224x224"},
+   "give an input's shape, as in image=1x3x224x224 or audio=1x400..16000"},
   {"--sample", NULL, "DIR", MODEL, set_text, AT(options.import.sample_folder),
    "take shapes from DIR/input_N.pb or .npy"},
   {"--state", NULL, "OUTPUT=INPUT", MODEL, add_state, 0,

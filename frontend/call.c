@@ -51,18 +51,6 @@ void set_output(Call *call, int slot, Value *value) {
   if (value) set_onnx_output(call, slot, onnx_tensor(call->cx, value));
 }
 
-void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *extent) {
-  if (!wants_output(call, slot)) return;
-  if (extent->constant) {
-    int64_t count = tensor_get_int(extent->constant, 0);
-    set_output(call, slot, build_narrow(call->b, value, axis, 0, count));
-    return;
-  }
-  OnnxValue *bounded = NEW(call->cx, OnnxValue);
-  *bounded = (OnnxValue){ONNX_BOUNDED_TENSOR, value, .bound = {extent, axis, call->cx->place}};
-  set_onnx_output(call, slot, bounded);
-}
-
 void set_labels_output(Call *call, int slot, Value *positions, Strings labels) {
   set_onnx_output(call, slot, onnx_labels(call->cx, positions, labels));
 }

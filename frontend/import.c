@@ -1,5 +1,5 @@
 // From an ONNX file to a Graph. The bytes are screened and unpacked (wire.c), the graphs studied
-// (body.c), the inputs given static shapes (inputs.c), and the nodes built in order (scope.c) by
+// (body.c), the inputs given their shapes (inputs.c), and the nodes built in order (scope.c) by
 // their operators (ops/, with a folder for each domain). Shapes are inferred on the way, never read
 // from the file, and whatever is known at compile time is folded as it is built.
 #include "frontend/importer.h"
@@ -18,10 +18,21 @@ static void note_labels(Context *cx, const char *output, Strings labels) {
        quote_for_terminal(cx, output), text_string(&list));
 }
 
+// A discarded trial may have left symbols that nothing mentions.
+static bool anything_varies(const Importer *importer) {
+  const SymbolList symbols = symbols_list(importer->graph->symbols);
+  return importer->measured.count || (symbols.count && symbols.items[0]->kind == SYMBOL_DIMENSION);
+}
+
+// A model whose sizes are otherwise fixed gives a data-dependent result at its upper bound, with a
+// count, and so has no symbols at all.
 static void yield_outputs(Importer *importer, Builder *b, OnnxValues outputs) {
   Context *cx = importer->cx;
   Values results = {0};
+  const bool varies = anything_varies(importer);
+  if (!varies) importer->graph->symbols = NULL;
   for (int i = 0; i < outputs.count; i++) {
+    if (varies) outputs.items[i] = onnx_value_exact(outputs.items[i]);
     if (!outputs.items[i]->tensor)
       fail(cx, "the output '%s' is %s, and only tensors are supported as outputs of the model",
            quote_for_terminal(cx, importer->model->results.items[i]),
@@ -35,7 +46,7 @@ static void yield_outputs(Importer *importer, Builder *b, OnnxValues outputs) {
     if (value->kind == ONNX_BOUNDED_TENSOR) {
       output.extent_result = results.count;
       output.extent_axis = value->bound.axis;
-      PUSH(cx, &results, value->bound.extent);
+      PUSH(cx, &results, value->bound.count);
     }
     PUSH(cx, &importer->graph->outputs, output);
   }
@@ -55,10 +66,11 @@ static void build_body(Context *cx, void *argument) {
   yield_outputs(attempt->importer, &b, import_model_body(attempt->importer, &b, attempt->inputs));
 }
 
-static void forget_attempt(Importer *importer) {
+static void forget_attempt(Importer *importer, int input_requirements) {
   Region *body = importer->graph->body;
-  regions_discard(importer, 0);
   while (body->last) node_remove(body->last);
+  regions_discard(importer, 0);
+  body->requirements.count = input_requirements;
   for (int i = 0; i < importer->sampled.count; i++) importer->sampled.items[i].checked_in = NULL;
   importer->should_retry = false;
 }
@@ -75,10 +87,12 @@ static _Noreturn void fail_again(const Importer *importer) {
 static void build_graph(Importer *importer) {
   Context *cx = importer->cx;
   Attempt attempt = {importer, import_inputs(importer)};
+  const int input_requirements = importer->graph->body->requirements.count;
   while (context_try(cx, build_body, &attempt) != STATUS_OK) {
     if (!importer->should_retry) fail_again(importer);
-    forget_attempt(importer);
+    forget_attempt(importer, input_requirements);
   }
+  refuse_unused_bounds(importer);
   graph_remove_dead(importer->graph);
 }
 

@@ -13,9 +13,12 @@ typedef struct {
   int64_t largest;
 } SizeBound;
 
+enum { OPEN_AXIS = -1 }; // in an input's shape, an extent that is not settled
+
 typedef struct {
   const char *input;
   Shape shape;
+  DimRange open[MAX_RANK]; // for each axis that is open, either a dimension's name or a range
 } PinnedShape;
 
 typedef struct {

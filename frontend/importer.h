@@ -11,18 +11,36 @@ typedef struct {
   const Region *checked_in; // where the run last compares it with `tensor`
 } Sampled;
 
+// A region that is being built has no owner yet to tell where it is.
+typedef struct {
+  Region *region;
+  const Region *outer;
+  bool must_loop; // it is the body of a loop that cannot be unrolled
+} Nesting;
+
+// One element of a value, which is a symbol within `region`.
+typedef struct {
+  Value *value;
+  int64_t index;
+  const Region *region;
+  Extent extent;
+} Measured;
+
 typedef struct {
   Context *cx;
   Graph *graph;
   const Body *model;
   const ImportOptions *options;
   ExternalFiles external;
-  VECTOR(Sampled) sampled;  // by value id
-  VECTOR(Region *) regions; // every nested one, in order of opening
-  int64_t spent;            // nodes imported, counting each call and trip
-  const char *unsupported;  // the refusal for missing operators, once it is needed
-  const OnnxNode *current;  // the node that is being imported
-  bool should_retry;        // the failure came from a node that is now marked decides_a_shape
+  VECTOR(Sampled) sampled;   // by value id
+  VECTOR(Nesting) regions;   // every nested one, in order of opening
+  VECTOR(Measured) measured; // in the order of their symbols
+  Strings size_names;        // all that --bound may name
+  int64_t spent;             // nodes imported, counting each call and trip
+  const char *unsupported;   // the refusal for missing operators, once it is needed
+  const OnnxNode *current;   // the node that is being imported
+  bool should_retry;         // the failure came from a node that has learned from it
+  bool lacks_bound;          // the failure asks for a --bound
 } Importer;
 
 // Every Origin that the importer makes is the head of one of these.
@@ -75,6 +93,9 @@ void importer_spend(Importer *importer, int64_t nodes);
 // `importer->regions.count` was `mark`.
 Builder region_open(Call *call);
 void regions_discard(Importer *importer, int mark);
+Nesting *nesting_of(const Importer *importer, const Region *region); // NULL for the graph's body
+bool region_is_within(const Importer *importer, const Region *inner,
+                      const Region *outer); // or is it
 // Runs `work`, which builds only in regions that it opens. If it fails they are discarded, and the
 // cause is returned; otherwise NULL.
 const char *import_on_trial(Call *call, void (*work)(Context *, void *), void *argument);
@@ -93,5 +114,30 @@ Subgraph attribute_subgraph(Call *call, const char *name);
 OnnxValues import_inputs(Importer *importer);
 const Tensor *sample_of_input(Importer *importer, const Value *input);
 
-// pin.c. As known_input, for any value. `need` is a clause that says why it must be known.
+// pin.c
+
+// What keeps a value from being a constant. Each member is one example, or NULL.
+typedef struct {
+  const Value *input;
+  const Symbol *size;
+  const Value *trip;   // a parameter of a loop that might be unrolled
+  const Node *control; // a branch or a loop that might be folded away
+  // The same two, where that has proved impossible.
+  const Value *lasting_trip;
+  const Node *lasting_control;
+} Dependence;
+
+Dependence dependence_of(const Importer *importer, Value *value);
+// Whether known_value is worth asking: it gives the value, or fails in order to unroll a loop.
+bool can_be_known(Call *call, Value *value);
+// As known_input, for any value. `need` is a clause that says why it must be known.
 const Tensor *known_value(Call *call, Value *value, const char *need);
+
+// sizes/measure.c
+const char *size_name(Context *cx, const char *tensor_name); // fit to be typed after --bound
+int64_t bound_for(Importer *importer, const char *name);     // NO_CEILING without a flag
+_Noreturn void refuse_unbounded(Importer *importer, const char *cause, const char *name,
+                                bool offers_sample);
+void refuse_unused_bounds(const Importer *importer);
+void forget_removed_measures(Importer *importer);
+bool extent_is_known_in(const Importer *importer, Extent extent, const Region *region);

@@ -1,18 +1,19 @@
-// Gives each input of the model a static shape. A dimension that the file leaves open is taken
-// from --shape, then --dim, then the sample, then another input that shares its name. Failing
-// those, a leading dimension becomes 1.
+// Gives each input of the model its shape. A dimension that the file leaves open is taken from
+// --dim, then --shape, then the sample, then another input that shares its name, then the formula
+// that its name spells. Failing those, a leading dimension becomes 1. A range makes it a symbol.
 #include "frontend/importer.h"
+
+#include "frontend/flags.h"
+#include "frontend/sizes/dim_formula.h"
 
 #include <string.h>
 #include <sys/stat.h>
-
-enum { OPEN = -1 };
 
 typedef struct {
   const char *name, *place;
   DType type;
   bool has_rank;
-  Shape shape;                   // OPEN where it is not settled yet
+  Shape shape;                   // OPEN_AXIS where it is not settled yet
   const char *symbols[MAX_RANK]; // the names of the dimensions, where they have one
 } Input;
 
@@ -20,7 +21,10 @@ typedef struct {
   Importer *importer;
   Context *cx;
   VECTOR(Input) inputs;
-  Table extents; // of the symbols, as int64_t *
+  VECTOR(DimRange) ranges; // from the flags; the last for a name wins
+  Strings names;           // of the inputs' dimensions
+  Table named;             // the same, as a set
+  Table extents;           // of those that are settled, as Extent *
 } Pinning;
 
 // Declarations.
@@ -49,7 +53,8 @@ static Input declare(Context *cx, const ValueInfoProto *info) {
     const Onnx__TensorShapeProto__Dimension *dim = tensor->shape->dim[i];
     bool is_number = dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_VALUE;
     bool is_symbol = dim->value_case == ONNX__TENSOR_SHAPE_PROTO__DIMENSION__VALUE_DIM_PARAM;
-    shape_push(cx, &input.shape, is_number ? max_i64(dim->dim_value, OPEN) : OPEN);
+    shape_push(cx, &input.shape,
+               is_number ? extent_from(max_i64(dim->dim_value, OPEN_AXIS)) : OPEN_AXIS);
     // Some exporters call every open dimension "?", whether or not they are equal.
     if (is_symbol && *dim->dim_param && strcmp(dim->dim_param, "?") != 0)
       input.symbols[i] = dim->dim_param;
@@ -64,8 +69,8 @@ static const char *dims_text(Context *cx, const Input *input, const char *betwee
   for (int axis = 0; axis < input->shape.rank; axis++) {
     const char *symbol = input->symbols[axis];
     text_print(&text, "%s", axis ? between : "");
-    if (input->shape.dims[axis] != OPEN)
-      text_print(&text, "%lld", (long long)input->shape.dims[axis]);
+    if (input->shape.dims[axis] != OPEN_AXIS)
+      text_print(&text, "%s", extent_text(cx, input->shape.dims[axis]));
     else
       text_print(&text, "%s", open ? open : symbol ? quote_for_terminal(cx, symbol) : "?");
   }
@@ -74,7 +79,7 @@ static const char *dims_text(Context *cx, const Input *input, const char *betwee
 
 // Symbols.
 
-static void bind_symbol(Pinning *pinning, const char *symbol, int64_t extent) {
+static void bind_symbol(Pinning *pinning, const char *symbol, Extent extent) {
   if (symbol && !table_get(&pinning->extents, symbol))
     table_set(pinning->cx, &pinning->extents, symbol,
               pool_copy(pinning->cx, &extent, 1, sizeof extent));
@@ -82,10 +87,27 @@ static void bind_symbol(Pinning *pinning, const char *symbol, int64_t extent) {
 
 static void apply_symbols(const Pinning *pinning, Input *input) {
   for (int axis = 0; axis < input->shape.rank; axis++) {
-    if (input->shape.dims[axis] != OPEN || !input->symbols[axis]) continue;
-    const int64_t *extent = table_get(&pinning->extents, input->symbols[axis]);
+    if (input->shape.dims[axis] != OPEN_AXIS || !input->symbols[axis]) continue;
+    const Extent *extent = table_get(&pinning->extents, input->symbols[axis]);
     if (extent) input->shape.dims[axis] = *extent;
   }
+}
+
+static bool names_a_formula(const Pinning *pinning, const char *symbol) {
+  return symbol && is_dim_formula(pinning->cx, symbol, &pinning->named);
+}
+
+// Settles each formula whose own dimensions are settled.
+static void apply_formulas(Pinning *pinning) {
+  for (int i = 0; i < pinning->names.count; i++) {
+    const char *name = pinning->names.items[i];
+    Extent extent;
+    if (names_a_formula(pinning, name) &&
+        dim_formula_extent(pinning->cx, name, &pinning->extents, &extent) &&
+        extent_largest(extent) >= 0)
+      bind_symbol(pinning, name, extent);
+  }
+  for (int i = 0; i < pinning->inputs.count; i++) apply_symbols(pinning, &pinning->inputs.items[i]);
 }
 
 // Fills the open dimensions from `given`. Its other ones must agree, unless `flagged` pinned them.
@@ -96,62 +118,99 @@ static void apply_shape(Pinning *pinning, Input *input, Shape given, const char 
   input->has_rank = true;
   bool fits = given.rank == input->shape.rank;
   for (int axis = 0; fits && axis < given.rank; axis++)
-    fits = input->shape.dims[axis] == OPEN || input->shape.dims[axis] == given.dims[axis] ||
-           axes_have(flagged, axis);
+    fits = input->shape.dims[axis] == OPEN_AXIS || given.dims[axis] == OPEN_AXIS ||
+           input->shape.dims[axis] == given.dims[axis] || axes_have(flagged, axis);
   cx->place = input->place;
   if (!fits)
     fail(cx, "%s has the shape %s, which does not fit [%s]", source, shape_text(cx, given),
          dims_text(cx, input, ",", NULL));
   for (int axis = 0; axis < given.rank; axis++) {
-    if (input->shape.dims[axis] == OPEN) input->shape.dims[axis] = given.dims[axis];
-    bind_symbol(pinning, input->symbols[axis], input->shape.dims[axis]);
+    if (input->shape.dims[axis] == OPEN_AXIS) input->shape.dims[axis] = given.dims[axis];
+    if (input->shape.dims[axis] != OPEN_AXIS)
+      bind_symbol(pinning, input->symbols[axis], input->shape.dims[axis]);
   }
 }
 
 // Flags.
 
-static _Noreturn void fail_unknown_name(Context *cx, const char *flag, const char *name,
-                                        const char *kind, Strings known) {
-  Text list = text_new(cx);
-  for (int i = 0; i < known.count; i++)
-    text_print(&list, "%s'%s'", i ? ", " : "", quote_for_terminal(cx, known.items[i]));
-  cx->place = NULL;
-  fail(cx, "%s: the model has no %s called '%s'; it has %s", flag, kind,
-       quote_for_terminal(cx, name), known.count ? text_string(&list) : "none");
+static Input *flagged_input(const Pinning *pinning, const PinnedShape *flag) {
+  for (int i = 0; i < pinning->inputs.count; i++)
+    if (strcmp(pinning->inputs.items[i].name, flag->input) == 0) return &pinning->inputs.items[i];
+  fail_unknown_name(pinning->cx, "--shape", flag->input, "input",
+                    pinning->importer->model->parameters);
 }
 
-static void apply_dim_flags(Pinning *pinning) {
+// A range or a name in --shape makes the axis a named dimension like any other.
+static void name_open_axes(Pinning *pinning, const PinnedShape *flag) {
   Context *cx = pinning->cx;
-  Table seen = {0};
-  Strings symbols = {0};
+  Input *input = flagged_input(pinning, flag);
+  for (int axis = 0; axis < flag->shape.rank; axis++) {
+    if (flag->shape.dims[axis] != OPEN_AXIS) continue;
+    if (!input->has_rank) input->shape = shape_filled(flag->shape.rank, OPEN_AXIS);
+    input->has_rank = true;
+    cx->place = input->place;
+    if (flag->shape.rank != input->shape.rank || input->shape.dims[axis] != OPEN_AXIS)
+      fail(cx, "--shape lets axis %d of %d vary, which does not fit [%s]", axis, flag->shape.rank,
+           dims_text(cx, input, ",", NULL));
+    DimRange range = flag->open[axis];
+    if (range.name) {
+      input->symbols[axis] = range.name;
+      continue;
+    }
+    if (!input->symbols[axis]) input->symbols[axis] = pool_format(cx, "%s.%d", input->name, axis);
+    range.name = input->symbols[axis];
+    PUSH(cx, &pinning->ranges, range);
+  }
+}
+
+static void list_names(Pinning *pinning) {
   for (int i = 0; i < pinning->inputs.count; i++) {
     for (int axis = 0; axis < MAX_RANK; axis++) {
       const char *symbol = pinning->inputs.items[i].symbols[axis];
-      if (!symbol || table_get(&seen, symbol)) continue;
-      table_set(cx, &seen, symbol, pinning);
-      PUSH(cx, &symbols, symbol);
+      if (!symbol || table_get(&pinning->named, symbol)) continue;
+      table_set(pinning->cx, &pinning->named, symbol, pinning);
+      PUSH(pinning->cx, &pinning->names, symbol);
     }
   }
-  const ImportOptions *options = pinning->importer->options;
-  for (int i = options->dims.count - 1; i >= 0; i--) { // the last flag for a name wins
-    const DimRange *dim = &options->dims.items[i];
-    if (!table_get(&seen, dim->name))
-      fail_unknown_name(cx, "--dim", dim->name, "input dimension", symbols);
-    bind_symbol(pinning, dim->name, dim->least);
-  }
-  for (int i = 0; i < pinning->inputs.count; i++) apply_symbols(pinning, &pinning->inputs.items[i]);
 }
 
-static void apply_shape_flags(Pinning *pinning) {
-  const Importer *importer = pinning->importer;
-  for (int i = 0; i < importer->options->shapes.count; i++) {
-    const PinnedShape *flag = &importer->options->shapes.items[i];
-    Input *input = pinning->inputs.items, *end = input + pinning->inputs.count;
-    while (input < end && strcmp(input->name, flag->input) != 0) input++;
-    if (input == end)
-      fail_unknown_name(pinning->cx, "--shape", flag->input, "input", importer->model->parameters);
-    apply_shape(pinning, input, flag->shape, "--shape", 0);
+static Extent extent_of_range(Graph *graph, const DimRange *range) {
+  if (range->least == range->largest) return extent_from(range->least);
+  if (!graph->symbols) graph->symbols = symbols_new(graph->cx);
+  return symbols_add(graph->symbols, SYMBOL_DIMENSION, range->name, range->least, range->largest)
+      ->extent;
+}
+
+// Symbols are made in the order of the inputs' axes, whatever that of the flags.
+static void apply_ranges(Pinning *pinning) {
+  Context *cx = pinning->cx;
+  Table last = {0};
+  for (int i = 0; i < pinning->ranges.count; i++) {
+    DimRange *range = &pinning->ranges.items[i];
+    if (!table_get(&pinning->named, range->name))
+      fail_unknown_name(cx, "--dim", range->name, "input dimension", pinning->names);
+    table_set(cx, &last, range->name, range);
   }
+  for (int i = 0; i < pinning->names.count; i++) {
+    const DimRange *range = table_get(&last, pinning->names.items[i]);
+    if (range) bind_symbol(pinning, range->name, extent_of_range(pinning->importer->graph, range));
+  }
+}
+
+static void apply_flags(Pinning *pinning) {
+  const ImportOptions *options = pinning->importer->options;
+  for (int i = 0; i < options->shapes.count; i++)
+    name_open_axes(pinning, &options->shapes.items[i]);
+  for (int i = 0; i < options->dims.count; i++)
+    PUSH(pinning->cx, &pinning->ranges, options->dims.items[i]);
+  list_names(pinning);
+  apply_ranges(pinning);
+  for (int i = 0; i < pinning->inputs.count; i++) apply_symbols(pinning, &pinning->inputs.items[i]);
+  for (int i = 0; i < options->shapes.count; i++) {
+    const PinnedShape *flag = &options->shapes.items[i];
+    apply_shape(pinning, flagged_input(pinning, flag), flag->shape, "--shape", 0);
+  }
+  for (int i = 0; i < pinning->inputs.count; i++) apply_symbols(pinning, &pinning->inputs.items[i]);
 }
 
 // The sample.
@@ -169,8 +228,16 @@ static const Tensor *read_sample(Importer *importer, int index, bool is_required
 
 static bool is_settled(const Input *input) {
   for (int axis = 0; axis < input->shape.rank; axis++)
-    if (input->shape.dims[axis] == OPEN) return false;
+    if (input->shape.dims[axis] == OPEN_AXIS) return false;
   return input->has_rank;
+}
+
+// Where anything varies, a formula follows its dimensions, which a later input may yet settle.
+static Shape sampled_shape(const Pinning *pinning, const Input *input, const Tensor *sample) {
+  Shape shape = sample->layout.shape;
+  for (int axis = 0; pinning->importer->graph->symbols && axis < shape.rank; axis++)
+    if (names_a_formula(pinning, input->symbols[axis])) shape.dims[axis] = OPEN_AXIS;
+  return shape;
 }
 
 // Flags overrule the sample, so it is held only to the numbers in the file.
@@ -189,8 +256,8 @@ static void apply_sample(Pinning *pinning) {
     if (!sample) continue;
     Axes flagged = 0;
     for (int axis = 0; axis < input->shape.rank; axis++)
-      if (!declared.has_rank || declared.shape.dims[axis] == OPEN) flagged |= axis_bit(axis);
-    apply_shape(pinning, input, sample->layout.shape, "its sample", flagged);
+      if (!declared.has_rank || declared.shape.dims[axis] == OPEN_AXIS) flagged |= axis_bit(axis);
+    apply_shape(pinning, input, sampled_shape(pinning, input, sample), "its sample", flagged);
   }
 }
 
@@ -211,18 +278,11 @@ const Tensor *sample_of_input(Importer *importer, const Value *input) {
 
 // What is left.
 
-// A flag's argument, quoted if a shell would split or expand it.
-static const char *flag_text(Context *cx, const char *flag, const char *name, const char *value) {
-  static const char plain[] =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_./:+-";
-  const char *quote = name[strspn(name, plain)] ? "'" : "";
-  return pool_format(cx, "%s %s%s=%s%s", flag, quote, quote_for_terminal(cx, name), value, quote);
-}
-
-static const char *flag_for(Context *cx, const Input *input, int axis) {
-  if (input->symbols[axis]) return flag_text(cx, "--dim", input->symbols[axis], "N");
+static const char *flag_for(Context *cx, const Input *input, int axis, const char *size) {
+  if (input->symbols[axis]) return flag_text(cx, "--dim", input->symbols[axis], size);
   return flag_text(cx, "--shape", input->name,
-                   input->has_rank ? dims_text(cx, input, "x", "N") : "NxN...");
+                   input->has_rank ? dims_text(cx, input, "x", size)
+                                   : pool_format(cx, "Nx%s...", size));
 }
 
 static void default_leading_dims(Pinning *pinning) {
@@ -230,34 +290,40 @@ static void default_leading_dims(Pinning *pinning) {
   for (int i = 0; i < pinning->inputs.count; i++) {
     Input *input = &pinning->inputs.items[i];
     apply_symbols(pinning, input);
-    if (input->shape.rank == 0 || input->shape.dims[0] != OPEN) continue;
+    if (input->shape.rank == 0 || input->shape.dims[0] != OPEN_AXIS) continue;
+    if (names_a_formula(pinning, input->symbols[0])) continue;
     note(cx, "the leading dimension of %s is open, and is taken as 1; %s sets it", input->place,
-         flag_for(cx, input, 0));
+         flag_for(cx, input, 0, "N"));
     input->shape.dims[0] = 1;
     bind_symbol(pinning, input->symbols[0], 1);
   }
 }
 
-static void refuse_open_dims(Pinning *pinning) {
+// A formula is offered a flag only once its own dimensions have failed to settle it.
+static void refuse_open_dims(Pinning *pinning, bool offers_formulas) {
   Context *cx = pinning->cx;
   Text flags = text_new(cx);
   Table offered = {0};
   const Input *first = NULL;
+  int first_axis = 0;
   for (int i = 0; i < pinning->inputs.count; i++) {
-    Input *input = &pinning->inputs.items[i];
-    apply_symbols(pinning, input);
+    const Input *input = &pinning->inputs.items[i];
     for (int axis = 0; axis < (input->has_rank ? input->shape.rank : 1); axis++) {
-      if (input->has_rank && input->shape.dims[axis] != OPEN) continue;
-      const char *flag = flag_for(cx, input, axis);
+      if (input->has_rank && input->shape.dims[axis] != OPEN_AXIS) continue;
+      if (!offers_formulas && names_a_formula(pinning, input->symbols[axis])) continue;
+      const char *flag = flag_for(cx, input, axis, "N");
       if (!table_get(&offered, flag)) text_print(&flags, " %s", flag);
-      table_set(cx, &offered, flag, input);
-      if (!first) first = input;
+      table_set(cx, &offered, flag, pinning);
+      if (!first) first = input, first_axis = axis;
     }
   }
   if (!first) return;
   cx->place = first->place;
-  fail(cx, "its shape [%s] is open, and memory is planned for fixed sizes; add%s, or --sample DIR",
-       first->has_rank ? dims_text(cx, first, ",", NULL) : "...", text_string(&flags));
+  fail(cx,
+       "its shape [%s] is open, and memory is planned ahead; add%s, or --sample DIR; for a size "
+       "that varies from run to run give its range, as in %s",
+       first->has_rank ? dims_text(cx, first, ",", NULL) : "...", text_string(&flags),
+       flag_for(cx, first, first_axis, "MIN..MAX"));
 }
 
 OnnxValues import_inputs(Importer *importer) {
@@ -265,12 +331,12 @@ OnnxValues import_inputs(Importer *importer) {
   Pinning pinning = {importer, cx};
   for (int i = 0; i < importer->model->declared.count; i++)
     PUSH(cx, &pinning.inputs, declare(cx, importer->model->declared.items[i]));
-  apply_dim_flags(&pinning);
-  apply_shape_flags(&pinning);
-  for (int i = 0; i < pinning.inputs.count; i++) apply_symbols(&pinning, &pinning.inputs.items[i]);
+  apply_flags(&pinning);
   if (importer->options->sample_folder) apply_sample(&pinning);
   default_leading_dims(&pinning);
-  refuse_open_dims(&pinning);
+  apply_formulas(&pinning);
+  refuse_open_dims(&pinning, false);
+  refuse_open_dims(&pinning, true);
 
   OnnxValues arguments = {0};
   for (int i = 0; i < pinning.inputs.count; i++) {
@@ -279,6 +345,10 @@ OnnxValues import_inputs(Importer *importer) {
     shape_check(cx, input->shape);
     Graph *graph = importer->graph;
     Value *value = region_add_parameter(graph, graph->body, input->type, input->shape);
+    for (int axis = 0; axis < input->shape.rank; axis++)
+      if (extent_least(input->shape.dims[axis]) < 0)
+        build_require_at_most(&(Builder){graph, graph->body}, 0, input->shape.dims[axis],
+                              "axis %d would have a negative extent", axis);
     PUSH(cx, &arguments, onnx_tensor(cx, value));
   }
   cx->place = NULL;

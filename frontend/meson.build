@@ -11,11 +11,12 @@ else
 endif
 
 frontend_sources = files(
-  'attributes.c', 'body.c', 'call.c', 'domain.c', 'external.c', 'file.c', 'import.c', 'inputs.c',
-  'iterate.c', 'measure.c', 'modules.c', 'onnx_value.c', 'pin.c', 'scope.c', 'tensors.c',
-  'trips.c', 'unsupported.c', 'wire.c',
+  'attributes.c', 'body.c', 'call.c', 'domain.c', 'external.c', 'file.c', 'flags.c', 'import.c',
+  'inputs.c', 'iterate.c', 'modules.c', 'onnx_value.c', 'pin.c', 'scope.c', 'tensors.c', 'trips.c',
+  'unsupported.c', 'wire.c',
 )
 subdir('ops')
+subdir('sizes')
 
 frontend_library = static_library('frontend', frontend_sources, onnx_messages,
                                   dependencies: [ir, protobuf_c])

@@ -53,9 +53,7 @@ const char *onnx_value_text(Context *cx, const OnnxValue *value) {
 }
 
 Value *expect_tensor(Context *cx, const OnnxValue *value, const char *name) {
-  if (value->kind == ONNX_BOUNDED_TENSOR)
-    fail(cx, "the size of '%s' depends on the data at %s, so it can only be an output of the model",
-         quote_for_terminal(cx, name), value->bound.place);
+  value = onnx_value_exact(value);
   if (value->kind == ONNX_LABELS)
     fail(cx,
          "'%s' holds strings, which can only be picked for an output of the model; " STRINGS_ADVICE,
@@ -82,6 +80,7 @@ bool tensors_alike(const Value *a, const Value *b) {
 }
 
 bool onnx_values_alike(const OnnxValue *a, const OnnxValue *b) {
+  a = onnx_value_exact(a), b = onnx_value_exact(b);
   Values left = tensors_in(a), right = tensors_in(b);
   if (a->kind != b->kind || left.count != right.count) return false;
   for (int i = 0; i < left.count; i++)
@@ -97,6 +96,7 @@ bool onnx_value_is_constant(const OnnxValue *value) {
 }
 
 void onnx_value_flatten(Context *cx, const OnnxValue *value, Values *tensors) {
+  value = onnx_value_exact(value);
   if (value->tensor) expect_tensor(cx, value, value_name(value->tensor));
   Values own = tensors_in(value);
   for (int i = 0; i < own.count; i++) PUSH(cx, tensors, own.items[i]);

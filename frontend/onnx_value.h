@@ -1,5 +1,5 @@
 // An ONNX value: what a name in the file stands for while importing. The Graph's Values are only
-// tensors of static shape, so sequences and optionals exist here alone, and dissolve into the
+// tensors, so sequences and optionals exist here alone, and dissolve into the
 // tensors that they hold. So do a classifier's string labels, which are held as their positions in
 // its list. Those are only ever moved, since arithmetic or a comparison would tell the difference.
 #pragma once
@@ -16,6 +16,8 @@ typedef enum {
   ONNX_EMPTY_OPTIONAL
 } OnnxKind;
 
+typedef struct Bounded Bounded;
+
 // Never changed once made.
 typedef struct OnnxValue {
   OnnxKind kind;
@@ -24,9 +26,9 @@ typedef struct OnnxValue {
   // otherwise NULL.
   Value *is_set;
   struct {
-    Value *extent;
+    Value *count;
     int axis;
-    const char *place; // of the node that made it
+    Bounded *later; // what it takes to measure it, once something reads it
   } bound;
   Words labels;
   Values elements; // a sequence's
@@ -41,6 +43,9 @@ const OnnxValue *onnx_sequence(Context *cx, Values elements);
 // In amortised constant time.
 const OnnxValue *onnx_sequence_append(Context *cx, const OnnxValue *sequence, Value *element);
 const char *onnx_value_text(Context *cx, const OnnxValue *value); // "float32 [2,3]"
+
+// A bounded tensor cut to its measured size, or else `value`. From sizes/measure.c.
+const OnnxValue *onnx_value_exact(const OnnxValue *value);
 
 // These fail on a value of another kind, calling it `name`.
 Value *expect_tensor(Context *cx, const OnnxValue *value, const char *name);

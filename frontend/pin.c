@@ -4,11 +4,60 @@
 #include "frontend/importer.h"
 
 #include "ir/evaluate.h"
+#include "ir/varying.h"
 
-typedef struct {
-  Importer *importer;
-  const char *need;
-} Pin;
+// What a value depends on.
+
+static OnnxNode *source_of(const Node *node) {
+  return ((const NodeOrigin *)node->origins.items[0])->node;
+}
+
+static void add_parameter(const Importer *importer, const Value *parameter, Dependence *on) {
+  const Nesting *nesting = nesting_of(importer, parameter->parameter_of);
+  const Value **kind = !nesting ? &on->input : nesting->must_loop ? &on->lasting_trip : &on->trip;
+  if (!*kind) *kind = parameter;
+}
+
+Dependence dependence_of(const Importer *importer, Value *value) {
+  Context *cx = importer->cx;
+  const PoolMark mark = pool_mark(cx);
+  bool *is_seen = NEW_ARRAY(cx, bool, importer->graph->value_count);
+  Dependence on = {0};
+  Values pending = {0};
+  PUSH(cx, &pending, value);
+  while (pending.count) {
+    value = pending.items[--pending.count];
+    const Node *node = value->producer;
+    if (value->constant || is_seen[value->id]) continue;
+    is_seen[value->id] = true;
+    SymbolList symbols =
+        node && importer->graph->symbols ? node_symbols(cx, node) : (SymbolList){0};
+    extent_collect_symbols(cx, shape_count(value->shape), &symbols);
+    if (symbols.count && !on.size) on.size = symbols.items[0];
+    if (!node) {
+      add_parameter(importer, value, &on);
+    } else if (node->regions[0] && !source_of(node)->decides_a_shape) {
+      on.control = node;
+    } else {
+      const Values reads = node_reads(cx, node);
+      for (int i = 0; i < reads.count; i++) PUSH(cx, &pending, reads.items[i]);
+      if (node->regions[0]) on.lasting_control = node;
+    }
+  }
+  pool_rewind(cx, mark);
+  return on;
+}
+
+bool can_be_known(Call *call, Value *value) {
+  const Importer *importer = call->site->importer;
+  const Dependence on = dependence_of(importer, value);
+  if (on.trip) return true;
+  if (on.lasting_trip || on.lasting_control) return false;
+  if (on.input) return importer->options->sample_folder && !on.size;
+  return on.control || !on.size;
+}
+
+// Pinning.
 
 static Sampled *sampled(Importer *importer, const Value *value) {
   while (importer->sampled.count <= value->id) PUSH(importer->cx, &importer->sampled, (Sampled){0});
@@ -19,30 +68,33 @@ static const Tensor *tensor_of(Importer *importer, const Value *value) {
   return value->constant ? value->constant : sampled(importer, value)->tensor;
 }
 
-static void sample_parameter(Pin pin, const Value *parameter) {
-  Importer *importer = pin.importer;
-  Context *cx = importer->cx;
-  if (parameter->parameter_of != importer->graph->body)
-    fail(cx, "%s, but that may change from one trip of the loop to the next", pin.need);
-  if (!importer->options->sample_folder)
-    fail(cx, "%s, but that depends on the value of the input '%s'; pin it with --sample DIR",
-         pin.need, quote_for_terminal(cx, parameter->name));
-  const Tensor *sample = sample_of_input(importer, parameter);
-  sampled(importer, parameter)->tensor = sample;
-}
-
 // A branch or loop was left to run time before anything asked for its result. Folded or unrolled,
 // it may give a constant, so the import starts again with that lesson.
-static _Noreturn void retry_without(Pin pin, const Node *node) {
-  OnnxNode *source = ((const NodeOrigin *)node->origins.items[0])->node;
-  pin.importer->should_retry |= !source->decides_a_shape;
+static _Noreturn void retry_without(Importer *importer, const Node *node, const char *need) {
+  OnnxNode *source = source_of(node);
+  importer->should_retry |= !source->decides_a_shape;
   source->decides_a_shape = true;
-  fail(pin.importer->cx, "%s, but that comes from %s, which loops at run time", pin.need,
-       source->place);
+  fail(importer->cx, "%s, but that comes from %s, which is left to run time", need, source->place);
 }
 
-static void sample_node(Pin pin, const Node *node) {
-  Importer *importer = pin.importer;
+static void require_sample_decides(Importer *importer, Value *value, const char *need) {
+  Context *cx = importer->cx;
+  const Dependence on = dependence_of(importer, value);
+  if (on.trip || on.lasting_trip)
+    fail(cx, "%s, but that may change from one trip of the loop to the next", need);
+  if (on.control && !on.input) retry_without(importer, on.control, need);
+  if (on.size)
+    fail(cx, "%s, but that depends on the size '%s', which varies%s", need,
+         quote_for_terminal(cx, on.size->name),
+         on.size->kind == SYMBOL_DIMENSION ? "; pin it or narrow its range with --dim" : "");
+  if (on.input && !importer->options->sample_folder)
+    fail(cx, "%s, but that depends on the value of the input '%s'; pin it with --sample DIR", need,
+         quote_for_terminal(cx, on.input->name));
+  if (on.control || on.lasting_control)
+    retry_without(importer, on.control ? on.control : on.lasting_control, need);
+}
+
+static void sample_node(Importer *importer, const Node *node) {
   Context *cx = importer->cx;
   Tensors inputs = {0};
   for (int i = 0; i < node->inputs.count; i++)
@@ -52,8 +104,7 @@ static void sample_node(Pin pin, const Node *node) {
     sampled(importer, node_output(node, i))->tensor = outputs.items[i];
 }
 
-static const Tensor *evaluate_on_sample(Pin pin, Value *goal) {
-  Importer *importer = pin.importer;
+static const Tensor *evaluate_on_sample(Importer *importer, Value *goal) {
   Values pending = {0};
   PUSH(importer->cx, &pending, goal);
   while (pending.count) {
@@ -63,14 +114,13 @@ static const Tensor *evaluate_on_sample(Pin pin, Value *goal) {
     if (tensor_of(importer, value)) {
       pending.count--;
     } else if (!node) {
-      sample_parameter(pin, value);
-    } else if (node->regions[0]) {
-      retry_without(pin, node);
+      const Tensor *sample = sample_of_input(importer, value);
+      sampled(importer, value)->tensor = sample;
     } else {
       for (int i = 0; i < node->inputs.count; i++)
         if (node_input(node, i) && !tensor_of(importer, node_input(node, i)))
           PUSH(importer->cx, &pending, node_input(node, i));
-      if (pending.count == depth) sample_node(pin, node);
+      if (pending.count == depth) sample_node(importer, node);
     }
   }
   return tensor_of(importer, goal);
@@ -112,7 +162,8 @@ const Tensor *known_value(Call *call, Value *value, const char *need) {
   if (value->constant) return value->constant;
   if (shape_count(value->shape) == 0) return tensor_new(call->cx, value->type, value->shape);
   Importer *importer = call->site->importer;
-  const Tensor *tensor = evaluate_on_sample((Pin){importer, need}, value);
+  if (!tensor_of(importer, value)) require_sample_decides(importer, value, need);
+  const Tensor *tensor = evaluate_on_sample(importer, value);
   const Region *checked_in = sampled(importer, value)->checked_in;
   if (checked_in != importer->graph->body && checked_in != call->b->region) {
     check_at_run_time(call, value, tensor);

@@ -242,15 +242,31 @@ OnnxValues import_subgraph(Call *call, Subgraph subgraph, Builder *b, OnnxValues
 
 Builder region_open(Call *call) {
   Builder inner = builder_nested(call->b);
-  PUSH(call->cx, &call->site->importer->regions, inner.region);
+  PUSH(call->cx, &call->site->importer->regions, (Nesting){inner.region, call->b->region});
   return inner;
 }
 
 void regions_discard(Importer *importer, int mark) {
   while (importer->regions.count > mark) {
-    Region *region = importer->regions.items[--importer->regions.count];
+    Region *region = importer->regions.items[--importer->regions.count].region;
     while (region->last) node_remove(region->last);
   }
+  forget_removed_measures(importer);
+}
+
+Nesting *nesting_of(const Importer *importer, const Region *region) {
+  for (int i = importer->regions.count - 1; i >= 0 && region != importer->graph->body; i--)
+    if (importer->regions.items[i].region == region) return &importer->regions.items[i];
+  return NULL;
+}
+
+bool region_is_within(const Importer *importer, const Region *inner, const Region *outer) {
+  while (inner != outer) {
+    const Nesting *nesting = nesting_of(importer, inner);
+    if (!nesting) return false;
+    inner = nesting->outer;
+  }
+  return true;
 }
 
 const char *import_on_trial(Call *call, void (*work)(Context *, void *), void *argument) {
@@ -258,6 +274,7 @@ const char *import_on_trial(Call *call, void (*work)(Context *, void *), void *a
   Importer *importer = call->site->importer;
   const char *file = cx->file, *place = cx->place;
   int mark = importer->regions.count;
+  importer->lacks_bound = false;
   cx->file = cx->place = NULL; // the message may end up inside another
   Status status = context_try(cx, work, argument);
   cx->file = file;

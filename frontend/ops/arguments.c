@@ -86,8 +86,7 @@ Value *scalar_input(Call *call, int slot, const char *what) {
   return build_reshape(call->b, x, SCALAR_SHAPE);
 }
 
-// 0 for an absent list.
-static int list_length(Call *call, int slot, const char *what, TypeSet types) {
+int list_length(Call *call, int slot, const char *what, TypeSet types) {
   Value *x = optional_input(call, slot);
   if (!x || shape_count(x->shape) == 0) return 0;
   require_type(call->cx, what, x, types);
@@ -151,7 +150,7 @@ int64_t known_int(Call *call, int slot, const char *what, int64_t low, int64_t h
   return require_range(call->cx, what, number, low, high);
 }
 
-static bool has_moved(Call *call, const char *what, int slot, int since) {
+bool has_moved(Call *call, const char *what, int slot, int since) {
   if (call->opset >= since && has_attribute(call, what))
     fail(call->cx, "%s is an input from opset %d on, not an attribute", what, since);
   if (call->opset < since && has_input(call, slot))

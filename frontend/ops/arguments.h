@@ -31,6 +31,8 @@ Value *index_input(Call *call, int slot, const char *what); // of an integer typ
 // An input of one element, as a scalar; NULL when absent.
 Value *scalar_input(Call *call, int slot, const char *what);
 
+int list_length(Call *call, int slot, const char *what, TypeSet types); // 0 when absent
+
 // Inputs that give sizes, which may vary or depend on the data (see input_extent).
 Extent extent_input(Call *call, int slot, const char *what, int64_t low, Extent high); // one number
 // An absent list is empty. `least` is for the elements that must be measured; none is checked.
@@ -42,6 +44,7 @@ Ints known_ints(Call *call, int slot, const char *what);
 Floats known_floats(Call *call, int slot, const char *what);
 int64_t known_int(Call *call, int slot, const char *what, int64_t low, int64_t high);
 // A list that was an attribute until it became input `slot` in opset `since`.
+bool has_moved(Call *call, const char *what, int slot, int since); // in this node
 Ints moved_ints(Call *call, const char *what, int slot, int since);
 Extents moved_extents(Call *call, const char *what, int slot, int since, int64_t least);
 

@@ -1,5 +1,6 @@
 // Arithmetic, comparisons, logic and casts: the operators that are one scalar operation, or nearly.
 #include "frontend/ops/compose.h"
+#include "frontend/sizes/element.h"
 
 #include <float.h>
 #include <math.h>
@@ -103,7 +104,7 @@ static void import_is_inf(Call *call) {
 
 static void import_where(Call *call) {
   Value *condition = input(call, 0), *x = input(call, 1), *y = input(call, 2);
-  set_output(call, 0, choose(call->b, condition, x, y));
+  set_output(call, 0, folded_to_sizes(call, choose(call->b, condition, x, y)));
 }
 
 static DType target_type(Call *call) {
@@ -111,13 +112,13 @@ static DType target_type(Call *call) {
   return dtype_from_onnx(call->cx, attribute_int(call, "to", 0));
 }
 
-static void import_cast(Call *call) {
-  set_output(call, 0, build_cast(call->b, input(call, 0), target_type(call)));
+// A cast is where arithmetic on sizes comes back from a detour through floats or bools.
+static void set_cast_output(Call *call, DType type) {
+  set_output(call, 0, folded_to_sizes(call, build_cast(call->b, input(call, 0), type)));
 }
 
-static void import_cast_like(Call *call) {
-  set_output(call, 0, build_cast(call->b, input(call, 0), input(call, 1)->type));
-}
+static void import_cast(Call *call) { set_cast_output(call, target_type(call)); }
+static void import_cast_like(Call *call) { set_cast_output(call, input(call, 1)->type); }
 
 static void import_bit_cast(Call *call) {
   set_output(call, 0, build_bitcast(call->b, input(call, 0), target_type(call)));

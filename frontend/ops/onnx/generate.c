@@ -1,11 +1,12 @@
 // Tensors that are a function of position: constants, ranges, diagonals and one-hot codes.
 #include "frontend/ops/compose.h"
+#include "frontend/sizes/element.h"
 
 #include <math.h>
 
 static void import_constant_of_shape(Call *call) {
   Builder *b = call->b;
-  Shape shape = shape_of_ints(call->cx, known_ints(call, 0, "the shape"));
+  Shape shape = shape_input(call, 0, "the shape");
   const Tensor *value = attribute_tensor(call, "value");
   if (value && tensor_count(value) != 1) fail(call->cx, "value must be one number");
   Value *fill =
@@ -23,22 +24,61 @@ static double range_length(DType type, Scalar start, Scalar limit, Scalar delta)
   return (double)count;
 }
 
+static Extent fixed_length(Call *call, const Value *start, const Value *limit, const Value *delta) {
+  const double length =
+      range_length(start->type, tensor_get(start->constant, 0), tensor_get(limit->constant, 0),
+                   tensor_get(delta->constant, 0));
+  if (!(length <= (double)MAX_ELEMENTS)) fail(call->cx, "the range is endless or too long");
+  return (int64_t)fmax(length, 0);
+}
+
+static Value *wide(Builder *b, Value *x) {
+  return build_cast(b, x, dtype_is_float(x->type) ? TYPE_F64 : TYPE_I64);
+}
+
+// The same as a computation, in the form that is most likely to be a formula of a size.
+static Value *computed_length(Call *call, Value *start, Value *limit, Value *delta) {
+  Builder *b = call->b;
+  double number, step = 0;
+  Extent known;
+  Inquiry inquiry = inquiry_new(call);
+  const bool is_float = dtype_is_float(start->type), has_step = value_is_number(delta, &step);
+  if (has_step && step == 0) fail(call->cx, "the range is endless or too long");
+  build_check(b, build_cast(b, delta, TYPE_BOOL), "its delta is zero");
+  Value *span = wide(b, limit);
+  if (!is_float && element_difference(&inquiry, (Element){limit}, (Element){start}, &known))
+    span = size_value(b, known);
+  else if (!value_is_number(start, &number) || number != 0)
+    span = sub(b, span, wide(b, start));
+  if (is_float || !has_step || fabs(step) > (double)MAX_ELEMENTS) {
+    Value *steps = divide(b, as_real(b, span), as_real(b, wide(b, delta)));
+    return build_with_number(b, OP_MAX, build_cast(b, build_unary(b, OP_CEIL, steps), TYPE_I64), 0);
+  }
+  span = build_with_number(b, OP_MAX, step < 0 ? build_unary(b, OP_NEG, span) : span, 0);
+  step = fabs(step);
+  return step == 1 ? span : build_with_number(b, OP_DIV, offset_by(b, span, step - 1), step);
+}
+
+static Value *range_input(Call *call, int slot, const char *what) {
+  require_type(call->cx, what, input(call, slot), 1U << input(call, 0)->type);
+  Value *x = scalar_input(call, slot, what);
+  if (x->constant || !input_is_pinned(call, slot)) return x;
+  return build_scalar(call->b, x->type, tensor_get(known_input(call, slot), 0));
+}
+
 static void import_range(Call *call) {
   Builder *b = call->b;
-  DType type = input(call, 0)->type;
-  static const char *const names[] = {"start", "limit", "delta"};
-  Scalar bounds[3];
-  for (int slot = 0; slot < 3; slot++) {
-    require_type(call->cx, names[slot], input(call, slot), 1U << type);
-    scalar_input(call, slot, names[slot]);
-    bounds[slot] = tensor_get(known_input(call, slot), 0);
-  }
-  double length = range_length(type, bounds[0], bounds[1], bounds[2]);
-  if (!(length <= (double)MAX_ELEMENTS)) fail(call->cx, "the range is endless or too long");
-  DType wide = dtype_is_float(type) ? TYPE_F64 : TYPE_I64;
-  Value *steps = build_cast(b, build_iota(b, 1, 0, (int64_t)fmax(length, 0)), wide);
-  Value *offsets = mul(b, steps, build_scalar(b, wide, bounds[2]));
-  set_output(call, 0, build_cast(b, add(b, offsets, build_scalar(b, wide, bounds[0])), type));
+  Value *start = range_input(call, 0, "start");
+  Value *limit = range_input(call, 1, "limit");
+  Value *delta = range_input(call, 2, "delta");
+  const Extent length =
+      start->constant && limit->constant && delta->constant
+          ? fixed_length(call, start, limit, delta)
+          : element_extent(call, (Element){computed_length(call, start, limit, delta)}, 0,
+                           NO_CEILING);
+  Value *step = wide(b, delta);
+  Value *offsets = mul(b, build_cast(b, build_iota(b, 1, 0, length), step->type), step);
+  set_output(call, 0, build_cast(b, add(b, offsets, wide(b, start)), start->type));
 }
 
 // The column that diagonal `k` crosses in each row of the last two axes, as [rows, 1].
@@ -69,9 +109,9 @@ static void import_one_hot(Call *call) {
   Builder *b = call->b;
   Value *indices = build_cast(b, input(call, 0), TYPE_I64);
   Value *values = require_shape(call->cx, "values", input(call, 2), SHAPE(2));
-  int64_t depth = known_int(call, 1, "depth", 1, MAX_ELEMENTS);
+  Extent depth = extent_input(call, 1, "depth", 1, MAX_ELEMENTS);
   int rank = rank_of(indices) + 1, axis = attribute_axis(call, -1, rank);
-  Value *from_end = add(b, indices, integer(b, depth));
+  Value *from_end = add(b, indices, size_value(b, depth));
   indices = choose(b, less(b, indices, integer(b, 0)), from_end, indices);
   indices = build_unsqueeze(b, indices, axis);
   Value *is_hot = equal(b, indices, build_iota(b, rank, axis, depth));
