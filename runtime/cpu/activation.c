@@ -1,14 +1,9 @@
-// One vector loop for each activation. Each is a long chain of dependent operations, so the loop
-// takes a few vectors at once, and GCC is asked to interleave their chains.
-#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 12
-#pragma GCC optimize("schedule-insns")
-#endif
+// One vector loop for each activation.
+#include "runtime/cpu/interleave.h"
 
 #include "runtime/cpu/activation.h"
 
 #include "runtime/cpu/vector.h"
-
-enum { CHAINS = 4 };
 
 INLINE Vec activated(AcFunction function, Vec x, float alpha, float beta) {
   switch (function) {
@@ -31,10 +26,8 @@ INLINE void activate_rows(AcFunction function, AcActivation f, float *x, int64_t
     int64_t i = 0;
     for (; i + CHAINS * AC_LANES <= columns; i += CHAINS * AC_LANES) {
       Vec v[CHAINS];
-      UNROLLED for (int j = 0; j < CHAINS; j++) {
-        v[j] = activated(function, vec_load(at + i + j * AC_LANES), f.alpha, f.beta);
-      }
-      UNROLLED for (int j = 0; j < CHAINS; j++) vec_store(at + i + j * AC_LANES, v[j]);
+      EACH_CHAIN(j) v[j] = activated(function, vec_load(at + i + j * AC_LANES), f.alpha, f.beta);
+      EACH_CHAIN(j) vec_store(at + i + j * AC_LANES, v[j]);
     }
     for (; i < columns; i += AC_LANES) {
       Vec v = vec_load_part(at + i, columns - i);

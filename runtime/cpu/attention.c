@@ -1,6 +1,8 @@
 // A span of queries meets the keys a block at a time, keeping a running maximum and sum for its
 // softmax. Everything is held transposed, with a query in each lane. The softmax then needs no sums
 // across lanes, and K and V are the operands that the tile kernel reads as they lie.
+#include "runtime/cpu/interleave.h"
+
 #include "runtime/cpu/attention.h"
 
 #include "runtime/cpu/strip.h"
@@ -115,19 +117,33 @@ static void apply_masks(Span *s, int vector, int64_t first_key, int keys) {
         vec_select(vec_lanes_below(key - diagonal), vec_splat(-INFINITY), s->scores[key][vector]);
 }
 
+static Vec largest_score(const Span *s, int vector, int keys) {
+  Vec largest[CHAINS];
+  EACH_CHAIN(i) largest[i] = s->largest[vector];
+  int key = 0;
+  for (; key + CHAINS <= keys; key += CHAINS)
+    EACH_CHAIN(i) largest[i] = vec_at_least(largest[i], s->scores[key + i][vector]);
+  for (; key < keys; key++) largest[0] = vec_at_least(largest[0], s->scores[key][vector]);
+  EACH_CHAIN(i) largest[0] = vec_at_least(largest[0], largest[i]);
+  return largest[0];
+}
+
+INLINE Vec weight_of(Vec score, Vec largest) {
+  return vec_exp_in_range(vec_at_least(score - largest, vec_splat(-88)));
+}
+
 // Turns scores into weights, and brings what was gathered so far to the same maximum.
 static void exponentiate(Span *s, int vector, int keys, bool first_block) {
-  Vec even = s->largest[vector], odd = even;
-  for (int key = 0; key < keys; key += 2) {
-    even = vec_at_least(even, s->scores[key][vector]);
-    odd = vec_at_least(odd, s->scores[key + (key + 1 < keys)][vector]);
-  }
-  Vec largest = vec_at_least(even, odd), fade = vec_exp(s->largest[vector] - largest);
+  Vec largest = largest_score(s, vector, keys), fade = weight_of(s->largest[vector], largest);
   Vec sum = s->sum[vector] * fade;
-  for (int key = 0; key < keys; key++) {
-    s->scores[key][vector] = vec_exp(s->scores[key][vector] - largest);
-    sum += s->scores[key][vector];
+  int key = 0;
+  for (; key + CHAINS <= keys; key += CHAINS) {
+    Vec weights[CHAINS];
+    EACH_CHAIN(i) weights[i] = weight_of(s->scores[key + i][vector], largest);
+    EACH_CHAIN(i) sum += s->scores[key + i][vector] = weights[i];
   }
+  for (; key < keys; key++)
+    sum += s->scores[key][vector] = weight_of(s->scores[key][vector], largest);
   s->largest[vector] = largest;
   s->sum[vector] = sum;
   if (first_block) return;

@@ -4,7 +4,7 @@ cpu_runtime = files(
   'tile.c', 'window.c', 'winograd.c',
 )
 runtime_files += cpu_runtime + files(
-  'activation.h', 'attention.h', 'channelwise.h', 'conv.h', 'matmul.h', 'normalize.h', 'operands.h',
-  'processor.h', 'product.h', 'recurrent.h', 'rows.h', 'sliding.h', 'strassen.h', 'strip.h',
-  'threads.h', 'tile.h', 'vector.h', 'window.h', 'winograd.h',
+  'activation.h', 'attention.h', 'channelwise.h', 'conv.h', 'interleave.h', 'matmul.h',
+  'normalize.h', 'operands.h', 'processor.h', 'product.h', 'recurrent.h', 'rows.h', 'sliding.h',
+  'strassen.h', 'strip.h', 'threads.h', 'tile.h', 'vector.h', 'window.h', 'winograd.h',
 )

@@ -193,8 +193,7 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
       tile.bias = ac_optional(bias, base + column);
       tile.addend = ac_optional(addend_row, (base + column) * addend_step);
       tile.c = output + (base + column) * p->output_step;
-      bool spans = (AC_SPAN > AC_PANEL || p->is_repeated) && rows <= 2 && p->packed &&
-                   column + AC_SPAN <= slab->end_column;
+      bool spans = rows <= 2 && p->packed && column + AC_SPAN <= slab->end_column;
       if (staged) {
         run_staged(tile, (int)rows, addend_step, p->output_step, activation);
       } else if (spans) {

@@ -60,6 +60,8 @@ static const Layer layers[] = {
     {"1x1 7 512>2048", CONV, 7, 7, 512, 2048, 1, 1, AC_RELU},
     {"matmul 1x2048x1000", CONV, 1, 1, 2048, 1000, 1, 1, AC_IDENTITY},
     {"matmul 2x384x1536", CONV, 1, 2, 384, 1536, 1, 1, AC_IDENTITY},
+    {"matmul 4x384x1536", CONV, 1, 4, 384, 1536, 1, 1, AC_IDENTITY},
+    {"matmul 13x384x1536", CONV, 1, 13, 384, 1536, 1, 1, AC_IDENTITY},
     {"matmul 7x384x1536", CONV, 1, 7, 384, 1536, 1, 1, AC_IDENTITY},
     {"matmul 19x384x1536", CONV, 1, 19, 384, 1536, 1, 1, AC_IDENTITY},
     {"matmul 256x384x1536 gelu", CONV, 1, 256, 384, 1536, 1, 1, AC_GELU},
