@@ -63,6 +63,10 @@ static inline Value *zero_unless(Builder *b, Value *condition, Value *x) {
 static inline Value *divide_unless_zero(Builder *b, Value *x, Value *divisor) {
   return divide(b, x, choose(b, build_cast(b, divisor, TYPE_BOOL), divisor, like(b, x, 1)));
 }
+// A scalar.
+static inline Value *any_true(Builder *b, Value *x) {
+  return build_reshape(b, build_reduce(b, OP_MAX, x, axes_between(0, x->shape.rank)), SCALAR_SHAPE);
+}
 // The running total of a sum that starts as NULL.
 static inline Value *accumulate(Builder *b, Value *total, Value *term) {
   return total ? add(b, total, term) : term;

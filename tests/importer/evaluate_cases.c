@@ -46,7 +46,7 @@ static void read_ranges(Context *cx, const char *path, ImportOptions *options) {
   const char *text = NULL;
   size_t size = 0;
   if (!file_try_read(cx, path, &text, &size)) return;
-  char *rest = pool_copy(cx, text, (int64_t)size + 1, 1);
+  char *rest = (char *)pool_format(cx, "%.*s", (int)size, text);
   for (char *equals; (equals = strchr(rest, '=')); rest += strspn(rest, "\n")) {
     *equals = '\0';
     DimRange range = {rest};

@@ -4,7 +4,6 @@ frontend_sources += files(
   'constant.c',
   'control.c',
   'conv.c',
-  'detection.c',
   'domain.c',
   'einsum.c',
   'elementwise.c',
@@ -20,6 +19,7 @@ frontend_sources += files(
   'random.c',
   'recurrent.c',
   'reduce.c',
+  'regions.c',
   'resample.c',
   'reshape.c',
   'resize.c',
@@ -28,5 +28,6 @@ frontend_sources += files(
   'sequence.c',
   'signal.c',
   'slice.c',
+  'suppress.c',
   'withdrawn.c',
 )

@@ -8,29 +8,43 @@ bool measures_sizes(const Call *call, unsigned slots) {
   return call->b->graph->symbols;
 }
 
-// The last of a mask's running totals. A mask that may be empty has none.
-static Value *count_true(Builder *b, Value *ones, Value *totals) {
-  const Extent length = extent_of(ones, 0);
-  if (extent_least(length) > 0) return build_pick(b, totals, 0, extent_sub(length, 1));
-  return build_reshape(b, build_reduce(b, OP_ADD, ones, axis_bit(0)), SCALAR_SHAPE);
+typedef struct {
+  Value *mask, *totals, *count; // the totals run along the mask
+} Tally;
+
+static Tally tally_true(Builder *b, Value *mask) {
+  const Extent length = extent_of(mask, 0);
+  Value *ones = build_cast(b, mask, TYPE_I64), *totals = build_scan(b, OP_ADD, ones, 0);
+  Value *count = extent_least(length) > 0 ? build_pick(b, totals, 0, extent_sub(length, 1))
+                                          : build_reduce(b, OP_ADD, ones, axis_bit(0));
+  return (Tally){mask, totals, build_reshape(b, count, SCALAR_SHAPE)};
+}
+
+// One more place, before the others, receives the positions that are not wanted.
+static Value *tallied_positions(Builder *b, Tally tally, Extent room) {
+  Value *places = build_filled(b, TYPE_I64, SHAPE(extent_add(room, 1)), 0);
+  places = build_scatter(b, OP_NONE, places, 0, VALUES(zero_unless(b, tally.mask, tally.totals)),
+                         build_iota(b, 1, 0, extent_of(tally.mask, 0)));
+  return build_narrow(b, places, 0, 1, room);
 }
 
 Selection select_true(Call *call, Value *mask, unsigned slots, int64_t least) {
   Builder *b = call->b;
-  const Extent length = extent_of(mask, 0);
-  if (length == 0) return (Selection){build_iota(b, 1, 0, 0), integer(b, 0), 0};
-  Value *ones = build_cast(b, mask, TYPE_I64), *seen = build_scan(b, OP_ADD, ones, 0);
-  Selection kept = {.count = count_true(b, ones, seen), .extent = length};
+  Extent extent = extent_of(mask, 0);
+  if (extent == 0) return (Selection){build_iota(b, 1, 0, 0), integer(b, 0), 0};
+  const Tally tally = tally_true(b, mask);
   int slot = 0;
   while (slots >> slot && !(slots >> slot & 1 && wants_output(call, slot))) slot++;
   if (slots >> slot && measures_sizes(call, slots))
-    kept.extent = measured_extent(call, slot, kept.count, least, length);
-  // Place 0 receives the positions that are not wanted.
-  Value *places = build_filled(b, TYPE_I64, SHAPE(extent_add(kept.extent, 1)), 0);
-  places = build_scatter(b, OP_NONE, places, 0, VALUES(zero_unless(b, mask, seen)),
-                         build_iota(b, 1, 0, length));
-  kept.positions = build_narrow(b, places, 0, 1, kept.extent);
-  return kept;
+    extent = measured_extent(call, slot, tally.count, least, extent);
+  return (Selection){tallied_positions(b, tally, extent), tally.count, extent};
+}
+
+Value *positions_of_true(Call *call, Value *mask, const char *what) {
+  Builder *b = call->b;
+  const Tally tally = tally_true(b, mask);
+  const char *name = pool_format(call->cx, "%s.%s", b->origins.items[0]->name, what);
+  return tallied_positions(b, tally, count_extent(call, tally.count, size_name(call->cx, name), 0, extent_of(mask, 0)));
 }
 
 void set_selected_output(Call *call, int slot, Value *value, int axis, const Selection *selection) {

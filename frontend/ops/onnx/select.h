@@ -15,5 +15,7 @@ typedef struct {
 bool measures_sizes(const Call *call, unsigned slots);
 // The size is named after the first of the outputs at `slots` that is wanted.
 Selection select_true(Call *call, Value *mask, unsigned slots, int64_t least);
+// The positions alone, for an operator's own use. Their measured number is called NODE.`what`.
+Value *positions_of_true(Call *call, Value *mask, const char *what);
 // An output whose `axis` has the selection's extent.
 void set_selected_output(Call *call, int slot, Value *value, int axis, const Selection *selection);

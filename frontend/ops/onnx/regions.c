@@ -1,18 +1,9 @@
-// The operators of object detection: pooling over regions of interest, and non-maximum suppression.
-//
-// How much work they do depends on the boxes, so each is a loop that treats all boxes at once and
-// stops when the last is finished.
+// Pooling over regions of interest. How many samples that takes depends on the boxes, so it is a
+// loop that treats all boxes at once and stops when the last is finished.
 #include "frontend/ops/onnx/sample.h"
-#include "frontend/ops/onnx/select.h"
-
-#include <math.h>
 
 enum { MAX_SAMPLES_PER_BIN = 1 << 24 };
 enum { AXIS_Y, AXIS_X };
-
-static Value *any_true(Builder *b, Value *x) {
-  return build_reshape(b, build_reduce(b, OP_MAX, x, axes_between(0, rank_of(x))), SCALAR_SHAPE);
-}
 
 // A grid of samples in each bin of each region. All values broadcast to [regions, C, H, W].
 typedef struct Bins Bins;
@@ -162,101 +153,8 @@ static void import_max_roi_pool(Call *call) {
   pool_regions(call, &bins, size);
 }
 
-// Each member is [batch, 1, boxes].
-typedef struct {
-  Value *low[2], *high[2], *area;
-} Boxes;
-
-static Boxes read_boxes(Call *call, Value *given) {
-  Builder *b = call->b;
-  bool centered = attribute_within(call, "center_point_box", 0, 0, 1);
-  Boxes boxes = {.area = like(b, given, 1)};
-  for (int i = 0; i < 2; i++) {
-    Value *first = build_unsqueeze(b, build_pick(b, given, 2, i), 1);
-    Value *second = build_unsqueeze(b, build_pick(b, given, 2, 2 + i), 1);
-    if (centered) second = scaled_by(b, second, 0.5);
-    boxes.low[i] = build_binary(b, centered ? OP_SUB : OP_MIN, first, second);
-    boxes.high[i] = build_binary(b, centered ? OP_ADD : OP_MAX, first, second);
-    boxes.area = mul(b, boxes.area, sub(b, boxes.high[i], boxes.low[i]));
-  }
-  return boxes;
-}
-
-// One member of the boxes at `chosen` [batch, classes, 1].
-static Value *of_chosen(Builder *b, Value *member, Value *chosen) {
-  Value *item = build_iota(b, 3, 0, extent_of(member, 0));
-  return build_gather(b, member, 0, VALUES(item, integer(b, 0), chosen));
-}
-
-static Value *intersection_over_union(Builder *b, const Boxes *boxes, Value *chosen) {
-  Value *shared = NULL;
-  for (int i = 0; i < 2; i++) {
-    Value *low = build_binary(b, OP_MAX, boxes->low[i], of_chosen(b, boxes->low[i], chosen));
-    Value *high = build_binary(b, OP_MIN, boxes->high[i], of_chosen(b, boxes->high[i], chosen));
-    Value *side = build_unary(b, OP_RELU, sub(b, high, low));
-    shared = shared ? mul(b, shared, side) : side;
-  }
-  return divide(b, shared, sub(b, add(b, boxes->area, of_chosen(b, boxes->area, chosen)), shared));
-}
-
-// Each round, every class picks its best remaining box and drops those that overlap it. Returns the
-// picks as [batch, classes, rounds], with -1 for none. A box that is out has a score of -infinity.
-static Value *pick_boxes(Builder *b, const Boxes *boxes, Value *scores, Value *overlap,
-                         Extent rounds) {
-  Value *out = like(b, scores, -INFINITY);
-  Values states = VALUES(build_number(b, TYPE_BOOL, 1), integer(b, 0), scores);
-  Builder body = builder_nested(b);
-  state_parameter(&body, states.items[0]);
-  Value *done = state_parameter(&body, states.items[1]), *left = state_parameter(&body, scores);
-  Value *best = build_sort(&body, left, 2, 1, true);
-  Value *found = less(&body, out, build_reduce(&body, OP_MAX, left, axis_bit(2)));
-  Value *too_near = less(&body, overlap, intersection_over_union(&body, boxes, best));
-  Value *is_best = equal(&body, build_iota(&body, 3, 2, extent_of(scores, 2)), best);
-  left = choose(&body, build_binary(&body, OP_BIT_OR, too_near, is_best), out, left);
-  Value *pick = build_pick(&body, choose(&body, found, best, integer(&body, -1)), 2, 0);
-  Value *goes_on = any_true(&body, found);
-  build_yield(&body, VALUES(goes_on, offset_by(&body, done, 1), left, pick));
-
-  LoopAttributes loop = {.trips = rounds, .states = states.count, .conditional = true};
-  Values results = build_loop(b, loop, states, body.region);
-  Value *reached = less(b, build_iota(b, 3, 2, rounds), results.items[1]);
-  return choose(b, reached, build_move_axis(b, results.items[3], 0, 2), integer(b, -1));
-}
-
-static void import_non_max_suppression(Call *call) {
-  Builder *b = call->b;
-  Value *scores =
-      require_type(call->cx, "scores", ranked_input(call, 1, "scores", 3, 3), TYPES_FLOAT);
-  Extent classes = extent_of(scores, 1), rounds = extent_of(scores, 2);
-  Value *given =
-      conform_shape(call, "boxes", input(call, 0), SHAPE(extent_of(scores, 0), rounds, 4));
-  Value *limit = scalar_input(call, 2, "max_output_boxes_per_class");
-  limit = limit ? build_cast(b, limit, TYPE_I64) : integer(b, 0);
-  const Extent *most = value_extents(call->cx, limit);
-  if (most) rounds = extent_min(rounds, extent_max(*most, 0));
-  if (rounds == 0 || shape_count(scores->shape) == 0) {
-    set_output(call, 0, build_filled(b, TYPE_I64, SHAPE(0, 3), 0));
-    return;
-  }
-  Value *overlap = scalar_input(call, 3, "iou_threshold");
-  Value *least = scalar_input(call, 4, "score_threshold"), *out = like(b, scores, -INFINITY);
-  scores = choose(b, less(b, least ? least : out, scores), scores, out);
-  Boxes boxes = read_boxes(call, given);
-  Value *picks = pick_boxes(b, &boxes, scores, overlap ? overlap : like(b, given, 0), rounds);
-
-  Value *allowed = less(b, build_iota(b, 3, 2, rounds), limit);
-  Selection kept =
-      select_true(call, flattened(b, both(b, allowed, at_most(b, integer(b, 0), picks))), 1, 0);
-  Value *list = divide(b, kept.positions, size_value(b, rounds));
-  Value *item = divide(b, list, size_value(b, classes));
-  Value *category = build_binary(b, OP_REM, list, size_value(b, classes));
-  Value *box = take(b, flattened(b, picks), 0, kept.positions);
-  set_selected_output(call, 0, build_stack(b, VALUES(item, category, box), 1), 0, &kept);
-}
-
-const Operator detection_operators[] = {
+const Operator regions_operators[] = {
     {"MaxRoiPool", 1, 2, 2, TYPES_FLOAT, import_max_roi_pool},
-    {"NonMaxSuppression", 10, 2, 5, TYPES_FLOAT, import_non_max_suppression},
     {"RoiAlign", 10, 3, 3, TYPES_FLOAT, import_roi_align},
     {0},
 };
