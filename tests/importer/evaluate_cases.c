@@ -175,7 +175,7 @@ static Verdict judge(const Options *options, const char *folder) {
                     : context_try(cx, run_case, &test) != STATUS_OK  ? WRONG
                                                                      : PASS;
   const char *cause = cx->message, *file = strstr(cause, "model.onnx: ");
-  if (file) cause = file + strlen("model.onnx: ");
+  if (file && verdict == REFUSED) cause = file + strlen("model.onnx: ");
   if (verdict == PASS)
     printf("%s: pass\n", name);
   else

@@ -183,7 +183,9 @@ static void import_lp_norm(Call *call) {
 
 static Value *hardmax(Builder *b, Value *x, int axis) {
   if (extent_of(x, axis) == 0) return x;
-  Value *winner = build_sort(b, x, axis, 1, true);
+  // An axis that may be empty gets one more element, which wins only there.
+  Extent entrants = extent_max(extent_of(x, axis), 1);
+  Value *winner = build_sort(b, fitted(b, x, axis, entrants, 0), axis, 1, true);
   Value *position = build_iota(b, rank_of(x), axis, extent_of(x, axis));
   return build_cast(b, equal(b, position, winner), x->type);
 }

@@ -1,58 +1,58 @@
 // Resize and Upsample: their attributes, and the size and scale of each axis.
 #include "frontend/ops/onnx/resize.h"
+#include "frontend/sizes/element.h"
 
 #include <math.h>
 
-static double scaled_size(float scale, int64_t size, bool to_nearest) {
-  return floor((double)(scale * (float)size) + (to_nearest ? 0.5 : 0));
-}
-
-// The same as a formula, if the simplest fraction that rounds to the scale agrees with float32 at
-// every size.
-static bool scaled_formula(float scale, Extent size, bool to_nearest, Extent *out) {
-  enum { MAX_DENOMINATOR = 1 << 12, MAX_SIZE = 1 << 24 };
-  int64_t denominator = 1;
-  while (denominator < MAX_DENOMINATOR &&
-         (float)(rint((double)scale * (double)denominator) / (double)denominator) != scale)
-    denominator++;
-  const int64_t numerator = llrint((double)scale * (double)denominator);
-  const int64_t half = to_nearest ? denominator / 2 : 0, largest = extent_largest(size);
-  *out = extent_div(extent_mul_add(size, numerator, half), denominator);
-  if (largest > MAX_SIZE) return denominator == 1;
-  for (int64_t n = max_i64(extent_least(size), 0); n <= largest; n++)
-    if ((n * numerator + half) / denominator != (int64_t)scaled_size(scale, n, to_nearest))
-      return false;
-  return true;
-}
-
-// A size that no formula gives is worked out in each run.
-static void set_run_time_scale(Resize *resize, int i, Value *scale, bool to_nearest,
-                               Extent ceiling) {
+// The size is worked out in float32. The importer makes a number or a formula of that where one
+// agrees with it, and else the run measures it.
+static void scale_axis(Resize *resize, int i, Value *scale, bool to_nearest, Extent ceiling) {
   Builder *b = resize->b;
   ResizedAxis *axis = &resize->axes[i];
-  Value *size = build_cast(b, mul(b, scale, build_extent(b, TYPE_F32, axis->from)), TYPE_F64);
-  size = build_cast(b, offset_by(b, size, to_nearest ? 0.5 : 0), TYPE_I64);
+  double number = 0;
   axis->scale = scale;
-  axis->to = measured_extent(resize->call, 0, size, 0, ceiling);
+  if (!value_is_number(scale, &number)) {
+    build_check(b, less(b, like(b, scale, 0), scale), "a scale is out of range");
+  } else {
+    const double largest = (float)number * (float)extent_largest(axis->from);
+    if (!(number > 0 && largest <= (double)MAX_ELEMENTS))
+      fail(resize->call->cx, "a scale of %g is out of range", number);
+    if (number == 1) return;
+    ceiling = extent_min(ceiling, (int64_t)(largest + (to_nearest ? 0.5 : 0)));
+  }
+  Value *size = mul(b, scale, build_extent(b, TYPE_F32, axis->from));
+  if (to_nearest) size = offset_by(b, build_cast(b, size, TYPE_F64), 0.5);
+  axis->to = measured_extent(resize->call, 0, build_cast(b, size, TYPE_I64), 0, ceiling);
 }
 
-static void set_scale(Resize *resize, int i, float scale, bool to_nearest) {
-  ResizedAxis *axis = &resize->axes[i];
-  double largest = scaled_size(scale, extent_largest(axis->from), to_nearest);
-  if (!(scale > 0 && largest <= (double)MAX_ELEMENTS))
-    fail(resize->call->cx, "a scale of %g is out of range", scale);
-  axis->scale = build_number(resize->b, TYPE_F32, scale);
-  if (scale == 1) return;
-  if (!extent_varies(axis->from))
-    axis->to = (int64_t)largest;
-  else if (!scaled_formula(scale, axis->from, to_nearest, &axis->to))
-    set_run_time_scale(resize, i, axis->scale, to_nearest, (int64_t)largest);
-}
-
-static void set_scales(Resize *resize, Shape axes, Floats scales) {
+static void set_scales(Resize *resize, Shape axes, Values scales) {
   require_count(resize->call->cx, "scales", scales.count, axes.rank);
   for (int i = 0; i < axes.rank; i++)
-    set_scale(resize, permutation_axis(&axes, i), (float)scales.items[i], false);
+    scale_axis(resize, permutation_axis(&axes, i), scales.items[i], false, NO_CEILING);
+}
+
+static Values scale_constants(Call *call, Floats numbers) {
+  Values scales = {0};
+  for (int i = 0; i < numbers.count; i++)
+    PUSH(call->cx, &scales, build_number(call->b, TYPE_F32, numbers.items[i]));
+  return scales;
+}
+
+// Scales that follow the sizes are read in each run. Each is taken from where it was made, since
+// those of the batch and the channels are constants that have only been joined to the others.
+static Values scales_input(Call *call, int slot) {
+  Builder *b = call->b;
+  Value *list = optional_input(call, slot);
+  if (!list || shape_varies(list->shape) || shape_largest_count(list->shape) > MAX_RANK ||
+      !dependence_of(call->site->importer, list).size)
+    return scale_constants(call, known_floats(call, slot, "scales"));
+  Values scales = {0};
+  for (int i = 0; i < shape_largest_count(list->shape); i++) {
+    const Element source = element_source((Element){list, i});
+    Value *scale = build_pick(b, flattened(b, source.value), 0, source.index);
+    PUSH(call->cx, &scales, build_cast(b, scale, TYPE_F32));
+  }
+  return scales;
 }
 
 static Value *size_ratio(Builder *b, Extent to, Extent from) {
@@ -90,12 +90,9 @@ static void keep_aspect_ratio(Resize *resize, Shape axes, Shape sizes, bool cove
     common = common ? build_binary(b, covers ? OP_MAX : OP_MIN, common, scale) : scale;
   }
   for (int i = 0; i < axes.rank; i++) {
-    double scale = 0;
-    if (value_is_number(common, &scale))
-      set_scale(resize, permutation_axis(&axes, i), (float)scale, true);
-    else
-      set_run_time_scale(resize, permutation_axis(&axes, i), common, true,
-                         covers ? largest_covering(resize, axes, sizes, i) : sizes.dims[i]);
+    Extent ceiling = covers ? largest_covering(resize, axes, sizes, i) : sizes.dims[i];
+    scale_axis(resize, permutation_axis(&axes, i), common, true,
+               common->constant ? NO_CEILING : ceiling);
   }
 }
 
@@ -132,8 +129,7 @@ static Resize read_plain_resize(Call *call) {
   return resize;
 }
 
-static Floats upsample_scales(Call *call) {
-  if (call->opset >= 9) return known_floats(call, 1, "scales");
+static Floats scales_attribute(Call *call) {
   if (has_attribute(call, "scales")) return attribute_floats(call, "scales");
   require_attribute(call, "height_scale");
   double scales[] = {1, 1, attribute_float(call, "height_scale", 1),
@@ -143,7 +139,9 @@ static Floats upsample_scales(Call *call) {
 
 static void import_upsample(Call *call) {
   Resize resize = read_plain_resize(call);
-  set_scales(&resize, permutation_identity(rank_of(input(call, 0))), upsample_scales(call));
+  Values scales =
+      call->opset >= 9 ? scales_input(call, 1) : scale_constants(call, scales_attribute(call));
+  set_scales(&resize, permutation_identity(rank_of(input(call, 0))), scales);
   set_output(call, 0, resampled(&resize, input(call, 0)));
 }
 
@@ -163,7 +161,7 @@ static void import_resize(Call *call) {
   resize.exclude_outside = attribute_flag(call, "exclude_outside", false);
 
   Shape axes = resolve_axis_list(call->cx, attribute_ints(call, "axes"), rank_of(x));
-  Floats scales = known_floats(call, 2, "scales");
+  Values scales = scales_input(call, 2);
   Shape sizes = shape_input(call, 3, "sizes");
   if (scales.count && sizes.rank) fail(call->cx, "scales and sizes cannot both be given");
   if (sizes.rank)

@@ -37,7 +37,6 @@ static Taps cubic_taps(Builder *b, Value *coordinates) {
 }
 
 Taps taps_confined(Builder *b, Taps taps, Extent extent, Beyond beyond) {
-  if (extent == 0) fail(b->graph->cx, "cannot sample an empty image");
   for (int i = 0; i < taps.count; i++) {
     Value *given = taps.position[i];
     taps.position[i] = beyond >= BEYOND_MIRROR

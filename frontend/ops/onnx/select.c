@@ -1,6 +1,6 @@
 // Operators that keep some of the elements, so that the size of the result depends on the data.
 #include "frontend/ops/onnx/select.h"
-#include "frontend/importer.h"
+#include "frontend/sizes/element.h"
 
 bool measures_sizes(const Call *call, unsigned slots) {
   for (int slot = 0; slots >> slot; slot++)
@@ -44,7 +44,8 @@ Value *positions_of_true(Call *call, Value *mask, const char *what) {
   Builder *b = call->b;
   const Tally tally = tally_true(b, mask);
   const char *name = pool_format(call->cx, "%s.%s", b->origins.items[0]->name, what);
-  return tallied_positions(b, tally, count_extent(call, tally.count, size_name(call->cx, name), 0, extent_of(mask, 0)));
+  return tallied_positions(
+      b, tally, count_extent(call, tally.count, size_name(call->cx, name), 0, extent_of(mask, 0)));
 }
 
 void set_selected_output(Call *call, int slot, Value *value, int axis, const Selection *selection) {

@@ -83,10 +83,13 @@ static Value *candidates(Call *call, Value *scores, Value *threshold) {
 
 static void import_non_max_suppression(Call *call) {
   Builder *b = call->b;
-  Value *scores = require_type(call->cx, "scores", ranked_input(call, SLOT_SCORES, "scores", 3, 3), TYPES_FLOAT);
+  Value *scores = require_type(call->cx, "scores", ranked_input(call, SLOT_SCORES, "scores", 3, 3),
+                               TYPES_FLOAT);
   const Extent classes = extent_of(scores, 1);
-  const Extent count = require_extent(call, "the number of boxes", extent_of(scores, 2), 0, INT32_MAX);
-  Value *boxes = conform_shape(call, "boxes", input(call, SLOT_BOXES), SHAPE(extent_of(scores, 0), count, 4));
+  const Extent count =
+      require_extent(call, "the number of boxes", extent_of(scores, 2), 0, INT32_MAX);
+  Value *boxes =
+      conform_shape(call, "boxes", input(call, SLOT_BOXES), SHAPE(extent_of(scores, 0), count, 4));
   Value *limit = scalar_input(call, SLOT_LIMIT, "max_output_boxes_per_class");
   limit = limit ? build_cast(b, limit, TYPE_I64) : integer(b, 0);
   const Extent *known_limit = value_extents(call->cx, limit);
@@ -97,14 +100,16 @@ static void import_non_max_suppression(Call *call) {
   }
   Value *overlap = scalar_input(call, SLOT_OVERLAP, "iou_threshold");
   Value *threshold = scalar_input(call, SLOT_THRESHOLD, "score_threshold");
-  Value *numbers = threshold && measures_sizes(call, 1) ? candidates(call, scores, threshold) : NULL;
+  Value *numbers =
+      threshold && measures_sizes(call, 1) ? candidates(call, scores, threshold) : NULL;
   if (numbers) {
     boxes = take(b, boxes, 1, numbers);
     scores = take(b, scores, 2, numbers);
   }
   Value *out = like(b, scores, -INFINITY);
   scores = choose(b, less(b, threshold ? threshold : out, scores), scores, out);
-  Contest contest = {box_members(call, boxes), scores, overlap ? overlap : like(b, boxes, 0), limit};
+  Contest contest = {box_members(call, boxes), scores, overlap ? overlap : like(b, boxes, 0),
+                     limit};
   const Extent rounds = extent_min(extent_of(scores, 2), most);
   Value *picks = flattened(b, pick_boxes(b, &contest, rounds));
 
