@@ -4,6 +4,7 @@
 #include "report/wording.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { SHOWN_SIZES = 8, SHOWN_REQUIREMENTS = 4 };
 
@@ -43,10 +44,10 @@ static void print_points(const Growth *growth, Text *out) {
 }
 
 static const char *flag_text(Context *cx, const Symbol *symbol, int64_t largest) {
-  if (symbol->kind == SYMBOL_MEASURED)
-    return pool_format(cx, "--bound %s=%" PRId64, shell_word(cx, symbol->name), largest);
-  return pool_format(cx, "--dim %s=%" PRId64 "..%" PRId64, shell_word(cx, symbol->name),
-                     symbol->least, largest);
+  const bool is_plain = strcmp(symbol->name, symbol->label) == 0;
+  const char *name = is_plain ? symbol->name : shell_word(cx, symbol->name);
+  if (symbol->kind == SYMBOL_MEASURED) return pool_format(cx, "--bound %s=%" PRId64, name, largest);
+  return pool_format(cx, "--dim %s=%" PRId64 "..%" PRId64, name, symbol->least, largest);
 }
 
 void sizes_print_fits(Growths growths, Text *out) {

@@ -44,7 +44,7 @@ class Comparison(support.Case):
             np.save(data / "input_0.npy", x)
             program.run("--data", data, "--output-dir", data)
             folders.append(folder)
-        verdicts = support.call(EVALUATE, *folders).stdout.splitlines()
+        verdicts = support.call(EVALUATE, *folders).stdout.splitlines()[:-1]
         self.assertEqual([line.partition(": ")[2] for line in verdicts], ["pass"] * len(sizes))
 
     def check_seeds(self, seeds, choices):

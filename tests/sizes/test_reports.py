@@ -102,7 +102,7 @@ class Verify(support.Case):
         model = with_length(support.make_model(nodes, {"x": random(1, 8)}, ["y"], weights))
         (folder / "model.onnx").write_bytes(model.SerializeToString())
         np.save(folder / "input_0.npy", random(77, 8))
-        options = ["--dim=length=1..400", "--max-arena=min", "-v", "--data", folder]
+        options = ["--dim=length=1..400", "--max-arena=min", "-v", "--", "--data", folder]
         done = arenac("verify", folder / "model.onnx", *options)
         self.assertIn("tile", done.stderr)
         self.assertGreaterEqual(int(re.match(r"all (\d+) tensors", done.stdout)[1]), 5)
