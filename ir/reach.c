@@ -28,7 +28,7 @@ Range reach_range(const Reach *reach, Range output) {
   const Extent first = extent_mul_add(output.first, reach->scale, reach->low),
                last = extent_mul_add(extent_sub(output.end, 1), reach->scale, reach->high);
   return (Range){extent_div(first, reach->divisor),
-                 extent_add(extent_div(last, reach->divisor), 1)};
+                 extent_ceil_div(extent_add(last, 1), reach->divisor)};
 }
 
 Range range_within(Range range, Extent extent) {

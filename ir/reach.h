@@ -13,10 +13,12 @@ static inline Extent range_length(Range range) { return extent_sub(range.end, ra
 enum { ALL_OF_IT = -1, UNSPLITTABLE = -2 };
 
 // Output position p reads input positions from (p * scale + low) / divisor to
-// (p * scale + high) / divisor, both rounded down. Those outside the input are padding.
+// (p * scale + high) / divisor, both rounded down. Those outside the input are padding. The
+// figures vary only for a reshape that merges an axis that varies into the one before, or splits it
+// off.
 typedef struct {
   int axis; // of the input, or ALL_OF_IT where every output position reads the whole
-  int64_t scale, divisor, low, high;
+  Extent scale, divisor, low, high;
 } Reach;
 
 // Whether ranges of output 0 along `axis` can be computed apart. A recurrent layer's can along
@@ -34,6 +36,9 @@ static inline Reach reach_same(int axis) { return (Reach){axis, 1, 1, 0, 0}; }
 static inline Reach reach_none(void) { return reach_same(UNSPLITTABLE); }
 static inline Reach reach_same_if(bool splits, int axis) {
   return splits ? reach_same(axis) : reach_none();
+}
+static inline bool reach_keeps_positions(const Reach *reach) {
+  return reach->scale == 1 && reach->divisor == 1 && reach->low == 0 && reach->high == 0;
 }
 // For an input whose last axes line up with the output's, and which may be broadcast.
 Reach reach_aligned(const Node *node, int axis, int slot);

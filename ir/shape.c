@@ -22,8 +22,14 @@ Shape shape_largest(Shape shape) {
   return shape;
 }
 
+// A band may have more rows while its other extents are small, and so never has all at their
+// largest.
 int64_t shape_largest_count(Shape shape) {
-  return extent_number(shape_count(shape_largest(shape)));
+  const int64_t at_largest = extent_number(shape_count(shape_largest(shape)));
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (extent_varies(shape.dims[axis]) && extent_mentions(shape.dims[axis], SYMBOL_TRIP))
+      return min_i64(at_largest, extent_largest(shape_count(shape)));
+  return at_largest;
 }
 
 Shape shape_at(Shape shape, RunSizes sizes) {

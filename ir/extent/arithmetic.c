@@ -125,17 +125,25 @@ bool extent_divides(Extent divisor, Extent e, Extent *out_quotient_or_null) {
   return true;
 }
 
+// The greatest number that divides all its coefficients.
+static int64_t content_of(Extent e) {
+  if (!extent_varies(e)) return llabs(e);
+  int64_t content = 0;
+  for (int i = 0; i < formula_of(e)->count; i++)
+    content = greatest_divisor(content, formula_of(e)->terms[i].coefficient);
+  return content;
+}
+
 // Where a divisor that cancels is 0, the result is the limit: what reshaping an empty tensor needs.
 Extent extent_div(Extent a, Extent b) {
   if (b == 0 || b == 1) return b ? a : 0;
   if (are_numbers(a, b)) return floor_div(a, b);
   if (!extent_varies(b)) return divide_by_number(a, b);
-  int64_t content = 0;
-  for (int i = 0; i < formula_of(b)->count; i++)
-    content = greatest_divisor(content, formula_of(b)->terms[i].coefficient);
+  const int64_t content = content_of(b);
   Extent quotient;
   if (extent_divides(extent_div(b, content), a, &quotient)) return extent_div(quotient, content);
-  return quotient_atom(a, b);
+  const int64_t common = greatest_divisor(content, content_of(a));
+  return quotient_atom(extent_div(a, common), extent_div(b, common));
 }
 
 Extent extent_ceil_div(Extent a, Extent b) {
@@ -159,13 +167,17 @@ static bool comes_first(Extent a, Extent b) {
   return formula_of(extent_sub(a, b))->terms[0].coefficient > 0;
 }
 
-// The first operand's constant term moves outside: min(n+1,5) is min(n,4)+1.
+// The first operand's constant term moves outside, and then a common factor: min(2*n+1,5) is
+// 2*min(n,2)+1.
 static Extent choice(AtomKind kind, Extent a, Extent b) {
   if (!comes_first(a, b)) return choice(kind, b, a);
   Symbols *symbols = symbols_of(a, b);
   const int64_t shift = constant_term(formula_of(a));
-  const Atom atom = {.kind = kind, .left = extent_sub(a, shift), .right = extent_sub(b, shift)};
-  return extent_add(extent_of_atom(symbols, atom_intern(symbols, atom)), shift);
+  a = extent_sub(a, shift);
+  b = extent_sub(b, shift);
+  const int64_t common = greatest_divisor(content_of(a), content_of(b));
+  const Atom atom = {.kind = kind, .left = extent_div(a, common), .right = extent_div(b, common)};
+  return extent_mul_add(extent_of_atom(symbols, atom_intern(symbols, atom)), common, shift);
 }
 
 Extent extent_min(Extent a, Extent b) {

@@ -84,6 +84,21 @@ static int64_t least_at(const Line *line, Extent numerator, int64_t addend, int6
   return least == -INT64_MAX ? least : ceil_div(least, denominator);
 }
 
+// The same with n/d, unrounded, in the place of a quotient whose divisor varies. That is a
+// polynomial only where the slope is a multiple of d.
+static int64_t least_at_ratio(const Line *line) {
+  const Atom *atom = line->atom;
+  Polynomial numerator, divisor, multiple;
+  polynomial_load(&numerator, atom->left);
+  polynomial_load(&divisor, atom->right);
+  if (extent_least(atom->right) < 1 || !polynomial_divide(&line->slope, &divisor, &multiple))
+    return -INT64_MAX;
+  Polynomial at_ratio = line->base;
+  polynomial_add_scaled(&at_ratio, &line->slope, -atom->bounds.least);
+  polynomial_add_product(&at_ratio, &multiple, &numerator);
+  return least_of(&at_ratio, line->budget);
+}
+
 // The same with the atom as low, or as high, as it can be. Each bound that it has is safe, so the
 // best result stands.
 static int64_t least_at_end(const Line *line, bool upper) {
@@ -95,6 +110,8 @@ static int64_t least_at_end(const Line *line, bool upper) {
   } else if (atom->kind == ATOM_QUOTIENT) {
     if (!extent_varies(atom->right))
       related = least_at(line, atom->left, upper ? 0 : 1 - atom->right, atom->right);
+    else if (upper)
+      related = least_at_ratio(line);
   } else {
     // A minimum is below both of its operands, but is only known to be above one of them.
     const int64_t left = least_at(line, atom->left, 0, 1),

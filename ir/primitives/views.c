@@ -32,12 +32,6 @@ static Value *merge_reshapes(Builder *b, const Node *inner, const Node *outer) {
   return build_reshape(b, node_input(inner, 0), outer->as.shape);
 }
 
-// 0 unless `whole` is a fixed multiple of `part`.
-static int64_t fixed_ratio(Extent whole, Extent part) {
-  Extent ratio;
-  return extent_divides(part, whole, &ratio) && !extent_varies(ratio) ? extent_number(ratio) : 0;
-}
-
 // An axis survives a reshape if the same number of elements lies before it on both sides.
 static Reach reshape_reach(const Node *node, int axis, int slot) {
   const Shape from = node_input(node, slot)->shape, to = node->as.shape;
@@ -45,10 +39,11 @@ static Reach reshape_reach(const Node *node, int axis, int slot) {
   for (int input_axis = 0; input_axis < from.rank; input_axis++) {
     const Extent input_extent = from.dims[input_axis];
     if (input_extent == 1 || shape_count_of(from, axes_between(0, input_axis)) != before) continue;
-    const int64_t split = fixed_ratio(input_extent, extent),
-                  merged = fixed_ratio(extent, input_extent);
-    if (split) return (Reach){input_axis, split, 1, 0, split - 1};
-    if (merged) return (Reach){input_axis, 1, merged, 0, 0};
+    Extent ratio;
+    if (extent_divides(extent, input_extent, &ratio) && ratio != 0)
+      return (Reach){input_axis, ratio, 1, 0, extent_sub(ratio, 1)};
+    if (extent_divides(input_extent, extent, &ratio) && ratio != 0)
+      return (Reach){input_axis, 1, ratio, 0, 0};
   }
   return reach_none();
 }

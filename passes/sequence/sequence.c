@@ -8,29 +8,49 @@ int sequence_source(const Sequence *s, const Value *value) {
   return producer ? s->task_of[producer->id] : NO_TASK;
 }
 
+static Hop hop_of(const Reach *reach) {
+  return (Hop){reach->axis, extent_largest(reach->scale), extent_largest(reach->divisor),
+               extent_largest(reach->low), extent_largest(reach->high)};
+}
+
+// False where the link cannot go on through the view.
+static bool link_extend(Link *link, const Node *view) {
+  if (!node_splits(view, link->axis) || link->length == LONGEST_PATH) return false;
+  const Reach reach = node_reach(view, link->axis, 0);
+  link->axis = reach.axis;
+  if (reach_keeps_positions(&reach)) return true;
+  if (link->root_unit != 1 || (link->moves && extent_varies(reach.divisor))) return false;
+  if (extent_varies(reach.divisor)) link->reader_unit = reach.divisor;
+  if (extent_varies(reach.scale)) link->root_unit = reach.scale;
+  link->moves = true;
+  link->path[link->length++] = hop_of(&reach);
+  return true;
+}
+
 Link link_trace(const Sequence *s, const Value *value, Reach first) {
-  Link link = {sequence_source(s, value), first.axis, first};
-  for (; value_lender(value) && link.axis != ALL_OF_IT; value = value_lender(value)) {
+  Link link = {sequence_source(s, value),
+               first.axis,
+               hop_of(&first),
+               .moves = !reach_keeps_positions(&first),
+               .reader_unit = 1,
+               .root_unit = 1};
+  for (; link.axis != ALL_OF_IT; value = value_lender(value)) {
     link.varies |= extent_varies(value->shape.dims[link.axis]);
-    const bool follows = node_splits(value->producer, link.axis) && link.length < LONGEST_PATH;
-    const Reach reach = follows ? node_reach(value->producer, link.axis, 0) : (Reach){ALL_OF_IT};
-    link.axis = reach.axis;
-    if (follows && (reach.scale != 1 || reach.divisor != 1 || reach.low != 0))
-      link.path[link.length++] = reach;
+    if (!value_lender(value)) break;
+    if (!link_extend(&link, value->producer)) link.axis = ALL_OF_IT;
   }
-  if (link.axis != ALL_OF_IT) link.varies |= extent_varies(value->shape.dims[link.axis]);
   if (value_root(value)->slot != 0) link.axis = ALL_OF_IT;
   return link;
 }
 
-Rows reach_rows(const Reach *reach, Rows output) {
-  return (Rows){floor_div(output.first * reach->scale + reach->low, reach->divisor),
-                floor_div((output.end - 1) * reach->scale + reach->high, reach->divisor) + 1};
+Rows hop_rows(const Hop *hop, Rows output) {
+  return (Rows){floor_div(output.first * hop->scale + hop->low, hop->divisor),
+                floor_div((output.end - 1) * hop->scale + hop->high, hop->divisor) + 1};
 }
 
 Rows link_rows(const Link *link, Rows output) {
-  Rows rows = reach_rows(&link->first, output);
-  for (int i = 0; i < link->length; i++) rows = reach_rows(&link->path[i], rows);
+  Rows rows = hop_rows(&link->first, output);
+  for (int i = 0; i < link->length; i++) rows = hop_rows(&link->path[i], rows);
   return rows;
 }
 
@@ -48,6 +68,17 @@ static Link *links_along(const Sequence *s, const Task *task, int axis) {
     if (links[slot].first.axis != ALL_OF_IT && task->needs.inputs[slot].packing) return NULL;
   }
   return links;
+}
+
+static Extent unit_along(const Sequence *s, const Task *task, int axis) {
+  Extent unit = 1;
+  for (int slot = 0; task->links[axis] && slot < task->node->inputs.count && unit == 1; slot++) {
+    const Link *link = &task->links[axis][slot];
+    if (link->axis == ALL_OF_IT) continue;
+    const bool inherits = !link->moves && link->source != NO_TASK;
+    unit = inherits ? s->tasks.items[link->source].units[link->axis] : link->reader_unit;
+  }
+  return unit;
 }
 
 static void describe_product(const Node *node, Work *work) {
@@ -89,6 +120,7 @@ static void add_task(Sequence *s, Node *node) {
   for (int axis = 0; node->outputs.count && axis < node_output(node, 0)->shape.rank; axis++) {
     const Value *output = node_output(node, 0);
     task.links[axis] = links_along(s, &task, axis);
+    task.units[axis] = unit_along(s, &task, axis);
     task.rows[axis] = extent_largest(output->shape.dims[axis]);
     task.row_bytes[axis] = value_bytes(output) / max_i64(task.rows[axis], 1);
   }

@@ -12,19 +12,29 @@
 
 enum { NO_TASK = -1, LONGEST_PATH = 4 };
 
-// A Range of plain numbers, which pricing works with.
+// A Range and a Reach at the largest sizes. Pricing works with these plain numbers.
 typedef struct {
   int64_t first, end;
 } Rows;
 
-// How a range of a task's output leads through one input, and the views behind it, to a root.
 typedef struct {
-  int source;  // the task that makes the root
-  int axis;    // of the root; ALL_OF_IT where the input is read whole or a view hides the axis
-  Reach first; // the task's own
-  Reach path[LONGEST_PATH]; // then those of the views that move or scale positions
+  int axis;
+  int64_t scale, divisor, low, high;
+} Hop;
+
+// How a range of a task's output leads through one input, and the views behind it, to a root.
+//
+// An axis such as batch*length can follow `batch` only in whole units of `length` rows. A link may
+// leave one such axis, as the first thing that it does, and reach another, as the last.
+typedef struct {
+  int source; // the task that makes the root
+  int axis;   // of the root; ALL_OF_IT where the input is read whole or a view hides the axis
+  Hop first;  // the task's own
+  Hop path[LONGEST_PATH]; // then those of the views that move or scale positions
   int length;
-  bool varies; // the extent of any axis on the way does
+  bool varies;                   // the extent of any axis on the way does
+  bool moves;                    // or else it leads from each position to the same one
+  Extent reader_unit, root_unit; // 1 for none
 } Link;
 
 // What a task's time depends on. Pricing reads it millions of times, so it is worked out once.
@@ -47,6 +57,7 @@ typedef struct {
   Link *links[MAX_RANK];  // by output axis and input slot; NULL where it does not split
   int64_t rows[MAX_RANK]; // of the output, by axis
   int64_t row_bytes[MAX_RANK];
+  Extent units[MAX_RANK]; // in which the axis can follow its sources', or 1
   Work work;
 } Task;
 
@@ -60,7 +71,7 @@ typedef struct {
 Sequence sequence_new(Graph *graph, const Target *target);
 int sequence_source(const Sequence *s, const Value *value); // the task that makes its root
 Link link_trace(const Sequence *s, const Value *value, Reach first);
-Rows reach_rows(const Reach *reach, Rows output); // as reach_range
+Rows hop_rows(const Hop *hop, Rows output); // as reach_range
 Rows link_rows(const Link *link, Rows output);
 // Puts each view just before the first task that reads it, after rewrites have moved the tasks.
 void settle_views(Graph *graph);

@@ -41,13 +41,15 @@ static bool pace_unread(const Chain *chain, int index, Pace *out) {
   if (axis == ALL_OF_IT) return false;
   const double rate = (double)chain->cut.rows * (double)chain_task(chain, index)->rows[axis] /
                       (double)chain_task(chain, chain->cut.last)->rows[chain->cut.axis];
-  *out = (Pace){UNREAD, axis, max_i64((int64_t)(rate + 0.5), 1), .last_reader = index};
+  *out = (Pace){UNREAD, axis, max_i64((int64_t)(rate + 0.5), 1), .last_reader = index,
+                .unit = chain_task(chain, index)->units[axis]};
+  if (out->rate % extent_largest(out->unit)) out->unit = 1;
   return true;
 }
 
 // The rows of the input for each trip, or 0 where they are not a whole number.
-static int64_t rate_through(const Reach *reach, int64_t rate) {
-  return rate * reach->scale % reach->divisor ? 0 : rate * reach->scale / reach->divisor;
+static int64_t rate_through(const Hop *hop, int64_t rate) {
+  return rate * hop->scale % hop->divisor ? 0 : rate * hop->scale / hop->divisor;
 }
 
 // The same for the root at the end of a link, which is 0 too where the root is read whole.
@@ -62,8 +64,8 @@ static int64_t rate_at_source(const Link *link, int64_t rate) {
 // source must have made all that the row before reads, and must keep all that the row after will.
 static Pace pace_asked(const Link *link, const Pace *reader, int reader_index) {
   Pace asked = {OTHERWISE, link->axis, rate_at_source(link, reader->rate),
-                .last_reader = reader_index};
-  if (asked.rate == 0) return asked;
+                .last_reader = reader_index, .unit = link->moves ? link->root_unit : reader->unit};
+  if (asked.rate == 0 || (link->moves && link->reader_unit != reader->unit)) return asked;
   asked.read = IN_BANDS;
   asked.lead = link_rows(link, (Rows){reader->lead - 1, reader->lead}).end;
   asked.keep = link_rows(link, (Rows){reader->lead, reader->lead + 1}).first;
@@ -79,7 +81,8 @@ static void ask_of_source(Chain *chain, int source, Pace asked) {
     PUSH(chain->sequence->graph->cx, &chain->sources, source);
     return;
   }
-  if (asked.rate != pace->rate || asked.axis != pace->axis) pace->read = OTHERWISE;
+  if (asked.rate != pace->rate || asked.axis != pace->axis || asked.unit != pace->unit)
+    pace->read = OTHERWISE;
   pace->lead = max_i64(pace->lead, asked.lead);
   pace->keep = min_i64(pace->keep, asked.keep);
 }
@@ -105,10 +108,12 @@ bool chain_grow(Chain *chain) {
     return false;
   const Link *links = task->links[pace->axis];
   if (!links) return false;
+  const Extent real_extent = chain_output(chain, index)->shape.dims[pace->axis];
+  if (pace->unit != 1 && !extent_divides(pace->unit, real_extent, NULL)) return false;
 
   const int64_t extent = task->rows[pace->axis];
   const Rows band = {pace->lead, pace->lead + pace->rate};
-  chain->varies |= extent_varies(chain_output(chain, index)->shape.dims[pace->axis]);
+  chain->varies |= extent_varies(real_extent);
   cover_rows(chain, pace, extent);
   stay_within(chain, band, pace->rate, extent);
   for (int slot = 0; slot < task->node->inputs.count; slot++) {
@@ -118,7 +123,7 @@ bool chain_grow(Chain *chain) {
     const int64_t rate = rate_through(&link->first, pace->rate);
     if (rate == 0) return false;
     chain->varies |= link->varies;
-    stay_within(chain, reach_rows(&link->first, band), rate,
+    stay_within(chain, hop_rows(&link->first, band), rate,
                 extent_largest(node_input(task->node, slot)->shape.dims[link->first.axis]));
   }
   chain->cut.first = index;
@@ -136,6 +141,7 @@ int64_t chain_grain(const Chain *chain) {
   for (int index = chain->cut.first; index <= chain->cut.last; index++) {
     const Task *task = chain_task(chain, index);
     const Pace *pace = &chain->paces[index];
+    if (pace->unit != 1) return 1;
     grain = greatest_divisor(grain, pace->rate);
     for (int slot = 0; slot < task->node->inputs.count; slot++) {
       const Link *link = &task->links[pace->axis][slot];
@@ -166,7 +172,7 @@ int chain_overwrites(const Chain *chain) {
     const int source = chain->sources.items[i];
     const Pace *pace = &chain->paces[source];
     if (source < cut->first && !chain_exports(chain, source) && pace->read == IN_BANDS &&
-        pace->rate == cut->rows && pace->keep >= 0 &&
+        pace->rate == cut->rows && pace->unit == chain->paces[cut->last].unit && pace->keep >= 0 &&
         chain_output(chain, source)->type == result->type &&
         shape_equal(outline_of(chain_output(chain, source), pace->axis),
                     outline_of(result, cut->axis)))

@@ -32,6 +32,9 @@ typedef struct {
   int64_t rate, lead;
   int64_t keep; // after trip t, the rows before keep + rate * t are of no more use
   int last_reader;
+  // Usually 1. Else it moves by whole units of so many rows (see Link), and the figures above are
+  // multiples of the largest unit.
+  Extent unit;
 } Pace;
 
 typedef struct {
@@ -80,6 +83,9 @@ typedef struct {
 // `untiled_ns` is the time of the chain's tasks run whole, which it is never said to beat.
 Estimate chain_estimate(const Chain *chain, double untiled_ns);
 double chain_extra_ns(const Chain *chain); // over that of its tasks run whole
+
+// stretch.c: how many trips of the timetable a run takes at once.
+Extent chain_stretch(const Chain *chain);
 
 // rewrite.c
 void chain_rewrite(const Chain *chain, const Layouts *layouts);

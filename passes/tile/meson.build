@@ -5,5 +5,6 @@ passes_sources += files(
   'piece.c',
   'rewrite.c',
   'stored.c',
+  'stretch.c',
   'tile.c',
 )

@@ -24,6 +24,7 @@ typedef struct {
 } Piece;
 
 Piece piece_of_axis(Range window, Extent extent);
+Piece piece_scaled(const Piece *piece, Extent scale, Extent offset);
 // What is read for `output` of an input whose axis has that extent. It leaves out the padding.
 Piece piece_reached(const Piece *output, const Reach *reach, Extent extent);
 

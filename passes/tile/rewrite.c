@@ -31,15 +31,12 @@ typedef struct {
   Extent strip_start;
 } Progress;
 
-// A point in the timetable: so many trips and a fraction, at which no task is part way into a row.
+// The stretch of the timetable that one trip covers: from where trip `begin` ends to where trip
+// `end` does, but earlier by `early` parts, of which a trip has `grain`.
 typedef struct {
-  Extent trip;
-  int64_t parts, grain;
-} Moment;
-
-static Extent rows_moved(Moment moment, int64_t rate) {
-  return extent_mul_add(moment.trip, rate, rate / moment.grain * moment.parts);
-}
+  Extent begin, end;
+  int64_t early, grain;
+} Trip;
 
 typedef struct {
   const Chain *chain;
@@ -93,16 +90,17 @@ static Value *take_input(Writer *w, int task, int slot, const Piece *made) {
   const Pace *pace = &w->chain->paces[task];
   const Link *link = &w->chain->sequence->tasks.items[task].links[pace->axis][slot];
   Value *input = node_input(node_at(w, task), slot);
-  const Reach *reach = &link->first;
-  if (reach->axis == ALL_OF_IT) return input;
-  const Piece read = piece_reached(made, reach, input->shape.dims[reach->axis]);
+  const Hop *hop = &link->first;
+  if (hop->axis == ALL_OF_IT) return input;
+  const Reach reach = node_reach(node_at(w, task), pace->axis, slot);
+  const Piece read = piece_reached(made, &reach, input->shape.dims[hop->axis]);
   if (link->source >= w->chain->cut.first)
-    return take_from_root(w, input, reach->axis, piece_in_window(&read));
+    return take_from_root(w, input, hop->axis, piece_in_window(&read));
   const Range range = piece_in_limits(&read);
   if (link->source == w->overwritten && link->source != NO_TASK)
-    return take_from_root(w, input, reach->axis, range);
+    return take_from_root(w, input, hop->axis, range);
   return build_slide(&w->b, input,
-                     band_for(w, reach->axis, range, pace->rate * reach->scale / reach->divisor));
+                     band_for(w, hop->axis, range, pace->rate * hop->scale / hop->divisor));
 }
 
 static bool runs_in_time(const Writer *w, int task) {
@@ -127,29 +125,54 @@ static Value *make_band(Writer *w, int task, const Piece *made) {
   return outputs.items[0];
 }
 
-// The task's rows from `first` to `end`, as the timetable has them on trip 0.
-static Piece piece_at(const Writer *w, int task, Moment moment, int64_t first, int64_t end) {
+static int64_t in_units(const Pace *pace, int64_t rows) {
+  return rows / extent_largest(pace->unit);
+}
+
+static Extent units_of(const Writer *w, int task) {
   const Pace *pace = &w->chain->paces[task];
-  const Extent moved = rows_moved(moment, pace->rate);
-  return piece_of_axis((Range){extent_add(moved, first), extent_add(moved, end)},
-                       chain_output(w->chain, task)->shape.dims[pace->axis]);
+  return extent_div(chain_output(w->chain, task)->shape.dims[pace->axis], pace->unit);
+}
+
+// The unit that a task's lead or keep has come to at one end of a trip.
+static Extent mark_at(const Pace *pace, int64_t mark, const Trip *trip, Extent trip_end) {
+  return extent_mul_add(trip_end, in_units(pace, pace->rate),
+                        in_units(pace, mark - pace->rate / trip->grain * trip->early));
+}
+
+// The task's rows from one mark at the trip's begin or end to another.
+static Piece piece_between(const Writer *w, int task, Extent first, Extent end) {
+  const Piece units = piece_of_axis((Range){first, end}, units_of(w, task));
+  return piece_scaled(&units, w->chain->paces[task].unit, 0);
+}
+
+static Piece halo_at(const Writer *w, int task, const Trip *trip, Extent trip_end) {
+  const Pace *pace = &w->chain->paces[task];
+  return piece_between(w, task, mark_at(pace, pace->keep, trip, trip_end),
+                       mark_at(pace, pace->lead, trip, trip_end));
+}
+
+// What the task makes on the trip, and before that what it has kept since `mark`.
+static Piece rows_since(const Writer *w, int task, int64_t mark, const Trip *trip) {
+  const Pace *pace = &w->chain->paces[task];
+  return piece_between(w, task, mark_at(pace, mark, trip, trip->begin),
+                       mark_at(pace, pace->lead, trip, trip->end));
 }
 
 // Along an axis that varies, a halo has fixed room, and fills as much of it as the trip needs.
-static Value *take_halo(Writer *w, int task, Moment moment) {
+static Value *take_halo(Writer *w, int task, const Trip *trip) {
   const Pace *pace = &w->chain->paces[task];
   Value *halo = progress_of(w, task)->carried[HALO];
   if (!halo || !w->chain->varies) return halo;
-  const Piece held = piece_at(w, task, moment, pace->keep - pace->rate, pace->lead - pace->rate);
-  return build_narrow(&w->b, halo, pace->axis, 0, held.length);
+  return build_narrow(&w->b, halo, pace->axis, 0, halo_at(w, task, trip, trip->begin).length);
 }
 
 // The rows are copied out so that the rest of the strip can go.
-static Value *next_halo(Writer *w, int task, Moment moment, bool made_a_band) {
+static Value *next_halo(Writer *w, int task, const Trip *trip, bool made_a_band) {
   const Pace *pace = &w->chain->paces[task];
   const Progress *progress = progress_of(w, task);
   if (pace->keep >= pace->lead || !progress->strip) return NULL;
-  const Piece kept = piece_at(w, task, moment, pace->keep, pace->lead);
+  const Piece kept = halo_at(w, task, trip, trip->end);
   if (kept.length == 0) return w->chain->varies ? progress->carried[HALO] : NULL;
   Value *rows = take_from_strip(w, progress, pace->axis, piece_in_window(&kept));
   if (w->chain->varies)
@@ -161,15 +184,14 @@ static Value *next_halo(Writer *w, int task, Moment moment, bool made_a_band) {
              : stand_for(w, task, "the halo of ", build_copy(&w->b, rows));
 }
 
-static void write_task(Writer *w, int task, Moment moment) {
+static void write_task(Writer *w, int task, const Trip *trip) {
   const Pace *pace = &w->chain->paces[task];
   Progress *progress = progress_of(w, task);
-  const int64_t band_first = pace->lead - pace->rate;
-  const Piece made = piece_at(w, task, moment, band_first, pace->lead);
+  const Piece made = rows_since(w, task, pace->lead, trip);
   w->b.origins = node_at(w, task)->origins;
   w->b.rule = "tile";
 
-  Value *strip = take_halo(w, task, moment);
+  Value *strip = take_halo(w, task, trip);
   if (made.length != 0) {
     Value *band = make_band(w, task, &made);
     const Band place = band_for(w, pace->axis, piece_in_limits(&made), pace->rate);
@@ -181,14 +203,13 @@ static void write_task(Writer *w, int task, Moment moment) {
                   : band;
   }
   progress->strip = strip;
-  progress->strip_start =
-      piece_at(w, task, moment, min_i64(pace->keep - pace->rate, band_first), pace->lead).position;
-  progress->carried[HALO] = next_halo(w, task, moment, made.length != 0);
+  progress->strip_start = rows_since(w, task, min_i64(pace->keep, pace->lead), trip).position;
+  progress->carried[HALO] = next_halo(w, task, trip, made.length != 0);
 }
 
-static void write_trip(Writer *w, Moment moment) {
+static void write_trip(Writer *w, const Trip *trip) {
   for (int task = w->chain->cut.first; task <= w->chain->cut.last; task++)
-    write_task(w, task, moment);
+    write_task(w, task, trip);
 }
 
 static Values carried_values(const Writer *w) {
@@ -211,7 +232,7 @@ static void replace_carried(const Writer *w, Values values) {
   }
 }
 
-static void write_loop(Writer *w, Extent trips, Moment moment, Origins origins) {
+static void write_loop(Writer *w, Extent trips, const Trip *trip, Origins origins) {
   Builder outer = w->b;
   const Values initial = carried_values(w);
   w->b = builder_nested(&outer);
@@ -219,7 +240,7 @@ static void write_loop(Writer *w, Extent trips, Moment moment, Origins origins) 
     region_add_parameter(outer.graph, w->b.region, initial.items[i]->type, initial.items[i]->shape);
   replace_carried(w, w->b.region->parameters);
   w->advances = !w->chain->varies;
-  write_trip(w, moment);
+  write_trip(w, trip);
   w->advances = false;
   build_yield(&w->b, carried_values(w));
   outer.origins = origins;
@@ -232,38 +253,39 @@ static void write_loop(Writer *w, Extent trips, Moment moment, Origins origins) 
 // Both return the most trips that a run takes.
 static int64_t write_fixed_trips(Writer *w, Origins origins) {
   const Chain *chain = w->chain;
-  for (int64_t trip = chain->first_trip; trip <= chain->last_trip; trip++) {
-    const Moment moment = {trip, .grain = 1};
-    if (trip == chain->first_steady && chain_looped_trips(chain)) {
-      write_loop(w, chain_looped_trips(chain), moment, origins);
-      trip = chain->last_steady;
+  for (int64_t number = chain->first_trip; number <= chain->last_trip; number++) {
+    const Trip trip = {number - 1, number, .grain = 1};
+    if (number == chain->first_steady && chain_looped_trips(chain)) {
+      write_loop(w, chain_looped_trips(chain), &trip, origins);
+      number = chain->last_steady;
     } else {
-      write_trip(w, moment);
+      write_trip(w, &trip);
     }
   }
   return chain_trips(chain);
 }
 
-// The first trip is as late as it can be without missing a row, so that a small size needs no
+// The first trip begins as late as it can without missing a row, so that a small size needs no
 // other. The last is the one that completes what is read after the chain.
 static int64_t write_varying_trips(Writer *w, Origins origins) {
   const Chain *chain = w->chain;
-  Moment moment = {.parts = INT64_MAX, .grain = chain_grain(chain)};
+  Trip trip = {.grain = chain_grain(chain)};
   for (int task = chain->cut.first; task <= chain->cut.last; task++) {
     const Pace *pace = &chain->paces[task];
-    moment.parts =
-        min_i64(moment.parts, floor_div(pace->rate - pace->lead, pace->rate / moment.grain));
+    trip.early = max_i64(trip.early, ceil_div(pace->lead, pace->rate / trip.grain));
   }
+  const Extent stretch = chain_stretch(chain);
   Extent trips = 0;
   for (int task = chain->cut.last; task >= chain->cut.first; task--) {
     if (!chain_exports(chain, task)) continue;
     const Pace *pace = &chain->paces[task];
-    const Extent reached = extent_add(rows_moved(moment, pace->rate), pace->lead);
-    const Extent left = extent_sub(chain_output(chain, task)->shape.dims[pace->axis], reached);
-    trips = extent_max(trips, extent_add(extent_ceil_div(left, pace->rate), 1));
+    const Extent left = extent_sub(units_of(w, task), mark_at(pace, pace->lead, &trip, 0));
+    const Extent rate = extent_mul(in_units(pace, pace->rate), stretch);
+    trips = extent_max(trips, extent_add(extent_div(extent_sub(left, 1), rate), 1));
   }
-  moment.trip = symbols_trip(w->b.graph->symbols, trips);
-  write_loop(w, trips, moment, origins);
+  trip.begin = extent_mul(symbols_trip(w->b.graph->symbols, trips), stretch);
+  trip.end = extent_add(trip.begin, stretch);
+  write_loop(w, trips, &trip, origins);
   return extent_largest(trips);
 }
 

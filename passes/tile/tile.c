@@ -50,16 +50,23 @@ static int64_t next_rows(int64_t extent, int64_t rows) {
   return min_i64(rows - 1, even > 4 ? round_up(even, 2) : even);
 }
 
+static void price_each_size(Menu *menu, Chain *chain, int last, int axis, int64_t unit) {
+  const int64_t extent = chain_task(chain, last)->rows[axis] / unit;
+  for (int64_t rows = extent; rows > 1;) {
+    rows = next_rows(extent, rows);
+    chain_restart(chain, last, axis, rows * unit);
+    price_each_length(menu, chain);
+  }
+}
+
 static void price_chains_ending_at(Menu *menu, Chain *chain, int last) {
   const Task *task = &menu->sequence.tasks.items[last];
   if (task->last_reader == last) return;
   for (int axis = 0; axis < MAX_RANK; axis++) {
     if (!task->links[axis]) continue;
-    const int64_t extent = task->rows[axis];
-    for (int64_t rows = next_rows(extent, extent); rows > 0; rows = next_rows(extent, rows)) {
-      chain_restart(chain, last, axis, rows);
-      price_each_length(menu, chain);
-    }
+    price_each_size(menu, chain, last, axis, 1);
+    if (task->units[axis] != 1)
+      price_each_size(menu, chain, last, axis, extent_largest(task->units[axis]));
   }
 }
 

@@ -104,7 +104,7 @@ static Shape image_shape(Model *m) {
 static Shape tokens_shape(Model *m) {
   if (!m->b.graph->symbols) return SHAPE(1, 9 + below(m, 30), 8);
   const Extent tokens = size_up_to(m, "tokens", 5 + below(m, 8));
-  return SHAPE(size_up_to(m, "batch", 1 + below(m, 3)), tokens, 8);
+  return SHAPE(size_up_to(m, "batch", 1 + below(m, 5)), tokens, 8);
 }
 
 static Shape sequence_shape(Model *m) {
@@ -131,6 +131,24 @@ static Value *transformer_block(Model *m, Value *x) {
       project(m, build_unary(b, OP_GELU, project(m, build_normalize(b, norm, x, NULL, NULL), 48)),
               8),
       x);
+}
+
+// The same block as exporters write it for a Gemm, with the batch and the tokens as one axis.
+static Value *flattened_block(Model *m, Value *x) {
+  Builder *b = &m->b;
+  const Extent batch = x->shape.dims[0], tokens = x->shape.dims[1];
+  Value *rows = build_reshape(b, x, SHAPE(extent_mul(batch, tokens), 8)), *heads[3];
+  Value *qkv = build_reshape(b, project(m, rows, 24), SHAPE(batch, tokens, 3, 2, 4));
+  const Shape each =
+      below(m, 2) ? SHAPE(batch, 2, tokens, 4) : SHAPE(extent_mul(batch, 2), tokens, 4);
+  for (int i = 0; i < 3; i++)
+    heads[i] = build_reshape(b, build_move_axis(b, build_pick(b, qkv, 2, i), 2, 1), each);
+  Value *mixed = build_attention(b, (AttentionAttributes){0.5}, heads[0], heads[1], heads[2], NULL);
+  mixed = build_move_axis(b, build_reshape(b, mixed, SHAPE(batch, 2, tokens, 4)), 1, 2);
+  rows = build_binary(b, OP_ADD, project(m, build_reshape(b, mixed, rows->shape), 8), rows);
+  rows = project(m, build_unary(b, OP_TANH, project(m, rows, 32)), 8);
+  x = build_reshape(b, rows, x->shape);
+  return below(m, 2) ? x : build_binary(b, OP_SUB, x, build_mean(b, x, axis_bit(1)));
 }
 
 static Value *recurrent_layer(Model *m, Value *x) {
@@ -225,6 +243,7 @@ typedef struct {
 
 static const Family images = {image_shape, random_layer, 6},
                     transformers = {tokens_shape, transformer_block, 3},
+                    flattened = {tokens_shape, flattened_block, 3},
                     recurrent_layers = {sequence_shape, recurrent_layer, 3};
 
 typedef struct {
@@ -272,7 +291,8 @@ Test(tiling, recurrent_layers) { check_models(&recurrent_layers, PINNED, 30); }
 
 Test(ranged_tiling, images) { check_models(&images, RANGED, 20); }
 Test(ranged_tiling, transformers) { check_models(&transformers, RANGED, 4); }
-Test(ranged_tiling, recurrent_layers) { check_models(&recurrent_layers, RANGED, 8); }
+Test(ranged_tiling, merged_axes) { check_models(&flattened, RANGED, 12); }
+Test(ranged_tiling, recurrent_layers) { check_models(&recurrent_layers, RANGED, 30); }
 
 // A table and wide products, with weights of about 1.5 MB.
 static const Plan *plan_in_budget(Model *m, int64_t budget, Tensors *out_expected) {
