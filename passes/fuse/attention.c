@@ -298,19 +298,6 @@ typedef struct {
   Value *mask; // of bool or of `type`
 } Masking;
 
-static const Pattern choice = MAP(SELECT, CAPTURE(Q), AS(KEYS, ANY_NUMBER), AS(V, ANY_NUMBER));
-
-// Recognises `term` as Where(condition, 0, -inf), which a bool mask says in a quarter of the bytes.
-static Mask mask_from_term(Builder *b, Value *term) {
-  Match match = match_new(b->graph, b->rule);
-  if (match_value(&match, &choice, term)) {
-    double yes = match_number(&match, KEYS), no = match_number(&match, V);
-    if (fmax(yes, no) == 0 && fmin(yes, no) == -INFINITY && !isnan(yes + no))
-      return (Mask){match_get(&match, Q), yes < no, -INFINITY};
-  }
-  return (Mask){.term = term};
-}
-
 static Value *additive_mask(Masking *masking) {
   Builder *b = masking->b;
   Value *zero = build_number(b, masking->type, 0);
@@ -332,18 +319,39 @@ static void level_hidden_rows(Masking *masking, Value *visible) {
                              build_number(b, masking->type, 0));
 }
 
+static bool takes_as_causal(Masking *masking, const Mask *mask, double hidden) {
+  const Shape pairs = matrix(masking->scores);
+  const bool is_causal = mask_is_causal(mask, pairs.dims[0], pairs.dims[1], hidden);
+  masking->how.causal |= is_causal;
+  return is_causal;
+}
+
+// What is left of a Where once the causal flag has done its part. Its condition is NULL if nothing
+// is. A finite fill leaves a wholly hidden row its future, so there the flag does all or nothing.
+static Mask beyond_causal(Masking *masking, Mask mask, double hidden) {
+  const Masks all = mask_conjuncts(masking->b->graph, &mask);
+  const bool may_split = all.count == 1 || mask.fill == -INFINITY;
+  Masks left = {0};
+  for (int i = 0; i < all.count; i++)
+    if (!may_split || !takes_as_causal(masking, &all.items[i], hidden))
+      PUSH(masking->b->graph->cx, &left, all.items[i]);
+  if (left.count == 0) return (Mask){0};
+  // Several conditions are better combined once, by the model's own nodes, than in each layer.
+  if (left.count == 1 && (all.count > 1 || !left.items[0].hides_when_true)) return left.items[0];
+  mask.condition = mask_without_repeats(masking->b->graph, mask.condition);
+  return mask;
+}
+
 static void apply_mask(Masking *masking, Mask mask, Shape lead, double hidden) {
   Builder *b = masking->b;
-  const Shape pairs = matrix(masking->scores);
-  if (mask_is_causal(&mask, pairs.dims[0], pairs.dims[1], hidden)) {
-    masking->how.causal = true;
-    return;
-  }
   if (mask.term) {
+    if (takes_as_causal(masking, &mask, hidden)) return;
     Value *term = regroup(b, mask.term, lead, leading(masking->scores));
     masking->mask = masking->mask ? build_binary(b, OP_ADD, additive_mask(masking), term) : term;
     return;
   }
+  mask = beyond_causal(masking, mask, hidden);
+  if (!mask.condition) return;
   Value *visible = regroup(b, mask.condition, lead, leading(masking->scores));
   if (mask.hides_when_true) visible = build_unary(b, OP_NOT, visible);
   if (mask.fill == -INFINITY && (!masking->mask || masking->mask->type == TYPE_BOOL)) {
@@ -389,8 +397,9 @@ static void apply_links(Masking *masking, const Values *links) {
       Mask mask = {node_input(link, 0), node_input(link, 1) == operand, link_number(links, i)};
       apply_mask(masking, mask, lead, causal_threshold(links, i));
     } else {
+      operand = mask_without_repeats(b->graph, operand);
       if (op == OP_SUB) operand = build_unary(b, OP_NEG, operand);
-      apply_mask(masking, mask_from_term(b, operand), lead, causal_threshold(links, i));
+      apply_mask(masking, mask_of_term(operand), lead, causal_threshold(links, i));
     }
   }
 }

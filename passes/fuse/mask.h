@@ -2,7 +2,7 @@
 // is read at the largest sizes, and what is found holds at every size.
 #pragma once
 
-#include "ir/graph.h"
+#include "ir/build.h"
 
 // A Where's condition and what it puts in place of a score, or else a term to add.
 typedef struct {
@@ -11,6 +11,16 @@ typedef struct {
   double fill;
   Value *term;
 } Mask;
+typedef VECTOR(Mask) Masks;
+
+// Recognises Where(condition, 0, -inf), which a bool mask says in a quarter of the bytes.
+Mask mask_of_term(Value *term);
+// `x` without the repetitions that broadcasts among its elementwise makers gave it. Those makers
+// then work on the smaller tensors, for all their readers.
+Value *mask_without_repeats(Graph *graph, Value *x);
+// The conditions that a key must all meet to be seen, as masks that hide what this one does between
+// them. Any that hides nothing is left out.
+Masks mask_conjuncts(Graph *graph, const Mask *mask);
 
 // Whether it adds nothing up to the diagonal of [queries, keys], and at most `hidden` beyond.
 bool mask_is_causal(const Mask *mask, Extent queries, Extent keys, double hidden);

@@ -42,6 +42,29 @@ static Value *merge_views(Builder *b, const Node *node) {
   return node_descriptor(node)->merge(b, inner, node);
 }
 
+// PyTorch transposes keys with their leading axes joined, and parts those again. Joining them may
+// take a copy, and the transposition does as well without.
+static Value *transpose_without_joining(Builder *b, const Node *node) {
+  if (node->primitive != PRIM_RESHAPE) return NULL;
+  const Node *transpose = produced_by(node_input(node, 0), PRIM_TRANSPOSE);
+  const Node *join = transpose ? produced_by(node_input(transpose, 0), PRIM_RESHAPE) : NULL;
+  if (!join) return NULL;
+  Value *x = node_input(join, 0);
+  const Shape joined = join->as.shape, *inner = &transpose->as.permutation;
+  const int added = x->shape.rank - joined.rank;
+  int kept = 0;
+  while (kept < joined.rank && permutation_axis(inner, kept) == kept) kept++;
+  if (kept + added < 0 || !shape_equal(shape_range(joined, kept, joined.rank),
+                                       shape_range(x->shape, kept + added, x->shape.rank)))
+    return NULL;
+  Shape permutation = permutation_identity(x->shape.rank);
+  for (int axis = kept; axis < joined.rank; axis++)
+    permutation.dims[axis + added] = permutation_axis(inner, axis) + added;
+  if (!shape_equal(shape_permute(x->shape, permutation), node->as.shape)) return NULL;
+  absorb(b, transpose);
+  return build_transpose(b, x, permutation);
+}
+
 static Value *slice_of_one_part(Builder *b, const Node *node) {
   if (node->primitive != PRIM_SLICE) return NULL;
   const Node *concat = produced_by(node_input(node, 0), PRIM_CONCAT);
@@ -133,6 +156,7 @@ static Value *rewrite(const Simplifier *s, Node *node) {
   Builder b = builder_at(s->graph, node, "simplify");
   Value *simpler = drop_idle_view(node);
   if (!simpler) simpler = merge_views(&b, node);
+  if (!simpler) simpler = transpose_without_joining(&b, node);
   if (!simpler) simpler = slice_of_one_part(&b, node);
   if (!simpler) simpler = shorten_product(&b, node);
   if (!simpler) simpler = fold_padding(&b, node);
