@@ -38,7 +38,7 @@ static bool hides_nothing(const Mask *mask) {
   double left, right;
   if (value_is_number(mask->condition, &left)) return (left != 0) != mask->hides_when_true;
   return node_scalar_op(node) == OP_EQUAL && value_is_number(node_input(node, 0), &left) &&
-         value_is_number(node_input(node, 1), &right) && left == 0 && right == 0 &&
+         value_is_number(node_input(node, 1), &right) && left == right && fabs(left) <= INT32_MAX &&
          !mask->hides_when_true;
 }
 
