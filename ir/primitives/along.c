@@ -116,6 +116,7 @@ const Descriptor scan_descriptor = {
     .combination = scan_combination,
     .mixed_axes = axis_attributes_mixed,
     .reach = reach_across_axis,
+    .merges_repeats = true,
 };
 
 const Descriptor sort_descriptor = {

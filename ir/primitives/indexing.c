@@ -186,4 +186,5 @@ const Descriptor scatter_descriptor = {
     .require = require_elements,
     .updates_input = true,
     .depth = scatter_depth,
+    .merges_repeats = true,
 };

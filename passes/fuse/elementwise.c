@@ -128,12 +128,17 @@ static Node *map_behind(const Group *group, const Operand *operand, const Path *
   return NULL;
 }
 
-// The value in the arena that `value` is or is a view of; NULL for a weight or a model's input.
-static const Value *arena_value(const Graph *graph, const Value *value) {
+// The value in the arena that `value` is or is a view of. NULL for a weight or a model's input, and
+// for what comes from outside a loop, which is held throughout in any case.
+static const Value *arena_value(const Group *group, const Value *value) {
   for (int hops = 0;
        hops < MAX_VIEWS && value->producer && primitive_is_view(value->producer->primitive); hops++)
     value = node_input(value->producer, 0);
-  return value->constant || value->parameter_of == graph->body ? NULL : value;
+  const Region *region = group->root->parent;
+  const bool is_invariant =
+      region->owner && node_is_loop(region->owner) && value_region(value) != region;
+  return value->constant || is_invariant || value->parameter_of == group->graph->body ? NULL
+                                                                                      : value;
 }
 
 // What the inputs of a group hold in the arena at once, counting views of one value once.
@@ -143,9 +148,9 @@ typedef struct {
   int64_t bytes, largest;
 } Load;
 
-static void load_add(Load *load, const Graph *graph, const Value *value) {
+static void load_add(Load *load, const Group *group, const Value *value) {
   load->inputs++;
-  const Value *held = arena_value(graph, value);
+  const Value *held = arena_value(group, value);
   if (!held) return;
   for (int i = 0; i < load->count; i++)
     if (load->held[i] == held) return;
@@ -159,7 +164,7 @@ static Load group_load(const Group *group, int skipped) {
   Load load = {0};
   for (int i = 1; i < group->count; i++)
     if (i != skipped && is_input(&group->operands[i]))
-      load_add(&load, group->graph, group->operands[i].value);
+      load_add(&load, group, group->operands[i].value);
   return load;
 }
 
@@ -186,11 +191,11 @@ static const char *objection(const Group *group, int index, const Node *map, con
       group->count + map->inputs.count > MAX_OPERANDS)
     return "the loop is as long as one may be";
   Load before = group_load(group, index), after = before;
-  load_add(&before, group->graph, operand->value);
+  load_add(&before, group, operand->value);
   for (int slot = 0; slot < map->inputs.count; slot++) {
     const Value *input = node_input(map, slot);
     if (find_operand(group, input, path) < 0 && !value_is_number(input, NULL))
-      load_add(&after, group->graph, input);
+      load_add(&after, group, input);
   }
   if (after.inputs > MAX_INPUTS) return "the loop has as many inputs as one may have";
   if (group->is_cautious && load_is_worse(&after, &before))

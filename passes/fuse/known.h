@@ -10,5 +10,9 @@ double number_of(const Value *value); // for which value_is_number holds
 
 // One element, computed from the run's sizes and from numbers alone, such as sqrt(length).
 bool value_follows_sizes(const Value *value);
+// One that the rules take as they would a number.
+static inline bool value_is_scalar(const Value *value) {
+  return value_is_number(value, NULL) || value_follows_sizes(value);
+}
 // Whether it is a size in some type, or with `inverted` one divided by a size.
 bool value_is_size(const Value *value, bool inverted, Extent *out);

@@ -212,7 +212,7 @@ static bool leaf_fits(const Pattern *pattern, const Value *value) {
   switch (pattern->kind) {
   case PATTERN_CONSTANT: return value->constant != NULL;
   case PATTERN_ANY_NUMBER: return value_is_number(value, &number);
-  case PATTERN_ANY_SCALAR: return value_is_number(value, &number) || value_follows_sizes(value);
+  case PATTERN_ANY_SCALAR: return value_is_scalar(value);
   case PATTERN_NUMBER:
     return value_is_number(value, &number) && number_is_close(value->type, number, pattern->number);
   default: return true;

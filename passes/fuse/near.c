@@ -62,7 +62,7 @@ static bool gather_inputs(const Node *node, Maker *maker, int *primitives) {
   maker->is_heavy |= is_heavy(node);
   for (int slot = 0; slot < node->inputs.count; slot++) {
     Value *input = node_input(node, slot);
-    if (!input || value_is_number(input, NULL)) continue;
+    if (!input || value_is_scalar(input)) continue;
     bool is_inner = only_origin(input->producer) == only_origin(node) &&
                     input->producer->parent == node->parent;
     if (!(is_inner ? gather_inputs(input->producer, maker, primitives)
@@ -199,7 +199,7 @@ bool near_insertion(Match *match, const Goal *goal) {
       past.value = maker->inputs.items[i].value;
       past.user = goal->value->producer;
       past.depth++;
-      if (value_is_known(past.value)) continue;
+      if (value_is_known(past.value) || value_follows_sizes(past.value)) continue;
       Difference difference = {DIFFERS_BY_INSERTION, past.user, goal->user, past.value,
                                goal->pattern};
       if (!near_admit(match, difference, maker->is_heavy)) return false;

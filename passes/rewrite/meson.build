@@ -7,6 +7,7 @@ passes_sources += files(
   'precision_widen.c',
   'projections.c',
   'samples.c',
+  'settle.c',
   'shorten.c',
   'simplify.c',
   'states.c',

@@ -3,11 +3,13 @@
 #include "passes/rewrite/rewrite.h"
 
 #include "ir/descriptor.h"
+#include "passes/rewrite/settle.h"
 #include "passes/rewrite/shorten.h"
 #include "passes/rewrite/unify.h"
 
 typedef struct {
   Graph *graph;
+  int old_values;       // those with higher ids were made by this walk
   Table computed;       // from a description of a computation to the node that first did it
   VECTOR(bool) visited; // by node id
 } Simplifier;
@@ -152,9 +154,19 @@ static Value *extend_earlier_concat(const Simplifier *s, Builder *b, const Node 
   return NULL;
 }
 
+static Value *settle(const Simplifier *s, Builder *b, const Node *node) {
+  if (!s->graph->symbols) return NULL;
+  bool has_new_input = false;
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    has_new_input |= node_input(node, slot) && node_input(node, slot)->id >= s->old_values;
+  Value *known = has_new_input ? settle_known_inputs(b, node) : NULL;
+  return known ? known : settle_full_mask(b, node);
+}
+
 static Value *rewrite(const Simplifier *s, Node *node) {
   Builder b = builder_at(s->graph, node, "simplify");
   Value *simpler = drop_idle_view(node);
+  if (!simpler) simpler = settle(s, &b, node);
   if (!simpler) simpler = merge_views(&b, node);
   if (!simpler) simpler = transpose_without_joining(&b, node);
   if (!simpler) simpler = slice_of_one_part(&b, node);
@@ -164,10 +176,14 @@ static Value *rewrite(const Simplifier *s, Node *node) {
   return simpler ? simpler : drop_neutral_operand(node);
 }
 
-// Sharing a result keeps it alive for longer, which is a loss where it outweighs its inputs.
-static bool worth_sharing(const Node *node) {
+// Sharing a result keeps it alive for longer, which is a loss where it outweighs its inputs. Work
+// on indices is shared all the same where sizes vary, since that shows two measures to be of one
+// count.
+static bool worth_sharing(const Graph *graph, const Node *node) {
   if (!node_descriptor(node)->merges_repeats) return false;
-  if (primitive_is_view(node->primitive)) return true;
+  if (primitive_is_view(node->primitive) ||
+      (graph->symbols && node_output(node, 0)->type == TYPE_I64))
+    return true;
   int64_t input_bytes = 0;
   for (int slot = 0; slot < node->inputs.count; slot++)
     if (!value_at_largest(node_input(node, slot)))
@@ -193,7 +209,7 @@ static const char *describe_computation(Context *cx, const Node *node) {
 }
 
 static Value *find_repeat(Simplifier *s, Node *node) {
-  if (!worth_sharing(node)) return NULL;
+  if (!worth_sharing(s->graph, node)) return NULL;
   const char *key = describe_computation(s->graph->cx, node);
   const Node *first = table_get(&s->computed, key);
   if (first && first->parent) return node_output(first, 0);
@@ -216,7 +232,7 @@ static void simplify_node(Simplifier *s, Node *node) {
 
 static void simplify_nodes(Graph *graph) {
   graph_remove_dead(graph);
-  Simplifier s = {graph};
+  Simplifier s = {graph, graph->value_count};
   const Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++)
     if (nodes.items[i]->parent) simplify_node(&s, nodes.items[i]);
@@ -228,6 +244,7 @@ void simplify(Graph *graph, const Target *target) {
   enum { MOST_ROUNDS = 8 };
   (void)target;
   unify_dimensions(graph);
+  if (graph->symbols) share_equal_constants(graph);
   simplify_nodes(graph);
   for (int round = 0; round < MOST_ROUNDS && unify_measures(graph); round++) simplify_nodes(graph);
 }
