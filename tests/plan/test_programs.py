@@ -120,6 +120,41 @@ class Limits(support.Case):
         self.assertLess(program.plan()["weight_bytes"], 0.55 * self.untiled.plan()["weight_bytes"])
 
 
+class Ranges(support.Case):
+    def test_streamed_tables_and_a_joined_skip_at_each_size(self):
+        """The halved and doubled length has to equal the skip's, which only even ones do."""
+        nodes = [
+            node("Shape", "x", "length", end=1),
+            node("Slice", "positions zero length", "prefix"),
+            node("Add", "x prefix", "skip"),
+            node("Slice", "skip one end zero two", "odd"),
+            node("Concat", "odd odd", "doubled", axis=0),
+            node("MatMul", "doubled w", "up"),
+            node("Concat", "skip up", "y", axis=1),
+            node("Add", "p four", "past"),
+            node("Slice", "table p past", "rows"),
+            node("Neg", "rows", "z"),
+        ]
+        positions, table, w = random(64, 96), random(8192, 32), random(96, 1024)
+        numbers = {"zero": 0, "one": 1, "two": 2, "four": 4, "end": 2**63 - 1}
+        weights = {"positions": positions, "table": table, "w": w}
+        weights |= {name: np.int64([number]) for name, number in numbers.items()}
+        inputs = {"x": random(2, 96), "p": np.int64([0])}
+        model = support.make_model(nodes, inputs, ["y", "z"], weights)
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "length"
+        program = self.compile(model, "--dim", "length=0..64", "--budget", "min")
+        plan = program.plan()
+        self.assertLess(plan["arena_bytes"], w.nbytes / 2)
+        self.assertLess(plan["weight_bytes"], 1.01 * (positions.nbytes + table.nbytes + w.nbytes))
+        for length, p in ((64, 8188), (0, 0), (6, 77)):
+            x = random(length, 96)
+            y, z = program.outputs(x, np.int64([p]), options=["--poison"])
+            skip = x + positions[:length]
+            expected = np.hstack([skip, np.vstack([skip[1::2]] * 2) @ w])
+            np.testing.assert_allclose(y, expected, atol=1e-3)
+            np.testing.assert_array_equal(z, -table[p : p + 4])
+
+
 class Recomputation(support.Case):
     def test_an_image_is_computed_again_rather_than_held_for_its_gate(self):
         nodes = [
