@@ -205,10 +205,12 @@ static void mark_uses(Body *body, bool is_model) {
       Definition *definition = definition_of(body, node->proto->input[k]);
       if (definition) definition->is_operand = true;
     }
-    if (is_identity(node) && !definition_of(body, node->proto->output[0])->is_consumed) continue;
+    const Definition *copy = is_identity(node) ? definition_of(body, node->proto->output[0]) : NULL;
     for (int k = 0; k < node->reads.count; k++) {
       Definition *definition = definition_of(body, node->reads.items[k]);
-      if (definition) definition->is_consumed = true;
+      if (!definition) continue;
+      definition->is_read |= !copy || copy->is_read;
+      definition->is_consumed |= !copy || copy->is_consumed;
     }
   }
 }

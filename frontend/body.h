@@ -25,6 +25,7 @@ typedef struct {
 
   // What importing an If, Loop or Scan has taught.
   bool decides_a_shape; // so it must not be left to run time
+  bool cannot_unroll;   // the data decides when it stops
   const char *obstacle; // why it could not stay a loop, the last time
 } OnnxNode;
 
@@ -39,6 +40,7 @@ typedef struct {
   bool is_live;
   bool is_result;
   bool is_operand;  // of a node of this body, or an output of the model
+  bool is_read;     // by more than the results of this body
   bool is_consumed; // by more than the outputs of the model
 } Definition;
 

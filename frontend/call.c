@@ -40,7 +40,7 @@ bool wants_output(const Call *call, int slot) {
 
 bool output_is_consumed(const Call *call, int slot) {
   const Definition *definition = output_definition(call, slot);
-  return definition && definition->is_consumed;
+  return definition && definition->is_read;
 }
 
 void set_onnx_output(Call *call, int slot, const OnnxValue *value) {

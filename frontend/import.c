@@ -18,19 +18,12 @@ static void note_labels(Context *cx, const char *output, Strings labels) {
        quote_for_terminal(cx, output), text_string(&list));
 }
 
-// A discarded trial may have left symbols that nothing mentions.
-static bool anything_varies(const Importer *importer) {
-  const SymbolList symbols = symbols_list(importer->graph->symbols);
-  return importer->measured.count || (symbols.count && symbols.items[0]->kind == SYMBOL_DIMENSION);
-}
-
 // A model whose sizes are otherwise fixed gives a data-dependent result at its upper bound, with a
 // count, and so has no symbols at all.
 static void yield_outputs(Importer *importer, Builder *b, OnnxValues outputs) {
   Context *cx = importer->cx;
   Values results = {0};
-  const bool varies = anything_varies(importer);
-  if (!varies) importer->graph->symbols = NULL;
+  const bool varies = importer->graph->symbols;
   for (int i = 0; i < outputs.count; i++) {
     if (varies) outputs.items[i] = onnx_value_exact(outputs.items[i]);
     if (!outputs.items[i]->tensor)

@@ -105,7 +105,7 @@ const char *input_name(const Call *call, int slot);
 const OnnxValue *onnx_input(Call *call, int slot); // fails when absent
 void set_onnx_output(Call *call, int slot, const OnnxValue *value);
 const Definition *output_definition(const Call *call, int slot); // NULL when it has no name
-bool output_is_consumed(const Call *call, int slot);
+bool output_is_consumed(const Call *call, int slot);             // by another node of the same body
 
 // attributes.c
 Subgraph attribute_subgraph(Call *call, const char *name);
@@ -135,7 +135,8 @@ const Tensor *known_value(Call *call, Value *value, const char *need);
 
 // sizes/measure.c
 const char *size_name(Context *cx, const char *tensor_name); // fit to be typed after --bound
-int64_t bound_for(Importer *importer, const char *name);     // NO_CEILING without a flag
+const char *output_size_name(const Call *call, int slot);
+int64_t bound_for(Importer *importer, const char *name); // NO_CEILING without a flag
 _Noreturn void refuse_unbounded(Importer *importer, const char *cause, const char *name,
                                 bool offers_sample);
 void refuse_unused_bounds(const Importer *importer);

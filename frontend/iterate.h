@@ -15,6 +15,7 @@ typedef struct {
   Value *condition; // for the first trip: a bool scalar
   OnnxValues states;
   Values scanned; // along axis 0
+  bool must_loop; // its trips cannot be known at compile time; iterate() finds that out
 } Iteration;
 
 typedef struct {
@@ -28,7 +29,7 @@ Outcome iterate(Iteration iteration);
 // The only element of `value`, which must be of `type`, as a scalar. `role` names it in a refusal.
 Value *scalar_from(Builder *b, Value *value, DType type, const char *role);
 
-// The body of a loop that is sure to make its first trip, and has nothing to slice.
+// The body of a loop that has nothing to slice.
 typedef struct {
   const Region *body;
   Value *counter, *condition; // a parameter, and whether another trip follows
@@ -36,5 +37,8 @@ typedef struct {
   Values initial, next;       // for each state
 } WhileLoop;
 
-// From trips.c. False when data decides the number of trips, or it is too large to count.
+// From trips.c. For a loop that is sure to start. False when data decides the number of trips, or
+// it is too large to count.
 bool count_trips(Importer *importer, const WhileLoop *loop, int64_t limit, int64_t *out_trips);
+// For a loop that counts up to a size that varies, if `first` lets it start. False for any other.
+bool formula_trips(Call *call, const WhileLoop *loop, Value *first, Extent *out_trips);

@@ -11,7 +11,7 @@ else
 endif
 
 frontend_sources = files(
-  'attributes.c', 'body.c', 'call.c', 'domain.c', 'external.c', 'file.c', 'flags.c', 'import.c',
+  'attributes.c', 'body.c', 'call.c', 'carry.c', 'domain.c', 'external.c', 'file.c', 'flags.c', 'import.c',
   'inputs.c', 'iterate.c', 'modules.c', 'onnx_value.c', 'pin.c', 'scope.c', 'tensors.c', 'trips.c',
   'unsupported.c', 'wire.c',
 )

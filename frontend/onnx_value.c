@@ -21,6 +21,12 @@ const OnnxValue *onnx_sequence(Context *cx, Values elements) {
   return onnx_value_new(cx, (OnnxValue){ONNX_SEQUENCE, .elements = elements});
 }
 
+const OnnxValue *onnx_rows(Context *cx, Value *rows) {
+  OnnxValue sequence = {ONNX_ROWS};
+  PUSH(cx, &sequence.elements, rows);
+  return onnx_value_new(cx, sequence);
+}
+
 // A loop that appends makes a sequence on each trip. They share one array, as prefixes of it.
 const OnnxValue *onnx_sequence_append(Context *cx, const OnnxValue *sequence, Value *element) {
   OnnxValue longer = *sequence;
@@ -48,6 +54,10 @@ const char *onnx_value_text(Context *cx, const OnnxValue *value) {
   case ONNX_BOUNDED_TENSOR: return pool_format(cx, "at most %s", tensor_text(cx, value->tensor));
   case ONNX_LABELS: return pool_format(cx, "string %s", shape_text(cx, value->tensor->shape));
   case ONNX_SEQUENCE: return pool_format(cx, "a sequence of length %d", value->elements.count);
+  case ONNX_ROWS:
+    return pool_format(cx, "a sequence of length %s",
+                       extent_text(cx, value->elements.items[0]->shape.dims[0]));
+  case ONNX_APPENDED: return "a sequence that grows with each trip";
   default: return "an empty optional";
   }
 }
@@ -65,6 +75,9 @@ Value *expect_tensor(Context *cx, const OnnxValue *value, const char *name) {
 }
 
 Values expect_sequence(Context *cx, const OnnxValue *value, const char *name) {
+  if (value->kind == ONNX_ROWS || value->kind == ONNX_APPENDED)
+    fail(cx, "'%s' is %s, where one of a fixed length is needed", quote_for_terminal(cx, name),
+         onnx_value_text(cx, value));
   if (value->kind != ONNX_SEQUENCE)
     fail(cx, "'%s' is %s, where a sequence is needed", quote_for_terminal(cx, name),
          onnx_value_text(cx, value));
@@ -79,10 +92,17 @@ bool tensors_alike(const Value *a, const Value *b) {
   return a->type == b->type && shape_equal(a->shape, b->shape);
 }
 
+bool tensors_stack(Values tensors) {
+  for (int i = 1; i < tensors.count; i++)
+    if (!tensors_alike(tensors.items[0], tensors.items[i])) return false;
+  return tensors.count > 0;
+}
+
 bool onnx_values_alike(const OnnxValue *a, const OnnxValue *b) {
   a = onnx_value_exact(a), b = onnx_value_exact(b);
   Values left = tensors_in(a), right = tensors_in(b);
-  if (a->kind != b->kind || left.count != right.count) return false;
+  if (a->kind != b->kind || a->appended_to != b->appended_to || left.count != right.count)
+    return false;
   for (int i = 0; i < left.count; i++)
     if (!tensors_alike(left.items[i], right.items[i])) return false;
   return true;
@@ -107,5 +127,7 @@ const OnnxValue *onnx_value_rebuild(Context *cx, const OnnxValue *like, Values *
   if (count == 0) return like;
   Values own = {pool_copy(cx, tensors->items, count, sizeof(Value *)), count, 0};
   *tensors = (Values){tensors->items + count, tensors->count - count, 0};
-  return like->tensor ? onnx_tensor(cx, own.items[0]) : onnx_sequence(cx, own);
+  if (like->tensor) return onnx_tensor(cx, own.items[0]);
+  return onnx_value_new(cx,
+                        (OnnxValue){like->kind, .elements = own, .appended_to = like->appended_to});
 }

@@ -13,6 +13,8 @@ typedef enum {
   ONNX_BOUNDED_TENSOR,
   ONNX_LABELS,
   ONNX_SEQUENCE,
+  ONNX_ROWS,     // a sequence whose length varies: its one element holds them all, along axis 0
+  ONNX_APPENDED, // one that a loop appends to, within its body: the elements are this trip's
   ONNX_EMPTY_OPTIONAL
 } OnnxKind;
 
@@ -31,8 +33,9 @@ typedef struct OnnxValue {
     Bounded *later; // what it takes to measure it, once something reads it
   } bound;
   Words labels;
-  Values elements; // a sequence's
-  int *filled;     // how much of the storage of `elements` some sequence uses, if it may grow
+  Values elements;         // a sequence's
+  const char *appended_to; // the loop's parameter
+  int *filled; // how much of the storage of `elements` some sequence uses, if it may grow
 } OnnxValue;
 
 typedef VECTOR(const OnnxValue *) OnnxValues;
@@ -40,6 +43,7 @@ typedef VECTOR(const OnnxValue *) OnnxValues;
 const OnnxValue *onnx_tensor(Context *cx, Value *tensor);
 const OnnxValue *onnx_labels(Context *cx, Value *positions, Words labels);
 const OnnxValue *onnx_sequence(Context *cx, Values elements);
+const OnnxValue *onnx_rows(Context *cx, Value *rows);
 // In amortised constant time.
 const OnnxValue *onnx_sequence_append(Context *cx, const OnnxValue *sequence, Value *element);
 const char *onnx_value_text(Context *cx, const OnnxValue *value); // "float32 [2,3]"
@@ -52,6 +56,7 @@ Value *expect_tensor(Context *cx, const OnnxValue *value, const char *name);
 Values expect_sequence(Context *cx, const OnnxValue *value, const char *name);
 
 bool tensors_alike(const Value *a, const Value *b); // in type and shape
+bool tensors_stack(Values tensors);                 // there are some, all alike
 bool onnx_values_alike(const OnnxValue *a, const OnnxValue *b);
 bool onnx_value_is_constant(const OnnxValue *value);
 

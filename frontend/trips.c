@@ -4,7 +4,9 @@
 // count, and the loop's scan outputs get a static size without unrolling.
 #include "frontend/iterate.h"
 
+#include "frontend/sizes/element.h"
 #include "ir/evaluate.h"
+#include "ir/varying.h"
 
 enum { MAX_EVALUATIONS = 1 << 19, EVALUATIONS_PER_NODE = 32, MAX_CONTROL_ELEMENTS = 64 };
 
@@ -35,13 +37,14 @@ static bool mark_needed(Control *control) {
   while (pending.count) {
     Value *value = pending.items[--pending.count];
     if (!value || value->constant || value == loop->counter) continue;
-    if (value_region(value) != loop->body || shape_count(value->shape) > MAX_CONTROL_ELEMENTS)
+    if (value_region(value) != loop->body || shape_varies(value->shape) ||
+        shape_largest_count(value->shape) > MAX_CONTROL_ELEMENTS)
       return false;
     if (control->is_needed[value->id - control->first_id]) continue;
     control->is_needed[value->id - control->first_id] = true;
     const Node *node = value->producer;
     if (node) {
-      if (node->regions[0] || node->outputs.count != 1) return false;
+      if (node->regions[0] || node->outputs.count != 1 || node_varies(cx, node)) return false;
       for (int i = 0; i < node->inputs.count; i++) PUSH(cx, &pending, node_input(node, i));
       continue;
     }
@@ -111,4 +114,67 @@ bool count_trips(Importer *importer, const WhileLoop *loop, int64_t limit, int64
   importer_spend(importer, trips * each / EVALUATIONS_PER_NODE);
   *out_trips = trips;
   return !goes_on || trips == limit;
+}
+
+// Counting up to a size.
+
+// A number that starts at `first` and rises by `step` a trip.
+typedef struct {
+  Extent first, step;
+} Count;
+
+static bool find_count(Call *call, const WhileLoop *loop, Element element, Count *out) {
+  Inquiry inquiry = inquiry_new(call);
+  out->step = 1;
+  if (element_difference(&inquiry, element, (Element){loop->counter}, &out->first)) return true;
+  for (int i = 0; i < loop->initial.count; i++) {
+    const Element state = {loop->body->parameters.items[loop->first_state + i]};
+    Extent start;
+    inquiry = inquiry_new(call);
+    if (dtype_class(state.value->type) != CLASS_SIGNED || shape_count(state.value->shape) != 1 ||
+        !element_difference(&inquiry, element, state, &out->first) ||
+        !element_difference(&inquiry, (Element){loop->next.items[i]}, state, &out->step) ||
+        !element_formula(&inquiry, (Element){loop->initial.items[i]}, &start))
+      continue;
+    out->first = extent_add(out->first, start);
+    return extent_below(0, out->step);
+  }
+  return false;
+}
+
+// The trips after which `condition` first fails. It may come out below 1.
+static bool trips_until_false(Call *call, const WhileLoop *loop, Element condition, int depth,
+                              Extent *out) {
+  enum { MAX_CONJUNCTIONS = 4 };
+  Element x[3];
+  Extent limit, other;
+  Count count;
+  if (element_is_formula(call, condition, &other)) {
+    *out = other == 1 ? INT64_MAX : 0;
+    return !extent_varies(other);
+  }
+  const ScalarOp op = element_operation(element_source(condition), x);
+  if (op == OP_BIT_AND && depth < MAX_CONJUNCTIONS) {
+    if (!trips_until_false(call, loop, x[0], depth + 1, out) ||
+        !trips_until_false(call, loop, x[1], depth + 1, &other))
+      return false;
+    *out = extent_min(*out, other);
+    return true;
+  }
+  if ((op != OP_LESS && op != OP_LESS_EQUAL) || dtype_class(x[0].value->type) != CLASS_SIGNED ||
+      !element_is_formula(call, x[1], &limit) || !find_count(call, loop, x[0], &count))
+    return false;
+  limit = extent_add(extent_clamp(limit, -MAX_ELEMENTS, MAX_ELEMENTS), op == OP_LESS_EQUAL);
+  *out = extent_add(extent_ceil_div(extent_sub(limit, count.first), count.step), 1);
+  return true;
+}
+
+bool formula_trips(Call *call, const WhileLoop *loop, Value *first, Extent *out_trips) {
+  Extent starts, trips;
+  if (!element_is_formula(call, (Element){first}, &starts) ||
+      !trips_until_false(call, loop, (Element){loop->condition}, 0, &trips) ||
+      !extent_varies(trips) || !extent_is_known_in(call->site->importer, trips, call->b->region))
+    return false;
+  *out_trips = extent_max(trips, starts == 1);
+  return starts == 1 || starts == extent_clamp(trips, 0, 1);
 }

@@ -1,6 +1,10 @@
 // Finds where an element comes from.
 #include "frontend/sizes/element.h"
 
+#include "ir/descriptor.h"
+
+#include <string.h>
+
 // Following an element into a large tensor would tell nothing, and might make a copy of it.
 static bool is_small(const Value *value) {
   return !shape_varies(value->shape) && shape_largest_count(value->shape) <= MAX_SIZES;
@@ -90,6 +94,28 @@ ScalarOp element_operation(Element element, Element out_operands[3]) {
   return node_scalar_op(node);
 }
 
+static const char *attributes_text(Context *cx, const Node *node) {
+  Text text = text_new(cx);
+  if (node_descriptor(node)->print) node_descriptor(node)->print(node, &text);
+  return text_string(&text);
+}
+
+// Exporters write x[mask] and y[mask] with a NonZero each, and both counts are one size.
+static bool values_same(Inquiry *inquiry, const Value *a, const Value *b) {
+  if (a == b) return true;
+  if (!a || !b || !tensors_alike(a, b) || --inquiry->steps_left < 0) return false;
+  if (a->constant && b->constant) return tensor_equal(a->constant, b->constant);
+  const Node *left = a->producer, *right = b->producer;
+  if (!left || !right || left->primitive != right->primitive ||
+      left->inputs.count != right->inputs.count ||
+      !(node_descriptor(left)->merges_repeats || left->primitive == PRIM_SCAN))
+    return false;
+  for (int slot = 0; slot < left->inputs.count; slot++)
+    if (!values_same(inquiry, node_input(left, slot), node_input(right, slot))) return false;
+  Context *cx = inquiry->call->cx;
+  return strcmp(attributes_text(cx, left), attributes_text(cx, right)) == 0;
+}
+
 bool elements_same(Inquiry *inquiry, Element a, Element b) {
   Context *cx = inquiry->call->cx;
   if (a.value == b.value && a.index == b.index) return true;
@@ -101,7 +127,8 @@ bool elements_same(Inquiry *inquiry, Element a, Element b) {
 
   Element x[3], y[3];
   const ScalarOp op = element_operation(a, x);
-  if (op == OP_NONE || op != element_operation(b, y)) return false;
+  if (op == OP_NONE) return a.index == b.index && values_same(inquiry, a.value, b.value);
+  if (op != element_operation(b, y)) return false;
   for (int i = 0; i < scalar_op_info(op)->arity; i++)
     if (!elements_same(inquiry, x[i], y[i])) return false;
   return true;

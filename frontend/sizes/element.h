@@ -51,8 +51,8 @@ Bounds element_bounds(Inquiry *inquiry, Element element);
 bool element_measured(Inquiry *inquiry, Element element, Extent *out);
 // Whether it is a size without being measured: as a formula, or pinned to the sample.
 bool element_settled(Call *call, Element element, Extent *out);
-// Whether to take the whole of an input from known_input.
-bool input_is_pinned(Call *call, int slot);
+bool element_is_pinned(Call *call, Element element); // so that known_value should give it
+bool element_is_formula(Call *call, Element element, Extent *out); // as an inquiry of its own
 Extent element_extent(Call *call, Element element, int64_t least,
                       Extent ceiling);                 // as input_extent
 const char *element_name(Call *call, Element element); // for --bound

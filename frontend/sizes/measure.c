@@ -72,7 +72,8 @@ static const char *name_of(Call *call, Element element, const char *name) {
 // What has been measured.
 
 bool element_measured(Inquiry *inquiry, Element element, Extent *out) {
-  const Importer *importer = inquiry->call->site->importer;
+  Importer *importer = inquiry->call->site->importer;
+  importer_spend(importer, importer->measured.count / 64);
   for (int i = importer->measured.count - 1; i >= 0; i--) {
     const Measured *known = &importer->measured.items[i];
     Inquiry each = inquiry_new(inquiry->call);
@@ -92,6 +93,18 @@ void forget_removed_measures(Importer *importer) {
     if (known.region->last) importer->measured.items[kept++] = known;
   }
   importer->measured.count = kept;
+
+  Graph *graph = importer->graph;
+  const SymbolList symbols = symbols_list(graph->symbols);
+  const Extent newest = kept ? importer->measured.items[kept - 1].extent : 0;
+  int count = symbols.count;
+  while (count && symbols.items[count - 1]->kind == SYMBOL_MEASURED &&
+         symbols.items[count - 1]->extent != newest)
+    count--;
+  if (count)
+    symbols_truncate(graph->symbols, count);
+  else
+    graph->symbols = NULL;
 }
 
 bool extent_is_known_in(const Importer *importer, Extent extent, const Region *region) {
@@ -214,7 +227,7 @@ static Element root_of(Inquiry *inquiry, Element element, bool must_be_bounded) 
   return bounds.least >= 0 && (bounds.ceiling != NO_CEILING || !must_be_bounded) ? root : element;
 }
 
-static bool is_formula(Call *call, Element element, Extent *out) {
+bool element_is_formula(Call *call, Element element, Extent *out) {
   Inquiry inquiry = inquiry_new(call);
   return element_formula(&inquiry, element, out);
 }
@@ -229,7 +242,7 @@ static Extent measure_from_root(Call *call, Element element, const char *name, i
   Extent extent;
   if (root.value != element.value) {
     measure(call, root, name_of(call, root, name), 0, NO_CEILING, false);
-    if (is_formula(call, element, &extent)) return extent;
+    if (element_is_formula(call, element, &extent)) return extent;
   }
   if (reuse_positive_part(call, element, name, &extent)) return extent;
   return measure(call, element, name, least, ceiling, is_sure);
@@ -237,7 +250,7 @@ static Extent measure_from_root(Call *call, Element element, const char *name, i
 
 // Operators' sizes.
 
-static const char *call_name(const Call *call, int slot) {
+const char *output_size_name(const Call *call, int slot) {
   const char *output = slot < call->output_count ? call->site->node->proto->output[slot] : "";
   return size_name(call->cx, *output ? output : call->site->node->name);
 }
@@ -246,11 +259,11 @@ static const char *call_name(const Call *call, int slot) {
 const char *element_name(Call *call, Element element) {
   Element source = element_source(element), inner;
   if (!source.value->name && is_positive_part(call, source, &inner)) source = inner;
-  return name_of(call, source, name_of(call, element, call_name(call, 0)));
+  return name_of(call, source, name_of(call, element, output_size_name(call, 0)));
 }
 
 // A size that --bound names is measured even where there is a sample.
-static bool is_pinned(Call *call, Element element) {
+bool element_is_pinned(Call *call, Element element) {
   Importer *importer = call->site->importer;
   if (!can_be_known(call, element.value)) return false;
   if (!importer->options->sample_folder) return true;
@@ -261,16 +274,14 @@ static bool is_pinned(Call *call, Element element) {
          bound_for(importer, name_of(call, root, name)) == NO_CEILING;
 }
 
-bool input_is_pinned(Call *call, int slot) { return is_pinned(call, (Element){input(call, slot)}); }
-
 bool element_settled(Call *call, Element element, Extent *out) {
   const Value *whole = element.value;
   const Tensor *known = whole->constant;
   if (!known) {
-    if (is_formula(call, element, out)) return true;
+    if (element_is_formula(call, element, out)) return true;
     if (call->site->importer->options->bounds.count || !can_be_known(call, element.value))
       element = element_source(element); // which may be known though its neighbours are not
-    if (!is_pinned(call, element)) return false;
+    if (!element_is_pinned(call, element)) return false;
     known = known_value(call, element.value,
                         pool_format(call->cx, "'%s' must be known to compile it",
                                     quote_for_terminal(call->cx, value_name(whole))));
@@ -293,12 +304,12 @@ Extent input_extent(Call *call, int slot, int index, int64_t least, Extent ceili
 Extent count_extent(Call *call, Value *count, const char *name, int64_t least, Extent ceiling) {
   const Element element = element_source((Element){count, 0});
   Extent extent;
-  if (is_formula(call, element, &extent)) return extent;
+  if (element_is_formula(call, element, &extent)) return extent;
   return measure_from_root(call, element, name, least, ceiling, true);
 }
 
 Extent measured_extent(Call *call, int slot, Value *count, int64_t least, Extent ceiling) {
-  return count_extent(call, count, call_name(call, slot), least, ceiling);
+  return count_extent(call, count, output_size_name(call, slot), least, ceiling);
 }
 
 Value *folded_to_sizes(Call *call, Value *x) {
@@ -308,7 +319,7 @@ Value *folded_to_sizes(Call *call, Value *x) {
     return x;
   Extent extents[MAX_SIZES];
   for (int i = 0; i < count; i++)
-    if (!is_formula(call, (Element){x, i}, &extents[i])) return x;
+    if (!element_is_formula(call, (Element){x, i}, &extents[i])) return x;
   return build_cast(call->b, build_sizes(call->b, x->shape, extents), x->type);
 }
 
@@ -325,13 +336,13 @@ void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *cou
   Context *cx = call->cx;
   Extent extent;
   if (!wants_output(call, slot)) return;
-  if (is_formula(call, (Element){count, 0}, &extent)) {
+  if (element_is_formula(call, (Element){count, 0}, &extent)) {
     set_output(call, slot, build_narrow(call->b, value, axis, 0, extent));
     return;
   }
   OnnxValue *bounded = NEW(cx, OnnxValue);
   Bounded *later = NEW(cx, Bounded);
-  *later = (Bounded){*call, *call->b, call_name(call, slot)};
+  *later = (Bounded){*call, *call->b, output_size_name(call, slot)};
   later->call.b = &later->builder;
   later->call.site = pool_copy(cx, call->site, 1, sizeof *call->site);
   later->call.site->scope = NULL;

@@ -15,13 +15,18 @@
 #include <unistd.h>
 
 static const char usage[] =
-    "usage: evaluate-cases [--print] [--no-sample] [--sample DIR] [--dim NAME=N] FOLDER...\n"
+    "usage: evaluate-cases [--print] [--no-sample] [--sample DIR] [--dim NAME=N]\n"
+    "                      [--bound NAME=N]... FOLDER...\n"
     "Each folder's own inputs are its sample, unless an option says otherwise.\n";
+
+enum { MAX_BOUNDS = 8 };
 
 typedef struct {
   bool print, no_sample;
   const char *sample;
   DimRange dim;
+  SizeBound bounds[MAX_BOUNDS];
+  int bound_count;
 } Options;
 
 typedef struct {
@@ -67,6 +72,7 @@ static void import_case(Context *cx, void *argument) {
   ImportOptions options = {0};
   if (!given->no_sample) options.sample_folder = given->sample ? given->sample : test->data;
   if (given->dim.name) PUSH(cx, &options.dims, given->dim);
+  for (int i = 0; i < given->bound_count; i++) PUSH(cx, &options.bounds, given->bounds[i]);
   read_ranges(cx, pool_format(cx, "%s/dims", test->folder), &options);
   import_model(cx, test, &options);
 }
@@ -134,6 +140,7 @@ static void run_set(Context *cx, Case *test, int set) {
     const char *cause = pool_format(cx, "%s", cx->message);
     if (context_try(cx, evaluate_set, test) == STATUS_OK)
       fail(cx, "set %d runs, but not when pinned: %s", set, cause);
+    if (test->options->print) printf("set %d fails both ways: %s\n", set, cx->message);
     return;
   }
   evaluate_set(cx, test);
@@ -201,6 +208,12 @@ static int parse_options(int count, char **words, Options *out_options) {
       *equals = '\0';
       out_options->dim = (DimRange){words[++at], strtoll(equals + 1, NULL, 10)};
       out_options->dim.largest = out_options->dim.least;
+    } else if (strcmp(words[at], "--bound") == 0 && value && strchr(value, '=') &&
+               out_options->bound_count < MAX_BOUNDS) {
+      char *equals = strchr(value, '=');
+      *equals = '\0';
+      out_options->bounds[out_options->bound_count++] =
+          (SizeBound){words[++at], strtoll(equals + 1, NULL, 10)};
     } else {
       return 0;
     }

@@ -119,6 +119,25 @@ class Builder:
         return model
 
 
+def declare(model, index, dims):
+    """Gives an input other dimensions: numbers, names or None."""
+    value = model.graph.input[index]
+    kind = value.type.tensor_type.elem_type
+    value.CopyFrom(helper.make_tensor_value_info(value.name, kind, dims))
+    return model
+
+
+def write_sets(folder, ranges, sets):
+    """Lays out runs without outputs, which evaluate-cases compares with the model pinned to each."""
+    (folder / "dims").write_text("".join(f"{n}={a}..{b}\n" for n, (a, b) in ranges.items()))
+    for old in folder.glob("test_data_set_*"):
+        shutil.rmtree(old)
+    for k, inputs in enumerate(sets):
+        (folder / f"test_data_set_{k}").mkdir()
+        for i, value in enumerate(inputs):
+            np.save(folder / f"test_data_set_{k}" / f"input_{i}.npy", value)
+
+
 class ImportCase(unittest.TestCase):
     def setUp(self):
         self.b = Builder()
@@ -148,6 +167,9 @@ class ImportCase(unittest.TestCase):
             )
         for i, value in enumerate(expected):
             np.save(self.data / f"output_{i}.npy", value)
+        return self.verdict(flags)
+
+    def verdict(self, flags):
         command = [os.environ["EVALUATE_CASES"], "--print", *flags, str(self.folder)]
         done = subprocess.run(
             command, capture_output=True, text=True, errors="replace", check=False
@@ -174,3 +196,44 @@ class ImportCase(unittest.TestCase):
 
     def assert_run_fails(self, model, pattern, **options):
         self.assertRegex(self.evaluate(model, **options)[0], "^WRONG: .*" + pattern)
+
+
+class VaryingCase(ImportCase):
+    """Models whose sizes vary, each run on several sets of inputs and held against its pinned self."""
+
+    def setUp(self):
+        super().setUp()
+        self.declared = {}
+
+    def input(self, *dims, name="", dtype=F32):
+        name = self.b.input(name=name, value=np.zeros((), dtype))
+        self.declared[name] = dims
+        return name
+
+    def size(self, x, axis):
+        return self.b.Gather(self.b.Shape(x), self.b.const([axis]))
+
+    def write(self, *outputs, opset=18):
+        model = self.b.model(*outputs, opset=opset)
+        for i, name in enumerate(self.b.inputs):
+            declare(model, i, self.declared[name])
+        onnx.save(model, self.folder / "model.onnx")
+        return self.folder / "model.onnx"
+
+    def run_sets(self, outputs, sets, bounds=(), **ranges):
+        """Each set gives the inputs' values, or as a tuple the shape of a random one."""
+        self.write(*outputs)
+        values = [[self.b.normal(*x) if isinstance(x, tuple) else x for x in s] for s in sets]
+        write_sets(self.folder, ranges, values)
+        return self.verdict(["--no-sample", *(w for bound in bounds for w in ("--bound", bound))])
+
+    def assert_agrees(self, outputs, sets, measures=0, **options):
+        """Returns the graph. The sets must all be valid, or a failure would count as agreement."""
+        verdict, printed = self.run_sets(outputs, sets, **options)
+        self.assertEqual(verdict, "pass", printed)
+        self.assertNotIn("fails both ways", printed)
+        self.assertEqual(printed.count("= measure("), measures, printed)
+        return printed
+
+    def assert_ends(self, pattern, outputs, sets, **options):
+        self.assertRegex(self.run_sets(outputs, sets, **options)[0], pattern)

@@ -42,11 +42,10 @@ class If(ControlCase):
         b.values[flag] = np.array(False)
         self.assert_gives(b.model(y, z), b[x], F32([1, 2, 3]))
 
-    def test_branches_of_two_shapes_pin_the_condition(self):
+    def test_a_sample_pins_the_condition_of_branches_of_two_shapes(self):
         b = self.b
         x, flag = b.input(3), b.input(value=True, name="flag")
         model = b.model(self.branch(flag, lambda: [b.Concat(x, x, axis=0)], lambda: [b.Neg(x)]))
-        self.assert_refused(model, r"\[6\] and float32 \[3\]", "'flag'", "--sample")
         self.assert_gives(model, np.tile(b[x], 2), flags=[])
         self.assert_run_fails(model, "pinned", flags=self.sample(None, False))
 
@@ -197,7 +196,7 @@ class Loop(ControlCase):
         self.assert_gives(b.model(last, b.Identity(rows)), F32(48), F32([-3, -6, -12, -24]))
         b.values[go] = np.array(False)
         self.assert_gives(b.model(last, rows), F32(3), F32([]))
-        self.assert_refused(b.model(b.Abs(rows)), "cycle", "read its scan outputs", "--sample")
+        self.assert_gives(b.model(b.Abs(rows)), F32([]))
 
     def test_a_pinned_number_of_trips_is_checked(self):
         b = self.b

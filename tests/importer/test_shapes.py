@@ -3,15 +3,9 @@
 import unittest
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
-from models import F32, ImportCase
-
-
-def declare(model, index, dims):
-    name = model.graph.input[index].name
-    model.graph.input[index].CopyFrom(helper.make_tensor_value_info(name, TensorProto.FLOAT, dims))
-    return model
+from models import F32, ImportCase, declare
 
 
 class OpenDimensions(ImportCase):
@@ -91,12 +85,20 @@ class PinnedValues(ImportCase):
 
 
 class BoundedOutputs(ImportCase):
-    def test_only_as_an_output(self):
+    def test_measured_only_when_read(self):
         b = self.b
         x = b.input(value=F32([0, 3, 0, 4]))
         found = b.NonZero(x, name="finder")
-        self.assert_gives(b.model(b.Identity(found), x), np.int64([[1, 3]]), b[x])
-        self.assert_refused(b.model(b.Neg(found)), "depends on the data at node 'finder'", flags=[])
+        printed = self.assert_gives(b.model(b.Identity(found), x), np.int64([[1, 3]]), b[x])
+        self.assertNotIn("measure", printed)
+        self.assertIn("measure", self.assert_gives(b.model(b.Neg(found)), np.int64([[-1, -3]])))
+
+    def test_not_measured_on_the_way_out_of_a_function(self):
+        b = self.b
+        finder = b.function("Find", lambda x: [b.NonZero(x)])
+        found = b.Find(b.input(value=F32([0, 3])), domain="local")
+        printed = self.assert_gives(b.model(found, functions=[finder]), np.int64([[1]]))
+        self.assertNotIn("measure", printed)
 
     def test_static_when_folded(self):
         b = self.b

@@ -1,6 +1,9 @@
 // If, Loop and Scan. A branch whose condition is known is imported in place, and the other is never
-// looked at. Loop and Scan only arrange their operands for iterate.c.
+// looked at. Results that differ in size pass through a Room. Loop and Scan only arrange their
+// operands for iterate.c.
 #include "frontend/iterate.h"
+#include "frontend/sizes/element.h"
+#include "frontend/sizes/room.h"
 
 // If.
 
@@ -55,17 +58,36 @@ static void add_result(Call *call, Branch *branch, int slot, bool with_flag) {
   onnx_value_flatten(call->cx, value, &branch->results);
 }
 
-// Adds one output to the results of both branches. False if they disagree on its type or shape.
-static bool join_output(Call *call, Branch branches[2], int slot) {
+static void add_in_room(Call *call, Branch branches[2], int slot, Room *out_room) {
+  Value *results[2];
+  for (int i = 0; i < 2; i++)
+    results[i] = onnx_value_exact(branches[i].outputs.items[slot])->tensor;
+  *out_room = room_for(call, output_definition(call, slot)->name, results[0]->shape);
+  room_widen(call, out_room, results[1]->shape);
+  for (int i = 0; i < 2; i++) {
+    Call inside = *call;
+    inside.b = &branches[i].b;
+    room_pack(&inside, out_room, results[i], &branches[i].results);
+  }
+}
+
+// Adds one output to the results of both branches. False if they disagree on its type or rank, or
+// on its size where a known condition would spare measuring that.
+static bool join_output(Call *call, Branch branches[2], int slot, Room *out_room) {
   const OnnxValue **first = &branches[0].outputs.items[slot],
                   **second = &branches[1].outputs.items[slot];
   if (!output_definition(call, slot)->is_operand) {
     widen_stand_in(call, first, *second);
     widen_stand_in(call, second, *first);
   }
-  if (!onnx_values_alike(*first, *second)) return false;
-  for (int i = 0; i < 2; i++)
-    add_result(call, &branches[i], slot, (*first)->is_set || (*second)->is_set);
+  const bool has_flag = (*first)->is_set || (*second)->is_set;
+  if (onnx_values_alike(*first, *second)) {
+    for (int i = 0; i < 2; i++) add_result(call, &branches[i], slot, has_flag);
+    return true;
+  }
+  if (has_flag || !differ_only_in_size(*first, *second) || can_be_known(call, input(call, 0)))
+    return false;
+  add_in_room(call, branches, slot, out_room);
   return true;
 }
 
@@ -99,29 +121,43 @@ static const char *try_both_branches(Call *call, Value *condition) {
     const char *cause = import_on_trial(call, build_branch, &branches[i]);
     if (!cause) continue;
     regions_discard(importer, mark);
+    if (importer->lacks_bound && !can_be_known(call, condition)) fail(cx, "%s", cause);
     return pool_format(cx, "its %s cannot be compiled (%s), so its condition must be known",
                        branch_name(i == 0), cause);
   }
+  Room *rooms = NEW_ARRAY(cx, Room, call->output_count);
   for (int slot = 0; slot < call->output_count; slot++) {
-    if (!wants_output(call, slot) || join_output(call, branches, slot)) continue;
+    if (!wants_output(call, slot) || join_output(call, branches, slot, &rooms[slot])) continue;
+    const char *need =
+        pool_format(cx, "its branches give %s and %s, so its condition must be known",
+                    onnx_value_text(cx, branches[0].outputs.items[slot]),
+                    onnx_value_text(cx, branches[1].outputs.items[slot]));
     regions_discard(importer, mark);
-    return pool_format(cx, "its branches give %s and %s, so its condition must be known",
-                       onnx_value_text(cx, branches[0].outputs.items[slot]),
-                       onnx_value_text(cx, branches[1].outputs.items[slot]));
+    return need;
   }
   for (int i = 0; i < 2; i++) build_yield(&branches[i].b, branches[i].results);
   Values outputs = build_if(call->b, condition, branches[0].b.region, branches[1].b.region);
   for (int slot = 0; slot < call->output_count; slot++)
-    if (wants_output(call, slot))
+    if (rooms[slot].axes)
+      set_output(call, slot, room_unpack(call, &rooms[slot], &outputs));
+    else if (wants_output(call, slot))
       set_onnx_output(call, slot, take_output(cx, branches, slot, &outputs));
   return NULL;
 }
 
+// A condition on sizes is a constant where their ranges decide it.
+static Value *decided(Call *call, Value *condition) {
+  Extent truth;
+  if (!element_is_formula(call, (Element){condition}, &truth) || extent_varies(truth))
+    return condition;
+  return build_number(call->b, TYPE_BOOL, truth == 1);
+}
+
 static void import_if(Call *call) {
   Value *condition = scalar_from(call->b, input(call, 0), TYPE_BOOL, "its condition");
-  const Tensor *known = condition->constant;
+  const Tensor *known = decided(call, condition)->constant;
   if (!known) {
-    const char *need = call->site->node->decides_a_shape
+    const char *need = call->site->node->decides_a_shape && can_be_known(call, condition)
                            ? "its result decides a shape, so its condition must be known"
                            : try_both_branches(call, condition);
     if (!need) return;
@@ -139,9 +175,10 @@ static void import_loop(Call *call) {
   Iteration iteration = {call, attribute_subgraph(call, "body"), .is_loop = true};
   if (has_input(call, LIMIT))
     iteration.limit = scalar_from(b, input(call, LIMIT), TYPE_I64, "its trip count");
-  iteration.condition = has_input(call, CONDITION)
-                            ? scalar_from(b, input(call, CONDITION), TYPE_BOOL, "its condition")
-                            : build_number(b, TYPE_BOOL, true);
+  iteration.condition =
+      has_input(call, CONDITION)
+          ? decided(call, scalar_from(b, input(call, CONDITION), TYPE_BOOL, "its condition"))
+          : build_number(b, TYPE_BOOL, true);
   for (int i = FIRST_STATE; i < call->input_count; i++)
     PUSH(call->cx, &iteration.states, onnx_input(call, i));
 
@@ -176,25 +213,32 @@ static int scanned_count(Call *call, int operands) {
   return (int)count;
 }
 
-static int64_t common_extent(Context *cx, Values values, int axis, const char *what) {
+// Conforms the values to it.
+static Extent common_extent(Call *call, Values values, int axis, const char *what) {
+  Context *cx = call->cx;
+  Extent common = 0;
   for (int i = 0; i < values.count; i++) {
-    Shape shape = values.items[i]->shape, first = values.items[0]->shape;
-    if (shape.rank <= axis)
-      fail(cx, "its input of shape %s has no %s", shape_text(cx, shape), what);
-    if (shape.dims[axis] != first.dims[axis])
-      fail(cx, "its inputs differ in %s: %lld and %lld", what, (long long)first.dims[axis],
-           (long long)shape.dims[axis]);
+    const Shape *shape = &values.items[i]->shape;
+    if (shape->rank <= axis)
+      fail(cx, "its input of shape %s has no %s", shape_text(cx, *shape), what);
+    const Extent own = shape->dims[axis];
+    if (i)
+      build_require_equal(call->b, common, own, "its inputs differ in %s: %s and %s", what,
+                          extent_text(cx, common), extent_text(cx, own));
+    common = i ? extent_preferred(common, own) : own;
   }
-  return values.items[0]->shape.dims[axis];
+  for (int i = 0; i < values.count; i++)
+    values.items[i] = build_conform_axis(call->b, values.items[i], axis, common);
+  return common;
 }
 
 // Scans along axis 0. Returns the last states, then the stacks, of which unwanted ones are NULL.
 static Values scan(Call *call, Values states, Values scanned, const int64_t *directions) {
   Context *cx = call->cx;
   Builder *b = call->b;
-  int64_t length = common_extent(cx, scanned, 0, "sequence length");
+  const Extent length = common_extent(call, scanned, 0, "sequence length");
   Iteration iteration = {call, attribute_subgraph(call, "body"),
-                         .limit = build_scalar(b, TYPE_I64, (Scalar){.i = length}),
+                         .limit = build_extent(b, TYPE_I64, length),
                          .condition = build_number(b, TYPE_BOOL, true)};
   for (int i = 0; i < states.count; i++)
     PUSH(cx, &iteration.states, onnx_tensor(cx, states.items[i]));
@@ -240,13 +284,14 @@ static void import_scan(Call *call) {
 
 // Opset 8's Scan has a batch axis first, and a sequence length for each member of the batch.
 
-static Values scan_member(Call *call, Values operands, int count, int64_t member, int64_t length) {
+static Values scan_member(Call *call, Values operands, int count, int64_t member, Extent length) {
   Context *cx = call->cx;
   Builder *b = call->b;
-  int64_t longest = operands.items[operands.count - 1]->shape.dims[1];
-  if (length < 0 || length > longest)
-    fail(cx, "the sequence length %lld is outside 0 to %lld", (long long)length,
-         (long long)longest);
+  const Extent longest = operands.items[operands.count - 1]->shape.dims[1];
+  const char *cause = pool_format(cx, "the sequence length %s is outside 0 to %s",
+                                  extent_text(cx, length), extent_text(cx, longest));
+  build_require_at_most(b, 0, length, "%s", cause);
+  build_require_at_most(b, length, longest, "%s", cause);
   Values states = {0}, scanned = {0};
   for (int i = 0; i < operands.count; i++) {
     Value *x = build_pick(b, operands.items[i], 0, member);
@@ -256,10 +301,11 @@ static Values scan_member(Call *call, Values operands, int count, int64_t member
       PUSH(cx, &scanned, build_narrow(b, x, 0, 0, length));
   }
   Values outputs = scan(call, states, scanned, attribute_each(call, "directions", count));
-  for (int i = states.count; i < outputs.count && length < longest; i++) {
+  for (int i = states.count; i < outputs.count && length != longest; i++) {
     Value *y = outputs.items[i];
     if (!y) continue;
-    Value *zeros = build_filled(b, y->type, shape_with(y->shape, 0, longest - length), 0);
+    Value *zeros =
+        build_filled(b, y->type, shape_with(y->shape, 0, extent_sub(longest, length)), 0);
     outputs.items[i] = build_concat(b, VALUES(y, zeros), 0);
   }
   return outputs;
@@ -270,18 +316,21 @@ static void import_batched_scan(Call *call) {
   Values operands = {0};
   for (int i = 1; i < call->input_count; i++) PUSH(cx, &operands, input(call, i));
   int count = scanned_count(call, operands.count);
-  int64_t batch = common_extent(cx, operands, 0, "batch size");
+  const Extent batch_size = common_extent(call, operands, 0, "batch size");
+  if (extent_varies(batch_size))
+    fail(cx, "its batch size, %s, must be fixed before opset 9", extent_text(cx, batch_size));
+  const int64_t batch = extent_number(batch_size);
   Values scanned = {operands.items + operands.count - count, count, 0};
-  int64_t longest = common_extent(cx, scanned, 1, "sequence length");
-  const Tensor *lengths = has_input(call, 0) ? known_input(call, 0) : NULL;
-  if (lengths && tensor_count(lengths) != batch)
-    fail(cx, "it has %lld sequence lengths for a batch of %lld", (long long)tensor_count(lengths),
-         (long long)batch);
+  const Extent longest = common_extent(call, scanned, 1, "sequence length");
+  const Value *lengths = optional_input(call, 0);
+  if (lengths && shape_count(lengths->shape) != batch_size)
+    fail(cx, "it has %s sequence lengths for a batch of %lld",
+         extent_text(cx, shape_count(lengths->shape)), (long long)batch);
   importer_spend(call->site->importer, batch);
 
   Values *members = NEW_ARRAY(cx, Values, call->output_count);
   for (int64_t member = 0; member < batch; member++) {
-    int64_t length = lengths ? tensor_get_int(lengths, member) : longest;
+    const Extent length = lengths ? input_extent(call, 0, (int)member, 0, longest) : longest;
     Values outputs = scan_member(call, operands, count, member, length);
     for (int i = 0; i < outputs.count; i++)
       if (wants_output(call, i)) PUSH(cx, &members[i], outputs.items[i]);

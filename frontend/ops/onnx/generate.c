@@ -62,7 +62,7 @@ static Value *computed_length(Call *call, Value *start, Value *limit, Value *del
 static Value *range_input(Call *call, int slot, const char *what) {
   require_type(call->cx, what, input(call, slot), 1U << input(call, 0)->type);
   Value *x = scalar_input(call, slot, what);
-  if (x->constant || !input_is_pinned(call, slot)) return x;
+  if (x->constant || !element_is_pinned(call, (Element){x})) return x;
   return build_scalar(call->b, x->type, tensor_get(known_input(call, slot), 0));
 }
 

@@ -1,12 +1,20 @@
-// Sequences of tensors. Their length is always known at compile time, so a sequence is a list of
-// Values in the importer and costs nothing at run time.
+// Sequences of tensors. One of a fixed length is a list of Values in the importer, and costs
+// nothing at run time. One whose length varies is the rows of a tensor, so its elements are all
+// alike.
 #include "frontend/importer.h"
+#include "frontend/ops/compose.h"
 
 enum { ELEMENTS_PER_NODE = 16 }; // what copying a list counts for against the limit on nodes
 
 static Values sequence_input(Call *call, int slot) {
   const OnnxValue *value = onnx_input(call, slot);
   return expect_sequence(call->cx, value, input_name(call, slot));
+}
+
+// NULL unless the length of input 0 varies.
+static Value *rows_input(Call *call) {
+  const OnnxValue *value = onnx_input(call, 0);
+  return value->kind == ONNX_ROWS ? value->elements.items[0] : NULL;
 }
 
 static void set_sequence(Call *call, int slot, Values elements) {
@@ -53,10 +61,26 @@ static void import_construct(Call *call) {
 }
 
 static void import_length(Call *call) {
-  set_output(call, 0, build_number(call->b, TYPE_I64, sequence_input(call, 0).count));
+  const Value *rows = rows_input(call);
+  set_output(call, 0,
+             size_value(call->b, rows ? extent_of(rows, 0) : sequence_input(call, 0).count));
+}
+
+// False where the sequence has a fixed length.
+static bool append_to_varying(Call *call) {
+  const OnnxValue *sequence = onnx_input(call, 0);
+  Value *rows = rows_input(call);
+  if (rows) {
+    rows = build_concat(call->b, VALUES(rows, build_unsqueeze(call->b, input(call, 1), 0)), 0);
+    set_onnx_output(call, 0, onnx_rows(call->cx, rows));
+  } else if (sequence->kind == ONNX_APPENDED) {
+    set_onnx_output(call, 0, onnx_sequence_append(call->cx, sequence, input(call, 1)));
+  }
+  return rows || sequence->kind == ONNX_APPENDED;
 }
 
 static void import_insert(Call *call) {
+  if (!has_input(call, 2) && append_to_varying(call)) return;
   Values old = sequence_input(call, 0), elements = {0};
   Value *element = input(call, 1);
   check_same_type(call->cx, old, element);
@@ -80,18 +104,17 @@ static void import_erase(Call *call) {
   set_sequence(call, 0, elements);
 }
 
-static bool can_stack(Values elements) {
-  for (int i = 1; i < elements.count; i++)
-    if (!tensors_alike(elements.items[0], elements.items[i])) return false;
-  return elements.count > 0;
-}
-
 static void import_at(Call *call) {
   Builder *b = call->b;
-  Values elements = sequence_input(call, 0);
   Value *position = position_input(call, 1);
+  if (rows_input(call)) {
+    set_output(call, 0, take(b, rows_input(call), 0, build_reshape(b, position, SCALAR_SHAPE)));
+    return;
+  }
+  Values elements = sequence_input(call, 0);
   // Stacking on every trip of a loop would be quadratic. Asking for the position unrolls it.
-  if (position->constant || call->site->scope->repeats || !can_stack(elements)) {
+  if (position->constant || (call->site->scope->repeats && can_be_known(call, position)) ||
+      !tensors_stack(elements)) {
     set_output(call, 0,
                elements.items[known_position(call, 1, elements.count, elements.count - 1)]);
     return;
@@ -100,59 +123,97 @@ static void import_at(Call *call) {
   set_output(call, 0, build_gather(b, build_stack(b, elements, 0), 0, VALUES(position)));
 }
 
+static Value *joined_rows(Call *call, Value *rows, bool new_axis) {
+  const int axis = attribute_axis(call, 0, rank_of(rows) - !new_axis);
+  Value *moved = build_move_axis(call->b, rows, 0, axis);
+  if (new_axis) return moved;
+  const Shape each = shape_range(rows->shape, 1, rank_of(rows));
+  return build_reshape(call->b, moved,
+                       shape_with(each, axis, extent_between(moved, axis, axis + 2)));
+}
+
 static void import_concat(Call *call) {
+  require_attribute(call, "axis");
+  const bool new_axis = attribute_flag(call, "new_axis", false);
+  if (rows_input(call)) {
+    set_output(call, 0, joined_rows(call, rows_input(call), new_axis));
+    return;
+  }
   Values elements = sequence_input(call, 0);
   if (!elements.count) fail(call->cx, "the sequence is empty, so the result has no shape");
-  require_attribute(call, "axis");
-  bool new_axis = attribute_int(call, "new_axis", 0);
-  int axis = resolve_axis(call->cx, attribute_int(call, "axis", 0),
-                          elements.items[0]->shape.rank + new_axis);
+  const int axis = attribute_axis(call, 0, rank_of(elements.items[0]) + new_axis);
   set_output(call, 0, (new_axis ? build_stack : build_concat)(call->b, elements, axis));
 }
 
-// One size for every part, of which the last may be short, or a list of sizes.
-static Ints split_sizes(Call *call, int64_t extent) {
+static Extents listed_sizes(Call *call, Extent extent) {
   Context *cx = call->cx;
-  const Tensor *split = has_input(call, 1) ? known_input(call, 1) : NULL;
-  if (split && (dtype_class(split->type) != CLASS_SIGNED || split->layout.shape.rank > 1))
-    fail(cx, "its split is %s, and should be an integer or a list of them",
-         onnx_value_text(cx, onnx_input(call, 1)));
-  bool is_list = split && split->layout.shape.rank == 1;
-  int64_t each = split && !is_list ? tensor_get_int(split, 0) : 1;
-  if (each < 1) fail(cx, "it cannot split into parts of %lld", (long long)each);
-  int64_t count = is_list ? tensor_count(split) : ceil_div(extent, each), left = extent;
+  const int count = list_length(call, 1, "split", TYPES_SIGNED);
+  const char *cause =
+      pool_format(cx, "the sizes of its parts do not add up to %s", extent_text(cx, extent));
   importer_spend(call->site->importer, count);
-
-  Ints sizes = {0};
-  for (int64_t i = 0; i < count && left >= 0; i++) {
-    int64_t size = is_list ? tensor_get_int(split, i) : min_i64(each, left);
-    left = size < 0 ? -1 : left - size;
-    PUSH(cx, &sizes, size);
+  Extents sizes = {0};
+  Extent total = 0;
+  for (int i = 0; i < count; i++) {
+    PUSH(cx, &sizes, input_extent(call, 1, i, 0, extent));
+    build_require_at_most(call->b, 0, sizes.items[i], "%s", cause);
+    total = extent_add(total, sizes.items[i]);
   }
-  if (left != 0) fail(cx, "the sizes of its parts do not add up to %lld", (long long)extent);
+  build_require_equal(call->b, total, extent, "%s", cause);
   return sizes;
 }
 
-// The specification ignores keepdims whenever there is a split. PyTorch writes unbind with a split
-// of 1 all the same, and ONNX Runtime obliges it.
-static bool splits_singly(Call *call) {
-  if (!has_input(call, 1)) return true;
-  const Tensor *split = known_input(call, 1);
-  return split->layout.shape.rank == 0 && tensor_get_int(split, 0) == 1;
+// The last may be short.
+static Extents equal_sizes(Call *call, Extent extent, Extent each, int64_t count) {
+  importer_spend(call->site->importer, count);
+  Extents sizes = {0};
+  for (int64_t i = 0; i < count; i++)
+    PUSH(call->cx, &sizes, i < count - 1 ? each : extent_sub(extent, extent_mul(i, each)));
+  return sizes;
 }
 
-static void import_split(Call *call) {
-  Value *x = input(call, 0);
-  int axis = resolve_axis(call->cx, attribute_int(call, "axis", 0), x->shape.rank);
-  Ints sizes = split_sizes(call, x->shape.dims[axis]);
-  bool drops_axis = !attribute_int(call, "keepdims", 1) && splits_singly(call);
+static Value *equal_rows(Call *call, Value *x, int axis, Extent each, bool drops_axis) {
+  Builder *b = call->b;
+  const Extent extent = extent_of(x, axis), count = extent_div(extent, each);
+  build_require_equal(b, extent, extent_mul(count, each),
+                      "its parts vary in number, so %s must be a multiple of %s",
+                      extent_text(call->cx, extent), extent_text(call->cx, each));
+  return build_move_axis(b, drops_axis ? x : split_axis(b, x, axis, count, each), axis, 0);
+}
+
+static void set_parts(Call *call, Value *x, int axis, Extents sizes, bool drops_axis) {
   Values elements = {0};
-  int64_t start = 0;
-  for (int i = 0; i < sizes.count; start += sizes.items[i++])
+  Extent start = 0;
+  for (int i = 0; i < sizes.count; start = extent_add(start, sizes.items[i++]))
     PUSH(call->cx, &elements,
          drops_axis ? build_pick(call->b, x, axis, start)
                     : build_narrow(call->b, x, axis, start, sizes.items[i]));
   set_sequence(call, 0, elements);
+}
+
+// The split is a list of sizes, or one size for every part.
+static void import_split(Call *call) {
+  Context *cx = call->cx;
+  Value *x = input(call, 0), *split = optional_input(call, 1);
+  const int axis = attribute_axis(call, 0, rank_of(x));
+  const Extent extent = extent_of(x, axis);
+  if (split && (dtype_class(split->type) != CLASS_SIGNED || rank_of(split) > 1))
+    fail(cx, "its split is %s, and should be an integer or a list of them",
+         onnx_value_text(cx, onnx_input(call, 1)));
+  if (split && rank_of(split) == 1) {
+    set_parts(call, x, axis, listed_sizes(call, extent), false);
+    return;
+  }
+  const Extent each = split ? input_extent(call, 1, 0, 1, extent) : 1;
+  build_require_at_most(call->b, 1, each, "it cannot split into parts of %s",
+                        extent_text(cx, each));
+  // The specification ignores keepdims whenever there is a split. PyTorch writes unbind with a
+  // split of 1 all the same, and ONNX Runtime obliges it.
+  const bool drops_axis = !attribute_flag(call, "keepdims", true) && each == 1;
+  const Extent count = extent_ceil_div(extent, each);
+  if (extent_least(count) == extent_largest(count))
+    set_parts(call, x, axis, equal_sizes(call, extent, each, extent_least(count)), drops_axis);
+  else
+    set_onnx_output(call, 0, onnx_rows(cx, equal_rows(call, x, axis, each, drops_axis)));
 }
 
 // One element of each sequence, and the whole of each tensor.
