@@ -7,6 +7,8 @@
 // Past this a number is as good as unbounded: no one plans for what an int32 can hold.
 #define LARGEST_USEFUL 0x1p30
 
+enum { MAX_SCANNED = 1 << 16 }; // elements of a constant
+
 static const Bounds unbounded = {-INFINITY, INFINITY, NO_CEILING};
 
 static Bounds between(double least, double largest) {
@@ -28,9 +30,9 @@ static Bounds bounds_of_type(DType type) {
 // Ceilings.
 
 static Extent ceiling_of(Bounds a) {
-  if (a.ceiling != NO_CEILING && extent_magnitude(a.ceiling) <= (int64_t)LARGEST_USEFUL)
-    return a.ceiling;
-  return fabs(a.largest) <= LARGEST_USEFUL ? (int64_t)ceil(a.largest) : NO_CEILING;
+  const Extent number = fabs(a.largest) <= LARGEST_USEFUL ? (int64_t)ceil(a.largest) : NO_CEILING;
+  const bool has_own = extent_magnitude(a.ceiling) <= (int64_t)LARGEST_USEFUL;
+  return has_own ? extent_min(a.ceiling, number) : number;
 }
 
 static Bounds with_ceiling(Bounds result, Extent (*combine)(Extent, Extent), Bounds a, Bounds b) {
@@ -138,6 +140,7 @@ static Bounds apply(ScalarOp op, DType type, const Bounds *x) {
 
 // As `type` would round them. Where a narrow integer would wrap, nothing is known.
 static Bounds in_type(DType type, Bounds a) {
+  if (dtype_is_float(type) && a.largest > (double)whole_limit(type)) a.ceiling = NO_CEILING;
   if (dtype_is_float(type))
     return (Bounds){scalar_of(type, a.least).f, scalar_of(type, a.largest).f, a.ceiling};
   const Bounds all = bounds_of_type(type);
@@ -149,6 +152,7 @@ static Bounds in_type(DType type, Bounds a) {
 
 static Bounds bounds_of_constant(const Tensor *tensor) {
   const Tensor distinct = {tensor->type, layout_unbroadcast(&tensor->layout), tensor->data};
+  if (tensor_count(&distinct) > MAX_SCANNED) return bounds_of_type(tensor->type);
   Bounds result = {INFINITY, -INFINITY, NO_CEILING};
   for (int64_t i = 0; i < tensor_count(&distinct); i++) {
     result.least = fmin(result.least, tensor_get_float(&distinct, i));
@@ -165,7 +169,12 @@ static Bounds bounds_of_sizes(const Extent *extents, int64_t count) {
 
 // Of `terms` numbers, joined by one operation.
 static Bounds combined(ScalarOp combine, Bounds each, Bounds terms) {
-  if (combine == OP_ADD) return product(each, terms);
+  if (combine == OP_ADD) {
+    // A sum of fractions is rounded at every term, and may pass their product.
+    const bool drifts = each.least != floor(each.least) || each.largest != floor(each.largest);
+    const double slack = drifts ? fmin(terms.largest * 0x1p-23, 1) : 0;
+    return product(product(each, terms), between(1 - slack, 1 + slack));
+  }
   return combine == OP_MIN || combine == OP_MAX ? each : unbounded;
 }
 

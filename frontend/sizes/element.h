@@ -29,6 +29,7 @@ Value *build_element(Builder *b, Element element);          // an int64 scalar
 
 // formula.c
 
+int64_t whole_limit(DType type); // a float type holds every integer up to this
 // What an integer or a bool is in every run. A float counts as its cast to an integer.
 bool element_formula(Inquiry *inquiry, Element element, Extent *out);
 // The same for a - b, from which the data may cancel.

@@ -34,8 +34,7 @@ typedef struct {
 
 // Fractions in floats.
 
-// Every integer up to this fits.
-static int64_t whole_limit(DType type) {
+int64_t whole_limit(DType type) {
   const int bits = type == TYPE_F64 ? 53 : type == TYPE_F32 ? 24 : type == TYPE_F16 ? 11 : 8;
   return (int64_t)1 << bits;
 }

@@ -157,12 +157,13 @@ class Measured(VaryingCase):
             "2..6": b.Clip(k, b.const(2), b.const(6)),
             "0..6": b.ArgMax(x),
             "0..3": b.Mod(k, b.const([4])),
+            "0..2": b.Cast(b.Mul(b.ReduceSum(b.Sigmoid(x)), b.const(F32(0.3))), to=INT64),
             "0..40": b.Cast(share, to=INT64),
             "0..255": b.Cast(b.Cast(k, to=TensorProto.UINT8), to=INT64),
             "1..9": b.Gather(b.const([4, 9, 1]), b.Mod(k, b.const([3]))),
         }
         outputs = [b.ConstantOfShape(size) for size in sizes.values()]
-        printed = self.assert_agrees(outputs, [[I64([k]), (7,)] for k in (0, 3, 258)], measures=7)
+        printed = self.assert_agrees(outputs, [[I64([k]), (7,)] for k in (0, 3, 258)], measures=8)
         for span in sizes:
             self.assertRegex(printed, rf"size \w+ = {span}\b")
 
@@ -205,15 +206,17 @@ class Measured(VaryingCase):
         table, p = b.weight(12, 2), self.input(1, dtype=I64)
         two, after = b.const([2]), b.Add(p, b.const([4]))
         outputs = [
-            b.Slice(table, p, after),
+            b.Slice(table, p, after, out="rows"),
             b.Slice(table, after, p, b.const([0]), b.const([-3])),
             b.Slice(table, b.Mul(p, two), b.Mul(two, b.Add(p, b.const([1])))),
             b.Range(b.Squeeze(p), b.Squeeze(after), b.const(1)),
         ]
         printed = self.assert_agrees(outputs, [[I64([p])] for p in (0, 5, -6)])
         self.assertNotIn("size ", printed)
-        for clamped in (9, -2, -13, 2**63 - 1):
-            self.assert_ends("WRONG.*window of 4 leaves", outputs[:1], [[I64([clamped])]])
+        clamped = [[I64([p])] for p in (9, -2, -13, 2**63 - 1)]
+        for each in clamped:
+            self.assert_ends("WRONG.*window of 4 leaves.*--bound rows=4", outputs[:1], [each])
+        self.assert_agrees(outputs[:1], clamped, measures=1, bounds=["rows=4"])
 
     def test_a_window_as_long_as_a_dimension(self):
         b = self.b

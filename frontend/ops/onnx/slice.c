@@ -1,4 +1,5 @@
 // Cutting tensors up, joining them and padding them.
+#include "frontend/flags.h"
 #include "frontend/ops/compose.h"
 #include "frontend/sizes/element.h"
 
@@ -75,18 +76,30 @@ static bool is_window(Call *call, const Cut *cut, Extent *out_span) {
   return extent_at_most(0, *out_span) && !extent_below(cut->length, *out_span);
 }
 
-// A window keeps its size, so the run fails at a position where ONNX would give another.
+// A window keeps its size, so the run fails at a position where ONNX would give another. With a
+// --bound, it is measured instead.
+static Extent window_count(Call *call, Value *found, Extent count, const char *axis_text) {
+  Context *cx = call->cx;
+  const char *name = output_size_name(call, 0);
+  if (bound_for(call->site->importer, name) != NO_CEILING)
+    return count_extent(call, found, name, 0, extent_largest(count));
+  build_check(call->b, equal(call->b, found, size_value(call->b, count)),
+              pool_format(cx, "its window of %s leaves %s; to let it be shorter, compile with %s",
+                          extent_text(cx, count), axis_text,
+                          flag_text(cx, "--bound", name, extent_text(cx, extent_largest(count)))));
+  return count;
+}
+
 static Value *take_window(Call *call, Value *x, int axis, const Cut *cut, Extent span) {
   Builder *b = call->b;
-  const Extent count = extent_ceil_div(span, cut->stride);
   Value *first = build_position(b, cut, cut->start, last_start(cut));
   Value *end = build_position(b, cut, cut->end, cut->length);
   Value *found = build_with_number(b, OP_MAX, sub(b, end, first), 0);
   if (cut->stride > 1)
     found = divide(b, add(b, found, integer(b, cut->stride - 1)), integer(b, cut->stride));
-  build_check(b, equal(b, found, size_value(b, count)),
-              pool_format(call->cx, "its window of %s leaves axis %d of %s",
-                          extent_text(call->cx, span), axis, shape_text(call->cx, x->shape)));
+  const Extent count =
+      window_count(call, found, extent_ceil_div(span, cut->stride),
+                   pool_format(call->cx, "axis %d of %s", axis, shape_text(call->cx, x->shape)));
   Value *positions = add(b, mul(b, build_iota(b, 1, 0, count), integer(b, cut->stride)), first);
   if (cut->backwards) positions = sub(b, size_value(b, extent_sub(cut->length, 1)), positions);
   return build_gather(b, x, axis, VALUES(positions));
