@@ -9,6 +9,7 @@
 typedef struct {
   const Tensor *tensor;
   const Region *checked_in; // where the run last compares it with `tensor`
+  int64_t last_walk;        // of dependence_of that came by
 } Sampled;
 
 // A region that is being built has no owner yet to tell where it is.
@@ -36,6 +37,7 @@ typedef struct {
   VECTOR(Nesting) regions;   // every nested one, in order of opening
   VECTOR(Measured) measured; // in the order of their symbols
   Strings size_names;        // all that --bound may name
+  int64_t walks;             // by dependence_of
   int64_t spent;             // nodes imported, counting each call and trip
   const char *unsupported;   // the refusal for missing operators, once it is needed
   const OnnxNode *current;   // the node that is being imported
@@ -127,7 +129,7 @@ typedef struct {
   const Node *lasting_control;
 } Dependence;
 
-Dependence dependence_of(const Importer *importer, Value *value);
+Dependence dependence_of(Importer *importer, Value *value);
 // Whether known_value is worth asking: it gives the value, or fails in order to unroll a loop.
 bool can_be_known(Call *call, Value *value);
 // As known_input, for any value. `need` is a clause that says why it must be known.
@@ -141,4 +143,6 @@ _Noreturn void refuse_unbounded(Importer *importer, const char *cause, const cha
                                 bool offers_sample);
 void refuse_unused_bounds(const Importer *importer);
 void forget_removed_measures(Importer *importer);
+// What is measured inside a region counts as its largest where the call builds, outside it.
+Extent extent_seen_from(const Call *call, Extent extent);
 bool extent_is_known_in(const Importer *importer, Extent extent, const Region *region);

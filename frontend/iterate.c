@@ -369,10 +369,13 @@ static Values empty_stacks(const Iteration *it) {
          region_add_parameter(trial.graph, trial.region, scanned->type, slice_shape(scanned)));
   }
   Values rows = import_trip(it, &trial, build_number(&trial, TYPE_I64, 0), it->states, slices).rows;
-  for (int i = 0; i < rows.count; i++)
-    if (rows.items[i])
-      stacks.items[i] = build_filled(it->call->b, rows.items[i]->type,
-                                     shape_join(cx, SHAPE(0), rows.items[i]->shape), 0);
+  for (int i = 0; i < rows.count; i++) {
+    if (!rows.items[i]) continue;
+    Shape shape = SHAPE(0);
+    for (int axis = 0; axis < rows.items[i]->shape.rank; axis++)
+      shape_push(cx, &shape, extent_seen_from(it->call, rows.items[i]->shape.dims[axis]));
+    stacks.items[i] = build_filled(it->call->b, rows.items[i]->type, shape, 0);
+  }
   regions_discard(importer, mark);
   return stacks;
 }

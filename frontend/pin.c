@@ -6,6 +6,18 @@
 #include "ir/evaluate.h"
 #include "ir/varying.h"
 
+enum { VISITS_PER_NODE = 256 }; // what a walk counts for against the limit on nodes
+
+static Sampled *sampled(Importer *importer, const Value *value) {
+  while (importer->sampled.count < importer->graph->value_count)
+    PUSH(importer->cx, &importer->sampled, (Sampled){0});
+  return &importer->sampled.items[value->id];
+}
+
+static const Tensor *tensor_of(Importer *importer, const Value *value) {
+  return value->constant ? value->constant : sampled(importer, value)->tensor;
+}
+
 // What a value depends on.
 
 static OnnxNode *source_of(const Node *node) {
@@ -18,18 +30,22 @@ static void add_parameter(const Importer *importer, const Value *parameter, Depe
   if (!*kind) *kind = parameter;
 }
 
-Dependence dependence_of(const Importer *importer, Value *value) {
+// What the sample has decided already counts as a constant.
+Dependence dependence_of(Importer *importer, Value *value) {
   Context *cx = importer->cx;
+  const int64_t walk = ++importer->walks;
+  int64_t visits = 0;
+  sampled(importer, value); // makes room for every value before the mark
   const PoolMark mark = pool_mark(cx);
-  bool *is_seen = NEW_ARRAY(cx, bool, importer->graph->value_count);
   Dependence on = {0};
   Values pending = {0};
   PUSH(cx, &pending, value);
   while (pending.count) {
     value = pending.items[--pending.count];
     const Node *node = value->producer;
-    if (value->constant || is_seen[value->id]) continue;
-    is_seen[value->id] = true;
+    if (tensor_of(importer, value) || sampled(importer, value)->last_walk == walk) continue;
+    sampled(importer, value)->last_walk = walk;
+    visits++;
     SymbolList symbols =
         node && importer->graph->symbols ? node_symbols(cx, node) : (SymbolList){0};
     extent_collect_symbols(cx, shape_count(value->shape), &symbols);
@@ -45,11 +61,12 @@ Dependence dependence_of(const Importer *importer, Value *value) {
     }
   }
   pool_rewind(cx, mark);
+  importer_spend(importer, visits / VISITS_PER_NODE);
   return on;
 }
 
 bool can_be_known(Call *call, Value *value) {
-  const Importer *importer = call->site->importer;
+  Importer *importer = call->site->importer;
   const Dependence on = dependence_of(importer, value);
   if (on.trip) return true;
   if (on.lasting_trip || on.lasting_control) return false;
@@ -58,15 +75,6 @@ bool can_be_known(Call *call, Value *value) {
 }
 
 // Pinning.
-
-static Sampled *sampled(Importer *importer, const Value *value) {
-  while (importer->sampled.count <= value->id) PUSH(importer->cx, &importer->sampled, (Sampled){0});
-  return &importer->sampled.items[value->id];
-}
-
-static const Tensor *tensor_of(Importer *importer, const Value *value) {
-  return value->constant ? value->constant : sampled(importer, value)->tensor;
-}
 
 // A branch or loop was left to run time before anything asked for its result. Folded or unrolled,
 // it may give a constant, so the import starts again with that lesson.
@@ -162,7 +170,7 @@ const Tensor *known_value(Call *call, Value *value, const char *need) {
   if (value->constant) return value->constant;
   if (shape_count(value->shape) == 0) return tensor_new(call->cx, value->type, value->shape);
   Importer *importer = call->site->importer;
-  if (!tensor_of(importer, value)) require_sample_decides(importer, value, need);
+  require_sample_decides(importer, value, need);
   const Tensor *tensor = evaluate_on_sample(importer, value);
   const Region *checked_in = sampled(importer, value)->checked_in;
   if (checked_in != importer->graph->body && checked_in != call->b->region) {

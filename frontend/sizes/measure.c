@@ -120,6 +120,11 @@ bool extent_is_known_in(const Importer *importer, Extent extent, const Region *r
   return true;
 }
 
+Extent extent_seen_from(const Call *call, Extent extent) {
+  const bool is_known = extent_is_known_in(call->site->importer, extent, call->b->region);
+  return is_known ? extent : extent_largest(extent);
+}
+
 // Whether `outer` is max(inner, 0), as the length of a Range is of its limit.
 static bool is_positive_part(Call *call, Element outer, Element *out_inner) {
   Element operands[3];

@@ -9,12 +9,6 @@ bool differ_only_in_size(const OnnxValue *a, const OnnxValue *b) {
          a->tensor->shape.rank == b->tensor->shape.rank;
 }
 
-// What is measured inside a region counts as its largest outside.
-static Extent seen_from(const Call *call, Extent extent) {
-  const bool is_known = extent_is_known_in(call->site->importer, extent, call->b->region);
-  return is_known ? extent : extent_largest(extent);
-}
-
 Room room_for(Call *call, const char *tensor_name, Shape shape) {
   Room room = {size_name(call->cx, tensor_name), 0, shape, shape};
   for (int axis = 0; axis < shape.rank; axis++)
@@ -34,8 +28,9 @@ bool room_widen(Call *call, Room *room, Shape shape) {
     }
     if (axes_have(room->axes, axis) || extent == *most) continue;
     const int64_t bound = bound_for(call->site->importer, room->name);
-    *most =
-        bound != NO_CEILING ? bound : extent_max(seen_from(call, *most), seen_from(call, extent));
+    *most = bound != NO_CEILING
+                ? bound
+                : extent_max(extent_seen_from(call, *most), extent_seen_from(call, extent));
     room->axes |= axis_bit(axis);
     changes = true;
   }

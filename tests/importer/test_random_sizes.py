@@ -145,7 +145,11 @@ class RandomSizes(unittest.TestCase):
         verdicts = lines.splitlines()[:-1]
         self.assertEqual(len(verdicts), SEEDS, lines)
         # A pad may be invalid at every size.
-        faults = [v for v in verdicts if not v.endswith(": pass") and "(Pad)" not in v.partition("refused")[2]]
+        faults = [
+            v
+            for v in verdicts
+            if not v.endswith(": pass") and "(Pad)" not in v.partition("refused")[2]
+        ]
         self.assertEqual(faults, [], "\n".join(faults))
         self.assertGreater(lines.count(": pass"), 0.9 * SEEDS)
 

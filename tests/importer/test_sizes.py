@@ -22,7 +22,9 @@ def masks(*rows):
 
 class Flags(VaryingCase):
     def imported(self, *flags):
-        return support.arenac("plan", self.folder / "model.onnx", "--dump-ir", "import", *flags).stderr
+        return support.arenac(
+            "plan", self.folder / "model.onnx", "--dump-ir", "import", *flags
+        ).stderr
 
     def refusal(self, *flags, status=1):
         return support.arenac("plan", self.folder / "model.onnx", *flags, status=status).stderr
@@ -77,7 +79,9 @@ class Flags(VaryingCase):
         self.assertIn("size found = 0..50", self.imported(*bound))
         self.assertIn("size found = 0..9", self.imported(*bound, "--bound", "found=9"))
         self.assertIn("size found = 0..50", self.imported(*bound, "--bound", "found=99"))
-        self.assertRegex(self.refusal(*bound, "--bound", "lost=1"), "'lost'.*'the_count_s', 'found'")
+        self.assertRegex(
+            self.refusal(*bound, "--bound", "lost=1"), "'lost'.*'the_count_s', 'found'"
+        )
         self.assertIn("size the_count_s", self.imported(*bound, *self.sample(I64([3]))))
         self.assertIn("NAME=N", self.refusal("--bound", "found=1..2", status=2))
 

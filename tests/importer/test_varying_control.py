@@ -124,7 +124,9 @@ class Loop(ControlCase):
             return [go, b.Concat(past, b.Add(last, b.Gather(x, i)), axis=0)]
 
         y = self.loop(body, self.size(x, 0), b.weight(1, 3))
-        name = next(value.name for value in b.nodes[-1].attribute[0].g.input if "past" in value.name)
+        name = next(
+            value.name for value in b.nodes[-1].attribute[0].g.input if "past" in value.name
+        )
         self.assert_ends(f"^refused.*--bound {name}=N", [y], self.rows(1), n=(0, 5))
         options = {"n": (0, 5), "bounds": [f"{name}=5"]}
         self.assert_agrees([y], self.rows(0, 1, 4), measures=2, **options)
@@ -151,6 +153,23 @@ class Loop(ControlCase):
 
         y = self.loop(body, b.const(3), b.weight(1, 1))
         self.assertNotIn(" loop", self.assert_agrees([y], [[(1, 5)], [(4, 5)]], n=(1, 4)))
+
+    def test_a_size_that_each_trip_measures(self):
+        b = self.b
+        x = self.input("n", 3)
+
+        def body(i, go, total):
+            steps = b.Range(b.const(0), b.Mul(i, self.input(dtype=I64), out="end"), b.const(1))
+            return [go, b.Add(total, b.ReduceSum(steps, keepdims=0))]
+
+        y = self.loop(body, self.size(x, 0), b.const(0))
+        sets = [[(n, 3), I64(3)] for n in (1, 4)]
+        self.assert_agrees([y], sets, measures=1, n=(1, 4), bounds=["end=9"])
+
+    def test_no_trips_and_rows_of_a_measured_size(self):
+        b = self.b
+        x = self.input(3)
+        self.assert_agrees([self.loop(lambda i, go: [go, b.NonZero(x)], b.const(0))], [[(3,)]])
 
     def test_rows_whose_shape_the_trip_decides(self):
         b = self.b
