@@ -7,6 +7,7 @@ Copy this file into a program to use its Model class.
 """
 
 import ctypes
+import math
 import os
 import sys
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_void_p
@@ -20,6 +21,7 @@ TYPES |= {10: "f2", 11: "f8", 12: "u4", 13: "u8", 16: "u2"}
 
 MAP_WEIGHTS, ARENA_PER_RUN = 0x100, 0x200  # of Options.flags
 MAY_WAIT, NO_GRAPH = 1, 2  # of Launch.flags
+MAX_RANK = 12
 
 
 class Tensor(ctypes.Structure):
@@ -83,21 +85,70 @@ class Launch(ctypes.Structure):
     )
 
 
+class Shaped(ctypes.Structure):
+    """An arenac_input or an arenac_output."""
+
+    _fields_ = (
+        ("data", c_void_p),
+        ("bytes", c_size_t),
+        ("rank", c_int32),
+        ("shape", c_int64 * MAX_RANK),
+    )
+
+
+class Dimension(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("least", c_int64),
+        ("largest", c_int64),
+        ("depends_on_data", c_int32),
+    )
+
+
+class Axis(ctypes.Structure):
+    _fields_ = (
+        ("formula", c_char_p),
+        ("least", c_int64),
+        ("largest", c_int64),
+        ("dimension", c_int32),
+        ("depends_on_data", c_int32),
+    )
+
+
+class Shapes(ctypes.Structure):
+    _fields_ = (
+        ("dimension_count", c_size_t),
+        ("dimensions", POINTER(Dimension)),
+        ("inputs", POINTER(POINTER(Axis))),
+        ("outputs", POINTER(POINTER(Axis))),
+        ("states", POINTER(POINTER(Axis))),
+    )
+
+
 class ModelError(RuntimeError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
-def as_input(tensor: Tensor, value: Any) -> Any:
+def as_input(tensor: Tensor, value: Any, varies: bool = False) -> Any:
     array, shape = np.asarray(value), tuple(tensor.shape[: tensor.rank])
-    if array.shape != shape:
+    if array.shape != shape and not varies:
         raise ValueError(f"{tensor.name.decode()} has the shape {shape}, not {array.shape}")
     return np.require(array.astype(TYPES[tensor.type], casting="same_kind", copy=False), None, "CA")
 
 
 def addresses(arrays: list[Any]) -> Any:
     return (c_void_p * len(arrays))(*(array.ctypes.data for array in arrays))
+
+
+def shaped(arrays: list[Any]) -> Any:
+    return (Shaped * len(arrays))(*((a.ctypes.data, a.nbytes, a.ndim, a.shape) for a in arrays))
+
+
+def filled_part(room: Any, output: Shaped) -> Any:
+    shape = output.shape[: output.rank]
+    return room[: math.prod(shape)].reshape(shape)
 
 
 class Model:
@@ -109,6 +160,8 @@ class Model:
         self.description = self.call("describe", returns=POINTER(Description)).contents
         self.inputs = self.description.inputs[: self.description.input_count]
         self.outputs = self.description.outputs[: self.description.output_count]
+        self.shapes = self.call("describe_shapes", returns=POINTER(Shapes)).contents
+        self.dimensions = self.shapes.dimensions[: self.shapes.dimension_count]
         self.context = (c_int64 * (self.description.context_bytes // 8))()
         options = options or Options(weights_path=os.fsencode(f"{folder}/{name}.weights"))
         self.check("open", ctypes.byref(options))
@@ -124,15 +177,27 @@ class Model:
             raise ModelError(status, message.decode(errors="replace"))
 
     def run(self, *values: Any) -> dict[str, Any]:
-        """Takes the inputs in order, and returns the outputs by name."""
-        inputs = [as_input(*pair) for pair in zip(self.inputs, values, strict=True)]
-        outputs = [np.empty(t.shape[: t.rank], TYPES[t.type]) for t in self.outputs]
-        self.check("run", addresses(inputs), addresses(outputs))
-        return {tensor.name.decode(): array for tensor, array in zip(self.outputs, outputs)}
+        """Takes the inputs in order, and returns the outputs by name, in their true shapes."""
+        pairs = zip(self.inputs, values, strict=True)
+        arrays = [as_input(tensor, value, bool(self.dimensions)) for tensor, value in pairs]
+        inputs, outputs = shaped(arrays), (Shaped * len(self.outputs))()
+        self.check("infer_shapes", inputs, outputs)
+        rooms = [np.empty(output.bytes, np.uint8) for output in outputs]
+        for output, room in zip(outputs, rooms):
+            output.data = room.ctypes.data
+        self.check("run_shaped", inputs, outputs)
+        return {
+            tensor.name.decode(): filled_part(room.view(TYPES[tensor.type]), output)
+            for tensor, room, output in zip(self.outputs, rooms, outputs)
+        }
 
     def enqueue(self, launch: Launch) -> None:
         """Takes addresses, so it also suits a CUDA library and tensors that are on the device."""
         self.check("enqueue", ctypes.byref(launch))
+
+    def enqueue_shaped(self, launch: Launch, inputs: Any, outputs: Any) -> None:
+        """The same with two arrays of Shaped. It sets the shapes of the outputs."""
+        self.check("enqueue_shaped", ctypes.byref(launch), inputs, outputs)
 
     def wait(self) -> None:
         self.check("wait")

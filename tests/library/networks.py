@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 DIGITS = ROOT / "models/digits"
 WIDTH = 64
 SEQUENCE = [[1, 2], [-1, 7], [499, 0]]  # of tokens, for the tagger
-BAD_ARGUMENT, BAD_WEIGHTS, BAD_INPUT, BUSY, PENDING = 1, 2, 3, 6, 7
+BAD_ARGUMENT, BAD_WEIGHTS, BAD_INPUT, BUSY, PENDING, BAD_SHAPE = 1, 2, 3, 6, 7, 8
 IMAGES = DIGITS / "samples/input_0.npy"
 LABELS = np.load(DIGITS / "samples/output_0.npy").ravel()
 STRICT = "-Wall", "-Wextra", "-Wpedantic", "-Werror"
@@ -46,6 +46,7 @@ def global_symbols(*nm_arguments):
 
 def public_names(name):
     functions = "open", "run", "enqueue", "wait", "poll", "reset", "close", "error", "describe"
+    functions += "run_shaped", "enqueue_shaped", "infer_shapes", "describe_shapes"
     return {f"{name}_{function}" for function in functions}
 
 
