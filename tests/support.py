@@ -120,11 +120,11 @@ class Case(unittest.TestCase):
         return Program(self.scratch(), model, *options, env=env)
 
     @classmethod
-    def shared(cls, model):
+    def shared(cls, model, *options):
         """Like compile, but once for all the tests of a class, which must leave it as it is."""
-        key = cls, model.SerializeToString()
+        key = cls, model.SerializeToString(), options
         if key not in cls._programs:
             folder = tempfile.TemporaryDirectory()
             cls.addClassCleanup(folder.cleanup)
-            cls._programs[key] = Program(folder.name, model)
+            cls._programs[key] = Program(folder.name, model, *options)
         return cls._programs[key]

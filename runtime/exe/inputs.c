@@ -11,11 +11,18 @@ static bool ends_with(const char *text, const char *suffix) {
   return length >= tail && !strcmp(text + length - tail, suffix);
 }
 
+static bool is_npy(const char *path, const AcMapping *file) {
+  return ends_with(path, ".npy") || ac_npy_has_magic(file->bytes, file->size);
+}
+
+static bool is_raw(const char *path, const AcMapping *file) {
+  return !is_npy(path, file) && !ends_with(path, ".pb") && !ends_with(path, ".npz");
+}
+
 // Raw bytes say nothing of themselves, so they take the type and shape that `out` starts with.
 static bool parse_file(const char *path, const AcMapping *file, AcStoredTensor *out,
                        AcError *error) {
-  if (ends_with(path, ".npy") || ac_npy_has_magic(file->bytes, file->size))
-    return ac_npy_parse(file->bytes, file->size, out, error);
+  if (is_npy(path, file)) return ac_npy_parse(file->bytes, file->size, out, error);
   if (ends_with(path, ".pb")) return ac_proto_parse(file->bytes, file->size, out, error);
   if (ends_with(path, ".npz"))
     return ac_error(error, "this is an archive of arrays; save each one with numpy.save");
@@ -130,6 +137,8 @@ static bool load_varying_input(AcSession *session, size_t number, const char *pa
   if (!ac_mapping_open(path, &file, &session->error)) return false;
   AcStoredTensor stored = {.type = type, .shape = ac_sizes_raw_shape(session, number, file.size)};
   bool done = parse_file(path, &file, &stored, &session->error);
+  if (!done && is_raw(path, &file))
+    ac_error_within(&session->error, "a raw file settles one dimension, and --dim the others");
   if (done) set_shape(&session->inputs[number], &stored.shape);
   if (done && ac_shape_count(&stored.shape) <= (int64_t)input->bytes / ac_type_size(type))
     done = decode(session, path, &file, &stored, type, input_side(session, number));
