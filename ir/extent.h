@@ -39,6 +39,7 @@ typedef struct {
   int64_t least, largest;
   Extent ceiling; // it is never more than this in the same run
   Extent extent;  // the symbol itself
+  bool is_bounded; // `largest` is what --bound gave, and not the graph
 } Symbol;
 typedef VECTOR(const Symbol *) SymbolList;
 
@@ -48,6 +49,7 @@ typedef struct Symbols Symbols;
 Symbols *symbols_new(Context *cx);
 const Symbol *symbols_add(Symbols *symbols, SymbolKind kind, const char *name, int64_t least,
                           Extent ceiling);
+void symbol_set_bounded(const Symbol *symbol, bool is_bounded);
 void symbols_truncate(Symbols *symbols, int count); // forgets the rest, which nothing may mention
 SymbolList symbols_list(const Symbols *symbols_or_null); // by index, so without the trips
 Extent symbols_trip(Symbols *symbols, Extent trips);     // from 0 to trips - 1

@@ -33,10 +33,20 @@ static void write_symbols(Tables *tables, const TensorList *inputs) {
     const Extent ceiling = extent_max(extent_ceiling(symbol->ceiling), symbol->least);
     const bool is_certain =
         symbol->kind == SYMBOL_DIMENSION || region_find_measure(tables->plan->graph->body, symbol);
-    tables_add_row(tables, "%s, %s, %s", first_axis(cx, inputs, symbol),
-                   tables_extent(tables, ceiling), is_certain ? "true" : "false");
+    tables_add_row(tables, "%s, %s, %s, %s", first_axis(cx, inputs, symbol),
+                   tables_extent(tables, ceiling), symbol->is_bounded ? "true" : "false", is_certain ? "true" : "false");
   }
-  tables_finish(tables, "AcSizeInfo", "sizes", "sizes", "input, axis, ceiling, certain");
+  tables_finish(tables, "AcSizeInfo", "sizes", "sizes", "input, axis, ceiling, bounded, certain");
+}
+
+// The model's order, without any trip.
+static Extents indices_in_order(const Tables *tables, SymbolList symbols) {
+  const SymbolList all = symbols_list(tables->plan->graph->symbols);
+  Extents indices = {0};
+  for (int index = 0; index < all.count; index++)
+    for (int i = 0; i < symbols.count; i++)
+      if (symbols.items[i] == all.items[index]) PUSH(tables->cx, &indices, index);
+  return indices;
 }
 
 static void add_requirement(Tables *tables, const SizeTest *test) {
@@ -47,9 +57,7 @@ static void add_requirement(Tables *tables, const SizeTest *test) {
                : test->requirement;
   const SymbolList symbols =
       measured ? (SymbolList){&measured, 1} : requirement_symbols(cx, &requirement);
-  Extents indices = {0};
-  for (int i = 0; i < symbols.count; i++)
-    if (symbols.items[i]->kind != SYMBOL_TRIP) PUSH(cx, &indices, symbols.items[i]->index);
+  const Extents indices = indices_in_order(tables, symbols);
   const char *left = tables_extent(tables, requirement.left);
   const char *right = tables_extent(tables, requirement.right);
   tables_add_row(tables, "AC_REQUIRES_%s, %s, %s, %s, %s, %d, %s", measured ? "RANGE" : "SIZES",

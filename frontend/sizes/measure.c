@@ -183,6 +183,7 @@ static Extent measure(Call *call, Element element, const char *name, int64_t lea
                 pool_format(call->cx, "the size '%s' is more than %s", name,
                             extent_text(call->cx, ceiling)));
   const Extent extent = build_measure(b, count, name, least, extent_min(ceiling, bound));
+  symbol_set_bounded(extent_symbol(extent), bound != NO_CEILING && bound < extent_largest(ceiling));
   remember(call, element, extent);
   return extent;
 }

@@ -56,6 +56,10 @@ const Symbol *symbols_add(Symbols *symbols, SymbolKind kind, const char *name, i
   return symbol;
 }
 
+void symbol_set_bounded(const Symbol *symbol, bool is_bounded) {
+  ((Symbol *)symbol)->is_bounded = is_bounded;
+}
+
 void symbols_truncate(Symbols *symbols, int count) { symbols->sizes.count = count; }
 
 Extent symbols_trip(Symbols *symbols, Extent trips) {

@@ -117,7 +117,8 @@ static int larger_first(const void *a, const void *b) {
 static Shares choose_rows(const Report *report, Shares all) {
   bool is_cut = !report->session->options->details && all.count > SHOWN_ROWS;
   if (is_cut) qsort(all.items, (size_t)all.count, sizeof(Share), larger_first);
-  if (is_cut) printf(" (the largest of %d; --details lists all)", all.count);
+  const bool is_wide = ac_model_varies(report->session->model);
+  if (is_cut) printf(" (the largest of %d; %s)", all.count, is_wide ? "--details" : "--details lists all");
   putchar('\n');
   return (Shares){all.items, is_cut ? SHOWN_ROWS : all.count};
 }

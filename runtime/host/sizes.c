@@ -112,8 +112,8 @@ static void explain_range(AcHost *host, const AcRequirement *requirement) {
   const arenac_dimension *dimension = &host->model->shapes.dimensions[index];
   const long long size = host->run.sizes[index], most = extent(host, requirement->right);
   ac_host_fail(host, ARENAC_BAD_INPUT, "the size '%s' is %lld, ", dimension->name, size);
-  if (size > most && most == dimension->largest)
-    ac_host_say(host, "past its bound of %lld; compile with --bound '%s=%lld' or more", most,
+  if (size > most && most == dimension->largest && host->model->sizes[index].is_bounded)
+    ac_host_say(host, "past its bound of %lld; compile with --bound %s=%lld or more", most,
                 dimension->name, size);
   else
     ac_host_say(host, "outside its range of %lld..%lld", (long long)dimension->least, most);

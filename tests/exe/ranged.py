@@ -9,7 +9,7 @@ WIDTH, TRIPS, BOUND = 32, 3, 12
 LAYERS = 210  # enough steps for the run to be split into functions
 FLAGS = (
     *("--dim", "batch=1..4", "--dim", "length=0..20"),
-    *("--bound", f"ramp={BOUND}", "--bound", f"inner={BOUND}"),
+    *("--bound", f"count={BOUND}", "--bound", f"total/end={BOUND}"),
 )
 WEIGHTS = {
     "w0": support.random(WIDTH, WIDTH) / 4,
@@ -94,10 +94,10 @@ BAD_SHAPES = [
     (inputs(3, 5), r"node 'pairs' \(Reshape\): .* when 'batch' is 3 and 'length' is 5"),
 ]
 BAD_DATA = [
-    (inputs(2, 4, count=15), "the size 'ramp' is 15, past its bound of 12; .*--bound 'ramp=15'"),
-    (inputs(2, 4, count=3 << 60), f"the size 'ramp' is {3 << 60}, past"),
-    (inputs(2, 4, count=4), r"node 'triples' \(Reshape\): .* when 'ramp' is 4"),
-    (inputs(2, 4, growth=7), "the size 'inner' is 14, past its bound of 12"),
+    (inputs(2, 4, count=15), "the size 'count' is 15, past its bound of 12; .*--bound count=15"),
+    (inputs(2, 4, count=3 << 60), f"the size 'count' is {3 << 60}, past"),
+    (inputs(2, 4, count=4), r"node 'triples' \(Reshape\): .* when 'count' is 4"),
+    (inputs(2, 4, growth=7), "the size 'total/end' is 14, past its bound of 12"),
 ]
 
 

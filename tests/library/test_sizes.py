@@ -66,7 +66,7 @@ class Measuring(Built):
 
     @classmethod
     def setUpClass(cls):
-        options = *ranged.FLAGS, "--threads", 2, "--budget", "BUDGET"
+        options = *ranged.FLAGS, "--threads", 2, "--budget", "54KiB"
         cls.build("ranged", ranged.model(ranged.LAYERS), *options)
 
     def assert_runs(self, arrays):
@@ -135,7 +135,7 @@ class Measuring(Built):
     def test_the_description_tells_what_varies(self):
         dimensions = [(d.name, d.least, d.largest, d.depends_on_data) for d in self.model.dimensions]
         self.assertEqual(dimensions[:2], [(b"batch", 1, 4, 0), (b"length", 0, 20, 0)])
-        self.assertIn((b"ramp", 0, ranged.BOUND, 1), dimensions)
+        self.assertIn((b"count", 0, ranged.BOUND, 1), dimensions)
         shapes = self.model.shapes
         self.assertEqual([axis.dimension for axis in shapes.inputs[0][:3]], [0, 1, -1])
         picked = shapes.outputs[2][0]
