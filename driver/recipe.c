@@ -133,8 +133,9 @@ static void add_cuda(Context *cx, Recipe *recipe, const Target *target) {
 }
 
 static void name_library(Context *cx, Recipe *recipe) {
-  static const char *const functions[] = {"open",  "run",   "enqueue", "wait",    "poll",
-                                          "reset", "close", "error",   "describe"};
+  static const char *const functions[] = {
+      "open", "run",   "enqueue", "run_shaped", "enqueue_shaped", "infer_shapes",   "wait",
+      "poll", "reset", "close",   "error",      "describe",       "describe_shapes"};
   for (int i = 0; i < COUNT_OF(functions); i++)
     PUSH(cx, &recipe->public_names, pool_format(cx, "%s_%s", recipe->interface.name, functions[i]));
   // Without a loader, this is how libraries share their claims on arenas.

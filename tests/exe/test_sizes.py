@@ -84,7 +84,7 @@ class Ranged(support.Case):
 
     def test_random_inputs_are_of_the_largest_sizes_unless_others_are_chosen(self):
         def shape(*options):
-            # With this seed the random count is 0, which three divides.
+            # With this seed the random count is 0 at both sizes, so it makes triples.
             return self.report("--seed", 0, *options)["outputs"][0]["shape"][:2]
 
         self.assertEqual(shape(), [4, 20])
