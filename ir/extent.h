@@ -37,8 +37,8 @@ typedef struct {
   const char *name;  // the user's
   const char *label; // the same as a unique identifier, which is how formulas spell it
   int64_t least, largest;
-  Extent ceiling; // it is never more than this in the same run
-  Extent extent;  // the symbol itself
+  Extent ceiling;  // it is never more than this in the same run
+  Extent extent;   // the symbol itself
   bool is_bounded; // `largest` is what --bound gave, and not the graph
 } Symbol;
 typedef VECTOR(const Symbol *) SymbolList;

@@ -34,7 +34,8 @@ static void write_symbols(Tables *tables, const TensorList *inputs) {
     const bool is_certain =
         symbol->kind == SYMBOL_DIMENSION || region_find_measure(tables->plan->graph->body, symbol);
     tables_add_row(tables, "%s, %s, %s, %s", first_axis(cx, inputs, symbol),
-                   tables_extent(tables, ceiling), symbol->is_bounded ? "true" : "false", is_certain ? "true" : "false");
+                   tables_extent(tables, ceiling), symbol->is_bounded ? "true" : "false",
+                   is_certain ? "true" : "false");
   }
   tables_finish(tables, "AcSizeInfo", "sizes", "sizes", "input, axis, ceiling, bounded, certain");
 }

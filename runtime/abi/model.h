@@ -29,7 +29,7 @@ typedef int64_t AcExtent;
 typedef struct {
   int input, axis;  // the first that gives it; AC_NONE if a step measures it
   AcExtent ceiling; // the most that it may be in a run, by the dimensions alone
-  bool is_bounded; // its largest is what --bound gave
+  bool is_bounded;  // its largest is what --bound gave
   bool is_certain;  // every run gives it one value: it is measured in no loop or branch
 } AcSizeInfo;
 

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OWN_ROWS = 9, SHOWN_ROWS = 3 };
+enum { OWN_ROWS = 8, SHOWN_ROWS = 3 };
 
 // The live bytes of a step or the most of a section's steps, or the size of a buffer.
 typedef struct {
@@ -60,8 +60,6 @@ static void summarize(Report *report) {
           (AcMemoryRow){"  ever written", "written_arena_bytes", AC_NONE, audit->written_bytes});
   add_row(report, (AcMemoryRow){"  live peak", "observed_live_peak_bytes", model->live_peak_bytes,
                                 live_peak});
-  if (ac_model_varies(model))
-    add_row(report, (AcMemoryRow){"    at these sizes", NULL, used_peak, live_peak});
   add_row(report, (AcMemoryRow){"weights", "weight_bytes", model->weight_bytes,
                                 session->host->file.size - AC_WEIGHTS_START});
   if (model->resident_bytes < model->weight_bytes) {
@@ -118,7 +116,8 @@ static Shares choose_rows(const Report *report, Shares all) {
   bool is_cut = !report->session->options->details && all.count > SHOWN_ROWS;
   if (is_cut) qsort(all.items, (size_t)all.count, sizeof(Share), larger_first);
   const bool is_wide = ac_model_varies(report->session->model);
-  if (is_cut) printf(" (the largest of %d; %s)", all.count, is_wide ? "--details" : "--details lists all");
+  if (is_cut)
+    printf(" (the largest of %d; %s)", all.count, is_wide ? "--details" : "--details lists all");
   putchar('\n');
   return (Shares){all.items, is_cut ? SHOWN_ROWS : all.count};
 }

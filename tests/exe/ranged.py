@@ -1,4 +1,4 @@
-"""A model with every kind of size that varies, for the tests of the executable and the library."""
+"""Models with every kind of size that varies, for the tests of the executable and the library."""
 
 import numpy as np
 import onnx.parser
@@ -9,11 +9,12 @@ WIDTH, TRIPS, BOUND = 32, 3, 12
 LAYERS = 210  # enough steps for the run to be split into functions
 FLAGS = (
     *("--dim", "batch=1..4", "--dim", "length=0..20"),
-    *("--bound", f"count={BOUND}", "--bound", f"total/end={BOUND}"),
+    *("--bound", f"count={BOUND}", "--bound", f"inner={BOUND}"),
 )
 WEIGHTS = {
     "w0": support.random(WIDTH, WIDTH) / 4,
     "w1": support.random(WIDTH, WIDTH, seed=1) / 4,
+    "positions": np.arange(2 * BOUND),
     "turn": np.roll(np.eye(WIDTH, dtype=np.float32), 1, axis=1),
 }
 
@@ -36,7 +37,8 @@ ranged (float[batch, length, {WIDTH}] x, float[batch, length] mask, int64 count,
     total = Loop(trips, yes, zero) <body = trip (int64 i, bool go, int64 sum) => (bool on, int64 more) {{
         on = Identity(go)
         end = Mul(i, growth)
-        inner = Range(zero, end, one)
+        below = Less(positions, end)
+        inner = NonZero(below)
         part = ReduceSum<keepdims = 0>(inner)
         more = Add(sum, part)
     }}>
@@ -97,7 +99,7 @@ BAD_DATA = [
     (inputs(2, 4, count=15), "the size 'count' is 15, past its bound of 12; .*--bound count=15"),
     (inputs(2, 4, count=3 << 60), f"the size 'count' is {3 << 60}, past"),
     (inputs(2, 4, count=4), r"node 'triples' \(Reshape\): .* when 'count' is 4"),
-    (inputs(2, 4, growth=7), "the size 'total/end' is 14, past its bound of 12"),
+    (inputs(2, 4, growth=7), "the size 'inner' is 14, past its bound of 12"),
 ]
 
 
@@ -105,3 +107,24 @@ def assert_outputs(actual, arrays, layers):
     for got, want in zip(actual, outputs(*arrays, layers), strict=True):
         assert got.shape == want.shape, (got.shape, want.shape)
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-5)
+
+
+JOINING_FLAGS = "--dim", "past=0..6", "--dim", "new=1..4"
+
+
+def joining():
+    """Nothing in it depends on the data, and the mask's length is the sum of two dimensions."""
+    result = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]>
+        join (float[past] old, float[new] fresh, float[both] mask) => (float[?] y, float[?] z) {
+            all = Concat<axis = 0>(old, fresh)
+            y = Mul(all, mask)
+            z = Neg(fresh)
+        }""")
+    result.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "past + new"
+    return result
+
+
+def joining_inputs(past, new, both=None):
+    sizes = past, new, past + new if both is None else both
+    return [np.arange(1, size + 1, dtype=np.float32) for size in sizes]

@@ -132,14 +132,14 @@ class Ranged(support.Case):
         planned = {(b["name"], b["offset"], b["size"]) for b in self.program.plan()["buffers"]}
         self.assertEqual({(e[1], int(e[2]), int(e[3])) for e in events}, planned)
         self.assertTrue(text.startswith("SIZE: batch value=2 largest=4 step=0\n"))
-        self.assertEqual(re.findall(r"SIZE: total/end value=(\d+)", text), ["0", "2", "4"])
+        self.assertEqual(re.findall(r"SIZE: inner value=(\d+)", text), ["0", "2", "4"])
         self.assertRegex(text, rf"FREE: hidden .* size={LARGEST_HIDDEN} .* used=768 .*shape=\[2,3,32\]")
         picked = self.pairs[0][1][2]
         self.assertRegex(text, rf"FREE: picked .* used={picked.nbytes} ")
 
     def test_the_trace_of_a_run_that_is_cut_off_frees_what_was_alive(self):
         _, text = self.trace(self.program.data(ranged.inputs(2, 4, growth=7)), status=1)
-        self.assertEqual(re.findall(r"SIZE: total/end value=(\d+)", text), ["0", "7"])
+        self.assertEqual(re.findall(r"SIZE: inner value=(\d+)", text), ["0", "7"])
 
     def test_the_memory_report_sets_each_runs_sizes_against_the_plan(self):
         report = self.report("--data-sets", self.sets, "--memory")

@@ -1,6 +1,6 @@
 library_environment = driver_environment + {
-  'PYTHONPATH': ':'.join(driver_environment['PYTHONPATH'], meson.project_source_root() / 'examples',
-                         meson.project_source_root() / 'tests/exe'),
+  'PYTHONPATH': ':'.join([driver_environment['PYTHONPATH'], meson.project_source_root() / 'examples',
+                          meson.project_source_root() / 'tests/exe']),
 }
 if not emulator.found()
   test('cuda', files('../skip'), args: 'no CUDA toolkit with cuDNN', suite: 'library')
@@ -10,3 +10,7 @@ foreach name : ['library', 'memory', 'sizes', 'freestanding'] + (emulator.found(
        suite: name == 'freestanding' ? ['library', 'toolchains'] : 'library',
        depends: arenac, env: library_environment, timeout: 300)
 endforeach
+if emulator.found()
+  test('cuda-sizes', driver_python, args: files('test_cuda_sizes.py'), suite: ['library', 'slow'],
+       depends: arenac, env: library_environment, timeout: 300)
+endif

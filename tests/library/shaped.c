@@ -18,7 +18,8 @@ int main(void) {
   static join_context context;
   static float y[JOIN_OUTPUT_0_ELEMENTS], z[JOIN_OUTPUT_1_ELEMENTS];
   const float fresh[] = {1, 2}, mask[] = {10, 20};
-  arenac_input inputs[] = {{NULL, 0, 1, {0}}, {fresh, sizeof fresh, 1, {2}}, {mask, sizeof mask, 1, {2}}};
+  arenac_input inputs[] = {
+      {NULL, 0, 1, {0}}, {fresh, sizeof fresh, 1, {2}}, {mask, sizeof mask, 1, {2}}};
   arenac_output outputs[] = {{.data = y, .bytes = sizeof y}, {.data = z, .bytes = sizeof z}};
 
   if (join_open(&context, &(arenac_options){.weights_path = "join.weights"})) return 1;

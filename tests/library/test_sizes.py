@@ -7,7 +7,6 @@ import unittest
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
 import ranged
 from arenac_model import TYPES, Launch, Model, Shaped, addresses, shaped
 from networks import BAD_ARGUMENT, BAD_INPUT, BAD_SHAPE, STRICT, Case, assert_close, build
@@ -144,28 +143,13 @@ class Measuring(Built):
 
 
 class Joining(Built):
-    """Nothing depends on the data, and the mask's length is the sum of two dimensions."""
-
     @classmethod
     def setUpClass(cls):
-        model = onnx.parser.parse_model("""
-            <ir_version: 8, opset_import: ["" : 17]>
-            join (float[past] old, float[new] fresh, float[both] mask) => (float[?] y, float[?] z) {
-                all = Concat<axis = 0>(old, fresh)
-                y = Mul(all, mask)
-                z = Neg(fresh)
-            }""")
-        model.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "past + new"
-        cls.build("join", model, "--dim", "past=0..6", "--dim", "new=1..4")
-
-    @staticmethod
-    def arrays(past, new, both=None):
-        sizes = past, new, past + new if both is None else both
-        return [np.arange(1, size + 1, dtype=np.float32) for size in sizes]
+        cls.build("join", ranged.joining(), *ranged.JOINING_FLAGS)
 
     def test_a_call_without_shapes_runs_at_the_largest_sizes(self):
-        self.model.run(*self.arrays(1, 1))
-        arrays, room = self.arrays(6, 4), Guarded([40, 16])
+        self.model.run(*ranged.joining_inputs(1, 1))
+        arrays, room = ranged.joining_inputs(6, 4), Guarded([40, 16])
         self.model.check("run", addresses(arrays), addresses(room.rooms))
         self.assertTrue(room.guards_hold())
         assert_close(room.rooms[0].view("f4"), np.concatenate(arrays[:2]) * arrays[2])
@@ -176,10 +160,10 @@ class Joining(Built):
 
     def test_an_axis_that_is_a_formula_is_checked(self):
         cause = r"input 'mask': axis 0 is 4, and must be past\+new, which is 5"
-        self.assert_fails(BAD_SHAPE, cause, self.infer, self.arrays(2, 3, both=4))
+        self.assert_fails(BAD_SHAPE, cause, self.infer, ranged.joining_inputs(2, 3, both=4))
 
     def test_tensors_that_stay_in_place_come_to_overlap_as_they_grow(self):
-        memory, arrays = np.zeros(16, np.float32), self.arrays(6, 4)
+        memory, arrays = np.zeros(16, np.float32), ranged.joining_inputs(6, 4)
         outputs = (Shaped * 2)((memory.ctypes.data, 64), (memory[3:].ctypes.data, 52))
         inputs = as_inputs(arrays)
         for entry, size in zip(inputs, (2, 1, 3)):
