@@ -34,7 +34,7 @@ static void write_call(Context *cx, Text *out, const char *start, const char *ca
     if (!first && 2 * (size_t)out->indent + line.length + length + 2 > LINE_WIDTH) {
       text_line(out, "%s", line.chars);
       line = text_new(cx);
-      text_print(&line, "%11s", "");
+      text_print(&line, "%*s", *start ? 11 : 4, "");
     }
     text_append(&line, call, length);
     call += length;

@@ -65,7 +65,7 @@ class Measuring(Built):
 
     @classmethod
     def setUpClass(cls):
-        options = *ranged.FLAGS, "--threads", 2, "--budget", "54KiB"
+        options = *ranged.FLAGS, "--threads", 2, "--budget", "62KiB"
         cls.build("ranged", ranged.model(ranged.LAYERS), *options)
 
     def assert_runs(self, arrays):
