@@ -1,23 +1,27 @@
 // Pooling over regions of interest. How many samples that takes depends on the boxes, so it is a
-// loop that treats all boxes at once and stops when the last is finished.
+// loop that treats all boxes at once and stops when the last is finished. Channels are put last, so
+// that a sample is one row of them.
 #include "frontend/ops/onnx/sample.h"
 
 enum { MAX_SAMPLES_PER_BIN = 1 << 24 };
 enum { AXIS_Y, AXIS_X };
 
-// A grid of samples in each bin of each region. All values broadcast to [regions, C, H, W].
+// A grid of samples in each bin of each region. All values but x broadcast to [regions, H, W].
 typedef struct Bins Bins;
 struct Bins {
-  Value *x, *item;
+  Value *x; // [N, H, W, C]
+  Value *item;
   Value *start[2], *step[2]; // of the samples, by axis
   Value *count[2];           // int64
   ScalarOp combine;
   Value *(*sample)(Builder *b, const Bins *bins, Value *const at[2]);
 };
 
-static Value *channels_of(Builder *b, const Bins *bins) {
-  return build_iota(b, 4, 1, extent_of(bins->x, 1));
+static Value *image_by_pixel(Call *call) {
+  return build_move_axis(call->b, ranked_input(call, 0, "X", 4, 4), 1, 3);
 }
+
+static Value *for_all_channels(Builder *b, Value *x) { return build_unsqueeze(b, x, rank_of(x)); }
 
 // Trip t takes sample t of every bin that has so many. A bin with none gives zero.
 static Value *combine_samples(Builder *b, const Bins *bins, Shape shape) {
@@ -41,20 +45,21 @@ static Value *combine_samples(Builder *b, const Bins *bins, Shape shape) {
   }
   Value *sample = build_cast(&body, bins->sample(&body, bins, at), type);
   Value *combined = build_binary(&body, bins->combine, so_far, sample);
-  combined = choose(&body, less(&body, trip, total), combined, so_far);
+  combined = choose(&body, for_all_channels(&body, less(&body, trip, total)), combined, so_far);
   Value *next = offset_by(&body, trip, 1);
   build_yield(&body, VALUES(any_true(&body, less(&body, next, total)), next, combined));
 
   LoopAttributes loop = {.trips = MAX_SAMPLES_PER_BIN, .states = states.count, .conditional = true};
   Value *y = build_loop(b, loop, states, body.region).items[2];
+  total = for_all_channels(b, total);
   if (bins->combine == OP_ADD) y = divide(b, y, build_cast(b, total, type));
   return zero_unless(b, build_cast(b, total, TYPE_BOOL), y);
 }
 
 static void pool_regions(Call *call, const Bins *bins, const int64_t size[2]) {
-  Shape shape = SHAPE(extent_of(bins->item, 0), extent_of(bins->x, 1), size[AXIS_Y], size[AXIS_X]);
+  Shape shape = SHAPE(extent_of(bins->item, 0), size[AXIS_Y], size[AXIS_X], extent_of(bins->x, 3));
   Value *y = combine_samples(call->b, bins, shape);
-  set_output(call, 0, build_cast(call->b, y, bins->x->type));
+  set_output(call, 0, build_move_axis(call->b, build_cast(call->b, y, bins->x->type), 3, 1));
 }
 
 static Value *read_regions(Call *call, int columns) {
@@ -67,12 +72,12 @@ static Value *read_regions(Call *call, int columns) {
 static Value *region_corner(Call *call, Value *regions, int axis, bool far) {
   Value *corner =
       build_pick(call->b, regions, 1, extent_sub(extent_of(regions, 1), (far ? 1 : 3) + axis));
-  return scaled_by(call->b, placed_at(call->b, corner, 0, 4),
+  return scaled_by(call->b, placed_at(call->b, corner, 0, 3),
                    attribute_float(call, "spatial_scale", 1));
 }
 
 static Value *bin_numbers(Builder *b, DType type, int axis, int64_t count) {
-  return build_cast(b, build_iota(b, 4, 2 + axis, count), type);
+  return build_cast(b, build_iota(b, 3, 1 + axis, count), type);
 }
 
 // Up to one pixel outside the image is read at its edge, and farther out is zero.
@@ -80,21 +85,20 @@ static Value *aligned_sample(Builder *b, const Bins *bins, Value *const at[2]) {
   Taps axes[2];
   Value *near = NULL;
   for (int i = 0; i < 2; i++) {
-    Extent extent = extent_of(bins->x, 2 + i);
+    Extent extent = extent_of(bins->x, 1 + i);
     near = both(b, near, within_extent(b, at[i], -1, extent));
     axes[i] = linear_taps(b, clamped_to_extent(b, at[i], 0, extent_sub(extent, 1)));
     axes[i] = taps_confined(b, axes[i], extent, BEYOND_EDGE);
   }
-  return zero_unless(
-      b, near, interpolate(b, bins->combine, bins->x, bins->item, channels_of(b, bins), axes));
+  Value *sample = interpolate(b, bins->combine, bins->x, VALUES(bins->item), axes, 2);
+  return zero_unless(b, for_all_channels(b, near), sample);
 }
 
 static void import_roi_align(Call *call) {
   Builder *b = call->b;
   Value *regions = read_regions(call, 4), *items = index_input(call, 2, "batch_indices");
   items = conform_shape(call, "batch_indices", items, SHAPE(extent_of(regions, 0)));
-  Bins bins = {ranked_input(call, 0, "X", 4, 4), placed_at(b, items, 0, 4),
-               .sample = aligned_sample};
+  Bins bins = {image_by_pixel(call), placed_at(b, items, 0, 3), .sample = aligned_sample};
   bins.combine = ATTRIBUTE_CHOICE(call, "mode", "avg", "max") ? OP_MAX : OP_ADD;
   bool half_pixel = call->opset >= 16 && !ATTRIBUTE_CHOICE(call, "coordinate_transformation_mode",
                                                            "half_pixel", "output_half_pixel");
@@ -118,8 +122,8 @@ static void import_roi_align(Call *call) {
 static Value *pixel_sample(Builder *b, const Bins *bins, Value *const at[2]) {
   Taps axes[2];
   for (int i = 0; i < 2; i++)
-    axes[i] = taps_confined(b, (Taps){1, {at[i]}}, extent_of(bins->x, 2 + i), BEYOND_EDGE);
-  return interpolate(b, OP_MAX, bins->x, bins->item, channels_of(b, bins), axes);
+    axes[i] = taps_confined(b, (Taps){1, {at[i]}}, extent_of(bins->x, 1 + i), BEYOND_EDGE);
+  return interpolate(b, OP_MAX, bins->x, VALUES(bins->item), axes, 2);
 }
 
 // Halves round away from zero here.
@@ -130,8 +134,8 @@ static Value *nearest_whole(Builder *b, Value *x) {
 
 static void import_max_roi_pool(Call *call) {
   Builder *b = call->b;
-  Value *x = ranked_input(call, 0, "X", 4, 4), *regions = read_regions(call, 5);
-  Value *items = placed_at(b, build_cast(b, build_pick(b, regions, 1, 0), TYPE_I64), 0, 4);
+  Value *x = image_by_pixel(call), *regions = read_regions(call, 5);
+  Value *items = placed_at(b, build_cast(b, build_pick(b, regions, 1, 0), TYPE_I64), 0, 3);
   Bins bins = {x, items, .combine = OP_MAX, .sample = pixel_sample};
   int64_t size[2];
   require_attribute(call, "pooled_shape");
@@ -144,7 +148,7 @@ static void import_max_roi_pool(Call *call) {
     for (int far = 0; far < 2; far++) {
       Value *edge = mul(b, offset_by(b, bin_numbers(b, bin->type, i, size[i]), far), bin);
       edge = add(b, build_unary(b, far ? OP_CEIL : OP_FLOOR, edge), start);
-      edges[far] = build_cast(b, clamped_to_extent(b, edge, 0, extent_of(x, 2 + i)), TYPE_I64);
+      edges[far] = build_cast(b, clamped_to_extent(b, edge, 0, extent_of(x, 1 + i)), TYPE_I64);
     }
     bins.start[i] = edges[0];
     bins.step[i] = integer(b, 1);

@@ -47,20 +47,30 @@ Taps taps_confined(Builder *b, Taps taps, Extent extent, Beyond beyond) {
   return taps;
 }
 
-Value *interpolate(Builder *b, ScalarOp combine, Value *x, Value *item, Value *channel,
-                   const Taps *axes) {
-  Shape choices = spatial_shape(x);
-  for (int i = 0; i < choices.rank; i++) choices.dims[i] = axes[i].count;
-  Value *result = NULL;
+static Value *spread_over_last(Builder *b, Value *x) {
+  return x ? build_unsqueeze(b, x, rank_of(x)) : NULL;
+}
+
+Value *interpolate(Builder *b, ScalarOp combine, Value *x, Values leading, const Taps *axes,
+                   int rank) {
+  Shape choices = {.rank = rank};
+  for (int i = 0; i < rank; i++) choices.dims[i] = axes[i].count;
+  Value *result = NULL, *indices[2 + MAX_SPATIAL];
+  for (int i = 0; i < leading.count; i++) indices[i] = leading.items[i];
+  const int indexed = leading.count + rank;
   FOR_EACH_INDEX (choice, choices) {
-    Value *indices[2 + MAX_SPATIAL] = {item, channel}, *weight = NULL, *inside = NULL;
+    Value *weight = NULL, *inside = NULL;
     for (int i = 0; i < choices.rank; i++) {
       Value *factor = axes[i].weight[shape_number(&choice, i)];
-      indices[2 + i] = axes[i].position[shape_number(&choice, i)];
+      indices[leading.count + i] = axes[i].position[shape_number(&choice, i)];
       weight = weight ? mul(b, weight, factor) : factor;
       inside = both(b, inside, axes[i].inside[shape_number(&choice, i)]);
     }
-    Value *term = build_gather(b, x, 0, (Values){indices, rank_of(x)});
+    Value *term = build_gather(b, x, 0, (Values){indices, indexed});
+    if (indexed < rank_of(x)) {
+      weight = spread_over_last(b, weight);
+      inside = spread_over_last(b, inside);
+    }
     if (weight) term = mul(b, build_cast(b, term, weight->type), weight);
     term = zero_unless(b, inside, term);
     result = result ? build_binary(b, combine, result, term) : term;
@@ -98,7 +108,8 @@ static void import_grid_sample(Call *call) {
     axes[i] = taps_confined(b, filters[mode](b, at), extent_of(x, 2 + i), beyond);
   }
   Value *item = build_iota(b, rank, 0, extent_of(x, 0));
-  Value *y = interpolate(b, OP_ADD, x, item, build_iota(b, rank, 1, extent_of(x, 1)), axes);
+  Value *y = interpolate(b, OP_ADD, x, VALUES(item, build_iota(b, rank, 1, extent_of(x, 1))), axes,
+                         spatial);
   set_output(call, 0, build_cast(b, y, x->type));
 }
 
@@ -167,7 +178,8 @@ static Value *deformed_columns(Call *call, Value *x, Shape size) {
   int rank = 4 + size.rank;
   Value *channel =
       split_axis(b, build_iota(b, rank - 1, 1, channels), 1, groups, channels / groups);
-  Value *columns = interpolate(b, OP_ADD, x, build_iota(b, rank, 0, batch), channel, axes);
+  Value *columns =
+      interpolate(b, OP_ADD, x, VALUES(build_iota(b, rank, 0, batch), channel), axes, size.rank);
   if (!has_input(call, 4)) return columns;
   Value *mask = conform_shape(call, "mask", input(call, 4), shape_with(given, 1, fields));
   return mul(b, columns, widened(b, build_reshape(b, mask, shape_with(columns->shape, 2, 1))));

@@ -18,7 +18,8 @@ typedef enum { BEYOND_ZERO, BEYOND_EDGE, BEYOND_MIRROR, BEYOND_MIRROR_PAST_EDGE 
 Taps linear_taps(Builder *b, Value *coordinates);
 // Brings the positions into [0, extent), as the image continues beyond its edges.
 Taps taps_confined(Builder *b, Taps taps, Extent extent, Beyond beyond);
-// Combines, with OP_ADD or OP_MAX, the weighted pixels of x [N, C, ...] at every choice of a tap
-// from each spatial axis. `item` and `channel` index the first two axes.
-Value *interpolate(Builder *b, ScalarOp combine, Value *x, Value *item, Value *channel,
-                   const Taps *axes);
+// Combines, with OP_ADD or OP_MAX, the weighted pixels of x at every choice of a tap from each of
+// `rank` spatial axes. `leading` index the axes before those. One more axis after them is taken
+// whole, and stays last.
+Value *interpolate(Builder *b, ScalarOp combine, Value *x, Values leading, const Taps *axes,
+                   int rank);
