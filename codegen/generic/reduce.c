@@ -122,6 +122,8 @@ static void declare_lanes(Reduction *r, int64_t count) {
 static void open_lanes(Reduction *r, const char *index, int64_t width, Extent extent) {
   Text *body = &r->n.body;
   if (extent_divides(width, extent, NULL)) {
+    if (width == PARTIAL_SUMS && (r->combine == OP_MAX || r->combine == OP_MIN))
+      text_line(body, "AC_STAYS_A_LOOP");
     text_line(body, "for (int lane = 0; lane < %lld; lane++) {", (long long)width);
   } else {
     const char *end = nest_extent(&r->n, extent);

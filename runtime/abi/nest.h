@@ -95,6 +95,13 @@ template <typename T> struct alignas(4 * sizeof(T)) AcQuad { T at[4]; };
 #else
 #define AC_INDEPENDENT _Pragma("GCC ivdep")
 #endif
+
+// GCC writes a short loop out in full before it vectorises, and then misses maxima and minima.
+#if defined(__clang__)
+#define AC_STAYS_A_LOOP
+#else
+#define AC_STAYS_A_LOOP _Pragma("GCC unroll 4")
+#endif
 #endif
 
 #endif

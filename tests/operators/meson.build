@@ -5,9 +5,11 @@ foreach name, arguments : {
   'semantics': files('test_semantics.py'),
   'building': files('test_building.py'),
   'ml': files('test_ml.py'),
+  'ranges': [files('test_ranges.py'), 'Quick'],
+  'ranges-rest': [files('test_ranges.py'), 'Thorough'],
   'withdrawn': files('test_withdrawn.py'),
 }
   test(name, driver_python, args: ['-B', arguments], env: operators_environment,
        depends: [arenac, evaluate_cases], timeout: 900,
-       suite: name == 'conformance-rest' ? 'slow' : 'operators')
+       suite: name.endswith('-rest') ? 'slow' : 'operators')
 endforeach

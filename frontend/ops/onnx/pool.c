@@ -67,10 +67,11 @@ static PoolAttributes unpadded_pool(PoolKind kind, Shape size) {
   return pool;
 }
 
-// A window's size is fixed, so the whole of an image that varies is a reduction instead.
+// A window's size is fixed and positive, so the whole of any other image is a reduction instead.
 static Value *pooled_whole(Builder *b, PoolKind kind, Value *x) {
-  if (!shape_varies(spatial_shape(x)))
-    return build_pool(b, unpadded_pool(kind, spatial_shape(x)), x);
+  const Shape size = spatial_shape(x);
+  if (!shape_varies(size) && shape_count(size) != 0)
+    return build_pool(b, unpadded_pool(kind, size), x);
   const Axes spatial = axes_between(2, rank_of(x));
   if (kind == POOL_AVERAGE) return build_mean(b, x, spatial);
   return build_reduce(b, kind == POOL_MAX ? OP_MAX : OP_ADD, x, spatial);

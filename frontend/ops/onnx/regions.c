@@ -1,6 +1,6 @@
 // Pooling over regions of interest. How many samples that takes depends on the boxes, so it is a
-// loop that treats all boxes at once and stops when the last is finished. Channels are put last, so
-// that a sample is one row of them.
+// loop that treats all boxes at once and stops when the last is finished. The image's channels are
+// put last, so that a pixel is gathered as one row.
 #include "frontend/ops/onnx/sample.h"
 
 enum { MAX_SAMPLES_PER_BIN = 1 << 24 };
@@ -21,7 +21,15 @@ static Value *image_by_pixel(Call *call) {
   return build_move_axis(call->b, ranked_input(call, 0, "X", 4, 4), 1, 3);
 }
 
-static Value *for_all_channels(Builder *b, Value *x) { return build_unsqueeze(b, x, rank_of(x)); }
+static Value *for_all_channels(Builder *b, Value *x) {
+  return rank_of(x) ? build_unsqueeze(b, x, 1) : x;
+}
+
+// [regions, C, H, W]
+static Value *pixels_at(Builder *b, const Bins *bins, const Taps axes[2]) {
+  return build_move_axis(b, interpolate(b, bins->combine, bins->x, VALUES(bins->item), axes, 2), 3,
+                         1);
+}
 
 // Trip t takes sample t of every bin that has so many. A bin with none gives zero.
 static Value *combine_samples(Builder *b, const Bins *bins, Shape shape) {
@@ -57,9 +65,9 @@ static Value *combine_samples(Builder *b, const Bins *bins, Shape shape) {
 }
 
 static void pool_regions(Call *call, const Bins *bins, const int64_t size[2]) {
-  Shape shape = SHAPE(extent_of(bins->item, 0), size[AXIS_Y], size[AXIS_X], extent_of(bins->x, 3));
+  Shape shape = SHAPE(extent_of(bins->item, 0), extent_of(bins->x, 3), size[AXIS_Y], size[AXIS_X]);
   Value *y = combine_samples(call->b, bins, shape);
-  set_output(call, 0, build_move_axis(call->b, build_cast(call->b, y, bins->x->type), 3, 1));
+  set_output(call, 0, build_cast(call->b, y, bins->x->type));
 }
 
 static Value *read_regions(Call *call, int columns) {
@@ -90,7 +98,7 @@ static Value *aligned_sample(Builder *b, const Bins *bins, Value *const at[2]) {
     axes[i] = linear_taps(b, clamped_to_extent(b, at[i], 0, extent_sub(extent, 1)));
     axes[i] = taps_confined(b, axes[i], extent, BEYOND_EDGE);
   }
-  Value *sample = interpolate(b, bins->combine, bins->x, VALUES(bins->item), axes, 2);
+  Value *sample = pixels_at(b, bins, axes);
   return zero_unless(b, for_all_channels(b, near), sample);
 }
 
@@ -123,7 +131,7 @@ static Value *pixel_sample(Builder *b, const Bins *bins, Value *const at[2]) {
   Taps axes[2];
   for (int i = 0; i < 2; i++)
     axes[i] = taps_confined(b, (Taps){1, {at[i]}}, extent_of(bins->x, 1 + i), BEYOND_EDGE);
-  return interpolate(b, OP_MAX, bins->x, VALUES(bins->item), axes, 2);
+  return pixels_at(b, bins, axes);
 }
 
 // Halves round away from zero here.

@@ -61,8 +61,9 @@ static Value *pick_boxes(Builder *b, const Contest *contest, Extent rounds) {
   Value *done = offset_by(in, state_parameter(in, states.items[1]), 1);
   Value *left = state_parameter(in, contest->scores);
   Value *peak = build_reduce(in, OP_MAX, left, axis_bit(2)), *found = less(in, out, peak);
-  Value *best = choose(in, equal(in, left, peak), numbers, like(in, numbers, INT32_MAX));
-  best = build_reduce(in, OP_MIN, best, axis_bit(2));
+  // A choice here would make the load of a number conditional, which does not vectorise.
+  Value *barred = scaled_by(in, build_cast(in, less(in, left, peak), TYPE_I32), INT32_MAX);
+  Value *best = build_reduce(in, OP_MIN, build_binary(in, OP_BIT_OR, numbers, barred), axis_bit(2));
   Value *too_near = less(in, contest->overlap, intersection_over_union(in, contest->boxes, best));
   left = choose(in, build_binary(in, OP_BIT_OR, too_near, equal(in, numbers, best)), out, left);
   Value *goes_on = both(in, any_true(in, found), less(in, done, contest->limit));
