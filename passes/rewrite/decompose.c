@@ -108,5 +108,6 @@ static void decompose_region(Graph *graph, const Target *target, Region *region)
 
 void decompose(Graph *graph, const Target *target) {
   decompose_region(graph, target, graph->body);
+  share_sizes(graph);
   graph_remove_dead(graph);
 }

@@ -6,8 +6,11 @@
 
 // Has the graph carry outputs into the next run's inputs. Each pair is "OUTPUT=INPUT".
 void carry_states(Graph *graph, Words pairs);
-// Removes what changes nothing: dead and repeated nodes, chains of views, neutral operands.
+// Removes what changes nothing: dead and repeated nodes, chains of views, neutral operands, and
+// slices between sizes that every run finds equal.
 void simplify(Graph *graph, const Target *target);
+// Only the part of that which makes one of equal `sizes` nodes.
+void share_sizes(Graph *graph);
 // Rewrites whatever the target has no kernel for, and costly operations that have cheap forms.
 void decompose(Graph *graph, const Target *target);
 // Makes one product of the projections that feed an attention, where the target gains by it.

@@ -43,19 +43,24 @@ Value *settle_known_inputs(Builder *b, const Node *node) {
   return NULL;
 }
 
+static Tensor stored_part(const Tensor *tensor) {
+  return (Tensor){tensor->type, layout_unbroadcast(&tensor->layout), tensor->data};
+}
+
 // Of the constants with one type, shape and pair of ends, only the latest is remembered.
 static Value *earlier_equal(Context *cx, Table *seen, Value *constant) {
-  enum { MOST_COMPARED = 1 << 20 };
-  const Tensor *tensor = constant->constant;
-  const int64_t count = tensor_count(tensor);
-  if (count <= 1 || count > MOST_COMPARED || constant->unrounded ||
-      (tensor->type != TYPE_I64 && tensor_stored_count(tensor) > 1))
+  enum { MOST_COMPARED = 1 << 16 };
+  const Tensor own = stored_part(constant->constant);
+  const int64_t count = tensor_count(&own);
+  if (tensor_count(constant->constant) <= 1 || constant->unrounded ||
+      count > (own.type == TYPE_I64 ? MOST_COMPARED : 1))
     return constant;
-  const char *key = pool_format(cx, "%d%s %llx %llx", tensor->type, shape_text(cx, constant->shape),
-                                (unsigned long long)tensor_get(tensor, 0).u,
-                                (unsigned long long)tensor_get(tensor, count - 1).u);
+  const char *key = pool_format(cx, "%d%s %llx %llx", own.type, shape_text(cx, constant->shape),
+                                (unsigned long long)tensor_get(&own, 0).u,
+                                (unsigned long long)tensor_get(&own, count - 1).u);
   Value *known = table_get(seen, key);
-  if (known == constant || (known && tensor_equal(known->constant, tensor))) return known;
+  const Tensor other = known ? stored_part(known->constant) : own;
+  if (known && tensor_equal(&other, &own)) return known;
   table_set(cx, seen, key, constant);
   return constant;
 }

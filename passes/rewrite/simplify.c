@@ -239,6 +239,18 @@ static void simplify_nodes(Graph *graph) {
   graph_remove_dead(graph);
 }
 
+void share_sizes(Graph *graph) {
+  Simplifier s = {graph};
+  const Nodes nodes = graph_nodes(graph);
+  for (int i = 0; i < nodes.count; i++) {
+    Node *node = nodes.items[i];
+    Value *earlier = node->primitive == PRIM_SIZES ? find_repeat(&s, node) : NULL;
+    if (!earlier) continue;
+    value_replace(node_output(node, 0), earlier);
+    node_remove(node);
+  }
+}
+
 // Sharing work shows which measures are of one value, and unifying those lets more be shared.
 void simplify(Graph *graph, const Target *target) {
   enum { MOST_ROUNDS = 8 };
