@@ -11,7 +11,7 @@ bool is_table_lookup(const Node *node) {
 
 Role precision_role(const Node *node) {
   const Descriptor *d = node_descriptor(node);
-  if (node->regions[0] || node->outputs.count == 0) return ROLE_BOUNDARY;
+  if (node->regions[0] || node->outputs.count == 0 || node->inputs.count == 0) return ROLE_BOUNDARY;
   if (d->has_expression) return ROLE_EXPRESSION;
   if (d->product || is_table_lookup(node)) return ROLE_LAYER;
   const bool only_picks = d->only_picks || (d->combination && d->combination(node).op == OP_MAX);

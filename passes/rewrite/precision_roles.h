@@ -9,7 +9,7 @@ typedef enum {
   ROLE_MOVE,       // picks or rearranges elements, and rounds none
   ROLE_ROW,        // computes along rows in its operands' one type, with no weights to speak of
   ROLE_LAYER,      // a product or a table: where half precision saves the most
-  ROLE_BOUNDARY,   // control flow, whose operands keep their types as the model's outputs do
+  ROLE_BOUNDARY,   // control flow and sizes, whose operands keep their types as outputs do
 } Role;
 
 Role precision_role(const Node *node);

@@ -2,6 +2,12 @@
 
 #include "ir/descriptor.h"
 
+static const Value *behind_reshapes(const Value *value) {
+  while (value->producer && value->producer->primitive == PRIM_RESHAPE)
+    value = node_input(value->producer, 0);
+  return value;
+}
+
 // Whether a single integer is a size no less than `wanted`, or the count that was measured as that.
 static bool reaches(Context *cx, const Node *reader, const Value *value, Extent wanted) {
   if (shape_count(value->shape) != 1) return false;
@@ -9,8 +15,7 @@ static bool reaches(Context *cx, const Node *reader, const Value *value, Extent 
   if (size) return extent_at_most(wanted, *size);
   const Symbol *symbol = extent_symbol(wanted);
   const Node *measure = symbol ? region_find_measure(reader->parent, symbol) : NULL;
-  const Value *root = value_root(value);
-  return measure && root == value_root(node_input(measure, 0)) && shape_count(root->shape) == 1;
+  return measure && behind_reshapes(value) == behind_reshapes(node_input(measure, 0));
 }
 
 static bool none_exceeds_its_position(const Tensor *tensor) {

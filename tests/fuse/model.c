@@ -318,7 +318,7 @@ static int64_t size_in_round(const Symbol *symbol, int round) {
 }
 
 // Where the sizes fail a requirement, they must fail the same one. Returns whether they passed.
-static bool assert_same_at(Graph *graph, Graph *original, const int64_t *sizes, double tolerance) {
+static bool assert_same_at(Graph *graph, Graph *original, const int64_t *sizes, Trial trial) {
   Run plain = {original, original->cx, sizes}, fused = {graph, graph->cx, sizes};
   if (requirement_unmet_on_entry(original, sizes)) {
     cr_assert(context_try(original->cx, evaluate, &plain) &&
@@ -328,7 +328,8 @@ static bool assert_same_at(Graph *graph, Graph *original, const int64_t *sizes, 
   }
   must(original->cx, evaluate, &plain);
   must(graph->cx, evaluate, &fused);
-  assert_same_run(&fused, &plain, tolerance);
+  if (trial.afterwards) fused.names.count = 0;
+  assert_same_run(&fused, &plain, trial.tolerance ? trial.tolerance : 2e-5);
   return true;
 }
 
@@ -343,12 +344,14 @@ Graph *fuse_at_several_sizes(Spelling *spelling, Trial trial) {
   graph->cx->disabled = trial.disabled;
   must(graph->cx, run_simplify, graph);
   model_fuse(graph, trial.bare_kernels);
+  if (trial.afterwards) trial.afterwards(graph);
+  graph_verify(graph, "the passes");
   const SymbolList symbols = symbols_list(graph->symbols);
   bool ran = false;
   for (int round = 0; round < SIZE_ROUNDS; round++) {
     int64_t sizes[MAX_DIMENSIONS];
     for (int i = 0; i < symbols.count; i++) sizes[i] = size_in_round(symbols.items[i], round);
-    ran |= assert_same_at(graph, original, sizes, trial.tolerance ? trial.tolerance : 2e-5);
+    ran |= assert_same_at(graph, original, sizes, trial);
   }
   cr_assert(ran, "no sizes meet the model's requirements");
   model_release(original);

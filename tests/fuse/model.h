@@ -27,9 +27,10 @@ typedef void Spelling(Model *m, const void *variant);
 typedef struct {
   const void *variant;
   const char *disabled;
-  double tolerance;  // 0 for that of float32
-  bool bare_kernels; // the target's fast kernels take no epilogue or prologue
-  bool may_differ;   // ranged, it need not fuse as it does pinned
+  double tolerance;                 // 0 for that of float32
+  bool bare_kernels;                // the target's fast kernels take no epilogue or prologue
+  bool may_differ;                  // ranged, it need not fuse as it does pinned
+  void (*afterwards)(Graph *graph); // a further pass for the ranged model; it may change types
 } Trial;
 
 // Fuses the model and checks that its results, and every tensor that kept its name, are unchanged.

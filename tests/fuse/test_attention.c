@@ -16,7 +16,9 @@ typedef enum {
   FILLED_IF_TRUE,
   CAUSAL_ADDED,
   CAUSAL_FILLED,
-  BANDED
+  BANDED,
+  CAUSAL_AND_PADDED, // by one condition
+  PADDED_BY_EXPAND,  // in several steps, each as large as the scores
 } MaskKind;
 typedef struct {
   MaskKind kind;
@@ -36,6 +38,14 @@ static Value *triangle(Model *m, int ahead) {
   return build_binary(b, OP_LESS_EQUAL, build_iota(b, 2, 1, LENGTH), last);
 }
 
+static Value *expanded_padding(Model *m, Shape shape, Value *fill) {
+  Value *kept =
+      named(m, build_broadcast(op(m, "Expand"), flags(m, shape_with(shape, 2, 1)), shape));
+  Value *hidden = sub(m, number(m, 1), named(m, build_cast(op(m, "Cast"), kept, m->type)));
+  return ternary(m, OP_SELECT, named(m, build_cast(op(m, "Cast"), hidden, TYPE_BOOL)), fill,
+                 hidden);
+}
+
 static Value *apply_mask(Model *m, Value *scores, MaskForm mask) {
   Value *fill = number(m, mask.fill), *zero = number(m, 0);
   Shape shape = SHAPE(BATCH, 1, LENGTH, LENGTH);
@@ -46,6 +56,12 @@ static Value *apply_mask(Model *m, Value *scores, MaskForm mask) {
   case FILLED: return ternary(m, OP_SELECT, flags(m, shape), scores, fill);
   case FILLED_IF_TRUE: return ternary(m, OP_SELECT, flags(m, shape), fill, scores);
   case CAUSAL_FILLED: return ternary(m, OP_SELECT, triangle(m, 0), scores, fill);
+  case CAUSAL_AND_PADDED:
+    return add(m, scores,
+               ternary(m, OP_SELECT,
+                       binary(m, OP_BIT_AND, triangle(m, 0), flags(m, SHAPE(BATCH, 1, 1, LENGTH))),
+                       zero, fill));
+  case PADDED_BY_EXPAND: return add(m, scores, expanded_padding(m, shape, fill));
   default:
     return add(m, scores, ternary(m, OP_SELECT, triangle(m, mask.kind == BANDED), zero, fill));
   }
@@ -146,6 +162,20 @@ Test(attention, masks_that_are_not_quite_causal) {
   cr_expect_not(expect_fused((Form){.masks = {{CAUSAL_ADDED, -5}}})->as.attention.causal);
   cr_expect_not(
       expect_fused((Form){.masks = {{CAUSAL_ADDED, -3e38}, {CHOSEN, -3e38}}})->as.attention.causal);
+}
+
+Test(attention, padding_is_one_row_for_all_queries) {
+  const MaskForm masks[] = {{CAUSAL_AND_PADDED, -INFINITY}, {PADDED_BY_EXPAND, -3e38}};
+  for (int i = 0; i < COUNT_OF(masks); i++) {
+    const Node *node = expect_fused((Form){.masks = {masks[i]}, .guarded = true});
+    cr_expect_eq(node->as.attention.causal, i == 0);
+    cr_expect_eq(shape_count(node_input(node, ATTENTION_MASK)->shape), MOST_BATCH * MOST_LENGTH);
+  }
+}
+
+// A query that sees nothing but padding then weighs all keys alike, those of its future too.
+Test(attention, padding_and_a_finite_fill_keep_the_whole_mask) {
+  cr_expect_not(expect_fused((Form){.masks = {{CAUSAL_AND_PADDED, -3e38}}})->as.attention.causal);
 }
 
 Test(attention, repeated_heads_are_not_copied) {

@@ -80,6 +80,24 @@ Test(elementwise, does_not_keep_more_tensors_alive) {
   EXPECT_REMARK(graph, "more tensors in memory");
 }
 
+static void sum_of_invariants(Model *m, const void *variant) {
+  (void)variant;
+  Value *invariants[] = {computed(m), computed(m), computed(m), computed(m)};
+  const Builder outer = m->builder;
+  m->builder = builder_nested(&outer);
+  Value *sum = model_input(m, BLOCK);
+  for (int i = 1; i < COUNT_OF(invariants); i++) sum = add(m, sum, invariants[i]);
+  build_yield(&m->builder, VALUES(sum));
+  Region *body = m->builder.region;
+  m->builder = outer;
+  output(m,
+         build_loop(op(m, "Loop"), (LoopAttributes){2, 1}, VALUES(invariants[0]), body).items[0]);
+}
+
+Test(elementwise, what_a_loop_holds_throughout_costs_nothing_more) {
+  cr_expect_eq(count_nodes(FUSE(sum_of_invariants, NULL), PRIM_MAP), 1);
+}
+
 static void gates(Model *m, const void *variant) {
   (void)variant;
   Value *all = computed(m), *gate[4];

@@ -12,9 +12,9 @@ static Value *softmax(Model *m, Value *x) {
   return named(m, build_softmax(op(m, "Softmax"), x, x->shape.rank - 1, false));
 }
 
-static Value *scores_of(Model *m, Extent keys) {
-  Value *q = model_input(m, SHAPE(BATCH, LENGTH, DEPTH));
-  return matmul(m, q, model_input(m, SHAPE(BATCH, DEPTH, keys)));
+static Value *scores_of(Model *m, Extent length) {
+  Value *q = model_input(m, SHAPE(BATCH, length, DEPTH));
+  return matmul(m, q, model_input(m, SHAPE(BATCH, DEPTH, length)));
 }
 
 static void attend(Model *m, Value *scores) {
@@ -67,6 +67,47 @@ static void keys_ahead(Model *m, const void *ahead) {
 Test(sizes, a_row_may_be_wholly_hidden_only_in_a_short_run) {
   expect_one_attention(FUSE_RANGED(keys_ahead, &(int){0}), 1);
   cr_expect_gt(count_steps(FUSE_RANGED(keys_ahead, &(int){1})), 1);
+}
+
+typedef struct {
+  ScalarOp op;
+  bool hides; // the comparison is of the query with the key, and hides where it holds
+  int query_offset;
+} Comparison;
+
+static void too_long_to_fold(Model *m, const void *variant) {
+  const Comparison *c = variant;
+  const Extent length = ranged_from(m, "length", 1, 10000);
+  Value *scores = scores_of(m, length), *zero = number(m, 0), *fill = number(m, -3e38);
+  Builder *b = op(m, "Mask");
+  Value *query = build_with_number(b, OP_ADD, build_iota(b, 2, 0, length), c->query_offset),
+        *key = build_iota(b, 2, 1, length);
+  Value *holds = binary(m, c->op, c->hides ? query : key, c->hides ? key : query);
+  attend(m, add(m, scores,
+                ternary(m, OP_SELECT, holds, c->hides ? fill : zero, c->hides ? zero : fill)));
+}
+
+Test(sizes, a_comparison_of_positions_is_causal_at_any_length) {
+  const Comparison causal[] = {
+      {OP_LESS_EQUAL, false, 0}, {OP_LESS, false, 1}, {OP_LESS, true, 0}, {OP_LESS_EQUAL, true, 1}};
+  for (int i = 0; i < 2 * COUNT_OF(causal); i++) {
+    Comparison comparison = causal[i / 2];
+    comparison.query_offset ^= i % 2;
+    Graph *graph = model_build_ranged(too_long_to_fold, &comparison);
+    model_fuse(graph, false);
+    cr_expect_eq(expect_one_attention(graph, 1 + i % 2)->as.attention.causal, i % 2 == 0);
+  }
+}
+
+static void keys_transposed_as_pytorch_does(Model *m, const void *variant) {
+  (void)variant;
+  Value *k = transpose(m, model_input(m, SHAPE(BATCH, LENGTH, 2, DEPTH)), SHAPE(0, 2, 1, 3));
+  k = transpose(m, reshape(m, k, SHAPE(extent_mul(BATCH, 2), LENGTH, DEPTH)), SHAPE(0, 2, 1));
+  output(m, reshape(m, k, SHAPE(BATCH, 2, DEPTH, LENGTH)));
+}
+
+Test(sizes, a_batch_is_not_joined_to_the_heads_only_to_be_parted) {
+  cr_expect_eq(count_nodes(FUSE_RANGED(keys_transposed_as_pytorch_does, NULL), PRIM_RESHAPE), 0);
 }
 
 static void gathered_positions(Model *m, const void *from_the_end) {
@@ -205,10 +246,9 @@ Test(sizes, a_dimension_that_must_be_one_number_becomes_it) {
 static Value *as_many_as_are_positive(Model *m, Value *x) {
   Builder *b = op(m, "Count");
   Value *is_positive = build_binary(b, OP_LESS, number(m, 0), x);
-  Value *count = build_reduce(b, OP_ADD, build_cast(b, is_positive, TYPE_I64), axis_bit(0));
-  return narrow(
-      m, x, 0, 0,
-      build_measure(b, build_reshape(b, count, SCALAR_SHAPE), "kept", 0, x->shape.dims[0]));
+  Value *ranks = build_scan(b, OP_ADD, build_cast(b, is_positive, TYPE_I64), 0);
+  Value *count = build_pick(b, ranks, 0, extent_sub(x->shape.dims[0], 1));
+  return narrow(m, x, 0, 0, build_measure(b, count, "kept", 0, x->shape.dims[0]));
 }
 
 static void measured_twice(Model *m, const void *variant) {
@@ -222,6 +262,21 @@ Test(sizes, one_count_is_measured_once) {
   Graph *graph = FUSE_RANGED(measured_twice, NULL);
   cr_expect(count_nodes(graph, PRIM_MEASURE) == 1 && fusions(graph, "silu") == 1);
   cr_expect_eq(graph->body->requirements.count, 0);
+}
+
+static void masked_by_its_length(Model *m, const void *lacks_one) {
+  Value *x = as_many_as_are_positive(m, model_input(m, SHAPE(LENGTH)));
+  Value *length = node_input(m->builder.region->measures, 0);
+  Builder *b = op(m, "Mask");
+  if (lacks_one) length = build_with_number(b, OP_SUB, length, 1);
+  Value *mask = build_binary(b, OP_LESS, build_iota(b, 1, 0, x->shape.dims[0]), length);
+  output(m, mul(m, softmax(m, x), build_cast(b, mask, m->type)));
+}
+
+Test(sizes, a_mask_that_its_sequence_fills_is_gone) {
+  const int steps = count_steps(FUSE_RANGED(masked_by_its_length, NULL));
+  cr_expect_eq(steps, 4); // counting takes three, and the softmax
+  cr_expect_gt(count_steps(FUSE_RANGED(masked_by_its_length, "lacking one")), steps);
 }
 
 // The product comes before the measure, and its residual after.
