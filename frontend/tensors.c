@@ -27,7 +27,7 @@ DType dtype_from_onnx(Context *cx, int64_t number) {
 
 static Shape shape_from_dims(Context *cx, const int64_t *dims, size_t rank) {
   Shape shape = SCALAR_SHAPE;
-  for (size_t i = 0; i < rank; i++) shape_push(cx, &shape, dims[i]);
+  for (size_t i = 0; i < rank; i++) shape_push(cx, &shape, extent_from(dims[i]));
   shape_check(cx, shape);
   return shape;
 }
@@ -83,8 +83,9 @@ const Tensor *tensor_from_proto(Context *cx, ExternalFiles *external, const Tens
   AcStoredTensor stored;
   AcError error;
   if (proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL) {
-    Bytes bytes = external_bytes(cx, external, proto, shape_count(shape) * dtype_size(type));
-    stored = (AcStoredTensor){type, ac_shape(shape.rank, shape.dims), bytes.data, bytes.size};
+    Bytes bytes =
+        external_bytes(cx, external, proto, shape_largest_count(shape) * dtype_size(type));
+    stored = (AcStoredTensor){type, ac_shape(shape.rank, proto->dims), bytes.data, bytes.size};
     if (!ac_stored_check_size(&stored, &error)) fail(cx, "%s", error.message);
   } else {
     Bytes message = wire_tensor_message(proto);
@@ -129,9 +130,9 @@ static int64_t sparse_position(Context *cx, const Tensor *indices, int64_t entry
   int64_t position = 0;
   for (int axis = 0; axis < bounds.rank; axis++) {
     int64_t index = tensor_get_int(indices, entry * bounds.rank + axis);
-    if (index < 0 || index >= bounds.dims[axis])
+    if (index < 0 || index >= shape_number(&bounds, axis))
       fail(cx, "the sparse index %lld lies outside %s", (long long)index, shape_text(cx, shape));
-    position = position * bounds.dims[axis] + index;
+    position = position * shape_number(&bounds, axis) + index;
   }
   return position;
 }
@@ -142,7 +143,7 @@ const Tensor *tensor_from_sparse(Context *cx, ExternalFiles *external,
   const Tensor *values = tensor_from_proto(cx, external, proto->values);
   Shape shape = shape_from_dims(cx, proto->dims, proto->n_dims);
   size_t size = (size_t)dtype_size(values->type);
-  if (shape_count(shape) * (int64_t)size > MAX_SPARSE_BYTES)
+  if (shape_largest_count(shape) * (int64_t)size > MAX_SPARSE_BYTES)
     fail(cx, "the sparse tensor %s would pass the limit of %lld bytes once dense",
          shape_text(cx, shape), (long long)MAX_SPARSE_BYTES);
   Tensor *dense = tensor_new(cx, values->type, shape);

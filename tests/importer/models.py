@@ -128,7 +128,7 @@ def declare(model, index, dims):
 
 
 def write_sets(folder, ranges, sets):
-    """Lays out runs without outputs, which evaluate-cases compares with the model pinned to each."""
+    """Runs without outputs, which evaluate-cases compares with the model pinned to each."""
     (folder / "dims").write_text("".join(f"{n}={a}..{b}\n" for n, (a, b) in ranges.items()))
     for old in folder.glob("test_data_set_*"):
         shutil.rmtree(old)
@@ -199,7 +199,7 @@ class ImportCase(unittest.TestCase):
 
 
 class VaryingCase(ImportCase):
-    """Models whose sizes vary, each run on several sets of inputs and held against its pinned self."""
+    """Models whose sizes vary, each held against its pinned self on several sets of inputs."""
 
     def setUp(self):
         super().setUp()

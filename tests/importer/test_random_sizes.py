@@ -11,7 +11,6 @@ import tempfile
 import unittest
 from pathlib import Path
 
-import numpy as np
 import onnx
 from onnx import TensorProto
 
