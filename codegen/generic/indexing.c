@@ -11,22 +11,45 @@ typedef struct {
   const Layout *indexed; // under its own shape
   const char *pointers[FIRST_INDEX + MAX_RANK];
   Layout layouts[FIRST_INDEX + MAX_RANK];
+  int axes[FIRST_INDEX + MAX_RANK]; // of the indexed tensor, which each index picks along
   int count;
 } Walk;
 
+// The axis of the domain whose positions a constant index merely lists, or -1.
+static int counted_axis(const Value *index, const Layout *over_domain, Extent extent) {
+  const int axis = innermost_axis(over_domain);
+  if (!index->constant || axis < 0) return -1;
+  const int64_t count = tensor_count(index->constant);
+  if (over_domain->shape.dims[axis] != count || count > extent_least(extent)) return -1;
+  for (int64_t i = 0; i < count; i++)
+    if (tensor_get_int(index->constant, i) != i) return -1;
+  return axis;
+}
+
+// An index that only counts becomes a stride, so that whole rows are copied.
+static void walk_add_index(Walk *w, int k) {
+  const int slot = w->indexing.first_slot + k, axis = w->indexing.axis + k;
+  const Operand *index = &w->n.step->inputs[slot];
+  const Layout layout = indexing_index_layout(&w->indexing, &index->layout);
+  const int counted = counted_axis(index->value, &layout, w->indexed->shape.dims[axis]);
+  if (counted >= 0) {
+    Extent *stride = &w->layouts[INDEXED].strides[counted];
+    *stride = extent_add(*stride, w->indexed->strides[axis]);
+    return;
+  }
+  w->pointers[w->count] = nest_input(&w->n, slot);
+  w->layouts[w->count] = layout;
+  w->axes[w->count++] = axis;
+}
+
 static void walk_declare(Walk *w, const Operand *indexed, const Operand *walked) {
-  const Step *step = w->n.step;
-  w->indexing = node_indexing(w->n.cx, step->node);
+  w->indexing = node_indexing(w->n.cx, w->n.step->node);
   w->indexed = &indexed->layout;
-  w->count = FIRST_INDEX + w->indexing.count;
   w->layouts[INDEXED] = indexing_data_layout(&w->indexing, &indexed->layout);
   w->layouts[WALKED] = layout_broadcast(&walked->layout, w->indexing.domain);
-  for (int k = 0; k < w->indexing.count; k++) {
-    const int slot = w->indexing.first_slot + k;
-    w->pointers[FIRST_INDEX + k] = nest_input(&w->n, slot);
-    w->layouts[FIRST_INDEX + k] = indexing_index_layout(&w->indexing, &step->inputs[slot].layout);
-  }
-  nest_fault(&w->n);
+  w->count = FIRST_INDEX;
+  for (int k = 0; k < w->indexing.count; k++) walk_add_index(w, k);
+  if (w->count > FIRST_INDEX) nest_fault(&w->n);
 }
 
 // A bad index stands for 0, which an empty axis lacks.
@@ -39,16 +62,21 @@ static void refuse_empty_axis(Walk *w, int axis) {
   text_line(&w->n.body, "}");
 }
 
-// Reads the indices, and returns the element that they pick.
-static const char *pick_element(Walk *w) {
+// Reads an index, and returns the offset that it picks.
+static const char *pick_offset(Walk *w, int i) {
+  refuse_empty_axis(w, w->axes[i]);
+  const char *index = nest_element(&w->n, w->pointers[i], &w->layouts[i]);
+  return nest_pick(&w->n, index, w->indexed, w->axes[i]);
+}
+
+// Reads the indices that have no offset yet, and returns the element that they all pick.
+static const char *pick_element(Walk *w, const char *const *offsets_or_null) {
   Nest *n = &w->n;
   const Layout *layout = &w->layouts[INDEXED];
   const char *offset = nest_offset(n, 'i', layout, 0, layout->shape.rank);
-  for (int k = 0; k < w->indexing.count; k++) {
-    refuse_empty_axis(w, w->indexing.axis + k);
-    const char *index = nest_element(n, w->pointers[FIRST_INDEX + k], &w->layouts[FIRST_INDEX + k]);
-    offset = nest_sum(n, offset, nest_pick(n, index, w->indexed, w->indexing.axis + k));
-  }
+  for (int i = FIRST_INDEX; i < w->count; i++)
+    offset = nest_sum(
+        n, offset, offsets_or_null && offsets_or_null[i] ? offsets_or_null[i] : pick_offset(w, i));
   return pool_format(n->cx, "%s[%s]", w->pointers[INDEXED], offset);
 }
 
@@ -59,14 +87,13 @@ static void emit_gather(Emitter *e, const Step *step) {
   walk_declare(&w, &step->inputs[0], &step->outputs[0]);
   arrange_layouts(w.layouts, w.count, layout_order(&step->outputs[0].layout));
   const Shape domain = w.layouts[WALKED].shape;
-  bool whole_rows = true;
-  for (int i = FIRST_INDEX; i < w.count; i++)
-    whole_rows &= w.layouts[i].strides[domain.rank - 1] == 0;
 
   nest_open_rows(&w.n, domain);
-  if (!whole_rows) nest_open_columns(&w.n);
-  const char *picked = pick_element(&w);
-  if (whole_rows) nest_open_columns(&w.n);
+  const char *of_row[FIRST_INDEX + MAX_RANK] = {0};
+  for (int i = FIRST_INDEX; i < w.count; i++)
+    if (w.layouts[i].strides[domain.rank - 1] == 0) of_row[i] = pick_offset(&w, i);
+  nest_open_columns(&w.n);
+  const char *picked = pick_element(&w, of_row);
   text_line(&w.n.body, "%s = %s;", nest_element(&w.n, w.pointers[WALKED], &w.layouts[WALKED]),
             picked);
   nest_finish(&w.n, shape_count(domain));
@@ -88,7 +115,7 @@ static void emit_scatter(Emitter *e, const Step *step) {
   for (int axis = first; axis < end; axis++)
     nest_open_serial(n, pool_format(n->cx, "i%d", axis), domain.dims[axis]);
 
-  const char *picked = pick_element(&w),
+  const char *picked = pick_element(&w, NULL),
              *update = nest_element(n, w.pointers[WALKED], &w.layouts[WALKED]);
   const ScalarOp combine = step->node->as.along.combine;
   const DType type = step->outputs[0].value->type;

@@ -103,8 +103,10 @@ static Kernel *kernel_for(const AcAxis *x) {
   return NULL;
 }
 
+// A tile takes as long however few of its pixels there are, so narrow images are left to strips.
 bool ac_can_slide(const AcWindow *w) {
-  return !w->z.taps && w->x.dilation == 1 && w->x.spread == 1 && kernel_for(&w->x);
+  return w->x.output > TILE_PIXELS / 2 && !w->z.taps && w->x.dilation == 1 && w->x.spread == 1 &&
+         kernel_for(&w->x);
 }
 
 static void slide_down(Tile *tile, const AcStrip *rows, int64_t top, int64_t column,
