@@ -127,6 +127,17 @@ def add_nests(g):
     g.give("Neg", g.apply("GatherND", x, g.apply("Transpose", found)))
 
 
+def add_large_products(g):
+    """Large enough at every size for Winograd's and Strassen's algorithms."""
+    image = g.input("batch", 1, "height", "width")
+    x = g.apply("Conv", image, g.weight(32, 1, 1, 1), g.weight(32), pads=[9] * 4)
+    g.give("Conv", x, g.weight(32, 32, 3, 3, depth=4000), pads=[1] * 4)
+    rows = g.apply("Concat", g.input(256, 1024), g.input("width", 1024), axis=0)
+    mixed = g.apply("Add", rows, g.apply("Softmax", rows, axis=0))  # so that rows are not samples
+    g.give("MatMul", mixed, g.weight(1024, 1024, depth=16000))
+
+
+USUAL = add_products, add_recurrences, add_windows, add_nests
 RANGES = {"batch": (1, 3), "length": (0, 150), "height": (1, 17), "width": (1, 29)}
 SIZES = [(3, 150, 17, 29), (1, 0, 1, 1), (1, 150, 2, 13), (2, 1, 17, 1), (3, 0, 5, 6), (2, 65, 8, 17)]
 KERNELS = "matmul attention softmax normalize recurrent conv depthwise pool plain_conv plain_pool"
@@ -134,10 +145,10 @@ NESTS = "map reduce scan sort gather scatter sizes measure"
 
 
 class Comparison(support.Case):
-    def results(self, *options, kernels=()):
+    def results(self, *options, layers=USUAL, kernels=()):
         """Checks a build at every size, and returns its outputs as bytes."""
         g = Layers()
-        for add in add_products, add_recurrences, add_windows, add_nests:
+        for add in layers:
             add(g)
         flags = [f"--dim={name}={least}..{largest}" for name, (least, largest) in RANGES.items()]
         program = self.compile(g.model(), *flags, "--dump-ir=pack", *options)
@@ -180,7 +191,8 @@ class Thorough(Comparison):
                 self.results(f"--arch={arch}", "--threads=2")
 
     def test_the_most_workspace(self):
-        self.results("--workspace=fast", "--threads=2", kernels=["winograd"])
+        layers, kernels = (*USUAL, add_large_products), ("winograd", "strassen")
+        self.results("--workspace=fast", "--threads=2", layers=layers, kernels=kernels)
 
     def test_the_least_arena(self):
         self.results("--max-arena=min")
