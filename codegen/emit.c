@@ -51,9 +51,22 @@ static const char *size_in_run(Context *cx, const Symbol *symbol, void *unused) 
   return symbol->kind == SYMBOL_TRIP ? "trip0" : pool_format(cx, "AC_SIZE(%d)", symbol->index);
 }
 
+// The formulas of bands repeat their minima and maxima many times over, so long ones get names.
+static const char *name_if_long(Context *cx, const char *call, void *emitter) {
+  enum { LONGEST_CALL = 32 };
+  Emitter *e = emitter;
+  if (strlen(call) <= LONGEST_CALL || !e->plan) return call; // names need a program to be in
+  const char *name = table_get(&e->named_sizes, call);
+  if (name) return name;
+  name = pool_format(cx, "SIZE_%d", e->named_sizes.count);
+  table_set(cx, &e->named_sizes, call, (void *)name);
+  text_print(&e->size_names, "#define %s %s\n", name, call);
+  return name;
+}
+
 static const char *spell_extent(Emitter *e, Extent extent, bool as_factor) {
-  static const Notation in_c = {size_in_run,   NULL,          "ac_size_div",
-                                "ac_size_min", "ac_size_max", " "};
+  const Notation in_c = {size_in_run,   e,   "ac_size_div", "ac_size_min",
+                         "ac_size_max", " ", name_if_long};
   e->varying_extents += extent_varies(extent);
   return extent_spell(e->cx, extent, &in_c, as_factor);
 }

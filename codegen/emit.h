@@ -14,7 +14,8 @@ struct Emitter {
   Text call;           // the current step's call, as an expression with `run` in scope
   Text locals;         // declarations that the call needs
   int varying_extents; // how many emit_extent has written
-  Table included, identifiers, defined, local_names;
+  Text size_names;     // macros for the parts that formulas share
+  Table included, identifiers, defined, local_names, named_sizes;
   Program program;
 };
 

@@ -207,6 +207,7 @@ Program codegen_program(const Plan *plan) {
   const bool cuda = plan->target->device == DEVICE_CUDA;
   Emitter e = {cx, plan, plan->target, text_new(cx), text_new(cx), text_new(cx)};
   e.setup.indent = 1;
+  e.size_names = text_new(cx);
   emit_include(&e, "runtime/abi/nest.h");
   if (cuda) emit_include(&e, "runtime/cuda/launch.cuh");
   Text run = text_new(cx);
@@ -217,7 +218,9 @@ Program codegen_program(const Plan *plan) {
             quote_for_comment(cx, plan->graph->name ? plan->graph->name : "A model"));
   text_line(&file, "// %d steps in an arena of %lld bytes, with %lld bytes of weights.",
             plan->steps.count, (long long)plan->arena_bytes, (long long)plan->weight_bytes);
-  text_print(&file, "%s\n%s", text_string(&e.includes), text_string(&e.definitions));
+  text_print(&file, "%s\n", text_string(&e.includes));
+  if (e.size_names.length) text_print(&file, "%s\n", e.size_names.chars);
+  text_print(&file, "%s", text_string(&e.definitions));
   text_print(&file, "void ac_model_prepare(AcRun *run) {\n%s}\n\n%s",
              e.setup.length ? e.setup.chars : "  (void)run;\n", run.chars);
   e.program.name = cuda ? "model.cu" : "model.c";

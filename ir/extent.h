@@ -123,6 +123,8 @@ typedef struct {
   void *state;
   const char *floor_div, *min, *max; // `/` is used where it is sure to round down
   const char *space;                 // around operators
+  // What to write for a call of one of those functions, such as a name for it. May be NULL.
+  const char *(*abbreviate)(Context *cx, const char *call, void *state);
 } Notation;
 
 // `as_factor` adds the parentheses that an operand of `*` needs.

@@ -24,8 +24,11 @@ static void spell_atom(Text *out, const Atom *atom, const Notation *notation, bo
     const char *function = atom->kind == ATOM_QUOTIENT ? notation->floor_div
                            : atom->kind == ATOM_MIN    ? notation->min
                                                        : notation->max;
-    text_print(out, "%s(%s,%s%s)", function, extent_spell(cx, atom->left, notation, false), space,
-               extent_spell(cx, atom->right, notation, false));
+    const char *left = extent_spell(cx, atom->left, notation, false);
+    const char *call = pool_format(cx, "%s(%s,%s%s)", function, left, space,
+                                   extent_spell(cx, atom->right, notation, false));
+    text_print(out, "%s",
+               notation->abbreviate ? notation->abbreviate(cx, call, notation->state) : call);
   }
 }
 

@@ -132,8 +132,8 @@ def add_large_products(g):
     image = g.input("batch", 1, "height", "width")
     x = g.apply("Conv", image, g.weight(32, 1, 1, 1), g.weight(32), pads=[9] * 4)
     g.give("Conv", x, g.weight(32, 32, 3, 3, depth=4000), pads=[1] * 4)
-    rows = g.apply("Concat", g.input(256, 1024), g.input("width", 1024), axis=0)
-    mixed = g.apply("Add", rows, g.apply("Softmax", rows, axis=0))  # so that rows are not samples
+    rows = g.input("batch", 257, 1024)
+    mixed = g.apply("Add", rows, g.apply("Softmax", rows, axis=1))  # so that rows are not samples
     g.give("MatMul", mixed, g.weight(1024, 1024, depth=16000))
 
 
