@@ -14,8 +14,7 @@ enum { ALL_OF_IT = -1, UNSPLITTABLE = -2 };
 
 // Output position p reads input positions from (p * scale + low) / divisor to
 // (p * scale + high) / divisor, both rounded down. Those outside the input are padding. The
-// figures vary only for a reshape that merges an axis that varies into the one before, or splits it
-// off.
+// scale and the divisor vary only in a reshape, for an axis such as batch*length.
 typedef struct {
   int axis; // of the input, or ALL_OF_IT where every output position reads the whole
   Extent scale, divisor, low, high;

@@ -41,6 +41,23 @@ static Bands concat_parts(Context *cx, const Node *node) {
   return parts;
 }
 
+// Along its own axis each part is like a padded input. That is offered only where the axis varies,
+// as it does when an image is padded to the size of another, which fixed sizes seldom need.
+static Reach concat_reach(const Node *node, int axis, int slot) {
+  if (axis != node->as.along.axis) return reach_same(axis);
+  if (!extent_varies(node_output(node, 0)->shape.dims[axis])) return reach_none();
+  Extent shift = 0;
+  for (int before = 0; before < slot; before++)
+    shift = extent_sub(shift, node_input(node, before)->shape.dims[axis]);
+  return (Reach){axis, 1, 1, shift, shift};
+}
+
+// The parts' extents add up to the range's, though their formulas may not.
+static Values cut_concat(Builder *b, const Node *node, int axis, Range range, Values inputs) {
+  Value *joined = build_node(b, PRIM_CONCAT, &node->as, inputs).items[0];
+  return values_of_one(b->graph->cx, build_narrow(b, joined, axis, 0, range_length(range)));
+}
+
 const Descriptor concat_descriptor = {
     .name = "concat",
     .required = 1,
@@ -48,7 +65,8 @@ const Descriptor concat_descriptor = {
     .evaluate = evaluate_concat,
     .print = axis_attributes_print,
     .moved_inputs = ALL_INPUTS,
-    .reach = reach_across_axis,
+    .reach = concat_reach,
+    .cut = cut_concat,
     .needs_no_kernel = true,
     .parts = concat_parts,
 };

@@ -208,9 +208,8 @@ static Value *merge_slices(Builder *b, const Node *inner, const Node *outer) {
 static Reach slice_reach(const Node *node, int axis, int slot) {
   (void)slot;
   const SliceAttributes *slice = &node->as.slice;
-  if (extent_varies(slice->starts.dims[axis])) return reach_none();
-  const int64_t start = shape_number(&slice->starts, axis),
-                stride = shape_number(&slice->steps, axis);
+  const Extent start = slice->starts.dims[axis];
+  const int64_t stride = shape_number(&slice->steps, axis);
   return stride > 0 ? (Reach){axis, stride, 1, start, start} : reach_none();
 }
 

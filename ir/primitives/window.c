@@ -87,15 +87,14 @@ void window_print(const Window *window, Text *out) {
 // Every output position must read something, or a range could have no input at all.
 Reach window_reach(const Window *window, int axis, Extent overhang, bool transposed) {
   const int i = axis - 2;
-  if (extent_varies(window->pad_begin[i])) return reach_none();
-  const int64_t span = window_span(window, i), stride = window->stride[i],
-                pad = extent_number(window->pad_begin[i]);
+  const int64_t span = window_span(window, i), stride = window->stride[i];
+  const Extent pad = window->pad_begin[i];
   if (transposed)
-    return span >= stride && pad >= 0 && extent_at_most(0, window->pad_end[i])
-               ? (Reach){axis, 1, stride, pad - span + stride, pad}
+    return span >= stride && extent_at_most(0, pad) && extent_at_most(0, window->pad_end[i])
+               ? (Reach){axis, 1, stride, extent_sub(pad, span - stride), pad}
                : reach_none();
-  return pad < span && extent_below(extent_add(window->pad_end[i], overhang), span)
-             ? (Reach){axis, stride, 1, -pad, span - 1 - pad}
+  return extent_below(pad, span) && extent_below(extent_add(window->pad_end[i], overhang), span)
+             ? (Reach){axis, stride, 1, extent_negate(pad), extent_sub(span - 1, pad)}
              : reach_none();
 }
 

@@ -10,7 +10,7 @@ int sequence_source(const Sequence *s, const Value *value) {
 
 static Hop hop_of(const Reach *reach) {
   return (Hop){reach->axis, extent_largest(reach->scale), extent_largest(reach->divisor),
-               extent_largest(reach->low), extent_largest(reach->high)};
+               extent_least(reach->low), extent_largest(reach->high)};
 }
 
 // False where the link cannot go on through the view.
@@ -22,6 +22,7 @@ static bool link_extend(Link *link, const Node *view) {
   if (link->root_unit != 1 || (link->moves && extent_varies(reach.divisor))) return false;
   if (extent_varies(reach.divisor)) link->reader_unit = reach.divisor;
   if (extent_varies(reach.scale)) link->root_unit = reach.scale;
+  link->varies |= extent_varies(reach.low);
   link->moves = true;
   link->path[link->length++] = hop_of(&reach);
   return true;
@@ -31,6 +32,7 @@ Link link_trace(const Sequence *s, const Value *value, Reach first) {
   Link link = {sequence_source(s, value),
                first.axis,
                hop_of(&first),
+               .varies = extent_varies(first.low),
                .moves = !reach_keeps_positions(&first),
                .reader_unit = 1,
                .root_unit = 1};

@@ -12,7 +12,8 @@
 
 enum { NO_TASK = -1, LONGEST_PATH = 4 };
 
-// A Range and a Reach at the largest sizes. Pricing works with these plain numbers.
+// A Range and a Reach in plain numbers, for pricing: at the largest sizes, and with the lowest `low`
+// and the highest `high` of any run.
 typedef struct {
   int64_t first, end;
 } Rows;
@@ -32,7 +33,7 @@ typedef struct {
   Hop first;  // the task's own
   Hop path[LONGEST_PATH]; // then those of the views that move or scale positions
   int length;
-  bool varies;                   // the extent of any axis on the way does
+  bool varies;                   // the extent of any axis on the way does, or a position in it
   bool moves;                    // or else it leads from each position to the same one
   Extent reader_unit, root_unit; // 1 for none
 } Link;

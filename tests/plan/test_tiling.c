@@ -94,6 +94,62 @@ static Value *random_layer(Model *m, Value *x) {
   }
 }
 
+// ONNX's SAME_UPPER, whose padding follows the remainder of the height.
+static Value *convolve_same(Model *m, Value *x) {
+  const int64_t size = 2 + below(m, 4), stride = 2 + below(m, 2);
+  const Extent rows = x->shape.dims[2];
+  const Extent total =
+      extent_max(extent_add(extent_sub(extent_round_up(rows, stride), rows), size - stride), 0);
+  const Extent before = extent_div(total, 2);
+  const Window window = {2, {size, 1}, {stride, 1}, {1, 1}, {before}, {extent_sub(total, before)}};
+  return convolve(m, x, (ConvAttributes){window, 1}, 6);
+}
+
+// Down and up again, which loses the odd rows, and then back to the height of `x` or its middle.
+static Value *skip_connection(Model *m, Value *x) {
+  Builder *b = &m->b;
+  const int64_t factor = 2 + below(m, 3);
+  const Window window = {2, {factor, 1}, {factor, 1}, {1, 1}};
+  Value *y = convolve(m, x, (ConvAttributes){window, 1}, 8);
+  y = convolve(m, same_size(m, y, 8), (ConvAttributes){window, 1, true}, 4);
+  const Extent rows = x->shape.dims[2], lost = extent_sub(rows, y->shape.dims[2]);
+  const Extent before = extent_div(lost, 2), after = extent_sub(lost, before);
+  const int64_t how = below(m, 3);
+  if (how == 0) {
+    x = build_narrow(b, x, 2, before, y->shape.dims[2]);
+  } else if (how == 1) {
+    y = build_pad(b, y, SHAPE(0, 0, before, 0), SHAPE(0, 0, after, 0), build_number(b, TYPE_F32, 1));
+  } else {
+    const Attributes as = {.blend = {2, {4, 1}, {1, 1}, {1, 1}, {extent_add(before, 1)},
+                                     {extent_add(after, 2)}}};
+    y = build_node(b, PRIM_BLEND, &as, VALUES(y, table(m, SHAPE(4, rows)))).items[0];
+  }
+  return build_concat(b, VALUES(x, y), 1);
+}
+
+// As many of the first rows as the data says.
+static Value *measured_rows(Model *m, Value *x) {
+  Builder *b = &m->b;
+  Value *corner = build_slice(b, b->region->parameters.items[0], SHAPE(0, 0, 0, 0), SHAPE(1, 1, 1, 1),
+                              SHAPE(1, 1, 1, 1));
+  Value *share = build_unary(b, OP_ABS, build_reshape(b, corner, SCALAR_SHAPE));
+  const Extent rows = x->shape.dims[2];
+  Value *count =
+      build_cast(b, build_binary(b, OP_MUL, build_unary(b, OP_SQRT, share), build_extent(b, TYPE_F32, rows)), TYPE_I64);
+  return build_narrow(b, x, 2, 0, build_measure(b, count, "kept", 0, rows));
+}
+
+// What only sizes that vary bring about, among the other layers.
+static Value *ranged_layer(Model *m, Value *x) {
+  switch (most(x, 2) > 8 ? below(m, 8) : -1) {
+  case 0: return convolve_same(m, x);
+  case 1:
+  case 2: return skip_connection(m, x);
+  case 3: return measured_rows(m, x);
+  default: return random_layer(m, x);
+  }
+}
+
 static Shape image_shape(Model *m) {
   const int64_t batch = below(m, 4) ? 1 : 3;
   const Extent rows = size_up_to(m, "height", 17 + below(m, 30));
@@ -185,7 +241,7 @@ static Cases ranged_cases(Model *m) {
   Cases cases = {0};
   for (int64_t length = symbols.items[0]->largest; length >= symbols.items[0]->least; length--) {
     int64_t sizes[MAX_RANK] = {length};
-    for (int i = 1; i < symbols.count; i++) {
+    for (int i = 1; i < symbols.count && symbols.items[i]->kind == SYMBOL_DIMENSION; i++) {
       const Symbol *symbol = symbols.items[i];
       sizes[i] =
           symbol->largest - (cases.count ? below(m, symbol->largest - symbol->least + 1) : 0);
@@ -242,6 +298,7 @@ typedef struct {
 } Family;
 
 static const Family images = {image_shape, random_layer, 6},
+                    ranged_images = {image_shape, ranged_layer, 6},
                     transformers = {tokens_shape, transformer_block, 3},
                     flattened = {tokens_shape, flattened_block, 3},
                     recurrent_layers = {sequence_shape, recurrent_layer, 3};
@@ -289,7 +346,7 @@ Test(tiling, images) { check_models(&images, PINNED, 120); }
 Test(tiling, transformers) { check_models(&transformers, PINNED, 20); }
 Test(tiling, recurrent_layers) { check_models(&recurrent_layers, PINNED, 30); }
 
-Test(ranged_tiling, images) { check_models(&images, RANGED, 20); }
+Test(ranged_tiling, images) { check_models(&ranged_images, RANGED, 40); }
 Test(ranged_tiling, transformers) { check_models(&transformers, RANGED, 4); }
 Test(ranged_tiling, merged_axes) { check_models(&flattened, RANGED, 12); }
 Test(ranged_tiling, recurrent_layers) { check_models(&recurrent_layers, RANGED, 30); }
