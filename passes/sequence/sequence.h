@@ -12,8 +12,8 @@
 
 enum { NO_TASK = -1, LONGEST_PATH = 4 };
 
-// A Range and a Reach in plain numbers, for pricing: at the largest sizes, and with the lowest `low`
-// and the highest `high` of any run.
+// A Range and a Reach in plain numbers, for pricing: at the largest sizes, and with the lowest
+// `low` and the highest `high` of any run.
 typedef struct {
   int64_t first, end;
 } Rows;

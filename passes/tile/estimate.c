@@ -54,6 +54,17 @@ static int64_t trip_peak(const Chain *chain, bool overwrites) {
   return peak;
 }
 
+// A window's kernel works along the lines of an image, and starting one costs as much as a few
+// pixels. Bands of columns have short lines. Only chains that vary are charged for this so far.
+static double short_line_factor(const Chain *chain, int index) {
+  enum { PIXELS_TO_START = 2 };
+  const Pace *pace = &chain->paces[index];
+  const bool cuts_lines = chain->varies && pace->axis > 2 &&
+                          pace->axis == chain_output(chain, index)->shape.rank - 1 &&
+                          node_descriptor(chain_task(chain, index)->node)->slides_window;
+  return cuts_lines ? 1 + PIXELS_TO_START / (double)pace->rate : 1;
+}
+
 // `working` is the bytes of the halos and of one trip.
 static double chain_ns(const Chain *chain, int64_t working) {
   const Speeds *speeds = &chain->sequence->target->speeds;
@@ -67,7 +78,8 @@ static double chain_ns(const Chain *chain, int64_t working) {
     const int64_t extent = task->rows[pace->axis], halo = halo_bytes(chain, index);
     const double trips =
         (double)(ceil_div(extent - pace->lead, pace->rate) - floor_div(-pace->lead, pace->rate));
-    ns += trips * task_ns(chain->sequence, task, 1 / trips, working);
+    ns += trips * task_ns(chain->sequence, task, 1 / trips, working) *
+          short_line_factor(chain, index);
     ns += (trips - 1) * transfer_ns(speeds, (double)task->work.weight_bytes, working + weights);
     // A halo is copied out of one strip and into the next.
     if (halo) ns += trips * 2 * (speeds->step_ns + transfer_ns(speeds, 2 * (double)halo, working));

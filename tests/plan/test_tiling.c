@@ -118,10 +118,11 @@ static Value *skip_connection(Model *m, Value *x) {
   if (how == 0) {
     x = build_narrow(b, x, 2, before, y->shape.dims[2]);
   } else if (how == 1) {
-    y = build_pad(b, y, SHAPE(0, 0, before, 0), SHAPE(0, 0, after, 0), build_number(b, TYPE_F32, 1));
+    y = build_pad(b, y, SHAPE(0, 0, before, 0), SHAPE(0, 0, after, 0),
+                  build_number(b, TYPE_F32, 1));
   } else {
-    const Attributes as = {.blend = {2, {4, 1}, {1, 1}, {1, 1}, {extent_add(before, 1)},
-                                     {extent_add(after, 2)}}};
+    const Attributes as = {
+        .blend = {2, {4, 1}, {1, 1}, {1, 1}, {extent_add(before, 1)}, {extent_add(after, 2)}}};
     y = build_node(b, PRIM_BLEND, &as, VALUES(y, table(m, SHAPE(4, rows)))).items[0];
   }
   return build_concat(b, VALUES(x, y), 1);
@@ -130,12 +131,13 @@ static Value *skip_connection(Model *m, Value *x) {
 // As many of the first rows as the data says.
 static Value *measured_rows(Model *m, Value *x) {
   Builder *b = &m->b;
-  Value *corner = build_slice(b, b->region->parameters.items[0], SHAPE(0, 0, 0, 0), SHAPE(1, 1, 1, 1),
-                              SHAPE(1, 1, 1, 1));
+  Value *corner = build_slice(b, b->region->parameters.items[0], SHAPE(0, 0, 0, 0),
+                              SHAPE(1, 1, 1, 1), SHAPE(1, 1, 1, 1));
   Value *share = build_unary(b, OP_ABS, build_reshape(b, corner, SCALAR_SHAPE));
   const Extent rows = x->shape.dims[2];
-  Value *count =
-      build_cast(b, build_binary(b, OP_MUL, build_unary(b, OP_SQRT, share), build_extent(b, TYPE_F32, rows)), TYPE_I64);
+  Value *count = build_cast(
+      b, build_binary(b, OP_MUL, build_unary(b, OP_SQRT, share), build_extent(b, TYPE_F32, rows)),
+      TYPE_I64);
   return build_narrow(b, x, 2, 0, build_measure(b, count, "kept", 0, rows));
 }
 
