@@ -55,7 +55,11 @@ static CudaConv describe_conv(Context *cx, const Node *node, const Operand *inpu
                          .y = image_tensor(cx, output),
                          .in_place = cuda_same_place(&inputs[CONV_RESIDUAL], output),
                          .activation = kernel_activation(conv->activation)};
-  return (CudaConv){product, image_window(&conv->window), (int)conv->groups, conv->transposed};
+  // The extents imply the padding at the end. Left to vary, it would tell like problems apart.
+  Window window = image_window(&conv->window);
+  for (int axis = 0; axis < window.rank; axis++)
+    if (extent_varies(window.pad_end[axis])) window.pad_end[axis] = 0;
+  return (CudaConv){product, window, (int)conv->groups, conv->transposed};
 }
 
 // Workspace

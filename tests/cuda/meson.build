@@ -23,10 +23,12 @@ foreach name, arguments : {
   'long_jobs': [files('test_long_jobs.py')],
   'models': [files('test_models.py'), 'Models', 'Device'],
   'models-thorough': [files('test_models.py'), 'Thorough'],
+  'ranges': [files('test_ranges.py'), 'Models'],
+  'ranges-thorough': [files('test_ranges.py'), 'Thorough'],
   'nvcc': [files('test_nvcc.py'), 'Builds'],
   'nvcc-thorough': [files('test_nvcc.py'), 'Thorough'],
 }
-  suites = {'models-thorough': ['slow'], 'nvcc': ['toolchains'],
+  suites = {'models-thorough': ['slow'], 'ranges-thorough': ['slow'], 'nvcc': ['toolchains'],
             'nvcc-thorough': ['toolchains', 'slow']}
   test('cuda ' + name, cuda_python, args: arguments, suite: ['cuda'] + suites.get(name, []),
        depends: arenac, env: driver_environment, timeout: 900)

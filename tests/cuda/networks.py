@@ -76,8 +76,8 @@ def transformer(dtype=np.float32):
         "gain": random(32, seed=1),
         "bias": random(32),
         "scale": np.array(0.25, np.float32),
-        "heads": np.int64([2, 70, 2, 16]),
-        "tokens": np.int64([2, 70, 32]),
+        "heads": np.int64([0, 0, 2, 16]),
+        "tokens": np.int64([0, 0, 32]),
     }
     inputs = {"x": random(2, 70, 32), "mask": random(2, 1, 1, 70)}
     return _finish(nodes, inputs, ["y"], weights, dtype)
@@ -181,6 +181,10 @@ class Views:
         table[name] = array
         return name
 
+    def leaf(self, table, array, shape):
+        """An input or a weight. `shape` is the array's, as it was asked for."""
+        return self.store(table, array)
+
     def ints(self, *numbers):
         return self.store(self.weights, np.int64(numbers))
 
@@ -201,11 +205,14 @@ class Views:
             inner[axis] = 1
             return self.add("Expand", self.operand(*inner, depth=depth - 1), self.ints(*shape))
         values = self.rng.uniform(-1, 1, shape).astype(np.float32)
-        name = self.store(self.weights if kind == "weight" else self.inputs, values)
+        name = self.leaf(self.weights if kind == "weight" else self.inputs, values, shape)
         return self.add("Neg", name) if kind == "made" else name
 
     def sizes(self, count):
         return [self.pick(1, 2, 3, 4, 8) for _ in range(count)]
+
+    def long_size(self):
+        return self.pick(32, 37, 45)
 
     def shared(self, batch):
         """Batch axes that broadcast to `batch`."""
@@ -228,6 +235,7 @@ class Views:
 
     def conv(self):
         batch, channels, filters = self.sizes(3)
+        channels, filters = int(channels), int(filters)  # these never vary
         image = self.sizes(self.pick(1, 2, 2, 3))
         window = [self.pick(1, 3) for _ in image]
         op, groups = self.pick("Conv", "Conv", "ConvTranspose"), self.pick(1, 1, channels)
@@ -249,7 +257,7 @@ class Views:
     def long_axis(self):
         shape = self.sizes(self.pick(1, 2, 3))
         axis = int(self.rng.integers(len(shape)))
-        shape[axis] = self.pick(32, 37, 45)
+        shape[axis] = self.long_size()
         return shape, axis
 
     def total(self):
@@ -271,7 +279,7 @@ class Views:
 
     def scatter(self):
         shape, axis = self.long_axis()
-        indices = self.store(self.inputs, self.rng.integers(-3, 3, shape))
+        indices = self.leaf(self.inputs, self.rng.integers(-3, 3, shape), shape)
         data, updates = self.operand(*shape), self.operand(*shape)
         reduction = self.pick("none", "add", "mul")
         return self.add("ScatterElements", data, indices, updates, axis=axis, reduction=reduction)

@@ -5,6 +5,7 @@ import unittest
 import long_jobs
 import networks
 import numpy as np
+import ranged
 import support
 
 STRICT = {"NVCCFLAGS": "-Xptxas --warn-on-spills,--warning-as-error"}
@@ -46,6 +47,10 @@ class Thorough(Builds):
     """For all the default cards."""
 
     cards = ()
+
+    def test_sizes_that_vary(self):
+        for network in ranged.sometimes_empty(), ranged.measured():
+            self.assertIn("cublas", self.libraries(self.build([network.model], *network.flags)))
 
 
 if __name__ == "__main__":

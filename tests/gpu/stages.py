@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from machine import KIT, toolkit_program
 from session import HERE, ROOT, Facts, require
-from workshop import DEMO, PUBLISHED, SMALL, Program, Variant, Workshop
+from workshop import DEMO, PUBLISHED, RANGED, SIGNAL, SMALL, Program, Variant, Workshop
 
 CHIEF = ["resnet50", "lstm_tagger", "bert"]  # a CNN, an LSTM and a transformer
 OTHERS = [
@@ -72,16 +73,35 @@ def budget(shop: Workshop, program: Program) -> Facts:
     return facts | {"replay": replay(shop, program)}
 
 
-def library(shop: Workshop, program: Program) -> Facts:
-    """A C program enqueues runs on streams and arenas of its own, and captures one in its graph."""
-    nvcc, client = toolkit_program("nvcc"), program.path / "enqueue"
+def call_from_c(shop: Workshop, program: Program, source: Path, *arguments: object) -> Facts:
+    nvcc, client = toolkit_program("nvcc"), program.path / source.stem
     headers = "-isystem", nvcc.parents[1] / "include"
     compiler = ("cc", *headers) if shop.session.is_emulated else (nvcc,)
     linking = "-L", program.path, "-lmodel", "-Xlinker", f"-rpath={program.path}"
-    source = ROOT / "tests/library/enqueue.c", "-I", program.path
-    shop.session.call(*compiler, *source, *linking, "-o", client)
-    shop.session.call(client, program.path / "model.weights", *sorted(program.data.glob("*.npy")))
+    shop.session.call(*compiler, source, "-I", program.path, *linking, "-o", client)
+    shop.session.call(client, program.path / "model.weights", *arguments)
     return {}
+
+
+def library(shop: Workshop, program: Program) -> Facts:
+    """A C program enqueues runs on streams and arenas of its own, and captures one in its graph."""
+    samples = sorted(program.data.glob("*.npy"))
+    return call_from_c(shop, program, ROOT / "tests/library/enqueue.c", *samples)
+
+
+def alternating_sizes(shop: Workshop, program: Program) -> Facts:
+    """The last pass is checked. By then each size has its graph, if it can have one."""
+    passes = "--data-sets", program.data.parent, "--bench", 2
+    facts = run(shop, program, *passes, "--check", "--memory")
+    must_replay = "depends on its data" not in facts.get("replay_failure", "")
+    replays = {each["replayed"] for each in facts["data_sets"]}
+    require(replays == {must_replay}, f"whether the sets were replayed: {replays}", facts)
+    require(facts["later_bytes"] == 0, "later runs took more device memory", facts)
+    return facts
+
+
+def more_sizes_than_are_kept(shop: Workshop, program: Program) -> Facts:
+    return call_from_c(shop, program, ROOT / "tests/library/lengths.c")
 
 
 def sanitize(shop: Workshop, program: Program) -> Facts:
@@ -150,6 +170,8 @@ def rows(is_emulated: bool) -> list[Row]:
         Row("fp16", [DEMO, *CHIEF], FP16, answers),
         Row("budget", ["resnet50", "bert"], BUDGET, budget),
         Row("library", [DEMO], LIBRARY, library),
+        Row("ranges", RANGED, DEFAULT, alternating_sizes),
+        Row("ranges", [SIGNAL], LIBRARY, more_sizes_than_are_kept),
         Row("sanitizer", SMALL, watched, sanitize),
         Row("sanitizer", SMALL, watched_plain, sanitize),
         Row("plain", SMALL, PLAIN, answers),

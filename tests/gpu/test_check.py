@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -17,7 +18,7 @@ class GpuCheckTest(unittest.TestCase):
 
     def check(self, *options, status, fault=""):
         command = [str(ROOT / "dev"), "gpu-check", "--emulate", "--models", ".", *options]
-        environment = os.environ | {"ARENAC_EMULATOR_FAULT": fault}
+        environment = os.environ | {"ARENAC_EMULATOR_FAULT": fault, "PYTHON": sys.executable}
         done = subprocess.run(
             command, cwd=self.folder, env=environment, capture_output=True, text=True, check=False
         )
@@ -39,6 +40,10 @@ class GpuCheckTest(unittest.TestCase):
         memory = checks["digits", "memory"]
         self.assertLess(0, memory["actual_arena_bytes"])
         self.assertLess(memory["planned_arena_bytes"], memory["device_bytes"])
+
+    def test_a_library_takes_more_sizes_than_it_keeps_graphs_and_engines_for(self):
+        checks = self.check("--only", "ranged_signal", "--stages", "ranges", status=0)
+        self.assertEqual(checks["ranged_signal", "ranges library"]["result"], "passed")
 
     def test_it_goes_on_past_failures(self):
         (self.lay_out_demo_as("small_unet") / "model.onnx").write_text("not a model")

@@ -11,6 +11,8 @@ from session import HERE, ROOT, Session, Skipped
 
 DEMO = "digits"
 SMALL = [DEMO, "small_unet", "small_gpt2", "small_tagger", "small_ranks"]
+RANGED = [f"ranged_{name}" for name in ("images", "sentences", "sequences", "empty", "measured")]
+SIGNAL = "ranged_signal"
 PUBLISHED = ["resnet18", "minilm", "silero_vad"]
 
 
@@ -51,11 +53,18 @@ class Workshop:
             raise Skipped("PyTorch is not installed")
         return self.session.call(sys.executable, script, *arguments, seconds=300, **environment)
 
+    def export_ranged(self, model: str) -> None:
+        command = sys.executable, ROOT / "tests/cuda/export_ranged.py", self.models, model
+        self.session.call(*command, ARENAC=str(self.arenac), PYTHONPATH=str(ROOT / "tests"))
+
     def export(self, model: str) -> None:
         if any(self.paths(model)[1].glob("output_0.*")):
             return
         if model in PUBLISHED:
             raise Skipped("./dev gpu-kit fetches the published models, and build-kit has none")
+        if model in (*RANGED, SIGNAL):
+            self.export_ranged(model)
+            return
         script = HERE / "small.py" if model in SMALL else ROOT / "models/zoo.py"
         self.python(script, self.models, model, CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="2")
 
@@ -65,7 +74,8 @@ class Workshop:
             wait([first])
         file, data = self.paths(model)
         path = self.scratch / f"{model}-{variant.name}"
-        flags = *self.target, *variant.flags.split(), "--sample", data, "-o", path
+        ranges = file.with_name("flags").read_text().split() if model in (*RANGED, SIGNAL) else []
+        flags = *self.target, *ranges, *variant.flags.split(), "--sample", data, "-o", path
         self.session.call(
             self.arenac, "compile", file, *flags, seconds=300, **dict(variant.environment)
         )
