@@ -271,7 +271,8 @@ static Value *build_input(Builder *b, const Operand *operand) {
   // A broadcast to sizes that vary would keep the constant at their largest.
   if (is_strided && value_is_known(value) && layout_varies(&layout)) {
     const View view = view_resolve(view_make(value, layout_unbroadcast(&layout)));
-    return view_build(b, &view);
+    Value *small = view_build_in_place(b, &view);
+    if (small) return small;
   }
   for (const Path *path = operand->path; path; path = path->outer)
     value = view_node_replay(b, path->view,

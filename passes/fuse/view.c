@@ -210,15 +210,21 @@ static Value *build_as_gather(Builder *b, Value *base, const Layout *layout) {
                       VALUES(positions));
 }
 
-Value *view_build(Builder *b, const View *view) {
+Value *view_build_in_place(Builder *b, const View *view) {
   if (view_is_whole(view)) return build_reshape(b, view->base, view->layout.shape);
   Layout once = layout_unbroadcast(&view->layout);
   Shape shape;
   Value *value = build_as_slice(b, view->base, view->base->shape, &once);
   if (!value && shape_from_strides(&once, shape_count(view->base->shape), &shape))
     value = build_as_slice(b, view->base, shape, &once);
-  if (!value) value = build_as_gather(b, view->base, &once);
-  return build_broadcast(b, value, view->layout.shape);
+  return value ? build_broadcast(b, value, view->layout.shape) : NULL;
+}
+
+Value *view_build(Builder *b, const View *view) {
+  Value *in_place = view_build_in_place(b, view);
+  if (in_place) return in_place;
+  const Layout once = layout_unbroadcast(&view->layout);
+  return build_broadcast(b, build_as_gather(b, view->base, &once), view->layout.shape);
 }
 
 // View nodes

@@ -26,6 +26,7 @@ bool view_is_zero(const View *view);
 bool view_at_largest(const View *view, Tensor *out);
 
 Value *view_build(Builder *b, const View *view);
+Value *view_build_in_place(Builder *b, const View *view); // NULL where it would take a gather
 // Views of one shape at equal distances in one base, as one view with a new first axis.
 bool views_line_up(const View *views, int count, View *out);
 

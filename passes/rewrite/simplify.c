@@ -36,10 +36,28 @@ static Value *drop_idle_view(const Node *node) {
   return view_apply(node, &before, &after) && layout_equal(&before, &after) ? x : NULL;
 }
 
+static bool slice_lies_within(const SliceAttributes *slice, int axis, Extent extent) {
+  const Extent first = slice->starts.dims[axis], step = slice->steps.dims[axis];
+  const Extent last = extent_mul_add(extent_sub(slice->extents.dims[axis], 1), step, first);
+  const bool falls = stride_is_negative(step);
+  return extent_at_most(0, falls ? last : first) && extent_below(falls ? first : last, extent);
+}
+
+// Only a requirement vouches for such a slice. In a branch that no run takes, merging two of them
+// might give one that is plainly out of bounds.
+static bool may_overreach(const Node *node) {
+  if (node->primitive != PRIM_SLICE) return false;
+  const SliceAttributes *slice = &node->as.slice;
+  const Shape *whole = &node_input(node, 0)->shape;
+  for (int axis = 0; axis < whole->rank; axis++)
+    if (!slice_lies_within(slice, axis, whole->dims[axis])) return true;
+  return false;
+}
+
 static Value *merge_views(Builder *b, const Node *node) {
   if (!node_descriptor(node)->merge) return NULL;
   const Node *inner = produced_by(node_input(node, 0), node->primitive);
-  if (!inner) return NULL;
+  if (!inner || may_overreach(inner)) return NULL;
   absorb(b, inner);
   return node_descriptor(node)->merge(b, inner, node);
 }
@@ -80,12 +98,7 @@ static Value *slice_of_one_part(Builder *b, const Node *node) {
        slot++)
     *first = extent_sub(*first, node_input(concat, slot)->shape.dims[axis]);
   Value *part = node_input(concat, slot);
-  const Extent step = slice.steps.dims[axis];
-  const Extent last = extent_mul_add(extent_sub(slice.extents.dims[axis], 1), step, *first);
-  const bool falls = stride_is_negative(step);
-  if (!extent_at_most(0, falls ? last : *first) ||
-      !extent_below(falls ? *first : last, part->shape.dims[axis]))
-    return NULL;
+  if (!slice_lies_within(&slice, axis, part->shape.dims[axis])) return NULL;
   return build_slice(b, part, slice.starts, slice.steps, slice.extents);
 }
 

@@ -241,6 +241,17 @@ Test(sizes, a_dimension_that_must_be_one_number_becomes_it) {
   cr_expect_eq(count_nodes(FUSE_RANGED(squeezed_batch, "a branch for more"), PRIM_IF), 1);
 }
 
+// Nothing proves that the table has the rows that are taken from it.
+static void rows_of_a_table(Model *m, const void *variant) {
+  (void)variant;
+  Value *y = mul(m, model_input(m, SHAPE(LENGTH, DEPTH)), weight(m, SHAPE(LENGTH, 1)));
+  output(m, add(m, narrow(m, y, 0, 1, BATCH), model_input(m, SHAPE(BATCH, DEPTH))));
+}
+
+Test(sizes, a_slice_that_a_requirement_vouches_for_moves_without_a_gather) {
+  cr_expect_eq(count_steps(FUSE_RANGED(rows_of_a_table, NULL)), 1);
+}
+
 // Measured sizes
 
 static Value *as_many_as_are_positive(Model *m, Value *x) {
