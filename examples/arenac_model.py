@@ -143,7 +143,8 @@ def addresses(arrays: list[Any]) -> Any:
 
 
 def shaped(arrays: list[Any]) -> Any:
-    return (Shaped * len(arrays))(*((a.ctypes.data, a.nbytes, a.ndim, a.shape) for a in arrays))
+    entries = (Shaped(a.ctypes.data, a.nbytes, a.ndim, a.shape) for a in arrays)
+    return (Shaped * len(arrays))(*entries)
 
 
 def filled_part(room: Any, output: Shaped) -> Any:

@@ -6,7 +6,7 @@ import support
 from onnx import numpy_helper
 
 WIDTH, TRIPS, BOUND = 32, 3, 12
-LAYERS = 210  # enough steps for the run to be split into functions
+LAYERS = 100  # with their loads, enough steps for the run to be split into functions
 FLAGS = (
     *("--dim", "batch=1..4", "--dim", "length=0..20"),
     *("--bound", f"count={BOUND}", "--bound", f"inner={BOUND}"),

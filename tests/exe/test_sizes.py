@@ -60,7 +60,9 @@ class Ranged(support.Case):
 
     def test_a_failed_check_names_its_set_and_withholds_nothing(self):
         inputs, outputs = self.pairs[0]
-        sets = data_sets(self.program, [self.pairs[3], (inputs, [-o for o in outputs]), *self.pairs])
+        sets = data_sets(
+            self.program, [self.pairs[3], (inputs, [-o for o in outputs]), *self.pairs]
+        )
         report = self.report("--data-sets", sets, "--check", "--memory", status=1)
         self.assertIn("test_data_set_1: the check failed", report["error"])
         self.assertEqual((len(report["data_sets"]), report["allocations_during_run"]), (6, 0))
@@ -79,7 +81,9 @@ class Ranged(support.Case):
         self.assertEqual(len(report["data_sets"]), 1)
         (sets / "test_data_set_1").rename(sets / "test_data_set_7")
         self.assertIn("no test_data_set_1", self.program.run("--data-sets", sets, status=1).stderr)
-        self.assertIn("no test_data_set_0", self.program.run("--data-sets", self.small, status=1).stderr)
+        self.assertIn(
+            "no test_data_set_0", self.program.run("--data-sets", self.small, status=1).stderr
+        )
         self.program.run("--data-sets", sets, "--data", self.small, status=2)
 
     def test_random_inputs_are_of_the_largest_sizes_unless_others_are_chosen(self):
@@ -115,7 +119,9 @@ class Ranged(support.Case):
     def trace(self, folder, status=0):
         """The arena's events, once their sums have been checked, and all the text."""
         text = self.program.run("--data", folder, "--trace", "--details", status=status).stdout
-        pattern = r"^(ALLOC|FREE): (.*) space=arena offset=(\d+) size=(\d+) live=(\d+) .* used=(\d+)"
+        pattern = (
+            r"^(ALLOC|FREE): (.*) space=arena offset=(\d+) size=(\d+) live=(\d+) .* used=(\d+)"
+        )
         events, alive = re.findall(pattern, text, re.MULTILINE), {}
         for event, name, _, size, live, used in events:
             self.assertEqual(name in alive, event == "FREE")
@@ -133,7 +139,9 @@ class Ranged(support.Case):
         self.assertEqual({(e[1], int(e[2]), int(e[3])) for e in events}, planned)
         self.assertTrue(text.startswith("SIZE: batch value=2 largest=4 step=0\n"))
         self.assertEqual(re.findall(r"SIZE: inner value=(\d+)", text), ["0", "2", "4"])
-        self.assertRegex(text, rf"FREE: hidden .* size={LARGEST_HIDDEN} .* used=768 .*shape=\[2,3,32\]")
+        self.assertRegex(
+            text, rf"FREE: hidden .* size={LARGEST_HIDDEN} .* used=768 .*shape=\[2,3,32\]"
+        )
         picked = self.pairs[0][1][2]
         self.assertRegex(text, rf"FREE: picked .* used={picked.nbytes} ")
 
@@ -147,11 +155,15 @@ class Ranged(support.Case):
         used = [run["used_live_peak_bytes"] for run in runs]
         self.assertTrue(used[2] < used[3] < used[0] < used[1] <= report["planned_live_peak_bytes"])
         self.assertEqual(report["used_live_peak_bytes"], used[1])
-        self.assertLess(runs[0]["observed_live_peak_bytes"], runs[1]["observed_live_peak_bytes"] / 4)
+        self.assertLess(
+            runs[0]["observed_live_peak_bytes"], runs[1]["observed_live_peak_bytes"] / 4
+        )
         report = self.report("--data", self.small, "--memory")
         self.assertEqual(report["used_live_peak_bytes"], used[0])
         hidden = next(b for b in report["buffers"] if b["name"] == "hidden")
-        self.assertEqual([hidden[key] for key in ("shape", "size", "used")], [[4, 20, 32], LARGEST_HIDDEN, 768])
+        self.assertEqual(
+            [hidden[key] for key in ("shape", "size", "used")], [[4, 20, 32], LARGEST_HIDDEN, 768]
+        )
         text = self.program.run("--data-sets", self.sets, "--memory").stdout
         self.assertRegex(text, rf" {used[0]} +\d+  0 batch=2 length=3 ")
         self.assertLessEqual(max(map(len, text.splitlines())), 80)
@@ -165,7 +177,11 @@ class Ranged(support.Case):
             np.testing.assert_allclose(np.load(dump), np.tanh(x @ ranged.WEIGHTS["w0"]), atol=1e-5)
         events = json.loads(timeline.read_text())["traceEvents"]
         lengths = [e["args"]["value"] for e in events if e["name"] == "length"]
-        shapes = [e["args"]["results"][0]["shape"] for e in events if e["ph"] == "X" and "hidden" in e["name"]]
+        shapes = [
+            e["args"]["results"][0]["shape"]
+            for e in events
+            if e["ph"] == "X" and "hidden" in e["name"]
+        ]
         self.assertEqual(lengths, [3, 20, 0, 1])
         self.assertEqual([shape[-2] for shape in shapes], lengths)
         self.assertTrue(any(e["name"] == "used" and e["args"]["bytes"] for e in events))

@@ -25,7 +25,9 @@ class Guarded:
         self.outputs = (Shaped * len(sizes))(*((b.ctypes.data + GUARD, size) for b, size in places))
 
     def guards_hold(self):
-        return all((b[:GUARD] == PATTERN).all() and (b[-GUARD:] == PATTERN).all() for b in self.blocks)
+        return all(
+            (b[:GUARD] == PATTERN).all() and (b[-GUARD:] == PATTERN).all() for b in self.blocks
+        )
 
     def is_untouched(self):
         return all((block == PATTERN).all() for block in self.blocks)
@@ -56,12 +58,15 @@ class Built(Case):
         self.model.check("infer_shapes", as_inputs(arrays), outputs)
         return outputs
 
+    def run_shaped(self, inputs, outputs):
+        self.model.check("run_shaped", inputs, outputs)
+
     def room_for(self, arrays):
         return Guarded([output.bytes for output in self.infer(arrays)])
 
 
 class Measuring(Built):
-    """Its run is split into functions, and has threads and streamed weights under way."""
+    """Its run is split into functions, has threads, and streams its weights."""
 
     @classmethod
     def setUpClass(cls):
@@ -70,7 +75,7 @@ class Measuring(Built):
 
     def assert_runs(self, arrays):
         room = self.room_for(arrays)
-        self.model.check("run_shaped", as_inputs(arrays), room.outputs)
+        self.run_shaped(as_inputs(arrays), room.outputs)
         self.assertTrue(room.guards_hold())
         ranged.assert_outputs(room.results(self.model), arrays, ranged.LAYERS)
 
@@ -91,7 +96,7 @@ class Measuring(Built):
         for arrays, cause in ranged.BAD_SHAPES:
             room = Guarded([tensor.bytes for tensor in self.model.outputs])
             self.assert_fails(BAD_SHAPE, cause, self.infer, arrays)
-            self.assert_fails(BAD_SHAPE, cause, self.model.check, "run_shaped", as_inputs(arrays), room.outputs)
+            self.assert_fails(BAD_SHAPE, cause, self.run_shaped, as_inputs(arrays), room.outputs)
             self.assertTrue(room.is_untouched())
             self.assert_runs(ranged.GOOD[0])
 
@@ -101,17 +106,21 @@ class Measuring(Built):
         for size in -1, -(1 << 63), (1 << 63) - 1:
             inputs = as_inputs(arrays)
             inputs[0].shape[1] = inputs[1].shape[1] = size
-            self.assert_fails(BAD_SHAPE, f"'length' is {size},", self.model.check, "run_shaped", inputs, room.outputs)
+            self.assert_fails(
+                BAD_SHAPE, f"'length' is {size},", self.run_shaped, inputs, room.outputs
+            )
         inputs[0].rank = 1 << 20
-        self.assert_fails(BAD_SHAPE, "axes", self.model.check, "run_shaped", inputs, room.outputs)
-        self.assert_fails(BAD_ARGUMENT, "NULL", self.model.check, "run_shaped", None, room.outputs)
+        self.assert_fails(BAD_SHAPE, "axes", self.run_shaped, inputs, room.outputs)
+        self.assert_fails(BAD_ARGUMENT, "NULL", self.run_shaped, None, room.outputs)
         self.assert_fails(BAD_ARGUMENT, "NULL", self.model.check, "infer_shapes", inputs, None)
 
     def test_bad_data_end_the_run_within_its_room_and_leave_the_model_usable(self):
         for arrays, cause in ranged.BAD_DATA:
             room, inputs = self.room_for(arrays), as_inputs(arrays)
-            self.assert_fails(BAD_INPUT, cause, self.model.check, "run_shaped", inputs, room.outputs)
-            self.assert_fails(BAD_INPUT, cause, self.model.enqueue_shaped, Launch(), inputs, room.outputs)
+            self.assert_fails(BAD_INPUT, cause, self.run_shaped, inputs, room.outputs)
+            self.assert_fails(
+                BAD_INPUT, cause, self.model.enqueue_shaped, Launch(), inputs, room.outputs
+            )
             self.model.wait()
             self.assertTrue(room.guards_hold())
             self.assert_runs(ranged.GOOD[0])
@@ -122,17 +131,21 @@ class Measuring(Built):
             inputs, room = as_inputs(arrays), self.room_for(arrays)
             (room.outputs if is_output else inputs)[0].bytes -= 1
             cause = f"{name}: it has 767 bytes, and needs 768"
-            self.assert_fails(BAD_ARGUMENT, cause, self.model.check, "run_shaped", inputs, room.outputs)
+            self.assert_fails(BAD_ARGUMENT, cause, self.run_shaped, inputs, room.outputs)
             self.assertTrue(room.is_untouched())
 
     def test_a_call_without_shapes_cannot_return_one_that_depends_on_the_data(self):
         arrays = list(map(np.asarray, ranged.GOOD[1]))
         rooms = Guarded([tensor.bytes for tensor in self.model.outputs]).rooms
         cause = "picked: its shape depends on the data"
-        self.assert_fails(BAD_ARGUMENT, cause, self.model.check, "run", addresses(arrays), addresses(rooms))
+        self.assert_fails(
+            BAD_ARGUMENT, cause, self.model.check, "run", addresses(arrays), addresses(rooms)
+        )
 
     def test_the_description_tells_what_varies(self):
-        dimensions = [(d.name, d.least, d.largest, d.depends_on_data) for d in self.model.dimensions]
+        dimensions = [
+            (d.name, d.least, d.largest, d.depends_on_data) for d in self.model.dimensions
+        ]
         self.assertEqual(dimensions[:2], [(b"batch", 1, 4, 0), (b"length", 0, 20, 0)])
         self.assertIn((b"count", 0, ranged.BOUND, 1), dimensions)
         shapes = self.model.shapes
@@ -156,7 +169,9 @@ class Joining(Built):
         launch = Launch(addresses(arrays), addresses(room.rooms), (ctypes.c_size_t * 3)(24, 16, 39))
         self.assert_fails(BAD_ARGUMENT, "mask: it has 39 bytes", self.model.enqueue, launch)
         inputs = as_inputs(arrays)
-        self.assert_fails(BAD_ARGUMENT, "must be NULL", self.model.enqueue_shaped, launch, inputs, room.outputs)
+        self.assert_fails(
+            BAD_ARGUMENT, "must be NULL", self.model.enqueue_shaped, launch, inputs, room.outputs
+        )
 
     def test_an_axis_that_is_a_formula_is_checked(self):
         cause = r"input 'mask': axis 0 is 4, and must be past\+new, which is 5"
@@ -168,10 +183,10 @@ class Joining(Built):
         inputs = as_inputs(arrays)
         for entry, size in zip(inputs, (2, 1, 3)):
             entry.shape[0] = size
-        self.model.check("run_shaped", inputs, outputs)
+        self.run_shaped(inputs, outputs)
         assert_close(memory[:5], [1, 4, 3, -1, 0])
         cause = "z: it overlaps another output"
-        self.assert_fails(BAD_ARGUMENT, cause, self.model.check, "run_shaped", as_inputs(arrays), outputs)
+        self.assert_fails(BAD_ARGUMENT, cause, self.run_shaped, as_inputs(arrays), outputs)
 
     def test_a_c_program_runs_it_without_allocating(self):
         source, counted = Path(__file__).with_name("shaped.c"), "-Wl,--wrap=malloc,--wrap=calloc"
