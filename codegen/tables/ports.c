@@ -83,5 +83,5 @@ void tables_write_boundary(Tables *tables) {
   tables_set_member(tables, "own_output_count", boundary.own_output_count);
   tables_set_member(tables, "input_port_count", body->parameters.count);
   tables_set_member(tables, "output_port_count", region_results(body).count);
-  tables_write_sizes(tables, &boundary.lists[LIST_INPUTS]);
+  tables_write_sizes(tables, &boundary);
 }

@@ -16,7 +16,19 @@ static const char *first_axis(Context *cx, const TensorList *inputs, const Symbo
   return "-1, -1";
 }
 
-static void write_symbols(Tables *tables, const TensorList *inputs) {
+static bool shapes_any(Context *cx, const TensorList *list, const Symbol *symbol) {
+  SymbolList symbols = {0};
+  for (int i = 0; i < list->tensors.count; i++) {
+    const Shape *shape = &list->tensors.items[i].value->shape;
+    for (int axis = 0; axis < shape->rank; axis++)
+      extent_collect_symbols(cx, shape->dims[axis], &symbols);
+  }
+  for (int i = 0; i < symbols.count; i++)
+    if (symbols.items[i] == symbol) return true;
+  return false;
+}
+
+static void write_symbols(Tables *tables, const Boundary *boundary) {
   Context *cx = tables->cx;
   const SymbolList symbols = symbols_list(tables->plan->graph->symbols);
   for (int i = 0; i < symbols.count; i++) {
@@ -33,11 +45,13 @@ static void write_symbols(Tables *tables, const TensorList *inputs) {
     const Extent ceiling = extent_max(extent_ceiling(symbol->ceiling), symbol->least);
     const bool is_certain =
         symbol->kind == SYMBOL_DIMENSION || region_find_measure(tables->plan->graph->body, symbol);
-    tables_add_row(tables, "%s, %s, %s, %s", first_axis(cx, inputs, symbol),
-                   tables_extent(tables, ceiling), symbol->is_bounded ? "true" : "false",
-                   is_certain ? "true" : "false");
+    tables_add_row(tables, "%s, %s, %d, %d, %d",
+                   first_axis(cx, &boundary->lists[LIST_INPUTS], symbol),
+                   tables_extent(tables, ceiling), symbol->is_bounded,
+                   shapes_any(cx, &boundary->lists[LIST_STATES], symbol), is_certain);
   }
-  tables_finish(tables, "AcSizeInfo", "sizes", "sizes", "input, axis, ceiling, bounded, certain");
+  tables_finish(tables, "AcSizeInfo", "sizes", "sizes",
+                "input, axis, ceiling, bounded, shapes a state, certain");
 }
 
 // The model's order, without any trip.
@@ -67,9 +81,9 @@ static void add_requirement(Tables *tables, const SizeTest *test) {
                  tables_list(tables, indices.items, indices.count));
 }
 
-void tables_write_sizes(Tables *tables, const TensorList *inputs) {
+void tables_write_sizes(Tables *tables, const Boundary *boundary) {
   const SizeTests tests = size_tests(tables->plan);
-  write_symbols(tables, inputs);
+  write_symbols(tables, boundary);
   int before_the_run = 0;
   bool measures = false;
   for (int i = 0; i < tests.count; i++) {

@@ -31,4 +31,4 @@ void tables_write_formulas(Tables *tables);
 // ports.c
 void tables_write_boundary(Tables *tables);
 // sizes.c
-void tables_write_sizes(Tables *tables, const TensorList *inputs);
+void tables_write_sizes(Tables *tables, const Boundary *boundary);

@@ -14,7 +14,8 @@ extern "C" {
 #endif
 
 enum { AC_MAX_RANK = ARENAC_MAX_RANK, AC_NONE = -1 };
-// A context has so many bytes, and then eight for each of the run's ports and sizes.
+// A context has so many bytes, and then eight for each of the run's ports and sixteen for each of
+// its sizes.
 enum { AC_HOST_BYTES = 1024 };
 
 typedef arenac_element_type AcType;
@@ -27,10 +28,11 @@ typedef int64_t AcExtent;
 
 // What the public description of a dimension leaves out.
 typedef struct {
-  int input, axis;  // the first that gives it; AC_NONE if a step measures it
-  AcExtent ceiling; // the most that it may be in a run, by the dimensions alone
-  bool is_bounded;  // its largest is what --bound gave
-  bool is_certain;  // every run gives it one value: it is measured in no loop or branch
+  int input, axis;   // the first that gives it; AC_NONE if a step measures it
+  AcExtent ceiling;  // the most that it may be in a run, by the dimensions alone
+  bool is_bounded;   // its largest is what --bound gave
+  bool shapes_state; // so it may change only when the state is reset
+  bool is_certain;   // every run gives it one value: it is measured in no loop or branch
 } AcSizeInfo;
 
 typedef enum {

@@ -220,5 +220,6 @@ static bool check_request(AcHost *host, const AcRequest *request) {
 bool ac_host_connect(AcHost *host, const AcRequest *request) {
   Range memories[MEMORIES];
   return check_request(host, request) && ac_sizes_take(host, request->inputs) &&
-         connect_arena(host, request->launch, memories) && connect_tensors(host, request, memories);
+         ac_sizes_check_state(host) && connect_arena(host, request->launch, memories) &&
+         connect_tensors(host, request, memories);
 }

@@ -22,6 +22,7 @@ static bool provide_memory(AcHost *host) {
 }
 
 static bool zero_state(AcHost *host) {
+  host->state_is_written = false;
   return !host->model->description.state_bytes || ac_target_zero_state(host);
 }
 
@@ -115,7 +116,10 @@ static void abandon_run(AcHost *host, const arenac_launch *launch) {
 // Returns false if the run was turned away.
 static bool start_run(AcHost *host, const AcRequest *request) {
   bool may_start = ac_host_connect(host, request) && claim_arena(host);
-  if (may_start) ac_target_launch(host, request->launch);
+  if (may_start) {
+    ac_sizes_settle_state(host);
+    ac_target_launch(host, request->launch);
+  }
   if (host->run.unmet) abandon_run(host, request->launch);
   release_claim(host);
   if (request->is_shaped && !host->status) ac_sizes_give(host, false, request->outputs);

@@ -32,7 +32,8 @@ typedef struct {
   void *mapping;            // of the header and the resident weights, or NULL
 } AcWeightsFile;
 
-// A context is this, and after AC_HOST_BYTES a word for each of the run's ports and sizes.
+// A context is this, and after AC_HOST_BYTES the run's ports, its sizes, and the sizes that
+// the state was written at.
 struct AcHost {
   const void *self; // its own address, while it is open
   const AcModel *model;
@@ -42,6 +43,7 @@ struct AcHost {
   int allocation_count;
   bool owns_arena;
   bool tensors_are_apart; // those that the ports point to
+  bool state_is_written;  // since it was zeroed
   uintptr_t is_taken;     // by a thread
   uintptr_t was_refused;  // to a second thread, which may not write the message
 
@@ -134,6 +136,9 @@ void ac_sizes_open(AcHost *host); // at their largest
 // Sets the dimensions by the inputs' shapes, or without any to their largest, and checks them.
 // Until its step has run, a size that depends on the data is at its ceiling.
 bool ac_sizes_take(AcHost *host, const arenac_input *inputs_or_null);
+// A state's elements lie where its sizes put them, so a run that writes it settles those.
+bool ac_sizes_check_state(AcHost *host);
+void ac_sizes_settle_state(AcHost *host);
 void ac_sizes_explain_unmet(AcHost *host); // fails with the requirement that ended the run
 void ac_sizes_forget_measured(AcHost *host);
 // The bytes that a run of the present dimensions needs for an input or an output.

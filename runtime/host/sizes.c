@@ -107,6 +107,26 @@ bool ac_sizes_take(AcHost *host, const arenac_input *inputs_or_null) {
   return true;
 }
 
+static int64_t *state_sizes(const AcHost *host) {
+  return host->run.sizes + size_count(host->model);
+}
+
+bool ac_sizes_check_state(AcHost *host) {
+  const AcModel *model = host->model;
+  for (int i = 0; host->state_is_written && i < size_count(model); i++)
+    if (model->sizes[i].shapes_state && host->run.sizes[i] != state_sizes(host)[i])
+      return ac_host_fail(host, ARENAC_BAD_SHAPE,
+                          "the dimension '%s' is %lld, but %lld in the state until that is reset",
+                          model->shapes.dimensions[i].name, (long long)host->run.sizes[i],
+                          (long long)state_sizes(host)[i]);
+  return true;
+}
+
+void ac_sizes_settle_state(AcHost *host) {
+  host->state_is_written = true;
+  for (int i = 0; i < size_count(host->model); i++) state_sizes(host)[i] = host->run.sizes[i];
+}
+
 static void explain_range(AcHost *host, const AcRequirement *requirement) {
   const int64_t index = requirement->sizes[0];
   const arenac_dimension *dimension = &host->model->shapes.dimensions[index];

@@ -34,7 +34,8 @@ ranged (float[batch, length, {WIDTH}] x, float[batch, length] mask, int64 count,
     picked = GatherND(h0, rows)
     ramp = Range(zero, count, one)
     triples = Reshape(ramp, by_three)
-    total = Loop(trips, yes, zero) <body = trip (int64 i, bool go, int64 sum) => (bool on, int64 more) {{
+    total = Loop(trips, yes, zero)
+        <body = trip (int64 i, bool go, int64 sum) => (bool on, int64 more) {{
         on = Identity(go)
         end = Mul(i, growth)
         below = Less(positions, end)

@@ -192,16 +192,23 @@ class Ranged(support.Case):
 
 
 class State(support.Case):
-    def test_it_is_carried_from_set_to_set_and_reset_before_each_pass(self):
+    def test_it_is_carried_at_one_size_from_set_to_set_and_reset_before_each_pass(self):
         x = np.float32([1, 2])
         nodes = [node("Add", "x old", "new"), node("Neg", "new", "y")]
         model = support.make_model(nodes, {"old": x, "x": x}, ["new", "y"])
-        program = self.compile(model, "--state", "new=old")
+        for declared in model.graph.input:
+            declared.type.tensor_type.shape.dim[0].dim_param = "batch"
+        program = self.compile(model, "--state", "new=old", "--dim", "batch=1..3")
         sets = data_sets(program, [([x], [-k * x]) for k in (1, 2, 3)])
         for options in (), ("--bench", 2), ("--memory", "--profile"):
             text = program.run("--data-sets", sets, "--check", *options).stdout
             self.assertEqual(text.count(": ok\n"), 3)
-        program.run("--data-sets", sets, "--replay", sets / "test_data_set_0")
+
+        other = [x[:1]], [-x[:1]]
+        program.run("--data-sets", sets, "--replay", program.data(*other))
+        program.data(*other).rename(sets / "test_data_set_3")
+        error = program.run("--data-sets", sets, status=1).stderr
+        self.assertIn("test_data_set_3: the dimension 'batch' is 1, but 2 in the state", error)
 
 
 if __name__ == "__main__":
