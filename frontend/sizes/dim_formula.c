@@ -122,14 +122,11 @@ static Ratio read_product(Reader *reader) {
 
 static Ratio read_sum(Reader *reader) {
   Ratio sum = read_product(reader);
-  for (;;) {
-    if (accept(reader, "+"))
-      sum = combine(reader, ratio_add, sum, read_product(reader));
-    else if (accept(reader, "-"))
-      sum = combine(reader, ratio_add, sum, ratio_negate(read_product(reader)));
-    else
-      return sum;
+  for (bool subtracts; (subtracts = accept(reader, "-")) || accept(reader, "+");) {
+    const Ratio term = read_product(reader);
+    sum = combine(reader, ratio_add, sum, subtracts ? ratio_negate(term) : term);
   }
+  return sum;
 }
 
 bool is_dim_formula(Context *cx, const char *text, const Table *names) {

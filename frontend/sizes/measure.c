@@ -87,16 +87,18 @@ bool element_measured(Inquiry *inquiry, Element element, Extent *out) {
 }
 
 void forget_removed_measures(Importer *importer) {
+  Extent newest = 0;
   int kept = 0;
   for (int i = 0; i < importer->measured.count; i++) {
     const Measured known = importer->measured.items[i];
-    if (known.region->last) importer->measured.items[kept++] = known;
+    if (!known.region->last) continue;
+    importer->measured.items[kept++] = known;
+    if (extent_varies(known.extent)) newest = known.extent;
   }
   importer->measured.count = kept;
 
   Graph *graph = importer->graph;
   const SymbolList symbols = symbols_list(graph->symbols);
-  const Extent newest = kept ? importer->measured.items[kept - 1].extent : 0;
   int count = symbols.count;
   while (count && symbols.items[count - 1]->kind == SYMBOL_MEASURED &&
          symbols.items[count - 1]->extent != newest)
@@ -182,8 +184,15 @@ static Extent measure(Call *call, Element element, const char *name, int64_t lea
     build_check(b, build_binary(b, OP_LESS_EQUAL, count, build_extent(b, TYPE_I64, ceiling)),
                 pool_format(call->cx, "the size '%s' is more than %s", name,
                             extent_text(call->cx, ceiling)));
-  const Extent extent = build_measure(b, count, name, least, extent_min(ceiling, bound));
-  symbol_set_bounded(extent_symbol(extent), bound != NO_CEILING && bound < extent_largest(ceiling));
+  Extent extent = least;
+  if (min_i64(extent_largest(ceiling), bound) > least) {
+    extent = build_measure(b, count, name, least, extent_min(ceiling, bound));
+    symbol_set_bounded(extent_symbol(extent), bound < extent_largest(ceiling));
+  } else { // it has one value, and needs no symbol
+    build_check(b, build_binary(b, OP_EQUAL, count, build_extent(b, TYPE_I64, least)),
+                pool_format(call->cx, "the size '%s' is planned as %lld, and has another value",
+                            name, (long long)least));
+  }
   remember(call, element, extent);
   return extent;
 }

@@ -171,6 +171,14 @@ class Measured(VaryingCase):
         for span in sizes:
             self.assertRegex(printed, rf"size \w+ = {span}\b")
 
+    def test_a_size_with_one_possible_value(self):
+        b = self.b
+        k = self.input(1, name="k", dtype=I64)
+        self.assert_agrees([b.ConstantOfShape(b.Clip(k, b.const(3), b.const(3)))], [[I64([9])]])
+        nothing = [b.ConstantOfShape(k)]
+        self.assert_agrees(nothing, [[I64([0])]], bounds=["k=0"])
+        self.assert_ends("WRONG.*'k' is planned as 0", nothing, [[I64([1])]], bounds=["k=0"])
+
     def test_one_flag_for_a_limit_that_is_also_a_size(self):
         b = self.b
         n = self.input(name="n", dtype=I64)
