@@ -8,9 +8,12 @@
 //
 // and is therefore least at one end of the atom's range: the lower if the slope is never negative.
 // Putting a bound in the atom's place, a number or an older formula, leaves a simpler problem.
+// An atom has several bounds, so this is a search. No bound can pass the formula's value at a
+// corner of the ranges (corners.c), which ends most branches at once.
 #include "ir/extent/formula.h"
 
 enum { ELIMINATIONS = 600 }; // for one bound; when they are spent, it stays loose
+#define NO_BOUND (-INT64_MAX)
 
 static Interval interval_mul(Interval a, Interval b) {
   const int64_t corners[] = {saturating_mul(a.least, b.least), saturating_mul(a.least, b.largest),
@@ -27,7 +30,7 @@ static int64_t least_by_intervals(const Polynomial *p) {
     Interval range = {term->coefficient, term->coefficient};
     for (int k = 0; k < term->degree; k++) range = interval_mul(range, term->atoms[k]->bounds);
     total = saturating_add(total, range.least);
-    if (range.least == -INT64_MAX || total == -INT64_MAX) return -INT64_MAX;
+    if (range.least == NO_BOUND || total == NO_BOUND) return NO_BOUND;
   }
   return total;
 }
@@ -43,8 +46,19 @@ static bool moves_one_way(const Polynomial *p, int sign) {
 typedef struct {
   const Atom *atom;
   Polynomial base, slope;
-  int *budget;
 } Line;
+
+// Which bounds are worth looking for. Whatever is returned is a true bound all the same.
+typedef struct {
+  int64_t known;  // one that is no higher is of no use
+  int64_t enough; // one that is higher is of no more use
+  int *budget;
+} Search;
+
+static void search_note(Search *search, int64_t *best, int64_t found) {
+  *best = max_i64(*best, found);
+  search->known = max_i64(search->known, found);
+}
 
 // Synthetic division by (atom - atom's least).
 static void line_split(Line *line, const Polynomial *p) {
@@ -62,17 +76,27 @@ static void line_split(Line *line, const Polynomial *p) {
   }
 }
 
-static int64_t least_of(const Polynomial *p, int *budget);
+static int64_t least_of(const Polynomial *p, Search search);
 
-static int64_t largest_of(const Polynomial *p, int *budget) {
-  Polynomial negated;
-  polynomial_clear(&negated);
-  polynomial_add_scaled(&negated, p, -1);
-  return -least_of(&negated, budget);
+static bool has_sign(const Polynomial *p, int sign, int *budget) {
+  Polynomial signed_p;
+  polynomial_clear(&signed_p);
+  polynomial_add_scaled(&signed_p, p, sign);
+  return least_of(&signed_p, (Search){-1, 0, budget}) >= 0;
+}
+
+// The least of p / denominator, which is known to be a bound on something whole.
+static int64_t least_of_fraction(const Polynomial *p, int64_t denominator, Search search) {
+  search.known = saturating_mul(search.known, denominator);
+  search.enough = saturating_add(saturating_mul(search.enough, denominator), 1 - denominator);
+  const int64_t least = least_of(p, search);
+  return least == NO_BOUND ? least : ceil_div(least, denominator);
 }
 
 // The least of the line with (numerator + addend) / denominator, unrounded, in the atom's place.
-static int64_t least_at(const Line *line, Extent numerator, int64_t addend, int64_t denominator) {
+static int64_t least_at(const Line *line, Extent numerator, int64_t addend, int64_t denominator,
+                        Search search) {
+  if (search.known >= search.enough) return NO_BOUND;
   Polynomial rise, scaled;
   polynomial_load(&rise, numerator);
   polynomial_add_number(&rise, addend);
@@ -80,67 +104,93 @@ static int64_t least_at(const Line *line, Extent numerator, int64_t addend, int6
   polynomial_clear(&scaled);
   polynomial_add_scaled(&scaled, &line->base, denominator);
   polynomial_add_product(&scaled, &line->slope, &rise);
-  const int64_t least = least_of(&scaled, line->budget);
-  return least == -INT64_MAX ? least : ceil_div(least, denominator);
+  return least_of_fraction(&scaled, denominator, search);
 }
 
-// The same with n/d, unrounded, in the place of a quotient whose divisor varies. That is a
-// polynomial only where the slope is a multiple of d.
-static int64_t least_at_ratio(const Line *line) {
+// For the upper end of a quotient q = n/d whose divisor varies, where all that is known is that
+// q*d <= n. So the slope is written as multiple*d + rest, with a multiple that is not positive, and
+// q*slope is at least multiple*n + q*rest. The multiple is the exact one if there is one, and else
+// the fraction that leaves no rest where both are largest.
+static int64_t least_at_ratio(const Line *line, Search search) {
   const Atom *atom = line->atom;
-  Polynomial numerator, divisor, multiple;
+  if (extent_least(atom->right) < 1 || search.known >= search.enough) return NO_BOUND;
+  Polynomial numerator, divisor, multiple, rest, total;
   polynomial_load(&numerator, atom->left);
   polynomial_load(&divisor, atom->right);
-  if (extent_least(atom->right) < 1 || !polynomial_divide(&line->slope, &divisor, &multiple))
-    return -INT64_MAX;
-  Polynomial at_ratio = line->base;
-  polynomial_add_scaled(&at_ratio, &line->slope, -atom->bounds.least);
-  polynomial_add_product(&at_ratio, &multiple, &numerator);
-  return least_of(&at_ratio, line->budget);
+  int64_t scale = 1;
+  if (!polynomial_divide(&line->slope, &divisor, &multiple)) {
+    scale = extent_largest(atom->right);
+    polynomial_clear(&multiple);
+    polynomial_add_number(&multiple, min_i64(polynomial_least_corner(&line->slope), 0));
+  }
+  polynomial_clear(&total);
+  polynomial_add_product(&total, &multiple, &divisor);
+  polynomial_clear(&rest);
+  polynomial_add_scaled(&rest, &line->slope, scale);
+  polynomial_add_scaled(&rest, &total, -1);
+  const int64_t least_rest = least_of(&rest, (Search){NO_BOUND, 0, search.budget});
+  if (least_rest == NO_BOUND || (rest.count && atom->bounds.least < 0)) return NO_BOUND;
+
+  polynomial_clear(&total);
+  polynomial_add_scaled(&total, &line->base, scale);
+  polynomial_add_scaled(&total, &line->slope, saturating_mul(-scale, atom->bounds.least));
+  polynomial_add_product(&total, &multiple, &numerator);
+  polynomial_add_number(&total, saturating_mul(min_i64(least_rest, 0), atom->bounds.largest));
+  return least_of_fraction(&total, scale, search);
 }
 
-// The same with the atom as low, or as high, as it can be. Each bound that it has is safe, so the
-// best result stands.
-static int64_t least_at_end(const Line *line, bool upper) {
+// The least of the line with the atom as low, or as high, as it can be. Each bound that the atom
+// has is safe, so the best result stands.
+static int64_t least_at_end(const Line *line, bool upper, Search search) {
   const Atom *atom = line->atom;
-  int64_t related = -INT64_MAX;
+  int64_t best = NO_BOUND;
+  search_note(&search, &best,
+              least_at(line, 0, upper ? atom->bounds.largest : atom->bounds.least, 1, search));
   if (atom->kind == ATOM_SYMBOL) {
     if (upper && extent_varies(atom->symbol->ceiling))
-      related = least_at(line, atom->symbol->ceiling, 0, 1);
+      search_note(&search, &best, least_at(line, atom->symbol->ceiling, 0, 1, search));
+  } else if (atom->kind == ATOM_QUOTIENT && extent_varies(atom->right)) {
+    if (upper) search_note(&search, &best, least_at_ratio(line, search));
   } else if (atom->kind == ATOM_QUOTIENT) {
-    if (!extent_varies(atom->right))
-      related = least_at(line, atom->left, upper ? 0 : 1 - atom->right, atom->right);
-    else if (upper)
-      related = least_at_ratio(line);
-  } else {
-    // A minimum is below both of its operands, but is only known to be above one of them.
-    const int64_t left = least_at(line, atom->left, 0, 1),
-                  right = least_at(line, atom->right, 0, 1);
-    related = upper == (atom->kind == ATOM_MIN) ? max_i64(left, right) : min_i64(left, right);
+    search_note(&search, &best,
+                least_at(line, atom->left, upper ? 0 : 1 - atom->right, atom->right, search));
+  } else if (upper == (atom->kind == ATOM_MIN)) { // a minimum is below both of its operands,
+    search_note(&search, &best, least_at(line, atom->left, 0, 1, search));
+    search_note(&search, &best, least_at(line, atom->right, 0, 1, search));
+  } else { // but is only known to be above one of them
+    const int64_t left = least_at(line, atom->left, 0, 1, search);
+    search.enough = min_i64(search.enough, left);
+    search_note(&search, &best, min_i64(left, least_at(line, atom->right, 0, 1, search)));
   }
-  return max_i64(related, least_at(line, 0, upper ? atom->bounds.largest : atom->bounds.least, 1));
+  return best;
 }
 
-static int64_t least_of(const Polynomial *p, int *budget) {
-  if (p->overflowed) return -INT64_MAX;
+static int64_t least_of(const Polynomial *p, Search search) {
+  if (p->overflowed) return NO_BOUND;
   const int64_t loose = least_by_intervals(p);
-  if (moves_one_way(p, 1) || moves_one_way(p, -1) || --*budget < 0) return loose;
+  if (loose >= search.enough || moves_one_way(p, 1) || moves_one_way(p, -1)) return loose;
+  search.known = max_i64(search.known, loose);
+  search.enough = min_i64(search.enough, polynomial_least_corner(p));
+  if (search.known >= search.enough || --*search.budget < 0) return loose;
+
   Line line;
   line.atom = p->terms[0].atoms[0];
-  line.budget = budget;
   line_split(&line, p);
-  int64_t least;
-  if (least_of(&line.slope, budget) >= 0) {
-    least = least_at_end(&line, false);
-  } else {
-    least = least_at_end(&line, true);
-    if (largest_of(&line.slope, budget) > 0) least = min_i64(least, least_at_end(&line, false));
+  const bool rises = has_sign(&line.slope, 1, search.budget);
+  int64_t least = least_at_end(&line, !rises, search);
+  if (!rises && !has_sign(&line.slope, -1, search.budget)) {
+    search.enough = min_i64(search.enough, least);
+    least = min_i64(least, least_at_end(&line, false, search));
   }
   return max_i64(loose, least);
 }
 
 Interval polynomial_bounds(const Polynomial *p) {
-  return (Interval){least_of(p, &(int){ELIMINATIONS}), largest_of(p, &(int){ELIMINATIONS})};
+  Polynomial negated;
+  polynomial_clear(&negated);
+  polynomial_add_scaled(&negated, p, -1);
+  return (Interval){least_of(p, (Search){NO_BOUND, INT64_MAX, &(int){ELIMINATIONS}}),
+                    -least_of(&negated, (Search){NO_BOUND, INT64_MAX, &(int){ELIMINATIONS}})};
 }
 
 static bool extent_rises(Extent e) {

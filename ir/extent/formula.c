@@ -59,6 +59,7 @@ Atom *atom_intern(Symbols *symbols, Atom atom) {
   atom.symbol_kinds = atom.symbol ? 1U << atom.symbol->kind
                                   : symbol_kinds_of(atom.left) | symbol_kinds_of(atom.right);
   atom_find_bounds(&atom);
+  atom_find_corners(&atom);
   slot->item = memcpy(pool_alloc_lasting(symbols->cx, 1, sizeof atom), &atom, sizeof atom);
   return slot->item;
 }

@@ -5,7 +5,7 @@
 
 #include "ir/extent.h"
 
-enum { MAX_MONOMIALS = 48, MAX_DEGREE = 8 };
+enum { MAX_MONOMIALS = 48, MAX_DEGREE = 8, CORNERS = 16 };
 
 typedef enum { ATOM_SYMBOL, ATOM_QUOTIENT, ATOM_MIN, ATOM_MAX } AtomKind;
 
@@ -19,8 +19,9 @@ typedef struct {
   const Symbol *symbol;
   Extent left, right;
   Interval bounds;
-  unsigned symbol_kinds; // one bit each
-  bool rises;            // it is never negative, and never falls as a symbol grows
+  unsigned symbol_kinds;   // one bit each
+  bool rises;              // it is never negative, and never falls as a symbol grows
+  double corners[CORNERS]; // its values in some extreme runs; NaN where there is no such run
 } Atom;
 
 typedef struct {
@@ -81,6 +82,10 @@ int64_t polynomial_constant(const Polynomial *p);
 bool polynomial_divide(const Polynomial *p, const Polynomial *divisor, Polynomial *out);
 int64_t saturating_add(int64_t a, int64_t b);
 int64_t saturating_mul(int64_t a, int64_t b);
+
+// corners.c
+void atom_find_corners(Atom *atom);
+int64_t polynomial_least_corner(const Polynomial *p); // no less than its true least
 
 // bounds.c
 Interval polynomial_bounds(const Polynomial *p);

@@ -1,1 +1,2 @@
-ir_sources += files('arithmetic.c', 'bounds.c', 'ceiling.c', 'formula.c', 'polynomial.c', 'spell.c', 'symbols.c')
+ir_sources += files('arithmetic.c', 'bounds.c', 'ceiling.c', 'corners.c', 'formula.c',
+                    'polynomial.c', 'spell.c', 'symbols.c')

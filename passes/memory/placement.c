@@ -1,5 +1,7 @@
 #include "passes/memory/placement.h"
 
+#include "ir/extent/ceiling.h"
+
 #include "passes/memory/views.h"
 
 Placement *placement_new(const Layouts *layouts) {
@@ -57,7 +59,7 @@ static Extent over_all_trips(Context *cx, Extent extent) {
   for (int i = 0; i < symbols.count; i++) {
     if (symbols.items[i]->kind != SYMBOL_TRIP) continue;
     const Extent at_first = extent_substitute(extent, symbols.items[i], 0);
-    return extent_at_most(extent, at_first) ? at_first : extent_largest(extent);
+    return extent_at_most(extent, at_first) ? at_first : extent_ceiling(extent);
   }
   return extent;
 }
@@ -68,7 +70,7 @@ Extent storage_used(Context *cx, const Storage *storage) {
   Extent used = storage->bytes ? dtype_size(storage->value->type) : 0;
   for (int axis = 0; axis < shape->rank; axis++)
     used = extent_mul(used, extent_max(over_all_trips(cx, shape->dims[axis]), 0));
-  return used;
+  return extent_min(used, storage->bytes);
 }
 
 static int loop_depth(const Node *node) {

@@ -1,44 +1,43 @@
 // A band has room for its rows at their largest. Where they are smaller in a run, more of them fit:
 // the room for one sentence of 256 tokens holds eight of 32. The run then takes several trips of
-// the timetable at once, and reads the chain's weights that much less often.
+// the timetable at once, so that a small input is not cut into pieces too small to be quick.
+//
+// How many follows from the rows of one task, and is the same for all. The others' rows may shrink
+// more slowly, or not at all, so the choice falls on the task that leaves the least to add.
 #include "passes/tile/chain.h"
 
-enum {
-  MOST_ROW_SIZES = 6, // each is a division in every formula of the loop
-  SLIGHT = 32,        // a whole tensor that is so many times smaller than a band is not limited
-};
+#include <math.h>
 
-static Extent row_elements(const Chain *chain, int index) {
-  const Shape shape = chain_output(chain, index)->shape;
+static const double MOST_GROWTH = 1.02; // of all the bands' room
+
+static Extent unit_elements(const Chain *chain, int index) {
   const Pace *pace = &chain->paces[index];
-  return shape_count(shape_with(shape, pace->axis, pace->unit));
+  return shape_count(shape_with(chain_output(chain, index)->shape, pace->axis, pace->unit));
 }
 
-static int64_t largest_band_bytes(const Chain *chain) {
-  int64_t largest = 0;
+static double room_with(const Chain *chain, Extent stretch) {
+  double room = 0;
   for (int index = chain->cut.first; index <= chain->cut.last; index++) {
+    const Value *output = chain_output(chain, index);
     const Pace *pace = &chain->paces[index];
-    largest = max_i64(largest, pace->rate * chain_task(chain, index)->row_bytes[pace->axis]);
+    const int64_t units = pace->rate / extent_largest(pace->unit);
+    const int64_t elements = extent_largest(extent_mul(stretch, unit_elements(chain, index)));
+    room += fmin((double)units * (double)elements * dtype_size(output->type),
+                 (double)value_bytes(output));
   }
-  return largest;
+  return room;
 }
 
-// Halos would make the formulas too long to be worth it, since their rows are seldom few.
 Extent chain_stretch(const Chain *chain) {
-  const int64_t slight = largest_band_bytes(chain) / SLIGHT;
-  Extent stretch = INT64_MAX, limits[MOST_ROW_SIZES];
-  int count = 0;
+  Extent best = 1;
+  double least = room_with(chain, 1) * MOST_GROWTH;
   for (int index = chain->cut.first; index <= chain->cut.last; index++) {
-    if (chain->paces[index].lead || chain->paces[index].keep) return 1;
-    if (value_bytes(chain_output(chain, index)) <= slight) continue;
-    const Extent row = row_elements(chain, index);
-    if (!extent_varies(row) || extent_least(row) < 1) return 1;
-    const Extent limit = extent_div(extent_largest(row), row);
-    bool is_new = true;
-    for (int i = 0; i < count; i++) is_new &= limits[i] != limit;
-    if (!is_new) continue;
-    if (count == MOST_ROW_SIZES) return 1;
-    stretch = extent_min(stretch, limits[count++] = limit);
+    const Extent elements = unit_elements(chain, index);
+    if (!extent_varies(elements) || extent_least(elements) < 1) continue;
+    const Extent stretch = extent_div(extent_largest(elements), elements);
+    if (stretch == 1 || stretch == best) continue;
+    const double room = room_with(chain, stretch);
+    if (room < least) best = stretch, least = room;
   }
-  return count ? stretch : 1;
+  return best;
 }
