@@ -17,12 +17,14 @@ typedef struct {
 
 // The axis of the domain whose positions a constant index merely lists, or -1.
 static int counted_axis(const Value *index, const Layout *over_domain, Extent extent) {
+  const Value *whole = value_at_largest(index);
   const int axis = innermost_axis(over_domain);
-  if (!index->constant || axis < 0) return -1;
-  const int64_t count = tensor_count(index->constant);
-  if (over_domain->shape.dims[axis] != count || count > extent_least(extent)) return -1;
+  if (!whole || axis < 0) return -1;
+  const Extent length = over_domain->shape.dims[axis];
+  const int64_t count = tensor_count(whole->constant);
+  if (extent_largest(length) != count || !extent_at_most(length, extent)) return -1;
   for (int64_t i = 0; i < count; i++)
-    if (tensor_get_int(index->constant, i) != i) return -1;
+    if (tensor_get_int(whole->constant, i) != i) return -1;
   return axis;
 }
 

@@ -112,7 +112,7 @@ static int outermost_axis(Shape domain) {
 
 // A division by a variable costs more than a short row does, so the digits are counted instead.
 static void open_counted_pieces(Nest *n, Shape domain) {
-  if (extent_least(n->pieces) <= 0) text_line(&n->body, "if (begin == end) return;");
+  if (extent_least(n->pieces) <= 0) text_line(&n->body, "if (begin >= end) return;");
   declare_digits(n, "", domain, "begin");
   const int outermost = outermost_axis(domain);
   const char *carry = pool_format(n->cx, "i%d++", outermost);

@@ -114,13 +114,21 @@ def add_nests(g):
     x = g.input("batch", "length", "width")
     turned = g.apply("Transpose", x, perm=[2, 0, 1])
     g.give("Add", turned, g.input("width", 1, "length"))
+    g.give("Add", g.input("batch", "length", 30), g.input("batch", 1, 1))  # rows that are cut
     g.give("ReduceSum", x, [1])
     g.give("ReduceSum", turned, [0, 1])
     g.give("ReduceSum", g.input("batch", "length"), [1])
+    g.give("ReduceSum", g.input("batch", "length"), [0])
     g.give("ReduceMax", x, axes=[2])
     g.give("CumSum", x, 1)
     g.give("TopK", x, g.apply("Shape", g.input("width")), results=2)
     g.give("Gather", x, [0, -1], axis=2)
+    places = g.apply("Cast", g.apply("Greater", x, np.float32(0)), to=TensorProto.INT64)
+    g.give("GatherElements", x, g.apply("Neg", places), axis=1)
+    g.give("ScatterElements", x, g.apply("Neg", places), x, axis=2, reduction="add")
+    few = g.input("batch", 4, 3)
+    for listed in [0, 1, 2], [0, 2, 1]:
+        g.give("GatherND", g.apply("Transpose", few), [[i, 3 - i] for i in listed])
     g.give("ScatterND", turned, [[-1]], g.input(1, "batch", "length"))
     g.give("Shape", turned)
     found = g.apply("NonZero", g.apply("Greater", x, np.float32(0.3)))
@@ -139,7 +147,14 @@ def add_large_products(g):
 
 USUAL = add_products, add_recurrences, add_windows, add_nests
 RANGES = {"batch": (1, 3), "length": (0, 150), "height": (1, 17), "width": (1, 29)}
-SIZES = [(3, 150, 17, 29), (1, 0, 1, 1), (1, 150, 2, 13), (2, 1, 17, 1), (3, 0, 5, 6), (2, 65, 8, 17)]
+SIZES = [
+    (3, 150, 17, 29),
+    (1, 0, 1, 1),
+    (1, 150, 2, 13),
+    (2, 1, 17, 1),
+    (3, 0, 5, 6),
+    (2, 65, 8, 17),
+]
 KERNELS = "matmul attention softmax normalize recurrent conv depthwise pool plain_conv plain_pool"
 NESTS = "map reduce scan sort gather scatter sizes measure"
 
