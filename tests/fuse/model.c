@@ -333,8 +333,8 @@ static bool assert_same_at(Graph *graph, Graph *original, const int64_t *sizes, 
   return true;
 }
 
-Graph *fuse_at_several_sizes(Spelling *spelling, Trial trial) {
-  const Construction job = {spelling, trial.variant, PERMUTATIONS, .is_ranged = true};
+static Graph *fuse_ranged(Spelling *spelling, Trial trial, uint64_t seed) {
+  const Construction job = {spelling, trial.variant, seed, .is_ranged = true};
   Graph *graph = build(job);
   if (!graph->symbols) {
     model_release(graph);
@@ -356,6 +356,10 @@ Graph *fuse_at_several_sizes(Spelling *spelling, Trial trial) {
   cr_assert(ran, "no sizes meet the model's requirements");
   model_release(original);
   return graph;
+}
+
+Graph *fuse_at_several_sizes(Spelling *spelling, Trial trial) {
+  return fuse_ranged(spelling, trial, PERMUTATIONS);
 }
 
 static int64_t count_weights(Graph *graph) {
@@ -414,7 +418,9 @@ Graph *fuse_checked(Spelling *spelling, Trial trial) {
 }
 
 Graph *fuse_once(Spelling *spelling, const void *variant, uint64_t seed) {
-  Graph *graph = build_permuted(spelling, variant, seed);
+  Graph *graph = seed % 2 ? fuse_ranged(spelling, (Trial){variant, .tolerance = 1e-3}, seed) : NULL;
+  if (graph) return graph;
+  graph = build_permuted(spelling, variant, seed);
   Graph *original = build_permuted(spelling, variant, seed);
   must(graph->cx, run_simplify, graph);
   model_fuse(graph, false);

@@ -40,7 +40,7 @@ typedef struct {
 // graph of the model as written and pinned.
 Graph *fuse_checked(Spelling *spelling, Trial trial);
 #define FUSE(spelling, ...) fuse_checked(spelling, (Trial){__VA_ARGS__})
-// The same check, in the one order that `seed` picks, and after simplifying.
+// The same check, in the one order that `seed` picks, and after simplifying. Odd seeds are ranged.
 Graph *fuse_once(Spelling *spelling, const void *variant, uint64_t seed);
 // Only the check with ranged dimensions, after simplifying. NULL if the model has none.
 Graph *fuse_at_several_sizes(Spelling *spelling, Trial trial);

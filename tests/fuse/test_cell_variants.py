@@ -183,6 +183,17 @@ class Variants(support.Case):
         profile = json.loads(program.run("--profile", "--json").stdout)
         self.assertEqual(json.dumps(profile).count('"recurrent"'), layers)
 
+    def test_a_batch_that_varies_fuses_alike(self):
+        s, outputs, lstms, grus = all_variants()
+        model = support.make_model(s.nodes, s.inputs, outputs, s.weights)
+        for tensor in model.graph.input:
+            tensor.type.tensor_type.shape.dim[0].dim_param = "batch"
+        path = self.scratch() / "model.onnx"
+        path.write_bytes(model.SerializeToString())
+        plan = json.loads(support.arenac("plan", path, "--json", "--dim", "batch=0..9").stdout)
+        fusions = plan["fusions"]
+        self.assertEqual((fusions["lstm"], fusions["gru"]), (TICKS * lstms, TICKS * grus))
+
     def test_emulated_cuda(self):
         self.check("--target", "cuda", "--emulate")
 

@@ -38,7 +38,7 @@ struct Mutation {
 
 // Mutating
 
-static bool is_computed(const Value *value) { return value && !value->constant; }
+static bool is_computed(const Value *value) { return value && !value_at_largest(value); }
 
 // The inputs of the ONNX node that made `result`.
 static Values inputs_of(const Value *result) {
@@ -171,7 +171,8 @@ static Value *end(Model *m, Value *result) {
   return result;
 }
 
-static Value *square_input(Model *m) { return model_input(m, SHAPE(N, N)); }
+#define ROWS ranged_from(m, "length", 1, N)
+static Value *square_input(Model *m) { return model_input(m, SHAPE(ROWS, N)); }
 static Value *power(Model *m, Value *x, double y) { return binary(m, OP_POW, x, number(m, y)); }
 
 static Value *sigmoids(Model *m, int form) {
@@ -205,7 +206,7 @@ static Value *mean(Model *m, Value *x) {
 
 static Value *norms(Model *m, int form) {
   enum { CENTERED = 1, BY_RECIPROCAL = 2 };
-  Value *x = square_input(m);
+  Value *x = model_input(m, SHAPE(ROWS, ROWS));
   begin(m);
   if (form & CENTERED) x = sub(m, x, mean(m, x));
   Value *square = form & BY_RECIPROCAL ? mul(m, x, x) : power(m, x, 2);
@@ -224,7 +225,7 @@ static Value *softmax(Model *m, int form) {
 }
 
 static Value *attention(Model *m, int form) {
-  Shape shape = SHAPE(2, N, N);
+  Shape shape = SHAPE(ranged(m, "batch", 2), ROWS, ROWS);
   Value *q = model_input(m, shape), *k = model_input(m, shape), *v = model_input(m, shape);
   Value *mask = form == 2 ? flags(m, shape) : model_input(m, shape);
   begin(m);
@@ -283,7 +284,7 @@ static Value *recurrent(Model *m, int form) {
     cells.r[gate] = weight(m, SHAPE(N, form & JOINT ? 4 * N : N));
   }
   for (int tick = 0; tick < (form & ALONE ? 1 : TICKS); tick++) {
-    cells.x = model_input(m, SHAPE(N, N + 1));
+    cells.x = model_input(m, SHAPE(ROWS, N + 1));
     if (form & ALONE || tick == 1) begin(m);
     (form & GRU ? gru_tick : lstm_tick)(m, &cells, form);
     end(m, NULL);
@@ -293,7 +294,7 @@ static Value *recurrent(Model *m, int form) {
 
 static Value *products(Model *m, int form) {
   enum { FOLDED_NORM, EPILOGUE, PROLOGUE };
-  Shape image = SHAPE(1, N, 2, 2), channels = SHAPE(N, 1, 1);
+  Shape image = SHAPE(1, N, ranged_from(m, "height", 1, 2), 2), channels = SHAPE(N, 1, 1);
   Value *x = model_input(m, image), *residual = model_input(m, image);
   Value *filter = weight(m, SHAPE(N, N, 1, 1));
   if (form != PROLOGUE) x = conv(m, x, filter, NULL);
