@@ -22,6 +22,7 @@ struct Builder {
   Node *before; // NULL appends
   Origins origins;
   const char *rule;
+  Phase phase;
 };
 
 // Builds just before `node`, on behalf of its origins.

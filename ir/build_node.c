@@ -8,11 +8,12 @@ enum { LARGEST_WIDENED = 256 }; // elements: scales and zero points, but no weig
 #define MAX_FOLDED_TOTAL ((int64_t)8 << 30)
 
 Builder builder_at(Graph *graph, Node *node, const char *rule) {
-  return (Builder){graph, node->parent, node, node->origins, rule};
+  return (Builder){graph, node->parent, node, node->origins, rule, node->phase};
 }
 
 Builder builder_nested(const Builder *outer) {
-  return (Builder){outer->graph, region_new(outer->graph), NULL, outer->origins, outer->rule};
+  return (Builder){outer->graph, region_new(outer->graph), NULL, outer->origins, outer->rule,
+                   outer->phase};
 }
 
 static bool widens_a_weight(const Node *node, const Value *input) {
@@ -99,7 +100,8 @@ static Node *node_new(Builder *b, Primitive primitive, const Attributes *attribu
                  .as = *attributes,
                  .inputs = {NEW_ARRAY(cx, Value *, slots), slots},
                  .origins = {b->origins.items, b->origins.count},
-                 .rule = b->rule};
+                 .rule = b->rule,
+                 .phase = b->phase};
   for (int slot = 0; slot < inputs.count; slot++) {
     Value *input = inputs.items[slot];
     if (!input && (!descriptor->slots || slot < descriptor->required))

@@ -33,6 +33,13 @@ typedef struct {
   bool averages; // and then divided by their number
 } Combination;
 
+// The loss's gradients around one node. Each has the type and shape of its value.
+typedef struct {
+  Value *const *of_outputs; // NULL for one that the loss does not depend on
+  const bool *wanted;       // by input slot
+  Value **of_inputs;        // to fill in; one left NULL is zero
+} Gradients;
+
 typedef struct {
   const char *name;
   int slots;    // the fixed number of input slots, or 0 where it varies
@@ -70,6 +77,15 @@ typedef struct {
   void (*map_extents)(Attributes *as, const ExtentMap *map);
   // Requires of the sizes what `infer` could not decide.
   void (*require)(Builder *b, const Node *node);
+
+  // Training
+
+  // Builds the wanted gradients. Where this is NULL or returns false, having built nothing, the
+  // node's decomposition is differentiated, and a node that has none is refused.
+  bool (*gradient)(Builder *b, const Node *node, const Gradients *gradients);
+  // The node's outputs once more, from nodes that also give what `gradient` needs kept, such as
+  // attention's log-sum. It replaces a node that a gradient passes through. May return no values.
+  Values (*for_training)(Builder *b, const Node *node);
 
   // Views
 

@@ -54,6 +54,9 @@ struct Value {
   const Tensor *unrounded; // of a folded half-precision constant: in float32; or NULL
 };
 
+// The part of a training step that a node belongs to. A repeat keeps that of its original.
+typedef enum { PHASE_FORWARD, PHASE_BACKWARD, PHASE_UPDATE } Phase;
+
 struct Node {
   int id;
   Primitive primitive;
@@ -66,6 +69,7 @@ struct Node {
   Node *next_measure; // in its region's list of them
   Origins origins;    // the ONNX nodes that it does the work of
   const char *rule;   // the last rule or pass that made it; NULL for the importer
+  Phase phase;
 };
 
 // What the sizes must satisfy for some nodes to make sense, where that could not be proved. It is
@@ -95,9 +99,23 @@ typedef struct {
   int extent_axis;
 } GraphOutput;
 
+typedef enum {
+  STATE_CARRIED,   // by --state
+  STATE_WEIGHT,    // an initializer that is trained
+  STATE_STATISTIC, // one that moves without a gradient, as a batch norm's running mean does
+  STATE_OPTIMIZER, // a moment, an accumulated gradient, or the count of steps
+  STATE_SETTING,   // such as the learning rate: the host writes it, and a run only reads it
+} StateRole;
+
 // A result of the body that becomes one of its parameters in the next run. They share their bytes.
+// The parameter's name is the state's in a checkpoint. Only a carried one is among the outputs.
 typedef struct {
   int input, result;
+  StateRole role;
+  const Tensor *initial; // in the parameter's shape; NULL for zeros
+  // The parameter is the model's tensor transposed by this, into the order that kernels read
+  // fastest. The rank is 0 where it is not.
+  Shape order;
 } GraphState;
 
 // A tensor of the model's file, even one that was folded, is another's second name or is not used.
