@@ -167,9 +167,17 @@ static bool comes_first(Extent a, Extent b) {
   return formula_of(extent_sub(a, b))->terms[0].coefficient > 0;
 }
 
-// The first operand's constant term moves outside, and then a common factor: min(2*n+1,5) is
-// 2*min(n,2)+1.
+// A number has no say.
+static bool leads_with_minus(Extent e) {
+  return !extent_varies(e) || formula_of(e)->terms[0].coefficient < 0;
+}
+
+// A sign moves outside, then the first operand's constant term, and then a common factor:
+// max(-n,-2) is -min(n,2), and min(2*n+1,5) is 2*min(n,2)+1.
 static Extent choice(AtomKind kind, Extent a, Extent b) {
+  if (leads_with_minus(a) && leads_with_minus(b))
+    return extent_negate(
+        choice(kind == ATOM_MIN ? ATOM_MAX : ATOM_MIN, extent_negate(a), extent_negate(b)));
   if (!comes_first(a, b)) return choice(kind, b, a);
   Symbols *symbols = symbols_of(a, b);
   const int64_t shift = constant_term(formula_of(a));

@@ -165,6 +165,16 @@ static int64_t least_at_end(const Line *line, bool upper, Search search) {
   return best;
 }
 
+// Its values lie apart by a multiple of whatever divides all the atoms' coefficients.
+static int64_t round_up_to_a_value(const Polynomial *p, int64_t bound) {
+  int64_t step = 0;
+  for (int i = 0; i < p->count; i++)
+    if (p->terms[i].degree) step = greatest_divisor(step, p->terms[i].coefficient);
+  if (bound == NO_BOUND || step <= 1 || step > INT64_MAX / 2) return bound;
+  const int64_t short_by = (polynomial_constant(p) % step - bound % step) % step;
+  return saturating_add(bound, short_by < 0 ? short_by + step : short_by);
+}
+
 static int64_t least_of(const Polynomial *p, Search search) {
   if (p->overflowed) return NO_BOUND;
   const int64_t loose = least_by_intervals(p);
@@ -182,7 +192,7 @@ static int64_t least_of(const Polynomial *p, Search search) {
     search.enough = min_i64(search.enough, least);
     least = min_i64(least, least_at_end(&line, false, search));
   }
-  return max_i64(loose, least);
+  return max_i64(loose, round_up_to_a_value(p, least));
 }
 
 Interval polynomial_bounds(const Polynomial *p) {

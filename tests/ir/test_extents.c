@@ -25,6 +25,7 @@ Test(extents, one_size_worked_out_in_two_ways_is_one_formula) {
   cr_assert_eq(extent_div(extent_mul(extent_mul(h, w), 384), extent_mul(w, 12)), extent_mul(h, 32));
   cr_assert_eq(extent_min(extent_add(h, 1), extent_add(w, 1)), extent_add(extent_min(w, h), 1));
   cr_assert_eq(extent_min(h, INT64_MAX), h);
+  cr_assert_eq(extent_max(extent_mul(h, -2), -20), extent_mul(extent_min(h, 10), -2));
   cr_assert(extent_same(extent_sub(h, extent_div(h, 2)), halved(h)));
   cr_assert_str_eq(extent_text(image.cx, extent_mul(halved(h), extent_sub(w, 2))),
                    "width*((height+1)/2)-2*((height+1)/2)");
@@ -44,6 +45,19 @@ Test(extents, bounds_are_exact_where_terms_cancel) {
   cr_assert_eq(extent_least(rows), 1);
   cr_assert(extent_at_most(extent_add(start, rows), h));
   cr_assert_eq(extent_largest(extent_add(start, rows)), 100);
+  context_destroy(image.cx);
+}
+
+Test(extents, a_quotient_and_its_divisor_are_never_largest_together) {
+  const Image image = image_new(4, 96);
+  const Extent h = image.height, fits = extent_div(24, halved(halved(h)));
+  cr_assert_eq(extent_largest(extent_mul(fits, h)), 96);
+  cr_assert_eq(extent_largest(extent_mul(fits, halved(h))), 48);
+
+  const Extent trip = extent_trip(extent_add(extent_div(extent_sub(image.width, 1), fits), 1));
+  const Extent rows = extent_min(fits, extent_sub(image.width, extent_mul(trip, fits)));
+  cr_assert_eq(extent_least(rows), 1);
+  cr_assert_eq(extent_largest(extent_mul(extent_add(rows, 2), h)), 3 * 96);
   context_destroy(image.cx);
 }
 
