@@ -72,6 +72,10 @@ typedef struct {
 Sequence sequence_new(Graph *graph, const Target *target);
 int sequence_source(const Sequence *s, const Value *value); // the task that makes its root
 Link link_trace(const Sequence *s, const Value *value, Reach first);
+// The rows of the input for each `rate` of the output, or 0 where they are not a whole number.
+static inline int64_t hop_rate(const Hop *hop, int64_t rate) {
+  return rate * hop->scale % hop->divisor ? 0 : rate * hop->scale / hop->divisor;
+}
 Rows hop_rows(const Hop *hop, Rows output); // as reach_range
 Rows link_rows(const Link *link, Rows output);
 // Puts each view just before the first task that reads it, after rewrites have moved the tasks.

@@ -47,16 +47,11 @@ static bool pace_unread(const Chain *chain, int index, Pace *out) {
   return true;
 }
 
-// The rows of the input for each trip, or 0 where they are not a whole number.
-static int64_t rate_through(const Hop *hop, int64_t rate) {
-  return rate * hop->scale % hop->divisor ? 0 : rate * hop->scale / hop->divisor;
-}
-
-// The same for the root at the end of a link, which is 0 too where the root is read whole.
+// The rate of the root at the end of a link. It is 0 where that is read whole, or is a fraction.
 static int64_t rate_at_source(const Link *link, int64_t rate) {
   if (link->axis == ALL_OF_IT) return 0;
-  rate = rate_through(&link->first, rate);
-  for (int i = 0; i < link->length; i++) rate = rate_through(&link->path[i], rate);
+  rate = hop_rate(&link->first, rate);
+  for (int i = 0; i < link->length; i++) rate = hop_rate(&link->path[i], rate);
   return rate;
 }
 
@@ -120,7 +115,7 @@ bool chain_grow(Chain *chain) {
     const Link *link = &links[slot];
     if (link->source != NO_TASK) ask_of_source(chain, link->source, pace_asked(link, pace, index));
     if (link->first.axis == ALL_OF_IT) continue;
-    const int64_t rate = rate_through(&link->first, pace->rate);
+    const int64_t rate = hop_rate(&link->first, pace->rate);
     if (rate == 0) return false;
     chain->varies |= link->varies;
     stay_within(chain, hop_rows(&link->first, band), rate,
@@ -134,25 +129,6 @@ int64_t chain_looped_trips(const Chain *chain) {
   if (chain->varies) return chain_trips(chain);
   const int64_t steady = chain->last_steady - chain->first_steady + 1;
   return steady > 1 ? steady : 0;
-}
-
-int64_t chain_grain(const Chain *chain) {
-  int64_t grain = 0;
-  for (int index = chain->cut.first; index <= chain->cut.last; index++) {
-    const Task *task = chain_task(chain, index);
-    const Pace *pace = &chain->paces[index];
-    if (pace->unit != 1) return 1;
-    grain = greatest_divisor(grain, pace->rate);
-    for (int slot = 0; slot < task->node->inputs.count; slot++) {
-      const Link *link = &task->links[pace->axis][slot];
-      int64_t rate = pace->rate;
-      for (int i = -1; link->first.axis != ALL_OF_IT && i < link->length; i++) {
-        rate = rate_through(i < 0 ? &link->first : &link->path[i], rate);
-        grain = greatest_divisor(grain, rate);
-      }
-    }
-  }
-  return grain;
 }
 
 // The shape without its axes of extent 1, and with the tiled one marked by its sign.

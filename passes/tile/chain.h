@@ -66,8 +66,6 @@ static inline int64_t chain_trips(const Chain *chain) {
 static inline int64_t chain_unrolled_trips(const Chain *chain) {
   return chain_trips(chain) - chain_looped_trips(chain);
 }
-// The most parts that a trip can be divided into, with whole rows of every tensor in each.
-int64_t chain_grain(const Chain *chain);
 // Whether something after the chain reads the task's output, which must then be kept whole.
 static inline bool chain_exports(const Chain *chain, int task) {
   return chain->sequence->tasks.items[task].last_reader > chain->cut.last;
@@ -83,9 +81,6 @@ typedef struct {
 // `untiled_ns` is the time of the chain's tasks run whole, which it is never said to beat.
 Estimate chain_estimate(const Chain *chain, double untiled_ns);
 double chain_extra_ns(const Chain *chain); // over that of its tasks run whole
-
-// stretch.c: how many trips of the timetable a run takes at once.
-Extent chain_stretch(const Chain *chain);
 
 // rewrite.c
 void chain_rewrite(const Chain *chain, const Layouts *layouts);

@@ -7,4 +7,5 @@ passes_sources += files(
   'stored.c',
   'stretch.c',
   'tile.c',
+  'trip.c',
 )

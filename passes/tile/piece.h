@@ -1,6 +1,6 @@
 // The rows of one tensor that one trip deals with.
 //
-// A window of fixed length moves along the tensor from trip to trip. On the first trips it may
+// A window of one length moves along the tensor from trip to trip. On the first trips it may
 // start before the rows that exist, and on the last it may end after them:
 //
 //   window.first      position

@@ -6,15 +6,14 @@
 //   the last trips    one by one
 //
 // Along an axis that varies there is only the loop, of as many trips as the run needs. Where each
-// band starts, its extent and its padding are formulas in the trip (see piece.h), and a task that
+// band starts, its extent and its padding are formulas in the trip (see trip.h), and a task that
 // has not started yet, or has finished, makes an empty band.
 //
 // On each trip each task in turn takes rows from its sources' strips, or slides over a whole tensor
 // from before the chain; makes its band; puts that in its whole, if it has one; joins it to its
 // halo as its own strip; and copies the next halo out.
 #include "ir/remark.h"
-#include "passes/tile/chain.h"
-#include "passes/tile/piece.h"
+#include "passes/tile/trip.h"
 
 // What one task passes from trip to trip. Any of these may be NULL.
 enum {
@@ -31,13 +30,6 @@ typedef struct {
   Extent strip_start;
 } Progress;
 
-// The stretch of the timetable that one trip covers: from where trip `begin` ends to where trip
-// `end` does, but earlier by `early` parts, of which a trip has `grain`.
-typedef struct {
-  Extent begin, end;
-  int64_t early, grain;
-} Trip;
-
 typedef struct {
   const Chain *chain;
   Builder b;
@@ -46,9 +38,7 @@ typedef struct {
   bool advances; // the trip being written stands for the later steady ones too
 } Writer;
 
-static Node *node_at(const Writer *w, int task) {
-  return w->chain->sequence->tasks.items[task].node;
-}
+static Node *node_at(const Writer *w, int task) { return chain_task(w->chain, task)->node; }
 static Progress *progress_of(const Writer *w, int task) {
   return &w->progress[task - w->chain->cut.first];
 }
@@ -125,46 +115,13 @@ static Value *make_band(Writer *w, int task, const Piece *made) {
   return outputs.items[0];
 }
 
-static int64_t in_units(const Pace *pace, int64_t rows) {
-  return rows / extent_largest(pace->unit);
-}
-
-static Extent units_of(const Writer *w, int task) {
-  const Pace *pace = &w->chain->paces[task];
-  return extent_div(chain_output(w->chain, task)->shape.dims[pace->axis], pace->unit);
-}
-
-// The unit that a task's lead or keep has come to at one end of a trip.
-static Extent mark_at(const Pace *pace, int64_t mark, const Trip *trip, Extent trip_end) {
-  return extent_mul_add(trip_end, in_units(pace, pace->rate),
-                        in_units(pace, mark - pace->rate / trip->grain * trip->early));
-}
-
-// The task's rows from one mark at the trip's begin or end to another.
-static Piece piece_between(const Writer *w, int task, Extent first, Extent end) {
-  const Piece units = piece_of_axis((Range){first, end}, units_of(w, task));
-  return piece_scaled(&units, w->chain->paces[task].unit, 0);
-}
-
-static Piece halo_at(const Writer *w, int task, const Trip *trip, Extent trip_end) {
-  const Pace *pace = &w->chain->paces[task];
-  return piece_between(w, task, mark_at(pace, pace->keep, trip, trip_end),
-                       mark_at(pace, pace->lead, trip, trip_end));
-}
-
-// What the task makes on the trip, and before that what it has kept since `mark`.
-static Piece rows_since(const Writer *w, int task, int64_t mark, const Trip *trip) {
-  const Pace *pace = &w->chain->paces[task];
-  return piece_between(w, task, mark_at(pace, mark, trip, trip->begin),
-                       mark_at(pace, pace->lead, trip, trip->end));
-}
-
 // Along an axis that varies, a halo has fixed room, and fills as much of it as the trip needs.
 static Value *take_halo(Writer *w, int task, const Trip *trip) {
   const Pace *pace = &w->chain->paces[task];
   Value *halo = progress_of(w, task)->carried[HALO];
   if (!halo || !w->chain->varies) return halo;
-  return build_narrow(&w->b, halo, pace->axis, 0, halo_at(w, task, trip, trip->begin).length);
+  const Value *output = chain_output(w->chain, task);
+  return build_narrow(&w->b, halo, pace->axis, 0, trip_old_halo(trip, pace, output).length);
 }
 
 // The rows are copied out so that the rest of the strip can go.
@@ -172,7 +129,7 @@ static Value *next_halo(Writer *w, int task, const Trip *trip, bool made_a_band)
   const Pace *pace = &w->chain->paces[task];
   const Progress *progress = progress_of(w, task);
   if (pace->keep >= pace->lead || !progress->strip) return NULL;
-  const Piece kept = halo_at(w, task, trip, trip->end);
+  const Piece kept = trip_next_halo(trip, pace, chain_output(w->chain, task));
   if (kept.length == 0) return w->chain->varies ? progress->carried[HALO] : NULL;
   Value *rows = take_from_strip(w, progress, pace->axis, piece_in_window(&kept));
   if (w->chain->varies)
@@ -187,7 +144,8 @@ static Value *next_halo(Writer *w, int task, const Trip *trip, bool made_a_band)
 static void write_task(Writer *w, int task, const Trip *trip) {
   const Pace *pace = &w->chain->paces[task];
   Progress *progress = progress_of(w, task);
-  const Piece made = rows_since(w, task, pace->lead, trip);
+  const Value *output = chain_output(w->chain, task);
+  const Piece made = trip_band(trip, pace, output);
   w->b.origins = node_at(w, task)->origins;
   w->b.rule = "tile";
 
@@ -203,7 +161,7 @@ static void write_task(Writer *w, int task, const Trip *trip) {
                   : band;
   }
   progress->strip = strip;
-  progress->strip_start = rows_since(w, task, min_i64(pace->keep, pace->lead), trip).position;
+  progress->strip_start = trip_strip(trip, pace, output).position;
   progress->carried[HALO] = next_halo(w, task, trip, made.length != 0);
 }
 
@@ -254,7 +212,7 @@ static void write_loop(Writer *w, Extent trips, const Trip *trip, Origins origin
 static int64_t write_fixed_trips(Writer *w, Origins origins) {
   const Chain *chain = w->chain;
   for (int64_t number = chain->first_trip; number <= chain->last_trip; number++) {
-    const Trip trip = {number - 1, number, .grain = 1};
+    const Trip trip = trip_numbered(number);
     if (number == chain->first_steady && chain_looped_trips(chain)) {
       write_loop(w, chain_looped_trips(chain), &trip, origins);
       number = chain->last_steady;
@@ -265,26 +223,9 @@ static int64_t write_fixed_trips(Writer *w, Origins origins) {
   return chain_trips(chain);
 }
 
-// The first trip begins as late as it can without missing a row, so that a small size needs no
-// other. The last is the one that completes what is read after the chain.
 static int64_t write_varying_trips(Writer *w, Origins origins) {
-  const Chain *chain = w->chain;
-  Trip trip = {.grain = chain_grain(chain)};
-  for (int task = chain->cut.first; task <= chain->cut.last; task++) {
-    const Pace *pace = &chain->paces[task];
-    trip.early = max_i64(trip.early, ceil_div(pace->lead, pace->rate / trip.grain));
-  }
-  const Extent stretch = chain_stretch(chain);
-  Extent trips = 0;
-  for (int task = chain->cut.last; task >= chain->cut.first; task--) {
-    if (!chain_exports(chain, task)) continue;
-    const Pace *pace = &chain->paces[task];
-    const Extent left = extent_sub(units_of(w, task), mark_at(pace, pace->lead, &trip, 0));
-    const Extent rate = extent_mul(in_units(pace, pace->rate), stretch);
-    trips = extent_max(trips, extent_add(extent_div(extent_sub(left, 1), rate), 1));
-  }
-  trip.begin = extent_mul(symbols_trip(w->b.graph->symbols, trips), stretch);
-  trip.end = extent_add(trip.begin, stretch);
+  Extent trips;
+  const Trip trip = trip_of_loop(w->chain, &trips);
   write_loop(w, trips, &trip, origins);
   return extent_largest(trips);
 }

@@ -4,7 +4,7 @@
 //
 // How many follows from the rows of one task, and is the same for all. The others' rows may shrink
 // more slowly, or not at all, so the choice falls on the task that leaves the least to add.
-#include "passes/tile/chain.h"
+#include "passes/tile/trip.h"
 
 #include <math.h>
 
