@@ -28,6 +28,8 @@ def slight_resizes():
     for even in halved_and_doubled(g, x), halved_and_doubled(g, x, ceil_mode=1):
         for mapping, mode in itertools.product(MAPPINGS, ["nearest", "linear", "cubic"]):
             g.outputs.append(resized(g, even, x, mapping, mode=mode))
+        for mapping, rounding in itertools.product(MAPPINGS, ["floor", "ceil"]):
+            g.outputs.append(resized(g, even, x, mapping, nearest_mode=rounding))
         g.outputs.append(resized(g, even, x, mode="cubic", exclude_outside=1))
         g.outputs.append(resized(g, even, x, mode="linear", antialias=1))
     return g

@@ -24,14 +24,16 @@ FAIR_REFUSAL = r"cannot vary|needs a fixed number|does not fit axis|but needs (a
 FAIR_STOP = r"axis \d of \S+ must be \S+ when"
 
 
-def u_net_step(dtype=np.float32, channels_last=True):
-    g = Graph(h=(2, 41), w=(2, 30))
+def u_net_step(dtype=np.float32, convolves=True):
+    """Convolutions leave the channels last. Without them the image stays row-major."""
+    g = Graph(h=(2, 201), w=(2, 60))
     x = g.input(1, 3, "h", "w", dtype=dtype)
-    even = g.Slice(x, [0, 0], g.Mul(g.Div(g.Shape(x, start=2), [2]), [2]), [2, 3])
-    if channels_last:
+    if convolves:
         even = range_graphs.halved_and_doubled(g, x)
+    else:
+        even = g.Slice(x, [0, 0], g.Mul(g.Div(g.Shape(x, start=2), [2]), [2]), [2, 3])
     y = range_graphs.resized(g, even, x, mode="linear")
-    g.outputs.append(g.Conv(y, random(2, 3, 3, 3), pads=[1] * 4) if channels_last else y)
+    g.outputs.append(g.Conv(y, random(2, 3, 3, 3), pads=[1] * 4) if convolves else y)
     return g
 
 
@@ -65,6 +67,7 @@ class Checks(support.Case):
         program.run("--data-sets", folder, "--output-dir", folder)
         self.assertTrue((folder / "test_data_set_5/output_0.npy").exists())
         self.assertEqual(cases.evaluate([folder]), {"case": ("pass", "")})
+        return program
 
 
 class Quick(Checks):
@@ -91,23 +94,35 @@ class Quick(Checks):
         self.assertEqual(cases.problems(folders, None), {})
 
     def test_a_slight_resize_is_tiled(self):
-        self.check_compiled(u_net_step(), "--max-arena", "min")
+        program = self.check_compiled(u_net_step(), "--max-arena", "min")
+        self.assertLess(program.plan()["arena_bytes"], 3 * 200 * 60 * 4 / 2)
 
     def test_a_slight_resize_that_keeps_the_size_keeps_infinities(self):
-        g = u_net_step(channels_last=False)
+        g = u_net_step(convolves=False)
         x = random(1, 3, 4, 6)
         x[0, :, 1, 2] = np.inf, -np.inf, np.nan
         (y,) = self.compile(g.model(), *g.flags()).outputs(x)
         np.testing.assert_array_equal(y, x)
 
     def test_a_slight_resize_keeps_nothing_between_its_axes(self):
-        g, path = Graph(h=(2, 400), w=(2, 300)), self.scratch() / "model.onnx"
-        x = g.input(1, 3, "h", "w")
-        even = g.Slice(x, [0, 0], g.Mul(g.Div(g.Shape(x, start=2), [2]), [2]), [2, 3])
-        g.outputs.append(range_graphs.resized(g, even, x, mode="linear"))
+        g, path = u_net_step(convolves=False), self.scratch() / "model.onnx"
         onnx.save(g.model(), path)
-        plan = json.loads(support.arenac("plan", path, "--json", *g.flags()).stdout)
-        self.assertLess(plan["arena_bytes"], 400 * 300)
+        plan = support.arenac("plan", path, "--json", "--dim=h=2..400", "--dim=w=2..300").stdout
+        self.assertLess(json.loads(plan)["arena_bytes"], 400 * 300)
+
+    def test_a_faulty_branch_for_a_selection_can_be_bounded_away(self):
+        g, path = Graph(n=(1, 5)), self.scratch() / "model.onnx"
+        x = g.input("n")
+        gaps = g.Compress(x, g.IsNaN(x))
+        branches = {
+            f"{name}_branch": support.make_graph([support.node(op, [x], [name])], {}, [name])
+            for name, op in (("then", "Flatten"), ("else", "Neg"))
+        }
+        g.outputs.append(g.If(g.Greater(g.Size(gaps), 0), **branches))
+        onnx.save(g.model(), path)
+        refusal = support.arenac("plan", path, *g.flags(), status=1).stderr
+        self.assertIn(f"say so with --bound {gaps}=0", refusal)
+        support.arenac("plan", path, *g.flags(), "--bound", f"{gaps}=0")
 
     def test_a_size_that_must_be_fixed_is_named(self):
         g = Graph(k=(1, 3))
@@ -145,7 +160,7 @@ class Thorough(Checks):
                     self.check_compiled(function(), *options)
 
     def test_a_slight_resize_in_half_precision(self):
-        self.check_compiled(u_net_step(np.float16, channels_last=False))
+        self.check_compiled(u_net_step(np.float16, convolves=False))
 
 
 if __name__ == "__main__":

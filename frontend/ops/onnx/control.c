@@ -1,6 +1,7 @@
 // If, Loop and Scan. A branch whose condition is known is imported in place, and the other is never
 // looked at. Results that differ in size pass through a Room. Loop and Scan only arrange their
 // operands for iterate.c.
+#include "frontend/flags.h"
 #include "frontend/iterate.h"
 #include "frontend/sizes/element.h"
 #include "frontend/sizes/room.h"
@@ -109,6 +110,14 @@ static void build_branch(Context *cx, void *argument) {
   branch->outputs = import_branch(branch->call, &branch->b, branch->condition);
 }
 
+// A branch for a rare case often asks whether some selection is empty, which a bound can settle.
+static const char *empty_size_advice(Call *call, Value *condition) {
+  const Symbol *size = dependence_of(call->site->importer, condition).size;
+  if (!size || size->kind != SYMBOL_MEASURED || size->least > 0) return "";
+  return pool_format(call->cx, " (if '%s' is always 0, say so with %s)", size->name,
+                     flag_text(call->cx, "--bound", size->name, "0"));
+}
+
 // Why the choice cannot wait for run time, or NULL once it is built to. A branch that is meant for
 // inputs of other shapes may be ill-formed at these.
 static const char *try_both_branches(Call *call, Value *condition) {
@@ -128,10 +137,10 @@ static const char *try_both_branches(Call *call, Value *condition) {
   Room *rooms = NEW_ARRAY(cx, Room, call->output_count);
   for (int slot = 0; slot < call->output_count; slot++) {
     if (!wants_output(call, slot) || join_output(call, branches, slot, &rooms[slot])) continue;
-    const char *need =
-        pool_format(cx, "its branches give %s and %s, so its condition must be known",
-                    onnx_value_text(cx, branches[0].outputs.items[slot]),
-                    onnx_value_text(cx, branches[1].outputs.items[slot]));
+    const char *need = pool_format(
+        cx, "its branches give %s and %s%s, so its condition must be known",
+        onnx_value_text(cx, branches[0].outputs.items[slot]),
+        onnx_value_text(cx, branches[1].outputs.items[slot]), empty_size_advice(call, condition));
     regions_discard(importer, mark);
     return need;
   }

@@ -79,6 +79,11 @@ static Value *rounded(const Resize *resize, const ResizedAxis *axis, Value *x) {
   }
 }
 
+// float64 [to]
+static Value *nearest_sources(const Resize *resize, const ResizedAxis *axis) {
+  return nearest_inside(resize->b, axis, rounded(resize, axis, source_coordinates(resize, axis)));
+}
+
 // Even a whole factor is a gather: a broadcast would have to be copied out, and would lose the
 // image's channel order on the way.
 static Value *resize_nearest(const Resize *resize, Value *x) {
@@ -86,9 +91,7 @@ static Value *resize_nearest(const Resize *resize, Value *x) {
   Value *positions[MAX_RANK] = {0};
   for (int i = 0; i < rank_of(x); i++) {
     const ResizedAxis *axis = &resize->axes[i];
-    if (!is_resized(axis)) continue;
-    Value *sources = rounded(resize, axis, source_coordinates(resize, axis));
-    positions[i] = build_cast(b, nearest_inside(b, axis, sources), TYPE_I64);
+    if (is_resized(axis)) positions[i] = build_cast(b, nearest_sources(resize, axis), TYPE_I64);
   }
   return take_each_axis(b, x, positions);
 }
@@ -186,7 +189,11 @@ static Value *filter_each_axis(const Resize *resize, Value *x) {
 // then lies within a known few elements of its own position, and the whole is one blend, which
 // keeps nothing in between and can be tiled.
 
+// Along a long axis, float32 may put a coordinate just outside its window. A filter then loses a
+// weight of next to nothing, but the nearest element would be lost whole.
 static bool stays_near(const Resize *resize, const ResizedAxis *axis) {
+  enum { MAX_EXACT_EXTENT = 1600 }; // three roundings stay below the margin of 1/2 / extent
+  if (resize->filter == NEAREST && extent_largest(axis->to) > MAX_EXACT_EXTENT) return false;
   return axis->is_stretched && resize->mapping != TF_HALF_PIXEL && resize->mapping != TF_CROP &&
          (!resize->antialias || extent_at_most(axis->from, axis->to));
 }
@@ -227,7 +234,9 @@ static Value *blended(const Resize *resize, Value *x, Window window) {
     Extent low = extent_negate(window.pad_begin[i]);
     Value *sources = neighbours(b, own, low, extent_add(low, window.size[i] - 1));
     inputs[BLEND_WEIGHTS + i] =
-        tap_weights(resize, axis, sources, source_coordinates(resize, axis), x->type);
+        resize->filter == NEAREST
+            ? build_cast(b, equal(b, sources, nearest_sources(resize, axis)), x->type)
+            : tap_weights(resize, axis, sources, source_coordinates(resize, axis), x->type);
   }
   return build_node(b, PRIM_BLEND, &(Attributes){.blend = window}, (Values){inputs, BLEND_INPUTS})
       .items[0];
@@ -237,8 +246,6 @@ static Value *blended(const Resize *resize, Value *x, Window window) {
 
 static Value *resize_filtered(const Resize *resize, Value *x) {
   Builder *b = resize->b;
-  Window window;
-  if (find_blend_window(resize, x, &window)) return blended(resize, x, window);
   DType type = x->type;
   Value *y = dtype_is_float(type) || dtype_size(type) < 4 ? x : build_cast(b, x, TYPE_F64);
   y = filter_each_axis(resize, y);
@@ -272,6 +279,8 @@ Value *resampled(const Resize *resize, Value *x) {
     if (resize->axes[i].from != resize->axes[i].to)
       build_require_at_most(resize->b, extent_min(shape_count(shape), 1), resize->axes[i].from,
                             "an empty tensor cannot be enlarged");
+  Window window;
+  if (find_blend_window(resize, x, &window)) return blended(resize, x, window);
   return extrapolated(resize, resize->filter == NEAREST ? resize_nearest(resize, x)
                                                         : resize_filtered(resize, x));
 }
