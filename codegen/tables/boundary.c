@@ -41,15 +41,19 @@ static int list_outputs(const Graph *graph, TensorList *list) {
 }
 
 // Returns the size of their memory.
-static int64_t list_states(const Graph *graph, int64_t alignment, TensorList *list) {
+static int64_t list_states(const Plan *plan, Boundary *boundary) {
+  const Graph *graph = plan->graph;
   int64_t end = 0;
   for (int i = 0; i < graph->states.count; i++) {
-    const GraphState state = graph->states.items[i];
-    const Value *input = graph->body->parameters.items[state.input];
-    const int64_t offset = round_up(end, alignment);
-    PUSH(graph->cx, &list->tensors,
-         (PublicTensor){value_name(input), input, state.result, offset, .extent = -1});
+    const GraphState *state = &graph->states.items[i];
+    const Value *input = graph->body->parameters.items[state->input];
+    const int64_t offset = round_up(end, plan->target->alignment);
+    PUSH(graph->cx, &boundary->lists[LIST_STATES].tensors,
+         (PublicTensor){value_name(input), input, state->result, offset, .extent = -1,
+                        .state = state,
+                        .initial_offset = plan->weight_bytes + boundary->initial_bytes});
     end = offset + value_bytes(input);
+    if (state->initial) boundary->initial_bytes += value_bytes(input);
   }
   return end;
 }
@@ -79,12 +83,13 @@ Boundary boundary_of(const Plan *plan) {
   Boundary boundary = {{{"input"}, {"output"}, {"state"}}};
   list_inputs(graph, &boundary.lists[LIST_INPUTS]);
   boundary.own_output_count = list_outputs(graph, &boundary.lists[LIST_OUTPUTS]);
+  const int64_t state_bytes = list_states(plan, &boundary);
   const Figure figures[] = {
       {"alignment", alignment, "of the arena, the state and the weights"},
       {"arena_bytes", plan->arena_bytes},
-      {"state_bytes", list_states(graph, alignment, &boundary.lists[LIST_STATES])},
+      {"state_bytes", state_bytes},
       {"resident_bytes", plan->resident_bytes, "the weights that stay in memory"},
-      {"weights_file_bytes", AC_WEIGHTS_START + plan->weight_bytes},
+      {"weights_file_bytes", AC_WEIGHTS_START + plan->weight_bytes + boundary.initial_bytes},
       {"context_bytes", AC_HOST_BYTES + words * (int64_t)sizeof(uint64_t)},
   };
   for (int i = 0; i < COUNT_OF(figures); i++) PUSH(graph->cx, &boundary.figures, figures[i]);
@@ -97,6 +102,15 @@ const char *boundary_dims(Context *cx, const Shape *shape) {
   for (int axis = 0; axis < shape->rank; axis++)
     text_print(&text, "%s%" PRId64, axis ? ", " : "", shape_number(shape, axis));
   return shape->rank ? text.chars : "1"; // C has no empty initialiser
+}
+
+const char *role_constant(StateRole role) {
+  static const char *const names[] = {[STATE_CARRIED] = "ARENAC_CARRIED",
+                                      [STATE_WEIGHT] = "ARENAC_WEIGHT",
+                                      [STATE_STATISTIC] = "ARENAC_STATISTIC",
+                                      [STATE_OPTIMIZER] = "ARENAC_OPTIMIZER",
+                                      [STATE_SETTING] = "ARENAC_SETTING"};
+  return names[role];
 }
 
 const char *constant_name(Context *cx, const char *prefix, const char *name) {

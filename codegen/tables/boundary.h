@@ -13,6 +13,8 @@ typedef struct {
   int extent_axis;
   Shape ceilings; // the most that its extents can be, by the dimensions alone
   Shape largest;  // its ceilings at the largest dimensions
+  const GraphState *state;
+  int64_t initial_offset; // of a state that has an initial value: from the first weight
 } PublicTensor;
 
 typedef struct {
@@ -32,6 +34,7 @@ enum { LIST_INPUTS, LIST_OUTPUTS, LIST_STATES, LIST_COUNT };
 typedef struct {
   TensorList lists[LIST_COUNT];
   int own_output_count; // those before the extents
+  int64_t initial_bytes;
   VECTOR(Figure) figures;
 } Boundary;
 
@@ -39,5 +42,6 @@ Boundary boundary_of(const Plan *plan);
 // The shape as an array's initialiser without its braces: "1, 3", and "1" for a scalar.
 // It must be fixed.
 const char *boundary_dims(Context *cx, const Shape *shape);
+const char *role_constant(StateRole role); // "ARENAC_WEIGHT"
 // "ARENAC_FLOAT32" of "ARENAC" and "float32".
 const char *constant_name(Context *cx, const char *prefix, const char *name);

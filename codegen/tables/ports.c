@@ -1,6 +1,7 @@
 // Writes the tables of the inputs, the outputs and the states.
 #include "codegen/tables/tables.h"
 #include "codegen/tables/writer.h"
+#include "runtime/formats/element.h"
 
 #include <inttypes.h>
 
@@ -67,6 +68,31 @@ static void write_ports(Tables *tables, const TensorList *tensors, bool are_inpu
                 "port, index limit, extent's output and axis, dims, ceilings, room");
 }
 
+static bool is_finite(Context *cx, const Tensor *tensor) {
+  const PoolMark mark = pool_mark(cx);
+  const bool finite =
+      ac_all_finite((AcType)tensor->type, tensor_dense(cx, tensor)->data, tensor_count(tensor));
+  pool_rewind(cx, mark);
+  return finite;
+}
+
+static void write_training(Tables *tables, const Boundary *boundary) {
+  const PublicTensor *first = boundary->lists[LIST_STATES].tensors.items;
+  const PublicTensor *end = first + boundary->lists[LIST_STATES].tensors.count;
+  for (const PublicTensor *at = first; at < end; at++)
+    tables_add_row(tables, "%s, %s", role_constant(at->state->role),
+                   tables_list(tables, at->state->order.dims, at->state->order.rank));
+  tables_finish(tables, "arenac_state", "roles", "roles", "role, order");
+  for (const PublicTensor *at = first; at < end; at++) {
+    const Tensor *initial = at->state->initial;
+    tables_add_row(tables, "%" PRId64 ", %d", initial ? at->initial_offset : AC_NONE,
+                   !initial || is_finite(tables->cx, initial));
+  }
+  tables_finish(tables, "AcInitial", "initials", "initials", "offset, is finite");
+  tables_set_member(tables, "initial_bytes", boundary->initial_bytes);
+  tables_set_member(tables, "trains", true);
+}
+
 void tables_write_boundary(Tables *tables) {
   const Boundary boundary = boundary_of(tables->plan);
   const Region *body = tables->plan->graph->body;
@@ -80,6 +106,7 @@ void tables_write_boundary(Tables *tables) {
     write_axes(tables, &boundary.lists[i]);
     write_ports(tables, &boundary.lists[i], i == LIST_INPUTS);
   }
+  if (boundary.initial_bytes) write_training(tables, &boundary);
   tables_set_member(tables, "own_output_count", boundary.own_output_count);
   tables_set_member(tables, "input_port_count", body->parameters.count);
   tables_set_member(tables, "output_port_count", region_results(body).count);

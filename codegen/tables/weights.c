@@ -28,6 +28,17 @@ static int compare_offsets(const void *a, const void *b) {
   return x->offset != y->offset ? (x->offset > y->offset ? 1 : -1) : x->id - y->id;
 }
 
+static void append_initial_values(const Graph *graph, Writer *writer) {
+  for (int i = 0; i < graph->states.count; i++) {
+    const GraphState *state = &graph->states.items[i];
+    if (!state->initial) continue;
+    const PoolMark mark = pool_mark(graph->cx);
+    append(writer, tensor_dense(graph->cx, state->initial)->data,
+           value_bytes(graph->body->parameters.items[state->input]));
+    pool_rewind(graph->cx, mark);
+  }
+}
+
 uint64_t weights_write(const Plan *plan, WeightsSink sink) {
   Context *cx = plan->graph->cx;
   const Buffer **weights = NEW_ARRAY(cx, const Buffer *, plan->buffers.count);
@@ -49,6 +60,7 @@ uint64_t weights_write(const Plan *plan, WeightsSink sink) {
     pool_rewind(cx, mark);
   }
   pad_to(cx, &writer, plan->weight_bytes);
+  append_initial_values(plan->graph, &writer);
 
   AcWeightsHeader header = {.version = AC_WEIGHTS_VERSION,
                             .size = writer.sum.size,

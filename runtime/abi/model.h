@@ -63,6 +63,12 @@ typedef struct {
   AcExtent room; // the bytes that such a run needs
 } AcPort;
 
+// How a state starts.
+typedef struct {
+  int64_t offset; // of its value in the weights file, from the first weight; AC_NONE for zeros
+  bool is_finite; // in every element
+} AcInitial;
+
 typedef struct {
   const char *name;
   AcSpace space;
@@ -123,7 +129,9 @@ typedef struct {
   int peak_step;
   int64_t resident_bytes; // the first of the weights; the rest come through runtime/abi/load.h
   int64_t reserved_bytes; // what --budget set aside for the program itself, or 0
+  int64_t initial_bytes;  // of the states' values, which follow the weights in their file
   uint64_t weight_checksum;
+  bool trains;    // a run is a training step
   bool can_fault; // a step checks an index or a condition
   bool branches;  // the order of the steps depends on the data
   bool measures;  // a step finds a size in the data
@@ -131,6 +139,8 @@ typedef struct {
   arenac_description description;
   arenac_shapes shapes;
   const AcPort *inputs, *outputs, *states; // beside those of the description
+  const arenac_state *roles;               // beside the states, in a model that trains
+  const AcInitial *initials;               // likewise
   int own_output_count;                    // those before the extents
   int input_port_count, output_port_count;
 

@@ -159,3 +159,41 @@ typedef struct {
 } arenac_shapes;
 
 #endif
+#ifndef ARENAC_TYPES_4
+#define ARENAC_TYPES_4
+
+enum {
+  // It cannot be read or written, is damaged, or is another model's.
+  ARENAC_BAD_CHECKPOINT = 9
+};
+
+// What a state is for.
+enum {
+  ARENAC_CARRIED = 0,   // by --state
+  ARENAC_WEIGHT = 1,    // an initializer that is trained
+  ARENAC_STATISTIC = 2, // one that moves without a gradient, as a batch norm's running mean does
+  ARENAC_OPTIMIZER = 3, // a moment, an accumulated gradient, or a count of steps
+  ARENAC_SETTING = 4    // a number that steps only read, such as the learning rate
+};
+
+// What an arenac_description leaves out about a state.
+typedef struct {
+  int32_t role;
+  // Its axis `a` is axis `order[a]` of the model's tensor. NULL if they are in the same order.
+  const int64_t *order;
+} arenac_state;
+
+// The flags of saving and loading.
+enum {
+  ARENAC_WEIGHTS_ONLY = 1 // weights and statistics, without the optimizer and the settings
+};
+
+// What became of a file that was loaded. The counts are of tensors.
+typedef struct {
+  size_t loaded;
+  size_t missing; // weights and statistics that it lacks, which stay as they were
+  size_t unused;  // of its own, that are no state of the model
+  int32_t has_optimizer;
+} arenac_loaded;
+
+#endif

@@ -60,8 +60,9 @@ static void summarize(Report *report) {
           (AcMemoryRow){"  ever written", "written_arena_bytes", AC_NONE, audit->written_bytes});
   add_row(report, (AcMemoryRow){"  live peak", "observed_live_peak_bytes", model->live_peak_bytes,
                                 live_peak});
-  add_row(report, (AcMemoryRow){"weights", "weight_bytes", model->weight_bytes,
-                                session->host->file.size - AC_WEIGHTS_START});
+  add_row(report,
+          (AcMemoryRow){"weights", "weight_bytes", model->weight_bytes,
+                        session->host->file.size - AC_WEIGHTS_START - model->initial_bytes});
   if (model->resident_bytes < model->weight_bytes) {
     add_row(report, (AcMemoryRow){"  resident", NULL, model->resident_bytes, AC_NONE});
     add_row(report, (AcMemoryRow){"  streamed each run", "streamed_bytes", AC_NONE,

@@ -140,7 +140,7 @@ static void book_run(AcSession *session) {
 bool ac_session_run(AcSession *session, void (*observe)(AcRun *, int), void *observer) {
   AcHost *host = session->host;
   session->passes += !session->set;
-  if (!session->set && session->model->description.state_bytes &&
+  if (!session->set && session->host->state_is_written && session->model->description.state_bytes &&
       !(check(session, ac_host_reset(host)) && check(session, ac_host_wait(host))))
     return false;
   host->run.observe = observe;

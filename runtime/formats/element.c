@@ -77,6 +77,27 @@ bool ac_bits_convert(AcType from, AcType to, uint64_t *bits) {
   return ac_bits_extend(to, *bits) == *bits && !(signs_differ && *bits >> 63);
 }
 
+static inline bool has_full_exponent(const char *elements, int64_t count, size_t size,
+                                     uint64_t exponent) {
+  bool found = false;
+  for (int64_t i = 0; i < count; i++) {
+    uint64_t bits = 0;
+    memcpy(&bits, elements + (size_t)i * size, size);
+    found |= (bits & exponent) == exponent;
+  }
+  return found;
+}
+
+bool ac_all_finite(AcType type, const void *elements, int64_t count) {
+  if (!ac_type_is_float(type)) return true;
+  const uint64_t exponent = ac_bits_from_number(type, INFINITY);
+  switch (ac_type_size(type)) {
+  case 2: return !has_full_exponent(elements, count, 2, exponent);
+  case 4: return !has_full_exponent(elements, count, 4, exponent);
+  default: return !has_full_exponent(elements, count, 8, exponent);
+  }
+}
+
 void ac_bits_print(FILE *out, AcType type, uint64_t bits) {
   if (ac_type_is_float(type))
     fprintf(out, "%.6g", ac_bits_to_number(type, bits));

@@ -31,6 +31,7 @@ double ac_bits_to_number(AcType type, uint64_t bits);
 uint64_t ac_bits_from_number(AcType type, double number); // rounds a float to the nearest
 // Between two float types, or two that are not. False for an integer that `to` cannot hold.
 bool ac_bits_convert(AcType from, AcType to, uint64_t *bits);
+bool ac_all_finite(AcType type, const void *elements, int64_t count);
 void ac_bits_print(FILE *out, AcType type, uint64_t bits);
 
 typedef struct {

@@ -1,5 +1,6 @@
 // The weights file, which the compiler writes and the executable maps: one page of header, then the
-// weights space byte for byte. The generated code holds the checksum, which ties the two together.
+// weights space byte for byte, then the initial values of a training step's states. The generated
+// code holds the checksum, which ties the two together.
 #pragma once
 
 #include <stddef.h>

@@ -21,9 +21,10 @@ static bool provide_memory(AcHost *host) {
   return true;
 }
 
-static bool zero_state(AcHost *host) {
+static bool reset_state(AcHost *host) {
   host->state_is_written = false;
-  return !host->model->description.state_bytes || ac_target_zero_state(host);
+  return !host->model->description.state_bytes ||
+         (ac_target_zero_state(host) && ac_weights_read_initial_values(host));
 }
 
 static void release_claim(AcHost *host) {
@@ -51,7 +52,7 @@ arenac_status ac_host_open(void *context, const AcModel *model, const arenac_opt
   if (options) host->options = *options;
   if (ac_host_check_options(host) && ac_system_open(host) && ac_target_start(host) &&
       ac_weights_check_header(host) && provide_memory(host) &&
-      ac_target_load(host, trials_or_null) && zero_state(host) && ac_target_finish(host, true))
+      ac_target_load(host, trials_or_null) && reset_state(host) && ac_target_finish(host, true))
     host->self = host;
   else
     release(host);
@@ -190,7 +191,7 @@ arenac_status ac_host_wait(void *context) { return fetch_status(context, true); 
 arenac_status ac_host_reset(void *context) {
   arenac_status refusal = begin_call(context);
   if (refusal) return refusal;
-  zero_state(context);
+  reset_state(context);
   return end_call(context);
 }
 

@@ -87,6 +87,16 @@ bool ac_target_zero_state(AcHost *host) {
   return true;
 }
 
+bool ac_target_write_state(AcHost *host, size_t offset, const void *from, size_t size) {
+  memcpy((char *)host->options.state + offset, from, size);
+  return true;
+}
+
+bool ac_target_read_state(AcHost *host, size_t offset, void *to, size_t size) {
+  memcpy(to, (const char *)host->options.state + offset, size);
+  return true;
+}
+
 bool ac_target_finish(AcHost *host, bool waits) {
   (void)waits;
   return !host->status;

@@ -192,6 +192,23 @@ bool ac_target_zero_state(AcHost *host) {
   return end_work(host, is_captured);
 }
 
+static bool copy_state(AcHost *host, void *to, const void *from, size_t size,
+                       enum cudaMemcpyKind kind) {
+  if (begin_work(host, host->options.stream))
+    return ac_host_refuse(host, "the state: it cannot be copied while the stream is captured");
+  ac_cuda_check(&host->run, "copying the state",
+                copy_and_wait(host, to, from, (int64_t)size, kind));
+  return report(host);
+}
+
+bool ac_target_write_state(AcHost *host, size_t offset, const void *from, size_t size) {
+  return copy_state(host, (char *)host->options.state + offset, from, size, cudaMemcpyHostToDevice);
+}
+
+bool ac_target_read_state(AcHost *host, size_t offset, void *to, size_t size) {
+  return copy_state(host, to, (char *)host->options.state + offset, size, cudaMemcpyDeviceToHost);
+}
+
 bool ac_target_finish(AcHost *host, bool waits) {
   cudaEvent_t finished = ac_cuda_host(host)->finished;
   cudaError_t status = waits ? cudaEventSynchronize(finished) : ac_cuda_query(finished);

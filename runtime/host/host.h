@@ -43,7 +43,7 @@ struct AcHost {
   int allocation_count;
   bool owns_arena;
   bool tensors_are_apart; // those that the ports point to
-  bool state_is_written;  // since it was zeroed
+  bool state_is_written;  // since it was reset
   uintptr_t is_taken;     // by a thread
   uintptr_t was_refused;  // to a second thread, which may not write the message
 
@@ -155,12 +155,16 @@ bool ac_weights_fail(AcHost *host, const char *cause);
 bool ac_weights_verify(AcHost *host, const void *resident);
 // Has the run use the options' `weights` where they lie.
 bool ac_weights_use_in_place(AcHost *host);
+bool ac_weights_read_initial_values(AcHost *host); // into the states that have one
 
 // The target.
 bool ac_target_start(AcHost *host); // before anything is read or allocated
 // Places the weights, and prepares the model.
 bool ac_target_load(AcHost *host, const AcTrialOptions *trials);
 bool ac_target_zero_state(AcHost *host);
+// Between the host's memory and the states'. Each follows the runs so far, and is then complete.
+bool ac_target_write_state(AcHost *host, size_t offset, const void *from, size_t size);
+bool ac_target_read_state(AcHost *host, size_t offset, void *to, size_t size);
 bool ac_target_launch(AcHost *host, arenac_launch *launch); // of the connected run
 bool ac_target_finish(AcHost *host, bool waits);            // false if work is pending or failed
 void ac_target_close(AcHost *host);                         // also after an open that failed

@@ -45,6 +45,10 @@ static bool check_size(AcHost *host, size_t least) {
                       known_size(host), host->model->description.weights_file_bytes);
 }
 
+static int64_t stored_bytes(const AcModel *model) {
+  return model->weight_bytes + model->initial_bytes;
+}
+
 bool ac_weights_check_header(AcHost *host) {
   const AcModel *model = host->model;
   AcWeightsHeader header = {0};
@@ -59,10 +63,10 @@ bool ac_weights_check_header(AcHost *host) {
     return ac_host_fail(host, ARENAC_BAD_WEIGHTS,
                         "%s: its format is version %zu, and this code reads version %d",
                         subject(host), (size_t)header.version, AC_WEIGHTS_VERSION);
-  if (header.checksum != model->weight_checksum || header.size != (uint64_t)model->weight_bytes)
+  if (header.checksum != model->weight_checksum || header.size != (uint64_t)stored_bytes(model))
     return ac_weights_fail(host, "the file belongs to another model or another compilation");
   return check_size(host, model->description.weights_file_bytes) &&
-         ac_weights_read(host, model->weight_bytes - 1, &last, 1);
+         ac_weights_read(host, stored_bytes(model) - 1, &last, 1);
 }
 
 bool ac_weights_verify(AcHost *host, const void *resident) {
@@ -70,7 +74,7 @@ bool ac_weights_verify(AcHost *host, const void *resident) {
   AcChecksum sum = {0};
   if (resident) ac_checksum_add(&sum, resident, (size_t)model->resident_bytes);
   char stretch[STRETCH_BYTES];
-  for (int64_t left; (left = model->weight_bytes - (int64_t)sum.size);) {
+  for (int64_t left; (left = stored_bytes(model) - (int64_t)sum.size);) {
     int64_t size = left < STRETCH_BYTES ? left : STRETCH_BYTES;
     if (!ac_weights_read(host, (int64_t)sum.size, stretch, size)) return false;
     ac_checksum_add(&sum, stretch, (size_t)size);
@@ -84,4 +88,28 @@ bool ac_weights_use_in_place(AcHost *host) {
   size_t size = host->options.weights_bytes;
   host->run.weights = (const char *)given + AC_WEIGHTS_START;
   return ac_host_provide(host, "the weights", &given, size, size);
+}
+
+static bool read_initial_value(AcHost *host, const arenac_tensor *state, int64_t offset) {
+  if (!host->run.cuda)
+    return ac_weights_read(host, offset, (char *)host->options.state + state->offset,
+                           (int64_t)state->bytes);
+  char stretch[STRETCH_BYTES];
+  for (size_t done = 0, size; done < state->bytes; done += size) {
+    size = state->bytes - done < STRETCH_BYTES ? state->bytes - done : STRETCH_BYTES;
+    if (!ac_weights_read(host, offset + (int64_t)done, stretch, (int64_t)size) ||
+        !ac_target_write_state(host, state->offset + done, stretch, size))
+      return false;
+  }
+  return true;
+}
+
+bool ac_weights_read_initial_values(AcHost *host) {
+  const AcModel *model = host->model;
+  if (!model->initial_bytes) return true;
+  for (size_t i = 0; i < model->description.state_count; i++)
+    if (model->initials[i].offset != AC_NONE &&
+        !read_initial_value(host, &model->description.states[i], model->initials[i].offset))
+      return false;
+  return ac_system_check_file(host);
 }
