@@ -112,9 +112,8 @@ def sequences():
     g = Graph(batch=(1, 3), steps=(4, 20))
     x = g.input("steps", "batch", 1)
     whole = g.Expand(g.Cast(g.Shape(x, end=1), to=6), g.Shape(x, start=1, end=2))
-    g.outputs += g.GRU(
-        x, random(2, 6, 1), random(2, 6, 2), None, whole, direction="bidirectional", hidden_size=2, outputs=2
-    )
+    weights, both_ways = (random(2, 6, 1), random(2, 6, 2), None), {"direction": "bidirectional"}
+    g.outputs += g.GRU(x, *weights, whole, hidden_size=2, outputs=2, **both_ways)
     signal = g.Transpose(x, perm=[1, 0, 2])
     g.outputs += [g.DFT(signal, onesided=1), g.DFT(g.DFT(signal), inverse=1)]
     g.outputs += [g.STFT(signal, 3, None, 4), g.HannWindow(g.Squeeze(g.Shape(x, end=1)))]

@@ -77,7 +77,8 @@ def make_weights_of_fixed_inputs(model, inputs):
     for value in list(model.graph.input):
         x = inputs[value.name]
         if value.name in fixed or (x.dtype == np.int64 and x.ndim <= 1 and x.size <= 8):
-            model.graph.initializer.append(numpy_helper.from_array(inputs.pop(value.name), value.name))
+            del inputs[value.name]
+            model.graph.initializer.append(numpy_helper.from_array(x, value.name))
             model.graph.input.remove(value)
 
 

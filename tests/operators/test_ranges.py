@@ -85,9 +85,8 @@ class Quick(Checks):
             for i, (node, *_) in enumerate(function()):
                 model, inputs = node.model()
                 if all(x.ndim == 2 for x in inputs.values()) and len(inputs) == 1:
-                    names = ["batch", None]
-                    ranged.name_axes(model, {"x0": names})
-                    sets = [[ranged.stretched(inputs["x0"], names, {"batch": n})] for n in (5, 0, 1)]
+                    ranged.name_axes(model, {"x0": ["batch"]})
+                    sets = [[ranged.stretched(inputs["x0"], ["n"], {"n": n})] for n in (5, 0, 1)]
                     folder = scratch / f"{function.__name__}_{i}"
                     folders.append(ranged.write(folder, model, {"batch": (0, 5)}, sets))
         self.assertGreater(len(folders), 30)
