@@ -21,7 +21,7 @@ MALFORMED = [
     (Node("Transpose", MATRIX, perm=[1, 1]), "axis 1 is listed twice"),
     (Node("Squeeze", MATRIX, axes=[0]), "axes is an input from opset 13 on"),
     (Node("Slice", MATRIX, [0], [1], [0], [0]), "step along axis 0 is zero"),
-    (Node("Split", MATRIX, [1, 1], outputs=2), "the parts add up to 2, but axis 0 has 3"),
+    (Node("Split", MATRIX, [1, 1], outputs=2), "the parts add up to 2, but the axis has 3"),
     (Node("Pad", MATRIX, [-2, 0, -2, 0]), "remove more than the 3 of axis 0"),
     (Node("Pad", MATRIX, [0] * 4, mode="mirror"), "one of: constant, reflect, edge, wrap"),
     (Node("Tile", MATRIX, [2**39, 1]), "too large"),

@@ -160,6 +160,13 @@ class Thorough(Checks):
 
     def test_a_slight_resize_in_half_precision(self):
         self.check_compiled(u_net_step(np.float16, convolves=False))
+        g = u_net_step()
+        folder = g.write(Dice(0), self.scratch() / "case")
+        narrowed = "--target", "cuda", "--emulate", "--precision", "fp16"
+        program = self.compile(folder / "model.onnx", *g.flags())
+        program.run("--data-sets", folder, "--output-dir", folder)
+        program = self.compile(folder / "model.onnx", *g.flags(), *narrowed)
+        program.run("--data-sets", folder, "--check", "--tolerance", "0.01")
 
 
 if __name__ == "__main__":
