@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LENGTHS = 22, GRAPHS = 8, POISON = 0xff };
+enum { LENGTHS = 34, QUEUED = 22, GRAPHS = 8, POISON = 0xff };
 
 static model_context context;
 static cudaStream_t stream;
@@ -100,11 +100,11 @@ static void replay_in_turn(int first, int last) {
 
 // Graphs and engines make room while their runs are still queued.
 static void outgrow_the_caches(void) {
-  for (int length = LENGTHS; length > 1; length--) {
+  for (int length = QUEUED; length > 1; length--) {
     enqueue(length);
     CHECK(enqueue(length) == ARENAC_REPLAYED);
   }
-  check_results(2, LENGTHS);
+  check_results(2, QUEUED);
 }
 
 static cudaGraphExec_t capture(int length) {
@@ -125,18 +125,18 @@ int main(int argc, char **argv) {
   }
   set_up();
   MODEL(model_open(&context, &(arenac_options){.weights_path = argv[1], .stream = stream}));
-  for (int length = 1; length <= LENGTHS; length++) run_plainly(length);
+  for (int length = 1; length <= QUEUED; length++) run_plainly(length);
 
   replay_in_turn(1, GRAPHS);
   cudaGraphExec_t callers = capture(1);
   outgrow_the_caches();
-  // Plain runs push out every engine that no graph holds.
-  for (int length = 2; length <= LENGTHS; length++) run_plainly(length);
+  // New lengths push out every engine that no graph holds.
+  for (int length = QUEUED + 1; length <= LENGTHS; length++) run_plainly(length);
   CHECK(enqueue(2) == ARENAC_REPLAYED);
   CUDA(cudaGraphLaunch(callers, stream));
   check_results(1, 2);
-  CHECK(enqueue(LENGTHS) == ARENAC_STEPPED);
-  check_results(LENGTHS, LENGTHS);
+  CHECK(enqueue(QUEUED) == ARENAC_STEPPED);
+  check_results(QUEUED, QUEUED);
 
   CUDA(cudaGraphExecDestroy(callers));
   model_close(&context);
