@@ -88,11 +88,19 @@ static Operand foresee(const Value *value, Buffer *buffer, bool with_gaps) {
   return (Operand){value, buffer, layout};
 }
 
+// Not so in a band that takes more rows when they are short.
+static bool is_largest_on_all_axes_at_once(const Value *image) {
+  return shape_count(shape_largest(image->shape)) == shape_largest_count(image->shape);
+}
+
 // What the best engine takes on the hungriest card; negative if that is not known. An engine may
 // first copy an operand that has gaps, so it is asked about both layouts.
 static int64_t ask_cudnn(Context *cx, CudnnProbe *probe, const Node *node) {
   int64_t most = -1;
-  for (int with_gaps = false; probe && with_gaps <= true; with_gaps++) {
+  if (!probe || !is_largest_on_all_axes_at_once(node_input(node, CONV_X)) ||
+      !is_largest_on_all_axes_at_once(node_output(node, 0)))
+    return most;
+  for (int with_gaps = false; with_gaps <= true; with_gaps++) {
     Buffer input_buffer = {.space = SPACE_ARENA}, output_buffer = {.space = SPACE_IO};
     Operand inputs[CONV_INPUTS], output = foresee(node_output(node, 0), &output_buffer, with_gaps);
     for (int slot = 0; slot < CONV_INPUTS; slot++)

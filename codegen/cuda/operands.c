@@ -106,11 +106,9 @@ Extent cuda_count(const CudaTensor *tensor, int end_axis) {
 }
 
 static int64_t largest_span(const Layout *layout) {
-  int64_t span = 1;
-  for (int axis = 0; axis < layout->shape.rank; axis++)
-    span +=
-        (extent_largest(layout->shape.dims[axis]) - 1) * extent_magnitude(layout->strides[axis]);
-  return span;
+  Extent first, end;
+  layout_span(layout, &first, &end);
+  return extent_largest(extent_sub(end, first));
 }
 
 CudaTensor cuda_tensor(Context *cx, const Operand *operand) {
