@@ -51,8 +51,9 @@ def transformer():
 
 
 def sequences():
+    """The largest batch is too much for a small card's shared memory, so cuBLASLt stands by."""
     model, _ = networks.sequences()
-    return Ranged(model, {"x": "t n 5"}, t=(1, 9), n=(1, 20))
+    return Ranged(model, {"x": "t n 5"}, t=(1, 9), n=(1, 200))
 
 
 def signal():

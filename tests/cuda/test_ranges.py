@@ -55,9 +55,15 @@ class Thorough(Comparison):
         network, faults = ranged.convolutions(), ("", "cudnn", "cudnn-fused", "cublas-best")
         variants = NO_LIBRARIES, ("--max-arena", "min"), ("--workspace", "fast")
         program = self.check(network, self.IMAGES, *variants, faults=faults)
-        report = self.report(program, network, (2, 12, 10), "--profile", "--time-engines")
-        self.assertIn("cuDNN engine", str(report["profile"]))
-        self.assertTrue(report["engines"])
+        self.assertIn("cuDNN engine", str(self.report(program, network, (2, 12, 10), "--profile")))
+
+    def test_the_engines_that_were_timed_run_the_largest_size(self):
+        network = ranged.signal()
+        program = self.compile(network.model, *network.flags, *EMULATED, "--workspace", "1MiB")
+        report = self.report(program, network, (64,), "--profile", "--time-engines")
+        (timed,) = report["engines"]
+        self.assertGreater(timed["candidates"], 1)
+        self.assertIn(timed["engine"], [step.get("engine") for step in report["profile"]])
 
     def test_transformer(self):
         self.check(ranged.transformer(), self.SENTENCES, (), NO_LIBRARIES, ("--max-arena", "min"))
@@ -69,7 +75,11 @@ class Thorough(Comparison):
 
     def test_sequences(self):
         runs = [(7, 6), (1, 1), (9, 20), (2, 9), (7, 6)]
-        self.check(ranged.sequences(), runs, faults=("", "cooperative"))
+        network = ranged.sequences()
+        program = self.check(network, runs, faults=("", "cooperative"))
+        refusing = {"ARENAC_EMULATOR_FAULT": "cooperative"}
+        done = program.run("--data", program.data(network.inputs(7, 6)), "--profile", env=refusing)
+        self.assertRegex(done.stdout, "cuda_recurrent.*cuBLASLt")
 
     def test_a_layer_with_no_time_steps_that_goes_step_by_step(self):
         self.check(ranged.sometimes_empty(), [(0, 1), (3, 1)], NO_LIBRARIES, faults=["cooperative"])
