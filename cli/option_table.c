@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -15,6 +16,7 @@ const CommandInfo command_table[COMMAND_NONE] = {
                          "  arenac compile resnet50.onnx -o resnet50 --threads 4\n"
                          "  arenac compile bert.onnx --dim sequence=1..128 --target cuda\n"
                          "  arenac compile speech.onnx --emit lib --state h_out=h_in\n"
+                         "  arenac compile net.onnx --train cross-entropy --optimizer adamw\n"
                          "  arenac compile digits.onnx --emit source -o digits-source\n"},
     [COMMAND_RUN] = {"run", "MODEL.onnx", "Compile a model and run it",
                      "  arenac run resnet50.onnx -- --input image=cat.npy --top\n"
@@ -265,6 +267,78 @@ static void add_state(const Setting *setting) {
   PUSH(setting->cx, &setting->line->options.states, setting->value);
 }
 
+// Training.
+
+static TrainingOptions *training_of(const Setting *setting) {
+  setting->line->options.training_flag = setting->option->name;
+  return &setting->line->options.pipeline.training;
+}
+
+static TrainedPart *trained_part_of(const Setting *setting) {
+  setting->line->options.training_flag = setting->option->name;
+  return &setting->line->options.import.trained;
+}
+
+static void set_result(const Setting *setting) {
+  TrainedPart *part = trained_part_of(setting);
+  if (part->result && strcmp(part->result_flag, setting->option->name) != 0)
+    fail_with(setting->cx, STATUS_BAD_USAGE,
+              "--prediction needs --train cross-entropy, mse or bce");
+  part->result = setting->value;
+  part->result_flag = setting->option->name;
+}
+
+static void set_loss(const Setting *setting) {
+  Words losses = {0};
+  ADD_WORDS(setting->cx, &losses, "cross-entropy", "mse", "bce");
+  const int known = words_find(losses, setting->value);
+  TrainingOptions *training = training_of(setting);
+  if (training->loss == LOSS_GIVEN) trained_part_of(setting)->result = NULL;
+  training->loss = known < 0 ? LOSS_GIVEN : (Loss)(LOSS_CROSS_ENTROPY + known);
+  if (known < 0) set_result(setting);
+}
+
+static void add_trainable(const Setting *setting) {
+  words_append(setting->cx, &trained_part_of(setting)->patterns,
+               words_split(setting->cx, setting->value, ","));
+}
+
+static void set_optimizer(const Setting *setting) {
+  training_of(setting)->optimizer = (OptimizerKind)choice(setting);
+}
+
+// From 0 up to but not including `end`.
+static bool parse_hyperparameter(const char *text, double end, Hyperparameter *out) {
+  char *rest;
+  *out = (Hyperparameter){true, strtod(text, &rest)};
+  return rest != text && !*rest && out->value >= 0 && out->value < end;
+}
+
+static void set_hyperparameter(const Setting *setting) {
+  training_of(setting);
+  if (!parse_hyperparameter(setting->value, INFINITY, field(setting)))
+    reject(setting, "a number of at least 0");
+}
+
+static void set_clip_norm(const Setting *setting) {
+  Hyperparameter *norm = &training_of(setting)->clip_norm;
+  if (!parse_hyperparameter(setting->value, INFINITY, norm) || norm->value == 0)
+    reject(setting, "a number above 0");
+}
+
+static void set_betas(const Setting *setting) {
+  Hyperparameter *betas = training_of(setting)->betas;
+  const Words pair = words_split(setting->cx, setting->value, ",");
+  if (pair.count != 2 || !parse_hyperparameter(pair.items[0], 1, &betas[0]) ||
+      !parse_hyperparameter(pair.items[1], 1, &betas[1]))
+    reject(setting, "two numbers of at least 0 and below 1, as in 0.9,0.999");
+}
+
+static void set_accumulate(const Setting *setting) {
+  int64_t *runs = &training_of(setting)->accumulate;
+  if (!parse_count(setting->value, runs) || *runs < 1) reject(setting, "a count of at least 1");
+}
+
 static void set_capacity(const Setting *setting) {
   PackCommand *pack = &setting->line->pack;
   pack->has_capacity = true;
@@ -284,6 +358,7 @@ enum {
 };
 
 #define AT(member) offsetof(CommandLine, member)
+#define TRAINING_AT(member) AT(options.pipeline.training.member)
 
 // clang-format off
 const Option option_table[] = {
@@ -348,6 +423,29 @@ const Option option_table[] = {
    "turn off passes, fusion rules, reuse, cudnn or cublas"},
   {"--tuning", NULL, "FILE", ONE_PLAN, set_text, AT(options.tuning),
    "make the choices that arenac tune stored"},
+
+  {"--train", NULL, "LOSS", MODEL, set_loss, 0,
+   "compile a training step: cross-entropy, mse, bce, or a scalar output's name"},
+  {"--prediction", NULL, "TENSOR", MODEL, set_result, 0,
+   "what the loss compares with the labels; by default, the first float output"},
+  {"--trainable", NULL, "PATTERN,...", MODEL, add_trainable, 0,
+   "the initializers to train, as in 'layer4.*,fc.*'; by default, all"},
+  {"--optimizer", NULL, "sgd|adamw", MODEL, set_optimizer, 0,
+   "how the weights are updated (default sgd)"},
+  {"--learning-rate", NULL, "X", MODEL, set_hyperparameter, TRAINING_AT(learning_rate),
+   "the size of an update (default 0.001)"},
+  {"--momentum", NULL, "X", MODEL, set_hyperparameter, TRAINING_AT(momentum),
+   "of sgd (default 0, which keeps no buffers)"},
+  {"--weight-decay", NULL, "X", MODEL, set_hyperparameter, TRAINING_AT(weight_decay),
+   "by default 0 for sgd, and 0.01 for adamw"},
+  {"--betas", NULL, "X,Y", MODEL, set_betas, 0,
+   "of adamw (default 0.9,0.999)"},
+  {"--epsilon", NULL, "X", MODEL, set_hyperparameter, TRAINING_AT(epsilon),
+   "of adamw (default 1e-8)"},
+  {"--accumulate", NULL, "N", MODEL, set_accumulate, 0,
+   "update every N runs, by the mean of their gradients"},
+  {"--clip-norm", NULL, "X", MODEL, set_clip_norm, 0,
+   "scale the gradients down to a joint norm of at most X"},
 
   {"-v", "--verbose", NULL, ONE_PLAN, add_verbosity, 0,
    "log each fusion, and each near miss with its reason"},

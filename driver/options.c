@@ -15,6 +15,22 @@ Options options_default(void) {
   };
 }
 
+static void check_training(Context *cx, const Options *options) {
+  const TrainingOptions *training = &options->pipeline.training;
+  if (!training->loss && options->training_flag)
+    fail_with(cx, STATUS_BAD_USAGE, "%s needs --train", options->training_flag);
+  if (!training->loss) return;
+  if (options->target.precision == PRECISION_FP16 || options->narrows_io)
+    fail_with(cx, STATUS_BAD_USAGE,
+              "--train does not go with fp16, in which small gradients and updates would vanish; "
+              "on CUDA, --precision tf32 speeds up the products");
+  if (training->optimizer == OPTIMIZER_ADAMW && training->momentum.is_given)
+    fail_with(cx, STATUS_BAD_USAGE, "--momentum needs --optimizer sgd; adamw takes --betas");
+  if (training->optimizer == OPTIMIZER_SGD &&
+      (training->betas[0].is_given || training->epsilon.is_given))
+    fail_with(cx, STATUS_BAD_USAGE, "--betas and --epsilon need --optimizer adamw");
+}
+
 void options_check(Context *cx, const Options *options) {
   const bool is_cuda = options->target.device == DEVICE_CUDA;
   if (options->emulate && !is_cuda)
@@ -23,6 +39,7 @@ void options_check(Context *cx, const Options *options) {
     fail_with(cx, STATUS_BAD_USAGE, "a --precision other than fp32 needs --target cuda");
   if (options->target.threads > 1 && is_cuda)
     fail_with(cx, STATUS_BAD_USAGE, "--threads needs --target cpu");
+  check_training(cx, options);
 }
 
 const char *options_model_stem(Context *cx, const Options *options) {

@@ -23,8 +23,9 @@ typedef struct {
   bool narrows_io;                        // float32 inputs, outputs and states become float16
   bool emulate;
   EmitKind emit;
-  const char *name; // of a library, or NULL
-  Words states;     // each OUTPUT=INPUT
+  const char *name;          // of a library, or NULL
+  Words states;              // each OUTPUT=INPUT
+  const char *training_flag; // one of those given that need --train, or NULL
 } Options;
 
 Options options_default(void);

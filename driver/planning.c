@@ -5,6 +5,7 @@
 #include "ir/varying.h"
 #include "passes/rewrite/rewrite.h"
 #include "passes/search/strategy.h"
+#include "passes/train/train.h"
 
 // Room is reserved for the largest sizes, so it is worth knowing that no run can have them.
 static void note_unreachable_sizes(const Graph *graph) {
@@ -15,7 +16,12 @@ static void note_unreachable_sizes(const Graph *graph) {
 }
 
 Graph *import_model(Context *cx, const Options *options) {
-  Graph *graph = import_file(cx, options->model, &options->import);
+  const Loss loss = options->pipeline.training.loss;
+  ImportOptions import = options->import;
+  import.trained.is_wanted = loss != LOSS_NONE;
+  import.trained.carried = options->states;
+  Graph *graph = import_file(cx, options->model, &import);
+  if (loss) add_loss(graph, loss);
   carry_states(graph, options->states);
   if (options->narrows_io) narrow_io(graph);
   note_unreachable_sizes(graph);

@@ -17,7 +17,7 @@ typedef struct {
   int depth;
 } Study;
 
-static Body *study_graph(Study *study, const GraphProto *graph, Opsets opsets);
+static Body *study_graph(Study *study, const GraphProto *graph, Opsets opsets, Strings results);
 static void study_function(Study *study, Function *function);
 
 // Opsets.
@@ -149,7 +149,7 @@ static void study_node(Study *study, Body *body, OnnxNode *node) {
   for (size_t i = 0; i < proto->n_attribute; i++) {
     if (!proto->attribute[i]->g) continue;
     const Body *inner = node->subgraphs[i] =
-        study_graph(study, proto->attribute[i]->g, body->opsets);
+        study_graph(study, proto->attribute[i]->g, body->opsets, (Strings){0});
     for (int k = 0; k < inner->captures.count; k++)
       PUSH(cx, &node->reads, inner->captures.items[k]);
   }
@@ -265,7 +265,7 @@ static void study_nodes(Study *study, Body *body, NodeProto *const *protos, size
   cx->place = place;
 }
 
-static Body *study_graph(Study *study, const GraphProto *graph, Opsets opsets) {
+static Body *study_graph(Study *study, const GraphProto *graph, Opsets opsets, Strings results) {
   Context *cx = study->cx;
   Body *body = NEW(cx, Body);
   body->opsets = opsets;
@@ -282,7 +282,8 @@ static Body *study_graph(Study *study, const GraphProto *graph, Opsets opsets) {
     define_parameter(cx, body, name);
     PUSH(cx, &body->declared, graph->input[i]);
   }
-  for (size_t i = 0; i < graph->n_output; i++)
+  body->results = results;
+  for (size_t i = 0; !results.count && i < graph->n_output; i++)
     PUSH(cx, &body->results, or_empty(graph->output[i]->name));
   study_nodes(study, body, graph->node, graph->n_node);
   return body;
@@ -306,7 +307,7 @@ static void study_function(Study *study, Function *function) {
   function->is_being_studied = false;
 }
 
-Body *body_of_model(Context *cx, const ModelProto *model) {
+Body *body_of_model(Context *cx, const ModelProto *model, Strings results) {
   if (!model->graph) fail(cx, "not an ONNX model, or a truncated one: it holds no graph");
   if (!model->graph->n_output) fail(cx, "the model has no outputs");
   Study study = {cx, model, registry_create(cx)};
@@ -317,7 +318,7 @@ Body *body_of_model(Context *cx, const ModelProto *model) {
               function_key(cx, proto->domain, proto->name, wire_function_overload(cx, proto)),
               function);
   }
-  return study_graph(&study, model->graph, (Opsets){0});
+  return study_graph(&study, model->graph, (Opsets){0}, results);
 }
 
 bool body_passes_through(const Body *body, int parameter, int result) {

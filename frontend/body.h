@@ -29,6 +29,14 @@ typedef struct {
   const char *obstacle; // why it could not stay a loop, the last time
 } OnnxNode;
 
+// What a tensor is to a training step: any of these, or none.
+typedef unsigned Purposes;
+enum {
+  PURPOSE_DATA = 1,      // its elements flow into the result
+  PURPOSE_STATISTIC = 2, // a batch norm's running mean or variance
+  PURPOSE_MOVING = 4,    // of one in training mode
+};
+
 // A name that a body defines: as a parameter, an initializer or a node's output.
 typedef struct {
   const char *name;
@@ -42,6 +50,8 @@ typedef struct {
   bool is_operand;  // of a node of this body, or an output of the model
   bool is_read;     // by more than the results of this body
   bool is_consumed; // by more than the outputs of the model
+  Purposes purposes;
+  bool is_trained;
 } Definition;
 
 // The opsets that a model or a function imports.
@@ -60,6 +70,7 @@ struct Body {
   Strings captures;                        // the names that it takes from around it
   int64_t size;                            // in nodes, with each call expanded
   bool lacks_operator;                     // outside of subgraphs, which may never be imported
+  bool has_purposes;
 };
 
 struct Function {
@@ -70,7 +81,8 @@ struct Function {
 };
 
 // The body of the model's graph. Fails on a cycle, on recursion, and past the limits.
-Body *body_of_model(Context *cx, const ModelProto *model);
+// `results`, unless there are none, take the place of its outputs.
+Body *body_of_model(Context *cx, const ModelProto *model, Strings results);
 // Whether a result is just one of the parameters, at most through Identity nodes.
 bool body_passes_through(const Body *body, int parameter, int result);
 

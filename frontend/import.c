@@ -4,6 +4,7 @@
 // from the file, and whatever is known at compile time is folded as it is built.
 #include "frontend/importer.h"
 #include "frontend/tensors.h"
+#include "frontend/trainable.h"
 
 #include "base/files.h"
 
@@ -43,6 +44,7 @@ static void yield_outputs(Importer *importer, Builder *b, OnnxValues outputs) {
     }
     PUSH(cx, &importer->graph->outputs, output);
   }
+  yield_states(importer, b, &results);
   build_yield(b, results);
 }
 
@@ -65,6 +67,7 @@ static void forget_attempt(Importer *importer, int input_requirements) {
   regions_discard(importer, 0);
   body->requirements.count = input_requirements;
   for (int i = 0; i < importer->sampled.count; i++) importer->sampled.items[i].checked_in = NULL;
+  forget_next_states(importer);
   importer->should_retry = false;
 }
 
@@ -80,6 +83,7 @@ static _Noreturn void fail_again(const Importer *importer) {
 static void build_graph(Importer *importer) {
   Context *cx = importer->cx;
   Attempt attempt = {importer, import_inputs(importer)};
+  if (importer->options->trained.is_wanted) import_weights(importer);
   const int input_requirements = importer->graph->body->requirements.count;
   while (context_try(cx, build_body, &attempt) != STATUS_OK) {
     if (!importer->should_retry) fail_again(importer);
@@ -94,11 +98,16 @@ static Graph *import_model(Context *cx, Bytes file, ExternalFiles external,
   cx->place = NULL;
   refuse_foreign_format(cx, file);
   const ModelProto *model = wire_unpack_model(cx, file);
-  const Body *body = body_of_model(cx, model);
+  if (!options) options = NEW(cx, ImportOptions);
+  const TrainedPart *trained = &options->trained;
+  const bool trains = trained->is_wanted && model->graph;
+  Body *body =
+      body_of_model(cx, model, trains ? choose_results(cx, model->graph, trained) : (Strings){0});
   if (body->lacks_operator) fail(cx, "%s", unsupported_operators_text(cx, body));
+  if (trains) choose_trainable(cx, body, trained->patterns);
 
   Graph *graph = graph_new(cx, or_empty(model->graph->name));
-  Importer importer = {cx, graph, body, options ? options : NEW(cx, ImportOptions), external};
+  Importer importer = {cx, graph, body, options, external};
   build_graph(&importer);
   return graph;
 }

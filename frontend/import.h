@@ -1,6 +1,7 @@
 // ONNX files in, a Graph out.
 #pragma once
 
+#include "base/words.h"
 #include "ir/graph.h"
 
 typedef struct {
@@ -21,11 +22,23 @@ typedef struct {
   DimRange open[MAX_RANK]; // for each axis that is open, either a dimension's name or a range
 } PinnedShape;
 
+// What a training step takes of the model. Its weights and running statistics become states, and
+// its outputs are only `result` and those that are carried.
+typedef struct {
+  bool is_wanted;
+  const char *result;      // any tensor of the model; NULL for the first output of a float type
+  const char *result_flag; // the option that named it
+  Words patterns;          // --trainable
+  Words carried;           // --state
+  int64_t seed;            // of its random numbers
+} TrainedPart;
+
 typedef struct {
   VECTOR(DimRange) dims;      // --dim
   VECTOR(SizeBound) bounds;   // --bound
   VECTOR(PinnedShape) shapes; // --shape
   const char *sample_folder;  // --sample, or NULL
+  TrainedPart trained;
 } ImportOptions;
 
 Graph *import_file(Context *cx, const char *path, const ImportOptions *options);

@@ -43,6 +43,10 @@ typedef struct {
   const OnnxNode *current;   // the node that is being imported
   bool should_retry;         // the failure came from a node that has learned from it
   bool lacks_bound;          // the failure asks for a --bound
+  // Of a training step.
+  Values next_states;                 // as the nodes so far have left them
+  Value *random_seed, *random_offset; // NULL until something draws
+  int random_streams;
 } Importer;
 
 // Every Origin that the importer makes is the head of one of these.
@@ -88,6 +92,8 @@ OnnxValues import_model_body(Importer *importer, Builder *b, OnnxValues argument
 OnnxValues import_subgraph(Call *call, Subgraph subgraph, Builder *b, OnnxValues arguments,
                            int64_t trip, Role role);
 const OnnxValue *scope_lookup(const Scope *scope, const char *name); // NULL for an omitted argument
+const Tensor *initializer_tensor(Importer *importer, const Definition *definition,
+                                 Strings *out_labels);
 // Counts work that the size of the file does not bound against the limit on nodes.
 void importer_spend(Importer *importer, int64_t nodes);
 
@@ -116,11 +122,17 @@ Subgraph attribute_subgraph(Call *call, const char *name);
 OnnxValues import_inputs(Importer *importer);
 const Tensor *sample_of_input(Importer *importer, const Value *input);
 
+// states.c
+void import_weights(Importer *importer); // as parameters, those that a step changes
+void forget_next_states(Importer *importer);
+void yield_states(Importer *importer, Builder *b, Values *results);
+
 // pin.c
 
 // What keeps a value from being a constant. Each member is one example, or NULL.
 typedef struct {
   const Value *input;
+  const Value *state; // of a training step
   const Symbol *size;
   const Value *trip;   // a parameter of a loop that might be unrolled
   const Node *control; // a branch or a loop that might be folded away

@@ -12,8 +12,8 @@ endif
 
 frontend_sources = files(
   'attributes.c', 'body.c', 'call.c', 'carry.c', 'domain.c', 'external.c', 'file.c', 'flags.c', 'import.c',
-  'inputs.c', 'iterate.c', 'modules.c', 'onnx_value.c', 'pin.c', 'scope.c', 'tensors.c', 'trips.c',
-  'unsupported.c', 'wire.c',
+  'inputs.c', 'iterate.c', 'modules.c', 'onnx_value.c', 'pin.c', 'scope.c', 'states.c', 'tensors.c',
+  'trainable.c', 'trips.c', 'unsupported.c', 'wire.c',
 )
 subdir('ops')
 subdir('sizes')

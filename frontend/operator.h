@@ -67,6 +67,18 @@ void set_output(Call *call, int slot, Value *value); // ignored when not wanted
 // (an int64 scalar) along `axis` are filled. The importer measures it if anything needs that.
 void set_bounded_output(Call *call, int slot, Value *value, int axis, Value *count);
 
+// Whether the node is part of a training step.
+bool call_trains(const Call *call);
+// Where input `slot` is a running statistic of such a step, this makes its next value
+// statistic * momentum + observed * (1 - momentum).
+void move_statistic(Call *call, int slot, Value *observed, double momentum);
+// What tells a step's random numbers from those of every other run and node.
+typedef struct {
+  Value *seed, *offset; // int64 scalars; the offset counts the runs
+  int stream;           // a new one for each call of random_states
+} RandomStates;
+RandomStates random_states(Call *call);
+
 typedef VECTOR(int64_t) Ints;
 typedef VECTOR(double) Floats;
 typedef Words Strings;

@@ -27,6 +27,7 @@ static OnnxNode *source_of(const Node *node) {
 static void add_parameter(const Importer *importer, const Value *parameter, Dependence *on) {
   const Nesting *nesting = nesting_of(importer, parameter->parameter_of);
   const Value **kind = !nesting ? &on->input : nesting->must_loop ? &on->lasting_trip : &on->trip;
+  if (graph_state_of_value(importer->graph, parameter)) kind = &on->state;
   if (!*kind) *kind = parameter;
 }
 
@@ -68,6 +69,7 @@ Dependence dependence_of(Importer *importer, Value *value) {
 bool can_be_known(Call *call, Value *value) {
   Importer *importer = call->site->importer;
   const Dependence on = dependence_of(importer, value);
+  if (on.state) return false;
   if (on.trip) return true;
   if (on.lasting_trip || on.lasting_control) return false;
   if (on.input) return importer->options->sample_folder && !on.size;
@@ -88,6 +90,12 @@ static _Noreturn void retry_without(Importer *importer, const Node *node, const 
 static void require_sample_decides(Importer *importer, Value *value, const char *need) {
   Context *cx = importer->cx;
   const Dependence on = dependence_of(importer, value);
+  if (on.state)
+    fail(cx, "%s, but that depends on '%s', which changes from step to step%s", need,
+         quote_for_terminal(cx, on.state->name),
+         graph_state_of_value(importer->graph, on.state)->role == STATE_WEIGHT
+             ? "; leave it out of --trainable"
+             : "");
   if (on.trip || on.lasting_trip)
     fail(cx, "%s, but that may change from one trip of the loop to the next", need);
   if (on.control && !on.input) retry_without(importer, on.control, need);

@@ -22,18 +22,25 @@ static void record_tensor(Importer *importer, const char *name, const Origin *ma
   PUSH(importer->cx, &importer->graph->file_tensors, (FileTensor){name, maker, tensor});
 }
 
-// Weights are decoded on first use, so that an unused one costs nothing and cannot be refused.
-static const OnnxValue *load_weight(Importer *importer, const Definition *definition) {
+const Tensor *initializer_tensor(Importer *importer, const Definition *definition,
+                                 Strings *out_labels) {
   Context *cx = importer->cx;
   const char *place = cx->place;
   cx->place = pool_format(cx, "initializer '%s'", quote_for_terminal(cx, definition->name));
   const TensorProto *dense = definition->dense;
-  Strings labels = {0};
   const Tensor *tensor = !dense ? tensor_from_sparse(cx, &importer->external, definition->sparse)
-                         : holds_strings(dense) ? tensor_from_strings(cx, dense, &labels)
+                         : holds_strings(dense) ? tensor_from_strings(cx, dense, out_labels)
                                                 : tensor_from_proto(cx, &importer->external, dense);
   cx->place = place;
-  Value *value = graph_constant(importer->graph, tensor);
+  return tensor;
+}
+
+// Weights are decoded on first use, so that an unused one costs nothing and cannot be refused.
+static const OnnxValue *load_weight(Importer *importer, const Definition *definition) {
+  Context *cx = importer->cx;
+  const TensorProto *dense = definition->dense;
+  Strings labels = {0};
+  Value *value = graph_constant(importer->graph, initializer_tensor(importer, definition, &labels));
   value->name = definition->name;
   record_tensor(importer, value->name, NULL, value);
   return dense && holds_strings(dense) ? onnx_labels(cx, value, labels) : onnx_tensor(cx, value);

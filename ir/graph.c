@@ -2,6 +2,8 @@
 
 #include "ir/descriptor.h"
 
+#include <string.h>
+
 Graph *graph_new(Context *cx, const char *name) {
   Graph *graph = NEW(cx, Graph);
   graph->cx = cx;
@@ -32,6 +34,29 @@ const GraphState *graph_state_of_result(const Graph *graph, int result) {
   for (int i = 0; i < graph->states.count; i++)
     if (graph->states.items[i].result == result) return &graph->states.items[i];
   return NULL;
+}
+
+bool graph_trains(const Graph *graph) {
+  for (int i = 0; i < graph->states.count; i++)
+    if (graph->states.items[i].role == STATE_WEIGHT) return true;
+  return false;
+}
+
+const GraphState *graph_state_of_value(const Graph *graph, const Value *value) {
+  return value->parameter_of == graph->body ? graph_state_of_input(graph, value->slot) : NULL;
+}
+
+Value *graph_add_state(Graph *graph, const char *name, DType type, Shape shape, GraphState state) {
+  const Values taken = graph->body->parameters;
+  for (int i = 0; i < taken.count; i++)
+    if (strcmp(value_name(taken.items[i]), name) == 0)
+      fail(graph->cx, "a training step needs the name '%s', which a tensor of the model has",
+           quote_for_terminal(graph->cx, name));
+  Value *parameter = region_add_parameter(graph, graph->body, type, shape);
+  parameter->name = name;
+  state.input = parameter->slot;
+  PUSH(graph->cx, &graph->states, state);
+  return parameter;
 }
 
 Region *region_new(Graph *graph) { return NEW(graph->cx, Region); }

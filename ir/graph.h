@@ -152,6 +152,11 @@ Value *graph_constant(Graph *graph, const Tensor *tensor);
 Graph *graph_clone(const Graph *graph);
 const GraphState *graph_state_of_input(const Graph *graph, int input); // both NULL for none
 const GraphState *graph_state_of_result(const Graph *graph, int result);
+const GraphState *graph_state_of_value(const Graph *graph, const Value *value);
+// A new parameter of the body, which is returned. This fills in the state's `input`, and fails if
+// the name is taken.
+Value *graph_add_state(Graph *graph, const char *name, DType type, Shape shape, GraphState state);
+bool graph_trains(const Graph *graph); // whether it has a weight among its states
 Region *region_new(Graph *graph);
 Value *region_add_parameter(Graph *graph, Region *region, DType type, Shape shape);
 static inline Values region_results(const Region *region) { return region->last->inputs; }

@@ -55,5 +55,8 @@ Graph *graph_clone(const Graph *graph) {
   copy->body = clone_region(&(Cloner){graph->cx, NEW_ARRAY(graph->cx, Value *, graph->value_count)},
                             graph->body, NULL);
   copy->remarks.capacity = 0;
+  copy->states.items =
+      pool_copy(graph->cx, graph->states.items, graph->states.count, sizeof(GraphState));
+  copy->states.capacity = 0;
   return copy;
 }

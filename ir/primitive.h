@@ -190,7 +190,7 @@ typedef union {
   LoopAttributes loop;
   SizesAttributes sizes;
   const Symbol *symbol; // measure
-  const char *message;  // check
+  const char *message;  // check, guard
 } Attributes;
 
 bool primitive_is_view(Primitive primitive);

@@ -90,6 +90,9 @@ struct Target {
   bool folds_conv_input;      // whether fusion should give convolutions a scale and shift
   bool joins_projections;     // whether one wide product is quicker than three narrow ones
   int64_t largest_held_table; // an embedding table of more bytes stays in its file; 0 for none
+  // The order, outermost first, in which the axes of a trained weight that `node` reads should lie.
+  // It may be NULL, and a rank of 0 leaves them as in the file.
+  Shape (*weight_order)(const Target *target, const Node *node, int slot);
   Speeds speeds;
   VECTOR(const Kernel *) kernels; // best first, ending with the generic loop nests
   const void *details;            // the back end's own

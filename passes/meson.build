@@ -7,6 +7,7 @@ subdir('search')
 subdir('stream')
 subdir('sequence')
 subdir('tile')
+subdir('train')
 
 passes_library = static_library('passes', passes_sources, dependencies: [ir, solvers])
 passes = declare_dependency(link_with: passes_library, dependencies: [ir, solvers])

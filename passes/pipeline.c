@@ -5,6 +5,7 @@
 #include "passes/memory/memory.h"
 #include "passes/rewrite/rewrite.h"
 #include "passes/search/tuning.h"
+#include "passes/train/train.h"
 
 #include <string.h>
 
@@ -19,6 +20,8 @@ static const struct {
     {"elementwise", fuse_elementwise}, {"precision", lower_precision},
     {"samples", find_samples},
 };
+
+enum { FORWARD_PASSES = 2 }; // those that a training step runs before it is differentiated
 
 static bool wants_dump(const Context *cx, const PipelineOptions *options, const char *pass) {
   const char *wanted = options->dump_after;
@@ -49,16 +52,32 @@ static void finish_layout_pass(const Layouts *layouts, const PipelineOptions *op
   graph_verify(layouts->graph, pass);
 }
 
+static void run_graph_passes(Graph *graph, const Target *target, const PipelineOptions *options,
+                             int first, int end) {
+  for (int i = first; i < end; i++) {
+    if (!graph_passes[i].optional || context_enabled(graph->cx, graph_passes[i].name))
+      graph_passes[i].run(graph, target);
+    finish_graph_pass(graph, options, graph_passes[i].name);
+  }
+}
+
+static void make_training_step(Graph *graph, const Target *target, const PipelineOptions *options) {
+  order_weights(graph, target);
+  const WeightGradients gradients = add_gradients(graph);
+  finish_graph_pass(graph, options, "gradient");
+  add_optimizer(graph, gradients, &options->training);
+  if (context_enabled(graph->cx, "simplify")) simplify(graph, target);
+  finish_graph_pass(graph, options, "optimizer");
+}
+
 // Tiling works on stretches of the order, so the graph is first ordered as if it would not be
 // tiled.
 void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions *options) {
   graph_derive_nameless_roots(graph);
   finish_graph_pass(graph, options, "import");
-  for (int i = 0; i < COUNT_OF(graph_passes); i++) {
-    if (!graph_passes[i].optional || context_enabled(graph->cx, graph_passes[i].name))
-      graph_passes[i].run(graph, target);
-    finish_graph_pass(graph, options, graph_passes[i].name);
-  }
+  run_graph_passes(graph, target, options, 0, FORWARD_PASSES);
+  if (options->training.loss) make_training_step(graph, target, options);
+  run_graph_passes(graph, target, options, FORWARD_PASSES, COUNT_OF(graph_passes));
   const Layouts *layouts = choose_layouts(graph, target);
   finish_layout_pass(layouts, options, "layout");
   schedule_and_place(layouts);
@@ -106,7 +125,10 @@ Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *op
 Words pipeline_pass_names(Context *cx) {
   Words names = {0};
   PUSH(cx, &names, "import");
-  for (int i = 0; i < COUNT_OF(graph_passes); i++) PUSH(cx, &names, graph_passes[i].name);
+  for (int i = 0; i < COUNT_OF(graph_passes); i++) {
+    if (i == FORWARD_PASSES) ADD_WORDS(cx, &names, "gradient", "optimizer");
+    PUSH(cx, &names, graph_passes[i].name);
+  }
   PUSH(cx, &names, "layout");
   PUSH(cx, &names, "schedule");
   PUSH(cx, &names, "tile");

@@ -1,6 +1,7 @@
 codegen_sources += files(
   'blend.c',
   'expression.c',
+  'guard.c',
   'indexing.c',
   'lines.c',
   'load_rows.c',

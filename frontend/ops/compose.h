@@ -2,7 +2,7 @@
 #pragma once
 
 #include "frontend/ops/arguments.h"
-#include "frontend/ops/formula.h"
+#include "ir/shorthand.h"
 
 // A constant that an operator fills in, such as the weights of a Resize. Fails when it is larger
 // than folding would allow.

@@ -1,9 +1,14 @@
-// Check, if, loop and yield. evaluate.c runs the regions.
+// Check, guard, if, loop and yield. evaluate.c runs the regions.
 #include "ir/descriptor.h"
 
 static void infer_check(Context *cx, const Node *node, Signature *out) {
   (void)out;
   expect_type(cx, node_input(node, 0), TYPE_BOOL, "the condition");
+}
+
+static void infer_guard(Context *cx, const Node *node, Signature *out) {
+  expect_shape(cx, node_input(node, 0), TYPE_BOOL, SCALAR_SHAPE, "the condition");
+  signature_add(cx, out, TYPE_BOOL, SCALAR_SHAPE);
 }
 
 static void infer_if(Context *cx, const Node *node, Signature *out) {
@@ -67,6 +72,14 @@ static const Tensor *evaluate_check(Context *cx, const Node *node, const Tensor 
   return NULL;
 }
 
+// An evaluation ends at its first fault, so one that gets this far is sound.
+static const Tensor *evaluate_guard(Context *cx, const Node *node, const Tensor *const *inputs) {
+  evaluate_check(cx, node, inputs);
+  const Tensor *verdict = tensor_new(cx, TYPE_BOOL, SCALAR_SHAPE);
+  tensor_copy(verdict, inputs[0]);
+  return verdict;
+}
+
 static const char *check_fault(Context *cx, const Node *node) {
   (void)cx;
   return node->as.message;
@@ -78,6 +91,17 @@ const Descriptor check_descriptor = {
     .required = 1,
     .infer = infer_check,
     .evaluate = evaluate_check,
+    .print = print_check,
+    .fault = check_fault,
+    .has_effect = true,
+};
+
+const Descriptor guard_descriptor = {
+    .name = "guard",
+    .slots = 2,
+    .required = 1,
+    .infer = infer_guard,
+    .evaluate = evaluate_guard,
     .print = print_check,
     .fault = check_fault,
     .has_effect = true,

@@ -8,6 +8,7 @@ ir_sources += files(
   'conv.c',
   'elementwise.c',
   'indexing.c',
+  'losses.c',
   'matmul.c',
   'norms.c',
   'pad.c',

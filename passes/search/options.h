@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/words.h"
+#include "passes/train/options.h"
 
 #define WORKSPACE_FAST INT64_MAX
 #define ARENA_SMALLEST (-1)  // within three times the default plan's estimated time
@@ -23,4 +24,5 @@ typedef struct {
   const char *dump_after;      // a pass whose result is printed to the log, "all", or NULL
   const Tuning *tuning;        // or NULL
   TuningReport *tuning_report; // filled anew by each run; may be NULL only without a tuning
+  TrainingOptions training;
 } PipelineOptions;

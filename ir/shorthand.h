@@ -1,4 +1,4 @@
-// Short names for the builder's elementwise operations, so that an operator reads like its formula.
+// Short names for the builder's elementwise operations, so that code reads like its formula.
 #pragma once
 
 #include "ir/build.h"
