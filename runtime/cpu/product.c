@@ -30,6 +30,7 @@ typedef struct {
   int64_t weight_stride;            // of that panel
   int64_t next_row, next_columns;   // where the next slab starts, and how far to the right
   int64_t prefetch_step, tiles_done;
+  bool takes_spans; // for tiles of one or two rows
 } Slab;
 
 static int64_t depth_of(const AcProduct *p) { return p->taps * p->channels; }
@@ -40,12 +41,8 @@ static bool transforms_input(const AcProduct *p) {
 
 // Rows that lie whole pages apart share a set of the cache, which a tall tile's would overfill.
 static bool has_tall_tiles(const AcProduct *p, const AcStrip *strip) {
-  return p->columns <= AC_TALL_COLUMNS && !transforms_input(p) &&
+  return AC_TALL_COLUMNS > 0 && p->columns <= AC_TALL_COLUMNS && !transforms_input(p) &&
          strip->input.stride % PAGE_FLOATS != 0;
-}
-
-static int64_t tallest_tile(const AcProduct *p, const AcStrip *strip) {
-  return has_tall_tiles(p, strip) ? AC_TALL_ROWS : AC_TILE_ROWS;
 }
 
 // The parts of the slab's rows that belong to these taps.
@@ -193,7 +190,7 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
       tile.bias = ac_optional(bias, base + column);
       tile.addend = ac_optional(addend_row, (base + column) * addend_step);
       tile.c = output + (base + column) * p->output_step;
-      bool spans = rows <= 2 && p->packed && column + AC_SPAN <= slab->end_column;
+      bool spans = rows <= 2 && slab->takes_spans && column + AC_SPAN <= slab->end_column;
       if (staged) {
         run_staged(tile, (int)rows, addend_step, p->output_step, activation);
       } else if (spans) {
@@ -230,7 +227,7 @@ static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, i
   _Static_assert(COPY_FLOATS >= AC_TILE_ROWS * (SLAB_DEPTH + AC_LANES), "a tile's input must fit");
   int64_t tiles = 0, depth = depth_of(p);
   for (int i = 0; i < block->strip_count; i++)
-    tiles += ac_ceil_div(block->strips[i].pixels, tallest_tile(p, &block->strips[i]));
+    tiles += ac_ceil_div(block->strips[i].pixels, AC_TILE_ROWS);
 
   int64_t limit = p->packed ? SLAB_DEPTH : COPY_FLOATS / AC_PANEL / AC_LANES * AC_LANES;
   int64_t rows = ac_even_piece(depth, ac_min(limit, (SEGMENT_LIMIT - 2) * p->channels));
@@ -240,6 +237,8 @@ static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, i
   Slab slab = {p, group};
   if (p->packed) {
     slab.weights = p->weights + group * depth * ac_round_up(p->columns, AC_LANES);
+    // A span prefetches nothing. Where there is only one tile, that is quicker even for one panel.
+    slab.takes_spans = AC_SPAN > AC_PANEL || tiles == 1;
     if (!p->is_repeated)
       slab.prefetch_step =
           ac_prefetch_step(ac_min(AC_PANEL, ac_round_up(p->columns, AC_LANES)), tiles);
@@ -279,8 +278,9 @@ void ac_block_begin(AcBlock *block, const AcProduct *product, int64_t first_pane
 void ac_block_add(AcBlock *block, const AcStrip *strip) {
   for (int64_t done = 0; done < strip->pixels;) {
     AcStrip *piece = &block->strips[block->strip_count++];
-    int64_t room =
-        ac_round_up(block->pixel_limit - block->pixels, tallest_tile(block->product, strip));
+    int64_t left = block->pixel_limit - block->pixels;
+    int64_t room = has_tall_tiles(block->product, strip) ? ac_round_up(left, AC_TALL_ROWS)
+                                                         : ac_round_up(left, AC_TILE_ROWS);
     *piece = *strip;
     piece->pixels -= done;
     if (piece->pixels >= room + 2 * AC_TILE_ROWS) piece->pixels = room;

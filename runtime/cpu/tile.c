@@ -80,7 +80,7 @@ INLINE void add_products(const AcTile *tile, Sums sums, int rows, int vectors) {
     int64_t column = segment->a, lower = column + AC_TILE_ROWS * tile->a_strides.row;
     do {
       add_tall_product(sums, a, column, lower, b, rows, vectors);
-      if (rows <= AC_TILE_ROWS || vectors > 1) prefetch_far(prefetch); // or loads are the limit
+      if (rows <= AC_TILE_ROWS) prefetch_far(prefetch); // a tall tile has no load to spare
       if (vectors * AC_LANES > AC_LINE_FLOATS) prefetch_far(prefetch + AC_CACHE_LINE);
       prefetch += step;
       if (__builtin_expect(is_planar, 0)) prefetch_at(a[0], column + INPUT_LEAD);
@@ -145,7 +145,7 @@ INLINE void prefetch_outputs(const AcTile *tile, int rows, int vectors) {
 #define TALL(X, vectors)                                                                           \
   X(7, vectors) X(8, vectors) X(9, vectors) X(10, vectors) X(11, vectors) X(12, vectors)
 #if AC_TALL_COLUMNS
-#define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4) TALL(X, 1) TALL(X, 2)
+#define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4) TALL(X, 1)
 #elif AC_PANEL_VECTORS == 4
 #define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4)
 #else

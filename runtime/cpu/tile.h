@@ -11,9 +11,9 @@
 
 enum { AC_TILE_ROWS = 6, AC_CACHE_LINE = 64, AC_LINE_FLOATS = AC_CACHE_LINE / sizeof(float) };
 
-// Six rows of a few columns are too few sums to keep the processor busy, so such tiles may be twice
+// Six rows of one vector are too few sums to keep the processor busy, so such tiles may be twice
 // as tall. Only with the widest vectors are there many layers so narrow.
-#define AC_TALL_COLUMNS (AC_LANES == 16 ? 2 * AC_LANES : 0)
+#define AC_TALL_COLUMNS (AC_LANES == 16 ? AC_LANES : 0)
 enum { AC_TALL_ROWS = AC_TALL_COLUMNS ? 2 * AC_TILE_ROWS : AC_TILE_ROWS };
 
 // A stretch of the depth: `depth` columns of A from offset `a`, and as many rows of B from row `b`.
