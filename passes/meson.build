@@ -1,5 +1,6 @@
 passes_sources = files('pipeline.c')
 subdir('fuse')
+subdir('gradient')
 subdir('memory')
 subdir('recompute')
 subdir('rewrite')

@@ -1,5 +1,5 @@
 // Scan and sort, which walk each line along one axis.
-#include "ir/descriptor.h"
+#include "ir/gradient.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -35,6 +35,43 @@ static const Tensor *evaluate_scan(Context *cx, const Node *node, const Tensor *
     }
   }
   return result;
+}
+
+static Value *sums_to_the_end(Builder *b, Value *x, int axis) {
+  return build_flip(b, build_scan(b, OP_ADD, build_flip(b, x, axis), axis), axis);
+}
+
+// A zero is a factor of every later product, and the others' share of those is nothing. Its own is
+// the rest of each, for as long as it is the only one.
+static Value *running_product_gradient(Builder *b, Value *x, Value *y, Value *g, int axis) {
+  Value *factors = build_zero_as_one(b, x);
+  Value *is_only_zero =
+      build_with_number(b, OP_EQUAL, build_scan(b, OP_ADD, build_is_zero(b, x), axis), 1);
+  Value *rest = build_zero_unless(b, is_only_zero, build_scan(b, OP_MUL, factors, axis));
+  Value *of_zero = sums_to_the_end(b, build_binary(b, OP_MUL, g, rest), axis);
+  Value *of_other =
+      build_binary(b, OP_DIV, sums_to_the_end(b, build_binary(b, OP_MUL, g, y), axis), factors);
+  return build_ternary(b, OP_SELECT, build_with_number(b, OP_EQUAL, x, 0), of_zero, of_other);
+}
+
+// Each result's gradient goes to the latest element that equals it.
+static Value *running_extreme_gradient(Builder *b, Value *x, Value *y, Value *g, int axis) {
+  Values indices = {0};
+  for (int i = 0; i < x->shape.rank; i++)
+    PUSH(b->graph->cx, &indices, build_iota(b, x->shape.rank, i, x->shape.dims[i]));
+  Value *records = build_zero_unless(b, build_binary(b, OP_EQUAL, x, y), indices.items[axis]);
+  indices.items[axis] = build_scan(b, OP_MAX, records, axis);
+  return build_scatter(b, OP_ADD, build_filled(b, x->type, x->shape, 0), 0, indices, g);
+}
+
+static bool scan_gradient(Builder *b, const Node *node, const Gradients *gradients) {
+  const int axis = node->as.along.axis;
+  const ScalarOp combine = node->as.along.combine;
+  Value *x = node_input(node, 0), *y = node_output(node, 0), *g = gradients->of_outputs[0];
+  gradients->of_inputs[0] = combine == OP_ADD   ? sums_to_the_end(b, g, axis)
+                            : combine == OP_MUL ? running_product_gradient(b, x, y, g, axis)
+                                                : running_extreme_gradient(b, x, y, g, axis);
+  return true;
 }
 
 static void infer_sort(Context *cx, const Node *node, Signature *out) {
@@ -115,6 +152,7 @@ const Descriptor scan_descriptor = {
     .print = axis_attributes_print,
     .combination = scan_combination,
     .mixed_axes = axis_attributes_mixed,
+    .gradient = scan_gradient,
     .reach = reach_across_axis,
     .merges_repeats = true,
 };

@@ -67,6 +67,39 @@ static Axes blend_mixed_axes(const Node *node, int slot) {
   return slot == BLEND_X ? window_chained_axes(&node->as.blend) : 0;
 }
 
+// Each tap hands its share of `g` back to the position of x that it read.
+static Value *spread_along(Builder *b, const Node *node, int i, Value *g) {
+  const Window *window = &node->as.blend;
+  const int axis = 2 + i;
+  const Extent places = g->shape.dims[axis], length = node_input(node, BLEND_X)->shape.dims[axis];
+  Value *weights = node_input(node, BLEND_WEIGHTS + i);
+  if (!weights && places == length && window->pad_begin[i] == 0) return g;
+  Value *sum = build_filled(b, g->type, shape_with(g->shape, axis, length), 0);
+  Value *first = build_number(b, TYPE_I64, 0);
+  Value *last = build_extent(b, TYPE_I64, extent_sub(length, 1));
+  const Shape column = shape_with(shape_filled(g->shape.rank - axis, 1), 0, places);
+  for (int64_t tap = 0; tap < window->size[i]; tap++) {
+    Value *shift = build_extent(b, TYPE_I64, extent_sub(tap, window->pad_begin[i]));
+    Value *sources = build_binary(b, OP_ADD, build_iota(b, 1, 0, places), shift);
+    sources = build_ternary(b, OP_CLAMP, sources, first, last);
+    Value *share = weights ? build_binary(b, OP_MUL, g,
+                                          build_reshape(b, build_pick(b, weights, 0, tap), column))
+                           : g;
+    sum = build_scatter(b, OP_ADD, sum, axis, VALUES(sources), share);
+  }
+  return sum;
+}
+
+// The weights follow from sizes, which are not trained.
+static bool blend_gradient(Builder *b, const Node *node, const Gradients *gradients) {
+  for (int slot = BLEND_WEIGHTS; slot < BLEND_INPUTS; slot++)
+    if (gradients->wanted[slot]) return false;
+  Value *g = gradients->of_outputs[0];
+  for (int i = 0; i < node->as.blend.rank; i++) g = spread_along(b, node, i, g);
+  gradients->of_inputs[BLEND_X] = g;
+  return true;
+}
+
 const Descriptor blend_descriptor = {
     .name = "blend",
     .slots = BLEND_INPUTS,
@@ -77,6 +110,7 @@ const Descriptor blend_descriptor = {
     .slides_window = true,
     .mixed_axes = blend_mixed_axes,
     .map_extents = map_blend,
+    .gradient = blend_gradient,
     .reach = blend_reach,
     .cut = cut_blend,
     .depth = blend_depth,

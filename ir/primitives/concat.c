@@ -58,6 +58,17 @@ static Values cut_concat(Builder *b, const Node *node, int axis, Range range, Va
   return values_of_one(b->graph->cx, build_narrow(b, joined, axis, 0, range_length(range)));
 }
 
+static bool concat_gradient(Builder *b, const Node *node, const Gradients *gradients) {
+  const Bands parts = concat_parts(b->graph->cx, node);
+  for (int slot = 0; slot < parts.count; slot++) {
+    const Band *part = &parts.items[slot];
+    if (gradients->wanted[slot])
+      gradients->of_inputs[slot] =
+          build_narrow(b, gradients->of_outputs[0], part->axis, part->start, part->extent);
+  }
+  return true;
+}
+
 const Descriptor concat_descriptor = {
     .name = "concat",
     .required = 1,
@@ -65,6 +76,7 @@ const Descriptor concat_descriptor = {
     .evaluate = evaluate_concat,
     .print = axis_attributes_print,
     .moved_inputs = ALL_INPUTS,
+    .gradient = concat_gradient,
     .reach = concat_reach,
     .cut = cut_concat,
     .needs_no_kernel = true,

@@ -1,6 +1,6 @@
 // Map and reduce. The evaluator runs an expression one term at a time over short rows, so that
 // choosing the operation costs little beside doing it.
-#include "ir/descriptor.h"
+#include "ir/primitives/elementwise_gradient.h"
 
 enum { ROW = 128 };
 
@@ -242,6 +242,7 @@ const Descriptor map_descriptor = {
     .print = print_map,
     .has_expression = true,
     .elementwise = true,
+    .gradient = map_gradient,
     .reach = reach_aligned,
     .cheap_to_repeat = true,
     .merges_repeats = true,
@@ -255,6 +256,7 @@ const Descriptor reduce_descriptor = {
     .print = print_reduce,
     .has_expression = true,
     .mixed_axes = reduce_mixed_axes,
+    .gradient = reduce_gradient,
     .reach = reach_aligned,
     .by_rows = reduce_by_rows,
     .depth = reduce_depth,

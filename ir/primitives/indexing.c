@@ -1,6 +1,6 @@
 // Gather and scatter. Both walk one domain: the data's axes before the indexed ones, the shape that
 // the indices broadcast to, and the data's axes after.
-#include "ir/descriptor.h"
+#include "ir/gradient.h"
 
 Indexing node_indexing(Context *cx, const Node *node) {
   const Shape data = node_input(node, 0)->shape;
@@ -161,6 +161,62 @@ static Reach gather_reach(const Node *node, int axis, int slot) {
   return reach_same(indexed && own >= 0 && indices.dims[own] > 1 ? own : ALL_OF_IT);
 }
 
+static Values scatter_indices(const Node *scatter) {
+  return (Values){scatter->inputs.items + 2, scatter->inputs.count - 2};
+}
+
+// The elements of `x` that the scatter's updates go to.
+static Value *at_targets(Builder *b, const Node *scatter, Value *x) {
+  return build_gather(b, x, scatter->as.along.axis, scatter_indices(scatter));
+}
+
+static Value *scatter_like(Builder *b, const Node *scatter, ScalarOp combine, Value *data,
+                           Value *updates) {
+  return build_scatter(b, combine, data, scatter->as.along.axis, scatter_indices(scatter), updates);
+}
+
+// The gradients by the data and by the updates, the latter over the whole domain.
+typedef struct {
+  Value *data, *updates;
+} Shares;
+
+static Shares product_shares(Builder *b, const Node *node, Value *g) {
+  Value *data = node_input(node, 0), *updates = node_input(node, 1);
+  Value *factors = build_zero_as_one(b, data), *is_zero = build_is_zero(b, data);
+  Value *product = scatter_like(b, node, OP_MUL, factors, build_zero_as_one(b, updates));
+  Value *zeros = scatter_like(b, node, OP_ADD, is_zero, build_is_zero(b, updates));
+  product = build_binary(b, OP_MUL, product, g);
+  Value *picked = at_targets(b, node, product);
+  Value *by_updates = build_other_factors(b, updates, picked, at_targets(b, node, zeros));
+  return (Shares){build_other_factors(b, data, product, zeros), by_updates};
+}
+
+// Ties share evenly.
+static Shares extreme_shares(Builder *b, const Node *node, Value *g) {
+  Value *y = node_output(node, 0);
+  Value *data_wins = build_indicator(b, node_input(node, 0), y);
+  Value *update_wins = build_indicator(b, node_input(node, 1), at_targets(b, node, y));
+  Value *share = build_binary(b, OP_DIV, g, scatter_like(b, node, OP_ADD, data_wins, update_wins));
+  Value *by_updates = build_binary(b, OP_MUL, update_wins, at_targets(b, node, share));
+  return (Shares){build_binary(b, OP_MUL, data_wins, share), by_updates};
+}
+
+static Shares scatter_shares(Builder *b, const Node *node, Value *g) {
+  const ScalarOp combine = node->as.along.combine;
+  if (combine == OP_MUL) return product_shares(b, node, g);
+  if (combine == OP_MAX || combine == OP_MIN) return extreme_shares(b, node, g);
+  Value *picked = at_targets(b, node, g);
+  if (combine == OP_ADD) return (Shares){g, picked};
+  return (Shares){scatter_like(b, node, OP_NONE, g, build_number(b, g->type, 0)), picked};
+}
+
+static bool scatter_gradient(Builder *b, const Node *node, const Gradients *gradients) {
+  const Shares shares = scatter_shares(b, node, gradients->of_outputs[0]);
+  gradients->of_inputs[0] = shares.data;
+  gradients->of_inputs[1] = build_sum_to(b, shares.updates, node_input(node, 1)->shape);
+  return true;
+}
+
 const Descriptor gather_descriptor = {
     .name = "gather",
     .required = 1,
@@ -184,6 +240,7 @@ const Descriptor scatter_descriptor = {
     .fault = index_fault,
     .first_index_slot = 2,
     .require = require_elements,
+    .gradient = scatter_gradient,
     .updates_input = true,
     .depth = scatter_depth,
     .merges_repeats = true,

@@ -1,4 +1,5 @@
 // The product of matrices, with a bias, a residual and an activation.
+#include "ir/gradient.h"
 #include "ir/primitives/products.h"
 
 static void infer_matmul(Context *cx, const Node *node, Signature *out) {
@@ -92,6 +93,73 @@ static Values decompose_matmul(Builder *b, const Node *node) {
                        build_epilogue(b, product, in[MATMUL_RESIDUAL], node->as.matmul.activation));
 }
 
+static Value *transposed(Builder *b, Value *x) {
+  return build_move_axis(b, x, x->shape.rank - 1, x->shape.rank - 2);
+}
+
+// [..., K, N] as [..., K * more, N], where the batch axes in `joined` lengthen the depth. They and
+// the depth follow each other as in `order`.
+static Value *join_depth(Builder *b, Value *x, Axes joined, Shape order) {
+  Context *cx = b->graph->cx;
+  const int rank = order.rank;
+  x = build_reshape(b, x, shape_join(cx, shape_filled(rank - x->shape.rank, 1), x->shape));
+  Shape permutation = {0}, shape = {0};
+  for (int axis = 0; axis < rank - 2; axis++) {
+    if (axes_have(joined, axis)) continue;
+    shape_push(cx, &permutation, axis);
+    shape_push(cx, &shape, x->shape.dims[axis]);
+  }
+  joined |= axis_bit(rank - 2);
+  for (int i = 0; i < rank; i++)
+    if (axes_have(joined, permutation_axis(&order, i))) shape_push(cx, &permutation, order.dims[i]);
+  shape_push(cx, &permutation, rank - 1);
+  shape = shape_join(cx, shape, SHAPE(shape_count_of(x->shape, joined), x->shape.dims[rank - 1]));
+  return build_reshape(b, build_transpose(b, x, permutation), shape);
+}
+
+static bool lies_transposed(const Value *matrices) {
+  const Layout layout = value_likely_layout(matrices);
+  const int row = layout.shape.rank - 2;
+  return layout.shape.dims[row] != 1 && layout.strides[row] == 1 && layout.strides[row + 1] != 1;
+}
+
+// The gradient by the factor in `slot`. The batch axes that it is broadcast along join the depth,
+// so a weight's is one product over every row of the batch. It is made to lie as the factor does.
+static Value *factor_gradient(Builder *b, const Node *node, int slot, Value *g) {
+  Value *factor = node_input(node, slot), *other = node_input(node, MATMUL_A + MATMUL_B - slot);
+  const int rank = g->shape.rank, added = rank - factor->shape.rank;
+  // From here on both have the depth as their last axis but one.
+  if (slot == MATMUL_A) {
+    other = transposed(b, other);
+    g = transposed(b, g);
+  }
+  Axes joined = axes_between(0, added);
+  for (int axis = added; axis < rank - 2; axis++)
+    if (factor->shape.dims[axis - added] == 1 && g->shape.dims[axis] != 1) joined |= axis_bit(axis);
+  if (joined) {
+    const Layout layout = value_likely_layout(other->shape.rank == rank ? other : g);
+    const Shape order = layout_order(&layout);
+    other = join_depth(b, other, joined, order);
+    g = join_depth(b, g, joined, order);
+  }
+  const bool flips = lies_transposed(factor), g_gives_rows = (slot == MATMUL_A) != flips;
+  Value *product = g_gives_rows ? build_matmul(b, transposed(b, g), other)
+                                : build_matmul(b, transposed(b, other), g);
+  return build_reshape(b, flips ? transposed(b, product) : product, factor->shape);
+}
+
+// The weights' gradient comes last, so that nothing reads them once it is there.
+static bool matmul_gradient(Builder *b, const Node *node, const Gradients *gradients) {
+  if (node->as.matmul.activation.op) return false;
+  Value *g = gradients->of_outputs[0];
+  for (int slot = MATMUL_BIAS; slot <= MATMUL_RESIDUAL; slot++)
+    if (gradients->wanted[slot])
+      gradients->of_inputs[slot] = build_sum_to(b, g, node_input(node, slot)->shape);
+  for (int slot = MATMUL_A; slot <= MATMUL_B; slot++)
+    if (gradients->wanted[slot]) gradients->of_inputs[slot] = factor_gradient(b, node, slot, g);
+  return true;
+}
+
 static void print_matmul(const Node *node, Text *out) {
   activation_print("then", node->as.matmul.activation, out);
 }
@@ -126,6 +194,7 @@ const Descriptor matmul_descriptor = {
     .decompose = decompose_matmul,
     .print = print_matmul,
     .mixed_axes = matmul_mixed_axes,
+    .gradient = matmul_gradient,
     .reach = matmul_reach,
     .ignores_input_order = true,
     .depth = matmul_depth,

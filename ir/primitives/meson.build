@@ -7,6 +7,7 @@ ir_sources += files(
   'control.c',
   'conv.c',
   'elementwise.c',
+  'elementwise_gradient.c',
   'indexing.c',
   'losses.c',
   'matmul.c',

@@ -41,6 +41,14 @@ static Values decompose_pad(Builder *b, const Node *node) {
   return values_of_one(b->graph->cx, x);
 }
 
+static bool pad_gradient(Builder *b, const Node *node, const Gradients *gradients) {
+  if (gradients->wanted[1]) return false;
+  const Shape shape = node_input(node, 0)->shape;
+  gradients->of_inputs[0] = build_slice(b, gradients->of_outputs[0], node->as.pad.before,
+                                        shape_filled(shape.rank, 1), shape);
+  return true;
+}
+
 static void print_pad(const Node *node, Text *out) {
   text_print(out, " before=%s", shape_text(out->cx, node->as.pad.before));
 }
@@ -55,4 +63,5 @@ const Descriptor pad_descriptor = {
     .only_picks = true,
     .map_extents = map_pad,
     .require = require_pad,
+    .gradient = pad_gradient,
 };

@@ -1,5 +1,5 @@
 // Reshape, transpose, slice and broadcast: new strides over the same elements.
-#include "ir/descriptor.h"
+#include "ir/gradient.h"
 
 static const Tensor *evaluate_view(Context *cx, const Node *node, const Tensor *const *inputs) {
   const Tensor *x = inputs[0];
@@ -9,6 +9,11 @@ static const Tensor *evaluate_view(Context *cx, const Node *node, const Tensor *
 }
 
 static void map_shape(Attributes *as, const ExtentMap *map) { shape_map(&as->shape, map); }
+
+static bool invert_gradient(Builder *b, const Node *node, const Gradients *gradients) {
+  gradients->of_inputs[0] = build_view_inverse(b, node, gradients->of_outputs[0]);
+  return true;
+}
 
 // Reshape
 
@@ -67,6 +72,7 @@ const Descriptor reshape_descriptor = {
     .evaluate = evaluate_view,
     .moved_inputs = 1,
     .map_extents = map_shape,
+    .gradient = invert_gradient,
     .view = view_reshape,
     .invert = invert_reshape,
     .merge = merge_reshapes,
@@ -125,6 +131,7 @@ const Descriptor transpose_descriptor = {
     .evaluate = evaluate_view,
     .print = print_transpose,
     .moved_inputs = 1,
+    .gradient = invert_gradient,
     .view = view_transpose,
     .invert = invert_transpose,
     .merge = merge_transposes,
@@ -258,6 +265,11 @@ static Values cut_broadcast(Builder *b, const Node *node, int axis, Range range,
   return build_node(b, PRIM_BROADCAST, &as, inputs);
 }
 
+static bool broadcast_gradient(Builder *b, const Node *node, const Gradients *gradients) {
+  gradients->of_inputs[0] = build_sum_to(b, gradients->of_outputs[0], node_input(node, 0)->shape);
+  return true;
+}
+
 const Descriptor broadcast_descriptor = {
     .name = "broadcast",
     .slots = 1,
@@ -266,6 +278,7 @@ const Descriptor broadcast_descriptor = {
     .evaluate = evaluate_view,
     .moved_inputs = 1,
     .map_extents = map_shape,
+    .gradient = broadcast_gradient,
     .view = view_broadcast,
     .merge = merge_broadcasts,
     .reach = reach_aligned,

@@ -1,0 +1,176 @@
+// The reverse sweep. Each forward node's backward nodes follow those of its readers at once, so an
+// activation dies as early as its own layer allows.
+#include "passes/gradient/sweep.h"
+
+#include "ir/descriptor.h"
+
+// What `for_training` has built carries this very string, and is not rewritten again.
+static const char training_rule[] = "training";
+
+// Tallies
+
+static bool has_gradient(Sweep *s, const Value *value) {
+  const Tally *tally = tally_of(s, value);
+  return !gradient_is_zero(&tally->sum) || tally->patches.count > 0;
+}
+
+// Summing at once lets a product add the earlier part as its residual.
+void add_gradient(Sweep *s, Builder *b, const Value *value, Value *more) {
+  if (!more || !is_active(s, value)) return;
+  expect_shape(s->graph->cx, more, value->type, value->shape, "internal error: a gradient");
+  Gradient *sum = &tally_of(s, value)->sum;
+  sum->dense = sum->dense ? build_binary(b, OP_ADD, sum->dense, more) : more;
+}
+
+// So that reports call it the gradient of a tensor of the model.
+static void name_gradient(Context *cx, Value *gradient, const Value *value) {
+  Value *root = value_root(gradient);
+  if (root->producer && root->producer->phase == PHASE_BACKWARD && !root->lineage)
+    value_derive_piece(cx, root, (Value *)value, "the gradient of ");
+}
+
+Gradient take_gradient(Sweep *s, Builder *b, const Value *value) {
+  Tally *tally = tally_of(s, value);
+  if (tally->patches.count) add_gradient(s, b, value, build_patchwork(b, value, tally->patches));
+  const Gradient sum = tally->sum;
+  if (sum.dense) name_gradient(s->graph->cx, sum.dense, value);
+  *tally = (Tally){tally->is_active, tally->was_reached || !gradient_is_zero(&sum)};
+  return sum;
+}
+
+Value *take_dense(Sweep *s, Builder *b, const Value *value) {
+  const Gradient gradient = take_gradient(s, b, value);
+  return build_dense_gradient(b, value, &gradient);
+}
+
+Value *take_dense_or_null(Sweep *s, Builder *b, const Value *value) {
+  return has_gradient(s, value) ? take_dense(s, b, value) : NULL;
+}
+
+// Rewriting the forward pass
+
+void replace_forward(Sweep *s, Node *node, Values replacements) {
+  for (int i = 0; i < node->outputs.count; i++) {
+    if (s->loss == node_output(node, i)) s->loss = replacements.items[i];
+    value_replace(node_output(node, i), replacements.items[i]);
+  }
+  node_remove(node);
+}
+
+// Has the sweep go on through what `rewrite` makes of `node`. False if that makes nothing.
+static bool sweep_instead(Sweep *s, Builder *b, Node *node, Value *const *of_outputs,
+                          Values (*rewrite)(Builder *, const Node *), const char *rule) {
+  if (!rewrite) return false;
+  const Node *before = node->previous;
+  Builder forward = builder_at(s->graph, node, rule);
+  const Values replacements = rewrite(&forward, node);
+  if (replacements.count == 0) return false;
+  mark_active(s, before ? before->next : node->parent->first, node);
+  for (int i = 0; i < node->outputs.count; i++)
+    add_gradient(s, b, replacements.items[i], of_outputs[i]);
+  replace_forward(s, node, replacements);
+  return true;
+}
+
+// One node
+
+static void sweep_by_descriptor(Sweep *s, Builder *b, Node *node) {
+  Context *cx = s->graph->cx;
+  const Descriptor *descriptor = node_descriptor(node);
+  Value **of_outputs = NEW_ARRAY(cx, Value *, node->outputs.count);
+  for (int i = 0; i < node->outputs.count; i++)
+    of_outputs[i] = take_dense_or_null(s, b, node_output(node, i));
+  if (node->rule != training_rule &&
+      sweep_instead(s, b, node, of_outputs, descriptor->for_training, training_rule))
+    return;
+
+  bool *wanted = NEW_ARRAY(cx, bool, node->inputs.count);
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    wanted[slot] = is_active(s, node_input(node, slot));
+  const Gradients gradients = {of_outputs, wanted, NEW_ARRAY(cx, Value *, node->inputs.count)};
+  if (descriptor->gradient && descriptor->gradient(b, node, &gradients)) {
+    for (int slot = 0; slot < node->inputs.count; slot++)
+      add_gradient(s, b, node_input(node, slot), gradients.of_inputs[slot]);
+  } else if (!sweep_instead(s, b, node, of_outputs, descriptor->decompose, "decompose")) {
+    fail(cx, "its %s has no gradient, and the loss depends on trained weights through it",
+         descriptor->name);
+  }
+}
+
+// Rows stay a list on their way to a parameter, which may be updated by them alone.
+static void pass_rows_on(Sweep *s, Builder *b, const Node *view) {
+  Value *x = node_input(view, 0);
+  if (!value_root(x)->parameter_of) return;
+  Gradient *sum = &tally_of(s, node_output(view, 0))->sum;
+  int left = 0;
+  for (int i = 0; i < sum->rows.count; i++) {
+    GradientRows rows = sum->rows.items[i];
+    if (rows_through_view(b, view, &rows))
+      PUSH(s->graph->cx, &tally_of(s, x)->sum.rows, rows);
+    else
+      sum->rows.items[left++] = rows;
+  }
+  sum->rows.count = left;
+}
+
+// The gradients of slices and gathers are mostly zeros, so they are only noted here.
+static bool sweep_part(Sweep *s, Builder *b, const Node *node) {
+  if (node->primitive != PRIM_SLICE && node->primitive != PRIM_GATHER) return false;
+  Context *cx = s->graph->cx;
+  Tally *whole = tally_of(s, node_input(node, 0));
+  Value *g = take_dense(s, b, node_output(node, 0));
+  if (node->primitive == PRIM_SLICE) {
+    PUSH(cx, &whole->patches, (Patch){node->as.slice, g});
+    return true;
+  }
+  const int count = node->inputs.count - 1;
+  const Values indices = {pool_copy(cx, node->inputs.items + 1, count, sizeof(Value *)), count};
+  PUSH(cx, &whole->sum.rows, (GradientRows){node->as.along.axis, indices, g});
+  return true;
+}
+
+static bool receives_gradient(Sweep *s, const Node *node) {
+  for (int i = 0; i < node->outputs.count; i++)
+    if (has_gradient(s, node_output(node, i))) return true;
+  return false;
+}
+
+// Without a scaled loss small gradients would vanish, and small updates would be rounded away.
+static void refuse_halves(Sweep *s, const Node *node) {
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const Value *input = node_input(node, slot);
+    if (is_active(s, input) && dtype_is_half(input->type))
+      fail(s->graph->cx,
+           "gradients are not computed in %s; export the model in float32 to train it",
+           dtype_name(input->type));
+  }
+}
+
+static void sweep_node(Sweep *s, Builder *b, Node *node) {
+  if (!receives_gradient(s, node)) return;
+  s->graph->cx->place = node_place(s->graph->cx, node);
+  b->origins = node->origins;
+  refuse_halves(s, node);
+  if (primitive_is_view(node->primitive)) pass_rows_on(s, b, node);
+  if (!receives_gradient(s, node) || sweep_control(s, b, node) || sweep_cross_entropy(s, b, node) ||
+      sweep_part(s, b, node))
+    return;
+  sweep_by_descriptor(s, b, node);
+}
+
+// A node that is replaced leaves new ones in its place, so the walk goes by the node after it. The
+// last one has none until its own backward nodes are built, and so gets a stand-in.
+void sweep_from(Sweep *s, Builder *b, Node *last_or_null) {
+  if (!last_or_null) return;
+  const char *const place = s->graph->cx->place;
+  Node *end = NEW(s->graph->cx, Node);
+  end->primitive = PRIM_YIELD;
+  region_insert(last_or_null->parent, end, last_or_null->next);
+  for (const Node *after = end; after->previous;) {
+    Node *node = after->previous;
+    sweep_node(s, b, node);
+    if (node->parent) after = node;
+  }
+  node_remove(end);
+  s->graph->cx->place = place;
+}
