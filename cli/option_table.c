@@ -339,6 +339,12 @@ static void set_accumulate(const Setting *setting) {
   if (!parse_count(setting->value, runs) || *runs < 1) reject(setting, "a count of at least 1");
 }
 
+static void set_initialize(const Setting *setting) {
+  TrainingOptions *training = training_of(setting);
+  training->initializes = true;
+  if (!parse_count(setting->value, &training->seed)) reject(setting, "a whole number as its seed");
+}
+
 static void set_capacity(const Setting *setting) {
   PackCommand *pack = &setting->line->pack;
   pack->has_capacity = true;
@@ -430,6 +436,8 @@ const Option option_table[] = {
    "what the loss compares with the labels; by default, the first float output"},
   {"--trainable", NULL, "PATTERN,...", MODEL, add_trainable, 0,
    "the initializers to train, as in 'layer4.*,fc.*'; by default, all"},
+  {"--initialize", NULL, "SEED", MODEL, set_initialize, 0,
+   "start from random weights, drawn as PyTorch's layers draw them"},
   {"--optimizer", NULL, "sgd|adamw", MODEL, set_optimizer, 0,
    "how the weights are updated (default sgd)"},
   {"--learning-rate", NULL, "X", MODEL, set_hyperparameter, TRAINING_AT(learning_rate),

@@ -16,12 +16,14 @@ static void note_unreachable_sizes(const Graph *graph) {
 }
 
 Graph *import_model(Context *cx, const Options *options) {
-  const Loss loss = options->pipeline.training.loss;
+  const TrainingOptions *training = &options->pipeline.training;
   ImportOptions import = options->import;
-  import.trained.is_wanted = loss != LOSS_NONE;
+  import.trained.is_wanted = training->loss != LOSS_NONE;
+  import.trained.resets_statistics = training->initializes;
   import.trained.carried = options->states;
   Graph *graph = import_file(cx, options->model, &import);
-  if (loss) add_loss(graph, loss);
+  if (training->initializes) initialize_weights(graph, (uint64_t)training->seed);
+  if (training->loss) add_loss(graph, training->loss);
   carry_states(graph, options->states);
   if (options->narrows_io) narrow_io(graph);
   note_unreachable_sizes(graph);

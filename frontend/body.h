@@ -35,6 +35,7 @@ enum {
   PURPOSE_DATA = 1,      // its elements flow into the result
   PURPOSE_STATISTIC = 2, // a batch norm's running mean or variance
   PURPOSE_MOVING = 4,    // of one in training mode
+  PURPOSE_VARIANCE = 8,
 };
 
 // A name that a body defines: as a parameter, an initializer or a node's output.

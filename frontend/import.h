@@ -30,7 +30,7 @@ typedef struct {
   const char *result_flag; // the option that named it
   Words patterns;          // --trainable
   Words carried;           // --state
-  int64_t seed;            // of its random numbers
+  bool resets_statistics;  // those that move start from a mean of 0 and a variance of 1
 } TrainedPart;
 
 typedef struct {

@@ -25,6 +25,10 @@ static void import_weight(Importer *importer, Definition *definition) {
          "in float32%s",
          quote_for_terminal(cx, definition->name), dtype_name(initial->type),
          moves ? "" : ", or leave it out of --trainable");
+  if (moves && importer->options->trained.resets_statistics)
+    initial = build_filled(&(Builder){importer->graph, importer->graph->body}, initial->type,
+                           initial->layout.shape, !!(definition->purposes & PURPOSE_VARIANCE))
+                  ->constant;
   Value *parameter =
       add_state(importer, definition->name, moves ? STATE_STATISTIC : STATE_WEIGHT, initial);
   PUSH(cx, &importer->graph->file_tensors, (FileTensor){definition->name, NULL, parameter});
@@ -81,10 +85,9 @@ void move_statistic(Call *call, int slot, Value *observed, double momentum) {
 RandomStates random_states(Call *call) {
   Importer *importer = call->site->importer;
   if (!importer->random_seed) {
-    const Tensor *seed = integer(call->b, importer->options->trained.seed)->constant;
-    importer->random_seed = add_state(importer, "random.seed", STATE_SETTING, seed);
-    importer->random_offset =
-        add_state(importer, "random.offset", STATE_OPTIMIZER, integer(call->b, 0)->constant);
+    const Tensor *zero = integer(call->b, 0)->constant;
+    importer->random_seed = add_state(importer, "random.seed", STATE_SETTING, zero);
+    importer->random_offset = add_state(importer, "random.offset", STATE_OPTIMIZER, zero);
   }
   return (RandomStates){importer->random_seed, importer->random_offset, importer->random_streams++};
 }

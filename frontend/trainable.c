@@ -106,7 +106,8 @@ static Purposes purposes_of_input(const OnnxNode *node, Purposes outputs, int sl
     return outputs & PURPOSE_DATA ? parameter->purposes : parameter->purposes & ~PURPOSE_DATA;
   }
   if (is_op(node, "BatchNormalization") && slot >= BATCH_NORM_MEAN)
-    return PURPOSE_STATISTIC | (uses_batch_statistics(node) ? PURPOSE_MOVING : 0);
+    return PURPOSE_STATISTIC | (uses_batch_statistics(node) ? PURPOSE_MOVING : 0) |
+           (slot == BATCH_NORM_VARIANCE ? PURPOSE_VARIANCE : 0);
   if (is_setting(node, slot, input)) return 0;
   return is_identity(node) || is_op(node, "Cast") ? outputs : outputs & PURPOSE_DATA;
 }

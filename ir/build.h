@@ -112,6 +112,7 @@ Value *build_normalize(Builder *b, NormalizeAttributes how, Value *x, Value *sca
 Value *build_attention(Builder *b, AttentionAttributes how, Value *q, Value *k, Value *v,
                        Value *mask);
 Values build_recurrent(Builder *b, RecurrentAttributes how, Values inputs);
+Value *build_dropout(Builder *b, Value *x, Value *key, Value *ratio);
 // Minus the log-softmax of `scores` along axis 1, at int64 `labels` of their other axes' shape.
 Value *build_cross_entropy(Builder *b, Value *scores, Value *labels);
 // Fails a run unless each label is a class, or is ignored.

@@ -6,6 +6,7 @@ ir_sources += files(
   'concat.c',
   'control.c',
   'conv.c',
+  'dropout.c',
   'elementwise.c',
   'elementwise_gradient.c',
   'indexing.c',

@@ -118,9 +118,10 @@ static void examine(Graph *graph, Trace *traces, const Value *input, Axes suspec
   }
 }
 
-// Products in loops and branches are left with no rows that may be mixed.
+// Products in loops and branches are left with no rows that may be mixed. So are those of a
+// training step, whose loss mixes every batch.
 void find_samples(Graph *graph, const Target *target) {
-  if (!target->spends_freely) return;
+  if (!target->spends_freely || graph_trains(graph)) return;
   FOR_EACH_NODE (node, graph->body)
     if (node->primitive == PRIM_MATMUL)
       node->as.matmul.within_sample = axes_between(0, node_output(node, 0)->shape.rank - 1);

@@ -189,6 +189,8 @@ static Value *rewrite(const Simplifier *s, Node *node) {
   return simpler ? simpler : drop_neutral_operand(node);
 }
 
+enum { SMALL_BYTES = 4096 };
+
 // Sharing a result keeps it alive for longer, which is a loss where it outweighs its inputs. Work
 // on indices is shared all the same where sizes vary, since that shows two measures to be of one
 // count.
@@ -201,14 +203,17 @@ static bool worth_sharing(const Graph *graph, const Node *node) {
   for (int slot = 0; slot < node->inputs.count; slot++)
     if (!value_at_largest(node_input(node, slot)))
       input_bytes += value_bytes(node_input(node, slot));
-  return value_bytes(node_output(node, 0)) <= max_i64(input_bytes, 4096);
+  return value_bytes(node_output(node, 0)) <= max_i64(input_bytes, SMALL_BYTES);
 }
 
+// What a later phase computes again was meant not to be kept until then.
 static const char *describe_computation(Context *cx, const Node *node) {
   const Value *output = node_output(node, 0);
   Text key = text_new(cx);
   text_print(&key, "%p %d %d%s", (void *)node->parent, node->primitive, output->type,
              shape_text(cx, output->shape));
+  if (node->phase && !primitive_is_view(node->primitive) && value_bytes(output) > SMALL_BYTES)
+    text_print(&key, " phase %d", node->phase);
   for (int slot = 0; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);
     if (input->constant && !input->unrounded && shape_count(input->shape) == 1)

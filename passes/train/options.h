@@ -23,4 +23,6 @@ typedef struct {
   Hyperparameter learning_rate, momentum, weight_decay, betas[2], epsilon;
   Hyperparameter clip_norm; // of all the gradients together
   int64_t accumulate;       // how many runs make one update; 0 stands for 1
+  bool initializes;
+  int64_t seed; // of the weights, if it initializes them
 } TrainingOptions;

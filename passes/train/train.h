@@ -7,6 +7,8 @@
 
 // Turns result 0, the prediction, into the loss, and adds the input `labels` where that needs it.
 void add_loss(Graph *graph, Loss loss);
+// Replaces the weights' initial values by random ones.
+void initialize_weights(Graph *graph, uint64_t seed);
 // Lays each weight out in the order that the target's kernels read fastest.
 void order_weights(Graph *graph, const Target *target);
 

@@ -1,5 +1,6 @@
 // The random operators, and Dropout. A random number is a hash of the node's seed and the element's
-// position, so it needs no state, and every run on every target draws the same numbers.
+// position, so it needs no state, and every run on every target draws the same numbers. Only
+// in a training step does the seed change from run to run.
 #include "frontend/ops/compose.h"
 
 #include <math.h>
@@ -20,11 +21,20 @@ static Value *hashed(Builder *b, Value *seed, Value *counter) {
   return xor_shifted(b, x, 31);
 }
 
+static Value *seed_of_this_run(Call *call) {
+  Builder *b = call->b;
+  const RandomStates states = random_states(call);
+  Value *seed = hashed(b, build_bitcast(b, states.seed, TYPE_U64), bits(b, 1));
+  seed = hashed(b, seed, build_bitcast(b, states.offset, TYPE_U64));
+  return hashed(b, seed, bits(b, states.stream));
+}
+
 // A node without a seed takes its place in the graph for one, so that no two draw alike.
 static Value *read_seed(Call *call, bool is_integer) {
   Builder *b = call->b;
   if (b->region != b->graph->body)
     fail(call->cx, "random numbers cannot be drawn inside If, Loop or Scan at run time");
+  if (call_trains(call)) return seed_of_this_run(call);
   if (!has_attribute(call, "seed")) return bits(b, (uint64_t)b->graph->value_count);
   Scalar seed = is_integer ? (Scalar){.i = attribute_int(call, "seed", 0)}
                            : (Scalar){.f = attribute_float(call, "seed", 0)};
@@ -105,16 +115,35 @@ static void import_multinomial(Call *call) {
   set_output(call, 0, build_squeeze(b, build_reduce(b, OP_ADD, reached, axis_bit(2)), axis_bit(2)));
 }
 
+static bool is_zero(const Value *x) {
+  double number;
+  return value_is_number(x, &number) && number == 0;
+}
+
+static void drop_in_training_step(Call *call, Value *x, Value *ratio) {
+  Builder *b = call->b;
+  Value *key = read_seed(call, true);
+  build_check(b, within(b, ratio, 0, 1), "the ratio is out of range, which is 0 to 1");
+  set_output(call, 0, build_cast(b, build_dropout(b, x, key, ratio), input(call, 0)->type));
+  if (!wants_output(call, 1)) return;
+  Value *ones = build_filled(b, x->type, x->shape, 1);
+  set_output(call, 1, build_cast(b, build_dropout(b, ones, key, ratio), TYPE_BOOL));
+}
+
 // Only a training_mode input, from opset 12 on, makes it drop anything.
 static void import_dropout(Call *call) {
   Builder *b = call->b;
   Value *x = input(call, 0), *training = scalar_input(call, 2, "training_mode");
   Value *kept = build_filled(b, TYPE_BOOL, x->shape, 1);
-  double number = 0;
-  if (training && !(value_is_number(training, &number) && number == 0)) {
-    Value *wide = widened(b, x), *ratio = scalar_input(call, 1, "ratio");
+  Value *ratio = training ? scalar_input(call, 1, "ratio") : NULL;
+  if (training && !is_zero(training) && !is_zero(ratio)) {
+    Value *wide = widened(b, x);
     ratio = ratio ? build_cast(b, ratio, wide->type) : like(b, wide, 0.5);
     ratio = zero_unless(b, training, ratio);
+    if (call_trains(call)) {
+      drop_in_training_step(call, wide, ratio);
+      return;
+    }
     kept = at_most(b, ratio, thresholds(b, read_seed(call, true), x->shape, ratio));
     wide = divide(b, wide, sub(b, like(b, ratio, 1), ratio));
     x = build_cast(b, zero_unless(b, kept, wide), x->type);
