@@ -113,10 +113,6 @@ Value *build_attention(Builder *b, AttentionAttributes how, Value *q, Value *k, 
                        Value *mask);
 Values build_recurrent(Builder *b, RecurrentAttributes how, Values inputs);
 Value *build_dropout(Builder *b, Value *x, Value *key, Value *ratio);
-// Minus the log-softmax of `scores` along axis 1, at int64 `labels` of their other axes' shape.
-Value *build_cross_entropy(Builder *b, Value *scores, Value *labels);
-// Fails a run unless each label is a class, or is ignored.
-void build_label_check(Builder *b, Value *labels, Extent classes, Value *is_ignored_or_null);
 
 Value *build_slide(Builder *b, Value *x, Band band);
 Value *build_blank(Builder *b, DType type, Shape shape, Shape order);

@@ -46,6 +46,19 @@ static Value *scores_behind(Builder *b, Value *prediction, const char *name) {
   return is_moved ? build_transpose(b, scores, last->as.permutation) : scores;
 }
 
+// The gradient pass knows this form, and never makes the log-probabilities. A negative label is
+// put past the end, where it fails the run instead of counting from there.
+static Value *log_likelihoods(Builder *b, Value *scores, Value *labels) {
+  const Shape shape = scores->shape;
+  Value *is_negative = less(b, labels, integer(b, 0));
+  labels = choose(b, is_negative, size_value(b, shape.dims[1]), labels);
+  Values indices = {0};
+  for (int axis = 0; axis < shape.rank; axis++)
+    PUSH(b->graph->cx, &indices,
+         axis == 1 ? labels : build_iota(b, shape.rank - 1, axis - (axis > 0), shape.dims[axis]));
+  return build_gather(b, build_softmax(b, widened(b, scores), 1, true), 0, indices);
+}
+
 static Value *cross_entropy(Builder *b, Value *prediction, const char *name) {
   Context *cx = b->graph->cx;
   if (prediction->shape.rank == 0)
@@ -59,10 +72,10 @@ static Value *cross_entropy(Builder *b, Value *prediction, const char *name) {
   const Shape samples = shape_join(cx, SHAPE(shape.dims[0]), shape_range(shape, 2, shape.rank));
   Value *labels = add_labels(b->graph, TYPE_I64, is_batch ? samples : SCALAR_SHAPE);
   labels = build_reshape(b, labels, samples);
-  Value *is_ignored = equal(b, labels, integer(b, IGNORED_LABEL));
-  build_label_check(b, labels, shape.dims[1], is_ignored);
-  Value *counts = build_unary(b, OP_NOT, is_ignored);
-  Value *total = sum_of_all(b, zero_unless(b, counts, build_cross_entropy(b, scores, labels)));
+  Value *counts = build_unary(b, OP_NOT, equal(b, labels, integer(b, IGNORED_LABEL)));
+  Value *losses =
+      build_unary(b, OP_NEG, log_likelihoods(b, scores, zero_unless(b, counts, labels)));
+  Value *total = sum_of_all(b, zero_unless(b, counts, losses));
   return divide(b, total,
                 build_cast(b, sum_of_all(b, build_cast(b, counts, TYPE_I64)), total->type));
 }

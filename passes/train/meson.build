@@ -5,7 +5,6 @@ passes_sources += files(
   'loss.c',
   'optimizer.c',
   'order.c',
-  'pending.c',
   'rows.c',
   'sgd.c',
   'update.c',

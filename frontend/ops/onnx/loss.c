@@ -5,20 +5,6 @@ static Value *sum_of_all(Builder *b, Value *x) {
   return build_reshape(b, build_reduce(b, OP_ADD, x, axes_between(0, rank_of(x))), SCALAR_SHAPE);
 }
 
-// In a training step the log-probabilities are never made, and so never kept.
-static Value *sample_losses(Call *call, Value *log_probabilities, Value *target) {
-  Builder *b = call->b;
-  const Node *softmax = log_probabilities->producer;
-  if (call_trains(call) && softmax && softmax->primitive == PRIM_SOFTMAX &&
-      softmax->as.along.logarithm && softmax->as.along.axis == 1) {
-    build_label_check(b, target, extent_of(log_probabilities, 1), NULL);
-    return build_cross_entropy(b, node_input(softmax, 0), target);
-  }
-  Values indices = element_indices(b, build_unsqueeze(b, target, 1), 1);
-  Value *picked = build_squeeze(b, build_gather(b, log_probabilities, 0, indices), axis_bit(1));
-  return build_unary(b, OP_NEG, widened(b, picked));
-}
-
 static void set_loss(Call *call, Value *log_probabilities) {
   enum { MEAN, SUM, NONE };
   Context *cx = call->cx;
@@ -33,7 +19,12 @@ static void set_loss(Call *call, Value *log_probabilities) {
     counts = build_unary(b, OP_NOT, equal(b, target, ignored));
     target = zero_unless(b, counts, target);
   }
-  Value *loss = sample_losses(call, log_probabilities, target);
+  // A gather would count a negative class from the end, and a step would learn from it.
+  if (call_trains(call))
+    target = choose(b, less(b, target, integer(b, 0)), size_value(b, shape.dims[1]), target);
+  Values indices = element_indices(b, build_unsqueeze(b, target, 1), 1);
+  Value *loss = build_squeeze(b, build_gather(b, log_probabilities, 0, indices), axis_bit(1));
+  loss = build_unary(b, OP_NEG, widened(b, loss));
   Value *weight = build_filled(b, loss->type, loss->shape, 1);
   if (has_input(call, 2)) {
     Value *weights = conform_shape(call, "the weight", input(call, 2), SHAPE(shape.dims[1]));
