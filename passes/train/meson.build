@@ -5,6 +5,7 @@ passes_sources += files(
   'loss.c',
   'optimizer.c',
   'order.c',
+  'place.c',
   'rows.c',
   'sgd.c',
   'update.c',

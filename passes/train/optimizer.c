@@ -125,6 +125,7 @@ static void update_finish(Update *u) {
   node_remove(u->graph->body->last);
   build_yield(&(Builder){u->graph, u->graph->body, .phase = PHASE_UPDATE}, u->results);
   graph_remove_dead(u->graph);
+  place_updates(u->graph);
 }
 
 void add_optimizer(Graph *graph, WeightGradients gradients, const TrainingOptions *options) {
