@@ -1,5 +1,7 @@
 #include "ir/gradient.h"
 
+#include "ir/shorthand.h"
+
 Value *value_unbroadcast(Value *x) {
   while (x->producer && x->producer->primitive == PRIM_BROADCAST) x = node_input(x->producer, 0);
   return x;
@@ -62,6 +64,6 @@ Value *build_zero_as_one(Builder *b, Value *x) {
 
 Value *build_other_factors(Builder *b, Value *x, Value *nonzero_product, Value *zeros) {
   Value *no_other_zero = build_binary(b, OP_EQUAL, zeros, build_is_zero(b, x));
-  return build_zero_unless(b, no_other_zero,
-                           build_binary(b, OP_DIV, nonzero_product, build_zero_as_one(b, x)));
+  return zero_unless(b, no_other_zero,
+                     build_binary(b, OP_DIV, nonzero_product, build_zero_as_one(b, x)));
 }

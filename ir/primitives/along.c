@@ -1,5 +1,6 @@
 // Scan and sort, which walk each line along one axis.
 #include "ir/gradient.h"
+#include "ir/shorthand.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -47,7 +48,7 @@ static Value *running_product_gradient(Builder *b, Value *x, Value *y, Value *g,
   Value *factors = build_zero_as_one(b, x);
   Value *is_only_zero =
       build_with_number(b, OP_EQUAL, build_scan(b, OP_ADD, build_is_zero(b, x), axis), 1);
-  Value *rest = build_zero_unless(b, is_only_zero, build_scan(b, OP_MUL, factors, axis));
+  Value *rest = zero_unless(b, is_only_zero, build_scan(b, OP_MUL, factors, axis));
   Value *of_zero = sums_to_the_end(b, build_binary(b, OP_MUL, g, rest), axis);
   Value *of_other =
       build_binary(b, OP_DIV, sums_to_the_end(b, build_binary(b, OP_MUL, g, y), axis), factors);
@@ -59,7 +60,7 @@ static Value *running_extreme_gradient(Builder *b, Value *x, Value *y, Value *g,
   Values indices = {0};
   for (int i = 0; i < x->shape.rank; i++)
     PUSH(b->graph->cx, &indices, build_iota(b, x->shape.rank, i, x->shape.dims[i]));
-  Value *records = build_zero_unless(b, build_binary(b, OP_EQUAL, x, y), indices.items[axis]);
+  Value *records = zero_unless(b, build_binary(b, OP_EQUAL, x, y), indices.items[axis]);
   indices.items[axis] = build_scan(b, OP_MAX, records, axis);
   return build_scatter(b, OP_ADD, build_filled(b, x->type, x->shape, 0), 0, indices, g);
 }

@@ -3,6 +3,7 @@
 #include "ir/primitives/elementwise_gradient.h"
 
 #include "ir/gradient.h"
+#include "ir/shorthand.h"
 
 typedef struct {
   Value *value;
@@ -16,10 +17,21 @@ static Values operands_of(Context *cx, const Term *term, const TermValues *terms
   return operands;
 }
 
+// A test that is larger than what it compares, such as a mask from positions and lengths,
+// is made again rather than kept. Each direction then has it within its own loop.
+static Value *input_for_backward(Builder *b, Value *x) {
+  const Node *test = x->producer;
+  if (x->type != TYPE_BOOL || !test || !node_descriptor(test)->elementwise) return x;
+  int64_t compared = 0;
+  for (int slot = 0; slot < test->inputs.count; slot++)
+    compared += value_bytes(node_input(test, slot));
+  return compared < value_bytes(x) ? build_node(b, PRIM_MAP, &test->as, test->inputs).items[0] : x;
+}
+
 static Value *build_term(Builder *b, const Node *node, const Term *term, const TermValues *terms) {
   Value *const *in = operands_of(b->graph->cx, term, terms).items;
   switch (term->op) {
-  case OP_INPUT: return node_input(node, term->operands[0]);
+  case OP_INPUT: return input_for_backward(b, node_input(node, term->operands[0]));
   case OP_CONSTANT: return build_scalar(b, term->type, term->constant);
   case OP_CAST: return build_cast(b, in[0], term->type);
   case OP_BITCAST: return build_bitcast(b, in[0], term->type);
@@ -44,8 +56,8 @@ static TermValues *expand(Builder *b, const Node *node, const bool *wanted) {
   return terms;
 }
 
-static void accumulate(Builder *b, Value **sum, Value *more) {
-  if (more) *sum = *sum ? build_binary(b, OP_ADD, *sum, more) : more;
+static void add_to(Builder *b, Value **sum, Value *more) {
+  if (more) *sum = accumulate(b, *sum, more);
 }
 
 static void propagate(Builder *b, const Node *node, TermValues *terms, Value **of_inputs) {
@@ -58,16 +70,16 @@ static void propagate(Builder *b, const Node *node, TermValues *terms, Value **o
     if (!g) continue;
     if (term->op == OP_INPUT) {
       const Shape shape = node_input(node, term->operands[0])->shape;
-      accumulate(b, &of_inputs[term->operands[0]],
-                 build_sum_to(b, build_broadcast(b, g, domain), shape));
+      add_to(b, &of_inputs[term->operands[0]],
+             build_sum_to(b, build_broadcast(b, g, domain), shape));
     }
     for (int k = 0; k < term_arity(term); k++) {
       TermValues *operand = &terms[term->operands[k]];
       if (!operand->is_wanted) continue;
-      accumulate(b, &operand->gradient,
-                 term->op == OP_CAST
-                     ? build_cast(b, g, operand->value->type)
-                     : build_derivative(b, term->op, operands_of(cx, term, terms), y, g, k));
+      add_to(b, &operand->gradient,
+             term->op == OP_CAST
+                 ? build_cast(b, g, operand->value->type)
+                 : build_derivative(b, term->op, operands_of(cx, term, terms), y, g, k));
     }
   }
 }
@@ -91,7 +103,7 @@ static Value *spread(Builder *b, const Node *node, Value *x, Value *g) {
   }
   Value *wins = build_binary(b, OP_EQUAL, x, node_output(node, 0));
   Value *winners = build_reduce(b, OP_ADD, build_cast(b, wins, x->type), reduce->axes);
-  return build_zero_unless(b, wins, build_binary(b, OP_DIV, g, winners));
+  return zero_unless(b, wins, build_binary(b, OP_DIV, g, winners));
 }
 
 bool reduce_gradient(Builder *b, const Node *node, const Gradients *gradients) {

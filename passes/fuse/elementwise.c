@@ -118,6 +118,8 @@ static Node *map_behind(const Group *group, const Operand *operand, const Path *
   for (Node *node = operand->value->producer; node && node->parent == group->root->parent;
        node = node_input(node, 0)->producer) {
     *out_path = path;
+    // A mask for the backward pass is made early so that what it tests can die.
+    if (node->phase < group->root->phase && node_output(node, 0)->type == TYPE_BOOL) break;
     if (node_descriptor(node)->elementwise) return node;
     int length = path ? path->length : 0;
     if (!primitive_is_view(node->primitive) || node->primitive == PRIM_BROADCAST ||

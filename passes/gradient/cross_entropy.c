@@ -5,11 +5,12 @@
 // that works row by row, so tiling can keep a large head's logits from ever existing whole.
 #include "passes/gradient/sweep.h"
 
-#include "ir/gradient.h"
+#include "ir/descriptor.h"
 #include "ir/remark.h"
+#include "ir/shorthand.h"
 
 typedef struct {
-  Node *gather, *softmax;
+  const Node *gather, *softmax;
   Nodes views; // between the two, last first
   int axis;    // of the classes, in the gather's data
   Value *labels;
@@ -91,43 +92,6 @@ static bool match_labels(Context *cx, Match *m) {
 
 // Building
 
-// Each row's class from 0, shaped to broadcast over the logits. One out of range fails the run, as
-// it would have in the gather. 32 bits compare in vectors as wide as the floats'.
-static Value *build_classes(Builder *b, const Match *m) {
-  Context *cx = b->graph->cx;
-  const Indexing indexing = node_indexing(cx, m->gather);
-  const Shape data = node_input(m->gather, 0)->shape;
-  const Extent count = data.dims[m->axis];
-  Value *labels = build_cast(b, m->labels, TYPE_I64), *limit = build_extent(b, TYPE_I64, count);
-  Value *classes = build_binary(b, OP_MOD, labels, limit);
-  Value *is_high_enough = build_binary(b, OP_LESS_EQUAL, build_unary(b, OP_NEG, limit), labels);
-  build_check(b,
-              build_binary(b, OP_BIT_AND, is_high_enough, build_binary(b, OP_LESS, labels, limit)),
-              pool_format(cx, "a label is out of range, which is 0 to %s",
-                          extent_text(cx, extent_sub(count, 1))));
-  if (extent_largest(count) <= INT32_MAX) classes = build_cast(b, classes, TYPE_I32);
-
-  Shape shape = shape_with(data, m->axis, 1);
-  for (int axis = 0; axis < data.rank; axis++)
-    if (axis < indexing.axis || axis >= indexing.axis + indexing.count) shape.dims[axis] = 1;
-  return build_reshape(b, build_broadcast(b, classes, indexing.indices), shape);
-}
-
-// `x` at each row's class, and zero elsewhere. The test is part of the same map, so that the passes
-// cannot share it as a tensor between the two directions.
-static Value *build_at_class(Builder *b, Value *x, Value *classes, Shape logits, int axis) {
-  Context *cx = b->graph->cx;
-  Value *all = build_cast(b, build_iota(b, logits.rank, axis, logits.dims[axis]), classes->type);
-  Attributes as = {0};
-  const int element = expression_add(cx, &as.map, (Term){OP_INPUT, x->type, {0}});
-  const int own = expression_add(cx, &as.map, (Term){OP_INPUT, classes->type, {1}});
-  const int each = expression_add(cx, &as.map, (Term){OP_INPUT, classes->type, {2}});
-  const int is_own = expression_add(cx, &as.map, (Term){OP_EQUAL, TYPE_BOOL, {own, each}});
-  const int zero = expression_add(cx, &as.map, (Term){OP_CONSTANT, x->type});
-  expression_add(cx, &as.map, (Term){OP_SELECT, x->type, {is_own, element, zero}});
-  return build_node(b, PRIM_MAP, &as, VALUES(x, classes, all)).items[0];
-}
-
 static Value *build_logits(Builder *b, const Match *m) {
   Value *x = node_input(m->softmax, 0);
   for (int i = m->views.count - 1; i >= 0; i--)
@@ -135,7 +99,56 @@ static Value *build_logits(Builder *b, const Match *m) {
   return x;
 }
 
-bool sweep_cross_entropy(Sweep *s, Builder *b, Node *node) {
+// Each row's class from 0, shaped to broadcast over the logits. One out of range fails the run, as
+// it would have in the gather. 32 bits compare in vectors as wide as the floats'.
+static Value *build_classes(Builder *b, const Match *m) {
+  Context *cx = b->graph->cx;
+  const Indexing indexing = node_indexing(cx, m->gather);
+  const Shape data = node_input(m->gather, 0)->shape;
+  const Extent last = extent_sub(data.dims[m->axis], 1);
+  Value *classes = build_index_from_start(b, m->labels, data.dims[m->axis]);
+  build_check(b, within_extent(b, classes, 0, last),
+              pool_format(cx, "a label is out of range, which is 0 to %s", extent_text(cx, last)));
+  if (extent_largest(last) <= INT32_MAX) classes = build_cast(b, classes, TYPE_I32);
+
+  Shape shape = shape_filled(data.rank, 1);
+  for (int axis = indexing.axis; axis < indexing.axis + indexing.count; axis++)
+    if (axis != m->axis) shape.dims[axis] = data.dims[axis];
+  return build_reshape(b, build_broadcast(b, classes, indexing.indices), shape);
+}
+
+// `x` at each row's class, and zero elsewhere.
+static Value *build_at_class(Builder *b, const Match *m, Value *classes, Value *x) {
+  const Shape data = node_input(m->gather, 0)->shape;
+  Value *all = build_cast(b, build_iota(b, data.rank, m->axis, data.dims[m->axis]), classes->type);
+  return zero_unless(b, equal(b, classes, all), x);
+}
+
+typedef struct {
+  Value *logits, *classes, *log_sum;
+  Value *picked; // each row's log-probability
+} Rows;
+
+static Rows build_forward(Builder *b, const Match *m) {
+  const Axes axes = axis_bit(m->axis);
+  Value *classes = build_classes(b, m), *x = build_logits(b, m);
+  Value *largest = build_reduce(b, OP_MAX, x, axes);
+  Value *powers = build_unary(b, OP_EXP, sub(b, x, largest));
+  Value *excess = build_unary(b, OP_LOG, build_reduce(b, OP_ADD, powers, axes));
+  Value *own = build_reduce(b, OP_ADD, build_at_class(b, m, classes, x), axes);
+  Value *picked = sub(b, sub(b, own, largest), excess);
+  return (Rows){x, classes, add(b, largest, excess), picked};
+}
+
+static Value *build_backward(Builder *b, const Match *m, const Rows *rows, Value *g) {
+  g = build_reshape(b, g, rows->picked->shape);
+  Value *spread = mul(b, build_unary(b, OP_EXP, sub(b, rows->logits, rows->log_sum)), g);
+  g = sub(b, build_at_class(b, m, rows->classes, g), spread);
+  for (int i = 0; i < m->views.count; i++) g = build_view_inverse(b, m->views.items[i], g);
+  return g;
+}
+
+bool sweep_cross_entropy(Sweep *s, Builder *b, Node *node, Value *g) {
   Context *cx = s->graph->cx;
   Match m = {node};
   if (node->primitive != PRIM_GATHER || !match_log_softmax(cx, &m) || !match_axis(&m) ||
@@ -145,29 +158,10 @@ bool sweep_cross_entropy(Sweep *s, Builder *b, Node *node) {
   forward.origins = m.softmax->origins;
   origins_add(cx, &forward.origins, node->origins);
   b->origins = forward.origins;
-  Value *picked = node_output(node, 0), *g = take_dense(s, b, picked);
-  const Axes axes = axis_bit(m.axis);
-
-  Value *classes = build_classes(&forward, &m), *x = build_logits(&forward, &m);
-  Value *largest = build_reduce(&forward, OP_MAX, x, axes);
-  Value *powers = build_unary(&forward, OP_EXP, build_binary(&forward, OP_SUB, x, largest));
-  Value *excess = build_unary(&forward, OP_LOG, build_reduce(&forward, OP_ADD, powers, axes));
-  Value *own =
-      build_reduce(&forward, OP_ADD, build_at_class(&forward, x, classes, x->shape, m.axis), axes);
-  Value *result =
-      build_binary(&forward, OP_SUB, build_binary(&forward, OP_SUB, own, largest), excess);
-  Value *log_sum = build_binary(&forward, OP_ADD, largest, excess);
-
-  g = build_reshape(b, g, result->shape);
-  Value *softmax = build_unary(b, OP_EXP, build_binary(b, OP_SUB, x, log_sum));
-  Value *spread = build_binary(b, OP_MUL, softmax, g);
-  g = build_binary(b, OP_SUB, build_at_class(b, g, classes, x->shape, m.axis), spread);
-  for (int i = 0; i < m.views.count; i++) g = build_view_inverse(b, m.views.items[i], g);
-  add_gradient(s, b, node_input(m.softmax, 0), g);
-
+  const Rows rows = build_forward(&forward, &m);
+  add_gradient(s, b, node_input(m.softmax, 0), build_backward(b, &m, &rows, g));
   remark(s->graph, REMARK_DONE, GRADIENT_RULE, node,
-         "%s is a cross-entropy, whose gradient comes from the logits and their log-sum",
-         node_name(node));
-  replace_forward(s, node, VALUES(build_reshape(&forward, result, picked->shape)));
+         "%s is a cross-entropy, which keeps only the logits and their log-sum", node_name(node));
+  replace_forward(s, node, VALUES(build_reshape(&forward, rows.picked, g->shape)));
   return true;
 }

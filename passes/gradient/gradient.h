@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ir/build.h"
+#include "ir/target.h"
 
 // The gradient of a gather: zeros, with `rows` added where the same gather would read. That is
 // build_scatter(b, OP_ADD, zeros, axis, indices, rows). An index may repeat, or count from the end.
@@ -22,13 +23,17 @@ static inline bool gradient_is_zero(const Gradient *gradient) {
 }
 
 // Builds the backward pass of `loss`, a float of one element, before the yield of the graph's body,
-// or at its end while it has none. Returns a gradient for each of `by`, the body's own values.
+// or at its end while it has none. Returns a gradient for each of `by`, the body's parameters.
 //
 // Forward nodes may be replaced by others that compute the same, so a caller reads the loss again
 // from `*loss`, and any other forward value from a node that uses it. What no gradient turns out to
 // need is left for graph_remove_dead, once the caller has used the results.
 // Fails, naming the node, where the loss depends on one of `by` through what has no gradient.
 Gradient *differentiate(Graph *graph, Value **loss, Values by);
+
+// Where the backward pass reads a float tensor only to compare it, as a ReLU's gradient does, has
+// the forward pass make the comparison, so that a quarter of the bytes is kept.
+void keep_masks(Graph *graph, const Target *target);
 
 // The whole gradient of `value` as one tensor.
 Value *build_dense_gradient(Builder *b, const Value *value, const Gradient *gradient);

@@ -3,13 +3,11 @@
 // Zeros fill only the gaps, and only patches that overlap are added.
 #include "passes/gradient/sweep.h"
 
+#include "ir/shorthand.h"
+
 #include <stdlib.h>
 
 static Value *assemble(Builder *b, Shape shape, Patches patches);
-
-static Value *plus(Builder *b, Value *sum_or_null, Value *more) {
-  return sum_or_null ? build_binary(b, OP_ADD, sum_or_null, more) : more;
-}
 
 // With rising steps, and within the tensor even while it is empty.
 static Patch regular_patch(Builder *b, Shape shape, Patch patch) {
@@ -56,7 +54,7 @@ static Value *interleave(Builder *b, Shape shape, Patches patches, int axis, int
   Value *sum = assemble(b, with_axis_split(cx, shape, axis, rows, step), columns);
   sum = build_reshape(b, sum, shape_with(shape, axis, extent_mul(rows, step)));
   sum = build_narrow(b, sum, axis, 0, shape.dims[axis]);
-  return others.count ? plus(b, sum, assemble(b, shape, others)) : sum;
+  return others.count ? accumulate(b, sum, assemble(b, shape, others)) : sum;
 }
 
 // Side by side
@@ -119,7 +117,7 @@ static Value *lay_strips(Builder *b, Shape shape, int axis, Strips *strips) {
 static Value *side_by_side(Builder *b, Shape shape, Patches patches, int axis) {
   Value *sum = NULL;
   for (Strips strips = strips_along(b->graph->cx, patches, axis); strips.count;)
-    sum = plus(b, sum, lay_strips(b, shape, axis, &strips));
+    sum = accumulate(b, sum, lay_strips(b, shape, axis, &strips));
   return sum;
 }
 
@@ -135,7 +133,7 @@ static Value *assemble(Builder *b, Shape shape, Patches patches) {
     if (is_cut) return side_by_side(b, shape, patches, axis);
   }
   Value *sum = NULL;
-  for (int i = 0; i < patches.count; i++) sum = plus(b, sum, patches.items[i].gradient);
+  for (int i = 0; i < patches.count; i++) sum = accumulate(b, sum, patches.items[i].gradient);
   return sum;
 }
 

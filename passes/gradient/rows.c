@@ -2,16 +2,16 @@
 // that lies transposed, or is one of a stack, then has its gradient as rows too.
 #include "passes/gradient/sweep.h"
 
-// As an int64 that does not count from the end.
-static Value *from_the_start(Builder *b, Value *index, Extent extent) {
+#include "ir/shorthand.h"
+
+Value *build_index_from_start(Builder *b, Value *index, Extent extent) {
   index = build_cast(b, index, TYPE_I64);
-  Value *wrapped = build_binary(b, OP_ADD, index, build_extent(b, TYPE_I64, extent));
-  return build_ternary(b, OP_SELECT, build_with_number(b, OP_LESS, index, 0), wrapped, index);
+  Value *wrapped = add(b, index, size_value(b, extent));
+  return choose(b, less(b, index, integer(b, 0)), wrapped, index);
 }
 
 static Value *times_plus(Builder *b, Value *x, Extent factor, Value *addend) {
-  return build_binary(b, OP_ADD, build_binary(b, OP_MUL, x, build_extent(b, TYPE_I64, factor)),
-                      addend);
+  return add(b, mul(b, x, size_value(b, factor)), addend);
 }
 
 // How many axes of the rows stand for the indexed ones.
@@ -50,9 +50,8 @@ static bool through_slice(Builder *b, const Node *view, GradientRows *rows) {
   for (int k = 0, axis = rows->axis; k < rows->indices.count; k++, axis++) {
     Value *index = rows->indices.items[k];
     if (axes_have(cut, axis))
-      index =
-          times_plus(b, from_the_start(b, index, slice->extents.dims[axis]),
-                     slice->steps.dims[axis], build_extent(b, TYPE_I64, slice->starts.dims[axis]));
+      index = times_plus(b, build_index_from_start(b, index, slice->extents.dims[axis]),
+                         slice->steps.dims[axis], size_value(b, slice->starts.dims[axis]));
     PUSH(b->graph->cx, &indices, index);
   }
   rows->indices = indices;
@@ -70,18 +69,18 @@ static int axis_after(Shape shape, Extent count, int least) {
 static Values reindex(Builder *b, Values indices, Shape from, Shape to) {
   Value *position = indices.items[0];
   const bool stays = from.rank == 1 && to.dims[to.rank - 1] == from.dims[0];
-  if (!stays) position = from_the_start(b, position, from.dims[0]);
+  if (!stays) position = build_index_from_start(b, position, from.dims[0]);
   for (int k = 1; k < from.rank; k++)
-    position =
-        times_plus(b, position, from.dims[k], from_the_start(b, indices.items[k], from.dims[k]));
+    position = times_plus(b, position, from.dims[k],
+                          build_index_from_start(b, indices.items[k], from.dims[k]));
   Values result = {NEW_ARRAY(b->graph->cx, Value *, to.rank), to.rank};
   for (int k = to.rank - 1; k >= 0; k--) {
     result.items[k] = position;
     if (shape_count(shape_range(to, 0, k)) == 1) {
-      position = build_number(b, TYPE_I64, 0);
+      position = integer(b, 0);
       continue;
     }
-    Value *extent = build_extent(b, TYPE_I64, to.dims[k]);
+    Value *extent = size_value(b, to.dims[k]);
     result.items[k] = build_binary(b, OP_MOD, position, extent);
     position = build_binary(b, OP_DIV, position, extent);
   }

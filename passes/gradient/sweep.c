@@ -3,6 +3,7 @@
 #include "passes/gradient/sweep.h"
 
 #include "ir/descriptor.h"
+#include "ir/shorthand.h"
 
 // What `for_training` has built carries this very string, and is not rewritten again.
 static const char training_rule[] = "training";
@@ -19,7 +20,7 @@ void add_gradient(Sweep *s, Builder *b, const Value *value, Value *more) {
   if (!more || !is_active(s, value)) return;
   expect_shape(s->graph->cx, more, value->type, value->shape, "internal error: a gradient");
   Gradient *sum = &tally_of(s, value)->sum;
-  sum->dense = sum->dense ? build_binary(b, OP_ADD, sum->dense, more) : more;
+  sum->dense = accumulate(b, sum->dense, more);
 }
 
 // So that reports call it the gradient of a tensor of the model.
@@ -43,8 +44,12 @@ Value *take_dense(Sweep *s, Builder *b, const Value *value) {
   return build_dense_gradient(b, value, &gradient);
 }
 
-Value *take_dense_or_null(Sweep *s, Builder *b, const Value *value) {
-  return has_gradient(s, value) ? take_dense(s, b, value) : NULL;
+Value *const *take_outputs(Sweep *s, Builder *b, const Node *node) {
+  Value **gradients = NEW_ARRAY(s->graph->cx, Value *, node->outputs.count);
+  for (int i = 0; i < node->outputs.count; i++)
+    if (has_gradient(s, node_output(node, i)))
+      gradients[i] = take_dense(s, b, node_output(node, i));
+  return gradients;
 }
 
 // Rewriting the forward pass
@@ -74,27 +79,23 @@ static bool sweep_instead(Sweep *s, Builder *b, Node *node, Value *const *of_out
 
 // One node
 
-static void sweep_by_descriptor(Sweep *s, Builder *b, Node *node) {
+static bool sweep_by_descriptor(Sweep *s, Builder *b, const Node *node, Value *const *of_outputs) {
   Context *cx = s->graph->cx;
-  const Descriptor *descriptor = node_descriptor(node);
-  Value **of_outputs = NEW_ARRAY(cx, Value *, node->outputs.count);
-  for (int i = 0; i < node->outputs.count; i++)
-    of_outputs[i] = take_dense_or_null(s, b, node_output(node, i));
-  if (node->rule != training_rule &&
-      sweep_instead(s, b, node, of_outputs, descriptor->for_training, training_rule))
-    return;
-
   bool *wanted = NEW_ARRAY(cx, bool, node->inputs.count);
   for (int slot = 0; slot < node->inputs.count; slot++)
     wanted[slot] = is_active(s, node_input(node, slot));
   const Gradients gradients = {of_outputs, wanted, NEW_ARRAY(cx, Value *, node->inputs.count)};
-  if (descriptor->gradient && descriptor->gradient(b, node, &gradients)) {
-    for (int slot = 0; slot < node->inputs.count; slot++)
-      add_gradient(s, b, node_input(node, slot), gradients.of_inputs[slot]);
-  } else if (!sweep_instead(s, b, node, of_outputs, descriptor->decompose, "decompose")) {
-    fail(cx, "its %s has no gradient, and the loss depends on trained weights through it",
-         descriptor->name);
-  }
+  if (!node_descriptor(node)->gradient || !node_descriptor(node)->gradient(b, node, &gradients))
+    return false;
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    add_gradient(s, b, node_input(node, slot), gradients.of_inputs[slot]);
+  return true;
+}
+
+static bool sweep_softplus(Sweep *s, Builder *b, const Node *node, Value *g) {
+  Value *x = softplus_operand(node);
+  if (x) add_gradient(s, b, x, mul(b, g, build_unary(b, OP_SIGMOID, x)));
+  return x != NULL;
 }
 
 // Rows stay a list on their way to a parameter, which may be updated by them alone.
@@ -114,11 +115,10 @@ static void pass_rows_on(Sweep *s, Builder *b, const Node *view) {
 }
 
 // The gradients of slices and gathers are mostly zeros, so they are only noted here.
-static bool sweep_part(Sweep *s, Builder *b, const Node *node) {
+static bool sweep_part(Sweep *s, const Node *node, Value *g) {
   if (node->primitive != PRIM_SLICE && node->primitive != PRIM_GATHER) return false;
   Context *cx = s->graph->cx;
   Tally *whole = tally_of(s, node_input(node, 0));
-  Value *g = take_dense(s, b, node_output(node, 0));
   if (node->primitive == PRIM_SLICE) {
     PUSH(cx, &whole->patches, (Patch){node->as.slice, g});
     return true;
@@ -127,6 +127,22 @@ static bool sweep_part(Sweep *s, Builder *b, const Node *node) {
   const Values indices = {pool_copy(cx, node->inputs.items + 1, count, sizeof(Value *)), count};
   PUSH(cx, &whole->sum.rows, (GradientRows){node->as.along.axis, indices, g});
   return true;
+}
+
+static void sweep_operation(Sweep *s, Builder *b, Node *node) {
+  const Descriptor *descriptor = node_descriptor(node);
+  Value *const *of_outputs = take_outputs(s, b, node);
+  const bool is_prepared = node->rule == training_rule;
+  const bool is_swept =
+      sweep_cross_entropy(s, b, node, of_outputs[0]) || sweep_softplus(s, b, node, of_outputs[0]) ||
+      sweep_part(s, node, of_outputs[0]) ||
+      (!is_prepared &&
+       sweep_instead(s, b, node, of_outputs, descriptor->for_training, training_rule)) ||
+      sweep_by_descriptor(s, b, node, of_outputs) ||
+      sweep_instead(s, b, node, of_outputs, descriptor->decompose, "decompose");
+  if (!is_swept)
+    fail(s->graph->cx, "its %s has no gradient, and the loss depends on trained weights through it",
+         descriptor->name);
 }
 
 static bool receives_gradient(Sweep *s, const Node *node) {
@@ -152,10 +168,10 @@ static void sweep_node(Sweep *s, Builder *b, Node *node) {
   b->origins = node->origins;
   refuse_halves(s, node);
   if (primitive_is_view(node->primitive)) pass_rows_on(s, b, node);
-  if (!receives_gradient(s, node) || sweep_control(s, b, node) || sweep_cross_entropy(s, b, node) ||
-      sweep_part(s, b, node))
-    return;
-  sweep_by_descriptor(s, b, node);
+  if (node->regions[0])
+    sweep_control(s, b, node);
+  else if (receives_gradient(s, node))
+    sweep_operation(s, b, node);
 }
 
 // A node that is replaced leaves new ones in its place, so the walk goes by the node after it. The

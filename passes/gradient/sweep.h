@@ -5,7 +5,9 @@
 //   patches.c        joins the gradients of a tensor's slices
 //   rows.c           keeps a gather's gradient as a list of rows, through the views of a weight
 //   cross_entropy.c  takes a log-softmax and the gather of its labels as one
+//   softplus.c       takes the kinks that a softplus is spelled with as the smooth whole
 //   control.c        branches and loops, which sweep copies of their regions
+//   copy.c           makes those copies
 //   missing.c        explains a wanted value that no gradient reached
 #pragma once
 
@@ -43,10 +45,10 @@ void mark_active(Sweep *s, const Node *first, const Node *end_or_null);
 
 // Adds to the gradient of `value`, if that is active and `more` is not NULL.
 void add_gradient(Sweep *s, Builder *b, const Value *value, Value *more);
-// Each ends a value's tally. The second gives NULL for zero, and the third zeros.
+// Each ends a value's tally. The last gives one gradient for each output, or NULL for zero.
 Gradient take_gradient(Sweep *s, Builder *b, const Value *value);
-Value *take_dense_or_null(Sweep *s, Builder *b, const Value *value);
 Value *take_dense(Sweep *s, Builder *b, const Value *value);
+Value *const *take_outputs(Sweep *s, Builder *b, const Node *node);
 // Visits `last` and the nodes before it, and builds their backward nodes with `b`.
 void sweep_from(Sweep *s, Builder *b, Node *last_or_null);
 // Removes a forward node in favour of values that were built just before it.
@@ -56,9 +58,12 @@ void replace_forward(Sweep *s, Node *node, Values replacements);
 Value *build_patchwork(Builder *b, const Value *whole, Patches patches);
 // The same rows as a gradient by the input of `view`. False if they are no rows of that.
 bool rows_through_view(Builder *b, const Node *view, GradientRows *rows);
-// Each returns false, having done nothing, for a node that is not its own.
-bool sweep_cross_entropy(Sweep *s, Builder *b, Node *node);
-bool sweep_control(Sweep *s, Builder *b, Node *node);
+// As an int64 that does not count from the end.
+Value *build_index_from_start(Builder *b, Value *index, Extent extent);
+// Given the gradient by its output. False, having done nothing, unless the node ends one.
+bool sweep_cross_entropy(Sweep *s, Builder *b, Node *node, Value *g);
+Value *softplus_operand(const Node *node); // NULL unless it ends one
+void sweep_control(Sweep *s, Builder *b, Node *node);
 
 // Says why each of `by` that has no gradient has none, and fails where training would mislead.
 // One behind a flat operation gets zeros.

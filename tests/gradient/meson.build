@@ -4,7 +4,13 @@ gradient_trials = declare_dependency(
 )
 
 gradient_tests = files(
+  'test_control.c',
+  'test_form.c',
   'test_primitives.c',
+  'test_random.c',
   'test_scalars.c',
 )
-test('gradient', executable('test_gradient', gradient_tests, dependencies: gradient_trials))
+test_gradient = executable('test_gradient', gradient_tests, dependencies: gradient_trials)
+test('gradient', test_gradient)
+test('gradient-random', test_gradient, args: ['--filter', 'random/*'], suite: 'slow',
+     env: {'GRADIENT_SEEDS': '5000'}, timeout: 900)

@@ -1,5 +1,6 @@
 // Every scalar operation's derivative: against differences where it is smooth, and against
 // PyTorch's values where it is not.
+#include "ir/activation.h"
 #include "tests/gradient/differences.h"
 
 #include <math.h>
@@ -73,6 +74,17 @@ Test(scalars, select_and_casts) {
   const Tensor *gradient = trial_gradients(&t, build_binary(&t.b, OP_MUL, x, x)).items[1];
   cr_expect(gradient->type == TYPE_F64 && tensor_get_float(gradient, 0) == 3);
   builder_done(&t.b);
+}
+
+Test(scalars, smooth_activations_are_smooth_at_zero_and_finite_far_from_it) {
+  const char *const names[] = {"Softplus", "Mish", "Softsign", "Elu", "Celu", "Swish"};
+  for (int i = 0; i < COUNT_OF(names); i++) {
+    Trial t = trial_new(i);
+    t.tolerance = 1e-5;
+    Value *x = trial_given(&t, SHAPE(5), (double[]){0, -0.7, 0.4, 800, -800});
+    const GateFunction f = activation_by_name(names[i])->function;
+    trial_check(&t, VALUES(f.apply(&t.b, x, f.alpha, f.beta)), names[i]);
+  }
 }
 
 Test(scalars, kinks_and_ties_go_as_in_pytorch) {
