@@ -23,6 +23,7 @@ static unsigned products_of(const char *path) {
   } rows[] = {
       {"runtime/host/freestanding.c", PRODUCT_FREESTANDING},
       {"runtime/host/hosted.c", HOSTED},
+      {"runtime/host/checkpoint.c", HOSTED},
       {"runtime/host/cpu_read_ahead.c", HOSTED},
       {"runtime/host/lifetimes.c", HOSTED},
       {"runtime/host/process.c", HOSTED},
@@ -30,7 +31,10 @@ static unsigned products_of(const char *path) {
       {"runtime/cpu/threads.c", HOSTED},
       {"runtime/formats/element.c", HOSTED},
       {"runtime/formats/error.c", HOSTED},
+      {"runtime/formats/json_", HOSTED},
       {"runtime/formats/mapping.c", HOSTED},
+      {"runtime/formats/replacement.c", HOSTED},
+      {"runtime/formats/safetensors", HOSTED},
       {INTERFACE_FILE, LIBRARIES},
       {"runtime/exe/", PRODUCT_EXECUTABLE},
       {"runtime/formats/", PRODUCT_EXECUTABLE},
@@ -136,8 +140,12 @@ static void name_library(Context *cx, Recipe *recipe) {
   static const char *const functions[] = {
       "open", "run",   "enqueue", "run_shaped", "enqueue_shaped", "infer_shapes",   "wait",
       "poll", "reset", "close",   "error",      "describe",       "describe_shapes"};
+  static const char *const for_training[] = {"get", "set", "save", "load", "describe_states"};
+  const char *name = recipe->interface.name;
   for (int i = 0; i < COUNT_OF(functions); i++)
-    PUSH(cx, &recipe->public_names, pool_format(cx, "%s_%s", recipe->interface.name, functions[i]));
+    PUSH(cx, &recipe->public_names, pool_format(cx, "%s_%s", name, functions[i]));
+  for (int i = 0; recipe->interface.trains && i < COUNT_OF(for_training); i++)
+    PUSH(cx, &recipe->public_names, pool_format(cx, "%s_%s", name, for_training[i]));
   // Without a loader, this is how libraries share their claims on arenas.
   if (recipe->products & PRODUCT_FREESTANDING)
     ADD_WORDS(cx, &recipe->public_names, "arenac_claims_*");

@@ -1,4 +1,4 @@
-// Writes a library's public header, and the file that ties its names to runtime/host, from the two
+// Writes a library's public header, and the file that ties its names to runtime/host, from the
 // templates beside this file.
 #include "codegen/interface/interface.h"
 
@@ -64,6 +64,8 @@ static void define_tensors(Text *out, const char *name, const TensorList *list, 
                  shape_text(out->cx, tensor->value->shape));
     define_tensor(out, stem, tensor);
     if (are_states) text_print(out, "#define %s_OFFSET %" PRId64 "\n", stem, tensor->offset);
+    if (are_states && tensor->state->role != STATE_CARRIED)
+      text_print(out, "#define %s_ROLE %s\n", stem, role_constant(tensor->state->role));
   }
 }
 
@@ -100,11 +102,16 @@ Interface interface_create(const Plan *plan, const char *name) {
   const Target *target = plan->target;
   const char *device =
       target->device == DEVICE_CUDA ? "CUDA" : pool_format(cx, "a CPU (%s)", target->arch);
+  const bool trains = graph_trains(plan->graph);
+  const char *header =
+      replace(cx, named_template(cx, "codegen/interface/header.h.in", name), "@training@",
+              trains ? named_template(cx, "codegen/interface/training.h.in", name) : "");
   // The constants go in last, since a tensor's name may hold anything.
-  const char *body = replace(cx, named_template(cx, "codegen/interface/header.h.in", name),
-                             "@constants@", constants_text(plan, name));
+  header = replace(cx, header, "@constants@", constants_text(plan, name));
   return (Interface){
       name, pool_format(cx, "include/%s.h", name),
-      pool_format(cx, HEADER_MARK ": the model %s, as a library for %s.\n%s", name, device, body),
-      named_template(cx, "codegen/interface/source.c.in", name)};
+      pool_format(cx, HEADER_MARK ": the model %s, as a library for %s.\n%s", name, device, header),
+      pool_format(cx, "%s%s", named_template(cx, "codegen/interface/source.c.in", name),
+                  trains ? named_template(cx, "codegen/interface/training.c.in", name) : ""),
+      trains};
 }

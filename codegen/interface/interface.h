@@ -10,6 +10,7 @@ typedef struct {
   const char *name;
   const char *header_path, *header; // the path is from the root of the source folder
   const char *source;               // of INTERFACE_FILE
+  bool trains;                      // so it has the functions of training.h.in too
 } Interface;
 
 // `name` is the prefix of the library's symbols.

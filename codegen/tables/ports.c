@@ -106,7 +106,7 @@ void tables_write_boundary(Tables *tables) {
     write_axes(tables, &boundary.lists[i]);
     write_ports(tables, &boundary.lists[i], i == LIST_INPUTS);
   }
-  if (boundary.initial_bytes) write_training(tables, &boundary);
+  if (graph_trains(tables->plan->graph)) write_training(tables, &boundary);
   tables_set_member(tables, "own_output_count", boundary.own_output_count);
   tables_set_member(tables, "input_port_count", body->parameters.count);
   tables_set_member(tables, "output_port_count", region_results(body).count);

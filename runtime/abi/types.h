@@ -194,6 +194,8 @@ typedef struct {
   size_t missing; // weights and statistics that it lacks, which stay as they were
   size_t unused;  // of its own, that are no state of the model
   int32_t has_optimizer;
+  const char *first_missing; // or NULL
+  char first_unused[128];    // cut short if long
 } arenac_loaded;
 
 #endif

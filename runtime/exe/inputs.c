@@ -1,4 +1,5 @@
 // Fills the model's inputs from files, or with seeded random values when no file is named.
+#include "runtime/exe/random.h"
 #include "runtime/exe/session.h"
 
 #include <inttypes.h>
@@ -120,7 +121,7 @@ static void set_shape(arenac_input *input, const AcShape *shape) {
   memcpy(input->shape, shape->dims, sizeof input->shape);
 }
 
-static bool publish_inputs(AcSession *session) {
+bool ac_inputs_publish(AcSession *session) {
   const arenac_description *description = &session->model->description;
   for (size_t i = 0; i < description->input_count; i++)
     if (!ac_session_publish(session, (void *)session->inputs[i].data,
@@ -146,50 +147,58 @@ static bool load_varying_input(AcSession *session, size_t number, const char *pa
   return done || ac_error_within(&session->error, "%s", path);
 }
 
-// From `path`, or else from `folder`.
-static bool load_input(AcSession *session, size_t number, const char *path, const char *folder) {
+// From `given`, or else from `folder`.
+static bool find_input(AcSession *session, size_t number, const char *given, const char *folder,
+                       AcPath *out) {
+  if (given) return ac_path_format(out, &session->error, "%s", given);
+  if (folder) return ac_data_find(session, folder, "input", (int)number, out);
+  return ac_error(&session->error, "it is missing; add --input %s=FILE",
+                  ac_label_name(session->model->description.inputs[number].name).chars);
+}
+
+static bool load_input(void *visitor, size_t number, const char *path) {
+  AcSession *session = visitor;
   const arenac_tensor *input = &session->model->description.inputs[number];
-  AcPath found;
-  if (!path && !folder)
-    return ac_error(&session->error, "it is missing; add --input %s=FILE",
-                    ac_label_name(input->name).chars);
-  if (!path && !ac_data_find(session, folder, "input", (int)number, &found)) return false;
-  if (!path) path = found.chars;
   if (session->model->inputs[number].dims) return load_varying_input(session, number, path);
   AcShape shape = ac_shape(input->rank, input->shape);
   set_shape(&session->inputs[number], &shape);
   return ac_tensor_load(session, path, (AcType)input->type, &shape, input_side(session, number));
 }
 
-// `paths` may be NULL, or hold NULL.
-static bool load_inputs(AcSession *session, const char *const *paths, const char *folder) {
-  const arenac_description *description = &session->model->description;
-  for (size_t i = 0; i < description->input_count; i++)
-    if (!load_input(session, i, paths ? paths[i] : NULL, folder))
-      return ac_error_within(&session->error, "input '%s'",
-                             ac_label_name(description->inputs[i].name).chars);
-  return ac_session_check_shapes(session) && publish_inputs(session);
+bool ac_inputs_blame(AcSession *session, size_t number) {
+  return ac_error_within(&session->error, "input '%s'",
+                         ac_label_name(session->model->description.inputs[number].name).chars);
 }
 
-bool ac_inputs_load_folder(AcSession *session, const char *folder) {
-  return load_inputs(session, NULL, folder);
+// `given` may be NULL, or hold NULL.
+static bool visit_files(AcSession *session, const char *const *given, const char *folder,
+                        AcInputVisit *visit, void *visitor) {
+  for (size_t i = 0; i < session->model->description.input_count; i++) {
+    AcPath path;
+    if (!find_input(session, i, given ? given[i] : NULL, folder, &path) ||
+        !visit(visitor, i, path.chars))
+      return ac_inputs_blame(session, i);
+  }
+  return true;
 }
 
-static bool load_files(AcSession *session) {
+bool ac_inputs_visit_files(AcSession *session, AcInputVisit *visit, void *visitor) {
   int64_t count = (int64_t)session->model->description.input_count;
-  const char **paths = (const char **)ac_session_allocate(session, count, sizeof *paths);
-  bool done = paths && assign_paths(session, paths) && load_inputs(session, paths, session->data) &&
-              ac_sizes_check_chosen(session);
-  free((void *)paths);
+  const char **given = (const char **)ac_session_allocate(session, count, sizeof *given);
+  bool done = given && assign_paths(session, given) &&
+              visit_files(session, given, session->data, visit, visitor);
+  free((void *)given);
   return done;
 }
 
-// SplitMix64.
-static uint64_t random_next(uint64_t *state) {
-  uint64_t bits = *state += 0x9e3779b97f4a7c15u;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9u;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebu;
-  return bits ^ bits >> 31;
+bool ac_inputs_load_folder(AcSession *session, const char *folder) {
+  return visit_files(session, NULL, folder, load_input, session) &&
+         ac_session_check_shapes(session) && ac_inputs_publish(session);
+}
+
+static bool load_files(AcSession *session) {
+  return ac_inputs_visit_files(session, load_input, session) && ac_session_check_shapes(session) &&
+         ac_inputs_publish(session) && ac_sizes_check_chosen(session);
 }
 
 // Floats lie in [-1, 1) and bytes take any value. Other integers are valid as indices where they
@@ -206,7 +215,7 @@ static void fill_randomly(AcSession *session, size_t number, uint64_t *state) {
   void *elements = input_side(session, number);
   for (int64_t i = 0, count = ac_session_input_bytes(session, number) / type->size; i < count;
        i++) {
-    uint64_t bits = random_next(state);
+    uint64_t bits = ac_random_next(state);
     bits = type->kind == 'f'
                ? ac_bits_from_number((AcType)input->type, (double)(bits >> 11) * 0x1p-52 - 1)
                : bits % limit;
@@ -230,7 +239,7 @@ static bool make_random_inputs(AcSession *session) {
   if (!ac_session_check_shapes(session)) return false;
   uint64_t state = (uint64_t)options->seed;
   for (size_t i = 0; i < count; i++) fill_randomly(session, i, &state);
-  return publish_inputs(session);
+  return ac_inputs_publish(session);
 }
 
 bool ac_inputs_load(AcSession *session) {

@@ -3,6 +3,7 @@
 #include "runtime/exe/chrome_trace.h"
 #include "runtime/exe/data_sets.h"
 #include "runtime/exe/dump.h"
+#include "runtime/exe/epochs.h"
 #include "runtime/exe/timing.h"
 #include "runtime/exe/watch.h"
 
@@ -39,8 +40,14 @@ static bool report_outputs(AcSession *session) {
                            ac_options_ask_for_nothing(options));
 }
 
+static bool train(AcSession *session, AcAudit *audit) {
+  return ac_epochs_run(session, audit) && (!audit || !audit->run_count || ac_memory_report(audit));
+}
+
+// Every pass starts from the same state, so what is saved does not depend on how many were made.
 static bool report(AcSession *session, AcAudit *audit) {
   const AcOptions *options = session->options;
+  if (options->epochs) return train(session, audit);
   const bool has_sets = session->set_count;
   AcError failed_check = {""};
   if (options->time_engines) ac_timed_engines_report(session);
@@ -51,7 +58,8 @@ static bool report(AcSession *session, AcAudit *audit) {
   if ((has_sets && !ac_data_sets_run(session, audit, &failed_check)) ||
       (audit && !run_until_settled(session)) ||
       (!has_sets && options->bench && !ac_bench(session)) || (audit && !ac_memory_report(audit)) ||
-      !watch_more_runs(session) || !ac_session_check_weights_unchanged(session))
+      !watch_more_runs(session) || !ac_session_check_weights_unchanged(session) ||
+      !ac_training_save(session, NULL, 0))
     return false;
   ac_replay_report_last_run(session);
   if (*failed_check.message) return ac_error(&session->error, "%s", failed_check.message);
@@ -82,11 +90,12 @@ static bool make_first_run(AcSession *session, AcAudit *audit) {
 static bool run(AcSession *session) {
   const AcOptions *options = session->options;
   if (!ac_dump_check_patterns(session) || !ac_sizes_choose(session) ||
-      (options->data_sets && !ac_data_sets_count(session)) || !ac_session_open(session))
+      !ac_training_check_options(session) || (options->data_sets && !ac_data_sets_count(session)) ||
+      !ac_session_open(session))
     return false;
   AcAudit *audit = options->memory ? ac_audit_open(session) : NULL;
   if (options->memory && !audit) return false;
-  bool done = (options->data_sets || make_first_run(session, audit)) &&
+  bool done = (options->data_sets || options->epochs || make_first_run(session, audit)) &&
               (options->json ? report_as_json(session, audit) : report(session, audit));
   ac_audit_close(audit);
   return done;
@@ -104,9 +113,9 @@ static void on_bus_error(int number) {
 int main(int argc, char **argv) {
   signal(SIGBUS, on_bus_error);
   AcOptions options;
-  AcSession session = {.model = &ac_model, .options = &options, .json = {stdout}};
+  AcSession session = {.model = &ac_model, .options = &options, .ranks = {0, 1}, .json = {stdout}};
   int status = EXIT_DONE;
-  if (!ac_options_parse(argc, argv, &options, &session.error))
+  if (!ac_options_parse(argc, argv, &ac_model, &options, &session.error))
     status = EXIT_BAD_USAGE;
   else if (options.help)
     ac_options_print_help(&options, &ac_model);
@@ -121,5 +130,9 @@ int main(int argc, char **argv) {
     fprintf(stderr, "%s: error: %s\n", options.program, session.error.message);
   ac_session_close(&session);
   ac_options_free(&options);
+  if (session.stop_signal && status == EXIT_DONE) { // so that a shell's script stops too
+    signal(session.stop_signal, SIG_DFL);
+    raise(session.stop_signal);
+  }
   return status;
 }

@@ -10,13 +10,14 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-typedef enum { FLAG, WORD, WORDS, DIMS, COUNT, SEED, FRACTION } Kind;
+typedef enum { FLAG, WORD, WORDS, DIMS, COUNT, STEPS, SEED, FRACTION, SCHEDULE } Kind;
 
 typedef struct {
   const char *name, *argument;
   Kind kind;
   size_t offset;
   const char *help;
+  enum { ANY_MODEL, TRAINING, LOOP } needs;
 } Option;
 
 #define AT(member) offsetof(AcOptions, member)
@@ -49,6 +50,18 @@ static const Option option_table[] = {
     {"--details", "", FLAG, AT(details), "add shapes to --trace, and every row to --memory"},
     {"--json", "", FLAG, AT(json), "print one JSON object in place of the tables"},
     {"--help", "", FLAG, AT(help), "print this"},
+    {"--save", "FILE", WORD, AT(save), "write a safetensors checkpoint at the end", TRAINING},
+    {"--resume", "FILE", WORD, AT(resume), "go on from a checkpoint", TRAINING},
+    {"--start-from", "FILE", WORD, AT(start_from), "take only the weights of one", TRAINING},
+    {"--learning-rate", "X", FRACTION, AT(learning_rate), "in place of the compiled one", TRAINING},
+    {"--momentum", "X", FRACTION, AT(momentum), "likewise", TRAINING},
+    {"--weight-decay", "X", FRACTION, AT(weight_decay), "likewise", TRAINING},
+    {"--epochs", "N", COUNT, AT(epochs), "train on the inputs as arrays of samples", TRAINING},
+    {"--steps", "N", COUNT, AT(steps), "stop once N steps of them have been taken", LOOP},
+    {"--in-order", "", FLAG, AT(in_order), "do not shuffle the samples by --seed", LOOP},
+    {"--schedule", "NAME", SCHEDULE, AT(schedule), "the rate: constant, cosine or linear", LOOP},
+    {"--warmup", "N", STEPS, AT(warmup), "raise the rate over the first N steps", LOOP},
+    {"--save-every", "N", COUNT, AT(save_every), "also write --save after every N steps", LOOP},
     {0},
 };
 
@@ -80,6 +93,17 @@ int64_t ac_options_dim_size(const char *word) {
   return *end ? AC_NONE : size;
 }
 
+const char *ac_schedule_name(int schedule) {
+  static const char *const names[AC_SCHEDULE_COUNT] = {"constant", "cosine", "linear"};
+  return names[schedule];
+}
+
+int ac_schedule_named(const char *name) {
+  for (int schedule = 0; schedule < AC_SCHEDULE_COUNT; schedule++)
+    if (!strcmp(name, ac_schedule_name(schedule))) return schedule;
+  return AC_NONE;
+}
+
 static bool store(const Option *option, const char *value, void *field, AcError *error) {
   char *end;
   errno = 0;
@@ -98,13 +122,17 @@ static bool store(const Option *option, const char *value, void *field, AcError 
     return (!*end && number >= 0) ||
            ac_error(error, "%s takes a number of at least 0, not '%s'", option->name, value);
   }
+  case SCHEDULE:
+    return (*(int *)field = ac_schedule_named(value)) != AC_NONE ||
+           ac_error(error, "--schedule takes constant, cosine or linear, not '%s'", value);
   default: {
+    const int least = option->kind == STEPS ? 0 : 1;
     int64_t number = *(int64_t *)field = strtoll(value, &end, 10);
-    if (!*end && !errno && (option->kind == SEED || (number > 0 && number <= MAX_RUNS)))
+    if (!*end && !errno && (option->kind == SEED || (number >= least && number <= MAX_RUNS)))
       return true;
     if (option->kind == SEED) return ac_error(error, "--seed takes an integer, not '%s'", value);
-    return ac_error(error, "%s takes a count from 1 to %d, not '%s'", option->name, MAX_RUNS,
-                    value);
+    return ac_error(error, "%s takes a count from %d to %d, not '%s'", option->name, least,
+                    MAX_RUNS, value);
   }
   }
 }
@@ -127,9 +155,31 @@ static bool check_combination(const AcOptions *options, AcError *error) {
   return true;
 }
 
-bool ac_options_parse(int argc, char **argv, AcOptions *out, AcError *error) {
-  *out =
-      (AcOptions){.program = argc ? argv[0] : "model", .tolerance = -1, .absolute_tolerance = -1};
+static bool check_training(const AcOptions *options, const char *loop_option, AcError *error) {
+  if (options->resume && options->start_from)
+    return ac_error(error, "give --resume or --start-from, not both");
+  if (!options->epochs) return !loop_option || ac_error(error, "%s needs --epochs N", loop_option);
+  if (options->save_every && !options->save)
+    return ac_error(error, "--save-every needs --save FILE");
+  if (options->data_sets || options->check || options->replay || options->top || options->bench ||
+      options->output_folder || options->profile || options->chrome_trace || options->time_engines)
+    return ac_error(error, "of the options that look at a run, --epochs takes only --memory, "
+                           "--trace, --poison and --dump, for its first step");
+  return options->data || options->inputs.count ||
+         ac_error(error, "--epochs needs the samples: --input NAME=FILE.npy for each input, or "
+                         "--data DIR");
+}
+
+bool ac_options_parse(int argc, char **argv, const AcModel *model, AcOptions *out, AcError *error) {
+  *out = (AcOptions){.program = argc ? argv[0] : "model",
+                     .tolerance = -1,
+                     .absolute_tolerance = -1,
+                     .learning_rate = -1,
+                     .momentum = -1,
+                     .weight_decay = -1,
+                     .warmup = AC_NONE,
+                     .schedule = AC_NONE};
+  const char *loop_option = NULL;
   out->inputs.items = calloc((size_t)argc + 1, sizeof(char *));
   out->dumps.items = calloc((size_t)argc + 1, sizeof(char *));
   out->dims.items = calloc((size_t)argc + 1, sizeof(char *));
@@ -139,6 +189,10 @@ bool ac_options_parse(int argc, char **argv, AcOptions *out, AcError *error) {
   for (int i = 1; i < argc; i++) {
     const Option *option = find_option(argv[i], error);
     if (!option) return false;
+    if (option->needs != ANY_MODEL && !model->trains)
+      return ac_error(error, "%s needs a model that was compiled with --train", option->name);
+    if (option->needs == LOOP) loop_option = option->name;
+    out->has_seed |= option->kind == SEED;
     const char *equals = strchr(argv[i], '='), *value = equals ? equals + 1 : "";
     if (option->kind == FLAG && equals) return ac_error(error, "%s takes no value", option->name);
     if (option->kind != FLAG && !equals && i + 1 < argc) value = argv[++i];
@@ -146,7 +200,7 @@ bool ac_options_parse(int argc, char **argv, AcOptions *out, AcError *error) {
       return ac_error(error, "%s needs a value: %s", option->name, option->argument);
     if (!store(option, value, (char *)out + option->offset, error)) return false;
   }
-  return out->help || check_combination(out, error);
+  return out->help || (check_combination(out, error) && check_training(out, loop_option, error));
 }
 
 bool ac_options_ask_for_nothing(const AcOptions *options) {
@@ -181,6 +235,23 @@ static void print_dimensions(const AcModel *model, const char *heading, bool dep
   }
 }
 
+static void print_states(const AcModel *model) {
+  const arenac_description *description = &model->description;
+  int64_t bytes[ARENAC_SETTING + 1] = {0};
+  const char *heading = "States, which start as zeros:\n";
+  for (size_t i = 0; i < description->state_count; i++) {
+    const int32_t role = model->trains ? model->roles[i].role : ARENAC_CARRIED;
+    bytes[role] += (int64_t)description->states[i].bytes;
+    if (role != ARENAC_CARRIED) continue;
+    printf("%s", heading);
+    heading = "";
+    print_tensor(&description->states[i], model->shapes.states[i], "");
+  }
+  if (model->trains)
+    printf("A run is a training step, on %s of weights with %s of optimizer state.\n",
+           ac_label_size(bytes[ARENAC_WEIGHT]).chars, ac_label_size(bytes[ARENAC_OPTIMIZER]).chars);
+}
+
 void ac_options_print_help(const AcOptions *options, const AcModel *model) {
   printf("Usage: %s [OPTIONS]\n\nRuns the model '", options->program);
   ac_print_name(stdout, model->name);
@@ -192,13 +263,12 @@ void ac_options_print_help(const AcOptions *options, const AcModel *model) {
   for (int i = 0; i < model->own_output_count; i++)
     print_tensor(&description->outputs[i], model->shapes.outputs[i],
                  model->outputs[i].extent_output == AC_NONE ? "" : "at most ");
-  if (description->state_count) printf("States, which start as zeros:\n");
-  for (size_t i = 0; i < description->state_count; i++)
-    print_tensor(&description->states[i], model->shapes.states[i], "");
+  print_states(model);
   print_dimensions(model, "Dimensions:\n", false);
   print_dimensions(model, "Sizes that depend on the data:\n", true);
   printf("\nOptions:\n");
   for (const Option *option = option_table; option->name; option++)
-    printf("  %s %-*s %s\n", option->name, 21 - (int)strlen(option->name), option->argument,
-           option->help);
+    if (option->needs == ANY_MODEL || model->trains)
+      printf("  %s %-*s %s\n", option->name, 21 - (int)strlen(option->name), option->argument,
+             option->help);
 }

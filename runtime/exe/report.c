@@ -1,4 +1,4 @@
-// Names, sizes and JSON as text.
+// Names and sizes as text, and the model's parts as JSON.
 #include "runtime/exe/report.h"
 
 #include <inttypes.h>
@@ -66,87 +66,6 @@ const AcOperandInfo *ac_first_operand(const AcModel *model, int step) {
 const AcOperandInfo *ac_next_operand(const AcModel *model, const AcOperandInfo *operand) {
   bool is_last = operand + 1 == model->operands + model->operand_count;
   return !is_last && operand[1].step == operand->step ? operand + 1 : NULL;
-}
-
-static void begin_value(AcJson *json, const char *key) {
-  if (json->needs_comma) fputs(", ", json->out);
-  if (key) fprintf(json->out, "\"%s\": ", key);
-  json->needs_comma = true;
-}
-
-void ac_json_open(AcJson *json, const char *key, char bracket) {
-  begin_value(json, key);
-  fputc(bracket, json->out);
-  json->needs_comma = false;
-}
-
-void ac_json_close(AcJson *json, char bracket) {
-  fputc(bracket, json->out);
-  json->needs_comma = true;
-}
-
-void ac_json_integer(AcJson *json, const char *key, int64_t value) {
-  begin_value(json, key);
-  fprintf(json->out, "%" PRId64, value);
-}
-
-void ac_json_count(AcJson *json, const char *key, int64_t value) {
-  if (value < 0)
-    ac_json_string(json, key, NULL);
-  else
-    ac_json_integer(json, key, value);
-}
-
-void ac_json_number(AcJson *json, const char *key, double value) {
-  begin_value(json, key);
-  if (isfinite(value))
-    fprintf(json->out, "%.9g", value);
-  else
-    fputs("null", json->out);
-}
-
-void ac_json_thousandths(AcJson *json, const char *key, int64_t value) {
-  begin_value(json, key);
-  fprintf(json->out, "%.3f", (double)value / 1e3);
-}
-
-void ac_json_bool(AcJson *json, const char *key, bool value) {
-  begin_value(json, key);
-  fputs(value ? "true" : "false", json->out);
-}
-
-// The length of the well-formed UTF-8 character of several bytes that starts at `at`, or 0.
-static int character_length(const unsigned char *at) {
-  int length = at[0] > 0xf4 ? 0 : at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : at[0] >= 0xc2 ? 2 : 0;
-  // These bounds shut out overlong forms, surrogates, and what lies past U+10FFFF.
-  int low = at[0] == 0xe0 ? 0xa0 : at[0] == 0xf0 ? 0x90 : 0x80;
-  int high = at[0] == 0xed ? 0x9f : at[0] == 0xf4 ? 0x8f : 0xbf;
-  for (int i = 1; i < length; i++, low = 0x80, high = 0xbf)
-    if (at[i] < low || at[i] > high) return 0;
-  return length;
-}
-
-static void print_json_string(FILE *out, const char *value) {
-  fputc('"', out);
-  for (const unsigned char *at = (const unsigned char *)value; *at;) {
-    int length = character_length(at);
-    if (length)
-      fwrite(at, 1, (size_t)length, out);
-    else if (is_control(*at) || *at >= 0x80)
-      fprintf(out, "\\u%04x", *at);
-    else
-      fprintf(out, *at == '"' || *at == '\\' ? "\\%c" : "%c", *at);
-    at += length ? length : 1;
-  }
-  fputc('"', out);
-}
-
-void ac_json_string(AcJson *json, const char *key, const char *value) {
-  begin_value(json, key);
-  if (value)
-    print_json_string(json->out, value);
-  else
-    fputs("null", json->out);
 }
 
 void ac_json_type_and_shape(AcJson *json, AcType type, int rank, const int64_t *dims) {

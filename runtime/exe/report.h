@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/formats/element.h"
+#include "runtime/formats/json.h"
 #include "runtime/host/trace.h"
 
 enum { AC_TERMINAL_COLUMNS = 80 };
@@ -20,21 +21,6 @@ const char *ac_section_title(const AcModel *model, int section);
 // The tensors that a step writes. Each gives NULL when there is none.
 const AcOperandInfo *ac_first_operand(const AcModel *model, int step);
 const AcOperandInfo *ac_next_operand(const AcModel *model, const AcOperandInfo *operand);
-
-// JSON is written as it is made. `key` is NULL inside a list and for the outermost object.
-typedef struct {
-  FILE *out;
-  bool needs_comma;
-} AcJson;
-
-void ac_json_open(AcJson *json, const char *key, char bracket);
-void ac_json_close(AcJson *json, char bracket);
-void ac_json_integer(AcJson *json, const char *key, int64_t value);
-void ac_json_count(AcJson *json, const char *key, int64_t value); // null when negative
-void ac_json_number(AcJson *json, const char *key, double value); // null unless finite
-void ac_json_thousandths(AcJson *json, const char *key, int64_t value);
-void ac_json_bool(AcJson *json, const char *key, bool value);
-void ac_json_string(AcJson *json, const char *key, const char *value); // null for NULL
 
 // The members "type" and "shape", which are null for the type 0.
 void ac_json_type_and_shape(AcJson *json, AcType type, int rank, const int64_t *dims);

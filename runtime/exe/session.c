@@ -31,7 +31,7 @@ void *ac_session_allocate(AcSession *session, int64_t count, size_t size) {
   return memory;
 }
 
-static bool check(AcSession *session, arenac_status status) {
+bool ac_session_check(AcSession *session, arenac_status status) {
   return status == ARENAC_OK || ac_error(&session->error, "%s", ac_host_error(session->host));
 }
 
@@ -97,7 +97,7 @@ static bool open_host(AcSession *session) {
                             .stream = device->stream,
                             .flags = ARENAC_MAP_WEIGHTS};
   arenac_status status = ac_host_open(session->host, session->model, &options, &device->trials);
-  if (!check(session, status))
+  if (!ac_session_check(session, status))
     return status == ARENAC_BAD_WEIGHTS && access(path.chars, R_OK) &&
            ac_error_within(error, "the weights belong beside the program, or after --weights");
   size_t size = session->model->description.weights_file_bytes;
@@ -113,7 +113,7 @@ bool ac_session_open(AcSession *session) {
   if (!session->host || !open_device(session) || !open_host(session)) return false;
   session->start_ms = ac_now_ms() - started;
   ac_device_book(&session->device, AC_STAGE_OPENING);
-  return true;
+  return ac_training_start(session);
 }
 
 void ac_session_close(AcSession *session) {
@@ -137,19 +137,24 @@ static void book_run(AcSession *session) {
   if (session->options->memory) ac_device_book(&session->device, stage);
 }
 
+static bool restore_state(AcSession *session) {
+  return !session->state_is_stale || session->keeps_state ||
+         (ac_session_check(session, ac_host_reset(session->host)) &&
+          ac_session_check(session, ac_host_wait(session->host)) && ac_training_start(session));
+}
+
 bool ac_session_run(AcSession *session, void (*observe)(AcRun *, int), void *observer) {
   AcHost *host = session->host;
   session->passes += !session->set;
-  if (!session->set && session->host->state_is_written && session->model->description.state_bytes &&
-      !(check(session, ac_host_reset(host)) && check(session, ac_host_wait(host))))
-    return false;
+  if (!session->set && !restore_state(session)) return false;
+  session->state_is_stale = session->model->description.state_bytes;
   host->run.observe = observe;
   host->run.observer = observer;
   arenac_launch launch = {.stream = session->device.stream, .flags = ARENAC_MAY_WAIT};
   double started = ac_now_ms();
-  bool done =
-      check(session, ac_host_enqueue_shaped(host, &launch, session->inputs, session->outputs)) &&
-      check(session, ac_host_wait(host));
+  bool done = ac_session_check(session, ac_host_enqueue_shaped(host, &launch, session->inputs,
+                                                               session->outputs)) &&
+              ac_session_check(session, ac_host_wait(host));
   session->run_ms = ac_now_ms() - started;
   session->was_replayed = launch.how == ARENAC_REPLAYED;
   book_run(session);
@@ -157,7 +162,8 @@ bool ac_session_run(AcSession *session, void (*observe)(AcRun *, int), void *obs
 }
 
 bool ac_session_check_shapes(AcSession *session) {
-  return check(session, ac_host_infer_shapes(session->host, session->inputs, session->outputs));
+  return ac_session_check(session,
+                          ac_host_infer_shapes(session->host, session->inputs, session->outputs));
 }
 
 int64_t ac_session_input_bytes(const AcSession *session, size_t number) {
@@ -167,7 +173,7 @@ int64_t ac_session_input_bytes(const AcSession *session, size_t number) {
 }
 
 bool ac_session_check_weights_unchanged(AcSession *session) {
-  return ac_system_check_file(session->host) || check(session, ARENAC_BAD_WEIGHTS);
+  return ac_system_check_file(session->host) || ac_session_check(session, ARENAC_BAD_WEIGHTS);
 }
 
 char *ac_session_side(AcSession *session, const void *on_device) {

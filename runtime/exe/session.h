@@ -7,7 +7,9 @@
 #include "runtime/exe/options.h"
 #include "runtime/exe/report.h"
 #include "runtime/formats/mapping.h"
+#include "runtime/formats/safetensors.h"
 #include "runtime/formats/tensor_file.h"
+#include "runtime/host/ranks.h"
 
 typedef struct {
   const AcModel *model;
@@ -15,6 +17,7 @@ typedef struct {
   AcError error;
   AcDevice device;
   AcHost *host;
+  AcRanks ranks;
   // On the device, with room for any run and the shapes of the present one.
   arenac_input *inputs;
   arenac_output *outputs;
@@ -25,9 +28,12 @@ typedef struct {
   FILE *events; // takes --trace and --dump, so that --json has standard output to itself
   AcJson json;
 
-  // A pass runs every data set in turn, from a state of zeros. Without any, it is a single run.
+  // A pass runs every data set in turn, from the state that the options give. Without any, it is a
+  // single run.
   int set_count, set;
-  bool is_rereading; // files that an earlier pass has made its notes on
+  bool is_rereading;   // files that an earlier pass has made its notes on
+  bool state_is_stale; // a run has changed it
+  bool keeps_state;    // from pass to pass, as --epochs does
   AcPath set_folder, set_output_folder;
   const char *data, *output_folder; // of the present run; either may be NULL
 
@@ -35,6 +41,7 @@ typedef struct {
   int64_t passes;         // that have begun
   double run_ms;          // of the last
   bool was_replayed;      // the last
+  int stop_signal;        // that ended --epochs early, or 0
   int64_t recording_pass; // the first with a replay, or 0
 } AcSession;
 
@@ -45,6 +52,8 @@ bool ac_session_open(AcSession *session);
 void ac_session_close(AcSession *session);
 void ac_session_note(const AcSession *session, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
+// Whether a call to the host went well.
+bool ac_session_check(AcSession *session, arenac_status status);
 // Zeroed, and NULL only on failure.
 void *ac_session_allocate(AcSession *session, int64_t count, size_t size);
 
@@ -74,6 +83,11 @@ bool ac_poison_arena(AcSession *session);
 // inputs.c
 bool ac_inputs_load(AcSession *session); // as the options and `data` say
 bool ac_inputs_load_folder(AcSession *session, const char *folder);
+// Visits the file of each input, by --input or else in `data`.
+typedef bool AcInputVisit(void *visitor, size_t number, const char *path);
+bool ac_inputs_visit_files(AcSession *session, AcInputVisit *visit, void *visitor);
+bool ac_inputs_blame(AcSession *session, size_t number); // names it in the error, and returns false
+bool ac_inputs_publish(AcSession *session);              // once the shapes are checked
 // Finds STEM_N.pb or STEM_N.npy.
 bool ac_data_find(AcSession *session, const char *folder, const char *stem, int number,
                   AcPath *out);
@@ -95,6 +109,12 @@ void ac_sizes_write_json(AcSession *session);
 bool ac_outputs_save(AcSession *session);
 // Fails if they differ from those in `expected_folder`, which may be NULL.
 bool ac_outputs_report(AcSession *session, const char *expected_folder, bool summarize);
+
+// training.c. Each does nothing unless the model trains.
+bool ac_training_check_options(AcSession *session); // before any time is spent
+// Takes a state that was just reset to where --resume, --start-from and the settings put it.
+bool ac_training_start(AcSession *session);
+bool ac_training_save(AcSession *session, const AcMetadata *more, int more_count); // --save
 
 // replay.c
 void ac_replay_report_last_run(AcSession *session); // whether it was replayed, and if not why

@@ -60,8 +60,7 @@ arenac_status ac_host_open(void *context, const AcModel *model, const arenac_opt
   return host->status;
 }
 
-// Returns ARENAC_OK if the calling thread has the context to itself, until it ends the call.
-static arenac_status begin_call(AcHost *host) {
+arenac_status ac_host_begin_call(AcHost *host) {
   if (!host) return ARENAC_BAD_ARGUMENT;
   bool is_open = host->self == host;
   if (is_open && ac_exchange(&host->is_taken, true)) {
@@ -75,7 +74,7 @@ static arenac_status begin_call(AcHost *host) {
   return host->status;
 }
 
-static arenac_status end_call(AcHost *host) {
+arenac_status ac_host_end_call(AcHost *host) {
   arenac_status status = host->status;
   ac_exchange(&host->is_taken, false);
   return status;
@@ -128,14 +127,14 @@ static bool start_run(AcHost *host, const AcRequest *request) {
 }
 
 static arenac_status run(AcHost *host, const AcRequest *request) {
-  arenac_status refusal = begin_call(host);
+  arenac_status refusal = ac_host_begin_call(host);
   if (refusal) return refusal;
   arenac_launch *launch = request->launch;
   launch->stream = host->options.stream;
   launch->flags = ARENAC_MAY_WAIT | ARENAC_NO_GRAPH;
   if (start_run(host, request) && host->model->can_fault && launch->how != ARENAC_CAPTURED)
     collect(host, true);
-  return end_call(host);
+  return ac_host_end_call(host);
 }
 
 arenac_status ac_host_run(void *context, const void *const *inputs, void *const *outputs) {
@@ -148,11 +147,11 @@ arenac_status ac_host_run_shaped(void *context, const arenac_input *inputs,
 }
 
 static arenac_status enqueue(AcHost *host, const AcRequest *request) {
-  arenac_status refusal = begin_call(host);
+  arenac_status refusal = ac_host_begin_call(host);
   if (refusal) return refusal;
   if (request->launch) request->launch->how = ARENAC_STEPPED;
   start_run(host, request);
-  return end_call(host);
+  return ac_host_end_call(host);
 }
 
 arenac_status ac_host_enqueue(void *context, arenac_launch *launch) {
@@ -167,32 +166,32 @@ arenac_status ac_host_enqueue_shaped(void *context, arenac_launch *launch,
 arenac_status ac_host_infer_shapes(void *context, const arenac_input *inputs,
                                    arenac_output *outputs) {
   AcHost *host = context;
-  arenac_status refusal = begin_call(host);
+  arenac_status refusal = ac_host_begin_call(host);
   if (refusal) return refusal;
   if (!ac_host_check_lists(host, inputs, outputs) || !ac_sizes_take(host, inputs))
-    return end_call(host);
+    return ac_host_end_call(host);
   const AcModel *model = host->model;
   ac_sizes_give(host, true, outputs);
   for (size_t i = 0; i < model->description.output_count; i++)
     outputs[i].bytes = ac_host_bytes(host, &model->description.outputs[i], &model->outputs[i]);
-  return end_call(host);
+  return ac_host_end_call(host);
 }
 
 static arenac_status fetch_status(AcHost *host, bool waits) {
-  arenac_status refusal = begin_call(host);
+  arenac_status refusal = ac_host_begin_call(host);
   if (refusal) return refusal;
   collect(host, waits);
-  return end_call(host);
+  return ac_host_end_call(host);
 }
 
 arenac_status ac_host_poll(void *context) { return fetch_status(context, false); }
 arenac_status ac_host_wait(void *context) { return fetch_status(context, true); }
 
 arenac_status ac_host_reset(void *context) {
-  arenac_status refusal = begin_call(context);
+  arenac_status refusal = ac_host_begin_call(context);
   if (refusal) return refusal;
   reset_state(context);
-  return end_call(context);
+  return ac_host_end_call(context);
 }
 
 void ac_host_close(void *context) {

@@ -1,5 +1,5 @@
-// A host without an operating system, in place of hosted.c, process.c, cpu_read_ahead.c and
-// runtime/cpu/threads.c: there are no files, no heap and no threads.
+// A host without an operating system, in place of hosted.c, process.c, checkpoint.c,
+// cpu_read_ahead.c and runtime/cpu/threads.c: there are no files, no heap and no threads.
 #include "runtime/cpu/threads.h"
 #include "runtime/host/cpu_read_ahead.h"
 
@@ -27,6 +27,25 @@ void ac_system_free(void *memory) { (void)memory; }
 bool ac_system_lacks(const void *start, size_t size) {
   (void)start, (void)size;
   return false;
+}
+
+static arenac_status refuse_checkpoint(AcHost *host) {
+  const arenac_status refusal = ac_host_begin_call(host);
+  if (refusal) return refusal;
+  ac_host_refuse(host,
+                 "the checkpoint: a freestanding build has no files; copy the states' memory");
+  return ac_host_end_call(host);
+}
+
+arenac_status ac_host_save(void *context, const char *path, uint32_t flags) {
+  (void)path, (void)flags;
+  return refuse_checkpoint(context);
+}
+
+arenac_status ac_host_load(void *context, const char *path, uint32_t flags,
+                           arenac_loaded *out_or_null) {
+  (void)path, (void)flags, (void)out_or_null;
+  return refuse_checkpoint(context);
 }
 
 // The linker keeps one for all the firmware's models, and the start-up code zeroes it.

@@ -6,9 +6,10 @@
 //   sizes.c       a run's sizes, and their checks
 //   claims.c      which arenas are in use
 //   weights.c     reading and checking the weights
+//   settings.c    a training step's learning rate and the like
 //   failure.c     statuses and messages
 //   cpu*, cuda*   the target                            one of the two
-//   hosted.c and process.c, or freestanding.c: the system
+//   hosted.c, process.c and checkpoint.c, or freestanding.c: the system
 //
 // Functions that return false leave a status and a message in the AcHost.
 #pragma once
@@ -86,6 +87,16 @@ arenac_status ac_host_wait(void *context);
 arenac_status ac_host_reset(void *context);
 void ac_host_close(void *context);
 const char *ac_host_error(const void *context);
+// And those of codegen/interface/training.h.in.
+arenac_status ac_host_get(void *context, const char *name, double *out);
+arenac_status ac_host_set(void *context, const char *name, double value);
+arenac_status ac_host_save(void *context, const char *path, uint32_t flags);
+arenac_status ac_host_load(void *context, const char *path, uint32_t flags,
+                           arenac_loaded *out_or_null);
+
+// Returns ARENAC_OK if the calling thread has the context to itself, until it ends the call.
+arenac_status ac_host_begin_call(AcHost *host);
+arenac_status ac_host_end_call(AcHost *host);
 
 // The inputs' ports, and then the outputs'.
 static inline void **ac_host_ports(AcHost *host) { return (void **)((char *)host + AC_HOST_BYTES); }
@@ -145,6 +156,9 @@ void ac_sizes_forget_measured(AcHost *host);
 size_t ac_host_bytes(const AcHost *host, const arenac_tensor *tensor, const AcPort *port);
 // Sets each output's shape: the last run's, or the most that it can be in one of these dimensions.
 void ac_sizes_give(const AcHost *host, bool at_most, arenac_output *outputs);
+
+// settings.c. The state of one number that has this name, or AC_NONE.
+int ac_number_named(const AcModel *model, const char *name);
 
 // weights.c. Offsets count from the first weight.
 AcFetch ac_weights_fetch_given; // from the options' bytes or function

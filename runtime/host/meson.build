@@ -1,6 +1,7 @@
 # A hosted build for the CPU.
 host_sources = files(
   'arguments.c',
+  'checkpoint.c',
   'claims.c',
   'context.c',
   'cpu.c',
@@ -9,6 +10,7 @@ host_sources = files(
   'hosted.c',
   'lifetimes.c',
   'process.c',
+  'settings.c',
   'sizes.c',
   'trace.c',
   'weights.c',
@@ -16,6 +18,7 @@ host_sources = files(
 cuda_host_sources = files('../cuda/load.c', '../cuda/state.c')
 runtime_files += host_sources + cuda_host_sources + files(
   '../cuda/state.h',
+  'checkpoint.h',
   'claims.h',
   'cpu_read_ahead.h',
   'cuda.c',
@@ -27,6 +30,7 @@ runtime_files += host_sources + cuda_host_sources + files(
   'host.h',
   'lifetimes.h',
   'process.h',
+  'ranks.h',
   'sanitizer.h',
   'trace.h',
 )
