@@ -1,0 +1,233 @@
+"""The executable of a training step: its checkpoints, its settings and its loop."""
+
+import json
+import math
+import os
+import pty
+import signal
+import subprocess
+import time
+import unittest
+
+import numpy as np
+import support
+import trainee
+from trainee import SAMPLES, WEIGHTS
+
+
+class Training(support.Case):
+    def setUp(self):
+        self.program = support.Case.shared(trainee.model(), *trainee.FLAGS, "--dim", "batch=1..8")
+        self.folder = self.scratch()
+        self.file = self.folder / "saved.safetensors"
+
+    def batch(self, first, end):
+        return self.program.data([array[first:end] for array in SAMPLES])
+
+    def saved(self, *options):
+        self.program.run(*options, "--save", self.file)
+        return trainee.read(self.file)[0]
+
+    def assert_same(self, got, wanted):
+        for name, array in wanted.items():
+            np.testing.assert_array_equal(got[name], array, name, strict=True)
+
+    def refusal(self, *options, status=1):
+        return self.program.run(*options, status=status).stderr
+
+
+class Checkpoints(Training):
+    def test_weights_have_the_models_names_shapes_and_order(self):
+        saved = self.saved("--data", self.batch(0, 8), "--learning-rate", 0)
+        self.assert_same(saved, WEIGHTS)
+        self.assertEqual(saved["optimizer.step"], 1)
+        self.assertEqual(trainee.read(self.file)[1]["arenac.checkpoint"], "1")
+        moved = self.saved("--data", self.batch(0, 8))
+        for name, weight in WEIGHTS.items():
+            gradient = saved[f"optimizer.{name}.momentum_buffer"]
+            np.testing.assert_allclose(moved[name], weight - 0.05 * gradient, atol=1e-6)
+
+    def test_resuming_is_as_if_never_stopped_whatever_else_is_asked(self):
+        sets = self.scratch()
+        for k in range(2):
+            (sets / f"test_data_set_{k}").symlink_to(self.batch(8 * k, 8 * k + 5))
+        whole = self.saved("--data-sets", sets, "--weight-decay", 0.1)
+        self.saved("--data", sets / "test_data_set_0", "--weight-decay", 0.1)
+        extras = "--bench", 2, "--memory", "--profile", "--json"
+        second = "--data", sets / "test_data_set_1", "--resume", self.file
+        report = self.program.run(*second, *extras, "--save", self.file)
+        self.assert_same(trainee.read(self.file)[0], whole)
+        self.assertEqual(json.loads(report.stdout)["allocations_during_run"], 0)
+        self.assertEqual(report.stderr.count("--weight-decay is 0.1 as in"), 1)
+        self.assertEqual(os.listdir(self.folder), [self.file.name])
+
+    def test_another_programs_file_gives_the_weights_that_it_has(self):
+        some = {"conv.weight": WEIGHTS["conv.weight"].astype(np.float16) * 2}
+        some[trainee.ODD_NAME] = np.float64([1, 2, 3, 4])
+        theirs = trainee.write(self.folder / "theirs", {**some, "tracked": np.int64(3)})
+        options = "--resume", theirs, "--learning-rate", 0, "--save", self.file
+        notes = self.program.run(*options).stderr
+        self.assertRegex(notes, "lacks 1 of the weights, such as 'head.weight'")
+        self.assertRegex(notes, "such as 'tracked'")
+        wanted = {name: array.astype(np.float32) for name, array in {**WEIGHTS, **some}.items()}
+        self.assert_same(trainee.read(self.file)[0], wanted)
+
+    def test_start_from_leaves_the_optimizer_behind(self):
+        first = self.saved("--data", self.batch(0, 8))
+        again = self.saved("--start-from", self.file, "--learning-rate", 0)
+        self.assert_same(again, {name: first[name] for name in WEIGHTS})
+        self.assertEqual(again["optimizer.step"], 1)
+
+    def test_bad_files_are_refused_by_name(self):
+        tensors = self.saved()
+        whole, bad = self.file.read_bytes(), self.folder / "bad"
+        ours = {"arenac.checkpoint": "1"}
+        fewer = {name: array for name, array in tensors.items() if name != "optimizer.step"}
+        cases = {
+            "checksum does not match": lambda: bad.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1])),
+            "cut short, within tensor": lambda: bad.write_bytes(whole[:-1]),
+            "cut short, within its header": lambda: bad.write_bytes(whole[:30]),
+            "1 bytes follow": lambda: bad.write_bytes(whole + b" "),
+            "makes no sense": lambda: bad.write_bytes(whole.replace(b'"shape"', b'"shape ', 1)),
+            "not a safetensors file": lambda: bad.write_bytes(b""),
+            "version 2": lambda: trainee.write(bad, tensors, {"arenac.checkpoint": "2"}),
+            "no tensor 'optimizer.step'": lambda: trainee.write(bad, fewer, ours),
+            "no state 'more'": lambda: trainee.write(bad, {**tensors, "more": np.ones(1)}, ours),
+            "none of the model's weights": lambda: trainee.write(bad, {"other": np.ones(1)}),
+            r"'head.weight' is float32\[20,4\] in the file, and float32\[4,20\]": lambda: (
+                trainee.write(bad, {"head.weight": WEIGHTS["head.weight"].T})
+            ),
+            "No such file": bad.unlink,
+        }
+        for message, make in cases.items():
+            make()
+            self.assertRegex(self.refusal("--resume", bad, "--save", self.file), "bad: .*" + message)
+        self.assertEqual(self.file.read_bytes(), whole)
+
+    def test_a_bad_destination_is_refused_before_any_step(self):
+        self.assertIn("not a safetensors file", self.refusal("--save", self.program.model))
+        self.assertIn("No such file", self.refusal("--save", self.folder / "no" / "file"))
+
+    def test_weights_that_overflow_do_not_replace_a_checkpoint(self):
+        before = self.saved()
+        huge = "--learning-rate", 1e30, "--weight-decay", 1e30
+        self.assertIn("no longer finite", self.refusal(*huge, "--save", self.file))
+        self.assert_same(trainee.read(self.file)[0], before)
+        self.assertEqual(os.listdir(self.folder), [self.file.name])
+
+
+class Loop(Training):
+    def setUp(self):
+        super().setUp()
+        self.data = "--data", self.batch(0, 22)
+
+    def epochs(self, *options):
+        return json.loads(self.program.run(*self.data, *options, "--json").stdout)["epochs"]
+
+    def start(self, *options, **keywords):
+        words = [self.program.path, *self.data, "--epochs", 10**7, "--save", self.file, *options]
+        keywords.setdefault("stdout", subprocess.PIPE)
+        process = subprocess.Popen(list(map(str, words)), stderr=subprocess.PIPE, **keywords)
+        self.addCleanup(process.communicate)
+        self.addCleanup(process.kill)
+        return process
+
+    def test_an_epoch_in_order_is_its_batches_with_a_short_last_one(self):
+        sets = self.scratch()
+        for k in range(3):
+            (sets / f"test_data_set_{k}").symlink_to(self.batch(8 * k, 8 * k + 8))
+        wanted = self.saved("--data-sets", sets, "--output-dir", sets / "out")
+        self.assert_same(self.saved(*self.data, "--epochs", 1, "--in-order"), wanted)
+        losses = [np.load(sets / f"out/test_data_set_{k}/output_0.npy") for k in range(3)]
+        (epoch,) = self.epochs("--epochs", 1, "--in-order")
+        self.assertAlmostEqual(epoch["loss"], np.average(losses, weights=[8, 8, 6]), 6)
+
+    def test_shuffling_takes_each_sample_once_and_follows_the_seed(self):
+        still = [epoch["loss"] for epoch in self.epochs("--epochs", 3, "--learning-rate", 0)]
+        (ordered,) = self.epochs("--epochs", 1, "--learning-rate", 0, "--in-order")
+        np.testing.assert_allclose(still, ordered["loss"], 1e-6)
+        runs = [self.epochs("--epochs", 20, "--seed", seed)[-1]["loss"] for seed in (1, 1, 2)]
+        self.assertEqual(runs[0], runs[1])
+        self.assertNotEqual(runs[0], runs[2])
+        self.assertLess(runs[0], still[0] / 10)
+
+    def test_schedules(self):
+        shapes = {"constant": lambda t: 1, "linear": lambda t: 1 - t}
+        shapes["cosine"] = lambda t: (1 + math.cos(math.pi * t)) / 2
+        for name, shape in shapes.items():
+            epochs = self.epochs("--epochs", 4, "--schedule", name, "--warmup", 4)
+            wanted = [3 / 4] + [shape((step - 4) / 8) for step in (5, 8, 11)]
+            np.testing.assert_allclose([e["learning_rate"] / 0.05 for e in epochs], wanted, 1e-6)
+
+    def test_resuming_within_an_epoch_gives_the_same_file(self):
+        course = "--schedule", "cosine", "--warmup", 2, "--seed", -7, "--learning-rate", 0.02
+        self.saved(*self.data, "--epochs", 4, *course)
+        whole = self.file.read_bytes()
+        self.assertEqual(self.saved(*self.data, "--epochs", 4, *course, "--steps", 5)["optimizer.step"], 5)
+        self.saved(*self.data, "--epochs", 4, "--resume", self.file)
+        self.assertEqual(self.file.read_bytes(), whole)
+        fewer = "--data", self.batch(0, 9), "--epochs", 9, "--resume", self.file
+        self.assertIn("made on 22 samples, and these are 9", self.refusal(*fewer))
+
+    def test_a_signal_ends_it_with_a_checkpoint_to_go_on_from(self):
+        process = self.start()
+        self.assertRegex(process.stdout.readline(), rb"^epoch 1/10000000  step 3/30000000  loss")
+        process.terminate()
+        self.assertIn(b"--resume goes on", process.communicate()[1])
+        self.assertEqual(process.returncode, -signal.SIGTERM)
+        stopped = self.file.read_bytes()
+        steps = trainee.read(self.file)[0]["optimizer.step"]
+        self.saved(*self.data, "--epochs", 10**7, "--steps", steps)
+        self.assertEqual(self.file.read_bytes(), stopped)
+
+    def test_a_kill_leaves_the_last_checkpoint_whole_and_one_other_file_at_most(self):
+        for pause in range(4):
+            process = self.start("--save-every", 1)
+            process.stdout.readline()
+            time.sleep(pause * 0.003)
+            process.kill()
+            process.wait()
+            self.program.run("--resume", self.file)
+            self.assertLessEqual(len(os.listdir(self.folder)), 2)
+
+    def test_a_terminal_has_one_line_rewritten(self):
+        ours, theirs = pty.openpty()
+        self.addCleanup(os.close, ours)
+        self.data = "--data", self.program.data([np.zeros((10**5, 3, 4, 4), "f2"), np.zeros(10**5, "i1")])
+        self.start("--dim", "batch=1", stdout=theirs)
+        os.close(theirs)
+        shown = b""
+        while b"\r\x1b[K" not in shown:
+            shown += os.read(ours, 1000)
+        self.assertRegex(shown, rb"^epoch 1/\d+  step \d+/\d+  loss [^\n]* samples/s\r\x1b\[K")
+
+    def test_a_loss_that_is_not_finite_stops_it_and_spares_the_checkpoint(self):
+        images = SAMPLES[0].copy()
+        images[20] = np.nan
+        options = "--epochs", 1, "--in-order"
+        wanted = self.saved(*self.data, *options, "--steps", 2)
+        spoilt = "--data", self.program.data([images, SAMPLES[1]]), "--save-every", 1
+        message = self.refusal(*spoilt, *options, "--save", self.file)
+        self.assertRegex(message, "training step 3, in epoch 1: .*the loss is not finite")
+        self.assert_same(trainee.read(self.file)[0], wanted)
+
+    def test_refusals(self):
+        images, labels = SAMPLES
+        for message, arrays in {
+            "21 rows, and there are 22 samples": [images, labels[1:]],
+            "axis 1 is 2, and must be 3": [images[:, :2], labels],
+            "ascontiguousarray": [np.asfortranarray(images), labels],
+            "no samples": [images[:0], labels[:0]],
+        }.items():
+            self.assertIn(message, self.refusal("--epochs", 1, "--data", self.program.data(arrays)))
+        for message, options in {
+            "needs the samples": ["--epochs", 1],
+            "--warmup needs --epochs": ["--warmup", 1],
+            "--save-every needs --save": ["--epochs", 1, "--save-every", 1],
+            "constant, cosine or linear": ["--schedule", "wavy"],
+        }.items():
+            self.assertIn(message, self.refusal(*options, status=2))
+
+
+if __name__ == "__main__":
+    unittest.main()
