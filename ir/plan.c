@@ -60,10 +60,62 @@ int64_t *plan_live_bytes(const Plan *plan) {
   return live;
 }
 
+int64_t plan_port_bytes(const Plan *plan) {
+  return plan->io_bytes + plan->trained_bytes + plan->optimizer_bytes;
+}
+
 int64_t plan_total_bytes(const Plan *plan) {
   Context *cx = plan->graph->cx;
   return checked_add(cx, checked_add(cx, plan->arena_bytes, plan->resident_bytes),
-                     checked_add(cx, plan->io_bytes, plan->reserved_bytes));
+                     checked_add(cx, plan_port_bytes(plan), plan->reserved_bytes));
+}
+
+const char *category_name(Category category) {
+  static const char *const names[] = {
+      [CATEGORY_WEIGHTS] = "weights",
+      [CATEGORY_OPTIMIZER] = "optimizer",
+      [CATEGORY_ACTIVATIONS] = "activations",
+      [CATEGORY_WEIGHT_GRADIENTS] = "weight_gradients",
+      [CATEGORY_ACTIVATION_GRADIENTS] = "activation_gradients",
+      [CATEGORY_WORKSPACE] = "workspace",
+      [CATEGORY_IO] = "io",
+  };
+  return names[category];
+}
+
+const char *phase_name(Phase phase) {
+  static const char *const names[] = {
+      [PHASE_FORWARD] = "forward", [PHASE_BACKWARD] = "backward", [PHASE_UPDATE] = "update"};
+  return names[phase];
+}
+
+Category buffer_category_at(const Buffer *buffer, int step) {
+  for (int i = buffer->meanings.count - 1; i >= 0; i--)
+    if (buffer->meanings.items[i].from <= step) return buffer->meanings.items[i].category;
+  return buffer->category;
+}
+
+CategoryBytes *plan_category_bytes(const Plan *plan) {
+  CategoryBytes *bytes = NEW_ARRAY(plan->graph->cx, CategoryBytes, plan->steps.count + 1);
+  bytes[0] = (CategoryBytes){{[CATEGORY_WEIGHTS] = plan->resident_bytes + plan->trained_bytes,
+                              [CATEGORY_OPTIMIZER] = plan->optimizer_bytes,
+                              [CATEGORY_IO] = plan->io_bytes}};
+  for (int i = 0; i < plan->buffers.count; i++) {
+    const Buffer *buffer = plan->buffers.items[i];
+    if (!counts_as_live(buffer)) continue;
+    Meaning now = {buffer->first, buffer->category};
+    for (int k = 0; k <= buffer->meanings.count; k++) {
+      const Meaning next =
+          k < buffer->meanings.count ? buffer->meanings.items[k] : (Meaning){buffer->last + 1};
+      bytes[now.from].of[now.category] += buffer->size;
+      bytes[next.from].of[now.category] -= buffer->size;
+      now = next;
+    }
+  }
+  for (int step = 1; step < plan->steps.count; step++)
+    for (Category category = 0; category < CATEGORY_COUNT; category++)
+      bytes[step].of[category] += bytes[step - 1].of[category];
+  return bytes;
 }
 
 static int compare_sizes(const void *left, const void *right) {

@@ -17,6 +17,24 @@ typedef enum {
   BUFFER_OUTPUT,
 } BufferKind;
 
+// What bytes are for. The first two are a model's own, and lie in the arena only when streamed.
+typedef enum {
+  CATEGORY_WEIGHTS,   // frozen or trained, and running statistics
+  CATEGORY_OPTIMIZER, // its state and its settings
+  CATEGORY_ACTIVATIONS,
+  CATEGORY_WEIGHT_GRADIENTS,
+  CATEGORY_ACTIVATION_GRADIENTS,
+  CATEGORY_WORKSPACE,
+  CATEGORY_IO,
+  CATEGORY_COUNT
+} Category;
+
+// A buffer's category from one step on. It changes where a gradient overwrites an activation.
+typedef struct {
+  int from;
+  Category category;
+} Meaning;
+
 // One of the model's tensors that lies in a buffer at some time.
 typedef struct {
   const char *name;
@@ -33,6 +51,9 @@ typedef struct {
   int first, last;      // steps, both inclusive
   Extent used;          // how many of those bytes a run needs; `size` is the most that any does
   int port;             // for io: which parameter or result of the graph's body
+
+  Category category;        // at its first step
+  VECTOR(Meaning) meanings; // the later ones, in order
 
   // The tensor that it was made for, which gives its type and shape; NULL for scratch room. A
   // weight's shape is that before any packing.
@@ -83,6 +104,7 @@ struct Step {
   Operand *inputs, *outputs; // read and written, by the node's slots
   int input_count, output_count;
   Buffer *workspace, *spare; // either may be NULL
+  Phase phase;               // its node's, but a repeat within the backward pass belongs to that
 };
 
 typedef struct {
@@ -91,7 +113,10 @@ typedef struct {
   VECTOR(Step *) steps;
   Buffers buffers;
   Buffer **buffer_of; // by value id; NULL for a value that no step touches
-  int64_t arena_bytes, weight_bytes, io_bytes;
+  int64_t arena_bytes, weight_bytes; // the latter of constants only
+  // The parts of SPACE_IO: inputs, outputs and carried states; trained weights and running
+  // statistics; and the optimizer's state and settings.
+  int64_t io_bytes, trained_bytes, optimizer_bytes;
   int64_t resident_bytes; // the weights that stay in memory, which come first; usually all
   int64_t reserved_bytes; // what a budget set aside for the program and its libraries
   int64_t live_peak_bytes;
@@ -115,7 +140,18 @@ void plan_fill_weight(const Plan *plan, const Buffer *buffer, void *zeroed_out);
 // only lent, and counts in neither.
 int64_t *plan_live_bytes(const Plan *plan);
 Buffers plan_live_buffers(const Plan *plan, int step);
+int64_t plan_port_bytes(const Plan *plan);  // all of SPACE_IO
 int64_t plan_total_bytes(const Plan *plan); // all that a budget counts
+
+const char *category_name(Category category); // "weight_gradients"
+const char *phase_name(Phase phase);
+Category buffer_category_at(const Buffer *buffer, int step);
+// By step: the bytes of each category, in the arena and outside it. They add up to the live bytes,
+// the resident weights and the ports.
+typedef struct {
+  int64_t of[CATEGORY_COUNT];
+} CategoryBytes;
+CategoryBytes *plan_category_bytes(const Plan *plan);
 
 void plan_print(const Plan *plan, Text *out);
 // Fails unless buffers alive together are apart, and every operand lies in a live buffer.

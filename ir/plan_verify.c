@@ -262,7 +262,7 @@ void plan_verify(const Plan *plan) {
   cx->place = "internal error in the plan";
   verify_space(plan, SPACE_ARENA, plan->arena_bytes);
   verify_space(plan, SPACE_WEIGHTS, plan->weight_bytes);
-  verify_space(plan, SPACE_IO, plan->io_bytes);
+  verify_space(plan, SPACE_IO, plan_port_bytes(plan));
   Walk walk = {cx, .scope.samples = samples_draw(plan->graph)};
   assume(&walk, requirements_due(cx, plan->graph->body, NULL));
   for (int index = 0; index < plan->steps.count; index++) {

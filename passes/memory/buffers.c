@@ -10,18 +10,45 @@ Table plan_names(const Plan *plan) {
   return names;
 }
 
+static Category first_category(const Plan *plan, const Buffer *buffer) {
+  switch (buffer->kind) {
+  case BUFFER_ACTIVATION:
+  case BUFFER_STATE: return CATEGORY_ACTIVATIONS;
+  case BUFFER_WORKSPACE:
+  case BUFFER_SPARE: return CATEGORY_WORKSPACE;
+  case BUFFER_STAGING:
+  case BUFFER_WEIGHT: return CATEGORY_WEIGHTS;
+  case BUFFER_INPUT:
+  case BUFFER_OUTPUT: break;
+  }
+  const GraphState *state = buffer->kind == BUFFER_INPUT
+                                ? graph_state_of_input(plan->graph, buffer->port)
+                                : graph_state_of_result(plan->graph, buffer->port);
+  if (!state || state->role == STATE_CARRIED) return CATEGORY_IO;
+  return state->role == STATE_WEIGHT || state->role == STATE_STATISTIC ? CATEGORY_WEIGHTS
+                                                                       : CATEGORY_OPTIMIZER;
+}
+
+// Of a buffer outside the arena: the sum that it belongs to.
+static int64_t *sum_for(Plan *plan, const Buffer *buffer) {
+  if (buffer->space == SPACE_WEIGHTS) return &plan->weight_bytes;
+  if (buffer->category == CATEGORY_IO) return &plan->io_bytes;
+  return buffer->category == CATEGORY_WEIGHTS ? &plan->trained_bytes : &plan->optimizer_bytes;
+}
+
 Buffer *plan_add_buffer(Plan *plan, Table *names, Buffer buffer) {
   Context *cx = plan->graph->cx;
   const int64_t padded = round_up(buffer.size, plan->target->alignment);
   buffer.id = plan->buffers.count;
+  buffer.category = first_category(plan, &buffer);
   if (!buffer.used) buffer.used = buffer.size;
   buffer.name = table_claim(cx, names, buffer.name, '#');
   if (buffer.space == SPACE_ARENA) {
     buffer.size = padded;
   } else {
-    int64_t *end = buffer.space == SPACE_IO ? &plan->io_bytes : &plan->weight_bytes;
-    buffer.offset = round_up(*end, plan->target->alignment);
-    *end = checked_add(cx, buffer.offset, buffer.size);
+    const int64_t end = buffer.space == SPACE_IO ? plan_port_bytes(plan) : plan->weight_bytes;
+    buffer.offset = round_up(end, plan->target->alignment);
+    *sum_for(plan, &buffer) += checked_add(cx, buffer.offset, buffer.size) - end;
   }
   PUSH(cx, &plan->buffers, pool_copy(cx, &buffer, 1, sizeof buffer));
   return plan->buffers.items[buffer.id];

@@ -167,7 +167,7 @@ static const Node *copy_node(Context *cx, const Node *cause, const Transfer *tra
   const Node *named = cause->origins.count   ? cause
                       : cause->parent->owner ? cause->parent->owner
                                              : source->producer;
-  *node = (Node){.id = cause->id, .primitive = PRIM_MAP, .rule = "reuse"};
+  *node = (Node){.id = cause->id, .primitive = PRIM_MAP, .rule = "reuse", .phase = cause->phase};
   if (named) node->origins = named->origins;
   expression_add(cx, &node->as.map, (Term){OP_INPUT, source->type});
   PUSH(cx, &node->inputs, source);

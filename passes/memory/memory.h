@@ -16,3 +16,5 @@ int64_t *least_live_bytes(const Plan *plan); // the same at each step
 Buffer *plan_add_buffer(Plan *plan, Table *names, Buffer buffer);
 Table plan_names(const Plan *plan);
 void compute_lifetimes(Plan *plan);
+// Of a training step, once all its steps are there: their phases, and what each buffer means when.
+void assign_categories(Plan *plan);

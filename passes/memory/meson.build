@@ -3,6 +3,7 @@ passes_sources += files(
   'arena.c',
   'axis_order.c',
   'buffers.c',
+  'categories.c',
   'choose_layouts.c',
   'gates.c',
   'layouts.c',
@@ -12,5 +13,6 @@ passes_sources += files(
   'remarks.c',
   'schedule.c',
   'timeline.c',
+  'updates.c',
   'views.c',
 )

@@ -2,6 +2,7 @@
 // out concatenations made in place, so the new order is kept only if it really has the lower peak.
 #include "passes/memory/gates.h"
 #include "passes/memory/placement.h"
+#include "passes/memory/updates.h"
 #include "solvers/order/order.h"
 
 typedef struct {
@@ -10,6 +11,7 @@ typedef struct {
   int *task_of;  // by node id
   int *block_of; // by value id
   const Node *const *gates;
+  Overwrites overwrites;
 } Scheduler;
 
 typedef struct {
@@ -33,6 +35,17 @@ static void order_around_measures(const Scheduler *s, Statement *st, const Node 
   if (node_descriptor(node)->has_effect) PUSH(s->cx, &st->effects, s->task_of[node->id]);
 }
 
+// A state is overwritten only after the readers that precede that now.
+static void order_after_readers(const Scheduler *s, const Statement *st, const Node *node,
+                                OrderTask *task) {
+  const Nodes readers = s->overwrites.readers[node->id];
+  for (int i = 0; i < readers.count; i++) {
+    const int reader = s->task_of[readers.items[i]->id];
+    if (reader < st->tasks.count && st->tasks.items[reader] == readers.items[i])
+      PUSH(s->cx, &task->after, reader);
+  }
+}
+
 static void add_task(const Scheduler *s, Statement *st, Node *node) {
   const int index = s->task_of[node->id] = st->tasks.count;
   OrderTask task = {.workspace = choice_of(s->layouts, node)->needs.least_workspace};
@@ -46,6 +59,7 @@ static void add_task(const Scheduler *s, Statement *st, Node *node) {
     PUSH(s->cx, &task.after, s->task_of[root->producer->id]);
   }
   order_around_measures(s, st, node, &task);
+  order_after_readers(s, st, node, &task);
   for (int slot = 0; slot < node->inputs.count && node->outputs.count; slot++) {
     if (!slot_is_overwritable(s->layouts, node, slot)) continue;
     const Value *root = value_root(node_input(node, slot));
@@ -55,7 +69,9 @@ static void add_task(const Scheduler *s, Statement *st, Node *node) {
   for (int i = 0; i < node->outputs.count; i++) {
     s->block_of[node_output(node, i)->id] = st->problem.blocks.count;
     PUSH(s->cx, &task.makes, st->problem.blocks.count);
-    PUSH(s->cx, &st->problem.blocks, (OrderBlock){value_bytes(node_output(node, i))});
+    const Value *made = node_output(node, i);
+    PUSH(s->cx, &st->problem.blocks,
+         (OrderBlock){s->overwrites.lies_in_state[made->id] ? 0 : value_bytes(made)});
     PUSH(s->cx, &st->last_reader, -1);
   }
   PUSH(s->cx, &st->problem.tasks, task);
@@ -105,12 +121,14 @@ static bool schedule_region(const Scheduler *s, const Region *region) {
 Placement *schedule_and_place(const Layouts *layouts) {
   Graph *graph = layouts->graph;
   Context *cx = graph->cx;
+  if (!context_enabled(cx, "schedule")) return place_values(layouts);
+  order_updates(graph);
   Placement *as_written = place_values(layouts);
-  if (!context_enabled(cx, "schedule")) return as_written;
 
   const Nodes written_order = graph_nodes(graph);
   const Scheduler s = {cx, layouts, NEW_ARRAY(cx, int, graph->node_count),
-                       NEW_ARRAY(cx, int, graph->value_count), find_gates(graph)};
+                       NEW_ARRAY(cx, int, graph->value_count), find_gates(graph),
+                       find_overwrites(graph)};
   if (!schedule_region(&s, graph->body)) return as_written;
   Placement *scheduled = place_values(layouts);
   if (scheduled->peak < as_written->peak) return scheduled;

@@ -23,12 +23,17 @@ void search_refuse(const Search *s, const Trial *smallest, Limits limits) {
   text_print(&text, "no plan was found that fits in %lld bytes. ",
              (long long)(passes_budget ? limits.total : limits.arena));
   print_peak(plan, &text);
+  const char *optimizer =
+      plan->optimizer_bytes
+          ? pool_format(s->cx, "%lld of the optimizer's state, ", (long long)plan->optimizer_bytes)
+          : "";
   if (s->options->limits_total)
     text_print(&text,
                "Beside its arena of %lld bytes it holds %lld of inputs and outputs, %lld of "
-               "weights, and %lld for the program.\n",
+               "weights, %sand %lld for the program.\n",
                (long long)plan->arena_bytes, (long long)plan->io_bytes,
-               (long long)plan->resident_bytes, (long long)plan->reserved_bytes);
+               (long long)plan->resident_bytes + plan->trained_bytes, optimizer,
+               (long long)plan->reserved_bytes);
   text_print(&text, "The smallest limit that works is");
   if (passes_budget) text_print(&text, " --budget %lld", (long long)smallest->total);
   if (smallest->arena > limits.arena)

@@ -36,6 +36,7 @@ static void pack_strategy(const Search *s, const Strategy *strategy, Plan *plan,
 Plan *plan_strategy(const Search *s, const Strategy *strategy, bool reuses_bytes) {
   Plan *plan = lower_strategy(s, strategy, INT64_MAX, reuses_bytes);
   pack_strategy(s, strategy, plan, reuses_bytes);
+  if (graph_trains(plan->graph)) assign_categories(plan);
   return plan;
 }
 
@@ -43,7 +44,7 @@ static Trial trial_of(Strategy strategy, const Plan *plan) {
   return (Trial){strategy,
                  .total = plan_total_bytes(plan),
                  .arena = plan->arena_bytes,
-                 .fixed = plan->io_bytes + plan->reserved_bytes,
+                 .fixed = plan_port_bytes(plan) + plan->reserved_bytes,
                  .weights = plan->weight_bytes,
                  .resident = plan->resident_bytes,
                  .product_weights = product_weight_bytes(plan),

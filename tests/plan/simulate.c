@@ -200,7 +200,8 @@ Tensors simulate_plan(const Plan *plan, Tensors inputs) {
   Machine m = {cx, plan, .sizes = sizes_from_inputs(plan->graph, inputs.items)};
   m.spaces[SPACE_ARENA] =
       memset(pool_alloc(cx, plan->arena_bytes, 1), POISON, (size_t)plan->arena_bytes);
-  m.spaces[SPACE_IO] = memset(pool_alloc(cx, plan->io_bytes, 1), POISON, (size_t)plan->io_bytes);
+  const int64_t port_bytes = plan_port_bytes(plan);
+  m.spaces[SPACE_IO] = memset(pool_alloc(cx, port_bytes, 1), POISON, (size_t)port_bytes);
   m.spaces[SPACE_WEIGHTS] = pool_alloc(cx, plan->weight_bytes, 1);
   for (int i = 0; i < plan->buffers.count; i++) {
     const Buffer *buffer = plan->buffers.items[i];
