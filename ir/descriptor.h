@@ -102,6 +102,14 @@ typedef struct {
   Reach (*reach)(const Node *node, int axis, int slot); // may be UNSPLITTABLE for slot 0
   // As build_range, where a range needs other attributes than the whole.
   Values (*cut)(Builder *b, const Node *node, int axis, Range range, Values inputs);
+  // Where output 0 is cut along `axis`: the axis of a later output that has the same positions;
+  // SUMMED_OVER if the ranges' results add up to it; or UNSPLITTABLE, as all are without this.
+  int (*output_axis)(const Node *node, int axis, int output);
+  // For a node that can be cut along what it sums over. The other two are as `reach` and `cut`, for
+  // an axis of the terms. The addend's reach is ALL_OF_IT.
+  Summation (*summation)(Context *cx, const Node *node);
+  Reach (*term_reach)(const Node *node, int axis, int slot);
+  Values (*cut_terms)(Builder *b, const Node *node, int axis, Range range, Values inputs);
   // A reduction as one over each row, which can be tiled, and one over those. May return NULL.
   Value *(*by_rows)(Builder *b, const Node *node);
   bool follows_trips; // its attributes are a Band, which moves with the loop around it

@@ -15,7 +15,22 @@ Reach reach_across_axis(const Node *node, int axis, int slot) {
 
 Reach node_reach(const Node *node, int axis, int slot) {
   const Descriptor *descriptor = node_descriptor(node);
+  if (axis_is_summed(axis)) return descriptor->term_reach(node, axis - FIRST_SUMMED_AXIS, slot);
   return descriptor->reach ? descriptor->reach(node, axis, slot) : reach_none();
+}
+
+Summation node_summation(Context *cx, const Node *node) {
+  const Descriptor *descriptor = node_descriptor(node);
+  // Half precision would round the running total once for each range.
+  if (!descriptor->summation || dtype_is_half(node_output(node, 0)->type)) return (Summation){0};
+  return descriptor->summation(cx, node);
+}
+
+int node_output_axis(const Node *node, int axis, int output) {
+  const Descriptor *descriptor = node_descriptor(node);
+  if (axis_is_summed(axis)) return SUMMED_OVER;
+  if (output == 0) return axis;
+  return descriptor->output_axis ? descriptor->output_axis(node, axis, output) : UNSPLITTABLE;
 }
 
 bool node_splits(const Node *node, int axis) {
@@ -37,6 +52,9 @@ Range range_within(Range range, Extent extent) {
 
 Values build_range(Builder *b, const Node *node, int axis, Range range, Values inputs) {
   const Descriptor *descriptor = node_descriptor(node);
-  return descriptor->cut ? descriptor->cut(b, node, axis, range, inputs)
-                         : build_node(b, node->primitive, &node->as, inputs);
+  if (axis_is_summed(axis) && descriptor->cut_terms)
+    return descriptor->cut_terms(b, node, axis - FIRST_SUMMED_AXIS, range, inputs);
+  if (!axis_is_summed(axis) && descriptor->cut)
+    return descriptor->cut(b, node, axis, range, inputs);
+  return build_node(b, node->primitive, &node->as, inputs);
 }

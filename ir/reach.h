@@ -10,7 +10,20 @@ typedef struct {
 
 static inline Extent range_length(Range range) { return extent_sub(range.end, range.first); }
 
-enum { ALL_OF_IT = -1, UNSPLITTABLE = -2 };
+enum { ALL_OF_IT = -1, UNSPLITTABLE = -2, SUMMED_OVER = -3 };
+
+// A node is cut along an axis of output 0, or along an axis of the terms that it sums. The latter
+// are numbered from here.
+enum { FIRST_SUMMED_AXIS = MAX_RANK, CUT_AXES = 2 * MAX_RANK };
+static inline bool axis_is_summed(int axis) { return axis >= FIRST_SUMMED_AXIS; }
+
+// A node's one output as an addend plus terms, which can be taken a range at a time.
+enum { NO_ADDEND = -1 };
+typedef struct {
+  Shape terms;      // how many there are along each axis; 1 where there is nothing to cut
+  int addend_slot;  // the input, present or not, that it adds to and may overwrite; or NO_ADDEND
+  ScalarOp combine; // with NO_ADDEND: what joins the results of two ranges
+} Summation;
 
 // Output position p reads input positions from (p * scale + low) / divisor to
 // (p * scale + high) / divisor, both rounded down. Those outside the input are padding. The
@@ -23,11 +36,16 @@ typedef struct {
 // Whether ranges of output 0 along `axis` can be computed apart. A recurrent layer's can along
 // time, if they are computed in order and each starts from the states that the last one ended in.
 bool node_splits(const Node *node, int axis);
-Reach node_reach(const Node *node, int axis, int slot); // where node_splits
-Range reach_range(const Reach *reach, Range output);    // with the padding
+Summation node_summation(Context *cx, const Node *node); // with no axes if it is none
+// Where node_splits, or along an axis with several terms.
+Reach node_reach(const Node *node, int axis, int slot);
+// The axis of an output that follows the cut one, SUMMED_OVER, or UNSPLITTABLE.
+int node_output_axis(const Node *node, int axis, int output);
+Range reach_range(const Reach *reach, Range output); // with the padding
 Range range_within(Range range, Extent extent);
 
 // The node's outputs for `range`, from `inputs` that are each cut to their reach, less the padding.
+// Along a summed axis that is the addend among the inputs, plus those terms.
 Values build_range(Builder *b, const Node *node, int axis, Range range, Values inputs);
 
 // The reaches that descriptors share. Position p reads just position p of the input's `axis`:

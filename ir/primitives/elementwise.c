@@ -230,6 +230,13 @@ static Value *reduce_by_rows(Builder *b, const Node *node) {
   return build_reduce(b, whole->combine, partial, whole->axes);
 }
 
+static Summation reduce_summation(Context *cx, const Node *node) {
+  Shape terms = node_domain(cx, node);
+  for (int axis = 0; axis < terms.rank; axis++)
+    if (!axes_have(node->as.reduce.axes, axis)) terms.dims[axis] = 1;
+  return (Summation){terms, NO_ADDEND, node->as.reduce.combine};
+}
+
 static Axes reduce_mixed_axes(const Node *node, int slot) {
   const int added = node_output(node, 0)->shape.rank - node_input(node, slot)->shape.rank;
   return node->as.reduce.axes >> added;
@@ -258,6 +265,8 @@ const Descriptor reduce_descriptor = {
     .mixed_axes = reduce_mixed_axes,
     .gradient = reduce_gradient,
     .reach = reach_aligned,
+    .summation = reduce_summation,
+    .term_reach = reach_aligned,
     .by_rows = reduce_by_rows,
     .depth = reduce_depth,
     .merges_repeats = true,

@@ -161,6 +161,24 @@ static Reach gather_reach(const Node *node, int axis, int slot) {
   return reach_same(indexed && own >= 0 && indices.dims[own] > 1 ? own : ALL_OF_IT);
 }
 
+// Its terms are the updates, along the axes of the indices.
+static Summation scatter_summation(Context *cx, const Node *node) {
+  if (node->as.along.combine != OP_ADD) return (Summation){0};
+  return (Summation){node_indexing(cx, node).indices, .addend_slot = 0};
+}
+
+static Reach scatter_term_reach(const Node *node, int axis, int slot) {
+  if (slot == 0) return reach_same(ALL_OF_IT);
+  int rank = 0;
+  for (int i = 2; i < node->inputs.count; i++)
+    rank = (int)max_i64(rank, node_input(node, i)->shape.rank);
+  if (slot == 1)
+    rank += node_input(node, 0)->shape.rank - node->as.along.axis - (node->inputs.count - 2);
+  const Shape *shape = &node_input(node, slot)->shape;
+  const int own = axis - (rank - shape->rank);
+  return reach_same(own >= 0 && shape->dims[own] > 1 ? own : ALL_OF_IT);
+}
+
 static Values scatter_indices(const Node *scatter) {
   return (Values){scatter->inputs.items + 2, scatter->inputs.count - 2};
 }
@@ -241,6 +259,8 @@ const Descriptor scatter_descriptor = {
     .first_index_slot = 2,
     .require = require_elements,
     .gradient = scatter_gradient,
+    .summation = scatter_summation,
+    .term_reach = scatter_term_reach,
     .updates_input = true,
     .depth = scatter_depth,
     .merges_repeats = true,

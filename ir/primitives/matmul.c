@@ -171,6 +171,19 @@ static Reach matmul_reach(const Node *node, int axis, int slot) {
   return contracted ? reach_same(ALL_OF_IT) : reach_aligned(node, axis, slot);
 }
 
+static Summation matmul_summation(Context *cx, const Node *node) {
+  (void)cx;
+  if (node_input(node, MATMUL_BIAS) || node->as.matmul.activation.op) return (Summation){0};
+  const Shape *a = &node_input(node, MATMUL_A)->shape;
+  return (Summation){SHAPE(a->dims[a->rank - 1]), MATMUL_RESIDUAL};
+}
+
+static Reach matmul_term_reach(const Node *node, int axis, int slot) {
+  (void)axis;
+  if (slot != MATMUL_A && slot != MATMUL_B) return reach_same(ALL_OF_IT);
+  return reach_same(node_input(node, slot)->shape.rank - (slot == MATMUL_A ? 1 : 2));
+}
+
 static ProductForm matmul_product(const Node *node) {
   return (ProductForm){.columns_axis = node_output(node, 0)->shape.rank - 1,
                        .weights_slot = MATMUL_B,
@@ -196,6 +209,8 @@ const Descriptor matmul_descriptor = {
     .mixed_axes = matmul_mixed_axes,
     .gradient = matmul_gradient,
     .reach = matmul_reach,
+    .summation = matmul_summation,
+    .term_reach = matmul_term_reach,
     .ignores_input_order = true,
     .depth = matmul_depth,
     .product = matmul_product,
