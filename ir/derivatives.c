@@ -29,17 +29,21 @@ enum { BY_X, BY_P, BY_Q };
 
 static Value *square(const Point *at, Value *x) { return MUL(x, x); }
 
+static bool is_nonzero_number(const Value *x) {
+  double number;
+  return value_is_number(x, &number) && number != 0;
+}
+
 // For a slope that may not be finite. No gradient arrives in a branch that a select or a clamp has
 // masked out, such as the exponential of ELU's large inputs, and none may leave it.
 static Value *unbounded(const Point *at, Value *gradient) {
-  return UNLESS(EQUAL(at->g, NUMBER(0)), gradient);
+  return is_nonzero_number(at->g) ? gradient : UNLESS(EQUAL(at->g, NUMBER(0)), gradient);
 }
 
 static Value *of_quotient(const Point *at, int by) {
-  double divisor;
   if (by == BY_P) return unbounded(at, CALL(NEG, DIV(MUL(at->g, at->y), at->p)));
   Value *gradient = DIV(at->g, at->p);
-  return value_is_number(at->p, &divisor) && divisor != 0 ? gradient : unbounded(at, gradient);
+  return is_nonzero_number(at->p) ? gradient : unbounded(at, gradient);
 }
 
 static Value *of_power(const Point *at, int by) {

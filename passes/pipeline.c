@@ -63,6 +63,7 @@ static void run_graph_passes(Graph *graph, const Target *target, const PipelineO
 }
 
 static void make_training_step(Graph *graph, const Target *target, const PipelineOptions *options) {
+  if (context_enabled(graph->cx, "trim")) trim_unread(graph);
   order_weights(graph, target);
   const WeightGradients gradients = add_gradients(graph);
   finish_graph_pass(graph, options, "gradient");
@@ -142,6 +143,7 @@ Words pipeline_switch_names(Context *cx) {
   for (int i = 0; i < COUNT_OF(graph_passes); i++)
     if (graph_passes[i].optional) PUSH(cx, &names, graph_passes[i].name);
   for (const char *const *rule = fuse_rule_names(cx); *rule; rule++) PUSH(cx, &names, *rule);
+  PUSH(cx, &names, "trim");
   PUSH(cx, &names, "schedule");
   PUSH(cx, &names, "tile");
   PUSH(cx, &names, "recompute");

@@ -31,6 +31,8 @@ static inline bool gradient_is_zero(const Gradient *gradient) {
 // Fails, naming the node, where the loss depends on one of `by` through what has no gradient.
 Gradient *differentiate(Graph *graph, Value **loss, Values by);
 
+// Before differentiating: has each node whose readers are all slices compute only what they read.
+void trim_unread(Graph *graph);
 // Where the backward pass reads a float tensor only to compare it, as a ReLU's gradient does, has
 // the forward pass make the comparison, so that a quarter of the bytes is kept.
 void keep_masks(Graph *graph, const Target *target);

@@ -10,4 +10,5 @@ passes_sources += files(
   'rows.c',
   'softplus.c',
   'sweep.c',
+  'trim.c',
 )

@@ -110,6 +110,38 @@ Test(form, a_tables_gradient_is_rows_even_if_it_is_stacked_transposed_and_tied) 
   builder_done(b);
 }
 
+static int64_t largest_product(const Graph *graph) {
+  int64_t largest = 0;
+  FOR_EACH_NODE (node, graph->body)
+    if (node->primitive == PRIM_MATMUL && node->phase == PHASE_FORWARD)
+      largest = max_i64(largest, shape_largest_count(node_output(node, 0)->shape));
+  return largest;
+}
+
+Test(form, a_last_layer_is_computed_only_for_the_token_that_is_read) {
+  Trial t = trial_new(1);
+  Builder *b = &t.b;
+  const Extent length = trial_size(&t, 3, 8);
+  Value *x = trial_input(&t, SHAPE(2, length, 3));
+  Value *inner = build_unary(b, OP_GELU, build_matmul(b, x, trial_input(&t, SHAPE(3, 5))));
+  Value *y = add(b, x, build_matmul(b, inner, trial_input(&t, SHAPE(5, 3))));
+  y = build_normalize(b, (NormalizeAttributes){2, true, 1e-5}, y, NULL, NULL);
+  trial_gradients(&t, build_pick(b, y, 1, extent_sub(length, 1)));
+  cr_expect_eq(largest_product(b->graph), 2 * 5);
+  builder_done(b);
+}
+
+Test(form, dropping_the_last_logits_drops_their_features_instead) {
+  Trial t = trial_new(1);
+  Builder *b = &t.b;
+  Value *x = build_unary(b, OP_TANH, trial_input(&t, SHAPE(2, 8, 3)));
+  Value *logits = build_matmul(b, x, trial_input(&t, SHAPE(3, 20)));
+  trial_gradients(&t, square(b, build_narrow(b, logits, 1, 0, 7)));
+  cr_expect_eq(largest_product(b->graph), 2 * 7 * 20);
+  cr_expect(x->producer->parent, "the features are trimmed for no gain");
+  builder_done(b);
+}
+
 // Cross-entropy
 
 typedef enum { BY_ELEMENTS, LOG_APART, BEHIND_VIEWS, BY_PAIRS, SPELLINGS } Spelling;

@@ -1,0 +1,113 @@
+// Computes only the part of a tensor that is read. A classifier reads one token of its last layer,
+// and a language model drops the last token's logits. The rest would be computed, kept, and then
+// differentiated for a gradient of zeros.
+//
+// Walking last to first, a node whose readers are all slices of one range is built for that range
+// alone. Its inputs are then sliced, so the range travels on for as long as nothing else reads
+// them.
+#include "passes/gradient/gradient.h"
+
+#include "ir/descriptor.h"
+#include "ir/remark.h"
+
+// The range along `axis` that every reader of `y` takes, if that is less than all.
+static bool only_range_read(const Value *y, int axis, Range *out) {
+  FOR_EACH_USE (use, y) {
+    if (use->node->primitive != PRIM_SLICE) return false;
+    const SliceAttributes *slice = &use->node->as.slice;
+    const Extent first = slice->starts.dims[axis];
+    const Range own = {first, extent_add(first, slice->extents.dims[axis])};
+    if (use == y->first_use) *out = own;
+    if (slice->steps.dims[axis] != 1 || own.first != out->first || own.end != out->end)
+      return false;
+  }
+  const Extent whole = y->shape.dims[axis];
+  return y->first_use && range_length(*out) != whole && extent_at_most(0, out->first) &&
+         extent_at_most(out->end, whole) && !extent_mentions(out->end, SYMBOL_MEASURED) &&
+         !extent_mentions(out->first, SYMBOL_MEASURED);
+}
+
+// The axis of an input that goes with `axis` position by position, ALL_OF_IT, or UNSPLITTABLE.
+static int axis_of_input(const Node *node, int axis, int slot) {
+  const Value *x = node_input(node, slot);
+  if (!x) return ALL_OF_IT;
+  const Reach reach = node_reach(node, axis, slot);
+  if (reach.axis < 0) return reach.axis;
+  const bool lines_up = reach_keeps_positions(&reach) &&
+                        x->shape.dims[reach.axis] == node_output(node, 0)->shape.dims[axis];
+  return lines_up ? reach.axis : UNSPLITTABLE;
+}
+
+// A node that can fail the run must do so for the unread part too.
+static bool can_trim(const Node *node, int axis) {
+  const Descriptor *descriptor = node_descriptor(node);
+  if (node->outputs.count != 1 || descriptor->fault || descriptor->slides_window ||
+      !node_splits(node, axis))
+    return false;
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    if (axis_of_input(node, axis, slot) == UNSPLITTABLE) return false;
+  return true;
+}
+
+// Whether the range would end up on a tensor of half the size or less, behind views and maps.
+static bool comes_from_less(const Node *node, int axis, int hops) {
+  if (hops == 0 || !node || !can_trim(node, axis)) return false;
+  const int own = axis_of_input(node, axis, 0);
+  const Value *x = node_input(node, 0);
+  if (own == ALL_OF_IT) return false;
+  if (!node_descriptor(node)->view && !node_descriptor(node)->elementwise)
+    return 2 * value_bytes(x) <= value_bytes(node_output(node, 0));
+  return x->use_count == 1 && comes_from_less(x->producer, own, hops - 1);
+}
+
+// Dropping a few rows saves less than their neighbours lose by lying apart.
+static bool is_worth_trimming(const Node *node, int axis, Range range) {
+  enum { MOST_HOPS = 6 };
+  const int64_t whole = extent_largest(node_output(node, 0)->shape.dims[axis]);
+  return 2 * extent_largest(range_length(range)) <= whole || comes_from_less(node, axis, MOST_HOPS);
+}
+
+static Value *build_part(Builder *b, const Node *node, int axis, Range range) {
+  Values inputs = {0};
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    Value *x = node_input(node, slot);
+    const int own = axis_of_input(node, axis, slot);
+    PUSH(b->graph->cx, &inputs,
+         own == ALL_OF_IT ? x : build_narrow(b, x, own, range.first, range_length(range)));
+  }
+  return build_range(b, node, axis, range, inputs).items[0];
+}
+
+static void trim(Graph *graph, Node *node, int axis, Range range) {
+  Context *cx = graph->cx;
+  Value *y = node_output(node, 0);
+  Builder b = builder_at(graph, node, "trim");
+  Value *part = build_part(&b, node, axis, range);
+  if (!part->name && !part->constant) value_derive_piece(cx, part, y, "part of ");
+  if (node_descriptor(node)->product)
+    remark(graph, REMARK_DONE, "trim", node, "%s computes only %s of %s, since no more is read",
+           node_name(node), shape_text(cx, part->shape), shape_text(cx, y->shape));
+  while (y->first_use) {
+    Node *reader = y->first_use->node;
+    const SliceAttributes *slice = &reader->as.slice;
+    b = builder_at(graph, reader, "trim");
+    value_replace(node_output(reader, 0), build_slice(&b, part, shape_with(slice->starts, axis, 0),
+                                                      slice->steps, slice->extents));
+    node_remove(reader);
+  }
+  node_remove(node);
+}
+
+void trim_unread(Graph *graph) {
+  const Nodes nodes = graph_nodes(graph);
+  for (int i = nodes.count - 1; i >= 0; i--) {
+    Node *node = nodes.items[i];
+    if (!node->parent || node->outputs.count != 1) continue;
+    for (int axis = 0; axis < node_output(node, 0)->shape.rank && node->parent; axis++) {
+      Range range = {0};
+      if (only_range_read(node_output(node, 0), axis, &range) && can_trim(node, axis) &&
+          is_worth_trimming(node, axis, range))
+        trim(graph, node, axis, range);
+    }
+  }
+}
