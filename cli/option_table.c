@@ -279,14 +279,16 @@ static TrainedPart *trained_part_of(const Setting *setting) {
   return &setting->line->options.import.trained;
 }
 
-static void set_result(const Setting *setting) {
+static void set_result(const Setting *setting, bool is_loss) {
   TrainedPart *part = trained_part_of(setting);
-  if (part->result && strcmp(part->result_flag, setting->option->name) != 0)
+  if (part->result && part->result_is_loss != is_loss)
     fail_with(setting->cx, STATUS_BAD_USAGE,
               "--prediction needs --train cross-entropy, mse or bce");
   part->result = setting->value;
-  part->result_flag = setting->option->name;
+  part->result_is_loss = is_loss;
 }
+
+static void set_prediction(const Setting *setting) { set_result(setting, false); }
 
 static void set_loss(const Setting *setting) {
   Words losses = {0};
@@ -295,7 +297,7 @@ static void set_loss(const Setting *setting) {
   TrainingOptions *training = training_of(setting);
   if (training->loss == LOSS_GIVEN) trained_part_of(setting)->result = NULL;
   training->loss = known < 0 ? LOSS_GIVEN : (Loss)(LOSS_CROSS_ENTROPY + known);
-  if (known < 0) set_result(setting);
+  if (known < 0) set_result(setting, true);
 }
 
 static void add_trainable(const Setting *setting) {
@@ -432,7 +434,7 @@ const Option option_table[] = {
 
   {"--train", NULL, "LOSS", MODEL, set_loss, 0,
    "compile a training step: cross-entropy, mse, bce, or a scalar output's name"},
-  {"--prediction", NULL, "TENSOR", MODEL, set_result, 0,
+  {"--prediction", NULL, "TENSOR", MODEL, set_prediction, 0,
    "what the loss compares with the labels; by default, the first float output"},
   {"--trainable", NULL, "PATTERN,...", MODEL, add_trainable, 0,
    "the initializers to train, as in 'layer4.*,fc.*'; by default, all"},

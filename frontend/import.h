@@ -26,11 +26,11 @@ typedef struct {
 // its outputs are only `result` and those that are carried.
 typedef struct {
   bool is_wanted;
-  const char *result;      // any tensor of the model; NULL for the first output of a float type
-  const char *result_flag; // the option that named it
-  Words patterns;          // --trainable
-  Words carried;           // --state
-  bool resets_statistics;  // those that move start from a mean of 0 and a variance of 1
+  const char *result; // any tensor of the model; NULL for the first output of a float type
+  bool result_is_loss;
+  Words patterns;         // --trainable
+  Words carried;          // --state
+  bool resets_statistics; // those that move start from a mean of 0 and a variance of 1
 } TrainedPart;
 
 typedef struct {

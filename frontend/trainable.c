@@ -184,9 +184,29 @@ static void choose_matching(Context *cx, const Body *model, const char *pattern)
   if (!matches_any) refuse_pattern(cx, model, pattern);
 }
 
+// A checkpoint and --trainable go by names, which only the model's own graph keeps unique.
+static bool note_inner_weight(Context *cx, const Body *body, bool is_inner) {
+  for (int i = 0; is_inner && i < body->names.count; i++) {
+    const Definition *weight = table_get(&body->definitions, body->names.items[i]);
+    if (!is_float_initializer(weight) || !(weight->purposes & PURPOSE_DATA) ||
+        elements_of(weight)->n_dims == 0)
+      continue;
+    note(cx, "'%s' is not trained, since it belongs to a subgraph; nor are any others that do",
+         quote_for_terminal(cx, weight->name));
+    return true;
+  }
+  for (int i = 0; i < body->nodes.count; i++) {
+    const OnnxNode *node = body->nodes.items[i];
+    for (size_t k = 0; k < node->proto->n_attribute; k++)
+      if (node->subgraphs[k] && note_inner_weight(cx, node->subgraphs[k], true)) return true;
+  }
+  return false;
+}
+
 void choose_trainable(Context *cx, Body *model, Words patterns) {
   cx->place = NULL;
   mark_purposes(model, NULL);
+  note_inner_weight(cx, model, false);
   bool has_weights = false;
   for (int i = 0; i < model->names.count; i++)
     has_weights |= is_float_initializer(table_get(&model->definitions, model->names.items[i]));
@@ -227,7 +247,10 @@ Words choose_results(Context *cx, const GraphProto *graph, const TrainedPart *pa
   Words outputs = {0}, results = {0};
   for (size_t i = 0; i < graph->n_output; i++) PUSH(cx, &outputs, or_empty(graph->output[i]->name));
   if (part->result && words_find(outputs, part->result) < 0 && !defines(graph, part->result))
-    fail_unknown_name(cx, part->result_flag, part->result, "output", outputs);
+    fail_unknown_name(cx,
+                      part->result_is_loss ? "--train takes cross-entropy, mse, bce or an output"
+                                           : "--prediction",
+                      part->result, "output", outputs);
   PUSH(cx, &results, part->result ? part->result : first_float_output(cx, graph));
   for (int i = 0; i < outputs.count; i++) {
     const char *start = pool_format(cx, "%s=", outputs.items[i]);

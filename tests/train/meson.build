@@ -1,0 +1,9 @@
+train_environment = driver_environment + {
+  'PYTHONPATH': driver_environment['PYTHONPATH'] + ':' + meson.project_source_root() / 'examples',
+}
+test('options', driver_python, args: files('test_options.py'), suite: 'train', depends: arenac,
+     env: train_environment, timeout: 300)
+test('steps', driver_python, args: [files('test_steps.py'), 'Quick'], suite: 'train',
+     depends: arenac, env: train_environment, timeout: 300)
+test('steps-thorough', driver_python, args: [files('test_steps.py'), 'Thorough'],
+     suite: ['train', 'slow'], depends: arenac, env: train_environment, timeout: 900)
