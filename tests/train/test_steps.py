@@ -149,34 +149,6 @@ class Case(support.Case):
         wanted = reference.train(tagger_loss, TAGGER_WEIGHTS, trained, batches, optimizer, **stages)
         return trainer, self.expect(trainer, losses, wanted)
 
-
-class Quick(Case):
-    def test_adamw_with_sizes_that_vary(self):
-        options = "--optimizer adamw --learning-rate 0.02 --betas 0.8,0.9 --epsilon 1e-3"
-        self.check_tagger(options, AdamW(0.02, 0.01, (0.8, 0.9), 1e-3), sizes=(3, 1, 2, 3))
-
-    def test_momentum_of_clipped_gradients(self):
-        options = "--learning-rate 0.1 --momentum 0.9 --weight-decay 0.05 --clip-norm 4"
-        self.check_tagger(options, Sgd(0.1, 0.9, 0.05), clip_norm=4)
-
-    def test_bce_accumulated_and_then_with_other_settings(self):
-        trainer = self.trainer(layer(), "--train bce --accumulate 2 --momentum 0.5")
-        settings = {"learning_rate": 0.3, "momentum": 0.7, "weight_decay": 0.1}
-        for name, value in settings.items():
-            trainer.set(name, value)
-        batches, losses = [layer_batch(i) for i in range(5)], []
-        for x, labels in batches:
-            losses.append(trainer.step(x, labels))
-            self.expect_no_change(trainer, (x * np.nan, labels), "the loss is not finite")
-            self.expect_no_change(trainer, (x, labels + 1), "a label is out of range")
-
-        def loss(w, x, labels):
-            return reference.bce(layer_output(w, x), labels)
-
-        optimizer = Sgd(*settings.values())
-        wanted = reference.train(loss, LAYER_WEIGHTS, LAYER_WEIGHTS, batches, optimizer, 2)
-        self.expect(trainer, losses, wanted)
-
     def check_dropout(self, options=""):
         """The loss is the sum of dropout(w), so a step takes 1 / (1 - ratio) from what it kept."""
         nodes = [
@@ -200,7 +172,32 @@ class Quick(Case):
             masks.extend(kept.reshape(2, -1))
             before = after
         self.assertEqual(saved["random.offset"], 3)
+        self.assertLess(trainer.description.resident_bytes, ones.size)
         return np.array(masks)
+
+
+class Quick(Case):
+    def test_adamw_with_sizes_that_vary(self):
+        options = "--optimizer adamw --learning-rate 0.02 --betas 0.8,0.9 --epsilon 1e-3"
+        self.check_tagger(options, AdamW(0.02, 0.01, (0.8, 0.9), 1e-3), sizes=(3, 1, 2, 3))
+
+    def test_bce_accumulated_and_then_with_other_settings(self):
+        trainer = self.trainer(layer(), "--train bce --accumulate 2 --momentum 0.5")
+        settings = {"learning_rate": 0.3, "momentum": 0.7, "weight_decay": 0.1}
+        for name, value in settings.items():
+            trainer.set(name, value)
+        batches, losses = [layer_batch(i) for i in range(5)], []
+        for x, labels in batches:
+            losses.append(trainer.step(x, labels))
+            self.expect_no_change(trainer, (x * np.nan, labels), "the loss is not finite")
+            self.expect_no_change(trainer, (x, labels + 1), "a label is out of range")
+
+        def loss(w, x, labels):
+            return reference.bce(layer_output(w, x), labels)
+
+        optimizer = Sgd(*settings.values())
+        wanted = reference.train(loss, LAYER_WEIGHTS, LAYER_WEIGHTS, batches, optimizer, 2)
+        self.expect(trainer, losses, wanted)
 
     def test_dropout_draws_anew_and_its_gradient_has_the_same_mask(self):
         masks = self.check_dropout()
@@ -211,7 +208,9 @@ class Quick(Case):
 
 
 class Thorough(Case):
-    check_dropout = Quick.check_dropout
+    def test_momentum_of_clipped_gradients(self):
+        options = "--learning-rate 0.1 --momentum 0.9 --weight-decay 0.05 --clip-norm 4"
+        self.check_tagger(options, Sgd(0.1, 0.9, 0.05), clip_norm=4)
 
     def test_plain_sgd_leaves_other_rows_alone(self):
         trainer, saved = self.check_tagger("--learning-rate 0.1", Sgd(0.1))
@@ -254,7 +253,7 @@ class Thorough(Case):
         np.testing.assert_allclose(trainer.saved()["p"], [0.25, 0.75, 0, 0.25], rtol=1e-6)
 
     def test_a_gradient_that_is_not_finite_stops_a_clipped_step(self):
-        model = make_model([node("Sqrt", "w", "y")], {}, ["y"], {"w": np.float32([0, 1])})
+        model = make_model([node("Log", "w", "y")], {}, ["y"], {"w": np.float32([2e-38, 1])})
         trainer = self.trainer(model, "--train mse --clip-norm 1")
         self.expect_no_change(trainer, [np.float32([1, 2])], "norm of the gradients is not finite")
 

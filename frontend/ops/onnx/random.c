@@ -21,20 +21,26 @@ static Value *hashed(Builder *b, Value *seed, Value *counter) {
   return xor_shifted(b, x, 31);
 }
 
-static Value *seed_of_this_run(Call *call) {
+static void require_outside_regions(const Call *call) {
+  if (call->b->region != call->b->graph->body)
+    fail(call->cx, "random numbers cannot be drawn inside If, Loop or Scan at run time");
+}
+
+// Two numbers that no other node or run of a training step has.
+static Value *seeds_of_this_run(Call *call) {
   Builder *b = call->b;
   const RandomStates states = random_states(call);
   Value *seed = hashed(b, build_bitcast(b, states.seed, TYPE_U64), bits(b, 1));
   seed = hashed(b, seed, build_bitcast(b, states.offset, TYPE_U64));
-  return hashed(b, seed, bits(b, states.stream));
+  Value *counters = build_cast(b, build_iota(b, 1, 0, 2), TYPE_U64);
+  return hashed(b, seed, add(b, counters, bits(b, 2 * (uint64_t)states.stream)));
 }
 
 // A node without a seed takes its place in the graph for one, so that no two draw alike.
 static Value *read_seed(Call *call, bool is_integer) {
   Builder *b = call->b;
-  if (b->region != b->graph->body)
-    fail(call->cx, "random numbers cannot be drawn inside If, Loop or Scan at run time");
-  if (call_trains(call)) return seed_of_this_run(call);
+  require_outside_regions(call);
+  if (call_trains(call)) return build_pick(b, seeds_of_this_run(call), 0, 0);
   if (!has_attribute(call, "seed")) return bits(b, (uint64_t)b->graph->value_count);
   Scalar seed = is_integer ? (Scalar){.i = attribute_int(call, "seed", 0)}
                            : (Scalar){.f = attribute_float(call, "seed", 0)};
@@ -122,7 +128,8 @@ static bool is_zero(const Value *x) {
 
 static void drop_in_training_step(Call *call, Value *x, Value *ratio) {
   Builder *b = call->b;
-  Value *key = read_seed(call, true);
+  require_outside_regions(call);
+  Value *key = build_cast(b, seeds_of_this_run(call), TYPE_U32);
   build_check(b, within(b, ratio, 0, 1), "the ratio is out of range, which is 0 to 1");
   set_output(call, 0, build_cast(b, build_dropout(b, x, key, ratio), input(call, 0)->type));
   if (!wants_output(call, 1)) return;
