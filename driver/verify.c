@@ -284,14 +284,16 @@ static void compare_output(const Comparison *comparison, Probe *probe, int file_
       NULL);
 }
 
-// A state starts as zeros, and has no file.
+// A state starts as zeros or from its initial value, and has no file.
 static Tensors load_inputs(const Comparison *comparison, const Graph *reference) {
   Context *cx = comparison->cx;
   Tensors inputs = {0};
   for (int i = 0, files = 0; i < reference->body->parameters.count; i++) {
     const Value *input = reference->body->parameters.items[i];
-    if (graph_state_of_input(reference, i)) {
-      PUSH(cx, &inputs, tensor_new(cx, input->type, input->shape));
+    const GraphState *state = graph_state_of_input(reference, i);
+    if (state) {
+      PUSH(cx, &inputs,
+           state->initial ? state->initial : tensor_new(cx, input->type, input->shape));
       continue;
     }
     const char *path = pool_format(cx, "%s/input_%d.npy", comparison->folder, files++);

@@ -363,6 +363,11 @@ class Thorough(Case):
         other = self.trainer(model, "--train mse --initialize 2").saved()
         self.assertFalse((other["head"] == saved["head"]).all())
 
+    def test_verify_compares_the_forward_pass(self):
+        program = support.Program(self.scratch(), layer(), "--train", "bce")
+        data = program.data(layer_batch(0))
+        support.arenac("verify", program.model, *program.options, "--", "--data", data)
+
     def test_an_embeddings_gradient_is_never_dense(self):
         weights = {"table": np.zeros((20000, 16), np.float32)}
         inputs = {"word": np.zeros(8, np.int64)}
