@@ -16,6 +16,10 @@ Layout value_likely_layout(const Value *value);
 Value *build_derivative(Builder *b, ScalarOp op, Values operands, Value *y, Value *g, int by);
 // The same for y = activation(x). A ReLU, a clamp, a sigmoid and a tanh read only `y`.
 Value *build_activation_gradient(Builder *b, Activation activation, Value *x, Value *y, Value *g);
+// The same for y = softmax(x) along an axis.
+Value *build_softmax_gradient(Builder *b, Value *y, Value *g, int axis);
+// The gradient by the second factor of matmul(x, weights).
+Value *build_weight_gradient(Builder *b, Value *x, Value *weights, Value *g);
 
 Value *build_zero_unless(Builder *b, Value *condition, Value *x);
 Value *build_indicator(Builder *b, Value *x, Value *y); // 1 where they are equal, in their type

@@ -113,6 +113,8 @@ typedef struct {
   bool centered;
   double epsilon; // also batch norm's
 } NormalizeAttributes;
+// Its gradient by x takes x, the scale and, in the shift's place, the gradient by its result.
+enum { NORMALIZE_DY = NORMALIZE_SHIFT };
 
 // softmax(Q [..., S, D] x K [..., T, D] transposed * scale + mask) x V [..., T, E]. The leading
 // axes of K and V broadcast to Q's, and the optional mask to [..., S, T]. A bool mask adds minus
@@ -123,6 +125,9 @@ typedef struct {
   bool causal;   // query i sees only the keys up to i
   bool zero_nan; // a row whose softmax is NaN, as a wholly masked one is, gets weights of zero
 } AttentionAttributes;
+// Its gradient takes the same inputs and the gradient by its result, and gives those by Q, K and V,
+// each with all the leading axes of Q. It does the softmax again, so nothing of that is kept.
+enum { ATTENTION_DY = ATTENTION_INPUTS, ATTENTION_GRADIENT_INPUTS };
 
 // One direction of one layer over x [T, B, I], with G gates in ONNX's order: i, o, f, c for an
 // LSTM and z, r, h for a GRU. The outputs are every step's state [T, B, H], the last one [B, H] and
@@ -154,6 +159,22 @@ typedef struct {
   GateFunction functions[3]; // ONNX's f, g and h
   bool clips_cell;           // the clip also bounds the input of an LSTM's h
 } RecurrentAttributes;
+
+// Back through the ticks of a layer with the usual functions, and no clip, coupling, peepholes or
+// lengths. The outputs are the gradients by the sums, by the initial state and by an LSTM's initial
+// cell state. Only the sums and r are required.
+enum {
+  // What each gate's function is applied to, [T, B, G * H]. A GRU must be linear_before_reset, and
+  // has four blocks: z, r, the input's share of the candidate and the state's.
+  UNWIND_SUMS,
+  UNWIND_R,
+  UNWIND_DY, // the gradients by the layer's outputs
+  UNWIND_DH,
+  UNWIND_DC,
+  UNWIND_C0,
+  UNWIND_PREVIOUS, // [T, B, H]: the state before each tick, which only a GRU needs
+  UNWIND_INPUTS
+};
 
 // Inputs: the initial states, then tensors to slice along axis 0, one slice a trip.
 // The body's parameters: the states, then the slices. Its results: the next states, then tensors to
@@ -195,4 +216,5 @@ typedef union {
 
 bool primitive_is_view(Primitive primitive);
 const char *primitive_name(Primitive primitive);
+static inline int cell_sums(Cell cell) { return cell == CELL_RNN ? 1 : 4; } // see UNWIND_SUMS
 static inline int cell_gates(Cell cell) { return cell == CELL_LSTM ? 4 : cell == CELL_GRU ? 3 : 1; }

@@ -1,9 +1,10 @@
-// Scaled dot-product attention. Its decomposition is its definition.
-#include "ir/descriptor.h"
+// Scaled dot-product attention and its gradient. Their decompositions are their definitions.
+#include "ir/gradient.h"
+#include "ir/shorthand.h"
 
 #include <math.h>
 
-static void infer_attention(Context *cx, const Node *node, Signature *out) {
+static Shape result_shape(Context *cx, const Node *node) {
   const Value *q = node_input(node, ATTENTION_Q), *k = node_input(node, ATTENTION_K);
   const Value *v = node_input(node, ATTENTION_V), *mask = node_input(node, ATTENTION_MASK);
   expect_float(cx, q, "the query");
@@ -21,7 +22,15 @@ static void infer_attention(Context *cx, const Node *node, Signature *out) {
   expect_broadcast(cx, v, shape_with(key_shape, rank - 1, width), "the value");
   expect_broadcast(cx, mask, shape_with(q->shape, rank - 1, keys), "the mask");
   if (mask && mask->type != TYPE_BOOL) expect_type(cx, mask, q->type, "the mask");
-  signature_add(cx, out, q->type, shape_with(q->shape, rank - 1, width));
+  return shape_with(q->shape, rank - 1, width);
+}
+
+static void infer_attention(Context *cx, const Node *node, Signature *out) {
+  signature_add(cx, out, node_input(node, ATTENTION_Q)->type, result_shape(cx, node));
+}
+
+static Value *transposed(Builder *b, Value *x) {
+  return build_move_axis(b, x, x->shape.rank - 1, x->shape.rank - 2);
 }
 
 static Value *masked(Builder *b, Value *scores, Value *mask) {
@@ -31,12 +40,11 @@ static Value *masked(Builder *b, Value *scores, Value *mask) {
   return build_binary(b, OP_ADD, scores, build_widened(b, mask));
 }
 
-static Values decompose_attention(Builder *b, const Node *node) {
+static Value *attention_weights(Builder *b, const Node *node) {
   const AttentionAttributes *how = &node->as.attention;
   Value *const *in = node->inputs.items;
   Value *k = build_widened(b, in[ATTENTION_K]);
-  Value *scores = build_matmul(b, build_widened(b, in[ATTENTION_Q]),
-                               build_move_axis(b, k, k->shape.rank - 1, k->shape.rank - 2));
+  Value *scores = build_matmul(b, build_widened(b, in[ATTENTION_Q]), transposed(b, k));
   const int last = scores->shape.rank - 1;
   scores = build_with_number(b, OP_MUL, scores, how->scale);
   if (in[ATTENTION_MASK]) scores = masked(b, scores, in[ATTENTION_MASK]);
@@ -48,8 +56,49 @@ static Values decompose_attention(Builder *b, const Node *node) {
   if (how->zero_nan)
     weights = build_ternary(b, OP_SELECT, build_unary(b, OP_IS_NAN, weights),
                             build_number(b, weights->type, 0), weights);
-  return build_narrowed_result(b, node,
-                               build_matmul(b, weights, build_widened(b, in[ATTENTION_V])));
+  return weights;
+}
+
+static Values decompose_attention(Builder *b, const Node *node) {
+  Value *weights = attention_weights(b, node);
+  Value *v = build_widened(b, node_input(node, ATTENTION_V));
+  return build_narrowed_result(b, node, build_matmul(b, weights, v));
+}
+
+typedef struct {
+  Value *by[ATTENTION_INPUTS]; // each with all the leading axes
+} InputGradients;
+
+static InputGradients spell_out_gradients(Builder *b, const Node *node, Value *dy) {
+  Value *const *in = node->inputs.items;
+  Value *weights = attention_weights(b, node);
+  Value *by_weights = build_matmul(b, dy, transposed(b, in[ATTENTION_V]));
+  Value *by_scores = build_softmax_gradient(b, weights, by_weights, dy->shape.rank - 1);
+  Value *scaled = scaled_by(b, by_scores, node->as.attention.scale);
+  InputGradients g = {.by[ATTENTION_MASK] = by_scores};
+  g.by[ATTENTION_Q] = build_matmul(b, scaled, in[ATTENTION_K]);
+  g.by[ATTENTION_K] = build_matmul(b, transposed(b, scaled), in[ATTENTION_Q]);
+  g.by[ATTENTION_V] = build_matmul(b, transposed(b, weights), dy);
+  return g;
+}
+
+// The gradient by a mask is as large as the scores, so then nothing is gained by hiding those.
+static bool differentiate_attention(Builder *b, const Node *node, const Gradients *gradients) {
+  Value *const *in = node->inputs.items;
+  Value *dy = gradients->of_outputs[0];
+  InputGradients g = {0};
+  if (gradients->wanted[ATTENTION_MASK]) {
+    g = spell_out_gradients(b, node, dy);
+  } else {
+    const Values outputs = build_node(
+        b, PRIM_ATTENTION_GRADIENT, &node->as,
+        VALUES(in[ATTENTION_Q], in[ATTENTION_K], in[ATTENTION_V], in[ATTENTION_MASK], dy));
+    for (int slot = 0; slot < outputs.count; slot++) g.by[slot] = outputs.items[slot];
+  }
+  for (int slot = 0; slot < ATTENTION_INPUTS; slot++)
+    if (gradients->wanted[slot])
+      gradients->of_inputs[slot] = build_sum_to(b, g.by[slot], in[slot]->shape);
+  return true;
 }
 
 static void print_attention(const Node *node, Text *out) {
@@ -93,7 +142,64 @@ const Descriptor attention_descriptor = {
     .decompose = decompose_attention,
     .print = print_attention,
     .mixed_axes = attention_mixed_axes,
+    .gradient = differentiate_attention,
     .reach = attention_reach,
     .depth = attention_depth,
     .product = attention_product,
+};
+
+static void infer_gradient(Context *cx, const Node *node, Signature *out) {
+  const Value *q = node_input(node, ATTENTION_Q), *dy = node_input(node, ATTENTION_DY);
+  const Shape result = result_shape(cx, node), k = node_input(node, ATTENTION_K)->shape;
+  if (!dy) fail(cx, "the gradient by the result is missing");
+  expect_shape(cx, dy, q->type, result, "the gradient by the result");
+  signature_add(cx, out, q->type, q->shape);
+  signature_add(cx, out, q->type, shape_with(q->shape, result.rank - 2, k.dims[k.rank - 2]));
+  signature_add(cx, out, q->type, shape_with(result, result.rank - 2, k.dims[k.rank - 2]));
+}
+
+static Values decompose_gradient(Builder *b, const Node *node) {
+  const InputGradients g = spell_out_gradients(b, node, node_input(node, ATTENTION_DY));
+  Values outputs = {0};
+  for (int slot = ATTENTION_Q; slot <= ATTENTION_V; slot++)
+    PUSH(b->graph->cx, &outputs, g.by[slot]);
+  return outputs;
+}
+
+static Reach gradient_reach(const Node *node, int axis, int slot) {
+  return axis < node_output(node, 0)->shape.rank - 2 ? reach_aligned(node, axis, slot)
+                                                     : reach_none();
+}
+
+static int gradient_output_axis(const Node *node, int axis, int output) {
+  (void)node, (void)output;
+  return axis;
+}
+
+static Axes gradient_mixed_axes(const Node *node, int slot) {
+  const int rank = node_input(node, slot)->shape.rank;
+  return axis_from_end(rank, 2) | axis_from_end(rank, 1);
+}
+
+// It takes five products where attention takes two.
+static int64_t gradient_depth(const Node *node) { return attention_depth(node) * 5 / 2; }
+
+static ProductForm gradient_product(const Node *node) {
+  ProductForm form = attention_product(node);
+  form.terms = (double)gradient_depth(node);
+  return form;
+}
+
+const Descriptor attention_gradient_descriptor = {
+    .name = "attention_gradient",
+    .slots = ATTENTION_GRADIENT_INPUTS,
+    .required = 3,
+    .infer = infer_gradient,
+    .decompose = decompose_gradient,
+    .print = print_attention,
+    .mixed_axes = gradient_mixed_axes,
+    .reach = gradient_reach,
+    .output_axis = gradient_output_axis,
+    .depth = gradient_depth,
+    .product = gradient_product,
 };

@@ -125,8 +125,8 @@ static bool lies_transposed(const Value *matrices) {
 
 // The gradient by the factor in `slot`. The batch axes that it is broadcast along join the depth,
 // so a weight's is one product over every row of the batch. It is made to lie as the factor does.
-static Value *factor_gradient(Builder *b, const Node *node, int slot, Value *g) {
-  Value *factor = node_input(node, slot), *other = node_input(node, MATMUL_A + MATMUL_B - slot);
+static Value *factor_gradient(Builder *b, Value *const *factors, int slot, Value *g) {
+  Value *factor = factors[slot], *other = factors[MATMUL_A + MATMUL_B - slot];
   const int rank = g->shape.rank, added = rank - factor->shape.rank;
   // From here on both have the depth as their last axis but one.
   if (slot == MATMUL_A) {
@@ -148,6 +148,10 @@ static Value *factor_gradient(Builder *b, const Node *node, int slot, Value *g) 
   return build_reshape(b, flips ? transposed(b, product) : product, factor->shape);
 }
 
+Value *build_weight_gradient(Builder *b, Value *x, Value *weights, Value *g) {
+  return factor_gradient(b, (Value *[]){x, weights}, MATMUL_B, g);
+}
+
 // The weights' gradient comes last, so that nothing reads them once it is there.
 static bool matmul_gradient(Builder *b, const Node *node, const Gradients *gradients) {
   if (node->as.matmul.activation.op) return false;
@@ -156,7 +160,7 @@ static bool matmul_gradient(Builder *b, const Node *node, const Gradients *gradi
     if (gradients->wanted[slot])
       gradients->of_inputs[slot] = build_sum_to(b, g, node_input(node, slot)->shape);
   for (int slot = MATMUL_A; slot <= MATMUL_B; slot++)
-    if (gradients->wanted[slot]) gradients->of_inputs[slot] = factor_gradient(b, node, slot, g);
+    if (gradients->wanted[slot]) gradients->of_inputs[slot] = factor_gradient(b, node->inputs.items, slot, g);
   return true;
 }
 

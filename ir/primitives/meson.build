@@ -17,6 +17,7 @@ ir_sources += files(
   'pool.c',
   'products.c',
   'recurrent.c',
+  'recurrent_gradient.c',
   'sizes.c',
   'views.c',
   'window.c',

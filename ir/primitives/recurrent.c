@@ -3,7 +3,7 @@
 // The input is projected for all ticks at once, and each trip of the loop is one cell. A tick past
 // the end of its sequence keeps the state and gives zeros, which also starts a reversed sequence at
 // its own last element. Half-precision gates are computed in float32.
-#include "ir/descriptor.h"
+#include "ir/primitives/recurrent.h"
 
 static void infer_recurrent(Context *cx, const Node *node, Signature *out) {
   Value *const *in = node->inputs.items;
@@ -161,7 +161,7 @@ static Region *build_body(const Builder *outer, const Node *node, Values inputs,
   return b.region;
 }
 
-static Value *in_tick_order(Builder *b, const Node *node, Value *x) {
+Value *in_tick_order(Builder *b, const Node *node, Value *x) {
   return node->as.recurrent.reverse ? build_flip(b, x, 0) : x;
 }
 
@@ -198,7 +198,7 @@ static Values decompose_recurrent(Builder *b, const Node *node) {
   return outputs;
 }
 
-static void print_recurrent(const Node *node, Text *out) {
+void print_recurrent(const Node *node, Text *out) {
   static const char *const cells[] = {[CELL_RNN] = "rnn", [CELL_GRU] = "gru", [CELL_LSTM] = "lstm"};
   const RecurrentAttributes *how = &node->as.recurrent;
   text_print(out, " %s%s", cells[how->cell], how->reverse ? " reverse" : "");
@@ -244,6 +244,7 @@ const Descriptor recurrent_descriptor = {
     .print = print_recurrent,
     .first_state_slot = RECURRENT_H0,
     .mixed_axes = recurrent_mixed_axes,
+    .gradient = differentiate_recurrent,
     .reach = recurrent_reach,
     .ignores_input_order = true,
     .depth = recurrent_depth,

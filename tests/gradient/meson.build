@@ -6,6 +6,7 @@ gradient_trials = declare_dependency(
 gradient_tests = files(
   'test_control.c',
   'test_form.c',
+  'test_layers.c',
   'test_primitives.c',
   'test_random.c',
   'test_scalars.c',
