@@ -341,6 +341,10 @@ static void set_accumulate(const Setting *setting) {
   if (!parse_count(setting->value, runs) || *runs < 1) reject(setting, "a count of at least 1");
 }
 
+static void set_parallel(const Setting *setting) {
+  training_of(setting)->parallel = (Parallel)(PARALLEL_MPI + choice(setting));
+}
+
 static void set_initialize(const Setting *setting) {
   TrainingOptions *training = training_of(setting);
   training->initializes = true;
@@ -456,6 +460,8 @@ const Option option_table[] = {
    "update every N runs, by the mean of their gradients"},
   {"--clip-norm", NULL, "X", MODEL, set_clip_norm, 0,
    "scale the gradients down to a joint norm of at most X"},
+  {"--parallel", NULL, "mpi|nccl", MODEL, set_parallel, 0,
+   "share each batch among the processes that mpirun starts"},
 
   {"-v", "--verbose", NULL, ONE_PLAN, add_verbosity, 0,
    "log each fusion, and each near miss with its reason"},

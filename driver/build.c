@@ -163,6 +163,7 @@ static uint64_t object_key(const Toolchain *toolchain, const Group *group, Words
   AcChecksum sum = {0};
   hash_text(&sum, toolchain->compilers[group->tool].identity);
   hash_text(&sum, group->needs_cuda_headers ? toolchain->cuda_identity : "");
+  if (group->needs_mpi_header) hash_text(&sum, toolchain->mpi_identity);
   for (int i = 0; i < command.count; i++) hash_text(&sum, command.items[i]);
   for (int i = 0; i < files.count; i++) hash_text(&sum, files.items[i]->text);
   return ac_checksum_result(sum);

@@ -24,6 +24,9 @@ static void check_training(Context *cx, const Options *options) {
     fail_with(cx, STATUS_BAD_USAGE,
               "--train does not go with fp16, in which small gradients and updates would vanish; "
               "on CUDA, --precision tf32 speeds up the products");
+  if (training->parallel &&
+      (training->parallel == PARALLEL_NCCL) != (options->target.device == DEVICE_CUDA))
+    fail_with(cx, STATUS_BAD_USAGE, "--parallel takes mpi on the CPU, and nccl with --target cuda");
   if (training->optimizer == OPTIMIZER_ADAMW && training->momentum.is_given)
     fail_with(cx, STATUS_BAD_USAGE, "--momentum needs --optimizer sgd; adamw takes --betas");
   if (training->optimizer == OPTIMIZER_SGD &&

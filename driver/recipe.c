@@ -37,6 +37,8 @@ static unsigned products_of(const char *path) {
       {"runtime/formats/safetensors", HOSTED},
       {INTERFACE_FILE, LIBRARIES},
       {"runtime/exe/", PRODUCT_EXECUTABLE},
+      {"runtime/parallel/job.c", PRODUCT_EXECUTABLE},
+      {"runtime/parallel/", HOSTED},
       {"runtime/formats/", PRODUCT_EXECUTABLE},
   };
   for (int i = 0; i < COUNT_OF(rows) && !ends_with(path, ".h"); i++)
@@ -44,8 +46,16 @@ static unsigned products_of(const char *path) {
   return EVERYTHING;
 }
 
+static bool is_wanted_in_parallel(const Recipe *recipe, const char *name) {
+  if (starts_with(name, "emulated")) return recipe->is_emulated;
+  return !starts_with(name, recipe->is_cuda ? "cpu" : "cuda");
+}
+
 static bool is_wanted(const Recipe *recipe, const char *path) {
   if (!(products_of(path) & recipe->products)) return false;
+  if (starts_with(path, "runtime/host/alone.c")) return !recipe->is_parallel;
+  if (starts_with(path, "runtime/parallel/"))
+    return recipe->is_parallel && is_wanted_in_parallel(recipe, path_name(path));
   if (starts_with(path, "runtime/host/cpu") || starts_with(path, "runtime/exe/cpu"))
     return !recipe->is_cuda;
   if (starts_with(path, "runtime/host/cuda") || starts_with(path, "runtime/exe/cuda"))
@@ -77,7 +87,9 @@ static Group group_of(Context *cx, const Recipe *recipe, const char *name, Tool 
 // The host's code has no flags of the instruction set, so that it can say when one is missing.
 static void add_host(Context *cx, Recipe *recipe) {
   Group parts[] = {group_of(cx, recipe, "host", TOOL_CC, "runtime/host/", ".c"),
-                   group_of(cx, recipe, "exe", TOOL_CC, "runtime/exe/", ".c")};
+                   group_of(cx, recipe, "exe", TOOL_CC, "runtime/exe/", ".c"),
+                   group_of(cx, recipe, "parallel", TOOL_CC, "runtime/parallel/", ".c")};
+  parts[2].needs_mpi_header = true;
   if (recipe->products & PRODUCT_LIBRARY) PUSH(cx, &parts[0].sources, INTERFACE_FILE);
   if (recipe->is_emulated) ADD_WORDS(cx, &parts[1].flags, "-DAC_EMULATED");
   for (int i = 0; i < COUNT_OF(parts); i++) {
@@ -177,7 +189,7 @@ static void divide_groups(Context *cx, Recipe *recipe) {
        from++)
     for (unsigned products = EVERYTHING; products; products--) {
       Group group = {NULL, from->tool, .needs_cuda_headers = from->needs_cuda_headers,
-                     .products = products};
+                     .needs_mpi_header = from->needs_mpi_header, .products = products};
       for (int i = 0; i < from->sources.count; i++)
         if (products_of(from->sources.items[i]) == products)
           PUSH(cx, &group.sources, from->sources.items[i]);
@@ -189,10 +201,12 @@ static void divide_groups(Context *cx, Recipe *recipe) {
     }
 }
 
-static unsigned choose_products(const Plan *plan, EmitKind emit) {
+static unsigned choose_products(const Plan *plan, const Options *options) {
+  const EmitKind emit = options->emit;
   if (emit != EMIT_SOURCE) return emit == EMIT_LIBRARY ? PRODUCT_LIBRARY : PRODUCT_EXECUTABLE;
-  return PRODUCT_LIBRARY | PRODUCT_EXECUTABLE |
-         (plan->target->device == DEVICE_CUDA ? 0 : PRODUCT_FREESTANDING);
+  const bool needs_system =
+      plan->target->device == DEVICE_CUDA || options->pipeline.training.parallel;
+  return PRODUCT_LIBRARY | PRODUCT_EXECUTABLE | (needs_system ? 0 : PRODUCT_FREESTANDING);
 }
 
 static void choose_libraries(Context *cx, Recipe *recipe) {
@@ -211,7 +225,8 @@ Recipe recipe_create(const Plan *plan, const Options *options) {
   Recipe recipe = {.program = codegen_program(plan),
                    .is_cuda = plan->target->device == DEVICE_CUDA,
                    .is_emulated = options->emulate,
-                   .products = choose_products(plan, options->emit)};
+                   .is_parallel = options->pipeline.training.parallel,
+                   .products = choose_products(plan, options)};
   for (const EmbeddedFile *file = embedded_files; file->path; file++)
     if (is_wanted(&recipe, file->path)) PUSH(cx, &recipe.files, file);
   if (recipe.is_cuda)

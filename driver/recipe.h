@@ -20,7 +20,7 @@ typedef struct {
   const char *name;
   Tool tool;
   Words flags;
-  bool needs_cuda_headers;
+  bool needs_cuda_headers, needs_mpi_header;
   Words sources;     // paths from the root of the source folder
   unsigned products; // those that they are part of
 } Group;
@@ -33,7 +33,7 @@ typedef struct {
   Interface interface; // unless it makes only an executable
   Words public_names;  // patterns of the symbols that a library leaves visible
   const char *machine; // the kind of processor that it needs, as uname spells it; or NULL
-  bool is_cuda, is_emulated;
+  bool is_cuda, is_emulated, is_parallel;
   Tool linker;
   Words link_flags;
 } Recipe;

@@ -64,8 +64,8 @@ static void print_group(Text *out, const Group *group) {
   const char *indent = conditional ? "  " : "";
   text_print(
       out,
-      "part = static_library('part-%s', %s_sources,\n    c_args: [%s_flags, system_flags], pic: not freestanding)\n",
-      name, name, name);
+      "part = static_library('part-%s', %s_sources,\n    c_args: [%s_flags, system_flags], pic: not freestanding%s)\n",
+      name, name, name, group->needs_mpi_header ? ", dependencies: mpi" : "");
   if (group->products & PRODUCT_EXECUTABLE) text_print(out, "%sexecutable_parts += part\n", indent);
   if (group->products != PRODUCT_EXECUTABLE) text_print(out, "%slibrary_parts += part\n", indent);
   text_print(out, "%s\n", conditional ? "endif\n" : "");
@@ -77,6 +77,7 @@ static void print_opening(Text *out, const Recipe *recipe) {
              recipe->is_cuda ? ", 'cpp'" : "");
   text_print(out, "        default_options: ['buildtype=plain', 'warning_level=0'])\n\n");
   if (recipe->is_cuda) print_toolkit(out);
+  if (recipe->is_parallel) text_print(out, "mpi = dependency('mpi', language: 'c')\n\n");
   text_print(out,
              "# A cross file with system = 'none' builds only the static library, freestanding.\n"
              "freestanding = host_machine.system() == 'none'\n"
@@ -111,8 +112,10 @@ static void print_static_library(Context *cx, Text *out, const Recipe *recipe) {
 
 static void print_links(Text *out, const Recipe *recipe) {
   const char *name = recipe->interface.name;
-  const char *cuda =
-      recipe->is_cuda ? ",\n    link_language: 'cpp', build_rpath: cuda_libraries" : "";
+  const char *mpi = recipe->is_parallel ? ", dependencies: mpi" : "";
+  const char *more = pool_format(
+      out->cx, "%s%s", mpi,
+      recipe->is_cuda ? ",\n    link_language: 'cpp', build_rpath: cuda_libraries" : "");
   print_list(out, "link", "flags", recipe->link_flags);
   if (recipe->is_cuda) text_print(out, "link_flags += ['-L' + cuda_libraries]\n");
   // pip's cuDNN has no link without the version.
@@ -120,18 +123,20 @@ static void print_links(Text *out, const Recipe *recipe) {
     text_print(out, "link_flags += ['-l:libcudnn.so.9']\n");
   if (recipe->program.uses_cublas && !recipe->is_emulated)
     text_print(out, "link_flags += ['-lcublasLt']\n");
+  if (recipe->is_parallel && recipe->is_cuda && !recipe->is_emulated)
+    text_print(out, "link_flags += ['-l:libnccl.so.2']\n");
   text_print(
       out,
       "\n# For a project that takes this folder as a subproject.\n"
       "%s_dep = declare_dependency(link_with: archive, include_directories: 'include',\n"
-      "  link_args: freestanding ? ['-lm'] : link_flags)\n\n"
+      "  link_args: freestanding ? ['-lm'] : link_flags%s)\n\n"
       "if not freestanding\n"
       "  shared_library('%s', hidden, link_args: [link_flags, '-Wl,--exclude-libs,ALL']%s)\n",
-      name, name, cuda);
+      name, mpi, name, more);
   text_print(out,
              "  executable('" PROGRAM_NAME
              "', objects, link_whole: executable_parts, link_args: link_flags%s)\n",
-             cuda);
+             more);
   text_print(out, "endif\n");
 }
 

@@ -156,11 +156,27 @@ static void find_cuda(Context *cx, const Recipe *recipe, Toolchain *toolchain) {
   add_folder(cx, &toolchain->cuda_library_folders,
              path_exists(lib64) ? lib64 : path_join(cx, home, "lib"));
   add_package(cx, toolchain, cublas, uses_cublas && !recipe->is_emulated);
+  if (!recipe->is_parallel) return;
+  const CudaPackage nccl = cuda_find_nccl(cx);
+  if (!nccl.header)
+    fail(cx, "cannot find NCCL: install it, or set NCCL_HOME to the folder of its include and lib");
+  add_package(cx, toolchain, nccl, !recipe->is_emulated);
+}
+
+static void add_mpi(Context *cx, Toolchain *toolchain) {
+  const CudaPackage mpi = find_mpi(cx);
+  if (!mpi.header)
+    fail(cx, "cannot find MPI, which starts the ranks of --parallel: install it (libopenmpi-dev on "
+             "Debian), or set MPI_HOME to the folder of its include and lib");
+  toolchain->mpi_header_folder = path_parent(cx, mpi.header);
+  toolchain->mpi_library = mpi.library;
+  toolchain->mpi_identity = file_identity(cx, mpi.header);
 }
 
 Toolchain toolchain_find(Context *cx, const Recipe *recipe) {
   Toolchain toolchain = {.compilers[TOOL_CC] = find_cc(cx, recipe->machine), .cuda_identity = ""};
   if (recipe->is_cuda) find_cuda(cx, recipe, &toolchain);
+  if (recipe->is_parallel) add_mpi(cx, &toolchain);
   if (recipe->products & PRODUCT_LIBRARY) {
     toolchain.objcopy = find_binutil(cx, "OBJCOPY", "objcopy", recipe->machine);
     toolchain.ar = find_binutil(cx, "AR", "ar", recipe->machine);
@@ -177,6 +193,7 @@ Words toolchain_compile_command(Context *cx, const Toolchain *toolchain, const G
   for (int i = 0; group->needs_cuda_headers && i < toolchain->cuda_header_folders.count; i++)
     ADD_WORDS(cx, &words, group->tool == TOOL_NVCC ? "-I" : "-isystem",
               toolchain->cuda_header_folders.items[i]);
+  if (group->needs_mpi_header) ADD_WORDS(cx, &words, "-I", toolchain->mpi_header_folder);
   words_append(cx, &words, compiler->user_flags);
   return words;
 }
@@ -194,6 +211,9 @@ Words toolchain_link_command(Context *cx, const Toolchain *toolchain, const Reci
     ADD_WORDS(cx, &words, "-L", folder, "-Xlinker", "-rpath", "-Xlinker", folder);
   }
   words_append(cx, &words, toolchain->cuda_libraries);
+  if (recipe->is_parallel)
+    ADD_WORDS(cx, &words, toolchain->mpi_library, "-Xlinker", "-rpath", "-Xlinker",
+              path_parent(cx, toolchain->mpi_library));
   words_append(cx, &words, recipe->link_flags);
   words_add_from_environment(cx, &words, "LDFLAGS");
   return words;

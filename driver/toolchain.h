@@ -15,6 +15,7 @@ typedef struct {
   Words cuda_header_folders, cuda_library_folders;
   Words cuda_libraries; // the paths of those that the program links
   const char *cuda_identity;
+  const char *mpi_header_folder, *mpi_library, *mpi_identity; // for --parallel
 } Toolchain;
 
 // Fails, saying what to install or set, when something that the recipe needs is missing.

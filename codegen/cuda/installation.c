@@ -102,3 +102,14 @@ CudaPackage cuda_find_cublas(Context *cx) {
   return find(cx, &(Sought){"CUBLAS_HOME", "cublasLt.h", "libcublasLt.so.[0-9][0-9]",
                             "{cu[0-9][0-9],cublas}"});
 }
+
+CudaPackage cuda_find_nccl(Context *cx) {
+  return find(cx, &(Sought){"NCCL_HOME", "nccl.h", "libnccl.so.2", "nccl"});
+}
+
+// Debian keeps its header in a folder of its own.
+CudaPackage find_mpi(Context *cx) {
+  const char *given = environment("MPI_HOME");
+  const char *home = given ? path_resolve(cx, given) : prefix_of(cx, program_find(cx, "mpicc"));
+  return look_in(cx, home, &(Sought){.header = "{,mpi/}mpi.h", .library = "libmpi.so"});
+}

@@ -12,6 +12,9 @@ typedef struct {
   const char *header, *library;
 } CudaPackage;
 
-// Each fails if its variable, CUDNN_HOME or CUBLAS_HOME, names a folder that lacks it.
+// Each fails if its variable, CUDNN_HOME, CUBLAS_HOME or NCCL_HOME, names a folder that lacks it.
 CudaPackage cuda_find_cudnn(Context *cx);
 CudaPackage cuda_find_cublas(Context *cx);
+CudaPackage cuda_find_nccl(Context *cx);
+// In MPI_HOME, or else beside the mpicc in PATH. It starts the ranks on either target.
+CudaPackage find_mpi(Context *cx);

@@ -5,6 +5,7 @@
 
 #include "codegen/emit.h"
 
+extern const Kernel generic_all_reduce;              // all_reduce.c
 extern const Kernel generic_guard;                   // guard.c
 extern const Kernel generic_map, generic_check;      // map.c
 extern const Kernel generic_reduce;                  // reduce.c

@@ -1,4 +1,5 @@
 codegen_sources += files(
+  'all_reduce.c',
   'blend.c',
   'expression.c',
   'guard.c',

@@ -1,4 +1,5 @@
 ir_sources += files(
+  'all_reduce.c',
   'along.c',
   'attention.c',
   'bands.c',

@@ -5,6 +5,7 @@ passes_sources += files(
   'loss.c',
   'optimizer.c',
   'order.c',
+  'parallel.c',
   'place.c',
   'rows.c',
   'sgd.c',

@@ -1,5 +1,6 @@
 // The update phase. The gradients pass through these stages, and each may be absent:
 //
+//   average      over the ranks that share a batch (parallel.c)
 //   accumulate   into states of their own, so that only every Nth run changes the weights
 //   clip         by the norm of them all, which holds each until the last is known
 //   the rule     of sgd.c or adamw.c
@@ -128,6 +129,13 @@ static void update_finish(Update *u) {
   place_updates(u->graph);
 }
 
+static Value *meet_other_ranks(Update *u, WeightGradients gradients, Value *is_sound) {
+  Value *all_are = ranks_agree(u, &u->results.items[u->graph->outputs.items[0].result], is_sound);
+  ranks_average(u, gradients);
+  return build_guard(&u->b, all_are, is_sound,
+                     "the step failed on another rank, so nothing was updated");
+}
+
 void add_optimizer(Graph *graph, WeightGradients gradients, const TrainingOptions *options) {
   const int own_states = graph->states.count;
   Value *is_sound = guard_checks(graph);
@@ -136,6 +144,7 @@ void add_optimizer(Graph *graph, WeightGradients gradients, const TrainingOption
   is_sound = guard_finite(b, u.results.items[graph->outputs.items[0].result], is_sound,
                           "the loss is not finite, so nothing was updated; check the data, or "
                           "lower the learning rate");
+  if (options->parallel) is_sound = meet_other_ranks(&u, gradients, is_sound);
   for (int i = 0; i < gradients.count; i++) {
     const Value *weight = update_state(&u, gradients.items[i].state);
     update_turn_to(&u, weight);

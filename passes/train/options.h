@@ -6,6 +6,8 @@
 typedef enum { LOSS_NONE, LOSS_CROSS_ENTROPY, LOSS_MSE, LOSS_BCE, LOSS_GIVEN } Loss;
 typedef enum { OPTIMIZER_SGD, OPTIMIZER_ADAMW } OptimizerKind;
 
+typedef enum { PARALLEL_NONE, PARALLEL_MPI, PARALLEL_NCCL } Parallel;
+
 // A number that has a default of its own for each optimizer.
 typedef struct {
   bool is_given;
@@ -25,4 +27,5 @@ typedef struct {
   int64_t accumulate;       // how many runs make one update; 0 stands for 1
   bool initializes;
   int64_t seed; // of the weights, if it initializes them
+  Parallel parallel;
 } TrainingOptions;

@@ -36,6 +36,13 @@ static inline Value *factor_for(Builder *b, Value *factor, const Value *x) {
   return build_cast(b, factor, x->type);
 }
 
+// parallel.c
+
+// Replaces the loss by its mean over the ranks, and returns whether the step is sound on them all.
+Value *ranks_agree(Update *u, Value **loss, Value *is_sound);
+// Replaces each gradient, and the next value of each running statistic, by its mean over the ranks.
+void ranks_average(Update *u, WeightGradients gradients);
+
 // rows.c
 
 // The same gradient as either one tensor, or lists of rows that are smaller than that.

@@ -1,5 +1,6 @@
 runtime_files += files(
   'activation.h',
+  'all_reduce.h',
   'element_type.h',
   'load.h',
   'model.h',

@@ -69,13 +69,24 @@ static bool check_batches(AcSession *session, const AcCourse *course) {
   if (left == course->samples)
     return ac_error(&session->error, "there are %" PRId64 " samples, and a step needs %" PRId64,
                     course->samples, course->least_batch);
-  if (left && !session->ranks.own)
+  if (left)
     ac_session_note(session, "each epoch leaves out %" PRId64 " of the %" PRId64 " samples%s", left,
                     course->samples,
                     course->least_batch == course->batch
                         ? "; a batch that is compiled as a range (--dim) can be short"
                         : "");
   return true;
+}
+
+// Ranks on other machines read their own copies of the files.
+static bool check_ranks_agree(AcSession *session, const AcCourse *course) {
+  bool agree = true;
+  for (int i = 0; i < INTEGER_COUNT; i++) {
+    const int64_t own = *integer_of(course, i), most = ac_ranks_most(own);
+    agree &= most == ~ac_ranks_most(~own);
+  }
+  return agree || ac_error(&session->error,
+                           "the ranks differ in their samples, their seed or their checkpoint");
 }
 
 bool ac_course_start(const AcSamples *samples, AcCourse *out) {
@@ -94,7 +105,7 @@ bool ac_course_start(const AcSamples *samples, AcCourse *out) {
   if (options->in_order) out->is_shuffled = false;
   if (options->schedule != AC_NONE) out->schedule = options->schedule;
   if (options->warmup != AC_NONE) out->warmup = options->warmup;
-  return check_batches(session, out) &&
+  return check_ranks_agree(session, out) && check_batches(session, out) &&
          ac_session_check(session,
                           ac_host_get(session->host, "learning_rate", &out->learning_rate));
 }

@@ -57,7 +57,9 @@ static bool start_context(AcDevice *device, AcError *error) {
                     cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status));
   size_t free_bytes = 0, total_bytes = 0;
   cudaStream_t stream = NULL;
-  bool started = CALL(cudaSetDevice, 0) && CALL(cudaGetDeviceProperties, &card->properties, 0) &&
+  const int number = device->local_rank % count;
+  bool started = CALL(cudaSetDevice, number) &&
+                 CALL(cudaGetDeviceProperties, &card->properties, number) &&
                  CALL(cudaStreamCreateWithFlags, &stream, cudaStreamNonBlocking) &&
                  CALL(cudaMemGetInfo, &free_bytes, &total_bytes);
   device->stream = stream;

@@ -9,6 +9,7 @@ typedef struct {
   const AcModel *model;
   int64_t io_bytes; // the inputs, the outputs and the state
   const AcHost *host;
+  int local_rank; // chooses among a machine's cards
 
   const char *name; // "CPU", or the card's
   bool is_host;     // whether the program may use the device's addresses directly
@@ -19,7 +20,7 @@ typedef struct {
   void *state; // the implementation's own
 } AcDevice;
 
-// `device` starts with its first three members, and the host is not open yet.
+// `device` starts with its first four members, and the host is not open yet.
 bool ac_device_open(AcDevice *device, AcError *error);
 // After the host has closed. Also after an open that failed, or none.
 void ac_device_close(AcDevice *device);

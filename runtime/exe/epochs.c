@@ -82,9 +82,9 @@ static bool take_steps(Loop *loop) {
   AcSession *session = loop->session;
   const int64_t interval = session->options->save_every;
   turn_epoch_if_done(loop);
-  if (!has_steps_left(loop) && !session->ranks.own)
+  if (!has_steps_left(loop))
     ac_session_note(session, "the checkpoint has taken every step that was asked for");
-  while (has_steps_left(loop) && !(session->stop_signal = caught_signal)) {
+  while (has_steps_left(loop) && !(session->stop_signal = (int)ac_ranks_most(caught_signal))) {
     if (!take_step(loop)) return false;
     turn_epoch_if_done(loop);
     if (interval && ac_course_step(&loop->course) % interval == 0 && !save(loop)) return false;
@@ -95,7 +95,6 @@ static bool take_steps(Loop *loop) {
 static void tell_of_stop(const Loop *loop, bool failed) {
   const AcSession *session = loop->session;
   const char *path = session->options->save;
-  if (session->ranks.own) return;
   if (!failed && session->stop_signal)
     ac_session_note(session, "stopped after step %" PRId64 ": %s", ac_course_step(&loop->course),
                     strsignal(session->stop_signal));
@@ -110,7 +109,7 @@ bool ac_epochs_run(AcSession *session, AcAudit *audit_or_null) {
   session->keeps_state = true;
   bool done = ac_samples_open(&loop.samples) && ac_course_start(&loop.samples, &loop.course);
   if (done) {
-    if (!session->options->save && !session->ranks.own)
+    if (!session->options->save)
       ac_session_note(session, "without --save FILE, what is learnt is not kept");
     stop_gently_on(SIGINT);
     stop_gently_on(SIGTERM);

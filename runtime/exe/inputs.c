@@ -51,16 +51,43 @@ static bool decode(AcSession *session, const char *path, const AcMapping *file,
   return true;
 }
 
-bool ac_tensor_load(AcSession *session, const char *path, AcType type, const AcShape *shape,
-                    void *out) {
+// A file holds the batch of all the ranks. One of a fixed shape may also be the same for each.
+static bool take_share(AcSession *session, int input, AcStoredTensor *stored) {
+  const AcRanks ranks = session->ranks;
+  if (input == AC_NONE || ranks.count == 1 || !stored->shape.rank ||
+      !session->model->description.inputs[input].rank)
+    return true;
+  const arenac_axis *axis = session->model->shapes.inputs[input];
+  int64_t *rows = stored->shape.dims;
+  if (axis->least == axis->largest && *rows != axis->largest * ranks.count) return true;
+  if (*rows % ranks.count)
+    return ac_error(&session->error, "%d ranks cannot share its %" PRId64 " rows equally",
+                    ranks.count, *rows);
+  if (stored->field || stored->fortran_order)
+    return ac_error(&session->error, "ranks cannot share it, since its rows do not lie in order");
+  *rows /= ranks.count;
+  stored->size /= (size_t)ranks.count;
+  stored->bytes += stored->size * (size_t)ranks.own;
+  return true;
+}
+
+// `input` is AC_NONE for any other tensor.
+static bool load_tensor(AcSession *session, int input, const char *path, AcType type,
+                        const AcShape *shape, void *out) {
   AcError *error = &session->error;
   AcMapping file;
   if (!ac_mapping_open(path, &file, error)) return false;
   AcStoredTensor stored = {.type = type, .shape = *shape};
-  bool done = parse_file(path, &file, &stored, error) && check_shape(&stored.shape, shape, error) &&
+  bool done = parse_file(path, &file, &stored, error) && take_share(session, input, &stored) &&
+              check_shape(&stored.shape, shape, error) &&
               decode(session, path, &file, &stored, type, out);
   ac_mapping_close(&file);
   return done || ac_error_within(error, "%s", path);
+}
+
+bool ac_tensor_load(AcSession *session, const char *path, AcType type, const AcShape *shape,
+                    void *out) {
+  return load_tensor(session, AC_NONE, path, type, shape, out);
 }
 
 bool ac_data_find(AcSession *session, const char *folder, const char *stem, int number,
@@ -140,6 +167,7 @@ static bool load_varying_input(AcSession *session, size_t number, const char *pa
   bool done = parse_file(path, &file, &stored, &session->error);
   if (!done && is_raw(path, &file))
     ac_error_within(&session->error, "a raw file settles one dimension, and --dim the others");
+  done = done && take_share(session, (int)number, &stored);
   if (done) set_shape(&session->inputs[number], &stored.shape);
   if (done && ac_shape_count(&stored.shape) <= (int64_t)input->bytes / ac_type_size(type))
     done = decode(session, path, &file, &stored, type, input_side(session, number));
@@ -162,7 +190,8 @@ static bool load_input(void *visitor, size_t number, const char *path) {
   if (session->model->inputs[number].dims) return load_varying_input(session, number, path);
   AcShape shape = ac_shape(input->rank, input->shape);
   set_shape(&session->inputs[number], &shape);
-  return ac_tensor_load(session, path, (AcType)input->type, &shape, input_side(session, number));
+  return load_tensor(session, (int)number, path, (AcType)input->type, &shape,
+                     input_side(session, number));
 }
 
 bool ac_inputs_blame(AcSession *session, size_t number) {
@@ -237,7 +266,7 @@ static bool make_random_inputs(AcSession *session) {
         session, "no inputs were given, so they are random (--seed %" PRId64 ")%s", options->seed,
         varies && !options->dims.count ? ", and of the largest sizes (--dim NAME=N)" : "");
   if (!ac_session_check_shapes(session)) return false;
-  uint64_t state = (uint64_t)options->seed;
+  uint64_t state = (uint64_t)options->seed + (uint64_t)session->ranks.own;
   for (size_t i = 0; i < count; i++) fill_randomly(session, i, &state);
   return ac_inputs_publish(session);
 }

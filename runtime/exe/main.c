@@ -101,6 +101,22 @@ static bool run(AcSession *session) {
   return done;
 }
 
+// Every rank makes every run, and the first alone writes what they find.
+static bool join_ranks(AcSession *session, AcOptions *options) {
+  session->ranks = ac_ranks_start();
+  if (!session->ranks.own) return true;
+  options->output_folder = NULL;
+  if (options->chrome_trace) options->chrome_trace = "/dev/null";
+  return freopen("/dev/null", "w", stdout) ||
+         ac_error(&session->error, "cannot open /dev/null: %s", strerror(errno));
+}
+
+static void print_error(const AcSession *session) {
+  char rank[32] = "";
+  if (session->ranks.count > 1) snprintf(rank, sizeof rank, "rank %d: ", session->ranks.own);
+  fprintf(stderr, "%s: error: %s%s\n", session->options->program, rank, session->error.message);
+}
+
 // This is how the system reports a mapped file that it can no longer read.
 static void on_bus_error(int number) {
   static const char message[] =
@@ -113,22 +129,23 @@ static void on_bus_error(int number) {
 int main(int argc, char **argv) {
   signal(SIGBUS, on_bus_error);
   AcOptions options;
-  AcSession session = {.model = &ac_model, .options = &options, .ranks = {0, 1}, .json = {stdout}};
+  AcSession session = {.model = &ac_model, .options = &options, .json = {stdout}};
   int status = EXIT_DONE;
   if (!ac_options_parse(argc, argv, &ac_model, &options, &session.error))
     status = EXIT_BAD_USAGE;
   else if (options.help)
     ac_options_print_help(&options, &ac_model);
-  else if (!run(&session))
+  else if (!join_ranks(&session, &options) || !run(&session))
     status = EXIT_FAILED;
 
   if ((fflush(stdout) || ferror(stdout)) && status == EXIT_DONE) {
     ac_error(&session.error, "cannot write to standard output: %s", strerror(errno));
     status = EXIT_FAILED;
   }
-  if (status != EXIT_DONE)
-    fprintf(stderr, "%s: error: %s\n", options.program, session.error.message);
+  if (status != EXIT_DONE) print_error(&session);
+  if (session.ranks.count) ac_ranks_meet_at_end(status != EXIT_DONE);
   ac_session_close(&session);
+  if (session.ranks.count) ac_ranks_stop();
   ac_options_free(&options);
   if (session.stop_signal && status == EXIT_DONE) { // so that a shell's script stops too
     signal(session.stop_signal, SIG_DFL);

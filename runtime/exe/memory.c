@@ -136,7 +136,7 @@ static void print_cell(int64_t bytes, bool is_last) {
     printf(" %12" PRId64 " %13s", bytes, ac_label_size(bytes).chars);
 }
 
-static void print_summary(const Report *report) {
+static void print_rows(const Report *report) {
   printf("%-24s %12s %13s %12s\n", "bytes", "planned", "", "actual");
   for (int i = 0; i < report->row_count; i++) {
     printf("%-24s", report->rows[i].label);
@@ -144,6 +144,10 @@ static void print_summary(const Report *report) {
     print_cell(report->rows[i].actual, true);
     putchar('\n');
   }
+}
+
+static void print_summary(const Report *report) {
+  print_rows(report);
   if (report->allocations == AC_NONE)
     printf("allocations during the run: cannot be observed in this build\n");
   else
@@ -243,14 +247,18 @@ static void write_runs(const Report *report) {
   ac_json_close(json, ']');
 }
 
+static void write_rows(const Report *report) {
+  for (const AcMemoryRow *row = report->rows; row < report->rows + report->row_count; row++)
+    if (row->key) ac_json_count(&report->session->json, row->key, row->actual);
+}
+
 static void write_json(const Report *report) {
   const AcModel *model = report->session->model;
   AcJson *json = &report->session->json;
   ac_json_integer(json, "planned_arena_bytes", model->arena_bytes);
   ac_json_integer(json, "planned_live_peak_bytes", model->live_peak_bytes);
   if (ac_model_varies(model)) ac_json_integer(json, "used_live_peak_bytes", report->used_peak);
-  for (const AcMemoryRow *row = report->rows; row < report->rows + report->row_count; row++)
-    if (row->key) ac_json_count(json, row->key, row->actual);
+  write_rows(report);
   ac_json_count(json, "allocations_during_run", report->allocations);
   if (report->session->set_count) write_runs(report);
   write_live_bytes(report, report->steps, true);
@@ -259,6 +267,35 @@ static void write_json(const Report *report) {
   for (int i = 0; i < model->buffer_count; i++)
     ac_json_buffer(json, NULL, &model->buffers[i], (AcSizes){model}, report->audit->used[i]);
   ac_json_close(json, ']');
+}
+
+// Each rank has looked at its own memory, and the first prints the summaries of all.
+static bool report_ranks(const Report *report) {
+  AcSession *session = report->session;
+  AcJson *json = &session->json;
+  const int ranks = session->ranks.count, rows = report->row_count;
+  if (ranks == 1) return true;
+  int64_t own[OWN_ROWS + AC_MAX_MEMORY_ROWS];
+  int64_t *all = ac_session_allocate(session, (int64_t)ranks * rows, sizeof *all);
+  if (!all) return false;
+  for (int i = 0; i < rows; i++) own[i] = report->rows[i].actual;
+  ac_ranks_gather(own, rows, all);
+  if (session->options->json) ac_json_open(json, "ranks", '[');
+  for (int rank = 0; rank < ranks; rank++) {
+    Report theirs = *report;
+    for (int i = 0; i < rows; i++) theirs.rows[i].actual = all[rank * rows + i];
+    if (session->options->json) {
+      ac_json_open(json, NULL, '{');
+      write_rows(&theirs);
+      ac_json_close(json, '}');
+    } else if (rank) {
+      printf("\nrank %d of %d\n", rank, ranks);
+      print_rows(&theirs);
+    }
+  }
+  if (session->options->json) ac_json_close(json, ']');
+  free(all);
+  return true;
 }
 
 bool ac_memory_report(const AcAudit *audit) {
@@ -277,6 +314,7 @@ bool ac_memory_report(const AcAudit *audit) {
     print_live_bytes(&report, report.sections, false);
     print_buffers(&report);
   }
+  done = done && report_ranks(&report);
   free(report.steps.items);
   free(report.sections.items);
   free(report.buffers.items);

@@ -28,7 +28,6 @@ static void erase_line(AcProgress *progress) {
 static void print_line(AcProgress *progress, bool stays) {
   const AcCourse *course = progress->course;
   FILE *out = progress->session->events;
-  if (progress->session->ranks.own) return;
   erase_line(progress);
   fprintf(out,
           "epoch %" PRId64 "/%" PRId64 "  step %" PRId64 "/%" PRId64

@@ -1,5 +1,5 @@
 // What --epochs tells as it goes: a line or a JSON object for each epoch, and between them a line
-// that a terminal rewrites, or else a plain one now and then. Only the first rank tells anything.
+// that a terminal rewrites, or else a plain one now and then.
 #pragma once
 
 #include "runtime/exe/course.h"

@@ -62,7 +62,7 @@ static bool open_array(void *visitor, size_t number, const char *path) {
   if (!ac_mapping_open(path, &array->file, &session->error)) return false;
   if (!parse(array, path, &session->error) || !count_rows(samples, number))
     return ac_error_within(&session->error, "%s", path);
-  if (!ac_stored_is(&array->stored, type) && !session->ranks.own &&
+  if (!ac_stored_is(&array->stored, type) &&
       ac_type_is_float(array->stored.type) == ac_type_is_float(type))
     ac_session_note(session, "%s holds %s, which is converted to %s", path,
                     ac_type_name(array->stored.type), ac_type_name(type));

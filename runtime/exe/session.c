@@ -16,6 +16,7 @@ double ac_now_ms(void) {
 }
 
 void ac_session_note(const AcSession *session, const char *format, ...) {
+  if (session->ranks.own) return;
   fprintf(stderr, "%s: note: ", session->options->program);
   va_list arguments;
   va_start(arguments, format);
@@ -66,7 +67,7 @@ static bool open_device(AcSession *session) {
       ac_session_allocate(session, (int64_t)description->output_count, sizeof(arenac_output));
   if (!session->inputs || !session->outputs) return false;
   int64_t io_bytes = (int64_t)(lay_out_io(session) + description->state_bytes);
-  *device = (AcDevice){session->model, io_bytes, session->host};
+  *device = (AcDevice){session->model, io_bytes, session->host, session->ranks.local};
   if (!ac_device_open(device, &session->error)) return false;
   device->trials.times_engines = session->options->time_engines;
   session->arena = device->is_host ? device->arena : NULL;
@@ -108,7 +109,7 @@ static bool open_host(AcSession *session) {
 
 bool ac_session_open(AcSession *session) {
   double started = ac_now_ms();
-  session->events = session->options->json ? stderr : stdout;
+  session->events = session->options->json && !session->ranks.own ? stderr : stdout;
   session->host = ac_session_allocate(session, 1, session->model->description.context_bytes);
   if (!session->host || !open_device(session) || !open_host(session)) return false;
   session->start_ms = ac_now_ms() - started;

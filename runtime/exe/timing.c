@@ -39,7 +39,7 @@ bool ac_bench(AcSession *session) {
   double *times = ac_session_allocate(session, runs, sizeof *times), warm_up_ms = 0;
   // What is checked afterwards must not be left over from the first run.
   bool done = times && ac_poison_outputs(session);
-  for (int i = 0; done && i < EXTRA_WARM_UPS && warm_up_ms < LONG_RUN_MS; i++)
+  for (int i = 0; done && i < EXTRA_WARM_UPS && !ac_ranks_most(warm_up_ms >= LONG_RUN_MS); i++)
     done = time_run(session, &warm_up_ms);
   for (int64_t i = 0; done && i < runs; i++) done = time_run(session, &times[i]);
   if (done) ac_bench_report(session, times, runs);

@@ -66,7 +66,7 @@ static bool load(AcSession *session, const char *path, uint32_t flags) {
     return file.has_optimizer && file.missing + file.unused &&
            ac_error_within(&session->error, "--resume cannot go on, though --start-from may");
   if (!get_settings(session, saved)) return false;
-  if (session->passes || session->ranks.own) return true;
+  if (session->passes) return true;
   describe_loaded(session, path, &file);
   for (int i = 0; i < SETTING_COUNT; i++) {
     const Setting setting = setting_of(session->options, i);

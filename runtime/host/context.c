@@ -1,5 +1,5 @@
 // The life of a context. It allocates nothing itself, so that it runs without an operating system.
-#include "runtime/host/host.h"
+#include "runtime/host/ranks.h"
 
 #include <string.h>
 
@@ -35,6 +35,7 @@ static void release_claim(AcHost *host) {
 static void release(AcHost *host) {
   release_claim(host); // of a run that was cut off
   ac_target_close(host);
+  ac_ranks_close(host);
   while (host->allocation_count) ac_target_free(host->allocations[--host->allocation_count]);
   ac_system_close(host);
   host->self = NULL;
@@ -52,7 +53,8 @@ arenac_status ac_host_open(void *context, const AcModel *model, const arenac_opt
   if (options) host->options = *options;
   if (ac_host_check_options(host) && ac_system_open(host) && ac_target_start(host) &&
       ac_weights_check_header(host) && provide_memory(host) &&
-      ac_target_load(host, trials_or_null) && reset_state(host) && ac_target_finish(host, true))
+      ac_target_load(host, trials_or_null) && reset_state(host) && ac_target_finish(host, true) &&
+      ac_ranks_open(host))
     host->self = host;
   else
     release(host);

@@ -9,16 +9,14 @@
 
 #include <string.h>
 
-static AcHost *host_of(AcRun *run) { return (AcHost *)((char *)run - offsetof(AcHost, run)); }
-
 static void read_now(AcRun *run, void *to, int64_t offset, int64_t bytes) {
-  AcHost *host = host_of(run);
+  AcHost *host = ac_host_of(run);
   host->streamed_bytes += bytes;
   if (host->status || !ac_weights_read(host, offset, to, bytes)) memset(to, 0, (size_t)bytes);
 }
 
 void ac_load(AcRun *run, void *to, int64_t offset, int64_t bytes) {
-  AcHost *host = host_of(run);
+  AcHost *host = ac_host_of(run);
   // An observer must find the arena at rest.
   if (!run->observe && ac_read_ahead_queue(host->read_ahead, to, offset, bytes))
     host->streamed_bytes += bytes;
@@ -27,8 +25,8 @@ void ac_load(AcRun *run, void *to, int64_t offset, int64_t bytes) {
 }
 
 void ac_load_wait(AcRun *run) {
-  const char *cause = ac_read_ahead_finish(host_of(run)->read_ahead);
-  if (cause) ac_weights_fail(host_of(run), cause);
+  const char *cause = ac_read_ahead_finish(ac_host_of(run)->read_ahead);
+  if (cause) ac_weights_fail(ac_host_of(run), cause);
 }
 
 void ac_load_rows(AcRun *run, const AcRowLoad *load, void *to, const void *indices) {

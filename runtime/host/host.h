@@ -8,6 +8,7 @@
 //   weights.c     reading and checking the weights
 //   settings.c    a training step's learning rate and the like
 //   failure.c     statuses and messages
+//   alone.c       in place of runtime/parallel
 //   cpu*, cuda*   the target                            one of the two
 //   hosted.c, process.c and checkpoint.c, or freestanding.c: the system
 //
@@ -58,6 +59,7 @@ struct AcHost {
   volatile int32_t *fault; // the host's address of run.fault
   int32_t cpu_fault;
   void *trace; // of ARENAC_TRACE
+  void *ranks; // the others that share a batch, as ranks.h has them
 
   arenac_status status;
   char message[512];
@@ -100,6 +102,10 @@ arenac_status ac_host_end_call(AcHost *host);
 
 // The inputs' ports, and then the outputs'.
 static inline void **ac_host_ports(AcHost *host) { return (void **)((char *)host + AC_HOST_BYTES); }
+
+static inline AcHost *ac_host_of(AcRun *run) {
+  return (AcHost *)((char *)run - offsetof(AcHost, run));
+}
 
 // Those of the run that is connected, or else of the last.
 static inline AcSizes ac_host_sizes(const AcHost *host) {

@@ -1,5 +1,6 @@
 # A hosted build for the CPU.
 host_sources = files(
+  'alone.c',
   'arguments.c',
   'checkpoint.c',
   'claims.c',

@@ -20,6 +20,15 @@ foreach name : ['budget', 'perfetto', 'sizes', 'tensors', 'training', 'watching'
        env: driver_environment, timeout: 300)
 endforeach
 
+if find_program('mpirun', required: false).found()
+  test('parallel', driver_python, args: [files('test_parallel.py'), 'OnTheCpu'], suite: 'exe',
+       depends: arenac, env: driver_environment, timeout: 300)
+  if emulator.found() and cc.has_header('nccl.h', dependencies: cuda_headers)
+    test('parallel-emulated', driver_python, args: [files('test_parallel.py'), 'OnTheEmulator'],
+         suite: 'slow', depends: arenac, env: driver_environment, timeout: 300)
+  endif
+endif
+
 if get_option('fuzzers')
   fuzz_flags = ['-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all']
   executable('fuzz-tensors', 'fuzz_tensors.c', formats_sources, include_directories: root_include,

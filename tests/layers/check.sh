@@ -24,6 +24,7 @@ BEGIN {
   may["runtime/cuda"] = "runtime/abi"
   may["runtime/emulator"] = "runtime/abi runtime/cpu runtime/cuda/engines"
   may["runtime/host"] = "runtime/cpu runtime/cuda " shared
+  may["runtime/parallel"] = "runtime/host runtime/emulator " may["runtime/host"]
   may["runtime/exe"] = "runtime/host runtime/emulator " may["runtime/host"]
 }
 
