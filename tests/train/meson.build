@@ -1,5 +1,6 @@
 train_environment = driver_environment + {
   'PYTHONPATH': driver_environment['PYTHONPATH'] + ':' + meson.project_source_root() / 'examples',
+  'HAS_EMULATOR': emulator.found() ? '1' : '',
 }
 test('options', driver_python, args: files('test_options.py'), suite: 'train', depends: arenac,
      env: train_environment, timeout: 300)

@@ -8,26 +8,16 @@ import unittest
 import numpy as np
 import reference
 import support
-from arenac_model import Description, Model, ModelError, Options
+from arenac_model import Model, ModelError
 from onnx import helper
 from reference import IGNORED, AdamW, Sgd
 from support import make_graph, make_model, node, random
 
 
 class Trainer(Model):
-    """A library whose states lie in `memory`."""
-
     def __init__(self, folder, model, *options):
         self.program = support.Program(folder, model, "--emit", "lib", "--name", "net", *options)
-        path = self.program.path
-        describe = ctypes.CDLL(str(path / "libnet.so")).net_describe
-        describe.restype = ctypes.POINTER(Description)
-        sizes = describe().contents
-        room = np.zeros(sizes.state_bytes + sizes.alignment, np.uint8)
-        self.memory = room[-room.ctypes.data % sizes.alignment :][: sizes.state_bytes]
-        weights = os.fsencode(path / "net.weights")
-        state = {"state": self.memory.ctypes.data, "state_bytes": sizes.state_bytes}
-        super().__init__(str(path), "net", Options(weights_path=weights, **state))
+        super().__init__(str(self.program.path), "net")
 
     def step(self, *batch):
         (loss,) = self.run(*batch).values()
@@ -121,10 +111,10 @@ class Case(support.Case):
         return saved
 
     def expect_no_change(self, trainer, batch, message):
-        before = trainer.memory.copy()
+        before = trainer.saved()
         with self.assertRaisesRegex(ModelError, message):
             trainer.step(*batch)
-        np.testing.assert_array_equal(trainer.memory, before)
+        np.testing.assert_equal(trainer.saved(), before)
 
     def spoil_tagger(self, trainer):
         for slot, bad, message in (
@@ -230,6 +220,12 @@ class Thorough(Case):
     def test_adamw_accumulated_and_clipped(self):
         options = "--optimizer adamw --learning-rate 0.02 --accumulate 2 --clip-norm 0.5"
         self.check_tagger(options, AdamW(0.02), accumulate=2, clip_norm=0.5)
+
+    @unittest.skipUnless(os.environ.get("HAS_EMULATOR"), "needs CUDA's headers")
+    def test_on_the_emulator(self):
+        cuda = "--target cuda --emulate"
+        self.check_tagger(f"--optimizer adamw --clip-norm 1 {cuda}", AdamW(), clip_norm=1)
+        np.testing.assert_array_equal(self.check_dropout(cuda), self.check_dropout())
 
     def test_without_optimisations(self):
         options = "--optimizer adamw --disable simplify,elementwise,epilogue,schedule,reuse"
