@@ -1,5 +1,5 @@
 train_environment = driver_environment + {
-  'PYTHONPATH': driver_environment['PYTHONPATH'] + ':' + meson.project_source_root() / 'examples',
+  'PYTHONPATH': library_environment['PYTHONPATH'] + ':' + meson.project_source_root() / 'tests/library',
   'HAS_EMULATOR': emulator.found() ? '1' : '',
 }
 test('options', driver_python, args: files('test_options.py'), suite: 'train', depends: arenac,

@@ -8,10 +8,11 @@ import unittest
 import numpy as np
 import reference
 import support
-from arenac_model import Model, ModelError
+from arenac_model import Launch, Model, ModelError
 from onnx import helper
 from reference import IGNORED, AdamW, Sgd
 from support import make_graph, make_model, node, random
+from test_cuda import Device
 
 
 class Trainer(Model):
@@ -30,6 +31,23 @@ class Trainer(Model):
         path = self.program.folder / "saved.safetensors"
         self.check("save", os.fsencode(path), 0)
         return reference.read_checkpoint(path)
+
+
+class EmulatedTrainer(Trainer):
+    """Its tensors keep their addresses, so every step but the first replays a graph."""
+
+    def __init__(self, folder, model, *options):
+        super().__init__(folder, model, *options)
+        self.device = Device(self.program.path / "libnet.so")
+        self.places = [self.device.allocate(t.bytes) for t in (*self.inputs, *self.outputs)]
+
+    def step(self, *batch):
+        *inputs, loss = self.places
+        for place, array in zip(inputs, batch):
+            self.device.upload(place, array)
+        self.enqueue(Launch((ctypes.c_void_p * len(inputs))(*inputs), (ctypes.c_void_p * 1)(loss)))
+        self.wait()
+        return self.device.download(loss, np.zeros(1, np.float32)).item()
 
 
 # The tagger has a table that is read twice, one that is also the head, one that is shorter than its
@@ -99,8 +117,9 @@ def layer_batch(seed):
 
 class Case(support.Case):
     def trainer(self, model, options):
-        trainer = Trainer(self.scratch(), model, *options.split())
-        self.addCleanup(trainer.call, "close", trainer.context)
+        kind = EmulatedTrainer if "--emulate" in options else Trainer
+        trainer = kind(self.scratch(), model, *options.split())
+        self.addCleanup(trainer.close)
         return trainer
 
     def expect(self, trainer, losses, expected):
