@@ -1,5 +1,9 @@
 #include "tests/gradient/differences.h"
 
+#include "codegen/codegen.h"
+#include "passes/pipeline.h"
+#include "tests/plan/simulate.h"
+
 #include <math.h>
 
 Trial trial_new(uint64_t seed) { return (Trial){builder_new(), {seed}, .tolerance = 1e-6}; }
@@ -121,6 +125,15 @@ static void compare(const Trial *t, Graph *forward, const Value *input, const Te
   }
 }
 
+static void compare_plan(const Trial *t, Tensors expected) {
+  Graph *graph = t->b.graph;
+  for (int i = 0; i < expected.count; i++)
+    PUSH(graph->cx, &graph->outputs, (GraphOutput){"y", i, -1});
+  const Target *target = target_create(graph->cx, &(TargetOptions){.threads = 1});
+  const Plan *plan = pipeline_run(graph, target, &(PipelineOptions){0});
+  expect_close(simulate_plan(plan, t->inputs), expected, t->random.state);
+}
+
 typedef struct {
   Trial *trial;
   Values outputs;
@@ -143,6 +156,7 @@ static void check(Context *cx, void *argument) {
                    after);
   for (int i = 0; i < t->wanted.count; i++)
     compare(t, forward, t->wanted.items[i], results.items[1 + i], c->what);
+  if (t->is_planned) compare_plan(t, results);
 }
 
 void trial_check(Trial *t, Values outputs, const char *what) {

@@ -18,6 +18,7 @@ typedef struct {
   Values wanted;         // the parameters to differentiate by
   VECTOR(int64_t) sizes; // of this run, by symbol
   double tolerance;      // relative to a gradient's largest element, or to 1
+  bool is_planned;       // also run the backward graph's plan for the CPU, on the plan's own bytes
 } Trial;
 
 Trial trial_new(uint64_t seed);

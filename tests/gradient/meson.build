@@ -1,6 +1,7 @@
 gradient_trials = declare_dependency(
-  link_with: static_library('differences', 'differences.c', dependencies: [passes, criterion]),
-  dependencies: [passes, criterion],
+  link_with: static_library('differences', 'differences.c', '../plan/simulate.c',
+                            dependencies: [passes, codegen, criterion]),
+  dependencies: [passes, codegen, criterion],
 )
 
 gradient_tests = files(
@@ -15,3 +16,6 @@ test_gradient = executable('test_gradient', gradient_tests, dependencies: gradie
 test('gradient', test_gradient)
 test('gradient-random', test_gradient, args: ['--filter', 'random/*'], suite: 'slow',
      env: {'GRADIENT_SEEDS': '5000'}, timeout: 900)
+test('gradient-cases', executable('differentiate-cases', 'differentiate_cases.c',
+                                  dependencies: [frontend, passes, criterion]),
+     suite: 'slow', timeout: 900)

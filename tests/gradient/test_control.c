@@ -20,6 +20,7 @@ static Values build_branches(Builder *b, Value *condition, Value *x, Value *w) {
 Test(control, both_branches) {
   for (int64_t truth = 0; truth < 2; truth++) {
     Trial t = trial_new(truth);
+    t.is_planned = true;
     Value *x = trial_input(&t, SHAPE(trial_size(&t, 2, 4), 3)), *w = trial_input(&t, SHAPE(3, 3));
     Value *condition =
         build_cast(&t.b, trial_indices(&t, SCALAR_SHAPE, truth, truth + 1), TYPE_BOOL);
@@ -63,7 +64,7 @@ static Values build_cell(Trial *t, Extent trips, Value *stops_at_or_null) {
   Value *const *outputs = build_loop(b, how, inputs, body.region).items + controls;
   Values checked = {0};
   PUSH(cx, &checked, outputs[0]);
-  PUSH(cx, &checked, outputs[4]);
+  PUSH(cx, &checked, zero_unless(b, less(b, build_iota(b, 3, 0, trips), outputs[3]), outputs[4]));
   PUSH(cx, &checked, tanh_of(b, w));
   return checked;
 }
@@ -71,6 +72,7 @@ static Values build_cell(Trial *t, Extent trips, Value *stops_at_or_null) {
 Test(control, a_loop_with_states_slices_stacks_and_captures) {
   for (int64_t now = 1; now <= 4; now += 3) {
     Trial t = trial_new(now);
+    t.is_planned = true;
     trial_check(&t, build_cell(&t, trial_size(&t, now, 5), NULL), "loop");
   }
 }
@@ -78,6 +80,7 @@ Test(control, a_loop_with_states_slices_stacks_and_captures) {
 Test(control, a_loop_that_ends_early) {
   for (int64_t trips = 0; trips <= 6; trips += 3) {
     Trial t = trial_new(trips);
+    t.is_planned = true;
     trial_check(&t, build_cell(&t, 4, trial_indices(&t, SCALAR_SHAPE, trips, trips + 1)), "while");
   }
 }
@@ -92,6 +95,7 @@ static Value *build_repeated(Builder *b, Value *x, Value *w, int depth) {
 
 Test(control, loops_in_loops) {
   Trial t = trial_new(1);
+  t.is_planned = true;
   Value *x = trial_input(&t, SHAPE(3)), *w = trial_input_between(&t, SHAPE(3), 1, 2);
   trial_check(&t, VALUES(build_repeated(&t.b, x, w, 3)), "nested");
 }

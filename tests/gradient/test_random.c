@@ -92,6 +92,7 @@ static Value *random_step(Maker *m) {
 static void check_seed(uint64_t seed) {
   enum { STEPS = 10, MOST_ELEMENTS = 100 };
   Maker m = {trial_new(seed)};
+  m.t.is_planned = true;
   Context *cx = m.t.b.graph->cx;
   const Extent n = seed % 4 ? trial_size(&m.t, 1 + below(&m, 3), 3) : 2;
   PUSH(cx, &m.values, trial_input(&m.t, SHAPE(n, 2, 3)));
