@@ -6,7 +6,6 @@ passes_sources += files(
   'optimizer.c',
   'order.c',
   'parallel.c',
-  'place.c',
   'rows.c',
   'sgd.c',
   'update.c',

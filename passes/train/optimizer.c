@@ -126,7 +126,6 @@ static void update_finish(Update *u) {
   node_remove(u->graph->body->last);
   build_yield(&(Builder){u->graph, u->graph->body, .phase = PHASE_UPDATE}, u->results);
   graph_remove_dead(u->graph);
-  place_updates(u->graph);
 }
 
 static Value *meet_other_ranks(Update *u, WeightGradients gradients, Value *is_sound) {

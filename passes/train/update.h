@@ -50,9 +50,6 @@ Gradient gradient_in_one_form(Builder *b, const Value *weight, Gradient gradient
 // The same again, where all the lists are one and at most one row for each index is not zero.
 Gradient gradient_without_repeats(Builder *b, const Value *weight, Gradient gradient);
 
-// place.c
-void place_updates(Graph *graph);
-
 // sgd.c and adamw.c. `step` is the number of this update, from 1 on.
 void update_by_sgd(Update *u, WeightGradients gradients);
 void update_by_adamw(Update *u, WeightGradients gradients, Value *step);
