@@ -22,7 +22,7 @@ static void add_switches(Context *cx, Technique technique, Words *switches) {
   case TECHNIQUE_SHARING: PUSH(cx, switches, "reuse"); break;
   case TECHNIQUE_FUSION: words_add(cx, switches, fuse_rule_names(cx)); break;
   case TECHNIQUE_SCHEDULING: PUSH(cx, switches, "schedule"); break;
-  default: PUSH(cx, switches, "tile"); break;
+  default: PUSH(cx, switches, "tile,recompute"); break;
   }
 }
 

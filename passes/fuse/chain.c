@@ -46,6 +46,8 @@ Node *chain_next(Chain *chain) {
     Value *tip = chain_tip(chain);
     Node *user = tip->use_count == 1 ? tip->first_use->node : NULL;
     if (!user || user->parent != tip->producer->parent || user->outputs.count != 1) return NULL;
+    // A gradient may be summed band by band, and its update has to wait for the whole.
+    if (user->phase == PHASE_UPDATE && tip->producer->phase != PHASE_UPDATE) return NULL;
     const Value *result = node_output(user, 0);
     if (user->primitive == PRIM_TRANSPOSE) {
       int axis = channel_axis(chain);

@@ -20,6 +20,7 @@ typedef struct {
   Nodes tasks;
   VECTOR(int) last_reader; // by block, to list each once
   Indices effects;         // the last measure, and the checks since
+  const Node *guard;       // the last so far of those that a training step's updates wait for
 } Statement;
 
 static bool made_in(const Region *region, const Value *root) {
@@ -35,9 +36,12 @@ static void order_around_measures(const Scheduler *s, Statement *st, const Node 
   if (node_descriptor(node)->has_effect) PUSH(s->cx, &st->effects, s->task_of[node->id]);
 }
 
-// A state is overwritten only after the readers that precede that now.
-static void order_after_readers(const Scheduler *s, const Statement *st, const Node *node,
-                                OrderTask *task) {
+// A state is overwritten only after the readers that precede that now. Nor may a guard be put off,
+// since every gradient would wait for it.
+static void order_around_updates(const Scheduler *s, Statement *st, const Node *node,
+                                 OrderTask *task) {
+  if (st->guard) PUSH(s->cx, &task->after, s->task_of[st->guard->id]);
+  if (node->phase == PHASE_UPDATE && node_descriptor(node)->has_effect) st->guard = node;
   const Nodes readers = s->overwrites.readers[node->id];
   for (int i = 0; i < readers.count; i++) {
     const int reader = s->task_of[readers.items[i]->id];
@@ -59,7 +63,7 @@ static void add_task(const Scheduler *s, Statement *st, Node *node) {
     PUSH(s->cx, &task.after, s->task_of[root->producer->id]);
   }
   order_around_measures(s, st, node, &task);
-  order_after_readers(s, st, node, &task);
+  order_around_updates(s, st, node, &task);
   for (int slot = 0; slot < node->inputs.count && node->outputs.count; slot++) {
     if (!slot_is_overwritable(s->layouts, node, slot)) continue;
     const Value *root = value_root(node_input(node, slot));
@@ -126,10 +130,14 @@ Placement *schedule_and_place(const Layouts *layouts) {
   Placement *as_written = place_values(layouts);
 
   const Nodes written_order = graph_nodes(graph);
-  const Scheduler s = {cx, layouts, NEW_ARRAY(cx, int, graph->node_count),
-                       NEW_ARRAY(cx, int, graph->value_count), find_gates(graph),
+  const Scheduler s = {cx,
+                       layouts,
+                       NEW_ARRAY(cx, int, graph->node_count),
+                       NEW_ARRAY(cx, int, graph->value_count),
+                       find_gates(graph),
                        find_overwrites(graph)};
   if (!schedule_region(&s, graph->body)) return as_written;
+  order_updates(graph);
   Placement *scheduled = place_values(layouts);
   if (scheduled->peak < as_written->peak) return scheduled;
   for (int i = 0; i < written_order.count; i++)

@@ -1,6 +1,9 @@
 passes_sources += files(
+  'ladder.c',
   'long_lived.c',
   'queries.c',
   'recompute.c',
   'repeat.c',
+  'step_problem.c',
+  'step_rewrite.c',
 )

@@ -1,10 +1,12 @@
 #include "passes/recompute/recompute.h"
 
+#include "passes/recompute/ladder.h"
 #include "passes/recompute/repeat.h"
 
 enum { MOST_HALVINGS = 3 };
 
 Variants variants_list(Graph *graph, const Target *target) {
+  if (graph_trains(graph)) return step_variants(graph, target, context_enabled(graph->cx, "tile"));
   Variants variants = {0};
   Graph *deferred = graph_clone(graph);
   if (defer_queries(deferred, target))
@@ -21,6 +23,7 @@ Variants variants_list(Graph *graph, const Target *target) {
 
 Graph *variant_rebuild(Graph *graph, const Target *target, int number) {
   if (number == VARIANT_NONE) return graph;
+  if (graph_trains(graph)) return step_variant_rebuild(graph, target, number);
   if (number < 0 || number > VARIANT_RECOMPUTED + MOST_HALVINGS) return NULL;
   Graph *deferred = graph_clone(graph);
   const bool defers = defer_queries(deferred, target);

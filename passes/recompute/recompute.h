@@ -1,6 +1,7 @@
 // Recomputation: a tensor is dropped and computed again later, so that it need not be held between.
 //
-// That alone saves nothing, since the tensor is whole again when it is repeated. But the repeated
+// In a training step many tensors wait at once, and ladder.h drops them by cost. In inference
+// that alone saves nothing, since the tensor is whole again when it is repeated. But the repeated
 // nodes lie next to their reader, where tiling can run them together a band at a time. It is not
 // sure to pay, so each way of doing it is a variant: a copy of the graph, which tiling prices like
 // the graph itself.
@@ -9,8 +10,9 @@
 #include "ir/target.h"
 
 // The graph as given; with attention's queries deferred; and from the third on, with long-lived
-// tensors recomputed too, under one more halving each. Tuning files hold these numbers.
-enum { VARIANT_NONE, VARIANT_DEFERRED, VARIANT_RECOMPUTED };
+// tensors recomputed too, under one more halving each. A training step has rungs instead. Tuning
+// files hold these numbers.
+enum { VARIANT_NONE, VARIANT_DEFERRED, VARIANT_RECOMPUTED, VARIANT_FIRST_RUNG = 16 };
 
 typedef struct {
   int number;

@@ -5,6 +5,7 @@
 Node *repeat_node(Graph *graph, const Node *node, Node *before, Values inputs) {
   Builder b = builder_at(graph, before, "recompute");
   b.origins = node->origins;
+  b.phase = node->phase;
   const Values outputs = build_node(&b, node->primitive, &node->as, inputs);
   for (int i = 0; i < outputs.count; i++)
     value_derive_piece(graph->cx, outputs.items[i], node_output(node, i), "the repeat of ");

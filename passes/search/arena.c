@@ -1,7 +1,8 @@
 // A tiling's estimated peak is close but not exact, so a choice rests on real plans, each made and
 // then thrown away.
 //
-//   no limit   the smallest of the last two tilings that are no slower than none
+//   no limit   the smallest of the last two tilings that are no slower than none; or for a
+//              training step, the best by step_demerit of those that are nearly as quick
 //   min        the smallest of the last four that take at most three times as long
 //   a size     the first candidate that fits, fastest first; or else the smallest of them all
 //
@@ -9,6 +10,9 @@
 // smaller. So a limit is met exactly when it is at least that arena, which a refusal names.
 #include "passes/search/arena.h"
 
+#include "passes/recompute/ladder.h"
+
+#include <math.h>
 #include <stdlib.h>
 
 enum {
@@ -57,23 +61,85 @@ static Trial smallest_within(const Search *s, const Tiling *usual, Tilings tilin
   return smallest;
 }
 
+static Tiling untiled_variant(const Search *s, Variant variant) {
+  Tiling tiling = tiling_none(variant.graph, s->target);
+  tiling.variant = variant.number;
+  tiling.recomputes = variant.number != VARIANT_NONE;
+  return tiling;
+}
+
+static double demerit_of(const Tiling *tiling) {
+  return step_demerit(tiling->estimated_peak, tiling->estimated_ns);
+}
+
+// Each variant puts up its best tiling, and the variant itself stands in where that disappoints.
+static Tilings nearly_free_tilings(const Search *s, Graph *graph, double most_ns, bool tiles) {
+  Variants variants = {0};
+  if (context_enabled(s->cx, "recompute"))
+    variants = step_variants_nearly_free(graph, s->target, tiles);
+  PUSH(s->cx, &variants, (Variant){VARIANT_NONE, graph});
+  Tilings tilings = {0};
+  for (int i = 0; i < variants.count; i++) {
+    const Tiling untiled = untiled_variant(s, variants.items[i]), *best = &untiled;
+    const Tilings all = tiles ? tilings_of_variant(variants.items[i], s->target) : (Tilings){0};
+    for (int k = 0; k < all.count; k++)
+      if (all.items[k].estimated_ns <= most_ns && demerit_of(&all.items[k]) < demerit_of(best))
+        best = &all.items[k];
+    if (best != &untiled) PUSH(s->cx, &tilings, *best);
+    PUSH(s->cx, &tilings, untiled);
+  }
+  return tilings;
+}
+
+static int compare_demerits(const void *left, const void *right) {
+  const Tiling *a = left, *b = right;
+  if (demerit_of(a) != demerit_of(b)) return demerit_of(a) < demerit_of(b) ? -1 : 1;
+  return a->variant != b->variant ? a->variant - b->variant : a->cuts.count - b->cuts.count;
+}
+
+// They are planned in the order of their promise, for as long as that beats the best real plan.
+static Tiling default_for_training(const Search *s, Graph *graph, double plain_ns, bool tiles) {
+  const Tilings tilings = nearly_free_tilings(s, graph, plain_ns * SLOWEST_DEFAULT_STEP, tiles);
+  qsort(tilings.items, (size_t)tilings.count, sizeof(Tiling), compare_demerits);
+  int best = 0;
+  double least = INFINITY;
+  for (int i = 0; i < tilings.count && demerit_of(&tilings.items[i]) < least; i++) {
+    const Trial trial = try_tiling(s, &tilings.items[i], INT64_MAX);
+    const double demerit = step_demerit(trial.arena, trial.ns);
+    if (demerit < least) least = demerit, best = i;
+  }
+  return tilings.items[best];
+}
+
 Tiling arena_default_tiling(const Search *s, Graph *graph) {
   const Tiling untiled = tiling_none(graph, s->target);
+  if (untiled.estimated_peak < SMALL_ARENA) return untiled;
   // The quickest algorithms want whole images.
-  if (!s->target->speeds.tiles_unasked || s->options->extra_workspace == WORKSPACE_FAST ||
-      !context_enabled(s->cx, "tile") || untiled.estimated_peak < SMALL_ARENA ||
-      graph_nodes(graph).count > MOST_NODES_UNASKED)
-    return untiled;
+  const bool tiles = s->target->speeds.tiles_unasked && context_enabled(s->cx, "tile") &&
+                     s->options->extra_workspace != WORKSPACE_FAST &&
+                     graph_nodes(graph).count <= MOST_NODES_UNASKED;
+  if (graph_trains(graph)) return default_for_training(s, graph, untiled.estimated_ns, tiles);
+  if (!tiles) return untiled;
   return smallest_within(s, &untiled, tilings_list(graph, s->target, false), NO_SLOWER,
                          TRIES_FOR_DEFAULT)
       .strategy.tiling;
 }
 
+// Only a training step gains by repeats that are not tiled.
+static Tilings all_tilings(const Search *s, Graph *graph) {
+  if (context_enabled(s->cx, "tile")) return tilings_list(graph, s->target, true);
+  Tilings tilings = {0};
+  if (!graph_trains(graph) || !context_enabled(s->cx, "recompute")) return tilings;
+  const Variants variants = variants_list(graph, s->target);
+  for (int i = 0; i < variants.count; i++)
+    PUSH(s->cx, &tilings, untiled_variant(s, variants.items[i]));
+  return tilings;
+}
+
 Tilings arena_candidates(const Search *s, Graph *graph) {
   Tilings tilings = {0};
   PUSH(s->cx, &tilings, arena_default_tiling(s, graph));
-  if (!context_enabled(s->cx, "tile")) return tilings;
-  const Tilings all = tilings_rank(s->cx, tilings_list(graph, s->target, true));
+  const Tilings all = tilings_rank(s->cx, all_tilings(s, graph));
   for (int i = 0; i < all.count; i++)
     if (all.items[i].estimated_peak < tilings.items[0].estimated_peak)
       PUSH(s->cx, &tilings, all.items[i]);

@@ -132,6 +132,12 @@ Tiling tiling_none(Graph *graph, const Target *target) {
   return tiling;
 }
 
+Tilings tilings_of_variant(Variant variant, const Target *target) {
+  Tilings tilings = {0};
+  add_ladder(&tilings, variant.graph, target, false, variant.number);
+  return tilings;
+}
+
 Tilings tilings_list(Graph *graph, const Target *target, bool thorough) {
   Tilings tilings = {0};
   add_ladder(&tilings, graph, target, thorough, VARIANT_NONE);

@@ -28,6 +28,7 @@ Tiling tiling_none(Graph *graph, const Target *target);
 // The graph untiled, and then the fastest tiling under each of a falling series of limits. Only a
 // thorough list has the slow ones that recompute or that need a lot of code.
 Tilings tilings_list(Graph *graph, const Target *target, bool thorough);
+Tilings tilings_of_variant(Variant variant, const Target *target); // as a list that is not thorough
 Graph *tiling_apply(const Tiling *tiling, const Target *target);
 
 // A Tiling that outlives its graph. The names show whether the positions still mean the same nodes.

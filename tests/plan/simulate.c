@@ -195,6 +195,15 @@ static const Tensor *port_tensor(const Machine *m, const Buffer *buffer) {
                      m->spaces[SPACE_IO] + buffer->offset);
 }
 
+// A state lies in its result's buffer. -1 for none.
+static int input_held_by(const Graph *graph, const Buffer *buffer) {
+  if (buffer->kind == BUFFER_INPUT)
+    return graph_state_of_input(graph, buffer->port) ? -1 : buffer->port;
+  const GraphState *state =
+      buffer->kind == BUFFER_OUTPUT ? graph_state_of_result(graph, buffer->port) : NULL;
+  return state ? state->input : -1;
+}
+
 Tensors simulate_plan(const Plan *plan, Tensors inputs) {
   Context *cx = plan->graph->cx;
   Machine m = {cx, plan, .sizes = sizes_from_inputs(plan->graph, inputs.items)};
@@ -207,8 +216,8 @@ Tensors simulate_plan(const Plan *plan, Tensors inputs) {
     const Buffer *buffer = plan->buffers.items[i];
     if (buffer->kind == BUFFER_WEIGHT && !buffer->packer)
       plan_fill_weight(plan, buffer, m.spaces[SPACE_WEIGHTS] + buffer->offset);
-    if (buffer->kind == BUFFER_INPUT)
-      tensor_copy(port_tensor(&m, buffer), inputs.items[buffer->port]);
+    const int input = input_held_by(plan->graph, buffer);
+    if (input >= 0) tensor_copy(port_tensor(&m, buffer), inputs.items[input]);
   }
   run_region(&m, plan->graph->body, 0, plan->steps.count);
   Tensors results = {0};

@@ -1,0 +1,1 @@
+solvers_sources += files('measure.c', 'repeats.c', 'simulate.c')
