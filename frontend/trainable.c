@@ -203,6 +203,20 @@ static bool note_inner_weight(Context *cx, const Body *body, bool is_inner) {
   return false;
 }
 
+// PyTorch's exporter also ties weights that merely have equal values, unless it is in training
+// mode.
+static void note_first_alias(Context *cx, const Body *model) {
+  for (int i = 0; i < model->names.count; i++) {
+    Definition *alias = table_get(&model->definitions, model->names.items[i]);
+    const Definition *weight = behind_aliases(model, alias);
+    if (!weight || weight == alias || !weight->is_trained) continue;
+    note(cx,
+         "'%s' is another name of '%s', so they are trained as one weight, as are any like them",
+         quote_for_terminal(cx, alias->name), quote_for_terminal(cx, weight->name));
+    return;
+  }
+}
+
 void choose_trainable(Context *cx, Body *model, Words patterns) {
   cx->place = NULL;
   mark_purposes(model, NULL);
@@ -213,6 +227,7 @@ void choose_trainable(Context *cx, Body *model, Words patterns) {
   if (!has_weights) fail(cx, "there is nothing to train: the model has no float initializers");
   if (patterns.count == 0) choose_matching(cx, model, "*");
   for (int i = 0; i < patterns.count; i++) choose_matching(cx, model, patterns.items[i]);
+  note_first_alias(cx, model);
 }
 
 // The result.

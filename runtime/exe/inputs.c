@@ -231,7 +231,8 @@ static bool load_files(AcSession *session) {
 }
 
 // Floats lie in [-1, 1) and bytes take any value. Other integers are valid as indices where they
-// serve as such, and are otherwise 0 or 1, which suits a mask and is safe as a count.
+// serve as such, and are otherwise 0 or 1, which suits a mask and is safe as a count. Labels
+// of a float type lie in [0, 1), as probabilities must.
 static void fill_randomly(AcSession *session, size_t number, uint64_t *state) {
   const arenac_tensor *input = &session->model->description.inputs[number];
   const int64_t index_limit =
@@ -241,12 +242,14 @@ static void fill_randomly(AcSession *session, size_t number, uint64_t *state) {
   uint64_t largest = UINT64_MAX >> (64 - 8 * type->size + (type->kind == 'i'));
   if (index_limit > 0 && type->kind != 'b')
     limit = (uint64_t)index_limit <= largest ? (uint64_t)index_limit : largest + 1;
+  const double least = session->model->trains && !strcmp(input->name, "labels") ? 0 : -1;
   void *elements = input_side(session, number);
   for (int64_t i = 0, count = ac_session_input_bytes(session, number) / type->size; i < count;
        i++) {
     uint64_t bits = ac_random_next(state);
     bits = type->kind == 'f'
-               ? ac_bits_from_number((AcType)input->type, (double)(bits >> 11) * 0x1p-52 - 1)
+               ? ac_bits_from_number((AcType)input->type,
+                                     (double)(bits >> 11) * 0x1p-53 * (1 - least) + least)
                : bits % limit;
     ac_bits_store((AcType)input->type, elements, i, bits);
   }

@@ -379,9 +379,9 @@ class Thorough(Case):
         self.assertFalse((other["head"] == saved["head"]).all())
 
     def test_verify_compares_the_forward_pass(self):
-        program = support.Program(self.scratch(), layer(), "--train", "bce")
-        data = program.data(layer_batch(0))
-        support.arenac("verify", program.model, *program.options, "--", "--data", data)
+        path = self.scratch() / "model.onnx"
+        path.write_bytes(layer().SerializeToString())
+        self.assertIn("agree", support.arenac("verify", path, "--train", "bce").stdout)
 
     def test_an_embeddings_gradient_is_never_dense(self):
         weights = {"table": np.zeros((20000, 16), np.float32)}
