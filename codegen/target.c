@@ -40,9 +40,11 @@ const Target *target_create(Context *cx, const TargetOptions *options) {
   target->speeds = options->device == DEVICE_CUDA ? gpu_speeds : cpu_speeds(target->threads);
 
   static const Kernel *const generic[] = {
-      &generic_map,  &generic_check,     &generic_guard,   &generic_reduce,  &generic_scan,
-      &generic_sort, &generic_load_rows, &generic_gather,  &generic_scatter, &generic_conv,
-      &generic_pool, &generic_sizes,     &generic_measure, &generic_blend,   &generic_all_reduce,
+      &generic_map,        &generic_check, &generic_guard,     &generic_reduce,
+      &generic_scan,       &generic_sort,  &generic_load_rows, &generic_gather,
+      &generic_scatter,    &generic_conv,  &generic_pool,      &generic_sizes,
+      &generic_measure,    &generic_blend, &generic_unpool,    &generic_weight_gradient,
+      &generic_all_reduce,
   };
   for (int i = 0; i < COUNT_OF(generic); i++) PUSH(cx, &target->kernels, generic[i]);
   return target;

@@ -11,8 +11,6 @@
 
 #define SLOTS_FROM(slot) (~0U << (slot))
 
-enum { BATCH_NORM_MEAN = 3, BATCH_NORM_VARIANCE };
-
 // The inputs through which nothing can be learnt. Those of an integer type need no entry.
 static const struct {
   const char *op_type;

@@ -283,7 +283,7 @@ Value *build_pad(Builder *b, Value *x, Shape before, Shape after, Value *fill) {
 }
 
 Value *build_batch_norm(Builder *b, Values x_scale_shift_mean_variance, double epsilon) {
-  return build_one(b, PRIM_BATCH_NORM, (Attributes){.normalize = {.epsilon = epsilon}},
+  return build_one(b, PRIM_BATCH_NORM, (Attributes){.batch_norm = {epsilon}},
                    x_scale_shift_mean_variance);
 }
 

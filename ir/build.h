@@ -107,6 +107,12 @@ Value *build_pool(Builder *b, PoolAttributes pool, Value *x);
 
 Value *build_pad(Builder *b, Value *x, Shape before, Shape after, Value *fill);
 Value *build_batch_norm(Builder *b, Values x_scale_shift_mean_variance, double epsilon);
+// Of each channel of x, from one pass, in float64. No gradient passes through them: a batch norm
+// with `own_statistics` accounts for it.
+typedef struct {
+  Value *mean, *variance, *count;
+} Statistics;
+Statistics build_statistics(Builder *b, Value *x);
 Value *build_softmax(Builder *b, Value *x, int axis, bool logarithm);
 Value *build_normalize(Builder *b, NormalizeAttributes how, Value *x, Value *scale, Value *shift);
 Value *build_attention(Builder *b, AttentionAttributes how, Value *q, Value *k, Value *v,

@@ -226,6 +226,7 @@ const Expression *node_expression(const Node *node);
 Shape node_domain(Context *cx, const Node *node);
 // Whether a convolution has no more than a bias fused into it.
 bool conv_is_plain(const Node *node);
+bool weight_gradient_has_prologue(const Node *node);
 // The layout of a view's result, given its input's. False for a reshape that needs a copy.
 bool view_apply(const Node *view, const Layout *input, Layout *out);
 

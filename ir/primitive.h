@@ -74,9 +74,21 @@ typedef struct {
   Activation input_activation, activation;
 } ConvAttributes;
 
+// The addend, plus the gradient of the weights of the convolution that makes a result like dy from
+// x. That is never transposed, has no activation after it, and its pad_end counts for nothing.
+enum {
+  WEIGHT_GRADIENT_X,
+  WEIGHT_GRADIENT_DY,
+  WEIGHT_GRADIENT_ADDEND,
+  WEIGHT_GRADIENT_SCALE,
+  WEIGHT_GRADIENT_SHIFT,
+  WEIGHT_GRADIENT_INPUTS
+};
+
 typedef enum {
   POOL_MAX,
   POOL_ARGMAX, // the first maximum's int64 row-major position among the spatial axes
+  POOL_TAP,    // its number among the window's taps, in window_tap_type
   POOL_SUM,
   POOL_AVERAGE,        // over the elements of x in the window
   POOL_AVERAGE_PADDED, // over those and the padding, but not the overhang
@@ -87,6 +99,10 @@ typedef struct {
   Extent overhang[MAX_SPATIAL]; // how far past pad_end a window may reach (ONNX's ceil_mode)
 } PoolAttributes;
 
+// Adds each element of x to every place under its window, or to the one that its tap names. The
+// window is that of a transposed convolution.
+enum { UNPOOL_X, UNPOOL_TAPS, UNPOOL_INPUTS };
+
 // A weighted sum under a window of stride 1, whose padding repeats the edge of x. Each spatial axis
 // has weights [size, places] of x's type, unless its size is 1, and a tap's weights multiply. A tap
 // of weight zero adds nothing, even of an infinity.
@@ -95,6 +111,10 @@ enum { BLEND_X, BLEND_WEIGHTS, BLEND_INPUTS = BLEND_WEIGHTS + MAX_SPATIAL };
 // How many positions of spatial axis `i` one window covers, with its gaps.
 static inline int64_t window_span(const Window *window, int i) {
   return (window->size[i] - 1) * window->dilation[i] + 1;
+}
+int64_t window_taps(const Window *window);
+static inline DType window_tap_type(const Window *window) {
+  return window_taps(window) <= UINT8_MAX + 1 ? TYPE_U8 : TYPE_I64;
 }
 // The same window over exactly three axes, the added ones first and trivial.
 Window window_in_3d(const Window *window);
@@ -105,13 +125,43 @@ typedef struct {
   Shape before, after; // none negative
 } PadAttributes;
 
+// activation((x - mean) / sqrt(variance + epsilon) * scale + shift), with vectors [C] along axis 1.
+// Training adds the last two, which are the others folded: the norm is x * factor + offset.
+enum {
+  BATCH_NORM_X,
+  BATCH_NORM_SCALE,
+  BATCH_NORM_SHIFT,
+  BATCH_NORM_MEAN,
+  BATCH_NORM_VARIANCE,
+  BATCH_NORM_FACTOR,
+  BATCH_NORM_OFFSET,
+  BATCH_NORM_INPUTS
+};
+typedef struct {
+  double epsilon;
+  bool own_statistics;   // the mean and variance are x's, so their gradients are part of its
+  Activation activation; // none, OP_RELU or OP_CLAMP
+} BatchNormAttributes;
+
+// The addend, plus the sums of terms and of terms * x over every axis but 1, as float64 [2, C].
+// With an activation, OP_RELU or OP_CLAMP, a term counts only where x * scale [C] + shift [C] lies
+// strictly within its bounds.
+enum {
+  CHANNEL_SUMS_TERMS,
+  CHANNEL_SUMS_X,
+  CHANNEL_SUMS_ADDEND,
+  CHANNEL_SUMS_SCALE,
+  CHANNEL_SUMS_SHIFT,
+  CHANNEL_SUMS_INPUTS
+};
+
 // (x - mean) / sqrt(variance + epsilon) * scale + shift over the axes from `first_axis` on. Without
 // `centered` the mean counts as zero (RMS norm). Scale and shift are optional and broadcast to x.
 enum { NORMALIZE_X, NORMALIZE_SCALE, NORMALIZE_SHIFT, NORMALIZE_INPUTS };
 typedef struct {
   int first_axis;
   bool centered;
-  double epsilon; // also batch norm's
+  double epsilon;
 } NormalizeAttributes;
 // Its gradient by x takes x, the scale and, in the shift's place, the gradient by its result.
 enum { NORMALIZE_DY = NORMALIZE_SHIFT };
@@ -203,7 +253,9 @@ typedef union {
   MatmulAttributes matmul;
   ConvAttributes conv;
   PoolAttributes pool;
-  Window blend;
+  Window blend, unpool;
+  BatchNormAttributes batch_norm;
+  Activation activation; // channel_sums
   PadAttributes pad;
   NormalizeAttributes normalize;
   AttentionAttributes attention;

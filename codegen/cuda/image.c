@@ -54,8 +54,8 @@ CudaTensor image_tensor(Context *cx, const Operand *operand) {
 
 static bool pool_accepts(const Target *target, const Node *node) {
   (void)target;
-  return node->as.pool.kind != POOL_ARGMAX && cuda_takes_operands(node) &&
-         image_takes_window(&node->as.pool.window);
+  return node->as.pool.kind != POOL_ARGMAX && node->as.pool.kind != POOL_TAP &&
+         cuda_takes_operands(node) && image_takes_window(&node->as.pool.window);
 }
 
 static void pool_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {

@@ -15,3 +15,4 @@ extern const Kernel generic_load_rows;               // load_rows.c
 extern const Kernel generic_sizes, generic_measure;  // sizes.c
 extern const Kernel generic_blend;                   // blend.c
 extern const Kernel generic_conv, generic_pool;      // window.c
+extern const Kernel generic_unpool, generic_weight_gradient;

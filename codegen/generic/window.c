@@ -1,5 +1,6 @@
-// Convolution and pooling of any type, one output element a piece. The output's indices are i0 for
-// the batch, i1 for the channel and i2... in space; a tap is k0, k1, ... and reads position p0, p1,
+// Convolution, pooling and their gradients, one output element a piece. The output's indices are i0
+// for the batch, i1 for the channel and i2... in space; a tap is k0, k1, ... and reads position p0,
+// p1,
 // ...
 #include "codegen/generic/nest.h"
 
@@ -103,27 +104,36 @@ static const char *count_padded_taps(Nest *n, const Window *window) {
   return text_string(&product);
 }
 
+// "k0 * 3 + k1"
+static const char *tap_number(Nest *n, const Window *window) {
+  Shape size = {window->rank};
+  for (int i = 0; i < window->rank; i++) size.dims[i] = window->size[i];
+  const Layout taps = layout_row_major(size);
+  return nest_offset(n, 'k', &taps, 0, window->rank);
+}
+
 static void emit_pool(Emitter *e, const Step *step) {
   Nest n = nest_begin(e, step);
   const PoolAttributes *pool = &step->node->as.pool;
   const Operand *input = &step->inputs[0], *output = &step->outputs[0];
   const DType type = input->value->type;
   const ScalarOp combine = pool->kind < POOL_SUM ? OP_MAX : OP_ADD;
-  const bool counts = pool->kind == POOL_ARGMAX || pool->kind == POOL_AVERAGE;
+  const bool locates = pool->kind == POOL_ARGMAX || pool->kind == POOL_TAP;
+  const bool counts = locates || pool->kind == POOL_AVERAGE;
   const char *x = nest_input(&n, 0), *y = nest_output(&n);
 
   nest_open(&n, output->layout.shape);
   const int indent = n.body.indent;
   text_line(&n.body, "%s total = %s;", value_type(total_type(type, combine)),
             emit_literal(n.cx, type, scalar_identity(combine, type)));
-  if (counts)
-    text_line(&n.body, "int64_t count = 0%s;", pool->kind == POOL_ARGMAX ? ", best = 0" : "");
+  if (counts) text_line(&n.body, "int64_t count = 0%s;", locates ? ", best = 0" : "");
   open_taps(&n, &pool->window, false);
   const char *term = load_element(&n, x, 0, output_index(&n, 0), output_index(&n, 1), 'p');
   const Layout flat = layout_row_major(input->layout.shape);
-  if (pool->kind == POOL_ARGMAX)
+  if (locates)
     text_line(&n.body, "if (count == 0 || total < %s) best = %s;", term,
-              nest_offset(&n, 'p', &flat, 2, flat.shape.rank));
+              pool->kind == POOL_TAP ? tap_number(&n, &pool->window)
+                                     : nest_offset(&n, 'p', &flat, 2, flat.shape.rank));
   if (counts) text_line(&n.body, "count++;");
   update(&n, combine, type, term);
   nest_close_to(&n, indent);
@@ -132,10 +142,87 @@ static void emit_pool(Emitter *e, const Step *step) {
     text_line(&n.body, "const int64_t count = %s;", count_padded_taps(&n, &pool->window));
   if (pool->kind > POOL_SUM) text_line(&n.body, "if (count) total /= count;");
   nest_store(&n, output->value->type, nest_element(&n, y, &output->layout),
-             pool->kind == POOL_ARGMAX ? "best" : "total");
+             locates ? "best" : "total");
   nest_finish(&n, shape_count(input->layout.shape));
+}
+
+static void emit_unpool(Emitter *e, const Step *step) {
+  Nest n = nest_begin(e, step);
+  const Window *window = &step->node->as.unpool;
+  const Operand *output = &step->outputs[0];
+  const DType type = output->value->type;
+  const char *x = nest_input(&n, UNPOOL_X);
+  const char *taps = step->inputs[UNPOOL_TAPS].value ? nest_input(&n, UNPOOL_TAPS) : NULL;
+  const char *y = nest_output(&n), *sample = output_index(&n, 0), *channel = output_index(&n, 1);
+
+  nest_open(&n, output->layout.shape);
+  const int indent = n.body.indent;
+  text_line(&n.body, "%s total = 0;", value_type(total_type(type, OP_ADD)));
+  open_taps(&n, window, true);
+  if (taps)
+    text_line(&n.body, "if (%s != %s) continue;",
+              load_element(&n, taps, UNPOOL_TAPS, sample, channel, 'p'), tap_number(&n, window));
+  update(&n, OP_ADD, type, load_element(&n, x, UNPOOL_X, sample, channel, 'p'));
+  nest_close_to(&n, indent);
+  nest_store(&n, type, nest_element(&n, y, &output->layout), "total");
+  nest_finish(&n, shape_count(output->layout.shape));
+}
+
+static bool weight_gradient_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return !weight_gradient_has_prologue(node);
+}
+
+static void weight_gradient_needs(Context *cx, const Target *target, const Node *node,
+                                  KernelNeeds *out) {
+  (void)cx, (void)target, (void)node;
+  out->inputs[WEIGHT_GRADIENT_ADDEND].overwritable = true;
+}
+
+// Here the output's indices are the filter, the channel within its group and the tap. The sum runs
+// over the samples and the positions o0, o1, ... of dy, and is long enough to need doubles.
+static void emit_weight_gradient(Emitter *e, const Step *step) {
+  Nest n = nest_begin(e, step);
+  const ConvAttributes *conv = &step->node->as.conv;
+  const Operand *addend = &step->inputs[WEIGHT_GRADIENT_ADDEND], *output = &step->outputs[0];
+  const Shape coarse = step->inputs[WEIGHT_GRADIENT_DY].layout.shape,
+              fine = step->inputs[WEIGHT_GRADIENT_X].layout.shape;
+  const DType type = output->value->type;
+  const char *x = nest_input(&n, WEIGHT_GRADIENT_X), *dy = nest_input(&n, WEIGHT_GRADIENT_DY);
+  const char *start = addend->value ? nest_input(&n, WEIGHT_GRADIENT_ADDEND) : NULL;
+  const char *y = nest_output(&n), *filter = output_index(&n, 0);
+
+  nest_open(&n, output->layout.shape);
+  const int indent = n.body.indent;
+  text_line(&n.body, "double total = %s;",
+            start ? print_load(&n, type, nest_element(&n, start, &addend->layout)) : "0");
+  text_line(&n.body, "const int64_t channel = %s / %s * %s + %s;", filter,
+            nest_extent(&n, extent_div(coarse.dims[1], conv->groups)),
+            nest_extent(&n, output->layout.shape.dims[1]), output_index(&n, 1));
+  text_line(&n.body, "for (int64_t sample = 0; sample < %s; sample++) {",
+            nest_extent(&n, coarse.dims[0]));
+  for (int i = 0; i < conv->window.rank; i++) {
+    text_line(&n.body, "for (int64_t o%d = 0; o%d < %s; o%d++) {", i, i,
+              nest_extent(&n, coarse.dims[2 + i]), i);
+    text_line(&n.body, "const int64_t p%d = o%d * %lld + %s * %lld - %s;", i, i,
+              (long long)conv->window.stride[i], output_index(&n, 2 + i),
+              (long long)conv->window.dilation[i], nest_extent(&n, conv->window.pad_begin[i]));
+    text_line(&n.body, "if (p%d < 0 || p%d >= %s) continue;", i, i,
+              nest_extent(&n, fine.dims[2 + i]));
+  }
+  const char *under_tap = load_element(&n, x, WEIGHT_GRADIENT_X, "sample", "channel", 'p');
+  text_line(&n.body, "total += %s * %s;", under_tap,
+            load_element(&n, dy, WEIGHT_GRADIENT_DY, "sample", filter, 'o'));
+  nest_close_to(&n, indent);
+  nest_store(&n, type, nest_element(&n, y, &output->layout),
+             pool_format(n.cx, "(%s)total", value_type(type)));
+  nest_finish(&n, extent_mul(shape_count(coarse), output->layout.shape.dims[1]));
 }
 
 const Kernel generic_conv = {"plain_conv", PRIM_CONV, conv_accepts, .emit = emit_conv,
                              .last_resort = true};
 const Kernel generic_pool = {"plain_pool", PRIM_POOL, .emit = emit_pool};
+const Kernel generic_unpool = {"plain_unpool", PRIM_UNPOOL, .emit = emit_unpool};
+const Kernel generic_weight_gradient = {"plain_weight_gradient",      PRIM_CONV_WEIGHT_GRADIENT,
+                                        weight_gradient_accepts,      weight_gradient_needs,
+                                        .emit = emit_weight_gradient, .last_resort = true};

@@ -29,7 +29,7 @@ static void require_conv(Builder *b, const Node *node) {
   if (!node->as.conv.transposed) window_require(b, node);
 }
 
-static void map_conv(Attributes *as, const ExtentMap *map) { window_map(&as->conv.window, map); }
+void conv_map_extents(Attributes *as, const ExtentMap *map) { window_map(&as->conv.window, map); }
 
 static int64_t conv_depth(const Node *node) {
   return shape_largest_count(node_input(node, CONV_WEIGHTS)->shape) /
@@ -51,14 +51,9 @@ typedef struct {
 
 static void accumulate_tap(const Planes *p, const Shape *tap, Scalar *sums, Scalar weight,
                            const Scalar *terms) {
-  int64_t shift[MAX_SPATIAL], first[MAX_SPATIAL], end[MAX_SPATIAL];
-  const int64_t *stride = p->window.stride;
-  for (int i = 0; i < MAX_SPATIAL; i++) {
-    shift[i] = shape_number(tap, i) * p->window.dilation[i] - extent_number(p->window.pad_begin[i]);
-    first[i] = max_i64(0, ceil_div(-shift[i], stride[i]));
-    end[i] = min_i64(p->coarse[i], ceil_div(p->fine[i] - shift[i], stride[i]));
-    if (first[i] >= end[i]) return;
-  }
+  const TapOverlap overlap = tap_overlap(&p->window, tap, p->coarse, p->fine);
+  const int64_t *stride = p->window.stride, *shift = overlap.shift, *first = overlap.first,
+                *end = overlap.end;
   for (int64_t z = first[0]; z < end[0]; z++) {
     for (int64_t y = first[1]; y < end[1]; y++) {
       const int64_t coarse = (z * p->coarse[1] + y) * p->coarse[2] + first[2];
@@ -72,11 +67,6 @@ static void accumulate_tap(const Planes *p, const Shape *tap, Scalar *sums, Scal
                         end[2] - first[2]);
     }
   }
-}
-
-static void dims_in_3d(const Tensor *tensor, int64_t *out) {
-  const Shape shape = layout_in_3d(&tensor->layout).shape;
-  for (int axis = 0; axis < shape.rank; axis++) out[axis] = shape_number(&shape, axis);
 }
 
 static const Tensor *evaluate_conv(Context *cx, const Node *node, const Tensor *const *inputs) {
@@ -114,19 +104,15 @@ static const Tensor *evaluate_conv(Context *cx, const Node *node, const Tensor *
 static Values decompose_conv(Builder *b, const Node *node) {
   if (conv_is_plain(node)) return (Values){0};
   Value *const *in = node->inputs.items;
-  Value *x = in[CONV_X];
-  if (in[CONV_SCALE])
-    x = build_binary(b, OP_ADD, build_binary(b, OP_MUL, x, build_per_channel(b, in[CONV_SCALE], x)),
-                     build_per_channel(b, in[CONV_SHIFT], x));
   ConvAttributes plain = node->as.conv;
-  x = build_activation(b, plain.input_activation, x);
+  Value *x = build_prologue(b, in[CONV_X], in[CONV_SCALE], in[CONV_SHIFT], plain.input_activation);
   plain.input_activation = plain.activation = (Activation){0};
   Value *product = build_conv(b, plain, x, in[CONV_WEIGHTS], in[CONV_BIAS]);
   return values_of_one(b->graph->cx,
                        build_epilogue(b, product, in[CONV_RESIDUAL], node->as.conv.activation));
 }
 
-static void print_conv(const Node *node, Text *out) {
+void conv_print(const Node *node, Text *out) {
   const ConvAttributes *conv = &node->as.conv;
   if (conv->transposed) text_print(out, " transposed");
   window_print(&conv->window, out);
@@ -146,22 +132,10 @@ static Reach conv_reach(const Node *node, int axis, int slot) {
   return axis == 0 ? reach_same(0) : window_reach(&conv->window, axis, 0, conv->transposed);
 }
 
-// A transposed convolution's pads crop what the rows that are read spread over, down to the range.
-static void crop_to_range(Window *window, int axis, Range range, const Value *input) {
-  const Reach reach = window_reach(window, axis, 0, true);
-  const Extent first_read = extent_max(reach_range(&reach, range).first, 0);
-  const int i = axis - 2;
-  const Extent spread = extent_mul_add(extent_sub(input->shape.dims[axis], 1), window->stride[i],
-                                       window_span(window, i));
-  const Extent skipped = extent_sub(range.first, extent_mul(first_read, window->stride[i]));
-  window->pad_begin[i] = extent_add(window->pad_begin[i], skipped);
-  window->pad_end[i] = extent_sub(spread, extent_add(window->pad_begin[i], range_length(range)));
-}
-
 static Values cut_conv(Builder *b, const Node *node, int axis, Range range, Values inputs) {
   Attributes as = node->as;
   if (axis >= 2 && as.conv.transposed)
-    crop_to_range(&as.conv.window, axis, range, inputs.items[CONV_X]);
+    window_crop(&as.conv.window, axis, range, inputs.items[CONV_X]);
   else if (axis >= 2)
     window_cut(&as.conv.window, NULL, axis, range, inputs.items[CONV_X]);
   return build_node(b, PRIM_CONV, &as, inputs);
@@ -192,11 +166,12 @@ const Descriptor conv_descriptor = {
     .infer = infer_conv,
     .evaluate = evaluate_conv,
     .decompose = decompose_conv,
-    .print = print_conv,
+    .print = conv_print,
     .slides_window = true,
     .mixed_axes = conv_mixed_axes,
-    .map_extents = map_conv,
+    .map_extents = conv_map_extents,
     .require = require_conv,
+    .gradient = conv_gradient,
     .reach = conv_reach,
     .cut = cut_conv,
     .depth = conv_depth,

@@ -1,4 +1,4 @@
-// Batch norm, softmax and normalize. Their decompositions are their definitions.
+// Softmax and normalize. Their decompositions are their definitions.
 #include "ir/gradient.h"
 #include "ir/shorthand.h"
 
@@ -6,44 +6,6 @@ static Value *reciprocal_deviation(Builder *b, Value *variance, double epsilon) 
   return build_unary(b, OP_RECIPROCAL,
                      build_unary(b, OP_SQRT, build_with_number(b, OP_ADD, variance, epsilon)));
 }
-
-static void infer_batch_norm(Context *cx, const Node *node, Signature *out) {
-  static const char *const roles[] = {"the input", "the scale", "the shift", "the mean",
-                                      "the variance"};
-  const Value *x = node_input(node, 0);
-  expect_axis(cx, x, 1);
-  for (int slot = 0; slot < COUNT_OF(roles); slot++) {
-    const Value *value = node_input(node, slot);
-    expect_float(cx, value, roles[slot]);
-    if (slot) expect_shape(cx, value, value->type, SHAPE(x->shape.dims[1]), roles[slot]);
-  }
-  signature_add(cx, out, x->type, x->shape);
-}
-
-static Values decompose_batch_norm(Builder *b, const Node *node) {
-  Value *x = build_widened(b, node_input(node, 0)), *in[5];
-  for (int slot = 1; slot < 5; slot++) in[slot] = build_cast(b, node_input(node, slot), x->type);
-  Value *factor =
-      build_binary(b, OP_MUL, in[1], reciprocal_deviation(b, in[4], node->as.normalize.epsilon));
-  Value *offset = build_binary(b, OP_SUB, in[2], build_binary(b, OP_MUL, in[3], factor));
-  Value *scaled = build_binary(b, OP_MUL, x, build_per_channel(b, factor, x));
-  return build_narrowed_result(b, node,
-                               build_binary(b, OP_ADD, scaled, build_per_channel(b, offset, x)));
-}
-
-static void print_epsilon(const Node *node, Text *out) {
-  text_print(out, " epsilon=%.17g", node->as.normalize.epsilon);
-}
-
-const Descriptor batch_norm_descriptor = {
-    .name = "batch_norm",
-    .slots = 5,
-    .required = 5,
-    .infer = infer_batch_norm,
-    .decompose = decompose_batch_norm,
-    .print = print_epsilon,
-    .is_light = true,
-};
 
 static void infer_softmax(Context *cx, const Node *node, Signature *out) {
   const Value *x = node_input(node, 0);
@@ -132,8 +94,8 @@ static Values decompose_normalize(Builder *b, const Node *node) {
 
 static void print_normalize(const Node *node, Text *out) {
   const NormalizeAttributes *how = &node->as.normalize;
-  text_print(out, " from=%d%s", how->first_axis, how->centered ? " centered" : "");
-  print_epsilon(node, out);
+  text_print(out, " from=%d%s epsilon=%.17g", how->first_axis, how->centered ? " centered" : "",
+             how->epsilon);
 }
 
 static Reach normalize_reach(const Node *node, int axis, int slot) {

@@ -5,8 +5,11 @@ static void infer_pool(Context *cx, const Node *node, Signature *out) {
   const PoolAttributes *pool = &node->as.pool;
   const Value *x = node_input(node, 0);
   if (pool->kind > POOL_SUM) expect_float(cx, x, "the input");
-  signature_add(cx, out, pool->kind == POOL_ARGMAX ? TYPE_I64 : x->type,
-                window_result(cx, &pool->window, x->shape, pool->overhang, false));
+  const Shape shape = window_result(cx, &pool->window, x->shape, pool->overhang, false);
+  const DType type = pool->kind == POOL_ARGMAX ? TYPE_I64
+                     : pool->kind == POOL_TAP  ? window_tap_type(&pool->window)
+                                               : x->type;
+  signature_add(cx, out, type, shape);
 }
 
 static void map_pool(Attributes *as, const ExtentMap *map) {
@@ -19,7 +22,7 @@ static Scalar pool_one(PoolKind kind, const Window *window, const Tensor *x, con
   const ScalarOp combine = kind < POOL_SUM ? OP_MAX : OP_ADD;
   const DType wide = accumulator_type(x->type);
   Scalar total = scalar_identity(combine, wide);
-  int64_t inside = 0, padded = 0, best = 0;
+  int64_t inside = 0, padded = 0, best = 0, number = -1;
   FOR_EACH_INDEX (tap, taps) {
     Shape from = *at;
     int64_t position = 0;
@@ -33,13 +36,15 @@ static Scalar pool_one(PoolKind kind, const Window *window, const Tensor *x, con
       in_padding &= p < tensor_dim(x, 2 + i) + extent_number(window->pad_end[i]);
       position = position * tensor_dim(x, 2 + i) + p;
     }
+    number++;
     padded += in_padding;
     if (!in_input) continue;
     const Scalar term = scalar_load(x->type, tensor_address(x, layout_locate(&x->layout, &from)));
-    if (inside++ == 0 || scalar_apply(OP_LESS, wide, total, term, term).u) best = position;
+    if (inside++ == 0 || scalar_apply(OP_LESS, wide, total, term, term).u)
+      best = kind == POOL_TAP ? number : position;
     total = scalar_apply(combine, wide, total, term, term);
   }
-  if (kind == POOL_ARGMAX) return (Scalar){.i = best};
+  if (kind == POOL_ARGMAX || kind == POOL_TAP) return (Scalar){.i = best};
   if (kind > POOL_SUM) total.f /= (double)max_i64(kind == POOL_AVERAGE ? inside : padded, 1);
   return total;
 }
@@ -57,15 +62,12 @@ static const Tensor *evaluate_pool(Context *cx, const Node *node, const Tensor *
 }
 
 static void print_pool(const Node *node, Text *out) {
-  static const char *const kinds[] = {"max", "argmax", "sum", "average", "average_padded"};
+  static const char *const kinds[] = {"max", "argmax", "tap", "sum", "average", "average_padded"};
   text_print(out, " %s", kinds[node->as.pool.kind]);
   window_print(&node->as.pool.window, out);
 }
 
-static int64_t pool_depth(const Node *node) {
-  const Window window = window_in_3d(&node->as.pool.window);
-  return window.size[0] * window.size[1] * window.size[2];
-}
+static int64_t pool_depth(const Node *node) { return window_taps(&node->as.pool.window); }
 
 static Reach pool_reach(const Node *node, int axis, int slot) {
   (void)slot;
@@ -86,7 +88,7 @@ static Values cut_pool(Builder *b, const Node *node, int axis, Range range, Valu
 static Value *pool_by_rows(Builder *b, const Node *node) {
   const PoolAttributes *whole = &node->as.pool;
   Value *x = node_input(node, 0);
-  if (whole->kind == POOL_ARGMAX || whole->window.rank != 2) return NULL;
+  if (whole->kind == POOL_ARGMAX || whole->kind == POOL_TAP || whole->window.rank != 2) return NULL;
   for (int i = 0; i < 2; i++)
     if (whole->window.size[i] != x->shape.dims[2 + i] || whole->window.pad_begin[i] ||
         whole->window.pad_end[i] || whole->overhang[i])
@@ -118,6 +120,7 @@ const Descriptor pool_descriptor = {
     .mixed_axes = pool_mixed_axes,
     .map_extents = map_pool,
     .require = window_require,
+    .gradient = pool_gradient,
     .reach = pool_reach,
     .cut = cut_pool,
     .by_rows = pool_by_rows,

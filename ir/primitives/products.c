@@ -17,6 +17,14 @@ Scalar *sums_from_bias(Context *cx, const Tensor *result, const Tensor *bias, in
   return tensor_to_scalars(cx, tensor_view(cx, bias, spread));
 }
 
+Value *build_prologue(Builder *b, Value *x, Value *scale, Value *shift, Activation activation) {
+  if (scale) {
+    Value *scaled = build_binary(b, OP_MUL, x, build_per_channel(b, scale, x));
+    x = build_binary(b, OP_ADD, scaled, build_per_channel(b, shift, x));
+  }
+  return build_activation(b, activation, x);
+}
+
 Value *build_epilogue(Builder *b, Value *product, Value *residual, Activation activation) {
   return build_activation(b, activation,
                           residual ? build_binary(b, OP_ADD, product, residual) : product);

@@ -22,6 +22,29 @@ Layout layout_in_3d(const Layout *layout) {
   return full;
 }
 
+void dims_in_3d(const Tensor *tensor, int64_t *out) {
+  const Shape shape = layout_in_3d(&tensor->layout).shape;
+  for (int axis = 0; axis < shape.rank; axis++) out[axis] = shape_number(&shape, axis);
+}
+
+int64_t window_taps(const Window *window) {
+  int64_t taps = 1;
+  for (int i = 0; i < window->rank; i++) taps *= window->size[i];
+  return taps;
+}
+
+TapOverlap tap_overlap(const Window *window, const Shape *tap, const int64_t *coarse,
+                       const int64_t *fine) {
+  TapOverlap o;
+  for (int i = 0; i < MAX_SPATIAL; i++) {
+    o.shift[i] = shape_number(tap, i) * window->dilation[i] - extent_number(window->pad_begin[i]);
+    o.first[i] = max_i64(0, ceil_div(-o.shift[i], window->stride[i]));
+    o.end[i] = min_i64(coarse[i], ceil_div(fine[i] - o.shift[i], window->stride[i]));
+    if (o.first[i] >= o.end[i]) return (TapOverlap){0};
+  }
+  return o;
+}
+
 static bool within(Extent value, int64_t lowest) {
   return extent_largest(value) >= lowest && extent_least(value) <= INT32_MAX / 4;
 }
@@ -112,6 +135,28 @@ void window_cut(Window *window, Extent *overhang_or_null, int axis, Range range,
   const bool overhangs = overhang_or_null && *overhang_or_null != 0;
   window->pad_end[i] = overhangs ? extent_min(window->pad_end[i], excess) : excess;
   if (overhangs) *overhang_or_null = extent_sub(excess, window->pad_end[i]);
+}
+
+// A transposed convolution's pads crop what the rows that are read spread over, down to the range.
+void window_crop(Window *window, int axis, Range range, const Value *input) {
+  const Reach reach = window_reach(window, axis, 0, true);
+  const Extent first_read = extent_max(reach_range(&reach, range).first, 0);
+  const int i = axis - 2;
+  const Extent spread = extent_mul_add(extent_sub(input->shape.dims[axis], 1), window->stride[i],
+                                       window_span(window, i));
+  const Extent skipped = extent_sub(range.first, extent_mul(first_read, window->stride[i]));
+  window->pad_begin[i] = extent_add(window->pad_begin[i], skipped);
+  window->pad_end[i] = extent_sub(spread, extent_add(window->pad_begin[i], range_length(range)));
+}
+
+Window window_reversed(const Window *window, Shape result, Shape input) {
+  Window reversed = *window;
+  for (int i = 0; i < window->rank; i++) {
+    const Extent spread = extent_mul_add(extent_sub(result.dims[2 + i], 1), window->stride[i],
+                                         window_span(window, i));
+    reversed.pad_end[i] = extent_sub(spread, extent_add(window->pad_begin[i], input.dims[2 + i]));
+  }
+  return reversed;
 }
 
 Axes window_chained_axes(const Window *window) {

@@ -10,9 +10,11 @@
 //   at each batch norm that is still there
 //     explain_refusal     walks back to a product, and then forward again to where the chain broke
 //     lower_to_scale_and_shift
+//     take_bounds         instead of both, where it is trained
 #include "passes/fuse/chain.h"
 
 #include "ir/descriptor.h"
+#include "passes/fuse/draft.h"
 
 #include <math.h>
 #include <string.h>
@@ -21,8 +23,7 @@
 // One number is not worth a private copy of more weights than this.
 #define MAX_WEIGHTS_FOR_A_NUMBER ((int64_t)1 << 22)
 
-enum { OPERAND = FIRST_CAPTURE };
-enum { NORM_X, NORM_SCALE, NORM_SHIFT, NORM_MEAN, NORM_VARIANCE };
+enum { OPERAND = FIRST_DRAFT_CAPTURE };
 
 static const Pattern affine_link = EITHER(
     NODE(BATCH_NORM, CAPTURE(FED), CONSTANT, CONSTANT, CONSTANT, CONSTANT),
@@ -64,15 +65,16 @@ static double channel_number(const Value *constant, int64_t channel) {
 
 static void affine_then_norm(Affine *affine, const Node *norm) {
   for (int64_t c = 0; c < affine->channels; c++) {
-    double variance = channel_number(node_input(norm, NORM_VARIANCE), c);
-    double gain = channel_number(node_input(norm, NORM_SCALE), c) /
-                  sqrt(variance + norm->as.normalize.epsilon);
+    double variance = channel_number(node_input(norm, BATCH_NORM_VARIANCE), c);
+    double gain = channel_number(node_input(norm, BATCH_NORM_SCALE), c) /
+                  sqrt(variance + norm->as.batch_norm.epsilon);
     affine->scale[c] *= gain;
-    affine->shift[c] = (affine->shift[c] - channel_number(node_input(norm, NORM_MEAN), c)) * gain +
-                       channel_number(node_input(norm, NORM_SHIFT), c);
+    affine->shift[c] =
+        (affine->shift[c] - channel_number(node_input(norm, BATCH_NORM_MEAN), c)) * gain +
+        channel_number(node_input(norm, BATCH_NORM_SHIFT), c);
   }
   affine->norms++;
-  if (!affine->first_shift) affine->first_shift = node_input(norm, NORM_SHIFT);
+  if (!affine->first_shift) affine->first_shift = node_input(norm, BATCH_NORM_SHIFT);
   affine->scales = true;
 }
 
@@ -257,7 +259,7 @@ static void fold_after(Folder *folder, Node *head) {
 // Those that did not fold
 
 static bool has_constant_statistics(const Node *norm) {
-  for (int slot = NORM_SCALE; slot <= NORM_VARIANCE; slot++)
+  for (int slot = BATCH_NORM_SCALE; slot <= BATCH_NORM_VARIANCE; slot++)
     if (!node_input(norm, slot)->constant) return false;
   return true;
 }
@@ -319,7 +321,7 @@ static void explain_refusal(const Folder *folder, Node *norm) {
   Context *cx = folder->graph->cx;
   Nodes path = {0};
   PUSH(cx, &path, norm);
-  const Value *value = node_input(norm, NORM_X);
+  const Value *value = node_input(norm, BATCH_NORM_X);
   for (; path.count < MOST_LINKS && value->producer && link_input(value->producer);
        value = link_input(value->producer))
     PUSH(cx, &path, value->producer);
@@ -348,7 +350,7 @@ static void explain_refusal(const Folder *folder, Node *norm) {
 
 // Half precision keeps its batch norm, which subtracts the mean before it rounds.
 static void lower_to_scale_and_shift(Graph *graph, Node *norm) {
-  Value *x = node_input(norm, NORM_X);
+  Value *x = node_input(norm, BATCH_NORM_X);
   if (!has_constant_statistics(norm) || dtype_is_half(x->type)) return;
   Affine affine = affine_identity(graph->cx, shape_number(&x->shape, 1));
   affine_then_norm(&affine, norm);
@@ -356,11 +358,32 @@ static void lower_to_scale_and_shift(Graph *graph, Node *norm) {
       !numbers_fit(x->type, affine.shift, affine.channels))
     return;
   Builder b = builder_at(graph, norm, RULE);
-  Value *scale =
-      build_numbers(&b, x->type, norm_shape(norm), affine.scale, node_input(norm, NORM_SCALE));
+  Value *scale = build_numbers(&b, x->type, norm_shape(norm), affine.scale,
+                               node_input(norm, BATCH_NORM_SCALE));
   Value *shift = build_numbers(&b, x->type, norm_shape(norm), affine.shift, affine.first_shift);
   Value *result = build_binary(&b, OP_ADD, build_binary(&b, OP_MUL, x, scale), shift);
   rewrite_replace(graph, node_output(norm, 0), result);
+}
+
+static const Pattern bounded = EITHER(
+    MAP(RELU, CAPTURE(FED)), MAP(CLAMP, CAPTURE(FED), AS(ALPHA, ANY_NUMBER), AS(BETA, ANY_NUMBER)));
+
+// A norm that holds its ReLU tells from its input what that clips, so its result need not be kept.
+static void take_bounds(Graph *graph, Node *norm) {
+  Value *y = node_output(norm, 0);
+  Node *next = value_only_user(y);
+  Match match = match_new(graph, RULE);
+  if (!next || next->parent != norm->parent || !match_user(&match, &bounded, next, y) ||
+      !shape_equal(node_output(next, 0)->shape, y->shape))
+    return;
+  Attributes as = norm->as;
+  as.batch_norm.activation = activation_of(&match, next);
+  Builder b = builder_at(graph, next, RULE);
+  b.origins = origins_of(graph->cx, (Nodes){(Node *[]){norm, next}, 2});
+  Value *result = build_node(&b, PRIM_BATCH_NORM, &as, norm->inputs).items[0];
+  remark(graph, REMARK_DONE, RULE, result->producer, "%s also does %s", node_name(norm),
+         node_name(next));
+  rewrite_replace(graph, node_output(next, 0), result);
 }
 
 void fold_batch_norms(Graph *graph) {
@@ -372,6 +395,10 @@ void fold_batch_norms(Graph *graph) {
     if (chain_can_start(node) && is_plain(node) && has_constant_weights(node)) {
       fold_after(&folder, node);
     } else if (node->parent && node->primitive == PRIM_BATCH_NORM) {
+      if (graph_trains(graph) && !has_constant_statistics(node)) {
+        take_bounds(graph, node);
+        continue;
+      }
       explain_refusal(&folder, node);
       lower_to_scale_and_shift(graph, node);
     }

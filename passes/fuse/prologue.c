@@ -1,5 +1,6 @@
 // Lets a convolution scale, shift and activate its input as it reads it. That is where a batch norm
-// goes that has no product before it, as in DenseNet.
+// goes that has no product before it, as in DenseNet. A weight gradient does the same, so that a
+// training step keeps only what goes into each norm.
 #include "ir/descriptor.h"
 #include "passes/fuse/chain.h"
 #include "passes/fuse/draft.h"
@@ -84,18 +85,61 @@ static void add_prologue(Graph *graph, Node *conv, const Target *target) {
   rewrite_replace(graph, node_output(conv, 0), result);
 }
 
+static const Pattern folded_norm = MAP(ADD, MAP(MUL, CAPTURE(X), CAPTURE(SCALE)), CAPTURE(SHIFT));
+static const Pattern trained =
+    EITHER(AS(ACTIVATED, ACTIVATION_OF(USE(folded_norm))), USE(folded_norm));
+
+static bool is_read_going_back(const Value *value, bool by_weight_gradients) {
+  FOR_EACH_USE (use, value) {
+    const bool as_x =
+        use->node->primitive == PRIM_CONV_WEIGHT_GRADIENT && use->slot == WEIGHT_GRADIENT_X;
+    if (use->node->phase == PHASE_BACKWARD && (by_weight_gradients || !as_x)) return true;
+  }
+  return false;
+}
+
+// The forward pass still needs the maps. This only lets their result die, where nothing else keeps
+// it and their input is kept anyway.
+static void repeat_prologue(Graph *graph, Node *gradient, const Target *target) {
+  Value *input = node_input(gradient, WEIGHT_GRADIENT_X);
+  Match match = match_new(graph, RULE);
+  if (is_read_going_back(input, false) || !match_value(&match, &trained, input) ||
+      !shape_equal(match_get(&match, X)->shape, input->shape) ||
+      !is_read_going_back(match_get(&match, X), true))
+    return;
+  Builder b = builder_at(graph, gradient, RULE);
+  Draft draft = draft_of(gradient);
+  Value **in = draft.inputs;
+  in[WEIGHT_GRADIENT_X] = match_get(&match, X);
+  in[WEIGHT_GRADIENT_SCALE] = per_input_channel(&b, gradient, match_get(&match, SCALE));
+  in[WEIGHT_GRADIENT_SHIFT] = per_input_channel(&b, gradient, match_get(&match, SHIFT));
+  if (match_get(&match, ACTIVATED))
+    draft.as.conv.input_activation = activation_of(&match, input->producer);
+  if (!in[WEIGHT_GRADIENT_SCALE] || !in[WEIGHT_GRADIENT_SHIFT] ||
+      !draft_keeps_kernel(target, gradient, &draft))
+    return;
+  Value *result = draft_build(&b, gradient, &draft);
+  remark(graph, REMARK_DONE, RULE, result->producer, "the weight gradient of %s repeats %s",
+         node_name(gradient), origins_text(graph->cx, input->producer->origins));
+  rewrite_replace(graph, node_output(gradient, 0), result);
+}
+
 void fuse_prologues(Graph *graph, const Target *target) {
-  if (!context_enabled(graph->cx, RULE) || !target->folds_conv_input) return;
+  if (!context_enabled(graph->cx, RULE)) return;
   NearMisses misses = {0};
   Match match = match_new(graph, RULE);
   Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) {
     Node *conv = nodes.items[i];
-    if (!chain_can_start(conv) || conv->primitive != PRIM_CONV || node_input(conv, CONV_SCALE) ||
-        conv->as.conv.input_activation.op != OP_NONE)
+    if (conv->parent && conv->primitive == PRIM_CONV_WEIGHT_GRADIENT &&
+        !weight_gradient_has_prologue(conv))
+      repeat_prologue(graph, conv, target);
+    if (!target->folds_conv_input || !chain_can_start(conv) || conv->primitive != PRIM_CONV ||
+        node_input(conv, CONV_SCALE) || conv->as.conv.input_activation.op != OP_NONE)
       continue;
     add_prologue(graph, conv, target);
-    if (conv->parent && match_nearly(&match, &conv_with_prologue, node_output(conv, 0), NULL, 0))
+    if (conv->parent && !graph_trains(graph) &&
+        match_nearly(&match, &conv_with_prologue, node_output(conv, 0), NULL, 0))
       PUSH(graph->cx, &misses, near_miss_of(&match));
   }
   near_misses_report(graph, misses);

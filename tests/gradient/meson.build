@@ -8,6 +8,7 @@ gradient_tests = files(
   'test_control.c',
   'test_form.c',
   'test_layers.c',
+  'test_images.c',
   'test_primitives.c',
   'test_random.c',
   'test_scalars.c',

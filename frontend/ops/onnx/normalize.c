@@ -12,45 +12,50 @@ static Moments moments_over(Builder *b, Value *x, Axes axes) {
   return (Moments){mean, deviation, build_mean(b, mul(b, deviation, deviation), axes)};
 }
 
-enum { BATCH_X, BATCH_SCALE, BATCH_SHIFT, BATCH_MEAN, BATCH_VARIANCE, BATCH_INPUTS };
-
 // In training, the batch's own statistics take the place of the running ones, which they update.
-static void use_batch_statistics(Call *call, Value *inputs[BATCH_INPUTS]) {
+// The node's outputs have the variance as ONNX defines it. A training step's state has PyTorch's.
+static void use_batch_statistics(Call *call, Value **inputs) {
   Builder *b = call->b;
-  Value *x = widened(b, inputs[BATCH_X]);
-  Moments moments = moments_over(b, x, axes_between(0, rank_of(x)) & ~axis_bit(1));
-  double momentum = attribute_float(call, "momentum", 0.9F);
+  const DType wide = inputs[BATCH_NORM_X]->type == TYPE_F64 ? TYPE_F64 : TYPE_F32;
+  const Statistics batch = build_statistics(b, inputs[BATCH_NORM_X]);
+  const double momentum = attribute_float(call, "momentum", 0.9F);
   for (int i = 0; i < 2; i++) {
-    int slot = BATCH_MEAN + i;
-    Value *current = flattened(b, i ? moments.variance : moments.mean);
-    Value *kept = scaled_by(b, build_cast(b, inputs[slot], x->type), momentum);
-    Value *running = add(b, kept, scaled_by(b, current, 1 - momentum));
+    const int slot = BATCH_NORM_MEAN + i;
+    Value *current = i ? batch.variance : batch.mean;
+    Value *kept = scaled_by(b, build_cast(b, inputs[slot], wide), momentum);
+    Value *running = add(b, kept, scaled_by(b, build_cast(b, current, wide), 1 - momentum));
     Value *given = input(call, slot);
     set_output(call, 1 + i, build_cast(b, build_reshape(b, running, given->shape), given->type));
     set_output(call, 3 + i, build_cast(b, build_reshape(b, current, given->shape), given->type));
     inputs[slot] = current;
   }
+  if (!call_trains(call)) return;
+  Value *freedom = build_with_number(b, OP_MAX, build_with_number(b, OP_SUB, batch.count, 1), 1);
+  Value *unbiased = mul(b, batch.variance, build_binary(b, OP_DIV, batch.count, freedom));
+  move_statistic(call, BATCH_NORM_MEAN, batch.mean, momentum);
+  move_statistic(call, BATCH_NORM_VARIANCE, unbiased, momentum);
 }
 
 static void import_batch_norm(Call *call) {
   static const char *const names[] = {"X", "scale", "B", "mean", "var"};
   Builder *b = call->b;
-  Value *x = ranked_input(call, 0, "X", 1, MAX_RANK), *inputs[BATCH_INPUTS] = {x};
+  Value *x = ranked_input(call, 0, "X", 1, MAX_RANK), *inputs[BATCH_NORM_INPUTS] = {x};
   bool training =
       call->opset < 14 ? call->output_count > 1 : attribute_flag(call, "training_mode", false);
   // Before opset 9, each element of a sample could have statistics of its own.
   bool per_element = call->opset < 9 && !attribute_flag(call, "spatial", true);
   Extent channels = extent_between(x, 1, per_element || rank_of(x) == 1 ? rank_of(x) : 2);
   if (per_element || rank_of(x) == 1)
-    inputs[BATCH_X] = build_reshape(b, x, SHAPE(extent_of(x, 0), channels));
+    inputs[BATCH_NORM_X] = build_reshape(b, x, SHAPE(extent_of(x, 0), channels));
 
-  for (int slot = BATCH_SCALE; slot < BATCH_INPUTS; slot++) {
+  for (int slot = BATCH_NORM_SCALE; slot <= BATCH_NORM_VARIANCE; slot++) {
     Value *parameter = require_type(call->cx, names[slot], input(call, slot), TYPES_FLOAT);
     if (per_element) parameter = flattened(b, parameter);
     inputs[slot] = conform_shape(call, names[slot], parameter, SHAPE(channels));
   }
   if (training) use_batch_statistics(call, inputs);
-  Value *y = build_batch_norm(b, (Values){inputs, BATCH_INPUTS}, read_epsilon(call));
+  const Attributes how = {.batch_norm = {read_epsilon(call), .own_statistics = training}};
+  Value *y = build_node(b, PRIM_BATCH_NORM, &how, (Values){inputs, BATCH_NORM_INPUTS}).items[0];
   set_output(call, 0, build_reshape(b, y, x->shape));
 }
 
