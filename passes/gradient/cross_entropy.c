@@ -40,22 +40,22 @@ static bool match_log_softmax(Context *cx, Match *m) {
   return false;
 }
 
-// The axis of a view's output that is exactly `axis` of its input, or -1.
-static int axis_through(const Node *view, int axis) {
-  const Shape from = node_input(view, 0)->shape, to = node_output(view, 0)->shape;
-  for (int i = 0; i < to.rank; i++) {
-    if (to.dims[i] != from.dims[axis]) continue;
-    const Reach reach = node_descriptor(view)->reach(view, i, 0);
-    if (reach.axis == axis && reach.scale == 1 && reach.divisor == 1) return i;
-  }
-  return -1;
+int axis_before_view(const Node *view, int axis) {
+  const Reach reach = node_reach(view, axis, 0);
+  const bool survives =
+      reach.axis >= 0 && reach_keeps_positions(&reach) &&
+      node_input(view, 0)->shape.dims[reach.axis] == node_output(view, 0)->shape.dims[axis];
+  return survives ? reach.axis : -1;
 }
 
 static bool match_axis(Match *m) {
-  m->axis = m->softmax->as.along.axis;
-  for (int i = m->views.count - 1; i >= 0 && m->axis >= 0; i--)
-    m->axis = axis_through(m->views.items[i], m->axis);
-  return m->axis >= 0;
+  for (m->axis = 0; m->axis < node_input(m->gather, 0)->shape.rank; m->axis++) {
+    int axis = m->axis;
+    for (int i = 0; i < m->views.count && axis >= 0; i++)
+      axis = axis_before_view(m->views.items[i], axis);
+    if (axis == m->softmax->as.along.axis) return true;
+  }
+  return false;
 }
 
 // The axis of `picked` along which an index just counts from 0 to `extent`, or -1.
@@ -92,11 +92,26 @@ static bool match_labels(Context *cx, Match *m) {
 
 // Building
 
-static Value *build_logits(Builder *b, const Match *m) {
-  Value *x = node_input(m->softmax, 0);
-  for (int i = m->views.count - 1; i >= 0; i--)
-    x = build_node(b, m->views.items[i]->primitive, &m->views.items[i]->as, VALUES(x)).items[0];
+// One number a row, from the gather's order of rows into the softmax's, with 1 for the classes.
+static Value *as_the_softmax_has_it(Builder *b, const Match *m, Value *x) {
+  x = build_reshape(b, x, shape_with(node_input(m->gather, 0)->shape, m->axis, 1));
+  for (int i = 0, axis = m->axis; i < m->views.count; i++) {
+    const Node *view = m->views.items[i];
+    axis = axis_before_view(view, axis);
+    x = view->primitive == PRIM_RESHAPE
+            ? build_reshape(b, x, shape_with(node_input(view, 0)->shape, axis, 1))
+            : build_view_inverse(b, view, x);
+  }
   return x;
+}
+
+// The other way.
+static Value *as_the_gather_has_it(Builder *b, const Match *m, Value *x, int view, int axis) {
+  if (view == m->views.count) return x;
+  const Node *node = m->views.items[view];
+  x = as_the_gather_has_it(b, m, x, view + 1, axis_before_view(node, axis));
+  return node->primitive == PRIM_RESHAPE ? build_reshape(b, x, shape_with(node->as.shape, axis, 1))
+                                         : build_transpose(b, x, node->as.permutation);
 }
 
 // Each row's class from 0, shaped to broadcast over the logits. One out of range fails the run, as
@@ -114,13 +129,15 @@ static Value *build_classes(Builder *b, const Match *m) {
   Shape shape = shape_filled(data.rank, 1);
   for (int axis = indexing.axis; axis < indexing.axis + indexing.count; axis++)
     if (axis != m->axis) shape.dims[axis] = data.dims[axis];
-  return build_reshape(b, build_broadcast(b, classes, indexing.indices), shape);
+  classes = build_reshape(b, build_broadcast(b, classes, indexing.indices), shape);
+  return as_the_softmax_has_it(b, m, build_broadcast(b, classes, shape_with(data, m->axis, 1)));
 }
 
 // `x` at each row's class, and zero elsewhere.
 static Value *build_at_class(Builder *b, const Match *m, Value *classes, Value *x) {
-  const Shape data = node_input(m->gather, 0)->shape;
-  Value *all = build_cast(b, build_iota(b, data.rank, m->axis, data.dims[m->axis]), classes->type);
+  const Shape shape = node_input(m->softmax, 0)->shape;
+  const int axis = m->softmax->as.along.axis;
+  Value *all = build_cast(b, build_iota(b, shape.rank, axis, shape.dims[axis]), classes->type);
   return zero_unless(b, equal(b, classes, all), x);
 }
 
@@ -130,8 +147,8 @@ typedef struct {
 } Rows;
 
 static Rows build_forward(Builder *b, const Match *m) {
-  const Axes axes = axis_bit(m->axis);
-  Value *classes = build_classes(b, m), *x = build_logits(b, m);
+  const Axes axes = axis_bit(m->softmax->as.along.axis);
+  Value *classes = build_classes(b, m), *x = node_input(m->softmax, 0);
   Value *largest = build_reduce(b, OP_MAX, x, axes);
   Value *powers = build_unary(b, OP_EXP, sub(b, x, largest));
   Value *excess = build_unary(b, OP_LOG, build_reduce(b, OP_ADD, powers, axes));
@@ -141,11 +158,9 @@ static Rows build_forward(Builder *b, const Match *m) {
 }
 
 static Value *build_backward(Builder *b, const Match *m, const Rows *rows, Value *g) {
-  g = build_reshape(b, g, rows->picked->shape);
+  g = as_the_softmax_has_it(b, m, g);
   Value *spread = mul(b, build_unary(b, OP_EXP, sub(b, rows->logits, rows->log_sum)), g);
-  g = sub(b, build_at_class(b, m, rows->classes, g), spread);
-  for (int i = 0; i < m->views.count; i++) g = build_view_inverse(b, m->views.items[i], g);
-  return g;
+  return sub(b, build_at_class(b, m, rows->classes, g), spread);
 }
 
 bool sweep_cross_entropy(Sweep *s, Builder *b, Node *node, Value *g) {
@@ -162,6 +177,7 @@ bool sweep_cross_entropy(Sweep *s, Builder *b, Node *node, Value *g) {
   add_gradient(s, b, node_input(m.softmax, 0), build_backward(b, &m, &rows, g));
   remark(s->graph, REMARK_DONE, GRADIENT_RULE, node,
          "%s is a cross-entropy, which keeps only the logits and their log-sum", node_name(node));
-  replace_forward(s, node, VALUES(build_reshape(&forward, rows.picked, g->shape)));
+  Value *picked = as_the_gather_has_it(&forward, &m, rows.picked, 0, m.axis);
+  replace_forward(s, node, VALUES(build_reshape(&forward, picked, g->shape)));
   return true;
 }

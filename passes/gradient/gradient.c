@@ -21,6 +21,7 @@ Gradient *differentiate(Graph *graph, Value **loss, Values by) {
   expect_float(cx, *loss, "the loss");
   if (shape_count((*loss)->shape) != 1)
     fail(cx, "the loss has shape %s, and must be one number", shape_text(cx, (*loss)->shape));
+  flatten_heads(graph);
   Region *body = graph->body;
   Node *yield = body->last && node_is_yield(body->last) ? body->last : NULL;
   Node *last = yield ? yield->previous : body->last;

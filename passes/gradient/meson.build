@@ -4,6 +4,7 @@ passes_sources += files(
   'copy.c',
   'cross_entropy.c',
   'gradient.c',
+  'heads.c',
   'masks.c',
   'missing.c',
   'patches.c',

@@ -5,6 +5,7 @@
 //   patches.c        joins the gradients of a tensor's slices
 //   rows.c           keeps a gather's gradient as a list of rows, through the views of a weight
 //   cross_entropy.c  takes a log-softmax and the gather of its labels as one
+//   heads.c          first puts the product before such a softmax on one axis of rows
 //   softplus.c       takes the kinks that a softplus is spelled with as the smooth whole
 //   control.c        branches and loops, which sweep copies of their regions
 //   copy.c           makes those copies
@@ -60,6 +61,9 @@ Value *build_patchwork(Builder *b, const Value *whole, Patches patches);
 bool rows_through_view(Builder *b, const Node *view, GradientRows *rows);
 // As an int64 that does not count from the end.
 Value *build_index_from_start(Builder *b, Value *index, Extent extent);
+// The axis of a view's input that is exactly `axis` of its output, or -1.
+int axis_before_view(const Node *view, int axis);
+void flatten_heads(Graph *graph);
 // Given the gradient by its output. False, having done nothing, unless the node ends one.
 bool sweep_cross_entropy(Sweep *s, Builder *b, Node *node, Value *g);
 Value *softplus_operand(const Node *node); // NULL unless it ends one

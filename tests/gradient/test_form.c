@@ -176,6 +176,31 @@ Test(form, cross_entropy_keeps_only_the_logits_and_scatters_nothing) {
   }
 }
 
+// As PyTorch's cross_entropy(head(x).transpose(1, 2), labels).
+static Value *build_head(Trial *t) {
+  Builder *b = &t->b;
+  const Extent batch = trial_size(t, 2, 3), length = trial_size(t, 3, 4);
+  Value *x = trial_input(t, SHAPE(batch, length, 2));
+  x = build_matmul(b, x, trial_input(t, SHAPE(2, 5)));
+  x = build_move_axis(b, add(b, x, trial_input(t, SHAPE(5))), 2, 1);
+  Value *labels = trial_indices(t, SHAPE(batch, length), 0, 5);
+  return build_gather(b, build_softmax(b, x, 1, true), 0,
+                      VALUES(build_iota(b, 2, 0, batch), labels, build_iota(b, 2, 1, length)));
+}
+
+Test(form, a_head_and_its_loss_work_on_one_axis_of_rows) {
+  Trial t = trial_new(1);
+  t.is_planned = true;
+  trial_check(&t, VALUES(build_head(&t)), "head");
+
+  t = trial_new(1);
+  trial_gradients(&t, build_head(&t));
+  FOR_EACH_NODE (node, t.b.region)
+    if (node->outputs.count && shape_largest_count(node_output(node, 0)->shape) == 3 * 4 * 5)
+      cr_expect_eq(node_output(node, 0)->shape.rank, 2);
+  builder_done(&t.b);
+}
+
 Test(form, gathers_that_are_no_cross_entropy_stay) {
   Trial t = trial_new(1);
   Builder *b = &t.b;
