@@ -49,8 +49,9 @@ static const Plan *plan_smallest(void *argument) {
   show_answer_so_far(asker);
   Options options = *asker->options;
   options.tuning = NULL;
-  options.pipeline = (PipelineOptions){options.pipeline.extra_workspace, .limits_arena = true,
-                                       .max_arena = ARENA_SMALLEST};
+  options.pipeline = options_unlimited(&options.pipeline);
+  options.pipeline.limits_arena = true;
+  options.pipeline.max_arena = ARENA_SMALLEST;
   Context *cx = graph->cx;
   FILE *log = cx->log;
   cx->log = NULL;

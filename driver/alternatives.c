@@ -39,7 +39,7 @@ static void measure_arena(Context *cx, void *argument) {
   for (Technique technique = comparison->first_off; technique < TECHNIQUE_COUNT; technique++)
     add_switches(cx, technique, &switches);
   cx->disabled = words_join(cx, switches, ",");
-  const PipelineOptions unlimited = {comparison->options->pipeline.extra_workspace};
+  const PipelineOptions unlimited = options_unlimited(&comparison->options->pipeline);
   const Plan *plan =
       pipeline_run(clone_into(cx, comparison->graph), comparison->target, &unlimited);
   comparison->out->arena_before[comparison->first_off] = plan->arena_bytes;

@@ -221,9 +221,9 @@ static Tradeoffs list_budgets(Policy *policy, int rungs) {
 }
 
 void budget_list_tradeoffs(Graph *graph, const Options *options, int rungs, Alternatives *out) {
-  const PipelineOptions *asked = &options->pipeline;
-  Policy *policy = policy_new(
-      graph, options, (PipelineOptions){asked->extra_workspace, .dump_after = asked->dump_after});
+  PipelineOptions unlimited = options_unlimited(&options->pipeline);
+  unlimited.dump_after = options->pipeline.dump_after;
+  Policy *policy = policy_new(graph, options, unlimited);
   out->tradeoffs = budget_arena_tradeoffs(search_of(policy, policy->setups));
   out->budgets = list_budgets(policy, rungs);
 }

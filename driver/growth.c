@@ -75,8 +75,7 @@ static bool has_limit(const PipelineOptions *pipeline) {
 
 // Under a limit every arena would be just below it, so these plans have none.
 static void list_points(Context *cx, Options options, Growth *growth) {
-  if (has_limit(&options.pipeline))
-    options.pipeline = (PipelineOptions){options.pipeline.extra_workspace};
+  if (has_limit(&options.pipeline)) options.pipeline = options_unlimited(&options.pipeline);
   const Symbol *symbol = growth->symbol;
   int64_t previous = -1;
   for (int halvings = MOST_GROWTH_POINTS - 1; halvings >= 0; halvings--) {

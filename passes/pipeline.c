@@ -82,7 +82,7 @@ void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions
   run_graph_passes(graph, target, options, FORWARD_PASSES, COUNT_OF(graph_passes));
   const Layouts *layouts = choose_layouts(graph, target);
   finish_layout_pass(layouts, options, "layout");
-  schedule_and_place(layouts);
+  schedule_for_search(layouts);
   finish_layout_pass(layouts, options, "schedule");
 }
 

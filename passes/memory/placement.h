@@ -45,6 +45,8 @@ Placement *place_values(const Layouts *layouts);
 Placement *place_apart(const Layouts *layouts);
 // Also reorders the nodes, where that lowers the peak.
 Placement *schedule_and_place(const Layouts *layouts);
+// The order that tiling and recomputation start from.
+void schedule_for_search(const Layouts *layouts);
 
 // Adds to the graph's remarks what came of each chance to share.
 void remark_on_sharing(const Placement *placement);

@@ -144,3 +144,12 @@ Placement *schedule_and_place(const Layouts *layouts) {
     node_move_before(written_order.items[i], written_order.items[i]->parent->last);
   return as_written;
 }
+
+// A step's peak, with every activation held, says nothing of the plan that is to come. An order
+// chosen for it would put off a large weight's gradient, and keep what that reads from being tiled.
+void schedule_for_search(const Layouts *layouts) {
+  if (!graph_trains(layouts->graph))
+    schedule_and_place(layouts);
+  else if (context_enabled(layouts->graph->cx, "schedule"))
+    order_updates(layouts->graph);
+}

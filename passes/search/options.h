@@ -26,3 +26,8 @@ typedef struct {
   TuningReport *tuning_report; // filled anew by each run; may be NULL only without a tuning
   TrainingOptions training;
 } PipelineOptions;
+
+// For the same program, with no limit and no tuning.
+static inline PipelineOptions options_unlimited(const PipelineOptions *options) {
+  return (PipelineOptions){options->extra_workspace, .training = options->training};
+}
