@@ -3,15 +3,16 @@
     arenac compile models/digits/model.onnx --emit lib --name digits -o lib
     python3 examples/arenac_model.py lib digits models/digits/samples/input_0.npy
 
-Copy this file into a program to use its Model class.
+Copy this file into a program to use its Model class, or Trainer for a library that was compiled
+with --train.
 """
 
 import ctypes
 import math
 import os
 import sys
-from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_uint32, c_void_p
-from typing import Any
+from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint32, c_void_p
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +23,7 @@ TYPES |= {10: "f2", 11: "f8", 12: "u4", 13: "u8", 16: "u2"}
 MAP_WEIGHTS, ARENA_PER_RUN = 0x100, 0x200  # of Options.flags
 MAY_WAIT, NO_GRAPH = 1, 2  # of Launch.flags
 MAX_RANK = 12
+ROLES = "carried", "weight", "statistic", "optimizer", "setting"
 
 
 class Tensor(ctypes.Structure):
@@ -125,6 +127,21 @@ class Shapes(ctypes.Structure):
     )
 
 
+class State(ctypes.Structure):
+    _fields_ = (("role", c_int32), ("order", POINTER(c_int64)))
+
+
+class Loaded(ctypes.Structure):
+    _fields_ = (
+        ("loaded", c_size_t),
+        ("missing", c_size_t),
+        ("unused", c_size_t),
+        ("has_optimizer", c_int32),
+        ("first_missing", c_char_p),
+        ("first_unused", ctypes.c_char * 128),
+    )
+
+
 class ModelError(RuntimeError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -150,6 +167,9 @@ def shaped(arrays: list[Any]) -> Any:
 def filled_part(room: Any, output: Shaped) -> Any:
     shape = output.shape[: output.rank]
     return room[: math.prod(shape)].reshape(shape)
+
+
+Opened = TypeVar("Opened", bound="Model")
 
 
 class Model:
@@ -209,11 +229,42 @@ class Model:
     def close(self) -> None:
         self.call("close", self.context, returns=None)
 
-    def __enter__(self) -> "Model":
+    def __enter__(self: Opened) -> Opened:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class Trainer(Model):
+    """A library whose run is a training step. `reset` goes back to the model's own weights."""
+
+    def step(self, *values: Any) -> float:
+        """Takes a batch with its labels last, and returns the loss before the update."""
+        (loss,) = self.run(*values).values()
+        return float(loss.item())
+
+    def get(self, name: str) -> float:
+        value = c_double()
+        self.check("get", name.encode(), ctypes.byref(value))
+        return value.value
+
+    def set(self, name: str, value: float) -> None:
+        self.check("set", name.encode(), c_double(value))
+
+    def save(self, path: str | os.PathLike[str], weights_only: bool = False) -> None:
+        self.check("save", os.fsencode(path), c_uint32(weights_only))
+
+    def load(self, path: str | os.PathLike[str], weights_only: bool = False) -> Loaded:
+        loaded = Loaded()
+        self.check("load", os.fsencode(path), c_uint32(weights_only), ctypes.byref(loaded))
+        return loaded
+
+    def roles(self) -> dict[str, str]:
+        """What each state is for, by its name."""
+        tensors = self.description.states[: self.description.state_count]
+        states = self.call("describe_states", returns=POINTER(State))
+        return {tensor.name.decode(): ROLES[states[i].role] for i, tensor in enumerate(tensors)}
 
 
 def main() -> None:

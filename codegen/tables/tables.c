@@ -1,6 +1,7 @@
 // Writes a Plan as the tables of runtime/abi/model.h, one row a line.
 #include "codegen/tables/tables.h"
 
+#include "base/words.h"
 #include "codegen/tables/writer.h"
 #include "ir/descriptor.h"
 #include "ir/varying.h"
@@ -20,23 +21,57 @@ static const char *type_and_shape(Tables *tables, DType type, const Shape *shape
                      tables_list(tables, shape->dims, shape->rank));
 }
 
+typedef struct {
+  Words names;
+  Table numbers;
+} Layers;
+
+static int layer_of(Context *cx, Layers *layers, const Buffer *buffer) {
+  const char *name = buffer->module ? buffer->module : "";
+  int *number = table_get(&layers->numbers, name);
+  if (number) return *number;
+  table_set(cx, &layers->numbers, name, pool_copy(cx, &layers->names.count, 1, sizeof(int)));
+  PUSH(cx, &layers->names, name);
+  return layers->names.count - 1;
+}
+
+// The columns that only a training step has.
+static const char *meanings_and_layer(Context *cx, const Buffer *buffer, Layers *layers) {
+  Text text = text_new(cx);
+  text_print(&text, ", (const AcMeaning[]){");
+  for (int i = buffer->meanings.count - 1; i >= -1; i--) {
+    const Meaning meaning = i < 0 ? (Meaning){0, buffer->category} : buffer->meanings.items[i];
+    text_print(&text, "{%d, %s}%s", meaning.from,
+               constant_name(cx, "AC_CATEGORY", category_name(meaning.category)),
+               i < 0 ? "" : ", ");
+  }
+  text_print(&text, "}, %d", layer_of(cx, layers, buffer));
+  return text_string(&text);
+}
+
 static void write_buffers(Tables *tables) {
   Context *cx = tables->cx;
+  const bool trains = graph_trains(tables->plan->graph);
+  Layers layers = {0};
   for (int i = 0; i < tables->plan->buffers.count; i++) {
     const Buffer *buffer = tables->plan->buffers.items[i];
     const Value *value = buffer->value;
     const char *used = tables_extent(tables, buffer->used);
-    tables_add_row(tables, "%s, %s, %" PRId64 ", %" PRId64 ", %d, %d, %s, %d, %s, %s, %s",
+    tables_add_row(tables, "%s, %s, %" PRId64 ", %" PRId64 ", %d, %d, %s, %d, %s, %s, %s%s",
                    quote_for_c(cx, buffer->name),
                    constant_name(cx, "AC_SPACE", space_name(buffer->space)), buffer->offset,
                    buffer->size, buffer->first, buffer->last,
                    buffer->kind == BUFFER_SPARE ? "true" : "false", buffer->port,
                    value ? type_and_shape(tables, value->type, &value->shape) : "0, 0, NULL",
-                   string_or_null(cx, buffer->module), used);
+                   string_or_null(cx, buffer->module), used,
+                   trains ? meanings_and_layer(cx, buffer, &layers) : "");
   }
   tables_finish_counted(
       tables, "AcBufferInfo", "buffer",
       "name, space, offset, size, first, last, spare, port, type, rank, dims, module, used");
+  for (int i = 0; i < layers.names.count; i++)
+    tables_add_row(tables, "%s", quote_for_c(cx, layers.names.items[i]));
+  tables_finish_counted(tables, "AcSection", "layer", "module");
 }
 
 static const char *advances(Tables *tables, const Step *step, const Operand *operand) {
@@ -116,15 +151,17 @@ static void write_steps(Tables *tables) {
     can_fault |= fault != NULL;
     branches |= step->kind == STEP_IF || (step->kind == STEP_LOOP && step->input_count);
     tables_add_row(
-        tables, "%s, %s, %s, %d, %s, %s, %d, %s, %d", quote_for_c(cx, step_title(cx, step)),
+        tables, "%s, %s, %s, %d, %s, %s, %d, %s, %d, %s", quote_for_c(cx, step_title(cx, step)),
         quote_for_c(cx, step->kind == STEP_KERNEL ? step->kernel->name : kinds[step->kind]),
         constant_name(cx, "AC_KIND", kinds[step->kind]), step->loop_depth,
         fault ? quote_for_c(cx, quote_for_terminal(cx, fault)) : "NULL",
         string_or_null(cx, step_module(step)), sections.of_step[i],
-        tables_extent(tables, touched_bytes(step)), measured ? measured->index + 1 : 0);
+        tables_extent(tables, touched_bytes(step)), measured ? measured->index + 1 : 0,
+        constant_name(cx, "AC_PHASE", phase_name(step->phase)));
   }
-  tables_finish_counted(tables, "AcStepInfo", "step",
-                        "name, kernel, kind, loop depth, fault, module, section, bytes, measures");
+  tables_finish_counted(
+      tables, "AcStepInfo", "step",
+      "name, kernel, kind, loop depth, fault, module, section, bytes, measures, phase");
   tables_set_member(tables, "can_fault", can_fault);
   tables_set_member(tables, "branches", branches);
 

@@ -63,6 +63,25 @@ typedef struct {
   AcExtent room; // the bytes that such a run needs
 } AcPort;
 
+// What bytes are for, and the parts of a training step.
+typedef enum {
+  AC_CATEGORY_WEIGHTS,
+  AC_CATEGORY_OPTIMIZER,
+  AC_CATEGORY_ACTIVATIONS,
+  AC_CATEGORY_WEIGHT_GRADIENTS,
+  AC_CATEGORY_ACTIVATION_GRADIENTS,
+  AC_CATEGORY_WORKSPACE,
+  AC_CATEGORY_IO,
+  AC_CATEGORY_COUNT
+} AcCategory;
+typedef enum { AC_PHASE_FORWARD, AC_PHASE_BACKWARD, AC_PHASE_UPDATE, AC_PHASE_COUNT } AcPhase;
+
+// A buffer's category from one step on. It changes where a gradient overwrites an activation.
+typedef struct {
+  int from;
+  AcCategory category;
+} AcMeaning;
+
 // How a state starts.
 typedef struct {
   int64_t offset; // of its value in the weights file, from the first weight; AC_NONE for zeros
@@ -82,7 +101,16 @@ typedef struct {
   const AcExtent *dims;
   const char *module; // "layer1.0.conv1", or NULL
   AcExtent used;      // how many of its bytes a run needs, in a model whose sizes vary
+  // In a model that trains.
+  const AcMeaning *meanings; // the latest first, back to one from step 0
+  int layer;
 } AcBufferInfo;
+
+static inline AcCategory ac_category_at(const AcBufferInfo *buffer, int step) {
+  const AcMeaning *meaning = buffer->meanings;
+  while (meaning->from > step) meaning++;
+  return meaning->category;
+}
 
 // A tensor that a step writes, and where it lies.
 typedef struct {
@@ -114,6 +142,7 @@ typedef struct {
   int section;
   AcExtent bytes; // that it reads and writes
   int measures;   // zero, or one more than the size that it finds
+  AcPhase phase;
 } AcStepInfo;
 
 // A module that reports group the steps by.
@@ -155,7 +184,8 @@ typedef struct {
   const AcOperandInfo *operands; // in the order of their steps
   const AcStepInfo *steps;
   const AcSection *sections; // none if the model has no modules
-  int buffer_count, operand_count, step_count, section_count;
+  const AcSection *layers;   // the buffers' own modules, in a model that trains
+  int buffer_count, operand_count, step_count, section_count, layer_count;
 } AcModel;
 
 extern const AcModel ac_model; // generated

@@ -4,6 +4,8 @@
 //   X      a step                B, E   a loop, around the steps of its trips
 //   C      the live bytes        b, e   a module around its steps, or an arena buffer's life
 //   i      a size that varies, as it becomes known
+//
+// A training step also has its phases as b and e, and its bytes by category as C.
 #include "runtime/exe/chrome_trace.h"
 
 #include "runtime/exe/data_sets.h"
@@ -24,6 +26,8 @@ typedef struct {
   AcJson json;
   AcLifetimes lifetimes;
   Live shown;
+  int64_t shown_categories[AC_CATEGORY_COUNT];
+  const char *phase; // whose slice is open, or NULL
   int open_loops;
   bool is_at_loop_edge;
   const char *module; // whose slices are open, one for each of its parts
@@ -83,6 +87,7 @@ static void write_step(Trace *trace, int step, double ms) {
   ac_json_open(json, "args", '{');
   ac_json_integer(json, "step", step);
   ac_json_string(json, "module", info->module);
+  if (model->trains) ac_json_string(json, "phase", ac_phase_name(info->phase));
   ac_json_results(json, "results", ac_lifetimes_sizes(&trace->lifetimes), step);
   ac_json_close(json, '}');
   end_event(trace);
@@ -101,6 +106,34 @@ static void write_live_bytes(Trace *trace) {
     end_event_with(trace, "bytes", live.used);
   }
   trace->shown = live;
+}
+
+static void write_categories(Trace *trace, int step) {
+  const AcModel *model = trace->session->model;
+  int64_t bytes[AC_CATEGORY_COUNT] = {0};
+  for (int i = 0; i < model->buffer_count; i++) {
+    const AcBufferInfo *buffer = &model->buffers[i];
+    if (buffer->space == AC_SPACE_ARENA ? trace->lifetimes.alive[i] && !buffer->spare
+                                        : ac_is_resident(model, buffer))
+      bytes[ac_category_at(buffer, step)] += buffer->size;
+  }
+  if (!memcmp(bytes, trace->shown_categories, sizeof bytes)) return;
+  memcpy(trace->shown_categories, bytes, sizeof bytes);
+  AcJson *json = begin_event(trace, "C", "category");
+  ac_json_open(json, "args", '{');
+  for (AcCategory category = 0; category < AC_CATEGORY_COUNT; category++)
+    ac_json_integer(json, ac_category_name(category), bytes[category]);
+  ac_json_close(json, '}');
+  end_event(trace);
+}
+
+static void enter_phase(Trace *trace, const char *next_or_null) {
+  if (next_or_null == trace->phase) return;
+  for (int opens = 0; opens < 2; opens++, trace->phase = next_or_null) {
+    if (!trace->phase) continue;
+    begin_async_event(trace, opens, trace->phase, "phase", 0);
+    end_event(trace);
+  }
 }
 
 static void write_size(void *listener, int size, int step) {
@@ -178,6 +211,10 @@ static void observe(AcRun *run, int step) {
   if (!next || next->kind == AC_KIND_KERNEL)
     enter_module(trace, next && next->module ? next->module : "");
   write_live_bytes(trace);
+  if (session->model->trains) {
+    enter_phase(trace, next ? ac_phase_name(next->phase) : NULL);
+    write_categories(trace, step);
+  }
   trace->step_started_ms = ac_now_ms();
 }
 

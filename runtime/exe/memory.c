@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OWN_ROWS = 8, SHOWN_ROWS = 3 };
+enum { OWN_ROWS = 10, SHOWN_ROWS = 3 };
 
 // The live bytes of a step or the most of a section's steps, or the size of a buffer.
 typedef struct {
@@ -43,6 +43,25 @@ static int64_t resident_peak(void) {
 
 static void add_row(Report *report, AcMemoryRow row) { report->rows[report->row_count++] = row; }
 
+static void summarize_io(Report *report) {
+  const AcModel *model = report->session->model;
+  int64_t bytes[ARENAC_SETTING + 1] = {0};
+  bool carries = false;
+  for (size_t i = 0; i < model->description.state_count; i++) {
+    const int32_t role = model->trains ? model->roles[i].role : ARENAC_CARRIED;
+    bytes[role] += (int64_t)model->description.states[i].bytes;
+    carries |= role == ARENAC_CARRIED;
+  }
+  const int64_t trained = bytes[ARENAC_WEIGHT] + bytes[ARENAC_STATISTIC];
+  const int64_t optimizer = bytes[ARENAC_OPTIMIZER] + bytes[ARENAC_SETTING];
+  if (model->trains) {
+    add_row(report, (AcMemoryRow){"trained weights", NULL, trained, AC_NONE});
+    add_row(report, (AcMemoryRow){"optimizer state", NULL, optimizer, AC_NONE});
+  }
+  add_row(report, (AcMemoryRow){carries ? "inputs, outputs, state" : "inputs and outputs", NULL,
+                                report->session->device.io_bytes - trained - optimizer, AC_NONE});
+}
+
 static void summarize(Report *report) {
   const AcSession *session = report->session;
   const AcModel *model = session->model;
@@ -61,15 +80,15 @@ static void summarize(Report *report) {
   add_row(report, (AcMemoryRow){"  live peak", "observed_live_peak_bytes", model->live_peak_bytes,
                                 live_peak});
   add_row(report,
-          (AcMemoryRow){"weights", "weight_bytes", model->weight_bytes,
+          (AcMemoryRow){model->trains ? "frozen weights" : "weights", "weight_bytes",
+                        model->weight_bytes,
                         session->host->file.size - AC_WEIGHTS_START - model->initial_bytes});
   if (model->resident_bytes < model->weight_bytes) {
     add_row(report, (AcMemoryRow){"  resident", NULL, model->resident_bytes, AC_NONE});
     add_row(report, (AcMemoryRow){"  streamed each run", "streamed_bytes", AC_NONE,
                                   session->host->streamed_bytes});
   }
-  const char *io = model->description.state_count ? "inputs, outputs, state" : "inputs and outputs";
-  add_row(report, (AcMemoryRow){io, NULL, io_bytes, AC_NONE});
+  summarize_io(report);
   report->row_count += ac_device_memory(&session->device, report->rows + report->row_count);
   int64_t held = model->arena_bytes + io_bytes + model->resident_bytes + model->reserved_bytes;
   bool has_budget = model->reserved_bytes && session->device.is_host;
@@ -298,11 +317,12 @@ static bool report_ranks(const Report *report) {
   return true;
 }
 
-bool ac_memory_report(const AcAudit *audit) {
+bool ac_memory_report(AcAudit *audit) {
   AcSession *session = audit->session;
   Report report = {session, audit, .allocations = audit->allocations};
   // A card's first run loads code, so there it is the later runs that must allocate nothing.
   if (!session->device.is_host) report.allocations = ac_device_allocations(&session->device);
+  if (session->model->trains) ac_categories_finish(&audit->categories);
   summarize(&report);
   bool done = gather_shares(&report);
   if (done && session->options->json) {
@@ -314,6 +334,7 @@ bool ac_memory_report(const AcAudit *audit) {
     print_live_bytes(&report, report.sections, false);
     print_buffers(&report);
   }
+  if (done && session->model->trains) ac_categories_report(&audit->categories);
   done = done && report_ranks(&report);
   free(report.steps.items);
   free(report.sections.items);

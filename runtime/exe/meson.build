@@ -1,6 +1,7 @@
 # An executable for the CPU, with host_sources and formats_sources.
 exe_sources = files(
   'audit.c',
+  'categories.c',
   'chrome_trace.c',
   'course.c',
   'cpu_allocations.c',
@@ -27,6 +28,7 @@ exe_sources = files(
 )
 runtime_files += exe_sources + files(
   'audit.h',
+  'categories.h',
   'chrome_trace.h',
   'course.h',
   'cuda_device.c',

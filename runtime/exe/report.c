@@ -86,6 +86,8 @@ void ac_json_buffer(AcJson *json, const char *key, const AcBufferInfo *buffer, A
   ac_json_string(json, "name", buffer->name);
   ac_json_type_and_shape(json, buffer->type, shape.rank, shape.dims);
   ac_json_string(json, "module", buffer->module);
+  if (at.model->trains)
+    ac_json_string(json, "category", ac_category_name(ac_category_at(buffer, buffer->first)));
   ac_json_string(json, "space", ac_space_name(buffer->space));
   ac_json_integer(json, "offset", buffer->offset);
   ac_json_integer(json, "size", buffer->size);

@@ -18,6 +18,11 @@ AcLabel ac_label_size(int64_t bytes);              // "3.06 MiB"
 AcLabel ac_label_data_set(int set);
 const char *ac_section_title(const AcModel *model, int section);
 
+// Of a buffer outside the arena: whether it stays in memory, and is not streamed.
+static inline bool ac_is_resident(const AcModel *model, const AcBufferInfo *buffer) {
+  return buffer->space == AC_SPACE_IO || buffer->offset < model->resident_bytes;
+}
+
 // The tensors that a step writes. Each gives NULL when there is none.
 const AcOperandInfo *ac_first_operand(const AcModel *model, int step);
 const AcOperandInfo *ac_next_operand(const AcModel *model, const AcOperandInfo *operand);

@@ -35,7 +35,7 @@ static void on_change(void *listener, const AcBufferInfo *buffer, bool alive, in
   if (watch->audit && !alive)
     ac_audit_use(watch->audit, buffer, ac_lifetimes_used(&watch->lifetimes, buffer));
   if (buffer->space != AC_SPACE_ARENA) return;
-  if (watch->audit && alive) ac_audit_birth(watch->audit, buffer);
+  if (watch->audit && alive) watch->failed |= !ac_audit_birth(watch->audit, buffer);
   if (watch->audit && !alive) watch->failed |= !ac_audit_death(watch->audit, buffer);
   if (watch->poisons && !alive)
     watch->failed |= !ac_poison(session, session->device.arena + buffer->offset, buffer->size);

@@ -229,5 +229,42 @@ class Loop(Training):
             self.assertIn(message, self.refusal(*options, status=2))
 
 
+class Memory(Training):
+    CATEGORIES = frozenset(
+        "weights optimizer activations weight_gradients activation_gradients workspace".split()
+    )
+
+    def test_categories_add_up_and_agree_with_the_plan(self):
+        report = json.loads(self.program.run("--memory", "--json").stdout)
+        peak, plan = report["categories"], self.program.plan()
+        self.assertEqual(set(peak["planned"]), self.CATEGORIES)
+        in_arena = self.CATEGORIES - {"weights", "optimizer"}
+        self.assertEqual(sum(peak["planned"][name] for name in in_arena), plan["live_peak_bytes"])
+        weights = sum(array.nbytes for array in WEIGHTS.values())
+        self.assertEqual(peak["actual"]["optimizer"], weights + 4 * 8)
+        for live, step in zip(report["live_bytes"], report["categories_by_step"], strict=True):
+            self.assertEqual(sum(step["planned"][name] for name in in_arena), live["planned"])
+            self.assertEqual(sum(step["actual"][name] for name in in_arena), live["observed"])
+        phases = [row["phase"] for row in report["categories_by_phase"]]
+        self.assertEqual(phases, ["forward", "backward", "update"])
+        layers = {row["module"]: row for row in report["categories_by_layer"]}
+        self.assertEqual(layers["conv"]["actual"]["weights"], WEIGHTS["conv.weight"].nbytes)
+        self.assertGreater(layers["conv"]["actual"]["weight_gradients"], 0)
+
+    def test_the_tables_and_both_traces_name_categories_and_phases(self):
+        text = self.program.run("--memory", "--trace", "--chrome-trace", self.file).stdout
+        self.assertRegex(text, r"\nALLOC: .* category=activations phase=forward module=conv\n")
+        self.assertRegex(text, r"\nFREE: .* category=weight_gradients phase=update")
+        self.assertRegex(text, r"\nactivation gradients( +[\d.]+){6}\n")
+        self.assertLessEqual(max(len(line) for line in text[text.index("\nbytes") :].split("\n")), 80)
+        events = json.loads(self.file.read_text())["traceEvents"]
+        counters = [event["args"] for event in events if event["name"] == "category"]
+        self.assertEqual(counters[-1]["activations"], 0)
+        self.assertGreater(max(counter["weight_gradients"] for counter in counters), 0)
+        phases = [(event["ph"], event["name"]) for event in events if event.get("cat") == "phase"]
+        self.assertEqual(phases[0], ("b", "forward"))
+        self.assertEqual([("e", name) for _, name in phases[::2]], phases[1::2])
+
+
 if __name__ == "__main__":
     unittest.main()

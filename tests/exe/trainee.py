@@ -11,7 +11,7 @@ from support import node, random
 DTYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8", "I64": "<i8"}
 ODD_NAME = 'head."bias"\\\n\u00e9\U0001f600'
 WEIGHTS = {
-    "conv.weight": random(48, 20) / 5,
+    "conv.weight": random(5, 3, 3, 3) / 5,
     "head.weight": random(4, 20) / 4,
     ODD_NAME: random(4),
 }
@@ -21,10 +21,10 @@ FLAGS = "--train", "cross-entropy", "--learning-rate", "0.05", "--momentum", "0.
 
 def model(batch="batch"):
     nodes = [
-        node("Flatten", "x", "features"),
-        node("MatMul", "features conv.weight", "bent"),
-        node("Tanh", "bent", "flat"),
-        node("Gemm", ["flat", "head.weight", ODD_NAME], "y", transB=1),
+        node("Conv", "x conv.weight", "features", name="/conv/Conv"),
+        node("Tanh", "features", "bent"),
+        node("Flatten", "bent", "flat"),
+        node("Gemm", ["flat", "head.weight", ODD_NAME], "y", transB=1, name="/head/Gemm"),
     ]
     made = support.make_model(nodes, {"x": SAMPLES[0]}, ["y"], WEIGHTS)
     made.graph.input[0].type.tensor_type.shape.dim[0].dim_param = batch
