@@ -10,6 +10,7 @@ typedef enum {
   COMMAND_PLAN,
   COMMAND_VERIFY,
   COMMAND_TUNE,
+  COMMAND_EXPORT,
   COMMAND_PACK,
   COMMAND_OPS,
   COMMAND_NONE,
@@ -27,7 +28,8 @@ typedef struct {
   Words why;
   bool json, tradeoff, growth;
   const char *csv, *dot, *html;
-  double tolerance; // of `verify`; 0 chooses one by type
+  double tolerance;       // of `verify`; 0 chooses one by type
+  const char *checkpoint; // of `export`
   PackCommand pack;
 } CommandLine;
 

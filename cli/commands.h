@@ -7,7 +7,9 @@ int command_compile(Context *cx, const CommandLine *line);
 int command_run(Context *cx, const CommandLine *line);
 int command_verify(Context *cx, const CommandLine *line);
 int command_tune(Context *cx, const CommandLine *line);
+int command_export(Context *cx, const CommandLine *line);
 int command_plan(Context *cx, const CommandLine *line);
 
-// What they all begin with: imports and plans the model, and explains it as the line asks.
+// What those that compile begin with: imports and plans the model, and explains it as the line
+// asks.
 Plan *model_plan(Context *cx, const CommandLine *line);

@@ -35,7 +35,7 @@ static int dispatch(Context *cx, const CommandLine *line) {
       [COMMAND_COMPILE] = command_compile, [COMMAND_RUN] = command_run,
       [COMMAND_PLAN] = command_plan,       [COMMAND_VERIFY] = command_verify,
       [COMMAND_PACK] = command_pack,       [COMMAND_OPS] = command_ops,
-      [COMMAND_TUNE] = command_tune,
+      [COMMAND_TUNE] = command_tune,       [COMMAND_EXPORT] = command_export,
   };
   if (!line->help && !line->version) return commands[line->command](cx, line);
   Text text = text_new(cx);

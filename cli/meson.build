@@ -1,5 +1,6 @@
 cli_sources = files(
   'command_compile.c',
+  'command_export.c',
   'command_line.c',
   'command_plan.c',
   'command_run.c',

@@ -35,6 +35,9 @@ const CommandInfo command_table[COMMAND_NONE] = {
     [COMMAND_TUNE] = {"tune", "MODEL.onnx", "Time tilings and kernels, and store the fastest",
                       "  arenac tune unet.onnx --max-arena 8MiB -o unet.tuning\n"
                       "  arenac compile unet.onnx --max-arena 8MiB --tuning unet.tuning\n"},
+    [COMMAND_EXPORT] = {"export", "MODEL.onnx",
+                        "Write a checkpoint's weights into a copy of the model",
+                        "  arenac export net.onnx --checkpoint net.safetensors -o trained.onnx\n"},
     [COMMAND_PACK] = {"pack", "BUFFERS.csv", "Give offsets to buffers with fixed lifetimes",
                       "  arenac pack buffers.csv -o packed.csv --timeout 2\n"
                       "  arenac pack buffers.csv --capacity 1MiB\n"},
@@ -361,12 +364,13 @@ enum {
   COMPILE = 1 << COMMAND_COMPILE,
   PLAN = 1 << COMMAND_PLAN,
   VERIFY = 1 << COMMAND_VERIFY,
+  EXPORT = 1 << COMMAND_EXPORT,
   PACK = 1 << COMMAND_PACK,
   TUNE = 1 << COMMAND_TUNE,
   ONE_PLAN = COMPILE | 1 << COMMAND_RUN | PLAN | VERIFY,
   MODEL = ONE_PLAN | TUNE,
   NONE = 1 << COMMAND_NONE,
-  ANY = MODEL | PACK | 1 << COMMAND_OPS | NONE,
+  ANY = MODEL | EXPORT | PACK | 1 << COMMAND_OPS | NONE,
 };
 
 #define AT(member) offsetof(CommandLine, member)
@@ -378,6 +382,10 @@ const Option option_table[] = {
    "where to write; by default, the model's name in this folder"},
   {"-o", "--output", "FILE", TUNE, set_text, AT(output),
    "where to store the choices"},
+  {"-o", "--output", "OUT.onnx", EXPORT, set_text, AT(output),
+   "where to write the trained model"},
+  {"--checkpoint", NULL, "FILE", EXPORT, set_text, AT(checkpoint),
+   "the safetensors file that training saved"},
   {"-o", "--output", "OUT.csv", PACK, set_text, AT(output),
    "where to write; by default, standard output"},
   {"--emit", NULL, "exe|lib|source", COMPILE | PLAN, set_emit, 0,

@@ -10,6 +10,7 @@
 #include "driver/growth.h"
 #include "driver/planning.h"
 #include "driver/record.h"
+#include "driver/write_back.h"
 
 // The arguments of any entry.
 typedef struct Call Call;
@@ -19,7 +20,7 @@ struct Call {
   void *out;
   Graph *graph;
   const Plan *plan;
-  const char *path;
+  const char *path, *checkpoint;
   Words arguments;
   FILE *verdicts;
   double tolerance;
@@ -143,4 +144,14 @@ static void tune(Context *cx, const Call *call) {
 Status driver_tune(Context *cx, const Options *options, Words arguments, FILE *verdicts,
                    Tuned *out) {
   return enter(cx, (Call){tune, options, out, .arguments = arguments, .verdicts = verdicts});
+}
+
+static void write_weights(Context *cx, const Call *call) {
+  *(int *)call->out = write_back(cx, call->options, call->checkpoint, call->path);
+}
+
+Status driver_write_back(Context *cx, const Options *options, const char *checkpoint,
+                         const char *output, int *out_count) {
+  return enter(cx,
+               (Call){write_weights, options, out_count, .path = output, .checkpoint = checkpoint});
 }

@@ -48,3 +48,8 @@ Status driver_verify(const Plan *plan, const Options *options, const Recording *
 // `verdicts`, unless it is NULL, gets a line on each candidate.
 Status driver_tune(Context *cx, const Options *options, Words arguments, FILE *verdicts,
                    Tuned *out);
+
+// Copies the model to `output` with the checkpoint's weights, and counts them. What was external
+// goes to `output` with ".data" added.
+Status driver_write_back(Context *cx, const Options *options, const char *checkpoint,
+                         const char *output, int *out_count);

@@ -59,10 +59,6 @@ static void plan_probe(Context *cx, void *argument) {
 }
 
 static Status run_probe(Context *cx, Probe *probe) {
-  context_show_progress(cx,
-                        pool_format(cx, "planning with %s up to %lld", probe->symbol->label,
-                                    (long long)probe->largest),
-                        0, 0);
   const Status status = context_try_apart(cx, plan_probe, probe);
   context_stop_if_asked(cx);
   return status;
@@ -129,6 +125,8 @@ Growths growth_survey(const Graph *graph, const Options *options, bool lists_poi
     if (!is_users_choice(growth.symbol, &options->import) || table_get(&seen, growth.symbol->name))
       continue;
     table_set(cx, &seen, growth.symbol->name, cx);
+    context_show_progress(cx, pool_format(cx, "other ranges of %s", growth.symbol->label), i,
+                          symbols.count);
     if (lists_points) list_points(cx, *options, &growth);
     if (has_limit(&options->pipeline)) find_fit(cx, options, &growth);
     PUSH(cx, &growths, growth);

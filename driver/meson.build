@@ -17,6 +17,7 @@ driver_sources = files(
   'tuner.c',
   'tuning_file.c',
   'verify.c',
+  'write_back.c',
 )
 driver_sources += custom_target('embedded_runtime', input: runtime_files, output: 'embedded.c',
                                 command: [embed, '@OUTPUT@', 'embedded_files',

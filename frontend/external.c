@@ -2,6 +2,8 @@
 // up in the compiled weights, so it may reach only into its own folder and into download caches.
 #include "frontend/file.h"
 
+#include "base/files.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -59,6 +61,11 @@ static const char *resolve(Context *cx, const ExternalFiles *external, const cha
          "cache; put the file itself beside the model",
          shown, quote_for_terminal(cx, path));
   return pool_format(cx, "%s", path);
+}
+
+ExternalFiles external_files_of(Context *cx, const char *model_path) {
+  const char *resolved = path_resolve(cx, model_path);
+  return (ExternalFiles){path_parent(cx, model_path), resolved ? path_parent(cx, resolved) : NULL};
 }
 
 Bytes external_file(Context *cx, ExternalFiles *external, const char *location) {

@@ -21,4 +21,5 @@ typedef struct {
   Table files;
 } ExternalFiles;
 
+ExternalFiles external_files_of(Context *cx, const char *model_path);
 Bytes external_file(Context *cx, ExternalFiles *external, const char *location);

@@ -121,10 +121,7 @@ Graph *import_file(Context *cx, const char *path, const ImportOptions *options) 
   cx->file = path;
   cx->place = NULL;
   Bytes file = file_map(cx, path, "the model");
-  ExternalFiles external = {path_parent(cx, path)};
-  const char *resolved = path_resolve(cx, path);
-  if (resolved) external.model_store = path_parent(cx, resolved);
-  return import_model(cx, file, external, options);
+  return import_model(cx, file, external_files_of(cx, path), options);
 }
 
 const Tensor *import_tensor_file(Context *cx, const char *path) {

@@ -11,7 +11,8 @@ else
 endif
 
 frontend_sources = files(
-  'attributes.c', 'body.c', 'call.c', 'carry.c', 'domain.c', 'external.c', 'file.c', 'flags.c', 'import.c',
+  'attributes.c', 'body.c', 'call.c', 'carry.c', 'domain.c', 'export.c',
+  'external.c', 'file.c', 'flags.c', 'import.c',
   'inputs.c', 'iterate.c', 'modules.c', 'onnx_value.c', 'pin.c', 'scope.c', 'states.c', 'tensors.c',
   'trainable.c', 'trips.c', 'unsupported.c', 'wire.c',
 )
