@@ -124,7 +124,8 @@ static Plan *plan_and_explain(Context *cx, const CommandLine *line, bool compare
   Plan *plan;
   const Graph unplanned = *graph;
   const Status status = driver_plan(graph, options, &plan);
-  if (status == STATUS_LIMIT_MISSED && graph->symbols) refuse_with_what_fits(&unplanned, line);
+  const bool may_shrink = graph->symbols || (graph_trains(graph) && options->import.dims.count);
+  if (status == STATUS_LIMIT_MISSED && may_shrink) refuse_with_what_fits(&unplanned, line);
   context_require(cx, status);
   if (compares || line->growth)
     context_require(cx, driver_survey_sizes(&unplanned, options, true, &report->growths));

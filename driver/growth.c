@@ -17,17 +17,19 @@ enum {
 typedef struct {
   const Options *options;
   const Symbol *symbol;
+  bool is_pinned;
   int64_t largest;
   // Found.
   int64_t largest_taken; // by the model, up to `largest`; less than the symbol's least if none is
   GrowthPoint point;
 } Probe;
 
-static ImportOptions with_range(Context *cx, ImportOptions import, const Symbol *symbol,
-                                int64_t largest) {
+static ImportOptions with_range(Context *cx, ImportOptions import, const Probe *probe) {
+  const Symbol *symbol = probe->symbol;
+  const int64_t largest = probe->largest, least = probe->is_pinned ? largest : symbol->least;
   import.dims.capacity = import.bounds.capacity = 0; // the lists are the caller's
   if (symbol->kind == SYMBOL_DIMENSION)
-    PUSH(cx, &import.dims, (DimRange){symbol->name, symbol->least, largest});
+    PUSH(cx, &import.dims, (DimRange){symbol->name, least, largest});
   else
     PUSH(cx, &import.bounds, (SizeBound){symbol->name, largest});
   return import;
@@ -50,7 +52,7 @@ static int64_t largest_taken(const Graph *graph, const Probe *probe) {
 static void plan_probe(Context *cx, void *argument) {
   Probe *probe = argument;
   Options options = *probe->options;
-  options.import = with_range(cx, options.import, probe->symbol, probe->largest);
+  options.import = with_range(cx, options.import, probe);
   options.tuning = options.pipeline.dump_after = NULL;
   Graph *graph = import_model(cx, &options);
   probe->largest_taken = largest_taken(graph, probe);
@@ -75,7 +77,7 @@ static void list_points(Context *cx, Options options, Growth *growth) {
   const Symbol *symbol = growth->symbol;
   int64_t previous = -1;
   for (int halvings = MOST_GROWTH_POINTS - 1; halvings >= 0; halvings--) {
-    Probe probe = {&options, symbol,
+    Probe probe = {&options, symbol, false,
                    max_i64(symbol->largest >> halvings, max_i64(symbol->least, 1))};
     if (probe.largest != previous && run_probe(cx, &probe) == STATUS_OK)
       growth->points[growth->point_count++] = probe.point;
@@ -91,7 +93,7 @@ static void find_fit(Context *cx, const Options *options, Growth *growth) {
   int64_t fits = least - 1, fails = furthest + 1, taken = fits;
   growth->fit = FIT_SEARCH;
   for (int64_t next = symbol->largest; fits + 1 < fails;) {
-    Probe probe = {options, symbol, next};
+    Probe probe = {options, symbol, growth->is_pinned, next};
     const Status status = run_probe(cx, &probe);
     if (status == STATUS_OK && (probe.largest_taken >= symbol->least || next <= symbol->largest)) {
       fits = next;
@@ -114,22 +116,39 @@ static bool is_users_choice(const Symbol *symbol, const ImportOptions *import) {
   return symbol->kind == SYMBOL_DIMENSION;
 }
 
-Growths growth_survey(const Graph *graph, const Options *options, bool lists_points) {
+static void add_size(Context *cx, Growths *growths, Growth growth) {
+  for (int i = 0; i < growths->count; i++)
+    if (strcmp(growths->items[i].symbol->name, growth.symbol->name) == 0) return;
+  if (growths->count < MOST_SIZES) PUSH(cx, growths, growth);
+}
+
+static Growths sizes_to_survey(const Graph *graph, const Options *options) {
   Context *cx = graph->cx;
   Growths growths = {0};
   const SymbolList symbols = symbols_list(graph->symbols);
-  Table seen = {0};
-  for (int i = 0;
-       i < symbols.count && growths.count < MOST_SIZES && graph->node_count <= MOST_NODES; i++) {
-    Growth growth = {symbols.items[i]};
-    if (!is_users_choice(growth.symbol, &options->import) || table_get(&seen, growth.symbol->name))
-      continue;
-    table_set(cx, &seen, growth.symbol->name, cx);
-    context_show_progress(cx, pool_format(cx, "other ranges of %s", growth.symbol->label), i,
-                          symbols.count);
-    if (lists_points) list_points(cx, *options, &growth);
-    if (has_limit(&options->pipeline)) find_fit(cx, options, &growth);
-    PUSH(cx, &growths, growth);
+  for (int i = 0; i < symbols.count; i++)
+    if (is_users_choice(symbols.items[i], &options->import))
+      add_size(cx, &growths, (Growth){symbols.items[i]});
+  if (!options->import.trained.is_wanted || !has_limit(&options->pipeline)) return growths;
+  for (int i = options->import.dims.count - 1; i >= 0; i--) { // the last flag for a name wins
+    const DimRange *dim = &options->import.dims.items[i];
+    const Symbol pinned = {SYMBOL_DIMENSION, -1, dim->name, identifier_from(cx, dim->name), 1,
+                           dim->largest};
+    add_size(cx, &growths, (Growth){pool_copy(cx, &pinned, 1, sizeof pinned), .is_pinned = true});
+  }
+  return growths;
+}
+
+Growths growth_survey(const Graph *graph, const Options *options, bool lists_points) {
+  Context *cx = graph->cx;
+  if (graph->node_count > MOST_NODES) return (Growths){0};
+  const Growths growths = sizes_to_survey(graph, options);
+  for (int i = 0; i < growths.count; i++) {
+    Growth *growth = &growths.items[i];
+    context_show_progress(cx, pool_format(cx, "other sizes of %s", growth->symbol->label), i,
+                          growths.count);
+    if (lists_points && !growth->is_pinned) list_points(cx, *options, growth);
+    if (has_limit(&options->pipeline)) find_fit(cx, options, growth);
   }
   return growths;
 }

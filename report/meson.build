@@ -6,6 +6,7 @@ report_sources = files(
   'json.c',
   'log.c',
   'modules.c',
+  'phases.c',
   'picture.c',
   'plan_json.c',
   'sizes.c',

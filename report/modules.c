@@ -42,6 +42,21 @@ static void list_in_order(Context *cx, Module *module, Modules *out) {
     list_in_order(cx, module->children.items[i], out);
 }
 
+// Each belongs to the first step that reads it, as a constant does.
+static void add_trained_weights(Tree *tree, const Plan *plan) {
+  bool *counted = NEW_ARRAY(tree->cx, bool, plan->buffers.count);
+  for (int i = 0; i < plan->steps.count; i++) {
+    const Step *step = plan->steps.items[i];
+    for (int slot = 0; slot < step->input_count; slot++) {
+      const Buffer *buffer = step->inputs[slot].buffer;
+      if (!buffer || !buffer_is_trained(buffer) || counted[buffer->id]) continue;
+      counted[buffer->id] = true;
+      for (Module *m = module_called(tree, step_module(step)); m; m = m->parent)
+        m->weight_bytes += buffer->size;
+    }
+  }
+}
+
 Modules modules_of_plan(const Plan *plan) {
   Context *cx = plan->graph->cx;
   Tree tree = {cx, NEW(cx, Module)};
@@ -57,6 +72,7 @@ Modules modules_of_plan(const Plan *plan) {
     for (Module *m = module_called(&tree, buffer->module); m; m = m->parent)
       if (buffer->kind == BUFFER_WEIGHT) m->weight_bytes += buffer->size;
   }
+  add_trained_weights(&tree, plan);
   const Buffers peak = plan_live_buffers(plan, plan->peak_step);
   for (int i = 0; i < peak.count; i++)
     for (Module *m = module_called(&tree, peak.items[i]->module); m; m = m->parent)
@@ -121,7 +137,6 @@ Modules module_parts(Context *cx, const Module *whole) {
 }
 
 void module_print_parts(const Module *whole, const char *title, Text *out) {
-
   Context *cx = out->cx;
   const Modules parts = module_parts(cx, whole);
   if (!parts.count) return;

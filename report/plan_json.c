@@ -4,6 +4,7 @@
 #include "report/json.h"
 #include "report/log.h"
 #include "report/modules.h"
+#include "report/phases.h"
 #include "report/sizes.h"
 #include "report/wording.h"
 
@@ -64,6 +65,7 @@ static void print_modules(const Plan *plan, JsonLines *lines) {
 static void print_steps(const Plan *plan, JsonLines *lines) {
   Context *cx = plan->graph->cx;
   const int64_t *live = plan_live_bytes(plan);
+  const bool trains = graph_trains(plan->graph);
   json_begin_list(lines, "steps");
   for (int i = 0; i < plan->steps.count; i++) {
     const Step *step = plan->steps.items[i];
@@ -73,6 +75,7 @@ static void print_steps(const Plan *plan, JsonLines *lines) {
              json_name(cx, step->kind == STEP_KERNEL ? step->kernel->name : NULL));
     json_put(cx, row, "module", json_name(cx, step_module(step)));
     json_put(cx, row, "live_bytes", json_integer(live[i]));
+    if (trains) json_put(cx, row, "phase", json_string(phase_name(step->phase)));
     json_print_row(lines, row);
   }
   json_end_list(lines);
@@ -123,9 +126,14 @@ static json_t *buffer_json(Context *cx, const Buffer *buffer) {
 static void print_buffers(const Plan *plan, Space space, const char *key, JsonLines *lines) {
   Context *cx = plan->graph->cx;
   json_begin_list(lines, key);
-  for (int i = 0; i < plan->buffers.count; i++)
-    if (plan->buffers.items[i]->space == space)
-      json_print_row(lines, buffer_json(cx, plan->buffers.items[i]));
+  const bool trains = graph_trains(plan->graph);
+  for (int i = 0; i < plan->buffers.count; i++) {
+    const Buffer *buffer = plan->buffers.items[i];
+    if (buffer->space != space) continue;
+    json_t *row = buffer_json(cx, buffer);
+    if (trains) json_put(cx, row, "category", json_string(category_name(buffer->category)));
+    json_print_row(lines, row);
+  }
   json_end_list(lines);
 }
 
@@ -158,5 +166,6 @@ void plan_json_print(const Report *report, Text *out) {
   print_modules(plan, &lines);
   print_near_misses(plan->graph, &lines);
   sizes_print_json(report, &lines);
+  phases_print_json(plan, &lines);
   json_end(&lines);
 }

@@ -43,10 +43,13 @@ static void print_points(const Growth *growth, Text *out) {
   }
 }
 
-static const char *flag_text(Context *cx, const Symbol *symbol, int64_t largest) {
+static const char *flag_text(Context *cx, const Growth *growth) {
+  const Symbol *symbol = growth->symbol;
+  const int64_t largest = growth->largest_that_fits;
   const bool is_plain = strcmp(symbol->name, symbol->label) == 0;
   const char *name = is_plain ? symbol->name : shell_word(cx, symbol->name);
   if (symbol->kind == SYMBOL_MEASURED) return pool_format(cx, "--bound %s=%" PRId64, name, largest);
+  if (growth->is_pinned) return pool_format(cx, "--dim %s=%" PRId64, name, largest);
   return pool_format(cx, "--dim %s=%" PRId64 "..%" PRId64, name, symbol->least, largest);
 }
 
@@ -61,10 +64,9 @@ void sizes_print_fits(Growths growths, Text *out) {
       text_print(out, "The largest that fits%s:\n",
                  growths.count > 1 ? ", for each size with the others as given" : "");
     if (growth->fit == FIT_NONE)
-      text_print(out, "  no range of %s\n", short_name(cx, growth->symbol->name));
+      text_print(out, "  no size of %s\n", short_name(cx, growth->symbol->name));
     else
-      text_print(out, "  %s%s\n", flag_text(cx, growth->symbol, growth->largest_that_fits),
-                 reasons[growth->fit]);
+      text_print(out, "  %s%s\n", flag_text(cx, growth), reasons[growth->fit]);
   }
 }
 
@@ -79,7 +81,11 @@ void sizes_print(const Report *report, Text *out) {
   Context *cx = out->cx;
   Graph *graph = report->plan->graph;
   const SymbolList symbols = sizes_in_use(graph);
-  if (!symbols.count) return;
+  if (!symbols.count) {
+    if (report->growths.count) text_print(out, "\n");
+    sizes_print_fits(report->growths, out);
+    return;
+  }
   const bool is_limited = report->growths.count && report->growths.items[0].fit != FIT_UNASKED;
   text_print(out, "\nSizes that vary; the plan is for the largest%s\n",
              is_limited ? ", and these tables for no limit" : "");
@@ -124,7 +130,9 @@ static void add_growth(Context *cx, const Growth *growth, json_t *row) {
 void sizes_print_json(const Report *report, JsonLines *lines) {
   Graph *graph = report->plan->graph;
   Context *cx = graph->cx;
-  const SymbolList symbols = sizes_in_use(graph);
+  SymbolList symbols = sizes_in_use(graph);
+  for (int i = 0; i < report->growths.count; i++)
+    if (report->growths.items[i].is_pinned) PUSH(cx, &symbols, report->growths.items[i].symbol);
   json_begin_list(lines, "sizes");
   for (int i = 0; i < symbols.count; i++) {
     const Symbol *symbol = symbols.items[i];
@@ -132,9 +140,10 @@ void sizes_print_json(const Report *report, JsonLines *lines) {
     json_put(cx, row, "name", json_name(cx, symbol->name));
     json_put(cx, row, "label", json_string(symbol->label));
     json_put(cx, row, "from_data", json_boolean(symbol->kind == SYMBOL_MEASURED));
-    json_put(cx, row, "least", json_integer(symbol->least));
-    json_put(cx, row, "largest", json_integer(symbol->largest));
     const Growth *growth = growth_of(report->growths, symbol);
+    json_put(cx, row, "least",
+             json_integer(growth && growth->is_pinned ? symbol->largest : symbol->least));
+    json_put(cx, row, "largest", json_integer(symbol->largest));
     if (growth) add_growth(cx, growth, row);
     json_print_row(lines, row);
   }

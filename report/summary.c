@@ -6,6 +6,7 @@
 #include "report/advice.h"
 #include "report/log.h"
 #include "report/modules.h"
+#include "report/phases.h"
 #include "report/sizes.h"
 #include "report/wording.h"
 
@@ -38,7 +39,12 @@ static void print_totals(const Report *report, Text *out) {
   int64_t streamed = plan->weight_bytes - plan->resident_bytes;
   const char *where = is_cuda ? "" : "mapped read-only from their file";
   if (streamed) where = pool_format(cx, "resident; %s more are streamed", size_text(cx, streamed));
-  print_row(out, "weights", plan->resident_bytes, where);
+  const bool trains = graph_trains(plan->graph);
+  if (trains) {
+    print_row(out, "trained weights", plan->trained_bytes, "with running statistics");
+    print_row(out, "optimizer state", plan->optimizer_bytes, "");
+  }
+  print_row(out, trains ? "frozen weights" : "weights", plan->resident_bytes, where);
   print_row(out, "inputs and outputs", plan->io_bytes, "");
   const char *purpose =
       report->is_library ? "to mark the arena as in use" : "for the program itself";
@@ -61,18 +67,23 @@ static const char *arena_verdict(Context *cx, const Plan *plan) {
                                    : ", in gaps or room lent to kernels");
 }
 
-static void print_arena(const Plan *plan, Buffers peak, Text *out) {
+// A training step's are told by category instead.
+static void print_kinds(Buffers peak, Text *out) {
   static const char *const kinds[] = {[BUFFER_ACTIVATION] = "  activations",
                                       [BUFFER_STATE] = "  carried state",
                                       [BUFFER_WORKSPACE] = "  workspace",
                                       [BUFFER_STAGING] = "  streamed weights"};
-  text_print(out, "\nThe arena\n");
-  print_row(out, "all tensors", plan->total_tensor_bytes, "if no two shared any bytes");
-  print_row(out, "live peak", plan->live_peak_bytes, "the most that is alive at one step");
   int64_t bytes[COUNT_OF(kinds)] = {0};
   for (int i = 0; i < peak.count; i++) bytes[peak.items[i]->kind] += peak.items[i]->size;
   for (int kind = 0; kind < COUNT_OF(kinds); kind++)
     if (bytes[kind]) print_row(out, kinds[kind], bytes[kind], "");
+}
+
+static void print_arena(const Plan *plan, Buffers peak, Text *out) {
+  text_print(out, "\nThe arena\n");
+  print_row(out, "all tensors", plan->total_tensor_bytes, "if no two shared any bytes");
+  print_row(out, "live peak", plan->live_peak_bytes, "the most that is alive at one step");
+  if (!graph_trains(plan->graph)) print_kinds(peak, out);
   print_row(out, "arena", plan->arena_bytes, arena_verdict(out->cx, plan));
 }
 
@@ -157,6 +168,7 @@ void summary_print(const Report *report, Text *out) {
   if (peak.count) {
     print_arena(plan, peak, out);
     if (report->alternatives.knows_savings) print_savings(plan, &report->alternatives, out);
+    phases_print(plan, out);
     print_peak(plan, peak, out);
   }
   sizes_print(report, out);

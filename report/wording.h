@@ -15,3 +15,7 @@ const char *step_label(Context *cx, const Step *step);  // "conv1 + relu1", or "
 const char *device_name(const Target *target);
 // The model's tensors that lie in a buffer, whole or in part, each once. These are not escaped.
 Words buffer_tensor_names(Context *cx, const Buffer *buffer);
+
+static inline bool buffer_is_trained(const Buffer *buffer) {
+  return buffer->space == SPACE_IO && buffer->category == CATEGORY_WEIGHTS;
+}

@@ -22,6 +22,7 @@ typedef enum {
 
 typedef struct {
   const Symbol *symbol;
+  bool is_pinned; // by --dim NAME=N: the symbol is then in no graph, and each plan is pinned too
   GrowthPoint points[MOST_GROWTH_POINTS]; // rising
   int point_count;
   FitKind fit;

@@ -5,6 +5,8 @@
 // The kinds of buffer in the arena. Spare room is only lent, and never counts as alive.
 const KIND_NAMES = {
   activation: "activations",
+  activation_gradients: "activation gradients",
+  weight_gradients: "weight gradients",
   state: "carried state",
   workspace: "workspace",
   window: "streamed weights",

@@ -121,14 +121,27 @@ function connectSearch(map) {
   });
 }
 
+// The bytes of each kind at each step. In a training step a tensor's kind is its category.
+function liveBytes({ plan, live_kinds, live_categories }) {
+  const none = plan.steps.map(() => 0), total = plan.steps.map((step) => step.live_bytes);
+  if (!live_categories)
+    return { total, ...live_kinds, activation_gradients: none, weight_gradients: none };
+  for (const buffer of plan.buffers)
+    if (buffer.category in live_categories)
+      buffer.kind = buffer.category === "activations" ? "activation" : buffer.category;
+  const { activations, ...gradients } = live_categories;
+  return { total, ...live_kinds, state: none, activation: activations, ...gradients };
+}
+
 function start() {
   const report = JSON.parse(byId("data").textContent);
-  const live = { total: report.plan.steps.map((step) => step.live_bytes), ...report.live_kinds };
+  const live = liveBytes(report);
   const map = new ArenaMap(byId("map"), report, live);
   showHeading(report);
   showFigures(report);
   showColours(report, map);
   showCategories(report, live);
+  showPhases(report, live, map);
   showSavings(report);
   showPeak(report, map);
   showTradeoffs(report);

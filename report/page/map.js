@@ -3,6 +3,9 @@
 
 const FONT = "12px system-ui, Helvetica, Arial, sans-serif";
 const MARGIN = { left: 74, right: 10, top: 26, bottom: 38 };
+const PHASE_COLOURS = {
+  forward: "activation", backward: "activation_gradients", update: "weight_gradients",
+};
 const CURVE_HEIGHT = 110, STRIP_HEIGHT = 30, LEAST_BYTES_SHOWN = 64;
 
 // Round positions from `low` to `high`: `unit` times a power of `base`, and at most `most` of them.
@@ -156,6 +159,7 @@ class ArenaMap {
     return [
       `Step ${index}${step.kernel ? ` (${step.kernel})` : ""}: ${step.name}`,
       ...(step.module === null ? [] : [`in ${step.module}`]),
+      ...(step.phase ? [`in the ${step.phase} phase`] : []),
       `${sizeText(this.live.total[index])} alive`,
       ...kinds.map((kind) => `${KIND_NAMES[kind]}: ${sizeText(this.live[kind][index])}`),
       ...this.loops
@@ -182,6 +186,7 @@ class ArenaMap {
     this.drawLoops();
     this.drawAxes();
     this.drawCurve();
+    this.drawPhases();
     this.drawBuffers();
     this.drawPeak();
   }
@@ -247,6 +252,14 @@ class ArenaMap {
         const colour = this.colourOf({ kind, module: null }); // it is no one module's
         if (top < bottom) this.fill(colour, x, top, 1, bottom - top);
       }
+    }
+  }
+
+  // A line under the curve, in the colour of what each step of training makes.
+  drawPhases() {
+    for (let x = this.left; x < this.right; x++) {
+      const phase = this.plan.steps[Math.floor(this.stepAt(x))]?.phase;
+      if (phase) this.fill(PHASE_COLOURS[phase], x, this.curveBottom + 2, 1, 3);
     }
   }
 

@@ -11,6 +11,7 @@
 #include "report/modules.h"
 #include "report/plan_json.h"
 #include "report/tradeoffs.h"
+#include "report/wording.h"
 
 #include <string.h>
 
@@ -19,7 +20,9 @@ static int64_t new_weight_bytes(Context *cx, const Step *step, Table *counted) {
   int64_t bytes = 0;
   for (int i = 0; i < step->input_count; i++) {
     Buffer *buffer = step->inputs[i].buffer;
-    if (!buffer || (buffer->kind != BUFFER_WEIGHT && buffer->kind != BUFFER_STAGING)) continue;
+    if (!buffer || (buffer->kind != BUFFER_WEIGHT && buffer->kind != BUFFER_STAGING &&
+                    !buffer_is_trained(buffer)))
+      continue;
     const char *key = pool_format(cx, "%d %s", buffer->id, node_name(step->node));
     if (!table_get(counted, key)) bytes += buffer->size;
     table_set(cx, counted, key, buffer);
@@ -86,6 +89,20 @@ static json_t *live_kinds_json(Context *cx, const Plan *plan) {
   return all;
 }
 
+// The same for a training step, whose activations and states are told apart by category.
+static json_t *live_categories_json(Context *cx, const Plan *plan) {
+  if (!graph_trains(plan->graph)) return json_null();
+  const CategoryBytes *bytes = plan_category_bytes(plan);
+  json_t *all = json_object();
+  for (Category category = CATEGORY_ACTIVATIONS; category < CATEGORY_WORKSPACE; category++) {
+    json_t *list = json_array();
+    for (int i = 0; i < plan->steps.count; i++)
+      json_push(cx, list, json_integer(bytes[i].of[category]));
+    json_put(cx, all, category_name(category), list);
+  }
+  return all;
+}
+
 static json_t *main_modules_json(Context *cx, const Plan *plan) {
   const Modules parts = module_parts(cx, modules_of_plan(plan).items[0]);
   json_t *list = json_array();
@@ -128,6 +145,7 @@ static const char *page_data(Context *cx, const Report *report) {
   json_put(cx, data, "step_layers", layers_json(cx, plan));
   json_put(cx, data, "loops", loops_json(cx, plan));
   json_put(cx, data, "live_kinds", live_kinds_json(cx, plan));
+  json_put(cx, data, "live_categories", live_categories_json(cx, plan));
   json_put(cx, data, "main_modules", main_modules_json(cx, plan));
   json_put(cx, data, "rewrites", rewrites_json(cx, plan->graph));
   json_put(cx, data, "savings", savings_json(cx, plan, &report->alternatives));

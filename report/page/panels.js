@@ -74,7 +74,8 @@ function showFigures({ plan, advice }) {
             element("span", "quiet", comment));
   const excess = plan.arena_bytes - plan.live_peak_bytes;
   const verdict = excess ? `${sizeText(excess)} over the live peak` : "equals the live peak";
-  const total = plan.arena_bytes + plan.resident_weight_bytes + plan.io_bytes + plan.reserved_bytes;
+  const total = plan.arena_bytes + plan.resident_weight_bytes + plan.io_bytes + plan.reserved_bytes +
+    (plan.trained_bytes ?? 0) + (plan.optimizer_bytes ?? 0);
   byId("figures").append(
     figure("Memory to run it", total,
            plan.reserved_bytes ? "all that the budget covers" : "arena, weights, inputs, outputs"),
@@ -88,7 +89,8 @@ function showFigures({ plan, advice }) {
 
 function showCategories({ plan }, live) {
   const categories = [
-    ["weights", "weights", plan.resident_weight_bytes],
+    ["weights", "weights", plan.resident_weight_bytes + (plan.trained_bytes ?? 0)],
+    ["optimizer state", "optimizer", plan.optimizer_bytes],
     ["inputs and outputs", "io", plan.io_bytes],
     ...LIVE_KINDS.map((kind) => [KIND_NAMES[kind], kind, live[kind][plan.peak_step]]),
     ["rest of the arena", "other", plan.arena_bytes - plan.live_peak_bytes],
@@ -97,6 +99,15 @@ function showCategories({ plan }, live) {
   const full = largest(categories.map(([, , bytes]) => bytes));
   for (const [name, ...part] of categories)
     byId("categories").append(row(name, ...bar([part], full)));
+}
+
+function showPhases({ plan }, live, map) {
+  byId("by-phase").hidden = !plan.phases;
+  for (const { name, fullest_step: step } of plan.phases ?? []) {
+    const alive = LIVE_KINDS.map((kind) => [kind, live[kind][step]]);
+    const made = row(name, ...bar(alive, plan.live_peak_bytes));
+    byId("phases").append(leadingToMap(made, () => map.showSteps(step, step)));
+  }
 }
 
 function showSavings({ savings }) {
@@ -181,7 +192,8 @@ function showGrowth({ plan }) {
 }
 
 function showWeights({ plan }) {
-  const weights = [...plan.weights].sort((a, b) => b.size - a.size);
+  const trained = plan.io.filter(({ category }) => category === "weights");
+  const weights = [...plan.weights, ...trained].sort((a, b) => b.size - a.size);
   if (!weights.length) return byId("weights").append(nothing("The model has no weights."));
   appendInPages(byId("weights"), weights, (weight) =>
     tensorRow(weight, weight.streamed ? "window" : "weights", weights[0].size));

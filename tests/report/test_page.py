@@ -7,6 +7,7 @@ import samples
 import support
 from browser import Browser
 from samples import HOSTILE
+from test_training import TRAIN, network
 
 CONTROL, SHIFT = 2, 8
 COLOURS = {"activation": "6ea8e6", "state": "5cc4a8", "workspace": "f2b04e", "peak": "cf2e4a"}
@@ -175,6 +176,13 @@ class Exploring(Page):
         self.assertEqual(self.box_colour(self.buffer("t7772")), COLOURS["activation"])
         self.assertNotEqual(self.box_colour(self.buffer("t7768")), COLOURS["activation"])
         self.assertIn("t7770\nactivation, 128 B", self.hover(self.buffer("t7770")))
+
+    def test_a_training_step_is_coloured_by_category(self):
+        self.open(network(), *TRAIN, "--dim=batch=1..32")
+        self.assertRegex(self.text("#legend"), "(?s)activation gradients.*weight gradients")
+        self.assertRegex(self.text("#phases"), "(?s)forward.*backward.*update")
+        self.assertIn("optimizer state", self.text("#categories"))
+        self.assertIn("batch: 1..32", self.text("#growth"))
 
 
 if __name__ == "__main__":
