@@ -129,7 +129,7 @@ static Growths sizes_to_survey(const Graph *graph, const Options *options) {
   for (int i = 0; i < symbols.count; i++)
     if (is_users_choice(symbols.items[i], &options->import))
       add_size(cx, &growths, (Growth){symbols.items[i]});
-  if (!options->import.trained.is_wanted || !has_limit(&options->pipeline)) return growths;
+  if (!graph_trains(graph) || !has_limit(&options->pipeline)) return growths;
   for (int i = options->import.dims.count - 1; i >= 0; i--) { // the last flag for a name wins
     const DimRange *dim = &options->import.dims.items[i];
     const Symbol pinned = {SYMBOL_DIMENSION, -1, dim->name, identifier_from(cx, dim->name), 1,

@@ -36,7 +36,7 @@ def safetensors(tensors):
 class Export(support.Case):
     def export(self, tensors, output="trained.onnx", status=0, **saving):
         self.folder = self.scratch()
-        onnx.save(network(), self.folder / "model.onnx", **saving)
+        onnx.save(network(), str(self.folder / "model.onnx"), **saving)
         (self.folder / "saved").write_bytes(safetensors(tensors))
         words = ["export", "model.onnx", "--checkpoint", "saved", "-o", output]
         return arenac(*words, cwd=self.folder, status=status).stderr
@@ -45,7 +45,7 @@ class Export(support.Case):
         for saving in ({}, {"save_as_external_data": True, "location": "model.onnx.data"}):
             self.export(TRAINED | {"optimizer.w.exp_avg": random(40, 30)}, **saving)
             (self.folder / "model.onnx.data").unlink(missing_ok=True)
-            trained, original = onnx.load(self.folder / "trained.onnx"), network()
+            trained, original = onnx.load(str(self.folder / "trained.onnx")), network()
             for tensor in trained.graph.initializer:
                 expected = (WEIGHTS | TRAINED)[tensor.name]
                 np.testing.assert_array_equal(numpy_helper.to_array(tensor), expected)
