@@ -28,7 +28,7 @@ typedef struct {
 } Ladder;
 
 double step_demerit(int64_t bytes, double ns) {
-  enum { MEMORY_FOR_TIME = 6 };
+  enum { MEMORY_FOR_TIME = 8 };
   return log((double)max_i64(bytes, 1)) + MEMORY_FOR_TIME * log(fmax(ns, 1));
 }
 

@@ -1,1 +1,1 @@
-solvers_sources += files('measure.c', 'repeats.c', 'simulate.c')
+solvers_sources += files('measure.c', 'prune.c', 'repeats.c', 'simulate.c')

@@ -198,7 +198,7 @@ Test(training, the_default_repeats_what_is_cheap) {
     const Plan *plain = plan_job(&job, job.options, "tile,recompute");
     const Plan *usual = plan_job(&job, job.options, "tile");
     cr_assert_leq(usual->arena_bytes, plain->arena_bytes / 8 * 5);
-    cr_assert_leq(usual->estimated_ns, plain->estimated_ns * 1.08);
+    cr_assert_leq(usual->estimated_ns, plain->estimated_ns * 1.06);
     builder_done(&job.m.b);
   }
 }
