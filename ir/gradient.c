@@ -46,10 +46,6 @@ Layout value_likely_layout(const Value *value) {
   return likely_layout(value, MOST_VIEWS);
 }
 
-Value *build_zero_unless(Builder *b, Value *condition, Value *x) {
-  return build_ternary(b, OP_SELECT, condition, x, build_number(b, x->type, 0));
-}
-
 Value *build_indicator(Builder *b, Value *x, Value *y) {
   return build_cast(b, build_binary(b, OP_EQUAL, x, y), x->type);
 }

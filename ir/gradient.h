@@ -21,7 +21,6 @@ Value *build_softmax_gradient(Builder *b, Value *y, Value *g, int axis);
 // The gradient by the second factor of matmul(x, weights).
 Value *build_weight_gradient(Builder *b, Value *x, Value *weights, Value *g);
 
-Value *build_zero_unless(Builder *b, Value *condition, Value *x);
 Value *build_indicator(Builder *b, Value *x, Value *y); // 1 where they are equal, in their type
 
 // A product's gradient divides by no zero if its factors of zero are counted instead of multiplied.

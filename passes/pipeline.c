@@ -3,6 +3,7 @@
 
 #include "passes/fuse/fuse.h"
 #include "passes/gradient/gradient.h"
+#include "passes/gradient/kept.h"
 #include "passes/memory/memory.h"
 #include "passes/rewrite/rewrite.h"
 #include "passes/search/tuning.h"
@@ -15,11 +16,12 @@ static const struct {
   void (*run)(Graph *graph, const Target *target);
   bool optional; // --disable takes its name; fusion is turned off rule by rule
 } graph_passes[] = {
-    {"simplify", simplify, true},   {"recognise", fuse_recognise},
-    {"widen", widen_halves, true},  {"decompose", decompose},
-    {"epilogues", fuse_epilogues},  {"qkv", join_projections, true},
-    {"masks", keep_masks, true},    {"elementwise", fuse_elementwise},
-    {"precision", lower_precision}, {"samples", find_samples},
+    {"simplify", simplify, true},      {"recognise", fuse_recognise},
+    {"widen", widen_halves, true},     {"decompose", decompose},
+    {"epilogues", fuse_epilogues},     {"qkv", join_projections, true},
+    {"redo", redo_maps, true},         {"masks", keep_masks, true},
+    {"elementwise", fuse_elementwise}, {"precision", lower_precision},
+    {"samples", find_samples},
 };
 
 enum { FORWARD_PASSES = 2 }; // those that a training step runs before it is differentiated

@@ -17,21 +17,10 @@ static Values operands_of(Context *cx, const Term *term, const TermValues *terms
   return operands;
 }
 
-// A test that is larger than what it compares, such as a mask from positions and lengths,
-// is made again rather than kept. Each direction then has it within its own loop.
-static Value *input_for_backward(Builder *b, Value *x) {
-  const Node *test = x->producer;
-  if (x->type != TYPE_BOOL || !test || !node_descriptor(test)->elementwise) return x;
-  int64_t compared = 0;
-  for (int slot = 0; slot < test->inputs.count; slot++)
-    compared += value_bytes(node_input(test, slot));
-  return compared < value_bytes(x) ? build_node(b, PRIM_MAP, &test->as, test->inputs).items[0] : x;
-}
-
 static Value *build_term(Builder *b, const Node *node, const Term *term, const TermValues *terms) {
   Value *const *in = operands_of(b->graph->cx, term, terms).items;
   switch (term->op) {
-  case OP_INPUT: return input_for_backward(b, node_input(node, term->operands[0]));
+  case OP_INPUT: return node_input(node, term->operands[0]);
   case OP_CONSTANT: return build_scalar(b, term->type, term->constant);
   case OP_CAST: return build_cast(b, in[0], term->type);
   case OP_BITCAST: return build_bitcast(b, in[0], term->type);

@@ -137,7 +137,9 @@ static Value *factor_gradient(Builder *b, Value *const *factors, int slot, Value
   for (int axis = added; axis < rank - 2; axis++)
     if (factor->shape.dims[axis - added] == 1 && g->shape.dims[axis] != 1) joined |= axis_bit(axis);
   if (joined) {
-    const Layout layout = value_likely_layout(other->shape.rank == rank ? other : g);
+    // If the two lie differently, the smaller is copied.
+    const bool other_leads = other->shape.rank == rank && value_bytes(other) >= value_bytes(g);
+    const Layout layout = value_likely_layout(other_leads ? other : g);
     const Shape order = layout_order(&layout);
     other = join_depth(b, other, joined, order);
     g = join_depth(b, g, joined, order);
@@ -160,7 +162,8 @@ static bool matmul_gradient(Builder *b, const Node *node, const Gradients *gradi
     if (gradients->wanted[slot])
       gradients->of_inputs[slot] = build_sum_to(b, g, node_input(node, slot)->shape);
   for (int slot = MATMUL_A; slot <= MATMUL_B; slot++)
-    if (gradients->wanted[slot]) gradients->of_inputs[slot] = factor_gradient(b, node->inputs.items, slot, g);
+    if (gradients->wanted[slot])
+      gradients->of_inputs[slot] = factor_gradient(b, node->inputs.items, slot, g);
   return true;
 }
 

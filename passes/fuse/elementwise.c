@@ -131,7 +131,8 @@ static Node *map_behind(const Group *group, const Operand *operand, const Path *
 }
 
 // The value in the arena that `value` is or is a view of. NULL for a weight or a model's input, and
-// for what comes from outside a loop, which is held throughout in any case.
+// for what comes from outside a loop or from the forward pass, which is held until then in any
+// case.
 static const Value *arena_value(const Group *group, const Value *value) {
   for (int hops = 0;
        hops < MAX_VIEWS && value->producer && primitive_is_view(value->producer->primitive); hops++)
@@ -139,8 +140,11 @@ static const Value *arena_value(const Group *group, const Value *value) {
   const Region *region = group->root->parent;
   const bool is_invariant =
       region->owner && node_is_loop(region->owner) && value_region(value) != region;
-  return value->constant || is_invariant || value->parameter_of == group->graph->body ? NULL
-                                                                                      : value;
+  const bool is_kept = value->producer && value->producer->phase == PHASE_FORWARD &&
+                       group->root->phase == PHASE_BACKWARD;
+  return value->constant || is_invariant || is_kept || value->parameter_of == group->graph->body
+             ? NULL
+             : value;
 }
 
 // What the inputs of a group hold in the arena at once, counting views of one value once.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ir/build.h"
-#include "ir/target.h"
 
 // The gradient of a gather: zeros, with `rows` added where the same gather would read. That is
 // build_scatter(b, OP_ADD, zeros, axis, indices, rows). An index may repeat, or count from the end.
@@ -33,9 +32,6 @@ Gradient *differentiate(Graph *graph, Value **loss, Values by);
 
 // Before differentiating: has each node whose readers are all slices compute only what they read.
 void trim_unread(Graph *graph);
-// Where the backward pass reads a float tensor only to compare it, as a ReLU's gradient does, has
-// the forward pass make the comparison, so that a quarter of the bytes is kept.
-void keep_masks(Graph *graph, const Target *target);
 
 // The whole gradient of `value` as one tensor.
 Value *build_dense_gradient(Builder *b, const Value *value, const Gradient *gradient);

@@ -2,12 +2,10 @@
 //
 // Most results of a ReLU are kept anyway, for the gradient of the next layer's weights, and a mask
 // would be one tensor more. It pays before a frozen layer, a pool or a mean.
-#include "passes/gradient/gradient.h"
+#include "passes/gradient/kept.h"
 
 #include "ir/descriptor.h"
 #include "ir/remark.h"
-
-enum { LEAST_BYTES = 16 << 10 }; // of a tensor that is worth a step
 
 static bool is_backward_test(const Node *node) {
   return node->phase == PHASE_BACKWARD && node_descriptor(node)->elementwise &&
@@ -68,7 +66,7 @@ static void move_forward(Graph *graph, Node *test, const Node *after, Value *roo
 
 static void keep_mask_of(Graph *graph, Value *root) {
   Nodes tests = {0};
-  if (!dtype_is_float(root->type) || value_bytes(root) < LEAST_BYTES ||
+  if (!dtype_is_float(root->type) || !is_worth_not_keeping(root) ||
       !collect_tests(graph->cx, root, &tests) || tests.count == 0)
     return;
   int64_t bytes = 0;

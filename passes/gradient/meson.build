@@ -8,6 +8,7 @@ passes_sources += files(
   'masks.c',
   'missing.c',
   'patches.c',
+  'redo.c',
   'rows.c',
   'softplus.c',
   'sweep.c',

@@ -1,7 +1,9 @@
 // The backward graph's form: what it keeps, what it never builds, and what it refuses.
+#include "ir/activation.h"
 #include "ir/remark.h"
 #include "ir/shorthand.h"
 #include "passes/fuse/fuse.h"
+#include "passes/gradient/kept.h"
 #include "passes/rewrite/rewrite.h"
 #include "tests/gradient/differences.h"
 
@@ -216,23 +218,62 @@ Test(form, gathers_that_are_no_cross_entropy_stay) {
       "gathers");
 }
 
-// Masks
+// What is kept
 
-static void expect_kept(Activation activation, bool trains_next, int64_t bytes_an_element) {
-  enum { ROWS = 512, WIDTH = 4 };
-  Trial t = trial_new(1);
-  Builder *b = &t.b;
-  Graph *graph = b->graph;
-  Value *x = trial_frozen(&t, SHAPE(ROWS, WIDTH));
-  x = build_activation(b, activation, build_matmul(b, x, trial_input(&t, SHAPE(WIDTH, WIDTH))));
-  Value *next = (trains_next ? trial_input : trial_frozen)(&t, SHAPE(WIDTH, 1));
-  const Tensors before = trial_gradients(&t, build_matmul(b, x, next));
+enum { ROWS = 512, WIDTH = 4 };
+
+// Differentiates the sum of `y`, lessens what is kept, and counts that in bytes for each of ROWS by
+// WIDTH elements.
+static int64_t kept_per_element(Trial *t, Value *y) {
+  Graph *graph = t->b.graph;
+  const Tensors before = trial_gradients(t, y);
+  simplify(graph, NULL);
+  redo_maps(graph, NULL);
   keep_masks(graph, NULL);
   fuse_elementwise(graph, NULL);
   graph_verify(graph, "masks");
-  cr_expect_eq(kept_bytes(graph), bytes_an_element * ROWS * WIDTH);
-  cr_expect(tensor_equal(evaluate_graph(graph, t.inputs, NULL).items[1], before.items[1]));
-  builder_done(b);
+  const Tensors after = evaluate_graph(graph, t->inputs, NULL);
+  for (int i = 0; i < after.count; i++) cr_expect(tensor_equal(after.items[i], before.items[i]));
+  return kept_bytes(graph) / ROWS / WIDTH;
+}
+
+static Value *build_layer(Trial *t, Value *x) {
+  return build_matmul(&t->b, x, trial_input(t, SHAPE(WIDTH, WIDTH)));
+}
+
+static Value *build_frozen_layer(Trial *t, Value *x) {
+  return build_matmul(&t->b, x, trial_frozen(t, SHAPE(WIDTH, 1)));
+}
+
+Test(form, an_activation_of_several_steps_keeps_only_its_input_and_is_one_loop_each_way) {
+  const char *const names[] = {"Mish", "Softsign", "Swish"};
+  for (int i = 0; i < COUNT_OF(names); i++) {
+    Trial t = trial_new(i);
+    Value *x = build_layer(&t, trial_frozen(&t, SHAPE(ROWS, WIDTH)));
+    x = activation_by_name(names[i])->function.apply(&t.b, x, 1.7, 0);
+    cr_expect_eq(kept_per_element(&t, build_frozen_layer(&t, x)), sizeof(double), "%s", names[i]);
+    cr_expect_eq(count_backward(t.b.graph, PRIM_MAP), 1, "%s", names[i]);
+    builder_done(&t.b);
+  }
+}
+
+Test(form, a_gated_layer_keeps_its_two_products_and_takes_a_loop_for_each) {
+  Trial t = trial_new(1);
+  Value *x = trial_frozen(&t, SHAPE(ROWS, WIDTH));
+  Value *gate = build_unary(&t.b, OP_SILU, build_layer(&t, x));
+  Value *y = build_frozen_layer(&t, mul(&t.b, gate, build_layer(&t, x)));
+  cr_expect_eq(kept_per_element(&t, y), 2 * sizeof(double));
+  cr_expect_eq(count_backward(t.b.graph, PRIM_MAP), 2);
+  builder_done(&t.b);
+}
+
+static void expect_kept(Activation activation, bool trains_next, int64_t bytes) {
+  Trial t = trial_new(1);
+  Value *x = build_layer(&t, trial_frozen(&t, SHAPE(ROWS, WIDTH)));
+  x = build_activation(&t.b, activation, x);
+  cr_expect_eq(kept_per_element(&t, (trains_next ? build_layer : build_frozen_layer)(&t, x)),
+               bytes);
+  builder_done(&t.b);
 }
 
 Test(form, a_mask_is_kept_only_where_it_lets_the_tensor_die) {
