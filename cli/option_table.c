@@ -300,6 +300,7 @@ static void set_loss(const Setting *setting) {
   TrainingOptions *training = training_of(setting);
   if (training->loss == LOSS_GIVEN) trained_part_of(setting)->result = NULL;
   training->loss = known < 0 ? LOSS_GIVEN : (Loss)(LOSS_CROSS_ENTROPY + known);
+  setting->line->options.target.trains = true;
   if (known < 0) set_result(setting, true);
 }
 

@@ -8,7 +8,7 @@ typedef struct {
   const char *arch; // as --arch spells it, or NULL for the default
   int threads;
   Precision precision;
-  bool spends_workspace, spends_freely;
+  bool spends_workspace, spends_freely, trains;
 } TargetOptions;
 
 const Target *target_create(Context *cx, const TargetOptions *options);

@@ -31,6 +31,7 @@ static const Speeds gpu_speeds = {.macs_per_ns = 15000,
 const Target *target_create(Context *cx, const TargetOptions *options) {
   Target *target = NEW(cx, Target);
   target->spends_workspace = options->spends_workspace;
+  target->trains = options->trains;
   target->spends_freely = options->spends_freely;
   if (options->device == DEVICE_CUDA)
     cuda_target_fill(cx, options, target);

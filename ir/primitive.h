@@ -116,6 +116,8 @@ int64_t window_taps(const Window *window);
 static inline DType window_tap_type(const Window *window) {
   return window_taps(window) <= UINT8_MAX + 1 ? TYPE_U8 : TYPE_I64;
 }
+// The order of a convolution's weights with the taps outermost and axis 0 innermost.
+const Shape *taps_first_order(int spatial_rank);
 // The same window over exactly three axes, the added ones first and trivial.
 Window window_in_3d(const Window *window);
 // [N, C, spatial...] as [N, C, D, H, W], to go with window_in_3d.

@@ -84,6 +84,7 @@ struct Target {
   const char *arch; // never "native"; NULL for any CUDA card
   int threads;
   Precision precision;
+  bool trains;                // the graph is a training step
   bool spends_workspace;      // the user lets kernels raise the peak for speed
   bool spends_freely;         // and with no limit, even on larger weights
   int64_t alignment;          // of every buffer, in bytes

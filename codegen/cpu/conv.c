@@ -50,13 +50,16 @@ static bool affords_input_activation(const Node *node) {
           tap_count(node) * spans <= MOST_REPEATS);
 }
 
-bool conv_accepts(const Target *target, const Node *node) {
-  (void)target;
+bool conv_suits_kernels(const Node *node) {
   const ConvAttributes *conv = &node->as.conv;
   return cpu_takes_operands(node) && conv->window.rank > 0 &&
-         node_input(node, CONV_WEIGHTS)->constant &&
-         !extent_varies(node_input(node, CONV_X)->shape.dims[CHANNEL_AXIS]) &&
+         !shape_varies(node_input(node, CONV_WEIGHTS)->shape) &&
          kernels_take_activation(conv->activation) && affords_input_activation(node);
+}
+
+bool conv_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return node_input(node, CONV_WEIGHTS)->constant && conv_suits_kernels(node);
 }
 
 void conv_need_channels_last(const Node *node, KernelNeeds *out) {
@@ -67,15 +70,17 @@ void conv_need_channels_last(const Node *node, KernelNeeds *out) {
     out->inputs[vectors[i]].unit_axes = last_axis_of(node_input(node, vectors[i]));
 }
 
-static void conv_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
-  const ConvAttributes *conv = &node->as.conv;
+void conv_need_images(const Node *node, KernelNeeds *out) {
   const Value *x = node_input(node, CONV_X), *residual = node_input(node, CONV_RESIDUAL);
   conv_need_channels_last(node, out);
-  // The model's own images are taken as they lie, which is slower but spares a copy.
-  if (is_model_input(x) || channels_of(x) < FEW_CHANNELS) out->inputs[CONV_X].unit_axes = 0;
+  if (is_read_as_it_lies(x)) out->inputs[CONV_X].unit_axes = 0;
   if (residual && is_model_input(residual)) out->inputs[CONV_RESIDUAL].unit_axes = 0;
   if (value_is_result(node_output(node, 0)) && !node->parent->owner) out->outputs[0].unit_axes = 0;
+}
 
+static void conv_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  const ConvAttributes *conv = &node->as.conv;
+  conv_need_images(node, out);
   int64_t floats =
       checked_mul(cx, conv->groups, panels_floats(cx, conv_group_panels(target, node)));
   out->inputs[CONV_WEIGHTS].packing = pool_format(
@@ -98,44 +103,52 @@ void conv_pack(Context *cx, const Target *target, const Node *node, int slot, vo
   }
 }
 
-static void conv_emit(Emitter *e, const Step *step) {
+void fields_conv(Fields *fields) {
+  const Step *step = fields->step;
   const ConvAttributes *conv = &step->node->as.conv;
-  const Operand *in = step->inputs;
-  Fields fields = cpu_fields(e, step, "runtime/cpu/conv.h");
-  fields_line(&fields, ".groups = %" PRId64 ", .channels = %" PRId64 ", .filters = %" PRId64 ",",
+  fields_line(fields, ".groups = %" PRId64 ", .channels = %" PRId64 ", .filters = %" PRId64 ",",
               conv->groups, group_size(step->node),
               channels_of(step->outputs[0].value) / conv->groups);
-  fields_window(&fields, &conv->window, conv->transposed, &in[CONV_RESIDUAL]);
-  fields_activation(&fields, "input_activation", conv->input_activation);
-  fields_activation(&fields, "activation", conv->activation);
-  emit_call(e, "ac_conv(run, &%s, %s, %s, %s, %s, %s, %s, %s)", fields_end(&fields, "AcConv"),
-            emit_address(e, &step->outputs[0]), emit_address(e, &in[CONV_X]),
-            emit_address(e, &in[CONV_WEIGHTS]), emit_address(e, &in[CONV_BIAS]),
-            emit_address(e, &in[CONV_RESIDUAL]), emit_address(e, &in[CONV_SCALE]),
-            emit_address(e, &in[CONV_SHIFT]));
+  fields_window(fields, &conv->window, conv->transposed, &step->inputs[CONV_RESIDUAL]);
+  fields_activation(fields, "input_activation", conv->input_activation);
+  fields_activation(fields, "activation", conv->activation);
+}
+
+static void conv_emit(Emitter *e, const Step *step) {
+  Fields fields = cpu_fields(e, step, "runtime/cpu/conv.h");
+  fields_conv(&fields);
+  emit_call(e, "ac_conv(run, &%s, %s)", fields_end(&fields, "AcConv"),
+            operand_addresses(e, step, CONV_INPUTS));
 }
 
 const Kernel cpu_conv = {"conv", PRIM_CONV, conv_accepts, conv_needs, conv_pack, conv_emit};
 
 // Depthwise convolution, and that of groups too narrow to fill a vector
 
-static bool depthwise_accepts(const Target *target, const Node *node) {
+bool conv_is_channelwise(const Target *target, const Node *node) {
   const ConvAttributes *conv = &node->as.conv;
   int lanes = cpu_arch(target)->lanes;
-  return conv_accepts(target, node) && conv->groups > 1 && group_size(node) < lanes &&
-         lanes % group_size(node) == 0 &&
+  return conv->groups > 1 && group_size(node) < lanes && lanes % group_size(node) == 0 &&
          channels_of(node_input(node, CONV_X)) == channels_of(node_output(node, 0)) &&
          !node_input(node, CONV_SCALE) && conv->input_activation.op == OP_NONE;
 }
 
-static void depthwise_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
-  conv_need_channels_last(node, out);
+static bool depthwise_accepts(const Target *target, const Node *node) {
+  return conv_accepts(target, node) && conv_is_channelwise(target, node);
+}
+
+int64_t depthwise_weight_bytes(Context *cx, const Target *target, const Node *node) {
   int64_t floats =
       checked_mul(cx, round_up(channels_of(node_output(node, 0)), cpu_arch(target)->lanes),
                   tap_count(node) * group_size(node));
+  return checked_mul(cx, floats, sizeof(float));
+}
+
+static void depthwise_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  conv_need_channels_last(node, out);
   out->inputs[CONV_WEIGHTS].packing =
       node->as.conv.transposed ? "depthwise, transposed" : "depthwise";
-  out->inputs[CONV_WEIGHTS].packed_bytes = checked_mul(cx, floats, sizeof(float));
+  out->inputs[CONV_WEIGHTS].packed_bytes = depthwise_weight_bytes(cx, target, node);
 }
 
 static void depthwise_pack(Context *cx, const Target *target, const Node *node, int slot,
@@ -158,18 +171,20 @@ static void depthwise_pack(Context *cx, const Target *target, const Node *node, 
   }
 }
 
-static void depthwise_emit(Emitter *e, const Step *step) {
+void fields_depthwise(Fields *fields) {
+  const Step *step = fields->step;
   const ConvAttributes *conv = &step->node->as.conv;
-  const Operand *in = step->inputs;
+  fields_line(fields, ".channels = %" PRId64 ", .group_size = %" PRId64 ",",
+              channels_of(step->inputs[CONV_X].value), group_size(step->node));
+  fields_window(fields, &conv->window, conv->transposed, &step->inputs[CONV_RESIDUAL]);
+  fields_activation(fields, "activation", conv->activation);
+}
+
+static void depthwise_emit(Emitter *e, const Step *step) {
   Fields fields = cpu_fields(e, step, "runtime/cpu/channelwise.h");
-  fields_line(&fields, ".channels = %" PRId64 ", .group_size = %" PRId64 ",",
-              channels_of(in[CONV_X].value), group_size(step->node));
-  fields_window(&fields, &conv->window, conv->transposed, &in[CONV_RESIDUAL]);
-  fields_activation(&fields, "activation", conv->activation);
-  emit_call(e, "ac_depthwise(run, &%s, %s, %s, %s, %s, %s)", fields_end(&fields, "AcDepthwise"),
-            emit_address(e, &step->outputs[0]), emit_address(e, &in[CONV_X]),
-            emit_address(e, &in[CONV_WEIGHTS]), emit_address(e, &in[CONV_BIAS]),
-            emit_address(e, &in[CONV_RESIDUAL]));
+  fields_depthwise(&fields);
+  emit_call(e, "ac_depthwise(run, &%s, %s)", fields_end(&fields, "AcDepthwise"),
+            operand_addresses(e, step, CONV_SCALE));
 }
 
 const Kernel cpu_depthwise = {"depthwise",     PRIM_CONV,      depthwise_accepts,

@@ -9,8 +9,24 @@ bool is_model_input(const Value *value) {
   return value->parameter_of && !value->parameter_of->owner;
 }
 
-// The runtime's name for a spatial axis. The first of a signal or a flat image is Y.
-static char axis_letter(int rank, int axis) { return "zyx"[axis + (rank < 3)]; }
+bool is_read_as_it_lies(const Value *image) {
+  return is_model_input(image) || channels_of(image) < FEW_CHANNELS;
+}
+
+bool is_folded_norm(const Value *scale, Activation activation) {
+  return activation.op == OP_NONE ||
+         (scale && (activation.op == OP_RELU || activation.op == OP_CLAMP));
+}
+
+const char *operand_addresses(Emitter *e, const Step *step, int inputs) {
+  Text list = text_new(e->cx);
+  text_print(&list, "%s", emit_address(e, &step->outputs[0]));
+  for (int slot = 0; slot < inputs; slot++)
+    text_print(&list, ", %s", emit_address(e, &step->inputs[slot]));
+  return text_string(&list);
+}
+
+char axis_letter(int rank, int axis) { return "zyx"[axis + (rank < 3)]; }
 
 static void fields_image(Fields *fields, const char *name, const Operand *operand) {
   if (!operand || !operand->value) return;
@@ -27,7 +43,12 @@ static void fields_image(Fields *fields, const char *name, const Operand *operan
 }
 
 void fields_window(Fields *fields, const Window *window, bool transposed, const Operand *residual) {
-  const Operand *input = &fields->step->inputs[0], *output = &fields->step->outputs[0];
+  fields_window_between(fields, window, transposed, &fields->step->inputs[0],
+                        &fields->step->outputs[0], residual);
+}
+
+void fields_window_between(Fields *fields, const Window *window, bool transposed,
+                           const Operand *input, const Operand *output, const Operand *residual) {
   fields_line(fields, ".window = {");
   fields_extent(fields, "images", output->layout.shape.dims[0]);
   for (int i = 0; i < window->rank; i++) {

@@ -6,6 +6,10 @@
 
 extern const Kernel cpu_matmul, cpu_strassen, cpu_conv, cpu_winograd, cpu_depthwise, cpu_pool,
     cpu_softmax, cpu_normalize, cpu_attention, cpu_recurrent;
+// For training convolutional networks.
+extern const Kernel cpu_conv_unpacked, cpu_depthwise_unpacked, cpu_winograd_unpacked,
+    cpu_weight_gradient, cpu_depthwise_gradient, cpu_winograd_gradient, cpu_channel_sums,
+    cpu_pool_taps, cpu_unpool;
 
 enum { CPU_SPAN = 64 }; // AC_SPAN of runtime/cpu/operands.h
 

@@ -1,4 +1,4 @@
-// Pooling, through runtime/cpu/channelwise.h.
+// Pooling and its gradient, through runtime/cpu/channelwise.h and unpool.h.
 #include "codegen/cpu/image.h"
 
 static const char *const pool_names[] = {[POOL_MAX] = "AC_POOL_MAX",
@@ -51,3 +51,47 @@ static void pool_emit(Emitter *e, const Step *step) {
 }
 
 const Kernel cpu_pool = {"pool", PRIM_POOL, pool_accepts, pool_needs, NULL, pool_emit};
+
+static bool suits_bytes(const Value *x, const Window *window) {
+  return x->type == TYPE_F32 && shape_count(x->shape) != 0 && window_tap_type(window) == TYPE_U8 &&
+         extent_largest(x->shape.dims[CHANNEL_AXIS]) >= FEW_CHANNELS && !is_model_input(x);
+}
+
+static const char *define_channel_window(Emitter *e, const Step *step, const Window *window,
+                                         bool transposed) {
+  Fields fields = cpu_fields(e, step, "runtime/cpu/unpool.h");
+  fields_extent(&fields, "channels", step->inputs[0].layout.shape.dims[CHANNEL_AXIS]);
+  fields_window(&fields, window, transposed, NULL);
+  return fields_end(&fields, "AcChannelWindow");
+}
+
+static bool taps_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return node->as.pool.kind == POOL_TAP && suits_bytes(node_input(node, 0), &node->as.pool.window);
+}
+
+static void taps_emit(Emitter *e, const Step *step) {
+  const char *name = define_channel_window(e, step, &step->node->as.pool.window, false);
+  emit_call(e, "ac_pool_taps(run, &%s, %s)", name, operand_addresses(e, step, 1));
+}
+
+const Kernel cpu_pool_taps = {"pool_taps", PRIM_POOL, taps_accepts, pool_needs, NULL, taps_emit};
+
+static bool unpool_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return suits_bytes(node_input(node, UNPOOL_X), &node->as.unpool);
+}
+
+static void unpool_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  pool_needs(cx, target, node, out);
+  if (!node_input(node, UNPOOL_TAPS)) return;
+  out->inputs[UNPOOL_X].dense = true;
+  out->inputs[UNPOOL_TAPS] = out->inputs[UNPOOL_X];
+}
+
+static void unpool_emit(Emitter *e, const Step *step) {
+  const char *name = define_channel_window(e, step, &step->node->as.unpool, true);
+  emit_call(e, "ac_unpool(run, &%s, %s)", name, operand_addresses(e, step, UNPOOL_INPUTS));
+}
+
+const Kernel cpu_unpool = {"unpool", PRIM_UNPOOL, unpool_accepts, unpool_needs, NULL, unpool_emit};

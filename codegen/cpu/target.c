@@ -2,8 +2,18 @@
 #include "codegen/cpu/kernels.h"
 
 static const Kernel *const kernels[] = {
-    &cpu_strassen, &cpu_matmul,  &cpu_depthwise, &cpu_winograd,  &cpu_conv,
+    &cpu_strassen, &cpu_matmul,  &cpu_depthwise, &cpu_winograd,  &cpu_winograd_unpacked, &cpu_conv,
     &cpu_pool,     &cpu_softmax, &cpu_normalize, &cpu_attention, &cpu_recurrent};
+
+static const Kernel *const training_kernels[] = {
+    &cpu_depthwise_unpacked, &cpu_conv_unpacked, &cpu_depthwise_gradient, &cpu_winograd_gradient,
+    &cpu_weight_gradient,    &cpu_channel_sums,  &cpu_pool_taps,          &cpu_unpool};
+
+static Shape weight_order(const Target *target, const Node *node, int slot) {
+  (void)target;
+  const bool filters = node->primitive == PRIM_CONV && slot == CONV_WEIGHTS;
+  return filters ? *taps_first_order(node->as.conv.window.rank) : (Shape){0};
+}
 
 void cpu_target_fill(Context *cx, const TargetOptions *options, Target *target) {
   const CpuArch *arch = cpu_arch_find(cx, options->arch);
@@ -14,5 +24,8 @@ void cpu_target_fill(Context *cx, const TargetOptions *options, Target *target) 
   target->precision = PRECISION_FP32;
   target->alignment = 64;
   target->folds_conv_input = true;
+  target->weight_order = weight_order;
   for (int i = 0; i < COUNT_OF(kernels); i++) PUSH(cx, &target->kernels, kernels[i]);
+  for (int i = 0; i < COUNT_OF(training_kernels); i++)
+    PUSH(cx, &target->kernels, training_kernels[i]);
 }

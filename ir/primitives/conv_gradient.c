@@ -108,6 +108,16 @@ static Axes weight_gradient_mixed_axes(const Node *node, int slot) {
   return axes_between(0, node_input(node, slot)->shape.rank) & ~axis_bit(1);
 }
 
+const Shape *taps_first_order(int spatial_rank) {
+  static const Shape orders[MAX_SPATIAL] = {
+      {3, {2, 1, 0}}, {4, {2, 3, 1, 0}}, {5, {2, 3, 4, 1, 0}}};
+  return &orders[spatial_rank - 1];
+}
+
+static const Shape *weight_gradient_order(const Node *node) {
+  return taps_first_order(node->as.conv.window.rank);
+}
+
 const Descriptor conv_weight_gradient_descriptor = {
     .name = "conv_weight_gradient",
     .slots = WEIGHT_GRADIENT_INPUTS,
@@ -120,6 +130,7 @@ const Descriptor conv_weight_gradient_descriptor = {
     .mixed_axes = weight_gradient_mixed_axes,
     .map_extents = conv_map_extents,
     .ignores_input_order = true,
+    .output_order = weight_gradient_order,
     .depth = weight_gradient_depth,
     .product = weight_gradient_product,
 };

@@ -75,6 +75,10 @@ static inline int ac_even_height(int64_t left, unsigned tallest) {
 
 static inline int ac_tile_height(int64_t left) { return ac_even_height(left, AC_TILE_ROWS); }
 
+static inline int ac_tile_height_for(int64_t left, int columns) {
+  return columns <= AC_TALL_COLUMNS ? ac_even_height(left, AC_TALL_ROWS) : ac_tile_height(left);
+}
+
 // The rows of the next block with `left` to go: even shares of at most `limit`, in whole tiles.
 static inline int64_t ac_tile_block(int64_t left, int64_t limit) {
   return ac_min(ac_round_up(ac_even_piece(left, limit), AC_TILE_ROWS), ac_min(left, limit));
