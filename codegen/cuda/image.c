@@ -50,6 +50,33 @@ CudaTensor image_tensor(Context *cx, const Operand *operand) {
   return image;
 }
 
+Extent image_pixels(const Value *image) {
+  return shape_count_of(image->shape, ~axis_bit(CHANNEL_AXIS));
+}
+
+static bool merge_pixels(CudaTensor *image) {
+  Extent pixels = 1, stride = 0;
+  for (int axis = AC_CUDA_COLUMN - 1; axis >= 0; axis--) {
+    if (image->extents[axis] == 1) continue;
+    if (pixels == 1) stride = image->strides[axis];
+    if (image->strides[axis] != extent_mul(pixels, stride)) return false;
+    pixels = extent_mul(pixels, image->extents[axis]);
+    image->extents[axis] = 1;
+    image->strides[axis] = 0;
+  }
+  image->extents[0] = pixels;
+  image->strides[0] = stride;
+  return true;
+}
+
+bool image_merge_pixels(CudaTensor *first, CudaTensor *second) {
+  CudaTensor merged[] = {*first, *second};
+  if (!merge_pixels(&merged[0]) || !merge_pixels(&merged[1])) return false;
+  *first = merged[0];
+  *second = merged[1];
+  return true;
+}
+
 // Pooling
 
 static bool pool_accepts(const Target *target, const Node *node) {
@@ -82,3 +109,28 @@ static void pool_emit(Emitter *e, const Step *step) {
 }
 
 const Kernel cuda_pool_kernel = {"cuda_pool", PRIM_POOL, pool_accepts, pool_needs, NULL, pool_emit};
+
+// Its gradient
+
+static bool unpool_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return cuda_takes_gradient(node) && image_takes_window(&node->as.unpool) &&
+         (!node_input(node, UNPOOL_TAPS) || node_input(node, UNPOOL_TAPS)->type == TYPE_U8);
+}
+
+static void unpool_emit(Emitter *e, const Step *step) {
+  const CudaTensor x = image_tensor(e->cx, &step->inputs[UNPOOL_X]),
+                   taps = image_tensor(e->cx, &step->inputs[UNPOOL_TAPS]),
+                   y = image_tensor(e->cx, step->outputs);
+  const Window window = image_window(&step->node->as.unpool);
+  Fields fields = cuda_gradient_fields(e, step);
+  cuda_print_tensor(&fields, "x", &x);
+  cuda_print_tensor(&fields, "taps", &taps);
+  cuda_print_tensor(&fields, "y", &y);
+  cuda_print_window(&fields, &window);
+  const char *name = fields_end(&fields, "AcCudaUnpool");
+  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_unpool", name, UNPOOL_INPUTS));
+}
+
+const Kernel cuda_unpool_kernel = {"cuda_unpool", PRIM_UNPOOL, unpool_accepts,
+                                   pool_needs,    NULL,        unpool_emit};

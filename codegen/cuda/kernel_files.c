@@ -12,10 +12,13 @@ bool cuda_needs_kernel_file(const Program *program, const char *path) {
   } rows[] = {
       {"runtime/cuda/attention_mma.cu", {"ac_cuda_attention_mma"}},
       {"runtime/cuda/attention", {"ac_cuda_attention"}},
+      {"runtime/cuda/channel_sums.cu", {"ac_cuda_channel_sums", "ac_cuda_filter_gradient"}},
       {"runtime/cuda/conv.cu", {"ac_cuda_conv"}},
       {"runtime/cuda/load_rows.cu", {"ac_load_rows"}},
       {"runtime/cuda/recurrent", {"ac_cuda_recurrent"}},
       {"runtime/cuda/rows.cu", {"ac_cuda_softmax", "ac_cuda_normalize"}},
+      {"runtime/cuda/spread.cu", {"ac_cuda_spread", "ac_cuda_unpool"}},
+      {"runtime/cuda/weight_gradient.cu", {"ac_cuda_weight_gradient"}},
       {"runtime/cuda/window.cu", {"ac_cuda_pool", "ac_cuda_depthwise"}},
   };
   for (int i = 0; i < COUNT_OF(rows); i++) {

@@ -8,7 +8,8 @@
 extern const Kernel cuda_depthwise_kernel, cuda_conv_kernel, cuda_pool_kernel, cuda_matmul_kernel;
 extern const Kernel cuda_softmax_kernel, cuda_normalize_kernel, cuda_attention_kernel;
 extern const Kernel cuda_recurrent_kernel, cuda_reduce_kernel, cuda_scan_kernel, cuda_sort_kernel;
-extern const Kernel cuda_scatter_kernel;
+extern const Kernel cuda_scatter_kernel, cuda_weight_gradient_kernel, cuda_filter_gradient_kernel;
+extern const Kernel cuda_channel_sums_kernel, cuda_unpool_kernel;
 
 typedef struct CudnnProbe CudnnProbe;
 
@@ -28,6 +29,8 @@ enum { CUDA_MAX_ELEMENTS = 1 << 30 };
 // Whether the result is of a float type that the kernels know, and no operand is always empty or
 // ever huge.
 bool cuda_takes_operands(const Node *node);
+// The same for the steps that only training has, whose first input is float32.
+bool cuda_takes_gradient(const Node *node);
 // Whether the axes before the last two fit the three of an AcCudaTensor.
 bool cuda_takes_batch(Shape result);
 bool cuda_is_read_once(const Node *node, int slot);
@@ -62,7 +65,7 @@ typedef struct {
   CudaProduct product;
   Window window; // with all of AC_CUDA_SPATIAL axes
   int groups;
-  bool transposed;
+  bool transposed, is_weight_gradient;
 } CudaConv;
 
 static inline bool cuda_present(const CudaTensor *tensor) { return tensor->alignment != 0; }
@@ -79,9 +82,11 @@ void cuda_matrices(Context *cx, const Operand *operands, CudaTensor *const *out_
 // Source text. The fields of a description are printed in the order of their declaration.
 
 Fields cuda_fields(Emitter *e, const Step *step);
+Fields cuda_gradient_fields(Emitter *e, const Step *step); // of a step in gradient_steps.h
 const char *cuda_int(Emitter *e, Extent extent); // as an int
 void cuda_print_type(Fields *fields, arenac_element_type type);
 void cuda_print_tensor(Fields *fields, const char *name, const CudaTensor *tensor);
+void cuda_print_activation(Fields *fields, const char *name, AcActivation activation);
 void cuda_print_product(Fields *fields, const CudaProduct *product);
 void cuda_print_window(Fields *fields, const Window *window);
 void cuda_print_conv(Fields *fields, const CudaConv *conv);

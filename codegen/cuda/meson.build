@@ -1,6 +1,8 @@
 codegen_sources += files(
   'attention.c',
+  'channel_sums.c',
   'conv.c',
+  'conv_library.c',
   'conv_product.c',
   'image.c',
   'installation.c',
@@ -15,6 +17,7 @@ codegen_sources += files(
   'target.c',
   'terms.c',
   'totals.c',
+  'weight_gradient.c',
   'workspace.c',
 )
 

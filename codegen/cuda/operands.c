@@ -15,6 +15,11 @@ bool cuda_takes_operands(const Node *node) {
          sizes_fit(node->inputs) && sizes_fit(node->outputs);
 }
 
+bool cuda_takes_gradient(const Node *node) {
+  return node_input(node, 0)->type == TYPE_F32 && sizes_fit(node->inputs) &&
+         sizes_fit(node->outputs);
+}
+
 bool cuda_takes_batch(Shape result) {
   int axes = 0;
   for (int axis = 0; axis < result.rank - 2; axis++) axes += result.dims[axis] > 1;

@@ -5,6 +5,10 @@ Fields cuda_fields(Emitter *e, const Step *step) {
   return fields_begin(e, step, "runtime/cuda/steps.h");
 }
 
+Fields cuda_gradient_fields(Emitter *e, const Step *step) {
+  return fields_begin(e, step, "runtime/cuda/gradient_steps.h");
+}
+
 const char *cuda_int(Emitter *e, Extent extent) {
   const char *text = emit_argument(e, extent);
   return extent_varies(extent) ? pool_format(e->cx, "int(%s)", text) : text;
@@ -30,6 +34,11 @@ void cuda_print_tensor(Fields *fields, const char *name, const CudaTensor *tenso
               list_text(fields, tensor->strides, AC_CUDA_AXES), tensor->alignment);
 }
 
+void cuda_print_activation(Fields *fields, const char *name, AcActivation activation) {
+  if (activation.function != AC_IDENTITY)
+    fields_line(fields, ".%s = %s,", name, activation_literal(fields->text.cx, activation));
+}
+
 void cuda_print_product(Fields *fields, const CudaProduct *product) {
   cuda_print_type(fields, product->type);
   cuda_print_tensor(fields, "a", &product->a);
@@ -38,9 +47,7 @@ void cuda_print_product(Fields *fields, const CudaProduct *product) {
   cuda_print_tensor(fields, "residual", &product->residual);
   cuda_print_tensor(fields, "y", &product->y);
   fields_flag(fields, "in_place", product->in_place);
-  if (product->activation.function != AC_IDENTITY)
-    fields_line(fields, ".activation = %s,",
-                activation_literal(fields->text.cx, product->activation));
+  cuda_print_activation(fields, "activation", product->activation);
 }
 
 void cuda_print_window(Fields *fields, const Window *window) {
@@ -60,6 +67,7 @@ void cuda_print_conv(Fields *fields, const CudaConv *conv) {
   cuda_print_window(fields, &conv->window);
   fields_line(fields, ".groups = %d,", conv->groups);
   fields_flag(fields, "transposed", conv->transposed);
+  fields_flag(fields, "is_weight_gradient", conv->is_weight_gradient);
 }
 
 const char *cuda_open_call(Emitter *e, const Step *step, const char *function,

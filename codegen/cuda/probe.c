@@ -140,7 +140,8 @@ static AcCudaConv largest_conv(const CudaConv *conv) {
                          largest_tensor(&p->bias), largest_tensor(&p->residual),
                          largest_tensor(&p->y), p->in_place, p->activation},
                         .groups = conv->groups,
-                        .transposed = conv->transposed};
+                        .transposed = conv->transposed,
+                        .is_weight_gradient = conv->is_weight_gradient};
   take_largest(largest.window.size, conv->window.size, AC_CUDA_SPATIAL);
   take_largest(largest.window.stride, conv->window.stride, AC_CUDA_SPATIAL);
   take_largest(largest.window.dilation, conv->window.dilation, AC_CUDA_SPATIAL);

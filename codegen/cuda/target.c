@@ -1,6 +1,7 @@
 // A CUDA card as the passes see it.
 #include <string.h>
 
+#include "codegen/cuda/image.h"
 #include "codegen/cuda/probe.h"
 
 // "sm_80", "sm_90a", "sm_120".
@@ -39,6 +40,8 @@ void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target)
       &cuda_matmul_kernel,    &cuda_softmax_kernel,   &cuda_normalize_kernel,
       &cuda_attention_kernel, &cuda_recurrent_kernel, &cuda_reduce_kernel,
       &cuda_scan_kernel,      &cuda_sort_kernel,      &cuda_scatter_kernel,
+      &cuda_filter_gradient_kernel, &cuda_weight_gradient_kernel, &cuda_channel_sums_kernel,
+      &cuda_unpool_kernel,
   };
   target->device = DEVICE_CUDA;
   target->arch = checked_arch(cx, options->arch);
@@ -46,6 +49,7 @@ void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target)
   target->precision = options->precision;
   target->alignment = AC_CUDA_ALIGNMENT;
   target->joins_projections = true;
+  target->weight_order = conv_trained_order;
   target->tunables = tunables;
   target->tunable_count = COUNT_OF(tunables);
   for (int i = 0; i < COUNT_OF(kernels); i++) PUSH(cx, &target->kernels, kernels[i]);

@@ -21,6 +21,11 @@ int64_t most_part_totals(Extent jobs, Extent terms, bool terms_adjoin) {
                            terms_adjoin);
 }
 
+int64_t most_pixel_totals(int64_t jobs, Extent pixels) {
+  const int64_t parts = ac_cuda_wanted_pixel_parts(jobs, extent_largest(pixels));
+  return parts > 1 ? jobs * parts : 0;
+}
+
 int64_t most_rows_workspace(Extent count, Extent length) {
   const int64_t totals = most_totals_up_to(count, AC_CUDA_MOST_SHARED_ROWS, length, true);
   const int64_t summaries = min_i64(extent_largest(count), AC_CUDA_MOST_SHARED_ROWS);

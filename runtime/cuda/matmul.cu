@@ -11,8 +11,8 @@ __global__ void __launch_bounds__(tile_threads(AC_TILE_ROWS))
   __shared__ Stages<AC_TILE_ROWS> stages;
   Tiling::Place tile = tiling.place();
   Index index = unravel<AC_CUDA_ROW>(product.y, tile.batch);
-  Matrix<T> a(product.a, operands.a, index, AC_CUDA_ROW);
-  Matrix<T> b(product.b, operands.b, index, AC_CUDA_COLUMN);
+  AnyMatrix<T> a(product.a, operands.a, index, AC_CUDA_ROW);
+  AnyMatrix<T> b(product.b, operands.b, index, AC_CUDA_COLUMN);
   Patch sums = multiply_tile(stages, a, tile.row, b, tile.column, a.depths);
   AC_UNROLL for (int i = 0; i < PATCH; i++) {
     AC_UNROLL for (int j = 0; j < PATCH; j++) {

@@ -74,11 +74,12 @@ typedef struct {
 } AcCudaWindow;
 
 // a is the image. b is [M, size..., C / groups], or [C, size..., M / groups] when transposed.
+// For the gradient of the weights, b is the gradient of the result, and y is shaped like weights.
 typedef struct {
   AcCudaProduct product;
   AcCudaWindow window;
   int groups;
-  bool transposed;
+  bool transposed, is_weight_gradient;
 } AcCudaConv;
 
 typedef enum { AC_CUDA_MAX, AC_CUDA_SUM, AC_CUDA_AVERAGE, AC_CUDA_AVERAGE_PADDED } AcCudaPooling;

@@ -46,8 +46,12 @@ AC_DEVICE void multiply_stages(Stage<Depth, Rows> &left, const Stage<Depth, TILE
   }
 }
 
+// Whether neighbours in memory are lines, as in the operands of a weight's gradient. A Source for
+// which that may hold has an overload.
+template <typename Source> AC_DEVICE bool lines_adjoin(const Source &) { return false; }
+
 // One thread's share in staging an operand: one step of depth of a few lines. Neighbouring threads
-// take neighbouring depths, which is how packed weights and channels-last images lie.
+// take neighbouring depths, which is how packed weights and channels-last images lie, or else lines.
 //
 // A Source has line(i) and depth(k), which work out what they can of an address, and read(line,
 // depth), which gives zero outside the operand.
@@ -60,8 +64,14 @@ template <typename Source, int Lines, int Threads> struct Stager {
   typename Source::Line lines[SHARE];
   float values[SHARE];
 
-  static AC_DEVICE int own_depth() { return (int)threadIdx.x % AC_TILE_DEPTH; }
-  static AC_DEVICE int own_line(int i) { return (int)threadIdx.x / AC_TILE_DEPTH + i * SPACING; }
+  AC_DEVICE int own_depth() const {
+    int thread = (int)threadIdx.x;
+    return lines_adjoin(source) ? thread / SPACING : thread % AC_TILE_DEPTH;
+  }
+  AC_DEVICE int own_line(int i) const {
+    int thread = (int)threadIdx.x;
+    return (lines_adjoin(source) ? thread % SPACING : thread / AC_TILE_DEPTH) + i * SPACING;
+  }
 
   AC_DEVICE Stager(const Source &from, int first_line) : source(from) {
     AC_UNROLL for (int i = 0; i < SHARE; i++) lines[i] = source.line(first_line + own_line(i));
@@ -123,6 +133,12 @@ template <typename T> struct Matrix {
     return (line_at | depth_at) < 0 ? 0.0f : (float)data[line_at + depth_at];
   }
 };
+
+// One that may lie either way round.
+template <typename T> struct AnyMatrix : Matrix<T> { using Matrix<T>::Matrix; };
+template <typename T> AC_DEVICE bool lines_adjoin(const AnyMatrix<T> &matrix) {
+  return matrix.line_stride == 1;
+}
 
 // The tiles of a batch of results, one a block.
 struct Tiling {

@@ -110,23 +110,29 @@ static int tensor_read(Program *program, const AcEmuDescriptor *operation,
 }
 
 typedef struct {
-  cudnnBackendAttributeName_t geometry, input, filter, output, alpha, beta;
+  cudnnBackendAttributeName_t geometry, first, second, output, alpha, beta;
 } ConvolutionNames;
 
-#define NAME(suffix) CUDNN_ATTR_OPERATION_CONVOLUTION_##suffix
-static const ConvolutionNames forward = {NAME(FORWARD_CONV_DESC), NAME(FORWARD_X),
-                                         NAME(FORWARD_W),         NAME(FORWARD_Y),
-                                         NAME(FORWARD_ALPHA),     NAME(FORWARD_BETA)};
-static const ConvolutionNames backward = {NAME(BWD_DATA_CONV_DESC), NAME(BWD_DATA_DY),
-                                          NAME(BWD_DATA_W),         NAME(BWD_DATA_DX),
-                                          NAME(BWD_DATA_ALPHA),     NAME(BWD_DATA_BETA)};
+#define NAME(prefix, part) CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##part
+#define NAMES(prefix, first, second, output)                                                       \
+  {                                                                                                \
+    NAME(prefix, CONV_DESC), NAME(prefix, first), NAME(prefix, second), NAME(prefix, output),      \
+        NAME(prefix, ALPHA), NAME(prefix, BETA)                                                    \
+  }
+static const ConvolutionNames convolution_names[] = {
+    [AC_EMU_TO_RESPONSES] = NAMES(FORWARD, X, W, Y),
+    [AC_EMU_TO_IMAGE] = NAMES(BWD_DATA, DY, W, DX),
+    [AC_EMU_TO_FILTER] = NAMES(BWD_FILTER, X, DY, DW),
+};
+#undef NAMES
 #undef NAME
 
 static Operation convolution_read(Program *program, const AcEmuDescriptor *d,
-                                  const ConvolutionNames *names, bool as_tf32) {
+                                  AcEmuDirection direction, bool as_tf32) {
+  const ConvolutionNames *names = &convolution_names[direction];
   const AcEmuDescriptor *geometry = nested(d, names->geometry);
   AcEmuConvolution c = {
-      .is_backward = names == &backward,
+      .direction = direction,
       .as_tf32 = as_tf32,
       .flips_filter = integer(geometry, CUDNN_ATTR_CONVOLUTION_CONV_MODE) == CUDNN_CONVOLUTION,
       .alpha = number(d, names->alpha, 1),
@@ -137,8 +143,8 @@ static Operation convolution_read(Program *program, const AcEmuDescriptor *d,
   spatial(c.dilations, values_of(geometry, CUDNN_ATTR_CONVOLUTION_DILATIONS), rank, 1);
   spatial(c.pads_before, values_of(geometry, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS), rank, 0);
   Operation operation = {.is_convolution = true, .convolution = c};
-  operation.first = tensor_read(program, d, names->input);
-  operation.second = tensor_read(program, d, names->filter);
+  operation.first = tensor_read(program, d, names->first);
+  operation.second = tensor_read(program, d, names->second);
   operation.output = tensor_read(program, d, names->output);
   program->tensors[operation.first].is_gathered = true;
   program->tensors[operation.second].is_gathered = true;
@@ -172,10 +178,13 @@ static void operation_add(Program *program, const AcEmuDescriptor *d, bool as_tf
   Operation operation;
   switch (d->type) {
   case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR:
-    operation = convolution_read(program, d, &forward, as_tf32);
+    operation = convolution_read(program, d, AC_EMU_TO_RESPONSES, as_tf32);
     break;
   case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR:
-    operation = convolution_read(program, d, &backward, as_tf32);
+    operation = convolution_read(program, d, AC_EMU_TO_IMAGE, as_tf32);
+    break;
+  case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR:
+    operation = convolution_read(program, d, AC_EMU_TO_FILTER, as_tf32);
     break;
   case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR: operation = pointwise_read(program, d); break;
   default: program->unsupported = "this kind of operation"; return;

@@ -1,8 +1,8 @@
 // Computes what cuDNN's operations are documented to.
 //
 // A convolution relates an image to its responses: responses = patches(image) * filterᵀ. Going
-// backward is the same product the other way round: patches(image) += responses * filter. The
-// products are the CPU back end's, on a band of patches at a time.
+// backward is the same product another way round: patches(image) += responses * filter, or filter =
+// responsesᵀ * patches(image). The products are the CPU back end's, on a band of patches at a time.
 #include "runtime/emulator/operation.h"
 
 #include <stdlib.h>
@@ -48,20 +48,23 @@ static PaddedImage image_create(const AcEmuConvolution *c, const int64_t *image,
 typedef struct {
   int64_t count, taps, maps, response_stride;
   const int64_t *position_offsets, *tap_offsets;
-  float *image, *responses, *patches;
-  const float *weights;
+  float *image, *responses, *patches, *weights;
 } Band;
 
-static void band_forward(const Band *b) {
+static void band_gather(const Band *b) {
   for (int64_t p = 0; p < b->count; p++)
     for (int64_t t = 0; t < b->taps; t++)
       b->patches[p * b->taps + t] = b->image[b->position_offsets[p] + b->tap_offsets[t]];
+}
+
+static void band_to_responses(const Band *b) {
+  band_gather(b);
   AcMatmul product = {b->count,          b->taps,          b->maps, .c = {b->response_stride, 1},
                       .a = {b->taps, 1}, .b = {1, b->taps}};
   ac_matmul(&(AcRun){0}, &product, b->responses, b->patches, b->weights, NULL, NULL);
 }
 
-static void band_backward(const Band *b) {
+static void band_to_image(const Band *b) {
   AcMatmul product = {
       b->count,         b->maps, b->taps, .c = {b->taps, 1}, .a = {b->response_stride, 1},
       .b = {b->taps, 1}};
@@ -71,8 +74,15 @@ static void band_backward(const Band *b) {
       b->image[b->position_offsets[p] + b->tap_offsets[t]] += b->patches[p * b->taps + t];
 }
 
+static void band_to_filter(const Band *b) {
+  band_gather(b);
+  AcMatmul product = {b->maps, b->count, b->taps, .c = {b->taps, 1}, .a = {1, b->response_stride},
+                      .b = {b->taps, 1}, .residual = {b->taps, 1}};
+  ac_matmul(&(AcRun){0}, &product, b->weights, b->responses, b->patches, NULL, b->weights);
+}
+
 static void for_each_band(void (*multiply)(const Band *), const PaddedImage *image,
-                          const float *weights, const int64_t *filter, float *responses,
+                          float *weights, const int64_t *filter, float *responses,
                           int64_t positions) {
   int64_t channels = filter[AC_EMU_CHANNEL], groups = image->inside.dims[AC_EMU_CHANNEL] / channels;
   Band band = {.taps = ac_emu_count(AC_EMU_RANK - 1, filter + 1),
@@ -92,30 +102,38 @@ static void for_each_band(void (*multiply)(const Band *), const PaddedImage *ima
   free(band.patches);
 }
 
-void ac_emu_convolve(const AcEmuConvolution *c, const AcEmuTensor *input, const AcEmuTensor *filter,
+// Zeros for the operand that is to be computed.
+static float *load_operand(const AcEmuConvolution *c, const AcEmuTensor *operand,
+                           const AcEmuTensor *output) {
+  if (operand != output) return ac_emu_tensor_load(operand, c->as_tf32);
+  return ac_emu_allocate(ac_emu_count(AC_EMU_RANK, operand->dims) * sizeof(float));
+}
+
+void ac_emu_convolve(const AcEmuConvolution *c, const AcEmuTensor *first, const AcEmuTensor *second,
                      const AcEmuTensor *output) {
-  const int64_t *responses = (c->is_backward ? input : output)->dims;
-  int64_t positions = ac_emu_count(AC_EMU_RANK - 1, responses);
-  PaddedImage image =
-      image_create(c, (c->is_backward ? output : input)->dims, filter->dims, responses);
-  float *values = ac_emu_tensor_load(input, c->as_tf32), *results;
-  float *weights = ac_emu_tensor_load(filter, c->as_tf32);
-  if (c->is_backward) {
-    for_each_band(band_backward, &image, weights, filter->dims, values, positions);
-    results = ac_emu_tensor_load(&image.inside, false);
-  } else {
-    ac_emu_tensor_store(&image.inside, values);
-    results = ac_emu_allocate(ac_emu_count(AC_EMU_RANK, responses) * sizeof *results);
-    for_each_band(band_forward, &image, weights, filter->dims, results, positions);
-  }
+  static void (*const multiply[])(const Band *) = {[AC_EMU_TO_RESPONSES] = band_to_responses,
+                                                   [AC_EMU_TO_IMAGE] = band_to_image,
+                                                   [AC_EMU_TO_FILTER] = band_to_filter};
+  const bool to_image = c->direction == AC_EMU_TO_IMAGE;
+  const bool to_filter = c->direction == AC_EMU_TO_FILTER;
+  const AcEmuTensor *pixels = to_image ? output : first, *filter = to_filter ? output : second;
+  const AcEmuTensor *responses = to_image ? first : to_filter ? second : output;
+  PaddedImage image = image_create(c, pixels->dims, filter->dims, responses->dims);
+  float *weights = load_operand(c, filter, output), *values = load_operand(c, responses, output);
+  float *unpadded = to_image ? NULL : ac_emu_tensor_load(pixels, c->as_tf32);
+  if (unpadded) ac_emu_tensor_store(&image.inside, unpadded);
+  for_each_band(multiply[c->direction], &image, weights, filter->dims, values,
+                ac_emu_count(AC_EMU_RANK - 1, responses->dims));
+  if (to_image) unpadded = ac_emu_tensor_load(&image.inside, false);
+  float *results = to_image ? unpadded : to_filter ? weights : values;
   ac_emu_blend(results, c->alpha, c->beta, output);
   ac_emu_tensor_store(output, results);
   free(image.positions);
   free(image.taps);
   free(image.storage);
-  free(values);
+  free(unpadded);
   free(weights);
-  free(results);
+  free(values);
 }
 
 static float rectify(const AcEmuPointwise *p, float x) {

@@ -8,8 +8,12 @@
 
 enum { AC_EMU_SPATIAL = 3, AC_EMU_CHANNEL = AC_EMU_RANK - 1 };
 
+// What a convolution computes, from the other two of its image, its filter and their responses.
+typedef enum { AC_EMU_TO_RESPONSES, AC_EMU_TO_IMAGE, AC_EMU_TO_FILTER } AcEmuDirection;
+
 typedef struct {
-  bool is_backward, as_tf32;
+  AcEmuDirection direction;
+  bool as_tf32;
   int64_t strides[AC_EMU_SPATIAL], dilations[AC_EMU_SPATIAL], pads_before[AC_EMU_SPATIAL];
   bool flips_filter;
   float alpha, beta;
@@ -21,8 +25,10 @@ typedef struct {
   float lower_clip, upper_clip, lower_slope, swish_beta;
 } AcEmuPointwise;
 
-void ac_emu_convolve(const AcEmuConvolution *convolution, const AcEmuTensor *input,
-                     const AcEmuTensor *filter, const AcEmuTensor *output);
+// The operands are the image and the filter, the responses and the filter, or the image and the
+// responses.
+void ac_emu_convolve(const AcEmuConvolution *convolution, const AcEmuTensor *first,
+                     const AcEmuTensor *second, const AcEmuTensor *output);
 
 // `b` may be NULL. Both inputs broadcast to the output.
 void ac_emu_pointwise(const AcEmuPointwise *pointwise, const AcEmuTensor *x, const AcEmuTensor *b,

@@ -41,6 +41,7 @@ static uint64_t hash_problem(const AcCudaProduct *product, const AcCudaConv *con
   MIX(workspace_size), MIX(product->type), MIX(product->in_place), MIX(product->activation);
   MIX(product->a), MIX(product->b), MIX(product->bias), MIX(product->residual), MIX(product->y);
   if (conv) MIX(conv->window), MIX(conv->groups), MIX(conv->transposed);
+  if (conv && conv->is_weight_gradient) MIX(conv->is_weight_gradient);
   return hash;
 }
 

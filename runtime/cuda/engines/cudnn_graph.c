@@ -1,5 +1,5 @@
 // Describes a convolution to cuDNN and picks its engine. A transposed one is cuDNN's backward pass
-// to the data, with our x as its dy.
+// to the data, with our x as its dy, and the gradient of the weights is its pass to the filter.
 #include "runtime/cuda/engines/cudnn_graph.h"
 
 typedef cudnnBackendDescriptor_t Descriptor;
@@ -84,13 +84,23 @@ static Descriptor describe_tensor(Builder *b, const AcCudaTensor *tensor, int64_
   return finalize(b, descriptor);
 }
 
+// The operand that has a pixel for each window.
+static const AcCudaTensor *responses_of(const AcCudaConv *conv) {
+  const AcCudaProduct *product = &conv->product;
+  return conv->transposed ? &product->a : conv->is_weight_gradient ? &product->b : &product->y;
+}
+
+// The operand over which the windows slide.
+static const AcCudaTensor *image_of(const AcCudaConv *conv) {
+  return conv->transposed ? &conv->product.y : &conv->product.a;
+}
+
 // Any padding at the end that gives the same number of windows gives the same result. The most
 // engines take the symmetric one. Negative if no padding that cuDNN takes will do.
 static int64_t end_padding(const AcCudaConv *conv, int axis) {
   const AcCudaWindow *window = &conv->window;
-  const AcCudaTensor *x = &conv->product.a, *y = &conv->product.y;
-  int64_t positions = (conv->transposed ? y : x)->extents[axis + 1];
-  int64_t windows = (conv->transposed ? x : y)->extents[axis + 1];
+  int64_t positions = image_of(conv)->extents[axis + 1];
+  int64_t windows = responses_of(conv)->extents[axis + 1];
   int64_t stride = window->stride[axis], begin = window->pad_begin[axis];
   int64_t reach = (int64_t)(window->size[axis] - 1) * window->dilation[axis] + 1;
   int64_t least = (windows - 1) * stride + reach - begin - positions, most = least + stride - 1;
@@ -127,27 +137,39 @@ static Descriptor next_result(Builder *b, int total) {
   return describe_tensor(b, &b->conv->product.y, AC_CUDNN_Y + ahead);
 }
 
-static Descriptor add_convolution(Builder *b, float beta, int total) {
-  Descriptor x = describe_tensor(b, &b->conv->product.a, AC_CUDNN_X);
-  Descriptor weights = describe_tensor(b, &b->conv->product.b, AC_CUDNN_WEIGHTS);
-  Descriptor y = next_result(b, total), window = describe_window(b), operation;
-  if (b->conv->transposed) {
-    operation = create(b, CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR);
-    LINK(operation, OPERATION_CONVOLUTION_BWD_DATA_DY, x);
-    LINK(operation, OPERATION_CONVOLUTION_BWD_DATA_W, weights);
-    LINK(operation, OPERATION_CONVOLUTION_BWD_DATA_DX, y);
-    LINK(operation, OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, window);
-    SET(operation, OPERATION_CONVOLUTION_BWD_DATA_ALPHA, FLOAT, float, 1);
-    SET(operation, OPERATION_CONVOLUTION_BWD_DATA_BETA, FLOAT, float, beta);
-  } else {
-    operation = create(b, CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
-    LINK(operation, OPERATION_CONVOLUTION_FORWARD_X, x);
-    LINK(operation, OPERATION_CONVOLUTION_FORWARD_W, weights);
-    LINK(operation, OPERATION_CONVOLUTION_FORWARD_Y, y);
-    LINK(operation, OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window);
-    SET(operation, OPERATION_CONVOLUTION_FORWARD_ALPHA, FLOAT, float, 1);
-    SET(operation, OPERATION_CONVOLUTION_FORWARD_BETA, FLOAT, float, beta);
+// What cuDNN calls one kind of convolution and its parts.
+typedef struct {
+  cudnnBackendDescriptorType_t kind;
+  cudnnBackendAttributeName_t a, b, y, window, alpha, beta;
+} Names;
+
+#define NAMES(kind, prefix, a, b, y)                                                               \
+  {                                                                                                \
+    CUDNN_BACKEND_OPERATION_CONVOLUTION_##kind##_DESCRIPTOR, NAME(prefix, a), NAME(prefix, b),     \
+        NAME(prefix, y), NAME(prefix, CONV_DESC), NAME(prefix, ALPHA), NAME(prefix, BETA)          \
   }
+#define NAME(prefix, part) CUDNN_ATTR_OPERATION_CONVOLUTION_##prefix##_##part
+static const Names forward = NAMES(FORWARD, FORWARD, X, W, Y);
+static const Names to_data = NAMES(BACKWARD_DATA, BWD_DATA, DY, W, DX);
+static const Names to_filter = NAMES(BACKWARD_FILTER, BWD_FILTER, X, DY, DW);
+#undef NAME
+#undef NAMES
+
+static Descriptor add_convolution(Builder *b, float beta, int total) {
+  const AcCudaConv *conv = b->conv;
+  const Names *names = conv->transposed           ? &to_data
+                       : conv->is_weight_gradient ? &to_filter
+                                                  : &forward;
+  Descriptor first = describe_tensor(b, &conv->product.a, AC_CUDNN_X);
+  Descriptor second = describe_tensor(b, &conv->product.b, AC_CUDNN_WEIGHTS);
+  Descriptor y = next_result(b, total), window = describe_window(b);
+  Descriptor operation = create(b, names->kind);
+  set(b, operation, names->a, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &first);
+  set(b, operation, names->b, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &second);
+  set(b, operation, names->y, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &y);
+  set(b, operation, names->window, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1, &window);
+  set(b, operation, names->alpha, CUDNN_TYPE_FLOAT, 1, &(float){1});
+  set(b, operation, names->beta, CUDNN_TYPE_FLOAT, 1, &beta);
   b->operations[b->operation_count++] = finalize(b, operation);
   return y;
 }
@@ -284,14 +306,14 @@ static bool search(Builder *b, cudnnBackendHeurMode_t mode, int64_t workspace_li
 }
 
 static bool is_planar(const AcCudaConv *conv) {
-  return conv->product.a.extents[1] == 1 && conv->product.y.extents[1] == 1 &&
+  return image_of(conv)->extents[1] == 1 && responses_of(conv)->extents[1] == 1 &&
          conv->window.size[0] == 1 && conv->window.pad_begin[0] == 0;
 }
 
 // What cuDNN's precompiled engines can fuse.
 static bool can_fuse(const AcCudaConv *conv) {
   AcActivation activation = conv->product.activation;
-  return epilogue_length(&conv->product) > 0 && !conv->transposed &&
+  return epilogue_length(&conv->product) > 0 && !conv->transposed && !conv->is_weight_gradient &&
          (activation.function == AC_IDENTITY || activation.function == AC_RELU);
 }
 
