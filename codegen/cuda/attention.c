@@ -1,4 +1,4 @@
-// The CUDA kernel for attention.
+// The CUDA kernels for attention and its gradient.
 #include "codegen/cuda/kernels.h"
 #include "codegen/cuda/workspace.h"
 
@@ -28,32 +28,49 @@ static void attention_needs(Context *cx, const Target *target, const Node *node,
                                keys.dims[keys.rank - 2], y->shape.dims[row + 1]);
 }
 
-static void attention_emit(Emitter *e, const Step *step) {
-  const AttentionAttributes *attributes = &step->node->as.attention;
-  const Operand *inputs = step->inputs;
-  Operand mask = inputs[ATTENTION_MASK];
-  if (mask.buffer) {
-    Shape result = step->outputs->layout.shape, keys = inputs[ATTENTION_K].layout.shape;
-    Shape scores = shape_with(result, result.rank - 1, keys.dims[keys.rank - 2]);
-    mask.layout = layout_broadcast(&mask.layout, scores);
-  }
-  CudaTensor q, k, v, mask_tensor, y;
-  Operand operands[] = {inputs[ATTENTION_Q], inputs[ATTENTION_K], inputs[ATTENTION_V], mask,
-                        step->outputs[0]};
-  CudaTensor *tensors[] = {&q, &k, &v, &mask_tensor, &y};
-  static const char *const names[] = {"q", "k", "v", "mask", "y"};
-  cuda_matrices(e->cx, operands, tensors, COUNT_OF(operands));
+// The operands of both steps. Y is the result, or the gradient by it.
+enum { Q, K, V, MASK, Y, DQ, DK, DV, OPERANDS };
 
+static void describe(Context *cx, const Step *step, const Operand *y, CudaTensor out[OPERANDS]) {
+  const Operand *inputs = step->inputs;
+  Operand operands[OPERANDS] = {inputs[ATTENTION_Q], inputs[ATTENTION_K], inputs[ATTENTION_V],
+                                inputs[ATTENTION_MASK], *y};
+  if (operands[MASK].buffer) {
+    Shape result = y->layout.shape, keys = operands[K].layout.shape;
+    Shape scores = shape_with(result, result.rank - 1, keys.dims[keys.rank - 2]);
+    operands[MASK].layout = layout_broadcast(&operands[MASK].layout, scores);
+  }
+  for (int slot = 0; y != step->outputs && slot < step->output_count; slot++)
+    operands[DQ + slot] = step->outputs[slot];
+  CudaTensor *tensors[OPERANDS];
+  for (int i = 0; i < OPERANDS; i++) tensors[i] = &out[i];
+  cuda_matrices(cx, operands, tensors, OPERANDS);
+}
+
+static void print_tensors(Fields *fields, const CudaTensor *tensors, int first, int end) {
+  static const char *const names[OPERANDS] = {"q", "k", "v", "mask", "y", "dq", "dk", "dv"};
+  for (int i = first; i < end; i++) cuda_print_tensor(fields, names[i], &tensors[i]);
+}
+
+static void print_attention(Fields *fields, const Node *node, const CudaTensor *tensors) {
+  const AttentionAttributes *attributes = &node->as.attention;
+  const Precision precision = fields->emitter->target->precision;
+  const Value *mask = node_input(node, ATTENTION_MASK);
+  cuda_print_type(fields, cuda_type(node));
+  print_tensors(fields, tensors, Q, DQ);
+  fields_float(fields, "scale", attributes->scale);
+  fields_flag(fields, "mask_is_bool", mask && mask->type == TYPE_BOOL);
+  fields_flag(fields, "causal", attributes->causal);
+  fields_flag(fields, "zero_nan", attributes->zero_nan);
+  fields_flag(fields, "allows_tf32", precision == PRECISION_TF32);
+  fields_flag(fields, "mask_is_held", precision == PRECISION_FP16 && mask && mask->type == TYPE_F16);
+}
+
+static void attention_emit(Emitter *e, const Step *step) {
+  CudaTensor tensors[OPERANDS];
+  describe(e->cx, step, step->outputs, tensors);
   Fields fields = cuda_fields(e, step);
-  cuda_print_type(&fields, cuda_type(step->node));
-  for (int i = 0; i < COUNT_OF(names); i++) cuda_print_tensor(&fields, names[i], tensors[i]);
-  fields_float(&fields, "scale", attributes->scale);
-  fields_flag(&fields, "mask_is_bool", mask.value && mask.value->type == TYPE_BOOL);
-  fields_flag(&fields, "causal", attributes->causal);
-  fields_flag(&fields, "zero_nan", attributes->zero_nan);
-  fields_flag(&fields, "allows_tf32", e->target->precision == PRECISION_TF32);
-  fields_flag(&fields, "mask_is_held",
-              e->target->precision == PRECISION_FP16 && mask.value && mask.value->type == TYPE_F16);
+  print_attention(&fields, step->node, tensors);
   const char *name = fields_end(&fields, "AcCudaAttention");
   const bool is_strict =
       cuda_type(step->node) == ARENAC_FLOAT32 && e->target->precision != PRECISION_TF32;
@@ -64,3 +81,38 @@ static void attention_emit(Emitter *e, const Step *step) {
 
 const Kernel cuda_attention_kernel = {"cuda_attention", PRIM_ATTENTION, attention_accepts,
                                       attention_needs,  NULL,           attention_emit};
+
+// Its gradient
+
+static bool gradient_accepts(const Target *target, const Node *node) {
+  return attention_accepts(target, node) && cuda_takes_gradient(node);
+}
+
+static void gradient_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  (void)cx, (void)target;
+  const Shape q = node_input(node, ATTENTION_Q)->shape;
+  for (int slot = 0; slot < ATTENTION_GRADIENT_INPUTS; slot++)
+    if (slot != ATTENTION_MASK) out->inputs[slot] = cuda_unit_among_last(node_input(node, slot), 2);
+  for (int slot = 0; slot < node->outputs.count; slot++)
+    out->outputs[slot] = cuda_unit_among_last(node_output(node, slot), 2);
+  out->least_workspace = out->preferred_workspace =
+      shape_largest_count(shape_with(q, q.rank - 1, 1)) * AC_CUDA_QUERY_SUMMARY_BYTES;
+}
+
+static void gradient_emit(Emitter *e, const Step *step) {
+  CudaTensor tensors[OPERANDS];
+  describe(e->cx, step, &step->inputs[ATTENTION_DY], tensors);
+  Fields fields = cuda_gradient_fields(e, step);
+  fields_line(&fields, ".attention = {");
+  print_attention(&fields, step->node, tensors);
+  fields_line(&fields, "},");
+  print_tensors(&fields, tensors, DQ, OPERANDS);
+  const char *name = fields_end(&fields, "AcCudaAttentionGradient");
+  emit_call(e, "%s, %s)",
+            cuda_open_call(e, step, "ac_cuda_attend_back", name, ATTENTION_GRADIENT_INPUTS),
+            emit_scratch(e, step));
+}
+
+const Kernel cuda_attention_gradient_kernel = {"cuda_attention_gradient", PRIM_ATTENTION_GRADIENT,
+                                               gradient_accepts, gradient_needs,
+                                               .emit = gradient_emit};

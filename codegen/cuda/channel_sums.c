@@ -23,14 +23,12 @@ static void sums_needs(Context *cx, const Target *target, const Node *node, Kern
 static void sums_emit(Emitter *e, const Step *step) {
   CudaTensor terms = image_tensor(e->cx, &step->inputs[CHANNEL_SUMS_TERMS]),
              x = image_tensor(e->cx, &step->inputs[CHANNEL_SUMS_X]);
-  const CudaTensor addend = cuda_tensor(e->cx, &step->inputs[CHANNEL_SUMS_ADDEND]),
-                   y = cuda_tensor(e->cx, step->outputs);
   image_merge_pixels(&terms, &x);
   Fields fields = cuda_gradient_fields(e, step);
   cuda_print_tensor(&fields, "terms", &terms);
   cuda_print_tensor(&fields, "x", &x);
-  cuda_print_tensor(&fields, "addend", &addend);
-  cuda_print_tensor(&fields, "y", &y);
+  cuda_print_operand(&fields, "addend", step->inputs[CHANNEL_SUMS_ADDEND]);
+  cuda_print_operand(&fields, "y", step->outputs[0]);
   cuda_print_activation(&fields, "bounds", kernel_activation(step->node->as.activation));
   const char *name = fields_end(&fields, "AcCudaChannelSums");
   emit_call(e, "%s, %s)",

@@ -10,14 +10,17 @@ bool cuda_needs_kernel_file(const Program *program, const char *path) {
   static const struct {
     const char *start, *functions[2];
   } rows[] = {
+      {"runtime/cuda/attend_back.cu", {"ac_cuda_attend_back"}},
       {"runtime/cuda/attention_mma.cu", {"ac_cuda_attention_mma"}},
       {"runtime/cuda/attention", {"ac_cuda_attention"}},
       {"runtime/cuda/channel_sums.cu", {"ac_cuda_channel_sums", "ac_cuda_filter_gradient"}},
       {"runtime/cuda/conv.cu", {"ac_cuda_conv"}},
       {"runtime/cuda/load_rows.cu", {"ac_load_rows"}},
+      {"runtime/cuda/norm_gradient.cu", {"ac_cuda_norm_gradient"}},
       {"runtime/cuda/recurrent", {"ac_cuda_recurrent"}},
       {"runtime/cuda/rows.cu", {"ac_cuda_softmax", "ac_cuda_normalize"}},
       {"runtime/cuda/spread.cu", {"ac_cuda_spread", "ac_cuda_unpool"}},
+      {"runtime/cuda/unwind.cu", {"ac_cuda_unwind"}},
       {"runtime/cuda/weight_gradient.cu", {"ac_cuda_weight_gradient"}},
       {"runtime/cuda/window.cu", {"ac_cuda_pool", "ac_cuda_depthwise"}},
   };

@@ -3,13 +3,14 @@
 #pragma once
 
 #include "codegen/emit.h"
-#include "runtime/cuda/steps.h"
+#include "runtime/cuda/gradient_steps.h"
 
 extern const Kernel cuda_depthwise_kernel, cuda_conv_kernel, cuda_pool_kernel, cuda_matmul_kernel;
 extern const Kernel cuda_softmax_kernel, cuda_normalize_kernel, cuda_attention_kernel;
 extern const Kernel cuda_recurrent_kernel, cuda_reduce_kernel, cuda_scan_kernel, cuda_sort_kernel;
 extern const Kernel cuda_scatter_kernel, cuda_weight_gradient_kernel, cuda_filter_gradient_kernel;
-extern const Kernel cuda_channel_sums_kernel, cuda_unpool_kernel;
+extern const Kernel cuda_channel_sums_kernel, cuda_unpool_kernel, cuda_norm_gradient_kernel;
+extern const Kernel cuda_attention_gradient_kernel, cuda_unwind_kernel;
 
 typedef struct CudnnProbe CudnnProbe;
 
@@ -81,11 +82,14 @@ void cuda_matrices(Context *cx, const Operand *operands, CudaTensor *const *out_
 
 // Source text. The fields of a description are printed in the order of their declaration.
 
+#define CUDA_GRADIENT_HEADER "runtime/cuda/gradient_steps.h"
 Fields cuda_fields(Emitter *e, const Step *step);
-Fields cuda_gradient_fields(Emitter *e, const Step *step); // of a step in gradient_steps.h
+Fields cuda_gradient_fields(Emitter *e, const Step *step); // of a step in that header
 const char *cuda_int(Emitter *e, Extent extent); // as an int
 void cuda_print_type(Fields *fields, arenac_element_type type);
 void cuda_print_tensor(Fields *fields, const char *name, const CudaTensor *tensor);
+void cuda_print_operand(Fields *fields, const char *name, Operand operand); // by cuda_tensor
+void cuda_print_cell(Fields *fields, Cell cell);
 void cuda_print_activation(Fields *fields, const char *name, AcActivation activation);
 void cuda_print_product(Fields *fields, const CudaProduct *product);
 void cuda_print_window(Fields *fields, const Window *window);

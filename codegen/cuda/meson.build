@@ -17,6 +17,7 @@ codegen_sources += files(
   'target.c',
   'terms.c',
   'totals.c',
+  'unwind.c',
   'weight_gradient.c',
   'workspace.c',
 )

@@ -6,7 +6,7 @@ Fields cuda_fields(Emitter *e, const Step *step) {
 }
 
 Fields cuda_gradient_fields(Emitter *e, const Step *step) {
-  return fields_begin(e, step, "runtime/cuda/gradient_steps.h");
+  return fields_begin(e, step, CUDA_GRADIENT_HEADER);
 }
 
 const char *cuda_int(Emitter *e, Extent extent) {
@@ -32,6 +32,16 @@ void cuda_print_tensor(Fields *fields, const char *name, const CudaTensor *tenso
   if (!cuda_present(tensor)) return;
   fields_line(fields, ".%s = {%s, %s, %d},", name, list_text(fields, tensor->extents, AC_CUDA_AXES),
               list_text(fields, tensor->strides, AC_CUDA_AXES), tensor->alignment);
+}
+
+void cuda_print_operand(Fields *fields, const char *name, Operand operand) {
+  CudaTensor tensor = cuda_tensor(fields->text.cx, &operand);
+  cuda_print_tensor(fields, name, &tensor);
+}
+
+void cuda_print_cell(Fields *fields, Cell cell) {
+  static const char *const cells[] = {[CELL_RNN] = "RNN", [CELL_GRU] = "GRU", [CELL_LSTM] = "LSTM"};
+  fields_line(fields, ".cell = AC_CUDA_%s,", cells[cell]);
 }
 
 void cuda_print_activation(Fields *fields, const char *name, AcActivation activation) {

@@ -162,11 +162,6 @@ static int64_t chunk_of(const Step *step) {
   return low;
 }
 
-static void print_operand(Fields *fields, const char *name, Operand operand) {
-  CudaTensor tensor = cuda_tensor(fields->text.cx, &operand);
-  cuda_print_tensor(fields, name, &tensor);
-}
-
 // With constant weights and few enough rows, every product is a thin one.
 static bool wants_library(const Step *step) {
   if (fits_card(step->node, 1, small_card)) return false;
@@ -176,21 +171,20 @@ static bool wants_library(const Step *step) {
 }
 
 static const char *define_layer(Emitter *e, const Step *step, bool is_paired) {
-  static const char *const cells[] = {[CELL_RNN] = "RNN", [CELL_GRU] = "GRU", [CELL_LSTM] = "LSTM"};
   static const char *const outputs[OUTPUTS] = {"y", "last_h", "last_c"};
   const Operand *inputs = step->inputs;
   const RecurrentAttributes *how = &step->node->as.recurrent;
   const Value *lengths = inputs[RECURRENT_LENGTHS].value;
   Fields fields = cuda_fields(e, step);
   cuda_print_type(&fields, cuda_type(step->node));
-  print_operand(&fields, "x", inputs[RECURRENT_X]);
-  print_operand(&fields, "w", cuda_packed(&inputs[RECURRENT_W], cuda_order_columns(2)));
-  print_operand(&fields, "r", cuda_packed(&inputs[RECURRENT_R], cuda_order_columns(2)));
-  print_operand(&fields, "h0", inputs[RECURRENT_H0]);
-  print_operand(&fields, "c0", inputs[RECURRENT_C0]);
+  cuda_print_operand(&fields, "x", inputs[RECURRENT_X]);
+  cuda_print_operand(&fields, "w", cuda_packed(&inputs[RECURRENT_W], cuda_order_columns(2)));
+  cuda_print_operand(&fields, "r", cuda_packed(&inputs[RECURRENT_R], cuda_order_columns(2)));
+  cuda_print_operand(&fields, "h0", inputs[RECURRENT_H0]);
+  cuda_print_operand(&fields, "c0", inputs[RECURRENT_C0]);
   for (int slot = 0; slot < OUTPUTS && slot < step->output_count; slot++)
-    print_operand(&fields, outputs[slot], step->outputs[slot]);
-  fields_line(&fields, ".cell = AC_CUDA_%s,", cells[how->cell]);
+    cuda_print_operand(&fields, outputs[slot], step->outputs[slot]);
+  cuda_print_cell(&fields, how->cell);
   fields_line(&fields, ".functions = {");
   for (int i = 0; i < COUNT_OF(how->functions); i++)
     fields_line(&fields, "%s,",

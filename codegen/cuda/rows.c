@@ -94,18 +94,50 @@ static void print_spread(Fields *fields, const char *name, const Node *node, int
                 cuda_int(fields->emitter, spread.repeat), cuda_int(fields->emitter, spread.period));
 }
 
-static void normalize_emit(Emitter *e, const Step *step) {
+static const char *define_normalize(Emitter *e, const Step *step) {
   const NormalizeAttributes *normalize = &step->node->as.normalize;
   int rank = step->outputs->layout.shape.rank;
   Fields fields = rows_fields(e, step, axes_between(normalize->first_axis, rank));
   print_spread(&fields, "scale", step->node, NORMALIZE_SCALE);
-  print_spread(&fields, "shift", step->node, NORMALIZE_SHIFT);
+  if (step->node->primitive == PRIM_NORMALIZE) print_spread(&fields, "shift", step->node, NORMALIZE_SHIFT);
   fields_flag(&fields, "centered", normalize->centered);
   fields_float(&fields, "epsilon", normalize->epsilon);
-  const char *name = fields_end(&fields, "AcCudaNormalize");
+  return fields_end(&fields, "AcCudaNormalize");
+}
+
+static void normalize_emit(Emitter *e, const Step *step) {
+  const char *name = define_normalize(e, step);
   emit_call(e, "%s, %s)", cuda_open_call(e, step, "ac_cuda_normalize", name, NORMALIZE_INPUTS),
             emit_scratch(e, step));
 }
 
 const Kernel cuda_normalize_kernel = {"cuda_normalize", PRIM_NORMALIZE, normalize_accepts,
                                       normalize_needs,  NULL,           normalize_emit};
+
+// Its gradient. A row has a block at most, so longer ones are left to reductions, which share them.
+
+static bool gradient_accepts(const Target *target, const Node *node) {
+  enum { LONGEST_ROW = 1 << 13 };
+  (void)target;
+  const Shape shape = node_input(node, NORMALIZE_X)->shape;
+  const Axes axes = axes_between(node->as.normalize.first_axis, shape.rank);
+  Spread spread;
+  return cuda_takes_gradient(node) && shape.rank > 0 &&
+         find_spread(node, NORMALIZE_SCALE, &spread) &&
+         extent_largest(shape_count_of(shape, axes)) <= LONGEST_ROW;
+}
+
+static void gradient_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  normalize_needs(cx, target, node, out);
+  out->inputs[NORMALIZE_DY] = out->inputs[NORMALIZE_X];
+  out->least_workspace = out->preferred_workspace = 0;
+}
+
+static void gradient_emit(Emitter *e, const Step *step) {
+  const char *name = define_normalize(e, step);
+  emit_include(e, CUDA_GRADIENT_HEADER);
+  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_norm_gradient", name, NORMALIZE_INPUTS));
+}
+
+const Kernel cuda_norm_gradient_kernel = {"cuda_norm_gradient", PRIM_NORMALIZE_GRADIENT,
+                                          gradient_accepts, gradient_needs, .emit = gradient_emit};

@@ -41,7 +41,7 @@ void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target)
       &cuda_attention_kernel, &cuda_recurrent_kernel, &cuda_reduce_kernel,
       &cuda_scan_kernel,      &cuda_sort_kernel,      &cuda_scatter_kernel,
       &cuda_filter_gradient_kernel, &cuda_weight_gradient_kernel, &cuda_channel_sums_kernel,
-      &cuda_unpool_kernel,
+      &cuda_unpool_kernel, &cuda_norm_gradient_kernel, &cuda_attention_gradient_kernel, &cuda_unwind_kernel,
   };
   target->device = DEVICE_CUDA;
   target->arch = checked_arch(cx, options->arch);

@@ -1,10 +1,10 @@
-// The workspace that the kernels of runtime/cuda/gradient_steps.h take in the worst of all runs. That is
+// The workspace that the kernels of runtime/cuda/sharing.h take in the worst of all runs. That is
 // seldom the largest run, since jobs are cut into parts only while they are few. For fixed sizes
 // these are exact.
 #pragma once
 
 #include "ir/extent.h"
-#include "runtime/cuda/sharing.h"
+#include "runtime/cuda/gradient_steps.h"
 
 int64_t most_part_totals(Extent jobs, Extent terms, bool terms_adjoin);
 int64_t most_pixel_totals(int64_t jobs, Extent pixels);

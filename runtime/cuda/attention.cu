@@ -1,46 +1,15 @@
 // Attention in float32 arithmetic, for any type, strides and widths; the choice of a kernel; and
 // the merging of parts. See attention.cuh.
-#include "runtime/cuda/attention.cuh"
+#include "runtime/cuda/attention_tiles.cuh"
 #include "runtime/cuda/teams.cuh"
 
 namespace arenac {
 namespace {
 
-constexpr int THREADS = tile_threads(AC_ATTENTION_QUERIES), KEYS = TILE_COLUMNS;
-
-// A thread takes `Height` queries.
-template <int Height> struct Shared {
-  static constexpr int QUERIES = THREADS / ROW_LANES * Height;
-  Stages<QUERIES> stages;
-  Stage<KEYS, QUERIES> weights;
-  Stage<KEYS, TILE_COLUMNS> values;
-};
-
-template <typename T>
-AC_DEVICE void stage_values(Stage<KEYS, TILE_COLUMNS> &stage, const Matrix<T> &v, int first_key,
-                            int first_column) {
-  int column = (int)threadIdx.x % TILE_COLUMNS, line = v.line(first_column + column);
-  AC_UNROLL_BY(8) for (int i = 0; i < KEYS; i += THREADS / TILE_COLUMNS) {
-    int key = i + (int)threadIdx.x / TILE_COLUMNS;
-    stage.at(key, column) = v.read(line, v.depth(first_key + key));
-  }
-}
-
-// The weights of a patch become the left operand of a product whose depth is the keys.
-template <int Queries, int Height>
-AC_DEVICE void stage_weights(Stage<KEYS, Queries> &stage, const PatchOf<Height> &weights) {
-  AC_UNROLL for (int j = 0; j < PATCH; j++) {
-    Pack<float, Height> column;
-    AC_UNROLL for (int i = 0; i < Height; i++) column.at[i] = weights.rows[i].at[j];
-    stage.template lines<Height>(patch_column() + j, patch_row(Height)) = column;
-  }
-}
-
 // A block covers `Panels` tiles' worth of v's columns.
 template <typename T, int Height, int Panels>
 __global__ void __launch_bounds__(THREADS, AC_ATTENTION_BLOCKS)
     attend(AcCudaAttention attention, AttentionOperands operands, Tiling tiling) {
-  static_assert(THREADS % TILE_COLUMNS == 0, "a block stages whole rows of values");
   Shared<Height> &shared = *ac_shared_memory<Shared<Height>>();
   Assignment block(attention, operands, tiling);
   Matrix<T> q(attention.q, operands.q, block.index, AC_CUDA_ROW);

@@ -60,6 +60,20 @@ AC_DEVICE int visible_keys(const AcCudaAttention &attention, int end_query) {
   return attention.causal && end_query < keys ? end_query : keys;
 }
 
+// The scaled product of a query and a key, with the mask of that query's row.
+template <typename T>
+AC_DEVICE float masked_score(const AcCudaAttention &attention, const void *mask, int mask_row,
+                             int key, float product) {
+  float scaled = product * attention.scale;
+  if (!mask) return scaled;
+  int offset = mask_row + key * attention.mask.strides[AC_CUDA_COLUMN];
+  if (attention.mask_is_bool)
+    return static_cast<const uint8_t *>(mask)[offset] ? scaled : scaled - INFINITY;
+  constexpr float LOWEST_HALF = -65504;
+  float bias = load_one<T>(mask, offset);
+  return attention.mask_is_held && bias == LOWEST_HALF ? bias : scaled + bias;
+}
+
 // What a block is to do.
 struct Assignment {
   int head, part, first_query, first_column, first_key, end_key;
@@ -95,15 +109,7 @@ template <typename T, int Lanes> struct Query {
   // What softmax sees, from the product of the query and a key.
   AC_DEVICE float score(const AcCudaAttention &attention, const void *mask, int key,
                         float product) const {
-    if (key >= keys) return -INFINITY;
-    float scaled = product * attention.scale;
-    if (!mask) return scaled;
-    int offset = mask_row + key * attention.mask.strides[AC_CUDA_COLUMN];
-    if (attention.mask_is_bool)
-      return static_cast<const uint8_t *>(mask)[offset] ? scaled : scaled - INFINITY;
-    constexpr float LOWEST_HALF = -65504;
-    float bias = load_one<T>(mask, offset);
-    return attention.mask_is_held && bias == LOWEST_HALF ? bias : scaled + bias;
+    return key < keys ? masked_score<T>(attention, mask, mask_row, key, product) : -INFINITY;
   }
 
   // Turns scores into weights, and returns the factor that brings earlier sums into line with them.

@@ -19,6 +19,8 @@ template <typename Body> void with_flag(bool value, Body body) {
   value ? body(Flag<true>()) : body(Flag<false>());
 }
 
+template <bool Wide> using PackIf = Pack<float, Wide ? WIDE : 1>;
+
 // Channels past the last read as zero.
 template <bool Wide>
 AC_DEVICE Channels load_channels(const AcCudaTensor &image, const void *base, Index index) {

@@ -82,6 +82,21 @@ typedef struct {
   AcCudaWindow window;
 } AcCudaUnpool;
 
+// The attention's y is the gradient by its result. The workspace holds a summary of each query.
+typedef struct {
+  AcCudaAttention attention;
+  AcCudaTensor dq, dk, dv;
+} AcCudaAttentionGradient;
+enum { AC_CUDA_QUERY_SUMMARY_BYTES = 12 };
+
+// Back through a recurrent layer, as PRIM_RECURRENT_GRADIENT. The rows of r and of d_sums have no
+// gaps. An LSTM keeps the cell state before each tick in the workspace.
+typedef struct {
+  AcCudaTensor sums, r, dy, dh, dc, c0, previous, d_sums, dh0, dc0;
+  AcCudaCell cell;
+  bool reverse;
+} AcCudaUnwind;
+
 void ac_cuda_prepare_weight_gradient(AcRun *run, int step, const AcCudaWeightGradient *gradient,
                                      void *workspace, size_t workspace_size);
 
@@ -100,6 +115,14 @@ void ac_cuda_spread(AcRun *run, const AcCudaConv *conv, const void *x, const voi
                     const void *bias, const void *residual, void *y);
 void ac_cuda_unpool(AcRun *run, const AcCudaUnpool *unpool, const void *x, const void *taps,
                     void *y);
+void ac_cuda_norm_gradient(AcRun *run, const AcCudaNormalize *normalize, const void *x,
+                           const void *scale, const void *dy, void *dx);
+void ac_cuda_attend_back(AcRun *run, const AcCudaAttentionGradient *gradient, const void *q,
+                             const void *k, const void *v, const void *mask, const void *dy,
+                             void *dq, void *dk, void *dv, void *workspace);
+void ac_cuda_unwind(AcRun *run, const AcCudaUnwind *how, const void *sums, const void *r,
+                    const void *dy, const void *dh, const void *dc, const void *c0,
+                    const void *previous, void *d_sums, void *dh0, void *dc0, void *workspace);
 
 #ifdef __cplusplus
 }

@@ -12,15 +12,9 @@
 // A step's x is staged before the wait and its y stored after it, so y may replace x. A GRU that
 // resets first passes its reset state around in the same way, and so waits twice a step.
 //
-// The launch is cooperative: the driver starts all the blocks together or refuses, and the grid's
-// barrier orders their accesses to memory. It may refuse where a stream has only a share of the
-// card.
+// The launch is cooperative, and the grid's barrier orders the blocks' accesses to memory.
+#include "runtime/cuda/cooperation.cuh"
 #include "runtime/cuda/recurrent.cuh"
-#include "runtime/cuda/sharing.h"
-
-#ifdef __CUDACC__
-#include <cooperative_groups.h>
-#endif
 
 namespace arenac {
 namespace {
@@ -166,33 +160,11 @@ __global__ void __launch_bounds__(AC_CUDA_RESIDENT_UNITS *AC_WARP, 1)
   if (keeps_unit) unit.put_last(state);
 }
 
-// None, if the card cannot launch cooperatively.
-AcCudaRoom room_on_card(AcRun *run) {
-  int device = 0;
-  auto attribute = [&](cudaDeviceAttr which) {
-    int value = 0;
-    AC_CUDA_CALL(run, cudaDeviceGetAttribute, &value, which, device);
-    return value;
-  };
-  if (run->cuda->refuses_cooperation || !AC_CUDA_CALL(run, cudaGetDevice, &device) ||
-      !attribute(cudaDevAttrCooperativeLaunch))
-    return {};
-  return {attribute(cudaDevAttrMultiProcessorCount),
-          attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)};
-}
-
 AcCudaResidence residence_of(const AcCudaRecurrent &layer, int directions, AcCudaRoom room) {
   int inputs = ac_cuda_present(&layer.w) ? layer.w.extents[AC_CUDA_ROW] : 0;
   return ac_cuda_residence({layer.x.extents[AC_CUDA_ROW], inputs, layer.r.extents[AC_CUDA_ROW],
                             gate_count(layer.cell), ac_cuda_size(layer.type), directions},
                            room);
-}
-
-// As against a fault of the device or a spoiled capture, which say nothing of the next launch.
-bool is_refusal(cudaError_t status) {
-  return status == cudaErrorCooperativeLaunchTooLarge || status == cudaErrorLaunchOutOfResources ||
-         status == cudaErrorNotSupported || status == cudaErrorNotPermitted ||
-         status == cudaErrorInvalidValue;
 }
 
 } // namespace
@@ -205,29 +177,21 @@ bool run_resident(AcRun *run, const Direction *directions, int count, void *work
   AcCudaRoom room = room_on_card(run);
   AcCudaResidence residence = residence_of(directions->layer, count, room);
   if (ac_cuda_failed(run) || residence.units == 0) return false;
-  cudaLaunchConfig_t config =
-      ac_launch_config(run, (int64_t)count * residence.groups * residence.slices,
-                       residence.units * AC_WARP, residence.shared_bytes);
-  cudaLaunchAttribute cooperative = {};
-  cooperative.id = cudaLaunchAttributeCooperative;
-  cooperative.val.cooperative = 1;
-  config.attrs = &cooperative;
-  config.numAttrs = 1;
-  cudaError_t status = cudaSuccess;
+  bool was_launched = false;
   with_type(directions->layer.type, [&](auto element) {
     auto *kernel = run_layer<decltype(element)>;
     // The limit belongs to the kernel, so every layer on every thread sets the same one.
-    status = cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
-                                  cudaFuncAttributeMaxDynamicSharedMemorySize, room.shared_bytes);
-    if (status == cudaSuccess)
-      status =
-          cudaLaunchKernelEx(&config, kernel, Directions{{directions[0], directions[count - 1]}},
-                             residence, static_cast<float *>(workspace));
+    cudaError_t status =
+        cudaFuncSetAttribute(reinterpret_cast<const void *>(kernel),
+                             cudaFuncAttributeMaxDynamicSharedMemorySize, room.shared_bytes);
+    was_launched =
+        check_cooperation(run, status) &&
+        launch_together(run, kernel, (int64_t)count * residence.groups * residence.slices,
+                        residence.units * AC_WARP, residence.shared_bytes,
+                        Directions{{directions[0], directions[count - 1]}}, residence,
+                        static_cast<float *>(workspace));
   });
-  if (!is_refusal(status)) return ac_cuda_check(run, "a cooperative launch", status);
-  cudaGetLastError();
-  run->cuda->refuses_cooperation = true;
-  return false;
+  return was_launched;
 }
 
 } // namespace arenac

@@ -4,59 +4,11 @@
 //
 // Rows so few and long that this would leave the card idle are first summarised by a reduction,
 // into the workspace, and then transformed by as many threads as they have packs.
-#include "runtime/cuda/element.cuh"
+#include "runtime/cuda/rows.cuh"
 #include "runtime/cuda/teams.cuh"
 
 namespace arenac {
 namespace {
-
-int team_size(const AcCudaRows &rows, int width) {
-  if (rows.length > AC_WARP_ROW_LIMIT) return AC_ROW_THREADS;
-  int size = 1;
-  while (size < AC_WARP && size * width < rows.length) size *= 2;
-  return size;
-}
-
-// Few rows are spread over more and smaller blocks.
-int block_size(const AcCudaRows &rows, int team) {
-  bool are_few = blocks_of(rows.count, AC_ROW_THREADS / team) < AC_CUDA_BUSY_BLOCKS;
-  return are_few && team <= AC_WARP ? AC_WARP : AC_ROW_THREADS;
-}
-
-template <typename P> struct Team {
-  int size, begin, length; // a team past the last row has no elements, but still takes part
-
-  AC_DEVICE Team(const AcCudaRows &rows, int threads) : size(threads) {
-    int row = (int)blockIdx.x * ((int)blockDim.x / size) + (int)threadIdx.x / size;
-    begin = row < rows.count ? row * rows.length : 0;
-    length = row < rows.count ? rows.length : 0;
-  }
-
-  // Calls visit(column, values) for this thread's packs of the row.
-  template <typename Visit> AC_DEVICE void each(const void *x, Visit visit) const {
-    for (int column = (int)threadIdx.x % size * P::width; column < length;
-         column += size * P::width)
-      visit(column, load<P>(x, begin + column));
-  }
-
-  // Combines term(element) over the row.
-  template <typename Combine, typename Term>
-  AC_DEVICE float reduce(const void *x, float result, Combine combine, Term term) const {
-    __shared__ float partial[AC_ROW_THREADS / AC_WARP];
-    each(x, [&](int, Floats<P> values) {
-      AC_UNROLL for (float value : values.at) result = combine(result, term(value));
-    });
-    if (size <= AC_WARP) return combine_lanes(result, size, combine);
-    result = combine_lanes(result, AC_WARP, combine);
-    if (threadIdx.x % AC_WARP == 0) partial[threadIdx.x / AC_WARP] = result;
-    __syncthreads();
-    result = partial[0];
-    for (int warp = 1; warp < AC_ROW_THREADS / AC_WARP; warp++)
-      result = combine(result, partial[warp]);
-    __syncthreads();
-    return result;
-  }
-};
 
 struct Softmax {
   using Summary = Weights;
@@ -107,28 +59,15 @@ struct Normalize {
             team.reduce(x, 0, Sum(), [=](float value) { return (value - mean) * (value - mean); })};
   }
 
-  // The scales or shifts of a pack, which is all one element's unless they do not repeat.
-  template <typename P>
-  AC_DEVICE Floats<P> load_spread(const void *data, AcCudaSpread spread, int begin,
-                                  int column) const {
-    int position = begin + column;
-    if (spread.repeat == 1)
-      return load<P>(data, spread.period == how.rows.length ? column : position % spread.period);
-    float value = load_one<typename P::Element>(data, position / spread.repeat % spread.period);
-    Floats<P> values;
-    AC_UNROLL for (float &each : values.at) each = value;
-    return values;
-  }
-
   template <typename P> AC_DEVICE auto transform(Summary row, int begin) const {
     float factor = 1 / sqrtf(row.squares / row.count + how.epsilon);
     return [=](int column, Floats<P> values) {
       AC_UNROLL for (float &value : values.at) value = (value - row.mean) * factor;
       if (scale) {
-        Floats<P> scales = load_spread<P>(scale, how.scale, begin, column);
+        Floats<P> scales = load_spread<P>(scale, how.scale, how.rows.length, begin, column);
         AC_UNROLL for (int i = 0; i < P::width; i++) values.at[i] *= scales.at[i];
       }
-      if (shift) add_to(values, load_spread<P>(shift, how.shift, begin, column));
+      if (shift) add_to(values, load_spread<P>(shift, how.shift, how.rows.length, begin, column));
       return values;
     };
   }
@@ -173,9 +112,7 @@ void launch(AcRun *run, Operation operation, bool may_be_wide, const void *x, vo
             void *workspace) {
   static_assert(sizeof(typename Operation::Summary) <= AC_CUDA_ROW_SUMMARY_BYTES, "as planned");
   const AcCudaRows &rows = operation.how.rows;
-  bool wide =
-      may_be_wide && rows.length % WIDE == 0 && rows.alignment >= WIDE * ac_cuda_size(rows.type);
-  with_pack(rows.type, wide, [&](auto pack) {
+  with_pack(rows.type, may_be_wide && rows_have_packs(rows), [&](auto pack) {
     using P = decltype(pack);
     if (ac_cuda_rows_workspace(rows.count, rows.length) == 0) {
       int team = team_size(rows, P::width), threads = block_size(rows, team);
@@ -189,10 +126,6 @@ void launch(AcRun *run, Operation operation, bool may_be_wide, const void *x, vo
     ac_launch(run, transform_summarised<Operation, P>, rows.count * rows.length / P::width,
               operation, summaries, x, y);
   });
-}
-
-bool spread_has_packs(const void *data, AcCudaSpread spread) {
-  return !data || (spread.repeat == 1 ? spread.period : spread.repeat) % WIDE == 0;
 }
 
 } // namespace

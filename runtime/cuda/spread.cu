@@ -74,8 +74,6 @@ __global__ void unpool_windows(AcCudaUnpool unpool, const void *x, const uint8_t
   }
 }
 
-template <bool Wide> using PackIf = Pack<float, Wide ? WIDE : 1>;
-
 } // namespace
 } // namespace arenac
 
