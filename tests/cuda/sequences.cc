@@ -1,4 +1,4 @@
-// Trials of softmax, normalisation and attention.
+// Trials of softmax, normalisation and attention, and of their gradients.
 #include <algorithm>
 
 #include "runtime/cuda/sharing.h"
@@ -46,6 +46,62 @@ Tensor spread_over(Trial &trial, AcCudaRows &rows, AcCudaSpread &out_spread) {
   return tensor;
 }
 
+// It may be absent. Else it hides the first query's every key, and whole tiles at the start of the
+// second's.
+struct Mask : Tensor {
+  bool is_bool;
+  const void *data = nullptr;
+
+  Mask(Trial &trial, int batch, int heads, int queries, int keys) : is_bool(trial.chance()) {
+    if (trial.chance(3)) return;
+    Tensor::operator=(trial.tensor({1, batch, 1, queries, keys}));
+    for_each_index(extents(), [&](Index index) {
+      bool hidden = index[3] == 0 || (index[3] == 1 && index[4] < 70) || trial.chance(5);
+      at(index) = hidden ? -INFINITY : is_bool ? 0 : at(index);
+    });
+    trial.upload(*this);
+    std::vector<uint8_t> flags(image.size() - start);
+    for (size_t i = 0; i < flags.size(); i++) flags[i] = image[start + i] == 0;
+    data = is_bool ? trial.bytes(flags) : address;
+    broadcast(2, heads);
+  }
+};
+
+Index in_head(Index head, int row, int column) { return {0, head[1], head[2], row, column}; }
+
+// The product of two rows of one head.
+double dot(const Tensor &a, int a_row, const Tensor &b, int b_row, Index head) {
+  double product = 0;
+  for (int d = 0; d < a.shape.extents[AC_CUDA_COLUMN]; d++)
+    product += a[in_head(head, a_row, d)] * b[in_head(head, b_row, d)];
+  return product;
+}
+
+Numbers weights_of(const AcCudaAttention &how, const Tensor &q, const Tensor &k, const Tensor &mask,
+                   Index query) {
+  Numbers weights;
+  for (int key = 0, row = query[AC_CUDA_ROW]; key < k.shape.extents[AC_CUDA_ROW]; key++) {
+    double score = dot(q, row, k, key, query) * how.scale + mask[in_head(query, row, key)];
+    weights.push_back(how.causal && key > row ? -INFINITY : score);
+  }
+  weights = log_softmax(weights);
+  for (double &weight : weights) weight = how.zero_nan && std::isnan(weight) ? 0 : exp(weight);
+  return weights;
+}
+
+// Leaves a row with a mean of 0, if it is to be centered, and returns what it has divided it by.
+double standardize(Numbers &row, const AcCudaNormalize &how) {
+  double mean = 0, variance = 0;
+  for (double value : row) mean += how.centered ? value / how.rows.length : 0;
+  for (double value : row) variance += (value - mean) * (value - mean) / how.rows.length;
+  for (double &value : row) value = (value - mean) / sqrt(variance + how.epsilon);
+  return sqrt(variance + how.epsilon);
+}
+
+Index pick(AcCudaSpread spread, int length, Index at) {
+  return {0, 0, 0, 0, (at[AC_CUDA_ROW] * length + at[AC_CUDA_COLUMN]) / spread.repeat % spread.period};
+}
+
 } // namespace
 
 void try_softmax(Trial &trial) {
@@ -70,19 +126,40 @@ void try_normalize(Trial &trial) {
     ac_cuda_normalize(run, &how, rows.x.address, scale.address, shift.address, rows.y.address,
                       rows.workspace);
   });
-  for (Numbers &row : rows.values) {
-    double mean = 0, variance = 0;
-    for (double value : row) mean += how.centered ? value / how.rows.length : 0;
-    for (double value : row) variance += (value - mean) * (value - mean) / how.rows.length;
-    for (double &value : row) value = (value - mean) / sqrt(variance + how.epsilon);
-  }
+  for (Numbers &row : rows.values) standardize(row, how);
   trial.expect(rows.y, [&](Index at) {
-    int position = at[AC_CUDA_ROW] * how.rows.length + at[AC_CUDA_COLUMN];
-    auto pick = [&](AcCudaSpread spread) {
-      return Index{0, 0, 0, 0, position / spread.repeat % spread.period};
-    };
     double value = rows.values[at[AC_CUDA_ROW]][at[AC_CUDA_COLUMN]];
-    return value * (scale.address ? scale[pick(how.scale)] : 1) + shift[pick(how.shift)];
+    return value * (scale.address ? scale[pick(how.scale, how.rows.length, at)] : 1) +
+           shift[pick(how.shift, how.rows.length, at)];
+  });
+}
+
+void try_norm_gradient(Trial &trial) {
+  trial.type = ARENAC_FLOAT32;
+  Rows rows(trial, 3);
+  AcCudaNormalize how = {rows.description, {}, {}, trial.chance(), 0.01f};
+  Tensor scale = spread_over(trial, how.rows, how.scale);
+  Tensor dy = trial.tensor(rows.x.extents(), 1, {Order::ROWS, false});
+  const Tensor &dx = trial.chance(3) ? dy : rows.y;
+  how.rows.alignment = std::min(how.rows.alignment, dy.shape.alignment);
+  trial.run(nullptr, [&](AcRun *run) {
+    ac_cuda_norm_gradient(run, &how, rows.x.address, scale.address, dy.address, dx.address);
+  });
+  int length = how.rows.length;
+  auto scaled = [&](Index at) {
+    return dy[at] * (scale.address ? scale[pick(how.scale, length, at)] : 1);
+  };
+  double deviation = 0, common = 0, along = 0;
+  trial.expect(dx, [&](Index at) {
+    Numbers &row = rows.values[at[AC_CUDA_ROW]];
+    if (at[AC_CUDA_COLUMN] == 0) {
+      deviation = standardize(row, how), common = along = 0;
+      for (int i = 0; i < length; i++) {
+        double g = scaled({0, 0, 0, at[AC_CUDA_ROW], i}) / length;
+        common += how.centered ? g : 0, along += g * row[i];
+      }
+    }
+    return (scaled(at) - common - row[at[AC_CUDA_COLUMN]] * along) / deviation;
   });
 }
 
@@ -102,7 +179,7 @@ void try_attention(Trial &trial) {
   int columns = trial.chance() ? depth : trial.width(trial.one_of({24, 144}));
   trial.allows_tf32 = !trial.chance(3);
   int key_heads = trial.chance() ? heads : 1;
-  Tensor q = trial.tensor({1, batch, heads, queries, depth}, 2), mask;
+  Tensor q = trial.tensor({1, batch, heads, queries, depth}, 2);
   Tensor k = trial.tensor({1, batch, key_heads, keys, depth}, 2,
                           {trial.chance(4) ? Order::COLUMNS : Order::ROWS});
   Tensor v = trial.tensor({1, batch, key_heads, keys, columns});
@@ -111,47 +188,70 @@ void try_attention(Trial &trial) {
   k.broadcast(2, heads);
   v.broadcast(2, heads);
 
-  // The mask hides the first query's every key, and whole tiles at the start of the second's.
-  bool mask_is_bool = trial.chance();
-  const void *mask_address = nullptr;
-  if (!trial.chance(3)) {
-    mask = trial.tensor({1, batch, 1, queries, keys});
-    for_each_index(mask.extents(), [&](Index at) {
-      bool hidden = at[3] == 0 || (at[3] == 1 && at[4] < 70) || trial.chance(5);
-      mask.at(at) = hidden ? -INFINITY : mask_is_bool ? 0 : mask[at];
-    });
-    trial.upload(mask);
-    std::vector<uint8_t> flags(mask.image.size() - mask.start);
-    for (size_t i = 0; i < flags.size(); i++) flags[i] = mask.image[mask.start + i] == 0;
-    mask_address = mask_is_bool ? trial.bytes(flags) : mask.address;
-    mask.broadcast(2, heads);
-  }
+  Mask mask(trial, batch, heads, queries, keys);
   AcCudaAttention how = {trial.type,      q.shape,        k.shape,          v.shape,
-                         mask.shape,      y.shape,        1 / sqrtf(depth), mask_is_bool,
+                         mask.shape,      y.shape,        1 / sqrtf(depth), mask.is_bool,
                          trial.chance(3), trial.chance(), trial.allows_tf32};
   void *workspace =
       trial.workspace(ac_cuda_attention_workspace((int64_t)batch * heads, queries, keys, columns))
           .address;
   trial.run(nullptr, [&](AcRun *run) {
-    ac_cuda_attention_mma(run, &how, q.address, k.address, v.address, mask_address, y.address,
+    ac_cuda_attention_mma(run, &how, q.address, k.address, v.address, mask.data, y.address,
                           workspace);
   });
 
   Numbers weights(keys);
   trial.expect(y, [&](Index at) {
-    auto in = [&](int row, int column) { return Index{0, at[1], at[2], row, column}; };
-    if (at[4] == 0) {
-      for (int key = 0; key < keys; key++) {
-        double product = 0;
-        for (int d = 0; d < depth; d++) product += q[in(at[3], d)] * k[in(key, d)];
-        weights[key] =
-            how.causal && key > at[3] ? -INFINITY : product * how.scale + mask[in(at[3], key)];
-      }
-      weights = log_softmax(weights);
-      for (double &weight : weights) weight = how.zero_nan && std::isnan(weight) ? 0 : exp(weight);
-    }
+    if (at[4] == 0) weights = weights_of(how, q, k, mask, at);
     double sum = 0;
-    for (int key = 0; key < keys; key++) sum += weights[key] * v[in(key, at[4])];
+    for (int key = 0; key < keys; key++) sum += weights[key] * v[in_head(at, key, at[4])];
     return sum;
   });
+}
+
+void try_attention_gradient(Trial &trial) {
+  trial.type = ARENAC_FLOAT32;
+  int batch = trial.one_of({1, 1, 2}), heads = trial.between(1, 2);
+  bool is_wide = trial.chance(3);
+  int queries = trial.between(1, is_wide ? 36 : 70), keys = trial.between(1, is_wide ? 36 : 80);
+  int depth = trial.width(is_wide ? 136 : 16), columns = trial.width(is_wide ? 144 : 16);
+  int key_heads = trial.chance() ? heads : 1;
+  auto any_way = [&] { return Arrangement{trial.chance(4) ? Order::COLUMNS : Order::ROWS}; };
+  Tensor q = trial.tensor({1, batch, heads, queries, depth}, 2);
+  Tensor k = trial.tensor({1, batch, key_heads, keys, depth}, 2, any_way());
+  Tensor v = trial.tensor({1, batch, key_heads, keys, columns});
+  Tensor dy = trial.tensor({1, batch, heads, queries, columns}, 0.5);
+  k.broadcast(2, heads);
+  v.broadcast(2, heads);
+  Tensor by[] = {trial.tensor(q.extents()), trial.tensor(k.extents(), 1, any_way()),
+                 trial.tensor(v.extents())};
+  Mask mask(trial, batch, heads, queries, keys);
+  AcCudaAttentionGradient gradient = {{trial.type, q.shape, k.shape, v.shape, mask.shape, dy.shape,
+                                       1 / sqrtf(depth), mask.is_bool, trial.chance(3), true},
+                                      by[0].shape, by[1].shape, by[2].shape};
+  void *workspace = trial.workspace((size_t)batch * heads * queries * AC_CUDA_QUERY_SUMMARY_BYTES).address;
+  trial.run(nullptr, [&](AcRun *run) {
+    ac_cuda_attend_back(run, &gradient, q.address, k.address, v.address, mask.data, dy.address,
+                        by[0].address, by[1].address, by[2].address, workspace);
+  });
+
+  Tensor sums[] = {by[0], by[1], by[2]};
+  for (Tensor &each : sums) each.image.assign(each.image.size(), 0);
+  for_each_index({1, batch, heads, queries, 1}, [&](Index at) {
+    int query = at[AC_CUDA_ROW];
+    auto add_row = [&](Tensor &to, int to_row, double factor, const Tensor &from, int from_row) {
+      for (int i = 0; i < to.shape.extents[AC_CUDA_COLUMN]; i++)
+        to.at(in_head(at, to_row, i)) += factor * from[in_head(at, from_row, i)];
+    };
+    Numbers weights = weights_of(gradient.attention, q, k, mask, at);
+    double mean = 0;
+    for (int key = 0; key < keys; key++) mean += weights[key] * dot(dy, query, v, key, at);
+    for (int key = 0; key < keys; key++) {
+      double by_product = weights[key] * (dot(dy, query, v, key, at) - mean) / sqrt(depth);
+      add_row(sums[0], query, by_product, k, key);
+      add_row(sums[1], key, by_product, q, query);
+      add_row(sums[2], key, weights[key], dy, query);
+    }
+  });
+  for (int i = 0; i < 3; i++) trial.expect(by[i], [&](Index at) { return sums[i][at]; });
 }

@@ -31,7 +31,7 @@ class Trials(unittest.TestCase):
         self.check("conv", 60, ["none", ", fused", "not fused", "no library engine fits"])
 
     def test_depthwise(self):
-        self.check("depthwise", 60)
+        self.check("depthwise", 60, ["depthwise_conv", "spread_by_filters"])
 
     def test_pool(self):
         self.check("pool", 90)
@@ -56,6 +56,22 @@ class Trials(unittest.TestCase):
             ["run_layer", "apply_gates", "apply_reset", "thin_matmul", "cuBLASLt"],
             "sm_86",
         )
+
+    def test_weight_gradient(self):
+        met = ["cuDNN engine", "tiled_weight_gradient", "reduce_terms.*PartSums", "stage_input"]
+        self.check("weight_gradient", 24, met)
+
+    def test_filter_gradient(self):
+        self.check("filter_gradient", 16, ["FilterSums<true>", "FilterSums<false>", "IntoParts"])
+
+    def test_unpool(self):
+        self.check("unpool", 30)
+
+    def test_norm_gradient(self):
+        self.check("norm_gradient", 16)
+
+    def test_attention_gradient(self):
+        self.check("attention_gradient", 12, ["pass_back<true, 1>", "pass_back<true, 2>"])
 
 
 if __name__ == "__main__":

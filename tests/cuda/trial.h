@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/cuda/gradient_steps.h"
 #include "runtime/cuda/state.h"
 
 using Index = std::array<int, AC_CUDA_AXES>;
@@ -86,3 +87,5 @@ private:
 void try_matmul(Trial &trial), try_conv(Trial &trial), try_depthwise(Trial &trial);
 void try_pool(Trial &trial), try_softmax(Trial &trial), try_normalize(Trial &trial);
 void try_attention(Trial &trial), try_recurrent(Trial &trial);
+void try_weight_gradient(Trial &trial), try_filter_gradient(Trial &trial), try_unpool(Trial &trial);
+void try_norm_gradient(Trial &trial), try_attention_gradient(Trial &trial);

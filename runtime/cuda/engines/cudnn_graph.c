@@ -249,9 +249,11 @@ static bool is_precompiled(Builder *b, Descriptor engine) {
   return true;
 }
 
-// cuDNN's engine of last resort, which its heuristics may still put before better ones. Transposed,
-// it is a direct loop, and our own kernel at least works in tiles.
-static bool is_last_resort(const Builder *b) { return b->conv->transposed && b->plan->engine == 0; }
+// cuDNN's engine of last resort, which its heuristics may still put before better ones. Backward,
+// it is a direct loop, and our own kernels at least work in tiles.
+static bool is_last_resort(const Builder *b) {
+  return (b->conv->transposed || b->conv->is_weight_gradient) && b->plan->engine == 0;
+}
 
 static bool try_candidate(Builder *b, Descriptor candidate, int64_t workspace_limit) {
   AcCudnnPlan *plan = b->plan;
