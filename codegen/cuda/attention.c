@@ -63,7 +63,8 @@ static void print_attention(Fields *fields, const Node *node, const CudaTensor *
   fields_flag(fields, "causal", attributes->causal);
   fields_flag(fields, "zero_nan", attributes->zero_nan);
   fields_flag(fields, "allows_tf32", precision == PRECISION_TF32);
-  fields_flag(fields, "mask_is_held", precision == PRECISION_FP16 && mask && mask->type == TYPE_F16);
+  fields_flag(fields, "mask_is_held",
+              precision == PRECISION_FP16 && mask && mask->type == TYPE_F16);
 }
 
 static void attention_emit(Emitter *e, const Step *step) {

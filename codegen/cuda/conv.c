@@ -100,7 +100,9 @@ static void conv_emit(Emitter *e, const Step *step) {
   cuda_print_conv(&fields, &conv);
   const char *name = fields_end(&fields, "AcCudaConv");
   if (!depthwise) cuda_prepare(e, step, LIBRARY_CUDNN, "ac_cuda_prepare_conv", name, 0);
-  const char *function = spreads ? "ac_cuda_spread" : depthwise ? "ac_cuda_depthwise" : "ac_cuda_conv";
+  const char *function = spreads     ? "ac_cuda_spread"
+                         : depthwise ? "ac_cuda_depthwise"
+                                     : "ac_cuda_conv";
   emit_call(e, "%s)", cuda_open_call(e, step, function, name, CONV_RESIDUAL + 1));
 }
 

@@ -41,7 +41,8 @@ static bool is_largest_on_all_axes_at_once(const Value *image) {
 
 // What the best engine takes on the hungriest card; negative if that is not known. An engine may
 // first copy an operand that has gaps, so it is asked about both layouts.
-static int64_t ask_cudnn(Context *cx, CudnnProbe *probe, const Node *node, ConvDescriber *describe) {
+static int64_t ask_cudnn(Context *cx, CudnnProbe *probe, const Node *node,
+                         ConvDescriber *describe) {
   int64_t most = -1;
   if (!probe || !is_largest_on_all_axes_at_once(node_input(node, 0)) ||
       !is_largest_on_all_axes_at_once(node_input(node, 1)) ||

@@ -85,7 +85,7 @@ void cuda_matrices(Context *cx, const Operand *operands, CudaTensor *const *out_
 #define CUDA_GRADIENT_HEADER "runtime/cuda/gradient_steps.h"
 Fields cuda_fields(Emitter *e, const Step *step);
 Fields cuda_gradient_fields(Emitter *e, const Step *step); // of a step in that header
-const char *cuda_int(Emitter *e, Extent extent); // as an int
+const char *cuda_int(Emitter *e, Extent extent);           // as an int
 void cuda_print_type(Fields *fields, arenac_element_type type);
 void cuda_print_tensor(Fields *fields, const char *name, const CudaTensor *tensor);
 void cuda_print_operand(Fields *fields, const char *name, Operand operand); // by cuda_tensor

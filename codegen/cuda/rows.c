@@ -99,7 +99,8 @@ static const char *define_normalize(Emitter *e, const Step *step) {
   int rank = step->outputs->layout.shape.rank;
   Fields fields = rows_fields(e, step, axes_between(normalize->first_axis, rank));
   print_spread(&fields, "scale", step->node, NORMALIZE_SCALE);
-  if (step->node->primitive == PRIM_NORMALIZE) print_spread(&fields, "shift", step->node, NORMALIZE_SHIFT);
+  if (step->node->primitive == PRIM_NORMALIZE)
+    print_spread(&fields, "shift", step->node, NORMALIZE_SHIFT);
   fields_flag(&fields, "centered", normalize->centered);
   fields_float(&fields, "epsilon", normalize->epsilon);
   return fields_end(&fields, "AcCudaNormalize");

@@ -36,12 +36,25 @@ static const Tunable tunables[] = {
 
 void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target) {
   static const Kernel *const kernels[] = {
-      &cuda_depthwise_kernel, &cuda_conv_kernel,      &cuda_pool_kernel,
-      &cuda_matmul_kernel,    &cuda_softmax_kernel,   &cuda_normalize_kernel,
-      &cuda_attention_kernel, &cuda_recurrent_kernel, &cuda_reduce_kernel,
-      &cuda_scan_kernel,      &cuda_sort_kernel,      &cuda_scatter_kernel,
-      &cuda_filter_gradient_kernel, &cuda_weight_gradient_kernel, &cuda_channel_sums_kernel,
-      &cuda_unpool_kernel, &cuda_norm_gradient_kernel, &cuda_attention_gradient_kernel, &cuda_unwind_kernel,
+      &cuda_depthwise_kernel,
+      &cuda_conv_kernel,
+      &cuda_pool_kernel,
+      &cuda_matmul_kernel,
+      &cuda_softmax_kernel,
+      &cuda_normalize_kernel,
+      &cuda_attention_kernel,
+      &cuda_recurrent_kernel,
+      &cuda_reduce_kernel,
+      &cuda_scan_kernel,
+      &cuda_sort_kernel,
+      &cuda_scatter_kernel,
+      &cuda_filter_gradient_kernel,
+      &cuda_weight_gradient_kernel,
+      &cuda_channel_sums_kernel,
+      &cuda_unpool_kernel,
+      &cuda_norm_gradient_kernel,
+      &cuda_attention_gradient_kernel,
+      &cuda_unwind_kernel,
   };
   target->device = DEVICE_CUDA;
   target->arch = checked_arch(cx, options->arch);

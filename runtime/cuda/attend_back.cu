@@ -45,7 +45,8 @@ struct Head {
 
   // With their lines along `axis`.
   AC_DEVICE Side side(bool of_keys, int axis) const {
-    if (of_keys) return {{attention.k, operands.k, index, axis}, {attention.v, operands.v, index, axis}};
+    if (of_keys)
+      return {{attention.k, operands.k, index, axis}, {attention.v, operands.v, index, axis}};
     return {{attention.q, operands.q, index, axis}, {attention.y, operands.dy, index, axis}};
   }
 
@@ -203,5 +204,6 @@ void ac_cuda_attend_back(AcRun *run, const AcCudaAttentionGradient *gradient, co
   launch(run, summarise_queries, gradient->attention, operands,
          ac_cuda_count(&gradient->dq, AC_CUDA_ROW), Tiling(of_dq[AC_CUDA_ROW], 1, OWNED, 1));
   launch_pass<false>(run, *gradient, operands, of_dq[AC_CUDA_ROW], depth);
-  launch_pass<true>(run, *gradient, operands, of_dv[AC_CUDA_ROW], depth > columns ? depth : columns);
+  launch_pass<true>(run, *gradient, operands, of_dv[AC_CUDA_ROW],
+                    depth > columns ? depth : columns);
 }

@@ -121,10 +121,9 @@ template <bool Wide> struct FilterSums {
         arenac::Index index = tap;
         index.at[0] = first_channel(job) + i;
         if (tap.at[0] != 0 || index.at[0] >= conv.product.y.extents[0]) continue;
-        float addend =
-            operands.residual
-                ? load_one<float>(operands.residual, locate(conv.product.residual, index))
-                : 0;
+        float addend = operands.residual ? load_one<float>(operands.residual,
+                                                           locate(conv.product.residual, index))
+                                         : 0;
         store_one<float>(operands.y, locate(conv.product.y, index), total.at[t][i] + addend);
       }
     }
@@ -142,9 +141,11 @@ void ac_cuda_channel_sums(AcRun *run, const AcCudaChannelSums *sums, const void 
   AcCudaTeams teams = ac_cuda_pixel_teams(ac_cuda_channel_jobs(sums->x.extents[AC_CUDA_COLUMN]),
                                           ac_cuda_count(&sums->x, AC_CUDA_COLUMN));
   with_flag(has_whole_channels(sums->terms) && has_whole_channels(sums->x), [&](auto wide) {
-    ChannelSums<decltype(wide)::value> job = {
-        *sums, terms, {x, scale, shift}, static_cast<const double *>(addend),
-        static_cast<double *>(y)};
+    ChannelSums<decltype(wide)::value> job = {*sums,
+                                              terms,
+                                              {x, scale, shift},
+                                              static_cast<const double *>(addend),
+                                              static_cast<double *>(y)};
     ac_cuda_reduce(run, job, teams, workspace);
   });
 }

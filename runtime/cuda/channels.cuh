@@ -24,7 +24,8 @@ template <bool Wide> using PackIf = Pack<float, Wide ? WIDE : 1>;
 // Channels past the last read as zero.
 template <bool Wide>
 AC_DEVICE Channels load_channels(const AcCudaTensor &image, const void *base, Index index) {
-  int offset = locate(image, index), left = image.extents[AC_CUDA_COLUMN] - index.at[AC_CUDA_COLUMN];
+  int offset = locate(image, index),
+      left = image.extents[AC_CUDA_COLUMN] - index.at[AC_CUDA_COLUMN];
   if (Wide) return load<Channels>(base, offset);
   Channels values = {};
   AC_UNROLL for (int i = 0; i < Channels::width; i++) {

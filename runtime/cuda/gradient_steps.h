@@ -63,8 +63,8 @@ typedef struct {
 // them the step reads x itself.
 typedef struct {
   AcCudaConv conv;
-  AcCudaProduct product; // the same as dy transposed times x, for cuBLAS; or else absent
-  AcCudaTensor unstaged; // how x lies, where the convolution describes its staged copy
+  AcCudaProduct product;         // the same as dy transposed times x, for cuBLAS; or else absent
+  AcCudaTensor unstaged;         // how x lies, where the convolution describes its staged copy
   AcActivation input_activation; // none, ReLU or a clamp
   int64_t staged_bytes;
 } AcCudaWeightGradient;
@@ -118,8 +118,8 @@ void ac_cuda_unpool(AcRun *run, const AcCudaUnpool *unpool, const void *x, const
 void ac_cuda_norm_gradient(AcRun *run, const AcCudaNormalize *normalize, const void *x,
                            const void *scale, const void *dy, void *dx);
 void ac_cuda_attend_back(AcRun *run, const AcCudaAttentionGradient *gradient, const void *q,
-                             const void *k, const void *v, const void *mask, const void *dy,
-                             void *dq, void *dk, void *dv, void *workspace);
+                         const void *k, const void *v, const void *mask, const void *dy, void *dq,
+                         void *dk, void *dv, void *workspace);
 void ac_cuda_unwind(AcRun *run, const AcCudaUnwind *how, const void *sums, const void *r,
                     const void *dy, const void *dh, const void *dc, const void *c0,
                     const void *previous, void *d_sums, void *dh0, void *dc0, void *workspace);

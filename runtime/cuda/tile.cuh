@@ -51,7 +51,8 @@ AC_DEVICE void multiply_stages(Stage<Depth, Rows> &left, const Stage<Depth, TILE
 template <typename Source> AC_DEVICE bool lines_adjoin(const Source &) { return false; }
 
 // One thread's share in staging an operand: one step of depth of a few lines. Neighbouring threads
-// take neighbouring depths, which is how packed weights and channels-last images lie, or else lines.
+// take neighbouring depths, which is how packed weights and channels-last images lie, or else
+// lines.
 //
 // A Source has line(i) and depth(k), which work out what they can of an address, and read(line,
 // depth), which gives zero outside the operand.

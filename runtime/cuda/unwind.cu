@@ -160,7 +160,8 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_A_MULTIPROCESSOR)
   int slices = blocks_of(layer.hidden, UNITS), own = (int)threadIdx.x / CELL_LANES;
   int first_row = (int)blockIdx.x / slices * ROWS, first_unit = (int)blockIdx.x % slices * UNITS;
   Cell cell = {layer, first_row + own / UNITS, first_unit + own % UNITS};
-  bool has_cell = cell.row < layer.batch && cell.unit < layer.hidden && threadIdx.x % CELL_LANES == 0;
+  bool has_cell =
+      cell.row < layer.batch && cell.unit < layer.hidden && threadIdx.x % CELL_LANES == 0;
   for (int round = first_round; round < end_round; round++) {
     if (round > first_round) cooperative_groups::this_grid().sync();
     int later = layer.time_of(layer.ticks - round);
@@ -185,7 +186,8 @@ void ac_cuda_unwind(AcRun *run, const AcCudaUnwind *how, const void *sums, const
                        how->sums.extents[AC_CUDA_ROW - 1],
                        how->sums.extents[AC_CUDA_ROW],
                        how->r.extents[AC_CUDA_ROW]};
-  if (layer.cell == AC_CUDA_LSTM) ac_launch(run, recall_memories, layer.batch * layer.hidden, layer);
+  if (layer.cell == AC_CUDA_LSTM)
+    ac_launch(run, recall_memories, layer.batch * layer.hidden, layer);
   int64_t blocks = ac_cuda_pieces(layer.batch, ROWS) * ac_cuda_pieces(layer.hidden, UNITS);
   int rounds = layer.ticks + 1;
   if (blocks <= (int64_t)BLOCKS_A_MULTIPROCESSOR * room_on_card(run).multiprocessors &&

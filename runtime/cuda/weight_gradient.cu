@@ -56,7 +56,8 @@ struct PatchSource {
     if (column >= share.columns) return {OUTSIDE};
     Index tap = unravel<AC_CUDA_AXES>(conv.product.y, column);
     AC_UNROLL for (int axis = 0; axis < AC_CUDA_SPATIAL; axis++) {
-      tap.at[axis + 1] = tap.at[axis + 1] * conv.window.dilation[axis] - conv.window.pad_begin[axis];
+      tap.at[axis + 1] =
+          tap.at[axis + 1] * conv.window.dilation[axis] - conv.window.pad_begin[axis];
     }
     tap.at[AC_CUDA_COLUMN] += share.group * conv.product.y.extents[AC_CUDA_COLUMN];
     return tap;
@@ -139,7 +140,8 @@ void launch_tiled(AcRun *run, const AcCudaConv &conv, AcCudaOperands operands, v
   Tiling tiling(rows, columns, AC_TILE_ROWS, TILE_COLUMNS);
   ac_launch_blocks(run, tiled_weight_gradient, tiling.blocks(parts.count * conv.groups),
                    tile_threads(AC_TILE_ROWS), conv, sums, parts, pixels, tiling);
-  if (parts.count > 1) launch_reduction(run, sums, ac_cuda_whole_teams(weights, parts.count, false));
+  if (parts.count > 1)
+    launch_reduction(run, sums, ac_cuda_whole_teams(weights, parts.count, false));
 }
 
 bool is_product(const AcCudaWeightGradient *gradient) {

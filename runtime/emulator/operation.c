@@ -76,14 +76,18 @@ static void band_to_image(const Band *b) {
 
 static void band_to_filter(const Band *b) {
   band_gather(b);
-  AcMatmul product = {b->maps, b->count, b->taps, .c = {b->taps, 1}, .a = {1, b->response_stride},
-                      .b = {b->taps, 1}, .residual = {b->taps, 1}};
+  AcMatmul product = {b->maps,
+                      b->count,
+                      b->taps,
+                      .c = {b->taps, 1},
+                      .a = {1, b->response_stride},
+                      .b = {b->taps, 1},
+                      .residual = {b->taps, 1}};
   ac_matmul(&(AcRun){0}, &product, b->weights, b->responses, b->patches, NULL, b->weights);
 }
 
-static void for_each_band(void (*multiply)(const Band *), const PaddedImage *image,
-                          float *weights, const int64_t *filter, float *responses,
-                          int64_t positions) {
+static void for_each_band(void (*multiply)(const Band *), const PaddedImage *image, float *weights,
+                          const int64_t *filter, float *responses, int64_t positions) {
   int64_t channels = filter[AC_EMU_CHANNEL], groups = image->inside.dims[AC_EMU_CHANNEL] / channels;
   Band band = {.taps = ac_emu_count(AC_EMU_RANK - 1, filter + 1),
                .maps = filter[0] / groups,

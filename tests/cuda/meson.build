@@ -25,11 +25,13 @@ foreach name, arguments : {
   'models-thorough': [files('test_models.py'), 'Thorough'],
   'ranges': [files('test_ranges.py'), 'Models'],
   'ranges-thorough': [files('test_ranges.py'), 'Thorough'],
+  'training': [files('test_training.py'), 'Models'],
+  'training-thorough': [files('test_training.py'), 'Thorough'],
   'nvcc': [files('test_nvcc.py'), 'Builds'],
   'nvcc-thorough': [files('test_nvcc.py'), 'Thorough'],
 }
-  suites = {'models-thorough': ['slow'], 'ranges-thorough': ['slow'], 'nvcc': ['toolchains'],
-            'nvcc-thorough': ['toolchains', 'slow']}
+  suites = {'models-thorough': ['slow'], 'ranges-thorough': ['slow'], 'training-thorough': ['slow'],
+            'nvcc': ['toolchains'], 'nvcc-thorough': ['toolchains', 'slow']}
   test('cuda ' + name, cuda_python, args: arguments, suite: ['cuda'] + suites.get(name, []),
        depends: arenac, env: driver_environment, timeout: 900)
 endforeach

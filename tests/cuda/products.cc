@@ -131,9 +131,12 @@ struct WeightGradient {
       const AcFunction functions[] = {AC_IDENTITY, AC_RELU, AC_CLAMP};
       how.input_activation = {functions[trial.between(0, 2)], -0.25f, 0.5f};
     }
-    how.conv = {{trial.type, x.shape, dy.shape, {}, addend.shape, y.shape,
-                 addend.address == y.address},
-                geometry.window, groups, false, true};
+    how.conv = {
+        {trial.type, x.shape, dy.shape, {}, addend.shape, y.shape, addend.address == y.address},
+        geometry.window,
+        groups,
+        false,
+        true};
   }
 
   // As the compiler describes a step that is to apply the prologue into its workspace.
@@ -237,8 +240,8 @@ void try_depthwise(Trial &trial) {
   Product p(trial, x, weights, transposed ? positions : windows);
   AcCudaConv conv = {p.description, geometry.window, channels, transposed};
   trial.run(nullptr, [&](AcRun *run) {
-    (transposed ? ac_cuda_spread : ac_cuda_depthwise)(run, &conv, x.address, weights.address, p.bias.address, p.residual.address,
-                      p.y.address);
+    (transposed ? ac_cuda_spread : ac_cuda_depthwise)(
+        run, &conv, x.address, weights.address, p.bias.address, p.residual.address, p.y.address);
   });
   expect_conv(trial, p, geometry, channels, transposed);
 }
@@ -308,14 +311,16 @@ void try_filter_gradient(Trial &trial) {
 void try_unpool(Trial &trial) {
   trial.type = ARENAC_FLOAT32;
   Geometry geometry(trial, true);
-  int channels = trial.width(24), tap_count = geometry.taps[1] * geometry.taps[2] * geometry.taps[3];
+  int channels = trial.width(24),
+      tap_count = geometry.taps[1] * geometry.taps[2] * geometry.taps[3];
   Tensor x = trial.tensor(with_channel(geometry.windows, channels));
   Tensor y = trial.tensor(with_channel(geometry.positions, channels)), sums = y;
   std::vector<uint8_t> taps(x.image.size()); // which lie as x does
   for (uint8_t &tap : taps) tap = trial.between(0, tap_count - 1);
   char *chosen = trial.chance() ? static_cast<char *>(trial.bytes(taps)) + x.start : nullptr;
   AcCudaUnpool unpool = {x.shape, chosen ? x.shape : AcCudaTensor{}, y.shape, geometry.window};
-  trial.run(nullptr, [&](AcRun *run) { ac_cuda_unpool(run, &unpool, x.address, chosen, y.address); });
+  trial.run(nullptr,
+            [&](AcRun *run) { ac_cuda_unpool(run, &unpool, x.address, chosen, y.address); });
   sums.image.assign(sums.image.size(), 0);
   for_each_index(x.extents(), [&](Index window) {
     int number = 0;

@@ -99,7 +99,8 @@ double standardize(Numbers &row, const AcCudaNormalize &how) {
 }
 
 Index pick(AcCudaSpread spread, int length, Index at) {
-  return {0, 0, 0, 0, (at[AC_CUDA_ROW] * length + at[AC_CUDA_COLUMN]) / spread.repeat % spread.period};
+  return {0, 0, 0, 0,
+          (at[AC_CUDA_ROW] * length + at[AC_CUDA_COLUMN]) / spread.repeat % spread.period};
 }
 
 } // namespace
@@ -228,8 +229,11 @@ void try_attention_gradient(Trial &trial) {
   Mask mask(trial, batch, heads, queries, keys);
   AcCudaAttentionGradient gradient = {{trial.type, q.shape, k.shape, v.shape, mask.shape, dy.shape,
                                        1 / sqrtf(depth), mask.is_bool, trial.chance(3), true},
-                                      by[0].shape, by[1].shape, by[2].shape};
-  void *workspace = trial.workspace((size_t)batch * heads * queries * AC_CUDA_QUERY_SUMMARY_BYTES).address;
+                                      by[0].shape,
+                                      by[1].shape,
+                                      by[2].shape};
+  void *workspace =
+      trial.workspace((size_t)batch * heads * queries * AC_CUDA_QUERY_SUMMARY_BYTES).address;
   trial.run(nullptr, [&](AcRun *run) {
     ac_cuda_attend_back(run, &gradient, q.address, k.address, v.address, mask.data, dy.address,
                         by[0].address, by[1].address, by[2].address, workspace);

@@ -167,10 +167,19 @@ void Trial::expect(const Tensor &result, const std::function<double(Index)> &exp
 
 int main(int argc, char **argv) {
   const std::map<std::string, void (*)(Trial &)> families = {
-      {"matmul", try_matmul},       {"conv", try_conv},          {"depthwise", try_depthwise},
-      {"pool", try_pool},           {"softmax", try_softmax},    {"normalize", try_normalize},
-      {"attention", try_attention}, {"recurrent", try_recurrent},
-{"weight_gradient", try_weight_gradient}, {"filter_gradient", try_filter_gradient}, {"unpool", try_unpool}, {"norm_gradient", try_norm_gradient}, {"attention_gradient", try_attention_gradient}};
+      {"matmul", try_matmul},
+      {"conv", try_conv},
+      {"depthwise", try_depthwise},
+      {"pool", try_pool},
+      {"softmax", try_softmax},
+      {"normalize", try_normalize},
+      {"attention", try_attention},
+      {"recurrent", try_recurrent},
+      {"weight_gradient", try_weight_gradient},
+      {"filter_gradient", try_filter_gradient},
+      {"unpool", try_unpool},
+      {"norm_gradient", try_norm_gradient},
+      {"attention_gradient", try_attention_gradient}};
   if (argc != 3 || !families.count(argv[1])) return 2;
   std::set<std::string> met;
   bool failed = false;
