@@ -12,7 +12,10 @@ int64_t step_scratch_bytes(const Step *step) {
   return (step->workspace ? step->workspace->size : 0) + (step->spare ? step->spare->size : 0);
 }
 
-const char *step_title(Context *cx, const Step *step) { return node_title(cx, step->node); }
+const char *step_title(Context *cx, const Step *step) {
+  const char *title = node_title(cx, step->node);
+  return step->node->phase == PHASE_BACKWARD ? pool_format(cx, "gradient of %s", title) : title;
+}
 
 const char *step_module(const Step *step) { return node_module(step->node); }
 

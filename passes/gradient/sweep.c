@@ -15,33 +15,36 @@ static bool has_gradient(Sweep *s, const Value *value) {
   return !gradient_is_zero(&tally->sum) || tally->patches.count > 0;
 }
 
+// As PyTorch calls it: "hidden.grad". That of a weight's view goes by the weight's name.
+static Value *named_after(Context *cx, const Value *value, Value *gradient) {
+  if (gradient->name || !gradient->producer || gradient->producer->phase != PHASE_BACKWARD)
+    return gradient;
+  const Value *root = value_root(value);
+  const Value *known = root->parameter_of && root->name ? root : value_known_as(value);
+  if (known->name) gradient->name = pool_format(cx, "%s.grad", known->name);
+  return gradient;
+}
+
 // Summing at once lets a product add the earlier part as its residual.
 void add_gradient(Sweep *s, Builder *b, const Value *value, Value *more) {
   if (!more || !is_active(s, value)) return;
-  expect_shape(s->graph->cx, more, value->type, value->shape, "internal error: a gradient");
+  Context *cx = s->graph->cx;
+  expect_shape(cx, more, value->type, value->shape, "internal error: a gradient");
   Gradient *sum = &tally_of(s, value)->sum;
-  sum->dense = accumulate(b, sum->dense, more);
-}
-
-// So that reports call it the gradient of a tensor of the model.
-static void name_gradient(Context *cx, Value *gradient, const Value *value) {
-  Value *root = value_root(gradient);
-  if (root->producer && root->producer->phase == PHASE_BACKWARD && !root->lineage)
-    value_derive_piece(cx, root, (Value *)value, "the gradient of ");
+  sum->dense = named_after(cx, value, accumulate(b, sum->dense, named_after(cx, value, more)));
 }
 
 Gradient take_gradient(Sweep *s, Builder *b, const Value *value) {
   Tally *tally = tally_of(s, value);
   if (tally->patches.count) add_gradient(s, b, value, build_patchwork(b, value, tally->patches));
   const Gradient sum = tally->sum;
-  if (sum.dense) name_gradient(s->graph->cx, sum.dense, value);
   *tally = (Tally){tally->is_active, tally->was_reached || !gradient_is_zero(&sum)};
   return sum;
 }
 
 Value *take_dense(Sweep *s, Builder *b, const Value *value) {
   const Gradient gradient = take_gradient(s, b, value);
-  return build_dense_gradient(b, value, &gradient);
+  return named_after(s->graph->cx, value, build_dense_gradient(b, value, &gradient));
 }
 
 Value *const *take_outputs(Sweep *s, Builder *b, const Node *node) {

@@ -37,9 +37,21 @@ static bool is_carried_state(const Value *root) {
   return root->slot < loop_states(node) && !fills_a_whole(root);
 }
 
+// Not after its node, whose name is that of a forward tensor. A view of it often has the name.
+static const char *backward_name(Context *cx, const Value *root) {
+  for (const Value *value = root; value;) {
+    if (value->name) return value->name;
+    const Node *view = value->first_use ? value->first_use->node : NULL;
+    value = view && node_descriptor(view)->invert ? node_output(view, 0) : NULL;
+  }
+  return root->lineage ? root->lineage->tensors.items[0]
+                       : pool_format(cx, "%s.backward", value_name(root));
+}
+
 // A loop does the work of many nodes, so a nameless state is called after its first value.
-static const char *storage_name(const Value *root) {
+static const char *storage_name(Context *cx, const Value *root) {
   const Node *node = root->producer;
+  if (node->phase == PHASE_BACKWARD) return backward_name(cx, root);
   if (root->name || root->slot >= loop_states(node)) return value_name(root);
   const Value *first = node_input(node, root->slot);
   return value_name(first->producer ? first : root);
@@ -48,7 +60,7 @@ static const char *storage_name(const Value *root) {
 Storage *storage_new(Context *cx, const Value *root, int first, int last) {
   Storage *storage = NEW(cx, Storage);
   const BufferKind kind = is_carried_state(root) ? BUFFER_STATE : BUFFER_ACTIVATION;
-  *storage = (Storage){storage_name(root), kind, value_bytes(root), first, last, root};
+  *storage = (Storage){storage_name(cx, root), kind, value_bytes(root), first, last, root};
   return storage;
 }
 
