@@ -105,30 +105,32 @@ static void assign_meanings(Plan *plan) {
   }
 }
 
-static bool serves_loss(const Step *step, const bool *causes) {
-  for (int i = 0; i < step->output_count; i++)
-    if (causes[value_root(step->outputs[i].value)->id]) return true;
+static bool serves_loss(const Node *node, const bool *causes) {
+  for (int i = 0; i < node->outputs.count; i++)
+    if (causes[node_output(node, i)->id]) return true;
   return false;
 }
 
-// A step that only steers or loads goes with the next that computes, or at a loop's end the last.
+// A step that only loads, or starts a loop or a branch, goes with the next that computes. One that
+// ends such goes with the last. A copy has the id of the node that it is made for.
 static void assign_phases(Plan *plan) {
+  Context *cx = plan->graph->cx;
+  const Nodes nodes = graph_nodes(plan->graph);
+  const Node **by_id = NEW_ARRAY(cx, const Node *, plan->graph->node_count);
+  for (int i = 0; i < nodes.count; i++) by_id[nodes.items[i]->id] = nodes.items[i];
   const bool *causes = find_causes_of_loss(plan->graph);
   Phase latest = PHASE_FORWARD;
-  bool has_turned = false; // since the last step that the loss needs
-  for (int index = 0; index < plan->steps.count; index++) {
-    Step *step = plan->steps.items[index];
-    if (step->kind == STEP_KERNEL) {
-      latest = step->node->phase;
-      has_turned = !serves_loss(step, causes) && (has_turned || latest != PHASE_FORWARD);
-      if (has_turned && latest == PHASE_FORWARD) latest = PHASE_BACKWARD;
+  for (int index = 0, settled = 0; index < plan->steps.count; index++) {
+    const Step *step = plan->steps.items[index];
+    const Node *node = by_id[step->node->id];
+    const bool ends = step->kind == STEP_END || node_is_yield(node);
+    if (!ends && (step->kind != STEP_KERNEL || node->regions[0])) continue;
+    if (!ends) {
+      const bool is_repeat =
+          node->phase == PHASE_FORWARD && latest != PHASE_FORWARD && !serves_loss(node, causes);
+      latest = is_repeat ? PHASE_BACKWARD : node->phase;
     }
-    step->phase = latest;
-  }
-  for (int index = plan->steps.count - 2; index >= 0; index--) {
-    Step *step = plan->steps.items[index];
-    if (step->kind != STEP_KERNEL && step->kind != STEP_END)
-      step->phase = plan->steps.items[index + 1]->phase;
+    while (settled <= index) plan->steps.items[settled++]->phase = latest;
   }
 }
 
