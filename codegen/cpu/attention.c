@@ -1,6 +1,8 @@
 // Attention, through runtime/cpu/attention.h. Every operand may have any strides.
 #include "codegen/cpu/kernels.h"
 
+#include "runtime/cpu/attention.h"
+
 enum { Y, Q, K, V, MASK, OPERANDS };
 
 typedef struct {
@@ -37,30 +39,41 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
                   extent_largest(extent_add(sizes.depth, sizes.width)));
 }
 
-static void emit(Emitter *e, const Step *step) {
+// An AcAttention, whose fields' names start with `prefix`.
+static void fields_attention(Fields *fields, const char *prefix, const Step *step, const Operand *y,
+                             int threads) {
+  Context *cx = fields->text.cx;
   const AttentionAttributes *attributes = &step->node->as.attention;
   const Operand *in = step->inputs, *mask = &in[ATTENTION_MASK];
   Sizes sizes = sizes_of(step->node);
-  Layout layouts[OPERANDS] = {step->outputs[0].layout, in[ATTENTION_Q].layout,
-                              in[ATTENTION_K].layout, in[ATTENTION_V].layout};
+  Layout layouts[OPERANDS] = {y->layout, in[ATTENTION_Q].layout, in[ATTENTION_K].layout,
+                              in[ATTENTION_V].layout};
   int rank = layouts[Y].shape.rank;
   if (mask->value)
     layouts[MASK] =
         layout_broadcast(&mask->layout, shape_with(layouts[Y].shape, rank - 1, sizes.keys));
 
-  Fields fields = cpu_fields(e, step, "runtime/cpu/attention.h");
-  fields_line(&fields, ".queries = %s, .keys = %s, .depth = %s, .width = %s,",
-              emit_argument(e, sizes.queries), emit_argument(e, sizes.keys),
-              emit_argument(e, sizes.depth), emit_argument(e, sizes.width));
-  fields_line(&fields, ".scale = %s,%s%s%s", float_literal(e->cx, attributes->scale),
-              attributes->causal ? " .causal = true," : "",
-              attributes->zero_nan ? " .zero_nan = true," : "",
-              mask->value && mask->value->type == TYPE_BOOL ? " .bool_mask = true," : "");
+  fields_line(fields, ".%squeries = %s, .%skeys = %s, .%sdepth = %s, .%swidth = %s,", prefix,
+              field_value(fields, sizes.queries), prefix, field_value(fields, sizes.keys), prefix,
+              field_value(fields, sizes.depth), prefix, field_value(fields, sizes.width));
+  fields_float(fields, pool_format(cx, "%sscale", prefix), attributes->scale);
+  fields_flag(fields, pool_format(cx, "%scausal", prefix), attributes->causal);
+  fields_flag(fields, pool_format(cx, "%szero_nan", prefix), attributes->zero_nan);
+  fields_flag(fields, pool_format(cx, "%sbool_mask", prefix),
+              mask->value && mask->value->type == TYPE_BOOL);
   static const char *const names[OPERANDS] = {"y", "q", "k", "v", "mask"};
-  for (int i = 0; i < OPERANDS; i++) fields_matrix(&fields, names[i], &layouts[i]);
+  for (int i = 0; i < OPERANDS; i++)
+    fields_matrix(fields, pool_format(cx, "%s%s", prefix, names[i]), &layouts[i]);
   Batch batch = batch_of(layouts, OPERANDS, rank - 2);
-  fields_batch(&fields, "batch", &batch);
-  fields_line(&fields, ".threads = %d,", threads_of(e->target, sizes));
+  fields_batch(fields, pool_format(cx, "%sbatch", prefix), &batch);
+  fields_line(fields, ".%sthreads = %d,", prefix, threads);
+}
+
+static void emit(Emitter *e, const Step *step) {
+  const Operand *in = step->inputs, *mask = &in[ATTENTION_MASK];
+  Fields fields = cpu_fields(e, step, "runtime/cpu/attention.h");
+  fields_attention(&fields, "", step, &step->outputs[0],
+                   threads_of(e->target, sizes_of(step->node)));
   emit_call(e, "ac_attention(run, &%s, %s, %s, %s, %s, %s, %s)", fields_end(&fields, "AcAttention"),
             emit_address(e, &step->outputs[0]), emit_address(e, &in[ATTENTION_Q]),
             emit_address(e, &in[ATTENTION_K]), emit_address(e, &in[ATTENTION_V]),
@@ -68,3 +81,45 @@ static void emit(Emitter *e, const Step *step) {
 }
 
 const Kernel cpu_attention = {"attention", PRIM_ATTENTION, accepts, needs, NULL, emit};
+
+// Each takes whole heads.
+static int gradient_threads(const Target *target, Sizes sizes) {
+  return (int)min_i64(target->threads, extent_largest(sizes.heads));
+}
+
+static void gradient_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  const Sizes s = sizes_of(node);
+  for (int i = 0; i < node->outputs.count; i++)
+    out->outputs[i].unit_axes = last_axis_of(node_output(node, i));
+  out->inputs[ATTENTION_Q].overwritable = out->inputs[ATTENTION_DY].overwritable = true;
+  out->least_workspace = out->preferred_workspace =
+      checked_mul(cx, gradient_threads(target, s) * (int64_t)sizeof(float),
+                  ac_attention_gradient_room(extent_largest(s.queries), extent_largest(s.keys),
+                                             extent_largest(s.depth), extent_largest(s.width)));
+}
+
+static bool gradient_accepts(const Target *target, const Node *node) {
+  return accepts(target, node) && extent_least(sizes_of(node).width) > 0;
+}
+
+static void gradient_emit(Emitter *e, const Step *step) {
+  static const char *const names[] = {"dq", "dk", "dv"};
+  Fields fields = cpu_fields(e, step, "runtime/cpu/attention.h");
+  fields_attention(&fields, "attention.", step, &step->inputs[ATTENTION_DY],
+                   gradient_threads(e->target, sizes_of(step->node)));
+  const int leading = step->outputs[0].layout.shape.rank - 2;
+  Layout layouts[COUNT_OF(names)];
+  for (int i = 0; i < COUNT_OF(names); i++) {
+    layouts[i] = step->outputs[i].layout;
+    fields_extent(&fields, names[i], stride_of(&layouts[i], leading));
+  }
+  const Batch batch = batch_of(layouts, COUNT_OF(layouts), leading);
+  fields_batch(&fields, "batch", &batch);
+  const char *parameters = fields_end(&fields, "AcAttentionGradient");
+  emit_call(e, "ac_attention_gradient(run, &%s, %s, %s)", parameters,
+            operand_addresses(e, step, ATTENTION_GRADIENT_INPUTS), emit_scratch(e, step));
+}
+
+const Kernel cpu_attention_gradient = {
+    "attention_gradient", PRIM_ATTENTION_GRADIENT, gradient_accepts, gradient_needs, NULL,
+    gradient_emit};

@@ -28,6 +28,15 @@ Fields cpu_fields(Emitter *e, const Step *step, const char *runtime_header) {
   return fields_begin(e, step, runtime_header);
 }
 
+const char *operand_addresses(Emitter *e, const Step *step, int inputs) {
+  Text list = text_new(e->cx);
+  for (int i = 0; i < step->output_count; i++)
+    text_print(&list, "%s%s", i ? ", " : "", emit_address(e, &step->outputs[i]));
+  for (int i = 0; i < inputs; i++)
+    text_print(&list, ", %s", emit_address(e, &step->inputs[i]));
+  return text_string(&list);
+}
+
 void fields_activation(Fields *fields, const char *name, Activation activation) {
   if (activation.op == OP_NONE) return;
   fields_line(fields, ".%s = %s,", name,

@@ -18,14 +18,6 @@ bool is_folded_norm(const Value *scale, Activation activation) {
          (scale && (activation.op == OP_RELU || activation.op == OP_CLAMP));
 }
 
-const char *operand_addresses(Emitter *e, const Step *step, int inputs) {
-  Text list = text_new(e->cx);
-  text_print(&list, "%s", emit_address(e, &step->outputs[0]));
-  for (int slot = 0; slot < inputs; slot++)
-    text_print(&list, ", %s", emit_address(e, &step->inputs[slot]));
-  return text_string(&list);
-}
-
 char axis_letter(int rank, int axis) { return "zyx"[axis + (rank < 3)]; }
 
 static void fields_image(Fields *fields, const char *name, const Operand *operand) {

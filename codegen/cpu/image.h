@@ -19,8 +19,6 @@ bool is_read_as_it_lies(const Value *image);
 // Whether a prologue is nothing, or a scale and shift with at most bounds after them.
 bool is_folded_norm(const Value *scale, Activation activation);
 
-// The addresses of output 0 and of the first inputs, with commas between.
-const char *operand_addresses(Emitter *e, const Step *step, int inputs);
 // The runtime's name for a spatial axis. The first of a signal or a flat image is Y.
 char axis_letter(int rank, int axis);
 void fields_window_between(Fields *fields, const Window *window, bool transposed,

@@ -10,6 +10,9 @@ extern const Kernel cpu_matmul, cpu_strassen, cpu_conv, cpu_winograd, cpu_depthw
 extern const Kernel cpu_conv_unpacked, cpu_depthwise_unpacked, cpu_winograd_unpacked,
     cpu_weight_gradient, cpu_depthwise_gradient, cpu_winograd_gradient, cpu_channel_sums,
     cpu_pool_taps, cpu_unpool;
+// For training everything else.
+extern const Kernel cpu_unpacked_matmul, cpu_normalize_gradient, cpu_attention_gradient,
+    cpu_recurrent_gradient;
 
 enum { CPU_SPAN = 64 }; // AC_SPAN of runtime/cpu/operands.h
 
@@ -51,6 +54,8 @@ Fields cpu_fields(Emitter *e, const Step *step, const char *runtime_header);
 static inline const char *field_value(const Fields *fields, Extent extent) {
   return emit_argument(fields->emitter, extent);
 }
+// Of the outputs and then of so many first inputs, with commas between.
+const char *operand_addresses(Emitter *e, const Step *step, int inputs);
 void fields_activation(Fields *fields, const char *name, Activation activation);
 // The strides of an operand's last two axes, unless it is absent.
 void fields_matrix(Fields *fields, const char *name, const Layout *layout);

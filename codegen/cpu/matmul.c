@@ -1,5 +1,9 @@
-// Matrix products, through runtime/cpu/matmul.h. A and B may have any strides.
+// Matrix products, through runtime/cpu/matmul.h and unpacked.h. A and B may have any strides.
 #include "codegen/cpu/kernels.h"
+
+#include "runtime/cpu/unpacked.h"
+
+#include <inttypes.h>
 
 enum { C, A, B, RESIDUAL, OPERANDS };
 // Filling up a narrow matrix's panel may add this many floats, or else a quarter of its size.
@@ -65,7 +69,8 @@ static BatchAxis take_rows(Batch *batch, const Layout *layouts) {
   return rows;
 }
 
-static void emit(Emitter *e, const Step *step) {
+// The arguments that both functions of the runtime start with.
+static const char *arguments_of(Emitter *e, const Step *step, const char *runtime_header) {
   const Operand *in = step->inputs;
   Layout layouts[OPERANDS] = {step->outputs[0].layout, in[MATMUL_A].layout, in[MATMUL_B].layout};
   if (in[MATMUL_RESIDUAL].value) layouts[RESIDUAL] = in[MATMUL_RESIDUAL].layout;
@@ -78,7 +83,7 @@ static void emit(Emitter *e, const Step *step) {
   Batch batch = batch_of(layouts, OPERANDS, layouts[C].shape.rank - 2);
   BatchAxis rows = take_rows(&batch, layouts);
 
-  Fields fields = cpu_fields(e, step, "runtime/cpu/matmul.h");
+  Fields fields = cpu_fields(e, step, runtime_header);
   fields_line(&fields, ".rows = %s, .depth = %s, .columns = %s,%s", emit_argument(e, rows.extent),
               emit_argument(e, depth), emit_argument(e, columns), packed ? " .packed = true," : "");
   static const char *const names[OPERANDS] = {"c", "a", "b", "residual"};
@@ -93,10 +98,46 @@ static void emit(Emitter *e, const Step *step) {
   }
   fields_batch(&fields, "batch", &batch);
   fields_activation(&fields, "activation", step->node->as.matmul.activation);
-  emit_call(e, "ac_matmul(run, &%s, %s, %s, %s, %s, %s)", fields_end(&fields, "AcMatmul"),
-            emit_address(e, &step->outputs[0]), emit_address(e, &in[MATMUL_A]),
-            emit_address(e, &in[MATMUL_B]), emit_address(e, &in[MATMUL_BIAS]),
-            emit_address(e, &in[MATMUL_RESIDUAL]));
+  return pool_format(e->cx, "run, &%s, %s, %s, %s, %s, %s", fields_end(&fields, "AcMatmul"),
+                     emit_address(e, &step->outputs[0]), emit_address(e, &in[MATMUL_A]),
+                     emit_address(e, &in[MATMUL_B]), emit_address(e, &in[MATMUL_BIAS]),
+                     emit_address(e, &in[MATMUL_RESIDUAL]));
+}
+
+static void emit(Emitter *e, const Step *step) {
+  emit_call(e, "ac_matmul(%s)", arguments_of(e, step, "runtime/cpu/matmul.h"));
 }
 
 const Kernel cpu_matmul = {"matmul", PRIM_MATMUL, accepts, needs, pack, emit};
+
+// It takes workspace, which only a training step's large products are worth.
+static bool unpacked_accepts(const Target *target, const Node *node) {
+  enum { FEWEST_ROWS = 30, FEWEST_WEIGHTS = 4096 }; // of one B
+  const Value *b = node_input(node, MATMUL_B);
+  if (!target->trains || b->constant || !accepts(target, node)) return false;
+  const Shape c = node_output(node, 0)->shape;
+  const int64_t matrices = shape_largest_count(matrices_of(b));
+  return shape_largest_count(shape_range(c, 0, c.rank - 1)) >= FEWEST_ROWS * matrices &&
+         shape_largest_count(b->shape) >= FEWEST_WEIGHTS * matrices;
+}
+
+static void unpacked_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  needs(cx, target, node, out);
+  out->inputs[MATMUL_RESIDUAL].unit_axes = last_axis_of(node_input(node, MATMUL_RESIDUAL));
+  const Shape b = shape_largest(node_input(node, MATMUL_B)->shape);
+  const int64_t room = ac_unpacked_room(shape_number(&b, b.rank - 2), shape_number(&b, b.rank - 1));
+  const int64_t unit = target->threads * (int64_t)sizeof(float);
+  out->least_workspace = min_i64(room, AC_UNPACKED_LEAST_ROOM) * unit;
+  out->preferred_workspace = room * unit;
+}
+
+static void unpacked_emit(Emitter *e, const Step *step) {
+  enum { CACHE_LINE = 64 };
+  const int64_t lines = step_scratch_bytes(step) / e->target->threads / CACHE_LINE;
+  const char *arguments = arguments_of(e, step, "runtime/cpu/unpacked.h");
+  emit_call(e, "ac_matmul_unpacked(%s, %s, %" PRId64 ", %d)", arguments, emit_scratch(e, step),
+            lines * CACHE_LINE / (int64_t)sizeof(float), e->target->threads);
+}
+
+const Kernel cpu_unpacked_matmul = {"unpacked_matmul", PRIM_MATMUL, unpacked_accepts,
+                                    unpacked_needs,    NULL,        unpacked_emit};

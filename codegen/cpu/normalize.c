@@ -69,7 +69,7 @@ static void normalize_needs(Context *cx, const Target *target, const Node *node,
   out->inputs[NORMALIZE_SCALE].dense = out->inputs[NORMALIZE_SHIFT].dense = true;
 }
 
-static void normalize_emit(Emitter *e, const Step *step) {
+static void emit_rows(Emitter *e, const Step *step, const char *function) {
   const NormalizeAttributes *attributes = &step->node->as.normalize;
   const Operand *in = step->inputs;
   Batch inner = normalized_axes(step->node);
@@ -88,10 +88,25 @@ static void normalize_emit(Emitter *e, const Step *step) {
   }
   Batch rows = batch_of(layouts, OPERANDS, attributes->first_axis);
   fields_batch(&fields, "rows", &rows);
-  emit_call(e, "ac_normalize(run, &%s, %s, %s, %s, %s)", fields_end(&fields, "AcNormalize"),
-            emit_address(e, &step->outputs[0]), emit_address(e, &in[NORMALIZE_X]),
-            emit_address(e, &in[NORMALIZE_SCALE]), emit_address(e, &in[NORMALIZE_SHIFT]));
+  const char *parameters = fields_end(&fields, "AcNormalize");
+  emit_call(e, "%s(run, &%s, %s)", function, parameters,
+            operand_addresses(e, step, NORMALIZE_INPUTS));
 }
+
+static void normalize_emit(Emitter *e, const Step *step) { emit_rows(e, step, "ac_normalize"); }
 
 const Kernel cpu_normalize = {"normalize",     PRIM_NORMALIZE, normalize_accepts,
                               normalize_needs, NULL,           normalize_emit};
+
+static void gradient_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  normalize_needs(cx, target, node, out);
+  out->inputs[NORMALIZE_DY] = out->inputs[NORMALIZE_X];
+}
+
+static void gradient_emit(Emitter *e, const Step *step) {
+  emit_rows(e, step, "ac_normalize_gradient");
+}
+
+const Kernel cpu_normalize_gradient = {
+    "normalize_gradient", PRIM_NORMALIZE_GRADIENT, normalize_accepts, gradient_needs, NULL,
+    gradient_emit};

@@ -45,6 +45,18 @@ static Panels gate_panels(const Target *target, const Node *node, int slot) {
                   sizes_of(node).hidden};
 }
 
+static int64_t packed_bytes(Context *cx, const Target *target, const Node *node, int slot) {
+  return checked_mul(cx, sizes_of(node).gates * (int64_t)sizeof(float),
+                     panels_floats(cx, gate_panels(target, node, slot)));
+}
+
+// Trained weights are packed by the step itself: R always, and W if there is room.
+static int64_t packing_room(Context *cx, const Target *target, const Node *node, int slot) {
+  const bool packs = target->trains && !has_constant_weights(node) && node_input(node, slot) &&
+                     sizes_of(node).steps > 1;
+  return packs ? packed_bytes(cx, target, node, slot) : 0;
+}
+
 // Its AcGateKind, or NULL if the kernel lacks it.
 static const char *gate_kind(GateFunction function) {
   static const char *const kinds[][2] = {{"Sigmoid", "SIGMOID"},
@@ -87,11 +99,12 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
   for (int slot = RECURRENT_W; slot <= RECURRENT_R; slot++) {
     if (!has_constant_weights(node) || !node_input(node, slot)) continue;
     out->inputs[slot].packing = pool_format(cx, "panels of %" PRId64 " gates", s.gates);
-    out->inputs[slot].packed_bytes = checked_mul(
-        cx, s.gates * (int64_t)sizeof(float), panels_floats(cx, gate_panels(target, node, slot)));
+    out->inputs[slot].packed_bytes = packed_bytes(cx, target, node, slot);
   }
-  out->least_workspace = chunk_for(node, LEAST_ROWS) * step_bytes(s) + reset_bytes(node);
-  out->preferred_workspace = chunk_for(node, PREFERRED_ROWS) * step_bytes(s) + reset_bytes(node);
+  const int64_t fixed = reset_bytes(node) + packing_room(cx, target, node, RECURRENT_R);
+  out->least_workspace = chunk_for(node, LEAST_ROWS) * step_bytes(s) + fixed;
+  out->preferred_workspace = chunk_for(node, PREFERRED_ROWS) * step_bytes(s) + fixed +
+                             packing_room(cx, target, node, RECURRENT_W);
 }
 
 static void pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out) {
@@ -110,7 +123,9 @@ static const char *cell_name(const RecurrentAttributes *layer) {
   return layer->cell == CELL_LSTM ? "AC_LSTM" : "AC_RNN";
 }
 
-static void fields_sequence(Fields *fields, const char *name, const Layout *layout) {
+static void fields_sequence(Fields *fields, const char *name, const Operand *sequence) {
+  if (!sequence->value) return;
+  const Layout *layout = &sequence->layout;
   fields_line(fields, ".%s = {.step = %s, .row = %s, .column = %s},", name,
               field_value(fields, stride_of(layout, 0)), field_value(fields, stride_of(layout, 1)),
               field_value(fields, inner_stride_of(layout, 2)));
@@ -132,14 +147,12 @@ static void fields_variant(Context *cx, Fields *fields, const RecurrentAttribute
   if (layer->coupled_forget) fields_line(fields, ".coupled_forget = true,");
 }
 
-// As many ticks as the step's room holds.
-static Extent chunk_of(const Step *step) {
-  const Node *node = step->node;
+// As many ticks as so much room holds.
+static Extent chunk_of(const Node *node, int64_t room) {
   const Extent *dims = node_output(node, OUTPUT_Y)->shape.dims;
   const Sizes s = sizes_of(node);
   const int64_t at_largest =
-      min_i64(chunk_for(node, PREFERRED_ROWS),
-              (step_scratch_bytes(step) - reset_bytes(node)) / step_bytes(s));
+      min_i64(chunk_for(node, PREFERRED_ROWS), (room - reset_bytes(node)) / step_bytes(s));
   return extent_min(dims[0], extent_div(at_largest * s.batch, dims[1]));
 }
 
@@ -148,6 +161,9 @@ static void emit(Emitter *e, const Step *step) {
   const Operand *in = step->inputs, *out = step->outputs;
   const Operand *last_c = step->output_count > OUTPUT_C ? &out[OUTPUT_C] : &(Operand){0};
   const Extent *dims = out[OUTPUT_Y].layout.shape.dims;
+  const bool has_all_room = step_scratch_bytes(step) >= step->needs.preferred_workspace;
+  const int64_t for_r = packing_room(e->cx, e->target, node, RECURRENT_R);
+  const int64_t for_w = has_all_room ? packing_room(e->cx, e->target, node, RECURRENT_W) : 0;
 
   Fields fields = cpu_fields(e, step, "runtime/cpu/recurrent.h");
   fields_line(&fields, ".cell = %s,%s%s", cell_name(&node->as.recurrent),
@@ -156,13 +172,14 @@ static void emit(Emitter *e, const Step *step) {
   fields_line(&fields, ".steps = %s, .batch = %s, .inputs = %s, .hidden = %s, .chunk = %s,",
               emit_argument(e, dims[0]), emit_argument(e, dims[1]),
               emit_argument(e, in[RECURRENT_X].layout.shape.dims[2]), emit_argument(e, dims[2]),
-              emit_argument(e, chunk_of(step)));
+              emit_argument(e, chunk_of(node, step_scratch_bytes(step) - for_r - for_w)));
+  if (for_r) fields_line(&fields, ".packs = %d,", for_w ? 2 : 1);
   if (!has_constant_weights(node)) {
     if (in[RECURRENT_W].value) fields_matrix(&fields, "w", &in[RECURRENT_W].layout);
     fields_matrix(&fields, "r", &in[RECURRENT_R].layout);
   }
-  fields_sequence(&fields, "y", &out[OUTPUT_Y].layout);
-  fields_sequence(&fields, "x", &in[RECURRENT_X].layout);
+  fields_sequence(&fields, "y", &out[OUTPUT_Y]);
+  fields_sequence(&fields, "x", &in[RECURRENT_X]);
   fields_state(&fields, "last_h", &out[OUTPUT_H]);
   fields_state(&fields, "last_c", last_c);
   fields_state(&fields, "h0", &in[RECURRENT_H0]);
@@ -181,3 +198,59 @@ static void emit(Emitter *e, const Step *step) {
 }
 
 const Kernel cpu_recurrent = {"recurrent", PRIM_RECURRENT, accepts, needs, pack, emit};
+
+static bool gradient_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return cpu_takes_operands(node);
+}
+
+static void gradient_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  for (int i = 0; i < node->outputs.count; i++)
+    out->outputs[i].unit_axes = last_axis_of(node_output(node, i));
+  for (int slot = 0; slot < UNWIND_INPUTS; slot++)
+    if (slot != UNWIND_R) out->inputs[slot].unit_axes = last_axis_of(node_input(node, slot));
+  out->inputs[UNWIND_SUMS].overwritable = true;
+
+  const Cell cell = node->as.recurrent.cell;
+  const Value *sums = node_input(node, UNWIND_SUMS);
+  const int64_t hidden = extent_largest(node_input(node, UNWIND_R)->shape.dims[0]);
+  const int64_t weights = panels_floats(cx, (Panels){cpu_arch(target), hidden, hidden});
+  const int64_t states = 2 * value_bytes(node_output(node, OUTPUT_H));
+  const int64_t cells = cell == CELL_LSTM ? value_bytes(sums) / cell_sums(cell) : 0;
+  out->least_workspace = out->preferred_workspace =
+      checked_mul(cx, weights, cell_gates(cell) * (int64_t)sizeof(float)) + states + cells;
+}
+
+static void gradient_emit(Emitter *e, const Step *step) {
+  const RecurrentAttributes *layer = &step->node->as.recurrent;
+  const Operand *in = step->inputs, *out = step->outputs;
+  const Operand *dc0 = step->output_count > OUTPUT_C ? &out[OUTPUT_C] : &(Operand){0};
+  const Extent *dims = in[UNWIND_SUMS].layout.shape.dims;
+  Fields fields = cpu_fields(e, step, "runtime/cpu/recurrent.h");
+  fields_line(&fields, ".cell = %s,", cell_name(layer));
+  fields_flag(&fields, "reverse", layer->reverse);
+  fields_line(&fields, ".steps = %s, .batch = %s, .hidden = %s,", emit_argument(e, dims[0]),
+              emit_argument(e, dims[1]), emit_argument(e, in[UNWIND_R].layout.shape.dims[0]));
+  fields_matrix(&fields, "r", &in[UNWIND_R].layout);
+  fields_sequence(&fields, "d_sums", &out[0]);
+  fields_sequence(&fields, "sums", &in[UNWIND_SUMS]);
+  fields_sequence(&fields, "dy", &in[UNWIND_DY]);
+  fields_sequence(&fields, "previous", &in[UNWIND_PREVIOUS]);
+  fields_state(&fields, "dh0", &out[OUTPUT_H]);
+  fields_state(&fields, "dc0", dc0);
+  fields_state(&fields, "dh", &in[UNWIND_DH]);
+  fields_state(&fields, "dc", &in[UNWIND_DC]);
+  fields_state(&fields, "c0", &in[UNWIND_C0]);
+
+  Text call = text_new(e->cx);
+  text_print(&call, "ac_recurrent_gradient(run, &%s, %s, %s, %s",
+             fields_end(&fields, "AcRecurrentGradient"), emit_address(e, &out[0]),
+             emit_address(e, &out[OUTPUT_H]), emit_address(e, dc0));
+  for (int slot = 0; slot < UNWIND_INPUTS; slot++)
+    text_print(&call, ", %s", emit_address(e, &in[slot]));
+  emit_call(e, "%s, %s)", text_string(&call), emit_scratch(e, step));
+}
+
+const Kernel cpu_recurrent_gradient = {
+    "recurrent_gradient", PRIM_RECURRENT_GRADIENT, gradient_accepts, gradient_needs, NULL,
+    gradient_emit};

@@ -2,12 +2,16 @@
 #include "codegen/cpu/kernels.h"
 
 static const Kernel *const kernels[] = {
-    &cpu_strassen, &cpu_matmul,  &cpu_depthwise, &cpu_winograd,  &cpu_winograd_unpacked, &cpu_conv,
-    &cpu_pool,     &cpu_softmax, &cpu_normalize, &cpu_attention, &cpu_recurrent};
+    &cpu_strassen, &cpu_unpacked_matmul,   &cpu_matmul,    &cpu_depthwise,
+    &cpu_winograd, &cpu_winograd_unpacked, &cpu_conv,      &cpu_pool,
+    &cpu_softmax,  &cpu_normalize,         &cpu_attention, &cpu_recurrent};
 
-static const Kernel *const training_kernels[] = {
-    &cpu_depthwise_unpacked, &cpu_conv_unpacked, &cpu_depthwise_gradient, &cpu_winograd_gradient,
-    &cpu_weight_gradient,    &cpu_channel_sums,  &cpu_pool_taps,          &cpu_unpool};
+static const Kernel *const training_kernels[] = {&cpu_depthwise_unpacked, &cpu_conv_unpacked,
+                                                 &cpu_depthwise_gradient, &cpu_winograd_gradient,
+                                                 &cpu_weight_gradient,    &cpu_channel_sums,
+                                                 &cpu_pool_taps,          &cpu_unpool,
+                                                 &cpu_normalize_gradient, &cpu_attention_gradient,
+                                                 &cpu_recurrent_gradient};
 
 static Shape weight_order(const Target *target, const Node *node, int slot) {
   (void)target;

@@ -5,14 +5,13 @@
 
 #include "runtime/cpu/attention.h"
 
+#include "runtime/cpu/scores.h"
 #include "runtime/cpu/strip.h"
-#include "runtime/cpu/tile.h"
-#include "runtime/cpu/vector.h"
 
 #include <float.h>
 
 enum { Y, Q, K, V, MASK };
-enum { KEY_BLOCK = 48, SPAN_VECTORS = AC_SPAN / AC_LANES, COPIED_COLUMNS = 80 };
+enum { SPAN_VECTORS = AC_SPAN / AC_LANES, COPIED_COLUMNS = 80 };
 
 typedef struct {
   const AcAttention *attention;
@@ -71,50 +70,11 @@ static void multiply(const Span *s, float *c, int64_t c_stride, bool adds, const
   }
 }
 
-static AcStrides flipped(AcStrides strides) { return (AcStrides){strides.column, strides.row}; }
-
-static float mask_element(const Job *job, int64_t offset) {
-  if (job->attention->bool_mask) return ((const uint8_t *)job->mask)[offset] ? 0 : -INFINITY;
-  return ((const float *)job->mask)[offset];
-}
-
-// What the mask adds for one vector of queries, a key to a vector.
-static void load_mask(const Span *s, int vector, int64_t first_key, int keys, Vec *out) {
-  const AcAttention *a = s->job->attention;
-  int queries = (int)ac_min(AC_LANES, s->queries - vector * AC_LANES);
-  int64_t corner = s->at.of[MASK] + (s->first_query + vector * AC_LANES) * a->mask.row +
-                   first_key * a->mask.column;
-  if (a->mask.row == 0 || queries < AC_LANES)
-    for (int key = 0; key < keys; key++)
-      out[key] = vec_splat(mask_element(s->job, corner + key * a->mask.column));
-  if (a->mask.row == 0) return;
-
-  AcStrides by_key = {AC_LANES, 1};
-  if (!a->bool_mask) {
-    const float *mask = s->job->mask;
-    ac_copy_matrix((float *)out, by_key, mask + corner, flipped(a->mask), keys, queries);
-    return;
-  }
-  float rows[AC_LANES][KEY_BLOCK];
-  for (int query = 0; query < queries; query++) {
-    const uint8_t *row = (const uint8_t *)s->job->mask + corner + query * a->mask.row;
-    for (int key = 0; key < keys; key++)
-      rows[query][key] = row[key * a->mask.column] ? 0 : -INFINITY;
-  }
-  ac_copy_matrix((float *)out, by_key, rows[0], (AcStrides){1, KEY_BLOCK}, keys, queries);
-}
-
 static void apply_masks(Span *s, int vector, int64_t first_key, int keys) {
-  if (s->job->mask) {
-    Vec mask[KEY_BLOCK];
-    load_mask(s, vector, first_key, keys, mask);
-    for (int key = 0; key < keys; key++) s->scores[key][vector] += mask[key];
-  }
-  if (!s->job->attention->causal) return;
-  int64_t diagonal = s->first_query + vector * AC_LANES - first_key;
-  for (int64_t key = ac_max(0, diagonal + 1); key < keys; key++)
-    s->scores[key][vector] =
-        vec_select(vec_lanes_below(key - diagonal), vec_splat(-INFINITY), s->scores[key][vector]);
+  const ScoreBlock block = {s->first_query + vector * AC_LANES, first_key,
+                            (int)ac_min(AC_LANES, s->queries - vector * AC_LANES), keys};
+  mask_scores(s->job->attention, s->job->mask, s->at.of[MASK], block, &s->scores[0][vector],
+              SPAN_VECTORS);
 }
 
 static Vec largest_score(const Span *s, int vector, int keys) {
@@ -126,10 +86,6 @@ static Vec largest_score(const Span *s, int vector, int keys) {
   for (; key < keys; key++) largest[0] = vec_at_least(largest[0], s->scores[key][vector]);
   EACH_CHAIN(i) largest[0] = vec_at_least(largest[0], largest[i]);
   return largest[0];
-}
-
-INLINE Vec weight_of(Vec score, Vec largest) {
-  return vec_exp_in_range(vec_at_least(score - largest, vec_splat(-88)));
 }
 
 // Turns scores into weights, and brings what was gathered so far to the same maximum.

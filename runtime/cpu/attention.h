@@ -24,4 +24,25 @@ typedef struct {
 void ac_attention(AcRun *run, const AcAttention *attention, float *y, const float *q,
                   const float *k, const float *v, const void *mask, void *workspace);
 
+// The gradients by Q, K and V, for each item of the batch.
+typedef struct {
+  // Its Y is the gradient by Y, and its queries may be zero too. Each of its threads holds
+  // ac_attention_gradient_room floats.
+  AcAttention attention;
+  int64_t dq, dk, dv; // the strides of their rows, whose elements are adjacent
+  AcBatch batch;      // for those three
+} AcAttentionGradient;
+
+static inline int64_t ac_attention_gradient_room(int64_t queries, int64_t keys, int64_t depth,
+                                                 int64_t width) {
+  int64_t span = ac_min(AC_SPAN, ac_round_up(queries, 16));
+  depth = ac_round_up(depth, 16), width = ac_round_up(width, 16);
+  return 2 * span * (keys + depth + width) + keys * depth;
+}
+
+// The mask may be NULL, and dq may be Q or dy.
+void ac_attention_gradient(AcRun *run, const AcAttentionGradient *gradient, float *dq, float *dk,
+                           float *dv, const float *q, const float *k, const float *v,
+                           const void *mask, const float *dy, void *workspace);
+
 #endif

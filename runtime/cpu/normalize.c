@@ -93,18 +93,27 @@ INLINE Vec parameter_at(const float *piece, int64_t step, int64_t i, int64_t lef
   return !piece ? vec_splat(absent) : step ? vec_load_part(piece + i, left) : vec_splat(*piece);
 }
 
-static void normalize_row(const AcNormalize *n, float *y, const float *x, const float *scales,
-                          const float *shifts) {
-  int64_t length = n->length, count = n->pieces * length;
+typedef struct {
+  float mean, factor;
+} Statistics;
+
+INLINE Statistics statistics_of(const AcNormalize *n, const float *x) {
+  int64_t count = n->pieces * n->length;
   float mean = n->centered ? sum_row(TERM_PLAIN, x, count, 0, NULL) / (float)count : 0;
   float variance = sum_row(TERM_SQUARE, x, count, mean, NULL) / (float)count;
-  float factor = 1 / sqrtf(variance + n->epsilon);
+  return (Statistics){mean, 1 / sqrtf(variance + n->epsilon)};
+}
+
+static void normalize_row(const AcNormalize *n, float *y, const float *x, const float *scales,
+                          const float *shifts) {
+  int64_t length = n->length;
+  Statistics row = statistics_of(n, x);
   for (int64_t piece = 0; piece < n->pieces; piece++, x += length, y += length) {
     const float *scale = ac_optional(scales, piece * n->scale.row);
     const float *shift = ac_optional(shifts, piece * n->shift.row);
     for (int64_t i = 0; i < length; i += AC_LANES) {
       int64_t left = length - i;
-      Vec v = vec_fma((vec_load_part(x + i, left) - mean) * factor,
+      Vec v = vec_fma((vec_load_part(x + i, left) - row.mean) * row.factor,
                       parameter_at(scale, n->scale.column, i, left, 1),
                       parameter_at(shift, n->shift.column, i, left, 0));
       vec_store_part(y + i, v, left);
@@ -112,19 +121,67 @@ static void normalize_row(const AcNormalize *n, float *y, const float *x, const 
   }
 }
 
-static void normalize_share(const void *argument, AcShare share) {
-  const Job *job = argument;
+// With g = dy * scale and u = (x - mean) * factor, dx = (g - mean(g) - u * mean(g * u)) * factor.
+static void differentiate_row(const AcNormalize *n, float *dx, const float *x, const float *scales,
+                              const float *dy) {
+  int64_t length = n->length;
+  Statistics row = statistics_of(n, x);
+  double total = 0, weighted_total = 0;
+  for (int64_t piece = 0, at = 0; piece < n->pieces; piece++, at += length) {
+    const float *scale = ac_optional(scales, piece * n->scale.row);
+    for (int64_t i = 0; i < length;) {
+      Vec sum = {0}, weighted_sum = {0};
+      for (int64_t end = ac_min(length, i + SUM_BLOCK); i < end; i += AC_LANES) {
+        int64_t left = length - i;
+        Vec g = vec_load_part(dy + at + i, left) * parameter_at(scale, n->scale.column, i, left, 1);
+        sum += g;
+        weighted_sum = vec_fma(g, vec_load_part(x + at + i, left) - row.mean, weighted_sum);
+      }
+      total += vec_sum(sum);
+      weighted_total += vec_sum(weighted_sum);
+    }
+  }
+  double count = (double)(n->pieces * length);
+  float offset = n->centered ? (float)(total / count) : 0;
+  float slope = (float)(weighted_total / count * row.factor * row.factor);
+  for (int64_t piece = 0, at = 0; piece < n->pieces; piece++, at += length) {
+    const float *scale = ac_optional(scales, piece * n->scale.row);
+    for (int64_t i = 0; i < length; i += AC_LANES) {
+      int64_t left = length - i;
+      Vec g = vec_load_part(dy + at + i, left) * parameter_at(scale, n->scale.column, i, left, 1);
+      Vec centered = vec_load_part(x + at + i, left) - row.mean;
+      vec_store_part(dx + at + i, (g - offset - centered * slope) * row.factor, left);
+    }
+  }
+}
+
+typedef void RowWork(const AcNormalize *n, float *y, const float *x, const float *scales,
+                     const float *shifts);
+
+INLINE void do_rows(RowWork *work, const Job *job, AcShare share) {
   const AcNormalize *n = job->parameters;
   for (int64_t row = share.first_line; row < share.end_line; row++) {
     AcOffsets at = ac_batch_locate(&n->rows, row);
-    normalize_row(n, job->y + at.of[Y], job->x + at.of[X], ac_optional(job->scale, at.of[SCALE]),
-                  ac_optional(job->shift, at.of[SHIFT]));
+    work(n, job->y + at.of[Y], job->x + at.of[X], ac_optional(job->scale, at.of[SCALE]),
+         ac_optional(job->shift, at.of[SHIFT]));
   }
+}
+
+static void normalize_share(const void *job, AcShare share) { do_rows(normalize_row, job, share); }
+static void gradient_share(const void *job, AcShare share) {
+  do_rows(differentiate_row, job, share);
+}
+
+static AcGrid grid_of(const AcNormalize *n) {
+  return (AcGrid){ac_batch_count(&n->rows), 1, (double)(n->pieces * n->length) * ELEMENT_COST};
 }
 
 void ac_normalize(AcRun *run, const AcNormalize *normalize, float *y, const float *x,
                   const float *scale, const float *shift) {
-  double cost = (double)(normalize->pieces * normalize->length) * ELEMENT_COST;
-  AcGrid grid = {ac_batch_count(&normalize->rows), 1, cost};
-  ac_share_grid(run, grid, normalize_share, &(Job){normalize, y, x, scale, shift});
+  ac_share_grid(run, grid_of(normalize), normalize_share, &(Job){normalize, y, x, scale, shift});
+}
+
+void ac_normalize_gradient(AcRun *run, const AcNormalize *normalize, float *dx, const float *x,
+                           const float *scale, const float *dy) {
+  ac_share_grid(run, grid_of(normalize), gradient_share, &(Job){normalize, dx, x, scale, dy});
 }

@@ -26,4 +26,8 @@ typedef struct {
 void ac_normalize(AcRun *run, const AcNormalize *normalize, float *y, const float *x,
                   const float *scale, const float *shift);
 
+// The gradient by x, which may overwrite x or dy. That takes the shift's place among the rows.
+void ac_normalize_gradient(AcRun *run, const AcNormalize *normalize, float *dx, const float *x,
+                           const float *scale, const float *dy);
+
 #endif

@@ -47,4 +47,12 @@ void ac_block_add(AcBlock *block, const AcStrip *strip);
 // Computes what was added and is still to do. More may be added afterwards.
 void ac_block_flush(AcBlock *block);
 
+static inline void ac_multiply_strip(const AcProduct *product, int64_t first_panel,
+                                     int64_t end_panel, const AcStrip *strip) {
+  AcBlock block;
+  ac_block_begin(&block, product, first_panel, end_panel, strip->pixels);
+  ac_block_add(&block, strip);
+  ac_block_flush(&block);
+}
+
 #endif

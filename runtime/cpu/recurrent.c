@@ -27,6 +27,7 @@ typedef struct {
   int gate_count;
   int64_t width; // of a row of gates
   const float *x, *w, *r, *bias, *reset_bias, *peepholes;
+  bool w_is_packed, r_is_packed;
   bool is_plain;        // the usual functions, and no clip, coupling or peepholes
   float *chunk, *reset; // the workspace: the gates, and what a GRU's reset gate acts on
   int64_t first_step;   // of the chunk, in time
@@ -61,7 +62,7 @@ static void project_gate(const Job *job, AcShare share, int gate) {
                        .output = job->chunk,
                        .input_step = l->x.column,
                        .output_step = 1,
-                       .packed = l->packed,
+                       .packed = job->w_is_packed,
                        .weight_strides = l->w};
   int64_t first = gate * ac_ceil_div(l->hidden, AC_PANEL);
   AcBlock block;
@@ -110,7 +111,8 @@ static void project(AcRun *run, const Job *job, int64_t steps) {
 static void multiply_gate(const Job *job, AcShare share, int gate, State state, const float *bias,
                           const float *addend, float *to, int64_t stride) {
   const AcRecurrent *l = job->layer;
-  int64_t gate_floats = l->hidden * (l->packed ? ac_round_up(l->hidden, AC_LANES) : l->r.column);
+  int64_t gate_floats =
+      l->hidden * (job->r_is_packed ? ac_round_up(l->hidden, AC_LANES) : l->r.column);
   AcProduct product = {.groups = 1,
                        .taps = 1,
                        .channels = l->hidden,
@@ -123,7 +125,7 @@ static void multiply_gate(const Job *job, AcShare share, int gate, State state, 
                        .input_step = 1,
                        .output_step = 1,
                        .residual_step = 1,
-                       .packed = l->packed,
+                       .packed = job->r_is_packed,
                        .weight_strides = l->r,
                        .is_repeated = job->weights_are_near};
   AcStrip strip = {.pixels = share.end_line - share.first_line,
@@ -133,10 +135,7 @@ static void multiply_gate(const Job *job, AcShare share, int gate, State state, 
     strip.input = (AcLine){share.first_line * state.stride, state.stride};
     strip.taps = AC_ONE_TAP;
   }
-  AcBlock block;
-  ac_block_begin(&block, &product, share.first_unit, share.end_unit, strip.pixels);
-  ac_block_add(&block, &strip);
-  ac_block_flush(&block);
+  ac_multiply_strip(&product, share.first_unit, share.end_unit, &strip);
 }
 
 static void add_to_gate(const Job *job, AcShare share, int gate, State state) {
@@ -281,10 +280,21 @@ static void copy_state(const AcRecurrent *l, float *to, int64_t stride, State st
                  l->hidden);
 }
 
+// Packs weights into the workspace, whose start then moves past them.
+static const float *pack_gates(Job *job, const float *weights, AcStrides strides, int64_t rows) {
+  const float *packed = job->chunk;
+  int64_t hidden = job->layer->hidden;
+  for (int gate = 0; gate < job->gate_count; gate++) {
+    ac_pack_matrix(job->chunk, weights + gate * hidden * strides.column, strides, rows, hidden);
+    job->chunk += rows * ac_round_up(hidden, AC_LANES);
+  }
+  return packed;
+}
+
 void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h, float *last_c,
                   const float *x, const float *w, const float *r, const float *bias,
                   const float *h0, const float *c0, const float *per_unit, void *workspace) {
-  int gate_count = layer->cell == AC_LSTM ? 4 : layer->cell == AC_RNN ? 1 : 3;
+  int gate_count = ac_cell_gates(layer->cell);
   Job job = {layer,
              gate_count,
              gate_count * layer->hidden,
@@ -294,10 +304,14 @@ void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
              bias,
              .reset_bias = layer->cell == AC_LSTM ? NULL : per_unit,
              .peepholes = layer->cell == AC_LSTM ? per_unit : NULL,
+             .w_is_packed = layer->packed || layer->packs > 1,
+             .r_is_packed = layer->packed || layer->packs > 0,
              .chunk = workspace,
              .c = last_c,
              .previous_h = {h0, layer->h0},
              .previous_c = {c0, layer->c0}};
+  if (layer->packs > 0) job.r = pack_gates(&job, r, layer->r, layer->hidden);
+  if (layer->packs > 1) job.w = pack_gates(&job, w, layer->w, layer->inputs);
   job.is_plain = !job.peepholes && layer->clip == 0 && !layer->coupled_forget;
   for (int i = 0; i < FUNCTIONS; i++) job.is_plain &= layer->functions[i].kind == AC_GATE_USUAL;
   int64_t step_floats = layer->batch * job.width;

@@ -287,9 +287,19 @@ void ac_copy_matrix(float *to, AcStrides to_strides, const float *from, AcStride
   }
 }
 
-void ac_pack_panel(float *panel, const float *from, AcStrides strides, int64_t rows, int columns) {
+void ac_copy_padded(float *to, int64_t to_stride, const float *from, AcStrides strides,
+                    int64_t rows, int64_t columns) {
   if (columns % AC_LANES)
     for (int64_t i = 0; i < rows; i++)
-      vec_store(panel + i * AC_PANEL + columns - columns % AC_LANES, (Vec){0});
-  ac_copy_matrix(panel, (AcStrides){AC_PANEL, 1}, from, strides, rows, columns);
+      vec_store(to + i * to_stride + columns - columns % AC_LANES, (Vec){0});
+  ac_copy_matrix(to, (AcStrides){to_stride, 1}, from, strides, rows, columns);
+}
+
+void ac_pack_matrix(float *packed, const float *from, AcStrides strides, int64_t rows,
+                    int64_t columns) {
+  for (int64_t first = 0; first < columns; first += AC_PANEL) {
+    int64_t count = ac_min(AC_PANEL, columns - first);
+    ac_copy_padded(packed + first * rows, ac_round_up(count, AC_LANES),
+                   from + first * strides.column, strides, rows, count);
+  }
 }

@@ -94,7 +94,15 @@ static inline int64_t ac_prefetch_step(int64_t panel_width, int64_t tiles) {
 // Copies a matrix between any strides. It is quick where each side has a unit stride.
 void ac_copy_matrix(float *to, AcStrides to_strides, const float *from, AcStrides from_strides,
                     int64_t rows, int64_t columns);
-// The same into the rows of a panel, AC_PANEL apart, with zeros up to a whole vector.
-void ac_pack_panel(float *panel, const float *from, AcStrides strides, int64_t rows, int columns);
+// The same into rows that the tile kernel can take as B, with zeros up to a whole vector.
+void ac_copy_padded(float *to, int64_t to_stride, const float *from, AcStrides strides,
+                    int64_t rows, int64_t columns);
+static inline void ac_pack_panel(float *panel, const float *from, AcStrides strides, int64_t rows,
+                                 int columns) {
+  ac_copy_padded(panel, AC_PANEL, from, strides, rows, columns);
+}
+// The same into a packed matrix (runtime/cpu/operands.h).
+void ac_pack_matrix(float *packed, const float *from, AcStrides strides, int64_t rows,
+                    int64_t columns);
 
 #endif

@@ -6,6 +6,7 @@
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/recurrent.h"
 #include "runtime/cpu/strassen.h"
+#include "runtime/cpu/unpacked.h"
 
 static AcStrides strides_from(Array array, int axis) {
   return (AcStrides){array.strides[axis], array.strides[axis + 1]};
@@ -23,7 +24,8 @@ static void expect_product(Trial *t, Array c, Array a, Array b, Array bias, Arra
   }
 }
 
-void matmul_trial(Trial *t) {
+static void try_matmul(Trial *t, bool has_workspace) {
+  const int result_axis = has_workspace ? 2 : ANY_AXIS;
   int64_t count = draw(t, 1, 3), rows = draw_size(t, 400), columns = draw_size(t, 200);
   int64_t depth = draw_size(t, ac_min(1200, 2000000 / (count * rows * columns)));
   bool shared = one_in(t, 2);
@@ -31,10 +33,10 @@ void matmul_trial(Trial *t) {
   Array b = array_random(t, DIMS(shared ? 1 : count, depth, columns), ANY_AXIS);
   Array bias = one_in(t, 3) ? (Array){0} : array_random(t, DIMS(columns), 0);
   Array residual =
-      one_in(t, 2) ? (Array){0} : array_random(t, DIMS(count, rows, columns), ANY_AXIS);
-  bool in_place = residual.data && vary(t, 0, 1), packed = vary(t, 0, 1);
-  Array c = in_place ? array_copy(t, residual, ANY_AXIS)
-                     : array_blank(t, DIMS(count, rows, columns), ANY_AXIS);
+      one_in(t, 2) ? (Array){0} : array_random(t, DIMS(count, rows, columns), result_axis);
+  bool in_place = residual.data && vary(t, 0, 1), packed = !has_workspace && vary(t, 0, 1);
+  Array c = in_place ? array_copy(t, residual, result_axis)
+                     : array_blank(t, DIMS(count, rows, columns), result_axis);
   Array addend = in_place ? c : residual;
   int64_t b_stride = shared ? 0 : packed ? depth * ac_round_up(columns, AC_LANES) : b.strides[0];
   AcMatmul m = {rows,
@@ -47,11 +49,20 @@ void matmul_trial(Trial *t) {
                 strides_from(addend, 1),
                 {1, {{count, {c.strides[0], a.strides[0], b_stride, addend.strides[0]}}}},
                 draw_activation(t)};
-  ac_matmul(t->run, &m, c.data, a.data, packed ? array_pack(t, b, AC_PANEL) : b.data, bias.data,
-            addend.data);
-
+  if (has_workspace) {
+    int64_t most = ac_unpacked_room(depth, columns), threads = vary(t, 1, 3);
+    int64_t room = 16 * vary(t, ac_min(most, AC_UNPACKED_LEAST_ROOM) / 16, most / 16);
+    ac_matmul_unpacked(t->run, &m, c.data, a.data, b.data, bias.data, addend.data,
+                       array_blank(t, DIMS(threads * room), ROW_MAJOR).data, room, (int)threads);
+  } else {
+    ac_matmul(t->run, &m, c.data, a.data, packed ? array_pack(t, b, AC_PANEL) : b.data, bias.data,
+              addend.data);
+  }
   expect_product(t, c, a, b, bias, residual, m.activation, depth);
 }
+
+void matmul_trial(Trial *t) { try_matmul(t, false); }
+void unpacked_trial(Trial *t) { try_matmul(t, true); }
 
 // The weights as runtime/cpu/strassen.h describes them.
 static const float *strassen_weights(Trial *t, Array b) {
@@ -107,9 +118,10 @@ typedef struct {
   Array q, k, v, mask;
 } Attention;
 
-static void expect_attention_row(Trial *t, const Attention *a, Array y, int64_t head,
-                                 int64_t query) {
-  double weights[MOST_KEYS], sum = 0;
+enum { MOST_COLUMNS = 48 };
+
+static void find_weights(const Attention *a, int64_t head, int64_t query, double *weights) {
+  double sum = 0;
   for (int64_t key = 0; key < a->how.keys; key++) {
     double score = 0;
     for (int64_t i = 0; i < a->how.depth; i++)
@@ -117,11 +129,18 @@ static void expect_attention_row(Trial *t, const Attention *a, Array y, int64_t 
     score = score * a->how.scale + OR_ZERO(a->mask, a->how.mask.row ? query : 0, key);
     sum += weights[key] = a->how.causal && key > query ? 0 : exp(score);
   }
+  for (int64_t key = 0; key < a->how.keys; key++)
+    weights[key] = a->how.zero_nan && sum == 0 ? 0 : weights[key] / sum;
+}
+
+static void expect_attention_row(Trial *t, const Attention *a, Array y, int64_t head,
+                                 int64_t query) {
+  double weights[MOST_KEYS];
+  find_weights(a, head, query, weights);
   for (int64_t i = 0; i < a->how.width; i++) {
     double mean = 0;
-    for (int64_t key = 0; key < a->how.keys; key++)
-      mean += weights[key] / sum * AT(a->v, head, key, i);
-    expect_near(t, AT(y, head, query, i), a->how.zero_nan && sum == 0 ? 0 : mean, a->how.depth);
+    for (int64_t key = 0; key < a->how.keys; key++) mean += weights[key] * AT(a->v, head, key, i);
+    expect_near(t, AT(y, head, query, i), mean, a->how.depth);
   }
 }
 
@@ -141,15 +160,22 @@ static const void *draw_mask(Trial *t, Attention *a) {
   return a->how.bool_mask ? (const void *)bytes : a->mask.data;
 }
 
-void attention_trial(Trial *t) {
+static Attention draw_attention(Trial *t) {
   int64_t heads = draw(t, 1, 3), queries = draw_size(t, 150), keys = draw_size(t, MOST_KEYS);
-  int64_t depth = draw_size(t, 40), width = one_in(t, 2) ? depth : draw_size(t, 40);
+  int64_t depth = draw_size(t, MOST_COLUMNS),
+          width = one_in(t, 2) ? depth : draw_size(t, MOST_COLUMNS);
   Attention a = {{queries, keys, depth, width, 0.5f}};
   a.how.causal = one_in(t, 2);
   a.how.zero_nan = one_in(t, 2);
   a.q = array_random(t, DIMS(heads, queries, depth), ANY_AXIS);
   a.k = array_random(t, DIMS(heads, keys, depth), ANY_AXIS);
   a.v = array_random(t, DIMS(heads, keys, width), ANY_AXIS);
+  return a;
+}
+
+void attention_trial(Trial *t) {
+  Attention a = draw_attention(t);
+  int64_t heads = a.q.dims[0], queries = a.how.queries, depth = a.how.depth, width = a.how.width;
   const void *mask = one_in(t, 3) ? NULL : draw_mask(t, &a);
   bool in_place = width == depth && vary(t, 0, 1);
   Array y = in_place ? array_copy(t, a.q, ANY_AXIS)
@@ -164,6 +190,64 @@ void attention_trial(Trial *t) {
   Array workspace = array_blank(t, DIMS(a.how.threads * (depth + width) * row), ROW_MAJOR);
   ac_attention(t->run, &a.how, y.data, q.data, a.k.data, a.v.data, mask, workspace.data);
   EACH_INDEX(i, DIMS(heads, queries)) expect_attention_row(t, &a, y, i[0], i[1]);
+}
+
+static void expect_head_gradients(Trial *t, const Attention *a, int64_t head, Array dy, Array dq,
+                                  Array dk, Array dv) {
+  const AcAttention *how = &a->how;
+  double by_k[MOST_KEYS][MOST_COLUMNS] = {{0}}, by_v[MOST_KEYS][MOST_COLUMNS] = {{0}};
+  for (int64_t query = 0; query < how->queries; query++) {
+    double weights[MOST_KEYS], by_weights[MOST_KEYS] = {0}, by_q[MOST_COLUMNS] = {0}, mean = 0;
+    const float *g = &AT(dy, head, query), *q = &AT(a->q, head, query);
+    find_weights(a, head, query, weights);
+    for (int64_t key = 0; key < how->keys; key++) {
+      const float *v = &AT(a->v, head, key);
+      for (int64_t i = 0; i < how->width; i++) {
+        by_weights[key] += (double)g[i * dy.strides[2]] * v[i * a->v.strides[2]];
+        by_v[key][i] += weights[key] * g[i * dy.strides[2]];
+      }
+      mean += weights[key] * by_weights[key];
+    }
+    for (int64_t key = 0; key < how->keys; key++) {
+      const double by_score = weights[key] * (by_weights[key] - mean) * how->scale;
+      const float *k = &AT(a->k, head, key);
+      for (int64_t i = 0; i < how->depth; i++) {
+        by_q[i] += by_score * k[i * a->k.strides[2]];
+        by_k[key][i] += by_score * q[i * a->q.strides[2]];
+      }
+    }
+    for (int64_t i = 0; i < how->depth; i++)
+      expect_near(t, AT(dq, head, query, i), by_q[i], how->keys + how->width);
+  }
+  EACH_INDEX(i, DIMS(how->keys, how->depth))
+  expect_near(t, AT(dk, head, i[0], i[1]), by_k[i[0]][i[1]], how->queries + how->width);
+  EACH_INDEX(i, DIMS(how->keys, how->width))
+  expect_near(t, AT(dv, head, i[0], i[1]), by_v[i[0]][i[1]], how->queries);
+}
+
+void attention_gradient_trial(Trial *t) {
+  Attention a = draw_attention(t);
+  const void *mask = one_in(t, 3) ? NULL : draw_mask(t, &a);
+  a.how.zero_nan |= mask != NULL; // which keys a NaN reaches is not defined
+  const int64_t heads = a.q.dims[0];
+  Array dy = array_random(t, DIMS(heads, a.how.queries, a.how.width), ANY_AXIS);
+  bool in_place = a.how.width == a.how.depth && vary(t, 0, 1);
+  Array dq = in_place ? array_copy(t, dy, 2) : array_blank(t, a.q.dims, 2), g = in_place ? dq : dy;
+  Array dk = array_blank(t, a.k.dims, 2), dv = array_blank(t, a.v.dims, 2);
+  a.how.y = strides_from(g, 1), a.how.q = strides_from(a.q, 1);
+  a.how.k = strides_from(a.k, 1), a.how.v = strides_from(a.v, 1);
+  a.how.batch =
+      (AcBatch){1, {{heads, {g.strides[0], a.q.strides[0], a.k.strides[0], a.v.strides[0]}}}};
+  a.how.threads = (int)vary(t, 1, 4);
+  AcAttentionGradient how = {a.how,
+                             dq.strides[1],
+                             dk.strides[1],
+                             dv.strides[1],
+                             {1, {{heads, {dq.strides[0], dk.strides[0], dv.strides[0]}}}}};
+  int64_t room = ac_attention_gradient_room(a.how.queries, a.how.keys, a.how.depth, a.how.width);
+  ac_attention_gradient(t->run, &how, dq.data, dk.data, dv.data, a.q.data, a.k.data, a.v.data, mask,
+                        g.data, array_blank(t, DIMS(a.how.threads * room), ROW_MAJOR).data);
+  for (int64_t head = 0; head < heads; head++) expect_head_gradients(t, &a, head, dy, dq, dk, dv);
 }
 
 enum { MOST_UNITS = 144 };
@@ -230,7 +314,7 @@ static Array draw_optional(Trial *t, const int64_t *dims, int unit_axis) {
 void recurrent_trial(Trial *t) {
   Layer l = {{(AcCell)draw(t, AC_RNN, AC_LSTM)}};
   AcRecurrent *how = &l.how;
-  int gates = how->cell == AC_LSTM ? 4 : how->cell == AC_RNN ? 1 : 3;
+  int gates = ac_cell_gates(how->cell);
   int64_t steps = draw(t, 1, 7), batch = draw_size(t, 9), hidden = draw_size(t, MOST_UNITS);
   bool projected = one_in(t, 4);
   int64_t inputs = projected ? gates * hidden : one_in(t, 2) ? hidden : draw_size(t, 60);
@@ -248,8 +332,11 @@ void recurrent_trial(Trial *t) {
         x = in_place ? y : l.x;
   Array last_h = array_blank(t, DIMS(batch, hidden), 1),
         last_c = array_blank(t, DIMS(batch, hidden), 1);
-  Array workspace =
-      array_blank(t, DIMS((how->chunk * gates + (gates == 3)) * batch * hidden), ROW_MAJOR);
+  how->packs = how->packed ? 0 : (int)vary(t, 0, 2 - projected);
+  int64_t packed_rows = (how->packs > 0) * hidden + (how->packs > 1) * inputs;
+  int64_t room = (how->chunk * gates + (gates == 3)) * batch * hidden +
+                 packed_rows * gates * ac_round_up(hidden, AC_LANES);
+  Array workspace = array_blank(t, DIMS(room), ROW_MAJOR);
   how->y = (AcSequence){y.strides[0], y.strides[1], 1};
   how->x = (AcSequence){x.strides[0], x.strides[1], x.strides[2]};
   how->last_h = last_h.strides[0], how->last_c = last_c.strides[0];
@@ -274,4 +361,104 @@ void recurrent_trial(Trial *t) {
       if (how->cell == AC_LSTM) expect_near(t, AT(last_c, row, unit), c[unit], steps);
     }
   }
+}
+
+enum { MOST_STEPS = 7, MOST_SUMS = 4 };
+
+// One unit at one tick, as functions of its sums and of the states before it.
+static void next_states(AcCell cell, const double *sum, double h, double c, double *out) {
+  double first = ac_sigmoid_f64(sum[0]), second = ac_sigmoid_f64(sum[1]);
+  out[1] = ac_sigmoid_f64(sum[2]) * c + first * tanh(sum[3]);
+  out[0] = cell == AC_RNN    ? tanh(sum[0])
+           : cell == AC_LSTM ? second * tanh(out[1])
+                             : first * h + (1 - first) * tanh(sum[2] + second * sum[3]);
+}
+
+// By central differences. `at` and `out` are the sums, then the two states.
+static void unit_gradients(AcCell cell, double *at, double by_h, double by_c, double *out) {
+  const double nudge = 1e-5;
+  for (int i = 0; i < MOST_SUMS + 2; i++) {
+    double middle = at[i], above[2], below[2];
+    at[i] = middle + nudge;
+    next_states(cell, at, at[MOST_SUMS], at[MOST_SUMS + 1], above);
+    at[i] = middle - nudge;
+    next_states(cell, at, at[MOST_SUMS], at[MOST_SUMS + 1], below);
+    at[i] = middle;
+    out[i] = (by_h * (above[0] - below[0]) + by_c * (above[1] - below[1])) / (2 * nudge);
+  }
+}
+
+typedef struct {
+  AcRecurrentGradient how;
+  Array d_sums, dh0, dc0, sums, r, dy, dh, dc, c0, previous;
+} Unwinding;
+
+static void expect_unwound_row(Trial *t, const Unwinding *u, int64_t row) {
+  const AcCell cell = u->how.cell;
+  const int64_t steps = u->how.steps, hidden = u->how.hidden, blocks = u->sums.dims[2] / hidden;
+  double at[MOST_STEPS][MOST_UNITS][MOST_SUMS + 2] = {{{0}}}, by_h[MOST_UNITS], by_c[MOST_UNITS];
+  for (int64_t unit = 0; unit < hidden; unit++) {
+    double states[2] = {0, OR_ZERO(u->c0, row, unit)};
+    for (int64_t tick = 0; tick < steps; tick++) {
+      const int64_t step = u->how.reverse ? steps - 1 - tick : tick;
+      double *now = at[step][unit];
+      for (int64_t i = 0; i < blocks; i++) now[i] = AT(u->sums, step, row, i * hidden + unit);
+      now[MOST_SUMS] = AT(u->previous, step, row, unit), now[MOST_SUMS + 1] = states[1];
+      next_states(cell, now, now[MOST_SUMS], states[1], states);
+    }
+    by_h[unit] = OR_ZERO(u->dh, row, unit), by_c[unit] = OR_ZERO(u->dc, row, unit);
+  }
+  for (int64_t tick = steps - 1; tick >= 0; tick--) {
+    const int64_t step = u->how.reverse ? steps - 1 - tick : tick;
+    double by[MOST_UNITS][MOST_SUMS + 2];
+    for (int64_t unit = 0; unit < hidden; unit++) {
+      unit_gradients(cell, at[step][unit], by_h[unit] + OR_ZERO(u->dy, step, row, unit), by_c[unit],
+                     by[unit]);
+      for (int64_t i = 0; i < blocks; i++)
+        expect_near(t, AT(u->d_sums, step, row, i * hidden + unit), by[unit][i], hidden);
+      by_h[unit] = by[unit][MOST_SUMS], by_c[unit] = by[unit][MOST_SUMS + 1];
+    }
+    EACH_INDEX(i, DIMS(ac_cell_gates(cell), hidden)) {
+      const float *weights = &AT(u->r, i[0], i[1]);
+      const int64_t block = cell != AC_LSTM && i[0] == 2 ? 3 : i[0];
+      for (int64_t unit = 0; unit < hidden; unit++)
+        by_h[i[1]] += by[unit][block] * weights[unit * u->r.strides[2]];
+    }
+  }
+  for (int64_t unit = 0; unit < hidden; unit++) {
+    expect_near(t, AT(u->dh0, row, unit), by_h[unit], hidden);
+    expect_near(t, AT(u->dc0, row, unit), by_c[unit], hidden);
+  }
+}
+
+static AcSequence sequence_of(Array a) { return (AcSequence){a.strides[0], a.strides[1], 1}; }
+
+void recurrent_gradient_trial(Trial *t) {
+  static const AcCell cells[] = {AC_RNN, AC_GRU_LINEAR_BEFORE_RESET, AC_LSTM};
+  const AcCell cell = cells[draw(t, 0, 2)];
+  const int gates = ac_cell_gates(cell);
+  const int64_t steps = draw(t, 1, MOST_STEPS), batch = draw_size(t, 7),
+                hidden = draw_size(t, MOST_UNITS), *state = DIMS(batch, hidden);
+  Unwinding u = {{cell, one_in(t, 2), steps, batch, hidden}};
+  AcRecurrentGradient *how = &u.how;
+  u.sums = array_random(t, DIMS(steps, batch, (gates > 1 ? MOST_SUMS : 1) * hidden), 2);
+  u.r = draw_weights(t, gates, hidden, hidden, &how->r);
+  u.previous = array_random(t, DIMS(steps, batch, hidden), 2);
+  u.dy = draw_optional(t, u.previous.dims, 2);
+  u.dh = draw_optional(t, state, 1);
+  if (cell == AC_LSTM) u.dc = draw_optional(t, state, 1), u.c0 = draw_optional(t, state, 1);
+  const bool in_place = vary(t, 0, 1);
+  u.d_sums = in_place ? array_copy(t, u.sums, 2) : array_blank(t, u.sums.dims, 2);
+  u.dh0 = array_blank(t, state, 1), u.dc0 = array_blank(t, state, 1);
+  const Array sums = in_place ? u.d_sums : u.sums;
+  how->d_sums = sequence_of(u.d_sums), how->sums = sequence_of(sums);
+  how->dy = sequence_of(u.dy), how->previous = sequence_of(u.previous);
+  how->dh0 = u.dh0.strides[0], how->dc0 = u.dc0.strides[0];
+  how->dh = u.dh.strides[0], how->dc = u.dc.strides[0], how->c0 = u.c0.strides[0];
+  const int64_t room = gates * hidden * ac_round_up(hidden, AC_LANES) +
+                       (2 + (cell == AC_LSTM) * steps) * batch * hidden;
+  ac_recurrent_gradient(t->run, how, u.d_sums.data, u.dh0.data, u.dc0.data, sums.data, u.r.data,
+                        u.dy.data, u.dh.data, u.dc.data, u.c0.data, u.previous.data,
+                        array_blank(t, DIMS(room), ROW_MAJOR).data);
+  for (int64_t row = 0; row < batch; row++) expect_unwound_row(t, &u, row);
 }

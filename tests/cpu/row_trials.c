@@ -65,3 +65,37 @@ void normalize_trial(Trial *t) {
     }
   }
 }
+
+void normalize_gradient_trial(Trial *t) {
+  int64_t rows = draw_size(t, 5), pieces = draw(t, 1, 2), length = draw_size(t, 4500),
+          count = pieces * length;
+  Array x = array_random(t, DIMS(rows, pieces, length), ROW_MAJOR);
+  Array dy = array_random(t, x.dims, ROW_MAJOR), scale = draw_parameter(t, x.dims);
+  enum { APART, OVER_X, OVER_DY };
+  int64_t place = vary(t, APART, OVER_DY);
+  Array dx = array_copy(t, place == OVER_X ? x : dy, ROW_MAJOR);
+  AcNormalize n = {pieces,
+                   length,
+                   one_in(t, 2),
+                   0.1f,
+                   {scale.strides[1], scale.strides[2]},
+                   .rows = {1, {{rows, {count, count, scale.strides[0], count}}}}};
+  ac_normalize_gradient(t->run, &n, dx.data, place == OVER_X ? dx.data : x.data, scale.data,
+                        place == OVER_DY ? dx.data : dy.data);
+#define SCALED(i)                                                                                  \
+  ((double)AT(dy, row, 0, i) * (scale.data ? AT(scale, row, (i) / length, (i) % length) : 1))
+  for (int64_t row = 0; row < rows; row++) {
+    const float *from = &AT(x, row);
+    double mean = 0, spread = n.epsilon, offset = 0, slope = 0;
+    for (int64_t i = 0; n.centered && i < count; i++)
+      mean += from[i] / (double)count, offset += SCALED(i) / (double)count;
+    for (int64_t i = 0; i < count; i++) {
+      spread += pow(from[i] - mean, 2) / (double)count;
+      slope += SCALED(i) * (from[i] - mean) / (double)count;
+    }
+    for (int64_t i = 0; i < count; i++)
+      expect_near(t, AT(dx, row, 0, i),
+                  (SCALED(i) - offset - (from[i] - mean) * slope / spread) / sqrt(spread), 0);
+  }
+#undef SCALED
+}

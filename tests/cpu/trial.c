@@ -149,11 +149,20 @@ static void check_gaps_and_free(Trial *t, Array *array) {
 static const struct {
   const char *name;
   void (*trial)(Trial *t);
-} kernels[] = {{"matmul", matmul_trial},       {"strassen", strassen_trial},
-               {"conv", conv_trial},           {"winograd", winograd_trial},
-               {"depthwise", depthwise_trial}, {"pool", pool_trial},
-               {"softmax", softmax_trial},     {"normalize", normalize_trial},
-               {"attention", attention_trial}, {"recurrent", recurrent_trial}};
+} kernels[] = {{"matmul", matmul_trial},
+               {"strassen", strassen_trial},
+               {"conv", conv_trial},
+               {"winograd", winograd_trial},
+               {"depthwise", depthwise_trial},
+               {"pool", pool_trial},
+               {"softmax", softmax_trial},
+               {"normalize", normalize_trial},
+               {"attention", attention_trial},
+               {"recurrent", recurrent_trial},
+               {"unpacked", unpacked_trial},
+               {"normalize_gradient", normalize_gradient_trial},
+               {"attention_gradient", attention_gradient_trial},
+               {"recurrent_gradient", recurrent_gradient_trial}};
 
 static void run_twice(size_t kernel, int seed, AcThreads *threads) {
   uint64_t digest = 0;

@@ -65,3 +65,5 @@ void matmul_trial(Trial *t), strassen_trial(Trial *t), conv_trial(Trial *t),
     depthwise_trial(Trial *t), winograd_trial(Trial *t), pool_trial(Trial *t),
     softmax_trial(Trial *t), normalize_trial(Trial *t), attention_trial(Trial *t),
     recurrent_trial(Trial *t);
+void unpacked_trial(Trial *t), normalize_gradient_trial(Trial *t),
+    attention_gradient_trial(Trial *t), recurrent_gradient_trial(Trial *t);
