@@ -34,17 +34,32 @@ void ac_bench_report(AcSession *session, double *times, int64_t runs) {
   ac_json_number(&session->json, "max_ms", times[runs - 1]);
 }
 
+// Reading every weight anew would take longer than some steps do, and empty the caches. At a rate
+// of 0 a step does the same work, and cannot diverge however often it is taken.
+static bool hold_weights_still(AcSession *session) {
+  session->keeps_state = session->model->trains;
+  return !session->keeps_state ||
+         ac_session_check(session, ac_host_set(session->host, "learning_rate", 0));
+}
+
+static bool take_real_step(AcSession *session) {
+  const AcOptions *options = session->options;
+  session->keeps_state = false;
+  return !session->model->trains || !(options->save || options->check) ||
+         ac_session_run(session, NULL, NULL);
+}
+
 bool ac_bench(AcSession *session) {
   int64_t runs = session->options->bench;
   double *times = ac_session_allocate(session, runs, sizeof *times), warm_up_ms = 0;
   // What is checked afterwards must not be left over from the first run.
-  bool done = times && ac_poison_outputs(session);
+  bool done = times && ac_poison_outputs(session) && hold_weights_still(session);
   for (int i = 0; done && i < EXTRA_WARM_UPS && !ac_ranks_most(warm_up_ms >= LONG_RUN_MS); i++)
     done = time_run(session, &warm_up_ms);
   for (int64_t i = 0; done && i < runs; i++) done = time_run(session, &times[i]);
   if (done) ac_bench_report(session, times, runs);
   free(times);
-  return done;
+  return done && take_real_step(session);
 }
 
 static void report_engine(void *visitor, AcTimedEngine engine) {
