@@ -19,6 +19,7 @@ enum {
   PROGRAM_BYTES = 3 << 20, // the runtime's code, the C library, the stack and the heap
   THREAD_BYTES = 96 << 10, // a worker's stack
   STEP_BYTES = 768,        // a step's code and its rows in the tables
+  MPI_BYTES = 32 << 20, // Open MPI takes 10 MiB over shared memory; networks' transports take more
   // cudaMalloc rounds up to 2 MiB, and each space within the allocation to its alignment.
   CUDA_ROUNDING_BYTES = (2 << 20) + 1024,
 };
@@ -62,6 +63,7 @@ static void add_setup(Policy *policy, Setup setup) {
     setup.pipeline.reserved_bytes = CUDA_ROUNDING_BYTES + setup.allowance;
   } else if (options->emit == EMIT_EXECUTABLE) { // the program around a library is not ours
     setup.pipeline.reserved_bytes = PROGRAM_BYTES + (int64_t)options->target.threads * THREAD_BYTES;
+    if (options->pipeline.training.parallel) setup.pipeline.reserved_bytes += MPI_BYTES;
     setup.pipeline.reserved_bytes_a_step = STEP_BYTES;
   }
   policy->setups[policy->count++] = setup;

@@ -15,14 +15,23 @@ test('planted', driver_python, args: files('test_planted.py'), suite: 'exe',
      depends: [planted['none'], planted['address']],
      env: driver_environment + {'PLANTED': planted['none'].full_path(),
                                 'PLANTED_UNDER_ASAN': planted['address'].full_path()})
-foreach name : ['budget', 'perfetto', 'sizes', 'tensors', 'training', 'watching'] + (emulator.found() ? ['replay'] : [])
+foreach name : ['budget', 'perfetto', 'sizes', 'tensors', 'watching'] + (emulator.found() ? ['replay'] : [])
   test(name, driver_python, args: files('test_' + name + '.py'), suite: 'exe', depends: arenac,
        env: driver_environment, timeout: 300)
 endforeach
 
+test('training', driver_python, args: [files('test_training.py'), 'Checkpoints', 'Loop', 'Memory'],
+     suite: 'exe', depends: arenac, env: driver_environment, timeout: 300)
+if emulator.found()
+  test('training-emulated', driver_python, args: [files('test_training.py'), 'Emulated'],
+       suite: 'slow', depends: arenac, env: driver_environment, timeout: 300)
+endif
+
 if find_program('mpirun', required: false).found()
   test('parallel', driver_python, args: [files('test_parallel.py'), 'OnTheCpu'], suite: 'exe',
        depends: arenac, env: driver_environment, timeout: 300)
+  test('parallel-statistics', driver_python, args: [files('test_parallel.py'), 'Statistics'],
+       suite: 'slow', depends: arenac, env: driver_environment, timeout: 300)
   if emulator.found() and cc.has_header('nccl.h', dependencies: cuda_headers)
     test('parallel-emulated', driver_python, args: [files('test_parallel.py'), 'OnTheEmulator'],
          suite: 'slow', depends: arenac, env: driver_environment, timeout: 300)

@@ -1,4 +1,7 @@
 // The elements, tensor readers and checksum, on bytes that real writers do not make.
+#include "runtime/exe/random.h"
+#include "runtime/formats/json.h"
+#include "runtime/formats/safetensors.h"
 #include "runtime/formats/tensor_file.h"
 #include "runtime/formats/weights_format.h"
 
@@ -104,4 +107,52 @@ Test(checksum, sees_every_bit_and_ignores_how_the_bytes_arrive) {
   }
   cr_assert_eq(unseen, 0);
   cr_assert_eq(differing, 0);
+}
+
+Test(view, a_window_may_start_and_end_within_any_row) {
+  enum { COUNT = 2 * 3 * 5, WINDOW = 7 };
+  int16_t held[COUNT], packed[COUNT], back[COUNT];
+  for (int i = 0; i < COUNT; i++) held[i] = (int16_t)i;
+  AcView view = {ARENAC_INT16, {4, {5, 1, 2, 3}}, {1, 9, 15, 5}, (const char *)held}, other = view;
+  other.data = (const char *)back;
+  for (int first = 0; first < COUNT; first += WINDOW) {
+    const int count = COUNT - first < WINDOW ? COUNT - first : WINDOW;
+    ac_view_gather(&view, first, count, packed + first);
+    ac_view_scatter(&other, first, count, packed + first);
+  }
+  for (int i = 0; i < COUNT; i++) cr_expect_eq(packed[i], i / 6 + i % 6 * 5);
+  cr_assert_arr_eq(back, held, sizeof held);
+}
+
+static bool reads_as(const char *text, const char *wanted_or_null) {
+  char copy[64];
+  AcJsonReader json = {copy, copy + snprintf(copy, sizeof copy, "%s", text)};
+  const char *got = ac_json_take_string(&json);
+  return wanted_or_null ? got && !strcmp(got, wanted_or_null) : !got && json.failed;
+}
+
+Test(json, strings_are_decoded_or_refused) {
+  cr_expect(reads_as(" \"\\u00e9\\u20ac\\ud83d\\ude00\\n\\/\"", "\u00e9\u20ac\U0001f600\n/"));
+  const char *const bad[] = {"\"open",      "\"\\",    "\"\\u12\"", "\"\\u0000\"",
+                             "\"\\ud83d\"", "\"\\q\"", "\"\n\""};
+  for (size_t i = 0; i < sizeof bad / sizeof *bad; i++)
+    cr_expect(reads_as(bad[i], NULL), "%s", bad[i]);
+  cr_expect_eq(ac_json_compare("a\xe9", "a\u00e9"), 0); // a stray byte, and what it is written as
+}
+
+Test(shuffle, is_a_permutation_that_favours_no_place) {
+  enum { KEYS = 2000, FEW = 5 };
+  for (int64_t count = 1; count < 1100; count += count / 3 + 1) {
+    bool seen[1100] = {0};
+    int64_t distinct = 0;
+    for (int64_t place = 0; place < count; place++) {
+      const int64_t sample = ac_shuffled(place, count, (uint64_t)count);
+      distinct += sample < count && !seen[sample];
+      seen[sample] = true;
+    }
+    cr_expect_eq(distinct, count);
+  }
+  int firsts[FEW] = {0};
+  for (uint64_t key = 0; key < KEYS; key++) firsts[ac_shuffled(0, FEW, key)]++;
+  for (int i = 0; i < FEW; i++) cr_expect_lt(abs(firsts[i] - KEYS / FEW), 70);
 }

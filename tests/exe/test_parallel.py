@@ -99,6 +99,21 @@ class OnTheCpu(Ranks):
         self.assertIn("nccl with --target cuda", refusal.stderr)
 
 
+class Statistics(support.Case):
+    def test_running_statistics_are_the_mean_of_the_ranks(self):
+        ones, x = np.ones(3, np.float32), random(8, 3)
+        weights = {"scale": ones, "shift": 0 * ones, "mean": 0 * ones, "variance": ones}
+        norm = node("BatchNormalization", ["x", *weights], "y m v", training_mode=1)
+        made = support.make_model([norm], {"x": x[:4]}, ["y"], weights)
+        program = self.compile(made, "--train", "mse", "--parallel", "mpi")
+        options = "--data", program.data([x, x]), "--save", program.folder / "saved"
+        support.call("mpirun", "-n", 2, program.path, *options, env=MPI, timeout=100)
+        saved = trainee.read(program.folder / "saved")[0]
+        variances = x.reshape(2, 4, 3).var(1, ddof=1)
+        np.testing.assert_allclose(saved["mean"], 0.1 * x.mean(0), atol=1e-6)
+        np.testing.assert_allclose(saved["variance"], 0.9 + 0.1 * variances.mean(0), 1e-5)
+
+
 class OnTheEmulator(Ranks):
     parallel = "--parallel", "nccl", "--target", "cuda", "--emulate"
 

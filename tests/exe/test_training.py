@@ -16,8 +16,11 @@ from trainee import SAMPLES, WEIGHTS
 
 
 class Training(support.Case):
+    target = ()
+
     def setUp(self):
-        self.program = support.Case.shared(trainee.model(), *trainee.FLAGS, "--dim", "batch=1..8")
+        flags = *trainee.FLAGS, "--dim", "batch=1..8", *self.target
+        self.program = support.Case.shared(trainee.model(), *flags)
         self.folder = self.scratch()
         self.file = self.folder / "saved.safetensors"
 
@@ -264,6 +267,17 @@ class Memory(Training):
         phases = [(event["ph"], event["name"]) for event in events if event.get("cat") == "phase"]
         self.assertEqual(phases[0], ("b", "forward"))
         self.assertEqual([("e", name) for _, name in phases[::2]], phases[1::2])
+
+
+class Emulated(Checkpoints):
+    target = "--target", "cuda", "--emulate"
+
+    def test_the_loop_replays_its_steps_under_a_schedule(self):
+        options = "--data", self.batch(0, 22), "--epochs", 3, "--schedule", "cosine"
+        got = self.saved(*options)
+        self.program = support.Case.shared(trainee.model(), *trainee.FLAGS, "--dim", "batch=1..8")
+        for name, array in self.saved(*options).items():
+            np.testing.assert_allclose(got[name], array, 1e-3, 1e-5, err_msg=name)
 
 
 if __name__ == "__main__":
