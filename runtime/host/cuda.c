@@ -184,9 +184,14 @@ bool ac_target_launch(AcHost *host, arenac_launch *launch) {
   return end_work(host, is_captured);
 }
 
+static bool refuse_capture(AcHost *host) {
+  return ac_host_refuse(host, "the state: it cannot be copied while the stream is captured");
+}
+
 bool ac_target_zero_state(AcHost *host) {
   const arenac_options *options = &host->options;
   bool is_captured = begin_work(host, options->stream);
+  if (is_captured && host->model->initial_bytes) return refuse_capture(host);
   AC_CUDA_CALL(&host->run, cudaMemsetAsync, options->state, 0, host->model->description.state_bytes,
                options->stream);
   return end_work(host, is_captured);
@@ -194,8 +199,7 @@ bool ac_target_zero_state(AcHost *host) {
 
 static bool copy_state(AcHost *host, void *to, const void *from, size_t size,
                        enum cudaMemcpyKind kind) {
-  if (begin_work(host, host->options.stream))
-    return ac_host_refuse(host, "the state: it cannot be copied while the stream is captured");
+  if (begin_work(host, host->options.stream)) return refuse_capture(host);
   ac_cuda_check(&host->run, "copying the state",
                 copy_and_wait(host, to, from, (int64_t)size, kind));
   return report(host);
