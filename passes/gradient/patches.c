@@ -74,7 +74,7 @@ static int compare_strips(const void *left, const void *right) {
 
 // The patches by the positions that they cover along one axis, in order.
 static Strips strips_along(Context *cx, Patches patches, int axis) {
-  Strips strips = {0};
+  Strips strips = {NEW_ARRAY(cx, Strip, patches.count), 0, patches.count};
   for (int i = 0; i < patches.count; i++) {
     Patch patch = patches.items[i];
     const Extent start = patch.slice.starts.dims[axis], extent = patch.slice.extents.dims[axis];

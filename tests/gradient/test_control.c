@@ -100,6 +100,26 @@ Test(control, loops_in_loops) {
   trial_check(&t, VALUES(build_repeated(&t.b, x, w, 3)), "nested");
 }
 
+// The sum of a product of the first rows, as many as the data says.
+static Value *build_from_measured_rows(Builder *b, Value *x, Value *w, Value *count) {
+  Value *rows = build_narrow(b, x, 0, 0, build_measure(b, count, "rows", 0, x->shape.dims[0]));
+  return build_reduce(b, OP_ADD, tanh_of(b, build_matmul(b, rows, w)), axis_bit(0));
+}
+
+Test(control, sizes_that_depend_on_the_data) {
+  for (int64_t count = 0; count <= 4; count += 2) {
+    Trial t = trial_new(count);
+    t.is_planned = true;
+    Builder *b = &t.b, body = builder_nested(b);
+    Value *x = trial_input(&t, SHAPE(4, 3)), *w = trial_input(&t, SHAPE(3, 3));
+    Value *first = build_from_measured_rows(b, x, w, trial_indices(&t, SCALAR_SHAPE, count, count + 1));
+    Value *state = parameter(&body, TYPE_F64, first->shape), *counts = trial_indices(&t, SHAPE(3), 0, 5);
+    Value *each = parameter(&body, TYPE_I64, SCALAR_SHAPE);
+    build_yield(&body, VALUES(build_from_measured_rows(&body, mul(&body, x, state), w, each)));
+    trial_check(&t, build_loop(b, (LoopAttributes){3, 1}, VALUES(first, counts), body.region), "measured");
+  }
+}
+
 Test(control, a_loop_keeps_no_state_that_its_gradient_does_not_read) {
   Trial t = trial_new(1);
   Builder body = builder_nested(&t.b);

@@ -33,6 +33,15 @@ Test(primitives, slices_side_by_side_overlapping_strided_and_reversed) {
   }
 }
 
+Test(primitives, sizes_that_only_a_run_finds_equal) {
+  Trial t = trial_new(1);
+  t.is_planned = true;
+  const Extent n = trial_size(&t, 3, 4), m = trial_size(&t, 2, 6);
+  Value *x = trial_input(&t, SHAPE(n, 2)), *y = trial_input(&t, SHAPE(m, 2));
+  Value *longer = build_concat(&t.b, VALUES(y, trial_input(&t, SHAPE(1, 2))), 0);
+  trial_check(&t, VALUES(build_binary(&t.b, OP_MUL, x, longer)), "conformed");
+}
+
 Test(primitives, reductions_and_scans) {
   for (int i = 0; i < COUNT_OF(combiners); i++) {
     Trial t = trial_new(i);
