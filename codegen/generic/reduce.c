@@ -9,6 +9,7 @@
 enum {
   PARTIAL_SUMS = 16,
   OWN_SUMS = 128,
+  LONG_ROW = 8 * PARTIAL_SUMS,
   // Terms in a row at which a float32 sum of like terms loses too much. A GPU's doubles are dearer.
   LONG_SUM = 1 << 9,
   LONG_GPU_SUM = 1 << 16,
@@ -137,14 +138,15 @@ static void open_lanes(Reduction *r, const char *index, int64_t width, Extent ex
   text_line(body, "const int64_t %s = first + lane;", index);
 }
 
-// Adds up the last reduced axis. Where it varies, the full rounds of lanes get a loop of their own,
-// in which the sums stay in registers.
+// Adds up the last reduced axis. Where it is long or varies, the full rounds of lanes get a loop of
+// their own, in which the sums stay in registers.
 static void add_row(Reduction *r, int64_t width) {
   Nest *n = &r->n;
   const int last = r->reduced.rank - 1;
   const Extent extent = r->reduced.dims[last];
   const char *index = pool_format(n->cx, "r%d", last), *end = nest_extent(n, extent);
-  if (extent_varies(extent) && !extent_divides(width, extent, NULL)) {
+  const bool is_long = extent_varies(extent) || extent_largest(extent) > LONG_ROW;
+  if (is_long && !extent_divides(width, extent, NULL)) {
     const int indent = n->body.indent;
     text_line(&n->body, "int64_t first = 0;");
     text_line(&n->body, "for (; first + %lld <= %s; first += %lld) {", (long long)width, end,
