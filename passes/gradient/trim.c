@@ -78,6 +78,11 @@ static Value *build_part(Builder *b, const Node *node, int axis, Range range) {
   return build_range(b, node, axis, range, inputs).items[0];
 }
 
+static void replace_node(Node *node, Value *replacement) {
+  value_replace(node_output(node, 0), replacement);
+  node_remove(node);
+}
+
 static void trim(Graph *graph, Node *node, int axis, Range range) {
   Context *cx = graph->cx;
   Value *y = node_output(node, 0);
@@ -91,23 +96,56 @@ static void trim(Graph *graph, Node *node, int axis, Range range) {
     Node *reader = y->first_use->node;
     const SliceAttributes *slice = &reader->as.slice;
     b = builder_at(graph, reader, "trim");
-    value_replace(node_output(reader, 0), build_slice(&b, part, shape_with(slice->starts, axis, 0),
-                                                      slice->steps, slice->extents));
-    node_remove(reader);
+    replace_node(reader, build_slice(&b, part, shape_with(slice->starts, axis, 0), slice->steps,
+                                     slice->extents));
   }
   node_remove(node);
 }
 
+// Two slices would only change places, for ever.
+static void merge_into_readers(Graph *graph, Node *slice) {
+  for (const Value *y = node_output(slice, 0); y->first_use;) {
+    Node *reader = y->first_use->node;
+    Builder b = builder_at(graph, reader, "trim");
+    replace_node(reader, slice_descriptor.merge(&b, slice, reader));
+  }
+  node_remove(slice);
+}
+
+// Returns whether it has replaced the node.
+static bool trim_along(Graph *graph, Node *node, int axis) {
+  Range range = {0};
+  if (!only_range_read(node_output(node, 0), axis, &range) || !is_worth_trimming(node, axis, range))
+    return false;
+  if (node->primitive == PRIM_SLICE) {
+    merge_into_readers(graph, node);
+  } else if (node->primitive == PRIM_DROPOUT) {
+    // Its mask goes by position, which its decomposition spells out, so a part keeps its own.
+    Builder b = builder_at(graph, node, "trim");
+    replace_node(node, build_decomposed(&b, node).items[0]);
+  } else if (can_trim(node, axis)) {
+    trim(graph, node, axis, range);
+  }
+  return !node->parent;
+}
+
+static bool trim_node(Graph *graph, Node *node) {
+  if (node->outputs.count != 1) return false;
+  for (int axis = 0; axis < node_output(node, 0)->shape.rank; axis++)
+    if (trim_along(graph, node, axis)) return true;
+  return false;
+}
+
 void trim_unread(Graph *graph) {
-  const Nodes nodes = graph_nodes(graph);
-  for (int i = nodes.count - 1; i >= 0; i--) {
-    Node *node = nodes.items[i];
-    if (!node->parent || node->outputs.count != 1) continue;
-    for (int axis = 0; axis < node_output(node, 0)->shape.rank && node->parent; axis++) {
-      Range range = {0};
-      if (only_range_read(node_output(node, 0), axis, &range) && can_trim(node, axis) &&
-          is_worth_trimming(node, axis, range))
-        trim(graph, node, axis, range);
-    }
+  Nodes pending = {0};
+  FOR_EACH_NODE (node, graph->body) PUSH(graph->cx, &pending, node);
+  while (pending.count) {
+    Node *node = pending.items[--pending.count];
+    const Node *before = node->previous;
+    const int first_new = graph->node_count;
+    if (!node->parent || !trim_node(graph, node)) continue;
+    for (Node *made = before ? before->next : graph->body->first; made->id >= first_new;
+         made = made->next)
+      PUSH(graph->cx, &pending, made);
   }
 }

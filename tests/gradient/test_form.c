@@ -120,17 +120,27 @@ static int64_t largest_product(const Graph *graph) {
   return largest;
 }
 
+static Value *build_last_token(Trial *t) {
+  Builder *b = &t->b;
+  const Extent length = trial_size(t, 4, 4); // a mask goes by positions at the largest sizes
+  Value *x = trial_input(t, SHAPE(2, length, 3));
+  Value *inner = build_unary(b, OP_GELU, build_matmul(b, x, trial_input(t, SHAPE(3, 5))));
+  Value *key = build_cast(b, trial_indices(t, SHAPE(2), 0, 1000), TYPE_U32);
+  Value *y = build_matmul(b, inner, trial_input(t, SHAPE(5, 3)));
+  y = add(b, x, build_dropout(b, y, key, like(b, y, 0.5)));
+  y = build_normalize(b, (NormalizeAttributes){2, true, 1e-5}, y, NULL, NULL);
+  return build_pick(b, y, 1, extent_sub(length, 1));
+}
+
 Test(form, a_last_layer_is_computed_only_for_the_token_that_is_read) {
   Trial t = trial_new(1);
-  Builder *b = &t.b;
-  const Extent length = trial_size(&t, 3, 8);
-  Value *x = trial_input(&t, SHAPE(2, length, 3));
-  Value *inner = build_unary(b, OP_GELU, build_matmul(b, x, trial_input(&t, SHAPE(3, 5))));
-  Value *y = add(b, x, build_matmul(b, inner, trial_input(&t, SHAPE(5, 3))));
-  y = build_normalize(b, (NormalizeAttributes){2, true, 1e-5}, y, NULL, NULL);
-  trial_gradients(&t, build_pick(b, y, 1, extent_sub(length, 1)));
-  cr_expect_eq(largest_product(b->graph), 2 * 5);
-  builder_done(b);
+  t.is_planned = true;
+  trial_check(&t, VALUES(build_last_token(&t)), "last token");
+
+  t = trial_new(1);
+  trial_gradients(&t, build_last_token(&t));
+  cr_expect_eq(largest_product(t.b.graph), 2 * 5);
+  builder_done(&t.b);
 }
 
 Test(form, dropping_the_last_logits_drops_their_features_instead) {
