@@ -55,6 +55,22 @@ static Axes channel_sums_mixed_axes(const Node *node, int slot) {
   return axes_between(0, node_input(node, slot)->shape.rank) & ~axis_bit(1);
 }
 
+static Reach channel_sums_reach(const Node *node, int axis, int slot) {
+  (void)node;
+  return reach_same_if(axis == 1, slot <= CHANNEL_SUMS_ADDEND ? 1 : 0);
+}
+
+static Summation channel_sums_summation(Context *cx, const Node *node) {
+  (void)cx;
+  return (Summation){shape_with(node_input(node, CHANNEL_SUMS_X)->shape, 1, 1),
+                     CHANNEL_SUMS_ADDEND};
+}
+
+static Reach channel_sums_term_reach(const Node *node, int axis, int slot) {
+  (void)node;
+  return reach_same(slot <= CHANNEL_SUMS_X ? axis : ALL_OF_IT);
+}
+
 const Descriptor channel_sums_descriptor = {
     .name = "channel_sums",
     .slots = CHANNEL_SUMS_INPUTS,
@@ -63,6 +79,9 @@ const Descriptor channel_sums_descriptor = {
     .decompose = decompose_channel_sums,
     .print = print_channel_sums,
     .mixed_axes = channel_sums_mixed_axes,
+    .reach = channel_sums_reach,
+    .summation = channel_sums_summation,
+    .term_reach = channel_sums_term_reach,
     .ignores_input_order = true,
     .depth = channel_sums_depth,
 };

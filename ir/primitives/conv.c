@@ -121,24 +121,49 @@ void conv_print(const Node *node, Text *out) {
   activation_print("then", conv->activation, out);
 }
 
+// Whether each channel has one filter to itself, and the filters are trained. Constant ones are
+// packed as a whole.
+static bool has_trained_filter_a_channel(const Node *node) {
+  const Value *weights = node_input(node, CONV_WEIGHTS);
+  return weights->shape.dims[0] == node->as.conv.groups && weights->shape.dims[1] == 1 &&
+         !weights->constant;
+}
+
 static Reach conv_reach(const Node *node, int axis, int slot) {
   const ConvAttributes *conv = &node->as.conv;
   if (slot == CONV_RESIDUAL) return reach_same(axis);
+  if (axis == 1 && conv->groups > 1)
+    return reach_same_if(has_trained_filter_a_channel(node), slot == CONV_X);
   if (axis == 1)
-    return reach_same_if(conv->groups == 1, slot == CONV_BIAS      ? 0
-                                            : slot == CONV_WEIGHTS ? conv->transposed
-                                                                   : ALL_OF_IT);
+    return reach_same(slot == CONV_BIAS ? 0 : slot == CONV_WEIGHTS ? conv->transposed : ALL_OF_IT);
   if (slot != CONV_X) return reach_same(ALL_OF_IT);
   return axis == 0 ? reach_same(0) : window_reach(&conv->window, axis, 0, conv->transposed);
 }
 
 static Values cut_conv(Builder *b, const Node *node, int axis, Range range, Values inputs) {
   Attributes as = node->as;
+  if (axis == 1 && as.conv.groups > 1) as.conv.groups = extent_number(range_length(range));
   if (axis >= 2 && as.conv.transposed)
     window_crop(&as.conv.window, axis, range, inputs.items[CONV_X]);
   else if (axis >= 2)
     window_cut(&as.conv.window, NULL, axis, range, inputs.items[CONV_X]);
   return build_node(b, PRIM_CONV, &as, inputs);
+}
+
+// Its terms are the input's channels.
+static Summation conv_summation(Context *cx, const Node *node) {
+  (void)cx;
+  if (node->as.conv.groups > 1 || node_input(node, CONV_BIAS) || node->as.conv.activation.op)
+    return (Summation){0};
+  return (Summation){SHAPE(node_input(node, CONV_X)->shape.dims[1]), CONV_RESIDUAL};
+}
+
+static Reach conv_term_reach(const Node *node, int axis, int slot) {
+  (void)axis;
+  if (slot == CONV_SCALE || slot == CONV_SHIFT) return reach_same(0);
+  return reach_same(slot == CONV_X         ? 1
+                    : slot == CONV_WEIGHTS ? !node->as.conv.transposed
+                                           : ALL_OF_IT);
 }
 
 // Only one tap in each stride of a transposed convolution meets a given output.
@@ -174,6 +199,8 @@ const Descriptor conv_descriptor = {
     .gradient = conv_gradient,
     .reach = conv_reach,
     .cut = cut_conv,
+    .summation = conv_summation,
+    .term_reach = conv_term_reach,
     .depth = conv_depth,
     .product = conv_product,
     .epilogue = conv_epilogue,

@@ -118,6 +118,49 @@ static const Shape *weight_gradient_order(const Node *node) {
   return taps_first_order(node->as.conv.window.rank);
 }
 
+// It splits by filters and by channels, which are the same where each channel has one filter.
+static Reach weight_gradient_reach(const Node *node, int axis, int slot) {
+  const Shape *shape = &node_output(node, 0)->shape;
+  const int64_t groups = node->as.conv.groups;
+  if (axis > 1 || (groups > 1 && (shape->dims[0] != groups || shape->dims[1] != 1)))
+    return reach_none();
+  if (slot == WEIGHT_GRADIENT_ADDEND) return reach_same(axis);
+  const bool is_cut = groups > 1 || (slot == WEIGHT_GRADIENT_DY) == (axis == 0);
+  return reach_same(!is_cut ? ALL_OF_IT : slot <= WEIGHT_GRADIENT_DY ? 1 : 0);
+}
+
+static Values cut_weight_gradient(Builder *b, const Node *node, int axis, Range range,
+                                  Values inputs) {
+  (void)axis;
+  Attributes as = node->as;
+  if (as.conv.groups > 1) as.conv.groups = extent_number(range_length(range));
+  return build_node(b, PRIM_CONV_WEIGHT_GRADIENT, &as, inputs);
+}
+
+static Summation weight_gradient_summation(Context *cx, const Node *node) {
+  (void)cx;
+  return (Summation){shape_with(node_input(node, WEIGHT_GRADIENT_DY)->shape, 1, 1),
+                     WEIGHT_GRADIENT_ADDEND};
+}
+
+static Reach weight_gradient_term_reach(const Node *node, int axis, int slot) {
+  if (slot > WEIGHT_GRADIENT_DY) return reach_same(ALL_OF_IT);
+  if (slot == WEIGHT_GRADIENT_DY || axis == 0) return reach_same(axis);
+  // The padding at the end is whatever the last window needs.
+  Window window = node->as.conv.window;
+  window_cut(&window, NULL, axis,
+             (Range){0, node_input(node, WEIGHT_GRADIENT_DY)->shape.dims[axis]},
+             node_input(node, WEIGHT_GRADIENT_X));
+  return window_reach(&window, axis, 0, false);
+}
+
+static Values cut_weight_gradient_terms(Builder *b, const Node *node, int axis, Range range,
+                                        Values inputs) {
+  Attributes as = node->as;
+  if (axis >= 2) window_cut(&as.conv.window, NULL, axis, range, inputs.items[WEIGHT_GRADIENT_X]);
+  return build_node(b, PRIM_CONV_WEIGHT_GRADIENT, &as, inputs);
+}
+
 const Descriptor conv_weight_gradient_descriptor = {
     .name = "conv_weight_gradient",
     .slots = WEIGHT_GRADIENT_INPUTS,
@@ -129,6 +172,11 @@ const Descriptor conv_weight_gradient_descriptor = {
     .slides_window = true,
     .mixed_axes = weight_gradient_mixed_axes,
     .map_extents = conv_map_extents,
+    .reach = weight_gradient_reach,
+    .cut = cut_weight_gradient,
+    .summation = weight_gradient_summation,
+    .term_reach = weight_gradient_term_reach,
+    .cut_terms = cut_weight_gradient_terms,
     .ignores_input_order = true,
     .output_order = weight_gradient_order,
     .depth = weight_gradient_depth,

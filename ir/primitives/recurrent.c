@@ -219,6 +219,10 @@ static Reach recurrent_reach(const Node *node, int axis, int slot) {
           : ALL_OF_IT);
 }
 
+static int recurrent_output_axis(const Node *node, int axis, int output) {
+  return axis == 1 ? node_output(node, output)->shape.rank - 2 : UNSPLITTABLE;
+}
+
 // Each tick of time is a product of its own.
 static ProductForm recurrent_product(const Node *node) {
   const Shape shape = node_output(node, 0)->shape;
@@ -246,6 +250,7 @@ const Descriptor recurrent_descriptor = {
     .mixed_axes = recurrent_mixed_axes,
     .gradient = differentiate_recurrent,
     .reach = recurrent_reach,
+    .output_axis = recurrent_output_axis,
     .ignores_input_order = true,
     .depth = recurrent_depth,
     .product = recurrent_product,

@@ -1,3 +1,6 @@
 passes_sources += files(
+  'families.c',
+  'links.c',
   'sequence.c',
+  'work.c',
 )

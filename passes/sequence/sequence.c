@@ -2,131 +2,37 @@
 
 #include "ir/liveness.h"
 #include "passes/memory/timeline.h"
+#include "passes/sequence/describe.h"
 
 int sequence_source(const Sequence *s, const Value *value) {
   const Node *producer = value_root(value)->producer;
   return producer ? s->task_of[producer->id] : NO_TASK;
 }
 
-static Hop hop_of(const Reach *reach) {
-  return (Hop){reach->axis, extent_largest(reach->scale), extent_largest(reach->divisor),
-               extent_least(reach->low), extent_largest(reach->high)};
+int sequence_root(const Sequence *s, const Value *value) {
+  return s->root_of[value_root(value)->id];
 }
 
-// False where the link cannot go on through the view.
-static bool link_extend(Link *link, const Node *view) {
-  if (!node_splits(view, link->axis) || link->length == LONGEST_PATH) return false;
-  const Reach reach = node_reach(view, link->axis, 0);
-  link->axis = reach.axis;
-  if (reach_keeps_positions(&reach)) return true;
-  if (link->root_unit != 1 || (link->moves && extent_varies(reach.divisor))) return false;
-  if (extent_varies(reach.divisor)) link->reader_unit = reach.divisor;
-  if (extent_varies(reach.scale)) link->root_unit = reach.scale;
-  link->varies |= extent_varies(reach.low);
-  link->moves = true;
-  link->path[link->length++] = hop_of(&reach);
-  return true;
-}
-
-Link link_trace(const Sequence *s, const Value *value, Reach first) {
-  Link link = {sequence_source(s, value),
-               first.axis,
-               hop_of(&first),
-               .varies = extent_varies(first.low),
-               .moves = !reach_keeps_positions(&first),
-               .reader_unit = 1,
-               .root_unit = 1};
-  for (; link.axis != ALL_OF_IT; value = value_lender(value)) {
-    link.varies |= extent_varies(value->shape.dims[link.axis]);
-    if (!value_lender(value)) break;
-    if (!link_extend(&link, value->producer)) link.axis = ALL_OF_IT;
-  }
-  if (value_root(value)->slot != 0) link.axis = ALL_OF_IT;
-  return link;
-}
-
-Rows hop_rows(const Hop *hop, Rows output) {
-  return (Rows){floor_div(output.first * hop->scale + hop->low, hop->divisor),
-                floor_div((output.end - 1) * hop->scale + hop->high, hop->divisor) + 1};
-}
-
-Rows link_rows(const Link *link, Rows output) {
-  Rows rows = hop_rows(&link->first, output);
-  for (int i = 0; i < link->length; i++) rows = hop_rows(&link->path[i], rows);
-  return rows;
-}
-
-// A kernel's packed weights cannot slide.
-static Link *links_along(const Sequence *s, const Task *task, int axis) {
-  const Node *node = task->node;
-  if (!node_splits(node, axis)) return NULL;
-  for (int i = 1; i < node->outputs.count; i++)
-    if (node_output(node, i)->use_count) return NULL;
-  Link *links = NEW_ARRAY(s->graph->cx, Link, node->inputs.count);
-  for (int slot = 0; slot < node->inputs.count; slot++) {
-    const Value *input = node_input(node, slot);
-    links[slot] = input ? link_trace(s, input, node_reach(node, axis, slot))
-                        : (Link){NO_TASK, ALL_OF_IT, {ALL_OF_IT}};
-    if (links[slot].first.axis != ALL_OF_IT && task->needs.inputs[slot].packing) return NULL;
-  }
-  return links;
-}
-
-static Extent unit_along(const Sequence *s, const Task *task, int axis) {
-  Extent unit = 1;
-  for (int slot = 0; task->links[axis] && slot < task->node->inputs.count && unit == 1; slot++) {
-    const Link *link = &task->links[axis][slot];
-    if (link->axis == ALL_OF_IT) continue;
-    const bool inherits = !link->moves && link->source != NO_TASK;
-    unit = inherits ? s->tasks.items[link->source].units[link->axis] : link->reader_unit;
-  }
-  return unit;
-}
-
-static void describe_product(const Node *node, Work *work) {
-  const ProductForm form = node_descriptor(node)->product(node);
-  work->depth = form.terms;
-  work->columns = (double)extent_largest(node_output(node, 0)->shape.dims[form.columns_axis]);
-  work->rounds = (double)form.rounds;
-  for (int slot = 1; slot < node->inputs.count; slot++) {
-    const Value *input = node_input(node, slot);
-    if (input && (input->constant || form.reread_slots >> slot & 1))
-      work->weight_bytes += value_bytes(input);
-  }
-}
-
-static Work work_of(const Node *node) {
-  enum { A_FEW = 4 };
-  if (node->outputs.count == 0) return (Work){0};
-  const Value *output = node_output(node, 0);
-  Work work = {(double)shape_largest_count(output->shape), (double)value_bytes(output),
-               .depth = A_FEW};
-  for (int slot = 0; slot < node->inputs.count; slot++)
-    if (node_input(node, slot) && !node_input(node, slot)->constant)
-      work.moved_bytes += (double)value_bytes(node_input(node, slot));
-  const Descriptor *descriptor = node_descriptor(node);
-  if (descriptor->product)
-    describe_product(node, &work);
-  else if (descriptor->depth)
-    work.depth = (double)descriptor->depth(node);
-  else if (descriptor->has_expression)
-    work.depth = node_expression(node)->count;
-  return work;
+static void add_root(Sequence *s, Value *value, int maker) {
+  s->root_of[value->id] = s->roots.count;
+  PUSH(s->graph->cx, &s->roots, (Root){value, maker, maker, value_bytes(value), .state = NO_ROOT});
 }
 
 static void add_task(Sequence *s, Node *node) {
   Context *cx = s->graph->cx;
   const int index = s->task_of[node->id] = s->tasks.count;
   Task task = {node, kernel_needs(cx, s->target, target_select(s->target, node), node), index};
-  for (int i = 0; i < node->outputs.count; i++) task.bytes += value_bytes(node_output(node, i));
-  for (int axis = 0; node->outputs.count && axis < node_output(node, 0)->shape.rank; axis++) {
-    const Value *output = node_output(node, 0);
-    task.links[axis] = links_along(s, &task, axis);
-    task.units[axis] = unit_along(s, &task, axis);
-    task.rows[axis] = extent_largest(output->shape.dims[axis]);
-    task.row_bytes[axis] = value_bytes(output) / max_i64(task.rows[axis], 1);
+  task.first_root = s->roots.count;
+  for (int i = 0; i < node->outputs.count; i++) {
+    Value *output = node_output(node, i);
+    if (i == 0 || s->trains) add_root(s, output, index);
+    s->root_of[output->id] = s->roots.count - 1;
+    s->roots.items[s->roots.count - 1].bytes += value_bytes(output);
+    task.bytes += value_bytes(output);
   }
-  task.work = work_of(node);
+  task.end_root = s->roots.count;
+  describe_axes(s, &task);
+  describe_work(s, &task);
   PUSH(cx, &s->tasks, task);
 }
 
@@ -143,51 +49,78 @@ static bool is_table(const Sequence *s, const Node *node) {
   return true;
 }
 
+static void note_last_reader(Sequence *s, const Timeline *timeline, const Value *value) {
+  const Node *reader = timeline->node_at.items[timeline->last_use[value->id]];
+  if (!reader) return; // a state that nothing reads
+  while (reader->parent->owner) reader = reader->parent->owner;
+  Root *root = &s->roots.items[s->root_of[value->id]];
+  root->last_reader = (int)max_i64(root->last_reader, s->task_of[reader->id]);
+  if (root->maker == NO_TASK) return;
+  Task *maker = &s->tasks.items[root->maker];
+  maker->last_reader = (int)max_i64(maker->last_reader, root->last_reader);
+}
+
 static void find_last_readers(Sequence *s) {
   const Timeline timeline = timeline_new(s->graph);
+  for (int i = 0; i < s->roots.count && s->roots.items[i].maker == NO_TASK; i++)
+    note_last_reader(s, &timeline, s->roots.items[i].value);
   for (int index = 0; index < s->tasks.count; index++) {
-    Task *task = &s->tasks.items[index];
-    for (int i = 0; i < task->node->outputs.count; i++) {
-      const Node *reader =
-          timeline.node_at.items[timeline.last_use[node_output(task->node, i)->id]];
-      while (reader->parent->owner) reader = reader->parent->owner;
-      task->last_reader = (int)max_i64(task->last_reader, s->task_of[reader->id]);
-    }
+    const Node *node = s->tasks.items[index].node;
+    for (int i = 0; i < node->outputs.count; i++)
+      note_last_reader(s, &timeline, node_output(node, i));
   }
 }
 
-// The model's outputs lie in the io, not in the arena.
+// Returns the value's root, or NULL if no task makes it.
+static Root *discount(Sequence *s, const Value *value) {
+  if (sequence_source(s, value) == NO_TASK) return NULL;
+  Root *root = &s->roots.items[sequence_root(s, value)];
+  const int64_t bytes = min_i64(root->bytes, value_bytes(value));
+  root->bytes -= bytes;
+  s->tasks.items[root->maker].bytes -= bytes;
+  return root;
+}
+
+// The model's outputs lie in the io, not in the arena. A state's next value lies in the state, from
+// before any rows are added to it.
 static void discount_results(Sequence *s) {
   const Values results = region_results(s->graph->body);
   for (int i = 0; i < results.count; i++) {
-    const int source = sequence_source(s, results.items[i]);
-    if (source == NO_TASK) continue;
-    Task *maker = &s->tasks.items[source];
-    maker->bytes = max_i64(0, maker->bytes - value_bytes(results.items[i]));
+    Root *root = discount(s, results.items[i]);
+    const GraphState *state = s->trains ? graph_state_of_result(s->graph, i) : NULL;
+    if (!state) continue;
+    while (root && node_descriptor(root->value->producer)->updates_input)
+      root = discount(s, node_input(root->value->producer, 0));
+    if (root) root->state = sequence_root(s, s->graph->body->parameters.items[state->input]);
   }
 }
 
 // The bytes of dying inputs that a task's output is likely to take over.
 static int64_t bytes_taken_over(const Sequence *s, int index) {
   const Task *task = &s->tasks.items[index];
+  if (task->first_root == task->end_root) return 0;
+  const Descriptor *descriptor = node_descriptor(task->node);
+  const int64_t own = s->roots.items[task->first_root].bytes;
   int64_t taken = 0;
   for (int slot = 0; slot < task->node->inputs.count; slot++) {
     const Value *input = node_input(task->node, slot);
-    const int source = input ? sequence_source(s, input) : NO_TASK;
-    if (source == NO_TASK || s->tasks.items[source].last_reader != index) continue;
-    const int64_t bytes = s->tasks.items[source].bytes;
-    if (node_descriptor(task->node)->parts ||
-        (task->needs.inputs[slot].overwritable && bytes == task->bytes))
-      taken += bytes;
+    const int root = input ? sequence_root(s, input) : NO_ROOT;
+    if (root == NO_ROOT || s->roots.items[root].last_reader != index) continue;
+    const int64_t bytes = s->roots.items[root].bytes;
+    const bool overwritable = task->needs.inputs[slot].overwritable ||
+                              (s->trains && descriptor->updates_input && slot == 0);
+    if (descriptor->parts || (overwritable && bytes == own)) taken += bytes;
   }
-  return min_i64(taken, task->bytes);
+  return min_i64(taken, own);
 }
 
 static void measure_live_bytes(Sequence *s) {
   Context *cx = s->graph->cx;
   int64_t *live = NEW_ARRAY(cx, int64_t, s->tasks.count + 1);
-  for (int i = 0; i < s->tasks.count; i++)
-    tally_add(cx, live, (Lifetime){i, s->tasks.items[i].last_reader}, s->tasks.items[i].bytes);
+  for (int i = 0; i < s->roots.count; i++) {
+    const Root *root = &s->roots.items[i];
+    if (root->bytes) tally_add(cx, live, (Lifetime){root->maker, root->last_reader}, root->bytes);
+  }
   tally_finish(cx, live, s->tasks.count);
   for (int i = 0; i < s->tasks.count; i++) {
     Task *task = &s->tasks.items[i];
@@ -197,7 +130,12 @@ static void measure_live_bytes(Sequence *s) {
 }
 
 Sequence sequence_new(Graph *graph, const Target *target) {
-  Sequence s = {graph, target, .task_of = NEW_ARRAY(graph->cx, int, graph->node_count)};
+  Sequence s = {graph, target, graph_trains(graph),
+                .task_of = NEW_ARRAY(graph->cx, int, graph->node_count),
+                .root_of = NEW_ARRAY(graph->cx, int, graph->value_count)};
+  for (int id = 0; id < graph->value_count; id++) s.root_of[id] = NO_ROOT;
+  for (int i = 0; s.trains && i < graph->states.count; i++)
+    add_root(&s, graph->body->parameters.items[graph->states.items[i].input], NO_TASK);
   FOR_EACH_NODE (node, graph->body) {
     s.task_of[node->id] = NO_TASK;
     if (!primitive_is_view(node->primitive) && !is_table(&s, node)) add_task(&s, node);
@@ -205,6 +143,7 @@ Sequence sequence_new(Graph *graph, const Target *target) {
   find_last_readers(&s);
   discount_results(&s);
   measure_live_bytes(&s);
+  if (s.trains) find_families(&s);
   return s;
 }
 

@@ -10,7 +10,7 @@
 #include "ir/descriptor.h"
 #include "ir/target.h"
 
-enum { NO_TASK = -1, LONGEST_PATH = 4 };
+enum { NO_TASK = -1, NO_ROOT = -1, LONGEST_PATH = 4 };
 
 // A Range and a Reach in plain numbers, for pricing: at the largest sizes, and with the lowest
 // `low` and the highest `high` of any run.
@@ -28,7 +28,8 @@ typedef struct {
 // An axis such as batch*length can follow `batch` only in whole units of `length` rows. A link may
 // leave one such axis, as the first thing that it does, and reach another, as the last.
 typedef struct {
-  int source; // the task that makes the root
+  int root;   // or NO_ROOT
+  int source; // the task that makes it
   int axis;   // of the root; ALL_OF_IT where the input is read whole or a view hides the axis
   Hop first;  // the task's own
   Hop path[LONGEST_PATH]; // then those of the views that move or scale positions
@@ -46,31 +47,55 @@ typedef struct {
   double depth;         // operations for each element, or a product's terms
   double columns;       // of a product; 0 for any other task
   double rounds;        // of a product, as in its ProductForm
+  int columns_axis;     // likewise
 } Work;
 
+// The arrays are by the axis that is cut: one of output 0, or in a training step a summed one.
 typedef struct {
   Node *node;
   KernelNeeds needs;
-  int last_reader;        // of any output
-  int64_t bytes;          // of its outputs in the arena
-  int64_t live_before;    // bytes that earlier tasks made for this or later ones
-  int64_t peak;           // live bytes while it runs whole
-  Link *links[MAX_RANK];  // by output axis and input slot; NULL where it does not split
-  int64_t rows[MAX_RANK]; // of the output, by axis
-  int64_t row_bytes[MAX_RANK];
-  Extent units[MAX_RANK]; // in which the axis can follow its sources', or 1
+  int last_reader;     // of any output
+  int64_t bytes;       // of its outputs in the arena
+  int64_t live_before; // bytes that earlier tasks made for this or later ones
+  int64_t peak;        // live bytes while it runs whole
+  int first_root, end_root;
+  int addend_slot;  // as in its Summation
+  ScalarOp combine; // of its terms; OP_NONE if it has none
   Work work;
+  Link *links[CUT_AXES]; // and then by input slot; NULL where it does not split
+  Extent extents[CUT_AXES];
+  int64_t rows[CUT_AXES];        // those at their largest
+  Extent units[CUT_AXES];        // in which the axis can follow its sources', or 1
+  int64_t whole_bytes[CUT_AXES]; // those of `moved_bytes` that every band reads or writes in full
 } Task;
+
+// A tensor that tasks hand to each other. In a training step each output is one, and so is each
+// state. Otherwise a task's first output stands for all of them.
+typedef struct {
+  Value *value;
+  int maker; // NO_TASK for a state
+  int last_reader;
+  int64_t full_bytes;   // of the value
+  int64_t bytes;        // in the arena
+  int state;            // the one whose bytes it takes over, or NO_ROOT
+  int cut_by[MAX_RANK]; // the maker's axis that cuts each of its own, or UNSPLITTABLE
+  // Axes that follow each other through the step, as all its batch axes do, share a number.
+  int families[CUT_AXES];
+} Root;
 
 typedef struct {
   Graph *graph;
   const Target *target;
+  bool trains;
   VECTOR(Task) tasks;
+  VECTOR(Root) roots;
   int *task_of; // by node id; NO_TASK for a view or a table
+  int *root_of; // by value id
 } Sequence;
 
 Sequence sequence_new(Graph *graph, const Target *target);
 int sequence_source(const Sequence *s, const Value *value); // the task that makes its root
+int sequence_root(const Sequence *s, const Value *value);   // or NO_ROOT
 Link link_trace(const Sequence *s, const Value *value, Reach first);
 // The rows of the input for each `rate` of the output, or 0 where they are not a whole number.
 static inline int64_t hop_rate(const Hop *hop, int64_t rate) {

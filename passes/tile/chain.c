@@ -4,87 +4,63 @@
 //   the trips     widen to cover its rows, and the steady ones narrow to where its band is whole
 //   its sources   learn the pace that it asks of them, through its reach and any views
 //
-// A source that two readers ask different rates or axes of cannot join, and so ends the chain.
+// A source that two readers ask different rates or axes of cannot join. That ends the chain, unless
+// this is a training step and the task can be moved out of the way.
 #include "passes/tile/chain.h"
 
+#include "passes/tile/cost.h"
+
 Chain chain_new(const Sequence *sequence) {
-  return (Chain){sequence, .paces = NEW_ARRAY(sequence->graph->cx, Pace, sequence->tasks.count)};
+  Context *cx = sequence->graph->cx;
+  const int tasks = sequence->tasks.count;
+  return (Chain){sequence, .demands = NEW_ARRAY(cx, Demand, sequence->roots.count),
+                 .roles = NEW_ARRAY(cx, Role, tasks),
+                 .scratch = {NEW_ARRAY(cx, int64_t, tasks + 1), NEW_ARRAY(cx, int64_t, tasks + 1)}};
 }
 
 void chain_restart(Chain *chain, int last, int axis, int64_t rows) {
   for (int i = 0; i < chain->sources.count; i++)
-    chain->paces[chain->sources.items[i]].read = UNREAD;
-  chain->sources.count = 0;
-  chain->cut = (Cut){last + 1, last, axis, rows};
-  chain->first_trip = chain->last_steady = INT64_MAX / 2;
-  chain->last_trip = chain->first_steady = INT64_MIN / 2;
-  chain->varies = false;
+    chain->demands[chain->sources.items[i]] = (Demand){0};
+  *chain = (Chain){chain->sequence,
+                   {last + 1, last, axis, rows},
+                   chain->demands,
+                   chain->roles,
+                   {chain->sources.items, 0, chain->sources.capacity},
+                   .first_trip = INT64_MAX / 2,
+                   .last_trip = INT64_MIN / 2,
+                   .first_steady = INT64_MIN / 2,
+                   .last_steady = INT64_MAX / 2,
+                   .totals_begun = INT64_MIN / 2,
+                   .scratch = {chain->scratch[0], chain->scratch[1]}};
 }
 
-// The last task's axis if this one has it too, unless only another is as long. Or else ALL_OF_IT.
-static int likeliest_axis(const Chain *chain, int index) {
-  const Task *task = chain_task(chain, index);
-  const Shape own = chain_output(chain, index)->shape,
-              last = chain_output(chain, chain->cut.last)->shape;
-  const Extent extent = last.dims[chain->cut.axis];
-  const bool has_same = own.rank == last.rank && task->links[chain->cut.axis];
-  if (has_same && own.dims[chain->cut.axis] == extent) return chain->cut.axis;
-  for (int axis = 0; axis < own.rank; axis++)
-    if (task->links[axis] && own.dims[axis] == extent) return axis;
-  return has_same ? chain->cut.axis : ALL_OF_IT;
+static bool is_demanded(const Demand *demand) {
+  return demand->pace.read != UNREAD || demand->read_before || demand->read_after;
 }
 
-// A task that no later one in the chain reads takes about as many trips as the last.
-static bool pace_unread(const Chain *chain, int index, Pace *out) {
-  if (chain_task(chain, index)->node->outputs.count == 0) return false;
-  const int axis = likeliest_axis(chain, index);
-  if (axis == ALL_OF_IT) return false;
-  const double rate = (double)chain->cut.rows * (double)chain_task(chain, index)->rows[axis] /
-                      (double)chain_task(chain, chain->cut.last)->rows[chain->cut.axis];
-  *out = (Pace){UNREAD, axis, max_i64((int64_t)(rate + 0.5), 1), .last_reader = index,
-                .unit = chain_task(chain, index)->units[axis]};
-  if (out->rate % extent_largest(out->unit)) out->unit = 1;
-  return true;
-}
-
-// The rate of the root at the end of a link. It is 0 where that is read whole, or is a fraction.
-static int64_t rate_at_source(const Link *link, int64_t rate) {
-  if (link->axis == ALL_OF_IT) return 0;
-  rate = hop_rate(&link->first, rate);
-  for (int i = 0; i < link->length; i++) rate = hop_rate(&link->path[i], rate);
-  return rate;
-}
-
-// What one reader would have its source do. After trip 0 the reader stands at its own lead. The
-// source must have made all that the row before reads, and must keep all that the row after will.
-static Pace pace_asked(const Link *link, const Pace *reader, int reader_index) {
-  Pace asked = {OTHERWISE, link->axis, rate_at_source(link, reader->rate),
-                .last_reader = reader_index, .unit = link->moves ? link->root_unit : reader->unit};
-  if (asked.rate == 0 || (link->moves && link->reader_unit != reader->unit)) return asked;
-  asked.read = IN_BANDS;
-  asked.lead = link_rows(link, (Rows){reader->lead - 1, reader->lead}).end;
-  asked.keep = link_rows(link, (Rows){reader->lead, reader->lead + 1}).first;
-  return asked;
+static Demand *demand_of(Chain *chain, int root) {
+  if (!is_demanded(&chain->demands[root])) PUSH(chain->sequence->graph->cx, &chain->sources, root);
+  return &chain->demands[root];
 }
 
 // A source serves all its readers if they agree on its axis and rate: it runs ahead for the most
 // eager, and keeps rows for the slowest. The first to ask is the last to run.
-static void ask_of_source(Chain *chain, int source, Pace asked) {
-  Pace *pace = &chain->paces[source];
+static void ask_of_source(Chain *chain, int root, Pace asked) {
+  Pace *pace = &demand_of(chain, root)->pace;
   if (pace->read == UNREAD) {
     *pace = asked;
-    PUSH(chain->sequence->graph->cx, &chain->sources, source);
     return;
   }
-  if (asked.rate != pace->rate || asked.axis != pace->axis || asked.unit != pace->unit)
-    pace->read = OTHERWISE;
+  if (asked.read != IN_BANDS || !paces_agree(&asked, pace)) pace->read = OTHERWISE;
   pace->lead = max_i64(pace->lead, asked.lead);
   pace->keep = min_i64(pace->keep, asked.keep);
 }
 
+static int64_t first_trip_at(const Pace *pace) { return floor_div(-pace->lead, pace->rate) + 1; }
+
 // Widens the trips to all those on which the task makes any of its rows.
 static void cover_rows(Chain *chain, const Pace *pace, int64_t extent) {
-  chain->first_trip = min_i64(chain->first_trip, floor_div(-pace->lead, pace->rate) + 1);
+  chain->first_trip = min_i64(chain->first_trip, first_trip_at(pace));
   chain->last_trip = max_i64(chain->last_trip, ceil_div(extent - pace->lead, pace->rate));
 }
 
@@ -94,65 +70,135 @@ static void stay_within(Chain *chain, Rows band, int64_t rate, int64_t extent) {
   chain->last_steady = min_i64(chain->last_steady, 1 + floor_div(extent - band.end, rate));
 }
 
-bool chain_grow(Chain *chain) {
-  const int index = chain->cut.first - 1;
-  if (index < 0) return false;
-  const Task *task = chain_task(chain, index);
-  Pace *pace = &chain->paces[index];
-  if (pace->read == OTHERWISE || (pace->read == UNREAD && !pace_unread(chain, index, pace)))
-    return false;
-  const Link *links = task->links[pace->axis];
-  if (!links) return false;
-  const Extent real_extent = chain_output(chain, index)->shape.dims[pace->axis];
-  if (pace->unit != 1 && !extent_divides(pace->unit, real_extent, NULL)) return false;
+// A sum that only starts another, as the gradients of a shared weight do, can share its total.
+static bool may_share_total(const Chain *chain, const Task *task, const Pace *pace, int slot) {
+  if (!axis_is_summed(pace->axis) || slot != task->addend_slot) return false;
+  const Value *addend = node_input(task->node, slot);
+  const int source = task->links[pace->axis][slot].source;
+  return source != NO_TASK && addend->use_count == 1 && !value_lender(addend) &&
+         chain_task(chain, source)->combine == OP_ADD;
+}
 
-  const int64_t extent = task->rows[pace->axis];
+static void ask_of_sources(Chain *chain, int index, const Pace *pace) {
+  const Task *task = chain_task(chain, index);
   const Rows band = {pace->lead, pace->lead + pace->rate};
-  chain->varies |= extent_varies(real_extent);
-  cover_rows(chain, pace, extent);
-  stay_within(chain, band, pace->rate, extent);
   for (int slot = 0; slot < task->node->inputs.count; slot++) {
-    const Link *link = &links[slot];
-    if (link->source != NO_TASK) ask_of_source(chain, link->source, pace_asked(link, pace, index));
+    const Link *link = &task->links[pace->axis][slot];
+    if (link->root != NO_ROOT) {
+      Pace asked = pace_asked(link, pace, index);
+      if (may_share_total(chain, task, pace, slot)) asked.read = AS_ADDEND;
+      ask_of_source(chain, link->root, asked);
+    }
     if (link->first.axis == ALL_OF_IT) continue;
-    const int64_t rate = hop_rate(&link->first, pace->rate);
-    if (rate == 0) return false;
     chain->varies |= link->varies;
-    stay_within(chain, hop_rows(&link->first, band), rate,
+    stay_within(chain, hop_rows(&link->first, band), hop_rate(&link->first, pace->rate),
                 extent_largest(node_input(task->node, slot)->shape.dims[link->first.axis]));
   }
-  chain->cut.first = index;
+}
+
+static void set_pace_of_output(Chain *chain, int root, Pace made) {
+  const Root *output = chain_root(chain, root);
+  const Task *task = chain_task(chain, output->maker);
+  Pace *pace = &chain->demands[root].pace;
+  const bool is_read = pace->read != UNREAD;
+  made.read = pace->read;
+  made.keep = pace->read == IN_BANDS ? pace->keep : made.lead;
+  made.last_reader = is_read ? pace->last_reader : output->maker;
+  const int64_t rows = task->rows[made.axis];
+  const int own = node_output_axis(task->node, made.axis, output->value->slot);
+  made.row_bytes = own >= 0 ? output->full_bytes / max_i64(rows, 1) : 0;
+  if (root != task->first_root) made.axis = own >= 0 ? own : FIRST_SUMMED_AXIS;
+  *pace = made;
+  if (chain_exports(chain, root)) chain->added_bytes += output->bytes;
+  if (own != SUMMED_OVER) return;
+  chain->sums = true;
+  chain->totals_begun = max_i64(chain->totals_begun, first_trip_at(pace));
+  const bool has_addend = axis_is_summed(member_pace(chain, output->maker)->axis) &&
+                          task->addend_slot != NO_ADDEND &&
+                          node_input(task->node, task->addend_slot);
+  if (!has_addend) chain->zeroed_bytes += output->full_bytes;
+}
+
+// Along an axis that varies, a task that waits for others makes empty bands. Libraries refuse sums
+// of no terms.
+static bool add_member(Chain *chain, int index, const Pace *pace) {
+  const Task *task = chain_task(chain, index);
+  const int64_t rows = task->rows[pace->axis];
+  chain->roles[index] = MEMBER;
+  chain->members++;
+  chain->largest_bytes = max_i64(chain->largest_bytes, (int64_t)task->work.moved_bytes / 2);
+  chain->varies |= extent_varies(pace->extent);
+  chain->runs_ahead |= pace->lead != 0;
+  cover_rows(chain, pace, rows);
+  stay_within(chain, (Rows){pace->lead, pace->lead + pace->rate}, pace->rate, rows);
+  FOR_EACH_ROOT (root, task) set_pace_of_output(chain, root, *pace);
+  ask_of_sources(chain, index, pace);
+  return !(chain->varies && chain->sums && chain->runs_ahead);
+}
+
+// A large tensor that is made whole gains nothing from a chain that goes on past it.
+static bool move_aside(Chain *chain, int index) {
+  enum { MOST_HEAVY_AFTER = 4 };
+  const Task *task = chain_task(chain, index);
+  const Node *node = task->node;
+  if (!chain->sequence->trains || index == chain->cut.last || node->regions[0] ||
+      node_measures(node))
+    return false;
+  bool is_needed = false;
+  FOR_EACH_ROOT (root, task)
+    is_needed |= root_pace(chain, root)->read != UNREAD || chain->demands[root].read_before;
+  if (task->bytes * 2 > chain->largest_bytes && node->phase != PHASE_UPDATE &&
+      (is_needed || ++chain->heavy_bystanders > MOST_HEAVY_AFTER))
+    return false;
+  chain->roles[index] = is_needed ? MOVED_BEFORE : MOVED_AFTER;
+  chain->bystanders_ns += whole_task_ns(chain->sequence, task);
+  if (is_needed) chain->added_bytes += task->bytes;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const Value *input = node_input(node, slot);
+    const int root = input ? sequence_root(chain->sequence, input) : NO_ROOT;
+    if (root == NO_ROOT) continue;
+    Demand *demand = demand_of(chain, root);
+    *(is_needed ? &demand->read_before : &demand->read_after) = true;
+  }
   return true;
+}
+
+bool chain_grow(Chain *chain) {
+  for (int index = chain->cut.first - 1; index >= 0; index--) {
+    Pace pace;
+    const bool joins = pace_to_join(chain, &pace);
+    if (!(joins ? add_member(chain, index, &pace) : move_aside(chain, index))) return false;
+    const Task *task = chain_task(chain, index);
+    chain->cut.first = index;
+    chain->untiled.peak = max_i64(chain->untiled.peak, task->peak);
+    chain->untiled.ns += whole_task_ns(chain->sequence, task);
+    if (joins) return true;
+  }
+  return false;
+}
+
+bool chain_grow_to(Chain *chain, Cut cut) {
+  chain_restart(chain, cut.last, cut.axis, cut.rows);
+  while (chain->cut.first > cut.first)
+    if (!chain_grow(chain)) return false;
+  return chain->cut.first == cut.first;
+}
+
+// A loop's totals must start from zeros, unless their first trip is written out before it. That
+// doubles the code, so it is done for short chains whose zeros would take a while.
+int64_t chain_first_steady(const Chain *chain) {
+  enum { MOST_MEMBERS_TWICE = 48 };
+  static const double NEGLIGIBLE = 0.01;
+  const double zeros_ns =
+      transfer_ns(&chain->sequence->target->speeds, 2 * (double)chain->zeroed_bytes, INT64_MAX);
+  if (chain->members > MOST_MEMBERS_TWICE ||
+      zeros_ns <= NEGLIGIBLE * (chain->untiled.ns - chain->bystanders_ns))
+    return chain->first_steady;
+  return max_i64(chain->first_steady, chain->totals_begun + 1);
 }
 
 int64_t chain_looped_trips(const Chain *chain) {
   if (chain->varies) return chain_trips(chain);
-  const int64_t steady = chain->last_steady - chain->first_steady + 1;
+  const int64_t steady = chain->last_steady - chain_first_steady(chain) + 1;
   return steady > 1 ? steady : 0;
-}
-
-// The shape without its axes of extent 1, and with the tiled one marked by its sign.
-static Shape outline_of(const Value *value, int tiled_axis) {
-  Shape outline = {0};
-  for (int axis = 0; axis < value->shape.rank; axis++)
-    if (value->shape.dims[axis] > 1)
-      outline.dims[outline.rank++] =
-          axis == tiled_axis ? extent_negate(value->shape.dims[axis]) : value->shape.dims[axis];
-  return outline;
-}
-
-int chain_overwrites(const Chain *chain) {
-  const Cut *cut = &chain->cut;
-  const Value *result = chain_output(chain, cut->last);
-  for (int i = 0; i < chain->sources.count; i++) {
-    const int source = chain->sources.items[i];
-    const Pace *pace = &chain->paces[source];
-    if (source < cut->first && !chain_exports(chain, source) && pace->read == IN_BANDS &&
-        pace->rate == cut->rows && pace->unit == chain->paces[cut->last].unit && pace->keep >= 0 &&
-        chain_output(chain, source)->type == result->type &&
-        shape_equal(outline_of(chain_output(chain, source), pace->axis),
-                    outline_of(result, cut->axis)))
-      return source;
-  }
-  return NO_TASK;
 }

@@ -13,6 +13,13 @@
 //
 // The timetable is that of the largest sizes. Rates, leads and halos hold at every size, but which
 // trips are steady does not, so a chain along an axis that varies has all its trips in the loop.
+//
+// A training step's chains do more. A task may be cut along an axis that it sums over, and then
+// adds each band's share to a total. And not every task in the chain's range need be one of its
+// members:
+//
+//   moved before   what a member needs whole, such as a count or a scale, and what that needs
+//   moved after    what no member needs, and cannot follow the axis, such as a weight's update
 #pragma once
 
 #include "passes/memory/layouts.h"
@@ -20,45 +27,95 @@
 #include "passes/tile/tile.h"
 
 enum {
-  LONGEST_CHAIN = 64,
   MOST_UNROLLED_USUALLY = 5, // trips outside the loop, each of which is a copy of the chain's code
   MOST_UNROLLED_AT_ALL = 16,
 };
 
-// What the chain's tasks want of one task's output, whether that task is in the chain or before it.
+// What the chain's members want of one root, whether it is made in the chain or before it. Once a
+// member makes it, this is how.
 typedef struct {
-  enum { UNREAD, IN_BANDS, OTHERWISE } read;
-  int axis;
+  enum { UNREAD, IN_BANDS, AS_ADDEND, OTHERWISE } read;
+  int axis; // a summed one, for a total
   int64_t rate, lead;
   int64_t keep; // after trip t, the rows before keep + rate * t are of no more use
   int last_reader;
   // Usually 1. Else it moves by whole units of so many rows (see Link), and the figures above are
   // multiples of the largest unit.
   Extent unit;
+  Extent extent;     // of the axis
+  int64_t row_bytes; // 0 for a total
 } Pace;
+
+typedef struct {
+  Pace pace;
+  bool read_before, read_after; // by a task that is moved there
+} Demand;
+
+typedef enum { MEMBER, MOVED_BEFORE, MOVED_AFTER } Role;
+
+typedef struct {
+  int64_t peak;
+  double ns;
+} Estimate;
 
 typedef struct {
   const Sequence *sequence;
   Cut cut;
-  Pace *paces;         // by task
-  VECTOR(int) sources; // the tasks that the chain reads from, its own among them
+  Demand *demands;     // by root
+  Role *roles;         // by task, within the cut
+  VECTOR(int) sources; // the roots that tasks within the cut read, their own among them
   int64_t first_trip, last_trip, first_steady, last_steady;
-  bool varies; // the extent of some axis that it cuts
+  int64_t totals_begun;  // the trip by which every sum has had its first terms
+  bool varies;           // the extent of some axis that it cuts
+  bool sums, runs_ahead; // some member does
+  int members;
+  int64_t largest_bytes; // of a member's outputs
+  int64_t added_bytes;   // of the wholes that it makes, or that tasks moved before it do
+  int64_t zeroed_bytes;  // of the totals that start from nothing
+  int heavy_bystanders;
+  Estimate untiled;     // of all the tasks within the cut
+  double bystanders_ns; // of those that are no members
+  int64_t *scratch[2];  // by task
 } Chain;
 
 static inline const Task *chain_task(const Chain *chain, int index) {
   return &chain->sequence->tasks.items[index];
 }
+static inline const Root *chain_root(const Chain *chain, int root) {
+  return &chain->sequence->roots.items[root];
+}
 static inline const Value *chain_output(const Chain *chain, int index) {
   return node_output(chain_task(chain, index)->node, 0);
 }
+static inline const Pace *root_pace(const Chain *chain, int root) {
+  return &chain->demands[root].pace;
+}
+static inline const Pace *member_pace(const Chain *chain, int index) {
+  return root_pace(chain, chain_task(chain, index)->first_root);
+}
+static inline bool chain_has_member(const Chain *chain, int index) {
+  return index >= chain->cut.first && chain->roles[index] == MEMBER;
+}
+// Whether something after the chain reads the root, which must then be kept whole.
+static inline bool chain_exports(const Chain *chain, int root) {
+  return chain_root(chain, root)->last_reader > chain->cut.last || chain->demands[root].read_after;
+}
+
+#define FOR_EACH_MEMBER(index, chain)                                                              \
+  for (int index = (chain)->cut.first; (index) <= (chain)->cut.last; (index)++)                    \
+    if ((chain)->roles[index] == MEMBER)
+#define FOR_EACH_ROOT(root, task)                                                                  \
+  for (int root = (task)->first_root; (root) < (task)->end_root; (root)++)
 
 Chain chain_new(const Sequence *sequence);
 // Empties it, to grow backwards from the task `last`.
 void chain_restart(Chain *chain, int last, int axis, int64_t rows);
-// Adds the task before the first. False if it cannot join, and then no earlier one can.
+// Takes in tasks before the first, up to the next that can be a member. False if none can, and then
+// the chain is of no more use.
 bool chain_grow(Chain *chain);
+bool chain_grow_to(Chain *chain, Cut cut); // restarts it; false unless it comes to just that
 
+int64_t chain_first_steady(const Chain *chain);
 int64_t chain_looped_trips(const Chain *chain); // 0 where there are too few for a loop
 static inline int64_t chain_trips(const Chain *chain) {
   return chain->last_trip - chain->first_trip + 1;
@@ -66,21 +123,28 @@ static inline int64_t chain_trips(const Chain *chain) {
 static inline int64_t chain_unrolled_trips(const Chain *chain) {
   return chain_trips(chain) - chain_looped_trips(chain);
 }
-// Whether something after the chain reads the task's output, which must then be kept whole.
-static inline bool chain_exports(const Chain *chain, int task) {
-  return chain->sequence->tasks.items[task].last_reader > chain->cut.last;
+
+// pace.c
+// The pace at which the task before the first would join, as that of its first output.
+bool pace_to_join(const Chain *chain, Pace *out);
+// What one reader would have the root at the end of a link do.
+Pace pace_asked(const Link *link, const Pace *reader, int reader_index);
+static inline bool paces_agree(const Pace *a, const Pace *b) {
+  return a->rate == b->rate && a->axis == b->axis && a->unit == b->unit;
 }
-// An earlier task whose output the chain's last can replace band by band, or NO_TASK.
-int chain_overwrites(const Chain *chain);
+
+// overwrite.c: the wholes that the chain fills in the place of others, band by band.
+enum { MOST_OVERWRITES = 8 };
+typedef struct {
+  int results[MOST_OVERWRITES], sources[MOST_OVERWRITES]; // roots, in pairs
+  int count;
+} Replacements;
+Replacements chain_replacements(const Chain *chain);
+int root_replaced_by(const Replacements *all, int result); // both NO_ROOT for none
+int root_replacing(const Replacements *all, int source);
 
 // estimate.c
-typedef struct {
-  int64_t peak;
-  double ns;
-} Estimate;
-// `untiled_ns` is the time of the chain's tasks run whole, which it is never said to beat.
-Estimate chain_estimate(const Chain *chain, double untiled_ns);
-double chain_extra_ns(const Chain *chain); // over that of its tasks run whole
+Estimate chain_estimate(const Chain *chain); // never faster than its tasks run whole
 
 // rewrite.c
 void chain_rewrite(const Chain *chain, const Layouts *layouts);

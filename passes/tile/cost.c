@@ -1,5 +1,7 @@
 #include "passes/tile/cost.h"
 
+#include <math.h>
+
 double transfer_ns(const Speeds *speeds, double bytes, int64_t working_bytes) {
   if (working_bytes <= speeds->near_bytes) return bytes / speeds->near_bytes_per_ns;
   return bytes / (working_bytes <= speeds->far_bytes ? speeds->far_bytes_per_ns
@@ -26,4 +28,34 @@ double task_ns(const Sequence *s, const Task *task, double share, int64_t workin
 double whole_task_ns(const Sequence *s, const Task *task) {
   return task_ns(s, task, 1, task->peak) +
          transfer_ns(&s->target->speeds, (double)task->work.weight_bytes, INT64_MAX);
+}
+
+// A vector is this wide at most, and a product of few vectors loads more than it multiplies.
+static double narrowness(double columns) {
+  enum { LANES = 16 };
+  return (ceil(columns / LANES) * LANES + LANES / 2.0) / columns;
+}
+
+static double band_arithmetic_ns(const Speeds *speeds, Work work, Slicing slicing) {
+  if (axis_is_summed(slicing.axis)) {
+    work.depth /= slicing.trips;
+    return arithmetic_ns(speeds, &work, 1);
+  }
+  if (work.columns == 0 || slicing.axis != work.columns_axis)
+    return arithmetic_ns(speeds, &work, 1 / slicing.trips);
+  return arithmetic_ns(speeds, &work, 1) / slicing.trips * narrowness((double)slicing.rate) /
+         narrowness(work.columns);
+}
+
+// A total is read and written on each trip, and a product rearranges the factor that it reads
+// again.
+double training_bands_ns(const Sequence *s, const Task *task, Slicing slicing,
+                         int64_t working_bytes, int64_t all_bytes) {
+  const Speeds *speeds = &s->target->speeds;
+  const double whole = (double)task->whole_bytes[slicing.axis];
+  const double passes = axis_is_summed(slicing.axis) || task->work.columns ? 2 : 1;
+  return slicing.trips * (speeds->step_ns + band_arithmetic_ns(speeds, task->work, slicing)) +
+         transfer_ns(speeds, task->work.moved_bytes - whole, working_bytes) +
+         transfer_ns(speeds, whole, task->peak) +
+         (slicing.trips - 1) * transfer_ns(speeds, passes * whole, all_bytes);
 }

@@ -1,110 +1,207 @@
 // What a chain would come to, without building it. Its peak is the sum of:
 //
-//   the wholes   what was alive before it, and the outputs that it fills for later tasks
+//   the wholes   what was alive before it, and the outputs and totals that it fills for later tasks
 //   the halos    which are carried from trip to trip
 //   one trip     the most strips and workspace alive at once
 //
-// Its time is every task's bands, the weights read again on each trip, and the halos' copies.
+// or else that of the tasks that are moved before it or after it. Its time is every task's bands,
+// the weights and totals read again on each trip, and the halos' copies.
 #include "ir/liveness.h"
 #include "passes/tile/chain.h"
 #include "passes/tile/cost.h"
 
 #include <math.h>
+#include <string.h>
 
 static const double LEAST_CHAIN_COST = 1.001; // as a ratio to its tasks run whole
 
-static int64_t row_bytes(const Chain *chain, int index) {
-  return chain_task(chain, index)->row_bytes[chain->paces[index].axis];
+static int64_t halo_bytes(const Chain *chain, int root) {
+  const Pace *pace = root_pace(chain, root);
+  return max_i64(0, pace->lead - pace->keep) * pace->row_bytes;
 }
 
-static int64_t halo_bytes(const Chain *chain, int index) {
-  const Pace *pace = &chain->paces[index];
-  return max_i64(0, pace->lead - pace->keep) * row_bytes(chain, index);
-}
-
-// Nothing where the band is made straight in its whole, which takes no halo and no old rows there.
-static int64_t strip_bytes(const Chain *chain, int index, bool overwrites) {
-  const int64_t halo = halo_bytes(chain, index);
-  if (halo == 0 && chain_exports(chain, index) && !(overwrites && index == chain->cut.last))
-    return 0;
-  return halo + chain->paces[index].rate * row_bytes(chain, index);
-}
-
-static bool works_in_place(const Chain *chain, int index) {
-  const Task *task = chain_task(chain, index);
-  return task->peak < task->live_before + task->bytes && halo_bytes(chain, index) == 0;
-}
-
-static int64_t trip_peak(const Chain *chain, bool overwrites) {
-  Context *cx = chain->sequence->graph->cx;
-  const int first = chain->cut.first, count = chain->cut.last - first + 1;
-  int64_t live[LONGEST_CHAIN + 1] = {0}, dying[LONGEST_CHAIN] = {0};
-  for (int i = 0; i < count; i++) {
-    const int64_t strip = strip_bytes(chain, first + i, overwrites);
-    const int64_t taken_over = works_in_place(chain, first + i) ? min_i64(strip, dying[i]) : 0;
-    const int last = chain->paces[first + i].last_reader - first;
-    tally_add(cx, live, (Lifetime){i, last}, strip);
-    tally_add(cx, live, (Lifetime){i, i},
-              chain_task(chain, first + i)->needs.least_workspace - taken_over);
-    dying[last] += strip;
+// Nothing where the band is made straight in its whole, which takes no halo and no old rows there,
+// or where its share is added straight to its total.
+static int64_t strip_bytes(const Chain *chain, int root, bool replaces) {
+  const Pace *pace = root_pace(chain, root);
+  if (axis_is_summed(pace->axis)) {
+    const int maker = chain_root(chain, root)->maker;
+    const bool in_place = axis_is_summed(member_pace(chain, maker)->axis) &&
+                          chain_task(chain, maker)->addend_slot != NO_ADDEND;
+    return in_place ? 0 : chain_root(chain, root)->full_bytes;
   }
-  tally_finish(cx, live, count);
+  const int64_t halo = halo_bytes(chain, root);
+  if (halo == 0 && chain_exports(chain, root) && !replaces) return 0;
+  return halo + pace->rate * pace->row_bytes;
+}
+
+static bool works_in_place(const Chain *chain, const Task *task) {
+  return task->peak < task->live_before + task->bytes && halo_bytes(chain, task->first_root) == 0;
+}
+
+static int64_t *empty_tally(const Chain *chain, int which) {
+  const size_t count = (size_t)chain->cut.last - (size_t)chain->cut.first + 2;
+  return memset(chain->scratch[which], 0, count * sizeof(int64_t));
+}
+
+static int64_t tally_peak(const Chain *chain, int64_t *live) {
+  const int count = chain->cut.last - chain->cut.first + 1;
+  tally_finish(chain->sequence->graph->cx, live, count);
   int64_t peak = 0;
   for (int i = 0; i < count; i++) peak = max_i64(peak, live[i]);
   return peak;
+}
+
+// A band that replaces old rows waits for the end of the trip.
+static int64_t trip_peak(const Chain *chain, const Replacements *replacements) {
+  Context *cx = chain->sequence->graph->cx;
+  const int first = chain->cut.first;
+  int64_t *live = empty_tally(chain, 0), *dying = empty_tally(chain, 1);
+  FOR_EACH_MEMBER (index, chain) {
+    const Task *task = chain_task(chain, index);
+    const int now = index - first;
+    int64_t taken_over = 0;
+    FOR_EACH_ROOT (root, task) {
+      const bool replaces = root_replaced_by(replacements, root) != NO_ROOT;
+      const int64_t strip = strip_bytes(chain, root, replaces);
+      if (root == task->first_root && works_in_place(chain, task))
+        taken_over = min_i64(strip, dying[now]);
+      const int last = (replaces ? chain->cut.last : root_pace(chain, root)->last_reader) - first;
+      tally_add(cx, live, (Lifetime){now, last}, strip);
+      dying[last] += strip;
+    }
+    tally_add(cx, live, (Lifetime){now, now}, task->needs.least_workspace - taken_over);
+  }
+  return tally_peak(chain, live);
+}
+
+// The most that the tasks moved after the chain add to what it leaves.
+static int64_t peak_after(const Chain *chain) {
+  Context *cx = chain->sequence->graph->cx;
+  const int first = chain->cut.first;
+  int64_t *live = empty_tally(chain, 0);
+  for (int index = first; index <= chain->cut.last; index++) {
+    if (chain->roles[index] != MOVED_AFTER) continue;
+    const Task *task = chain_task(chain, index);
+    const int now = index - first, last = (int)min_i64(task->last_reader, chain->cut.last) - first;
+    tally_add(cx, live, (Lifetime){now, last}, task->bytes);
+    tally_add(cx, live, (Lifetime){now, now}, task->peak - task->live_before - task->bytes);
+  }
+  return tally_peak(chain, live);
+}
+
+// What becomes of the wholes that are there before the chain.
+typedef struct {
+  int64_t spent_before; // by the tasks that are moved before it
+  int64_t taken_over;   // by its own wholes and totals
+  int64_t spent;        // by the time that it ends, with both of the above
+  int64_t slid;         // the bytes that it reads in bands
+} Sources;
+
+static Sources sources_of(const Chain *chain, const Replacements *replacements) {
+  Sources all = {0};
+  for (int i = 0; i < chain->sources.count; i++) {
+    const int source = chain->sources.items[i];
+    const Root *root = chain_root(chain, source);
+    const Pace *pace = root_pace(chain, source);
+    if (root->maker != NO_TASK && root->maker >= chain->cut.first &&
+        chain->roles[root->maker] != MOVED_BEFORE)
+      continue;
+    if (pace->read == IN_BANDS) all.slid += root->full_bytes;
+    if (chain_exports(chain, source)) continue;
+    all.spent += root->bytes;
+    if (pace->read == UNREAD) all.spent_before += root->bytes;
+    if (pace->read == AS_ADDEND || root_replacing(replacements, source) != NO_ROOT)
+      all.taken_over += root->bytes;
+  }
+  return all;
+}
+
+// A state's next value needs room of its own, if the old one is in the way.
+static int64_t displaced_bytes(const Chain *chain, const Replacements *replacements, int result) {
+  const Root *root = chain_root(chain, result);
+  if (root->state == NO_ROOT || root_replaced_by(replacements, result) != NO_ROOT) return 0;
+  const bool is_free =
+      root_pace(chain, root->state)->read == UNREAD && !chain_exports(chain, root->state);
+  return is_free ? 0 : root->full_bytes;
 }
 
 // A window's kernel works along the lines of an image, and starting one costs as much as a few
 // pixels. Bands of columns have short lines. Only chains that vary are charged for this so far.
 static double short_line_factor(const Chain *chain, int index) {
   enum { PIXELS_TO_START = 2 };
-  const Pace *pace = &chain->paces[index];
+  const Pace *pace = member_pace(chain, index);
   const bool cuts_lines = chain->varies && pace->axis > 2 &&
                           pace->axis == chain_output(chain, index)->shape.rank - 1 &&
                           node_descriptor(chain_task(chain, index)->node)->slides_window;
   return cuts_lines ? 1 + PIXELS_TO_START / (double)pace->rate : 1;
 }
 
-// `working` is the bytes of the halos and of one trip.
-static double chain_ns(const Chain *chain, int64_t working) {
-  const Speeds *speeds = &chain->sequence->target->speeds;
-  int64_t weights = 0;
-  for (int index = chain->cut.first; index <= chain->cut.last; index++)
+static double trips_of(const Chain *chain, int index) {
+  const Pace *pace = member_pace(chain, index);
+  const int64_t extent = chain_task(chain, index)->rows[pace->axis];
+  return (double)(ceil_div(extent - pace->lead, pace->rate) - floor_div(-pace->lead, pace->rate));
+}
+
+// Of the members. `working` is the bytes of the halos and of one trip.
+static double members_ns(const Chain *chain, int64_t working) {
+  const Sequence *s = chain->sequence;
+  const Speeds *speeds = &s->target->speeds;
+  int64_t weights = 0, wholes = 0;
+  FOR_EACH_MEMBER (index, chain) {
     weights += chain_task(chain, index)->work.weight_bytes;
+    wholes += chain_task(chain, index)->whole_bytes[member_pace(chain, index)->axis];
+  }
   double ns = transfer_ns(speeds, (double)weights, INT64_MAX);
-  for (int index = chain->cut.first; index <= chain->cut.last; index++) {
+  FOR_EACH_MEMBER (index, chain) {
     const Task *task = chain_task(chain, index);
-    const Pace *pace = &chain->paces[index];
-    const int64_t extent = task->rows[pace->axis], halo = halo_bytes(chain, index);
-    const double trips =
-        (double)(ceil_div(extent - pace->lead, pace->rate) - floor_div(-pace->lead, pace->rate));
-    ns += trips * task_ns(chain->sequence, task, 1 / trips, working) *
-          short_line_factor(chain, index);
+    const double trips = trips_of(chain, index);
+    const Pace *pace = member_pace(chain, index);
+    ns += s->trains
+              ? training_bands_ns(s, task, (Slicing){pace->axis, pace->rate, trips}, working,
+                                  working + weights + wholes)
+              : trips * task_ns(s, task, 1 / trips, working) * short_line_factor(chain, index);
     ns += (trips - 1) * transfer_ns(speeds, (double)task->work.weight_bytes, working + weights);
     // A halo is copied out of one strip and into the next.
-    if (halo) ns += trips * 2 * (speeds->step_ns + transfer_ns(speeds, 2 * (double)halo, working));
+    FOR_EACH_ROOT (root, task) {
+      const int64_t halo = halo_bytes(chain, root);
+      if (halo)
+        ns += trips * 2 * (speeds->step_ns + transfer_ns(speeds, 2 * (double)halo, working));
+    }
   }
   return ns;
 }
 
-Estimate chain_estimate(const Chain *chain, double untiled_ns) {
-  const int overwritten = chain_overwrites(chain);
-  int64_t wholes = chain_task(chain, chain->cut.first)->live_before,
-          working = trip_peak(chain, overwritten != NO_TASK);
-  if (overwritten != NO_TASK) wholes -= chain_task(chain, overwritten)->bytes;
-  for (int index = chain->cut.first; index <= chain->cut.last; index++) {
-    if (chain_exports(chain, index)) wholes += chain_task(chain, index)->bytes;
-    working += halo_bytes(chain, index);
+// The bands of a training step's wholes come from memory and go there, however small a trip is.
+static double wholes_ns(const Chain *chain, const Replacements *replacements,
+                        const Sources *sources, int64_t working) {
+  const Speeds *speeds = &chain->sequence->target->speeds;
+  const double bytes = (double)(sources->slid + chain->added_bytes);
+  double ns = transfer_ns(speeds, bytes, chain->untiled.peak) - transfer_ns(speeds, bytes, working);
+  for (int i = 0; i < replacements->count; i++)
+    ns += transfer_ns(speeds, 2 * (double)chain_root(chain, replacements->results[i])->full_bytes,
+                      working);
+  return ns;
+}
+
+Estimate chain_estimate(const Chain *chain) {
+  const Replacements replacements = chain_replacements(chain);
+  const Sources sources = sources_of(chain, &replacements);
+  int64_t wholes = chain_task(chain, chain->cut.first)->live_before + chain->added_bytes,
+          working = trip_peak(chain, &replacements);
+  FOR_EACH_MEMBER (index, chain)
+    FOR_EACH_ROOT (root, chain_task(chain, index)) {
+      working += halo_bytes(chain, root);
+      wholes += displaced_bytes(chain, &replacements, root);
+    }
+  Estimate estimate = {wholes - sources.spent_before - sources.taken_over + working,
+                       members_ns(chain, working)};
+  if (chain->sequence->trains) {
+    estimate.peak = max_i64(estimate.peak, wholes - sources.spent + peak_after(chain));
+    estimate.ns += chain->bystanders_ns + wholes_ns(chain, &replacements, &sources, working);
   }
   // Staying in the cache may offset the chain's own costs. That gain is too unsure to pay for other
   // chains, or to be a reason to tile, so a chain always counts as a little slower than none.
-  return (Estimate){wholes + working,
-                    fmax(chain_ns(chain, working), untiled_ns * LEAST_CHAIN_COST)};
-}
-
-double chain_extra_ns(const Chain *chain) {
-  double untiled_ns = 0;
-  for (int index = chain->cut.first; index <= chain->cut.last; index++)
-    untiled_ns += whole_task_ns(chain->sequence, chain_task(chain, index));
-  return chain_estimate(chain, untiled_ns).ns - untiled_ns;
+  estimate.ns = fmax(estimate.ns, chain->untiled.ns * LEAST_CHAIN_COST);
+  return estimate;
 }

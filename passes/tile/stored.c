@@ -18,18 +18,15 @@ StoredTiling tiling_store(const Tiling *tiling, const Target *target) {
 // Grows `chain` to the cut, which must end before the task `end`.
 static bool restore_chain(Chain *chain, const StoredCut *stored, int end) {
   const Cut cut = stored->cut;
-  if (cut.first < 0 || cut.first > cut.last || cut.last >= end ||
-      cut.last - cut.first >= LONGEST_CHAIN || cut.axis < 0 || cut.axis >= MAX_RANK)
+  if (cut.first < 0 || cut.first > cut.last || cut.last >= end || cut.axis < 0 ||
+      cut.axis >= CUT_AXES)
     return false;
   const Task *tasks = chain->sequence->tasks.items, *last = &tasks[cut.last];
   if (strcmp(node_name(tasks[cut.first].node), stored->first_name) != 0 ||
       strcmp(node_name(last->node), stored->last_name) != 0 || !last->links[cut.axis] ||
       last->last_reader <= cut.last || cut.rows < 1 || cut.rows >= last->rows[cut.axis])
     return false;
-  chain_restart(chain, cut.last, cut.axis, cut.rows);
-  while (chain->cut.first > cut.first)
-    if (!chain_grow(chain)) return false;
-  return chain_unrolled_trips(chain) <= MOST_UNROLLED_AT_ALL;
+  return chain_grow_to(chain, cut) && chain_unrolled_trips(chain) <= MOST_UNROLLED_AT_ALL;
 }
 
 const char *tiling_restore(Graph *graph, const Target *target, const StoredTiling *stored,
@@ -49,7 +46,7 @@ const char *tiling_restore(Graph *graph, const Target *target, const StoredTilin
                          quote_for_terminal(cx, cut->first_name),
                          quote_for_terminal(cx, cut->last_name));
     PUSH(cx, &out->cuts, cut->cut);
-    out->estimated_ns += chain_extra_ns(&chain);
+    out->estimated_ns += chain_estimate(&chain).ns - chain.untiled.ns;
     end = cut->cut.first;
   }
   return NULL;

@@ -11,15 +11,16 @@
 static const double MOST_GROWTH = 1.02; // of all the bands' room
 
 static Extent unit_elements(const Chain *chain, int index) {
-  const Pace *pace = &chain->paces[index];
+  const Pace *pace = member_pace(chain, index);
   return shape_count(shape_with(chain_output(chain, index)->shape, pace->axis, pace->unit));
 }
 
 static double room_with(const Chain *chain, Extent stretch) {
   double room = 0;
-  for (int index = chain->cut.first; index <= chain->cut.last; index++) {
+  FOR_EACH_MEMBER (index, chain) {
+    if (axis_is_summed(member_pace(chain, index)->axis)) continue;
     const Value *output = chain_output(chain, index);
-    const Pace *pace = &chain->paces[index];
+    const Pace *pace = member_pace(chain, index);
     const int64_t units = pace->rate / extent_largest(pace->unit);
     const int64_t elements = extent_largest(extent_mul(stretch, unit_elements(chain, index)));
     room += fmin((double)units * (double)elements * dtype_size(output->type),
@@ -31,7 +32,8 @@ static double room_with(const Chain *chain, Extent stretch) {
 Extent chain_stretch(const Chain *chain) {
   Extent best = 1;
   double least = room_with(chain, 1) * MOST_GROWTH;
-  for (int index = chain->cut.first; index <= chain->cut.last; index++) {
+  FOR_EACH_MEMBER (index, chain) {
+    if (axis_is_summed(member_pace(chain, index)->axis)) continue;
     const Extent elements = unit_elements(chain, index);
     if (!extent_varies(elements) || extent_least(elements) < 1) continue;
     const Extent stretch = extent_div(extent_largest(elements), elements);

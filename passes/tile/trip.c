@@ -5,9 +5,7 @@ static int64_t in_units(const Pace *pace, int64_t rows) {
   return rows / extent_largest(pace->unit);
 }
 
-static Extent units_of(const Pace *pace, const Value *output) {
-  return extent_div(output->shape.dims[pace->axis], pace->unit);
-}
+static Extent units_of(const Pace *pace) { return extent_div(pace->extent, pace->unit); }
 
 // Where a task's lead or keep has come to at the trip's begin or end.
 static Extent mark_at(const Trip *trip, const Pace *pace, int64_t mark, Extent when) {
@@ -16,37 +14,36 @@ static Extent mark_at(const Trip *trip, const Pace *pace, int64_t mark, Extent w
 }
 
 // From one mark at one time to the lead at another.
-static Piece piece_between(const Trip *trip, const Pace *pace, const Value *output, int64_t mark,
-                           Range when) {
+static Piece piece_between(const Trip *trip, const Pace *pace, int64_t mark, Range when) {
   const Range window = {mark_at(trip, pace, mark, when.first),
                         mark_at(trip, pace, pace->lead, when.end)};
-  const Piece units = piece_of_axis(window, units_of(pace, output));
+  const Piece units = piece_of_axis(window, units_of(pace));
   return piece_scaled(&units, pace->unit, 0);
 }
 
-Piece trip_band(const Trip *trip, const Pace *pace, const Value *output) {
-  return piece_between(trip, pace, output, pace->lead, (Range){trip->begin, trip->end});
+Piece trip_band(const Trip *trip, const Pace *pace) {
+  return piece_between(trip, pace, pace->lead, (Range){trip->begin, trip->end});
 }
 
-Piece trip_strip(const Trip *trip, const Pace *pace, const Value *output) {
-  return piece_between(trip, pace, output, min_i64(pace->keep, pace->lead),
+Piece trip_strip(const Trip *trip, const Pace *pace) {
+  return piece_between(trip, pace, min_i64(pace->keep, pace->lead),
                        (Range){trip->begin, trip->end});
 }
 
-Piece trip_old_halo(const Trip *trip, const Pace *pace, const Value *output) {
-  return piece_between(trip, pace, output, pace->keep, (Range){trip->begin, trip->begin});
+Piece trip_old_halo(const Trip *trip, const Pace *pace) {
+  return piece_between(trip, pace, pace->keep, (Range){trip->begin, trip->begin});
 }
 
-Piece trip_next_halo(const Trip *trip, const Pace *pace, const Value *output) {
-  return piece_between(trip, pace, output, pace->keep, (Range){trip->end, trip->end});
+Piece trip_next_halo(const Trip *trip, const Pace *pace) {
+  return piece_between(trip, pace, pace->keep, (Range){trip->end, trip->end});
 }
 
 // The greatest divisor of the rates of all the chain's tasks, and of the views between them.
 static int64_t finest_grain(const Chain *chain) {
   int64_t grain = 0;
-  for (int index = chain->cut.first; index <= chain->cut.last; index++) {
+  FOR_EACH_MEMBER (index, chain) {
     const Task *task = chain_task(chain, index);
-    const Pace *pace = &chain->paces[index];
+    const Pace *pace = member_pace(chain, index);
     if (pace->unit != 1) return 1;
     grain = greatest_divisor(grain, pace->rate);
     for (int slot = 0; slot < task->node->inputs.count; slot++) {
@@ -63,21 +60,26 @@ static int64_t finest_grain(const Chain *chain) {
   return grain;
 }
 
+static bool has_a_result(const Chain *chain, int index) {
+  FOR_EACH_ROOT (root, chain_task(chain, index))
+    if (chain_exports(chain, root) || root_pace(chain, root)->read == AS_ADDEND) return true;
+  return false;
+}
+
 // The first trip begins as late as it can without missing a row, so that a small size needs no
 // other. The last is the one that completes what is read after the chain.
 Trip trip_of_loop(const Chain *chain, Extent *out_trips) {
   Trip trip = {.grain = finest_grain(chain)};
-  for (int index = chain->cut.first; index <= chain->cut.last; index++) {
-    const Pace *pace = &chain->paces[index];
+  FOR_EACH_MEMBER (index, chain) {
+    const Pace *pace = member_pace(chain, index);
     trip.early = max_i64(trip.early, ceil_div(pace->lead, pace->rate / trip.grain));
   }
   const Extent stretch = chain_stretch(chain);
   Extent trips = 0;
   for (int index = chain->cut.last; index >= chain->cut.first; index--) {
-    if (!chain_exports(chain, index)) continue;
-    const Pace *pace = &chain->paces[index];
-    const Extent left =
-        extent_sub(units_of(pace, chain_output(chain, index)), mark_at(&trip, pace, pace->lead, 0));
+    if (chain->roles[index] != MEMBER || !has_a_result(chain, index)) continue;
+    const Pace *pace = member_pace(chain, index);
+    const Extent left = extent_sub(units_of(pace), mark_at(&trip, pace, pace->lead, 0));
     const Extent rate = extent_mul(in_units(pace, pace->rate), stretch);
     trips = extent_max(trips, extent_add(extent_div(extent_sub(left, 1), rate), 1));
   }

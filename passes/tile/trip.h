@@ -15,10 +15,10 @@ static inline Trip trip_numbered(int64_t number) { return (Trip){number - 1, num
 // For a chain that varies: each trip of its loop in turn, and how many there are.
 Trip trip_of_loop(const Chain *chain, Extent *out_trips);
 
-Piece trip_band(const Trip *trip, const Pace *pace, const Value *output);
-Piece trip_strip(const Trip *trip, const Pace *pace, const Value *output);
-Piece trip_old_halo(const Trip *trip, const Pace *pace, const Value *output);
-Piece trip_next_halo(const Trip *trip, const Pace *pace, const Value *output);
+Piece trip_band(const Trip *trip, const Pace *pace);
+Piece trip_strip(const Trip *trip, const Pace *pace);
+Piece trip_old_halo(const Trip *trip, const Pace *pace);
+Piece trip_next_halo(const Trip *trip, const Pace *pace);
 
 // stretch.c: how many of the timetable's trips a run takes at once.
 Extent chain_stretch(const Chain *chain);

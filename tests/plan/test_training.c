@@ -171,7 +171,7 @@ static int check_every_limit(Job *job, const char *disabled) {
     const Plan *plan = pipeline_finish(graph_clone(graph), job->target, &job->options,
                                        &(Strategy){tilings.items[i]});
     expect_close(simulate_plan(plan, inputs), expected, job->m.seed);
-    if (!tilings.items[i].cuts.count) expect_updates_in_place(plan, job->m.seed);
+    expect_updates_in_place(plan, job->m.seed);
     expect_categories_to_add_up(plan);
     repeating += tilings.items[i].recomputes;
   }

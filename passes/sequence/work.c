@@ -1,0 +1,62 @@
+// What a task's time depends on.
+#include "passes/sequence/describe.h"
+
+// In a training step, what else is read again depends on the axis that is cut.
+static void describe_product(const Sequence *s, const Node *node, Work *work) {
+  const ProductForm form = node_descriptor(node)->product(node);
+  work->depth = form.terms;
+  work->columns = (double)extent_largest(node_output(node, 0)->shape.dims[form.columns_axis]);
+  work->columns_axis = form.columns_axis;
+  work->rounds = (double)form.rounds;
+  for (int slot = 1; slot < node->inputs.count; slot++) {
+    const Value *input = node_input(node, slot);
+    if (input && (input->constant || (!s->trains && form.reread_slots >> slot & 1)))
+      work->weight_bytes += value_bytes(input);
+  }
+}
+
+// In a training step, where weights are not constants, a table counts only by the rows that are
+// used. A broadcast counts once.
+static int64_t input_bytes(const Sequence *s, const Node *node, int slot) {
+  const Value *input = node_input(node, slot);
+  if (!input || input->constant) return 0;
+  if (!s->trains) return value_bytes(input);
+  if (slot == 0 && node_descriptor(node)->first_index_slot) return 0;
+  return min_i64(value_bytes(input), value_bytes(value_root(input)));
+}
+
+static int64_t output_bytes(const Sequence *s, const Node *node, int slot) {
+  return s->trains && node_descriptor(node)->updates_input ? 0
+                                                           : value_bytes(node_output(node, slot));
+}
+
+static int64_t whole_bytes(const Sequence *s, const Task *task, int axis) {
+  const Node *node = task->node;
+  int64_t bytes = 0;
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    if (task->links[axis][slot].first.axis == ALL_OF_IT) bytes += input_bytes(s, node, slot);
+  for (int i = 0; i < node->outputs.count; i++)
+    if (node_output_axis(node, axis, i) == SUMMED_OVER) bytes += output_bytes(s, node, i);
+  return bytes;
+}
+
+void describe_work(const Sequence *s, Task *task) {
+  enum { A_FEW = 4 };
+  const Node *node = task->node;
+  if (node->outputs.count == 0) return;
+  Work *work = &task->work;
+  *work = (Work){(double)shape_largest_count(node_output(node, 0)->shape), .depth = A_FEW};
+  for (int i = 0; i < task->end_root - task->first_root; i++)
+    work->moved_bytes += (double)output_bytes(s, node, i);
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    work->moved_bytes += (double)input_bytes(s, node, slot);
+  const Descriptor *descriptor = node_descriptor(node);
+  if (descriptor->product)
+    describe_product(s, node, work);
+  else if (descriptor->depth)
+    work->depth = (double)descriptor->depth(node);
+  else if (descriptor->has_expression)
+    work->depth = node_expression(node)->count;
+  for (int axis = 0; s->trains && axis < CUT_AXES; axis++)
+    if (task->links[axis]) task->whole_bytes[axis] = whole_bytes(s, task, axis);
+}
