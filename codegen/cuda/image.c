@@ -81,8 +81,11 @@ bool image_merge_pixels(CudaTensor *first, CudaTensor *second) {
 
 static bool pool_accepts(const Target *target, const Node *node) {
   (void)target;
-  return node->as.pool.kind != POOL_ARGMAX && node->as.pool.kind != POOL_TAP &&
-         cuda_takes_operands(node) && image_takes_window(&node->as.pool.window);
+  const PoolAttributes *pool = &node->as.pool;
+  const bool takes_operands =
+      pool->kind == POOL_TAP ? cuda_takes_gradient(node) && node_output(node, 0)->type == TYPE_U8
+                             : pool->kind != POOL_ARGMAX && cuda_takes_operands(node);
+  return takes_operands && image_takes_window(&pool->window);
 }
 
 static void pool_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
@@ -92,20 +95,23 @@ static void pool_needs(Context *cx, const Target *target, const Node *node, Kern
 
 static void pool_emit(Emitter *e, const Step *step) {
   static const char *const poolings[] = {[POOL_MAX] = "MAX",
+                                         [POOL_TAP] = "MAX",
                                          [POOL_SUM] = "SUM",
                                          [POOL_AVERAGE] = "AVERAGE",
                                          [POOL_AVERAGE_PADDED] = "AVERAGE_PADDED"};
   const PoolAttributes *pool = &step->node->as.pool;
   CudaTensor x = image_tensor(e->cx, step->inputs), y = image_tensor(e->cx, step->outputs);
   Window window = image_window(&pool->window);
-  Fields fields = cuda_fields(e, step);
-  cuda_print_type(&fields, cuda_type(step->node));
+  const bool finds_taps = pool->kind == POOL_TAP;
+  Fields fields = finds_taps ? cuda_gradient_fields(e, step) : cuda_fields(e, step);
+  cuda_print_type(&fields, finds_taps ? ARENAC_FLOAT32 : cuda_type(step->node));
   cuda_print_tensor(&fields, "x", &x);
   cuda_print_tensor(&fields, "y", &y);
   cuda_print_window(&fields, &window);
   fields_line(&fields, ".pooling = AC_CUDA_%s,", poolings[pool->kind]);
   const char *name = fields_end(&fields, "AcCudaPool");
-  emit_call(e, "%s)", cuda_open_call(e, step, "ac_cuda_pool", name, 1));
+  emit_call(e, "%s)",
+            cuda_open_call(e, step, finds_taps ? "ac_cuda_pool_taps" : "ac_cuda_pool", name, 1));
 }
 
 const Kernel cuda_pool_kernel = {"cuda_pool", PRIM_POOL, pool_accepts, pool_needs, NULL, pool_emit};

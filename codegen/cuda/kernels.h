@@ -10,7 +10,7 @@ extern const Kernel cuda_softmax_kernel, cuda_normalize_kernel, cuda_attention_k
 extern const Kernel cuda_recurrent_kernel, cuda_reduce_kernel, cuda_scan_kernel, cuda_sort_kernel;
 extern const Kernel cuda_scatter_kernel, cuda_weight_gradient_kernel, cuda_filter_gradient_kernel;
 extern const Kernel cuda_channel_sums_kernel, cuda_unpool_kernel, cuda_norm_gradient_kernel;
-extern const Kernel cuda_attention_gradient_kernel, cuda_unwind_kernel;
+extern const Kernel cuda_attention_gradient_kernel, cuda_unwind_kernel, cuda_map_kernel;
 
 typedef struct CudnnProbe CudnnProbe;
 

@@ -55,6 +55,7 @@ void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target)
       &cuda_norm_gradient_kernel,
       &cuda_attention_gradient_kernel,
       &cuda_unwind_kernel,
+      &cuda_map_kernel,
   };
   target->device = DEVICE_CUDA;
   target->arch = checked_arch(cx, options->arch);

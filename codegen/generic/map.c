@@ -1,9 +1,7 @@
 // Maps, and so copies, walked in the order that the output lies in memory. And checks.
 #include "codegen/generic/nest.h"
 
-enum { QUAD = 4 };
-
-static void map_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+void map_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   (void)cx, (void)target;
   for (int slot = 0; slot < node->inputs.count; slot++) out->inputs[slot].overwritable = true;
 }
@@ -16,9 +14,9 @@ static void write_element(Nest *n, const char *y, const char *const *elements) {
     nest_store(n, result->type, y, nest_expression(n, elements));
 }
 
-static bool in_quads(Extent extent) { return extent_divides(QUAD, extent, NULL); }
+static bool in_quads(Extent extent) { return extent_divides(MAP_QUAD, extent, NULL); }
 
-// Whether every run of QUAD elements along the last axis is one aligned access.
+// Whether every run of MAP_QUAD elements along the last axis is one aligned access.
 static bool lies_in_quads(const Layout *layout, const Advance *advance) {
   const int last = layout->shape.rank - 1;
   bool aligned =
@@ -31,7 +29,7 @@ static bool lies_in_quads(const Layout *layout, const Advance *advance) {
 // A CUDA thread takes four elements. `names` and `layouts` end with the output's.
 static void write_quads(Nest *n, const char **names, Layout *layouts) {
   const int count = n->step->input_count, last = layouts[count].shape.rank - 1;
-  const Extent quads = extent_div(layouts[count].shape.dims[last], QUAD);
+  const Extent quads = extent_div(layouts[count].shape.dims[last], MAP_QUAD);
   nest_open(n, shape_with(layouts[count].shape, last, quads));
   const char *destination = NULL;
   for (int i = 0; i <= count; i++) {
@@ -40,7 +38,7 @@ static void write_quads(Nest *n, const char **names, Layout *layouts) {
     const bool whole = lies_in_quads(&layouts[i], operand->advance);
     const Extent stride = layouts[i].strides[last];
     layouts[i].shape.dims[last] = quads;
-    layouts[i].strides[last] = extent_mul(stride, QUAD);
+    layouts[i].strides[last] = extent_mul(stride, MAP_QUAD);
     const char *first = nest_element(n, names[i], &layouts[i]);
     if (i == count) {
       text_line(&n->body, "AcQuad<%s> y_quad;", type);
@@ -53,13 +51,13 @@ static void write_quads(Nest *n, const char **names, Layout *layouts) {
                : stride ? pool_format(n->cx, "(&%s)[%s]", first, nest_times(n, "lane", stride))
                         : first;
   }
-  text_line(&n->body, "for (int lane = 0; lane < %d; lane++) {", QUAD);
+  text_line(&n->body, "for (int lane = 0; lane < %d; lane++) {", MAP_QUAD);
   write_element(n, names[count], names);
   text_line(&n->body, "}");
   text_line(&n->body, "%s = y_quad;", destination);
 }
 
-static void emit_map(Emitter *e, const Step *step) {
+Nest map_nest(Emitter *e, const Step *step) {
   Nest n = nest_begin(e, step);
   const int count = step->input_count;
   const Operand *output = &step->outputs[0];
@@ -81,8 +79,13 @@ static void emit_map(Emitter *e, const Step *step) {
     for (int i = 0; i <= count; i++) names[i] = nest_element(&n, names[i], &layouts[i]);
     write_element(&n, names[count], names);
   }
-  nest_finish(&n,
-              extent_mul(shape_count(output->layout.shape), ceil_div(step->node->as.map.count, 4)));
+  return n;
+}
+
+static void emit_map(Emitter *e, const Step *step) {
+  const Extent count = shape_count(step->outputs->layout.shape);
+  Nest n = map_nest(e, step);
+  nest_finish(&n, extent_mul(count, ceil_div(step->node->as.map.count, 4)));
 }
 
 static void emit_check(Emitter *e, const Step *step) {

@@ -177,10 +177,15 @@ void nest_close_to(Nest *n, int indent) {
   while (n->body.indent > indent) text_line(&n->body, "}");
 }
 
+const char *nest_define(Nest *n, const char *before) {
+  nest_close_to(n, 1);
+  const char *rest = pool_format(n->cx, "(%s) {\n%s}\n", operand_list(n, true), n->body.chars);
+  return emit_definition(n->emitter, n->step, before, rest);
+}
+
 static void finish_on_cuda(Nest *n) {
   Emitter *e = n->emitter;
-  const char *rest = pool_format(n->cx, "(%s) {\n%s}\n", operand_list(n, true), n->body.chars);
-  const char *name = emit_definition(e, n->step, "static __global__ void ", rest);
+  const char *name = nest_define(n, "static __global__ void ");
   emit_call(e, "ac_launch(run, %s, %s, %s)", name, emit_argument(e, n->pieces), nest_arguments(n));
 }
 

@@ -26,6 +26,13 @@ Nest nest_begin(Emitter *emitter, const Step *step);
 // Closes whatever is open, defines the nest and calls it. `work` is roughly how many operations it
 // does, which decides whether threads are worth waking.
 void nest_finish(Nest *n, Extent work);
+// On CUDA: closes and defines it as a function of its operands, and returns that function's name.
+const char *nest_define(Nest *n, const char *before);
+
+// map.c
+enum { MAP_QUAD = 4 }; // the elements that a CUDA thread takes, where they are aligned
+void map_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out);
+Nest map_nest(Emitter *e, const Step *step); // all but its nest_finish
 
 // These declare operands, before any loop is opened. Inputs are x0, x1, ... and the output is y.
 const char *nest_input(Nest *n, int slot);

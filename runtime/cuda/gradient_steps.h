@@ -113,6 +113,8 @@ void ac_cuda_channel_sums(AcRun *run, const AcCudaChannelSums *sums, const void 
 // A transposed convolution with a group for each channel.
 void ac_cuda_spread(AcRun *run, const AcCudaConv *conv, const void *x, const void *weights,
                     const void *bias, const void *residual, void *y);
+// The pool's y is bytes: the number of each window's first maximum.
+void ac_cuda_pool_taps(AcRun *run, const AcCudaPool *pool, const void *x, void *taps);
 void ac_cuda_unpool(AcRun *run, const AcCudaUnpool *unpool, const void *x, const void *taps,
                     void *y);
 void ac_cuda_norm_gradient(AcRun *run, const AcCudaNormalize *normalize, const void *x,

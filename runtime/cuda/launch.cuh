@@ -64,6 +64,25 @@ static void ac_launch(AcRun *run, void (*kernel)(Parameters...), int64_t threads
                    arguments...);
 }
 
+// Neighbouring steps may be the members of one kernel, which does those that it is told to.
+struct AcMembers {
+  int first, end;
+  AC_DEVICE bool has(int member) const { return member >= first && member < end; }
+};
+
+static inline int64_t ac_one_block(int64_t threads) {
+  return threads < AC_BLOCK_THREADS ? threads : AC_BLOCK_THREADS;
+}
+
+// The first member's step does them all, unless an observer is to see each.
+template <typename... Parameters, typename... Arguments>
+static void ac_launch_member(AcRun *run, void (*kernel)(Parameters...), int64_t threads, int member,
+                             int count, Arguments... arguments) {
+  if (run->observe || member == 0)
+    ac_launch(run, kernel, threads, AcMembers{member, run->observe ? member + 1 : count},
+              arguments...);
+}
+
 // The next index of a thread, which never overflows however near `count` is to the type's limit.
 template <typename Index> static AC_DEVICE Index ac_stride_on(Index i, Index count) {
   Index stride = (Index)gridDim.x * (Index)blockDim.x;

@@ -1,7 +1,7 @@
 // Pooling and depthwise convolution. Both are bound by memory, so a thread takes a pack of channels
 // at one output pixel, and a warp reads neighbouring channels of a channels-last image.
 // Windows that are few and large get a warp each, or a block.
-#include "runtime/cuda/element.cuh"
+#include "runtime/cuda/channels.cuh"
 #include "runtime/cuda/teams.cuh"
 
 namespace arenac {
@@ -122,6 +122,28 @@ __global__ void pool_windows(AcCudaPool pool, const void *x, void *y, int packs)
   }
 }
 
+// For each window, the number of the tap that holds its first maximum.
+template <typename P>
+__global__ void find_maxima(AcCudaPool pool, const void *x, uint8_t *taps, int packs) {
+  const int *size = pool.window.size;
+  AC_GRID_STRIDE (int, position, packs) {
+    Index output = unravel_pack<P>(pool.y, position);
+    P largest = {};
+    Pack<uint8_t, P::width> best = {};
+    bool is_first = true;
+    walk_window<1>(pool.window, pool.x, output, [&](int offset, Index tap) {
+      P values = load<P>(x, offset);
+      int number = (tap.at[1] * size[1] + tap.at[2]) * size[2] + tap.at[3];
+      AC_UNROLL for (int i = 0; i < P::width; i++) {
+        if (is_first || largest.at[i] < values.at[i]) best.at[i] = (uint8_t)number;
+        largest.at[i] = is_first ? values.at[i] : pooled(AC_CUDA_MAX, largest.at[i], values.at[i]);
+      }
+      is_first = false;
+    });
+    *reinterpret_cast<decltype(best) *>(taps + locate(pool.y, output)) = best;
+  }
+}
+
 template <typename P>
 __global__ void depthwise_conv(AcCudaConv conv, AcCudaOperands operands, int packs) {
   const AcCudaProduct &product = conv.product;
@@ -154,6 +176,14 @@ void ac_cuda_pool(AcRun *run, const AcCudaPool *pool, const void *x, void *y) {
       ac_launch(run, pool_windows<P, AC_WARP>, packs * AC_WARP, *pool, x, y, packs);
     else
       ac_launch(run, pool_windows<P, 1>, packs, *pool, x, y, packs);
+  });
+}
+
+void ac_cuda_pool_taps(AcRun *run, const AcCudaPool *pool, const void *x, void *taps) {
+  with_flag(has_whole_channels(pool->x) && has_whole_channels(pool->y), [&](auto wide) {
+    using P = PackIf<decltype(wide)::value>;
+    int packs = pack_count<P>(pool->y);
+    ac_launch(run, find_maxima<P>, packs, *pool, x, static_cast<uint8_t *>(taps), packs);
   });
 }
 
