@@ -210,6 +210,9 @@ typedef struct {
   double clip;               // 0 for none
   GateFunction functions[3]; // ONNX's f, g and h
   bool clips_cell;           // the clip also bounds the input of an LSTM's h
+  // W, R and the bias have their gates in PyTorch's order, as cell_gate_place says. Only for an
+  // LSTM without peepholes, and a GRU that is linear before its reset.
+  bool pytorch_gates;
 } RecurrentAttributes;
 
 // Back through the ticks of a layer with the usual functions, and no clip, coupling, peepholes or
@@ -271,4 +274,6 @@ typedef union {
 bool primitive_is_view(Primitive primitive);
 const char *primitive_name(Primitive primitive);
 static inline int cell_sums(Cell cell) { return cell == CELL_RNN ? 1 : 4; } // see UNWIND_SUMS
+enum { MOST_GATES = 4 };
+int cell_gate_place(const RecurrentAttributes *how, int gate); // from its place in ONNX's order
 static inline int cell_gates(Cell cell) { return cell == CELL_LSTM ? 4 : cell == CELL_GRU ? 3 : 1; }

@@ -66,6 +66,7 @@ static void run_graph_passes(Graph *graph, const Target *target, const PipelineO
 
 static void make_training_step(Graph *graph, const Target *target, const PipelineOptions *options) {
   if (context_enabled(graph->cx, "trim")) trim_unread(graph);
+  adopt_gate_orders(graph);
   order_weights(graph, target);
   const WeightGradients gradients = add_gradients(graph);
   finish_graph_pass(graph, options, "gradient");

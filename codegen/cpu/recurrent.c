@@ -144,6 +144,7 @@ static void fields_variant(Context *cx, Fields *fields, const RecurrentAttribute
   }
   if (layer->clip > 0) fields_line(fields, ".clip = %s,", float_literal(cx, layer->clip));
   if (layer->clips_cell) fields_line(fields, ".clips_cell = true,");
+  fields_flag(fields, "pytorch_gates", layer->pytorch_gates);
   if (layer->coupled_forget) fields_line(fields, ".coupled_forget = true,");
 }
 
@@ -229,6 +230,7 @@ static void gradient_emit(Emitter *e, const Step *step) {
   Fields fields = cpu_fields(e, step, "runtime/cpu/recurrent.h");
   fields_line(&fields, ".cell = %s,", cell_name(layer));
   fields_flag(&fields, "reverse", layer->reverse);
+  fields_flag(&fields, "pytorch_gates", layer->pytorch_gates);
   fields_line(&fields, ".steps = %s, .batch = %s, .hidden = %s,", emit_argument(e, dims[0]),
               emit_argument(e, dims[1]), emit_argument(e, in[UNWIND_R].layout.shape.dims[0]));
   fields_matrix(&fields, "r", &in[UNWIND_R].layout);

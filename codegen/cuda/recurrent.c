@@ -191,6 +191,7 @@ static const char *define_layer(Emitter *e, const Step *step, bool is_paired) {
                 activation_literal(e->cx, kernel_activation(gate_function(how, i))));
   fields_line(&fields, "},");
   fields_flag(&fields, "reverse", how->reverse);
+  fields_flag(&fields, "pytorch_gates", how->pytorch_gates);
   fields_flag(&fields, "coupled_forget", how->coupled_forget);
   fields_flag(&fields, "resets_first", resets_first(step->node));
   if (how->clip > 0) fields_float(&fields, "clip", how->clip);

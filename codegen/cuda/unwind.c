@@ -30,6 +30,7 @@ static void unwind_emit(Emitter *e, const Step *step) {
     cuda_print_operand(&fields, outputs[slot], step->outputs[slot]);
   cuda_print_cell(&fields, step->node->as.recurrent.cell);
   fields_flag(&fields, "reverse", step->node->as.recurrent.reverse);
+  fields_flag(&fields, "pytorch_gates", step->node->as.recurrent.pytorch_gates);
   const char *name = fields_end(&fields, "AcCudaUnwind");
   emit_call(e, "%s%s, %s)", cuda_open_call(e, step, "ac_cuda_unwind", name, UNWIND_INPUTS),
             step->output_count < OUTPUTS ? ", NULL" : "", emit_scratch(e, step));

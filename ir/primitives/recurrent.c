@@ -5,6 +5,12 @@
 // its own last element. Half-precision gates are computed in float32.
 #include "ir/primitives/recurrent.h"
 
+#include "runtime/abi/gates.h"
+
+int cell_gate_place(const RecurrentAttributes *how, int gate) {
+  return ac_gate_place(how->cell == CELL_LSTM, how->pytorch_gates, gate);
+}
+
 static void infer_recurrent(Context *cx, const Node *node, Signature *out) {
   Value *const *in = node->inputs.items;
   const Value *x = in[RECURRENT_X], *r = in[RECURRENT_R], *lengths = in[RECURRENT_LENGTHS];
@@ -70,6 +76,10 @@ static Value *gates(const Tick *tick, Value *x, int first, int count) {
                       extent_mul(count, tick->hidden));
 }
 
+static Value *one_gate(const Tick *tick, Value *x, int index) {
+  return gates(tick, x, cell_gate_place(tick->how, index), 1);
+}
+
 static Value *recurrence(const Tick *tick, Value *h, int first, int count) {
   Value *r = gates(tick, node_input(tick->node, RECURRENT_R), first, count);
   return build_matmul(tick->b, build_cast(tick->b, h, r->type), r);
@@ -88,7 +98,7 @@ static Value *clipped(const Tick *tick, Value *x) {
 
 // Gate `index`, from the input's projection and the state's share.
 static Value *gate(const Tick *tick, int index, int function, ScalarOp usual, Value *from_state) {
-  Value *x = sum(tick, gates(tick, tick->projected, index, 1), from_state);
+  Value *x = sum(tick, one_gate(tick, tick->projected, index), from_state);
   return apply(tick, function, usual, clipped(tick, x));
 }
 
@@ -100,10 +110,10 @@ static State gru_cell(const Tick *tick, State state) {
   enum { UPDATE, RESET, CANDIDATE };
   bool linear = tick->how->linear_before_reset;
   Value *shares = recurrence(tick, state.h, 0, linear ? 3 : 2);
-  Value *update = gate(tick, UPDATE, 0, OP_SIGMOID, gates(tick, shares, UPDATE, 1));
-  Value *reset = gate(tick, RESET, 0, OP_SIGMOID, gates(tick, shares, RESET, 1));
+  Value *update = gate(tick, UPDATE, 0, OP_SIGMOID, one_gate(tick, shares, UPDATE));
+  Value *reset = gate(tick, RESET, 0, OP_SIGMOID, one_gate(tick, shares, RESET));
   Value *bias = node_input(tick->node, RECURRENT_RESET_BIAS);
-  Value *share = linear ? product(tick, reset, sum(tick, gates(tick, shares, CANDIDATE, 1), bias))
+  Value *share = linear ? product(tick, reset, sum(tick, one_gate(tick, shares, CANDIDATE), bias))
                         : recurrence(tick, product(tick, reset, state.h), CANDIDATE, 1);
   Value *candidate = gate(tick, CANDIDATE, 1, OP_TANH, share);
   Value *fresh = product(tick, complement(tick, update), candidate);
@@ -112,7 +122,7 @@ static State gru_cell(const Tick *tick, State state) {
 
 static Value *peeping_gate(const Tick *tick, int index, Value *shares, Value *c) {
   Value *peepholes = node_input(tick->node, RECURRENT_PEEPHOLES);
-  Value *share = gates(tick, shares, index, 1);
+  Value *share = one_gate(tick, shares, index);
   if (peepholes) share = sum(tick, share, product(tick, gates(tick, peepholes, index, 1), c));
   return gate(tick, index, 0, OP_SIGMOID, share);
 }
@@ -123,7 +133,7 @@ static State lstm_cell(const Tick *tick, State state) {
   Value *input = peeping_gate(tick, INPUT, shares, state.c);
   Value *forget = tick->how->coupled_forget ? complement(tick, input)
                                             : peeping_gate(tick, FORGET, shares, state.c);
-  Value *candidate = gate(tick, CANDIDATE, 1, OP_TANH, gates(tick, shares, CANDIDATE, 1));
+  Value *candidate = gate(tick, CANDIDATE, 1, OP_TANH, one_gate(tick, shares, CANDIDATE));
   Value *kept = product(tick, forget, state.c);
   Value *c = sum(tick, kept, product(tick, input, candidate));
   Value *output = peeping_gate(tick, OUTPUT, shares, c);
@@ -202,6 +212,7 @@ void print_recurrent(const Node *node, Text *out) {
   static const char *const cells[] = {[CELL_RNN] = "rnn", [CELL_GRU] = "gru", [CELL_LSTM] = "lstm"};
   const RecurrentAttributes *how = &node->as.recurrent;
   text_print(out, " %s%s", cells[how->cell], how->reverse ? " reverse" : "");
+  if (how->pytorch_gates) text_print(out, " pytorch_gates");
   if (how->clip > 0)
     text_print(out, " clip=%.9g%s", how->clip, how->clips_cell ? " clips_cell" : "");
 }

@@ -14,6 +14,7 @@ enum { GRU_H = GRU_FROM_INPUT }; // among the weights
 // Matrices whose columns are blocks of `hidden`, one for each gate.
 typedef struct {
   Builder *b;
+  const RecurrentAttributes *how;
   Extent hidden;
 } Blocks;
 
@@ -23,10 +24,19 @@ static Value *blocks(Blocks of, Value *x, int first, int count) {
                       extent_mul(count, of.hidden));
 }
 
-static Value *block(Blocks of, Value *x, int index) { return blocks(of, x, index, 1); }
+static Value *block(Blocks of, Value *x, int index) {
+  return blocks(of, x, cell_gate_place(of.how, index), 1);
+}
 
 static Value *side_by_side(Builder *b, Values parts) {
   return build_concat(b, parts, parts.items[0]->shape.rank - 1);
+}
+
+// Of four blocks, given in ONNX's order.
+static Value *joined_sums(Blocks of, Values sums) {
+  Value *placed[MOST_GATES];
+  for (int i = 0; i < MOST_GATES; i++) placed[cell_gate_place(of.how, i)] = sums.items[i];
+  return side_by_side(of.b, (Values){placed, MOST_GATES});
 }
 
 static Value *transposed(Builder *b, Value *matrix) { return build_move_axis(b, matrix, 0, 1); }
@@ -97,7 +107,8 @@ static Value *add_tick_parameter(Builder *body, const Value *sequence) {
 static Value *previous_cells(Builder *b, const Node *node, Value *sums, Shape state) {
   Builder body = builder_nested(b);
   Value *c = region_add_parameter(b->graph, body.region, sums->type, state);
-  Value *next = next_cells((Blocks){&body, state.dims[1]}, add_tick_parameter(&body, sums), c);
+  Value *next = next_cells((Blocks){&body, &node->as.recurrent, state.dims[1]},
+                           add_tick_parameter(&body, sums), c);
   build_yield(&body, VALUES(next, c));
   Value *c0 = state_or_zeros(b, node_input(node, UNWIND_C0), sums, state);
   return build_loop(b, (LoopAttributes){sums->shape.dims[0], 1}, VALUES(c0, sums), body.region)
@@ -124,7 +135,7 @@ static Flow gru_back(Blocks of, Flow by, Value *sums, Value *previous) {
   Value *by_z = mul(b, mul(b, by.h, sub(b, previous, candidate.y)), z.slope);
   Value *by_r = mul(b, mul(b, by_candidate, share), r.slope);
   Value *by_share = mul(b, by_candidate, r.y);
-  return (Flow){kept, .sums = side_by_side(b, VALUES(by_z, by_r, by_candidate, by_share))};
+  return (Flow){kept, .sums = joined_sums(of, VALUES(by_z, by_r, by_candidate, by_share))};
 }
 
 static Flow lstm_back(Blocks of, Flow by, Value *sums, Value *previous) {
@@ -138,7 +149,7 @@ static Flow lstm_back(Blocks of, Flow by, Value *sums, Value *previous) {
   Value *by_o = mul(b, mul(b, by.h, shown.y), o.slope);
   Value *by_f = mul(b, mul(b, by_c, previous), f.slope);
   Value *by_candidate = mul(b, mul(b, by_c, i.y), candidate.slope);
-  Value *by_sums = side_by_side(b, VALUES(by_i, by_o, by_f, by_candidate));
+  Value *by_sums = joined_sums(of, VALUES(by_i, by_o, by_f, by_candidate));
   return (Flow){NULL, mul(b, by_c, f.y), by_sums};
 }
 
@@ -166,7 +177,7 @@ static Values decompose_gradient(Builder *b, const Node *node) {
     PUSH(cx, &inputs, build_flip(b, sequences[i], 0));
     now[i] = add_tick_parameter(&body, sequences[i]);
   }
-  const Blocks of = {&body, state.dims[1]};
+  const Blocks of = {&body, &node->as.recurrent, state.dims[1]};
   Flow by = {plus(&body, states[0], now[DY]), states[1]};
   by = cell == CELL_LSTM  ? lstm_back(of, by, now[SUMS], now[PREVIOUS])
        : cell == CELL_GRU ? gru_back(of, by, now[SUMS], now[PREVIOUS])
@@ -277,7 +288,7 @@ bool differentiate_recurrent(Builder *b, const Node *node, const Gradients *grad
   Value **by = gradients->of_inputs;
   const bool *wanted = gradients->wanted;
   const Cell cell = node->as.recurrent.cell;
-  const Blocks of = {b, in[RECURRENT_R]->shape.dims[0]};
+  const Blocks of = {b, &node->as.recurrent, in[RECURRENT_R]->shape.dims[0]};
   Value *previous = previous_states(b, node), *sums = sums_again(of, node, previous);
   const Values back = build_node(b, PRIM_RECURRENT_GRADIENT, &node->as,
                                  VALUES(sums, in[RECURRENT_R], by_output[0], by_output[1],
@@ -289,13 +300,14 @@ bool differentiate_recurrent(Builder *b, const Node *node, const Gradients *grad
   if (wanted[RECURRENT_BIAS])
     by[RECURRENT_BIAS] = build_sum_to(b, by_projection, in[RECURRENT_BIAS]->shape);
   if (wanted[RECURRENT_RESET_BIAS])
-    by[RECURRENT_RESET_BIAS] = build_sum_to(b, block(of, by_sums, GRU_FROM_STATE), SHAPE(of.hidden));
+    by[RECURRENT_RESET_BIAS] =
+        build_sum_to(b, block(of, by_sums, GRU_FROM_STATE), SHAPE(of.hidden));
   if (wanted[RECURRENT_R] && cell == CELL_GRU) {
     Value *r = in[RECURRENT_R];
-    Value *gates = build_weight_gradient(b, previous, blocks(of, r, GRU_Z, 2),
-                                         blocks(of, by_sums, GRU_Z, 2));
-    Value *candidate = build_weight_gradient(b, previous, block(of, r, GRU_H),
-                                             block(of, by_sums, GRU_FROM_STATE));
+    Value *gates =
+        build_weight_gradient(b, previous, blocks(of, r, GRU_Z, 2), blocks(of, by_sums, GRU_Z, 2));
+    Value *candidate =
+        build_weight_gradient(b, previous, block(of, r, GRU_H), block(of, by_sums, GRU_FROM_STATE));
     by[RECURRENT_R] = side_by_side(b, VALUES(gates, candidate));
   } else if (wanted[RECURRENT_R]) {
     by[RECURRENT_R] = build_weight_gradient(b, previous, in[RECURRENT_R], by_sums);

@@ -1,6 +1,7 @@
 passes_sources += files(
   'adamw.c',
   'backward.c',
+  'gates.c',
   'initialize.c',
   'loss.c',
   'optimizer.c',

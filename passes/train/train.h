@@ -9,6 +9,8 @@
 void add_loss(Graph *graph, Loss loss);
 // Replaces the weights' initial values by random ones.
 void initialize_weights(Graph *graph, uint64_t seed);
+// Has recurrent layers read their gates in the order in which a trained weight has them.
+void adopt_gate_orders(Graph *graph);
 // Lays each weight out in the order that the target's kernels read fastest.
 void order_weights(Graph *graph, const Target *target);
 

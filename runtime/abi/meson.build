@@ -2,6 +2,7 @@ runtime_files += files(
   'activation.h',
   'all_reduce.h',
   'element_type.h',
+  'gates.h',
   'load.h',
   'model.h',
   'nest.h',

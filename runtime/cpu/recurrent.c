@@ -3,6 +3,7 @@
 // LSTM's cells live in last_c. The update is compiled twice: for the plain cell, and for any.
 #include "runtime/cpu/recurrent.h"
 
+#include "runtime/abi/gates.h"
 #include "runtime/cpu/product.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/cpu/tile.h"
@@ -28,9 +29,10 @@ typedef struct {
   int64_t width; // of a row of gates
   const float *x, *w, *r, *bias, *reset_bias, *peepholes;
   bool w_is_packed, r_is_packed;
-  bool is_plain;        // the usual functions, and no clip, coupling or peepholes
-  float *chunk, *reset; // the workspace: the gates, and what a GRU's reset gate acts on
-  int64_t first_step;   // of the chunk, in time
+  bool is_plain;          // the usual functions, and no clip, coupling or peepholes
+  float *chunk, *reset;   // the workspace: the gates, and what a GRU's reset gate acts on
+  int64_t gate_starts[4]; // within a row
+  int64_t first_step;     // of the chunk, in time
 
   // The current tick.
   float *gates, *h, *c;
@@ -206,8 +208,7 @@ INLINE Vec activate(Units u, int function, Vec x) {
 
 INLINE Vec gate_sum(Units u, int gate) {
   const Job *job = u.job;
-  return vec_load_part(job->gates + u.row * job->width + gate * job->layer->hidden + u.unit,
-                       u.left);
+  return vec_load_part(job->gates + u.row * job->width + job->gate_starts[gate] + u.unit, u.left);
 }
 
 INLINE Vec peeping_gate(Units u, int gate, Vec c) {
@@ -312,6 +313,9 @@ void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
              .previous_c = {c0, layer->c0}};
   if (layer->packs > 0) job.r = pack_gates(&job, r, layer->r, layer->hidden);
   if (layer->packs > 1) job.w = pack_gates(&job, w, layer->w, layer->inputs);
+  for (int gate = 0; gate < gate_count; gate++)
+    job.gate_starts[gate] =
+        ac_gate_place(layer->cell == AC_LSTM, layer->pytorch_gates, gate) * layer->hidden;
   job.is_plain = !job.peepholes && layer->clip == 0 && !layer->coupled_forget;
   for (int i = 0; i < FUNCTIONS; i++) job.is_plain &= layer->functions[i].kind == AC_GATE_USUAL;
   int64_t step_floats = layer->batch * job.width;

@@ -5,7 +5,7 @@
 #include "runtime/abi/run.h"
 #include "runtime/cpu/operands.h"
 
-// Gates come in ONNX's order: i, o, f, c for an LSTM, and z, r, h for a GRU.
+// Gates lie as runtime/abi/gates.h says.
 typedef enum { AC_RNN, AC_GRU, AC_GRU_LINEAR_BEFORE_RESET, AC_LSTM } AcCell;
 static inline int ac_cell_gates(AcCell cell) {
   return cell == AC_LSTM ? 4 : cell == AC_RNN ? 1 : 3;
@@ -38,7 +38,7 @@ typedef struct {
 
 typedef struct {
   AcCell cell;
-  bool reverse;
+  bool reverse, pytorch_gates;
   int64_t steps, batch, inputs, hidden; // only the steps may be zero
   // The workspace holds the gates of so many ticks, [chunk * batch, gates * hidden], whose inputs
   // are projected together. A GRU has [batch, hidden] more.
@@ -66,7 +66,7 @@ void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
 // holds R packed, two states and, for an LSTM, one more for each tick.
 typedef struct {
   AcCell cell;
-  bool reverse;
+  bool reverse, pytorch_gates;
   int64_t steps, batch, hidden; // only the steps may be zero
   AcStrides r;
   // The columns of all these are adjacent. The sums are what the gates' functions are applied to.

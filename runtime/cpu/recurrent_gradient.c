@@ -3,6 +3,7 @@
 // own sums into their gradients. Threads divide the hidden units, as they do going forward.
 #include "runtime/cpu/interleave.h"
 
+#include "runtime/abi/gates.h"
 #include "runtime/cpu/product.h"
 #include "runtime/cpu/recurrent.h"
 #include "runtime/cpu/tile.h"
@@ -38,17 +39,24 @@ typedef struct {
   int64_t tick, row, unit, left;
 } Units;
 
-INLINE int64_t place_in(AcSequence sequence, Units u, int block) {
+INLINE int64_t place_in(AcSequence sequence, Units u) {
   const AcRecurrentGradient *l = u.job->layer;
-  return time_of(l, u.tick) * sequence.step + u.row * sequence.row + block * l->hidden + u.unit;
+  return time_of(l, u.tick) * sequence.step + u.row * sequence.row + u.unit;
+}
+
+INLINE int64_t block_start(Units u, int block) {
+  const AcRecurrentGradient *l = u.job->layer;
+  return ac_gate_place(l->cell == AC_LSTM, l->pytorch_gates, block) * l->hidden;
 }
 
 INLINE Vec sum_of(Units u, int block) {
-  return vec_load_part(u.job->sums + place_in(u.job->layer->sums, u, block), u.left);
+  return vec_load_part(u.job->sums + place_in(u.job->layer->sums, u) + block_start(u, block),
+                       u.left);
 }
 
 INLINE void set_gradient(Units u, int block, Vec gradient) {
-  vec_store_part(u.job->d_sums + place_in(u.job->layer->d_sums, u, block), gradient, u.left);
+  vec_store_part(u.job->d_sums + place_in(u.job->layer->d_sums, u) + block_start(u, block),
+                 gradient, u.left);
 }
 
 INLINE float *state_at(float *states, int64_t index, Units u) {
@@ -95,7 +103,7 @@ INLINE Vec gru_back(Units u, Vec by_h) {
   const Vec z = vec_sigmoid(sum_of(u, GRU_Z)), r = vec_sigmoid(sum_of(u, GRU_R));
   const Vec share = sum_of(u, GRU_FROM_STATE);
   const Vec candidate = vec_tanh(vec_fma(r, share, sum_of(u, GRU_FROM_INPUT)));
-  const Vec before = vec_load_part(job->previous + place_in(job->layer->previous, u, 0), u.left);
+  const Vec before = vec_load_part(job->previous + place_in(job->layer->previous, u), u.left);
   const Vec by_candidate = by_h * (1 - z) * tanh_slope(candidate);
   set_gradient(u, GRU_Z, by_h * (before - candidate) * sigmoid_slope(z));
   set_gradient(u, GRU_R, by_candidate * share * sigmoid_slope(r));
@@ -108,7 +116,7 @@ INLINE void cell_back(Units u) {
   const Job *job = u.job;
   float *carried = state_at(job->by_h, 0, u);
   Vec by_h = vec_load_part(carried, u.left), direct = {0};
-  if (job->dy) by_h += vec_load_part(job->dy + place_in(job->layer->dy, u, 0), u.left);
+  if (job->dy) by_h += vec_load_part(job->dy + place_in(job->layer->dy, u), u.left);
   if (job->layer->cell == AC_LSTM)
     lstm_back(u, by_h);
   else if (job->layer->cell == AC_RNN)

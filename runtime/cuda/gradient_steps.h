@@ -94,7 +94,7 @@ enum { AC_CUDA_QUERY_SUMMARY_BYTES = 12 };
 typedef struct {
   AcCudaTensor sums, r, dy, dh, dc, c0, previous, d_sums, dh0, dc0;
   AcCudaCell cell;
-  bool reverse;
+  bool reverse, pytorch_gates;
 } AcCudaUnwind;
 
 void ac_cuda_prepare_weight_gradient(AcRun *run, int step, const AcCudaWeightGradient *gradient,

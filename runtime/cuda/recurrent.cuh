@@ -3,6 +3,7 @@
 #ifndef ARENAC_RUNTIME_CUDA_RECURRENT_CUH
 #define ARENAC_RUNTIME_CUDA_RECURRENT_CUH
 
+#include "runtime/abi/gates.h"
 #include "runtime/cuda/element.cuh"
 
 namespace arenac {
@@ -37,6 +38,17 @@ AC_DEVICE void set_input_apart(AcCudaCell cell, GateSums &sums) {
   if (cell != AC_CUDA_GRU) return;
   sums.at[GRU_OFFERED] = sums.at[GRU_RECALLED];
   sums.at[GRU_RECALLED] = 0;
+}
+
+// Each place is a constant, so the sums stay in registers.
+AC_DEVICE GateSums from_pytorchs_order(AcCudaCell cell, GateSums sums) {
+  GateSums ordered;
+  AC_UNROLL for (int gate = 0; gate < GateSums::width; gate++) {
+    float of_lstm = sums.at[ac_gate_place(true, true, gate)],
+          of_gru = sums.at[ac_gate_place(false, true, gate)];
+    ordered.at[gate] = cell == AC_CUDA_LSTM ? of_lstm : of_gru;
+  }
+  return ordered;
 }
 
 // One copy serves all the gates, which keeps the loop over the steps short.
@@ -126,6 +138,7 @@ template <typename T> struct Unit {
   // Takes one step and stores y. Past the end of its sequence a row keeps its state and gives zero.
   AC_DEVICE CellState advance(int time, GateSums sums, CellState state) const {
     add_to(sums, bias);
+    if (layer.pytorch_gates) sums = from_pytorchs_order(layer.cell, sums);
     if (time < length)
       state = layer.cell == AC_CUDA_LSTM  ? lstm(sums, state)
               : layer.cell == AC_CUDA_GRU ? gru(sums, state)

@@ -134,7 +134,7 @@ typedef struct {
   AcCudaTensor x, w, r, h0, c0, y, last_h, last_c;
   AcCudaCell cell;
   AcActivation functions[3]; // ONNX's f, g and h
-  bool reverse, coupled_forget;
+  bool reverse, pytorch_gates, coupled_forget;
   bool resets_first;                 // a GRU's reset gate comes before its candidate's product
   float clip;                        // of the gates' inputs; 0 for none
   bool clips_cell, has_long_lengths; // the lengths are int64, and not int32

@@ -50,8 +50,12 @@ struct Cell {
   int row, unit;
 
   AC_DEVICE int sum_count() const { return layer.cell == AC_CUDA_RNN ? 1 : GateSums::width; }
-  AC_DEVICE int offset(const AcCudaTensor &tensor, int time = 0, int gate = 0) const {
-    return offset_in(tensor, time, row, gate * layer.hidden + unit);
+  AC_DEVICE int offset(const AcCudaTensor &tensor, int time = 0) const {
+    return offset_in(tensor, time, row, unit);
+  }
+  AC_DEVICE int sum_offset(const AcCudaTensor &tensor, int time, int gate) const {
+    int place = ac_gate_place(layer.cell == AC_CUDA_LSTM, layer.pytorch_gates, gate);
+    return offset_in(tensor, time, row, place * layer.hidden + unit);
   }
   AC_DEVICE float read(const AcCudaTensor &tensor, const float *data, int time = 0) const {
     return data ? data[offset(tensor, time)] : 0;
@@ -62,7 +66,7 @@ struct Cell {
   AC_DEVICE GateSums sums_at(int time) const {
     GateSums sums = {};
     AC_UNROLL for (int gate = 0; gate < GateSums::width; gate++) {
-      if (gate < sum_count()) sums.at[gate] = layer.at.sums[offset(layer.sums, time, gate)];
+      if (gate < sum_count()) sums.at[gate] = layer.at.sums[sum_offset(layer.sums, time, gate)];
     }
     return sums;
   }
@@ -98,7 +102,7 @@ struct Cell {
     else
       sums = layer.cell == AC_CUDA_GRU ? gru_back(time, sums, by) : lstm_back(time, sums, by);
     AC_UNROLL for (int gate = 0; gate < GateSums::width; gate++) {
-      if (gate < sum_count()) layer.at.d_sums[offset(layer.d_sums, time, gate)] = sums.at[gate];
+      if (gate < sum_count()) layer.at.d_sums[sum_offset(layer.d_sums, time, gate)] = sums.at[gate];
     }
   }
 

@@ -23,6 +23,32 @@ def bce(p, labels):
     return -(labels * np.log(p) + (1 - labels) * np.log1p(-p)).mean()
 
 
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def lstm(sequence, w, r, b, c):
+    """This and the next take their weights as PyTorch has them."""
+    h = cell = np.zeros((sequence.shape[1], r.shape[1]))
+    states = []
+    for x in sequence:
+        i, f, g, o = np.split(x @ w.T + b + h @ r.T + c, 4, 1)
+        cell = sigmoid(f) * cell + sigmoid(i) * np.tanh(g)
+        h = sigmoid(o) * np.tanh(cell)
+        states.append(h)
+    return np.array(states)
+
+
+def gru(sequence, w, r, b, c):
+    h, states = np.zeros((sequence.shape[1], r.shape[1])), []
+    for x in sequence:
+        (xr, xz, xn), (hr, hz, hn) = np.split(x @ w.T + b, 3, 1), np.split(h @ r.T + c, 3, 1)
+        z = sigmoid(xz + hz)
+        h = (1 - z) * np.tanh(xn + sigmoid(xr + hr) * hn) + z * h
+        states.append(h)
+    return np.array(states)
+
+
 def gradient(loss, weight, h=1e-6):
     """Of `loss()` by an array that it reads."""
     result = np.zeros_like(weight)

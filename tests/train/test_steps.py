@@ -108,7 +108,7 @@ def layer():
 
 
 def layer_output(w, x):
-    return 1 / (1 + np.exp(-(x @ w["w"] + w["b"])))
+    return reference.sigmoid(x @ w["w"] + w["b"])
 
 
 def layer_batch(seed):
@@ -221,6 +221,39 @@ class Thorough(Case):
         options = "--learning-rate 0.1 --momentum 0.9 --weight-decay 0.05 --clip-norm 4"
         self.check_tagger(options, Sgd(0.1, 0.9, 0.05), clip_norm=4)
 
+    def check_recurrent(self, options, dtype=np.float32):
+        """An LSTM and then a GRU, whose gates are rearranged as PyTorch's exporter does it."""
+        hidden, nodes, weights, numbers = 2, [], {}, {"zero": np.int64([0]), "one": np.int64([1])}
+        numbers |= {f"at{i}": np.int64([i * hidden]) for i in range(5)}
+        for op, x, spans in (("LSTM", "x", "01 34 13"), ("GRU", "LSTM.y", "12 01 23")):
+            rows = (4 if op == "LSTM" else 3) * hidden
+            for part in ("w", "r", "b", "c"):
+                name, shape = f"{op}.{part}", (rows, hidden) if part in "wr" else (rows,)
+                weights[name] = random(*shape, seed=len(weights), dtype=dtype)
+                pieces = [f"{name}{span}" for span in spans.split()]
+                nodes += [node("Slice", f"{name} at{p[-2]} at{p[-1]} zero", [p]) for p in pieces]
+                nodes.append(node("Concat", pieces, f"{name}.onnx", axis=0))
+            nodes.append(node("Concat", f"{op}.b.onnx {op}.c.onnx", f"{op}.bc.onnx", axis=0))
+            nodes += [node("Unsqueeze", f"{op}.{p}.onnx zero", f"{op}.{p}1") for p in ("w", "r", "bc")]
+            how = {"hidden_size": hidden} | ({"linear_before_reset": 1} if op == "GRU" else {})
+            nodes.append(node(op, f"{x} {op}.w1 {op}.r1 {op}.bc1", f"{op}.all", **how))
+            nodes.append(node("Squeeze", f"{op}.all one", f"{op}.y"))
+        model = make_model(nodes, {"x": random(4, 3, hidden, dtype=dtype)}, ["GRU.y"], weights | numbers)
+        trainer = self.trainer(model, f"--train mse --learning-rate 0.5 --dump-ir gradient {options}")
+        self.assertRegex(trainer.program.log, r"lstm pytorch_gates(.|\n)*gru pytorch_gates")
+
+        def loss(w, x, labels):
+            x = reference.lstm(x, *(w[f"LSTM.{part}"] for part in "wrbc"))
+            return reference.mse(reference.gru(x, *(w[f"GRU.{part}"] for part in "wrbc")), labels)
+
+        batches = [random(2, 4, 3, hidden, seed=i, dtype=dtype) for i in range(2)]
+        losses = [trainer.step(*batch) for batch in batches]
+        self.expect(trainer, losses, reference.train(loss, weights, weights, batches, Sgd(0.5)))
+
+    def test_recurrent_layers_read_pytorchs_weights_where_they_lie(self):
+        self.check_recurrent("")
+        self.check_recurrent("", np.float64)  # which decomposes
+
     def test_plain_sgd_leaves_other_rows_alone(self):
         trainer, saved = self.check_tagger("--learning-rate 0.1", Sgd(0.1))
         np.testing.assert_array_equal(saved["words"][13:27], TAGGER_WEIGHTS["words"][13:27])
@@ -245,6 +278,7 @@ class Thorough(Case):
         cuda = "--target cuda --emulate"
         self.check_tagger(f"--optimizer adamw --clip-norm 1 {cuda}", AdamW(), clip_norm=1)
         np.testing.assert_array_equal(self.check_dropout(cuda), self.check_dropout())
+        self.check_recurrent(cuda)
 
     def test_without_optimisations(self):
         options = "--optimizer adamw --disable simplify,elementwise,epilogue,schedule,reuse"
