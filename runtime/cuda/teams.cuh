@@ -101,13 +101,19 @@ template <typename Terms> struct FromParts : Terms {
   }
 };
 
+// Left to itself, ptxas spills a large total to fit more blocks on a multiprocessor. 0 leaves it
+// so.
+template <typename Terms> constexpr int FEWEST_BLOCKS = sizeof(typename Terms::Total) >= 64 ? 2 : 0;
+template <typename Terms> constexpr int TERMS_AT_ONCE = sizeof(typename Terms::Total) > 64 ? 1 : 4;
+
 template <typename Terms>
-static __global__ void __launch_bounds__(AC_CUDA_TEAM_BLOCK)
+static __global__ void __launch_bounds__(AC_CUDA_TEAM_BLOCK, FEWEST_BLOCKS<Terms>)
     reduce_terms(Terms terms, AcCudaTeams teams) {
   using Index = typename Terms::Index;
   Member<Index> member(teams);
   typename Terms::Total total = terms.identity();
-  AC_UNROLL_BY(4) for (Index at = member.first + member.rank; at < member.end; at += member.size) {
+  AC_UNROLL_BY(TERMS_AT_ONCE<Terms>)
+  for (Index at = member.first + member.rank; at < member.end; at += member.size) {
     total = terms.combine(total, terms.term(member.job, at));
   }
   total = member.gather(terms, total);

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from machine import KIT, toolkit_program
 from session import HERE, ROOT, Facts, require
-from workshop import DEMO, PUBLISHED, RANGED, SIGNAL, SMALL, Program, Variant, Workshop
+from workshop import DEMO, PUBLISHED, RANGED, SIGNAL, SMALL, TRAINED, Program, Variant, Workshop
 
 CHIEF = ["resnet50", "lstm_tagger", "bert"]  # a CNN, an LSTM and a transformer
 OTHERS = [
@@ -104,6 +104,20 @@ def more_sizes_than_are_kept(shop: Workshop, program: Program) -> Facts:
     return call_from_c(shop, program, ROOT / "tests/library/lengths.c")
 
 
+def training(shop: Workshop, program: Program) -> Facts:
+    """Each step has the CPU's loss. Steps that each start from a checkpoint, and so are never
+    replayed, end in the very same state as those that are."""
+    sets = program.data.parent
+    whole, pieced = (program.path.with_suffix(f".{n}.safetensors") for n in ("whole", "pieced"))
+    facts = run(shop, program, "--data-sets", sets, "--check", "--save", whole)
+    require(facts["data_sets"][-1]["replayed"], "the last step was not a replayed graph", facts)
+    for number, batch in enumerate(sorted(sets.glob("test_data_set_*"))):
+        resuming = ("--resume", pieced) if number else ()
+        run(shop, program, "--data", batch, "--check", *resuming, "--save", pieced)
+    require(whole.read_bytes() == pieced.read_bytes(), "the two checkpoints differ", facts)
+    return facts
+
+
 def sanitize(shop: Workshop, program: Program) -> Facts:
     """Under the emulator, its two orders and the host's sanitizers stand in for NVIDIA's tools."""
     command = program.path, "--data", program.data, "--check"
@@ -172,8 +186,9 @@ def rows(is_emulated: bool) -> list[Row]:
         Row("library", [DEMO], LIBRARY, library),
         Row("ranges", RANGED, DEFAULT, alternating_sizes),
         Row("ranges", [SIGNAL], LIBRARY, more_sizes_than_are_kept),
-        Row("sanitizer", SMALL, watched, sanitize),
-        Row("sanitizer", SMALL, watched_plain, sanitize),
+        *(Row("training", TRAINED, variant, training) for variant in (DEFAULT, PLAIN, TF32)),
+        Row("sanitizer", SMALL + TRAINED, watched, sanitize),
+        Row("sanitizer", SMALL + TRAINED, watched_plain, sanitize),
         Row("plain", SMALL, PLAIN, answers),
         Row("zoo", OTHERS, DEFAULT, memory),
         Row("fast", CHIEF, FAST, answers),

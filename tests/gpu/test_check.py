@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 
 
-class GpuCheckTest(unittest.TestCase):
+class Case(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
@@ -27,6 +27,8 @@ class GpuCheckTest(unittest.TestCase):
         self.assertTrue(results["emulated"])
         return {(check["subject"], check["check"]): check for check in results["checks"]}
 
+
+class Quick(Case):
     def lay_out_demo_as(self, name):
         shutil.copytree(ROOT / "models/digits/samples", self.folder / name / "test_data_set_0")
         shutil.copy(ROOT / "models/digits/model.onnx", self.folder / name)
@@ -67,6 +69,14 @@ class GpuCheckTest(unittest.TestCase):
     def test_what_is_skipped_is_recorded_and_is_no_success(self):
         checks = self.check("--only", "digits", "--seconds", "0", status=1)
         self.assertEqual({check["reason"] for check in checks.values()}, {"out of time"})
+
+
+class Thorough(Case):
+    def test_training_passes_unless_a_replay_does_nothing(self):
+        options = "--only", "trained_images", "--stages", "training"
+        self.assertEqual(len(self.check(*options, status=0)), 4)  # with the tools
+        checks = self.check(*options, status=1, fault="graph-launch")
+        self.assertEqual(checks["trained_images", "training"]["result"], "failed")
 
 
 if __name__ == "__main__":

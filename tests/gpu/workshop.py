@@ -13,6 +13,10 @@ DEMO = "digits"
 SMALL = [DEMO, "small_unet", "small_gpt2", "small_tagger", "small_ranks"]
 RANGED = [f"ranged_{name}" for name in ("images", "sentences", "sequences", "empty", "measured")]
 SIGNAL = "ranged_signal"
+TRAINED = ["trained_images", "trained_sequences"]
+# These come with their flags, and with the CPU back end's outputs.
+OWN_EXPORTS = dict.fromkeys((*RANGED, SIGNAL), "export_ranged.py")
+OWN_EXPORTS |= dict.fromkeys(TRAINED, "trainees.py")
 PUBLISHED = ["resnet18", "minilm", "silero_vad"]
 
 
@@ -53,8 +57,8 @@ class Workshop:
             raise Skipped("PyTorch is not installed")
         return self.session.call(sys.executable, script, *arguments, seconds=300, **environment)
 
-    def export_ranged(self, model: str) -> None:
-        command = sys.executable, ROOT / "tests/cuda/export_ranged.py", self.models, model
+    def export_own(self, model: str) -> None:
+        command = sys.executable, ROOT / "tests/cuda" / OWN_EXPORTS[model], self.models, model
         self.session.call(*command, ARENAC=str(self.arenac), PYTHONPATH=str(ROOT / "tests"))
 
     def export(self, model: str) -> None:
@@ -62,8 +66,8 @@ class Workshop:
             return
         if model in PUBLISHED:
             raise Skipped("./dev gpu-kit fetches the published models, and build-kit has none")
-        if model in (*RANGED, SIGNAL):
-            self.export_ranged(model)
+        if model in OWN_EXPORTS:
+            self.export_own(model)
             return
         script = HERE / "small.py" if model in SMALL else ROOT / "models/zoo.py"
         self.python(script, self.models, model, CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="2")
@@ -74,8 +78,8 @@ class Workshop:
             wait([first])
         file, data = self.paths(model)
         path = self.scratch / f"{model}-{variant.name}"
-        ranges = file.with_name("flags").read_text().split() if model in (*RANGED, SIGNAL) else []
-        flags = *self.target, *ranges, *variant.flags.split(), "--sample", data, "-o", path
+        own = file.with_name("flags").read_text().split() if model in OWN_EXPORTS else []
+        flags = *self.target, *own, *variant.flags.split(), "--sample", data, "-o", path
         self.session.call(
             self.arenac, "compile", file, *flags, seconds=300, **dict(variant.environment)
         )

@@ -135,7 +135,9 @@ static bool find_algorithm(AcRun *run, Engine *engine, int rank) {
   uint32_t epilogue = engine->fused ? epilogue_of(&engine->product) : CUBLASLT_EPILOGUE_DEFAULT;
   // The search looks at the bias's address only for its alignment, so any such address will do.
   int alignment = engine->fused ? engine->product.bias.alignment : 0;
-  const char *bias = alignment ? run->weights + alignment % AC_CUDA_ALIGNMENT : NULL;
+  // A training step may have no weights that are constant.
+  const char *aligned = run->weights ? run->weights : run->arena;
+  const char *bias = alignment ? aligned + alignment % AC_CUDA_ALIGNMENT : NULL;
   if (!epilogue || !set_bias(run, engine, bias) ||
       !SET(MatmulDesc, engine->operation, CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t, epilogue))
     return false;
