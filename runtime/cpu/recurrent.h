@@ -38,7 +38,7 @@ typedef struct {
 
 typedef struct {
   AcCell cell;
-  bool reverse, pytorch_gates;
+  bool reverse;
   int64_t steps, batch, inputs, hidden; // only the steps may be zero
   // The workspace holds the gates of so many ticks, [chunk * batch, gates * hidden], whose inputs
   // are projected together. A GRU has [batch, hidden] more.
@@ -54,6 +54,7 @@ typedef struct {
   float clip;                  // bounds the input of f and g; 0 for none
   bool clips_cell;             // and that of an LSTM's h
   bool coupled_forget;         // an LSTM's forget gate is 1 minus its input gate
+  bool pytorch_gates;
 } AcRecurrent;
 
 // Only y, x and R are required, and last_c for an LSTM. Without W, x is projected already.
@@ -66,13 +67,14 @@ void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
 // holds R packed, two states and, for an LSTM, one more for each tick.
 typedef struct {
   AcCell cell;
-  bool reverse, pytorch_gates;
+  bool reverse;
   int64_t steps, batch, hidden; // only the steps may be zero
   AcStrides r;
   // The columns of all these are adjacent. The sums are what the gates' functions are applied to.
   // A GRU's are z, r, the input's share of the candidate and the state's.
   AcSequence d_sums, sums, dy, previous;
   int64_t dh0, dc0, dh, dc, c0; // the strides of their rows
+  bool pytorch_gates;
 } AcRecurrentGradient;
 
 // From the gradients by y and by the last states to those by the sums, which may overwrite the

@@ -234,12 +234,16 @@ class Thorough(Case):
                 nodes += [node("Slice", f"{name} at{p[-2]} at{p[-1]} zero", [p]) for p in pieces]
                 nodes.append(node("Concat", pieces, f"{name}.onnx", axis=0))
             nodes.append(node("Concat", f"{op}.b.onnx {op}.c.onnx", f"{op}.bc.onnx", axis=0))
-            nodes += [node("Unsqueeze", f"{op}.{p}.onnx zero", f"{op}.{p}1") for p in ("w", "r", "bc")]
+            nodes += [
+                node("Unsqueeze", f"{op}.{p}.onnx zero", f"{op}.{p}1") for p in ("w", "r", "bc")
+            ]
             how = {"hidden_size": hidden} | ({"linear_before_reset": 1} if op == "GRU" else {})
             nodes.append(node(op, f"{x} {op}.w1 {op}.r1 {op}.bc1", f"{op}.all", **how))
             nodes.append(node("Squeeze", f"{op}.all one", f"{op}.y"))
-        model = make_model(nodes, {"x": random(4, 3, hidden, dtype=dtype)}, ["GRU.y"], weights | numbers)
-        trainer = self.trainer(model, f"--train mse --learning-rate 0.5 --dump-ir gradient {options}")
+        inputs = {"x": random(4, 3, hidden, dtype=dtype)}
+        model = make_model(nodes, inputs, ["GRU.y"], weights | numbers)
+        options += " --train mse --learning-rate 0.5 --dump-ir gradient"
+        trainer = self.trainer(model, options)
         self.assertRegex(trainer.program.log, r"lstm pytorch_gates(.|\n)*gru pytorch_gates")
 
         def loss(w, x, labels):
