@@ -102,7 +102,7 @@ static void emit_gather(Emitter *e, const Step *step) {
 }
 
 // The plan has put the data into the output. Two indices may pick one element, so the indices' axes
-// run in order.
+// run in order. Where they pick whole rows, the CPU walks each of those in the innermost loop.
 static void emit_scatter(Emitter *e, const Step *step) {
   Walk w = {nest_begin(e, step)};
   Nest *n = &w.n;
@@ -113,12 +113,15 @@ static void emit_scatter(Emitter *e, const Step *step) {
   const int first = w.indexing.axis, end = first + w.indexing.indices.rank;
   Shape independent = domain;
   for (int axis = first; axis < end; axis++) independent.dims[axis] = 1;
-  nest_open(n, independent);
+  const int last = domain.rank - 1;
+  const bool by_rows = !n->on_cuda && last >= end && innermost_axis(&w.layouts[INDEXED]) == last;
+  (by_rows ? nest_open_rows : nest_open)(n, independent);
   for (int axis = first; axis < end; axis++)
     nest_open_serial(n, pool_format(n->cx, "i%d", axis), domain.dims[axis]);
 
   const char *picked = pick_element(&w, NULL),
              *update = nest_element(n, w.pointers[WALKED], &w.layouts[WALKED]);
+  if (by_rows) nest_open_columns(n);
   const ScalarOp combine = step->node->as.along.combine;
   const DType type = step->outputs[0].value->type;
   if (combine)

@@ -113,8 +113,8 @@ static bool differentiate_normalize(Builder *b, const Node *node, const Gradient
   if (gradients->wanted[NORMALIZE_SHIFT])
     gradients->of_inputs[NORMALIZE_SHIFT] = build_sum_to(b, g, shift->shape);
   if (gradients->wanted[NORMALIZE_SCALE])
-    gradients->of_inputs[NORMALIZE_SCALE] =
-        build_sum_to(b, mul(b, g, standardize(b, node).x), scale->shape);
+    gradients->of_inputs[NORMALIZE_SCALE] = build_sum_to(
+        b, mul(b, g, build_normalize(b, node->as.normalize, x, NULL, NULL)), scale->shape);
   if (gradients->wanted[NORMALIZE_X])
     gradients->of_inputs[NORMALIZE_X] =
         build_node(b, PRIM_NORMALIZE_GRADIENT, &node->as, VALUES(x, scale, g)).items[0];

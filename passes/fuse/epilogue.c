@@ -68,8 +68,10 @@ static void explain_stop(const Walker *walker, const Chain *chain) {
   Context *cx = walker->graph->cx;
   Value *tip = chain_tip(chain);
   if (!tip->first_use) return;
+  // No change to the model would help what a gradient reads or makes.
   FOR_EACH_USE (use, tip)
-    if (table_get(&walker->missed, node_name(use->node))) return;
+    if (use->node->phase != PHASE_FORWARD || table_get(&walker->missed, node_name(use->node)))
+      return;
   bool is_unary;
   Node *first = tip->first_use->node, *last = end_of_operator(tip, &is_unary);
   if (last) {
@@ -136,7 +138,7 @@ static bool draft_extend(const Walker *walker, Draft *draft, Chain *chain) {
   for (int slot = BIAS; slot <= RESIDUAL; slot++)
     if (wider.inputs[slot] != draft->inputs[slot])
       node_remove_if_dead(chain->graph, wider.inputs[slot]->producer);
-  remark_miss(walker, chain, next, reason_because(next, refusal));
+  if (next->phase == PHASE_FORWARD) remark_miss(walker, chain, next, reason_because(next, refusal));
   return false;
 }
 
