@@ -104,7 +104,8 @@ static void add_product(const Match *match, NearMiss *miss) {
   }
 }
 
-static bool reads_a_number_or_is_exp(const Node *node) {
+static bool reads_a_number_or_is_exp(const Graph *graph, const Node *node) {
+  (void)graph;
   if (!node_descriptor(node)->elementwise) return false;
   for (int slot = 0; slot < node->inputs.count; slot++)
     if (value_is_number(node_input(node, slot), NULL)) return true;

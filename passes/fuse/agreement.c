@@ -6,7 +6,17 @@
 
 #include <math.h>
 
+static int count_equal(const Views *views, const View *view) {
+  int count = 0;
+  for (int i = 0; i < views->count; i++) count += view_equal(&views->items[i], view);
+  return count;
+}
+
 static bool biases_agree(const UnrolledCell *cell, const UnrolledCell *model, int row) {
+  const Views *own = &cell->trained_biases[row], *other = &model->trained_biases[row];
+  if (own->count != other->count) return false;
+  for (int i = 0; i < own->count; i++)
+    if (count_equal(own, &own->items[i]) != count_equal(other, &own->items[i])) return false;
   double tolerance = cell->h->type == TYPE_F64 ? 1e-15 : 1e-7; // a folded sum is rounded once more
   for (int64_t i = row * cell->hidden; i < (row + 1) * cell->hidden; i++)
     if (!(fabs(cell->bias[i] - model->bias[i]) <= tolerance * (1 + fabs(model->bias[i]))))

@@ -134,11 +134,12 @@ static const char *check_fill(const Match *match, const Value *value) {
   return number_of(value) <= HIDING ? NULL : describe_value(match->graph->cx, value);
 }
 
-// A constant, or one that is only dequantised or converted as the model runs.
-static bool is_weight(const Value *value, int hops) {
+// A constant or a trained weight, or one that is only dequantised or converted as the model runs.
+static bool is_weight(const Graph *graph, const Value *value, int hops) {
   const Node *node = value ? value->producer : NULL;
-  if (!node || hops == MAX_VIEW_CHAIN) return !value || value->constant;
-  return node->inputs.count && is_weight(node_input(node, 0), hops + 1) &&
+  if (!node || hops == MAX_VIEW_CHAIN)
+    return !value || value->constant || value_is_trained(graph, value);
+  return node->inputs.count && is_weight(graph, node_input(node, 0), hops + 1) &&
          (node->inputs.count == 1 || !node_input(node, 1) || value_is_known(node_input(node, 1)));
 }
 
@@ -148,8 +149,9 @@ static const char *check_is_attention(const Match *match, const Value *result) {
   if (!match->near) return NULL;
   const Value *keys = match_get(match, KEYS), *softmax = match_get(match, SOFTMAX);
   const Value *queries = match_get(match, Q);
-  bool has_values = !is_weight(match_get(match, V), 0);
-  bool has_keys = !is_weight(keys, 0) && (queries ? !is_weight(queries, 0) : has_values);
+  bool has_values = !is_weight(match->graph, match_get(match, V), 0);
+  bool has_keys = !is_weight(match->graph, keys, 0) &&
+                  (queries ? !is_weight(match->graph, queries, 0) : has_values);
   bool has_softmax = softmax && softmax->producer && softmax->producer->primitive == PRIM_SOFTMAX;
   bool is_likely =
       has_softmax && result->producer->primitive == PRIM_MATMUL
@@ -427,9 +429,9 @@ static Value *rewrite_attention(Builder *b, Match *match) {
   return build_reshape(b, result, match->root->shape);
 }
 
-static bool is_softmax_or_product_of_activations(const Node *node) {
+static bool is_softmax_or_product_of_activations(const Graph *graph, const Node *node) {
   if (node->primitive != PRIM_MATMUL) return node->primitive == PRIM_SOFTMAX;
-  return !is_weight(node_input(node, 0), 0) && !is_weight(node_input(node, 1), 0);
+  return !is_weight(graph, node_input(node, 0), 0) && !is_weight(graph, node_input(node, 1), 0);
 }
 
 void recognise_attention(Recogniser *recogniser) {

@@ -78,8 +78,17 @@ static bool read_argument(Reader *reader, int gate, Value *value, Sum *out) {
 
 // Summands
 
-// Adds a constant to the bias of a gate, unless it differs from row to row.
-static bool add_to_bias(Context *cx, UnrolledCell *cell, int gate, const View *view) {
+static View first_row(const View *view) {
+  return view_make(view->base, layout_pick(&view->layout, 0, 0));
+}
+
+// Adds a constant or a trained weight to the bias of a gate, unless it differs from row to row.
+static bool add_to_bias(Graph *graph, UnrolledCell *cell, int gate, const View *view) {
+  Context *cx = graph->cx;
+  if (value_is_trained(graph, view->base) && view->layout.strides[0] == 0) {
+    PUSH(cx, &cell->trained_biases[gate], first_row(view));
+    return true;
+  }
   Tensor rows;
   if (!view_at_largest(view, &rows)) return false;
   const int64_t end = view->layout.strides[0] != 0 ? tensor_count(&rows) : 0;
@@ -107,8 +116,7 @@ static bool add_as_peephole(Context *cx, UnrolledCell *cell, int gate, const Vie
     seen = view_resolve(seen);
     weights = view_resolve(weights);
     if (!view_equal(&seen, &state) || weights.layout.strides[0]) continue;
-    Layout row = {SHAPE(cell->hidden), {weights.layout.strides[1]}, weights.layout.offset};
-    cell->peepholes[gate] = view_make(weights.base, row);
+    cell->peepholes[gate] = first_row(&weights);
     PUSH(cx, &cell->nodes, node);
     return true;
   }
@@ -121,9 +129,10 @@ static bool product_takes(Product *product, int gate, const Summand *summand) {
   return true;
 }
 
-static void add_to_gate(Context *cx, UnrolledCell *cell, int gate, const Summand *summand) {
+static void add_to_gate(Graph *graph, UnrolledCell *cell, int gate, const Summand *summand) {
+  Context *cx = graph->cx;
   if (!summand->weights.base) {
-    if (!add_to_bias(cx, cell, gate, &summand->input) &&
+    if (!add_to_bias(graph, cell, gate, &summand->input) &&
         !add_as_peephole(cx, cell, gate, &summand->input))
       PUSH(cx, &cell->terms[gate], summand->input);
     return;
@@ -139,8 +148,7 @@ static void add_to_gate(Context *cx, UnrolledCell *cell, int gate, const Summand
 static Reason read_gate(Reader *reader, int gate, Value *value) {
   Sum sum;
   if (!read_argument(reader, gate, value, &sum)) return too_tangled(reader, value);
-  for (int i = 0; i < sum.count; i++)
-    add_to_gate(reader->graph->cx, reader->cell, gate, &sum.items[i]);
+  for (int i = 0; i < sum.count; i++) add_to_gate(reader->graph, reader->cell, gate, &sum.items[i]);
   return (Reason){0};
 }
 
@@ -176,7 +184,7 @@ static Reason read_reset_operand(Reader *reader, const Match *reset) {
   for (int i = 0; i < sum.count; i++) {
     const Summand *summand = &sum.items[i];
     if (summand->weights.base ? !product_takes(&cell->state, GRU_CANDIDATE, summand)
-                              : !add_to_bias(cx, cell, GRU_RESET_BIAS, &summand->input))
+                              : !add_to_bias(reader->graph, cell, GRU_RESET_BIAS, &summand->input))
       return resets_something_else(reader, reset, summand->input.base);
   }
   cell->how.linear_before_reset = true;
@@ -195,7 +203,7 @@ static Reason read_candidate_summand(Reader *reader, Summand summand) {
   if (cell->has_gate[GRU_RESET] || !view_is_whole(&summand.input) ||
       !shape_equal(summand.input.base->shape, cell->h->shape) ||
       !match_reset(reader, &reset, summand.input.base)) {
-    add_to_gate(reader->graph->cx, cell, GRU_CANDIDATE, &summand);
+    add_to_gate(reader->graph, cell, GRU_CANDIDATE, &summand);
     return (Reason){0};
   }
   add_nodes(reader, match_nodes(&reset));

@@ -33,6 +33,7 @@ typedef struct {
   Views terms[MAX_GATES];                          // [B, H] each
   double *bias;                                    // [MAX_GATES, H]
   Values biases;                                   // the constants that were summed into it
+  Views trained_biases[MAX_GATES];                 // [H] each, and added to it
   const Node *gate_nodes[MAX_GATES], *output_node; // that apply the functions, for blame
   Nodes nodes;                                     // whose work this is
 } UnrolledCell;

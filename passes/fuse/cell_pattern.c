@@ -328,7 +328,8 @@ static void add_gate_arguments(const Match *match, NearMiss *miss) {
 
 // A gate at work. Its function, a norm, a stray node and `1 - z` may lie between it and its
 // weights.
-static bool multiplies_by_a_gate(const Node *node) {
+static bool multiplies_by_a_gate(const Graph *graph, const Node *node) {
+  (void)graph;
   enum { MOST_BETWEEN = 4, EXTRA_HOPS = 2 };
   if (node_scalar_op(node) != OP_MUL) return false;
   return adds_a_product(node_input(node, 0), MOST_BETWEEN, -EXTRA_HOPS) ||

@@ -4,6 +4,11 @@
 
 enum { MAX_HOPS = 6 };
 
+bool value_is_trained(const Graph *graph, const Value *value) {
+  const GraphState *state = graph_state_of_value(graph, value);
+  return state && state->role == STATE_WEIGHT;
+}
+
 double number_of(const Value *value) {
   return tensor_get_float(value_at_largest(value)->constant, 0);
 }

@@ -6,6 +6,7 @@
 
 // A constant, or a prefix of one.
 static inline bool value_is_known(const Value *value) { return value_at_largest(value) != NULL; }
+bool value_is_trained(const Graph *graph, const Value *value);
 double number_of(const Value *value); // for which value_is_number holds
 
 // One element, computed from the run's sizes and from numbers alone, such as sqrt(length).

@@ -133,8 +133,12 @@ static Value *gate_bias(Assembly *assembly, int gate) {
   Tensor *bias = tensor_new(assembly->b.graph->cx, assembly->type, SHAPE(hidden));
   for (int64_t i = 0; i < hidden; i++)
     tensor_set(bias, i, scalar_of(assembly->type, assembly->model->bias[gate * hidden + i]));
-  return value_derive(assembly->b.graph->cx, build_constant(&assembly->b, bias),
-                      assembly->model->biases);
+  Builder *b = &assembly->b;
+  Value *sum = value_derive(b->graph->cx, build_constant(b, bias), assembly->model->biases);
+  const Views *trained = &assembly->model->trained_biases[gate];
+  for (int i = 0; i < trained->count; i++)
+    sum = build_binary(b, OP_ADD, sum, view_build(b, &trained->items[i]));
+  return sum;
 }
 
 static Value *build_peepholes(Assembly *assembly) {

@@ -203,12 +203,16 @@ static Value *rewrite_softmax(Builder *b, Match *match) {
   return build_softmax(b, match_get(match, X), first_reduced_axis(match), false);
 }
 
-static bool is_reduction_or_root(const Node *node) {
+static bool is_reduction_or_root(const Graph *graph, const Node *node) {
+  (void)graph;
   ScalarOp op = node_scalar_op(node);
   return node->primitive == PRIM_REDUCE || op == OP_SQRT || op == OP_POW;
 }
 
-static bool is_reduction(const Node *node) { return node->primitive == PRIM_REDUCE; }
+static bool is_reduction(const Graph *graph, const Node *node) {
+  (void)graph;
+  return node->primitive == PRIM_REDUCE;
+}
 
 void recognise_norms(Recogniser *recogniser) {
   static const Rule rules[] = {

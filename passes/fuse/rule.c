@@ -128,7 +128,7 @@ static const uint8_t *spread_signs(Graph *graph, Nodes nodes, const Rule *rule) 
   for (int i = 0; i < nodes.count; i++) {
     const Node *node = nodes.items[i];
     uint8_t *own = &reach[node->id];
-    if (!rule->is_sign || rule->is_sign(node)) *own = REACH;
+    if (!rule->is_sign || rule->is_sign(graph, node)) *own = REACH;
     for (int slot = 0; *own < REACH && slot < node->inputs.count; slot++) {
       const Value *input = node_input(node, slot);
       if (input && input->producer) *own = (uint8_t)max_i64(*own, reach[input->producer->id] - 1);

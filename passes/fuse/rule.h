@@ -16,7 +16,7 @@ typedef struct {
   void (*surroundings)(const Match *match, NearMiss *miss);
   // Every near miss has such a node a little way before its root, so the search, which is dear,
   // keeps to where there is one. NULL searches everywhere.
-  bool (*is_sign)(const Node *node);
+  bool (*is_sign)(const Graph *graph, const Node *node);
 } Rule;
 
 // One round of recognition. Near misses are looked for at its end, among what no rule has taken.
