@@ -6,6 +6,8 @@
 #include "runtime/cpu/vector.h"
 
 enum { PIXELS_AT_ONCE = 4, LEAST_PART_FLOATS = 1 << 15 };
+// Pixels side by side are more streams than the processor follows, so it asks so far ahead.
+enum { LEAD_FLOATS = 1024, CHUNK = 8 * AC_LANES, LINE_FLOATS = 16 };
 enum { TERMS, X };
 
 typedef enum { OF_X, OF_TERMS, OF_UNCLIPPED } Kind;
@@ -16,6 +18,7 @@ typedef struct {
   const float *terms, *x, *scale, *shift;
   double *partial;
   int64_t pixels, parts;
+  int64_t lead; // in pixels
 } Job;
 
 // Evenly spaced pixels.
@@ -24,11 +27,11 @@ typedef struct {
   int64_t terms_stride, x_stride, pixels;
 } Line;
 
-INLINE void add_pixels(Kind kind, int pixels, const Job *job, Line line, double *restrict totals,
-                       double *restrict moments) {
+INLINE void add_chunk(Kind kind, int pixels, const Job *job, Line line, int64_t first, int64_t end,
+                      double *restrict totals, double *restrict moments) {
   const float *scale = job->scale, *shift = job->shift;
   AcBounds bounds = ac_bounds_of(job->how->bounds);
-  for (int64_t c = 0, channels = job->how->channels; c < channels; c++) {
+  for (int64_t c = first; c < end; c++) {
     double total = totals[c], moment = moments[c];
     UNROLLED for (int p = 0; p < pixels; p++) {
       float x = line.x[p * line.x_stride + c];
@@ -44,13 +47,25 @@ INLINE void add_pixels(Kind kind, int pixels, const Job *job, Line line, double 
   }
 }
 
+INLINE void add_pixels(Kind kind, int pixels, const Job *job, Line line, double *sums) {
+  int64_t channels = job->how->channels;
+  for (int64_t first = 0; first < channels; first += CHUNK) {
+    int64_t end = ac_min(first + CHUNK, channels);
+    for (int64_t c = first; c < end; c += LINE_FLOATS) UNROLLED for (int p = 0; p < pixels; p++) {
+        prefetch_at(line.x, (p + job->lead) * line.x_stride + c);
+        if (kind != OF_X) prefetch_at(line.terms, (p + job->lead) * line.terms_stride + c);
+      }
+    add_chunk(kind, pixels, job, line, first, end, sums, sums + channels);
+  }
+}
+
 INLINE void add_line(Kind kind, const Job *job, Line line, double *sums) {
   while (line.pixels > 0) {
     int pixels = line.pixels >= PIXELS_AT_ONCE ? PIXELS_AT_ONCE : 1;
     if (pixels == 1)
-      add_pixels(kind, 1, job, line, sums, sums + job->how->channels);
+      add_pixels(kind, 1, job, line, sums);
     else
-      add_pixels(kind, PIXELS_AT_ONCE, job, line, sums, sums + job->how->channels);
+      add_pixels(kind, PIXELS_AT_ONCE, job, line, sums);
     line.pixels -= pixels;
     if (!line.pixels) break;
     line.terms += pixels * line.terms_stride;
@@ -101,6 +116,7 @@ void ac_channel_sums(AcRun *run, const AcChannelSums *how, double *sums, const f
   Job job = {how, kind, terms, x, scale, shift, workspace, ac_batch_count(&how->pixels)};
   int64_t channels = how->channels, floats = job.pixels * channels;
   job.parts = ac_clamp_i64(floats / LEAST_PART_FLOATS, 1, how->parts);
+  job.lead = ac_round_up(ac_ceil_div(LEAD_FLOATS, channels), PIXELS_AT_ONCE);
   double part_cost = (double)floats / (double)job.parts * 2 * AC_READ_COST;
   ac_share_grid(run, (AcGrid){job.parts, 1, part_cost}, sum_parts, &job);
   for (int64_t row = 0; row < 2; row++) {

@@ -39,6 +39,8 @@ void ac_conv(AcRun *run, const AcConv *conv, float *y, const float *x, const flo
               .output_step = window->output.channel,
               .residual_step = window->residual.channel,
               .packed = true,
+              .is_repeated = conv->weights_are_near,
+              .fetches_input = conv->weights_are_near && window->input.channel == 1,
               .input_activation = conv->input_activation,
               .activation = conv->activation}};
   AcGrid grid =

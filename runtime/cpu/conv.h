@@ -11,6 +11,7 @@ typedef struct {
   int64_t groups, channels, filters; // the last two count those of one group
   AcWindow window;
   AcActivation input_activation, activation;
+  bool weights_are_near; // in the cache, so that it is the input that is worth asking for ahead
 } AcConv;
 
 //  The weights are a packed matrix for each

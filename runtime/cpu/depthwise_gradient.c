@@ -98,9 +98,12 @@ static void do_share(const void *argument, AcShare share) {
                  share.first_unit * AC_LANES,
                  ac_min(share.end_unit * AC_LANES, g->groups)};
   ac_start_gradient(g, job->at, piece.first_channel, piece.end_channel);
-  int64_t lines = ac_window_lines(&g->window);
-  if (lines > 0 && (g->window.x.output > 0 || !g->window.x.taps))
-    ac_window_walk(&g->window, 0, lines, add_strip, &piece);
+  // Rows that lie end to end would make one strip, so that gaps would change the order of a sum.
+  AcWindow window = g->window;
+  window.residual = (AcImage){.y = 1};
+  int64_t lines = ac_window_lines(&window);
+  if (lines > 0 && (window.x.output > 0 || !window.x.taps))
+    ac_window_walk(&window, 0, lines, add_strip, &piece);
 }
 
 void ac_depthwise_gradient(AcRun *run, const AcWeightGradient *gradient,

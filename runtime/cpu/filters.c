@@ -6,7 +6,8 @@
 
 // A panel takes a few lines of each row of the weights, too few for the processor to see a stream.
 enum { ROW_LEAD = 16 };
-enum { WORTH_THREADS = 1 << 15 }; // floats to pack
+enum { WORTH_THREADS = 1 << 15 };  // floats to pack
+enum { NEAR_FLOATS = 128 * 1024 }; // that stay in the second-level cache
 
 static void copy_rows(float *to, int64_t width, const float *from, int64_t stride, int64_t rows,
                       int columns) {
@@ -76,6 +77,7 @@ void ac_conv_unpacked(AcRun *run, const AcUnpackedConv *conv, float *y, const fl
       part.weights = weights + group * conv->filters.group + first * conv->filters.filter;
       int64_t panels = part.conv.groups * ac_ceil_div(part.conv.filters, AC_PANEL);
       int64_t floats = panels * AC_PANEL * ac_window_taps(w) * whole->channels;
+      part.conv.weights_are_near = floats <= NEAR_FLOATS;
       ac_parallel_if(run, floats >= WORTH_THREADS, pack_panels, &part, panels);
 
       int64_t channel = group * whole->channels, filter = group * whole->filters + first;

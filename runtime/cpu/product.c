@@ -17,6 +17,7 @@ enum {
   SLAB_DEPTH = AC_LANES == 16 ? 1024 : 512,
   SLAB_FLOATS = 32 * 1024,
   SEGMENT_LIMIT = 64,
+  PIXEL_LEAD = 24,
   PAGE_FLOATS = 1024,
   COPY_FLOATS = 100 * 64, // of weights that are not packed, copied to the stack
 };
@@ -119,6 +120,22 @@ static void aim_at_weights(const Slab *slab, int64_t column, AcTile *tile) {
   tile->prefetch = (uintptr_t)slab->weights + (uintptr_t)(next * (int64_t)sizeof(float) + fetched);
 }
 
+// The panels of a tile take turns at asking for the input of a later one, under its last tap.
+static void aim_at_input(const Slab *slab, const AcStrip *strip, int64_t pixel, int64_t column,
+                         AcTile *tile) {
+  const int64_t *n = strip->taps.count;
+  int64_t later = strip->input.offset + (pixel + PIXEL_LEAD) * strip->input.stride +
+                  ac_tap_offset(&strip->taps, n[AC_Z] - 1, n[AC_Y] - 1, n[AC_X] - 1);
+  int64_t fetched = (column - slab->first_column) / AC_PANEL * (slab->end_row - slab->first_row);
+  tile->prefetch = (uintptr_t)slab->product->input +
+                   (uintptr_t)(later * (int64_t)sizeof(float) + fetched * tile->prefetch_step);
+}
+
+static int64_t input_prefetch_step(const Slab *slab, const AcStrip *strip, int64_t rows) {
+  int64_t panels = ac_ceil_div(slab->end_column - slab->first_column, AC_PANEL);
+  return ac_prefetch_step(rows * strip->input.stride, panels * (slab->end_row - slab->first_row));
+}
+
 // For an output or addend whose columns are not adjacent.
 static void run_staged(AcTile tile, int rows, int64_t addend_step, int64_t output_step,
                        AcActivation activation) {
@@ -174,6 +191,9 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
   tile.c_stride = strip->output.stride;
   tile.bounds = ac_bounds_of(activation);
   tile.prefetch_step = slab->prefetch_step;
+  bool fetches_input = p->fetches_input && slab->first_row == 0;
+  if (fetches_input)
+    tile.prefetch_step = input_prefetch_step(slab, strip, is_tall ? AC_TALL_ROWS : AC_TILE_ROWS);
   tile.is_planar = p->input_step != 1 && !transforms_input(p);
 
   for (int64_t pixel = 0, rows; pixel < strip->pixels; pixel += rows, slab->tiles_done++) {
@@ -187,6 +207,7 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
     const float *addend_row = ac_optional(addend, addend_line.offset + pixel * addend_line.stride);
     for (int64_t column = slab->first_column; column < slab->end_column; column += AC_PANEL) {
       aim_at_weights(slab, column, &tile);
+      if (fetches_input) aim_at_input(slab, strip, pixel, column, &tile);
       tile.bias = ac_optional(bias, base + column);
       tile.addend = ac_optional(addend_row, (base + column) * addend_step);
       tile.c = output + (base + column) * p->output_step;

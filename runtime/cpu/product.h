@@ -20,6 +20,7 @@ typedef struct {
   AcStrides weight_strides;
   bool
       is_repeated; // the weights were just used, and asking for them ahead only doubles the traffic
+  bool fetches_input; // the tiles then ask for that of later ones instead
   AcActivation input_activation, activation;
 } AcProduct;
 

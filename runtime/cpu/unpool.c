@@ -4,11 +4,7 @@
 
 #include "runtime/cpu/vector.h"
 
-#include <string.h>
-
 enum { MOST_TAPS = 256, PIXEL_LEAD = 8 };
-
-typedef uint8_t VecBytes __attribute__((vector_size(AC_LANES)));
 
 typedef struct {
   const AcChannelWindow *pool;
@@ -20,16 +16,10 @@ typedef struct {
 
 typedef struct {
   int count;
-  int64_t lead;
+  int64_t lead; // to later pixels of the larger image
   int64_t offsets[MOST_TAPS];
   int32_t numbers[MOST_TAPS];
 } TapList;
-
-INLINE VecMask vec_load_bytes(const uint8_t *from, int lanes) {
-  VecBytes bytes = {0};
-  memcpy(&bytes, from, (size_t)lanes);
-  return __builtin_convertvector(bytes, VecMask);
-}
 
 INLINE void find_maxima(const Job *job, const TapList *list, int64_t input, int64_t output,
                         int lanes) {
@@ -42,8 +32,7 @@ INLINE void find_maxima(const Job *job, const TapList *list, int64_t input, int6
     number = (is_larger & list->numbers[t]) | (~is_larger & number);
     largest = vec_at_least(largest, x);
   }
-  VecBytes bytes = __builtin_convertvector(number, VecBytes);
-  memcpy(job->found + output, &bytes, (size_t)lanes);
+  vec_store_bytes(job->found + output, number, lanes);
 }
 
 INLINE void spread_back(const Job *job, const TapList *list, int64_t input, int64_t output,
@@ -57,6 +46,7 @@ INLINE void spread_back(const Job *job, const TapList *list, int64_t input, int6
     }
     sum += x;
   }
+  prefetch_at(job->y, output + list->lead);
   vec_store_part(job->y + output, sum, lanes);
 }
 
@@ -74,7 +64,7 @@ static void do_strip(void *visitor, const AcStrip *strip) {
   int64_t last = ac_window_taps(&job.pool->window) - 1, channels = job.pool->channels;
   TapList list;
   list.count = 0;
-  list.lead = PIXEL_LEAD * strip->input.stride;
+  list.lead = PIXEL_LEAD * (job.found ? strip->input.stride : strip->output.stride);
   for (int64_t z = 0; z < taps->count[AC_Z]; z++)
     for (int64_t y = 0; y < taps->count[AC_Y]; y++)
       for (int64_t x = 0; x < taps->count[AC_X]; x++) {

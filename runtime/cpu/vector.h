@@ -138,6 +138,25 @@ INLINE void vec_store_part(float *to, Vec v, int64_t left) {
     vec_store_few(to, v, (int)left);
 }
 
+// So many bytes, one a lane.
+typedef uint8_t VecBytes __attribute__((vector_size(AC_LANES)));
+INLINE VecMask vec_load_bytes(const uint8_t *from, int count) {
+  VecBytes bytes = {0};
+  __builtin_memcpy(&bytes, from, (size_t)count);
+#if AC_LANES == 16
+  return (VecMask)_mm512_cvtepu8_epi32((__m128i)bytes);
+#elif AC_LANES == 8
+  return (VecMask)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)bytes));
+#else
+  return __builtin_convertvector(bytes, VecMask);
+#endif
+}
+
+INLINE void vec_store_bytes(uint8_t *to, VecMask numbers, int count) {
+  VecBytes bytes = __builtin_convertvector(numbers, VecBytes);
+  __builtin_memcpy(to, &bytes, (size_t)count);
+}
+
 // The lanes before `count`, which may be any number.
 INLINE VecMask vec_lanes_below(int64_t count) {
   return (VecMask){VEC_LANE_NUMBERS} < (int32_t)ac_clamp_i64(count, 0, AC_LANES);

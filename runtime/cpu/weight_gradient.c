@@ -16,8 +16,12 @@ enum {
   MOST_ROWS = AC_GRADIENT_ROWS - AC_LINE_FLOATS,
   PANEL_FLOATS = AC_GRADIENT_PIXELS * AC_PANEL
 };
+// The copy of an image in planes has adjacent pixels instead.
+enum { PLANAR_STRIDE = AC_GRADIENT_PIXELS + AC_LINE_FLOATS };
+_Static_assert(MOST_ROWS *PLANAR_STRIDE <= AC_GRADIENT_ROWS * AC_GRADIENT_PIXELS, "it must fit");
 // Of the next block's operands, as many as the second-level cache has room for.
 enum { MOST_FLOATS_AHEAD = 96 * 1024 };
+enum { FEW_CHANNELS = 4 };
 
 typedef struct {
   const AcWeightGradient *gradient;
@@ -26,6 +30,7 @@ typedef struct {
   Prologue prologue;
   float *workspace;
   int64_t pixels, depth;
+  AcStrides copy;    // from one row of x's copy to the next, and from one pixel
   int64_t even_rows; // so many lie evenly in dw and the addend: all of them, or those of a tap
 } Job;
 
@@ -78,21 +83,49 @@ static int64_t first_reaching(const AcAxis *axis, int64_t tap, int64_t input) {
   return ac_ceil_div(input - under_tap(axis, 0, tap), axis->stride);
 }
 
-static void clear_pixels(float *to, int64_t pixels, int64_t channels) {
-  for (int64_t i = 0; i < pixels; i++, to += AC_GRADIENT_ROWS)
-    for (int64_t c = 0; c < channels; c += AC_LANES) vec_store_part(to + c, (Vec){0}, channels - c);
+static bool is_planar(const Job *job) { return job->copy.column == 1; }
+
+static void clear_pixels(const Job *job, float *to, int64_t pixels, int64_t channels) {
+  int64_t lines = is_planar(job) ? channels : pixels, length = is_planar(job) ? pixels : channels;
+  for (int64_t i = 0; length > 0 && i < lines; i++, to += ac_max(job->copy.row, job->copy.column))
+    for (int64_t j = 0; j < length; j += AC_LANES) vec_store_part(to + j, (Vec){0}, length - j);
+}
+
+INLINE void copy_line(float *restrict to, const float *restrict from, int64_t step, int64_t count) {
+  for (int64_t i = 0; i < count; i++) to[i] = from[i * step];
+}
+
+// The usual steps are constants, which lets the compiler vectorise.
+static void copy_planes(const Job *job, float *to, const float *from, int64_t pixels, int64_t first,
+                        int64_t channels) {
+  const AcWindow *w = &job->window;
+  int64_t step = w->x.stride * w->input.x;
+  for (int64_t c = 0; c < channels; c++, to += PLANAR_STRIDE) {
+    const float *line = from + c * w->input.channel;
+    if (step == 1)
+      copy_line(to, line, 1, pixels);
+    else if (step == 2)
+      copy_line(to, line, 2, pixels);
+    else
+      copy_line(to, line, step, pixels);
+    if (!job->prologue.scale) continue;
+    VecPrologue prologue = prologue_at(&job->prologue, first + c, 1);
+    prologue.scale = vec_splat(prologue.scale[0]), prologue.shift = vec_splat(prologue.shift[0]);
+    for (int64_t i = 0; i < pixels; i += AC_LANES)
+      vec_store_part(to + i, prologue_apply(&prologue, vec_load_part(to + i, pixels - i)),
+                     pixels - i);
+  }
 }
 
 static void copy_pixels(const Job *job, float *to, const float *from, int64_t pixels, int64_t first,
                         int64_t channels) {
-  const AcWindow *w = &job->window;
-  int64_t stride = w->x.stride * w->input.x;
-  if (!job->prologue.scale || w->input.channel != 1) {
-    ac_copy_matrix(to, (AcStrides){AC_GRADIENT_ROWS, 1}, from,
-                   (AcStrides){stride, w->input.channel}, pixels, channels);
-    from = to, stride = AC_GRADIENT_ROWS;
+  int64_t stride = job->window.x.stride * job->window.input.x;
+  if (!job->prologue.scale) {
+    ac_copy_matrix(to, (AcStrides){AC_GRADIENT_ROWS, 1}, from, (AcStrides){stride, 1}, pixels,
+                   channels);
+    return;
   }
-  for (int64_t c = 0; job->prologue.scale && c < channels; c += AC_LANES) {
+  for (int64_t c = 0; c < channels; c += AC_LANES) {
     VecPrologue prologue = prologue_at(&job->prologue, first + c, channels - c);
     for (int64_t i = 0; i < pixels; i++) {
       Vec x = prologue_apply(&prologue, vec_load_part(from + i * stride + c, channels - c));
@@ -113,15 +146,16 @@ static void copy_tap(const Block *block, float *to, int64_t tap, int64_t first, 
     bool is_inside = z >= 0 && z < w->z.input && y >= 0 && y < w->y.input;
     int64_t begin = ac_clamp_i64(enters - run->x, 0, run->count),
             end = is_inside ? ac_clamp_i64(leaves - run->x, begin, run->count) : begin;
-    clear_pixels(to, begin, channels);
+    clear_pixels(job, to, begin, channels);
     if (begin < end) {
       int64_t x = under_tap(&w->x, run->x + begin, x_tap);
-      copy_pixels(job, to + begin * AC_GRADIENT_ROWS,
-                  job->at.x + offset_in(&w->input, run->image, z, y, x) + first * w->input.channel,
-                  end - begin, first, channels);
+      (is_planar(job) ? copy_planes : copy_pixels)(
+          job, to + begin * job->copy.column,
+          job->at.x + offset_in(&w->input, run->image, z, y, x) + first * w->input.channel,
+          end - begin, first, channels);
     }
-    clear_pixels(to + end * AC_GRADIENT_ROWS, run->count - end, channels);
-    to += (int64_t)run->count * AC_GRADIENT_ROWS;
+    clear_pixels(job, to + end * job->copy.column, run->count - end, channels);
+    to += run->count * job->copy.column;
   }
 }
 
@@ -129,7 +163,7 @@ static void copy_x(const Block *block, int64_t first_row, int64_t end_row) {
   int64_t channels = block->job->gradient->channels;
   for (int64_t row = first_row, count; row < end_row; row += count) {
     count = ac_min(channels - row % channels, end_row - row);
-    copy_tap(block, block->x_copy + (row - first_row), row / channels,
+    copy_tap(block, block->x_copy + (row - first_row) * block->job->copy.row, row / channels,
              block->group * channels + row % channels, count);
   }
 }
@@ -174,7 +208,7 @@ static void multiply(Block *block, const float *x, int64_t first_row, int64_t ro
   float *dw = job->at.dw + row_offset(block, &g->dw, first_row);
   AcTile tile = {.segments = &(AcSegment){.depth = block->pixels},
                  .segment_count = 1,
-                 .a_strides = {1, AC_GRADIENT_ROWS},
+                 .a_strides = job->copy,
                  .b = block->dy_copy,
                  .b_stride = AC_PANEL,
                  .addend_stride = added->channel,
@@ -184,7 +218,7 @@ static void multiply(Block *block, const float *x, int64_t first_row, int64_t ro
     tile.columns = (int)ac_min(AC_PANEL, end - column);
     for (int64_t row = 0, height; row < rows; row += height) {
       height = ac_tile_height_for(rows - row, tile.columns);
-      tile.a = x + row;
+      tile.a = x + row * job->copy.row;
       tile.addend = ac_optional(addend, row * tile.addend_stride + column);
       tile.c = dw + row * tile.c_stride + column;
       aim_ahead(block, &tile);
@@ -204,7 +238,7 @@ static void add_block(Block *block, int64_t first_row, int64_t end_row, int64_t 
       copy_x(block, top, bottom);
       for (int64_t row = top, rows; row < bottom; row += rows) {
         rows = ac_min(even - row % even, bottom - row);
-        multiply(block, block->x_copy + (row - top), row, rows, left, right);
+        multiply(block, block->x_copy + (row - top) * block->job->copy.row, row, rows, left, right);
       }
     }
   }
@@ -290,6 +324,8 @@ void ac_weight_gradient(AcRun *run, const AcWeightGradient *gradient, AcGradient
     ac_start_gradient(gradient, operands, 0, gradient->groups);
     return;
   }
+  bool has_planes = job.window.input.channel != 1 || gradient->channels < FEW_CHANNELS;
+  job.copy = has_planes ? (AcStrides){PLANAR_STRIDE, 1} : (AcStrides){1, AC_GRADIENT_ROWS};
   bool is_even = rows_are_even(gradient, &gradient->dw) &&
                  (!operands.addend || rows_are_even(gradient, &gradient->addend));
   job.even_rows = is_even ? job.depth : gradient->channels;

@@ -1,6 +1,7 @@
 # The runtime's kernels are built for every instruction set, with the flags that codegen/cpu/arch.c
 # gives, and tried on each that this machine can run. For any other set, the test is that it builds.
 cpu_trials = files('trial.c', 'product_trials.c', 'row_trials.c', 'window_trials.c')
+cpu_trials += files('window_gradient_trials.c')
 cpu_libraries = [libm, dependency('threads')]
 cpu_flags = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
 # The unrolled kernels take minutes to compile with both -O3 and a sanitizer.
@@ -56,7 +57,7 @@ foreach arch, set : cpu_archs
     continue
   endif
   trials = custom_target('kernels-' + arch, input: cpu_trials + cpu_runtime,
-    output: 'kernels-' + arch, depend_files: runtime_files + files('trial.h'),
+    output: 'kernels-' + arch, depend_files: runtime_files + files('trial.h', 'window_trial.h'),
     command: [cross, '-std=c11', '-D_DEFAULT_SOURCE', '-O3', cpu_warnings, cpu_flags, set['flags'],
               '-static', '-I', meson.project_source_root(), '@INPUT@', '-o', '@OUTPUT@', '-lm',
               '-pthread'])

@@ -67,3 +67,6 @@ void matmul_trial(Trial *t), strassen_trial(Trial *t), conv_trial(Trial *t),
     recurrent_trial(Trial *t);
 void unpacked_trial(Trial *t), normalize_gradient_trial(Trial *t),
     attention_gradient_trial(Trial *t), recurrent_gradient_trial(Trial *t);
+void weight_gradient_trial(Trial *t), depthwise_gradient_trial(Trial *t),
+    winograd_unpacked_trial(Trial *t), winograd_gradient_trial(Trial *t), unpool_trial(Trial *t),
+    channel_sums_trial(Trial *t);

@@ -1,28 +1,9 @@
 // Convolution and pooling against their definitions.
-#include "tests/cpu/trial.h"
+#include "tests/cpu/window_trial.h"
 
-#include "runtime/cpu/channelwise.h"
-#include "runtime/cpu/conv.h"
 #include "runtime/cpu/winograd.h"
 
 #include <string.h>
-
-enum { IMAGE, Z, Y, X, CHANNEL };
-
-typedef struct Problem {
-  int64_t images;
-  AcAxis axes[AC_SPATIAL];
-  int64_t taps[ARRAY_RANK], tap_count;
-  Array x, residual, y;
-  int unit_axis;
-  AcConv conv; // also holds the window and the activation for the others
-  AcPoolKind pool;
-  int points[AC_SPATIAL]; // for Winograd's convolution
-  const float *packed;
-  Array bias, scale, shift;
-  void (*kernel)(Trial *t, const struct Problem *p, float *y, const float *x,
-                 const float *residual);
-} Problem;
 
 static AcAxis draw_axis(Trial *t, int64_t most, bool transposed) {
   AcAxis a = {.stride = 1, .spread = 1};
@@ -38,8 +19,7 @@ static AcAxis draw_axis(Trial *t, int64_t most, bool transposed) {
   return a;
 }
 
-// Returns how many taps the outputs of one channel have in all.
-static int64_t draw_window(Trial *t, Problem *p, bool may_transpose) {
+int64_t draw_window(Trial *t, Problem *p, bool may_transpose) {
   int64_t rank = one_in(t, 2) ? 2 : draw(t, 1, 3), pixels = p->images = draw(t, 1, 2);
   bool transposed = may_transpose && one_in(t, 3), band = rank == 2 && one_in(t, 2);
   AcAxis *described[] = {&p->conv.window.z, &p->conv.window.y, &p->conv.window.x};
@@ -60,7 +40,7 @@ static int64_t draw_window(Trial *t, Problem *p, bool may_transpose) {
   return pixels * p->tap_count;
 }
 
-static void draw_images(Trial *t, Problem *p, int64_t channels, int64_t filters, bool residual) {
+void draw_images(Trial *t, Problem *p, int64_t channels, int64_t filters, bool residual) {
   const AcAxis *a = p->axes;
   p->x =
       array_random(t, DIMS(p->images, a[0].input, a[1].input, a[2].input, channels), p->unit_axis);
@@ -69,8 +49,7 @@ static void draw_images(Trial *t, Problem *p, int64_t channels, int64_t filters,
   if (residual) p->residual = array_random(t, p->y.dims, p->unit_axis);
 }
 
-// The pixel under a tap of an output, or NULL in the padding.
-static const float *pixel_under(const Problem *p, const int64_t *output, const int64_t *tap) {
+const float *pixel_under(const Problem *p, const int64_t *output, const int64_t *tap) {
   int64_t index[ARRAY_RANK] = {output[IMAGE]};
   for (int i = 0; i < AC_SPATIAL; i++) {
     const AcAxis *a = &p->axes[i];
@@ -81,11 +60,21 @@ static const float *pixel_under(const Problem *p, const int64_t *output, const i
   return array_at(&p->x, index);
 }
 
-static AcImage image_of(Array a) {
+AcImage image_of(Array a) {
   return (AcImage){a.strides[IMAGE], a.strides[CHANNEL], a.strides[Z], a.strides[Y], a.strides[X]};
 }
 
-static void run_problem(Trial *t, Problem *p) {
+AcFilters filters_of(const Problem *p, Array weights) {
+  int64_t tap = p->conv.channels * weights.strides[1];
+  return (AcFilters){.z = tap * p->taps[AC_X] * p->taps[AC_Y],
+                     .y = tap * p->taps[AC_X],
+                     .x = tap,
+                     .group = weights.strides[0],
+                     .channel = weights.strides[1],
+                     .filter = weights.strides[2]};
+}
+
+void run_problem(Trial *t, Problem *p) {
   Array residual = p->residual;
   if (residual.data && vary(t, 0, 1)) residual = p->y = array_copy(t, residual, p->unit_axis);
   p->conv.window.input = image_of(p->x);
@@ -94,9 +83,7 @@ static void run_problem(Trial *t, Problem *p) {
   p->kernel(t, p, p->y.data, p->x.data, residual.data);
 }
 
-// `weight` leads to the first of a filter's weights, by tap and then by channel.
-static double convolved(const Problem *p, const int64_t *output, const float *weight,
-                        int64_t stride) {
+double convolved(const Problem *p, const int64_t *output, const float *weight, int64_t stride) {
   const AcConv *conv = &p->conv;
   int64_t first = output[CHANNEL] / conv->filters * conv->channels;
   double sum = OR_ZERO(p->bias, output[CHANNEL]);
@@ -114,7 +101,16 @@ static double convolved(const Problem *p, const int64_t *output, const float *we
 }
 
 static void call_conv(Trial *t, const Problem *p, float *y, const float *x, const float *residual) {
-  ac_conv(t->run, &p->conv, y, x, p->packed, p->bias.data, residual, p->scale.data, p->shift.data);
+  if (vary(t, 0, 1)) {
+    ac_conv(t->run, &p->conv, y, x, p->packed, p->bias.data, residual, p->scale.data,
+            p->shift.data);
+    return;
+  }
+  AcUnpackedConv conv = {p->conv, filters_of(p, p->weights), vary(t, 1, 4)};
+  int64_t width = ac_min(AC_PANEL, ac_round_up(p->conv.filters, AC_LANES));
+  Array workspace = array_blank(t, DIMS(conv.panels, p->weights.dims[1], width), ROW_MAJOR);
+  ac_conv_unpacked(t->run, &conv, y, x, p->weights.data, p->bias.data, residual, p->scale.data,
+                   p->shift.data, workspace.data);
 }
 
 void conv_trial(Trial *t) {
@@ -134,7 +130,7 @@ void conv_trial(Trial *t) {
       p.scale = array_random(t, DIMS(channels), 0), p.shift = array_random(t, DIMS(channels), 0);
   }
   Array weights = array_random(t, DIMS(conv->groups, depth, conv->filters), ANY_AXIS);
-  p.packed = array_pack(t, weights, AC_PANEL);
+  p.packed = array_pack(t, p.weights = weights, AC_PANEL);
   run_problem(t, &p);
   EACH_INDEX(i, p.y.dims) {
     const float *weight = &AT(weights, i[CHANNEL] / conv->filters, 0, i[CHANNEL] % conv->filters);
@@ -206,7 +202,16 @@ static void call_depthwise(Trial *t, const Problem *p, float *y, const float *x,
                            const float *residual) {
   AcDepthwise conv = {p->conv.groups * p->conv.channels, (int)p->conv.channels, p->conv.window,
                       p->conv.activation};
-  ac_depthwise(t->run, &conv, y, x, p->packed, p->bias.data, residual);
+  if (vary(t, 0, 1)) {
+    ac_depthwise(t->run, &conv, y, x, p->packed, p->bias.data, residual);
+    return;
+  }
+  AcUnpackedDepthwise unpacked = {conv, filters_of(p, p->weights)};
+  unpacked.filters.group = conv.group_size * unpacked.filters.filter;
+  Array workspace =
+      array_blank(t, DIMS(p->weights.dims[1], ac_round_up(conv.channels, AC_LANES)), ROW_MAJOR);
+  ac_depthwise_unpacked(t->run, &unpacked, y, x, p->weights.data, p->bias.data, residual,
+                        workspace.data);
 }
 
 void depthwise_trial(Trial *t) {
@@ -219,7 +224,7 @@ void depthwise_trial(Trial *t) {
   draw_images(t, &p, channels, channels, one_in(t, 3));
   if (!one_in(t, 3)) p.bias = array_random(t, DIMS(channels), 0);
   Array weights = array_random(t, DIMS(1, p.tap_count * size, channels), ANY_AXIS);
-  p.packed = array_pack(t, weights, AC_LANES);
+  p.packed = array_pack(t, p.weights = weights, AC_LANES);
   run_problem(t, &p);
   EACH_INDEX(i, p.y.dims) {
     double expected = convolved(&p, i, &AT(weights, 0, 0, i[CHANNEL]), weights.strides[1]);

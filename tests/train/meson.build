@@ -10,3 +10,7 @@ test('steps-thorough', driver_python, args: [files('test_steps.py'), 'Thorough']
      suite: ['train', 'slow'], depends: arenac, env: train_environment, timeout: 900)
 test('export', driver_python, args: files('test_export.py'), suite: 'train', depends: arenac,
      env: train_environment, timeout: 300)
+test('images', driver_python, args: [files('test_images.py'), 'Quick'], suite: 'train',
+     depends: arenac, env: train_environment, timeout: 300)
+test('images-thorough', driver_python, args: [files('test_images.py'), 'Thorough'],
+     suite: ['train', 'slow'], depends: arenac, env: train_environment, timeout: 900)
