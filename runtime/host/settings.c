@@ -61,10 +61,11 @@ arenac_status ac_host_get(void *context, const char *name, double *out) {
 }
 
 static bool store(AcHost *host, const arenac_tensor *state, double value) {
-  const bool is_whole = state->type == ARENAC_INT64, fits = value >= 0 && value < (is_whole ? 0x1p63 : __builtin_inf());
+  const bool is_whole = state->type == ARENAC_INT64,
+             fits = value >= 0 && value < (is_whole ? 0x1p63 : __builtin_inf());
   if (!fits || (is_whole && value != (double)(int64_t)value))
-    return ac_host_refuse(host, "%s: it takes a %s number of at least 0",
-                          last_part(state->name), is_whole ? "whole" : "finite");
+    return ac_host_refuse(host, "%s: it takes a %s number of at least 0", last_part(state->name),
+                          is_whole ? "whole" : "finite");
   const Number number = is_whole ? (Number){.whole = (int64_t)value} : (Number){.real = value};
   return ac_target_write_state(host, state->offset, &number, sizeof number);
 }

@@ -28,9 +28,9 @@ if emulator.found()
 endif
 
 if find_program('mpirun', required: false).found()
-  test('parallel', driver_python, args: [files('test_parallel.py'), 'OnTheCpu'], suite: 'exe',
+  test('parallel', driver_python, args: [files('test_parallel.py'), 'Agreement'], suite: 'exe',
        depends: arenac, env: driver_environment, timeout: 300)
-  test('parallel-statistics', driver_python, args: [files('test_parallel.py'), 'Statistics'],
+  test('parallel-more', driver_python, args: [files('test_parallel.py'), 'Failures', 'Statistics'],
        suite: 'slow', depends: arenac, env: driver_environment, timeout: 300)
   if emulator.found() and cc.has_header('nccl.h', dependencies: cuda_headers)
     test('parallel-emulated', driver_python, args: [files('test_parallel.py'), 'OnTheEmulator'],

@@ -45,7 +45,7 @@ class Ranks(support.Case):
     parallel = "--parallel", "mpi"
 
     def setUp(self):
-        self.program = self.shared(model(), *FLAGS, *self.parallel)
+        self.program = trainee.compiled(model, *FLAGS, *self.parallel)
         self.file = self.scratch() / "saved.safetensors"
 
     def command(self, arrays, *options):
@@ -56,8 +56,10 @@ class Ranks(support.Case):
     def run_two(self, arrays, *options, status=0):
         return support.call(*self.command(arrays, *options), env=MPI, status=status, timeout=100)
 
+
+class Agreement(Ranks):
     def test_two_ranks_on_half_a_batch_match_one_on_the_whole(self):
-        alone, course = support.Case.shared(model(), *FLAGS), ("--epochs", 2, "--json")
+        alone, course = trainee.compiled(model, *FLAGS), ("--epochs", 2, "--json")
         even = [array[:14] for array in SAMPLES]
         one = alone.run("--data", alone.data(even), *course, "--save", self.file)
         wanted = trainee.read(self.file)[0]
@@ -69,6 +71,8 @@ class Ranks(support.Case):
         self.assertEqual(len(two["ranks"]), 2)
         self.assertTrue(all(rank["actual_arena_bytes"] > 0 for rank in two["ranks"]))
 
+
+class Failures(Ranks):
     def test_a_step_that_fails_on_one_rank_fails_on_all(self):
         words = SAMPLES[0][:8].copy()
         words[7, 0] = 9000
@@ -77,8 +81,6 @@ class Ranks(support.Case):
         self.assertRegex(message, "rank 1: .*out of range")
         self.assertFalse(self.file.exists())
 
-
-class OnTheCpu(Ranks):
     def test_a_ranks_death_ends_the_job_and_leaves_the_checkpoint_whole(self):
         command = self.command(SAMPLES, "--epochs", 10**7, "--save-every", 1)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -90,12 +92,13 @@ class OnTheCpu(Ranks):
             os.kill(int(ranks[-1]), signal.SIGKILL)
             self.assertIn(b"leaves out 1 of the 17", job.communicate(timeout=100)[1])
         self.assertNotEqual(job.returncode, 0)
-        support.Case.shared(model(), *FLAGS).run("--resume", self.file)
+        trainee.compiled(model, *FLAGS).run("--resume", self.file)
 
     def test_buckets_are_in_the_plan_and_engines_go_with_targets(self):
-        plan = support.arenac("plan", self.program.model, *FLAGS, *self.parallel, "--dump-ir", "pack")
-        self.assertRegex(plan.stderr, "bucket.1")
-        refusal = support.arenac("plan", self.program.model, *FLAGS, "--parallel", "nccl", status=2)
+        command = "plan", self.program.model, *FLAGS
+        steps = support.arenac(*command, *self.parallel, "--dump-ir", "pack").stderr
+        self.assertIn("bucket.1", steps)
+        refusal = support.arenac(*command, "--parallel", "nccl", status=2)
         self.assertIn("nccl with --target cuda", refusal.stderr)
 
 
@@ -114,7 +117,7 @@ class Statistics(support.Case):
         np.testing.assert_allclose(saved["variance"], 0.9 + 0.1 * variances.mean(0), 1e-5)
 
 
-class OnTheEmulator(Ranks):
+class OnTheEmulator(Agreement, Failures):
     parallel = "--parallel", "nccl", "--target", "cuda", "--emulate"
 
 

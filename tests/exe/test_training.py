@@ -19,8 +19,7 @@ class Training(support.Case):
     target = ()
 
     def setUp(self):
-        flags = *trainee.FLAGS, "--dim", "batch=1..8", *self.target
-        self.program = support.Case.shared(trainee.model(), *flags)
+        self.program = trainee.compiled(trainee.model, *trainee.FLAGS, *self.target)
         self.folder = self.scratch()
         self.file = self.folder / "saved.safetensors"
 
@@ -104,7 +103,8 @@ class Checkpoints(Training):
         }
         for message, make in cases.items():
             make()
-            self.assertRegex(self.refusal("--resume", bad, "--save", self.file), "bad: .*" + message)
+            refusal = self.refusal("--resume", bad, "--save", self.file)
+            self.assertRegex(refusal, "bad: .*" + message)
         self.assertEqual(self.file.read_bytes(), whole)
 
     def test_a_bad_destination_is_refused_before_any_step(self):
@@ -166,7 +166,8 @@ class Loop(Training):
         course = "--schedule", "cosine", "--warmup", 2, "--seed", -7, "--learning-rate", 0.02
         self.saved(*self.data, "--epochs", 4, *course)
         whole = self.file.read_bytes()
-        self.assertEqual(self.saved(*self.data, "--epochs", 4, *course, "--steps", 5)["optimizer.step"], 5)
+        part = self.saved(*self.data, "--epochs", 4, *course, "--steps", 5)
+        self.assertEqual(part["optimizer.step"], 5)
         self.saved(*self.data, "--epochs", 4, "--resume", self.file)
         self.assertEqual(self.file.read_bytes(), whole)
         fewer = "--data", self.batch(0, 9), "--epochs", 9, "--resume", self.file
@@ -196,7 +197,8 @@ class Loop(Training):
     def test_a_terminal_has_one_line_rewritten(self):
         ours, theirs = pty.openpty()
         self.addCleanup(os.close, ours)
-        self.data = "--data", self.program.data([np.zeros((10**5, 3, 4, 4), "f2"), np.zeros(10**5, "i1")])
+        many = np.zeros((10**5, 3, 4, 4), "f2"), np.zeros(10**5, "i1")
+        self.data = "--data", self.program.data(many)
         self.start("--dim", "batch=1", stdout=theirs)
         os.close(theirs)
         shown = b""
@@ -213,6 +215,14 @@ class Loop(Training):
         message = self.refusal(*spoilt, *options, "--save", self.file)
         self.assertRegex(message, "training step 3, in epoch 1: .*the loss is not finite")
         self.assert_same(trainee.read(self.file)[0], wanted)
+
+    def test_memory_does_not_grow_with_the_samples(self):
+        def peak(count):
+            data = self.program.data([np.zeros((count, 3, 4, 4), "f4"), np.zeros(count, "i8")])
+            options = "--epochs", 1, "--steps", 1000, "--memory", "--json"
+            return json.loads(self.program.run("--data", data, *options).stdout)["peak_rss_bytes"]
+
+        self.assertLess(peak(10**5), peak(8000) + (1 << 20))
 
     def test_refusals(self):
         images, labels = SAMPLES
@@ -233,15 +243,11 @@ class Loop(Training):
 
 
 class Memory(Training):
-    CATEGORIES = frozenset(
-        "weights optimizer activations weight_gradients activation_gradients workspace".split()
-    )
-
     def test_categories_add_up_and_agree_with_the_plan(self):
         report = json.loads(self.program.run("--memory", "--json").stdout)
         peak, plan = report["categories"], self.program.plan()
-        self.assertEqual(set(peak["planned"]), self.CATEGORIES)
-        in_arena = self.CATEGORIES - {"weights", "optimizer"}
+        in_arena = {"activations", "weight_gradients", "activation_gradients", "workspace"}
+        self.assertEqual(set(peak["planned"]), in_arena | {"weights", "optimizer"})
         self.assertEqual(sum(peak["planned"][name] for name in in_arena), plan["live_peak_bytes"])
         weights = sum(array.nbytes for array in WEIGHTS.values())
         self.assertEqual(peak["actual"]["optimizer"], weights + 4 * 8)
@@ -259,7 +265,7 @@ class Memory(Training):
         self.assertRegex(text, r"\nALLOC: .* category=activations phase=forward module=conv\n")
         self.assertRegex(text, r"\nFREE: .* category=weight_gradients phase=update")
         self.assertRegex(text, r"\nactivation gradients( +[\d.]+){6}\n")
-        self.assertLessEqual(max(len(line) for line in text[text.index("\nbytes") :].split("\n")), 80)
+        self.assertLessEqual(max(map(len, text[text.index("\nbytes") :].splitlines())), 80)
         events = json.loads(self.file.read_text())["traceEvents"]
         counters = [event["args"] for event in events if event["name"] == "category"]
         self.assertEqual(counters[-1]["activations"], 0)
@@ -275,7 +281,7 @@ class Emulated(Checkpoints):
     def test_the_loop_replays_its_steps_under_a_schedule(self):
         options = "--data", self.batch(0, 22), "--epochs", 3, "--schedule", "cosine"
         got = self.saved(*options)
-        self.program = support.Case.shared(trainee.model(), *trainee.FLAGS, "--dim", "batch=1..8")
+        self.program = trainee.compiled(trainee.model, *trainee.FLAGS)
         for name, array in self.saved(*options).items():
             np.testing.assert_allclose(got[name], array, 1e-3, 1e-5, err_msg=name)
 

@@ -1,7 +1,10 @@
 """A small model to train, and safetensors files as the format's own description has them."""
 
+import functools
 import json
 import struct
+import tempfile
+import unittest
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +20,10 @@ WEIGHTS = {
 }
 SAMPLES = random(22, 3, 4, 4), np.arange(22) % 4
 FLAGS = "--train", "cross-entropy", "--learning-rate", "0.05", "--momentum", "0.9"
+FLAGS += "--dim", "batch=1..8"
 
 
-def model(batch="batch"):
+def model():
     nodes = [
         node("Conv", "x conv.weight", "features", name="/conv/Conv"),
         node("Tanh", "features", "bent"),
@@ -27,8 +31,16 @@ def model(batch="batch"):
         node("Gemm", ["flat", "head.weight", ODD_NAME], "y", transB=1, name="/head/Gemm"),
     ]
     made = support.make_model(nodes, {"x": SAMPLES[0]}, ["y"], WEIGHTS)
-    made.graph.input[0].type.tensor_type.shape.dim[0].dim_param = batch
+    made.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "batch"
     return made
+
+
+@functools.cache
+def compiled(make_model, *options):
+    """Once for all the classes of a module."""
+    folder = tempfile.TemporaryDirectory()
+    unittest.addModuleCleanup(folder.cleanup)
+    return support.Program(folder.name, make_model(), *options)
 
 
 def read(path):

@@ -14,7 +14,7 @@ BAD_ARGUMENT, BAD_INPUT, BAD_CHECKPOINT = 1, 3, 9
 
 class Training(support.Case):
     def setUp(self):
-        flags = *trainee.FLAGS, "--dim", "batch=1..8", "--emit", "lib", "--name", "net"
+        flags = *trainee.FLAGS, "--emit", "lib", "--name", "net"
         self.library = self.shared(trainee.model(), *flags).path
         self.model = self.enterContext(arenac_model.Trainer(str(self.library), "net"))
         self.file = self.scratch() / "saved.safetensors"
