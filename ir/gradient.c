@@ -31,21 +31,6 @@ Value *build_sum_to(Builder *b, Value *g, Shape shape) {
   return build_broadcast(b, g, shape);
 }
 
-static Layout likely_layout(const Value *value, int hops) {
-  const Node *view = value->producer;
-  if (hops > 0 && view && primitive_is_view(view->primitive)) {
-    const Layout input = likely_layout(node_input(view, 0), hops - 1);
-    Layout layout;
-    if (view_apply(view, &input, &layout)) return layout;
-  }
-  return layout_row_major(value->shape);
-}
-
-Layout value_likely_layout(const Value *value) {
-  enum { MOST_VIEWS = 8 };
-  return likely_layout(value, MOST_VIEWS);
-}
-
 Value *build_indicator(Builder *b, Value *x, Value *y) {
   return build_cast(b, build_binary(b, OP_EQUAL, x, y), x->type);
 }

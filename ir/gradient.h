@@ -8,8 +8,6 @@
 Value *build_sum_to(Builder *b, Value *g, Shape shape);
 // `x` without the repetition, if it is a broadcast. Work on that is done once for all the repeats.
 Value *value_unbroadcast(Value *x);
-// The layout of `value` within the root behind its views, supposing that to be row-major.
-Layout value_likely_layout(const Value *value);
 
 // The gradient by operand `by` of y = op(operands), for a float operation other than a cast. All
 // the values broadcast together, and the result is not summed. NULL where it is zero everywhere.

@@ -139,6 +139,21 @@ Value *value_root(const Value *value) {
   return (Value *)value;
 }
 
+static Layout likely_layout(const Value *value, int hops) {
+  const Node *view = value->producer;
+  if (hops > 0 && view && primitive_is_view(view->primitive)) {
+    const Layout input = likely_layout(node_input(view, 0), hops - 1);
+    Layout layout;
+    if (view_apply(view, &input, &layout)) return layout;
+  }
+  return layout_row_major(value->shape);
+}
+
+Layout value_likely_layout(const Value *value) {
+  enum { MOST_VIEWS = 8 };
+  return likely_layout(value, MOST_VIEWS);
+}
+
 bool value_is_result(const Value *value) {
   FOR_EACH_USE (use, value)
     if (node_is_yield(use->node)) return true;

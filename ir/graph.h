@@ -198,6 +198,8 @@ Value *value_at_largest(const Value *value);
 // of any node but a view. Every other value borrows its lender's bytes under other strides.
 Value *value_lender(const Value *value); // NULL for a root
 Value *value_root(const Value *value);
+// The layout of `value` within the root behind its views, supposing that to be row-major.
+Layout value_likely_layout(const Value *value);
 bool value_is_state(const Value *value); // a loop's parameter that is carried between trips
 
 // Records that `value` was made from `sources`, and returns it. Sources that are NULL or have no

@@ -84,16 +84,6 @@ static void open_operand(Group *group, int index, const Node *map, const Path *p
   group->terms += node_expression(map)->count;
 }
 
-// The layout of `value` within what it is a view of, supposing that to be row-major.
-static Layout likely_layout(const Value *value, int hops) {
-  const Node *node = value->producer;
-  if (hops < MAX_VIEWS && node && primitive_is_view(node->primitive)) {
-    Layout input = likely_layout(node_input(node, 0), hops + 1), layout;
-    if (view_apply(node, &input, &layout)) return layout;
-  }
-  return layout_row_major(value->shape);
-}
-
 static bool follow_path(const Path *path, Layout *layout) {
   for (; path; path = path->outer) {
     Layout input = layout_broadcast(layout, node_input(path->view, 0)->shape);
@@ -105,7 +95,7 @@ static bool follow_path(const Path *path, Layout *layout) {
 // Whether strides can do the views of `path` to every input of `map`.
 static bool path_is_free(const Node *map, const Path *path) {
   for (int slot = 0; path && slot < map->inputs.count; slot++) {
-    Layout layout = likely_layout(node_input(map, slot), 0);
+    Layout layout = value_likely_layout(node_input(map, slot));
     if (!follow_path(path, &layout)) return false;
   }
   return true;

@@ -216,17 +216,27 @@ static Value *record_forward(Reversal *r) {
   return how.conditional ? outputs.items[states] : NULL;
 }
 
-// The rows that were reached, last to first. Whatever follows them is undefined.
-static Value *reversed(Builder *b, Value *stack, Value *trips_or_null) {
-  if (!trips_or_null) return build_flip(b, stack, 0);
-  Value *rows = sub(b, offset_by(b, trips_or_null, -1), build_iota(b, 1, 0, stack->shape.dims[0]));
-  return build_gather(b, stack, 0, VALUES(build_with_number(b, OP_MAX, rows, 0)));
+// A loop that may end early is reversed by a count, so its body picks its own rows.
+static void count_down_from(Reversal *r, Builder *b, Value *trips) {
+  Graph *graph = b->graph;
+  Region *region = r->body.region;
+  r->inputs.items[0] = less(b, integer(b, 0), trips);
+  r->inputs.items[1] = trips;
+  Value *row = region_results(region).items[1];
+  Builder start = builder_at(graph, row->producer->next, GRADIENT_RULE);
+  for (int i = r->states; i < r->inputs.count; i++)
+    value_replace(region->parameters.items[i],
+                  build_gather(&start, r->inputs.items[i], 0, VALUES(row)));
+  region->parameters.count = r->inputs.count = r->states;
 }
 
+// The gradient of a sliced input, from its rows last to first. Those never reached are zeros.
 static Value *slices_gradient(Builder *b, Value *stack, Value *trips_or_null) {
-  stack = reversed(b, stack, trips_or_null);
-  if (!trips_or_null) return stack;
-  Value *rows = build_iota(b, stack->shape.rank, 0, stack->shape.dims[0]);
+  if (!trips_or_null) return build_flip(b, stack, 0);
+  Value *rows = build_iota(b, 1, 0, stack->shape.dims[0]);
+  rows = sub(b, offset_by(b, trips_or_null, -1), rows);
+  stack = build_gather(b, stack, 0, VALUES(build_with_number(b, OP_MAX, rows, 0)));
+  rows = build_iota(b, stack->shape.rank, 0, stack->shape.dims[0]);
   return zero_unless(b, less(b, rows, trips_or_null), stack);
 }
 
@@ -245,12 +255,9 @@ static void sweep_loop(Sweep *s, Builder *b, Node *node) {
   build_backward_body(&r, b, of_outputs, &captures);
 
   Value *trips = record_forward(&r);
-  if (trips) {
-    r.inputs.items[0] = less(b, integer(b, 0), trips);
-    r.inputs.items[1] = trips;
-  }
+  if (trips) count_down_from(&r, b, trips);
   for (int i = r.states; i < r.inputs.count; i++)
-    r.inputs.items[i] = reversed(b, r.inputs.items[i], trips);
+    r.inputs.items[i] = build_flip(b, r.inputs.items[i], 0);
   const LoopAttributes backward = {how.trips, r.states, how.conditional};
   Value *const *outputs = build_loop(b, backward, r.inputs, r.body.region).items;
 

@@ -20,3 +20,8 @@ test('gradient-random', test_gradient, args: ['--filter', 'random/*'], suite: 's
 test('gradient-cases', executable('differentiate-cases', 'differentiate_cases.c',
                                   dependencies: [frontend, passes, criterion]),
      suite: 'slow', timeout: 900)
+test('gradient-programs', driver_python, args: files('test_programs.py'), depends: arenac,
+     env: driver_environment + {
+       'PYTHONPATH': driver_environment['PYTHONPATH'] + ':' + meson.project_source_root() / 'tests/train',
+       'HAS_EMULATOR': emulator.found() ? '1' : '',
+     }, suite: 'slow', timeout: 300)
