@@ -10,10 +10,12 @@
 enum {
   RUNG_COUNT = 48,
   MOST_FAILURES = 2, // in a row, before a ladder ends
+  MANY_TASKS = 2500, // a step of N times as many takes only every Nth rung, and builds fewer
 };
 static const double NEXT_RUNG = 0.92;
 static const double SLOWEST_RUNG = 3.5; // as a ratio to the step without repeats
-static const double NEXT_BUILT = 1.12;  // how much longer one that is built takes than the last
+// A rung is built if the next would be so much slower, or so much smaller, than the last that was.
+static const double BUILT_SLOWDOWN = 1.14, BUILT_SHRINKAGE = 1.4;
 
 typedef struct {
   int number;
@@ -25,6 +27,7 @@ typedef struct {
   Context *cx;
   StepProblem step;
   Itinerary plain;
+  int stride;
 } Ladder;
 
 double step_demerit(int64_t bytes, double ns) {
@@ -35,6 +38,7 @@ double step_demerit(int64_t bytes, double ns) {
 static Ladder ladder_new(Graph *graph, const Target *target) {
   Ladder ladder = {graph->cx, step_problem_new(graph, target)};
   ladder.plain = repeats_none(graph->cx, &ladder.step.problem);
+  ladder.stride = 1 + ladder.step.problem.tasks.count / MANY_TASKS;
   return ladder;
 }
 
@@ -68,7 +72,8 @@ static bool has_repeats(const Itinerary *itinerary) {
 // Each is smaller and slower than the last. It ends soon after the first that is over `slowest`.
 static Rungs climb_down(Ladder *ladder, bool in_bands, double slowest) {
   Rungs rungs = {0};
-  for (int rung = 0, failures = 0; rung < RUNG_COUNT && failures < MOST_FAILURES; rung++) {
+  for (int rung = 0, failures = 0; rung < RUNG_COUNT && failures < MOST_FAILURES;
+       rung += ladder->stride) {
     if (!prepare(ladder, rung, in_bands)) continue;
     const Itinerary found = solve(ladder, rung);
     failures = found.runs.count && found.cost <= ladder->plain.cost * slowest ? 0 : failures + 1;
@@ -111,20 +116,24 @@ Variants step_variants_nearly_free(Graph *graph, const Target *target, bool tile
   return variants;
 }
 
-// Of the rungs that take about as long, the last is built.
+static bool is_near(const Ladder *ladder, const Itinerary *built, const Itinerary *later) {
+  return later->cost <= built->cost * pow(BUILT_SLOWDOWN, ladder->stride) &&
+         (double)built->peak <= (double)later->peak * pow(BUILT_SHRINKAGE, ladder->stride);
+}
+
 Variants step_variants(Graph *graph, const Target *target, bool tiles) {
   Ladder ladder = ladder_new(graph, target);
   Variants variants = {0};
   for (int in_bands = 0; in_bands <= tiles; in_bands++) {
     const Rungs rungs = climb_down(&ladder, in_bands, SLOWEST_RUNG);
     const int first = best_nearly_free(&ladder, rungs);
-    double built_cost = ladder.plain.cost;
+    const Itinerary *built = &ladder.plain;
     for (int i = (int)max_i64(first, 0); i < rungs.count; i++) {
       if (i != first && i + 1 < rungs.count &&
-          rungs.items[i + 1].itinerary.cost <= built_cost * NEXT_BUILT)
+          is_near(&ladder, built, &rungs.items[i + 1].itinerary))
         continue;
       add_variant(&ladder, &rungs.items[i], &variants);
-      built_cost = rungs.items[i].itinerary.cost;
+      built = &rungs.items[i].itinerary;
     }
   }
   return variants;

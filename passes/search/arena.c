@@ -3,7 +3,8 @@
 //
 //   no limit   the smallest of the last two tilings that are no slower than none; or for a
 //              training step, the best by step_demerit of those that are nearly as quick
-//   min        the smallest of the last four that take at most three times as long
+//   min        the smallest of the last four that take at most three times as long; or for a
+//              training step, of as many as it takes to reach their estimates
 //   a size     the first candidate that fits, fastest first; or else the smallest of them all
 //
 // That smallest one does not depend on the limit, and no candidate that is tried under a limit is
@@ -72,7 +73,17 @@ static double demerit_of(const Tiling *tiling) {
   return step_demerit(tiling->estimated_peak, tiling->estimated_ns);
 }
 
-// Each variant puts up its best tiling, and the variant itself stands in where that disappoints.
+// Of those whose peak is over `floor`; NULL if none is quick enough.
+static const Tiling *most_promising(Tilings tilings, double most_ns, int64_t floor) {
+  const Tiling *best = NULL;
+  for (const Tiling *tiling = tilings.items; tiling < tilings.items + tilings.count; tiling++)
+    if (tiling->cuts.count && tiling->estimated_ns <= most_ns && tiling->estimated_peak > floor &&
+        (!best || demerit_of(tiling) < demerit_of(best)))
+      best = tiling;
+  return best;
+}
+
+// Each variant puts up its best tiling, and in case that disappoints, ever milder ones and none.
 static Tilings nearly_free_tilings(const Search *s, Graph *graph, double most_ns, bool tiles) {
   Variants variants = {0};
   if (context_enabled(s->cx, "recompute"))
@@ -80,13 +91,11 @@ static Tilings nearly_free_tilings(const Search *s, Graph *graph, double most_ns
   PUSH(s->cx, &variants, (Variant){VARIANT_NONE, graph});
   Tilings tilings = {0};
   for (int i = 0; i < variants.count; i++) {
-    const Tiling untiled = untiled_variant(s, variants.items[i]), *best = &untiled;
     const Tilings all = tiles ? tilings_of_variant(variants.items[i], s->target) : (Tilings){0};
-    for (int k = 0; k < all.count; k++)
-      if (all.items[k].estimated_ns <= most_ns && demerit_of(&all.items[k]) < demerit_of(best))
-        best = &all.items[k];
-    if (best != &untiled) PUSH(s->cx, &tilings, *best);
-    PUSH(s->cx, &tilings, untiled);
+    for (const Tiling *next = most_promising(all, most_ns, 0); next;
+         next = most_promising(all, most_ns, next->estimated_peak / 2 * 3 + 1))
+      PUSH(s->cx, &tilings, *next);
+    PUSH(s->cx, &tilings, untiled_variant(s, variants.items[i]));
   }
   return tilings;
 }
@@ -146,7 +155,24 @@ Tilings arena_candidates(const Search *s, Graph *graph) {
   return tilings;
 }
 
+// A step's estimates are rougher, and its neighbouring tilings tend to be wrong together. So it
+// goes from the smallest up, in strides that grow, for as long as an estimate beats the best real
+// plan.
+static Trial smallest_step(const Search *s, Tilings candidates) {
+  const double most_ns = candidates.items[0].estimated_ns * SLOWEST_FOR_SMALLEST;
+  Trial smallest = try_tiling(s, &candidates.items[0], INT64_MAX);
+  for (int i = candidates.count - 1, tries = 0; i > 0; i -= 1 + tries / TRIES_FOR_SMALLEST) {
+    const Tiling *tiling = &candidates.items[i];
+    if (tiling->estimated_ns > most_ns) continue;
+    if (tiling->estimated_peak >= smallest.arena) break;
+    keep_smaller(s, tiling, &smallest);
+    tries++;
+  }
+  return smallest;
+}
+
 static Trial smallest_in_good_time(const Search *s, Tilings candidates) {
+  if (graph_trains(candidates.items[0].graph)) return smallest_step(s, candidates);
   return smallest_within(s, &candidates.items[0], candidates, SLOWEST_FOR_SMALLEST,
                          TRIES_FOR_SMALLEST);
 }

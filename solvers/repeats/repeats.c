@@ -22,15 +22,26 @@ static double badness(const Itinerary *itinerary, int64_t limit) {
   return itinerary->cost * (double)max_i64(itinerary->peak, limit);
 }
 
+static Itinerary solve_as(Context *cx, const RepeatProblem *problem, int64_t limit,
+                          double most_cost, Temperament temperament) {
+  Itinerary itinerary = simulate_drops(cx, problem, limit, most_cost, temperament);
+  if (!itinerary.runs.count) return itinerary;
+  itinerary_measure(cx, problem, &itinerary);
+  itinerary_prune(cx, problem, max_i64(limit, itinerary.peak), &itinerary);
+  return itinerary;
+}
+
+// The winner is solved again, so that the others' memory can be given back.
 Itinerary repeats_solve(Context *cx, const RepeatProblem *problem, int64_t limit,
                         double most_cost) {
-  Itinerary best = {0};
+  const Temperament *best = NULL;
+  double least = 0;
   for (int i = 0; i < COUNT_OF(temperaments); i++) {
-    Itinerary tried = simulate_drops(cx, problem, limit, most_cost, temperaments[i]);
-    if (!tried.runs.count) continue;
-    itinerary_measure(cx, problem, &tried);
-    itinerary_prune(cx, problem, max_i64(limit, tried.peak), &tried);
-    if (!best.runs.count || badness(&tried, limit) < badness(&best, limit)) best = tried;
+    const PoolMark mark = pool_mark(cx);
+    const Itinerary tried = solve_as(cx, problem, limit, most_cost, temperaments[i]);
+    if (tried.runs.count && (!best || badness(&tried, limit) < least))
+      best = &temperaments[i], least = badness(&tried, limit);
+    pool_rewind(cx, mark);
   }
-  return best;
+  return best ? solve_as(cx, problem, limit, most_cost, *best) : (Itinerary){0};
 }

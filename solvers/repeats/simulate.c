@@ -15,6 +15,7 @@ enum {
   LONGEST_WALK = 256,  // tasks that may be owed on either side of one block
   MOST_COMPARED = 192, // blocks, for one drop
   REVIVAL_RATIO = 3,   // of a dropped block to one that may be revived for it
+  WORK_A_TASK = 2048,  // steps of such walks, after which it gives up
   NEVER = INT32_MAX,
 };
 
@@ -39,6 +40,7 @@ typedef struct {
   Temperament temperament;
   int64_t limit, held_bytes;
   double most_cost;
+  int64_t work_left;
   Block *blocks;
   TaskState *states;
   Indices candidates;
@@ -125,6 +127,7 @@ static bool enter_task(Simulation *s, int t, double weight, Appraisal *a) {
   s->states[t].visit = s->visit;
   a->cost += weight * s->tasks[t].cost;
   a->tasks_left--;
+  s->work_left--;
   return true;
 }
 
@@ -192,7 +195,7 @@ static bool drop_one(Simulation *s) {
 
 static bool make_room(Simulation *s, int64_t workspace) {
   while (s->held_bytes + workspace > s->limit)
-    if (!drop_one(s)) return false;
+    if (s->work_left < 0 || !drop_one(s)) return false;
   return true;
 }
 
@@ -278,6 +281,7 @@ Itinerary simulate_drops(Context *cx, const RepeatProblem *problem, int64_t limi
                   temperament,
                   limit,
                   .most_cost = most_cost,
+                  .work_left = (int64_t)WORK_A_TASK * problem->tasks.count,
                   .blocks = NEW_ARRAY(cx, Block, problem->blocks.count),
                   .states = NEW_ARRAY(cx, TaskState, problem->tasks.count)};
   for (int t = 0; t < problem->tasks.count; t++) {
