@@ -84,7 +84,7 @@ typedef struct {
   // node's decomposition is differentiated, and a node that has none is refused.
   bool (*gradient)(Builder *b, const Node *node, const Gradients *gradients);
   // The node's outputs once more, from nodes that also give what `gradient` needs kept, such as
-  // attention's log-sum. It replaces a node that a gradient passes through. May return no values.
+  // a batch's statistics. It replaces a node that a gradient passes through. May return no values.
   Values (*for_training)(Builder *b, const Node *node);
 
   // Views

@@ -32,8 +32,7 @@ const char *operand_addresses(Emitter *e, const Step *step, int inputs) {
   Text list = text_new(e->cx);
   for (int i = 0; i < step->output_count; i++)
     text_print(&list, "%s%s", i ? ", " : "", emit_address(e, &step->outputs[i]));
-  for (int i = 0; i < inputs; i++)
-    text_print(&list, ", %s", emit_address(e, &step->inputs[i]));
+  for (int i = 0; i < inputs; i++) text_print(&list, ", %s", emit_address(e, &step->inputs[i]));
   return text_string(&list);
 }
 

@@ -126,8 +126,11 @@ def lstm(s, functions=(SIGMOID, TANH, TANH), *, clip=0.0, peepholes="", lacks=""
     return [h, c]
 
 
-def gru(s, functions=(SIGMOID, TANH), *, clip=0.0, reset_first=False, inverted=False):
+def gru(
+    s, functions=(SIGMOID, TANH), *, clip=0.0, reset_first=False, inverted=False, reset_bias=False
+):
     gates = Gates(s, "zrn", clip)
+    bias = s.weight(HIDDEN) if reset_bias else None
     h = s.input(BATCH, HIDDEN)
     for _ in range(TICKS):
         x = s.input(BATCH, INPUTS)
@@ -135,7 +138,8 @@ def gru(s, functions=(SIGMOID, TANH), *, clip=0.0, reset_first=False, inverted=F
         if reset_first:
             rest = gates.of_state("n", s("Mul", r, h))
         else:
-            rest = s("Mul", r, gates.of_state("n", h))
+            share = gates.of_state("n", h)
+            rest = s("Mul", r, s("Add", share, bias) if bias else share)
         n = functions[1](s, gates.sum("n", x, rest))
         old, new = (n, h) if inverted else (h, n)
         h = s("Add", s("Mul", s("Sub", 1.0, z), new), s("Mul", z, old))

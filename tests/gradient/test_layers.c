@@ -33,8 +33,8 @@ Test(layers, attention_with_each_mask_and_with_grouped_heads) {
     if (i % KINDS == TRAINED_MASK) mask = trial_input(&t, SHAPE(2, keys));
     if (i % KINDS == FLOAT_MASK) mask = trial_frozen(&t, SHAPE(2, 1, keys));
     if (i % KINDS == BOOL_MASK) // the first query sees no key
-      mask = less(&t.b, build_iota(&t.b, 2, 1, keys),
-                  scaled_by(&t.b, build_iota(&t.b, 2, 0, 2), 2));
+      mask =
+          less(&t.b, build_iota(&t.b, 2, 1, keys), scaled_by(&t.b, build_iota(&t.b, 2, 0, 2), 2));
     const AttentionAttributes how = {0.7, i % KINDS == CAUSAL, i % KINDS == BOOL_MASK};
     trial_check(&t, VALUES(build_attention(&t.b, how, q, k, v, mask)), "attention");
   }
@@ -48,7 +48,8 @@ static void check_layer(RecurrentAttributes how, Usage usage) {
   const Extent ticks = trial_size(&t, 3, 4), batch = trial_size(&t, 2, 3);
   const int64_t width = (int64_t)cell_gates(how.cell) * HIDDEN;
   const bool is_projected = usage == PROJECTED_TO_LAST_STATE;
-  Value *in[RECURRENT_INPUTS] = {trial_input(&t, SHAPE(ticks, batch, is_projected ? width : INPUTS))};
+  Value *in[RECURRENT_INPUTS] = {
+      trial_input(&t, SHAPE(ticks, batch, is_projected ? width : INPUTS))};
   if (!is_projected) in[RECURRENT_W] = trial_input(&t, SHAPE(INPUTS, width));
   in[RECURRENT_R] = build_move_axis(&t.b, trial_input(&t, SHAPE(width, HIDDEN)), 0, 1);
   if (usage != ONLY_THE_SEQUENCE) {
