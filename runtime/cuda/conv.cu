@@ -130,6 +130,10 @@ template <typename T> struct WeightSource {
   }
 };
 
+template <typename T> AC_DEVICE bool lines_adjoin(const WeightSource<T> &weights) {
+  return weights.conv.transposed;
+}
+
 template <typename T>
 __global__ void __launch_bounds__(tile_threads(AC_TILE_ROWS))
     tiled_conv(AcCudaConv conv, AcCudaOperands operands, Tiling tiling) {

@@ -82,11 +82,11 @@ static bool allocate(AcDevice *device, AcError *error) {
   if (status == cudaErrorMemoryAllocation)
     return ac_error(
         error,
-        "the model needs %.1f MiB of device memory (weights %.1f, io %.1f, arena %.1f), "
+        "the model needs %.1f MiB of device memory (weights %.1f, %s %.1f, arena %.1f), "
         "but %s has %.1f MiB free",
         mebibytes(card->planned_bytes), mebibytes(model->resident_bytes),
-        mebibytes(device->io_bytes), mebibytes(model->arena_bytes), device->name,
-        mebibytes(card->free_bytes));
+        model->trains ? "trained weights, optimizer and io" : "io", mebibytes(device->io_bytes),
+        mebibytes(model->arena_bytes), device->name, mebibytes(card->free_bytes));
   if (!check(device, "cudaMalloc", status, error)) return false;
   card->allocation_bytes = newly_taken(card);
   device->resident = card->allocation;

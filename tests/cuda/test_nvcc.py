@@ -7,12 +7,13 @@ import networks
 import numpy as np
 import ranged
 import support
+import trainees
 
 STRICT = {"NVCCFLAGS": "-Xptxas --warn-on-spills,--warning-as-error"}
 
 
 class Builds(support.Case):
-    """For one card, and between them of every file of kernels."""
+    """For one card, and between them of every file of kernels of inference."""
 
     cards: tuple[str, ...] = ("--arch", "sm_90")
 
@@ -47,6 +48,11 @@ class Thorough(Builds):
     """For all the default cards."""
 
     cards = ()
+
+    def test_training(self):
+        for make in trainees.TRAINEES.values():
+            trainee = make()
+            self.assertIn("cublas", self.libraries(self.build([trainee.model], *trainee.flags)))
 
     def test_sizes_that_vary(self):
         for network in ranged.sometimes_empty(), ranged.measured():

@@ -14,6 +14,11 @@ IMAGE_KERNELS = {"cuda_weight_gradient", "cuda_filter_gradient", "cuda_channel_s
 SEQUENCE_KERNELS = {"cuda_norm_gradient", "cuda_attention_gradient", "cuda_unwind"}
 
 
+def assert_same_state(state, wanted, tolerance):
+    for name, array in wanted.items():
+        np.testing.assert_allclose(state[name], array, 10 * tolerance, tolerance, err_msg=name)
+
+
 class Case(support.Case):
     def build(self, trainee, *options):
         """The emulated program, with the CPU's results in `expected`."""
@@ -27,9 +32,8 @@ class Case(support.Case):
         saved = program.folder / "saved.safetensors"
         checking = "--data-sets", program.expected, "--check", "--tolerance", tolerance
         done = program.run(*checking, "--json", "--save", saved, *options, env=env)
-        state = read_checkpoint(saved)
-        for name, wanted in read_checkpoint(program.expected / "trained.safetensors").items():
-            np.testing.assert_allclose(state[name], wanted, 10 * tolerance, tolerance, err_msg=name)
+        wanted = read_checkpoint(program.expected / "trained.safetensors")
+        assert_same_state(read_checkpoint(saved), wanted, tolerance)
         return json.loads(done.stdout), saved.read_bytes()
 
     def check(self, trainee, *options, kernels=frozenset()):
@@ -59,6 +63,31 @@ class Thorough(Case):
     def test_sequences(self):
         program, _ = self.check(trainees.sequences(), kernels=SEQUENCE_KERNELS)
         self.train(program, fault="cooperative")
+
+    def test_a_schedule_reaches_the_replayed_updates(self):
+        trainee = trainees.layers().pinned()
+        program, _ = self.check(trainee)
+        loop = "--data", program.expected / "test_data_set_0", "--epochs", 6, "--schedule", "cosine"
+        states = []
+        for each in program, self.compile(trainee.model, *trainee.flags):
+            each.run(*loop, "--save", each.folder / "looped.safetensors")
+            states.append(read_checkpoint(each.folder / "looped.safetensors"))
+        assert_same_state(*states, 1e-4)
+        self.assertEqual(states[0]["optimizer.step"], 6)
+
+    def test_a_loss_that_is_not_finite_stops_a_replay(self):
+        program = self.build(trainees.layers().pinned())
+        last = program.expected / "test_data_set_3/input_0.npy"
+        np.save(last, np.load(last) * np.float32(np.nan))
+        done = program.run("--data-sets", program.expected, status=1)
+        self.assertIn("the loss is not finite", done.stderr)
+
+    def test_a_budget_covers_the_state(self):
+        budget = (2 << 20) + (300 << 10)  # of which the driver's rounding may take 2 MiB
+        program = self.build(trainees.images().pinned(), "--budget", budget)
+        report, _ = self.train(program, "--memory")
+        covered = report["device_bytes"] - report["code_bytes"] - report["graph_bytes"]
+        self.assertLessEqual(covered, budget)
 
     def test_pinned_sizes_without_libraries(self):
         for trainee in trainees.images(), trainees.sequences():

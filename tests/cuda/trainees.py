@@ -151,7 +151,27 @@ def sequences():
     return Trainee(model, {"x": "n t"}, options, runs, n=(1, 10), t=(1, 8))
 
 
-TRAINEES = {"trained_images": images, "trained_sequences": sequences}
+def layers():
+    """Weights too large for one block to update, of which one is no multiple of four."""
+    nodes = [
+        node("Gemm", "x first", "a", transB=1),
+        node("Tanh", "a", "b"),
+        node("MatMul", "b second", "c"),
+        node("Sigmoid", "c", "d"),
+        node("Gemm", "d head bias", "y", transB=1),
+    ]
+    weights = {
+        "first": _scaled(67, 64),
+        "second": _scaled(67, 61),
+        "head": _scaled(CLASSES, 61),
+        "bias": random(CLASSES),
+    }
+    model = make_model(nodes, {"x": random(1, 64)}, ["y"], weights)
+    options = "--optimizer adamw --learning-rate 0.002 --weight-decay 0.1"
+    return Trainee(model, {"x": "n 64"}, options, [(40,), (3,), (40,), (40,)], n=(1, 48))
+
+
+TRAINEES = {f"trained_{make.__name__}": make for make in (images, sequences, layers)}
 
 if __name__ == "__main__":
     TRAINEES[sys.argv[2]]().export(Path(sys.argv[1]) / sys.argv[2])

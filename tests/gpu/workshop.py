@@ -13,7 +13,7 @@ DEMO = "digits"
 SMALL = [DEMO, "small_unet", "small_gpt2", "small_tagger", "small_ranks"]
 RANGED = [f"ranged_{name}" for name in ("images", "sentences", "sequences", "empty", "measured")]
 SIGNAL = "ranged_signal"
-TRAINED = ["trained_images", "trained_sequences"]
+TRAINED = [f"trained_{name}" for name in ("images", "sequences", "layers")]
 # These come with their flags, and with the CPU back end's outputs.
 OWN_EXPORTS = dict.fromkeys((*RANGED, SIGNAL), "export_ranged.py")
 OWN_EXPORTS |= dict.fromkeys(TRAINED, "trainees.py")
