@@ -34,10 +34,21 @@ void add_gradient(Sweep *s, Builder *b, const Value *value, Value *more) {
   sum->dense = named_after(cx, value, accumulate(b, sum->dense, named_after(cx, value, more)));
 }
 
+// A list of rows is no use of its indices, so it misses their replacement with a loop's outputs.
+static void refresh_indices(Sweep *s, const Gradient *sum) {
+  for (int i = 0; i < sum->rows.count; i++) {
+    const Values indices = sum->rows.items[i].indices;
+    for (int k = 0; k < indices.count; k++)
+      while (tally_of(s, indices.items[k])->successor)
+        indices.items[k] = tally_of(s, indices.items[k])->successor;
+  }
+}
+
 Gradient take_gradient(Sweep *s, Builder *b, const Value *value) {
   Tally *tally = tally_of(s, value);
   if (tally->patches.count) add_gradient(s, b, value, build_patchwork(b, value, tally->patches));
   const Gradient sum = tally->sum;
+  refresh_indices(s, &sum);
   *tally = (Tally){tally->is_active, tally->was_reached || !gradient_is_zero(&sum)};
   return sum;
 }
@@ -60,6 +71,7 @@ Value *const *take_outputs(Sweep *s, Builder *b, const Node *node) {
 void replace_forward(Sweep *s, Node *node, Values replacements) {
   for (int i = 0; i < node->outputs.count; i++) {
     if (s->loss == node_output(node, i)) s->loss = replacements.items[i];
+    tally_of(s, node_output(node, i))->successor = replacements.items[i];
     value_replace(node_output(node, i), replacements.items[i]);
   }
   node_remove(node);
@@ -106,6 +118,7 @@ static void pass_rows_on(Sweep *s, Builder *b, const Node *view) {
   Value *x = node_input(view, 0);
   if (!value_root(x)->parameter_of) return;
   Gradient *sum = &tally_of(s, node_output(view, 0))->sum;
+  refresh_indices(s, sum);
   int left = 0;
   for (int i = 0; i < sum->rows.count; i++) {
     GradientRows rows = sum->rows.items[i];

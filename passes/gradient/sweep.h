@@ -28,7 +28,8 @@ typedef struct {
   bool is_active;   // a float that a wanted value feeds through floats
   bool was_reached; // it has had a gradient
   Gradient sum;
-  Patches patches; // besides the sum
+  Patches patches;  // besides the sum
+  Value *successor; // what has replaced it, or NULL
 } Tally;
 
 typedef struct {

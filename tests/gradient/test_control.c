@@ -66,6 +66,7 @@ static Values build_cell(Trial *t, Extent trips, Value *stops_at_or_null) {
   PUSH(cx, &checked, outputs[0]);
   PUSH(cx, &checked, zero_unless(b, less(b, build_iota(b, 3, 0, trips), outputs[3]), outputs[4]));
   PUSH(cx, &checked, tanh_of(b, w));
+  PUSH(cx, &checked, build_gather(b, table, 0, VALUES(outputs[3])));
   return checked;
 }
 
@@ -112,11 +113,14 @@ Test(control, sizes_that_depend_on_the_data) {
     t.is_planned = true;
     Builder *b = &t.b, body = builder_nested(b);
     Value *x = trial_input(&t, SHAPE(4, 3)), *w = trial_input(&t, SHAPE(3, 3));
-    Value *first = build_from_measured_rows(b, x, w, trial_indices(&t, SCALAR_SHAPE, count, count + 1));
-    Value *state = parameter(&body, TYPE_F64, first->shape), *counts = trial_indices(&t, SHAPE(3), 0, 5);
+    Value *first =
+        build_from_measured_rows(b, x, w, trial_indices(&t, SCALAR_SHAPE, count, count + 1));
+    Value *state = parameter(&body, TYPE_F64, first->shape),
+          *counts = trial_indices(&t, SHAPE(3), 0, 5);
     Value *each = parameter(&body, TYPE_I64, SCALAR_SHAPE);
     build_yield(&body, VALUES(build_from_measured_rows(&body, mul(&body, x, state), w, each)));
-    trial_check(&t, build_loop(b, (LoopAttributes){3, 1}, VALUES(first, counts), body.region), "measured");
+    trial_check(&t, build_loop(b, (LoopAttributes){3, 1}, VALUES(first, counts), body.region),
+                "measured");
   }
 }
 
