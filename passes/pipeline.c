@@ -20,8 +20,8 @@ static const struct {
     {"widen", widen_halves, true},     {"decompose", decompose},
     {"epilogues", fuse_epilogues},     {"qkv", join_projections, true},
     {"redo", redo_maps, true},         {"masks", keep_masks, true},
-    {"elementwise", fuse_elementwise}, {"precision", lower_precision},
-    {"samples", find_samples},
+    {"elementwise", fuse_elementwise}, {"parts", copy_out_parts, true},
+    {"precision", lower_precision},    {"samples", find_samples},
 };
 
 enum { FORWARD_PASSES = 2 }; // those that a training step runs before it is differentiated

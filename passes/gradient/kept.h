@@ -1,5 +1,5 @@
-// The passes that lessen what a training step keeps for its backward pass, at no cost in time. They
-// run once the epilogues are settled, and before maps are joined.
+// The passes that lessen what a training step keeps for its backward pass, at next to no cost in
+// time. The first two run once the epilogues are settled, and the last once maps are joined.
 #pragma once
 
 #include "ir/target.h"
@@ -10,6 +10,8 @@ void redo_maps(Graph *graph, const Target *target);
 // Where the backward pass reads a float tensor only to compare it, as a ReLU's gradient does, has
 // the forward pass make the comparison, so that a quarter of the bytes is kept.
 void keep_masks(Graph *graph, const Target *target);
+// Copies a slice of a gradient that is read long after the others.
+void copy_out_parts(Graph *graph, const Target *target);
 
 static inline bool is_worth_not_keeping(const Value *value) {
   enum { LEAST_BYTES = 16 << 10 };

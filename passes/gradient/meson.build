@@ -7,6 +7,7 @@ passes_sources += files(
   'heads.c',
   'masks.c',
   'missing.c',
+  'parts.c',
   'patches.c',
   'redo.c',
   'rows.c',

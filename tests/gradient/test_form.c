@@ -293,6 +293,23 @@ Test(form, a_mask_is_kept_only_where_it_lets_the_tensor_die) {
   expect_kept((Activation){OP_TANH}, false, sizeof(double));
 }
 
+Test(form, a_skip_connections_gradient_is_copied_out_only_if_it_has_long_to_wait) {
+  for (int layers = 1; layers <= 8; layers += 7) {
+    Trial t = trial_new(1);
+    Builder *b = &t.b;
+    Value *skip = build_layer(&t, trial_frozen(&t, SHAPE(ROWS, WIDTH))), *x = skip;
+    for (int i = 0; i < layers; i++) x = build_unary(b, OP_TANH, build_layer(&t, x));
+    x = build_concat(b, VALUES(skip, x), 0);
+    const Tensors before = trial_gradients(&t, square(b, build_layer(&t, x)));
+    fuse_elementwise(b->graph, NULL);
+    copy_out_parts(b->graph, NULL);
+    graph_verify(b->graph, "parts");
+    cr_expect_eq(remarks_count(b->graph, REMARK_DONE, "parts"), layers > 1);
+    cr_expect(tensor_equal(evaluate_graph(b->graph, t.inputs, NULL).items[1], before.items[1]));
+    builder_done(b);
+  }
+}
+
 // What has no gradient
 
 static void name_next_node(Builder *b, const char *name) {
