@@ -110,6 +110,8 @@ typedef struct {
   Summation (*summation)(Context *cx, const Node *node);
   Reach (*term_reach)(const Node *node, int axis, int slot);
   Values (*cut_terms)(Builder *b, const Node *node, int axis, Range range, Values inputs);
+  // What `term_reach` and `cut_terms` take for an input, where that is a value behind its views.
+  Value *(*term_operand)(const Node *node, int axis, int slot);
   // A reduction as one over each row, which can be tiled, and one over those. May return NULL.
   Value *(*by_rows)(Builder *b, const Node *node);
   bool follows_trips; // its attributes are a Band, which moves with the loop around it

@@ -19,6 +19,13 @@ Reach node_reach(const Node *node, int axis, int slot) {
   return descriptor->reach ? descriptor->reach(node, axis, slot) : reach_none();
 }
 
+Value *node_operand(const Node *node, int axis, int slot) {
+  const Descriptor *descriptor = node_descriptor(node);
+  return axis_is_summed(axis) && descriptor->term_operand
+             ? descriptor->term_operand(node, axis - FIRST_SUMMED_AXIS, slot)
+             : node_input(node, slot);
+}
+
 Summation node_summation(Context *cx, const Node *node) {
   const Descriptor *descriptor = node_descriptor(node);
   // Half precision would round the running total once for each range.

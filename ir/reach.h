@@ -39,6 +39,8 @@ bool node_splits(const Node *node, int axis);
 Summation node_summation(Context *cx, const Node *node); // with no axes if it is none
 // Where node_splits, or along an axis with several terms.
 Reach node_reach(const Node *node, int axis, int slot);
+Value *node_operand(const Node *node, int axis,
+                    int slot); // what that reach is in: the input, usually
 // The axis of an output that follows the cut one, SUMMED_OVER, or UNSPLITTABLE.
 int node_output_axis(const Node *node, int axis, int output);
 Range reach_range(const Reach *reach, Range output); // with the padding

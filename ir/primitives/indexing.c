@@ -161,6 +161,32 @@ static Reach gather_reach(const Node *node, int axis, int slot) {
   return reach_same(indexed && own >= 0 && indices.dims[own] > 1 ? own : ALL_OF_IT);
 }
 
+static int indices_rank(const Node *scatter) {
+  int rank = 0;
+  for (int slot = 2; slot < scatter->inputs.count; slot++)
+    rank = (int)max_i64(rank, node_input(scatter, slot)->shape.rank);
+  return rank;
+}
+
+static int domain_rank(const Node *scatter) {
+  return node_input(scatter, 0)->shape.rank - (scatter->inputs.count - 2) + indices_rank(scatter);
+}
+
+// For an input that broadcasts to a shape of that rank.
+static Reach reach_within(const Value *input, int rank, int axis) {
+  const int own = axis - (rank - input->shape.rank);
+  return reach_same(own >= 0 && input->shape.dims[own] > 1 ? own : ALL_OF_IT);
+}
+
+// It splits along the axes that are not indexed.
+static Reach scatter_reach(const Node *node, int axis, int slot) {
+  const int first = node->as.along.axis,
+            added = domain_rank(node) - node_input(node, 0)->shape.rank;
+  if (slot == 0) return reach_same_if(axis < first || axis >= first + node->inputs.count - 2, axis);
+  if (slot > 1) return reach_same(ALL_OF_IT);
+  return reach_within(node_input(node, 1), domain_rank(node), axis < first ? axis : axis + added);
+}
+
 // Its terms are the updates, along the axes of the indices.
 static Summation scatter_summation(Context *cx, const Node *node) {
   if (node->as.along.combine != OP_ADD) return (Summation){0};
@@ -169,14 +195,8 @@ static Summation scatter_summation(Context *cx, const Node *node) {
 
 static Reach scatter_term_reach(const Node *node, int axis, int slot) {
   if (slot == 0) return reach_same(ALL_OF_IT);
-  int rank = 0;
-  for (int i = 2; i < node->inputs.count; i++)
-    rank = (int)max_i64(rank, node_input(node, i)->shape.rank);
-  if (slot == 1)
-    rank += node_input(node, 0)->shape.rank - node->as.along.axis - (node->inputs.count - 2);
-  const Shape *shape = &node_input(node, slot)->shape;
-  const int own = axis - (rank - shape->rank);
-  return reach_same(own >= 0 && shape->dims[own] > 1 ? own : ALL_OF_IT);
+  if (slot > 1) return reach_within(node_input(node, slot), indices_rank(node), axis);
+  return reach_within(node_input(node, 1), domain_rank(node), node->as.along.axis + axis);
 }
 
 static Values scatter_indices(const Node *scatter) {
@@ -259,6 +279,7 @@ const Descriptor scatter_descriptor = {
     .first_index_slot = 2,
     .require = require_elements,
     .gradient = scatter_gradient,
+    .reach = scatter_reach,
     .summation = scatter_summation,
     .term_reach = scatter_term_reach,
     .updates_input = true,

@@ -178,17 +178,62 @@ static Reach matmul_reach(const Node *node, int axis, int slot) {
   return contracted ? reach_same(ALL_OF_IT) : reach_aligned(node, axis, slot);
 }
 
+// The terms are counted along the depth. Where that is two axes merged, as in a weight's gradient
+// over [time, batch], they can also be taken by the inner one, from the factors before the merging.
+enum { BY_DEPTH, BY_INNER_AXIS };
+
+static Value *made_by(Primitive view, const Value *value) {
+  const bool is_so =
+      value && value->shape.rank == 2 && value->producer && value->producer->primitive == view;
+  return is_so ? node_input(value->producer, 0) : NULL;
+}
+
+// As [outer, inner, ...], or NULL.
+static Value *unmerged_factor(const Node *node, int slot) {
+  Value *rows = node_input(node, slot);
+  if (slot == MATMUL_A) rows = made_by(PRIM_TRANSPOSE, rows);
+  Value *factor = made_by(PRIM_RESHAPE, rows);
+  if (!factor || factor->shape.rank < 3 || factor->shape.dims[0] == 1) return NULL;
+  return shape_count_of(factor->shape, axes_between(0, 2)) == rows->shape.dims[0] ? factor : NULL;
+}
+
 static Summation matmul_summation(Context *cx, const Node *node) {
   (void)cx;
   if (node_input(node, MATMUL_BIAS) || node->as.matmul.activation.op) return (Summation){0};
-  const Shape *a = &node_input(node, MATMUL_A)->shape;
-  return (Summation){SHAPE(a->dims[a->rank - 1]), MATMUL_RESIDUAL};
+  const Shape *shape = &node_input(node, MATMUL_A)->shape;
+  const Value *a = unmerged_factor(node, MATMUL_A), *b = unmerged_factor(node, MATMUL_B);
+  const bool agree = a && b && a->shape.dims[0] == b->shape.dims[0];
+  return (Summation){SHAPE(shape->dims[shape->rank - 1], agree ? a->shape.dims[1] : 1),
+                     MATMUL_RESIDUAL};
 }
 
 static Reach matmul_term_reach(const Node *node, int axis, int slot) {
-  (void)axis;
   if (slot != MATMUL_A && slot != MATMUL_B) return reach_same(ALL_OF_IT);
+  if (axis == BY_INNER_AXIS) return reach_same(1);
   return reach_same(node_input(node, slot)->shape.rank - (slot == MATMUL_A ? 1 : 2));
+}
+
+static Value *matmul_term_operand(const Node *node, int axis, int slot) {
+  return axis == BY_INNER_AXIS && slot <= MATMUL_B ? unmerged_factor(node, slot)
+                                                   : node_input(node, slot);
+}
+
+static Value *merged(Builder *b, Value *factor) {
+  const Shape shape = factor->shape;
+  return build_reshape(b, factor,
+                       SHAPE(shape_count_of(shape, axes_between(0, 2)),
+                             shape_count_of(shape, axes_between(2, shape.rank))));
+}
+
+static Values cut_matmul_terms(Builder *b, const Node *node, int axis, Range range, Values inputs) {
+  (void)range;
+  Value *left = inputs.items[MATMUL_A], *right = inputs.items[MATMUL_B];
+  if (axis == BY_INNER_AXIS) {
+    left = transposed(b, merged(b, left));
+    right = merged(b, right);
+  }
+  return build_node(b, PRIM_MATMUL, &node->as,
+                    VALUES(left, right, NULL, inputs.items[MATMUL_RESIDUAL]));
 }
 
 static ProductForm matmul_product(const Node *node) {
@@ -218,6 +263,8 @@ const Descriptor matmul_descriptor = {
     .reach = matmul_reach,
     .summation = matmul_summation,
     .term_reach = matmul_term_reach,
+    .cut_terms = cut_matmul_terms,
+    .term_operand = matmul_term_operand,
     .ignores_input_order = true,
     .depth = matmul_depth,
     .product = matmul_product,

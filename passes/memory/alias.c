@@ -47,6 +47,7 @@ typedef struct {
   int64_t ceiling;          // how high a move may raise the live bytes around it
   const Node *later_reader; // the one in the way of the move that is being tried, or NULL
   Ceilings alike;
+  bool trains;
 } Aliaser;
 
 static int64_t arena_cost(const Aliaser *a, const Storage *storage) {
@@ -65,6 +66,18 @@ static bool reads_only_in_place(const Aliaser *a, const Node *node, const Value 
       return false;
   }
   return !node->regions[0];
+}
+
+// Whether `root` is the last state of a loop that starts from `first`, and reads it nowhere else.
+static bool is_carried_from(const Aliaser *a, const Value *root, const Value *first,
+                            const Layout *written) {
+  const Node *loop = root->producer;
+  if (root->slot >= loop_states(loop) || node_input(loop, root->slot) != first || !a->trains)
+    return false;
+  for (int slot = 0; slot < loop->inputs.count; slot++)
+    if (slot != root->slot && value_root(node_input(loop, slot)) == first) return false;
+  const Place read = place_of(a->placement, first);
+  return layout_equal(&read.layout, written);
 }
 
 // The moment of the last measure that `node` sees and `extent` mentions, if that is after `moment`.
@@ -147,6 +160,8 @@ static const char *test_vacancy(const Aliaser *a, const Value *root, const Layou
                                 Tenancy tenancy) {
   const int born = a->timeline->begin[root->producer->id];
   if (born > tenancy.vacant_from) return NULL;
+  if (born == tenancy.vacant_from && is_carried_from(a, root, tenancy.occupant, layout))
+    return NULL;
   const bool made_by_last_reader = born == tenancy.vacant_from && root->slot == 0;
   if (made_by_last_reader && reads_only_in_place(a, root->producer, tenancy.occupant, layout))
     return NULL;
@@ -216,16 +231,31 @@ static const char *try_move_under(Aliaser *a, const Node *node, const Value *val
   return obstacle;
 }
 
+// The last moment at which any node but `update` reads the value, or a view of it; or -1.
+static int last_other_reading(const Aliaser *a, const Value *value, const Node *update) {
+  int last = -1;
+  FOR_EACH_USE (use, value) {
+    const Node *reader = use->node;
+    if (primitive_is_view(reader->primitive))
+      last = (int)max_i64(last, last_other_reading(a, node_output(reader, 0), update));
+    else if (reader != update || use->slot != 0)
+      last = (int)max_i64(last, a->timeline->end[reader->id]);
+  }
+  return last;
+}
+
 // A band may be made in place once the rest of the whole is there, if nothing reads what it
-// replaces.
+// replaces. In a training step it may also follow those readers, or be the last of them.
 static const char *try_move_into_band(Aliaser *a, const Node *update, const Transfer *transfer) {
   const Value *before = node_input(update, 0);
   const Place from = place_of(a->placement, before), to = place_of(a->placement, transfer->whole);
-  if (!place_equal(&from, &to) || before->use_count > 1 || value_lender(before))
+  const bool is_read = before->use_count > 1;
+  if (!place_equal(&from, &to) || (is_read && !a->trains) || value_lender(before))
     return "the band that it replaces is still being read";
   Tenancy tenancy = a->tenancies[transfer->whole->id];
-  tenancy.occupant = NULL;
-  tenancy.vacant_from = before->producer ? a->timeline->end[before->producer->id] : -1;
+  tenancy.occupant = is_read ? before : NULL;
+  tenancy.vacant_from = (int)max_i64(before->producer ? a->timeline->end[before->producer->id] : -1,
+                                     is_read ? last_other_reading(a, before, update) : -1);
   return try_move(a, update, transfer->source, transfer->destination, tenancy);
 }
 
@@ -321,7 +351,8 @@ static Aliaser alias_under(const Layouts *layouts, const Timeline *timeline, int
                NEW_ARRAY(cx, Tenancy, graph->value_count),
                NEW_ARRAY(cx, bool, graph->value_count),
                .ceiling = ceiling,
-               .alike = {0, INT64_MAX}};
+               .alike = {0, INT64_MAX},
+               .trains = graph_trains(graph)};
   const int moments = timeline->node_at.count;
   int64_t *tally = NEW_ARRAY(cx, int64_t, moments + 1);
   const Nodes nodes = graph_nodes(graph);

@@ -94,7 +94,8 @@ static void assign_meanings(Plan *plan) {
     const Step *step = plan->steps.items[index];
     for (int i = 0; step->kind == STEP_KERNEL && i < step->output_count; i++) {
       Buffer *buffer = step->outputs[i].buffer;
-      if (!buffer || buffer->space != SPACE_ARENA) continue;
+      // A total that starts from zeros is what it goes on to hold.
+      if (!buffer || buffer->space != SPACE_ARENA || step->outputs[i].value->constant) continue;
       const Category category = category_of(step->outputs[i].value, weight_gradients);
       if (!is_written[buffer->id])
         buffer->category = category;

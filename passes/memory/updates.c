@@ -7,14 +7,16 @@
 
 #include "ir/descriptor.h"
 
-static Node *in_body(Node *node) {
-  while (node->parent->owner) node = node->parent->owner;
+static Node *in_region(Node *node, const Region *region_or_null) {
+  while (node->parent != region_or_null && node->parent->owner) node = node->parent->owner;
   return node;
 }
 
+static Node *in_body(Node *node) { return in_region(node, NULL); }
+
 static void collect_readers(Context *cx, const Value *value, const Node *writer, Nodes *out) {
   FOR_EACH_USE (use, value) {
-    Node *reader = in_body(use->node);
+    Node *reader = in_region(use->node, writer->parent);
     if (primitive_is_view(reader->primitive))
       collect_readers(cx, node_output(reader, 0), writer, out);
     else if (reader != writer && !node_is_yield(reader))
@@ -22,20 +24,21 @@ static void collect_readers(Context *cx, const Value *value, const Node *writer,
   }
 }
 
-// A state may be decayed by one node, and then have rows added to it by others.
+// A state may be decayed by one node, and then have rows added to it by others. A tiled loop may
+// replace it band by band.
 static const Node *first_writer(const Value *result, bool *lies_in_state) {
   const Node *writer = NULL;
   for (const Value *root = value_root(result);
        root->producer && value_bytes(root) == value_bytes(result);
-       root = value_root(node_input(writer, 0))) {
+       root = value_root(node_input(writer, root->slot))) {
     writer = root->producer;
     lies_in_state[root->id] = true;
-    if (!node_descriptor(writer)->updates_input) break;
+    if (!node_descriptor(writer)->updates_input && root->slot >= loop_states(writer)) break;
   }
   return writer;
 }
 
-Overwrites find_overwrites(const Graph *graph) {
+Overwrites find_overwrites(Graph *graph) {
   Context *cx = graph->cx;
   const Overwrites found = {NEW_ARRAY(cx, Nodes, graph->node_count),
                             NEW_ARRAY(cx, bool, graph->value_count)};
@@ -47,6 +50,13 @@ Overwrites find_overwrites(const Graph *graph) {
     if (writer)
       collect_readers(cx, graph->body->parameters.items[state->input], writer,
                       &found.readers[writer->id]);
+  }
+  const Nodes nodes = graph_trains(graph) ? graph_nodes(graph) : (Nodes){0};
+  for (int i = 0; i < nodes.count; i++) {
+    const Node *node = nodes.items[i];
+    const bool replaces_band = node_descriptor(node)->updates_input && node_descriptor(node)->parts;
+    if (replaces_band && !found.readers[node->id].count)
+      collect_readers(cx, value_root(node_input(node, 0)), node, &found.readers[node->id]);
   }
   return found;
 }

@@ -9,42 +9,10 @@
 
 enum {
   NARROWING = 8,       // the ratio by which the graph must narrow
-  MOST_REPEATED = 8,   // tasks, for one tensor
   MOST_RECOMPUTED = 8, // tensors, in one graph
 };
 
 static int64_t clearly_less_than(int64_t bytes) { return bytes / 4 * 3; }
-
-typedef struct {
-  Graph *graph;
-  Node *before;
-  int64_t most_held; // bytes of a root that may be held instead
-} Repetition;
-
-static bool is_held_instead(const Repetition *r, const Value *value) {
-  const Value *root = value_root(value);
-  return !root->producer || value_bytes(root) <= r->most_held;
-}
-
-static Value *repeat_value(const Repetition *r, Value *value) {
-  if (!value || is_held_instead(r, value)) return value;
-  Values inputs = {0};
-  for (int slot = 0; slot < value->producer->inputs.count; slot++)
-    PUSH(r->graph->cx, &inputs, repeat_value(r, node_input(value->producer, slot)));
-  return node_output(repeat_node(r->graph, value->producer, r->before, inputs), value->slot);
-}
-
-// How many tasks repeat_value would make, or some number above the most allowed.
-static int count_repeats(const Repetition *r, const Value *value, int depth) {
-  if (!value || is_held_instead(r, value)) return 0;
-  const Node *node = value_root(value)->producer;
-  if (node->regions[0] || node->outputs.count > 1 || depth == MOST_REPEATED)
-    return MOST_REPEATED + 1;
-  int count = 1;
-  for (int slot = 0; slot < node->inputs.count && count <= MOST_REPEATED; slot++)
-    count += count_repeats(r, node_input(node, slot), depth + 1);
-  return count;
-}
 
 // The first task that reads this one's output after the graph has narrowed, or NO_TASK.
 static int first_late_reader(const Sequence *s, int index) {
@@ -75,7 +43,7 @@ static bool recompute_for_late_readers(const Sequence *s, int index, int late) {
   Graph *graph = s->graph;
   Value *root = node_output(s->tasks.items[index].node, 0);
   const Repetition r = {graph, s->tasks.items[late].node, clearly_less_than(value_bytes(root))};
-  if (count_repeats(&r, root, 0) > MOST_REPEATED) return false;
+  if (count_repeats(&r, root) > MOST_REPEATED) return false;
   const Uses uses = uses_by_tasks(graph->cx, root);
   Value *again = repeat_value(&r, root);
   remark_repeated(graph, root, r.before);

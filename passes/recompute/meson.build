@@ -1,5 +1,6 @@
 passes_sources += files(
   'ladder.c',
+  'late_gradient.c',
   'long_lived.c',
   'queries.c',
   'recompute.c',

@@ -13,6 +13,7 @@
 // tensors recomputed too, under one more halving each. A training step has rungs instead. Tuning
 // files hold these numbers.
 enum { VARIANT_NONE, VARIANT_DEFERRED, VARIANT_RECOMPUTED, VARIANT_FIRST_RUNG = 16 };
+enum { VARIANT_LATE_GRADIENT = 1000 }; // added to those of a step whose largest gradient is put off
 
 typedef struct {
   int number;

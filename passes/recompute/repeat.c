@@ -37,3 +37,29 @@ Uses uses_by_tasks(Context *cx, const Value *root) {
   collect_uses(cx, root, &uses);
   return uses;
 }
+
+static bool is_held_instead(const Repetition *r, const Value *value) {
+  const Value *root = value_root(value);
+  return !root->producer || value_bytes(root) <= r->most_held;
+}
+
+Value *repeat_value(const Repetition *r, Value *value) {
+  if (!value || is_held_instead(r, value)) return value;
+  Values inputs = {0};
+  for (int slot = 0; slot < value->producer->inputs.count; slot++)
+    PUSH(r->graph->cx, &inputs, repeat_value(r, node_input(value->producer, slot)));
+  return node_output(repeat_node(r->graph, value->producer, r->before, inputs), value->slot);
+}
+
+static int count_from_depth(const Repetition *r, const Value *value, int depth) {
+  if (!value || is_held_instead(r, value)) return 0;
+  const Node *node = value_root(value)->producer;
+  if (node->regions[0] || node->outputs.count > 1 || depth == MOST_REPEATED)
+    return MOST_REPEATED + 1;
+  int count = 1;
+  for (int slot = 0; slot < node->inputs.count && count <= MOST_REPEATED; slot++)
+    count += count_from_depth(r, node_input(node, slot), depth + 1);
+  return count;
+}
+
+int count_repeats(const Repetition *r, const Value *value) { return count_from_depth(r, value, 0); }

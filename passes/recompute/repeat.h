@@ -16,3 +16,18 @@ void remark_repeated(Graph *graph, const Value *root, const Node *reader);
 
 typedef VECTOR(Use) Uses;
 Uses uses_by_tasks(Context *cx, const Value *root); // through its views
+
+enum { MOST_REPEATED = 8 }; // tasks, for one tensor
+
+typedef struct {
+  Graph *graph;
+  Node *before;
+  int64_t most_held; // bytes of a root that may be held instead
+} Repetition;
+
+// The value again, from the nearest tensors that may be held instead.
+Value *repeat_value(const Repetition *r, Value *value);
+// How many tasks repeat_value would make, or some number above the most allowed.
+int count_repeats(const Repetition *r, const Value *value);
+
+bool defer_large_gradient(Graph *graph, const Target *target); // late_gradient.c

@@ -26,6 +26,7 @@ Link link_trace(const Sequence *s, const Value *value, Reach first) {
                sequence_source(s, value),
                first.axis,
                hop_of(&first),
+               .rows = first.axis < 0 ? 0 : extent_largest(value->shape.dims[first.axis]),
                .varies = extent_varies(first.low),
                .moves = !reach_keeps_positions(&first),
                .reader_unit = 1,
@@ -62,10 +63,11 @@ static bool later_outputs_follow(const Sequence *s, const Node *node, int axis) 
 // A kernel's packed weights cannot slide.
 static Link *links_along(const Sequence *s, const Task *task, int axis) {
   const Node *node = task->node;
-  if (!later_outputs_follow(s, node, axis)) return NULL;
+  if (!later_outputs_follow(s, node, axis) || (node_descriptor(node)->updates_input && !s->trains))
+    return NULL;
   Link *links = NEW_ARRAY(s->graph->cx, Link, node->inputs.count);
   for (int slot = 0; slot < node->inputs.count; slot++) {
-    const Value *input = node_input(node, slot);
+    const Value *input = node_operand(node, axis, slot);
     links[slot] = input ? link_trace(s, input, node_reach(node, axis, slot))
                         : (Link){NO_ROOT, NO_TASK, ALL_OF_IT, {ALL_OF_IT}};
     if (links[slot].first.axis != ALL_OF_IT && task->needs.inputs[slot].packing) return NULL;

@@ -82,15 +82,17 @@ static Root *discount(Sequence *s, const Value *value) {
 }
 
 // The model's outputs lie in the io, not in the arena. A state's next value lies in the state, from
-// before any rows are added to it.
+// before any rows are added to it, and adding them in bands would save nothing.
 static void discount_results(Sequence *s) {
   const Values results = region_results(s->graph->body);
   for (int i = 0; i < results.count; i++) {
     Root *root = discount(s, results.items[i]);
     const GraphState *state = s->trains ? graph_state_of_result(s->graph, i) : NULL;
     if (!state) continue;
-    while (root && node_descriptor(root->value->producer)->updates_input)
+    while (root && node_descriptor(root->value->producer)->updates_input) {
+      for (int axis = 0; axis < CUT_AXES; axis++) s->tasks.items[root->maker].links[axis] = NULL;
       root = discount(s, node_input(root->value->producer, 0));
+    }
     if (root) root->state = sequence_root(s, s->graph->body->parameters.items[state->input]);
   }
 }

@@ -34,6 +34,7 @@ typedef struct {
   Hop first;  // the task's own
   Hop path[LONGEST_PATH]; // then those of the views that move or scale positions
   int length;
+  int64_t rows;                  // of the input, along the axis of the first hop
   bool varies;                   // the extent of any axis on the way does, or a position in it
   bool moves;                    // or else it leads from each position to the same one
   Extent reader_unit, root_unit; // 1 for none

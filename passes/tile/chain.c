@@ -92,7 +92,7 @@ static void ask_of_sources(Chain *chain, int index, const Pace *pace) {
     if (link->first.axis == ALL_OF_IT) continue;
     chain->varies |= link->varies;
     stay_within(chain, hop_rows(&link->first, band), hop_rate(&link->first, pace->rate),
-                extent_largest(node_input(task->node, slot)->shape.dims[link->first.axis]));
+                link->rows);
   }
 }
 

@@ -134,7 +134,7 @@ static inline bool paces_agree(const Pace *a, const Pace *b) {
 }
 
 // overwrite.c: the wholes that the chain fills in the place of others, band by band.
-enum { MOST_OVERWRITES = 8 };
+enum { MOST_OVERWRITES = 12 };
 typedef struct {
   int results[MOST_OVERWRITES], sources[MOST_OVERWRITES]; // roots, in pairs
   int count;

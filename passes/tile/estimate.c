@@ -117,13 +117,11 @@ static Sources sources_of(const Chain *chain, const Replacements *replacements) 
   return all;
 }
 
-// A state's next value needs room of its own, if the old one is in the way.
-static int64_t displaced_bytes(const Chain *chain, const Replacements *replacements, int result) {
-  const Root *root = chain_root(chain, result);
-  if (root->state == NO_ROOT || root_replaced_by(replacements, result) != NO_ROOT) return 0;
-  const bool is_free =
-      root_pace(chain, root->state)->read == UNREAD && !chain_exports(chain, root->state);
-  return is_free ? 0 : root->full_bytes;
+// Whether a state's next value would need room of its own, since the old one is in the way.
+static bool is_displaced(const Chain *chain, const Replacements *replacements, int result) {
+  const int state = chain_root(chain, result)->state;
+  return state != NO_ROOT && root_replaced_by(replacements, result) == NO_ROOT &&
+         (root_pace(chain, state)->read != UNREAD || chain_exports(chain, state));
 }
 
 // A window's kernel works along the lines of an image, and starting one costs as much as a few
@@ -192,7 +190,7 @@ Estimate chain_estimate(const Chain *chain) {
   FOR_EACH_MEMBER (index, chain)
     FOR_EACH_ROOT (root, chain_task(chain, index)) {
       working += halo_bytes(chain, root);
-      wholes += displaced_bytes(chain, &replacements, root);
+      if (is_displaced(chain, &replacements, root)) return (Estimate){INT64_MAX, chain->untiled.ns};
     }
   Estimate estimate = {wholes - sources.spent_before - sources.taken_over + working,
                        members_ns(chain, working)};

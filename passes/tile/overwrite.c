@@ -42,16 +42,23 @@ static int find_source(const Chain *chain, const Replacements *so_far, int resul
   return NO_ROOT;
 }
 
+// To be worth a copy of each band.
+static bool is_too_small(const Chain *chain, int result) {
+  enum { RATIO = 32 };
+  const Root *root = chain_root(chain, result);
+  return chain->sequence->trains && root->state == NO_ROOT &&
+         root->full_bytes * RATIO < chain->largest_bytes;
+}
+
 // In a training step any large result may; otherwise only the last.
 Replacements chain_replacements(const Chain *chain) {
-  enum { SMALL = 32 }; // as a fraction of the largest
   const bool trains = chain->sequence->trains;
   Replacements all = {0};
   for (int index = chain->cut.last; index >= (trains ? chain->cut.first : chain->cut.last); index--)
     FOR_EACH_ROOT (result, chain_task(chain, index)) {
       if (chain->roles[index] != MEMBER || !chain_exports(chain, result) ||
           axis_is_summed(root_pace(chain, result)->axis) || all.count == MOST_OVERWRITES ||
-          (trains && chain_root(chain, result)->full_bytes * SMALL < chain->largest_bytes))
+          is_too_small(chain, result))
         continue;
       const int source = find_source(chain, &all, result);
       if (source == NO_ROOT) continue;

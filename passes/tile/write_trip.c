@@ -60,7 +60,7 @@ static Value *take_input(Writer *w, int index, int slot, const Piece *made) {
   const Task *task = chain_task(w->chain, index);
   const Pace *pace = member_pace(w->chain, index);
   const Link *link = &task->links[pace->axis][slot];
-  Value *input = node_input(task->node, slot);
+  Value *input = node_operand(task->node, pace->axis, slot);
   const Hop *hop = &link->first;
   if (hop->axis == ALL_OF_IT) return input;
   const Reach reach = node_reach(task->node, pace->axis, slot);

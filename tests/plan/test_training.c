@@ -1,34 +1,14 @@
 // Random training steps, planned under many limits and run on their own bytes, against the same
 // steps evaluated with no repeat and no tile. And what a step's plan promises of its memory.
 #include "passes/search/tuning.h"
-#include "passes/train/train.h"
-#include "tests/plan/model.h"
+#include "tests/plan/job.h"
 #include "tests/plan/simulate.h"
 
-#include "codegen/codegen.h"
 #include "ir/descriptor.h"
-#include "passes/pipeline.h"
 #include "passes/search/arena.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-typedef struct {
-  Model m;
-  Values states; // their results
-  const Target *target;
-  PipelineOptions options;
-} Job;
-
-static Value *trained(Job *job, Shape shape, int64_t terms) {
-  Graph *graph = job->m.b.graph;
-  const GraphState state = {.result = job->states.count + 1,
-                            .role = STATE_WEIGHT,
-                            .initial = weight(&job->m, shape, terms)->constant};
-  const char *name = pool_format(graph->cx, "w%d", job->states.count);
-  PUSH(graph->cx, &job->states, graph_add_state(graph, name, TYPE_F32, shape, state));
-  return job->states.items[job->states.count - 1];
-}
 
 static int64_t width_of(const Value *x) { return x->shape.dims[1]; }
 
@@ -63,23 +43,6 @@ static Value *random_block(Job *job, Value *x, Value *skip, Value *tied) {
                            trained(job, SHAPE(width), 1), NULL);
   default: return build_binary(b, OP_MUL, activate(job, dense(job, x, width)), x);
   }
-}
-
-static Job job_new(uint64_t seed, Device device) {
-  Job job = {{builder_new(), {seed}, seed}};
-  job.target = target_create(job.m.b.graph->cx, &(TargetOptions){.device = device, .threads = 1});
-  job.options.training = (TrainingOptions){LOSS_MSE, .learning_rate = {true, 0.5}};
-  return job;
-}
-
-static void job_finish(Job *job, Value *prediction) {
-  Graph *graph = job->m.b.graph;
-  Values results = values_of_one(graph->cx, prediction);
-  for (int i = 0; i < job->states.count; i++) PUSH(graph->cx, &results, job->states.items[i]);
-  build_yield(&job->m.b, results);
-  PUSH(graph->cx, &graph->outputs, (GraphOutput){"prediction", 0, -1});
-  add_loss(graph, LOSS_MSE);
-  pipeline_optimise(graph, job->target, &job->options);
 }
 
 static Job random_job(uint64_t seed) {
@@ -117,32 +80,6 @@ static Plan *plan_job(const Job *job, PipelineOptions options, const char *disab
 
 static PipelineOptions arena_of(int64_t bytes) {
   return (PipelineOptions){.limits_arena = true, .max_arena = bytes};
-}
-
-static Tensors draw_inputs(Job *job, int64_t samples) {
-  Graph *graph = job->m.b.graph;
-  Tensors inputs = {0};
-  for (int port = 0; port < graph->body->parameters.count; port++) {
-    const Value *input = graph->body->parameters.items[port];
-    const GraphState *state = graph_state_of_input(graph, port);
-    const Shape shape = shape_varies(input->shape) ? SHAPE(samples, width_of(input)) : input->shape;
-    PUSH(graph->cx, &inputs,
-         !state           ? random_tensor(graph->cx, &job->m.random, shape)
-         : state->initial ? state->initial
-                          : tensor_new(graph->cx, input->type, shape));
-  }
-  return inputs;
-}
-
-static void expect_updates_in_place(const Plan *plan, uint64_t seed) {
-  for (int i = 0; i < plan->steps.count; i++) {
-    const Step *step = plan->steps.items[i];
-    if (step->kind != STEP_KERNEL || !step->node->rule || strcmp(step->node->rule, "reuse") != 0)
-      continue;
-    const Buffer *written = step->outputs[0].buffer;
-    cr_assert(written->space == SPACE_ARENA || written->category == CATEGORY_IO,
-              "seed %llu: %s is copied", (unsigned long long)seed, written->name);
-  }
 }
 
 static void expect_categories_to_add_up(const Plan *plan) {
