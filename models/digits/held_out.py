@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Lay out the digits for arenac to train on, and score what a model makes of those held out.
 
-usage: held_out.py DIR            write DIR/images.npy, DIR/labels.npy and the data sets DIR/held_out
+usage: held_out.py DIR            write images.npy, labels.npy and the data sets held_out in DIR
        held_out.py DIR OUTPUTS    count the right digits in what --data-sets wrote to OUTPUTS
 
 Needs numpy and scikit-learn.

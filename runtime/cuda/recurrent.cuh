@@ -52,7 +52,8 @@ AC_DEVICE GateSums from_pytorchs_order(AcCudaCell cell, GateSums sums) {
 }
 
 // One copy serves all the gates, which keeps the loop over the steps short.
-static __device__ __attribute__((noinline)) float activate_gate(AcActivation function, float x) {
+static inline __device__ __attribute__((noinline)) float activate_gate(AcActivation function,
+                                                                       float x) {
   return activate(function, x);
 }
 

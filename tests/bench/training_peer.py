@@ -2,9 +2,9 @@
 
 usage: training_peer.py NAME FOLDER [BATCH]
 
-Writes model.onnx and test_data_set_0, whose output is the first loss. Prints a JSON object: arenac's
-`flags` for the same step, its `median_ms`, and `working_bytes`, the resident peak of a step above
-what is held between steps.
+Writes model.onnx and test_data_set_0, whose output is the first loss. Prints a JSON object:
+arenac's `flags` for the same step, its `median_ms`, and `working_bytes`, the resident peak of a
+step above what is held between steps.
 """
 
 import ctypes
