@@ -83,7 +83,7 @@ class Usage(Commands):
     def test_every_command_has_examples_and_every_option_is_in_the_manual(self):
         self.assertRegex(arenac("--version").stdout, r"^arenac \d+\.\d+\.\d+\n$")
         commands = re.findall(r"^  (\w+) ", arenac("--help").stdout, re.M)
-        self.assertEqual(len(commands), 7)
+        self.assertEqual(len(commands), 8)
         helps = {"executable.md": arenac("run", self.model, "--", "--help").stdout}
         helps["command-line.md"] = "".join(arenac(name, "--help").stdout for name in commands)
         for name in commands:

@@ -59,7 +59,7 @@ class Trials(unittest.TestCase):
 
     def test_weight_gradient(self):
         met = ["cuDNN engine", "tiled_weight_gradient", "reduce_terms.*PartSums", "stage_input"]
-        self.check("weight_gradient", 24, met)
+        self.check("weight_gradient", 64, met)
 
     def test_filter_gradient(self):
         self.check("filter_gradient", 16, ["FilterSums<true>", "FilterSums<false>", "IntoParts"])

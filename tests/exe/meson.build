@@ -1,5 +1,5 @@
 test('formats', executable('test-formats', 'test_formats.c', formats_sources,
-                           dependencies: [criterion, ir]), suite: 'exe')
+                           dependencies: [criterion, ir]))
 
 # One of these must run with a sanitizer and one without, whatever the build's own setting.
 planted = {}

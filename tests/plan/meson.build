@@ -12,7 +12,7 @@ test('plan-training', plan_tests, args: ['--filter', 'training/random*'], suite:
      env: {'TRAINING_ROUNDS': '120'}, timeout: 900)
 test('plan-training-bands', plan_tests, args: ['--filter', 'training_bands/random*'], suite: 'slow',
      env: {'TRAINING_ROUNDS': '40'}, timeout: 900)
-test('programs', driver_python, args: files('test_programs.py'), suite: 'plan', depends: arenac,
-     env: driver_environment, timeout: 300)
+test('programs', driver_python, args: files('test_programs.py'), suite: ['plan', 'programs'],
+     depends: arenac, env: driver_environment, timeout: 300)
 test('names', driver_python, args: files('test_names.py'), suite: 'plan', depends: arenac,
      env: driver_environment)
