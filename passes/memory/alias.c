@@ -106,8 +106,10 @@ static bool trace_to_root(const Value *value, Layout *layout) {
 static int last_safeguard(const Aliaser *a, const Node *node, const Value *value, int moment) {
   if (!node->parent->measures) return moment;
   for (; value_lender(value); value = value_lender(value))
-    for (int axis = 0; view_only_respells(value->producer) && axis < value->shape.rank; axis++)
+    for (int axis = 0; view_only_respells(value->producer) && axis < value->shape.rank; axis++) {
       moment = after_measures(a, node, value->shape.dims[axis], moment);
+      moment = after_measures(a, node, value_lender(value)->shape.dims[axis], moment);
+    }
   const Descriptor *descriptor = node_descriptor(node);
   const Bands parts = descriptor->parts ? descriptor->parts(a->cx, node) : (Bands){0};
   for (int i = 0; i < parts.count; i++)

@@ -112,6 +112,13 @@ static bool pace_for_readers(const Chain *chain, const Task *task, Pace *out) {
   return true;
 }
 
+// If a unit may be empty and their count negative, no formula shows that the bands' rows agree.
+static bool has_whole_units(const Pace *pace) {
+  Extent count;
+  return pace->unit == 1 || (extent_divides(pace->unit, pace->extent, &count) &&
+                             (extent_least(pace->unit) > 0 || extent_least(count) >= 0));
+}
+
 bool pace_to_join(const Chain *chain, Pace *out) {
   const int index = chain->cut.first - 1;
   const Task *task = chain_task(chain, index);
@@ -126,5 +133,5 @@ bool pace_to_join(const Chain *chain, Pace *out) {
   for (int slot = 0; slot < task->node->inputs.count; slot++)
     if (links[slot].first.axis != ALL_OF_IT && hop_rate(&links[slot].first, out->rate) == 0)
       return false;
-  return out->unit == 1 || extent_divides(out->unit, out->extent, NULL);
+  return has_whole_units(out);
 }

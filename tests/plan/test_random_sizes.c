@@ -297,3 +297,13 @@ Test(random_sizes, unfused) {
 Test(random_sizes, within_the_smallest_budget) {
   check_seeds(300000, 40, (Setting){.options = {.limits_total = true, .budget = BUDGET_SMALLEST}});
 }
+
+// Graphs that only the long runs draw.
+
+Test(random_sizes, a_part_waits_for_the_measure_that_sizes_its_whole) {
+  check_seed(204841, &(Setting){DEVICE_CPU, "elementwise,simplify"});
+}
+
+Test(random_sizes, merged_axes_that_may_be_empty_and_negative) {
+  check_seed(300598, &(Setting){.options = {.limits_total = true, .budget = BUDGET_SMALLEST}});
+}
