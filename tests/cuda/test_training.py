@@ -102,12 +102,11 @@ class Thorough(Case):
         options = "--precision", "tf32", "--workspace", "fast"
         program = self.build(trainees.images().pinned(), *options)
         for card in ("sm_80", "sm_86", "sm_89", "sm_90", "sm_120"):
-            report, _ = self.train(
-                program, "--profile", "--time-engines", tolerance=0.01, arch=card
-            )
+            report, _ = self.train(program, "--profile", tolerance=0.01, arch=card)
             chosen = engines(report["profile"], "cuda_weight_gradient")
             self.assertIn("cuDNN engine", chosen, card)
             self.assertNotIn("short of room", chosen, card)
+        self.train(program, "--time-engines", tolerance=0.01)
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ class Room(emulated.Case):
     def test_the_profile_says_when_a_better_engine_lacked_room(self):
         program = self.build(*layers(), "--precision", "tf32")
         engines = self.engines(program, "--tolerance", 0.01, arch="sm_80")
-        self.assertRegex(engines[1], r"short of room: the best takes \d+")
+        self.assertRegex(engines[1], r"short of room: a better one takes \d+")
 
     def test_one_card_takes_less_than_all(self):
         path = self.scratch() / "model.onnx"

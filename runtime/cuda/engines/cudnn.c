@@ -110,7 +110,7 @@ static AcCudaEngine *next(AcRun *run, const void *problem, size_t workspace_size
                         plan->fused ? "fused" : "not fused", (long long)plan->workspace_size);
   if (cursor->lacked)
     snprintf(engine->base.name + length, sizeof engine->base.name - (size_t)length,
-             "; short of room: the best takes %lld", (long long)cursor->lacked);
+             "; short of room: a better one takes %lld", (long long)cursor->lacked);
   return &engine->base;
 }
 
