@@ -80,8 +80,8 @@ test('threads',
                 link_args: cpu_tsan, include_directories: root_include, dependencies: cpu_libraries),
      suite: 'cpu', timeout: 300)
 
-test('models', driver_python, args: files('test_models.py'), suite: ['cpu', 'programs'],
-     depends: arenac, env: driver_environment, timeout: 600)
+test('models', driver_python, args: files('test_models.py'), suite: 'cpu', depends: arenac,
+     env: driver_environment, timeout: 600)
 cpu_environment = driver_environment + {'EVALUATE_CASES': evaluate_cases.full_path()}
 test('ranges', driver_python, args: [files('test_ranges.py'), 'Quick'], suite: 'cpu',
      depends: [arenac, evaluate_cases], env: cpu_environment, timeout: 300)

@@ -9,8 +9,7 @@ foreach name, arguments : {
   'ranges-rest': [files('test_ranges.py'), 'Thorough'],
   'withdrawn': files('test_withdrawn.py'),
 }
-  suites = name == 'ml' ? ['operators', 'programs'] : ['operators']
   test(name, driver_python, args: ['-B', arguments], env: operators_environment,
        depends: [arenac, evaluate_cases], timeout: 900,
-       suite: name.endswith('-rest') ? 'slow' : suites)
+       suite: name.endswith('-rest') ? 'slow' : 'operators')
 endforeach
