@@ -18,6 +18,9 @@ Builder builder_nested(const Builder *outer) {
 
 static bool widens_a_weight(const Node *node, const Value *input) {
   const int size = dtype_size(input->type);
+  if (node_descriptor(node)->widens_codes)
+    return input == node_input(node, 0) &&
+           (size == 1 || (size == 2 && tensor_stored_count(input->constant) > LARGEST_WIDENED));
   return node_descriptor(node)->elementwise && size <= 2 && input->type != TYPE_BOOL &&
          dtype_size(node_output(node, 0)->type) > size &&
          tensor_stored_count(input->constant) > LARGEST_WIDENED;

@@ -24,6 +24,7 @@ typedef struct {
   double terms;          // on average
   int64_t rounds;        // the rows come in so many products, each waiting for the one before
   unsigned reread_slots; // one bit each: inputs besides constants that every band reads in full
+  bool on_bytes;         // it multiplies 8-bit integers, which is quicker
 } ProductForm;
 
 // Each element of a node's output as up to `count` elements of input 0, joined by one operation.
@@ -59,6 +60,7 @@ typedef struct {
   bool has_effect;      // it stays even if nothing uses it
   bool has_expression;  // node_expression gives it
   bool elementwise;     // and output 0 is just that expression
+  bool widens_codes;    // it is never folded on a tensor of 8-bit codes, which products can read
   bool slides_window;   // it reaches positions in the padding, past the bounds of its operands
   int moved_inputs;     // the output is elements of so many first inputs, unchanged; or ALL_INPUTS
   int first_index_slot; // the inputs from here on are indices into input 0; 0 for none

@@ -17,6 +17,7 @@ ir_sources = files(
   'halves.c',
   'lineage.c',
   'liveness.c',
+  'narrow.c',
   'plan.c',
   'plan_samples.c',
   'plan_verify.c',

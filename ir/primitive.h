@@ -6,6 +6,7 @@
 
 #include "ir/scalar.h"
 #include "ir/tensor.h"
+#include "runtime/abi/narrow.h"
 
 typedef enum {
 #define PRIMITIVE(NAME, name) PRIM_##NAME,
@@ -47,12 +48,57 @@ typedef struct {
   bool logarithm;   // softmax
 } AxisAttributes;
 
+// Quantize is x / scale, rounded, plus zero, held within the codes. Dequantize is (x - zero) *
+// scale, of the scale's type. The scale and the zero point broadcast to x. With a block they have
+// x's shape, but for one position to each block of the axis.
+enum { CONVERT_X, CONVERT_SCALE, CONVERT_ZERO, CONVERT_INPUTS };
+typedef struct {
+  DType type; // of the codes
+  int bits;   // 4 where the codes use only so many of the type's, or else 0
+  int axis;
+  int64_t block;
+} Conversion;
+
+// A narrow product is a matmul or a convolution whose weights are halves, or else codes that stand
+// for (code - zero) * scale. The scale and the zero point are [blocks, N]. There are four forms:
+//
+//   x       result    sums = (x - x_zero) x (weights - zero), exactly in int32
+//   floats  the same  activation(x x the weights' numbers + bias + residual)
+//   codes   int32     sums + bias + residual
+//   codes   float32   activation(sums * (x_scale * scale) + bias + residual)
+//   codes   codes     rescale(sums + bias, scale) as `codes`, and then its `sum` with the residual
+//
+// A convolution's padding counts as x_zero.
+enum {
+  NARROW_X,
+  NARROW_WEIGHTS,
+  NARROW_BIAS,
+  NARROW_RESIDUAL,
+  NARROW_SCALE,
+  NARROW_ZERO,
+  NARROW_X_SCALE, // this and the next are scalars
+  NARROW_X_ZERO,
+  NARROW_INPUTS
+};
+typedef struct {
+  DType type; // of the result, where x is codes
+  // 4 where the weights are uint8 from 0 to 15, or else 0. A matmul's are then [(K + 1) / 2, N],
+  // with an even row in the low half of each byte and the next in the high half.
+  int bits;
+  int64_t block;                   // rows of a matmul's weights to a scale; 0 for all
+  bool rounds_input;               // a matmul first rounds each such block of x to 8 bits
+  int32_t input_zero, weight_zero; // where the input for it is absent
+  AcCodes codes;
+  AcCodeSum sum;
+} Quantization;
+
 // activation(A [..., M, K] x B [..., K, N] + bias [N] + residual). The leading axes broadcast. The
 // residual has the result's shape. Half-precision products accumulate in float32.
 enum { MATMUL_A, MATMUL_B, MATMUL_BIAS, MATMUL_RESIDUAL, MATMUL_INPUTS };
 typedef struct {
   Activation activation;
   Axes within_sample; // of the result: rows that differ only along these belong to one sample
+  Quantization quantization; // of a narrow one
 } MatmulAttributes;
 
 enum { MAX_SPATIAL = 3 };
@@ -72,6 +118,7 @@ typedef struct {
   int64_t groups;
   bool transposed;
   Activation input_activation, activation;
+  Quantization quantization; // of a narrow one
 } ConvAttributes;
 
 // The addend, plus the gradient of the weights of the convolution that makes a result like dy from
@@ -87,9 +134,9 @@ enum {
 
 typedef enum {
   POOL_MAX,
-  POOL_ARGMAX, // the first maximum's int64 row-major position among the spatial axes
-  POOL_TAP,    // its number among the window's taps, in window_tap_type
-  POOL_SUM,
+  POOL_ARGMAX,         // the first maximum's int64 row-major position among the spatial axes
+  POOL_TAP,            // its number among the window's taps, in window_tap_type
+  POOL_SUM,            // of bytes, in int32
   POOL_AVERAGE,        // over the elements of x in the window
   POOL_AVERAGE_PADDED, // over those and the padding, but not the overhang
 } PoolKind;
@@ -194,6 +241,11 @@ enum {
   RECURRENT_RESET_BIAS, // [H], inside a GRU's reset gate when linear_before_reset
   RECURRENT_LENGTHS,    // [B] of any integer type
   RECURRENT_PEEPHOLES,  // [3 * H]
+  // W and R may be narrow, as a narrow product's weights are. These are [1, G * H].
+  RECURRENT_W_SCALE,
+  RECURRENT_R_SCALE,
+  RECURRENT_W_ZERO,
+  RECURRENT_R_ZERO,
   RECURRENT_INPUTS
 };
 typedef enum { CELL_RNN, CELL_GRU, CELL_LSTM } Cell;
@@ -213,6 +265,7 @@ typedef struct {
   // W, R and the bias have their gates in PyTorch's order, as cell_gate_place says. Only for an
   // LSTM without peepholes, and a GRU that is linear before its reset.
   bool pytorch_gates;
+  bool rounds_input; // its products with codes do, a row at a time
 } RecurrentAttributes;
 
 // Back through the ticks of a layer with the usual functions, and no clip, coupling, peepholes or
@@ -255,6 +308,7 @@ typedef union {
   Expression map;
   ReduceAttributes reduce;
   AxisAttributes along;
+  Conversion conversion;
   MatmulAttributes matmul;
   ConvAttributes conv;
   PoolAttributes pool;

@@ -34,6 +34,7 @@ bool scalar_op_commutes(ScalarOp op) {
 #define quotient ac_quotient_i64
 #define rem ac_rem_i64
 #define mod ac_mod_i64
+#define rescale ac_rescale_i64
 #define sigmoid ac_sigmoid_f64
 #define gelu ac_gelu_f64
 #define gelu_tanh ac_gelu_tanh_f64

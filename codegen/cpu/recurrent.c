@@ -3,6 +3,7 @@
 #include "codegen/cpu/kernels.h"
 
 #include "ir/activation.h"
+#include "ir/narrow.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -81,7 +82,8 @@ static bool accepts(const Target *target, const Node *node) {
   const RecurrentAttributes *layer = &node->as.recurrent;
   for (int i = 0; i < COUNT_OF(layer->functions); i++)
     if (!gate_kind(layer->functions[i])) return false;
-  return cpu_takes_operands(node) && !node_input(node, RECURRENT_LENGTHS) &&
+  return cpu_takes_operands(node) && !recurrent_is_narrow(node) &&
+         !node_input(node, RECURRENT_LENGTHS) &&
          extent_least(node_input(node, RECURRENT_X)->shape.dims[2]) > 0 &&
          (layer->linear_before_reset || !node_input(node, RECURRENT_RESET_BIAS));
 }

@@ -5,6 +5,7 @@
 // them run at the same time, the first one's step launches both.
 #include "codegen/cuda/kernels.h"
 #include "ir/activation.h"
+#include "ir/narrow.h"
 #include "runtime/cuda/sharing.h"
 
 #include <string.h>
@@ -72,7 +73,8 @@ static bool recurrent_accepts(const Target *target, const Node *node) {
     if (gate_function(layer, i).op == OP_NONE) return false;
   Sizes s = sizes_of(node);
   const Value *lengths = node_input(node, RECURRENT_LENGTHS);
-  return cuda_takes_operands(node) && s.steps * s.batch * s.gates <= CUDA_MAX_ELEMENTS &&
+  return cuda_takes_operands(node) && !recurrent_is_narrow(node) &&
+         s.steps * s.batch * s.gates <= CUDA_MAX_ELEMENTS &&
          (!lengths || lengths->type == TYPE_I32 || lengths->type == TYPE_I64);
 }
 
@@ -205,7 +207,7 @@ static const char *define_layer(Emitter *e, const Step *step, bool is_paired) {
 // The AcCudaRecurrentOperands of `step`, for the call that `caller` makes.
 static const char *operands_text(Emitter *e, const Step *step, const Step *caller) {
   Text text = text_new(e->cx);
-  for (int slot = 0; slot < RECURRENT_INPUTS; slot++)
+  for (int slot = 0; slot <= RECURRENT_PEEPHOLES; slot++)
     text_print(&text, "%s%s", slot ? ", " : "{", emit_address(e, &step->inputs[slot]));
   for (int slot = 0; slot < OUTPUTS; slot++) {
     const bool is_written = slot < step->output_count && is_alive_at(&step->outputs[slot], caller);

@@ -116,7 +116,7 @@ static void emit_pool(Emitter *e, const Step *step) {
   Nest n = nest_begin(e, step);
   const PoolAttributes *pool = &step->node->as.pool;
   const Operand *input = &step->inputs[0], *output = &step->outputs[0];
-  const DType type = input->value->type;
+  const DType type = (pool->kind == POOL_SUM ? output : input)->value->type;
   const ScalarOp combine = pool->kind < POOL_SUM ? OP_MAX : OP_ADD;
   const bool locates = pool->kind == POOL_ARGMAX || pool->kind == POOL_TAP;
   const bool counts = locates || pool->kind == POOL_AVERAGE;

@@ -147,7 +147,7 @@ static Values cut_conv(Builder *b, const Node *node, int axis, Range range, Valu
     window_crop(&as.conv.window, axis, range, inputs.items[CONV_X]);
   else if (axis >= 2)
     window_cut(&as.conv.window, NULL, axis, range, inputs.items[CONV_X]);
-  return build_node(b, PRIM_CONV, &as, inputs);
+  return build_node(b, node->primitive, &as, inputs);
 }
 
 // Its terms are the input's channels.

@@ -1,15 +1,19 @@
 // Pooling: the maximum, its position, the sum or the average under each place of a window.
+#include "ir/narrow.h"
 #include "ir/primitives/window.h"
+
+static DType result_type(const PoolAttributes *pool, DType type) {
+  if (pool->kind == POOL_ARGMAX) return TYPE_I64;
+  if (pool->kind == POOL_TAP) return window_tap_type(&pool->window);
+  return pool->kind == POOL_SUM && dtype_is_byte(type) ? TYPE_I32 : type;
+}
 
 static void infer_pool(Context *cx, const Node *node, Signature *out) {
   const PoolAttributes *pool = &node->as.pool;
   const Value *x = node_input(node, 0);
   if (pool->kind > POOL_SUM) expect_float(cx, x, "the input");
   const Shape shape = window_result(cx, &pool->window, x->shape, pool->overhang, false);
-  const DType type = pool->kind == POOL_ARGMAX ? TYPE_I64
-                     : pool->kind == POOL_TAP  ? window_tap_type(&pool->window)
-                                               : x->type;
-  signature_add(cx, out, type, shape);
+  signature_add(cx, out, result_type(pool, x->type), shape);
 }
 
 static void map_pool(Attributes *as, const ExtentMap *map) {
@@ -20,7 +24,8 @@ static void map_pool(Attributes *as, const ExtentMap *map) {
 static Scalar pool_one(PoolKind kind, const Window *window, const Tensor *x, const Shape *at) {
   const Shape taps = SHAPE(window->size[0], window->size[1], window->size[2]);
   const ScalarOp combine = kind < POOL_SUM ? OP_MAX : OP_ADD;
-  const DType wide = accumulator_type(x->type);
+  const DType wide =
+      kind == POOL_SUM && dtype_is_byte(x->type) ? TYPE_I32 : accumulator_type(x->type);
   Scalar total = scalar_identity(combine, wide);
   int64_t inside = 0, padded = 0, best = 0, number = -1;
   FOR_EACH_INDEX (tap, taps) {

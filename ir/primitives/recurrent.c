@@ -5,10 +5,28 @@
 // its own last element. Half-precision gates are computed in float32.
 #include "ir/primitives/recurrent.h"
 
+#include "ir/narrow.h"
 #include "runtime/abi/gates.h"
 
 int cell_gate_place(const RecurrentAttributes *how, int gate) {
   return ac_gate_place(how->cell == CELL_LSTM, how->pytorch_gates, gate);
+}
+
+enum { TO_SCALE = RECURRENT_W_SCALE - RECURRENT_W, TO_ZERO = RECURRENT_W_ZERO - RECURRENT_W };
+
+bool recurrent_is_narrow(const Node *node) {
+  return node_input(node, RECURRENT_R)->type != node_input(node, RECURRENT_X)->type;
+}
+
+static void expect_matrix(Context *cx, const Node *node, int slot, Shape shape, const char *role) {
+  const Value *matrix = node_input(node, slot);
+  if (!matrix) return;
+  const bool may_differ = recurrent_is_narrow(node) && dtype_size(matrix->type) <= 2;
+  expect_shape(cx, matrix, may_differ ? matrix->type : node_input(node, RECURRENT_X)->type, shape,
+               role);
+  const Shape row = shape_with(shape, 0, 1);
+  expect_shape(cx, node_input(node, slot + TO_SCALE), TYPE_F32, row, "the scale");
+  expect_shape(cx, node_input(node, slot + TO_ZERO), matrix->type, row, "the zero point");
 }
 
 static void infer_recurrent(Context *cx, const Node *node, Signature *out) {
@@ -23,8 +41,8 @@ static void infer_recurrent(Context *cx, const Node *node, Signature *out) {
   Shape state = SHAPE(batch, hidden);
   if (!in[RECURRENT_W])
     expect_shape(cx, x, type, SHAPE(ticks, batch, width), "the projected input");
-  expect_shape(cx, in[RECURRENT_W], type, SHAPE(x->shape.dims[2], width), "the input matrix");
-  expect_shape(cx, r, type, SHAPE(hidden, width), "the recurrent matrix");
+  expect_matrix(cx, node, RECURRENT_W, SHAPE(x->shape.dims[2], width), "the input matrix");
+  expect_matrix(cx, node, RECURRENT_R, SHAPE(hidden, width), "the recurrent matrix");
   expect_shape(cx, in[RECURRENT_BIAS], type, SHAPE(width), "the bias");
   expect_shape(cx, in[RECURRENT_H0], type, state, "the initial state");
   expect_shape(cx, in[RECURRENT_C0], type, state, "the initial cell state");
@@ -80,9 +98,22 @@ static Value *one_gate(const Tick *tick, Value *x, int index) {
   return gates(tick, x, cell_gate_place(tick->how, index), 1);
 }
 
+// x times some columns of W or R.
+static Value *times_matrix(Builder *b, const Node *node, Value *x, int slot, Range columns) {
+  Value *in[NARROW_INPUTS] = {
+      build_cast(b, x, node_input(node, RECURRENT_X)->type),
+      node_input(node, slot), [NARROW_SCALE] = node_input(node, slot + TO_SCALE),
+      [NARROW_ZERO] = node_input(node, slot + TO_ZERO)};
+  for (int i = NARROW_WEIGHTS; i < NARROW_INPUTS; i++)
+    if (in[i]) in[i] = build_narrow(b, in[i], 1, columns.first, range_length(columns));
+  if (!recurrent_is_narrow(node)) return build_matmul(b, in[NARROW_X], in[NARROW_WEIGHTS]);
+  const Attributes as = {.matmul.quantization.rounds_input = node->as.recurrent.rounds_input};
+  return build_node(b, PRIM_NARROW_MATMUL, &as, (Values){in, NARROW_INPUTS}).items[0];
+}
+
 static Value *recurrence(const Tick *tick, Value *h, int first, int count) {
-  Value *r = gates(tick, node_input(tick->node, RECURRENT_R), first, count);
-  return build_matmul(tick->b, build_cast(tick->b, h, r->type), r);
+  const Range columns = {extent_mul(first, tick->hidden), extent_mul(first + count, tick->hidden)};
+  return times_matrix(tick->b, tick->node, h, RECURRENT_R, columns);
 }
 
 static Value *apply(const Tick *tick, int function, ScalarOp usual, Value *x) {
@@ -178,7 +209,7 @@ Value *in_tick_order(Builder *b, const Node *node, Value *x) {
 static Value *project_input(Builder *b, const Node *node) {
   Value *x = node_input(node, RECURRENT_X), *w = node_input(node, RECURRENT_W);
   Value *bias = node_input(node, RECURRENT_BIAS);
-  if (w) x = build_matmul(b, x, w);
+  if (w) x = times_matrix(b, node, x, RECURRENT_W, (Range){0, w->shape.dims[1]});
   return bias ? build_binary(b, OP_ADD, x, bias) : x;
 }
 
@@ -213,6 +244,7 @@ void print_recurrent(const Node *node, Text *out) {
   const RecurrentAttributes *how = &node->as.recurrent;
   text_print(out, " %s%s", cells[how->cell], how->reverse ? " reverse" : "");
   if (how->pytorch_gates) text_print(out, " pytorch_gates");
+  if (how->rounds_input) text_print(out, " rounds_input");
   if (how->clip > 0)
     text_print(out, " clip=%.9g%s", how->clip, how->clips_cell ? " clips_cell" : "");
 }
@@ -242,7 +274,8 @@ static ProductForm recurrent_product(const Node *node) {
   return (ProductForm){.columns_axis = 2,
                        .weights_slot = RECURRENT_R,
                        .terms = (double)weights / (double)extent_largest(shape.dims[2]),
-                       .rounds = extent_largest(shape.dims[0])};
+                       .rounds = extent_largest(shape.dims[0]),
+                       .on_bytes = node->as.recurrent.rounds_input && recurrent_is_narrow(node)};
 }
 
 static Axes recurrent_mixed_axes(const Node *node, int slot) {

@@ -19,7 +19,7 @@ Activation activation_of(const Match *match,
 // A node as it would be, which no value knows of.
 typedef struct {
   Attributes as;
-  Value *inputs[CONV_INPUTS];
+  Value *inputs[NARROW_INPUTS];
 } Draft;
 
 Draft draft_of(const Node *node);

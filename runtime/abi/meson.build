@@ -5,6 +5,7 @@ runtime_files += files(
   'gates.h',
   'load.h',
   'model.h',
+  'narrow.h',
   'nest.h',
   'run.h',
   'scalar.h',

@@ -135,6 +135,48 @@ AC_DEFINE_CLAMP(i64, int64_t)
 AC_DEFINE_CLAMP(u64, uint64_t)
 #undef AC_DEFINE_CLAMP
 
+// Quantised sums
+
+// A rescaled sum is held within this, which is past any code.
+#define AC_RESCALE_LIMIT (1 << 20)
+// Added to a number of under 2^22, this rounds it, and leaves it in the low bits.
+#define AC_ROUNDER 12582912.0f
+
+// Halves go to even.
+AC_SCALAR uint64_t ac_shift_rounding(uint64_t x, int shift) {
+  return (x + ((uint64_t)1 << (shift - 1)) - 1 + (x >> shift & 1)) >> shift;
+}
+
+// ac_rescale with no floating point.
+AC_SCALAR int32_t ac_rescale_in_integers(int32_t sum, uint32_t factor) {
+  const uint32_t one = 1u << 23, exponent = factor >> 23 & 0xff;
+  uint64_t size = sum < 0 ? 0 - (uint32_t)sum : (uint32_t)sum;
+  int excess = 0;
+  while (size >> excess >= 2 * one) excess++;
+  if (excess) size = ac_shift_rounding(size, excess) << excess;
+  const int shift = 127 + 23 - (int)exponent;
+  size *= factor % one + one;
+  size = shift > 60 ? 0 : shift > 0 ? ac_shift_rounding(size, shift) : size;
+  const int32_t held = size > AC_RESCALE_LIMIT ? AC_RESCALE_LIMIT : (int32_t)size;
+  return (sum < 0) != (factor >> 31) ? -held : held;
+}
+
+// The sum as a float32, times the finite float32 with these bits, rounded once to an integer. A
+// fused multiply-add does just that, and microcontrollers get the same from integers.
+AC_SCALAR int32_t ac_rescale(int32_t sum, uint32_t factor) {
+#if (defined(__FMA__) || defined(__aarch64__) || defined(__CUDA_ARCH__)) && !defined(AC_PORTABLE)
+  const float rounded = ac_clamp_f32(fmaf((float)sum, ac_float_of(factor), AC_ROUNDER),
+                                     AC_ROUNDER - AC_RESCALE_LIMIT, AC_ROUNDER + AC_RESCALE_LIMIT);
+  return (int32_t)(ac_bits_of(rounded) - ac_bits_of(AC_ROUNDER));
+#else
+  return ac_rescale_in_integers(sum, factor);
+#endif
+}
+
+AC_SCALAR int64_t ac_rescale_i64(int64_t sum, int64_t factor) {
+  return ac_rescale((int32_t)sum, (uint32_t)factor);
+}
+
 // What libm has already
 
 #define AC_DEFINE_UNARY(name)                                                                      \

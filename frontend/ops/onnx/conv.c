@@ -74,10 +74,15 @@ Shape kernel_of_weights(Call *call, const Value *x, Value *weights) {
   return size;
 }
 
-Value *convolved(Call *call, Value *x, Value *weights, Value *bias) {
-  ConvAttributes conv = {.window = window_read_over(call, kernel_of_weights(call, x, weights), x)};
+ConvAttributes conv_read(Call *call, Value **x, Value *weights) {
+  ConvAttributes conv = {window_read_over(call, kernel_of_weights(call, *x, weights), *x)};
   conv.groups = attribute_within(call, "group", 1, 1, MAX_PARAMETER);
-  x = build_conform_axis(call->b, x, 1, extent_mul(extent_of(weights, 1), conv.groups));
+  *x = build_conform_axis(call->b, *x, 1, extent_mul(extent_of(weights, 1), conv.groups));
+  return conv;
+}
+
+Value *convolved(Call *call, Value *x, Value *weights, Value *bias) {
+  const ConvAttributes conv = conv_read(call, &x, weights);
   return build_conv(call->b, conv, x, weights, bias);
 }
 

@@ -26,5 +26,7 @@ static inline Shape spatial_shape(const Value *x) { return shape_range(x->shape,
 
 // The size of a convolution's window, checked against its kernel_shape.
 Shape kernel_of_weights(Call *call, const Value *x, Value *weights);
-// A forward convolution with the node's attributes. `bias` may be NULL.
+// The node's attributes, of a forward convolution. Go on with `x` as this leaves it.
+ConvAttributes conv_read(Call *call, Value **x, Value *weights);
+// That convolution. `bias` may be NULL.
 Value *convolved(Call *call, Value *x, Value *weights, Value *bias);
