@@ -119,6 +119,10 @@ static void set_precision(const Setting *setting) {
   setting->line->options.target.precision = (Precision)choice(setting);
 }
 
+static void set_weights(const Setting *setting) {
+  setting->line->options.target.weight_format = (WeightFormat)(WEIGHTS_FP16 + choice(setting));
+}
+
 static void set_io_precision(const Setting *setting) {
   setting->line->options.narrows_io = choice(setting);
 }
@@ -422,6 +426,8 @@ const Option option_table[] = {
    "how CUDA computes a float32 model (default fp32)"},
   {"--io-precision", NULL, "fp32|fp16", MODEL, set_io_precision, 0,
    "fp16 makes a model's float32 inputs, outputs and states float16"},
+  {"--weights", NULL, "fp16|int8|int4", MODEL, set_weights, 0,
+   "round a float model's large weights, and keep them so"},
   {"--dim", NULL, "NAME=N|MIN..MAX", MODEL, add_dim, 0,
    "pin a symbolic dimension, or let it vary from run to run"},
   {"--bound", NULL, "NAME=N", MODEL, add_bound, 0,

@@ -8,6 +8,7 @@ typedef struct {
   const char *arch; // as --arch spells it, or NULL for the default
   int threads;
   Precision precision;
+  WeightFormat weight_format;
   bool spends_workspace, spends_freely, trains;
 } TargetOptions;
 

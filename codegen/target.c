@@ -5,6 +5,7 @@
 // the machine that made it.
 static Speeds cpu_speeds(int threads) {
   return (Speeds){.macs_per_ns = 70.0 * threads,
+                  .byte_macs_per_ns = 200.0 * threads,
                   .operations_per_ns = 30.0 * threads,
                   .step_ns = threads > 1 ? 2000 : 300,
                   .rows_at_once = 6,
@@ -18,6 +19,7 @@ static Speeds cpu_speeds(int threads) {
 }
 
 static const Speeds gpu_speeds = {.macs_per_ns = 15000,
+                                  .byte_macs_per_ns = 60000,
                                   .operations_per_ns = 10000,
                                   .step_ns = 4000,
                                   .rows_at_once = 128,
@@ -31,6 +33,7 @@ static const Speeds gpu_speeds = {.macs_per_ns = 15000,
 const Target *target_create(Context *cx, const TargetOptions *options) {
   Target *target = NEW(cx, Target);
   target->spends_workspace = options->spends_workspace;
+  target->weight_format = options->weight_format;
   target->trains = options->trains;
   target->spends_freely = options->spends_freely;
   if (options->device == DEVICE_CUDA)

@@ -45,10 +45,12 @@ typedef struct {
 
 typedef enum { DEVICE_CPU, DEVICE_CUDA } Device;
 typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_FP16 } Precision;
+typedef enum { WEIGHTS_AS_STORED, WEIGHTS_FP16, WEIGHTS_INT8, WEIGHTS_INT4 } WeightFormat;
 
 // Rough figures for comparing one plan's time with another's, never for promising one.
 typedef struct {
   double macs_per_ns;            // in a well-shaped matmul
+  double byte_macs_per_ns;       // in one of 8-bit integers
   double operations_per_ns;      // in an elementwise loop
   double step_ns;                // to start a kernel
   int64_t rows_at_once;          // a matmul takes as long for fewer
@@ -84,6 +86,8 @@ struct Target {
   const char *arch; // never "native"; NULL for any CUDA card
   int threads;
   Precision precision;
+  WeightFormat weight_format;
+  bool computes_in_float32;   // its kernels take no half-precision activations
   bool trains;                // the graph is a training step
   bool spends_workspace;      // the user lets kernels raise the peak for speed
   bool spends_freely;         // and with no limit, even on larger weights

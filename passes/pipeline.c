@@ -5,6 +5,7 @@
 #include "passes/gradient/gradient.h"
 #include "passes/gradient/kept.h"
 #include "passes/memory/memory.h"
+#include "passes/narrow/narrow.h"
 #include "passes/rewrite/rewrite.h"
 #include "passes/search/tuning.h"
 #include "passes/train/train.h"
@@ -16,15 +17,17 @@ static const struct {
   void (*run)(Graph *graph, const Target *target);
   bool optional; // --disable takes its name; fusion is turned off rule by rule
 } graph_passes[] = {
-    {"simplify", simplify, true},      {"recognise", fuse_recognise},
-    {"widen", widen_halves, true},     {"decompose", decompose},
-    {"epilogues", fuse_epilogues},     {"qkv", join_projections, true},
-    {"redo", redo_maps, true},         {"masks", keep_masks, true},
-    {"elementwise", fuse_elementwise}, {"parts", copy_out_parts, true},
-    {"precision", lower_precision},    {"samples", find_samples},
+    {"simplify", simplify, true},    {"integers", use_integers},
+    {"recognise", fuse_recognise},   {"compress", compress_weights},
+    {"widen", widen_halves, true},   {"weights", keep_weights_narrow},
+    {"decompose", decompose},        {"epilogues", fuse_epilogues},
+    {"qkv", join_projections, true}, {"redo", redo_maps, true},
+    {"masks", keep_masks, true},     {"elementwise", fuse_elementwise},
+    {"parts", copy_out_parts, true}, {"precision", lower_precision},
+    {"samples", find_samples},
 };
 
-enum { FORWARD_PASSES = 2 }; // those that a training step runs before it is differentiated
+enum { FORWARD_PASSES = 4 }; // those that a training step runs before it is differentiated
 
 static bool wants_dump(const Context *cx, const PipelineOptions *options, const char *pass) {
   const char *wanted = options->dump_after;

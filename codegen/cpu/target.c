@@ -26,6 +26,7 @@ void cpu_target_fill(Context *cx, const TargetOptions *options, Target *target) 
   target->details = arch;
   target->threads = options->threads > 1 ? options->threads : 1;
   target->precision = PRECISION_FP32;
+  target->computes_in_float32 = true;
   target->alignment = 64;
   target->folds_conv_input = true;
   target->weight_order = weight_order;

@@ -18,6 +18,8 @@ static const struct {
     {"silu", "finds x * sigmoid(x)"},
     {"gelu", "finds GELU, in its erf and tanh forms"},
     {"hardswish", "finds x * clip(x + 3, 0, 6) / 6"},
+    {"integers", "computes on quantised tensors' codes, with no floats between"},
+    {"weights", "has a product read quantised or half-precision weights as they are stored"},
     {"epilogue", "has a convolution or matmul do the bias, residual and activation after it"},
     {"prologue", "has a convolution do the scale, shift and activation before it"},
     {"elementwise", "makes one loop of a chain of elementwise operators"},

@@ -1,14 +1,18 @@
 // Computes in float32 those parts of a half-precision model that need it. Each such node gets a
 // twin in float32, which reads the twins of the values that must not be rounded. Then every value
 // with a twin becomes a cast of it, for the other readers. Fusion later absorbs most of the casts.
+//
+// On a target that computes in float32, every layer gets a twin, and what follows stays wide.
 #include "passes/rewrite/rewrite.h"
 
 #include "ir/descriptor.h"
+#include "ir/narrow.h"
 #include "passes/rewrite/precision_needs.h"
 
 typedef struct {
   Graph *graph;
   const PrecisionNeeds *needs;
+  bool widens_layers;
   Value **twins; // by id
 } Widening;
 
@@ -26,8 +30,27 @@ static bool any_half(Values values) {
 
 // Whether readers must take its twin, in float32.
 static bool stays_wide(const Widening *w, const Value *value) {
-  return is_half(value) && (w->twins[value->id] || value->unrounded) &&
-         value_needs_float32(w->needs, value);
+  if (!is_half(value) || !(w->twins[value->id] || value->unrounded)) return false;
+  return value_needs_float32(w->needs, value) ||
+         (w->widens_layers && !value->constant && !is_rounded_on_purpose(value));
+}
+
+// Widening some tensors only to move them would cost more than rounding the others.
+static bool moves_only_wide(const Widening *w, const Node *node) {
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const Value *input = node_input(node, slot);
+    if (is_half(input) && !stays_wide(w, input) && !value_is_number(input, NULL)) return false;
+  }
+  return true;
+}
+
+static bool is_computed_in_float32(const Widening *w, const Node *node, bool reads_wide) {
+  if (!w->widens_layers || is_table_lookup(node)) return false;
+  switch (precision_role(node)) {
+  case ROLE_EXPRESSION: return reads_wide && !is_rounded_on_purpose(node_output(node, 0));
+  case ROLE_MOVE: return reads_wide && moves_only_wide(w, node);
+  default: return node->primitive != PRIM_DEQUANTIZE;
+  }
 }
 
 static bool gets_twin(const Widening *w, const Node *node) {
@@ -35,10 +58,11 @@ static bool gets_twin(const Widening *w, const Node *node) {
   if (role == ROLE_BOUNDARY || node_scalar_op(node) == OP_BITCAST ||
       (!any_half(node->inputs) && !any_half(node->outputs)))
     return false;
-  if (role == ROLE_LAYER) return layer_needs_float32(w->needs, node);
   bool reads_wide = false;
   for (int slot = 0; slot < node->inputs.count; slot++)
     reads_wide |= stays_wide(w, node_input(node, slot));
+  if (is_computed_in_float32(w, node, reads_wide)) return true;
+  if (role == ROLE_LAYER) return layer_needs_float32(w->needs, node);
   const Value *output = node_output(node, 0);
   const bool writes_wide = is_half(output) && value_needs_float32(w->needs, output);
   if (role == ROLE_MOVE) return reads_wide && (writes_wide || !is_half(output));
@@ -62,8 +86,11 @@ static void build_twin(Widening *w, Node *node) {
   Context *cx = w->graph->cx;
   Builder b = builder_for(w->graph, node);
   Values inputs = {0};
-  for (int slot = 0; slot < node->inputs.count; slot++)
-    PUSH(cx, &inputs, wide_operand(w, &b, node_input(node, slot)));
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    Value *input = node_input(node, slot);
+    const bool is_stored = node_is_narrow_product(node) && slot == NARROW_SCALE;
+    PUSH(cx, &inputs, is_stored ? input : wide_operand(w, &b, input));
+  }
   const Attributes as = attributes_in_float32(cx, node);
   const Values outputs = build_node(&b, node->primitive, &as, inputs);
   for (int i = 0; i < outputs.count; i++) {
@@ -118,7 +145,8 @@ void widen_halves(Graph *graph, const Target *target) {
   for (int i = 0; i < nodes.count; i++) has_halves |= any_half(nodes.items[i]->outputs);
   if (!has_halves && !rounds_products) return;
 
-  Widening w = {graph, precision_needs(graph), NEW_ARRAY(graph->cx, Value *, graph->value_count)};
+  Widening w = {graph, precision_needs(graph), target->computes_in_float32,
+                NEW_ARRAY(graph->cx, Value *, graph->value_count)};
   for (int i = 0; i < nodes.count; i++)
     if (gets_twin(&w, nodes.items[i])) build_twin(&w, nodes.items[i]);
   for (int i = 0; i < nodes.count; i++) replace_by_twins(&w, nodes.items[i]);

@@ -49,6 +49,7 @@ typedef struct {
   double columns;       // of a product; 0 for any other task
   double rounds;        // of a product, as in its ProductForm
   int columns_axis;     // likewise
+  bool on_bytes;        // likewise
 } Work;
 
 // The arrays are by the axis that is cut: one of output 0, or in a training step a summed one.

@@ -7,6 +7,7 @@ static void describe_product(const Sequence *s, const Node *node, Work *work) {
   work->depth = form.terms;
   work->columns = (double)extent_largest(node_output(node, 0)->shape.dims[form.columns_axis]);
   work->columns_axis = form.columns_axis;
+  work->on_bytes = form.on_bytes;
   work->rounds = (double)form.rounds;
   for (int slot = 1; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);

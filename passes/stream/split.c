@@ -62,18 +62,21 @@ static Value *build_groups(Builder *b, const Node *node, int64_t first, int64_t 
   Values inputs = {0};
   for (int slot = 0; slot < node->inputs.count; slot++) {
     Value *input = node_input(node, slot);
-    const int axis = slot == CONV_X || slot == CONV_RESIDUAL;
-    const int64_t each = input ? shape_number(&input->shape, axis) / node->as.conv.groups : 0;
-    PUSH(b->graph->cx, &inputs,
-         input ? build_part(b, input, axis, (Range){first * each, (first + count) * each}) : NULL);
+    if (input && input->shape.rank > 0) {
+      const int axis = slot != CONV_WEIGHTS && input->shape.rank > 1;
+      const int64_t each = shape_number(&input->shape, axis) / node->as.conv.groups;
+      input = build_part(b, input, axis, (Range){first * each, (first + count) * each});
+    }
+    PUSH(b->graph->cx, &inputs, input);
   }
   Attributes as = node->as;
   as.conv.groups = count;
-  return build_node(b, PRIM_CONV, &as, inputs).items[0];
+  return build_node(b, node->primitive, &as, inputs).items[0];
 }
 
 static void split_groups(Graph *graph, Node *node, int64_t bytes) {
-  if (node->primitive != PRIM_CONV || node->as.conv.groups == 1) return;
+  const bool is_conv = node->primitive == PRIM_CONV || node->primitive == PRIM_NARROW_CONV;
+  if (!is_conv || node->as.conv.groups == 1) return;
   const Value *weights = node_input(node, CONV_WEIGHTS);
   const int64_t groups = node->as.conv.groups;
   if (!weights->constant || value_bytes(weights) <= bytes) return;

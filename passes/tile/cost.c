@@ -15,7 +15,9 @@ static double arithmetic_ns(const Speeds *speeds, const Work *work, double share
   const double rows_at_once = (double)speeds->rows_at_once * work->rounds;
   // On average half a register tile goes unused. Storing a sum costs about as much as 16 terms.
   const double padded_rows = rows < rows_at_once / 2 ? rows_at_once : rows + rows_at_once / 2;
-  return elements * padded_rows / rows * (work->depth + 16) / speeds->macs_per_ns;
+  const double terms =
+      work->on_bytes ? work->depth * speeds->macs_per_ns / speeds->byte_macs_per_ns : work->depth;
+  return elements * padded_rows / rows * (terms + 16) / speeds->macs_per_ns;
 }
 
 double task_ns(const Sequence *s, const Task *task, double share, int64_t working_bytes) {

@@ -1,0 +1,58 @@
+// A QDQ model is a float model with a dequantize before each operator and a quantize after it.
+//
+//   sink each dequantize past whatever only moves elements             sink.c
+//   in the model's order, for each
+//     product of two dequantised tensors: multiply their codes         products.c
+//     product of integers that is cast and scaled: let it do that      dynamic.c
+//     quantize: compute its codes from other codes                     arithmetic.c, lookup.c
+//   make maps of the conversions that are left, but for those of large weights
+#include "passes/narrow/narrow.h"
+
+#include "ir/descriptor.h"
+#include "passes/narrow/operands.h"
+
+static bool is_conversion(const Node *node) {
+  return node->primitive == PRIM_QUANTIZE || node->primitive == PRIM_DEQUANTIZE;
+}
+
+// These wait for keep_weights_narrow. A vector is no product's weights, and is folded.
+static bool dequantizes_weights(const Node *node) {
+  enum { FEW = 256 };
+  const Shape shape = node_output(node, 0)->shape;
+  return value_is_foldable(node_output(node, 0)) && shape.rank > 1 &&
+         shape_largest_count(shape) > FEW;
+}
+
+static void lower_conversions(Graph *graph) {
+  const Nodes nodes = graph_nodes(graph);
+  for (int i = 0; i < nodes.count; i++) {
+    Node *node = nodes.items[i];
+    if (!is_conversion(node) || dequantizes_weights(node)) continue;
+    Builder b = builder_at(graph, node, node->rule);
+    Value *known = build_folded(&b, node_output(node, 0));
+    value_replace(node_output(node, 0), known ? known : build_decomposed(&b, node).items[0]);
+    node_remove(node);
+  }
+}
+
+static void rewrite_node(Graph *graph, Node *node) {
+  if (node->primitive == PRIM_MATMUL || node->primitive == PRIM_CONV)
+    make_integer_product(graph, node);
+  else if (node_is_narrow_product(node))
+    absorb_dynamic_scale(graph, node);
+  else if (node->primitive == PRIM_QUANTIZE)
+    make_integer_arithmetic(graph, node);
+}
+
+// A training step stays in floats, since gradients pass through no integer.
+void use_integers(Graph *graph, const Target *target) {
+  if (context_enabled(graph->cx, INTEGERS_RULE)) {
+    sink_dequantizations(graph);
+    const Nodes nodes = target->trains ? (Nodes){0} : graph_nodes(graph);
+    for (int i = 0; i < nodes.count; i++)
+      if (nodes.items[i]->parent) rewrite_node(graph, nodes.items[i]);
+    graph_remove_dead(graph);
+  }
+  lower_conversions(graph);
+  graph_remove_dead(graph);
+}

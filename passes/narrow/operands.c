@@ -1,0 +1,161 @@
+#include "passes/narrow/operands.h"
+
+#include "ir/descriptor.h"
+#include "ir/shorthand.h"
+
+#include <math.h>
+
+// Activations
+
+bool read_grid(const Node *conversion, Grid *out) {
+  const Conversion *how = &conversion->as.conversion;
+  double scale = 0, zero = 0;
+  if (!dtype_is_byte(how->type) ||
+      !value_is_number(node_input(conversion, CONVERT_SCALE), &scale) ||
+      !value_is_number(node_input(conversion, CONVERT_ZERO), &zero) || !isnormal((float)scale) ||
+      scale < 0)
+    return false;
+  *out = (Grid){how->type, scale, codes_of_type(how->type, how->bits, (int32_t)zero)};
+  return true;
+}
+
+Coded read_coded(const Value *numbers) {
+  const Node *node = numbers->producer;
+  Coded coded = {0};
+  if (node && node->primitive == PRIM_DEQUANTIZE && read_grid(node, &coded.grid))
+    coded.codes = node_input(node, CONVERT_X);
+  return coded;
+}
+
+bool grids_agree(const Grid *a, const Grid *b) {
+  return a->type == b->type && a->scale == b->scale && a->codes.zero == b->codes.zero;
+}
+
+int32_t grid_code_of(const Grid *grid, double number) {
+  const double code = rint((float)(number / grid->scale)) + grid->codes.zero;
+  return (int32_t)fmax(grid->codes.low, fmin(code, grid->codes.high));
+}
+
+bool grid_absorb_clamp(Grid *grid, const Node *node) {
+  const ScalarOp op = node_scalar_op(node);
+  double low = op == OP_RELU ? 0 : -INFINITY, high = INFINITY;
+  const bool clamps = op == OP_RELU ||
+                      (op == OP_MAX && value_is_number(node_input(node, 1), &low)) ||
+                      (op == OP_MIN && value_is_number(node_input(node, 1), &high)) ||
+                      (op == OP_CLAMP && value_is_number(node_input(node, 1), &low) &&
+                       value_is_number(node_input(node, 2), &high));
+  if (!clamps || !(low <= high) ||
+      !shape_equal(node_input(node, 0)->shape, node_output(node, 0)->shape))
+    return false;
+  grid->codes = (AcCodes){grid->codes.zero, grid_code_of(grid, low), grid_code_of(grid, high)};
+  return true;
+}
+
+Value *build_grid_quantize(Builder *b, Value *numbers, const Grid *grid) {
+  const AcCodes all = codes_of_type(grid->type, 0, 0);
+  Value *codes = build_quantize(b, (Conversion){grid->type}, numbers, like(b, numbers, grid->scale),
+                                build_number(b, grid->type, grid->codes.zero));
+  const bool is_whole = grid->codes.low == all.low && grid->codes.high == all.high;
+  return is_whole ? codes : clamped(b, codes, grid->codes.low, grid->codes.high);
+}
+
+Value *build_grid_dequantize(Builder *b, Value *codes, const Grid *grid) {
+  return build_dequantize(b, (Conversion){0}, codes, build_number(b, TYPE_F32, grid->scale),
+                          build_number(b, grid->type, grid->codes.zero));
+}
+
+// Weights
+
+static Value *behind_float_cast(const Value *value) {
+  const bool is_cast = node_scalar_op(value->producer) == OP_CAST &&
+                       dtype_is_float(node_input(value->producer, 0)->type);
+  return is_cast ? behind_float_cast(node_input(value->producer, 0)) : (Value *)value;
+}
+
+static bool is_dequantized(const Value *value) {
+  return value->producer && value->producer->primitive == PRIM_DEQUANTIZE;
+}
+
+bool has_narrow_source(const Value *weights) {
+  const Value *source = behind_float_cast(weights);
+  return is_dequantized(source) || (source != weights && dtype_is_half(source->type));
+}
+
+static bool is_transposed_conv(const Node *node) {
+  return node->primitive == PRIM_CONV && node->as.conv.transposed;
+}
+
+// A parameter with one number for each column, as [1, columns]; or NULL.
+static Value *by_column(Builder *b, const Node *product, const Value *weights, Value *parameter) {
+  const bool is_conv = product->primitive == PRIM_CONV;
+  const int rank = weights->shape.rank, axis = is_conv ? is_transposed_conv(product) : rank - 1;
+  const Shape columns = shape_with(shape_filled(rank, 1), axis, weights->shape.dims[axis]);
+  double number = 0;
+  if (value_is_number(parameter, &number)) return like(b, parameter, number);
+  if (!shape_broadcasts_to(parameter->shape, columns)) return NULL;
+  Value *row = build_reshape(b, parameter, SHAPE(1, shape_count(parameter->shape)));
+  if (!is_transposed_conv(product) || shape_count(row->shape) == 1) return row;
+  return build_broadcast(b, row, SHAPE(product->as.conv.groups, row->shape.dims[1]));
+}
+
+static Value *folded_if_known(Builder *b, Value *value) {
+  return value_is_foldable(value) ? build_folded(b, value) : value;
+}
+
+const char *read_narrow_weights(Builder *b, const Node *product, int slot, NarrowWeights *out) {
+  Value *source = behind_float_cast(node_input(product, slot));
+  if (!is_dequantized(source)) {
+    *out = (NarrowWeights){dtype_is_half(source->type) ? build_folded(b, source) : NULL};
+    return out->codes ? NULL : "its weights are not quantised";
+  }
+  const Node *node = source->producer;
+  const Conversion *how = &node->as.conversion;
+  if (!dtype_is_byte(how->type)) return "its weights have more than 8 bits";
+  *out = (NarrowWeights){folded_if_known(b, node_input(node, CONVERT_X)),
+                         folded_if_known(b, behind_float_cast(node_input(node, CONVERT_SCALE))),
+                         folded_if_known(b, node_input(node, CONVERT_ZERO)), how->bits};
+  if (!out->codes->constant) out->bits = 0;
+  if (how->block && out->scale->shape.dims[how->axis] != 1) {
+    out->block = how->block;
+    const bool suits = product->primitive == PRIM_MATMUL && source->shape.rank == 2;
+    return suits && how->axis == 0 ? NULL
+                                   : "its weights' blocks do not run down a matrix's columns";
+  }
+  out->scale = by_column(b, product, source, out->scale);
+  out->zero = by_column(b, product, source, out->zero);
+  return out->scale && out->zero ? NULL : "its weights' scale changes along an axis that it sums";
+}
+
+const char *narrow_weights_text(Context *cx, const NarrowWeights *weights) {
+  const char *type = weights->bits ? "int4" : dtype_name(weights->codes->type);
+  if (!weights->block) return pool_format(cx, "%s weights", type);
+  return pool_format(cx, "%s weights in blocks of %lld", type, (long long)weights->block);
+}
+
+// The same numbers from 0 to 15.
+static Value *unsigned_nibbles(Builder *b, Value *codes) {
+  enum { SIGN = 8 };
+  if (codes->type == TYPE_U8) return codes;
+  return build_cast(b, offset_by(b, codes, SIGN), TYPE_U8);
+}
+
+static Value *with_rows_paired(Builder *b, Value *matrix) {
+  const Shape more = SHAPE(extent_mod(matrix->shape.dims[0], 2), 0);
+  matrix = build_pad(b, matrix, SHAPE(0, 0), more, like(b, matrix, 0));
+  return build_move_axis(b, build_packed_nibbles(b, build_move_axis(b, matrix, 0, 1)), 0, 1);
+}
+
+void give_weights(Builder *b, Primitive product, NarrowWeights weights, Value **inputs,
+                  Quantization *quantization) {
+  if (product == PRIM_MATMUL && weights.codes->shape.rank != 2) weights.bits = 0;
+  if (weights.bits) {
+    weights.codes = unsigned_nibbles(b, weights.codes);
+    weights.zero = unsigned_nibbles(b, weights.zero);
+    if (product == PRIM_MATMUL) weights.codes = with_rows_paired(b, weights.codes);
+  }
+  inputs[NARROW_WEIGHTS] = weights.codes;
+  inputs[NARROW_SCALE] = weights.scale;
+  inputs[NARROW_ZERO] = weights.zero;
+  quantization->bits = weights.bits;
+  quantization->block = weights.block;
+}
