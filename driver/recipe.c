@@ -7,6 +7,7 @@
 
 #include <string.h>
 
+#define NARROW_KERNELS "runtime/cpu/narrow/"
 #define EMULATOR_HEADER "runtime/emulator/emulator.h"
 
 enum {
@@ -51,6 +52,10 @@ static bool is_wanted_in_parallel(const Recipe *recipe, const char *name) {
   return !starts_with(name, recipe->is_cuda ? "cpu" : "cuda");
 }
 
+static bool calls_narrow_kernels(const Recipe *recipe) {
+  return strstr(recipe->program.text, "#include \"" NARROW_KERNELS);
+}
+
 static bool is_wanted(const Recipe *recipe, const char *path) {
   if (!(products_of(path) & recipe->products)) return false;
   if (starts_with(path, "runtime/host/alone.c")) return !recipe->is_parallel;
@@ -60,6 +65,7 @@ static bool is_wanted(const Recipe *recipe, const char *path) {
     return !recipe->is_cuda;
   if (starts_with(path, "runtime/host/cuda") || starts_with(path, "runtime/exe/cuda"))
     return recipe->is_cuda;
+  if (starts_with(path, NARROW_KERNELS)) return calls_narrow_kernels(recipe);
   if (starts_with(path, "runtime/cpu/")) return !recipe->is_cuda || recipe->is_emulated;
   if (starts_with(path, "runtime/emulator/")) return recipe->is_emulated;
   if (!starts_with(path, "runtime/cuda/")) return true;
@@ -106,9 +112,24 @@ static void add_host(Context *cx, Recipe *recipe) {
   PUSH(cx, &recipe->groups, tables);
 }
 
+// An extension's flags go only to the narrow kernels, and to the check for what they need. So a
+// float model runs wherever its base does, and all share the other kernels' objects.
 static void add_cpu_kernels(Context *cx, Recipe *recipe, const CpuArch *arch) {
   Group kernels = group_of(cx, recipe, "kernels", TOOL_CC, "runtime/cpu/", ".c");
   words_add(cx, &kernels.flags, arch->flags);
+  if (arch->extension && calls_narrow_kernels(recipe)) {
+    const Words all = kernels.sources;
+    Group narrow = {"narrow", TOOL_CC};
+    words_append(cx, &narrow.flags, kernels.flags);
+    words_add(cx, &narrow.flags, arch->extension->flags);
+    kernels.sources = (Words){0};
+    for (int i = 0; i < all.count; i++) {
+      const char *path = all.items[i];
+      const bool is_extended = starts_with(path, NARROW_KERNELS) || ends_with(path, "/processor.c");
+      PUSH(cx, is_extended ? &narrow.sources : &kernels.sources, path);
+    }
+    PUSH(cx, &recipe->groups, narrow);
+  }
   if (!recipe->is_cuda) PUSH(cx, &kernels.sources, recipe->program.name);
   PUSH(cx, &recipe->groups, kernels);
   recipe->machine = arch->machine;
@@ -232,7 +253,7 @@ Recipe recipe_create(const Plan *plan, const Options *options) {
   if (recipe.is_cuda)
     add_cuda(cx, &recipe, plan->target);
   else
-    add_cpu_kernels(cx, &recipe, cpu_arch_find(cx, plan->target->arch));
+    add_cpu_kernels(cx, &recipe, plan->target->details);
   if (recipe.is_emulated) add_emulator(cx, &recipe);
   add_host(cx, &recipe);
   if (recipe.products & PRODUCT_LIBRARY) {

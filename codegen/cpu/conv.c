@@ -8,16 +8,14 @@ static int64_t group_size(const Node *node) {
   return channels_of(node_input(node, CONV_X)) / node->as.conv.groups;
 }
 
-static Shape taps_of(const Node *node) {
+Shape conv_taps(const Node *node) {
   Shape weights = node_input(node, CONV_WEIGHTS)->shape;
   return shape_range(weights, FIRST_SPATIAL_AXIS, weights.rank);
 }
 
-static int64_t tap_count(const Node *node) { return shape_largest_count(taps_of(node)); }
+static int64_t tap_count(const Node *node) { return shape_largest_count(conv_taps(node)); }
 
-// The channels by filters of one group and tap. The runtime takes a transposed one's taps in
-// reverse.
-static PanelSource weights_of(const Node *node, int64_t group, const Shape *tap) {
+PanelSource conv_tap_source(const Node *node, int64_t group, const Shape *tap) {
   const ConvAttributes *conv = &node->as.conv;
   const Tensor *weights = node_input(node, CONV_WEIGHTS)->constant;
   PanelSource source = panel_source(weights, 0);
@@ -82,7 +80,7 @@ static void conv_needs(Context *cx, const Target *target, const Node *node, Kern
   const ConvAttributes *conv = &node->as.conv;
   conv_need_images(node, out);
   int64_t floats =
-      checked_mul(cx, conv->groups, panels_floats(cx, conv_group_panels(target, node)));
+      checked_mul(cx, conv->groups, panels_elements(cx, conv_group_panels(target, node)));
   out->inputs[CONV_WEIGHTS].packing = pool_format(
       cx, "panels of %" PRId64 " groups%s", conv->groups, conv->transposed ? ", transposed" : "");
   out->inputs[CONV_WEIGHTS].packed_bytes = checked_mul(cx, floats, sizeof(float));
@@ -91,13 +89,13 @@ static void conv_needs(Context *cx, const Target *target, const Node *node, Kern
 void conv_pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out) {
   (void)slot;
   Panels panels = conv_group_panels(target, node);
-  Shape taps = taps_of(node);
+  Shape taps = conv_taps(node);
   for (int64_t group = 0; group < node->as.conv.groups; group++) {
     int64_t row = 0;
     FOR_EACH_INDEX (tap, taps) {
-      PanelSource source = weights_of(node, group, &tap);
+      PanelSource source = conv_tap_source(node, group, &tap);
       source.first_row = row;
-      panels_fill(panels, source, (float *)zeroed_out + group * panels_floats(cx, panels));
+      panels_fill(panels, source, (float *)zeroed_out + group * panels_elements(cx, panels));
       row += source.rows;
     }
   }
@@ -155,13 +153,13 @@ static void depthwise_pack(Context *cx, const Target *target, const Node *node, 
                            void *zeroed_out) {
   (void)cx;
   const Tensor *weights = node_input(node, slot)->constant;
-  Shape taps = taps_of(node);
+  Shape taps = conv_taps(node);
   int64_t size = group_size(node), lanes = cpu_arch(target)->lanes;
   for (int64_t filter = 0; filter < channels_of(node_output(node, 0)); filter++) {
     int64_t lane = filter % lanes;
     float *to = (float *)zeroed_out + (filter - lane) * tap_count(node) * size + lane;
     FOR_EACH_INDEX (tap, taps) {
-      PanelSource source = weights_of(node, filter / size, &tap);
+      PanelSource source = conv_tap_source(node, filter / size, &tap);
       for (int64_t row = 0; row < size; row++, to += lanes) {
         int64_t offset =
             source.offset + row * source.row_stride + filter % size * source.column_stride;

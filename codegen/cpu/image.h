@@ -35,6 +35,10 @@ void conv_need_images(const Node *node, KernelNeeds *out); // the same, but for 
 int64_t depthwise_weight_bytes(Context *cx, const Target *target, const Node *node);
 void fields_conv(Fields *fields);
 void fields_depthwise(Fields *fields);
+Shape conv_taps(const Node *node);
+// The channels by filters of one group and tap. The runtime takes a transposed one's taps in
+// reverse.
+PanelSource conv_tap_source(const Node *node, int64_t group, const Shape *tap);
 Panels conv_group_panels(const Target *target, const Node *node);
 void conv_pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out);
 

@@ -1,4 +1,4 @@
-// The CPU's tuned kernels, and what their descriptions share. All of them take float32 only.
+// The CPU's tuned kernels, and what their descriptions share.
 #pragma once
 
 #include "codegen/cpu/arch.h"
@@ -6,6 +6,9 @@
 
 extern const Kernel cpu_matmul, cpu_strassen, cpu_conv, cpu_winograd, cpu_depthwise, cpu_pool,
     cpu_softmax, cpu_normalize, cpu_attention, cpu_recurrent;
+// For quantised and half-precision models. All the others take float32 only.
+extern const Kernel cpu_integer_matmul, cpu_integer_conv, cpu_integer_depthwise, cpu_byte_pool,
+    cpu_narrow_matmul, cpu_narrow_conv, cpu_narrow_recurrent;
 // For training convolutional networks.
 extern const Kernel cpu_conv_unpacked, cpu_depthwise_unpacked, cpu_winograd_unpacked,
     cpu_weight_gradient, cpu_depthwise_gradient, cpu_winograd_gradient, cpu_channel_sums,
@@ -44,8 +47,8 @@ typedef struct {
 
 // The whole matrix that the axes from `row_axis` on make.
 PanelSource panel_source(const Tensor *tensor, int row_axis);
-int64_t panels_floats(Context *cx, Panels panels);
-void panels_fill(Panels panels, PanelSource source, float *zeroed_out);
+int64_t panels_elements(Context *cx, Panels panels);
+void panels_fill(Panels panels, PanelSource source, void *zeroed_out); // in the source's type
 
 // Writing a kernel's parameters (fields.c).
 
@@ -81,3 +84,15 @@ Batch batch_of(const Layout *layouts, int count, int rank);
 // Whether `outer` carries on where `inner` ends, in every operand.
 bool batch_axis_continues(const BatchAxis *outer, const BatchAxis *inner);
 void fields_batch(Fields *fields, const char *name, const Batch *batch);
+
+// A matrix product's step (matmul.c). Its rows take in as much of the batch as they can.
+enum { PRODUCT_C, PRODUCT_A, PRODUCT_B, PRODUCT_RESIDUAL, PRODUCT_OPERANDS };
+typedef struct {
+  Layout layouts[PRODUCT_OPERANDS];
+  Batch batch;
+  BatchAxis rows;
+  Extent depth, columns;
+} MatmulShape;
+
+MatmulShape matmul_shape(Emitter *e, const Step *step);
+const char *define_matmul(Emitter *e, const Step *step, const char *runtime_header); // an AcMatmul

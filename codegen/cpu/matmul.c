@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-enum { C, A, B, RESIDUAL, OPERANDS };
+enum { C = PRODUCT_C, A = PRODUCT_A, B = PRODUCT_B, RESIDUAL = PRODUCT_RESIDUAL };
 // Filling up a narrow matrix's panel may add this many floats, or else a quarter of its size.
 enum { FREE_PADDING = 16 * 1024 };
 
@@ -28,8 +28,8 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
   out->inputs[MATMUL_BIAS].unit_axes = last_axis_of(node_input(node, MATMUL_BIAS));
   out->inputs[MATMUL_RESIDUAL].overwritable = true;
   if (!b->constant) return;
-  int64_t floats =
-      checked_mul(cx, shape_largest_count(matrices_of(b)), panels_floats(cx, panels_of(target, b)));
+  int64_t floats = checked_mul(cx, shape_largest_count(matrices_of(b)),
+                               panels_elements(cx, panels_of(target, b)));
   if (floats - tensor_count(b->constant) > max_i64(FREE_PADDING, floats / 4)) return;
   out->inputs[MATMUL_B].packing = "panels";
   out->inputs[MATMUL_B].packed_bytes = checked_mul(cx, floats, sizeof(float));
@@ -46,7 +46,7 @@ static void pack(Context *cx, const Target *target, const Node *node, int slot, 
     for (int axis = 0; axis < matrices.rank; axis++)
       source.offset += shape_number(&index, axis) * extent_number(layout->strides[axis]);
     panels_fill(panels, source, out);
-    out += panels_floats(cx, panels);
+    out += panels_elements(cx, panels);
   }
 }
 
@@ -69,39 +69,49 @@ static BatchAxis take_rows(Batch *batch, const Layout *layouts) {
   return rows;
 }
 
-// The arguments that both functions of the runtime start with.
-static const char *arguments_of(Emitter *e, const Step *step, const char *runtime_header) {
+MatmulShape matmul_shape(Emitter *e, const Step *step) {
   const Operand *in = step->inputs;
-  Layout layouts[OPERANDS] = {step->outputs[0].layout, in[MATMUL_A].layout, in[MATMUL_B].layout};
+  MatmulShape m = {{step->outputs[0].layout, in[MATMUL_A].layout, in[MATMUL_B].layout}};
+  Layout *layouts = m.layouts;
   if (in[MATMUL_RESIDUAL].value) layouts[RESIDUAL] = in[MATMUL_RESIDUAL].layout;
-  const Shape shape = layouts[B].shape;
-  const Extent depth = shape.dims[shape.rank - 2], columns = shape.dims[shape.rank - 1];
-  bool packed = step->needs.inputs[MATMUL_B].packing;
-  if (packed)
+  const Shape b = layouts[B].shape;
+  m.depth = layouts[A].shape.dims[layouts[A].shape.rank - 1];
+  m.columns = b.dims[b.rank - 1];
+  if (step->needs.inputs[MATMUL_B].packing)
     layouts[B] = layout_row_major(
-        shape_with(shape, shape.rank - 1, extent_round_up(columns, cpu_arch(e->target)->lanes)));
-  Batch batch = batch_of(layouts, OPERANDS, layouts[C].shape.rank - 2);
-  BatchAxis rows = take_rows(&batch, layouts);
+        shape_with(b, b.rank - 1, extent_round_up(m.columns, cpu_arch(e->target)->lanes)));
+  m.batch = batch_of(layouts, PRODUCT_OPERANDS, layouts[C].shape.rank - 2);
+  m.rows = take_rows(&m.batch, layouts);
+  return m;
+}
 
+const char *define_matmul(Emitter *e, const Step *step, const char *runtime_header) {
+  MatmulShape m = matmul_shape(e, step);
+  const bool is_rearranged = step->needs.inputs[MATMUL_B].packing;
+  const bool packed = is_rearranged && step->node->primitive == PRIM_MATMUL;
   Fields fields = cpu_fields(e, step, runtime_header);
-  fields_line(&fields, ".rows = %s, .depth = %s, .columns = %s,%s", emit_argument(e, rows.extent),
-              emit_argument(e, depth), emit_argument(e, columns), packed ? " .packed = true," : "");
-  static const char *const names[OPERANDS] = {"c", "a", "b", "residual"};
-  for (int i = 0; i < OPERANDS; i++) {
-    Layout *layout = &layouts[i];
-    if (layout->shape.rank == 0 || (i == B && packed)) continue;
+  fields_line(&fields, ".rows = %s, .depth = %s, .columns = %s,%s", emit_argument(e, m.rows.extent),
+              emit_argument(e, m.depth), emit_argument(e, m.columns),
+              packed ? " .packed = true," : "");
+  static const char *const names[PRODUCT_OPERANDS] = {"c", "a", "b", "residual"};
+  for (int i = 0; i < PRODUCT_OPERANDS; i++) {
+    Layout *layout = &m.layouts[i];
+    if (layout->shape.rank == 0 || (i == B && is_rearranged)) continue;
     if (i != B) {
-      layout->shape.dims[layout->shape.rank - 2] = rows.extent;
-      layout->strides[layout->shape.rank - 2] = rows.strides[i];
+      layout->shape.dims[layout->shape.rank - 2] = m.rows.extent;
+      layout->strides[layout->shape.rank - 2] = m.rows.strides[i];
     }
     fields_matrix(&fields, names[i], layout);
   }
-  fields_batch(&fields, "batch", &batch);
+  fields_batch(&fields, "batch", &m.batch);
   fields_activation(&fields, "activation", step->node->as.matmul.activation);
-  return pool_format(e->cx, "run, &%s, %s, %s, %s, %s, %s", fields_end(&fields, "AcMatmul"),
-                     emit_address(e, &step->outputs[0]), emit_address(e, &in[MATMUL_A]),
-                     emit_address(e, &in[MATMUL_B]), emit_address(e, &in[MATMUL_BIAS]),
-                     emit_address(e, &in[MATMUL_RESIDUAL]));
+  return fields_end(&fields, "AcMatmul");
+}
+
+// The arguments that both functions of the runtime start with.
+static const char *arguments_of(Emitter *e, const Step *step, const char *runtime_header) {
+  const char *fields = define_matmul(e, step, runtime_header);
+  return pool_format(e->cx, "run, &%s, %s", fields, operand_addresses(e, step, MATMUL_INPUTS));
 }
 
 static void emit(Emitter *e, const Step *step) {

@@ -1,9 +1,8 @@
 // Recurrent layers, through runtime/cpu/recurrent.h. One with sequence lengths, or with a function
 // that ONNX does not list for cells, decomposes into a loop.
-#include "codegen/cpu/kernels.h"
+#include "codegen/cpu/narrow.h"
 
 #include "ir/activation.h"
-#include "ir/narrow.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -48,7 +47,7 @@ static Panels gate_panels(const Target *target, const Node *node, int slot) {
 
 static int64_t packed_bytes(Context *cx, const Target *target, const Node *node, int slot) {
   return checked_mul(cx, sizes_of(node).gates * (int64_t)sizeof(float),
-                     panels_floats(cx, gate_panels(target, node, slot)));
+                     panels_elements(cx, gate_panels(target, node, slot)));
 }
 
 // Trained weights are packed by the step itself: R always, and W if there is room.
@@ -77,15 +76,18 @@ static const char *gate_kind(GateFunction function) {
   return NULL;
 }
 
-static bool accepts(const Target *target, const Node *node) {
-  (void)target;
+static bool suits_kernel(const Node *node) {
   const RecurrentAttributes *layer = &node->as.recurrent;
   for (int i = 0; i < COUNT_OF(layer->functions); i++)
     if (!gate_kind(layer->functions[i])) return false;
-  return cpu_takes_operands(node) && !recurrent_is_narrow(node) &&
-         !node_input(node, RECURRENT_LENGTHS) &&
+  return cpu_takes_operands(node) && !node_input(node, RECURRENT_LENGTHS) &&
          extent_least(node_input(node, RECURRENT_X)->shape.dims[2]) > 0 &&
          (layer->linear_before_reset || !node_input(node, RECURRENT_RESET_BIAS));
+}
+
+static bool accepts(const Target *target, const Node *node) {
+  (void)target;
+  return suits_kernel(node) && !recurrent_is_narrow(node);
 }
 
 static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
@@ -115,7 +117,7 @@ static void pack(Context *cx, const Target *target, const Node *node, int slot, 
   for (int64_t gate = 0; gate < sizes_of(node).gates; gate++) {
     PanelSource source = panel_source(weights, 0);
     source.offset += gate * panels.columns * source.column_stride;
-    panels_fill(panels, source, (float *)zeroed_out + gate * panels_floats(cx, panels));
+    panels_fill(panels, source, (float *)zeroed_out + gate * panels_elements(cx, panels));
   }
 }
 
@@ -159,7 +161,7 @@ static Extent chunk_of(const Node *node, int64_t room) {
   return extent_min(dims[0], extent_div(at_largest * s.batch, dims[1]));
 }
 
-static void emit(Emitter *e, const Step *step) {
+static void emit_layer(Emitter *e, const Step *step, const char *function, const char *matrices) {
   const Node *node = step->node;
   const Operand *in = step->inputs, *out = step->outputs;
   const Operand *last_c = step->output_count > OUTPUT_C ? &out[OUTPUT_C] : &(Operand){0};
@@ -171,7 +173,7 @@ static void emit(Emitter *e, const Step *step) {
   Fields fields = cpu_fields(e, step, "runtime/cpu/recurrent.h");
   fields_line(&fields, ".cell = %s,%s%s", cell_name(&node->as.recurrent),
               node->as.recurrent.reverse ? " .reverse = true," : "",
-              has_constant_weights(node) ? " .packed = true," : "");
+              has_constant_weights(node) && !recurrent_is_narrow(node) ? " .packed = true," : "");
   fields_line(&fields, ".steps = %s, .batch = %s, .inputs = %s, .hidden = %s, .chunk = %s,",
               emit_argument(e, dims[0]), emit_argument(e, dims[1]),
               emit_argument(e, in[RECURRENT_X].layout.shape.dims[2]), emit_argument(e, dims[2]),
@@ -190,17 +192,72 @@ static void emit(Emitter *e, const Step *step) {
   fields_variant(e->cx, &fields, &node->as.recurrent);
 
   Text call = text_new(e->cx);
-  text_print(&call, "ac_recurrent(run, &%s, %s, %s, %s", fields_end(&fields, "AcRecurrent"),
+  text_print(&call, "%s(run, &%s, %s, %s, %s, %s, %s", function, fields_end(&fields, "AcRecurrent"),
              emit_address(e, &out[OUTPUT_Y]), emit_address(e, &out[OUTPUT_H]),
-             emit_address(e, last_c));
-  for (int slot = RECURRENT_X; slot <= RECURRENT_C0; slot++)
+             emit_address(e, last_c), emit_address(e, &in[RECURRENT_X]), matrices);
+  for (int slot = RECURRENT_BIAS; slot <= RECURRENT_C0; slot++)
     text_print(&call, ", %s", emit_address(e, &in[slot]));
   int per_unit = node->as.recurrent.cell == CELL_LSTM ? RECURRENT_PEEPHOLES : RECURRENT_RESET_BIAS;
   emit_call(e, "%s, %s, %s)", text_string(&call), emit_address(e, &in[per_unit]),
             emit_scratch(e, step));
 }
 
+static void emit(Emitter *e, const Step *step) {
+  emit_layer(e, step, "ac_recurrent",
+             pool_format(e->cx, "%s, %s", emit_address(e, &step->inputs[RECURRENT_W]),
+                         emit_address(e, &step->inputs[RECURRENT_R])));
+}
+
 const Kernel cpu_recurrent = {"recurrent", PRIM_RECURRENT, accepts, needs, pack, emit};
+
+// With narrow weights
+
+// `which` is 0 for W, and 1 for R.
+static FloatsWeights narrow_matrix(const Node *node, int which) {
+  const Value *matrix = node_input(node, RECURRENT_W + which);
+  const Sizes s = sizes_of(node);
+  return (FloatsWeights){node,
+                         RECURRENT_W + which,
+                         RECURRENT_W_SCALE + which,
+                         RECURRENT_W_ZERO + which,
+                         s.gates,
+                         matrix ? extent_largest(matrix->shape.dims[0]) : 0,
+                         s.hidden,
+                         {.rounds_input = node->as.recurrent.rounds_input}};
+}
+
+static bool narrow_accepts(const Target *target, const Node *node) {
+  (void)target;
+  return suits_kernel(node) && recurrent_is_narrow(node) && has_constant_weights(node);
+}
+
+static void narrow_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+  needs(cx, target, node, out);
+  out->inputs[RECURRENT_X].unit_axes = last_axis_of(node_input(node, RECURRENT_X));
+  for (int which = 0; which < 2; which++) {
+    const FloatsWeights matrix = narrow_matrix(node, which);
+    floats_weights_need(cx, target, &matrix, out);
+  }
+}
+
+static void narrow_pack(Context *cx, const Target *target, const Node *node, int slot,
+                        void *zeroed_out) {
+  const FloatsWeights matrix = narrow_matrix(
+      node, slot == RECURRENT_R || slot == RECURRENT_R_SCALE || slot == RECURRENT_R_ZERO);
+  floats_weights_pack(cx, target, &matrix, slot, zeroed_out);
+}
+
+static void narrow_emit(Emitter *e, const Step *step) {
+  const FloatsWeights w = narrow_matrix(step->node, 0), r = narrow_matrix(step->node, 1);
+  const char *first = floats_weights_argument(e, step, &w);
+  emit_layer(e, step, "ac_narrow_recurrent",
+             pool_format(e->cx, "%s, %s", first, floats_weights_argument(e, step, &r)));
+}
+
+const Kernel cpu_narrow_recurrent = {"narrow_recurrent", PRIM_RECURRENT, narrow_accepts,
+                                     narrow_needs,       narrow_pack,    narrow_emit};
+
+// Going back
 
 static bool gradient_accepts(const Target *target, const Node *node) {
   (void)target;
@@ -217,7 +274,7 @@ static void gradient_needs(Context *cx, const Target *target, const Node *node, 
   const Cell cell = node->as.recurrent.cell;
   const Value *sums = node_input(node, UNWIND_SUMS);
   const int64_t hidden = extent_largest(node_input(node, UNWIND_R)->shape.dims[0]);
-  const int64_t weights = panels_floats(cx, (Panels){cpu_arch(target), hidden, hidden});
+  const int64_t weights = panels_elements(cx, (Panels){cpu_arch(target), hidden, hidden});
   const int64_t states = 2 * value_bytes(node_output(node, OUTPUT_H));
   const int64_t cells = cell == CELL_LSTM ? value_bytes(sums) / cell_sums(cell) : 0;
   out->least_workspace = out->preferred_workspace =

@@ -57,7 +57,7 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
   const Panels quarter = {cpu_arch(target), p.depth / 2, p.columns / 2};
   out->inputs[MATMUL_B].packing = "Strassen's terms";
   out->inputs[MATMUL_B].packed_bytes =
-      checked_mul(cx, panels_floats(cx, quarter), TERMS * sizeof(float));
+      checked_mul(cx, panels_elements(cx, quarter), TERMS * sizeof(float));
   out->least_workspace = workspace_bytes(target, p, LEAST_BLOCK);
   out->preferred_workspace = workspace_bytes(target, p, preferred_block(p));
 }
@@ -72,7 +72,7 @@ static void pack(Context *cx, const Target *target, const Node *node, int slot, 
   for (int64_t first = 0; first < product.columns; first += STRETCH) {
     const Panels quarter = {cpu_arch(target), product.depth / 2,
                             min_i64(STRETCH, product.columns - first) / 2};
-    const int64_t floats = panels_floats(cx, quarter);
+    const int64_t floats = panels_elements(cx, quarter);
     for (int i = 0; i < 4; i++) {
       const int64_t corner =
           i / 2 * quarter.rows * down + (first + i % 2 * quarter.columns) * across;

@@ -6,6 +6,9 @@ static const Kernel *const kernels[] = {
     &cpu_winograd, &cpu_winograd_unpacked, &cpu_conv,      &cpu_pool,
     &cpu_softmax,  &cpu_normalize,         &cpu_attention, &cpu_recurrent};
 
+static const Kernel *const narrow_kernels[] = {
+    &cpu_integer_matmul, &cpu_integer_depthwise, &cpu_integer_conv,    &cpu_byte_pool,
+    &cpu_narrow_matmul,  &cpu_narrow_conv,       &cpu_narrow_recurrent};
 static const Kernel *const training_kernels[] = {&cpu_depthwise_unpacked, &cpu_conv_unpacked,
                                                  &cpu_depthwise_gradient, &cpu_winograd_gradient,
                                                  &cpu_weight_gradient,    &cpu_channel_sums,
@@ -31,6 +34,7 @@ void cpu_target_fill(Context *cx, const TargetOptions *options, Target *target) 
   target->folds_conv_input = true;
   target->weight_order = weight_order;
   for (int i = 0; i < COUNT_OF(kernels); i++) PUSH(cx, &target->kernels, kernels[i]);
+  for (int i = 0; i < COUNT_OF(narrow_kernels); i++) PUSH(cx, &target->kernels, narrow_kernels[i]);
   for (int i = 0; i < COUNT_OF(training_kernels); i++)
     PUSH(cx, &target->kernels, training_kernels[i]);
 }

@@ -134,7 +134,7 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
   out->inputs[CONV_WEIGHTS].packing =
       pool_format(cx, "Winograd %d by %d", p.points[Y], p.points[X]);
   out->inputs[CONV_WEIGHTS].packed_bytes =
-      checked_mul(cx, panels_floats(cx, panels), sizeof(float));
+      checked_mul(cx, panels_elements(cx, panels), sizeof(float));
   out->least_workspace = workspace_bytes(target, p, min_i64(p.patches, LEAST_BLOCK));
   out->preferred_workspace = workspace_bytes(target, p, preferred_block(p));
 }
@@ -170,7 +170,7 @@ static void transform_panel(Patching p, const int64_t *taps, const float *from, 
 static void pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out) {
   Patching p = best_patching(target, node);
   Panels by_tap = conv_group_panels(target, node);
-  float *direct = NEW_ARRAY(cx, float, panels_floats(cx, by_tap));
+  float *direct = NEW_ARRAY(cx, float, panels_elements(cx, by_tap));
   conv_pack(cx, target, node, slot, direct);
   for (int64_t left = 0; left < p.filters; left += cpu_panel(by_tap.arch)) {
     int64_t width = min_i64(cpu_panel(by_tap.arch), round_up(p.filters - left, by_tap.arch->lanes));

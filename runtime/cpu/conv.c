@@ -19,31 +19,42 @@ static void convolve_share(const void *argument, AcShare share) {
   ac_block_flush(&block);
 }
 
+// `operands` has the product's addresses, and this fills in the rest.
+static void convolve(AcRun *run, const AcConv *conv, AcProduct operands) {
+  const AcWindow *window = &conv->window;
+  Job job = {window, operands};
+  AcProduct *p = &job.product;
+  p->groups = conv->groups;
+  p->taps = ac_window_taps(window);
+  p->channels = p->group_channels = conv->channels;
+  p->columns = conv->filters;
+  p->input_step = window->input.channel;
+  p->output_step = window->output.channel;
+  p->residual_step = window->residual.channel;
+  p->packed = !p->narrow;
+  p->is_repeated = conv->weights_are_near;
+  p->fetches_input = conv->weights_are_near && window->input.channel == 1;
+  p->input_activation = conv->input_activation;
+  p->activation = conv->activation;
+  AcGrid grid = ac_product_grid(p, ac_window_lines(window), ac_window_line_pixels(window));
+  ac_share_grid(run, grid, convolve_share, &job);
+}
+
 void ac_conv(AcRun *run, const AcConv *conv, float *y, const float *x, const float *weights,
              const float *bias, const float *residual, const float *scale, const float *shift) {
-  const AcWindow *window = &conv->window;
-  Job job = {window,
-             {.groups = conv->groups,
-              .taps = ac_window_taps(window),
-              .channels = conv->channels,
-              .columns = conv->filters,
-              .group_channels = conv->channels,
-              .input = x,
-              .weights = weights,
-              .bias = bias,
-              .residual = residual,
-              .scale = scale,
-              .shift = shift,
-              .output = y,
-              .input_step = window->input.channel,
-              .output_step = window->output.channel,
-              .residual_step = window->residual.channel,
-              .packed = true,
-              .is_repeated = conv->weights_are_near,
-              .fetches_input = conv->weights_are_near && window->input.channel == 1,
-              .input_activation = conv->input_activation,
-              .activation = conv->activation}};
-  AcGrid grid =
-      ac_product_grid(&job.product, ac_window_lines(job.window), ac_window_line_pixels(window));
-  ac_share_grid(run, grid, convolve_share, &job);
+  convolve(run, conv,
+           (AcProduct){.input = x,
+                       .weights = weights,
+                       .bias = bias,
+                       .residual = residual,
+                       .scale = scale,
+                       .shift = shift,
+                       .output = y});
+}
+
+void ac_narrow_conv(AcRun *run, const AcConv *conv, float *y, const float *x,
+                    const AcNarrowWeights *weights, const float *bias, const float *residual) {
+  convolve(
+      run, conv,
+      (AcProduct){.input = x, .narrow = weights, .bias = bias, .residual = residual, .output = y});
 }

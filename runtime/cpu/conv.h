@@ -4,6 +4,7 @@
 #define ARENAC_RUNTIME_CPU_CONV_H
 
 #include "runtime/cpu/activation.h"
+#include "runtime/cpu/narrow_weights.h"
 #include "runtime/cpu/window.h"
 
 // y = activation(conv(input_activation(x * scale + shift), weights) + bias + residual)
@@ -14,9 +15,12 @@ typedef struct {
   bool weights_are_near; // in the cache, so that it is the input that is worth asking for ahead
 } AcConv;
 
-//  The weights are a packed matrix for each
+// The weights are a packed matrix for each
 // group, [taps * channels, filters]. The four operands after them may be NULL, and the residual y.
 void ac_conv(AcRun *run, const AcConv *conv, float *y, const float *x, const float *weights,
              const float *bias, const float *residual, const float *scale, const float *shift);
+// The same with narrow weights, and nothing done to the input.
+void ac_narrow_conv(AcRun *run, const AcConv *conv, float *y, const float *x,
+                    const AcNarrowWeights *weights, const float *bias, const float *residual);
 
 #endif

@@ -35,8 +35,8 @@ static void multiply_share(const void *argument, AcShare share) {
   ac_block_flush(&block);
 }
 
-void ac_matmul(AcRun *run, const AcMatmul *matmul, float *c, const float *a, const float *b,
-               const float *bias, const float *residual) {
+static void multiply(AcRun *run, const AcMatmul *matmul, float *c, const float *a, const float *b,
+                     const AcNarrowWeights *narrow, const float *bias, const float *residual) {
   Job job = {matmul,
              {.groups = 1,
               .taps = 1,
@@ -44,6 +44,7 @@ void ac_matmul(AcRun *run, const AcMatmul *matmul, float *c, const float *a, con
               .columns = matmul->columns,
               .input = a,
               .weights = b,
+              .narrow = narrow,
               .bias = bias,
               .residual = residual,
               .output = c,
@@ -60,4 +61,14 @@ void ac_matmul(AcRun *run, const AcMatmul *matmul, float *c, const float *a, con
   }
   int64_t lines = ac_batch_count(&matmul->batch) * matmul->rows;
   ac_share_grid(run, ac_product_grid(&job.product, lines, 1), multiply_share, &job);
+}
+
+void ac_matmul(AcRun *run, const AcMatmul *matmul, float *c, const float *a, const float *b,
+               const float *bias, const float *residual) {
+  multiply(run, matmul, c, a, b, NULL, bias, residual);
+}
+
+void ac_narrow_matmul(AcRun *run, const AcMatmul *matmul, float *c, const float *a,
+                      const AcNarrowWeights *b, const float *bias, const float *residual) {
+  multiply(run, matmul, c, a, b->weights, b, bias, residual);
 }

@@ -4,6 +4,7 @@
 
 #include "runtime/abi/run.h"
 #include "runtime/cpu/activation.h"
+#include "runtime/cpu/narrow_weights.h"
 
 // C [rows, columns] = activation(A [rows, depth] x B [depth, columns] + bias + residual)
 typedef struct {
@@ -17,5 +18,8 @@ typedef struct {
 // The bias and the residual may be NULL.
 void ac_matmul(AcRun *run, const AcMatmul *matmul, float *c, const float *a, const float *b,
                const float *bias, const float *residual);
+// The same with one matrix of narrow weights.
+void ac_narrow_matmul(AcRun *run, const AcMatmul *matmul, float *c, const float *a,
+                      const AcNarrowWeights *b, const float *bias, const float *residual);
 
 #endif

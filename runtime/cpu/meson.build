@@ -7,8 +7,9 @@ cpu_runtime = files(
 )
 runtime_files += cpu_runtime + files(
   'activation.h', 'attention.h', 'channel_sums.h', 'channelwise.h', 'conv.h', 'filters.h',
-  'interleave.h', 'matmul.h', 'normalize.h', 'operands.h', 'patches.h', 'points.h', 'processor.h',
+  'interleave.h', 'matmul.h', 'narrow_weights.h', 'normalize.h', 'operands.h', 'patches.h', 'points.h', 'processor.h',
   'product.h', 'prologue.h', 'recurrent.h', 'rows.h', 'scores.h', 'sliding.h', 'strassen.h',
   'strip.h', 'threads.h', 'tile.h', 'unpacked.h', 'unpool.h', 'vector.h', 'weight_gradient.h',
   'window.h', 'winograd.h', 'winograd_training.h',
 )
+subdir('narrow')

@@ -30,6 +30,7 @@ typedef struct {
   const float *weights;             // the group's packed matrix, or the slab's only panel
   int64_t weight_stride;            // of that panel
   int64_t next_row, next_columns;   // where the next slab starts, and how far to the right
+  uintptr_t next_weights;           // the same, where they are not packed
   int64_t prefetch_step, tiles_done;
   bool takes_spans; // for tiles of one or two rows
 } Slab;
@@ -106,17 +107,17 @@ static void transform_input(const Slab *slab, AcTile *tile, int rows, float *cop
 
 static void aim_at_weights(const Slab *slab, int64_t column, AcTile *tile) {
   const AcProduct *p = slab->product;
+  int64_t fetched = slab->tiles_done * (slab->end_row - slab->first_row) * slab->prefetch_step;
   tile->columns = (int)ac_min(AC_PANEL, p->columns - column);
   if (!p->packed) {
     tile->b = slab->weights;
     tile->b_stride = slab->weight_stride;
-    tile->prefetch = (uintptr_t)slab->weights;
+    tile->prefetch = slab->next_weights + (uintptr_t)fetched;
     return;
   }
   tile->b_stride = (tile->columns + AC_LANES - 1) & -AC_LANES;
   tile->b = slab->weights + column * depth_of(p) + slab->first_row * tile->b_stride;
   int64_t next = (column + slab->next_columns) * depth_of(p) + slab->next_row * tile->b_stride;
-  int64_t fetched = slab->tiles_done * (slab->end_row - slab->first_row) * slab->prefetch_step;
   tile->prefetch = (uintptr_t)slab->weights + (uintptr_t)(next * (int64_t)sizeof(float) + fetched);
 }
 
@@ -236,13 +237,25 @@ static void fetch_panel(Slab *slab, int64_t tiles, float *copy) {
   slab->weights = p->weights + slab->first_row * strides.row +
                   (slab->group * p->columns + slab->first_column) * strides.column;
   slab->weight_stride = strides.row;
+  slab->next_weights = (uintptr_t)slab->weights;
   if (strides.column == 1 && strides.row > 0 && columns % AC_LANES == 0 && tiles <= 4) return;
   ac_pack_panel(copy, slab->weights, strides, slab->end_row - slab->first_row, columns);
   slab->weights = copy;
   slab->weight_stride = AC_PANEL;
+  slab->next_weights = (uintptr_t)copy;
 }
 
-static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, int64_t end) {
+static void fetch_narrow_panel(Slab *slab, AcFetchPanel *fetch, int64_t tiles, float *copy) {
+  const AcNextWeights next =
+      fetch(slab->product, slab->group, slab->first_column, slab->first_row, slab->end_row, copy);
+  slab->weights = copy;
+  slab->weight_stride = AC_PANEL;
+  slab->next_weights = (uintptr_t)next.start;
+  slab->prefetch_step = ac_prefetch_step(ac_ceil_div(next.row_bytes, sizeof(float)), tiles);
+}
+
+void ac_multiply_by_panels(const AcBlock *block, int64_t group, int64_t begin, int64_t end,
+                           AcFetchPanel *fetch) {
   const AcProduct *p = block->product;
   _Alignas(AC_CACHE_LINE) float copy[COPY_FLOATS]; // of the weights or of the input, never both
   _Static_assert(COPY_FLOATS >= AC_TILE_ROWS * (SLAB_DEPTH + AC_LANES), "a tile's input must fit");
@@ -271,13 +284,22 @@ static void multiply_group(const AcBlock *block, int64_t group, int64_t begin, i
       slab.next_row = slab.end_row < depth ? slab.end_row : 0;
       slab.next_columns = slab.end_row < depth ? 0 : slab.end_column - slab.first_column;
       slab.tiles_done = 0;
-      if (!p->packed) fetch_panel(&slab, tiles, copy);
+      if (fetch)
+        fetch_narrow_panel(&slab, fetch, tiles, copy);
+      else if (!p->packed)
+        fetch_panel(&slab, tiles, copy);
       for (int i = 0; i < block->strip_count; i++) multiply_strip(&slab, &block->strips[i], copy);
     }
 }
 
+static void multiply_floats(const AcBlock *block, int64_t group, int64_t begin, int64_t end) {
+  ac_multiply_by_panels(block, group, begin, end, NULL);
+}
+
 void ac_block_flush(AcBlock *block) {
   if (!block->strip_count) return;
+  const AcNarrowWeights *narrow = block->product->narrow;
+  AcMultiplyGroup *multiply_group = narrow ? narrow->format->multiply : multiply_floats;
   int64_t columns = block->product->columns, panels = ac_ceil_div(columns, AC_PANEL);
   for (int64_t group = block->first_panel / panels; group * panels < block->end_panel; group++)
     multiply_group(block, group, ac_max(0, block->first_panel - group * panels) * AC_PANEL,

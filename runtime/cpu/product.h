@@ -4,6 +4,7 @@
 #define ARENAC_RUNTIME_CPU_PRODUCT_H
 
 #include "runtime/cpu/activation.h"
+#include "runtime/cpu/narrow_weights.h"
 #include "runtime/cpu/strip.h"
 
 // output = activation(input_activation(input * scale + shift) x weights + bias + residual), for
@@ -18,6 +19,7 @@ typedef struct {
   int64_t input_step, output_step, residual_step; // from one channel or column to the next
   bool packed;                                    // otherwise the weights have `weight_strides`
   AcStrides weight_strides;
+  const AcNarrowWeights *narrow; // if not NULL, these take the place of `weights`
   bool
       is_repeated; // the weights were just used, and asking for them ahead only doubles the traffic
   bool fetches_input; // the tiles then ask for that of later ones instead
@@ -33,13 +35,13 @@ static inline int64_t ac_product_panels(const AcProduct *p) {
 AcGrid ac_product_grid(const AcProduct *product, int64_t lines, int64_t line_pixels);
 
 enum { AC_BLOCK_STRIPS = 48 };
-typedef struct {
+struct AcBlock {
   const AcProduct *product;
   int64_t first_panel, end_panel;
   int64_t pixels, pixel_limit;
   int strip_count;
   AcStrip strips[AC_BLOCK_STRIPS];
-} AcBlock;
+};
 
 // Starts on some panels of a product, for strips of about `pixels` in all.
 void ac_block_begin(AcBlock *block, const AcProduct *product, int64_t first_panel,
@@ -47,6 +49,19 @@ void ac_block_begin(AcBlock *block, const AcProduct *product, int64_t first_pane
 void ac_block_add(AcBlock *block, const AcStrip *strip);
 // Computes what was added and is still to do. More may be added afterwards.
 void ac_block_flush(AcBlock *block);
+
+// What the next call of an AcFetchPanel will read, so that it can be asked for ahead.
+typedef struct {
+  const void *start;
+  int64_t row_bytes;
+} AcNextWeights;
+
+// Makes rows `top` to `end` of the panel at `column`, AC_PANEL apart.
+typedef AcNextWeights AcFetchPanel(const AcProduct *product, int64_t group, int64_t column,
+                                   int64_t top, int64_t end, float *out_copy);
+// An AcMultiplyGroup, with the weights that `fetch` makes.
+void ac_multiply_by_panels(const AcBlock *block, int64_t group, int64_t begin, int64_t end,
+                           AcFetchPanel *fetch);
 
 static inline void ac_multiply_strip(const AcProduct *product, int64_t first_panel,
                                      int64_t end_panel, const AcStrip *strip) {

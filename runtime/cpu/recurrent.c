@@ -28,6 +28,7 @@ typedef struct {
   int gate_count;
   int64_t width; // of a row of gates
   const float *x, *w, *r, *bias, *reset_bias, *peepholes;
+  const AcNarrowWeights *narrow_w, *narrow_r;
   bool w_is_packed, r_is_packed;
   bool is_plain;          // the usual functions, and no clip, coupling or peepholes
   float *chunk, *reset;   // the workspace: the gates, and what a GRU's reset gate acts on
@@ -65,7 +66,8 @@ static void project_gate(const Job *job, AcShare share, int gate) {
                        .input_step = l->x.column,
                        .output_step = 1,
                        .packed = job->w_is_packed,
-                       .weight_strides = l->w};
+                       .weight_strides = l->w,
+                       .narrow = job->narrow_w};
   int64_t first = gate * ac_ceil_div(l->hidden, AC_PANEL);
   AcBlock block;
   ac_block_begin(&block, &product, first + share.first_unit, first + share.end_unit,
@@ -97,7 +99,7 @@ static void project_share(const void *argument, AcShare share) {
 static void project(AcRun *run, const Job *job, int64_t steps) {
   const AcRecurrent *l = job->layer;
   int64_t lines = steps * l->batch;
-  if (job->w) {
+  if (job->w || job->narrow_w) {
     ac_share_grid(run, grid_of(job, lines, l->inputs), project_share, job);
     return;
   }
@@ -115,12 +117,15 @@ static void multiply_gate(const Job *job, AcShare share, int gate, State state, 
   const AcRecurrent *l = job->layer;
   int64_t gate_floats =
       l->hidden * (job->r_is_packed ? ac_round_up(l->hidden, AC_LANES) : l->r.column);
+  AcNarrowWeights narrow = job->narrow_r ? *job->narrow_r : (AcNarrowWeights){0};
+  narrow.first_group = gate;
   AcProduct product = {.groups = 1,
                        .taps = 1,
                        .channels = l->hidden,
                        .columns = l->hidden,
                        .input = state.data ? state.data : to,
-                       .weights = job->r + gate * gate_floats,
+                       .weights = ac_optional(job->r, gate * gate_floats),
+                       .narrow = job->narrow_r ? &narrow : NULL,
                        .bias = bias,
                        .residual = addend,
                        .output = to,
@@ -292,28 +297,25 @@ static const float *pack_gates(Job *job, const float *weights, AcStrides strides
   return packed;
 }
 
-void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h, float *last_c,
-                  const float *x, const float *w, const float *r, const float *bias,
+static Job job_of(const AcRecurrent *layer, float *last_c, const float *x, const float *bias,
                   const float *h0, const float *c0, const float *per_unit, void *workspace) {
   int gate_count = ac_cell_gates(layer->cell);
-  Job job = {layer,
-             gate_count,
-             gate_count * layer->hidden,
-             x,
-             w,
-             r,
-             bias,
-             .reset_bias = layer->cell == AC_LSTM ? NULL : per_unit,
-             .peepholes = layer->cell == AC_LSTM ? per_unit : NULL,
-             .w_is_packed = layer->packed || layer->packs > 1,
-             .r_is_packed = layer->packed || layer->packs > 0,
-             .chunk = workspace,
-             .c = last_c,
-             .previous_h = {h0, layer->h0},
-             .previous_c = {c0, layer->c0}};
-  if (layer->packs > 0) job.r = pack_gates(&job, r, layer->r, layer->hidden);
-  if (layer->packs > 1) job.w = pack_gates(&job, w, layer->w, layer->inputs);
-  for (int gate = 0; gate < gate_count; gate++)
+  return (Job){layer,
+               gate_count,
+               gate_count * layer->hidden,
+               x,
+               .bias = bias,
+               .reset_bias = layer->cell == AC_LSTM ? NULL : per_unit,
+               .peepholes = layer->cell == AC_LSTM ? per_unit : NULL,
+               .chunk = workspace,
+               .c = last_c,
+               .previous_h = {h0, layer->h0},
+               .previous_c = {c0, layer->c0}};
+}
+
+static void run_layer(AcRun *run, Job job, float *y, float *last_h) {
+  const AcRecurrent *layer = job.layer;
+  for (int gate = 0; gate < job.gate_count; gate++)
     job.gate_starts[gate] =
         ac_gate_place(layer->cell == AC_LSTM, layer->pytorch_gates, gate) * layer->hidden;
   job.is_plain = !job.peepholes && layer->clip == 0 && !layer->coupled_forget;
@@ -324,7 +326,7 @@ void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
     int64_t steps = ac_min(layer->chunk, layer->steps - done);
     job.first_step = layer->reverse ? layer->steps - done - steps : done;
     project(run, &job, steps);
-    if (w) job.weights_are_near = false;
+    if (job.w) job.weights_are_near = false;
     for (int64_t i = 0; i < steps; i++) {
       int64_t step = layer->reverse ? steps - 1 - i : i;
       job.gates = job.chunk + step * step_floats;
@@ -333,5 +335,26 @@ void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
     }
   }
   copy_state(layer, last_h, layer->last_h, job.previous_h);
-  if (layer->steps == 0) copy_state(layer, last_c, layer->last_c, job.previous_c);
+  if (layer->steps == 0) copy_state(layer, job.c, layer->last_c, job.previous_c);
+}
+
+void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h, float *last_c,
+                  const float *x, const float *w, const float *r, const float *bias,
+                  const float *h0, const float *c0, const float *per_unit, void *workspace) {
+  Job job = job_of(layer, last_c, x, bias, h0, c0, per_unit, workspace);
+  job.r = layer->packs > 0 ? pack_gates(&job, r, layer->r, layer->hidden) : r;
+  job.w = layer->packs > 1 ? pack_gates(&job, w, layer->w, layer->inputs) : w;
+  job.r_is_packed = layer->packed || layer->packs > 0;
+  job.w_is_packed = layer->packed || layer->packs > 1;
+  run_layer(run, job, y, last_h);
+}
+
+void ac_narrow_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
+                         float *last_c, const float *x, const AcNarrowWeights *w,
+                         const AcNarrowWeights *r, const float *bias, const float *h0,
+                         const float *c0, const float *per_unit, void *workspace) {
+  Job job = job_of(layer, last_c, x, bias, h0, c0, per_unit, workspace);
+  job.narrow_w = w;
+  job.narrow_r = r;
+  run_layer(run, job, y, last_h);
 }

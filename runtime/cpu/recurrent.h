@@ -3,7 +3,7 @@
 #define ARENAC_RUNTIME_CPU_RECURRENT_H
 
 #include "runtime/abi/run.h"
-#include "runtime/cpu/operands.h"
+#include "runtime/cpu/narrow_weights.h"
 
 // Gates lie as runtime/abi/gates.h says.
 typedef enum { AC_RNN, AC_GRU, AC_GRU_LINEAR_BEFORE_RESET, AC_LSTM } AcCell;
@@ -62,6 +62,11 @@ typedef struct {
 void ac_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h, float *last_c,
                   const float *x, const float *w, const float *r, const float *bias,
                   const float *h0, const float *c0, const float *per_unit, void *workspace);
+// The same with narrow weights, whose groups are the gates.
+void ac_narrow_recurrent(AcRun *run, const AcRecurrent *layer, float *y, float *last_h,
+                         float *last_c, const float *x, const AcNarrowWeights *w,
+                         const AcNarrowWeights *r, const float *bias, const float *h0,
+                         const float *c0, const float *per_unit, void *workspace);
 
 // Back through the ticks of a layer with the usual functions, other than AC_GRU. The workspace
 // holds R packed, two states and, for an LSTM, one more for each tick.

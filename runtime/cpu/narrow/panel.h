@@ -1,0 +1,76 @@
+// One panel of narrow weights, for the products of floats.
+#ifndef ARENAC_RUNTIME_CPU_NARROW_PANEL_H
+#define ARENAC_RUNTIME_CPU_NARROW_PANEL_H
+
+#include "runtime/cpu/narrow/bytes.h"
+#include "runtime/cpu/product.h"
+
+enum { HALF_BYTES = 2 };
+
+typedef struct {
+  const uint8_t *weights, *scales, *zeros;
+  int64_t columns, width; // the latter in whole vectors
+  int64_t block;
+  int64_t column_bytes; // of the weights
+} Panel;
+
+INLINE Panel panel_at(const AcProduct *p, int64_t group, int64_t column) {
+  const AcNarrowWeights *narrow = p->narrow;
+  const AcNarrowFormat *format = narrow->format;
+  const int64_t depth = p->taps * p->channels, columns = ac_min(AC_PANEL, p->columns - column);
+  const int64_t place =
+      (narrow->first_group + group) * ((p->columns + AC_LANES - 1) & -AC_LANES) + column;
+  Panel panel = {.columns = columns,
+                 .width = (columns + AC_LANES - 1) & -AC_LANES,
+                 .block = format->block ? format->block : depth,
+                 .column_bytes = narrow->scales ? ac_code_words(depth, format->nibbles) * AC_WORD
+                                                : depth * HALF_BYTES};
+  panel.weights = (const uint8_t *)narrow->weights + place * panel.column_bytes;
+  const int64_t parameters = place * (format->block ? ac_ceil_div(depth, format->block) : 1);
+  const int64_t scale_bytes = format->scale_type == ARENAC_FLOAT32 ? AC_WORD : HALF_BYTES;
+  if (narrow->scales) panel.scales = (const uint8_t *)narrow->scales + parameters * scale_bytes;
+  if (narrow->zeros) panel.zeros = (const uint8_t *)narrow->zeros + parameters;
+  return panel;
+}
+
+// A vector of float32, float16 or bfloat16, from element `at` on.
+INLINE Vec load_as_floats(const uint8_t *from, int64_t at, arenac_element_type type) {
+  typedef uint16_t Halves __attribute__((vector_size(HALF_BYTES * AC_LANES)));
+  if (type == ARENAC_FLOAT32) return (Vec)words_load(from + at * AC_WORD);
+  Halves halves;
+  memcpy(&halves, from + at * HALF_BYTES, sizeof halves);
+#if AC_LANES == 16
+  if (type == ARENAC_BFLOAT16) return (Vec)((Words)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
+  return _mm512_cvtph_ps((__m256i)halves);
+#elif AC_LANES == 8
+  if (type == ARENAC_BFLOAT16) return (Vec)((Words)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+  return _mm256_cvtph_ps((__m128i)halves);
+#else
+  if (type == ARENAC_BFLOAT16) return (Vec)(__builtin_convertvector(halves, Words) << 16);
+#ifdef AC_NEON
+  return vcvt_f32_f16((float16x4_t)halves);
+#else
+  return (Vec){ac_from_f16(halves[0]), ac_from_f16(halves[1]), ac_from_f16(halves[2]),
+               ac_from_f16(halves[3])};
+#endif
+#endif
+}
+
+INLINE Vec panel_scales(const Panel *panel, const AcNarrowFormat *format, int64_t block, int v) {
+  return load_as_floats(panel->scales, block * panel->width + v * AC_LANES, format->scale_type);
+}
+
+INLINE Words panel_zeros(const Panel *panel, const AcNarrowFormat *format, int64_t block, int v) {
+  if (!panel->zeros) return words_splat((uint32_t)format->zero);
+  return lanes_load_bytes(panel->zeros + block * panel->width + v * AC_LANES, AC_LANES);
+}
+
+// So few rows read each weight once, and the processor's own prefetching stops at every page.
+INLINE void prefetch_weights(const uint8_t *weights, int vectors) {
+  enum { LEAD = 2048, LINE = 64 };
+  EACH(i, (vectors * VECTOR_BYTES + LINE - 1) / LINE) {
+    __builtin_prefetch((const void *)((uintptr_t)weights + LEAD + i * LINE));
+  }
+}
+
+#endif

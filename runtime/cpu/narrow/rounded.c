@@ -1,0 +1,282 @@
+// A product of floats that may round its input. A few rows at a time become signed bytes on the
+// stack, with a scale for each block of the weights. The loops, from the outside in:
+//
+//   a slab of the weights   some panels by a stretch of the depth; it stays in the second cache
+//   a tile of rows          rounded once for the slab
+//   a panel
+//   a segment of a block    its integer sums are scaled, and added to totals in the first cache
+#include "runtime/cpu/narrow/dots.h"
+#include "runtime/cpu/narrow/floats.h"
+#include "runtime/cpu/narrow/panel.h"
+#include "runtime/cpu/tile.h"
+
+#include "runtime/abi/narrow.h"
+
+#ifdef AC_PORTABLE
+enum { ROWS = 2, STRETCH = 256 };
+#elif AC_LANES == 8
+enum { ROWS = 4, STRETCH = 2048 };
+#else
+enum { ROWS = 5 + (DOT_STEPS == 1 && AC_LANES == 16), STRETCH = 4096 / DOT_STEPS };
+#endif
+enum { SLAB_BYTES = 320 << 10, STRIDE = STRETCH + 3 * VECTOR_BYTES, PLANE = ROWS * STRIDE };
+
+// A segment's inputs add up to 16 bits. Where x86 has no dot product, it multiplies nibbles by
+// bytes into sums of 16 bits, and those hold no more than a short segment's.
+enum { LONGEST_SEGMENT = 256, SHORT_SEGMENT = 32, MOST_SEGMENTS = 128 };
+#define SUMS_SHORTS(nibbles) (DOT_STEPS == 2 && (nibbles))
+
+typedef struct {
+  float scale;
+  int32_t less_sum; // minus that of the codes
+} Segment;
+
+typedef struct {
+  const AcProduct *product;
+  const AcNarrowFormat *format;
+  int64_t block, segment; // rows of the depth
+  int64_t first, end;     // the stretch
+  int segment_count;
+  Segment segments[MOST_SEGMENTS][ROWS];
+  _Alignas(VECTOR_BYTES) float totals[ROWS][AC_PANEL];
+  _Alignas(VECTOR_BYTES) uint8_t codes[DOT_STEPS * PLANE];
+} Tile;
+
+// Rounding
+
+// As bits, whose order is that of the magnitudes, and which keep a NaN.
+static float peak_of(const float *x, int64_t count) {
+  VecMask peaks = (VecMask)vec_splat(AC_LEAST_PEAK);
+  for (int64_t i = 0; i < count; i += AC_LANES) {
+    const VecMask sizes = (VecMask)vec_load_part(x + i, count - i) & INT32_MAX;
+    peaks = (VecMask)vec_select(sizes > peaks, (Vec)sizes, (Vec)peaks);
+  }
+  int32_t peak = 0;
+  for (int i = 0; i < AC_LANES; i++) peak = peaks[i] > peak ? peaks[i] : peak;
+  return ac_float_of((uint32_t)peak);
+}
+
+// Writes whole vectors, and returns the sum of the codes.
+INLINE int32_t round_segment(uint8_t *codes, const float *x, int64_t count, float factor) {
+  Words sum = {0};
+  for (int64_t i = 0; i < count; i += AC_LANES) {
+    const Words rounded = (Words)(vec_load_part(x + i, count - i) * factor + AC_ROUNDER);
+    lanes_store_bytes(codes + i, rounded, AC_LANES);
+    sum += rounded;
+  }
+  return (int16_t)words_sum(sum);
+}
+
+static void round_row(Tile *tile, int row, const float *x) {
+  uint8_t *codes = tile->codes + row * STRIDE;
+  const int64_t length = tile->end - tile->first, depth = tile->product->channels;
+  int64_t block_end = tile->first / tile->block * tile->block;
+  float peak = 0;
+  words_store(codes + length, (Words){0}); // the rest of the last word
+  for (int64_t i = 0, at = tile->first; at < tile->end; i++, at += tile->segment) {
+    if (at >= block_end) {
+      peak = peak_of(x + block_end, ac_min(tile->block, depth - block_end));
+      block_end += tile->block;
+    }
+    const int32_t sum =
+        round_segment(codes + (at - tile->first), x + at, ac_min(tile->segment, tile->end - at),
+                      AC_LARGEST_ROUNDED / peak);
+    tile->segments[i][row] = (Segment){peak / AC_LARGEST_ROUNDED, -sum};
+  }
+  for (int64_t i = 0; DOT_STEPS > 1 && !tile->format->nibbles && i < length; i += VECTOR_BYTES) {
+    const Words bytes = words_load(codes + i);
+    EACH(step, DOT_STEPS) words_store(codes + i + step * PLANE, dot_plane(bytes, step, true));
+  }
+}
+
+// Multiplying
+
+typedef Words Sums[ROWS][AC_PANEL_VECTORS];
+
+INLINE Words add_products(Words sum, Words x, Words w, bool nibbles) {
+#if DOT_STEPS == 2
+  if (nibbles) {
+    Words products;
+    __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
+            : "+v"(sum), "=&v"(products)
+            : "v"(w), "v"(x));
+    return sum;
+  }
+#endif
+  (void)nibbles;
+  return dot(sum, x, w, SIGNED_INPUTS);
+}
+
+// Where both operands must be signed, so are weights of 8 bits, and their zero points move.
+INLINE uint32_t weight_flip(bool nibbles) {
+  return DOT_IS_ALL_SIGNED && !nibbles ? AC_SIGN_BIT : 0;
+}
+
+INLINE void add_word(Sums sums, const uint8_t *codes, const uint8_t *weights, int rows, int vectors,
+                     bool nibbles) {
+  const int parts = nibbles ? 2 : DOT_STEPS;
+  EACH(part, parts) {
+    Words w[AC_PANEL_VECTORS];
+    EACH(v, vectors) {
+      const Words word = words_load(weights + v * VECTOR_BYTES) ^ bytes_splat(weight_flip(nibbles));
+      w[v] = nibbles ? dot_operand(nibbles_of(word, part)) : dot_weights(word, part, SIGNED_INPUTS);
+    }
+    EACH(r, rows) {
+      const Words x =
+          dot_operand(word_spread(codes + r * STRIDE + part * (nibbles ? AC_WORD : PLANE)));
+      EACH(v, vectors) sums[r][v] = add_products(sums[r][v], x, w[v], nibbles);
+    }
+  }
+}
+
+INLINE Words whole_sums(Words sums, bool nibbles) {
+#if DOT_STEPS == 2
+  if (nibbles) return (Words)X86(madd_epi16, (Register)sums, (Register)words_splat(0x10001));
+#endif
+  (void)nibbles;
+  return sums;
+}
+
+INLINE void add_segment(Tile *tile, const Panel *panel, const Segment *of_row, int64_t block,
+                        Sums sums, int rows, int vectors, bool nibbles) {
+  EACH(v, vectors) {
+    const Vec scales = panel_scales(panel, tile->format, block, v);
+    const Words zeros = panel_zeros(panel, tile->format, block, v) - weight_flip(nibbles);
+    EACH(r, rows) {
+      const Words sum = add_short_products(whole_sums(sums[r][v], nibbles),
+                                           word_spread(&of_row[r].less_sum), zeros);
+      float *total = &tile->totals[r][v * AC_LANES];
+      vec_store(total, vec_fma(words_to_floats(sum), scales * of_row[r].scale, vec_load(total)));
+    }
+  }
+}
+
+INLINE void multiply(Tile *tile, const Panel *panel, int rows, int vectors, bool nibbles) {
+  const int64_t in_word = ac_codes_in_word(nibbles), length = tile->end - tile->first;
+  const uint8_t *weights = panel->weights + tile->first / in_word * vectors * VECTOR_BYTES;
+  int64_t block = tile->first / tile->block, block_end = (block + 1) * tile->block - tile->first;
+  for (int64_t i = 0, at = 0; at < length; i++) {
+    Sums sums;
+    EACH(r, rows) EACH(v, vectors) sums[r][v] = (Words){0};
+    const int64_t end = ac_min(at + tile->segment, length);
+    do {
+      prefetch_weights(weights, vectors);
+      add_word(sums, tile->codes + at, weights, rows, vectors, nibbles);
+      weights += vectors * VECTOR_BYTES;
+    } while ((at += in_word) < end);
+    add_segment(tile, panel, tile->segments[i], block, sums, rows, vectors, nibbles);
+    if (at >= block_end) block++, block_end += tile->block;
+  }
+}
+
+typedef void Kernel(Tile *tile, const Panel *panel);
+
+#define DEFINE(rows, vectors, nibbles)                                                             \
+  static void tile_##rows##x##vectors##_##nibbles(Tile *tile, const Panel *panel) {                \
+    if (rows <= ROWS) multiply(tile, panel, rows <= ROWS ? rows : 1, vectors, nibbles);            \
+  }
+#define NAME(rows, vectors, nibbles)                                                               \
+  [nibbles][rows - 1][vectors - 1] = tile_##rows##x##vectors##_##nibbles,
+#define FORMS(X, rows, vectors) X(rows, vectors, 0) X(rows, vectors, 1)
+#define HEIGHTS(X, vectors)                                                                        \
+  FORMS(X, 1, vectors)                                                                             \
+  FORMS(X, 2, vectors) FORMS(X, 3, vectors) FORMS(X, 4, vectors) FORMS(X, 5, vectors)              \
+      FORMS(X, 6, vectors)
+#if AC_PANEL_VECTORS == 4
+#define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4)
+#else
+#define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2)
+#endif
+
+SHAPES(DEFINE)
+static Kernel *const kernels[2][AC_TILE_ROWS][AC_PANEL_VECTORS] = {SHAPES(NAME)};
+
+// Tiles and slabs
+
+// Some rows of a strip, from the first column of a group.
+typedef struct {
+  int count;
+  const float *bias, *addend;
+  float *y;
+  int64_t addend_stride, y_stride;
+} Rows;
+
+// Between stretches the totals rest in the output.
+static void multiply_panel(Tile *tile, const Panel *panel, const Rows *rows, int64_t column) {
+  const bool is_last = tile->end == tile->product->channels || !tile->segment_count;
+  const AcBounds bounds = is_last ? ac_bounds_of(tile->product->activation) : AC_UNBOUNDED;
+  for (int64_t i = 0; i < panel->columns; i += AC_LANES) {
+    const int64_t left = panel->columns - i;
+    const Vec bias = rows->bias ? vec_load_part(rows->bias + column + i, left) : (Vec){0};
+    for (int r = 0; r < rows->count; r++) {
+      const float *addend = ac_optional(rows->addend, r * rows->addend_stride + column + i);
+      vec_store(&tile->totals[r][i], addend ? bias + vec_load_part(addend, left) : bias);
+    }
+  }
+  if (tile->segment_count)
+    kernels[tile->format->nibbles][rows->count - 1][panel->width / AC_LANES - 1](tile, panel);
+  if (is_last)
+    ac_activate(tile->product->activation, tile->totals[0], AC_PANEL, rows->count, panel->width);
+  for (int r = 0; r < rows->count; r++)
+    for (int64_t i = 0; i < panel->columns; i += AC_LANES)
+      vec_store_part(
+          rows->y + r * rows->y_stride + column + i,
+          vec_clamp(vec_load(&tile->totals[r][i]), vec_splat(bounds.low), vec_splat(bounds.high)),
+          panel->columns - i);
+}
+
+// A strip with no tap has a zero input, and is done with the first stretch.
+static void multiply_strip(Tile *tile, const AcStrip *strip, int64_t group, int64_t begin,
+                           int64_t end) {
+  const AcProduct *p = tile->product;
+  const bool starts = tile->first == 0, has_input = ac_tap_count(&strip->taps);
+  if (!starts && !has_input) return;
+  tile->segment_count = has_input ? (int)ac_ceil_div(tile->end - tile->first, tile->segment) : 0;
+  const AcLine addend = starts ? strip->residual : strip->output;
+  const int64_t base = group * p->columns;
+  for (int64_t row = 0; row < strip->pixels;) {
+    const Rows rows = {
+        ac_even_height(strip->pixels - row, ROWS),
+        ac_optional(starts ? p->bias : NULL, base),
+        ac_optional(starts ? p->residual : p->output, addend.offset + row * addend.stride + base),
+        p->output + strip->output.offset + row * strip->output.stride + base,
+        addend.stride,
+        strip->output.stride};
+    for (int r = 0; has_input && r < rows.count; r++)
+      round_row(tile, r, p->input + strip->input.offset + (row + r) * strip->input.stride);
+    for (int64_t column = begin; column < end; column += AC_PANEL) {
+      const Panel panel = panel_at(p, group, column);
+      multiply_panel(tile, &panel, &rows, column);
+    }
+    row += rows.count;
+  }
+}
+
+// The longest that divides the block, or for a whole row any.
+static int64_t segment_length(const AcNarrowFormat *format) {
+  int64_t length = SUMS_SHORTS(format->nibbles) ? SHORT_SEGMENT : LONGEST_SEGMENT;
+  while (format->block % length) length /= 2;
+  return length;
+}
+
+void ac_multiply_rounded(const AcBlock *block, int64_t group, int64_t begin, int64_t end) {
+  const AcProduct *p = block->product;
+  const Panel first = panel_at(p, group, begin);
+  Tile tile;
+  tile.product = p;
+  tile.format = p->narrow->format;
+  tile.block = first.block;
+  tile.segment = segment_length(tile.format);
+  const int64_t stretch = ac_min(STRETCH, MOST_SEGMENTS * tile.segment);
+  const int64_t slab_bytes = first.column_bytes / ac_ceil_div(p->channels, stretch) * AC_SPAN;
+  const int64_t spans = ac_ceil_div(end - begin, AC_SPAN);
+  const int64_t columns =
+      AC_SPAN *
+      (block->pixels <= ROWS ? spans : ac_even_piece(spans, ac_max(1, SLAB_BYTES / slab_bytes)));
+  for (int64_t column = begin; column < end; column += columns)
+    for (tile.first = 0; tile.first < p->channels; tile.first = tile.end) {
+      tile.end = ac_min(tile.first + stretch, p->channels);
+      for (int i = 0; i < block->strip_count; i++)
+        multiply_strip(&tile, &block->strips[i], group, column, ac_min(column + columns, end));
+    }
+}
