@@ -105,6 +105,15 @@ const Tensor *attribute_tensor(Call *call, const char *name) {
   fail(call->cx, "its attribute '%s' holds no tensor", name);
 }
 
+void set_attribute_output(Call *call, int slot, const char *name) {
+  const AttributeProto *proto = find(call->site, name).proto;
+  ExternalFiles *external = &call->site->importer->external;
+  if (proto && proto->t && holds_nibbles(proto->t))
+    set_onnx_output(call, slot, nibbles_from_proto(call->b->graph, external, proto->t));
+  else
+    set_output(call, slot, build_constant(call->b, attribute_tensor(call, name)));
+}
+
 // A forest's lists have millions of entries, so each is allocated once, at its size.
 
 Ints attribute_ints(Call *call, const char *name) {

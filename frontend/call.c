@@ -1,6 +1,8 @@
 // The inputs and outputs of the node being imported, as its operator sees them.
 #include "frontend/importer.h"
 
+#include "ir/narrow.h"
+
 const char *input_name(const Call *call, int slot) { return call->site->node->proto->input[slot]; }
 
 bool has_input(const Call *call, int slot) {
@@ -55,9 +57,32 @@ void set_labels_output(Call *call, int slot, Value *positions, Strings labels) {
   set_onnx_output(call, slot, onnx_labels(call->cx, positions, labels));
 }
 
+// The bytes are a vector where the rows do not end with them.
+static Value *unpacked(Builder *b, Value *bytes, const Packing *packing) {
+  Value *codes = build_unpacked_nibbles(b, bytes, packing->type);
+  if (codes->shape.rank == 1) codes = build_narrow(b, codes, 0, 0, shape_count(packing->shape));
+  return build_reshape(b, codes, packing->shape);
+}
+
+Codes codes_input(Call *call, int slot) {
+  const OnnxValue *x = onnx_input(call, slot);
+  if (x->kind != ONNX_NIBBLES) return (Codes){input(call, slot)};
+  if (!x->packing) return (Codes){x->tensor, NIBBLE_BITS};
+  return (Codes){unpacked(call->b, x->tensor, x->packing), NIBBLE_BITS, x->tensor};
+}
+
+Codes optional_codes(Call *call, int slot) {
+  return has_input(call, slot) ? codes_input(call, slot) : (Codes){0};
+}
+
+void set_codes_output(Call *call, int slot, Value *codes, int bits) {
+  Context *cx = call->cx;
+  set_onnx_output(call, slot, bits ? onnx_nibbles(cx, codes, NULL) : onnx_tensor(cx, codes));
+}
+
 Value *moved_input(Call *call) {
   const OnnxValue *x = onnx_input(call, 0);
-  return x->kind == ONNX_LABELS ? x->tensor : input(call, 0);
+  return x->kind == ONNX_LABELS ? x->tensor : codes_input(call, 0).codes;
 }
 
 void set_moved_output(Call *call, Value *value) {
@@ -65,7 +90,7 @@ void set_moved_output(Call *call, Value *value) {
   if (x->kind == ONNX_LABELS)
     set_labels_output(call, 0, value, x->labels);
   else
-    set_output(call, 0, value);
+    set_codes_output(call, 0, value, x->kind == ONNX_NIBBLES ? NIBBLE_BITS : 0);
 }
 
 int resolve_axis(Context *cx, int64_t axis, int rank) {

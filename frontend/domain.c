@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const Domain *const domains[] = {&onnx_domain, &ml_domain};
+static const Domain *const domains[] = {&onnx_domain, &ml_domain, &microsoft_domain};
 
 const Domain *domain_named(const char *name) {
   if (!name || !*name) return &onnx_domain;

@@ -11,7 +11,7 @@ typedef struct {
   const Operator *const *tables; // ends with NULL, and each table with a row of zeros
 } Domain;
 
-extern const Domain onnx_domain, ml_domain;
+extern const Domain onnx_domain, ml_domain, microsoft_domain;
 
 // The domain that a file means by `name`, or NULL. No name at all is ONNX's default domain.
 const Domain *domain_named(const char *name);

@@ -27,6 +27,10 @@ static void yield_outputs(Importer *importer, Builder *b, OnnxValues outputs) {
   const bool varies = importer->graph->symbols;
   for (int i = 0; i < outputs.count; i++) {
     if (varies) outputs.items[i] = onnx_value_exact(outputs.items[i]);
+    if (outputs.items[i]->kind == ONNX_NIBBLES)
+      fail(cx, "the output '%s' is %s; " NIBBLES_ADVICE,
+           quote_for_terminal(cx, importer->model->results.items[i]),
+           onnx_value_text(cx, outputs.items[i]));
     if (!outputs.items[i]->tensor)
       fail(cx, "the output '%s' is %s, and only tensors are supported as outputs of the model",
            quote_for_terminal(cx, importer->model->results.items[i]),

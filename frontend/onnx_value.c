@@ -1,4 +1,4 @@
-// Tensors, bounded tensors, labels, sequences and empty optionals, as the importer sees them.
+// Tensors of all kinds, labels, sequences and empty optionals, as the importer sees them.
 #include "frontend/onnx_value.h"
 
 #include "frontend/operator.h"
@@ -15,6 +15,10 @@ const OnnxValue *onnx_tensor(Context *cx, Value *tensor) {
 
 const OnnxValue *onnx_labels(Context *cx, Value *positions, Words labels) {
   return onnx_value_new(cx, (OnnxValue){ONNX_LABELS, positions, .labels = labels});
+}
+
+const OnnxValue *onnx_nibbles(Context *cx, Value *tensor, const Packing *packing_or_null) {
+  return onnx_value_new(cx, (OnnxValue){ONNX_NIBBLES, tensor, .packing = packing_or_null});
 }
 
 const OnnxValue *onnx_sequence(Context *cx, Values elements) {
@@ -48,11 +52,19 @@ static const char *tensor_text(Context *cx, const Value *value) {
   return pool_format(cx, "%s %s", dtype_name(value->type), shape_text(cx, value->shape));
 }
 
+static const char *nibbles_text(Context *cx, const OnnxValue *value) {
+  const Packing codes =
+      value->packing ? *value->packing : (Packing){value->tensor->type, value->tensor->shape};
+  return pool_format(cx, "%s %s", codes.type == TYPE_I8 ? "int4" : "uint4",
+                     shape_text(cx, codes.shape));
+}
+
 const char *onnx_value_text(Context *cx, const OnnxValue *value) {
   switch (value->kind) {
   case ONNX_TENSOR: return tensor_text(cx, value->tensor);
   case ONNX_BOUNDED_TENSOR: return pool_format(cx, "at most %s", tensor_text(cx, value->tensor));
   case ONNX_LABELS: return pool_format(cx, "string %s", shape_text(cx, value->tensor->shape));
+  case ONNX_NIBBLES: return nibbles_text(cx, value);
   case ONNX_SEQUENCE: return pool_format(cx, "a sequence of length %d", value->elements.count);
   case ONNX_ROWS:
     return pool_format(cx, "a sequence of length %s",
@@ -68,6 +80,8 @@ Value *expect_tensor(Context *cx, const OnnxValue *value, const char *name) {
     fail(cx,
          "'%s' holds strings, which can only be picked for an output of the model; " STRINGS_ADVICE,
          quote_for_terminal(cx, name));
+  if (value->kind == ONNX_NIBBLES)
+    fail(cx, "'%s' is %s; " NIBBLES_ADVICE, quote_for_terminal(cx, name), nibbles_text(cx, value));
   if (value->kind != ONNX_TENSOR)
     fail(cx, "'%s' is %s, where a tensor is needed", quote_for_terminal(cx, name),
          onnx_value_text(cx, value));

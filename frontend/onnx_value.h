@@ -2,6 +2,7 @@
 // tensors, so sequences and optionals exist here alone, and dissolve into the
 // tensors that they hold. So do a classifier's string labels, which are held as their positions in
 // its list. Those are only ever moved, since arithmetic or a comparison would tell the difference.
+// Tensors of 4-bit integers are held in wider types, and only a few operators take them.
 #pragma once
 
 #include "base/words.h"
@@ -12,6 +13,7 @@ typedef enum {
   ONNX_TENSOR,
   ONNX_BOUNDED_TENSOR,
   ONNX_LABELS,
+  ONNX_NIBBLES, // int4 or uint4, as int8 or uint8 codes or still packed
   ONNX_SEQUENCE,
   ONNX_ROWS,     // a sequence whose length varies: its one element holds them all, along axis 0
   ONNX_APPENDED, // one that a loop appends to, within its body: the elements are this trip's
@@ -19,6 +21,12 @@ typedef enum {
 } OnnxKind;
 
 typedef struct Bounded Bounded;
+
+// What the bytes of a 4-bit tensor hold: two codes each in row-major order, the low half first.
+typedef struct {
+  DType type; // int8 or uint8, which the codes unpack to
+  Shape shape;
+} Packing;
 
 // Never changed once made.
 typedef struct OnnxValue {
@@ -33,6 +41,7 @@ typedef struct OnnxValue {
     Bounded *later; // what it takes to measure it, once something reads it
   } bound;
   Words labels;
+  const Packing *packing;  // where the tensor of ONNX_NIBBLES is the file's bytes; otherwise NULL
   Values elements;         // a sequence's
   const char *appended_to; // the loop's parameter
   int *filled; // how much of the storage of `elements` some sequence uses, if it may grow
@@ -42,6 +51,7 @@ typedef VECTOR(const OnnxValue *) OnnxValues;
 
 const OnnxValue *onnx_tensor(Context *cx, Value *tensor);
 const OnnxValue *onnx_labels(Context *cx, Value *positions, Words labels);
+const OnnxValue *onnx_nibbles(Context *cx, Value *tensor, const Packing *packing_or_null);
 const OnnxValue *onnx_sequence(Context *cx, Values elements);
 const OnnxValue *onnx_rows(Context *cx, Value *rows);
 // In amortised constant time.

@@ -85,9 +85,23 @@ typedef Words Strings;
 
 // A tensor of strings is held as their `positions` in a list of labels.
 void set_labels_output(Call *call, int slot, Value *positions, Strings labels);
-// For an operator that only moves the elements of input 0 to output 0, and so can take labels.
+// For an operator that only moves the elements of input 0 to output 0, and so can take labels
+// and 4-bit codes.
 Value *moved_input(Call *call);
 void set_moved_output(Call *call, Value *value);
+
+// No DType has 4 bits. A tensor of int4 or uint4 is read only through these, as int8 or uint8.
+enum { NIBBLE_BITS = 4 };
+typedef struct {
+  Value *codes; // NULL when absent
+  int bits;     // NIBBLE_BITS, or 0 for an ordinary tensor of any type
+  Value *bytes; // the file's own, which hold two codes each in row-major order; or NULL
+} Codes;
+Codes codes_input(Call *call, int slot); // fails when absent
+Codes optional_codes(Call *call, int slot);
+void set_codes_output(Call *call, int slot, Value *codes, int bits);
+// Sets an output to the tensor of an attribute, which may be of 4 bits.
+void set_attribute_output(Call *call, int slot, const char *name);
 
 // Attributes. These fail on one of the wrong kind. An absent list is empty.
 bool has_attribute(const Call *call, const char *name);
@@ -102,7 +116,12 @@ Strings attribute_strings(Call *call, const char *name);
 
 // What a refusal of strings goes on to say.
 #define STRINGS_ADVICE "use integers in their place, and encode text before the model"
+// And one of 4-bit integers.
+#define NIBBLES_ADVICE                                                                             \
+  "4-bit integers can only be made by QuantizeLinear or stored, then reshaped or transposed, and read by DequantizeLinear, GatherBlockQuantized or Cast"
 
+// Whether ONNX's type of that number is int4 or uint4, and then the type that holds its codes.
+bool onnx_type_is_nibble(int64_t number, DType *out_type);
 // Fails, naming the type, on one that arenac does not support.
 DType dtype_from_onnx(Context *cx, int64_t number);
 // Counts a negative axis from the end, and fails on one outside the rank.

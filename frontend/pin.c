@@ -4,6 +4,7 @@
 #include "frontend/importer.h"
 
 #include "ir/evaluate.h"
+#include "ir/narrow.h"
 #include "ir/varying.h"
 
 enum { VISITS_PER_NODE = 256 }; // what a walk counts for against the limit on nodes
@@ -175,7 +176,8 @@ static void check_at_run_time(Call *call, Value *value, const Tensor *tensor) {
 }
 
 const Tensor *known_value(Call *call, Value *value, const char *need) {
-  if (value->constant) return value->constant;
+  const Value *folded = build_folded(call->b, value);
+  if (folded) return folded->constant;
   if (shape_count(value->shape) == 0) return tensor_new(call->cx, value->type, value->shape);
   Importer *importer = call->site->importer;
   require_sample_decides(importer, value, need);

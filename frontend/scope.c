@@ -22,11 +22,15 @@ static void record_tensor(Importer *importer, const char *name, const Origin *ma
   PUSH(importer->cx, &importer->graph->file_tensors, (FileTensor){name, maker, tensor});
 }
 
+static const char *initializer_place(Context *cx, const Definition *definition) {
+  return pool_format(cx, "initializer '%s'", quote_for_terminal(cx, definition->name));
+}
+
 const Tensor *initializer_tensor(Importer *importer, const Definition *definition,
                                  Strings *out_labels) {
   Context *cx = importer->cx;
   const char *place = cx->place;
-  cx->place = pool_format(cx, "initializer '%s'", quote_for_terminal(cx, definition->name));
+  cx->place = initializer_place(cx, definition);
   const TensorProto *dense = definition->dense;
   const Tensor *tensor = !dense ? tensor_from_sparse(cx, &importer->external, definition->sparse)
                          : holds_strings(dense) ? tensor_from_strings(cx, dense, out_labels)
@@ -35,15 +39,26 @@ const Tensor *initializer_tensor(Importer *importer, const Definition *definitio
   return tensor;
 }
 
+static const OnnxValue *decode_weight(Importer *importer, const Definition *definition) {
+  Context *cx = importer->cx;
+  const TensorProto *dense = definition->dense;
+  if (dense && holds_nibbles(dense))
+    return nibbles_from_proto(importer->graph, &importer->external, dense);
+  Strings labels = {0};
+  Value *value = graph_constant(importer->graph, initializer_tensor(importer, definition, &labels));
+  return dense && holds_strings(dense) ? onnx_labels(cx, value, labels) : onnx_tensor(cx, value);
+}
+
 // Weights are decoded on first use, so that an unused one costs nothing and cannot be refused.
 static const OnnxValue *load_weight(Importer *importer, const Definition *definition) {
   Context *cx = importer->cx;
-  const TensorProto *dense = definition->dense;
-  Strings labels = {0};
-  Value *value = graph_constant(importer->graph, initializer_tensor(importer, definition, &labels));
-  value->name = definition->name;
-  record_tensor(importer, value->name, NULL, value);
-  return dense && holds_strings(dense) ? onnx_labels(cx, value, labels) : onnx_tensor(cx, value);
+  const char *place = cx->place;
+  cx->place = initializer_place(cx, definition);
+  const OnnxValue *weight = decode_weight(importer, definition);
+  cx->place = place;
+  weight->tensor->name = definition->name;
+  record_tensor(importer, definition->name, NULL, weight->tensor);
+  return weight;
 }
 
 const OnnxValue *scope_lookup(const Scope *scope, const char *name) {
@@ -96,7 +111,7 @@ static void check_against_row(const Call *call) {
          few ? "least" : "most", few ? op->min_inputs : op->max_inputs);
   }
   const OnnxValue *first = call->input_count ? call->site->inputs[0] : NULL;
-  if (first && first->tensor && first->kind != ONNX_LABELS &&
+  if (first && first->tensor && first->kind != ONNX_LABELS && first->kind != ONNX_NIBBLES &&
       !(op->types >> first->tensor->type & 1))
     fail(call->cx, "its input '%s' is %s, and it takes %s",
          quote_for_terminal(call->cx, input_name(call, 0)), dtype_name(first->tensor->type),

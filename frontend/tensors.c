@@ -1,5 +1,5 @@
 // The readers of runtime/formats find and decode a tensor's elements. This adds what only a model's
-// tensors have: elements in another file, strings, and sparse ones.
+// tensors have: elements in another file, 4-bit integers, strings, and sparse ones.
 #include "frontend/tensors.h"
 
 #include "frontend/operator.h"
@@ -9,6 +9,13 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+
+bool onnx_type_is_nibble(int64_t number, DType *out_type) {
+  enum { UINT4 = 21, INT4 = 22 };
+  if (number != UINT4 && number != INT4) return false;
+  *out_type = number == INT4 ? TYPE_I8 : TYPE_U8;
+  return true;
+}
 
 DType dtype_from_onnx(Context *cx, int64_t number) {
   static const char *const refused[] = {
@@ -20,6 +27,8 @@ DType dtype_from_onnx(Context *cx, int64_t number) {
   if (dtype_exists(number)) return (DType)number;
   if (number == ONNX__TENSOR_PROTO__DATA_TYPE__STRING)
     fail(cx, "the element type string is not supported; " STRINGS_ADVICE);
+  if (onnx_type_is_nibble(number, &(DType){0}))
+    fail(cx, "the element type %s is not supported here; " NIBBLES_ADVICE, refused[number]);
   if (number >= 0 && number < COUNT_OF(refused) && refused[number])
     fail(cx, "the element type %s is not supported", refused[number]);
   fail(cx, "the element type number %lld is unknown", (long long)number);
@@ -92,6 +101,49 @@ const Tensor *tensor_from_proto(Context *cx, ExternalFiles *external, const Tens
     if (!ac_proto_parse(message.data, message.size, &stored, &error)) fail(cx, "%s", error.message);
   }
   return from_stored(cx, &stored);
+}
+
+bool holds_nibbles(const TensorProto *proto) {
+  return onnx_type_is_nibble(proto->data_type, &(DType){0});
+}
+
+// They are raw, or else each is one number of int32_data.
+static Bytes inline_nibbles(Context *cx, const TensorProto *proto) {
+  enum { INT32_DATA = 5, RAW_DATA = 9 };
+  const Bytes message = wire_tensor_message(proto);
+  AcProtoCursor numbers = {message.data, message.data + message.size};
+  const uint8_t *at = numbers.at;
+  Bytes raw = {0};
+  for (AcWireField field;
+       at < numbers.end && ac_wire_field(&at, numbers.end, &field) == AC_WIRE_OK;)
+    if (field.number == RAW_DATA && field.wire == AC_WIRE_DELIMITED)
+      raw = (Bytes){field.bytes, field.size};
+  if (raw.size) return raw;
+  uint8_t *bytes = NEW_ARRAY(cx, uint8_t, (int64_t)message.size); // no number takes less than one
+  size_t count = 0;
+  for (uint64_t number; ac_proto_next(&numbers, INT32_DATA, &number);)
+    bytes[count++] = (uint8_t)number;
+  return (Bytes){bytes, count};
+}
+
+const OnnxValue *nibbles_from_proto(Graph *graph, ExternalFiles *external,
+                                    const TensorProto *proto) {
+  Context *cx = graph->cx;
+  Packing *packing = NEW(cx, Packing);
+  onnx_type_is_nibble(proto->data_type, &packing->type);
+  const Shape shape = packing->shape = shape_from_dims(cx, proto->dims, proto->n_dims);
+  if (proto->segment) fail(cx, "a tensor stored in segments is not supported");
+  const int64_t size = ceil_div(shape_largest_count(shape), 2);
+  const Bytes bytes = proto->data_location == ONNX__TENSOR_PROTO__DATA_LOCATION__EXTERNAL
+                          ? external_bytes(cx, external, proto, size)
+                          : inline_nibbles(cx, proto);
+  if (bytes.size != (size_t)size)
+    fail(cx, "%s of 4 bits takes %lld bytes, and the file holds %zu", shape_text(cx, shape),
+         (long long)size, bytes.size);
+  const int64_t row = shape.rank ? shape_number(&shape, shape.rank - 1) : 1;
+  const Shape packed = row % 2 ? SHAPE(size) : shape_with(shape, shape.rank - 1, row / 2);
+  return onnx_nibbles(cx, graph_constant(graph, tensor_wrap(cx, TYPE_U8, packed, bytes.data)),
+                      packing);
 }
 
 bool holds_strings(const TensorProto *proto) {

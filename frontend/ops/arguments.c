@@ -86,6 +86,15 @@ Value *scalar_input(Call *call, int slot, const char *what) {
   return build_reshape(call->b, x, SCALAR_SHAPE);
 }
 
+Value *required_scalar(Call *call, int slot, const char *what) {
+  return has_input(call, slot) ? scalar_input(call, slot, what) : input(call, slot);
+}
+
+Value *optional_operand(Call *call, int slot, const char *what, DType type, Shape shape) {
+  Value *x = optional_input(call, slot);
+  return x ? conform_shape(call, what, require_type(call->cx, what, x, 1U << type), shape) : NULL;
+}
+
 int list_length(Call *call, int slot, const char *what, TypeSet types) {
   Value *x = optional_input(call, slot);
   if (!x || shape_count(x->shape) == 0) return 0;

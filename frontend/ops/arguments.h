@@ -30,6 +30,9 @@ Value *ranked_input(Call *call, int slot, const char *what, int low, int high);
 Value *index_input(Call *call, int slot, const char *what); // of an integer type
 // An input of one element, as a scalar; NULL when absent.
 Value *scalar_input(Call *call, int slot, const char *what);
+Value *required_scalar(Call *call, int slot, const char *what); // the same, but fails
+// An input of the type and shape given, or NULL.
+Value *optional_operand(Call *call, int slot, const char *what, DType type, Shape shape);
 
 int list_length(Call *call, int slot, const char *what, TypeSet types); // 0 when absent
 

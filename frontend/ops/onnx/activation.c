@@ -1,25 +1,32 @@
 // The activation operators. Most are functions of ir/activation.h.
 #include "ir/activation.h"
-#include "frontend/ops/compose.h"
+#include "frontend/ops/onnx/shared.h"
+
+#include <string.h>
 
 enum { ONE_STEP, SEVERAL_STEPS };
 
-static void import_activation(Call *call) {
-  Builder *b = call->b;
-  GateFunction function = activation_by_name(call->op->name)->function;
-  double alpha = attribute_float(call, "alpha", function.alpha);
-  double beta = attribute_float(call, "beta", function.beta);
-  Value *x = input(call, 0);
-  Value *y = function.apply(b, call->op->variant == ONE_STEP ? x : widened(b, x), alpha, beta);
-  set_output(call, 0, build_cast(b, y, x->type));
+static double parameter(Call *call, const char *prefix, const char *name, double fallback) {
+  return attribute_float(call, pool_format(call->cx, "%s%s", prefix, name), fallback);
 }
 
-static void import_selu(Call *call) {
+Value *activated(Call *call, const char *name, const char *prefix, Value *x) {
+  if (strcmp(name, "Selu") == 0) {
+    const double alpha = parameter(call, prefix, "alpha", 1.6732632F);
+    Value *y = activation_by_name("Elu")->function.apply(call->b, x, alpha, 0);
+    return scaled_by(call->b, y, parameter(call, prefix, "gamma", 1.050701F));
+  }
+  const NamedActivation *named = activation_by_name(name);
+  if (!named) fail(call->cx, "unknown activation '%s'", quote_for_terminal(call->cx, name));
+  const double alpha = parameter(call, prefix, "alpha", named->function.alpha);
+  const double beta = parameter(call, prefix, "beta", named->function.beta);
+  return named->function.apply(call->b, x, alpha, beta);
+}
+
+static void import_activation(Call *call) {
   Builder *b = call->b;
   Value *x = input(call, 0);
-  double alpha = attribute_float(call, "alpha", 1.6732632F);
-  Value *y = activation_by_name("Elu")->function.apply(b, widened(b, x), alpha, 0);
-  y = scaled_by(b, y, attribute_float(call, "gamma", 1.050701F));
+  Value *y = activated(call, call->op->name, "", call->op->variant == ONE_STEP ? x : widened(b, x));
   set_output(call, 0, build_cast(b, y, x->type));
 }
 
@@ -56,7 +63,7 @@ const Operator activation_operators[] = {
     {"Mish", 18, 1, 1, TYPES_FLOAT, import_activation, SEVERAL_STEPS},
     {"PRelu", 1, 2, 2, TYPES_NUMBER, import_prelu},
     {"Relu", 1, 1, 1, TYPES_FLOAT | TYPES_SIGNED, import_activation, ONE_STEP},
-    {"Selu", 1, 1, 1, TYPES_FLOAT, import_selu},
+    {"Selu", 1, 1, 1, TYPES_FLOAT, import_activation, SEVERAL_STEPS},
     {"Shrink", 9, 1, 1, TYPES_NUMBER, import_shrink},
     {"Sigmoid", 1, 1, 1, TYPES_FLOAT, import_activation, ONE_STEP},
     {"Softplus", 1, 1, 1, TYPES_FLOAT, import_activation, SEVERAL_STEPS},

@@ -3,7 +3,6 @@
 
 static Value *constant_value(Call *call) {
   Builder *b = call->b;
-  if (has_attribute(call, "value")) return build_constant(b, attribute_tensor(call, "value"));
   if (has_attribute(call, "sparse_value"))
     return build_constant(b, attribute_tensor(call, "sparse_value"));
   if (has_attribute(call, "value_float"))
@@ -21,7 +20,12 @@ static Value *constant_value(Call *call) {
   fail(call->cx, "it has no value");
 }
 
-static void import_constant(Call *call) { set_output(call, 0, constant_value(call)); }
+static void import_constant(Call *call) {
+  if (has_attribute(call, "value"))
+    set_attribute_output(call, 0, "value");
+  else
+    set_output(call, 0, constant_value(call));
+}
 
 const Operator constant_operators[] = {
     {"Constant", 1, 0, 0, TYPES_ANY, import_constant},

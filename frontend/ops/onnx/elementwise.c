@@ -114,7 +114,8 @@ static DType target_type(Call *call) {
 
 // A cast is where arithmetic on sizes comes back from a detour through floats or bools.
 static void set_cast_output(Call *call, DType type) {
-  set_output(call, 0, folded_to_sizes(call, build_cast(call->b, input(call, 0), type)));
+  Value *x = codes_input(call, 0).codes;
+  set_output(call, 0, folded_to_sizes(call, build_cast(call->b, x, type)));
 }
 
 static void import_cast(Call *call) { set_cast_output(call, target_type(call)); }

@@ -1,11 +1,11 @@
 // Matrix products and the determinant.
-#include "frontend/ops/compose.h"
+#include "frontend/ops/onnx/shared.h"
 
 static void import_matmul(Call *call) {
   set_output(call, 0, matrix_product(call->b, input(call, 0), input(call, 1)));
 }
 
-static Value *gemm_operand(Call *call, int slot, const char *name, const char *transposed) {
+Value *gemm_operand(Call *call, int slot, const char *name, const char *transposed) {
   Value *x = ranked_input(call, slot, name, 2, 2);
   return attribute_flag(call, transposed, false) ? build_transpose(call->b, x, SHAPE(1, 0)) : x;
 }
@@ -16,7 +16,7 @@ static Value *gemm_scaled(Builder *b, Value *x, double factor) {
   return build_cast(b, scaled_by(b, as_real(b, x), factor), x->type);
 }
 
-static void import_gemm(Call *call) {
+Value *gemm_of_inputs(Call *call) {
   Builder *b = call->b;
   Value *x = gemm_operand(call, 0, "A", "transA"), *weights = gemm_operand(call, 1, "B", "transB");
   Value *y = gemm_scaled(b, build_matmul(b, x, weights), attribute_float(call, "alpha", 1));
@@ -24,8 +24,10 @@ static void import_gemm(Call *call) {
   double beta = attribute_float(call, "beta", 1);
   if (bias && beta != 0)
     y = add(b, y, gemm_scaled(b, conform_broadcast(call, "C", bias, y->shape), beta));
-  set_output(call, 0, build_cast(b, y, x->type));
+  return build_cast(b, y, x->type);
 }
+
+static void import_gemm(Call *call) { set_output(call, 0, gemm_of_inputs(call)); }
 
 // One step of Gaussian elimination on matrices [count, n, n]: swaps the row with the largest
 // element of column k into place and clears the column below it. Returns the new matrices and the

@@ -10,6 +10,7 @@ frontend_sources += files(
   'generate.c',
   'identity.c',
   'index.c',
+  'integer_products.c',
   'linear.c',
   'loss.c',
   'ngram.c',

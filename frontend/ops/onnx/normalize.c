@@ -1,5 +1,5 @@
 // The normalisations and the softmax family. Most are one composite, on a view of the input.
-#include "frontend/ops/compose.h"
+#include "frontend/ops/onnx/shared.h"
 
 static double read_epsilon(Call *call) { return attribute_float(call, "epsilon", 1e-5F); }
 
@@ -108,13 +108,23 @@ static void import_group_norm(Call *call) {
   set_output(call, 0, build_reshape(b, y, x->shape));
 }
 
-static Value *stashed(Call *call, Value *statistic) {
-  return build_cast(call->b, statistic, attribute_dtype(call, "stash_type", TYPE_F32));
+NormStatistics norm_statistics(Builder *b, NormalizeAttributes how, Value *x) {
+  const Axes axes = axes_between(how.first_axis, rank_of(x));
+  x = widened(b, x);
+  const Moments moments = how.centered ? moments_over(b, x, axes)
+                                       : (Moments){.variance = build_mean(b, mul(b, x, x), axes)};
+  Value *spread = build_unary(b, OP_SQRT, offset_by(b, moments.variance, how.epsilon));
+  return (NormStatistics){moments.mean, build_unary(b, OP_RECIPROCAL, spread)};
 }
 
-static Value *inverse_spread(Call *call, Value *variance) {
-  Value *spread = build_unary(call->b, OP_SQRT, offset_by(call->b, variance, read_epsilon(call)));
-  return stashed(call, build_unary(call->b, OP_RECIPROCAL, spread));
+static NormStatistics stashed_statistics(Call *call, bool centered) {
+  Value *x = input(call, 0);
+  const NormalizeAttributes how = {attribute_axis(call, -1, rank_of(x)), centered,
+                                   read_epsilon(call)};
+  const DType type = attribute_dtype(call, "stash_type", TYPE_F32);
+  const NormStatistics wide = norm_statistics(call->b, how, x);
+  return (NormStatistics){centered ? build_cast(call->b, wide.mean, type) : NULL,
+                          build_cast(call->b, wide.inverse_spread, type)};
 }
 
 // ONNX Runtime's optimiser writes it at any opset. There the result has the type of the scale,
@@ -134,9 +144,9 @@ static void import_layer_norm(Call *call) {
     set_output(call, 0, shift ? add(b, y, require_broadcast(call->cx, "B", shift, x->shape)) : y);
   }
   if (!wants_output(call, 1) && !wants_output(call, 2)) return;
-  Moments moments = moments_over(b, widened(b, x), axes_between(axis, rank_of(x)));
-  set_output(call, 1, stashed(call, moments.mean));
-  set_output(call, 2, inverse_spread(call, moments.variance));
+  const NormStatistics statistics = stashed_statistics(call, true);
+  set_output(call, 1, statistics.mean);
+  set_output(call, 2, statistics.inverse_spread);
 }
 
 // The result has the type of the scale, which may differ from that of X.
@@ -153,12 +163,8 @@ static void import_rms_norm(Call *call) {
 
 // ONNX Runtime's name for the same, with the statistic as a second output.
 static void import_simplified_layer_norm(Call *call) {
-  Builder *b = call->b;
   import_rms_norm(call);
-  if (!wants_output(call, 1)) return;
-  Value *x = widened(b, input(call, 0));
-  Axes axes = axes_between(attribute_axis(call, -1, rank_of(x)), rank_of(x));
-  set_output(call, 1, inverse_spread(call, build_mean(b, mul(b, x, x), axes)));
+  if (wants_output(call, 1)) set_output(call, 1, stashed_statistics(call, false).inverse_spread);
 }
 
 // Before opset 9 it was experimental, and had two flags in place of its axes.
@@ -198,14 +204,21 @@ static Value *hardmax(Builder *b, Value *x, int axis) {
 enum { SOFTMAX, LOG_SOFTMAX, HARDMAX };
 
 // Before opset 13 these worked on all the axes from `axis` on, as if those were one.
+static Value *rows_along(Builder *b, Value *x, int axis, int64_t opset) {
+  if (opset >= 13) return x;
+  Shape row = SHAPE(extent_between(x, axis, rank_of(x)));
+  return build_reshape(b, x, shape_join(b->graph->cx, shape_range(x->shape, 0, axis), row));
+}
+
+Value *softmax_in_opset(Builder *b, Value *x, int axis, int64_t opset) {
+  return build_reshape(b, build_softmax(b, rows_along(b, x, axis, opset), axis, false), x->shape);
+}
+
 static void import_softmax(Call *call) {
   Builder *b = call->b;
-  Value *x = input(call, 0), *rows = x;
+  Value *x = input(call, 0);
   int rank = rank_of(x), axis = attribute_axis(call, call->opset < 13 && rank > 1 ? 1 : -1, rank);
-  if (call->opset < 13) {
-    Shape row = SHAPE(extent_between(x, axis, rank));
-    rows = build_reshape(b, x, shape_join(call->cx, shape_range(x->shape, 0, axis), row));
-  }
+  Value *rows = rows_along(b, x, axis, call->opset);
   int kind = call->op->variant;
   Value *y =
       kind == HARDMAX ? hardmax(b, rows, axis) : build_softmax(b, rows, axis, kind == LOG_SOFTMAX);

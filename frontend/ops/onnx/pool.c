@@ -1,4 +1,5 @@
 // Pooling, local and global, and its reverse.
+#include "frontend/ops/onnx/shared.h"
 #include "frontend/ops/onnx/window.h"
 
 static Shape read_kernel_shape(Call *call) {
@@ -51,11 +52,14 @@ static void import_max_pool(Call *call) {
   if (wants_output(call, 1)) set_output(call, 1, maximum_indices(call, pool, x));
 }
 
-static void import_average_pool(Call *call) {
-  Value *x = image_input(call, 0, "X");
+Value *average_pooled(Call *call, Value *image) {
   bool counts_padding = attribute_flag(call, "count_include_pad", false);
-  PoolAttributes pool = read_pool(call, counts_padding ? POOL_AVERAGE_PADDED : POOL_AVERAGE, x);
-  set_output(call, 0, build_pool(call->b, pool, x));
+  PoolAttributes pool = read_pool(call, counts_padding ? POOL_AVERAGE_PADDED : POOL_AVERAGE, image);
+  return build_pool(call->b, pool, image);
+}
+
+static void import_average_pool(Call *call) {
+  set_output(call, 0, average_pooled(call, image_input(call, 0, "X")));
 }
 
 static PoolAttributes unpadded_pool(PoolKind kind, Shape size) {
@@ -98,18 +102,22 @@ static void import_lp_pool(Call *call) {
   set_output(call, 0, norm_of_sum(call, build_pool(call->b, pool, norm_terms(call, x))));
 }
 
-static void import_global_pool(Call *call) {
+static Value *globally_pooled(Call *call, PoolKind kind, Value *x) {
   Builder *b = call->b;
-  Value *x = ranked_input(call, 0, "X", 2, MAX_RANK);
   int rank = rank_of(x);
   Shape leading = shape_range(x->shape, 0, 2);
   if (rank == 2 || rank > 2 + MAX_SPATIAL)
     x = build_reshape(b, x, shape_join(call->cx, leading, SHAPE(extent_between(x, 2, rank))));
-  PoolKind kind = call->op->variant;
   Value *y = pooled_whole(b, kind, kind == POOL_SUM ? norm_terms(call, x) : x);
   if (kind == POOL_SUM) y = norm_of_sum(call, y);
-  set_output(call, 0,
-             build_reshape(b, y, shape_join(call->cx, leading, shape_filled(rank - 2, 1))));
+  return build_reshape(b, y, shape_join(call->cx, leading, shape_filled(rank - 2, 1)));
+}
+
+Value *globally_averaged(Call *call, Value *x) { return globally_pooled(call, POOL_AVERAGE, x); }
+
+static void import_global_pool(Call *call) {
+  Value *x = ranked_input(call, 0, "X", 2, MAX_RANK);
+  set_output(call, 0, globally_pooled(call, call->op->variant, x));
 }
 
 // Sums the squares of neighbouring channels by pooling over the channel axis.

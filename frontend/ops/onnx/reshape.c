@@ -97,15 +97,15 @@ static void import_reshape(Call *call) {
 }
 
 static void import_flatten(Call *call) {
-  Value *x = input(call, 0);
+  Value *x = moved_input(call);
   int rank = rank_of(x), axis = (int)attribute_within(call, "axis", 1, -rank, rank);
   if (axis < 0) axis += rank;
   Shape shape = SHAPE(extent_between(x, 0, axis), extent_between(x, axis, rank));
-  set_output(call, 0, build_reshape(call->b, x, shape));
+  set_moved_output(call, build_reshape(call->b, x, shape));
 }
 
 static void import_squeeze(Call *call) {
-  Value *x = input(call, 0);
+  Value *x = moved_input(call);
   Ints listed = moved_ints(call, "axes", 1, 13);
   Axes axes = resolve_axis_set(call->cx, listed, rank_of(x));
   for (int axis = 0; axis < rank_of(x); axis++) {
@@ -123,11 +123,11 @@ static void import_squeeze(Call *call) {
                           "it lists no axes, and would also drop axis %d of %s", axis, shape);
     axes &= ~axis_bit(axis);
   }
-  set_output(call, 0, build_squeeze(call->b, x, axes));
+  set_moved_output(call, build_squeeze(call->b, x, axes));
 }
 
 static void import_unsqueeze(Call *call) {
-  Value *x = input(call, 0);
+  Value *x = moved_input(call);
   if (!has_input(call, 1)) require_attribute(call, "axes");
   Ints listed = moved_ints(call, "axes", 1, 13);
   int rank = (int)require_range(call->cx, "the rank", rank_of(x) + listed.count, 0, MAX_RANK);
@@ -135,17 +135,17 @@ static void import_unsqueeze(Call *call) {
   Shape shape = {.rank = rank};
   for (int axis = 0, from = 0; axis < rank; axis++)
     shape.dims[axis] = axes_have(axes, axis) ? 1 : extent_of(x, from++);
-  set_output(call, 0, build_reshape(call->b, x, shape));
+  set_moved_output(call, build_reshape(call->b, x, shape));
 }
 
 static void import_transpose(Call *call) {
-  Value *x = input(call, 0);
+  Value *x = moved_input(call);
   int rank = rank_of(x);
   Ints listed = attribute_ints(call, "perm");
   Shape order = resolve_axis_list(call->cx, listed, rank);
   require_count(call->cx, "perm", order.rank, rank);
   for (int axis = 0; listed.count == 0 && axis < rank; axis++) order.dims[axis] = rank - 1 - axis;
-  set_output(call, 0, build_transpose(call->b, x, order));
+  set_moved_output(call, build_transpose(call->b, x, order));
 }
 
 static void import_expand(Call *call) {

@@ -1,0 +1,10 @@
+frontend_sources += files(
+  'attention.c',
+  'blocks.c',
+  'domain.c',
+  'fused.c',
+  'normalize.c',
+  'products.c',
+  'qlinear.c',
+  'rotary.c',
+)
