@@ -3,7 +3,7 @@ test('importer', executable('test-import', 'test_import.c', dependencies: [front
 
 evaluate_cases = executable('evaluate-cases', 'evaluate_cases.c', dependencies: frontend)
 foreach topic : ['files', 'shapes', 'sizes', 'random_sizes', 'control', 'varying_control',
-                 'random_control']
+                 'random_control', 'nibbles']
   test(topic, driver_python, args: ['-B', files('test_@0@.py'.format(topic))], suite: 'importer',
        env: driver_environment + {'EVALUATE_CASES': evaluate_cases.full_path()},
        depends: [arenac, evaluate_cases], timeout: 300)

@@ -217,7 +217,7 @@ class Weights(DenseCase):
 
     def test_types_are_refused_by_name(self):
         model = self.dense()
-        for number, name in {8: "string", 17: "float8e4m3fn", 22: "int4", 99: "99"}.items():
+        for number, name in {8: "string", 17: "float8e4m3fn", 26: "int2", 99: "99"}.items():
             model.graph.initializer[0].data_type = number
             self.assert_refused(model, "'kernel'", name)
 

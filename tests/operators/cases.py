@@ -20,15 +20,24 @@ EVALUATE = os.environ.get("EVALUATE_CASES", "build/tests/importer/evaluate-cases
 DATA = "test_data_set_0"
 
 
+class Nibbles(np.ndarray):
+    """int8 or uint8 codes that a model holds as int4 or uint4, as in `codes.view(Nibbles)`."""
+
+    def tensor(self, name):
+        codes = np.append(self, [0] * (self.size % 2)).astype(np.uint8) & 15
+        data, kind = (codes[::2] | codes[1::2] << 4).tobytes(), 22 if self.dtype == np.int8 else 21
+        return TensorProto(name=name, data_type=kind, dims=self.shape, raw_data=data)
+
+
 class Node:
     """An operator with arrays for its inputs. None leaves an input or an attribute out.
 
-    `opset` is that of the attribute `domain`.
+    `opset` is that of the attribute `domain`. `outputs` is a count, or the slots that are wanted.
     """
 
     def __init__(self, op, *inputs, opset=22, outputs=1, **attributes):
         self.op, self.opset, self.outputs = op, opset, outputs
-        self.inputs = [x if x is None else np.asarray(x) for x in inputs]
+        self.inputs = [x if x is None else np.asanyarray(x) for x in inputs]
         while self.inputs and self.inputs[-1] is None:
             self.inputs.pop()
         plain = {
@@ -44,10 +53,13 @@ class Node:
         """The model, and the arrays to feed it. The inputs at the given slots become weights."""
         names = ["" if x is None else f"x{i}" for i, x in enumerate(self.inputs)]
         fed = {name: x for name, x in zip(names, self.inputs) if name}
-        weights = {names[i]: fed.pop(names[i]) for i in constants if names[i]}
-        outputs = [f"y{i}" for i in range(self.outputs)]
+        nibbles = [fed.pop(k).tensor(k) for k in list(fed) if isinstance(fed[k], Nibbles)]
+        weights = {names[i]: fed.pop(names[i]) for i in constants if names[i] in fed}
+        slots = range(self.outputs) if isinstance(self.outputs, int) else self.outputs
+        outputs = [f"y{i}" if i in slots else "" for i in range(max(slots) + 1)]
         node = support.node(self.op, names, outputs, **self.attributes)
-        model = support.make_model([node], fed, outputs, weights, self.opset)
+        model = support.make_model([node], fed, filter(None, outputs), weights, self.opset)
+        model.graph.initializer.extend(nibbles)
         model.opset_import[0].domain = node.domain
         return model, fed
 

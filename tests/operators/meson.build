@@ -4,6 +4,8 @@ foreach name, arguments : {
   'conformance-rest': [files('conformance.py'), '--compile', 'rest'],
   'semantics': files('test_semantics.py'),
   'building': files('test_building.py'),
+  'microsoft': [files('test_microsoft.py'), 'Quick'],
+  'microsoft-rest': [files('test_microsoft.py'), 'Thorough'],
   'ml': files('test_ml.py'),
   'ranges': [files('test_ranges.py'), 'Quick'],
   'ranges-rest': [files('test_ranges.py'), 'Thorough'],

@@ -75,6 +75,16 @@ static void import_softmax(Call *call) {
   set_unary_result(call, softmax_in_opset(call->b, x, axis, attribute_count(call, "opset")));
 }
 
+// Unlike AveragePool, it counts the part of a window that hangs past the padding as padding too.
+static Value *average_pooled(Call *call, Value *x) {
+  PoolAttributes pool = read_average_pool(call, x);
+  for (int i = 0; pool.kind == POOL_AVERAGE_PADDED && i < pool.window.rank; i++) {
+    pool.window.pad_end[i] = extent_add(pool.window.pad_end[i], pool.overhang[i]);
+    pool.overhang[i] = 0;
+  }
+  return build_pool(call->b, pool, x);
+}
+
 enum { WINDOWS, WHOLE_IMAGE };
 
 // The axes move on the codes, so that nothing stands between the pool and its conversions.

@@ -52,14 +52,14 @@ static void import_max_pool(Call *call) {
   if (wants_output(call, 1)) set_output(call, 1, maximum_indices(call, pool, x));
 }
 
-Value *average_pooled(Call *call, Value *image) {
+PoolAttributes read_average_pool(Call *call, const Value *image) {
   bool counts_padding = attribute_flag(call, "count_include_pad", false);
-  PoolAttributes pool = read_pool(call, counts_padding ? POOL_AVERAGE_PADDED : POOL_AVERAGE, image);
-  return build_pool(call->b, pool, image);
+  return read_pool(call, counts_padding ? POOL_AVERAGE_PADDED : POOL_AVERAGE, image);
 }
 
 static void import_average_pool(Call *call) {
-  set_output(call, 0, average_pooled(call, image_input(call, 0, "X")));
+  Value *x = image_input(call, 0, "X");
+  set_output(call, 0, build_pool(call->b, read_average_pool(call, x), x));
 }
 
 static PoolAttributes unpadded_pool(PoolKind kind, Shape size) {

@@ -11,7 +11,7 @@ Value *activated(Call *call, const char *name, const char *prefix, Value *x);
 Value *gemm_operand(Call *call, int slot, const char *name, const char *transposed);
 Value *gemm_of_inputs(Call *call);
 
-Value *average_pooled(Call *call, Value *image);
+PoolAttributes read_average_pool(Call *call, const Value *image);
 Value *globally_averaged(Call *call, Value *x);
 
 Value *softmax_in_opset(Builder *b, Value *x, int axis, int64_t opset);
