@@ -461,4 +461,6 @@ def damaged(d, original):
         else:
             slot = d.randrange(len(inputs))
             inputs[slot] = damaged_input(d, inputs[slot])
-    return Node(original.op, *inputs, opset=original.opset, outputs=original.outputs, **attributes)
+    node = Node(original.op, *inputs, opset=original.opset, outputs=original.outputs)
+    node.attributes = {key: v for key, v in attributes.items() if v not in (None, [])}
+    return node
