@@ -92,7 +92,7 @@ static int by_name_and_opset(const void *left, const void *right) {
 }
 
 static void print_row(Text *out, const char *name, const char *opsets, const char *types) {
-  text_print(out, "| %-33s | %-8s | %-33s |\n", name, opsets, types);
+  text_print(out, "| %-46s | %-8s | %-33s |\n", name, opsets, types);
 }
 
 static void list_domain(Text *out, const Domain *domain) {
@@ -110,8 +110,8 @@ static void list_domain(Text *out, const Domain *domain) {
 }
 
 void import_list_operators(Text *out) {
-  static const char rule[] = "---------------------------------";
   print_row(out, "Operator", "Opsets", "Types of the first input");
-  print_row(out, rule, "--------", rule);
+  print_row(out, "----------------------------------------------", "--------",
+            "---------------------------------");
   for (int i = 0; i < COUNT_OF(domains); i++) list_domain(out, domains[i]);
 }

@@ -1,4 +1,4 @@
-"""Tensors of int4 and uint4: how files store them, their conversions, and where they are refused."""
+"""Tensors of int4 and uint4: how files store them, their conversions, and their refusals."""
 
 import json
 import unittest
@@ -6,8 +6,9 @@ import unittest
 import numpy as np
 import onnx
 import support
-from models import F32, ImportCase
 from onnx import TensorProto
+
+from models import F32, ImportCase
 
 UINT4, INT4 = 21, 22
 LOWEST = {UINT4: 0, INT4: -8}
@@ -55,8 +56,16 @@ class Nibbles(ImportCase):
         b, outputs, expected = self.b, [], []
         x = b.input(2, 40)
         for kind in LOWEST:
-            for shape, form in ((), {}), ((9,), {"axis": 1}), ((3, 9), {"axis": 0, "block_size": 16}):
-                codes, zero, scale = self.codes(kind, 40, 9), self.codes(kind, *shape), b.normal(*shape)
+            for shape, form in (
+                ((), {}),
+                ((9,), {"axis": 1}),
+                ((3, 9), {"axis": 0, "block_size": 16}),
+            ):
+                codes, zero, scale = (
+                    self.codes(kind, 40, 9),
+                    self.codes(kind, *shape),
+                    b.normal(*shape),
+                )
                 inputs = self.weight(codes, kind), b.const(scale), self.weight(zero, kind)
                 outputs.append(b.MatMul(x, b.DequantizeLinear(*inputs, **form)))
                 if "block_size" in form:
@@ -70,7 +79,9 @@ class Nibbles(ImportCase):
         x, scale = b.input(4, 6), b.const(F32(0.125))
         for kind, low in LOWEST.items():
             for zero in 0, 3:
-                zeros, form = ([self.weight(zero, kind)], {}) if zero else ([], {"output_dtype": kind})
+                zeros, form = (
+                    ([self.weight(zero, kind)], {}) if zero else ([], {"output_dtype": kind})
+                )
                 codes = b.Transpose(b.Identity(b.QuantizeLinear(x, scale, *zeros, **form)))
                 codes = b.Squeeze(b.Flatten(b.Reshape(codes, b.const([3, 8])), axis=0))
                 outputs.append(b.DequantizeLinear(codes, scale, *zeros))
@@ -102,6 +113,9 @@ class Nibbles(ImportCase):
         self.assert_refused(self.model(b.Neg(codes)), r"\(Neg\).* is int4 \[2,2\]", advice)
         self.assert_refused(self.model(b.MatMulInteger(made, codes)), "MatMulInteger", advice)
         self.assert_refused(self.model(b.Cast(x, to=INT4)), "the element type int4", advice)
+        branch = b.subgraph(lambda: [b.Identity(made)])
+        chosen = b.If(b.input(value=True), then_branch=branch, else_branch=branch)
+        self.assert_refused(self.model(b.Cast(chosen, to=TensorProto.FLOAT)), r"\(If\)", advice)
         model = self.model(b.Identity(x))
         model.graph.input[0].type.tensor_type.elem_type = INT4
         self.assert_refused(model, "input", "the element type int4", advice)

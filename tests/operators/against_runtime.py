@@ -91,7 +91,9 @@ def main():
         if re.search(arguments.only, name)
     }
     with tempfile.TemporaryDirectory() as scratch:
-        folders = [Path(scratch, n) for n in nodes if succeeds(write_case, Path(scratch, n), nodes[n])]
+        folders = [
+            Path(scratch, n) for n in nodes if succeeds(write_case, Path(scratch, n), nodes[n])
+        ]
         problems = cases.problems(folders, arguments.options if arguments.compile else None)
     for name, cause in problems.items():
         print(f"{name}: {cause}\n    {nodes[name]}")

@@ -182,7 +182,9 @@ def conversion(d):
     scale, zero = d.scale(*each), d.integers(0, 9, *each, dtype=dtype)
     if d.flag():
         x = codes(d.fed, dtype, d.batch, d.length, 4)
-        return microsoft("DequantizeLinear", x, scale, zero, axis=axis), F32(numbers(x, scale, zero))
+        return microsoft("DequantizeLinear", x, scale, zero, axis=axis), F32(
+            numbers(x, scale, zero)
+        )
 
     def attempt():
         x = d.fed.normal(d.batch, d.length, 4)
@@ -206,7 +208,7 @@ def factor_types(d):
 
 @example
 def qgemm(d):
-    (x_type, w_type), flips, alpha = factor_types(d), d.ints(2, 0, 1), d.maybe(0.75)
+    (x_type, w_type), flips, alpha = factor_types(d), d.ints(2, 0, 1), d.pick(None, 0.75, -0.75)
     (w, *w_parameters), x_parameters = weights(d, w_type, 8, 6), (d.scale(), middling(d, x_type))
     each_row = d.fed.integers(-900, 900, d.length, 1, dtype=np.int32)
     bias = d.pick(None, each_row, *(d.integers(-900, 900, *s, dtype=np.int32) for s in ((6,), ())))
@@ -356,7 +358,9 @@ ACTIVATIONS = {
 
 @example
 def fused_gemm(d):
-    choices = ACTIVATIONS | {"Selu": ([2.0, 3.0], lambda x: 3 * np.where(x > 0, x, 2 * np.expm1(x)))}
+    choices = ACTIVATIONS | {
+        "Selu": ([2.0, 3.0], lambda x: 3 * np.where(x > 0, x, 2 * np.expm1(x)))
+    }
     name = d.choice(sorted(choices))
     parameters, function = choices[name]
     keys = "activation_alpha", "activation_gamma" if name == "Selu" else "activation_beta"
@@ -377,7 +381,9 @@ def fused_conv(d):
     y = np.moveaxis(plus(np.einsum("nchwij,mcij->nhwm", windows, w), bias), 3, 1)
     residual = d.maybe(d.fed.normal(*y.shape))
     attributes = {"pads": [1, 0, 1, 0], "activation": name, "activation_params": parameters}
-    return microsoft("FusedConv", x, w, bias, residual, **attributes), F32(function(plus(y, residual)))
+    return microsoft("FusedConv", x, w, bias, residual, **attributes), F32(
+        function(plus(y, residual))
+    )
 
 
 # Norms
@@ -392,7 +398,11 @@ def normalized(x, epsilon, centered=True):
 def skip_layer_norm(d):
     x, centered, epsilon = d.fed.normal(d.batch, d.length, 8), d.flag(), d.maybe(0.25)
     skip = d.fed.normal(*d.pick(x.shape, (1, d.length, 8), (d.length, 8)))
-    gamma, beta, bias = d.normal(8), d.maybe(d.normal(8)) if centered else None, d.maybe(d.normal(8))
+    gamma, beta, bias = (
+        d.normal(8),
+        d.maybe(d.normal(8)) if centered else None,
+        d.maybe(d.normal(8)),
+    )
     total = plus(x + skip, bias)
     y = F32(plus(normalized(total, epsilon or 1e-12, centered) * gamma, beta))
     op, more = ("SkipLayerNormalization", (beta, bias))
@@ -443,7 +453,9 @@ def rotary_embedding(d):
     first = np.arange(pairs) * (1 + interleaved)
     second = first + (1 if interleaved else pairs)
     heads, y = by_head(x), by_head(x).copy()
-    turn = (cosines + 1j * sines)[positions][:, None] * (heads[..., first] + 1j * heads[..., second])
+    turn = (cosines + 1j * sines)[positions][:, None] * (
+        heads[..., first] + 1j * heads[..., second]
+    )
     y[..., first], y[..., second] = turn.real, turn.imag
     x, y = d.pick((heads, y), (x, joined(y)))
     attributes = {"interleaved": interleaved, "rotary_embedding_dim": turned, "scale": d.maybe(0.5)}
@@ -541,6 +553,10 @@ def multi_head_attention(d):
         k, v = np.concatenate([pasts, [k, v]], 3)
     forms = "ends", "offsets", "keys", "pairs"
     how = Attending(d, k.shape[2], forms, may_be_causal=not is_cross)
-    outputs = (how.result(q, k, v), k, v)[: 3 if form == "past" or (width == 8 and not is_cross) else 1]
+    outputs = (how.result(q, k, v), k, v)[
+        : 3 if form == "past" or (width == 8 and not is_cross) else 1
+    ]
     inputs = *given, bias, how.mask, how.bias, *pasts
-    return microsoft("MultiHeadAttention", *inputs, outputs=len(outputs), **how.attributes), *outputs
+    return microsoft(
+        "MultiHeadAttention", *inputs, outputs=len(outputs), **how.attributes
+    ), *outputs

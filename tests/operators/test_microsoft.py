@@ -53,7 +53,10 @@ def write_ranged(folder, generate, seed):
 
 def omitted_zero_points():
     x, half, quarter = np.int8([-50, 6, 90]), F32(0.5), F32(0.25)
-    yield microsoft("QLinearAdd", x, half, None, x, quarter, None, quarter), np.int8([-128, 18, 127])
+    yield (
+        microsoft("QLinearAdd", x, half, None, x, quarter, None, quarter),
+        np.int8([-128, 18, 127]),
+    )
     yield microsoft("QLinearLeakyRelu", x, half, None, half, alpha=0.5), np.int8([-25, 6, 90])
 
 
@@ -164,7 +167,9 @@ class Checks(support.Case):
     def corners(self):
         scratch = self.scratch()
         return [
-            write_example(scratch / f"{f.__name__}_{i}", node, *y, constants=range(1, len(node.inputs)))
+            write_example(
+                scratch / f"{f.__name__}_{i}", node, *y, constants=range(1, len(node.inputs))
+            )
             for f in CORNERS
             for i, (node, *y) in enumerate(f())
         ]
@@ -220,7 +225,9 @@ class Quick(Checks):
         d, form = Draw(0), {"K": 256, "N": 200, "block_size": 128}
         w, scale = codes(d, np.uint8, 200, 256, bits=4), d.scale(200, 2)
         for groups in None, np.int32(np.arange(256) % 2):
-            node = microsoft("MatMulNBits", random(1, 256), packed(w, 4), scale, None, groups, **form)
+            node = microsoft(
+                "MatMulNBits", random(1, 256), packed(w, 4), scale, None, groups, **form
+            )
             self.assertLess(self.plan(node, 0)["weight_bytes"], 0.6 * w.size)
         for table in packed(w, 4), w.view(Nibbles):
             plan = self.plan(microsoft("GatherBlockQuantized", table, [3, 5], scale), 1)
