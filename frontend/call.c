@@ -15,7 +15,8 @@ const OnnxValue *onnx_input(Call *call, int slot) {
 }
 
 Value *input(Call *call, int slot) {
-  return expect_tensor(call->cx, onnx_input(call, slot), input_name(call, slot));
+  const OnnxValue *x = onnx_input(call, slot); // first, since a missing input may have no name
+  return expect_tensor(call->cx, x, input_name(call, slot));
 }
 
 Value *optional_input(Call *call, int slot) {
