@@ -7,6 +7,12 @@
 // A tensor whose root mean square is below this is mostly rounding.
 static const double SMALLEST_SCALE = 1e-6;
 
+const Tensor *reference_copy(Context *cx, const Tensor *tensor) {
+  const Tensor *copy = tensor_new(cx, tensor->type, tensor->layout.shape);
+  tensor_copy(copy, tensor);
+  return copy;
+}
+
 double reference_mean_square(const Tensor *expected) {
   const int64_t count = tensor_count(expected);
   double sum = 0;

@@ -9,7 +9,8 @@ typedef struct {
   double found, expected;
 } Difference;
 
-double reference_mean_square(const Tensor *expected); // of its finite elements
+const Tensor *reference_copy(Context *cx, const Tensor *tensor); // row-major, and the caller's
+double reference_mean_square(const Tensor *expected);            // of its finite elements
 // The error is relative to `expected`, or to elements of `least_mean_square` if those are larger.
 Difference reference_compare(const Tensor *found, const Tensor *expected, double least_mean_square);
 

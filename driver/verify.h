@@ -18,4 +18,7 @@ typedef struct {
 // `reference` is a second import of the model, which no pass has touched and which this may change.
 // It is evaluated on those inputs, and tensors of the same name are compared by their relative L2
 // error; a `tolerance` of 0 chooses one by type and precision.
+//
+// With --weights the reference's are rounded too, and the text goes on to what that costs. Then
+// `tolerance` limits the outputs' error against the float model, and 0 is no limit.
 Verdict verify_run(const Plan *plan, Graph *reference, const char *folder, double tolerance);

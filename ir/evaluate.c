@@ -145,12 +145,18 @@ static void release_inputs(const Evaluator *e, const Node *node) {
   }
 }
 
+static void offer_to_amend(const Evaluator *e, const Node *node, Tensors outputs) {
+  if (!e->watcher || !e->watcher->amend) return;
+  const Node *in_run = e->sizes ? node_in_run(e->cx, node, sizes_now(e)) : node;
+  e->watcher->amend(e->watcher->state, &(Evaluated){node, in_run, gather_tensors(e, node->inputs),
+                                                    outputs, e->trips, e->depth});
+}
+
 static void show(const Evaluator *e, const Value *value, const Tensor *tensor) {
   const Watcher *watcher = e->watcher;
   if (!watcher) return;
-  if (e->depth == 0)
-    watcher->see(watcher->state, value, tensor);
-  else if (watcher->see_in_loop)
+  if (e->depth == 0 && watcher->see) watcher->see(watcher->state, value, tensor);
+  if (e->depth > 0 && watcher->see_in_loop)
     watcher->see_in_loop(watcher->state, value, tensor, e->trips, e->depth);
 }
 
@@ -168,6 +174,7 @@ static Tensors run_region(Evaluator *e, const Region *region, Tensors arguments)
   for (const Node *node = region->first; node != region->last; node = node->next) {
     if (node->origins.count) e->cx->place = node_place(e->cx, node);
     const Tensors outputs = run_node(e, node);
+    offer_to_amend(e, node, outputs);
     for (int i = 0; i < outputs.count; i++) {
       e->tensors[node_output(node, i)->id] = outputs.items[i];
       show(e, node_output(node, i), outputs.items[i]);

@@ -92,6 +92,11 @@ void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions
   finish_layout_pass(layouts, options, "schedule");
 }
 
+void pipeline_prepare_weights(Graph *graph, const Target *target) {
+  for (int i = 0; graph_passes[i].run != compress_weights; i++)
+    run_graph_passes(graph, target, &(PipelineOptions){0}, i, i + 1);
+}
+
 static Strategy choose_strategy(Graph *graph, const Target *target, const PipelineOptions *options,
                                 const Strategy *found_or_null) {
   Strategy strategy;

@@ -11,6 +11,8 @@ Plan *pipeline_run(Graph *graph, const Target *target, const PipelineOptions *op
 void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions *options);
 Plan *pipeline_finish(Graph *graph, const Target *target, const PipelineOptions *options,
                       const Strategy *found_or_null);
+// Only the passes before `compress`, which leave the weights as --weights finds them.
+void pipeline_prepare_weights(Graph *graph, const Target *target);
 
 Words pipeline_pass_names(Context *cx);   // what --dump-ir takes
 Words pipeline_switch_names(Context *cx); // what --disable takes, besides the back ends' own

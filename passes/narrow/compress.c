@@ -121,13 +121,28 @@ static int scaled_axis(const Node *node, int slot) {
   }
 }
 
-static Value *compressed(Builder *b, const Node *reader, Value *weights, int axis,
-                         WeightFormat format) {
+const char *weight_format_name(WeightFormat format) {
   static const char *const names[] = {
       [WEIGHTS_FP16] = "float16", [WEIGHTS_INT8] = "int8", [WEIGHTS_INT4] = "int4"};
-  Graph *graph = b->graph;
+  return names[format];
+}
+
+static WeightFormat format_for(const Node *reader, WeightFormat wanted) {
   const bool takes_blocks = reader->primitive == PRIM_MATMUL || reader->primitive == PRIM_GATHER;
-  if (format == WEIGHTS_INT4 && !takes_blocks) format = WEIGHTS_INT8;
+  return wanted == WEIGHTS_INT4 && !takes_blocks ? WEIGHTS_INT8 : wanted;
+}
+
+static int64_t rounded_bytes(const Value *weights, int axis, WeightFormat format) {
+  const int64_t count = tensor_count(weights->constant), rows = shape_number(&weights->shape, axis);
+  if (format == WEIGHTS_FP16) return count * dtype_size(TYPE_F16);
+  if (format == WEIGHTS_INT8) return count + rows * dtype_size(TYPE_F32);
+  const int64_t blocks = rows * ceil_div(count / rows, BLOCK);
+  return ceil_div(count, 2) + blocks * (dtype_size(TYPE_F16) + dtype_size(TYPE_U8));
+}
+
+static Value *compressed(Builder *b, const Node *reader, Value *weights, int axis,
+                         WeightFormat format) {
+  Graph *graph = b->graph;
   if (format == WEIGHTS_FP16 && dtype_is_half(weights->type)) return weights;
   const float peak = largest_magnitude(graph->cx, weights);
   if (!isfinite(peak) ||
@@ -137,7 +152,7 @@ static Value *compressed(Builder *b, const Node *reader, Value *weights, int axi
     return weights;
   }
   remark(graph, REMARK_DONE, RULE, reader, "the weights of %s are rounded to %s", node_name(reader),
-         names[format]);
+         weight_format_name(format));
   if (format != WEIGHTS_FP16) return build_rounded(b, weights, axis, format);
   Value *halves = build_constant(b, tensor_convert(graph->cx, weights->constant, TYPE_F16));
   return build_cast(b, value_derive(graph->cx, halves, VALUES(weights)), weights->type);
@@ -149,8 +164,8 @@ static bool is_large_weight(const Value *value) {
          tensor_stored_count(value->constant) == tensor_count(value->constant);
 }
 
-void compress_weights(Graph *graph, const Target *target) {
-  if (target->weight_format == WEIGHTS_AS_STORED) return;
+Roundings round_weights(Graph *graph, WeightFormat wanted) {
+  Roundings roundings = {0};
   Table done = {0}; // readers of one weight share what it becomes
   const Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) {
@@ -163,10 +178,20 @@ void compress_weights(Graph *graph, const Target *target) {
       Value *narrow = table_get(&done, key);
       Builder b = builder_at(graph, graph->body->first, RULE);
       b.origins = node->origins;
-      if (!narrow) narrow = compressed(&b, node, weights, axis, target->weight_format);
+      const WeightFormat format = format_for(node, wanted);
+      if (!narrow) narrow = compressed(&b, node, weights, axis, format);
       table_set(graph->cx, &done, key, narrow);
+      if (narrow == weights) continue;
       node_set_input(node, slot, narrow);
+      PUSH(graph->cx, &roundings,
+           ((RoundedWeights){node, slot, weights, format, rounded_bytes(weights, axis, format)}));
     }
   }
+  return roundings;
+}
+
+void compress_weights(Graph *graph, const Target *target) {
+  if (target->weight_format == WEIGHTS_AS_STORED) return;
+  round_weights(graph, target->weight_format);
   sink_dequantizations(graph);
 }
