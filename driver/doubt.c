@@ -8,6 +8,7 @@
 
 // Two roundings of the same numbers may be as far from each other as both are from those.
 enum { MIXED_MARGIN = 2 };
+enum { FEW_NUMBERS = 16 };
 
 struct Doubts {
   Context *cx;
@@ -69,6 +70,13 @@ static double largest_distance(const Tensor *a, const Tensor *b) {
   return largest;
 }
 
+static double l2_distance(const Tensor *a, const Tensor *b) {
+  double squares = 0;
+  for (int64_t i = 0, count = tensor_count(a); i < count; i++)
+    squares += pow(distance_at(a, b, i), 2);
+  return sqrt(squares);
+}
+
 // How far each element may be off: `everywhere`, and where the ties are not mixed, by its own.
 typedef struct {
   const Tensor *tensor, *other;
@@ -116,12 +124,22 @@ static const Tensor *other_codes(const Doubts *doubts, const Evaluated *at, Tens
   return other;
 }
 
-// A target may also leave the input as it is.
-static Node without_rounding(Node node) {
-  if (node.primitive == PRIM_RECURRENT)
+// A target may round a product's input or leave it, so this does what the reference does not. A
+// layer as imported has float weights and leaves it; it rounds once they are narrow.
+static Node rounding_otherwise(Context *cx, Node node, Tensors inputs) {
+  if (node.primitive == PRIM_NARROW_MATMUL) node.as.matmul.quantization.rounds_input = false;
+  if (node.primitive != PRIM_RECURRENT || !rounds_input(&node)) return node;
+  if (recurrent_is_narrow(&node)) {
     node.as.recurrent.rounds_input = false;
-  else if (node.primitive == PRIM_NARROW_MATMUL)
-    node.as.matmul.quantization.rounds_input = false;
+    return node;
+  }
+  node.inputs.items = pool_copy(cx, node.inputs.items, node.inputs.count, sizeof(Value *));
+  for (int slot = RECURRENT_W; slot <= RECURRENT_R; slot++) {
+    if (!inputs.items[slot]) continue;
+    node.inputs.items[slot] = pool_copy(cx, node_input(&node, slot), 1, sizeof(Value));
+    node.inputs.items[slot]->type = TYPE_F16;
+    inputs.items[slot] = tensor_convert(cx, inputs.items[slot], TYPE_F16);
+  }
   return node;
 }
 
@@ -130,6 +148,25 @@ static bool keeps_elements_apart(const Node *node) {
   const Descriptor *descriptor = node_descriptor(node);
   return descriptor->elementwise || descriptor->view || descriptor->moved_inputs ||
          node->primitive == PRIM_QUANTIZE || node->primitive == PRIM_DEQUANTIZE;
+}
+
+// A few numbers, such as the ends of a tensor's range, may hardly move by chance. So they are taken
+// to be as far off as the floats that they came from.
+static const Tensor *no_nearer_than_inputs(Context *cx, const Evaluated *at, Tensors other_inputs,
+                                           const Tensor *other) {
+  const Tensor *result = at->outputs.items[0];
+  if (!dtype_is_float(result->type) || tensor_count(result) > FEW_NUMBERS) return other;
+  double relative = 0;
+  for (int slot = 0; slot < other_inputs.count; slot++) {
+    const Tensor *input = at->inputs.items[slot];
+    if (input != other_inputs.items[slot] && dtype_is_float(input->type))
+      relative = fmax(relative, reference_compare(other_inputs.items[slot], input, 0).relative);
+  }
+  if (!isfinite(relative) || reference_compare(other, result, 0).relative >= relative) return other;
+  other = tensor_new(cx, result->type, result->layout.shape);
+  for (int64_t i = 0; i < tensor_count(result); i++)
+    tensor_set(other, i, scalar_of(result->type, tensor_get_float(result, i) * (1 + relative)));
+  return other;
 }
 
 void doubts_carry(const Doubts *doubts, const Evaluated *at) {
@@ -150,21 +187,16 @@ void doubts_carry(const Doubts *doubts, const Evaluated *at) {
     *doubts_about(doubts, node_output(node, 0)) = (Doubt){other_codes(doubts, at, inputs)};
     return;
   }
-  const Node again = without_rounding(*at->in_run);
+  const Node again = rounding_otherwise(cx, *at->in_run, inputs);
   const Tensors others = is_doubtful ? evaluate_node(cx, &again, inputs) : (Tensors){0};
+  if (is_doubtful && is_mixed)
+    others.items[0] = no_nearer_than_inputs(cx, at, inputs, others.items[0]);
   for (int slot = 0; slot < node->outputs.count; slot++)
     *doubts_about(doubts, node_output(node, slot)) =
         is_doubtful ? (Doubt){others.items[slot], is_mixed} : (Doubt){0};
 }
 
 // Judging
-
-static double l2_distance(const Tensor *a, const Tensor *b) {
-  double squares = 0;
-  for (int64_t i = 0, count = tensor_count(a); i < count; i++)
-    squares += pow(distance_at(a, b, i), 2);
-  return sqrt(squares);
-}
 
 const Tensor *doubt_nearest(Context *cx, Doubt doubt, const Tensor *expected, const Tensor *found) {
   if (!doubt.other || !shape_equal(found->layout.shape, expected->layout.shape)) return expected;

@@ -1,5 +1,7 @@
 #include "driver/probes.h"
 
+#include "ir/descriptor.h"
+
 enum { MAX_VIEW_CHAIN = 16 };
 
 static void add_probe(Context *cx, Probes *probes, Probe probe) {
@@ -10,15 +12,25 @@ static void add_probe(Context *cx, Probes *probes, Probe probe) {
   PUSH(cx, &probes->all, subject->probes);
 }
 
+// No step writes a concatenation whole, but each part is a band of it.
+static void add_part(Context *cx, Probes *probes, Probe probe, const Use *use) {
+  probe.name = node_output(use->node, 0)->name;
+  if (!probe.name || probe_loop_depth(&probe)) return;
+  probe.band = &node_descriptor(use->node)->parts(cx, use->node).items[use->slot];
+  add_probe(cx, probes, probe);
+}
+
 static void add_named_views(Context *cx, Probes *probes, Probe probe, int hops) {
   const Value *value = probe.value;
   probe.name = value->name;
   if (value->name) add_probe(cx, probes, probe);
-  FOR_EACH_USE (use, value)
-    if (primitive_is_view(use->node->primitive) && hops < MAX_VIEW_CHAIN) {
-      probe.value = node_output(use->node, 0);
-      add_named_views(cx, probes, probe, hops + 1);
-    }
+  FOR_EACH_USE (use, value) {
+    if (use->node->primitive == PRIM_CONCAT) add_part(cx, probes, probe, use);
+    if (!primitive_is_view(use->node->primitive) || hops == MAX_VIEW_CHAIN) continue;
+    Probe view = probe;
+    view.value = node_output(use->node, 0);
+    add_named_views(cx, probes, view, hops + 1);
+  }
 }
 
 static void add_probes_of_output(Context *cx, Probes *probes, Probe probe) {
