@@ -72,14 +72,14 @@ Value *build_centered(Builder *b, Value *codes, int32_t zero) {
 
 Value *build_requantized(Builder *b, Value *sums, Value *factor, AcCodes codes, DType type) {
   Value *rescaled = build_binary(b, OP_RESCALE, sums, build_bitcast(b, factor, TYPE_I32));
-  return build_cast(b, clamped(b, offset_by(b, rescaled, codes.zero), codes.low, codes.high), type);
+  // A clamp of integers would be printed in 64 bits.
+  Value *raised = build_with_number(b, OP_MAX, offset_by(b, rescaled, codes.zero), codes.low);
+  return build_cast(b, build_with_number(b, OP_MIN, raised, codes.high), type);
 }
 
 Value *build_code_sum(Builder *b, Value *x, Value *y, const AcCodeSum *sum, DType type) {
-  Value *first = scaled_by(b, build_cast(b, x, TYPE_I32), sum->weights[0]);
-  Value *second = scaled_by(b, build_cast(b, y, TYPE_I32), sum->weights[1]);
-  return build_requantized(b, offset_by(b, add(b, first, second), sum->offset),
-                           build_number(b, TYPE_F32, sum->factor), sum->codes, type);
+  const Values terms = y ? build_conform_all(b, VALUES(x, y), 0) : values_of_one(b->graph->cx, x);
+  return build_node(b, PRIM_CODE_SUM, &(Attributes){.code_sum = {type, *sum}}, terms).items[0];
 }
 
 static void absorb_zero(Value **zero, int32_t *fixed_zero) {

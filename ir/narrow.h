@@ -22,7 +22,10 @@ Value *build_packed_nibbles(Builder *b, Value *codes);
 Value *build_centered(Builder *b, Value *codes, int32_t zero);
 // The sums times a float32 factor that broadcasts to them, as codes of `type`.
 Value *build_requantized(Builder *b, Value *sums, Value *factor, AcCodes codes, DType type);
-Value *build_code_sum(Builder *b, Value *x, Value *y, const AcCodeSum *sum, DType type);
+Value *build_code_sum(Builder *b, Value *x, Value *y, const AcCodeSum *sum,
+                      DType type); // y may be NULL
+void codes_print(const char *role, AcCodes codes, Text *out);
+void code_sum_print(const AcCodeSum *sum, Text *out);
 
 // Products
 

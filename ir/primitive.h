@@ -59,6 +59,11 @@ typedef struct {
   int64_t block;
 } Conversion;
 
+typedef struct {
+  DType type;
+  AcCodeSum sum;
+} CodeSumAttributes;
+
 // A narrow product is a matmul or a convolution whose weights are halves, or else codes that stand
 // for (code - zero) * scale. The scale and the zero point are [blocks, N]. There are four forms:
 //
@@ -309,6 +314,7 @@ typedef union {
   ReduceAttributes reduce;
   AxisAttributes along;
   Conversion conversion;
+  CodeSumAttributes code_sum;
   MatmulAttributes matmul;
   ConvAttributes conv;
   PoolAttributes pool;

@@ -1,5 +1,6 @@
-// Products and pools of 8-bit codes, through runtime/cpu/narrow/integer.h.
+// Products, pools and sums of 8-bit codes, through runtime/cpu/narrow/integer.h.
 #include "codegen/cpu/narrow.h"
+#include "codegen/generic/nest.h"
 
 #include <inttypes.h>
 
@@ -32,6 +33,12 @@ static const char *codes_literal(Context *cx, AcCodes codes) {
   return pool_format(cx, "{.zero = %d, .low = %d, .high = %d}", codes.zero, codes.low, codes.high);
 }
 
+static void fields_sum(Fields *fields, const AcCodeSum *sum) {
+  Context *cx = fields->text.cx;
+  fields_line(fields, ".sum = {{%d, %d}, %d, %s, %s},", sum->weights[0], sum->weights[1],
+              sum->offset, float_literal(cx, sum->factor), codes_literal(cx, sum->codes));
+}
+
 static void fields_form(Fields *fields) {
   Context *cx = fields->text.cx;
   const Node *node = fields->step->node;
@@ -50,9 +57,7 @@ static void fields_form(Fields *fields) {
   fields_line(fields, ".input_zero = %d, .weight_zero = %d,", q->input_zero, q->weight_zero);
   fields_activation(fields, "activation", narrow_activation(node));
   if (dtype_is_byte(y->type)) fields_line(fields, ".codes = %s,", codes_literal(cx, q->codes));
-  if (dtype_is_byte(y->type) && node_input(node, NARROW_RESIDUAL))
-    fields_line(fields, ".sum = {{%d, %d}, %d, %s, %s},", q->sum.weights[0], q->sum.weights[1],
-                q->sum.offset, float_literal(cx, q->sum.factor), codes_literal(cx, q->sum.codes));
+  if (dtype_is_byte(y->type) && node_input(node, NARROW_RESIDUAL)) fields_sum(fields, &q->sum);
   fields_line(fields, "},");
 }
 
@@ -298,3 +303,28 @@ static void pool_emit(Emitter *e, const Step *step) {
 }
 
 const Kernel cpu_byte_pool = {"byte_pool", PRIM_POOL, pool_accepts, pool_needs, NULL, pool_emit};
+
+// Sums
+
+static void sum_emit(Emitter *e, const Step *step) {
+  const int count = 1 + step->input_count;
+  Layout layouts[3] = {step->outputs->layout};
+  for (int i = 1; i < count; i++)
+    layouts[i] = layout_broadcast(&step->inputs[i - 1].layout, layouts[0].shape);
+  arrange_layouts(layouts, count, layout_order(layouts));
+  const int last = layouts[0].shape.rank - 1;
+  Fields fields = cpu_fields(e, step, HEADER);
+  fields_sum(&fields, &step->node->as.code_sum.sum);
+  fields_extent(&fields, "length", layouts[0].shape.dims[last]);
+  for (int i = 0; i < count; i++) {
+    fields_extent(&fields, pool_format(e->cx, "steps[%d]", i), inner_stride_of(&layouts[i], last));
+    fields_flag(&fields, pool_format(e->cx, "is_signed[%d]", i - 1),
+                i && is_signed(step->inputs[i - 1].value));
+  }
+  const Batch rows = batch_of(layouts, count, last);
+  fields_batch(&fields, "rows", &rows);
+  emit_call(e, "ac_byte_sum(run, &%s, %s%s)", fields_end(&fields, "AcByteSum"),
+            operand_addresses(e, step, step->input_count), step->input_count > 1 ? "" : ", NULL");
+}
+
+const Kernel cpu_byte_sum = {"byte_sum", PRIM_CODE_SUM, .needs = map_needs, .emit = sum_emit};

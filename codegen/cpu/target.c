@@ -7,8 +7,8 @@ static const Kernel *const kernels[] = {
     &cpu_softmax,  &cpu_normalize,         &cpu_attention, &cpu_recurrent};
 
 static const Kernel *const narrow_kernels[] = {
-    &cpu_integer_matmul, &cpu_integer_depthwise, &cpu_integer_conv,    &cpu_byte_pool,
-    &cpu_narrow_matmul,  &cpu_narrow_conv,       &cpu_narrow_recurrent};
+    &cpu_integer_matmul, &cpu_integer_depthwise, &cpu_integer_conv, &cpu_byte_pool,
+    &cpu_byte_sum,       &cpu_narrow_matmul,     &cpu_narrow_conv,  &cpu_narrow_recurrent};
 static const Kernel *const training_kernels[] = {&cpu_depthwise_unpacked, &cpu_conv_unpacked,
                                                  &cpu_depthwise_gradient, &cpu_winograd_gradient,
                                                  &cpu_weight_gradient,    &cpu_channel_sums,

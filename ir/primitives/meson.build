@@ -6,6 +6,7 @@ ir_sources += files(
   'batch_norm.c',
   'blend.c',
   'channel_sums.c',
+  'code_sum.c',
   'concat.c',
   'control.c',
   'conv.c',

@@ -190,10 +190,6 @@ static Values decompose_narrow(Builder *b, const Node *node) {
       cx, build_epilogue(b, product, node_input(node, NARROW_RESIDUAL), narrow_activation(node)));
 }
 
-static void print_codes(const char *role, AcCodes codes, Text *out) {
-  text_print(out, " %s=%d[%d..%d]", role, codes.zero, codes.low, codes.high);
-}
-
 static void print_narrow(const Node *node, Text *out) {
   const Quantization *q = node_quantization(node);
   twin_descriptor(node)->print(node, out);
@@ -203,11 +199,8 @@ static void print_narrow(const Node *node, Text *out) {
   if (q->input_zero) text_print(out, " input_zero=%d", q->input_zero);
   if (q->weight_zero) text_print(out, " weight_zero=%d", q->weight_zero);
   if (!dtype_is_byte(node_output(node, 0)->type)) return;
-  print_codes("codes", q->codes, out);
-  if (!node_input(node, NARROW_RESIDUAL)) return;
-  text_print(out, " sum=(%d,%d,%d)*%.9g", q->sum.weights[0], q->sum.weights[1], q->sum.offset,
-             q->sum.factor);
-  print_codes("sum_codes", q->sum.codes, out);
+  codes_print("codes", q->codes, out);
+  if (node_input(node, NARROW_RESIDUAL)) code_sum_print(&q->sum, out);
 }
 
 // Tiling and cost

@@ -28,7 +28,10 @@ static Value *centered(Builder *b, Coded x) {
 }
 
 static Value *regridded(Builder *b, Coded x, const Grid *grid) {
-  if (!grids_agree(&x.grid, grid)) return rescaled(b, centered(b, x), x.grid.scale, grid);
+  const AcCodeSum alone = {
+      {1}, -x.grid.codes.zero, (float)(x.grid.scale / grid->scale), grid->codes};
+  if (!isfinite(alone.factor)) return NULL;
+  if (!grids_agree(&x.grid, grid)) return build_code_sum(b, x.codes, NULL, &alone, grid->type);
   const bool fits = x.grid.codes.low >= grid->codes.low && x.grid.codes.high <= grid->codes.high;
   return fits ? x.codes : clamped(b, x.codes, grid->codes.low, grid->codes.high);
 }

@@ -107,16 +107,39 @@ static bool take_affine(Product *p, const Chain *chain, const Node *next) {
   return true;
 }
 
-static bool fits_grid(const Product *p, const Grid *grid) {
-  for (int64_t i = 0; i < p->columns; i++)
-    if (!(fabs(p->offsets[i] / p->factors[i]) + p->largest_sum < INT32_MAX) ||
-        !isfinite((float)(p->factors[i] / grid->scale)))
+// The same bound from the column's own weights, which costs reading them.
+static double largest_sum_in(const Product *p, int64_t column) {
+  const Tensor *all = p->weights.codes->constant;
+  const bool is_conv = p->node->primitive == PRIM_CONV;
+  if (!all || (is_conv && p->node->as.conv.transposed)) return p->largest_sum;
+  const int axis = is_conv ? 0 : all->layout.shape.rank - 1;
+  const Tensor weights = {all->type, layout_pick(&all->layout, axis, column), all->data};
+  double sum = 0;
+  for (int64_t i = 0; i < tensor_count(&weights); i++)
+    sum += fabs(tensor_get_float(&weights, i) - number_at(p->weights.zero, column));
+  return sum * farthest_from(p->x.grid.codes.zero, p->x.grid.codes);
+}
+
+// Quantisers give a column of tiny weights a scale at which its bias only just fits 32 bits. A
+// slightly larger factor makes room for the sums, which hardly count there.
+static bool fit_to_grid(Product *p, const Grid *grid) {
+  static const double MOST_ERROR = 1.0 / 1024; // of a code
+  double *factors = pool_copy(p->b.graph->cx, p->factors, p->columns, sizeof *factors);
+  for (int64_t i = 0; i < p->columns; i++) {
+    const double bias = fabs(p->offsets[i] / factors[i]);
+    if (!isfinite(bias) || !isfinite((float)(factors[i] / grid->scale))) return false;
+    if (bias + p->largest_sum < INT32_MAX) continue;
+    const double sum = largest_sum_in(p, i), growth = fmax(1, bias / (INT32_MAX - 1 - sum));
+    if (!((growth - 1) * sum * fabs(factors[i]) / grid->scale < MOST_ERROR) || sum >= INT32_MAX - 1)
       return false;
+    factors[i] *= growth;
+  }
+  p->factors = factors;
   return true;
 }
 
 // Takes the clamps and the quantize that end the chain. Returns why not, or NULL.
-static const char *take_quantization(const Product *p, Chain *chain, Grid *out_grid) {
+static const char *take_quantization(Product *p, Chain *chain, Grid *out_grid) {
   Chain rest = *chain;
   Node *clamps[MOST_CLAMPS], *next;
   int count = 0;
@@ -130,7 +153,7 @@ static const char *take_quantization(const Product *p, Chain *chain, Grid *out_g
     return pool_format(p->b.graph->cx, "%s reads its result as floats",
                        node_is_yield(user) ? "the caller" : node_name(user));
   if (!read_grid(user, out_grid)) return "its result has no one known scale of 8 bits";
-  if (!fits_grid(p, out_grid)) return "its bias is too large for 32-bit sums";
+  if (!fit_to_grid(p, out_grid)) return "its bias is too large for 32-bit sums";
   while (count) grid_absorb_clamp(out_grid, clamps[--count]);
   chain_take(&rest, user);
   *chain = rest;

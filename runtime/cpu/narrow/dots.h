@@ -56,14 +56,14 @@ INLINE Words dot(Words sum, Words inputs, Words weights, Signs signs) {
   __attribute__((unused)) const Words with_sign = signs == SIGNED_WEIGHTS ? weights : inputs,
                                       without = signs == SIGNED_WEIGHTS ? inputs : weights;
 #if defined(DOT_VNNI) && (AC_LANES == 16 || defined(AC_EVEX_VNNI))
-  __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(without), "v"(with_sign));
+  __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(without), "v"(with_sign));
 #elif defined(DOT_VNNI)
-  __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(without), "x"(with_sign));
+  __asm__ volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(without), "x"(with_sign));
 #elif AC_LANES > 4
   Words products;
-  __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
-          : "+v"(sum), "=&v"(products)
-          : "v"(inputs), "v"(weights));
+  __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+                   : "+v"(sum), "=&v"(products)
+                   : "v"(inputs), "v"(weights));
 #elif defined(AC_NEON) && defined(__ARM_FEATURE_DOTPROD)
   sum = (Words)vdotq_s32((int32x4_t)sum, (int8x16_t)inputs, (int8x16_t)weights);
 #elif defined(AC_NEON)

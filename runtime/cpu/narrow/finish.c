@@ -4,29 +4,6 @@
 #include "runtime/cpu/activation.h"
 #include "runtime/cpu/threads.h"
 
-#ifdef AC_PORTABLE
-
-// Rescaled sums less the zero point, within the codes. Only their lower halves mean anything.
-INLINE Words rescaled(Words sums, Words factors, AcCodes codes) {
-  for (int i = 0; i < AC_LANES; i++) {
-    const int32_t code = ac_rescale_in_integers((int32_t)sums[i], factors[i]) + codes.zero;
-    const int32_t held = code < codes.low ? codes.low : code > codes.high ? codes.high : code;
-    sums[i] = (uint32_t)(held - codes.zero);
-  }
-  return sums;
-}
-
-#else
-
-INLINE Words rescaled(Words sums, Words factors, AcCodes codes) {
-  const uint32_t rounder = ac_bits_of(AC_ROUNDER) - (uint32_t)codes.zero;
-  const Vec rounded = vec_fma(words_to_floats(sums), (Vec)factors, vec_splat(AC_ROUNDER));
-  return (Words)vec_clamp(rounded, (Vec)words_splat(rounder + (uint32_t)codes.low),
-                          (Vec)words_splat(rounder + (uint32_t)codes.high));
-}
-
-#endif
-
 // One vector of columns, down all the rows.
 INLINE void finish_codes(const AcSums *s, int64_t column, int64_t left, bool has_residual) {
   const AcIntegerForm form = *s->form;

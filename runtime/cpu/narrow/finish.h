@@ -49,6 +49,29 @@ INLINE Words integer_bias(const AcIntegerForm *form, const AcIntegerOperands *in
   return bytes_load_part((const int32_t *)in->bias + column, left * AC_WORD);
 }
 
+#ifdef AC_PORTABLE
+
+// Rescaled sums less the zero point, within the codes. Only their lower halves mean anything.
+INLINE Words rescaled(Words sums, Words factors, AcCodes codes) {
+  for (int i = 0; i < AC_LANES; i++) {
+    const int32_t code = ac_rescale_in_integers((int32_t)sums[i], factors[i]) + codes.zero;
+    const int32_t held = code < codes.low ? codes.low : code > codes.high ? codes.high : code;
+    sums[i] = (uint32_t)(held - codes.zero);
+  }
+  return sums;
+}
+
+#else
+
+INLINE Words rescaled(Words sums, Words factors, AcCodes codes) {
+  const uint32_t rounder = ac_bits_of(AC_ROUNDER) - (uint32_t)codes.zero;
+  const Vec rounded = vec_fma(words_to_floats(sums), (Vec)factors, vec_splat(AC_ROUNDER));
+  return (Words)vec_clamp(rounded, (Vec)words_splat(rounder + (uint32_t)codes.low),
+                          (Vec)words_splat(rounder + (uint32_t)codes.high));
+}
+
+#endif
+
 // As ac_share_grid, with costs that are whole numbers of a float product's multiply-adds.
 typedef struct {
   int64_t lines, units, cell_cost, line_cost, unit_cost, least_lines;

@@ -37,7 +37,8 @@ struct Tile {
   AcCodeMatrix matrix; // of that phase
   const uint8_t *weights;
   AcGather gather;
-  int64_t stretch; // of the depth that the buffer holds
+  int64_t stretch;     // of the depth that the buffer holds
+  int64_t pixels_left; // of the block
   int most_rows, rows, piece_count;
   uintptr_t prefetch;
   int64_t prefetch_step;
@@ -154,6 +155,7 @@ static void flush(Tile *tile) {
   for (int64_t column = tile->first_column; tile->rows && column < tile->end_column;
        column += AC_PANEL)
     multiply_panel(tile, column);
+  tile->pixels_left -= tile->rows;
   tile->rows = tile->piece_count = 0;
 }
 
@@ -180,18 +182,24 @@ static AcPiece piece_of(Tile *tile, const AcStrip *strip) {
   return piece;
 }
 
+// A last tile of very few rows would be slow, so the last two share the shortfall.
+static int64_t rows_wanted(const Tile *tile) {
+  const int64_t over = tile->pixels_left - tile->most_rows;
+  return over > 0 && over <= AC_TILE_ROWS / 2 ? (tile->pixels_left + 1) / 2 : tile->most_rows;
+}
+
 static void add_strip(void *visitor, const AcStrip *strip) {
   Tile *tile = visitor;
   AcPiece piece = piece_of(tile, strip);
   for (int64_t done = 0; done < strip->pixels; done += piece.pixels) {
-    piece.pixels = ac_min(strip->pixels - done, tile->most_rows - tile->rows);
+    piece.pixels = ac_min(strip->pixels - done, rows_wanted(tile) - tile->rows);
     piece.input.offset = strip->input.offset + done * strip->input.stride;
     tile->pieces[tile->piece_count++] = piece;
     for (int64_t i = done; i < done + piece.pixels; i++, tile->rows++) {
       tile->outputs[tile->rows] = strip->output.offset + i * strip->output.stride;
       tile->residuals[tile->rows] = strip->residual.offset + i * strip->residual.stride;
     }
-    if (tile->rows == tile->most_rows) flush(tile);
+    if (tile->rows == rows_wanted(tile)) flush(tile);
   }
 }
 
@@ -201,6 +209,7 @@ static void add_strip(void *visitor, const AcStrip *strip) {
 static void multiply_slab(Tile *tile, int64_t first_line, int64_t end_line) {
   const Job *job = tile->job;
   const int64_t pixels = (end_line - first_line) * job->line_pixels;
+  tile->pixels_left = pixels;
   enter_phase(tile, 0, pixels);
   tile->gather.input = (const uint8_t *)job->operands.x + tile->group * job->channels;
   tile->prefetch = (uintptr_t)tile->weights +

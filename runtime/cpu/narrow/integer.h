@@ -66,4 +66,14 @@ typedef struct {
 
 void ac_byte_max_pool(AcRun *run, const AcBytePool *pool, void *y, const void *x);
 
+typedef struct {
+  AcCodeSum sum;
+  bool is_signed[2];
+  int64_t length, steps[3]; // along a row of y, a and b, which may be any
+  AcBatch rows;
+} AcByteSum;
+
+// `b` may be NULL, and y may be either.
+void ac_byte_sum(AcRun *run, const AcByteSum *sum, void *y, const void *a, const void *b);
+
 #endif

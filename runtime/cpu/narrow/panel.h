@@ -11,25 +11,37 @@ typedef struct {
   const uint8_t *weights, *scales, *zeros;
   int64_t columns, width; // the latter in whole vectors
   int64_t block;
-  int64_t column_bytes; // of the weights
+  int64_t column_bytes, scale_bytes, zero_bytes; // of each, for one column
 } Panel;
+
+INLINE void panel_move(Panel *panel, int64_t by_columns, int64_t columns_left) {
+  panel->weights += by_columns * panel->column_bytes;
+  if (panel->scales) panel->scales += by_columns * panel->scale_bytes;
+  if (panel->zeros) panel->zeros += by_columns * panel->zero_bytes;
+  panel->columns = ac_min(AC_PANEL, columns_left);
+  panel->width = (panel->columns + AC_LANES - 1) & -AC_LANES;
+}
+
+INLINE void panel_advance(Panel *panel, int64_t columns_left) {
+  panel_move(panel, panel->width, columns_left);
+}
 
 INLINE Panel panel_at(const AcProduct *p, int64_t group, int64_t column) {
   const AcNarrowWeights *narrow = p->narrow;
   const AcNarrowFormat *format = narrow->format;
-  const int64_t depth = p->taps * p->channels, columns = ac_min(AC_PANEL, p->columns - column);
-  const int64_t place =
-      (narrow->first_group + group) * ((p->columns + AC_LANES - 1) & -AC_LANES) + column;
-  Panel panel = {.columns = columns,
-                 .width = (columns + AC_LANES - 1) & -AC_LANES,
+  const int64_t depth = p->taps * p->channels,
+                group_width = (p->columns + AC_LANES - 1) & -AC_LANES;
+  const int64_t blocks = format->block ? ac_ceil_div(depth, format->block) : 1;
+  Panel panel = {narrow->weights,
+                 narrow->scales,
+                 narrow->zeros,
                  .block = format->block ? format->block : depth,
                  .column_bytes = narrow->scales ? ac_code_words(depth, format->nibbles) * AC_WORD
-                                                : depth * HALF_BYTES};
-  panel.weights = (const uint8_t *)narrow->weights + place * panel.column_bytes;
-  const int64_t parameters = place * (format->block ? ac_ceil_div(depth, format->block) : 1);
-  const int64_t scale_bytes = format->scale_type == ARENAC_FLOAT32 ? AC_WORD : HALF_BYTES;
-  if (narrow->scales) panel.scales = (const uint8_t *)narrow->scales + parameters * scale_bytes;
-  if (narrow->zeros) panel.zeros = (const uint8_t *)narrow->zeros + parameters;
+                                                : depth * HALF_BYTES,
+                 .scale_bytes =
+                     blocks * (format->scale_type == ARENAC_FLOAT32 ? AC_WORD : HALF_BYTES),
+                 .zero_bytes = blocks};
+  panel_move(&panel, (narrow->first_group + group) * group_width + column, p->columns - column);
   return panel;
 }
 

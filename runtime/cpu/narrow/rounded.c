@@ -27,61 +27,81 @@ enum { LONGEST_SEGMENT = 256, SHORT_SEGMENT = 32, MOST_SEGMENTS = 128 };
 #define SUMS_SHORTS(nibbles) (DOT_STEPS == 2 && (nibbles))
 
 typedef struct {
-  float scale;
-  int32_t less_sum; // minus that of the codes
-} Segment;
-
-typedef struct {
   const AcProduct *product;
   const AcNarrowFormat *format;
   int64_t block, segment; // rows of the depth
   int64_t first, end;     // the stretch
+  int64_t first_block;
   int segment_count;
-  Segment segments[MOST_SEGMENTS][ROWS];
+  float scales[ROWS][MOST_SEGMENTS];
+  uint32_t less_sums[ROWS][MOST_SEGMENTS]; // minus those of the codes, in their lower halves
   _Alignas(VECTOR_BYTES) float totals[ROWS][AC_PANEL];
   _Alignas(VECTOR_BYTES) uint8_t codes[DOT_STEPS * PLANE];
 } Tile;
 
 // Rounding
 
-// As bits, whose order is that of the magnitudes, and which keep a NaN.
-static float peak_of(const float *x, int64_t count) {
-  VecMask peaks = (VecMask)vec_splat(AC_LEAST_PEAK);
-  for (int64_t i = 0; i < count; i += AC_LANES) {
-    const VecMask sizes = (VecMask)vec_load_part(x + i, count - i) & INT32_MAX;
-    peaks = (VecMask)vec_select(sizes > peaks, (Vec)sizes, (Vec)peaks);
-  }
-  int32_t peak = 0;
-  for (int i = 0; i < AC_LANES; i++) peak = peaks[i] > peak ? peaks[i] : peak;
-  return ac_float_of((uint32_t)peak);
+// Magnitudes are compared as bits, which have the same order, and keep a NaN.
+INLINE Words larger(Words a, Words b) {
+  Words result;
+  for (int i = 0; i < AC_LANES; i++) result[i] = a[i] > b[i] ? a[i] : b[i];
+  return result;
 }
 
-// Writes whole vectors, and returns the sum of the codes.
-INLINE int32_t round_segment(uint8_t *codes, const float *x, int64_t count, float factor) {
-  Words sum = {0};
-  for (int64_t i = 0; i < count; i += AC_LANES) {
-    const Words rounded = (Words)(vec_load_part(x + i, count - i) * factor + AC_ROUNDER);
-    lanes_store_bytes(codes + i, rounded, AC_LANES);
-    sum += rounded;
+INLINE Words peaks_of(const float *x, int64_t count) {
+  Words peaks = (Words)vec_splat(AC_LEAST_PEAK);
+  for (int64_t i = 0; i < count; i += AC_LANES)
+    peaks = larger(peaks, (Words)vec_load_part(x + i, count - i) & INT32_MAX);
+  return peaks;
+}
+
+// Lane i of the result is the sum or the largest of the lanes of vector i.
+INLINE Words reduce_each(Words v[AC_LANES], bool adds) {
+  UNROLLED for (int half = AC_LANES / 2; half > 0; half /= 2) EACH(i, half) {
+    const Words low = (Words)vec_zip_low((Vec)v[i], (Vec)v[i + half]);
+    const Words high = (Words)vec_zip_high((Vec)v[i], (Vec)v[i + half]);
+    v[i] = adds ? low + high : larger(low, high);
   }
-  return (int16_t)words_sum(sum);
+  return v[0];
+}
+
+// So many segments from `first` on, one for each lane of the scales. It writes whole vectors.
+INLINE void round_segments(Tile *tile, int row, const float *x, int64_t first, int count,
+                           int64_t length) {
+  const int64_t start = tile->first + first * length, depth = tile->product->channels;
+  const int64_t block = tile->block, end = tile->end;
+  Words each[AC_LANES] = {{0}};
+  for (int64_t i = 0, block_end = start / block * block; i < count; i++) {
+    const bool is_new = start + i * length >= block_end;
+    each[i] = is_new ? peaks_of(x + block_end, ac_min(block, depth - block_end)) : each[i - 1];
+    if (is_new) block_end += block;
+  }
+  const Vec peaks = (Vec)reduce_each(each, false), factors = AC_LARGEST_ROUNDED / peaks;
+  vec_store(&tile->scales[row][first], peaks / AC_LARGEST_ROUNDED);
+  uint8_t *codes = tile->codes + row * STRIDE + first * length;
+  for (int i = 0; i < count; i++) {
+    const int64_t at = start + i * length, left = ac_min(length, end - at);
+    Words sum = {0};
+    for (int64_t k = 0; k < left; k += AC_LANES) {
+      const Words rounded = (Words)(vec_load_part(x + at + k, left - k) * factors[i] + AC_ROUNDER);
+      lanes_store_bytes(codes + i * length + k, rounded, AC_LANES);
+      sum -= rounded;
+    }
+    each[i] = sum;
+  }
+  words_store(&tile->less_sums[row][first], reduce_each(each, true));
 }
 
 static void round_row(Tile *tile, int row, const float *x) {
   uint8_t *codes = tile->codes + row * STRIDE;
-  const int64_t length = tile->end - tile->first, depth = tile->product->channels;
-  int64_t block_end = tile->first / tile->block * tile->block;
-  float peak = 0;
+  const int64_t length = tile->end - tile->first;
   words_store(codes + length, (Words){0}); // the rest of the last word
-  for (int64_t i = 0, at = tile->first; at < tile->end; i++, at += tile->segment) {
-    if (at >= block_end) {
-      peak = peak_of(x + block_end, ac_min(tile->block, depth - block_end));
-      block_end += tile->block;
-    }
-    const int32_t sum =
-        round_segment(codes + (at - tile->first), x + at, ac_min(tile->segment, tile->end - at),
-                      AC_LARGEST_ROUNDED / peak);
-    tile->segments[i][row] = (Segment){peak / AC_LARGEST_ROUNDED, -sum};
+  for (int first = 0; first < tile->segment_count; first += AC_LANES) {
+    const int count = (int)ac_min(AC_LANES, tile->segment_count - first);
+    if (tile->segment == SHORT_SEGMENT)
+      round_segments(tile, row, x, first, count, SHORT_SEGMENT);
+    else
+      round_segments(tile, row, x, first, count, tile->segment);
   }
   for (int64_t i = 0; DOT_STEPS > 1 && !tile->format->nibbles && i < length; i += VECTOR_BYTES) {
     const Words bytes = words_load(codes + i);
@@ -97,9 +117,9 @@ INLINE Words add_products(Words sum, Words x, Words w, bool nibbles) {
 #if DOT_STEPS == 2
   if (nibbles) {
     Words products;
-    __asm__("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
-            : "+v"(sum), "=&v"(products)
-            : "v"(w), "v"(x));
+    __asm__ volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
+                     : "+v"(sum), "=&v"(products)
+                     : "v"(w), "v"(x));
     return sum;
   }
 #endif
@@ -137,16 +157,19 @@ INLINE Words whole_sums(Words sums, bool nibbles) {
   return sums;
 }
 
-INLINE void add_segment(Tile *tile, const Panel *panel, const Segment *of_row, int64_t block,
-                        Sums sums, int rows, int vectors, bool nibbles) {
+INLINE void add_segment(Tile *tile, const Panel *panel, int64_t segment, int64_t block, Sums sums,
+                        int rows, int vectors, bool nibbles) {
+  float *totals = tile->totals[0];
+  KEEP(totals); // or they would take the sums' registers
   EACH(v, vectors) {
     const Vec scales = panel_scales(panel, tile->format, block, v);
     const Words zeros = panel_zeros(panel, tile->format, block, v) - weight_flip(nibbles);
     EACH(r, rows) {
       const Words sum = add_short_products(whole_sums(sums[r][v], nibbles),
-                                           word_spread(&of_row[r].less_sum), zeros);
-      float *total = &tile->totals[r][v * AC_LANES];
-      vec_store(total, vec_fma(words_to_floats(sum), scales * of_row[r].scale, vec_load(total)));
+                                           words_splat(tile->less_sums[r][segment]), zeros);
+      float *total = totals + r * AC_PANEL + v * AC_LANES;
+      vec_store(total,
+                vec_fma(words_to_floats(sum), scales * tile->scales[r][segment], vec_load(total)));
     }
   }
 }
@@ -154,17 +177,18 @@ INLINE void add_segment(Tile *tile, const Panel *panel, const Segment *of_row, i
 INLINE void multiply(Tile *tile, const Panel *panel, int rows, int vectors, bool nibbles) {
   const int64_t in_word = ac_codes_in_word(nibbles), length = tile->end - tile->first;
   const uint8_t *weights = panel->weights + tile->first / in_word * vectors * VECTOR_BYTES;
-  int64_t block = tile->first / tile->block, block_end = (block + 1) * tile->block - tile->first;
+  int64_t block = tile->first_block, block_end = (block + 1) * tile->block - tile->first;
   for (int64_t i = 0, at = 0; at < length; i++) {
     Sums sums;
     EACH(r, rows) EACH(v, vectors) sums[r][v] = (Words){0};
     const int64_t end = ac_min(at + tile->segment, length);
     do {
-      prefetch_weights(weights, vectors);
+      if (rows <= 2) prefetch_weights(weights, vectors);
       add_word(sums, tile->codes + at, weights, rows, vectors, nibbles);
       weights += vectors * VECTOR_BYTES;
     } while ((at += in_word) < end);
-    add_segment(tile, panel, tile->segments[i], block, sums, rows, vectors, nibbles);
+    EACH(r, rows) EACH(v, vectors) KEEP_VEC(sums[r][v]);
+    add_segment(tile, panel, i, block, sums, rows, vectors, nibbles);
     if (at >= block_end) block++, block_end += tile->block;
   }
 }
@@ -180,8 +204,8 @@ typedef void Kernel(Tile *tile, const Panel *panel);
 #define FORMS(X, rows, vectors) X(rows, vectors, 0) X(rows, vectors, 1)
 #define HEIGHTS(X, vectors)                                                                        \
   FORMS(X, 1, vectors)                                                                             \
-  FORMS(X, 2, vectors) FORMS(X, 3, vectors) FORMS(X, 4, vectors) FORMS(X, 5, vectors)              \
-      FORMS(X, 6, vectors)
+  FORMS(X, 2, vectors)                                                                             \
+  FORMS(X, 3, vectors) FORMS(X, 4, vectors) FORMS(X, 5, vectors) FORMS(X, 6, vectors)
 #if AC_PANEL_VECTORS == 4
 #define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4)
 #else
@@ -234,6 +258,7 @@ static void multiply_strip(Tile *tile, const AcStrip *strip, int64_t group, int6
   tile->segment_count = has_input ? (int)ac_ceil_div(tile->end - tile->first, tile->segment) : 0;
   const AcLine addend = starts ? strip->residual : strip->output;
   const int64_t base = group * p->columns;
+  const Panel first = panel_at(p, group, begin);
   for (int64_t row = 0; row < strip->pixels;) {
     const Rows rows = {
         ac_even_height(strip->pixels - row, ROWS),
@@ -244,10 +269,10 @@ static void multiply_strip(Tile *tile, const AcStrip *strip, int64_t group, int6
         strip->output.stride};
     for (int r = 0; has_input && r < rows.count; r++)
       round_row(tile, r, p->input + strip->input.offset + (row + r) * strip->input.stride);
-    for (int64_t column = begin; column < end; column += AC_PANEL) {
-      const Panel panel = panel_at(p, group, column);
+    Panel panel = first;
+    for (int64_t column = begin; column < end;
+         column += AC_PANEL, panel_advance(&panel, end - column))
       multiply_panel(tile, &panel, &rows, column);
-    }
     row += rows.count;
   }
 }
@@ -275,6 +300,7 @@ void ac_multiply_rounded(const AcBlock *block, int64_t group, int64_t begin, int
       (block->pixels <= ROWS ? spans : ac_even_piece(spans, ac_max(1, SLAB_BYTES / slab_bytes)));
   for (int64_t column = begin; column < end; column += columns)
     for (tile.first = 0; tile.first < p->channels; tile.first = tile.end) {
+      tile.first_block = tile.first / tile.block;
       tile.end = ac_min(tile.first + stretch, p->channels);
       for (int i = 0; i < block->strip_count; i++)
         multiply_strip(&tile, &block->strips[i], group, column, ac_min(column + columns, end));
