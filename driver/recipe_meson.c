@@ -96,6 +96,9 @@ static void print_static_library(Context *cx, Text *out, const Recipe *recipe) {
              "# The library is one object in which only the header's names are global, so that\n"
              "# several models link into one program.\n");
   print_list(out, "merge", "flags", merge);
+  text_print(out,
+             "# Static functions of one name stay apart, so that firmware keeps only those it calls.\n"
+             "merge_flags += freestanding ? ['-Wl,--unique'] : []\n");
   print_list(out, "hide", "flags", hide);
   text_print(
       out,
