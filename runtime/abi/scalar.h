@@ -151,12 +151,20 @@ AC_SCALAR uint64_t ac_shift_rounding(uint64_t x, int shift) {
 AC_SCALAR int32_t ac_rescale_in_integers(int32_t sum, uint32_t factor) {
   const uint32_t one = 1u << 23, exponent = factor >> 23 & 0xff;
   uint64_t size = sum < 0 ? 0 - (uint32_t)sum : (uint32_t)sum;
-  int excess = 0;
-  while (size >> excess >= 2 * one) excess++;
-  if (excess) size = ac_shift_rounding(size, excess) << excess;
-  const int shift = 127 + 23 - (int)exponent;
-  size *= factor % one + one;
-  size = shift > 60 ? 0 : shift > 0 ? ac_shift_rounding(size, shift) : size;
+  const int shift = 127 + 23 - (int)exponent, upper_shift = shift - 24;
+  if (size < 2 * one && upper_shift > 0 && upper_shift < 32) {
+    // The usual case needs only the upper word of one product, and whether the lower is zero.
+    const uint64_t product = (uint64_t)(uint32_t)size * (uint32_t)(factor << 8 | one << 8);
+    const uint32_t upper = (uint32_t)(product >> 32), half = 1u << (upper_shift - 1);
+    size =
+        (upper + half - 1 + ((upper >> upper_shift & 1) | ((uint32_t)product != 0))) >> upper_shift;
+  } else {
+    int excess = 0;
+    while (size >> excess >= 2 * one) excess++;
+    if (excess) size = ac_shift_rounding(size, excess) << excess;
+    size *= factor % one + one;
+    size = shift > 60 ? 0 : shift > 0 ? ac_shift_rounding(size, shift) : size;
+  }
   const int32_t held = size > AC_RESCALE_LIMIT ? AC_RESCALE_LIMIT : (int32_t)size;
   return (sum < 0) != (factor >> 31) ? -held : held;
 }

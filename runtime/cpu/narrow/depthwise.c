@@ -33,6 +33,15 @@ typedef Words Sums[PIXELS][AC_WORD];
 // What each tap multiplies.
 typedef enum { INPUTS, FLIPPED_INPUTS, FEW_INPUTS, INPUT_ZERO } Factor;
 
+#ifdef AC_PORTABLE
+// Without vectors, the channels stay in order.
+static void add_tap(uint32_t *sums, const uint8_t *x, uint8_t flip, const int8_t *w, int channels) {
+  const uint8_t *end = x + channels;
+  do *sums++ += (uint32_t)((*x++ ^ flip) * *w++);
+  while (x != end);
+}
+#endif
+
 // `weights` moves on by `weight_step` for each tap.
 INLINE void add_taps(const Unit *u, const AcStrip *strip, int64_t offset, int count, Factor factor,
                      const uint8_t *weights, int64_t weight_step, Sums sums) {
@@ -44,6 +53,12 @@ INLINE void add_taps(const Unit *u, const AcStrip *strip, int64_t offset, int co
       int64_t input = offset + ac_tap_offset(taps, z, y, 0);
       int64_t weight = ac_tap_number(taps, z, y, 0) * weight_step;
       for (int64_t left = taps->count[AC_X]; left > 0; left--) {
+#ifdef AC_PORTABLE
+        const uint8_t *x = factor == INPUT_ZERO ? (const uint8_t *)&u->input_zero : u->x + input;
+        add_tap((uint32_t *)sums, x, factor == INPUT_ZERO ? 0 : (uint8_t)flip[0],
+                (const int8_t *)weights + weight, (int)u->channels);
+        (void)count, (void)stride;
+#else
         const Words w = words_load(weights + weight);
         EACH(p, count) {
           const uint8_t *at = factor == INPUT_ZERO ? NULL : u->x + input + p * stride;
@@ -53,6 +68,7 @@ INLINE void add_taps(const Unit *u, const AcStrip *strip, int64_t offset, int co
                                                  : words_load(at) ^ flip;
           EACH(j, AC_WORD) sums[p][j] = dot_one_byte(sums[p][j], x, w, j);
         }
+#endif
         input += step;
         weight += taps->number_step[AC_X] * weight_step;
       }
@@ -70,7 +86,9 @@ INLINE void sum_taps(const Unit *u, const AcStrip *strip, int64_t offset, int co
   }
   add_taps(u, strip, offset, count, factor, u->weights ? u->weights : (const uint8_t *)&ones,
            u->weights ? VECTOR_BYTES : 0, sums);
+#ifndef AC_PORTABLE
   EACH(p, count) words_interleave(sums[p]);
+#endif
 }
 
 INLINE void add_pixels(Unit *u, const AcStrip *strip, int64_t first, int count, Factor factor,

@@ -4,6 +4,32 @@
 #include "runtime/cpu/activation.h"
 #include "runtime/cpu/threads.h"
 
+#ifdef AC_PORTABLE
+
+void ac_finish_as_codes(const AcSums *s) {
+  const AcIntegerForm *form = s->form;
+  const AcCodeSum *sum = &form->sum;
+  const int columns = (int)s->columns;
+  const float *factors = s->operands->scale + s->first_column;
+  for (int row = 0; row < s->rows; row++) {
+    const uint32_t *sums = s->sums + row * s->stride;
+    const uint8_t *residual = s->operands->residual;
+    if (residual) residual += s->residuals[row] + s->first_column;
+    uint8_t *y = (uint8_t *)s->operands->y + s->outputs[row] + s->first_column;
+    for (int i = 0; i < columns; i++) {
+      int32_t code = code_of((int32_t)sums[i], ac_bits_of(factors[i]), form->codes);
+      if (residual) {
+        const int32_t other = form->signed_result ? (int8_t)residual[i] : residual[i];
+        code = code_of(sum->offset + sum->weights[0] * code + sum->weights[1] * other,
+                       ac_bits_of(sum->factor), sum->codes);
+      }
+      y[i] = (uint8_t)code;
+    }
+  }
+}
+
+#else
+
 // One vector of columns, down all the rows.
 INLINE void finish_codes(const AcSums *s, int64_t column, int64_t left, bool has_residual) {
   const AcIntegerForm form = *s->form;
@@ -35,16 +61,16 @@ INLINE void finish_codes(const AcSums *s, int64_t column, int64_t left, bool has
 void ac_finish_as_codes(const AcSums *s) {
   const bool has_residual = s->operands->residual;
   int64_t column = 0;
-#ifndef AC_PORTABLE
   for (; column + AC_LANES <= s->columns; column += AC_LANES)
     if (has_residual)
       finish_codes(s, column, AC_LANES, true);
     else
       finish_codes(s, column, AC_LANES, false);
-#endif
   for (; column < s->columns; column += AC_LANES)
     finish_codes(s, column, s->columns - column, has_residual);
 }
+
+#endif
 
 void ac_finish_as_floats(const AcSums *s) {
   const AcIntegerOperands in = *s->operands;

@@ -51,13 +51,15 @@ INLINE Words integer_bias(const AcIntegerForm *form, const AcIntegerOperands *in
 
 #ifdef AC_PORTABLE
 
+INLINE int32_t code_of(int32_t sum, uint32_t factor, AcCodes codes) {
+  const int32_t code = ac_rescale_in_integers(sum, factor) + codes.zero;
+  return code < codes.low ? codes.low : code > codes.high ? codes.high : code;
+}
+
 // Rescaled sums less the zero point, within the codes. Only their lower halves mean anything.
 INLINE Words rescaled(Words sums, Words factors, AcCodes codes) {
-  for (int i = 0; i < AC_LANES; i++) {
-    const int32_t code = ac_rescale_in_integers((int32_t)sums[i], factors[i]) + codes.zero;
-    const int32_t held = code < codes.low ? codes.low : code > codes.high ? codes.high : code;
-    sums[i] = (uint32_t)(held - codes.zero);
-  }
+  for (int i = 0; i < AC_LANES; i++)
+    sums[i] = (uint32_t)(code_of((int32_t)sums[i], factors[i], codes) - codes.zero);
   return sums;
 }
 
