@@ -27,8 +27,9 @@ static inline const CudaDetails *cuda_details(const Target *target) { return tar
 // Kernels index with int, and this leaves room to step past an end. Loop nests take the rest.
 enum { CUDA_MAX_ELEMENTS = 1 << 30 };
 
-// Whether the result is of a float type that the kernels know, and no operand is always empty or
-// ever huge.
+// Whether no operand is always empty or ever huge.
+bool cuda_takes_sizes(const Node *node);
+// The same, and whether the result is of a float type that the kernels know.
 bool cuda_takes_operands(const Node *node);
 // The same for the steps that only training has, whose first input is float32.
 bool cuda_takes_gradient(const Node *node);
@@ -86,6 +87,7 @@ void cuda_matrices(Context *cx, const Operand *operands, CudaTensor *const *out_
 Fields cuda_fields(Emitter *e, const Step *step);
 Fields cuda_gradient_fields(Emitter *e, const Step *step); // of a step in that header
 const char *cuda_int(Emitter *e, Extent extent);           // as an int
+const char *cuda_type_name(arenac_element_type type);
 void cuda_print_type(Fields *fields, arenac_element_type type);
 void cuda_print_tensor(Fields *fields, const char *name, const CudaTensor *tensor);
 void cuda_print_operand(Fields *fields, const char *name, Operand operand); // by cuda_tensor

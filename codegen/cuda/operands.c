@@ -9,15 +9,18 @@ static bool sizes_fit(Values values) {
   return true;
 }
 
+bool cuda_takes_sizes(const Node *node) {
+  return sizes_fit(node->inputs) && sizes_fit(node->outputs);
+}
+
 bool cuda_takes_operands(const Node *node) {
   DType type = node_output(node, 0)->type;
   return (type == TYPE_F32 || dtype_is_half(type)) && node_input(node, 0)->type == type &&
-         sizes_fit(node->inputs) && sizes_fit(node->outputs);
+         cuda_takes_sizes(node);
 }
 
 bool cuda_takes_gradient(const Node *node) {
-  return node_input(node, 0)->type == TYPE_F32 && sizes_fit(node->inputs) &&
-         sizes_fit(node->outputs);
+  return node_input(node, 0)->type == TYPE_F32 && cuda_takes_sizes(node);
 }
 
 bool cuda_takes_batch(Shape result) {

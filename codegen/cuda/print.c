@@ -22,10 +22,16 @@ static const char *list_text(const Fields *fields, const Extent *extents, int co
   return text_string(&list);
 }
 
-void cuda_print_type(Fields *fields, arenac_element_type type) {
+const char *cuda_type_name(arenac_element_type type) {
   static const char *const names[] = {
-      [ARENAC_FLOAT32] = "FLOAT32", [ARENAC_FLOAT16] = "FLOAT16", [ARENAC_BFLOAT16] = "BFLOAT16"};
-  fields_line(fields, ".type = ARENAC_%s,", names[type]);
+      [ARENAC_FLOAT32] = "ARENAC_FLOAT32",   [ARENAC_FLOAT16] = "ARENAC_FLOAT16",
+      [ARENAC_BFLOAT16] = "ARENAC_BFLOAT16", [ARENAC_UINT8] = "ARENAC_UINT8",
+      [ARENAC_INT8] = "ARENAC_INT8",         [ARENAC_INT32] = "ARENAC_INT32"};
+  return names[type];
+}
+
+void cuda_print_type(Fields *fields, arenac_element_type type) {
+  fields_line(fields, ".type = %s,", cuda_type_name(type));
 }
 
 void cuda_print_tensor(Fields *fields, const char *name, const CudaTensor *tensor) {

@@ -1,7 +1,7 @@
 // A CUDA card as the passes see it.
 #include <string.h>
 
-#include "codegen/cuda/image.h"
+#include "codegen/cuda/narrow.h"
 #include "codegen/cuda/probe.h"
 
 // "sm_80", "sm_90a", "sm_120".
@@ -40,6 +40,9 @@ void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target)
       &cuda_conv_kernel,
       &cuda_pool_kernel,
       &cuda_matmul_kernel,
+      &cuda_narrow_depthwise_kernel,
+      &cuda_narrow_conv_kernel,
+      &cuda_narrow_matmul_kernel,
       &cuda_softmax_kernel,
       &cuda_normalize_kernel,
       &cuda_attention_kernel,

@@ -17,8 +17,11 @@
 extern "C" {
 #endif
 
-// The kernels take float32, float16 and bfloat16.
-static inline int ac_cuda_size(arenac_element_type type) { return type == ARENAC_FLOAT32 ? 4 : 2; }
+// The kernels take float32, float16 and bfloat16. Narrow products also have bytes and int32.
+static inline int ac_cuda_size(arenac_element_type type) {
+  if (type == ARENAC_INT8 || type == ARENAC_UINT8) return 1;
+  return type == ARENAC_FLOAT32 || type == ARENAC_INT32 ? 4 : 2;
+}
 
 // Every operand has five axes. Images are [N, D, H, W, C], and matrices have three batch axes.
 enum { AC_CUDA_AXES = 5, AC_CUDA_SPATIAL = 3, AC_CUDA_ROW = 3, AC_CUDA_COLUMN = 4 };
@@ -58,6 +61,11 @@ typedef struct {
   bool in_place; // y is the residual
   AcActivation activation;
 } AcCudaProduct;
+
+// cuBLASLt also takes a product of type int32, whose a and b are int8 and which has no epilogue.
+static inline arenac_element_type ac_cuda_factor_type(const AcCudaProduct *product) {
+  return product->type == ARENAC_INT32 ? ARENAC_INT8 : product->type;
+}
 
 // cuBLASLt strides along the last batch axis. The others take a call each, up to this many.
 enum { AC_CUDA_MOST_CALLS = 16 };

@@ -71,8 +71,9 @@ cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) {
 
 cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *out_formula,
                                         cublasComputeType_t compute_type, cudaDataType scale_type) {
-  if (scale_type != CUDA_R_32F)
-    return ac_emu_blas_refuse(CUBLAS_STATUS_NOT_SUPPORTED, "only float scales are emulated");
+  if (scale_type != (compute_type == CUBLAS_COMPUTE_32I ? CUDA_R_32I : CUDA_R_32F))
+    return ac_emu_blas_refuse(CUBLAS_STATUS_NOT_SUPPORTED,
+                              "only scales of the sums' own type are emulated");
   AcEmuFormula formula = {.compute_type = compute_type, .epilogue = CUBLASLT_EPILOGUE_DEFAULT};
   *out_formula = duplicate(&formula, sizeof formula);
   return CUBLAS_STATUS_SUCCESS;
@@ -201,8 +202,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t form
       (ac_emu_misbehaves(AC_EMU_CUBLAS_REFUSES_BEST) && demands.rank == 0))
     return CUBLAS_STATUS_NOT_SUPPORTED;
   ac_emu_load_code(handle);
-  product.alpha = *(const float *)alpha;
-  product.beta = *(const float *)beta;
+  if (product.formula.compute_type != CUBLAS_COMPUTE_32I) {
+    product.alpha = *(const float *)alpha;
+    product.beta = *(const float *)beta;
+  } else if (*(const int32_t *)alpha != 1 || *(const int32_t *)beta != 0) {
+    return ac_emu_blas_refuse(CUBLAS_STATUS_NOT_SUPPORTED, "scaled integers are not emulated");
+  }
   product.workspace_size = demands.workspace_size;
   product.bias_alignment = demands.bias_alignment;
   memcpy(product.alignments, demands.alignments, sizeof product.alignments);

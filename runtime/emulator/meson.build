@@ -1,13 +1,13 @@
 fs = import('fs')
 emulator_sources = files(
   'blas.c', 'blas_light.c', 'copy.c', 'descriptor.c', 'device.c', 'execute.c', 'fiber.c',
-  'footprint.c', 'grid.c', 'launch.c',
+  'footprint.c', 'grid.c', 'integer_product.c', 'launch.c',
   'memory.c', 'operation.c', 'product.c', 'queue.c', 'shared.c', 'stream.c', 'symbol.c',
   'tensor.c', 'trap.c',
 )
 runtime_files += emulator_sources + files(
   'descriptor.h', 'device.h', 'emulator.h', 'fiber.h', 'footprint.h', 'grid.h',
-  'hooks.h', 'memory.h',
+  'hooks.h', 'integer_product.h', 'memory.h',
   'operation.h', 'product.h', 'queue.h', 'shared.h', 'stream.h', 'symbol.h', 'tensor.h', 'trap.h',
 )
 

@@ -6,6 +6,7 @@
 
 #include "runtime/cpu/matmul.h"
 #include "runtime/emulator/hooks.h"
+#include "runtime/emulator/integer_product.h"
 #include "runtime/emulator/operation.h"
 #include "runtime/emulator/stream.h"
 
@@ -48,8 +49,9 @@ static const char *invalid_part(const AcEmuProduct *product) {
 static const char *unsupported_part(const AcEmuProduct *product) {
   const AcEmuFormula *f = &product->formula;
   const AcEmuLayout *a = product->layouts, *b = a + 1, *c = a + 2, *d = a + 3;
+  if (f->compute_type == CUBLAS_COMPUTE_32I) return ac_emu_integer_objection(product);
   if (a->type != CUDA_R_32F && a->type != CUDA_R_16F && a->type != CUDA_R_16BF)
-    return "only float, half and bfloat16 matrices are emulated";
+    return "only float, half and bfloat16 matrices are emulated with float sums";
   if (a->type != b->type || c->type != d->type || (d->type != a->type && d->type != CUDA_R_32F))
     return "these types do not combine";
   if (f->compute_type != CUBLAS_COMPUTE_32F && f->compute_type != CUBLAS_COMPUTE_32F_PEDANTIC &&
@@ -76,6 +78,8 @@ static AcEmuTensor batch_view(const AcEmuProduct *product, int which) {
   return (AcEmuTensor){(void *)product->matrices[which],
                        layout->type == CUDA_R_32F   ? AC_EMU_FLOAT
                        : layout->type == CUDA_R_16F ? AC_EMU_HALF
+                       : layout->type == CUDA_R_8I  ? AC_EMU_INT8
+                       : layout->type == CUDA_R_32I ? AC_EMU_INT32
                                                     : AC_EMU_BFLOAT,
                        {layout->batch_count, 1, 1, layout->columns, layout->rows},
                        {layout->batch_stride, 0, 0, layout->leading, 1}};
@@ -154,6 +158,10 @@ static void product_run(const void *payload) {
                      .b = factor_strides(f->a_operation, a)};
   ac_emu_scribble(product->workspace, product->workspace_size);
   for (int64_t index = 0; index < d->batch_count; index++) {
+    if (f->compute_type == CUBLAS_COMPUTE_32I) {
+      ac_emu_integer_multiply(product, index);
+      continue;
+    }
     float *values = ac_emu_allocate(d->rows * d->columns * sizeof *values);
     float *left = factor_load(product, AC_EMU_B, index),
           *right = factor_load(product, AC_EMU_A, index);

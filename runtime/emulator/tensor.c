@@ -116,7 +116,7 @@ static Span span_common(Span a, Span b) {
   return (Span){a.from > b.from ? a.from : b.from, a.to < b.to ? a.to : b.to};
 }
 
-// `map` has a flag for each two bytes of `span`. Returns whether the tensor covers one that is set,
+// `map` has a flag for each byte of `span`. Returns whether the tensor covers one that is set,
 // and sets those it covers if asked to.
 static bool map_visit(bool *map, Span span, const AcEmuTensor *tensor, bool should_mark) {
   Rows rows = rows_of(tensor);
@@ -127,9 +127,9 @@ static bool map_visit(bool *map, Span span, const AcEmuTensor *tensor, bool shou
       uintptr_t from = (uintptr_t)tensor->data + (rows.starts[r] + i * rows.stride) * size;
       Span part = span_common(span, (Span){from, from + (is_dense ? rows.length : 1) * size});
       if (part.from >= part.to) continue;
-      bool *flags = map + (part.from - span.from) / 2;
-      is_hit |= memchr(flags, true, (part.to - part.from) / 2) != NULL;
-      if (should_mark) memset(flags, true, (part.to - part.from) / 2);
+      bool *flags = map + (part.from - span.from);
+      is_hit |= memchr(flags, true, part.to - part.from) != NULL;
+      if (should_mark) memset(flags, true, part.to - part.from);
     }
   free(rows.starts);
   return is_hit;
@@ -140,7 +140,7 @@ static bool map_visit(bool *map, Span span, const AcEmuTensor *tensor, bool shou
 static bool overlaps(const AcEmuTensor *tensor, const AcEmuTensor *other) {
   Span span = span_common(span_of(tensor), span_of(other ? other : tensor));
   if (span.from >= span.to) return false;
-  bool *map = ac_emu_allocate((span.to - span.from) / 2);
+  bool *map = ac_emu_allocate(span.to - span.from);
   bool is_hit = map_visit(map, span, tensor, true);
   if (other) is_hit = map_visit(map, span, other, false);
   free(map);

@@ -7,7 +7,8 @@
 
 enum { AC_EMU_RANK = 5 };
 
-typedef enum { AC_EMU_FLOAT, AC_EMU_HALF, AC_EMU_BFLOAT } AcEmuType;
+// Integers are checked like the others, but never copied to floats.
+typedef enum { AC_EMU_FLOAT, AC_EMU_HALF, AC_EMU_BFLOAT, AC_EMU_INT8, AC_EMU_INT32 } AcEmuType;
 
 typedef struct {
   void *data;
@@ -15,7 +16,9 @@ typedef struct {
   int64_t dims[AC_EMU_RANK], strides[AC_EMU_RANK]; // unused dimensions are 1; strides in elements
 } AcEmuTensor;
 
-static inline size_t ac_emu_type_size(AcEmuType type) { return type == AC_EMU_FLOAT ? 4 : 2; }
+static inline size_t ac_emu_type_size(AcEmuType type) {
+  return type == AC_EMU_INT8 ? 1 : type == AC_EMU_FLOAT || type == AC_EMU_INT32 ? 4 : 2;
+}
 
 int64_t ac_emu_count(int rank, const int64_t *dims);
 // The offset of every index, in row-major order. The caller frees it.

@@ -10,8 +10,8 @@ cuda_python = find_program('/usr/bin/python3', 'python3')
 cuda_as_cpp = generator(find_program('cp'), output: '@BASENAME@.cu.cc',
                         arguments: ['@INPUT@', '@OUTPUT@'])
 cuda_trials = executable(
-  'trials', 'trial.cc', 'layers.cc', 'products.cc', 'sequences.cc', '../../runtime/cuda/state.c',
-  cuda_engine_sources,
+  'trials', 'trial.cc', 'layers.cc', 'narrow.cc', 'products.cc', 'sequences.cc',
+  '../../runtime/cuda/state.c', cuda_engine_sources,
   cuda_as_cpp.process(cuda_kernel_sources),
   dependencies: emulator, c_args: '-DAC_EMULATED', cpp_args: emulator_cpp_args,
   override_options: ['optimization=1', 'debug=false'], build_by_default: false)

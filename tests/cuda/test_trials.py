@@ -33,6 +33,25 @@ class Trials(unittest.TestCase):
     def test_depthwise(self):
         self.check("depthwise", 60, ["depthwise_conv", "spread_by_filters"])
 
+    def test_narrow_matmul(self):
+        tiles = [f"tiled_narrow<.*{t}>" for t in ("signed char", "float", "Half", "BFloat")]
+        self.check("narrow_matmul", 72, tiles)
+        self.check("narrow_large", 3)
+
+    def test_narrow_thin(self):
+        weights = "Codes<4>", "Codes<8>", "Half", "BFloat"
+        self.check("narrow_thin", 120, [f"thin_narrow<.*{w}, {n}>" for w in weights for n in (1, 4)])
+
+    def test_narrow_conv(self):
+        self.check("narrow_conv", 60)
+
+    def test_narrow_depthwise(self):
+        kinds = [f"depthwise_narrow<{n}, {codes}>" for n in (1, 4) for codes in ("true", "false")]
+        self.check("narrow_depthwise", 60, kinds)
+
+    def test_narrow_cublas(self):
+        self.check("narrow_cublas", 30, ["cuBLASLt", "finish_sums<1>", "finish_sums<4>", "tiled"])
+
     def test_pool(self):
         self.check("pool", 90)
 

@@ -8,21 +8,37 @@
 
 namespace {
 
+constexpr int32_t INTEGER_GAP = 0x5a;
+
+bool is_integer(arenac_element_type type) {
+  return ac_cuda_size(type) == 1 || type == ARENAC_INT32;
+}
+
 double decode(arenac_element_type type, const char *bytes) {
   float wide;
   uint16_t narrow;
+  int32_t whole;
+  if (type == ARENAC_INT8) return (int8_t)*bytes;
+  if (type == ARENAC_UINT8) return (uint8_t)*bytes;
+  if (type == ARENAC_INT32) return memcpy(&whole, bytes, sizeof whole), whole;
   if (type == ARENAC_FLOAT32) return memcpy(&wide, bytes, sizeof wide), wide;
   memcpy(&narrow, bytes, sizeof narrow);
   return type == ARENAC_FLOAT16 ? ac_from_f16(narrow) : ac_from_bf16(narrow);
 }
 
 void encode(arenac_element_type type, double value, char *out) {
+  if (is_integer(type)) {
+    int32_t whole = std::isnan(value) ? INTEGER_GAP : (int32_t)value;
+    memcpy(out, &whole, ac_cuda_size(type));
+    return;
+  }
   float wide = (float)value;
   uint16_t narrow = type == ARENAC_FLOAT16 ? ac_to_f16(wide) : ac_to_bf16(wide);
   memcpy(out, type == ARENAC_FLOAT32 ? (void *)&wide : (void *)&narrow, ac_cuda_size(type));
 }
 
 bool is_near(arenac_element_type type, double actual, double expected) {
+  if (is_integer(type)) return actual == (std::isnan(expected) ? INTEGER_GAP : expected);
   if (!std::isfinite(expected))
     return std::isnan(expected) ? std::isnan(actual) : actual == expected;
   double tolerance = type == ARENAC_FLOAT32 ? 1e-5 : type == ARENAC_FLOAT16 ? 3e-3 : 2.4e-2;
@@ -90,24 +106,32 @@ char *Trial::allocate(size_t size) {
 }
 
 Tensor Trial::tensor(Index extents, double magnitude, Arrangement arrangement) {
+  return tensor_of(type, extents, -magnitude, magnitude, arrangement);
+}
+
+Tensor Trial::tensor_of(arenac_element_type element, Index extents, double low, double high,
+                        Arrangement arrangement) {
   static const Index orders[] = {{4, 3, 2, 1, 0}, {3, 4, 2, 1, 0}, {0, 4, 3, 2, 1}};
   Tensor result;
-  int unit = tidy_ ? 8 : 1, span = 1, size = ac_cuda_size(type);
+  int unit = tidy_ ? tidy_unit : 1, span = 1, size = ac_cuda_size(element);
   for (int axis : orders[(int)arrangement.order]) {
     result.shape.extents[axis] = extents[axis];
     result.shape.strides[axis] = extents[axis] > 1 ? span : 0;
     span *= extents[axis];
     if (extents[axis] > 1 && arrangement.may_have_gaps && chance(6)) span += unit * between(1, 3);
   }
-  result.type = type;
+  result.type = element;
   result.start = chance(3) ? unit * between(1, 3) : 0;
   result.shape.alignment = ac_cuda_realign(AC_CUDA_ALIGNMENT, result.start * size);
   for (int &extent : extents) extent--;
   result.image.assign(result.locate(extents) + 1, NAN);
   for_each_index(result.extents(), [&](Index index) {
     char rounded[4];
-    encode(type, magnitude * between(-1000, 1000) / 1000, rounded);
-    result.at(index) = decode(type, rounded);
+    encode(element,
+           is_integer(element) ? between((int)low, (int)high)
+                               : (low + high) / 2 + (high - low) / 2 * between(-1000, 1000) / 1000,
+           rounded);
+    result.at(index) = decode(element, rounded);
   });
   result.allocation = allocate(result.image.size() * size);
   result.address = result.allocation + result.start * size;
@@ -170,6 +194,12 @@ int main(int argc, char **argv) {
       {"matmul", try_matmul},
       {"conv", try_conv},
       {"depthwise", try_depthwise},
+      {"narrow_matmul", try_narrow_matmul},
+      {"narrow_large", try_narrow_large},
+      {"narrow_thin", try_narrow_thin},
+      {"narrow_conv", try_narrow_conv},
+      {"narrow_depthwise", try_narrow_depthwise},
+      {"narrow_cublas", try_narrow_cublas},
       {"pool", try_pool},
       {"softmax", try_softmax},
       {"normalize", try_normalize},

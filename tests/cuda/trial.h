@@ -42,6 +42,7 @@ class Trial {
 public:
   arenac_element_type type;
   bool uses_libraries;
+  int tidy_unit = 8;        // of the gaps and offsets of a tidy trial's tensors
   bool allows_tf32 = false; // float32 results are then held to the tolerance of float16
 
   explicit Trial(int seed);
@@ -56,6 +57,9 @@ public:
   int width(int limit) { return tidy_ ? 8 * between(1, limit / 8) : between(1, limit); }
 
   Tensor tensor(Index extents, double magnitude = 1, Arrangement arrangement = {});
+  // Integers are spread evenly over their range. Their gaps hold a number that stands for NaN.
+  Tensor tensor_of(arenac_element_type element, Index extents, double low, double high,
+                   Arrangement arrangement = {});
   Tensor vector(int length) { return tensor({1, 1, 1, 1, length}, 1, {Order::ROWS, false}); }
   void upload(const Tensor &tensor);
   void *bytes(const std::vector<uint8_t> &contents);
@@ -88,4 +92,7 @@ void try_matmul(Trial &trial), try_conv(Trial &trial), try_depthwise(Trial &tria
 void try_pool(Trial &trial), try_softmax(Trial &trial), try_normalize(Trial &trial);
 void try_attention(Trial &trial), try_recurrent(Trial &trial);
 void try_weight_gradient(Trial &trial), try_filter_gradient(Trial &trial), try_unpool(Trial &trial);
+void try_narrow_matmul(Trial &trial), try_narrow_large(Trial &trial), try_narrow_conv(Trial &trial);
+void try_narrow_depthwise(Trial &trial), try_narrow_thin(Trial &trial),
+    try_narrow_cublas(Trial &trial);
 void try_norm_gradient(Trial &trial), try_attention_gradient(Trial &trial);

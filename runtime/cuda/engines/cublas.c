@@ -36,6 +36,10 @@ static const AcCudaTensor *tensor_of(const AcCudaProduct *product, int matrix) {
   return matrix == C && ac_cuda_present(&product->residual) ? &product->residual : &product->y;
 }
 
+static arenac_element_type type_of(const AcCudaProduct *product, int matrix) {
+  return matrix <= B ? ac_cuda_factor_type(product) : product->type;
+}
+
 // The distance between lines if a matrix is made of lines without gaps along `axis`, or else 0.
 static int leading_dimension(const AcCudaTensor *tensor, int axis) {
   int across = AC_CUDA_ROW + AC_CUDA_COLUMN - axis, length = tensor->extents[axis];
@@ -67,6 +71,8 @@ static int batch_alignment(arenac_element_type type, const AcCudaTensor *tensor)
 
 static bool describe_matrix(AcRun *run, Engine *engine, int matrix) {
   static const cudaDataType_t types[] = {[ARENAC_FLOAT32] = CUDA_R_32F,
+                                         [ARENAC_INT8] = CUDA_R_8I,
+                                         [ARENAC_INT32] = CUDA_R_32I,
                                          [ARENAC_FLOAT16] = CUDA_R_16F,
                                          [ARENAC_BFLOAT16] = CUDA_R_16BF};
   static const cublasLtMatmulPreferenceAttributes_t alignments[] = {
@@ -74,9 +80,10 @@ static bool describe_matrix(AcRun *run, Engine *engine, int matrix) {
       CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES};
   const AcCudaProduct *product = &engine->product;
   const AcCudaTensor *tensor = tensor_of(product, matrix);
+  arenac_element_type type = type_of(product, matrix);
   int along = is_row_major(tensor) ? AC_CUDA_COLUMN : AC_CUDA_ROW;
   cublasLtMatrixLayout_t *layout = &engine->layouts[matrix];
-  return CALL(cublasLtMatrixLayoutCreate, layout, types[product->type], tensor->extents[along],
+  return CALL(cublasLtMatrixLayoutCreate, layout, types[type], tensor->extents[along],
               tensor->extents[AC_CUDA_ROW + AC_CUDA_COLUMN - along],
               leading_dimension(tensor, along)) &&
          SET(MatrixLayout, *layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, int32_t,
@@ -84,7 +91,7 @@ static bool describe_matrix(AcRun *run, Engine *engine, int matrix) {
          SET(MatrixLayout, *layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t,
              tensor->strides[STRIDED_AXIS]) &&
          SET(MatmulPreference, engine->preference, alignments[matrix], uint32_t,
-             batch_alignment(product->type, tensor));
+             batch_alignment(type, tensor));
 }
 
 // The ways in which the depth may be split. Adding up in place needs only a few counters, which
@@ -94,12 +101,17 @@ static uint32_t reduction_schemes(const AcCudaProduct *product) {
          (product->type == ARENAC_FLOAT32 ? CUBLASLT_REDUCTION_SCHEME_INPLACE : 0);
 }
 
+static cublasComputeType_t compute_type(const AcRun *run, const AcCudaProduct *product) {
+  if (product->type == ARENAC_INT32) return CUBLAS_COMPUTE_32I;
+  bool tf32 = run->cuda->allows_tf32 && product->type == ARENAC_FLOAT32;
+  return tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
 static bool describe(AcRun *run, Engine *engine) {
   const AcCudaProduct *product = &engine->product;
-  bool tf32 = run->cuda->allows_tf32 && product->type == ARENAC_FLOAT32;
   bool described =
-      CALL(cublasLtMatmulDescCreate, &engine->operation,
-           tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F) &&
+      CALL(cublasLtMatmulDescCreate, &engine->operation, compute_type(run, product),
+           product->type == ARENAC_INT32 ? CUDA_R_32I : CUDA_R_32F) &&
       SET(MatmulDesc, engine->operation, CUBLASLT_MATMUL_DESC_TRANSA, int32_t,
           is_row_major(&product->b) ? CUBLAS_OP_N : CUBLAS_OP_T) &&
       SET(MatmulDesc, engine->operation, CUBLASLT_MATMUL_DESC_TRANSB, int32_t,
@@ -156,7 +168,7 @@ static bool find_algorithm(AcRun *run, Engine *engine, int rank) {
 static int64_t call_offset(const AcCudaProduct *product, int matrix, int call) {
   const int *strides = tensor_of(product, matrix)->strides;
   int64_t outer = call / product->y.extents[1], inner = call % product->y.extents[1];
-  return (outer * strides[0] + inner * strides[1]) * ac_cuda_size(product->type);
+  return (outer * strides[0] + inner * strides[1]) * ac_cuda_size(type_of(product, matrix));
 }
 
 // An argument that the library does not take is refused before any work starts.
@@ -173,7 +185,11 @@ static bool execute(AcRun *run, const AcCudaEngine *base, AcCudaOperands operand
   const char *a = operands.b, *b = operands.a;
   const char *c = operands.residual ? operands.residual : operands.y;
   char *d = operands.y;
-  float alpha = 1, beta = operands.residual ? 1 : 0;
+  union {
+    float real;
+    int32_t whole;
+  } alpha = {1}, beta = {operands.residual ? 1 : 0};
+  if (product->type == ARENAC_INT32) alpha.whole = 1;
   if (engine->fused && operands.bias && !set_bias(run, engine, operands.bias)) return false;
   for (int call = 0; call < ac_cuda_count(&product->y, STRIDED_AXIS); call++) {
     cublasStatus_t status = cublasLtMatmul(

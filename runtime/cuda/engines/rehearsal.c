@@ -50,8 +50,8 @@ AcRehearsal ac_rehearsal_stage(const AcRun *run, const AcCudaProduct *product,
   AcCudaOperands at = {.y = idle + y_at + skew(&product->y)};
   if (product->in_place) at.residual = at.y;
   bool has_room =
-      stand_in(type, &product->a, rest, weights, &at.a) &&
-      stand_in(type, &product->b, weights, rest, &at.b) &&
+      stand_in(ac_cuda_factor_type(product), &product->a, rest, weights, &at.a) &&
+      stand_in(ac_cuda_factor_type(product), &product->b, weights, rest, &at.b) &&
       stand_in(type, &product->bias, weights, rest, &at.bias) &&
       (product->in_place || stand_in(type, &product->residual, rest, weights, &at.residual));
   return (AcRehearsal){at, idle, has_room};
