@@ -133,14 +133,15 @@ template <typename T> struct Tile {
     const int block = left > 0 ? narrow.block_of(k) : 0;
     const bool straddles = narrow.block % STEPS != 0;
     const float scale = straddles ? 1 : narrow.scale_of(channel, block);
-    Pack<float, STEPS> weights = centered_weights<STEPS>(
+    const Pack<float, STEPS> centered = centered_weights<STEPS>(
         narrow, fetched[COLUMNS][i], straddles ? 0 : narrow.zero_of(channel, block));
+    Pack<T, STEPS> weights;
     AC_UNROLL for (int step = 0; step < STEPS; step++) {
-      weights.at[step] = step < left ? weights.at[step] * scale : 0;
+      weights.at[step] = T(step < left ? centered.at[step] * scale : 0);
     }
     staged(ROWS, i) = fetched[ROWS][i];
+    staged(COLUMNS, i) = bits_as<Chunk>(weights);
     T *to = reinterpret_cast<T *>(&staged(COLUMNS, i));
-    store<Pack<T, STEPS>>(to, 0, weights);
     AC_UNROLL_BY(1) for (int step = 0; straddles && step < min(left, STEPS); step++) {
       const int own = narrow.block_of(k + step);
       to[step] = T((to[step] - narrow.zero_of(channel, own)) * narrow.scale_of(channel, own));
