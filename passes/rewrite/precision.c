@@ -4,6 +4,7 @@
 #include "passes/rewrite/rewrite.h"
 
 #include "ir/descriptor.h"
+#include "ir/narrow.h"
 #include "passes/rewrite/precision_needs.h"
 
 #include <math.h>
@@ -124,11 +125,15 @@ static bool runs_in_float32(const Lowering *l, const Node *node) {
   }
 }
 
-// Any node but an expression has all its floats in one type.
+static bool keeps_its_type(const Node *node, int slot) {
+  return node_is_narrow_product(node) && !narrow_is_integer(node) && slot == NARROW_SCALE;
+}
+
+// Any node but an expression has all its floats in one type, apart from the scales of weights.
 static void lower_node(Lowering *l, Node *node) {
   const bool is_wide = runs_in_float32(l, node);
   for (int slot = 0; slot < node->inputs.count; slot++) {
-    if (l->input_types[node->id][slot] != TYPE_F32) continue;
+    if (l->input_types[node->id][slot] != TYPE_F32 || keeps_its_type(node, slot)) continue;
     Value *input = node_input(node, slot);
     Builder b = builder_at(l->graph, node, "precision");
     if (!b.origins.count && input->producer) b.origins = input->producer->origins;

@@ -11,6 +11,7 @@
 #include "passes/rewrite/precision_needs.h"
 
 #include "ir/descriptor.h"
+#include "ir/narrow.h"
 #include "passes/rewrite/precision_sizes.h"
 
 enum { FEW = 16 }; // elements, which cost nothing in float32
@@ -141,6 +142,15 @@ static Value *residual_of(const Node *layer) {
   return node_descriptor(layer)->epilogue ? node_input(layer, MATMUL_RESIDUAL) : NULL;
 }
 
+// A scale is often too small for float16. A product of codes has no form in half precision.
+static void demand_of_narrow_product(const PrecisionNeeds *needs, const Node *node) {
+  for (int slot = NARROW_SCALE; slot < NARROW_INPUTS; slot++) {
+    const Value *scale = node_input(node, slot);
+    if (scale && scale->type == TYPE_F32) demand(needs, scale, READ_WIDE | EXACT);
+  }
+  needs->wide_layers[node->id] = narrow_is_integer(node);
+}
+
 // A learned result is no more exact in float32. A formula is, and a table of angles, and a grid of
 // coordinates that a learned offset is added to.
 static void demand_of_layer(const PrecisionNeeds *needs, const Node *node) {
@@ -149,6 +159,7 @@ static void demand_of_layer(const PrecisionNeeds *needs, const Node *node) {
   const bool is_table = is_table_lookup(node);
   const bool is_usable = demands_on(needs, output) & (READ_WIDE | DELIVERED);
   const bool is_measured = is_measured_pair(needs, output);
+  if (node_is_narrow_product(node)) demand_of_narrow_product(needs, node);
   if (is_table && output->type != TYPE_F32 && !judged_as(node_input(node, 0))->unrounded)
     return; // too late
   if (!layer_overflows(needs->sizes, node) && !underflows(needs, output) && !is_measured &&

@@ -4,6 +4,7 @@
 #include "passes/rewrite/precision_sizes.h"
 
 #include "ir/descriptor.h"
+#include "ir/narrow.h"
 #include "passes/rewrite/precision_roles.h"
 
 #include <math.h>
@@ -234,10 +235,20 @@ static bool pairs_activations(const Sizes *sizes, const Node *node) {
          fmin(estimate_of(sizes, a).size, estimate_of(sizes, b).size) >= ORDINARY;
 }
 
+// A narrow product of floats turns its weights into the type of its input.
+static bool widened_weights_fit(const Sizes *sizes, const Node *node) {
+  if (!node_is_narrow_product(node) || narrow_is_integer(node)) return true;
+  const Value *scale = node_input(node, NARROW_SCALE), *weights = node_input(node, NARROW_WEIGHTS);
+  const double size = estimate_of(sizes, scale ? scale : weights).size;
+  const int code_bits = !scale ? 0 : node_quantization(node)->bits == 4 ? 4 : 8;
+  return size <= -SIZE_LIMIT ||
+         (size + code_bits < LARGEST_HALF && size + code_bits >= LEAST_NORMAL_HALF);
+}
+
 static Estimate estimate_layer(const Sizes *sizes, const Node *node) {
   double largest = ORDINARY;
   int64_t weights = 0;
-  bool weights_fit = true;
+  bool weights_fit = widened_weights_fit(sizes, node);
   for (int slot = 0; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);
     if (!is_float(input) || is_mask(node, slot)) continue;

@@ -23,6 +23,8 @@ foreach name, arguments : {
   'long_jobs': [files('test_long_jobs.py')],
   'models': [files('test_models.py'), 'Models', 'Device'],
   'models-thorough': [files('test_models.py'), 'Thorough'],
+  'narrow': [files('test_narrow.py'), 'Models'],
+  'narrow-thorough': [files('test_narrow.py'), 'Thorough'],
   'ranges': [files('test_ranges.py'), 'Models'],
   'ranges-thorough': [files('test_ranges.py'), 'Thorough'],
   'training': [files('test_training.py'), 'Models'],
@@ -31,6 +33,7 @@ foreach name, arguments : {
   'nvcc-thorough': [files('test_nvcc.py'), 'Thorough'],
 }
   suites = {'models-thorough': ['slow'], 'ranges-thorough': ['slow'], 'training-thorough': ['slow'],
+            'narrow-thorough': ['slow'],
             'nvcc': ['toolchains'], 'nvcc-thorough': ['toolchains', 'slow']}
   test('cuda ' + name, cuda_python, args: arguments, suite: ['cuda'] + suites.get(name, []),
        depends: arenac, env: driver_environment, timeout: 900)

@@ -5,6 +5,7 @@ import unittest
 import long_jobs
 import networks
 import numpy as np
+import quantized
 import ranged
 import support
 import trainees
@@ -13,7 +14,7 @@ STRICT = {"NVCCFLAGS": "-Xptxas --warn-on-spills,--warning-as-error"}
 
 
 class Builds(support.Case):
-    """For one card, and between them of every file of kernels of inference."""
+    """For one card, and between them of every file of kernels of inference in floats."""
 
     cards: tuple[str, ...] = ("--arch", "sm_90")
 
@@ -53,6 +54,11 @@ class Thorough(Builds):
         for make in trainees.TRAINEES.values():
             trainee = make()
             self.assertIn("cublas", self.libraries(self.build([trainee.model], *trainee.flags)))
+
+    def test_narrow_products(self):
+        for make, libraries in (quantized.images, []), (quantized.floats, []), (quantized.large, ["cublas"]):
+            network = make()
+            self.assertEqual(self.libraries(self.build([network.model], *network.flags)), libraries)
 
     def test_sizes_that_vary(self):
         for network in ranged.sometimes_empty(), ranged.measured():

@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from machine import KIT, toolkit_program
 from session import HERE, ROOT, Facts, require
-from workshop import DEMO, PUBLISHED, RANGED, SIGNAL, SMALL, TRAINED, Program, Variant, Workshop
+from workshop import (DEMO, OF_CODES, OF_FLOATS, OF_HALVES, ONE_ROW, PUBLISHED, QUANTIZED, RANGED, SIGNAL, SMALL, TRAINED, Program, Variant, Workshop,)
 
 CHIEF = ["resnet50", "lstm_tagger", "bert"]  # a CNN, an LSTM and a transformer
 OTHERS = [
@@ -27,6 +27,9 @@ BUDGET = Variant("budget", f"--budget {BUDGET_BYTES}")
 # Deep networks with random weights amplify rounding a hundredfold. A wrong result is near 1.
 TF32 = Variant("tf32", "--workspace fast --precision tf32", 0.1)
 FP16 = Variant("fp16", "--workspace fast --precision fp16", 0.1)
+EXACT = Variant("exact", tolerance=0)
+EXACT_PLAIN = Variant("exact-plain", PLAIN.flags, 0)
+ROUGH = Variant("rough", tolerance=0.02)  # for bfloat16, and for codes that a last bit may tip over
 
 
 def run(shop: Workshop, program: Program, *options: object) -> Facts:
@@ -120,7 +123,8 @@ def training(shop: Workshop, program: Program) -> Facts:
 
 def sanitize(shop: Workshop, program: Program) -> Facts:
     """Under the emulator, its two orders and the host's sanitizers stand in for NVIDIA's tools."""
-    command = program.path, "--data", program.data, "--check"
+    tolerance = "--tolerance", program.variant.tolerance
+    command = program.path, "--data", program.data, "--check", *tolerance
     if shop.session.is_emulated:
         for order in ("forward", "reverse"):
             shop.session.call(*command, ARENAC_EMULATOR_ORDER=order)
@@ -132,6 +136,17 @@ def sanitize(shop: Workshop, program: Program) -> Facts:
         options = "--tool", tool, "--error-exitcode", 9, "--report-api-errors", "no"
         shop.session.call(toolkit_program("compute-sanitizer"), *options, *command, seconds=60)
     return {"tools": tools}
+
+
+def narrow(shop: Workshop, program: Program) -> Facts:
+    """Outputs at every size, and at the first under the sanitizer. cuBLASLt takes what it should."""
+    facts = alternating_sizes(shop, program)
+    steps = answers(shop, program, "--profile")["profile"]
+    engines = [step["engine"] for step in steps if step.get("engine")]
+    on_cublas = [engine for engine in engines if engine.startswith("cuBLASLt")]
+    wanted = 2 if program.model == "narrow_large" and not program.variant.flags else 0
+    require(len(on_cublas) == wanted, f"the steps' engines were {engines}", facts)
+    return facts | {"engines": engines} | sanitize(shop, program)
 
 
 def timed(shop: Workshop, program: Program, *options: object) -> Facts:
@@ -187,6 +202,13 @@ def rows(is_emulated: bool) -> list[Row]:
         Row("ranges", RANGED, DEFAULT, alternating_sizes),
         Row("ranges", [SIGNAL], LIBRARY, more_sizes_than_are_kept),
         *(Row("training", TRAINED, variant, training) for variant in (DEFAULT, PLAIN, TF32)),
+        Row("narrow", OF_CODES, replace(EXACT_PLAIN, environment=environment), narrow),
+        Row("narrow", OF_FLOATS, watched_plain, narrow),
+        Row("narrow", OF_HALVES, replace(watched_plain, tolerance=ROUGH.tolerance), narrow),
+        Row("narrow", ["narrow_large"], EXACT, narrow),
+        Row("narrow", OF_FLOATS, replace(FP16, tolerance=ROUGH.tolerance), answers),
+        Row("narrow", [ONE_ROW], DEFAULT, timing),
+        Row("narrow", list(QUANTIZED), ROUGH, timing),
         Row("sanitizer", SMALL + TRAINED, watched, sanitize),
         Row("sanitizer", SMALL + TRAINED, watched_plain, sanitize),
         Row("plain", SMALL, PLAIN, answers),

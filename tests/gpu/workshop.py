@@ -14,9 +14,13 @@ SMALL = [DEMO, "small_unet", "small_gpt2", "small_tagger", "small_ranks"]
 RANGED = [f"ranged_{name}" for name in ("images", "sentences", "sequences", "empty", "measured")]
 SIGNAL = "ranged_signal"
 TRAINED = [f"trained_{name}" for name in ("images", "sequences", "layers")]
+OF_CODES = [f"narrow_{name}" for name in ("images", "integers", "large")]
+OF_FLOATS, OF_HALVES, ONE_ROW = ["narrow_floats"], ["narrow_halves"], "narrow_one_row"
+QUANTIZED = {"resnet50_int8": "resnet50"}  # by ONNX Runtime, from a model of the zoo
 # These come with their flags, and with the CPU back end's outputs.
 OWN_EXPORTS = dict.fromkeys((*RANGED, SIGNAL), "export_ranged.py")
 OWN_EXPORTS |= dict.fromkeys(TRAINED, "trainees.py")
+OWN_EXPORTS |= dict.fromkeys((*OF_CODES, *OF_FLOATS, *OF_HALVES, ONE_ROW), "quantized.py")
 PUBLISHED = ["resnet18", "minilm", "silero_vad"]
 
 
@@ -69,6 +73,11 @@ class Workshop:
         if model in OWN_EXPORTS:
             self.export_own(model)
             return
+        if model in QUANTIZED:
+            self.exports[QUANTIZED[model]].result()
+            folders = self.models / QUANTIZED[model], self.models / model
+            self.python(HERE / "quantize.py", *folders, ARENAC=str(self.arenac))
+            return
         script = HERE / "small.py" if model in SMALL else ROOT / "models/zoo.py"
         self.python(script, self.models, model, CUDA_VISIBLE_DEVICES="", OMP_NUM_THREADS="2")
 
@@ -86,8 +95,9 @@ class Workshop:
         return Program(model, path, data, variant)
 
     def order(self, model: str, variant: Variant) -> "Future[Program]":
-        if model not in self.exports:
-            self.exports[model] = self.pool.submit(self.export, model)
+        for needed in QUANTIZED.get(model, model), model:
+            if needed not in self.exports:
+                self.exports[needed] = self.pool.submit(self.export, needed)
         if (model, variant) not in self.programs:
             alike = (
                 f for (_, v), f in self.programs.items() if v.environment == variant.environment
