@@ -239,10 +239,11 @@ static bool pairs_activations(const Sizes *sizes, const Node *node) {
 static bool widened_weights_fit(const Sizes *sizes, const Node *node) {
   if (!node_is_narrow_product(node) || narrow_is_integer(node)) return true;
   const Value *scale = node_input(node, NARROW_SCALE), *weights = node_input(node, NARROW_WEIGHTS);
-  const double size = estimate_of(sizes, scale ? scale : weights).size;
+  const Tensor *numbers = judged_as(scale ? scale : weights)->constant;
+  if (!numbers || (!scale && weights->type == TYPE_F16)) return true;
   const int code_bits = !scale ? 0 : node_quantization(node)->bits == 4 ? 4 : 8;
-  return size <= -SIZE_LIMIT ||
-         (size + code_bits < LARGEST_HALF && size + code_bits >= LEAST_NORMAL_HALF);
+  const double largest = largest_finite(sizes->cx, numbers), size = size_of(largest) + code_bits;
+  return largest == 0 || (size < LARGEST_HALF && size >= LEAST_NORMAL_HALF);
 }
 
 static Estimate estimate_layer(const Sizes *sizes, const Node *node) {

@@ -152,6 +152,16 @@ def large():
     return b.finish({"x": "1 80 h 31"}, [x], runs, flags, h=(1, 35))
 
 
+def pinned():
+    """For a library: a product on cuBLASLt, and one of our own."""
+    b = Builder()
+    x = b.rounded("x", np.uint8(125))
+    for shape in (768, 768), (768, 8):
+        weights = b.add("DequantizeLinear", b.codes(np.int8, *shape), np.float32(1 / 3000))
+        x = b.rounded(b.add("MatMul", x, weights), np.int8(3))
+    return b.finish({"x": "920 768"}, [x], [()], ("--workspace", "fast"))
+
+
 def floats():
     """Float32 by every kind of weight: one row, a few, any number, and images."""
     b = Builder()
@@ -189,7 +199,7 @@ def one_row(depth=8192, columns=16384):
 
 
 MODELS = {
-    f"narrow_{make.__name__}": make for make in (images, integers, large, floats, halves, one_row)
+    f"narrow_{make.__name__}": make for make in (images, integers, large, pinned, floats, halves, one_row)
 }
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import unittest
 import numpy as np
 import quantized
 import support
-from onnx import TensorProto
 from test_ranges import EMULATED, Comparison
 
 
@@ -70,8 +69,7 @@ class Thorough(Case):
             b = quantized.Builder()
             weights = b.add("DequantizeLinear", b.codes(np.int8, 64, 80), b.scales(size, 80))
             y = b.add("Div", b.add("MatMul", "x", weights), np.float32(500 * size))
-            y = b.add("Cast", b.add("Tanh", y), to=TensorProto.FLOAT)
-            network = b.finish({"x": "9 64"}, [y], [()])
+            network = b.finish({"x": "9 64"}, [b.add("Tanh", y)], [()])
             self.agree(network, ("--precision", "fp16"), tolerance=1e-2)
 
     def test_bands(self):

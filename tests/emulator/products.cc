@@ -141,6 +141,31 @@ SCENARIO(unwanted_tf32) {
   expect_near(multiply(p), multiply_by_definition(p), 1e-5f);
 }
 
+// Every byte is 127, and the depth makes each sum one that no float holds.
+SCENARIO(integers_not_transposed) {
+  constexpr int32_t DEPTH = 4164, SIDE = 4, WHOLE_ONE = 1, WHOLE_ZERO = 0;
+  const cublasOperation_t operation = planted ? CUBLAS_OP_N : CUBLAS_OP_T;
+  float *codes = device_floats(DEPTH * SIDE / sizeof(float)), *sums = device_floats(SIDE * SIDE);
+  OK(cudaMemset(codes, 127, DEPTH * SIDE));
+  cublasLtHandle_t handle;
+  cublasLtMatmulDesc_t formula;
+  cublasLtMatrixLayout_t a, b, d;
+  OK(cublasLtCreate(&handle));
+  OK(cublasLtMatmulDescCreate(&formula, CUBLAS_COMPUTE_32I, CUDA_R_32I));
+  OK(cublasLtMatmulDescSetAttribute(formula, CUBLASLT_MATMUL_DESC_TRANSA, &operation, 4));
+  const int rows = planted ? SIDE : DEPTH;
+  OK(cublasLtMatrixLayoutCreate(&a, CUDA_R_8I, rows, DEPTH + SIDE - rows, rows));
+  OK(cublasLtMatrixLayoutCreate(&b, CUDA_R_8I, DEPTH, SIDE, DEPTH));
+  OK(cublasLtMatrixLayoutCreate(&d, CUDA_R_32I, SIDE, SIDE, SIDE));
+  OK(cublasLtMatmul(handle, formula, &WHOLE_ONE, codes, a, codes, b, &WHOLE_ZERO, sums, d, sums, d, nullptr, nullptr, 0, nullptr));
+  int32_t results[SIDE * SIDE];
+  OK(cudaMemcpy(results, sums, sizeof results, cudaMemcpyDeviceToHost));
+  for (int32_t result : results) EXPECT(result == 127 * 127 * DEPTH);
+  for (cublasLtMatrixLayout_t layout : {a, b, d}) OK(cublasLtMatrixLayoutDestroy(layout));
+  OK(cublasLtMatmulDescDestroy(formula));
+  OK(cublasLtDestroy(handle));
+}
+
 SCENARIO(short_leading_dimension) {
   Product p = square_product(1);
   p.b.leading = 8 - planted;

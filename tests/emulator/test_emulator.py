@@ -57,6 +57,7 @@ BUGS = {
     "short_convolution_workspace": (r"a workspace of \d+ bytes does not lie inside", BOTH),
     "live_data_in_workspace": (NAN, BOTH),
     "unwanted_tf32": ("wrong result", BOTH),
+    "integers_not_transposed": ("a product of integers needs A transposed", BOTH),
     "short_leading_dimension": ("a leading dimension is less", BOTH),
     "overlapping_batches": ("cuBLAS's D overlaps itself", BOTH),
     "product_overwrites_factor": ("cuBLAS's A overlaps the output", BOTH),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from machine import KIT, toolkit_program
 from session import HERE, ROOT, Facts, require
-from workshop import (DEMO, OF_CODES, OF_FLOATS, OF_HALVES, ONE_ROW, PUBLISHED, QUANTIZED, RANGED, SIGNAL, SMALL, TRAINED, Program, Variant, Workshop,)
+from workshop import (DEMO, OF_CODES, OF_FLOATS, OF_HALVES, ONE_ROW, PINNED, PUBLISHED, QUANTIZED, RANGED, SIGNAL, SMALL, TRAINED, Program, Variant, Workshop,)
 
 CHIEF = ["resnet50", "lstm_tagger", "bert"]  # a CNN, an LSTM and a transformer
 OTHERS = [
@@ -207,6 +207,7 @@ def rows(is_emulated: bool) -> list[Row]:
         Row("narrow", OF_HALVES, replace(watched_plain, tolerance=ROUGH.tolerance), narrow),
         Row("narrow", ["narrow_large"], EXACT, narrow),
         Row("narrow", OF_FLOATS, replace(FP16, tolerance=ROUGH.tolerance), answers),
+        Row("narrow", [PINNED], LIBRARY, library),
         Row("narrow", [ONE_ROW], DEFAULT, timing),
         Row("narrow", list(QUANTIZED), ROUGH, timing),
         Row("sanitizer", SMALL + TRAINED, watched, sanitize),

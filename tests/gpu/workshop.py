@@ -15,12 +15,13 @@ RANGED = [f"ranged_{name}" for name in ("images", "sentences", "sequences", "emp
 SIGNAL = "ranged_signal"
 TRAINED = [f"trained_{name}" for name in ("images", "sequences", "layers")]
 OF_CODES = [f"narrow_{name}" for name in ("images", "integers", "large")]
-OF_FLOATS, OF_HALVES, ONE_ROW = ["narrow_floats"], ["narrow_halves"], "narrow_one_row"
+OF_FLOATS, OF_HALVES = ["narrow_floats"], ["narrow_halves"]
+PINNED, ONE_ROW = "narrow_pinned", "narrow_one_row"
 QUANTIZED = {"resnet50_int8": "resnet50"}  # by ONNX Runtime, from a model of the zoo
 # These come with their flags, and with the CPU back end's outputs.
 OWN_EXPORTS = dict.fromkeys((*RANGED, SIGNAL), "export_ranged.py")
 OWN_EXPORTS |= dict.fromkeys(TRAINED, "trainees.py")
-OWN_EXPORTS |= dict.fromkeys((*OF_CODES, *OF_FLOATS, *OF_HALVES, ONE_ROW), "quantized.py")
+OWN_EXPORTS |= dict.fromkeys((*OF_CODES, *OF_FLOATS, *OF_HALVES, PINNED, ONE_ROW), "quantized.py")
 PUBLISHED = ["resnet18", "minilm", "silero_vad"]
 
 
