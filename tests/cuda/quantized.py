@@ -199,7 +199,8 @@ def one_row(depth=8192, columns=16384):
 
 
 MODELS = {
-    f"narrow_{make.__name__}": make for make in (images, integers, large, pinned, floats, halves, one_row)
+    f"narrow_{make.__name__}": make
+    for make in (images, integers, large, pinned, floats, halves, one_row)
 }
 
 if __name__ == "__main__":

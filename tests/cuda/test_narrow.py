@@ -74,7 +74,8 @@ class Thorough(Case):
 
     def test_bands(self):
         network, least = quantized.images(), ("--max-arena", "min")
-        self.assertLess(self.plan(network, *least)["arena_bytes"], self.plan(network)["arena_bytes"])
+        whole, tiled = self.plan(network), self.plan(network, *least)
+        self.assertLess(tiled["arena_bytes"], whole["arena_bytes"])
         self.agree(network, least)
 
     def test_streamed_weights_are_cut_and_stay_narrow(self):

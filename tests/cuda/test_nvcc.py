@@ -56,7 +56,11 @@ class Thorough(Builds):
             self.assertIn("cublas", self.libraries(self.build([trainee.model], *trainee.flags)))
 
     def test_narrow_products(self):
-        for make, libraries in (quantized.images, []), (quantized.floats, []), (quantized.large, ["cublas"]):
+        for make, libraries in (
+            (quantized.images, []),
+            (quantized.floats, []),
+            (quantized.large, ["cublas"]),
+        ):
             network = make()
             self.assertEqual(self.libraries(self.build([network.model], *network.flags)), libraries)
 

@@ -40,7 +40,8 @@ class Trials(unittest.TestCase):
 
     def test_narrow_thin(self):
         weights = "Codes<4>", "Codes<8>", "Half", "BFloat"
-        self.check("narrow_thin", 120, [f"thin_narrow<.*{w}, {n}>" for w in weights for n in (1, 4)])
+        kinds = [f"thin_narrow<.*{w}, {rows}>" for w in weights for rows in (1, 4)]
+        self.check("narrow_thin", 120, kinds)
 
     def test_narrow_conv(self):
         self.check("narrow_conv", 60)

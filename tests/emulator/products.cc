@@ -141,7 +141,7 @@ SCENARIO(unwanted_tf32) {
   expect_near(multiply(p), multiply_by_definition(p), 1e-5f);
 }
 
-// Every byte is 127, and the depth makes each sum one that no float holds.
+// Every byte is 127, and the sums are past the 2^24 up to which floats count exactly.
 SCENARIO(integers_not_transposed) {
   constexpr int32_t DEPTH = 4164, SIDE = 4, WHOLE_ONE = 1, WHOLE_ZERO = 0;
   const cublasOperation_t operation = planted ? CUBLAS_OP_N : CUBLAS_OP_T;
@@ -157,7 +157,8 @@ SCENARIO(integers_not_transposed) {
   OK(cublasLtMatrixLayoutCreate(&a, CUDA_R_8I, rows, DEPTH + SIDE - rows, rows));
   OK(cublasLtMatrixLayoutCreate(&b, CUDA_R_8I, DEPTH, SIDE, DEPTH));
   OK(cublasLtMatrixLayoutCreate(&d, CUDA_R_32I, SIDE, SIDE, SIDE));
-  OK(cublasLtMatmul(handle, formula, &WHOLE_ONE, codes, a, codes, b, &WHOLE_ZERO, sums, d, sums, d, nullptr, nullptr, 0, nullptr));
+  OK(cublasLtMatmul(handle, formula, &WHOLE_ONE, codes, a, codes, b, &WHOLE_ZERO, sums, d, sums, d,
+                    nullptr, nullptr, 0, nullptr));
   int32_t results[SIDE * SIDE];
   OK(cudaMemcpy(results, sums, sizeof results, cudaMemcpyDeviceToHost));
   for (int32_t result : results) EXPECT(result == 127 * 127 * DEPTH);

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import onnx
+import onnxruntime
 from onnx import numpy_helper
 from onnxruntime import quantization
 
@@ -24,13 +25,20 @@ class Sample(quantization.CalibrationDataReader):
         return next(self.feeds, None)
 
 
+def fold_batch_norms(model: Path, folded: Path) -> None:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(folded)
+    onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
 def quantize(source: Path, folder: Path) -> None:
     sample, data = source / "test_data_set_0", folder / "test_data_set_0"
     model = folder / "model.onnx"
     shutil.copytree(sample, data, ignore=shutil.ignore_patterns("output_*"), dirs_exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         folded, program = Path(scratch, "folded.onnx"), Path(scratch, "model")
-        quantization.quant_pre_process(source / "model.onnx", folded, skip_symbolic_shape=True)
+        fold_batch_norms(source / "model.onnx", folded)
         quantization.quantize_static(folded, model, Sample(sample), per_channel=True)
         compiling = "compile", model, "--sample", data, "-o", program
         subprocess.run([os.environ["ARENAC"], *compiling], check=True)

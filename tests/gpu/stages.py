@@ -8,7 +8,23 @@ from pathlib import Path
 
 from machine import KIT, toolkit_program
 from session import HERE, ROOT, Facts, require
-from workshop import (DEMO, OF_CODES, OF_FLOATS, OF_HALVES, ONE_ROW, PINNED, PUBLISHED, QUANTIZED, RANGED, SIGNAL, SMALL, TRAINED, Program, Variant, Workshop,)
+from workshop import (
+    DEMO,
+    OF_CODES,
+    OF_FLOATS,
+    OF_HALVES,
+    ONE_ROW,
+    PINNED,
+    PUBLISHED,
+    QUANTIZED,
+    RANGED,
+    SIGNAL,
+    SMALL,
+    TRAINED,
+    Program,
+    Variant,
+    Workshop,
+)
 
 CHIEF = ["resnet50", "lstm_tagger", "bert"]  # a CNN, an LSTM and a transformer
 OTHERS = [
@@ -139,7 +155,7 @@ def sanitize(shop: Workshop, program: Program) -> Facts:
 
 
 def narrow(shop: Workshop, program: Program) -> Facts:
-    """Outputs at every size, and at the first under the sanitizer. cuBLASLt takes what it should."""
+    """The outputs at every size and under the sanitizer, with cuBLASLt just where it is due."""
     facts = alternating_sizes(shop, program)
     steps = answers(shop, program, "--profile")["profile"]
     engines = [step["engine"] for step in steps if step.get("engine")]
