@@ -15,8 +15,10 @@ cuda_trials = executable(
   cuda_as_cpp.process(cuda_kernel_sources),
   dependencies: emulator, c_args: '-DAC_EMULATED', cpp_args: emulator_cpp_args,
   override_options: ['optimization=1', 'debug=false'], build_by_default: false)
-test('cuda trials', cuda_python, args: [files('test_trials.py'), cuda_trials], suite: 'cuda',
-     timeout: 600)
+test('cuda trials', cuda_python, args: [files('test_trials.py'), cuda_trials, 'Trials'],
+     suite: 'cuda', timeout: 600)
+test('cuda trials-thorough', cuda_python, args: [files('test_trials.py'), cuda_trials, 'Thorough'],
+     suite: ['cuda', 'slow'], timeout: 600)
 
 foreach name, arguments : {
   'layers': [files('test_layers.py')],

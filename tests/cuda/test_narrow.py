@@ -52,6 +52,32 @@ class Thorough(Case):
     def test_sums_of_codes(self):
         self.agree(quantized.integers(), (), ("--max-arena", "min"))
 
+    def test_weights_that_the_run_makes(self):
+        b, step, zero = quantized.Builder(), np.float32(1 / 64), np.uint8(128)
+        x, weights = b.quantize("x", zero), b.quantize("w", zero)
+        filters = b.add("Transpose", weights, perm=[1, 0, 2])
+        thin = b.add("Reshape", weights, np.int64([16, 1, 6]))
+        scaled = step, zero
+        outputs = [
+            b.add("QLinearConv", x, *scaled, filters, *scaled, 4 * step, zero, pads=[1, 2]),
+            b.add("ConvInteger", x, thin, zero, np.uint8(3), group=16, pads=[5, 5]),
+        ]
+        network = b.finish({"x": "2 16 t", "w": "16 2 3"}, outputs, [(9,), (1,)], t=(1, 9))
+        self.assertEqual(self.narrow_steps(network).count("depthwise"), 1)
+        self.agree(network)
+
+    def test_depths_that_are_odd_or_vary_down_to_none(self):
+        b, zero = quantized.Builder(), np.uint8(100)
+        codes = b.quantize("x", zero)
+        across = b.add("Transpose", codes)
+        outputs = [
+            b.add("MatMulInteger", across, codes, zero, np.uint8(7)),
+            b.blocks(37, 5, 16)("x"),
+        ]
+        network = b.finish({"x": "t 37"}, outputs, [(33,), (0,), (1,), (160,)], t=(0, 160))
+        self.assertEqual(self.narrow_steps(network), ["matmul", "matmul"])
+        self.agree(network, tolerance=1e-6)
+
     def test_floats(self):
         variants = (), ("--max-arena", "min"), ("--precision", "tf32")
         self.agree(quantized.floats(), *variants, tolerance=1e-5)

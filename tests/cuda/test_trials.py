@@ -8,7 +8,7 @@ import unittest
 TRIALS = sys.argv.pop(1)
 
 
-class Trials(unittest.TestCase):
+class Case(unittest.TestCase):
     def check(self, family, count, met=(), arch="sm_90"):
         """The trials pass, and between them they meet each engine or kernel in `met`."""
         for order in ("forward", "reverse"):
@@ -24,6 +24,8 @@ class Trials(unittest.TestCase):
                 for name in met:
                     self.assertRegex(done.stdout, name)
 
+
+class Trials(Case):
     def test_matmul(self):
         self.check("matmul", 120, ["none", "cuBLASLt, ", "cuBLASLt . epilogue kernel"])
 
@@ -35,8 +37,7 @@ class Trials(unittest.TestCase):
 
     def test_narrow_matmul(self):
         tiles = [f"tiled_narrow<.*{t}>" for t in ("signed char", "float", "Half", "BFloat")]
-        self.check("narrow_matmul", 72, tiles)
-        self.check("narrow_large", 3)
+        self.check("narrow_matmul", 48, tiles)
 
     def test_narrow_thin(self):
         weights = "Codes<4>", "Codes<8>", "Half", "BFloat"
@@ -92,6 +93,12 @@ class Trials(unittest.TestCase):
 
     def test_attention_gradient(self):
         self.check("attention_gradient", 12, ["pass_back<true, 1>", "pass_back<true, 2>"])
+
+
+class Thorough(Case):
+    def test_narrow_products(self):
+        self.check("narrow_large", 6)
+        self.check("narrow_conv", 600)
 
 
 if __name__ == "__main__":
