@@ -408,7 +408,7 @@ const Option option_table[] = {
   {"--csv", NULL, "FILE", PLAN, set_text, AT(csv),
    "write the arena's buffers as a problem for arenac pack"},
   {"--tolerance", NULL, "X", VERIFY, set_amount, AT(tolerance),
-   "the relative L2 error allowed; by default, that of the type"},
+   "the relative L2 error allowed; with --weights, of the outputs"},
   {"--capacity", NULL, "SIZE", PACK, set_capacity, 0,
    "stop at the first packing that fits"},
   {"--timeout", NULL, "SECONDS", PACK, set_amount, AT(pack.timeout),

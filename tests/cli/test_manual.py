@@ -16,8 +16,8 @@ import support
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted(ROOT.glob("docs/*.md"))]
 HAS_CUDA = shutil.which("nvcc") is not None or "CI" in os.environ
-# These work on the checkout itself, or run other suites.
-NOT_RUN = re.compile(r"\./dev |tests/|models/\S+\.py|meson test")
+# These work on the checkout itself, run other suites, or have a test of their own.
+NOT_RUN = re.compile(r"\./dev |tests/|models/\S+\.py|meson test|cortex-m4/run\.py")
 WRAPPER = f"""#!/bin/sh
 case " $* " in *" --target cuda "*) command=$1; shift; set -- "$command" --emulate "$@" ;; esac
 exec {shlex.quote(support.ARENAC)} "$@"

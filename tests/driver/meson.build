@@ -9,3 +9,7 @@ test('scratch', executable('test-scratch', 'test_scratch.c', dependencies: [base
                            link_args: '-Wl,--wrap=rename,--wrap=linkat'), suite: 'driver')
 test('verify', driver_python, args: files('test_verify.py'), suite: 'driver', depends: arenac,
      env: driver_environment, timeout: 300)
+verify_against = executable('verify-against', 'verify_against.c', dependencies: cli)
+test('verify-narrow', driver_python, args: files('test_verify_narrow.py'), suite: 'driver',
+     depends: [arenac, verify_against], timeout: 300,
+     env: driver_environment + {'VERIFY_AGAINST': verify_against.full_path()})

@@ -5,9 +5,10 @@ library_environment = driver_environment + {
 if not emulator.found()
   test('cuda', files('../skip'), args: 'no CUDA toolkit with cuDNN', suite: 'library')
 endif
-foreach name : ['library', 'memory', 'sizes', 'training', 'freestanding'] + (emulator.found() ? ['cuda'] : [])
+cross_built = ['freestanding', 'keywords']
+foreach name : ['library', 'memory', 'sizes', 'training'] + cross_built + (emulator.found() ? ['cuda'] : [])
   test(name, driver_python, args: files('test_@0@.py'.format(name)),
-       suite: name == 'freestanding' ? ['library', 'toolchains'] : 'library',
+       suite: name in cross_built ? ['library', 'toolchains'] : 'library',
        depends: arenac, env: library_environment, timeout: 300)
 endforeach
 if emulator.found()
