@@ -50,7 +50,8 @@ static inline Activation narrow_activation(const Node *product) {
 
 // Whether it multiplies codes by codes.
 static inline bool narrow_is_integer(const Node *product) {
-  return dtype_is_byte(node_input(product, NARROW_X)->type);
+  return dtype_is_byte(node_input(product, NARROW_X)->type) ||
+         node_quantization(product)->quantizes_input;
 }
 
 bool recurrent_is_narrow(const Node *layer); // whether its W and R are

@@ -92,6 +92,7 @@ typedef struct {
   int bits;
   int64_t block;                   // rows of a matmul's weights to a scale; 0 for all
   bool rounds_input;               // a matmul first rounds each such block of x to 8 bits
+  bool quantizes_input;            // a matmul first makes uint8 of x, by x_scale and x_zero
   int32_t input_zero, weight_zero; // where the input for it is absent
   AcCodes codes;
   AcCodeSum sum;

@@ -82,7 +82,16 @@ static bool matmul_accepts(const Target *target, const Node *node) {
   (void)target;
   const Shape x = node_input(node, NARROW_X)->shape;
   return accepts_integers(node) && extent_least(x.dims[x.rank - 1]) > 0 &&
-         (has_packed_weights(node) || !node_quantization(node)->bits);
+         (has_packed_weights(node) ||
+          (!node_quantization(node)->bits && !node_quantization(node)->quantizes_input));
+}
+
+// Each band reads all the weights again, so each thread should have a few tiles of rows in it.
+static int64_t rows_quantized_at_once(const Target *target, const Node *node) {
+  enum { ROWS_FOR_A_THREAD = 36 };
+  const Shape x = node_input(node, NARROW_X)->shape;
+  return min_i64((int64_t)ROWS_FOR_A_THREAD * target->threads,
+                 shape_largest_count(shape_range(x, 0, x.rank - 1)));
 }
 
 static void matmul_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
@@ -95,6 +104,9 @@ static void matmul_needs(Context *cx, const Target *target, const Node *node, Ke
   out->inputs[NARROW_WEIGHTS].packing = pool_format(cx, "codes, %" PRId64 " deep, %d bits",
                                                     matrix.depth, node_quantization(node)->bits);
   out->inputs[NARROW_WEIGHTS].packed_bytes = ac_code_matrix_bytes(&matrix);
+  if (node_quantization(node)->quantizes_input)
+    out->least_workspace = out->preferred_workspace =
+        rows_quantized_at_once(target, node) * matrix.depth;
 }
 
 static void matmul_pack(Context *cx, const Target *target, const Node *node, int slot,
@@ -121,8 +133,14 @@ static void matmul_emit(Emitter *e, const Step *step) {
   const bool is_packed = has_packed_weights(step->node);
   if (!is_packed) fields_matrix(&fields, "weights", &m.layouts[PRODUCT_B]);
   fields_batch(&fields, "batch", &m.batch);
-  emit_call(e, "ac_integer_matmul(run, &%s, %s, %s)", fields_end(&fields, "AcIntegerMatmul"),
-            operands_of(e, step), is_packed ? "NULL" : emit_scratch(e, step));
+  const char *matmul = fields_end(&fields, "AcIntegerMatmul");
+  if (node_quantization(step->node)->quantizes_input)
+    emit_call(e, "ac_quantizing_matmul(run, &%s, %s, %s, %" PRId64 ")", matmul,
+              operands_of(e, step), emit_scratch(e, step),
+              rows_quantized_at_once(e->target, step->node));
+  else
+    emit_call(e, "ac_integer_matmul(run, &%s, %s, %s)", matmul, operands_of(e, step),
+              is_packed ? "NULL" : emit_scratch(e, step));
 }
 
 const Kernel cpu_integer_matmul = {"integer_matmul", PRIM_NARROW_MATMUL, matmul_accepts,

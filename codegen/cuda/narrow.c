@@ -15,7 +15,7 @@ static bool narrow_accepts(const Target *target, const Node *node) {
   (void)target;
   const int64_t weight_bits = 8 * value_bytes(node_input(node, NARROW_WEIGHTS));
   return cuda_takes_sizes(node) && weight_bits / narrow_stored_bits(node) <= CUDA_MAX_ELEMENTS &&
-         is_kernel_type(node_input(node, NARROW_X)) &&
+         !node_quantization(node)->quantizes_input && is_kernel_type(node_input(node, NARROW_X)) &&
          is_kernel_type(node_input(node, NARROW_SCALE)) &&
          (!narrow_is_integer(node) || !dtype_is_half(node_output(node, 0)->type)) &&
          kernels_take_activation(narrow_activation(node)) &&

@@ -14,7 +14,8 @@ static bool has_plain_weights(const Node *node) {
 }
 
 CublasUse narrow_cublas_use(const Target *target, const Node *node) {
-  if (!cuda_details(target)->allows_cublas || !narrow_is_integer(node) || !has_plain_weights(node))
+  if (!cuda_details(target)->allows_cublas || !dtype_is_byte(node_input(node, NARROW_X)->type) ||
+      !has_plain_weights(node))
     return (CublasUse){0};
   const Shape weights = node_input(node, NARROW_WEIGHTS)->shape, y = node_output(node, 0)->shape;
   const bool is_conv = node->primitive == PRIM_NARROW_CONV;

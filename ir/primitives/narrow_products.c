@@ -68,7 +68,8 @@ static void infer_narrow(Context *cx, const Node *node, Signature *out) {
                SHAPE(columns), "the bias");
   expect_shape(cx, residual, type, result, "the residual");
   expect_shape(cx, node_input(node, NARROW_X_SCALE), TYPE_F32, SCALAR_SHAPE, "the input's scale");
-  expect_shape(cx, node_input(node, NARROW_X_ZERO), x->type, SCALAR_SHAPE,
+  expect_shape(cx, node_input(node, NARROW_X_ZERO),
+               node_quantization(node)->quantizes_input ? TYPE_U8 : x->type, SCALAR_SHAPE,
                "the input's zero point");
   signature_add(cx, out, type, result);
 }
@@ -148,11 +149,17 @@ static Value *less_zero(Builder *b, Value *codes, Value *zero, int32_t fixed_zer
               : build_centered(b, codes, fixed_zero);
 }
 
+static Value *input_codes(Builder *b, const Node *node) {
+  Value *x = node_input(node, NARROW_X);
+  if (!node_quantization(node)->quantizes_input) return x;
+  return build_quantize(b, (Conversion){.type = TYPE_U8}, x, node_input(node, NARROW_X_SCALE),
+                        node_input(node, NARROW_X_ZERO));
+}
+
 static Value *integer_sums(Builder *b, const Node *node, Value *bias) {
   const Quantization *q = node_quantization(node);
   Value *zero = node_input(node, NARROW_ZERO);
-  Value *x =
-      less_zero(b, node_input(node, NARROW_X), node_input(node, NARROW_X_ZERO), q->input_zero);
+  Value *x = less_zero(b, input_codes(b, node), node_input(node, NARROW_X_ZERO), q->input_zero);
   Value *weights = less_zero(b, whole_weights(b, node), zero ? like_weights(b, node, zero) : NULL,
                              q->weight_zero);
   return twin_product(b, node, x, weights, bias);
@@ -196,6 +203,7 @@ static void print_narrow(const Node *node, Text *out) {
   if (q->bits) text_print(out, " bits=%d", q->bits);
   if (q->block) text_print(out, " block=%lld", (long long)q->block);
   if (q->rounds_input) text_print(out, " rounds_input");
+  if (q->quantizes_input) text_print(out, " quantizes_input");
   if (q->input_zero) text_print(out, " input_zero=%d", q->input_zero);
   if (q->weight_zero) text_print(out, " weight_zero=%d", q->weight_zero);
   if (!dtype_is_byte(node_output(node, 0)->type)) return;

@@ -89,18 +89,47 @@ static Values cut_pool(Builder *b, const Node *node, int axis, Range range, Valu
   return build_node(b, PRIM_POOL, &as, inputs);
 }
 
-// Only for a window that is exactly the whole of a flat image.
+// Whether the window is exactly the whole image, along a spatial axis.
+static bool spans_image(const Node *node, int i) {
+  const PoolAttributes *pool = &node->as.pool;
+  return pool->window.size[i] == node_input(node, 0)->shape.dims[2 + i] &&
+         !pool->window.pad_begin[i] && !pool->window.pad_end[i] && !pool->overhang[i];
+}
+
 static Value *pool_by_rows(Builder *b, const Node *node) {
   const PoolAttributes *whole = &node->as.pool;
   Value *x = node_input(node, 0);
-  if (whole->kind == POOL_ARGMAX || whole->kind == POOL_TAP || whole->window.rank != 2) return NULL;
-  for (int i = 0; i < 2; i++)
-    if (whole->window.size[i] != x->shape.dims[2 + i] || whole->window.pad_begin[i] ||
-        whole->window.pad_end[i] || whole->overhang[i])
-      return NULL;
+  if (whole->kind == POOL_ARGMAX || whole->kind == POOL_TAP || whole->window.rank != 2 ||
+      !spans_image(node, 0) || !spans_image(node, 1))
+    return NULL;
   PoolAttributes rows = *whole, column = *whole;
   rows.window.size[0] = rows.window.stride[0] = column.window.size[1] = 1;
   return build_pool(b, column, build_pool(b, rows, x));
+}
+
+// Only that of codes, whose last image is often the largest tensor left.
+static Summation pool_summation(Context *cx, const Node *node) {
+  (void)cx;
+  const PoolAttributes *pool = &node->as.pool;
+  const Value *x = node_input(node, 0);
+  if (!dtype_is_byte(x->type) || (pool->kind != POOL_SUM && pool->kind != POOL_MAX) ||
+      shape_varies(x->shape))
+    return (Summation){0};
+  Shape terms = shape_filled(x->shape.rank, 1);
+  for (int i = 0; i < pool->window.rank; i++)
+    if (spans_image(node, i)) terms.dims[2 + i] = x->shape.dims[2 + i];
+  return (Summation){terms, NO_ADDEND, pool->kind == POOL_SUM ? OP_ADD : OP_MAX};
+}
+
+static Reach pool_term_reach(const Node *node, int axis, int slot) {
+  (void)node, (void)slot;
+  return reach_same(axis);
+}
+
+static Values cut_pool_terms(Builder *b, const Node *node, int axis, Range range, Values inputs) {
+  Attributes as = node->as;
+  as.pool.window.size[axis - 2] = extent_number(range_length(range));
+  return build_node(b, PRIM_POOL, &as, inputs);
 }
 
 static Combination pool_combination(const Node *node) {
@@ -128,6 +157,9 @@ const Descriptor pool_descriptor = {
     .gradient = pool_gradient,
     .reach = pool_reach,
     .cut = cut_pool,
+    .summation = pool_summation,
+    .term_reach = pool_term_reach,
+    .cut_terms = cut_pool_terms,
     .by_rows = pool_by_rows,
     .depth = pool_depth,
 };

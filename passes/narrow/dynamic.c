@@ -1,5 +1,6 @@
 // Dynamic quantisation ends each product of integers with a cast to float32 and a scale, which is
 // the input's times the weights'. The product can do both, so that its int32 sums are never stored.
+// If no other product shares its codes, it can make those too, a few rows at a time.
 #include "ir/descriptor.h"
 #include "passes/fuse/chain.h"
 #include "passes/narrow/operands.h"
@@ -54,4 +55,29 @@ void absorb_dynamic_scale(Graph *graph, Node *product) {
          "%s: an integer product that scales its sums to floats",
          origins_text(graph->cx, b.origins));
   chain_replace(&b, &chain, result);
+}
+
+static bool are_one_scalar(const Value *a, const Value *b) {
+  return a && b && value_root(a) == value_root(b) && shape_count(value_root(a)->shape) == 1;
+}
+
+void absorb_quantization(Graph *graph, const Target *target, Node *product) {
+  const Value *codes = node_input(product, NARROW_X);
+  const Node *maker = codes->producer;
+  if (!maker || maker->primitive != PRIM_QUANTIZE || codes->use_count != 1 ||
+      codes->type != TYPE_U8 || maker->as.conversion.bits ||
+      node_input(maker, 0)->type != TYPE_F32 || node_output(product, 0)->type != TYPE_F32 ||
+      !are_one_scalar(node_input(maker, 1), node_input(product, NARROW_X_SCALE)) ||
+      !are_one_scalar(node_input(maker, 2), node_input(product, NARROW_X_ZERO)))
+    return;
+  Builder b = builder_at(graph, product, INTEGERS_RULE);
+  Value **in = pool_copy(graph->cx, product->inputs.items, NARROW_INPUTS, sizeof(Value *));
+  in[NARROW_X] = node_input(maker, 0);
+  MatmulAttributes how = product->as.matmul;
+  how.quantization.quantizes_input = true;
+  Value *result = build_narrow_matmul(&b, how, in);
+  if (!result->producer || !target_select(target, result->producer)) return;
+  remark(graph, REMARK_DONE, INTEGERS_RULE, result->producer,
+         "%s quantises its input as it goes, and stores no codes", node_name(product));
+  value_replace(node_output(product, 0), result);
 }

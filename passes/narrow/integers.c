@@ -52,6 +52,10 @@ void use_integers(Graph *graph, const Target *target) {
     for (int i = 0; i < nodes.count; i++)
       if (nodes.items[i]->parent) rewrite_node(graph, nodes.items[i]);
     graph_remove_dead(graph);
+    const Nodes left = graph_nodes(graph);
+    for (int i = 0; i < left.count; i++)
+      if (left.items[i]->primitive == PRIM_NARROW_MATMUL)
+        absorb_quantization(graph, target, left.items[i]);
   }
   lower_conversions(graph);
   graph_remove_dead(graph);

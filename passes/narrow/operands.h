@@ -49,8 +49,10 @@ void give_weights(Builder *b, Primitive product, NarrowWeights weights, Value **
 void sink_dequantizations(Graph *graph);
 
 // Each of these rewrites one node, if it can.
-void make_integer_product(Graph *graph, Node *product);     // products.c
-void absorb_dynamic_scale(Graph *graph, Node *product);     // dynamic.c
+void make_integer_product(Graph *graph, Node *product); // products.c
+// dynamic.c
+void absorb_dynamic_scale(Graph *graph, Node *product);
+void absorb_quantization(Graph *graph, const Target *target, Node *product);
 void make_integer_arithmetic(Graph *graph, Node *quantize); // arithmetic.c
 
 // lookup.c: the codes of `numbers` on a grid, by way of a table. Each may return NULL.

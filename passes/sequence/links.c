@@ -106,6 +106,15 @@ static void match_output_axes(Sequence *s, const Task *task) {
   }
 }
 
+// Outside training, a result must have the same bits however it is tiled. The last task of a chain
+// may still take its terms a band at a time, if their order does not matter.
+static Summation summation_to_cut(const Sequence *s, const Node *node) {
+  const Summation sum = node_summation(s->graph->cx, node);
+  const bool is_exact =
+      !dtype_is_float(node_output(node, 0)->type) || sum.combine == OP_MAX || sum.combine == OP_MIN;
+  return s->trains || (is_exact && sum.addend_slot == NO_ADDEND) ? sum : (Summation){0};
+}
+
 void describe_axes(Sequence *s, Task *task) {
   const Node *node = task->node;
   if (node->outputs.count == 0) return;
@@ -113,7 +122,7 @@ void describe_axes(Sequence *s, Task *task) {
   for (int axis = 0; axis < shape->rank; axis++)
     describe_axis(s, task, axis, shape->dims[axis], node_splits(node, axis));
   match_output_axes(s, task);
-  const Summation sum = s->trains ? node_summation(s->graph->cx, node) : (Summation){0};
+  const Summation sum = summation_to_cut(s, node);
   task->addend_slot = sum.addend_slot;
   if (sum.terms.rank) task->combine = sum.addend_slot == NO_ADDEND ? sum.combine : OP_ADD;
   for (int i = 0; i < sum.terms.rank; i++) {

@@ -52,7 +52,7 @@ typedef struct {
   bool on_bytes;        // likewise
 } Work;
 
-// The arrays are by the axis that is cut: one of output 0, or in a training step a summed one.
+// The arrays are by the axis that is cut: one of output 0, or a summed one.
 typedef struct {
   Node *node;
   KernelNeeds needs;

@@ -14,9 +14,8 @@
 // The timetable is that of the largest sizes. Rates, leads and halos hold at every size, but which
 // trips are steady does not, so a chain along an axis that varies has all its trips in the loop.
 //
-// A training step's chains do more. A task may be cut along an axis that it sums over, and then
-// adds each band's share to a total. And not every task in the chain's range need be one of its
-// members:
+// A task may be cut along an axis that it sums over, and then adds each band's share to a total.
+// In a training step, not every task in the chain's range need be one of its members:
 //
 //   moved before   what a member needs whole, such as a count or a scale, and what that needs
 //   moved after    what no member needs, and cannot follow the axis, such as a weight's update

@@ -25,6 +25,8 @@ Pace pace_asked(const Link *link, const Pace *reader, int reader_index) {
 // The last task's axis if this one has it too, unless only another is as long. Or else ALL_OF_IT.
 static int likeliest_axis(const Chain *chain, int index) {
   const Task *task = chain_task(chain, index);
+  if (axis_is_summed(chain->cut.axis))
+    return index == chain->cut.last ? chain->cut.axis : ALL_OF_IT;
   const Shape own = chain_output(chain, index)->shape,
               last = chain_output(chain, chain->cut.last)->shape;
   const Extent extent = last.dims[chain->cut.axis];

@@ -57,6 +57,10 @@ typedef struct {
 // With no workspace the weights are one packed matrix. Otherwise each is first packed there.
 void ac_integer_matmul(AcRun *run, const AcIntegerMatmul *matmul, const AcIntegerOperands *operands,
                        void *workspace);
+// The same from floats to floats, with packed weights. The workspace holds the unsigned codes of
+// `most_rows` rows of x.
+void ac_quantizing_matmul(AcRun *run, const AcIntegerMatmul *matmul,
+                          const AcIntegerOperands *operands, void *workspace, int64_t most_rows);
 
 typedef struct {
   int64_t channels;

@@ -1,6 +1,6 @@
 cpu_narrow_runtime = files(
-  'depthwise.c', 'dot_tile.c', 'finish.c', 'gather.c', 'integer.c', 'pool.c', 'rounded.c',
-  'sum.c', 'widened.c',
+  'depthwise.c', 'dot_tile.c', 'finish.c', 'gather.c', 'integer.c', 'pool.c', 'quantizing.c',
+  'rounded.c', 'sum.c', 'widened.c',
 )
 runtime_files += cpu_narrow_runtime + files(
   'amx.h', 'bytes.h', 'dot_tile.h', 'dots.h', 'finish.h', 'floats.h', 'gather.h', 'integer.h',
