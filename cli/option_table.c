@@ -417,7 +417,7 @@ const Option option_table[] = {
   {"--target", NULL, "cpu|cuda", MODEL, set_target, 0,
    "where the model runs (default cpu)"},
   {"--arch", NULL, "NAME", MODEL, set_text, AT(options.target.arch),
-   "native (default), x86-64-v3, x86-64-v4, aarch64, generic; sm_80, ..."},
+   "native (default), x86-64-v3, x86-64-v4+vnni, aarch64, generic, sm_80, ..."},
   {"--emulate", NULL, NULL, MODEL, set_flag, AT(options.emulate),
    "build the CUDA source for the host, against the emulator"},
   {"--threads", NULL, "N", MODEL, set_threads, 0,
