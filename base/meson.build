@@ -4,7 +4,7 @@ base_sources = files(
   'process.c',
   'scratch.c',
   'text.c',
-  'words.c',
+  'words.c', 'pairs.c',
 )
 
 base_library = static_library('base', base_sources, include_directories: root_include)

@@ -274,6 +274,10 @@ static void add_state(const Setting *setting) {
   PUSH(setting->cx, &setting->line->options.states, setting->value);
 }
 
+static void add_last(const Setting *setting) {
+  PUSH(setting->cx, &setting->line->options.last_only, setting->value);
+}
+
 // Training.
 
 static TrainingOptions *training_of(const Setting *setting) {
@@ -437,7 +441,9 @@ const Option option_table[] = {
   {"--sample", NULL, "DIR", MODEL, set_text, AT(options.import.sample_folder),
    "take shapes from DIR/input_N.pb or .npy"},
   {"--state", NULL, "OUTPUT=INPUT", MODEL, add_state, 0,
-   "carry an output into the next run's input"},
+   "carry an output into the next run's input; * pairs many"},
+  {"--last", NULL, "OUTPUT", MODEL, add_last, 0,
+   "compute only the last position of that output's sequence"},
   {"--workspace", NULL, "min|fast|SIZE", MODEL, set_workspace, 0,
    "how far kernels may raise the peak for speed (default min)"},
   {"--max-arena", NULL, "SIZE|min", MODEL, set_max_arena, 0,

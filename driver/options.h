@@ -25,6 +25,7 @@ typedef struct {
   EmitKind emit;
   const char *name;          // of a library, or NULL
   Words states;              // each OUTPUT=INPUT
+  Words last_only;           // outputs
   const char *training_flag; // one of those given that need --train, or NULL
 } Options;
 

@@ -4,6 +4,8 @@
 // only configure an operator, as a resize's scales and a clip's bounds do, and stay constants.
 #include "frontend/trainable.h"
 
+#include "base/pairs.h"
+
 #include "frontend/flags.h"
 
 #include <fnmatch.h>
@@ -266,10 +268,9 @@ Words choose_results(Context *cx, const GraphProto *graph, const TrainedPart *pa
                       part->result, "output", outputs);
   PUSH(cx, &results, part->result ? part->result : first_float_output(cx, graph));
   for (int i = 0; i < outputs.count; i++) {
-    const char *start = pool_format(cx, "%s=", outputs.items[i]);
     bool is_carried = false;
     for (int k = 0; k < part->carried.count; k++)
-      is_carried |= starts_with(part->carried.items[k], start);
+      is_carried |= pair_names(cx, part->carried.items[k], (Words){&outputs.items[i], 1}).count > 0;
     if (is_carried) PUSH(cx, &results, outputs.items[i]);
   }
   return results;

@@ -36,6 +36,13 @@ const GraphState *graph_state_of_result(const Graph *graph, int result) {
   return NULL;
 }
 
+Extent graph_next_length(const Graph *graph, const Symbol *dimension) {
+  for (int i = 0; i < graph->states.count; i++)
+    if (graph->states.items[i].length == dimension)
+      return region_results(graph->body).items[graph->states.items[i].result]->shape.dims[0];
+  return dimension->extent;
+}
+
 bool graph_trains(const Graph *graph) {
   for (int i = 0; i < graph->states.count; i++)
     if (graph->states.items[i].role == STATE_WEIGHT) return true;

@@ -116,6 +116,9 @@ typedef struct {
   // The parameter is the model's tensor transposed by this, into the order that kernels read
   // fastest. The rank is 0 where it is not.
   Shape order;
+  // The dimension that is the parameter's axis 0, if the result has another extent there, which the
+  // dimension then takes for the next run. NULL for a state that keeps its shape.
+  const Symbol *length;
 } GraphState;
 
 // A tensor of the model's file, even one that was folded, is another's second name or is not used.
@@ -134,6 +137,7 @@ typedef struct {
   Symbols *symbols; // NULL where nothing varies
   VECTOR(GraphOutput) outputs;
   VECTOR(GraphState) states;
+  bool has_last_only;          // --last has cut an output short
   int value_count, node_count; // ids are dense and never reused
   int64_t folded_bytes;        // allocated by constant folding so far
   VECTOR(Remark *) remarks;
@@ -156,6 +160,8 @@ const GraphState *graph_state_of_value(const Graph *graph, const Value *value);
 // A new parameter of the body, which is returned. This fills in the state's `input`, and fails if
 // the name is taken.
 Value *graph_add_state(Graph *graph, const char *name, DType type, Shape shape, GraphState state);
+// What a dimension is in the next run, if it is a state's length. Otherwise the dimension itself.
+Extent graph_next_length(const Graph *graph, const Symbol *dimension);
 bool graph_trains(const Graph *graph); // whether it has a weight among its states
 Region *region_new(Graph *graph);
 Value *region_add_parameter(Graph *graph, Region *region, DType type, Shape shape);

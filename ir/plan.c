@@ -63,6 +63,15 @@ int64_t *plan_live_bytes(const Plan *plan) {
   return live;
 }
 
+int64_t plan_state_bytes(const Plan *plan) {
+  const Graph *graph = plan->graph;
+  int64_t end = 0;
+  for (int i = 0; i < graph->states.count; i++)
+    end = round_up(end, plan->target->alignment) +
+          value_bytes(graph->body->parameters.items[graph->states.items[i].input]);
+  return end;
+}
+
 int64_t plan_port_bytes(const Plan *plan) {
   return plan->io_bytes + plan->trained_bytes + plan->optimizer_bytes;
 }

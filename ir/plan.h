@@ -141,6 +141,7 @@ void plan_fill_weight(const Plan *plan, const Buffer *buffer, void *zeroed_out);
 int64_t *plan_live_bytes(const Plan *plan);
 Buffers plan_live_buffers(const Plan *plan, int step);
 int64_t plan_port_bytes(const Plan *plan);  // all of SPACE_IO
+int64_t plan_state_bytes(const Plan *plan); // the part of those that the states take
 int64_t plan_total_bytes(const Plan *plan); // all that a budget counts
 
 const char *category_name(Category category); // "weight_gradients"

@@ -227,9 +227,15 @@ enum { NORMALIZE_DY = NORMALIZE_SHIFT };
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_INPUTS };
 typedef struct {
   double scale;
-  bool causal;   // query i sees only the keys up to i
-  bool zero_nan; // a row whose softmax is NaN, as a wholly masked one is, gets weights of zero
+  bool causal;    // query i sees only the keys up to past + i
+  bool zero_nan;  // a row whose softmax is NaN, as a wholly masked one is, gets weights of zero
+  Extent past;    // 0 unless it is causal; never negative
+  int64_t window; // if it is causal: how many of the latest such keys a query sees; 0 for all
+  double cap;     // before any mask, a scaled score s becomes cap * tanh(s / cap); 0 for none
 } AttentionAttributes;
+static inline bool attention_is_plain(const AttentionAttributes *how) {
+  return how->past == 0 && !how->window && how->cap == 0;
+}
 // Its gradient takes the same inputs and the gradient by its result, and gives those by Q, K and V,
 // each with all the leading axes of Q. It does the softmax again, so nothing of that is kept.
 enum { ATTENTION_DY = ATTENTION_INPUTS, ATTENTION_GRADIENT_INPUTS };

@@ -85,6 +85,7 @@ void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions
   finish_graph_pass(graph, options, "import");
   run_graph_passes(graph, target, options, 0, FORWARD_PASSES);
   if (options->training.loss) make_training_step(graph, target, options);
+  if (graph->has_last_only && context_enabled(graph->cx, "trim")) trim_unread(graph);
   run_graph_passes(graph, target, options, FORWARD_PASSES, COUNT_OF(graph_passes));
   const Layouts *layouts = choose_layouts(graph, target);
   finish_layout_pass(layouts, options, "layout");

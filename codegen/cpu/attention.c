@@ -24,7 +24,8 @@ static int threads_of(const Target *target, Sizes sizes) {
 static bool accepts(const Target *target, const Node *node) {
   (void)target;
   const Value *mask = node_input(node, ATTENTION_MASK);
-  return cpu_takes_operands(node) && extent_least(sizes_of(node).depth) > 0 &&
+  return attention_is_plain(&node->as.attention) && cpu_takes_operands(node) &&
+         extent_least(sizes_of(node).depth) > 0 &&
          (!mask || mask->type == TYPE_BOOL || mask->type == TYPE_F32);
 }
 

@@ -6,8 +6,8 @@
 static bool attention_accepts(const Target *target, const Node *node) {
   (void)target;
   const Value *mask = node_input(node, ATTENTION_MASK), *y = node_output(node, 0);
-  return cuda_takes_operands(node) && cuda_takes_batch(y->shape) &&
-         node_input(node, ATTENTION_K)->type == y->type &&
+  return attention_is_plain(&node->as.attention) && cuda_takes_operands(node) &&
+         cuda_takes_batch(y->shape) && node_input(node, ATTENTION_K)->type == y->type &&
          node_input(node, ATTENTION_V)->type == y->type &&
          (!mask || mask->type == TYPE_BOOL || mask->type == y->type);
 }

@@ -40,8 +40,7 @@ static int list_outputs(const Graph *graph, TensorList *list) {
   return own.count;
 }
 
-// Returns the size of their memory.
-static int64_t list_states(const Plan *plan, Boundary *boundary) {
+static void list_states(const Plan *plan, Boundary *boundary) {
   const Graph *graph = plan->graph;
   int64_t end = 0;
   for (int i = 0; i < graph->states.count; i++) {
@@ -55,7 +54,6 @@ static int64_t list_states(const Plan *plan, Boundary *boundary) {
     end = offset + value_bytes(input);
     if (state->initial) boundary->initial_bytes += value_bytes(input);
   }
-  return end;
 }
 
 static void measure_tensor(PublicTensor *tensor, RunSizes largest_dimensions) {
@@ -83,11 +81,11 @@ Boundary boundary_of(const Plan *plan) {
   Boundary boundary = {{{"input"}, {"output"}, {"state"}}};
   list_inputs(graph, &boundary.lists[LIST_INPUTS]);
   boundary.own_output_count = list_outputs(graph, &boundary.lists[LIST_OUTPUTS]);
-  const int64_t state_bytes = list_states(plan, &boundary);
+  list_states(plan, &boundary);
   const Figure figures[] = {
       {"alignment", alignment, "of the arena, the state and the weights"},
       {"arena_bytes", plan->arena_bytes},
-      {"state_bytes", state_bytes},
+      {"state_bytes", plan_state_bytes(plan)},
       {"resident_bytes", plan->resident_bytes, "the weights that stay in memory"},
       {"weights_file_bytes", AC_WEIGHTS_START + plan->weight_bytes + boundary.initial_bytes},
       {"context_bytes", AC_HOST_BYTES + words * (int64_t)sizeof(uint64_t)},

@@ -45,13 +45,16 @@ static void write_symbols(Tables *tables, const Boundary *boundary) {
     const Extent ceiling = extent_max(extent_ceiling(symbol->ceiling), symbol->least);
     const bool is_certain =
         symbol->kind == SYMBOL_DIMENSION || region_find_measure(tables->plan->graph->body, symbol);
-    tables_add_row(tables, "%s, %s, %d, %d, %d",
+    const Extent next = graph_next_length(tables->plan->graph, symbol);
+    const bool is_length = next != symbol->extent;
+    tables_add_row(tables, "%s, %s, %d, %d, %d, %d, %s",
                    first_axis(cx, &boundary->lists[LIST_INPUTS], symbol),
                    tables_extent(tables, ceiling), symbol->is_bounded,
-                   shapes_any(cx, &boundary->lists[LIST_STATES], symbol), is_certain);
+                   shapes_any(cx, &boundary->lists[LIST_STATES], symbol), is_certain, is_length,
+                   tables_extent(tables, is_length ? next : 0));
   }
   tables_finish(tables, "AcSizeInfo", "sizes", "sizes",
-                "input, axis, ceiling, bounded, shapes a state, certain");
+                "input, axis, ceiling, bounded, shapes a state, certain, is a length, next");
 }
 
 // The model's order, without any trip.

@@ -40,6 +40,16 @@ static Value *masked(Builder *b, Value *scores, Value *mask) {
   return build_binary(b, OP_ADD, scores, build_widened(b, mask));
 }
 
+static Value *seen_keys(Builder *b, const AttentionAttributes *how, Shape scores) {
+  Value *key = build_iota(b, 2, 1, scores.dims[scores.rank - 1]);
+  Value *newest = build_iota(b, 2, 0, scores.dims[scores.rank - 2]);
+  if (how->past != 0) newest = add(b, newest, build_extent(b, TYPE_I64, how->past));
+  Value *seen = build_binary(b, OP_LESS_EQUAL, key, newest);
+  if (!how->window) return seen;
+  Value *recent = build_binary(b, OP_LESS, offset_by(b, newest, -(double)how->window), key);
+  return build_binary(b, OP_BIT_AND, seen, recent);
+}
+
 static Value *attention_weights(Builder *b, const Node *node) {
   const AttentionAttributes *how = &node->as.attention;
   Value *const *in = node->inputs.items;
@@ -47,11 +57,10 @@ static Value *attention_weights(Builder *b, const Node *node) {
   Value *scores = build_matmul(b, build_widened(b, in[ATTENTION_Q]), transposed(b, k));
   const int last = scores->shape.rank - 1;
   scores = build_with_number(b, OP_MUL, scores, how->scale);
+  if (how->cap > 0)
+    scores = scaled_by(b, build_unary(b, OP_TANH, scaled_by(b, scores, 1 / how->cap)), how->cap);
   if (in[ATTENTION_MASK]) scores = masked(b, scores, in[ATTENTION_MASK]);
-  if (how->causal)
-    scores = masked(b, scores,
-                    build_binary(b, OP_LESS_EQUAL, build_iota(b, 2, 1, scores->shape.dims[last]),
-                                 build_iota(b, 2, 0, scores->shape.dims[last - 1])));
+  if (how->causal) scores = masked(b, scores, seen_keys(b, how, scores->shape));
   Value *weights = build_softmax(b, scores, last, false);
   if (how->zero_nan)
     weights = build_ternary(b, OP_SELECT, build_unary(b, OP_IS_NAN, weights),
@@ -86,6 +95,7 @@ static InputGradients spell_out_gradients(Builder *b, const Node *node, Value *d
 static bool differentiate_attention(Builder *b, const Node *node, const Gradients *gradients) {
   Value *const *in = node->inputs.items;
   Value *dy = gradients->of_outputs[0];
+  if (!attention_is_plain(&node->as.attention)) return false;
   InputGradients g = {0};
   if (gradients->wanted[ATTENTION_MASK]) {
     g = spell_out_gradients(b, node, dy);
@@ -105,6 +115,13 @@ static void print_attention(const Node *node, Text *out) {
   const AttentionAttributes *how = &node->as.attention;
   text_print(out, " scale=%.17g%s%s", how->scale, how->causal ? " causal" : "",
              how->zero_nan ? " zero_nan" : "");
+  if (how->past != 0) text_print(out, " past=%s", extent_text(out->cx, how->past));
+  if (how->window) text_print(out, " window=%lld", (long long)how->window);
+  if (how->cap > 0) text_print(out, " cap=%.17g", how->cap);
+}
+
+static void map_attention(Attributes *as, const ExtentMap *map) {
+  extent_map(&as->attention.past, map);
 }
 
 static int64_t attention_depth(const Node *node) {
@@ -142,6 +159,7 @@ const Descriptor attention_descriptor = {
     .decompose = decompose_attention,
     .print = print_attention,
     .mixed_axes = attention_mixed_axes,
+    .map_extents = map_attention,
     .gradient = differentiate_attention,
     .reach = attention_reach,
     .depth = attention_depth,

@@ -275,6 +275,18 @@ static const Value *old_state(const Aliaser *a, const Transfer *transfer) {
   return is_state ? loop->regions[0]->parameters.items[slot] : NULL;
 }
 
+// Whether the transfer's source is a concatenation that starts with `old`, just where that lies.
+static bool only_appends_to(const Aliaser *a, const Transfer *transfer, const Value *old) {
+  const Node *maker = value_root(transfer->source)->producer;
+  Layout whole = transfer->destination.layout;
+  if (!maker || maker->primitive != PRIM_CONCAT || value_root(node_input(maker, 0)) != old ||
+      !trace_to_root(transfer->source, &whole))
+    return false;
+  const Layout first = band_layout(node_descriptor(maker)->parts(a->cx, maker).items, &whole, 0);
+  const Place held = place_of(a->placement, node_input(maker, 0));
+  return shape_count(first.shape) == shape_count(old->shape) && layout_equal(&first, &held.layout);
+}
+
 static const char *try_transfer(Aliaser *a, const Node *node, const Transfer *transfer) {
   const Value *whole = transfer->whole;
   if (node_descriptor(node)->updates_input && transfer->source != node_input(node, 0))
@@ -283,7 +295,7 @@ static const char *try_transfer(Aliaser *a, const Node *node, const Transfer *tr
     return try_move_under(a, node, transfer->source, whole);
   Tenancy tenancy = whole ? a->tenancies[whole->id] : FOR_EVER;
   const Value *occupant = old_state(a, transfer);
-  if (occupant) {
+  if (occupant && (whole || !only_appends_to(a, transfer, occupant))) {
     tenancy.occupant = occupant;
     tenancy.vacant_from = a->timeline->last_use[occupant->id];
   }

@@ -24,6 +24,7 @@ Placement *placement_new(const Layouts *layouts) {
     p->results[graph->outputs.items[i].result].name = graph->outputs.items[i].name;
   for (int i = 0; i < graph->states.count; i++) {
     const GraphState state = graph->states.items[i];
+    p->results[state.result].bytes = p->inputs[state.input].bytes;
     p->inputs[state.input].bytes = 0;
     p->roots[inputs.items[state.input]->id].storage = &p->results[state.result];
   }

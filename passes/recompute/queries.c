@@ -86,8 +86,8 @@ static bool spell_out_causal_mask(Graph *graph, Node *attention, Value **shared)
               k = node_input(attention, ATTENTION_K)->shape;
   const Shape shape = SHAPE(q.dims[q.rank - 2], k.dims[k.rank - 2]);
   const int64_t queries = extent_largest(shape.dims[0]), keys = extent_largest(shape.dims[1]);
-  if (!attention->as.attention.causal || node_input(attention, ATTENTION_MASK) ||
-      queries > LARGEST_MASK / keys)
+  if (!attention->as.attention.causal || !attention_is_plain(&attention->as.attention) ||
+      node_input(attention, ATTENTION_MASK) || queries > LARGEST_MASK / keys)
     return false;
   // Each row is the one above it moved along by one, so all are views of a single line.
   if (!*shared || !shape_equal((*shared)->shape, SHAPE(queries, keys))) {

@@ -10,7 +10,7 @@ passes_sources += files(
   'settle.c',
   'shorten.c',
   'simplify.c',
-  'states.c',
+  'states.c', 'last.c',
   'substitute.c',
   'unify.c',
 )

@@ -4,8 +4,13 @@
 #include "base/words.h"
 #include "ir/target.h"
 
-// Has the graph carry outputs into the next run's inputs. Each pair is "OUTPUT=INPUT".
+// Has the graph carry outputs into the next run's inputs. Each pair is "OUTPUT=INPUT", or a
+// pattern for many.
 void carry_states(Graph *graph, Words pairs);
+// Transposes a state's parameter. A view gives its readers the model's own order of axes.
+void hold_in_order(Graph *graph, GraphState *state, Shape order);
+// Cuts each of these outputs down to the last position of its sequence.
+void keep_last_positions(Graph *graph, Words outputs);
 // Removes what changes nothing: dead and repeated nodes, chains of views, neutral operands, and
 // slices between sizes that every run finds equal.
 void simplify(Graph *graph, const Target *target);

@@ -81,16 +81,21 @@ static Root *discount(Sequence *s, const Value *value) {
   return root;
 }
 
+static void keep_whole(Task *task) {
+  for (int axis = 0; axis < CUT_AXES; axis++) task->links[axis] = NULL;
+}
+
 // The model's outputs lie in the io, not in the arena. A state's next value lies in the state, from
 // before any rows are added to it, and adding them in bands would save nothing.
 static void discount_results(Sequence *s) {
   const Values results = region_results(s->graph->body);
   for (int i = 0; i < results.count; i++) {
     Root *root = discount(s, results.items[i]);
-    const GraphState *state = s->trains ? graph_state_of_result(s->graph, i) : NULL;
-    if (!state) continue;
+    const GraphState *state = graph_state_of_result(s->graph, i);
+    if (root && state && state->length) keep_whole(&s->tasks.items[root->maker]);
+    if (!state || !s->trains) continue;
     while (root && node_descriptor(root->value->producer)->updates_input) {
-      for (int axis = 0; axis < CUT_AXES; axis++) s->tasks.items[root->maker].links[axis] = NULL;
+      keep_whole(&s->tasks.items[root->maker]);
       root = discount(s, node_input(root->value->producer, 0));
     }
     if (root) root->state = sequence_root(s, s->graph->body->parameters.items[state->input]);

@@ -33,6 +33,8 @@ typedef struct {
   bool is_bounded;   // its largest is what --bound gave
   bool shapes_state; // so it may change only when the state is reset
   bool is_certain;   // every run gives it one value: it is measured in no loop or branch
+  bool is_length;    // of states that grow, which give it instead of the inputs
+  AcExtent next;     // what such a length is after a run
 } AcSizeInfo;
 
 typedef enum {

@@ -52,7 +52,8 @@ static bool enter_set(AcSession *session, int set) {
   if (!set) session->is_rereading = session->passes > 0;
   session->set = set;
   session->data = session->set_folder.chars;
-  return set_path(session, session->options->data_sets, set, &session->set_folder) &&
+  return (set || ac_session_restore_state(session)) &&
+         set_path(session, session->options->data_sets, set, &session->set_folder) &&
          ac_inputs_load(session);
 }
 

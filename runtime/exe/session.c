@@ -138,8 +138,10 @@ static void book_run(AcSession *session) {
   if (session->options->memory) ac_device_book(&session->device, stage);
 }
 
-static bool restore_state(AcSession *session) {
-  return !session->state_is_stale || session->keeps_state ||
+bool ac_session_restore_state(AcSession *session) {
+  const bool is_stale = session->state_is_stale && !session->keeps_state;
+  session->state_is_stale &= !is_stale;
+  return !is_stale ||
          (ac_session_check(session, ac_host_reset(session->host)) &&
           ac_session_check(session, ac_host_wait(session->host)) && ac_training_start(session));
 }
@@ -147,7 +149,7 @@ static bool restore_state(AcSession *session) {
 bool ac_session_run(AcSession *session, void (*observe)(AcRun *, int), void *observer) {
   AcHost *host = session->host;
   session->passes += !session->set;
-  if (!session->set && !restore_state(session)) return false;
+  if (!session->set && !ac_session_restore_state(session)) return false;
   session->state_is_stale = session->model->description.state_bytes;
   host->run.observe = observe;
   host->run.observer = observer;

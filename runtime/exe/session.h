@@ -61,6 +61,7 @@ void *ac_session_allocate(AcSession *session, int64_t count, size_t size);
 bool ac_session_run(AcSession *session, void (*observe)(AcRun *, int), void *observer);
 // Fails unless the model takes the inputs' shapes. The host then has their sizes, and each output
 // the bytes that it needs for them.
+bool ac_session_restore_state(AcSession *session); // as it was before any run
 bool ac_session_check_shapes(AcSession *session);
 int64_t ac_session_input_bytes(const AcSession *session, size_t number); // in the present run
 bool ac_session_check_weights_unchanged(AcSession *session);

@@ -8,6 +8,10 @@ static long long extent(const AcHost *host, AcExtent e) {
   return ac_extent_at(e, ac_host_sizes(host));
 }
 
+static int64_t *state_sizes(const AcHost *host) {
+  return host->run.sizes + size_count(host->model);
+}
+
 void ac_sizes_open(AcHost *host) {
   const AcModel *model = host->model;
   int64_t *words = (int64_t *)ac_host_ports(host);
@@ -34,7 +38,10 @@ static bool take_dimension(AcHost *host, int index, const arenac_input *inputs) 
   const arenac_dimension *dimension = &model->shapes.dimensions[index];
   const AcSizeInfo *source = &model->sizes[index];
   int64_t size = dimension->largest;
-  if (inputs && source->input != AC_NONE) size = inputs[source->input].shape[source->axis];
+  if (source->is_length)
+    size = host->state_is_written ? state_sizes(host)[index] : dimension->least;
+  else if (inputs && source->input != AC_NONE)
+    size = inputs[source->input].shape[source->axis];
   if (size < dimension->least || size > dimension->largest)
     return ac_host_fail(host, ARENAC_BAD_SHAPE,
                         "input '%s': the dimension '%s' is %lld, outside its range of %lld..%lld",
@@ -50,7 +57,7 @@ static bool refuse_axis(AcHost *host, size_t input, int axis, long long given, l
   const AcModel *model = host->model;
   const arenac_tensor *inputs = model->description.inputs;
   const arenac_axis *info = &model->shapes.inputs[input][axis];
-  if (info->dimension != AC_NONE) {
+  if (info->dimension != AC_NONE && !model->sizes[info->dimension].is_length) {
     const AcSizeInfo *first = &model->sizes[info->dimension];
     return ac_host_fail(host, ARENAC_BAD_SHAPE,
                         "the dimension '%s' is %lld in input '%s' (axis %d), but %lld in input "
@@ -107,10 +114,6 @@ bool ac_sizes_take(AcHost *host, const arenac_input *inputs_or_null) {
   return true;
 }
 
-static int64_t *state_sizes(const AcHost *host) {
-  return host->run.sizes + size_count(host->model);
-}
-
 bool ac_sizes_check_state(AcHost *host) {
   const AcModel *model = host->model;
   for (int i = 0; host->state_is_written && i < size_count(model); i++)
@@ -124,7 +127,10 @@ bool ac_sizes_check_state(AcHost *host) {
 
 void ac_sizes_settle_state(AcHost *host) {
   host->state_is_written = true;
-  for (int i = 0; i < size_count(host->model); i++) state_sizes(host)[i] = host->run.sizes[i];
+  for (int i = 0; i < size_count(host->model); i++) {
+    const AcSizeInfo *info = &host->model->sizes[i];
+    state_sizes(host)[i] = info->is_length ? extent(host, info->next) : host->run.sizes[i];
+  }
 }
 
 static void explain_range(AcHost *host, const AcRequirement *requirement) {
