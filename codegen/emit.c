@@ -46,9 +46,11 @@ const char *emit_storage_type(DType type) {
   }
 }
 
-static const char *size_in_run(Context *cx, const Symbol *symbol, void *unused) {
-  (void)unused;
-  return symbol->kind == SYMBOL_TRIP ? "trip0" : pool_format(cx, "AC_SIZE(%d)", symbol->index);
+static const char *size_in_run(Context *cx, const Symbol *symbol, void *emitter) {
+  const Emitter *e = emitter;
+  if (symbol->kind == SYMBOL_TRIP) return "trip0";
+  if (e->spelled_sizes) e->spelled_sizes[symbol->index] = true;
+  return pool_format(cx, "AC_SIZE(%d)", symbol->index);
 }
 
 // The formulas of bands repeat their minima and maxima many times over, so long ones get names.

@@ -12,10 +12,13 @@ struct Emitter {
   Text includes, definitions;
   Text setup;          // statements of ac_model_prepare, which runs once, with `run` in scope
   Text call;           // the current step's call, as an expression with `run` in scope
+  bool takes_no_work;  // the call may be made at a length at which it has nothing to write
   Text locals;         // declarations that the call needs
   int varying_extents; // how many emit_extent has written
   Text size_names;     // macros for the parts that formulas share
   Table included, identifiers, defined, local_names, named_sizes;
+  bool *spelled_sizes; // by symbol: whether emit_extent has written it. May be NULL
+  Extents late_sizes;  // see late.h
   Program program;
 };
 

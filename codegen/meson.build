@@ -1,5 +1,6 @@
 codegen_sources = files(
   'emit.c',
+  'late.c',
   'program.c',
   'target.c',
 )

@@ -1,6 +1,7 @@
 // Writes a Plan as one source file: the steps' definitions, and then a run that calls them in
 // order. Between them it tests the sizes that vary, and returns early if they will not do.
 #include "codegen/emit.h"
+#include "codegen/late.h"
 #include "codegen/tables/requirements.h"
 
 #include <string.h>
@@ -75,7 +76,8 @@ static const char *has_elements(Emitter *e, const Operand *operand) {
   Shape doubtful = {0};
   Text condition = text_new(e->cx);
   for (int axis = 0; axis < operand->layout.shape.rank; axis++) {
-    const Extent dim = operand->layout.shape.dims[axis];
+    const Extent own = operand->layout.shape.dims[axis];
+    const Extent dim = e->takes_no_work ? late_bound(e, own) : own;
     if (extent_largest(dim) <= 0) return NULL;
     bool is_settled = extent_least(dim) > 0;
     for (int i = 0; i < doubtful.rank; i++) is_settled |= doubtful.dims[i] == dim;
@@ -107,6 +109,7 @@ static void write_kernel(Emitter *e, Text *out, const Step *step) {
   e->call = e->locals = text_new(cx);
   e->locals.indent = out->indent + 1;
   e->local_names = (Table){0};
+  e->takes_no_work = false;
   step->kernel->emit(e, step);
   const char *condition = has_work(e, step);
   if (condition) {
@@ -211,7 +214,9 @@ Program codegen_program(const Plan *plan) {
   emit_include(&e, "runtime/abi/nest.h");
   if (cuda) emit_include(&e, "runtime/cuda/launch.cuh");
   Text run = text_new(cx);
+  late_begin(&e);
   write_run(&e, &run);
+  late_finish(&e);
 
   Text file = text_new(cx);
   text_line(&file, "// %s, compiled by arenac.",

@@ -16,6 +16,7 @@ ir_sources = files(
   'graph_verify.c',
   'halves.c',
   'lineage.c',
+  'late.c',
   'liveness.c',
   'narrow.c',
   'plan.c',

@@ -113,6 +113,7 @@ typedef struct {
   VECTOR(Step *) steps;
   Buffers buffers;
   Buffer **buffer_of;                // by value id; NULL for a value that no step touches
+  Buffer *late_sizes;                // where the target reads any; it lives through the run
   int64_t arena_bytes, weight_bytes; // the latter of constants only
   // The parts of SPACE_IO: inputs, outputs and carried states; trained weights and running
   // statistics; and the optimizer's state and settings.

@@ -94,6 +94,7 @@ struct Target {
   int64_t alignment;          // of every buffer, in bytes
   bool folds_conv_input;      // whether fusion should give convolutions a scale and shift
   bool joins_projections;     // whether one wide product is quicker than three narrow ones
+  int64_t late_bytes; // room for sizes that follow a state's length, if kernels read those there
   int64_t largest_held_table; // an embedding table of more bytes stays in its file; 0 for none
   // The order, outermost first, in which the axes of a trained weight that `node` reads should lie.
   // It may be NULL, and a rank of 0 leaves them as in the file.

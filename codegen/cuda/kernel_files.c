@@ -12,6 +12,7 @@ bool cuda_needs_kernel_file(const Program *program, const char *path) {
   } rows[] = {
       {"runtime/cuda/attend_back.cu", {"ac_cuda_attend_back"}},
       {"runtime/cuda/attention_mma.cu", {"ac_cuda_attention_mma"}},
+      {"runtime/cuda/attention_narrow.cu", {"ac_cuda_attention_narrow"}},
       {"runtime/cuda/attention", {"ac_cuda_attention"}},
       {"runtime/cuda/channel_sums.cu", {"ac_cuda_channel_sums", "ac_cuda_filter_gradient"}},
       {"runtime/cuda/conv.cu", {"ac_cuda_conv"}},

@@ -40,6 +40,7 @@ static void sort_emit(Emitter *e, const Step *step) {
   Layout layouts[] = {step->inputs->layout, step->outputs->layout};
   const int axis = terms_arrange_lines(layouts, step->node->as.along.axis);
   Nest n = nest_begin(e, step);
+  n.holds_lengths = true;
   const char *x = terms_element(&n, nest_input(&n, 0), &layouts[0], axis_bit(axis));
   const char *y = terms_element(&n, nest_output(&n), &layouts[1], axis_bit(axis));
 
@@ -117,6 +118,7 @@ static void scatter_emit(Emitter *e, const Step *step) {
   const ScalarOp combine = step->node->as.along.combine;
   const DType type = step->outputs->value->type;
   Nest n = nest_begin(e, step);
+  n.holds_lengths = true;
 
   text_line(&n.body, "using Element = %s;", emit_storage_type(type));
   text_line(&n.body, "static constexpr bool replaces = %s;", combine ? "false" : "true");

@@ -3,6 +3,7 @@
 
 #include "codegen/cuda/narrow.h"
 #include "codegen/cuda/probe.h"
+#include "runtime/cuda/late.h"
 
 // "sm_80", "sm_90a", "sm_120".
 static bool is_arch(const char *name) {
@@ -65,6 +66,7 @@ void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target)
   target->threads = 1;
   target->precision = options->precision;
   target->alignment = AC_CUDA_ALIGNMENT;
+  target->late_bytes = AC_CUDA_LATE_SIZES * (int64_t)sizeof(int64_t);
   target->joins_projections = true;
   target->weight_order = conv_trained_order;
   target->tunables = tunables;

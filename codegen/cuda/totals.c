@@ -1,6 +1,8 @@
 // The CUDA kernels for reductions and scans whose terms are many enough to share among threads.
 #include "codegen/cuda/terms.h"
 
+#include "base/words.h"
+
 typedef struct {
   Extent jobs, terms;
 } Counts;
@@ -20,10 +22,23 @@ static void write_operation(Nest *n, ScalarOp combine, DType total) {
             print_operation(n, combine, total, (const char *[]){"a", "b", NULL}));
 }
 
+// The teams are formed for a state's greatest length, and then told how much there is to do.
 static void finish_call(Nest *n, const char *function, Counts counts, bool terms_adjoin) {
-  emit_call(n->emitter, "%s(run, %s, %s, %s)", function, terms_finish(n, "runtime/cuda/teams.cuh"),
-            teams_text(n->emitter, counts.jobs, counts.terms, terms_adjoin),
-            emit_scratch(n->emitter, n->step));
+  Emitter *e = n->emitter;
+  const Late jobs = late_split_from_above(e, counts.jobs);
+  const Late terms = late_split_from_above(e, counts.terms);
+  nest_add_late(n, "teams.jobs", jobs.number);
+  nest_add_late(n, "teams.terms", terms.number);
+  if (n->late.length) {
+    nest_close_to(n, 1);
+    text_line(&n->body, "AC_DEVICE void add_late([[maybe_unused]] AcCudaTeams &teams) {");
+    const Words lines = words_split(n->cx, n->late.chars, "\n");
+    for (int i = 0; i < lines.count; i++)
+      if (*lines.items[i]) text_print(&n->body, "  %s\n", lines.items[i]);
+  }
+  e->takes_no_work = late_bound(e, jobs.early) == jobs.early && late_bound(e, terms.early) == terms.early;
+  emit_call(e, "%s(run, %s, %s, %s)", function, terms_finish(n, "runtime/cuda/teams.cuh"),
+            teams_text(e, jobs.early, terms.early, terms_adjoin), emit_scratch(e, n->step));
 }
 
 // Reductions

@@ -27,8 +27,9 @@ Nest nest_begin(Emitter *emitter, const Step *step) {
   const bool windowed = node_descriptor(step->node)->slides_window;
   const bool narrow = on_cuda && !windowed && fits_32_bits(step->inputs, step->input_count) &&
                       fits_32_bits(step->outputs, step->output_count);
-  Nest n = {cx, emitter, step, on_cuda, narrow ? "int" : "int64_t", text_new(cx)};
-  n.body.indent = 1;
+  Nest n = {cx, emitter, step, on_cuda, .index_type = narrow ? "int" : "int64_t", text_new(cx)};
+  n.late = text_new(cx);
+  n.body.indent = n.late.indent = 1;
   return n;
 }
 
@@ -49,13 +50,27 @@ static const char *operand_list(const Nest *n, bool declares) {
 
 const char *nest_arguments(const Nest *n) { return operand_list(n, false); }
 
+static Late split(const Nest *n, Extent extent) {
+  return n->holds_lengths ? (Late){extent} : late_split(n->emitter, extent);
+}
+
+void nest_add_late(Nest *n, const char *variable, int number) {
+  if (!number) return;
+  if (!n->late.length) declare(n, "const int64_t *late", "ac_cuda_late(run)", "");
+  text_line(&n->late, "%s += late[%d];", variable, number);
+}
+
 static const char *declare_operand(Nest *n, const char *qualifier, const char *name,
                                    const Operand *operand) {
   const char *type =
       pool_format(n->cx, "%s%s *", qualifier, emit_storage_type(operand->value->type));
+  const Late offset = split(n, operand->buffer ? operand->layout.offset : 0);
+  Operand early = *operand;
+  early.layout.offset = offset.early;
   const char *address =
-      operand->buffer ? emit_address(n->emitter, operand) : pool_format(n->cx, "(%s)NULL", type);
+      operand->buffer ? emit_address(n->emitter, &early) : pool_format(n->cx, "(%s)NULL", type);
   declare(n, pool_format(n->cx, "%s%s", type, name), address, "");
+  nest_add_late(n, name, offset.number);
   return name;
 }
 
@@ -80,8 +95,10 @@ const char *nest_extent(Nest *n, Extent extent) {
   PUSH(n->cx, &n->sizes, extent);
   if (n->on_cuda) {
     const char *type = extent_magnitude(extent) > INT32_MAX ? "int64_t" : n->index_type;
+    const Late size = split(n, extent);
     declare(n, pool_format(n->cx, "%s %s", type, name),
-            pool_format(n->cx, "%s(%s)", type, emit_argument(n->emitter, extent)), "");
+            pool_format(n->cx, "%s(%s)", type, emit_argument(n->emitter, size.early)), "");
+    nest_add_late(n, name, size.number);
   }
   return name;
 }
@@ -179,14 +196,15 @@ void nest_close_to(Nest *n, int indent) {
 
 const char *nest_define(Nest *n, const char *before) {
   nest_close_to(n, 1);
-  const char *rest = pool_format(n->cx, "(%s) {\n%s}\n", operand_list(n, true), n->body.chars);
+  const char *rest = pool_format(n->cx, "(%s) {\n%s%s}\n", operand_list(n, true), text_string(&n->late), n->body.chars);
   return emit_definition(n->emitter, n->step, before, rest);
 }
 
 static void finish_on_cuda(Nest *n) {
   Emitter *e = n->emitter;
   const char *name = nest_define(n, "static __global__ void ");
-  emit_call(e, "ac_launch(run, %s, %s, %s)", name, emit_argument(e, n->pieces), nest_arguments(n));
+  e->takes_no_work = true;
+  emit_call(e, "ac_launch(run, %s, %s, %s)", name, emit_argument(e, late_bound(e, n->pieces)), nest_arguments(n));
 }
 
 // The sizes travel as one more operand. Returns their declarations.

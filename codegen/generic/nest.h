@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codegen/generic/generic.h"
+#include "codegen/late.h"
 
 typedef struct {
   const char *declaration, *argument; // "const float *x0", and its address in the run
@@ -13,10 +14,12 @@ typedef struct {
   Emitter *emitter;
   const Step *step;
   bool on_cuda;
+  bool holds_lengths; // its kernel cannot add late sizes, so its launch is given whole ones
   const char *index_type; // 32 bits where they suffice, since 64-bit division is slow on a GPU
   Text body;
   VECTOR(NestOperand) operands;
   Extents sizes; // n0, n1, ... On CUDA they are among the operands too
+  Text late;     // statements that add late sizes to the operands, before the body
   int variable_count;
   Extent pieces;
   Shape domain; // of nest_open_rows
@@ -39,6 +42,8 @@ const char *nest_input(Nest *n, int slot);
 const char *nest_output(Nest *n);
 const char *nest_fault(Nest *n);
 const char *nest_arguments(const Nest *n); // their addresses, with commas between
+// Has the kernel add a late size to a variable before all else, unless its number is 0.
+void nest_add_late(Nest *n, const char *variable, int number);
 // A literal, or for an extent that varies the name of an argument. It may be asked for at any time.
 const char *nest_extent(Nest *n, Extent extent);
 const char *nest_times(Nest *n, const char *index, Extent stride); // "i0 * 64", or "i0" for 1

@@ -13,6 +13,7 @@
 //
 // Places are compared as formulas, and a root's place is derived from its destination's by the same
 // algebra as any view's. So a move is right at every size; only its cost is that of the largest.
+#include "ir/late.h"
 #include "ir/liveness.h"
 #include "passes/memory/placement.h"
 #include "passes/memory/profile.h"
@@ -145,9 +146,27 @@ static const char *test_fit(const Aliaser *a, const Value *value, Layout *layout
                                                 : "a kernel or a reshape needs it without gaps";
 }
 
+// Loop nests can find a place by a late size. Libraries and tuned kernels are given addresses.
+static bool finds_late_places(const Aliaser *a, const Node *node) {
+  return !choice_of(a->layouts, node)->kernel || node->primitive == PRIM_MAP ||
+         node->primitive == PRIM_REDUCE || node->primitive == PRIM_GATHER;
+}
+
+static bool readers_find_late_places(const Aliaser *a, const Value *value) {
+  FOR_EACH_USE (use, value)
+    if (primitive_is_view(use->node->primitive)
+            ? !readers_find_late_places(a, node_output(use->node, 0))
+            : !finds_late_places(a, use->node))
+      return false;
+  return true;
+}
+
 static const char *test_knowledge(const Aliaser *a, const Value *root, const Layout *layout,
                                   Tenancy tenancy) {
   const Node *maker = root->producer;
+  if (a->layouts->target->late_bytes && extent_is_late(a->layouts->graph, layout->offset) &&
+      !(finds_late_places(a, maker) && readers_find_late_places(a, root)))
+    return "its place follows a state's length, which a recorded launch must not hold";
   int known = after_measures(a, maker, layout->offset, tenancy.sound_after);
   for (int axis = 0; axis < layout->shape.rank; axis++)
     known = after_measures(a, maker, layout->strides[axis], known);

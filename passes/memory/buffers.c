@@ -84,7 +84,8 @@ void compute_lifetimes(Plan *plan) {
   const Lifetime whole_run = {0, (int)max_i64(plan->steps.count - 1, 0)};
   for (int i = 0; i < plan->buffers.count; i++) {
     Buffer *buffer = plan->buffers.items[i];
-    const Lifetime life = buffer->space == SPACE_ARENA ? liveness_of(&liveness, i) : whole_run;
+    const bool follows_steps = buffer->space == SPACE_ARENA && buffer != plan->late_sizes;
+    const Lifetime life = follows_steps ? liveness_of(&liveness, i) : whole_run;
     buffer->first = life.first;
     buffer->last = life.last;
   }

@@ -2,6 +2,8 @@
 // storage and weight that a step touches.
 #include "passes/memory/memory.h"
 
+#include "ir/late.h"
+
 typedef struct {
   Context *cx;
   const Placement *placement;
@@ -234,6 +236,14 @@ static void list_held_tensors(Lowering *l, Values values) {
   }
 }
 
+static void add_late_sizes(Lowering *l) {
+  const int64_t bytes = l->plan->target->late_bytes;
+  if (!bytes || !graph_has_late_sizes(l->plan->graph)) return;
+  l->plan->late_sizes = plan_add_buffer(
+      l->plan, &l->names,
+      (Buffer){.name = "lengths", .kind = BUFFER_WORKSPACE, .space = SPACE_ARENA, .size = bytes});
+}
+
 Plan *lower_to_plan(const Placement *placement) {
   Graph *graph = placement->layouts->graph;
   Lowering l = {graph->cx, placement, NEW(graph->cx, Plan)};
@@ -242,6 +252,7 @@ Plan *lower_to_plan(const Placement *placement) {
   add_ports(&l, placement->inputs, graph->body->parameters.count);
   add_ports(&l, placement->results, region_results(graph->body).count);
   lower_region(&l, graph->body);
+  add_late_sizes(&l);
   compute_lifetimes(l.plan);
   list_held_tensors(&l, graph->body->parameters);
   const Nodes nodes = graph_nodes(graph);

@@ -1,65 +1,9 @@
-// Attention in float32 arithmetic, for any type, strides and widths; the choice of a kernel; and
-// the merging of parts. See attention.cuh.
-#include "runtime/cuda/attention_tiles.cuh"
+// The choice of an attention kernel, and the merging of parts. See attention.cuh.
+#include "runtime/cuda/attention_floats.cuh"
 #include "runtime/cuda/teams.cuh"
 
 namespace arenac {
 namespace {
-
-// A block covers `Panels` tiles' worth of v's columns.
-template <typename T, int Height, int Panels>
-__global__ void __launch_bounds__(THREADS, AC_ATTENTION_BLOCKS)
-    attend(AcCudaAttention attention, AttentionOperands operands, Tiling tiling) {
-  Shared<Height> &shared = *ac_shared_memory<Shared<Height>>();
-  Assignment block(attention, operands, tiling);
-  Matrix<T> q(attention.q, operands.q, block.index, AC_CUDA_ROW);
-  Matrix<T> k(attention.k, operands.k, block.index, AC_CUDA_ROW);
-  Matrix<T> v(attention.v, operands.v, block.index, AC_CUDA_COLUMN);
-  Query<T, ROW_LANES> queries[Height];
-  AC_UNROLL for (int i = 0; i < Height; i++) {
-    queries[i].start(attention, block, patch_row(Height) + i);
-  }
-
-  PatchOf<Height> sums[Panels] = {};
-  for (int key = block.first_key; key < block.end_key; key += KEYS) {
-    auto scores = multiply_tile<Height>(shared.stages, q, block.first_query, k, key, q.depths);
-    AC_UNROLL for (int i = 0; i < Height; i++) {
-      float(&row)[PATCH] = scores.rows[i].at;
-      AC_UNROLL for (int j = 0; j < PATCH; j++) {
-        row[j] = queries[i].score(attention, operands.mask, key + patch_column() + j, row[j]);
-      }
-      float factor = queries[i].weigh(row);
-      AC_UNROLL for (auto &panel : sums) scale_by(panel.rows[i], factor);
-    }
-    stage_weights(shared.weights, scores);
-    AC_UNROLL for (int panel = 0; panel < Panels; panel++) {
-      if (panel > 0) __syncthreads();
-      stage_values(shared.values, v, key, block.first_column + panel * TILE_COLUMNS);
-      __syncthreads();
-      multiply_stages(shared.weights, shared.values, sums[panel]);
-    }
-  }
-
-  AC_UNROLL for (int i = 0; i < Height; i++) {
-    queries[i].conclude();
-    AC_UNROLL for (int j = 0; j < Panels * PATCH; j++) {
-      int column = block.first_column + j / PATCH * TILE_COLUMNS + patch_column() + j % PATCH;
-      queries[i].put(attention, operands, block, column, sums[j / PATCH].rows[i].at[j % PATCH]);
-    }
-  }
-}
-
-template <int Height, int Panels>
-void attend_in_tiles(AcRun *run, const AcCudaAttention &attention, AttentionOperands operands) {
-  static_assert(sizeof(Shared<Height>) <= AC_PLAIN_SHARED_BYTES, "the tiles are too large");
-  AttentionTiling tiling(attention, operands, Shared<Height>::QUERIES, Panels * TILE_COLUMNS);
-  if (Height > 1 && tiling.count < AC_CUDA_BUSY_BLOCKS)
-    return attend_in_tiles<1, Panels>(run, attention, operands);
-  with_type(attention.type, [&](auto element) {
-    ac_launch_shared(run, attend<decltype(element), Height, Panels>, tiling.count, THREADS,
-                     sizeof(Shared<Height>), attention, operands, Tiling(tiling));
-  });
-}
 
 // The parts' states as the terms of a reduction, with a job for each element of the result.
 template <typename T> struct PartStates {
@@ -71,6 +15,7 @@ template <typename T> struct PartStates {
   AcCudaAttention attention;
   AttentionOperands operands;
 
+  AC_DEVICE void add_late(AcCudaTeams &) { add_late_sizes(attention, operands); }
   AC_DEVICE Total identity() const { return {{-INFINITY, 0}, 0}; }
   AC_DEVICE Total combine(Total a, Total b) const {
     Weights both = a.weights.with(b.weights);
@@ -87,15 +32,13 @@ template <typename T> struct PartStates {
   }
 };
 
-void attend_to_parts(AcRun *run, const AcCudaAttention &attention, AttentionOperands operands,
-                     AttentionKernel *special) {
-  if (attend_few_queries(run, attention, operands) ||
-      (special && special(run, attention, operands)))
-    return;
-  if (attention.y.extents[AC_CUDA_COLUMN] <= TILE_COLUMNS)
-    attend_in_tiles<PATCH, 1>(run, attention, operands);
-  else
-    attend_in_tiles<PATCH, AC_CUDA_ATTENTION_COLUMNS / TILE_COLUMNS>(run, attention, operands);
+// The parts are counted for the most keys, and the kernels share out those that there are.
+void cut_keys(const AcCudaAttention &attention, AttentionOperands &operands) {
+  int queries = attention.y.extents[AC_CUDA_ROW];
+  int64_t keys = attention.k.extents[AC_CUDA_ROW];
+  if (attention.window) keys = ac_cuda_least(keys, (int64_t)attention.window + queries - 1);
+  if (operands.states)
+    operands.parts = ac_cuda_key_parts(ac_cuda_count(&attention.y, AC_CUDA_ROW), queries, keys).count;
 }
 
 } // namespace
@@ -103,16 +46,16 @@ void attend_to_parts(AcRun *run, const AcCudaAttention &attention, AttentionOper
 void run_attention(AcRun *run, const AcCudaAttention &attention, AttentionOperands operands,
                    AttentionKernel *special) {
   const AcCudaTensor *result = &attention.y;
-  AcCudaParts parts =
-      ac_cuda_key_parts(ac_cuda_count(result, AC_CUDA_ROW), result->extents[AC_CUDA_ROW],
-                        attention.k.extents[AC_CUDA_ROW]);
-  operands.parts = parts.count;
-  operands.part_keys = (int)parts.each;
-  attend_to_parts(run, attention, operands, special);
-  if (parts.count == 1) return;
+  operands.late = ac_cuda_late(run);
+  cut_keys(attention, operands);
+  if (!special || !special(run, attention, operands))
+    with_type(attention.type, [&](auto element) {
+      attend_in_floats<decltype(element), decltype(element)>(run, attention, operands);
+    });
+  if (operands.parts == 1) return;
   with_type(attention.type, [&](auto element) {
     launch_reduction(run, PartStates<decltype(element)>{attention, operands},
-                     ac_cuda_whole_teams(ac_cuda_count(result, AC_CUDA_AXES), parts.count, false));
+                     ac_cuda_whole_teams(ac_cuda_count(result, AC_CUDA_AXES), operands.parts, false));
   });
 }
 

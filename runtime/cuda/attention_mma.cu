@@ -117,6 +117,7 @@ __global__ void __launch_bounds__(S::THREADS, AC_ATTENTION_BLOCKS)
     attend_mma(AcCudaAttention attention, AttentionOperands operands, Tiling tiling) {
   constexpr int DEPTH = MMA_DEPTH<T>, SCORE_TILES = S::WARP_KEYS / MMA_COLUMNS;
   auto &shared = *ac_shared_memory<Shared<T, Width, S>>();
+  add_late_sizes(attention, operands);
   Assignment block(attention, operands, tiling);
   Matrix<T> q(attention.q, operands.q, block.index, AC_CUDA_ROW);
   Matrix<T> k(attention.k, operands.k, block.index, AC_CUDA_ROW);
@@ -200,7 +201,7 @@ bool attend_on_tensor_cores(AcRun *run, const AcCudaAttention &attention,
   arenac_element_type type = attention.type;
   int depth = attention.q.extents[AC_CUDA_COLUMN], columns = attention.y.extents[AC_CUDA_COLUMN];
   int width = depth > columns ? depth : columns;
-  if ((type == ARENAC_FLOAT32 && !attention.allows_tf32) || width > BROAD ||
+  if (has_few_queries(attention) || (type == ARENAC_FLOAT32 && !attention.allows_tf32) || width > BROAD ||
       !has_packs(type, attention.q) || !has_packs(type, attention.k) ||
       !has_packs(type, attention.v))
     return false;

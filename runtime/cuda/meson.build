@@ -1,5 +1,5 @@
 cuda_kernel_sources = files(
-  'attend_back.cu', 'attention.cu', 'attention_few.cu', 'attention_mma.cu', 'channel_sums.cu',
+  'attend_back.cu', 'attention.cu', 'attention_mma.cu', 'attention_narrow.cu', 'channel_sums.cu',
   'conv.cu', 'load_rows.cu', 'matmul.cu', 'norm_gradient.cu', 'recurrent.cu',
   'recurrent_resident.cu', 'rows.cu', 'spread.cu', 'unwind.cu', 'weight_gradient.cu', 'window.cu',
 )
@@ -9,7 +9,8 @@ cuda_kernel_sources += files(
 )
 runtime_files += files(
   'narrow.cuh', 'narrow_epilogue.cuh', 'narrow_factors.cuh', 'narrow_steps.h', 'narrow_tile.cuh',
-  'phases.cuh', 'slab.cuh', 'taps.cuh',
+  'attention_few.cuh', 'attention_floats.cuh', 'late.cuh', 'late.h', 'phases.cuh', 'slab.cuh',
+  'taps.cuh',
 )
 runtime_files += cuda_kernel_sources + files(
   'attention.cuh', 'attention_tiles.cuh', 'channels.cuh', 'cooperation.cuh', 'element.cuh',

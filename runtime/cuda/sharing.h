@@ -153,8 +153,8 @@ enum { AC_CUDA_FEW_QUERIES = 4 }; // up to so many in a head get a warp each
 
 // The warps or blocks that fill a card, and what each of them takes at least.
 enum {
-  AC_CUDA_KEY_WARPS = 8 * AC_CUDA_BUSY_BLOCKS,
-  AC_CUDA_WARP_KEYS = 16,
+  AC_CUDA_KEY_WARPS = 16 * AC_CUDA_BUSY_BLOCKS,
+  AC_CUDA_WARP_KEYS = AC_WARP,
   AC_CUDA_MANY_KEYS = 64
 };
 enum { AC_CUDA_KEY_BLOCKS = 2 * AC_CUDA_BUSY_BLOCKS };

@@ -7,6 +7,7 @@
 #include <cuda_runtime_api.h>
 
 #include "runtime/cuda/engines/cache.h"
+#include "runtime/cuda/late.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -28,6 +29,7 @@ struct AcCuda {
   bool refuses_cooperation; // the driver has turned down a cooperative launch
   AcCudaLibrary cudnn, cublas;
   AcCudaLoader loader;
+  const AcCudaLate *late; // NULL unless a state grows
   AcCudaTrials trials;
   const AcCudaPreference *preferences;
   AcCudaDecision *decisions; // of start-up, which stay
@@ -45,6 +47,10 @@ static inline bool ac_cuda_failed(const AcRun *run) { return run->cuda->failure.
 bool ac_cuda_fail(AcRun *run, const char *call, const char *cause);
 bool ac_cuda_check(AcRun *run, const char *call, cudaError_t status);
 #define AC_CUDA_CALL(run, function, ...) ac_cuda_check(run, #function, function(__VA_ARGS__))
+
+static inline int64_t *ac_cuda_late(const AcRun *run) {
+  return run->cuda->late ? AC_ARENA(int64_t, run->cuda->late->offset) : NULL;
+}
 
 // The device's free memory, which other processes change too; 0 after a failure.
 int64_t ac_cuda_free_bytes(AcRun *run);

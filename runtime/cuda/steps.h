@@ -126,13 +126,30 @@ typedef struct {
 // Past this many columns of v, several blocks read the same queries, which y must then leave alone.
 enum { AC_CUDA_ATTENTION_COLUMNS = 128 };
 
+// The numbers of the late sizes (late.h) that complete a description, which has the most keys.
+typedef struct {
+  int keys, past;
+  int mask_offset, mask_strides[AC_CUDA_COLUMN]; // in elements
+} AcCudaLateAttention;
+
 typedef struct {
   arenac_element_type type;
   AcCudaTensor q, k, v, mask, y;
   float scale;
   bool mask_is_bool, causal, zero_nan, allows_tf32;
   bool mask_is_held; // its -65504 stands for a lower float32, which swallows any score
+  // A causal query sees the keys up to its own number plus `past`: the last `window`, or 0 for all.
+  int past, window;
+  float cap; // a scaled score s becomes cap * tanh(s / cap); 0 for none
+  // Of k and v, or 0. It is float16 under float32, or int8 with scales under either of those.
+  arenac_element_type narrow_type;
+  AcCudaTensor k_scale, v_scale;
+  AcCudaLateAttention late;
 } AcCudaAttention;
+
+static inline arenac_element_type ac_cuda_cache_type(const AcCudaAttention *attention) {
+  return attention->narrow_type ? attention->narrow_type : attention->type;
+}
 
 typedef enum { AC_CUDA_RNN, AC_CUDA_GRU, AC_CUDA_LSTM } AcCudaCell;
 
@@ -219,6 +236,10 @@ void ac_cuda_attention(AcRun *run, const AcCudaAttention *attention, const void 
 void ac_cuda_attention_mma(AcRun *run, const AcCudaAttention *attention, const void *q,
                            const void *k, const void *v, const void *mask, void *y,
                            void *workspace);
+// The same, with a narrow_type.
+void ac_cuda_attention_narrow(AcRun *run, const AcCudaAttention *attention, const void *q,
+                              const void *k, const void *v, const void *mask, const float *k_scale,
+                              const float *v_scale, void *y, void *workspace);
 void ac_cuda_recurrent(AcRun *run, const AcCudaRecurrent *layer, AcCudaRecurrentOperands operands,
                        void *workspace);
 // The step of the first of two paired directions. Where the card can hold the weights of both, it

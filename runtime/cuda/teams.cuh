@@ -16,6 +16,7 @@
 //   term(job, at)                      a Total
 //   store(job, total)                  for a reduction
 //   store(job, at, total)              for a scan
+//   add_late(teams)                    optional: adds late sizes (late.h) to itself and the counts
 #ifndef ARENAC_RUNTIME_CUDA_TEAMS_CUH
 #define ARENAC_RUNTIME_CUDA_TEAMS_CUH
 
@@ -23,6 +24,12 @@
 #include "runtime/cuda/sharing.h"
 
 namespace arenac {
+
+template <typename Terms>
+AC_DEVICE auto add_any_late(Terms *terms, AcCudaTeams *teams) -> decltype(terms->add_late(*teams)) {
+  terms->add_late(*teams);
+}
+AC_DEVICE void add_any_late(void *, AcCudaTeams *) {}
 
 // A total for each thread of the block.
 template <typename Total> AC_DEVICE Total *block_totals() {
@@ -96,6 +103,10 @@ template <typename Terms> struct IntoParts : Terms {
 template <typename Terms> struct FromParts : Terms {
   const typename Terms::Total *totals;
   int parts;
+  AC_DEVICE void add_late(AcCudaTeams &teams) {
+    add_any_late(static_cast<Terms *>(this), &teams);
+    teams.terms = parts;
+  }
   AC_DEVICE typename Terms::Total term(typename Terms::Index job, typename Terms::Index at) const {
     return totals[job * parts + at];
   }
@@ -110,6 +121,7 @@ template <typename Terms>
 static __global__ void __launch_bounds__(AC_CUDA_TEAM_BLOCK, FEWEST_BLOCKS<Terms>)
     reduce_terms(Terms terms, AcCudaTeams teams) {
   using Index = typename Terms::Index;
+  add_any_late(&terms, &teams);
   Member<Index> member(teams);
   typename Terms::Total total = terms.identity();
   AC_UNROLL_BY(TERMS_AT_ONCE<Terms>)
@@ -127,6 +139,7 @@ static __global__ void __launch_bounds__(AC_CUDA_TEAM_BLOCK)
   using Index = typename Terms::Index;
   using Total = typename Terms::Total;
   constexpr int RUN = AC_CUDA_SCAN_RUN;
+  add_any_late(&terms, &teams);
   Member<Index> member(teams);
   Total carry = terms.identity();
   if (member.part > 0) {

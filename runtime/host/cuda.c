@@ -172,6 +172,7 @@ bool ac_target_launch(AcHost *host, arenac_launch *launch) {
   bool takes_turn = host->claim && !is_captured;
   if (takes_turn) ac_turns_await(host, &ac_cuda_host(host)->turns);
   if (ac_cuda_failed(&host->run)) return report(host);
+  if (host->run.cuda->late) host->run.cuda->late->store(&host->run);
   host->run.cuda->cache.holder = is_captured ? AC_CALLERS_GRAPHS : 0;
   bool may_replay = !is_captured && !reason_to_wait && !(launch->flags & ARENAC_NO_GRAPH);
   cudaGraphExec_t graph = may_replay ? ac_graphs_find(host) : NULL;

@@ -1,4 +1,5 @@
-// The graphs of a context, by the addresses and the sizes that they hold.
+// The graphs of a context, by the addresses and the sizes that they hold. They hold no size that
+// kernels read from the device (runtime/cuda/late.h).
 //
 // A set of those is recorded when it comes a second time. So its first run has loaded the code and
 // made the engines, and a caller whose runs never repeat pays for no recording. The entry that has
@@ -65,12 +66,19 @@ static void record(AcHost *host, AcGraph *entry) {
   cudaGetLastError(); // the caller's next check is not about this
 }
 
+static bool holds_sizes_of_this_run(const AcHost *host, const AcGraph *entry) {
+  const AcCudaLate *late = host->run.cuda->late;
+  for (size_t i = 0; i < size_count(host->model); i++)
+    if (entry->sizes[i] != host->run.sizes[i] && (!late || late->is_held[i])) return false;
+  return true;
+}
+
 static bool is_of_this_run(AcHost *host, const AcGraph *entry) {
   size_t ports = port_count(host->model);
   return entry->last_use && entry->addresses[ports] == host->run.arena &&
          !memcmp((const void *)entry->addresses, (const void *)ac_host_ports(host),
                  ports * sizeof(void *)) &&
-         !memcmp(entry->sizes, host->run.sizes, size_count(host->model) * sizeof *entry->sizes);
+         holds_sizes_of_this_run(host, entry);
 }
 
 static AcCudaHolders holder_of(const AcGraphs *graphs, const AcGraph *entry) {

@@ -1,5 +1,6 @@
 // Trials of softmax, normalisation and attention, and of their gradients.
 #include <algorithm>
+#include <climits>
 
 #include "runtime/cuda/sharing.h"
 #include "tests/cuda/trial.h"
@@ -78,15 +79,51 @@ double dot(const Tensor &a, int a_row, const Tensor &b, int b_row, Index head) {
 }
 
 Numbers weights_of(const AcCudaAttention &how, const Tensor &q, const Tensor &k, const Tensor &mask,
-                   Index query) {
+                   Index query, const Tensor &k_scale = {}) {
   Numbers weights;
   for (int key = 0, row = query[AC_CUDA_ROW]; key < k.shape.extents[AC_CUDA_ROW]; key++) {
-    double score = dot(q, row, k, key, query) * how.scale + mask[in_head(query, row, key)];
-    weights.push_back(how.causal && key > row ? -INFINITY : score);
+    double score = dot(q, row, k, key, query) * how.scale;
+    if (k_scale.address) score *= k_scale[in_head(query, key, 0)];
+    if (how.cap) score = how.cap * tanh(score / how.cap);
+    int age = how.past + row - key;
+    bool is_hidden = how.causal && (age < 0 || (how.window && age >= how.window));
+    weights.push_back(is_hidden ? -INFINITY : score + mask[in_head(query, row, key)]);
   }
   weights = log_softmax(weights);
   for (double &weight : weights) weight = how.zero_nan && std::isnan(weight) ? 0 : exp(weight);
   return weights;
+}
+
+// Keys or values, of the trial's type unless they are `narrow`, which the heads may share.
+struct Cached {
+  Tensor elements, scales;
+
+  Cached(Trial &trial, arenac_element_type narrow, Index extents, int heads, Order order) {
+    double most = narrow == ARENAC_INT8 ? 127 : 2;
+    elements = trial.tensor_of(narrow ? narrow : trial.type, extents, -most, most, {order});
+    elements.broadcast(2, heads);
+    if (narrow != ARENAC_INT8) return;
+    extents[AC_CUDA_COLUMN] = 1;
+    scales = trial.tensor_of(ARENAC_FLOAT32, extents, 0.002, 0.015);
+    scales.broadcast(2, heads);
+  }
+  double operator[](Index at) const {
+    return elements[at] * (scales.address ? scales[in_head(at, at[AC_CUDA_ROW], 0)] : 1);
+  }
+};
+
+arenac_element_type narrow_type(Trial &trial) {
+  if (trial.type == ARENAC_BFLOAT16 || !trial.chance(3)) return {};
+  return trial.type == ARENAC_FLOAT32 && trial.chance() ? ARENAC_FLOAT16 : ARENAC_INT8;
+}
+
+// The step as it is described for a longer cache, with late sizes that make it what it was.
+void *make_late(Trial &trial, AcCudaAttention &how, int more_keys) {
+  const int64_t sizes[] = {0, -more_keys, how.past, how.mask.strides[AC_CUDA_ROW]};
+  how.late = {1, 2, 0, {0, 0, 0, 3}};
+  how.v.extents[AC_CUDA_ROW] = how.k.extents[AC_CUDA_ROW] += more_keys;
+  how.past = how.mask.strides[AC_CUDA_ROW] = 0;
+  return trial.bytes({(const uint8_t *)std::begin(sizes), (const uint8_t *)std::end(sizes)});
 }
 
 // Leaves a row with a mean of 0, if it is to be centered, and returns what it has divided it by.
@@ -169,7 +206,7 @@ void try_attention(Trial &trial) {
   enum { FEW_QUERIES, MANY_KEYS, MANY_HEADS };
   int kind = trial.between(0, 4);
   int batch = trial.one_of({1, 1, 2}),
-      heads = kind == MANY_HEADS ? 128 / batch : trial.between(1, 2);
+      heads = kind == MANY_HEADS ? 128 / batch : trial.between(1, kind == FEW_QUERIES ? 9 : 2);
   int queries = kind == FEW_QUERIES ? trial.between(1, 4)
                                     : trial.between(5, kind == MANY_KEYS    ? 20
                                                        : kind == MANY_HEADS ? 9
@@ -181,29 +218,43 @@ void try_attention(Trial &trial) {
   trial.allows_tf32 = !trial.chance(3);
   int key_heads = trial.chance() ? heads : 1;
   Tensor q = trial.tensor({1, batch, heads, queries, depth}, 2);
-  Tensor k = trial.tensor({1, batch, key_heads, keys, depth}, 2,
-                          {trial.chance(4) ? Order::COLUMNS : Order::ROWS});
-  Tensor v = trial.tensor({1, batch, key_heads, keys, columns});
+  arenac_element_type narrow = narrow_type(trial);
+  Cached k(trial, narrow, {1, batch, key_heads, keys, depth}, heads,
+           trial.chance(4) ? Order::COLUMNS : Order::ROWS);
+  Cached v(trial, narrow, {1, batch, key_heads, keys, columns}, heads, Order::ROWS);
   bool in_place = columns == depth && columns <= AC_CUDA_ATTENTION_COLUMNS && trial.chance();
   Tensor y = in_place ? q : trial.tensor({1, batch, heads, queries, columns});
-  k.broadcast(2, heads);
-  v.broadcast(2, heads);
 
   Mask mask(trial, batch, heads, queries, keys);
-  AcCudaAttention how = {trial.type,      q.shape,        k.shape,          v.shape,
+  AcCudaAttention how = {trial.type,      q.shape,        k.elements.shape,          v.elements.shape,
                          mask.shape,      y.shape,        1 / sqrtf(depth), mask.is_bool,
-                         trial.chance(3), trial.chance(), trial.allows_tf32};
+                         trial.chance(), trial.chance(), trial.allows_tf32};
+  if (how.causal && !trial.chance(4)) how.past = std::max(keys - queries, 0);
+  if (how.causal && trial.chance()) how.window = trial.between(1, keys);
+  if (trial.chance(3)) how.cap = 1.5f;
+  how.narrow_type = narrow, how.k_scale = k.scales.shape, how.v_scale = v.scales.shape;
+
+  AcCudaAttention given = how;
+  void *late_sizes = trial.chance() ? make_late(trial, given, trial.between(0, 500)) : nullptr;
+  int seen = std::min(given.k.extents[AC_CUDA_ROW], how.window ? how.window + queries - 1 : INT_MAX);
   void *workspace =
-      trial.workspace(ac_cuda_attention_workspace((int64_t)batch * heads, queries, keys, columns))
+      trial.workspace(ac_cuda_attention_workspace((int64_t)batch * heads, queries, seen, columns))
           .address;
+  const AcCudaLate late = {};
   trial.run(nullptr, [&](AcRun *run) {
-    ac_cuda_attention_mma(run, &how, q.address, k.address, v.address, mask.data, y.address,
-                          workspace);
+    if (late_sizes) run->cuda->late = &late, run->arena = (char *)late_sizes;
+    if (narrow)
+      ac_cuda_attention_narrow(run, &given, q.address, k.elements.address, v.elements.address,
+                               mask.data, (float *)k.scales.address, (float *)v.scales.address,
+                               y.address, workspace);
+    else
+      ac_cuda_attention_mma(run, &given, q.address, k.elements.address, v.elements.address,
+                            mask.data, y.address, workspace);
   });
 
   Numbers weights(keys);
   trial.expect(y, [&](Index at) {
-    if (at[4] == 0) weights = weights_of(how, q, k, mask, at);
+    if (at[4] == 0) weights = weights_of(how, q, k.elements, mask, at, k.scales);
     double sum = 0;
     for (int key = 0; key < keys; key++) sum += weights[key] * v[in_head(at, key, at[4])];
     return sum;
