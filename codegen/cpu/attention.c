@@ -24,8 +24,7 @@ static int threads_of(const Target *target, Sizes sizes) {
 static bool accepts(const Target *target, const Node *node) {
   (void)target;
   const Value *mask = node_input(node, ATTENTION_MASK);
-  return attention_is_plain(&node->as.attention) && cpu_takes_operands(node) &&
-         extent_least(sizes_of(node).depth) > 0 &&
+  return cpu_takes_operands(node) && extent_least(sizes_of(node).depth) > 0 &&
          (!mask || mask->type == TYPE_BOOL || mask->type == TYPE_F32);
 }
 
@@ -62,6 +61,9 @@ static void fields_attention(Fields *fields, const char *prefix, const Step *ste
   fields_flag(fields, pool_format(cx, "%szero_nan", prefix), attributes->zero_nan);
   fields_flag(fields, pool_format(cx, "%sbool_mask", prefix),
               mask->value && mask->value->type == TYPE_BOOL);
+  if (attributes->past != 0) fields_extent(fields, "past", attributes->past);
+  if (attributes->window) fields_extent(fields, "window", attributes->window);
+  if (attributes->cap > 0) fields_float(fields, "cap", attributes->cap);
   static const char *const names[OPERANDS] = {"y", "q", "k", "v", "mask"};
   for (int i = 0; i < OPERANDS; i++)
     fields_matrix(fields, pool_format(cx, "%s%s", prefix, names[i]), &layouts[i]);
@@ -100,7 +102,8 @@ static void gradient_needs(Context *cx, const Target *target, const Node *node, 
 }
 
 static bool gradient_accepts(const Target *target, const Node *node) {
-  return accepts(target, node) && extent_least(sizes_of(node).width) > 0;
+  return attention_is_plain(&node->as.attention) && accepts(target, node) &&
+         extent_least(sizes_of(node).width) > 0;
 }
 
 static void gradient_emit(Emitter *e, const Step *step) {

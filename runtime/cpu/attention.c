@@ -163,9 +163,11 @@ static void attend(Span *s) {
   const Job *job = s->job;
   const AcAttention *a = job->attention;
   float *scores = (float *)s->scores;
-  int64_t end = a->causal ? ac_min(a->keys, s->first_query + s->queries) : a->keys;
+  const KeyRange seen = keys_seen(a, s->first_query, s->queries);
+  // Blocks start at the same keys whatever the span, so that a query's sums keep their order.
+  const int64_t first = seen.first - seen.first % KEY_BLOCK, end = seen.end;
   load_queries(s);
-  for (int64_t key = 0; key < end; key += KEY_BLOCK) {
+  for (int64_t key = first; key < end; key += KEY_BLOCK) {
     int keys = (int)ac_min(KEY_BLOCK, end - key);
     const float *k = job->k + s->at.of[K], *v = job->v + s->at.of[V] + key * a->v.row;
     Upcoming values = {v, a->v.row, a->v.column == 1 ? a->width : 0};
@@ -175,9 +177,9 @@ static void attend(Span *s) {
              values);
     for (int vector = 0; vector < s->vectors; vector++) {
       apply_masks(s, vector, key, keys);
-      exponentiate(s, vector, keys, key == 0);
+      exponentiate(s, vector, keys, key == first);
     }
-    gather_values(s, v, keys, key > 0, next_keys);
+    gather_values(s, v, keys, key > first, next_keys);
   }
   store_results(s);
 }

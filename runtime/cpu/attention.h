@@ -10,9 +10,12 @@
 typedef struct {
   int64_t queries, keys, depth, width; // without keys, which alone may be zero, Y is zeros
   float scale;
-  bool causal;    // query i sees only the keys up to i
+  bool causal;    // query i sees only the keys up to past + i
   bool zero_nan;  // a query whose softmax is NaN gets zeros
   bool bool_mask; // the mask is bytes, of which 0 hides a key; otherwise it is floats
+  int64_t past;
+  int64_t window; // if it is causal: how many of the latest such keys a query sees; 0 for all
+  float cap;      // before any mask, a scaled score s becomes cap * tanh(s / cap); 0 for none
   AcStrides y, q, k, v, mask;
   AcBatch batch; // for Y, Q, K, V and the mask
   // Each thread at work holds (depth + width) rows of min(AC_SPAN, queries in whole vectors)
@@ -26,8 +29,8 @@ void ac_attention(AcRun *run, const AcAttention *attention, float *y, const floa
 
 // The gradients by Q, K and V, for each item of the batch.
 typedef struct {
-  // Its Y is the gradient by Y, and its queries may be zero too. Each of its threads holds
-  // ac_attention_gradient_room floats.
+  // Its Y is the gradient by Y, and its queries may be zero too. It has no past, window or cap.
+  // Each of its threads holds ac_attention_gradient_room floats.
   AcAttention attention;
   int64_t dq, dk, dv; // the strides of their rows, whose elements are adjacent
   AcBatch batch;      // for those three

@@ -13,6 +13,17 @@ typedef struct {
   int queries, keys; // up to a vector, and up to KEY_BLOCK
 } ScoreBlock;
 
+typedef struct {
+  int64_t first, end;
+} KeyRange;
+
+// Covers the keys that some queries see. It is empty only if there are no keys at all.
+static inline KeyRange keys_seen(const AcAttention *a, int64_t first_query, int64_t queries) {
+  if (!a->causal) return (KeyRange){0, a->keys};
+  const int64_t newest = a->past + first_query, end = ac_min(a->keys, newest + queries);
+  return (KeyRange){a->window ? ac_max(0, ac_min(newest - a->window + 1, end - 1)) : 0, end};
+}
+
 static inline AcStrides flipped(AcStrides strides) {
   return (AcStrides){strides.column, strides.row};
 }
@@ -47,19 +58,29 @@ static inline void load_mask(const AcAttention *a, const void *mask, int64_t off
   ac_copy_matrix((float *)out, by_key, rows[0], (AcStrides){1, KEY_BLOCK}, keys, queries);
 }
 
-// Applies the mask, if any, and the causal one. The keys' scores are `step` vectors apart.
+INLINE Vec capped(Vec score, float cap) { return cap * vec_tanh(score * (1 / cap)); }
+
+// Applies the cap and the masks, if any. The keys' scores are `step` vectors apart.
 INLINE void mask_scores(const AcAttention *a, const void *mask, int64_t offset, ScoreBlock block,
                         Vec *scores, int64_t step) {
+  if (a->cap > 0)
+    for (int key = 0; key < block.keys; key++)
+      scores[key * step] = capped(scores[key * step], a->cap);
   if (mask) {
     Vec terms[KEY_BLOCK];
     load_mask(a, mask, offset, block, terms);
     for (int key = 0; key < block.keys; key++) scores[key * step] += terms[key];
   }
   if (!a->causal) return;
-  int64_t diagonal = block.first_query - block.first_key;
+  int64_t diagonal = a->past + block.first_query - block.first_key;
   for (int64_t key = ac_max(0, diagonal + 1); key < block.keys; key++)
     scores[key * step] =
         vec_select(vec_lanes_below(key - diagonal), vec_splat(-INFINITY), scores[key * step]);
+  if (!a->window) return;
+  diagonal -= a->window;
+  for (int64_t key = 0; key < ac_min(block.keys, diagonal + AC_LANES); key++)
+    scores[key * step] =
+        vec_select(vec_lanes_below(key - diagonal), scores[key * step], vec_splat(-INFINITY));
 }
 
 INLINE Vec weight_of(Vec score, Vec largest) {

@@ -126,8 +126,12 @@ static void find_weights(const Attention *a, int64_t head, int64_t query, double
     double score = 0;
     for (int64_t i = 0; i < a->how.depth; i++)
       score += (double)AT(a->q, head, query, i) * AT(a->k, head, key, i);
-    score = score * a->how.scale + OR_ZERO(a->mask, a->how.mask.row ? query : 0, key);
-    sum += weights[key] = a->how.causal && key > query ? 0 : exp(score);
+    score *= a->how.scale;
+    if (a->how.cap > 0) score = a->how.cap * tanh(score / a->how.cap);
+    score += OR_ZERO(a->mask, a->how.mask.row ? query : 0, key);
+    const int64_t age = a->how.past + query - key;
+    const bool seen = !a->how.causal || (age >= 0 && (!a->how.window || age < a->how.window));
+    sum += weights[key] = seen ? exp(score) : 0;
   }
   for (int64_t key = 0; key < a->how.keys; key++)
     weights[key] = a->how.zero_nan && sum == 0 ? 0 : weights[key] / sum;
@@ -177,6 +181,9 @@ void attention_trial(Trial *t) {
   Attention a = draw_attention(t);
   int64_t heads = a.q.dims[0], queries = a.how.queries, depth = a.how.depth, width = a.how.width;
   const void *mask = one_in(t, 3) ? NULL : draw_mask(t, &a);
+  if (a.how.causal && !one_in(t, 3)) a.how.past = draw(t, 0, a.how.keys);
+  if (a.how.causal && one_in(t, 2)) a.how.window = draw_size(t, a.how.keys);
+  if (one_in(t, 4)) a.how.cap = 1.5f;
   bool in_place = width == depth && vary(t, 0, 1);
   Array y = in_place ? array_copy(t, a.q, ANY_AXIS)
                      : array_blank(t, DIMS(heads, queries, width), ANY_AXIS);
