@@ -123,6 +123,10 @@ static void set_weights(const Setting *setting) {
   setting->line->options.target.weight_format = (WeightFormat)(WEIGHTS_FP16 + choice(setting));
 }
 
+static void set_cache_type(const Setting *setting) {
+  setting->line->options.target.cache_format = (CacheFormat)(CACHE_FP16 + choice(setting));
+}
+
 static void set_io_precision(const Setting *setting) {
   setting->line->options.narrows_io = choice(setting);
 }
@@ -442,6 +446,8 @@ const Option option_table[] = {
    "take shapes from DIR/input_N.pb or .npy"},
   {"--state", NULL, "OUTPUT=INPUT", MODEL, add_state, 0,
    "carry an output into the next run's input; * pairs many"},
+  {"--cache-type", NULL, "fp16|int8", MODEL, set_cache_type, 0,
+   "hold the states that are attention's keys and values in that type"},
   {"--last", NULL, "OUTPUT", MODEL, add_last, 0,
    "compute only the last position of that output's sequence"},
   {"--workspace", NULL, "min|fast|SIZE", MODEL, set_workspace, 0,

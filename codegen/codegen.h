@@ -9,6 +9,7 @@ typedef struct {
   int threads;
   Precision precision;
   WeightFormat weight_format;
+  CacheFormat cache_format;
   bool spends_workspace, spends_freely, trains;
 } TargetOptions;
 

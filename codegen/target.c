@@ -34,6 +34,7 @@ const Target *target_create(Context *cx, const TargetOptions *options) {
   Target *target = NEW(cx, Target);
   target->spends_workspace = options->spends_workspace;
   target->weight_format = options->weight_format;
+  target->cache_format = options->cache_format;
   target->trains = options->trains;
   target->spends_freely = options->spends_freely;
   if (options->device == DEVICE_CUDA)

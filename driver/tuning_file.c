@@ -65,6 +65,7 @@ static const char *size_line(Context *cx, const char *key, const char *word, int
 Words tuning_subject(const Graph *graph, const Target *target, const Options *options) {
   static const char *const precisions[] = {"fp32", "tf32", "fp16"};
   static const char *const weights[] = {"", " weights fp16", " weights int8", " weights int4"};
+  static const char *const caches[] = {"", " cache fp16", " cache int8"};
   Context *cx = graph->cx;
   const PipelineOptions *p = &options->pipeline;
   const bool is_cuda = target->device == DEVICE_CUDA;
@@ -76,8 +77,9 @@ Words tuning_subject(const Graph *graph, const Target *target, const Options *op
             pool_format(cx, "target %s", is_cuda ? "cuda" : "cpu"),
             pool_format(cx, "arch %s", target->arch ? target->arch : "any"),
             pool_format(cx, "threads %d", target->threads),
-            pool_format(cx, "precision %s%s%s", precisions[target->precision],
-                        options->narrows_io ? " io fp16" : "", weights[target->weight_format]),
+            pool_format(cx, "precision %s%s%s%s", precisions[target->precision],
+                        options->narrows_io ? " io fp16" : "", weights[target->weight_format],
+                        caches[target->cache_format]),
             size_line(cx, "workspace", p->extra_workspace == WORKSPACE_FAST ? "fast" : NULL,
                       p->extra_workspace),
             size_line(cx, "max-arena", arena, p->max_arena),

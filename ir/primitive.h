@@ -225,6 +225,9 @@ enum { NORMALIZE_DY = NORMALIZE_SHIFT };
 // axes of K and V broadcast to Q's, and the optional mask to [..., S, T]. A bool mask adds minus
 // infinity where it is false.
 enum { ATTENTION_Q, ATTENTION_K, ATTENTION_V, ATTENTION_MASK, ATTENTION_INPUTS };
+// K and V may each be narrower than Q, as a cache is: halves, or int8 codes with a float32 scale
+// for each key, [..., T, 1]. Such a node has no gradient of its own.
+enum { ATTENTION_K_SCALE = ATTENTION_INPUTS, ATTENTION_V_SCALE, ATTENTION_SCALED_INPUTS };
 typedef struct {
   double scale;
   bool causal;    // query i sees only the keys up to past + i

@@ -46,6 +46,7 @@ typedef struct {
 typedef enum { DEVICE_CPU, DEVICE_CUDA } Device;
 typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_FP16 } Precision;
 typedef enum { WEIGHTS_AS_STORED, WEIGHTS_FP16, WEIGHTS_INT8, WEIGHTS_INT4 } WeightFormat;
+typedef enum { CACHE_AS_STORED, CACHE_FP16, CACHE_INT8 } CacheFormat;
 
 // Rough figures for comparing one plan's time with another's, never for promising one.
 typedef struct {
@@ -87,6 +88,7 @@ struct Target {
   int threads;
   Precision precision;
   WeightFormat weight_format;
+  CacheFormat cache_format;
   bool computes_in_float32;   // its kernels take no half-precision activations
   bool trains;                // the graph is a training step
   bool spends_workspace;      // the user lets kernels raise the peak for speed

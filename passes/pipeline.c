@@ -17,14 +17,14 @@ static const struct {
   void (*run)(Graph *graph, const Target *target);
   bool optional; // --disable takes its name; fusion is turned off rule by rule
 } graph_passes[] = {
-    {"simplify", simplify, true},    {"integers", use_integers},
-    {"recognise", fuse_recognise},   {"compress", compress_weights},
-    {"widen", widen_halves, true},   {"weights", keep_weights_narrow},
-    {"decompose", decompose},        {"epilogues", fuse_epilogues},
-    {"qkv", join_projections, true}, {"redo", redo_maps, true},
-    {"masks", keep_masks, true},     {"elementwise", fuse_elementwise},
-    {"parts", copy_out_parts, true}, {"precision", lower_precision},
-    {"samples", find_samples},
+    {"simplify", simplify, true},      {"integers", use_integers},
+    {"recognise", fuse_recognise},     {"compress", compress_weights},
+    {"widen", widen_halves, true},     {"cache", narrow_caches},
+    {"weights", keep_weights_narrow},  {"decompose", decompose},
+    {"epilogues", fuse_epilogues},     {"qkv", join_projections, true},
+    {"redo", redo_maps, true},         {"masks", keep_masks, true},
+    {"elementwise", fuse_elementwise}, {"parts", copy_out_parts, true},
+    {"precision", lower_precision},    {"samples", find_samples},
 };
 
 enum { FORWARD_PASSES = 4 }; // those that a training step runs before it is differentiated

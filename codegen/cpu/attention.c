@@ -28,15 +28,34 @@ static bool accepts(const Target *target, const Node *node) {
          (!mask || mask->type == TYPE_BOOL || mask->type == TYPE_F32);
 }
 
+// What the kernel for few queries takes at a time: no rows where it would never run, or only on a
+// sequence's own few keys.
+static int few_rows(const Target *target, Sizes sizes) {
+  const int lanes = cpu_arch(target)->lanes;
+  if (sizes.queries == sizes.keys ||
+      !ac_attention_is_few(extent_least(sizes.queries), extent_largest(sizes.keys), lanes))
+    return 0;
+  const int64_t queries = min_i64(extent_largest(sizes.queries), lanes / 2);
+  return (int)min_i64(AC_FEW_ROWS, extent_largest(sizes.heads) * queries);
+}
+
+static int few_threads(const Target *target, Sizes sizes) {
+  return (int)min_i64(target->threads, AC_FEW_STRETCHES * (int64_t)few_rows(target, sizes));
+}
+
 static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
-  const CpuArch *arch = cpu_arch(target);
-  Sizes sizes = sizes_of(node);
-  int64_t row_bytes = min_i64(CPU_SPAN, round_up(extent_largest(sizes.queries), arch->lanes)) *
-                      (int64_t)sizeof(float);
+  const int lanes = cpu_arch(target)->lanes;
+  const Sizes sizes = sizes_of(node);
+  const int64_t depth = extent_largest(sizes.depth), width = extent_largest(sizes.width);
+  const bool is_narrow = node_input(node, ATTENTION_K)->type != TYPE_F32 ||
+                         node_input(node, ATTENTION_V)->type != TYPE_F32;
+  const int64_t span_room =
+      ac_attention_span_room(extent_largest(sizes.queries), depth, width, is_narrow, lanes);
+  const int64_t few_room = ac_attention_few_room(few_rows(target, sizes),
+                                                 few_threads(target, sizes), depth, width, lanes);
   out->inputs[ATTENTION_Q].overwritable = true;
-  out->least_workspace = out->preferred_workspace =
-      checked_mul(cx, threads_of(target, sizes) * row_bytes,
-                  extent_largest(extent_add(sizes.depth, sizes.width)));
+  out->least_workspace = out->preferred_workspace = checked_mul(
+      cx, max_i64(checked_mul(cx, threads_of(target, sizes), span_room), few_room), sizeof(float));
 }
 
 // An AcAttention, whose fields' names start with `prefix`.
@@ -72,15 +91,47 @@ static void fields_attention(Fields *fields, const char *prefix, const Step *ste
   fields_line(fields, ".%sthreads = %d,", prefix, threads);
 }
 
+static const char *key_type_constant(DType type) {
+  switch (type) {
+  case TYPE_F16: return "AC_KEYS_FLOAT16";
+  case TYPE_BF16: return "AC_KEYS_BFLOAT16";
+  case TYPE_I8: return "AC_KEYS_INT8";
+  default: return "AC_KEYS_FLOAT32";
+  }
+}
+
+static void fields_narrow_keys(Fields *fields, const Step *step) {
+  static const char *const names[] = {"k", "v"};
+  const Layout *y = &step->outputs[0].layout;
+  Layout scales[COUNT_OF(names)] = {{{0}}};
+  bool has_scales = false;
+  for (int i = 0; i < COUNT_OF(names); i++) {
+    const DType type = step->inputs[ATTENTION_K + i].value->type;
+    if (type != TYPE_F32) fields_line(fields, ".%s_type = %s,", names[i], key_type_constant(type));
+    const Operand *scale = &step->inputs[ATTENTION_K_SCALE + i];
+    scales[i] = (Layout){y->shape};
+    if (!scale->value) continue;
+    has_scales = true;
+    scales[i] = layout_broadcast(
+        &scale->layout, shape_with(y->shape, y->shape.rank - 2, sizes_of(step->node).keys));
+    fields_line(fields, ".%s_scales = %s,", names[i],
+                field_value(fields, stride_of(&scales[i], y->shape.rank - 2)));
+  }
+  const Batch batch = batch_of(scales, COUNT_OF(scales), y->shape.rank - 2);
+  if (has_scales) fields_batch(fields, "scale_batch", &batch);
+}
+
 static void emit(Emitter *e, const Step *step) {
-  const Operand *in = step->inputs, *mask = &in[ATTENTION_MASK];
+  const Sizes sizes = sizes_of(step->node);
   Fields fields = cpu_fields(e, step, "runtime/cpu/attention.h");
-  fields_attention(&fields, "", step, &step->outputs[0],
-                   threads_of(e->target, sizes_of(step->node)));
-  emit_call(e, "ac_attention(run, &%s, %s, %s, %s, %s, %s, %s)", fields_end(&fields, "AcAttention"),
-            emit_address(e, &step->outputs[0]), emit_address(e, &in[ATTENTION_Q]),
-            emit_address(e, &in[ATTENTION_K]), emit_address(e, &in[ATTENTION_V]),
-            emit_address(e, mask), emit_scratch(e, step));
+  fields_attention(&fields, "", step, &step->outputs[0], threads_of(e->target, sizes));
+  fields_narrow_keys(&fields, step);
+  if (few_rows(e->target, sizes))
+    fields_line(&fields, ".few_rows = %d, .few_threads = %d,", few_rows(e->target, sizes),
+                few_threads(e->target, sizes));
+  const char *parameters = fields_end(&fields, "AcAttention");
+  emit_call(e, "ac_attention(run, &%s, &(AcAttentionOperands){%s, %s})", parameters,
+            operand_addresses(e, step, ATTENTION_SCALED_INPUTS), emit_scratch(e, step));
 }
 
 const Kernel cpu_attention = {"attention", PRIM_ATTENTION, accepts, needs, NULL, emit};

@@ -4,12 +4,19 @@
 
 #include <math.h>
 
+static int scale_slot(int slot) { return slot - ATTENTION_K + ATTENTION_K_SCALE; }
+
+static bool is_narrow(const Node *node, int slot) {
+  return node_input(node, slot)->type != node_input(node, ATTENTION_Q)->type;
+}
+
+// Whether the input has a row for each key.
+static bool follows_keys(int slot) { return slot != ATTENTION_Q && slot != ATTENTION_MASK; }
+
 static Shape result_shape(Context *cx, const Node *node) {
   const Value *q = node_input(node, ATTENTION_Q), *k = node_input(node, ATTENTION_K);
   const Value *v = node_input(node, ATTENTION_V), *mask = node_input(node, ATTENTION_MASK);
   expect_float(cx, q, "the query");
-  expect_type(cx, k, q->type, "the key");
-  expect_type(cx, v, q->type, "the value");
   const int rank = q->shape.rank, k_rank = k->shape.rank, v_rank = v->shape.rank;
   if (rank < 2 || k_rank < 2 || v_rank < 2 ||
       k->shape.dims[k_rank - 1] != q->shape.dims[rank - 1] ||
@@ -25,8 +32,30 @@ static Shape result_shape(Context *cx, const Node *node) {
   return shape_with(q->shape, rank - 1, width);
 }
 
+static void expect_readable(Context *cx, const Node *node, int slot, const char *role) {
+  const Value *x = node_input(node, slot), *scale = node_input(node, scale_slot(slot));
+  const DType computed = node_input(node, ATTENTION_Q)->type;
+  if (scale) {
+    expect_type(cx, x, TYPE_I8, role);
+    expect_shape(cx, scale, TYPE_F32, shape_with(x->shape, x->shape.rank - 1, 1), "the scale");
+  } else if (computed != TYPE_F32 || !dtype_is_half(x->type)) {
+    expect_type(cx, x, computed, role);
+  }
+}
+
 static void infer_attention(Context *cx, const Node *node, Signature *out) {
   signature_add(cx, out, node_input(node, ATTENTION_Q)->type, result_shape(cx, node));
+  expect_readable(cx, node, ATTENTION_K, "the key");
+  expect_readable(cx, node, ATTENTION_V, "the value");
+}
+
+// The numbers that K or V stands for.
+static Value *read_wide(Builder *b, const Node *node, int slot) {
+  Value *x = node_input(node, slot);
+  if (x->type != TYPE_I8) return build_widened(b, x);
+  Value *numbers = mul(b, build_cast(b, x, TYPE_F32), node_input(node, scale_slot(slot)));
+  return node_input(node, ATTENTION_Q)->type == TYPE_F64 ? build_cast(b, numbers, TYPE_F64)
+                                                         : numbers;
 }
 
 static Value *transposed(Builder *b, Value *x) {
@@ -53,7 +82,7 @@ static Value *seen_keys(Builder *b, const AttentionAttributes *how, Shape scores
 static Value *attention_weights(Builder *b, const Node *node) {
   const AttentionAttributes *how = &node->as.attention;
   Value *const *in = node->inputs.items;
-  Value *k = build_widened(b, in[ATTENTION_K]);
+  Value *k = read_wide(b, node, ATTENTION_K);
   Value *scores = build_matmul(b, build_widened(b, in[ATTENTION_Q]), transposed(b, k));
   const int last = scores->shape.rank - 1;
   scores = build_with_number(b, OP_MUL, scores, how->scale);
@@ -70,7 +99,7 @@ static Value *attention_weights(Builder *b, const Node *node) {
 
 static Values decompose_attention(Builder *b, const Node *node) {
   Value *weights = attention_weights(b, node);
-  Value *v = build_widened(b, node_input(node, ATTENTION_V));
+  Value *v = read_wide(b, node, ATTENTION_V);
   return build_narrowed_result(b, node, build_matmul(b, weights, v));
 }
 
@@ -95,7 +124,9 @@ static InputGradients spell_out_gradients(Builder *b, const Node *node, Value *d
 static bool differentiate_attention(Builder *b, const Node *node, const Gradients *gradients) {
   Value *const *in = node->inputs.items;
   Value *dy = gradients->of_outputs[0];
-  if (!attention_is_plain(&node->as.attention)) return false;
+  if (!attention_is_plain(&node->as.attention) || is_narrow(node, ATTENTION_K) ||
+      is_narrow(node, ATTENTION_V))
+    return false;
   InputGradients g = {0};
   if (gradients->wanted[ATTENTION_MASK]) {
     g = spell_out_gradients(b, node, dy);
@@ -132,9 +163,8 @@ static int64_t attention_depth(const Node *node) {
 static Reach attention_reach(const Node *node, int axis, int slot) {
   const int from_end = node_output(node, 0)->shape.rank - axis;
   if (from_end == 1 || (from_end == 2 && node->as.attention.causal)) return reach_none();
-  return from_end == 2 && (slot == ATTENTION_K || slot == ATTENTION_V)
-             ? reach_same(ALL_OF_IT)
-             : reach_aligned(node, axis, slot);
+  return from_end == 2 && follows_keys(slot) ? reach_same(ALL_OF_IT)
+                                             : reach_aligned(node, axis, slot);
 }
 
 static ProductForm attention_product(const Node *node) {
@@ -148,12 +178,12 @@ static ProductForm attention_product(const Node *node) {
 static Axes attention_mixed_axes(const Node *node, int slot) {
   const int rank = node_input(node, slot)->shape.rank;
   if (slot == ATTENTION_K) return axis_from_end(rank, 2) | axis_from_end(rank, 1);
-  return axis_from_end(rank, slot == ATTENTION_V ? 2 : 1);
+  return axis_from_end(rank, follows_keys(slot) ? 2 : 1);
 }
 
 const Descriptor attention_descriptor = {
     .name = "attention",
-    .slots = ATTENTION_INPUTS,
+    .slots = ATTENTION_SCALED_INPUTS,
     .required = 3,
     .infer = infer_attention,
     .decompose = decompose_attention,
@@ -169,6 +199,8 @@ const Descriptor attention_descriptor = {
 static void infer_gradient(Context *cx, const Node *node, Signature *out) {
   const Value *q = node_input(node, ATTENTION_Q), *dy = node_input(node, ATTENTION_DY);
   const Shape result = result_shape(cx, node), k = node_input(node, ATTENTION_K)->shape;
+  expect_type(cx, node_input(node, ATTENTION_K), q->type, "the key");
+  expect_type(cx, node_input(node, ATTENTION_V), q->type, "the value");
   if (!dy) fail(cx, "the gradient by the result is missing");
   expect_shape(cx, dy, q->type, result, "the gradient by the result");
   signature_add(cx, out, q->type, q->shape);

@@ -1,5 +1,6 @@
 passes_sources += files(
   'arithmetic.c',
+  'cache.c',
   'compress.c',
   'dynamic.c',
   'integers.c',

@@ -21,5 +21,7 @@ typedef VECTOR(RoundedWeights) Roundings;
 Roundings round_weights(Graph *graph, WeightFormat format);
 const char *weight_format_name(WeightFormat format); // "float16"
 
+// --cache-type: narrows the key-value caches. Has attention read any narrow one as it is held.
+void narrow_caches(Graph *graph, const Target *target);
 // Has products of floats read quantised and half-precision weights as they are stored.
 void keep_weights_narrow(Graph *graph, const Target *target);

@@ -126,10 +126,11 @@ static bool runs_in_float32(const Lowering *l, const Node *node) {
 }
 
 static bool keeps_its_type(const Node *node, int slot) {
+  if (node->primitive == PRIM_ATTENTION) return slot >= ATTENTION_K_SCALE;
   return node_is_narrow_product(node) && !narrow_is_integer(node) && slot == NARROW_SCALE;
 }
 
-// Any node but an expression has all its floats in one type, apart from the scales of weights.
+// Any node but an expression has all its floats in one type, apart from the scales of codes.
 static void lower_node(Lowering *l, Node *node) {
   const bool is_wide = runs_in_float32(l, node);
   for (int slot = 0; slot < node->inputs.count; slot++) {

@@ -5,6 +5,7 @@
 
 #include "runtime/cpu/attention.h"
 
+#include "runtime/cpu/keys.h"
 #include "runtime/cpu/scores.h"
 #include "runtime/cpu/strip.h"
 
@@ -15,10 +16,7 @@ enum { SPAN_VECTORS = AC_SPAN / AC_LANES, COPIED_COLUMNS = 80 };
 
 typedef struct {
   const AcAttention *attention;
-  float *y;
-  const float *q, *k, *v;
-  const void *mask;
-  float *workspace;
+  const AcAttentionOperands *operands;
   int64_t spans;  // of queries, in one head
   int64_t stride; // between the rows of the workspace
 } Job;
@@ -27,18 +25,37 @@ typedef struct {
 typedef struct {
   const Job *job;
   AcOffsets at;
+  AcHead head;
   int64_t first_query;
   int queries, vectors;
-  float *q, *y; // [depth] and [width] rows of the workspace
+  float *q, *y;   // [depth] and [width] rows of the workspace
+  float *widened; // a block of narrow K or V as floats
   Vec largest[SPAN_VECTORS], sum[SPAN_VECTORS];
   Vec scores[KEY_BLOCK][SPAN_VECTORS];
 } Span;
 
 // Rows of K or V that will be read next. They lie too far apart for the processor to guess.
 typedef struct {
-  const float *rows;
-  int64_t stride, length;
+  const char *rows;
+  int64_t stride, length; // in bytes
 } Upcoming;
+
+typedef struct {
+  const float *rows;
+  AcStrides strides;
+} Block;
+
+static Upcoming upcoming(const AcKeys *keys, int64_t first) {
+  const int64_t bytes = ac_key_element_bytes(keys->type);
+  return (Upcoming){ac_key_row(keys, first), keys->strides.row * bytes,
+                    keys->strides.column == 1 ? keys->length * bytes : 0};
+}
+
+static Block read_block(const Span *s, const AcKeys *keys, int64_t first, int count) {
+  if (keys->type == AC_KEYS_FLOAT32) return (Block){ac_key_row(keys, first), keys->strides};
+  ac_widen_keys(s->widened, keys, first, count);
+  return (Block){s->widened, {ac_round_up(keys->length, AC_LANES), 1}};
+}
 
 // C [rows, the span's lanes] = A x B, or that added to C. Each tile prefetches a column of cache
 // lines.
@@ -58,9 +75,9 @@ static void multiply(const Span *s, float *c, int64_t c_stride, bool adds, const
   for (int64_t row = 0, height; row < rows; row += height) {
     height = ac_tile_height(rows - row);
     tile.a = a + row * a_strides.row;
-    for (int64_t lane = 0; lane < lanes; lane += AC_PANEL, line += AC_LINE_FLOATS) {
-      tile.prefetch = (uintptr_t)(line < next.length ? next.rows + line : b);
-      tile.prefetch_step = line < next.length ? next.stride * (int64_t)sizeof(float) : 0;
+    for (int64_t lane = 0; lane < lanes; lane += AC_PANEL, line += AC_CACHE_LINE) {
+      tile.prefetch = line < next.length ? (uintptr_t)(next.rows + line) : (uintptr_t)b;
+      tile.prefetch_step = line < next.length ? next.stride : 0;
       tile.columns = (int)ac_min(AC_PANEL, lanes - lane);
       tile.b = b + lane;
       tile.c = c + row * c_stride + lane;
@@ -73,8 +90,8 @@ static void multiply(const Span *s, float *c, int64_t c_stride, bool adds, const
 static void apply_masks(Span *s, int vector, int64_t first_key, int keys) {
   const ScoreBlock block = {s->first_query + vector * AC_LANES, first_key,
                             (int)ac_min(AC_LANES, s->queries - vector * AC_LANES), keys};
-  mask_scores(s->job->attention, s->job->mask, s->at.of[MASK], block, &s->scores[0][vector],
-              SPAN_VECTORS);
+  mask_scores(s->job->attention, s->job->operands->mask, s->at.of[MASK], block,
+              &s->scores[0][vector], SPAN_VECTORS);
 }
 
 static Vec largest_score(const Span *s, int vector, int keys) {
@@ -113,8 +130,9 @@ static void load_queries(Span *s) {
   int64_t stride = s->job->stride;
   for (int64_t i = 0; i < a->depth; i++)
     vec_store(s->q + i * stride + (s->vectors - 1) * AC_LANES, (Vec){0});
-  ac_copy_matrix(s->q, (AcStrides){stride, 1}, s->job->q + s->at.of[Q] + s->first_query * a->q.row,
-                 flipped(a->q), a->depth, s->queries);
+  ac_copy_matrix(s->q, (AcStrides){stride, 1},
+                 s->job->operands->q + s->at.of[Q] + s->first_query * a->q.row, flipped(a->q),
+                 a->depth, s->queries);
   for (int v = 0; v < s->vectors; v++) {
     for (float *q = s->q + v * AC_LANES; q < s->q + a->depth * stride; q += stride)
       vec_store(q, vec_load(q) * a->scale);
@@ -134,26 +152,27 @@ static void store_results(Span *s) {
       vec_store(y, vec_select(kept, vec_load(y) * factor, (Vec){0}));
     }
   }
-  ac_copy_matrix(s->job->y + s->at.of[Y] + s->first_query * a->y.row, a->y, s->y,
+  ac_copy_matrix(s->job->operands->y + s->at.of[Y] + s->first_query * a->y.row, a->y, s->y,
                  (AcStrides){1, stride}, s->queries, a->width);
 }
 
 // Y (+)= V transposed x the weights. Each tile reads a little of every key's row, and rows of V are
 // often so spaced that they evict each other. Where several panels would read them, they are
 // copied.
-static void gather_values(Span *s, const float *v, int keys, bool adds, Upcoming next) {
+static void gather_values(Span *s, Block v, int keys, bool adds, Upcoming next) {
   const AcAttention *a = s->job->attention;
   const float *weights = (const float *)s->scores;
   int64_t stride = s->job->stride;
-  if (s->vectors <= AC_PANEL_VECTORS) {
-    multiply(s, s->y, stride, adds, v, flipped(a->v), weights, AC_SPAN, a->width, keys, next);
+  if (s->vectors <= AC_PANEL_VECTORS || v.rows == s->widened) {
+    multiply(s, s->y, stride, adds, v.rows, flipped(v.strides), weights, AC_SPAN, a->width, keys,
+             next);
     return;
   }
   _Alignas(AC_CACHE_LINE) float copy[KEY_BLOCK * COPIED_COLUMNS];
   AcStrides copied = {COPIED_COLUMNS, 1};
   for (int64_t first = 0; first < a->width; first += COPIED_COLUMNS, next.length = 0) {
     int64_t columns = ac_min(COPIED_COLUMNS, a->width - first);
-    ac_copy_matrix(copy, copied, v + first * a->v.column, a->v, keys, columns);
+    ac_copy_matrix(copy, copied, v.rows + first * v.strides.column, v.strides, keys, columns);
     multiply(s, s->y + first * stride, stride, adds, copy, flipped(copied), weights, AC_SPAN,
              columns, keys, next);
   }
@@ -169,17 +188,15 @@ static void attend(Span *s) {
   load_queries(s);
   for (int64_t key = first; key < end; key += KEY_BLOCK) {
     int keys = (int)ac_min(KEY_BLOCK, end - key);
-    const float *k = job->k + s->at.of[K], *v = job->v + s->at.of[V] + key * a->v.row;
-    Upcoming values = {v, a->v.row, a->v.column == 1 ? a->width : 0};
-    Upcoming next_keys = {k + (key + keys) % end * a->k.row, a->k.row,
-                          a->k.column == 1 ? a->depth : 0};
-    multiply(s, scores, AC_SPAN, false, k + key * a->k.row, a->k, s->q, job->stride, keys, a->depth,
-             values);
+    const Block k = read_block(s, &s->head.k, key, keys);
+    multiply(s, scores, AC_SPAN, false, k.rows, k.strides, s->q, job->stride, keys, a->depth,
+             upcoming(&s->head.v, key));
     for (int vector = 0; vector < s->vectors; vector++) {
       apply_masks(s, vector, key, keys);
       exponentiate(s, vector, keys, key == first);
     }
-    gather_values(s, v, keys, key > first, next_keys);
+    gather_values(s, read_block(s, &s->head.v, key, keys), keys, key > first,
+                  upcoming(&s->head.k, key + keys < end ? key + keys : first));
   }
   store_results(s);
 }
@@ -189,14 +206,18 @@ static void attend_share(const void *argument, AcShare share) {
   const AcAttention *a = job->attention;
   Span s;
   s.job = job;
-  s.q = job->workspace + share.thread * (a->depth + a->width) * job->stride;
+  const bool is_narrow = a->k_type != AC_KEYS_FLOAT32 || a->v_type != AC_KEYS_FLOAT32;
+  s.q = (float *)job->operands->workspace +
+        share.thread * ac_attention_span_room(a->queries, a->depth, a->width, is_narrow, AC_LANES);
   s.y = s.q + a->depth * job->stride;
+  s.widened = s.y + a->width * job->stride;
   int64_t vectors = ac_ceil_div(a->queries, AC_LANES);
   for (int64_t item = share.first_line; item < share.end_line; item++) {
     // Taking spans from both ends in turn evens out the threads' shares of a causal head.
     int64_t turn = item % job->spans, span = turn % 2 ? job->spans - 1 - turn / 2 : turn / 2;
     int64_t first_vector = vectors * span / job->spans;
     s.at = ac_batch_locate(&a->batch, item / job->spans);
+    s.head = ac_attention_head(a, job->operands, item / job->spans);
     s.vectors = (int)(vectors * (span + 1) / job->spans - first_vector);
     s.first_query = first_vector * AC_LANES;
     s.queries = (int)ac_min(s.vectors * AC_LANES, a->queries - s.first_query);
@@ -204,16 +225,12 @@ static void attend_share(const void *argument, AcShare share) {
   }
 }
 
-void ac_attention(AcRun *run, const AcAttention *attention, float *y, const float *q,
-                  const float *k, const float *v, const void *mask, void *workspace) {
-  Job job = {attention,
-             y,
-             q,
-             k,
-             v,
-             mask,
-             workspace,
-             .spans = ac_ceil_div(attention->queries, AC_SPAN),
+void ac_attention(AcRun *run, const AcAttention *attention, const AcAttentionOperands *operands) {
+  if (attention->few_rows && ac_attention_is_few(attention->queries, attention->keys, AC_LANES)) {
+    ac_attend_few(run, attention, operands);
+    return;
+  }
+  Job job = {attention, operands, .spans = ac_ceil_div(attention->queries, AC_SPAN),
              .stride = ac_min(AC_SPAN, ac_round_up(attention->queries, AC_LANES))};
   double cost =
       (double)attention->keys * (double)((attention->depth + attention->width) * job.stride);

@@ -5,6 +5,9 @@
 #include "runtime/abi/run.h"
 #include "runtime/cpu/operands.h"
 
+// What K or V holds. Codes have a scale for each key.
+typedef enum { AC_KEYS_FLOAT32, AC_KEYS_FLOAT16, AC_KEYS_BFLOAT16, AC_KEYS_INT8 } AcKeyType;
+
 // Y [queries, width] = softmax(Q [queries, depth] x K [keys, depth] transposed * scale + mask) x
 // V [keys, width]
 typedef struct {
@@ -18,19 +21,54 @@ typedef struct {
   float cap;      // before any mask, a scaled score s becomes cap * tanh(s / cap); 0 for none
   AcStrides y, q, k, v, mask;
   AcBatch batch; // for Y, Q, K, V and the mask
-  // Each thread at work holds (depth + width) rows of min(AC_SPAN, queries in whole vectors)
-  // floats.
-  int threads;
+  AcKeyType k_type, v_type;
+  int64_t k_scales, v_scales; // their strides from key to key
+  AcBatch scale_batch;        // for those two
+  int threads;                // each holds ac_attention_span_room floats
+  // For few queries: the rows that it takes at a time, or 0 to do without that kernel, and its
+  // threads. Together they hold ac_attention_few_room floats.
+  int few_rows, few_threads;
 } AcAttention;
 
-// The mask may be NULL, and Y may be Q.
-void ac_attention(AcRun *run, const AcAttention *attention, float *y, const float *q,
-                  const float *k, const float *v, const void *mask, void *workspace);
+typedef struct {
+  float *y; // may be Q
+  const float *q;
+  const void *k, *v;
+  const void *mask;                 // may be NULL
+  const float *k_scales, *v_scales; // only with codes
+  void *workspace;
+} AcAttentionOperands;
+
+enum { AC_KEY_BLOCK = 48 };
+enum { AC_FEW_ROWS = 32, AC_FEW_BLOCK = 16, AC_FEW_STRETCHES = 4 };
+
+// Whether the kernel for few queries is the faster, with vectors of so many lanes.
+static inline bool ac_attention_is_few(int64_t queries, int64_t keys, int lanes) {
+  return queries <= lanes / 2 && keys >= AC_FEW_BLOCK;
+}
+
+static inline int64_t ac_attention_span_room(int64_t queries, int64_t depth, int64_t width,
+                                             bool is_narrow, int lanes) {
+  return (depth + width) * ac_min(AC_SPAN, ac_round_up(queries, lanes)) +
+         (is_narrow ? AC_KEY_BLOCK * ac_round_up(ac_max(depth, width), lanes) : 0);
+}
+
+static inline int64_t ac_attention_few_room(int64_t rows, int64_t threads, int64_t depth,
+                                            int64_t width, int lanes) {
+  depth = ac_round_up(depth, lanes), width = ac_round_up(width, lanes);
+  return rows * (depth + AC_FEW_STRETCHES * (width + 2 * (int64_t)lanes)) +
+         threads * AC_FEW_BLOCK * ac_max(depth, width);
+}
+
+// Runs one of two kernels, by the sizes. The workspace is aligned to a vector, and has the room of
+// either.
+void ac_attention(AcRun *run, const AcAttention *attention, const AcAttentionOperands *operands);
+void ac_attend_few(AcRun *run, const AcAttention *attention, const AcAttentionOperands *operands);
 
 // The gradients by Q, K and V, for each item of the batch.
 typedef struct {
-  // Its Y is the gradient by Y, and its queries may be zero too. It has no past, window or cap.
-  // Each of its threads holds ac_attention_gradient_room floats.
+  // Its Y is the gradient by Y, and its queries may be zero too. It has floats, and no past, window
+  // or cap. Each of its threads holds ac_attention_gradient_room floats.
   AcAttention attention;
   int64_t dq, dk, dv; // the strides of their rows, whose elements are adjacent
   AcBatch batch;      // for those three

@@ -1,4 +1,4 @@
-// What attention and its gradient do to scores, which both hold with a query in each lane.
+// What the kernels of attention do to scores. A ScoreBlock has a query in each lane.
 #ifndef ARENAC_RUNTIME_CPU_SCORES_H
 #define ARENAC_RUNTIME_CPU_SCORES_H
 
@@ -6,7 +6,7 @@
 #include "runtime/cpu/tile.h"
 #include "runtime/cpu/vector.h"
 
-enum { KEY_BLOCK = 48 };
+enum { KEY_BLOCK = AC_KEY_BLOCK };
 
 typedef struct {
   int64_t first_query, first_key;

@@ -157,6 +157,41 @@ INLINE void vec_store_bytes(uint8_t *to, VecMask numbers, int count) {
   __builtin_memcpy(to, &bytes, (size_t)count);
 }
 
+INLINE Vec vec_load_int8(const void *from) {
+  typedef int8_t Codes __attribute__((vector_size(AC_LANES)));
+  Codes codes;
+  __builtin_memcpy(&codes, from, sizeof codes);
+#if AC_LANES == 16
+  return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32((__m128i)codes));
+#elif AC_LANES == 8
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128((int64_t)codes)));
+#else
+  return __builtin_convertvector(__builtin_convertvector(codes, VecMask), Vec);
+#endif
+}
+
+INLINE Vec vec_load_halves(const void *from, bool is_bfloat) {
+  typedef uint16_t Halves __attribute__((vector_size(2 * AC_LANES)));
+  typedef uint32_t Bits __attribute__((vector_size(4 * AC_LANES)));
+  Halves halves;
+  __builtin_memcpy(&halves, from, sizeof halves);
+#if AC_LANES == 16
+  if (is_bfloat) return (Vec)((Bits)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
+  return _mm512_cvtph_ps((__m256i)halves);
+#elif AC_LANES == 8
+  if (is_bfloat) return (Vec)((Bits)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+  return _mm256_cvtph_ps((__m128i)halves);
+#else
+  if (is_bfloat) return (Vec)(__builtin_convertvector(halves, Bits) << 16);
+#ifdef AC_NEON
+  return vcvt_f32_f16((float16x4_t)halves);
+#else
+  return (Vec){ac_from_f16(halves[0]), ac_from_f16(halves[1]), ac_from_f16(halves[2]),
+               ac_from_f16(halves[3])};
+#endif
+#endif
+}
+
 // The lanes before `count`, which may be any number.
 INLINE VecMask vec_lanes_below(int64_t count) {
   return (VecMask){VEC_LANE_NUMBERS} < (int32_t)ac_clamp_i64(count, 0, AC_LANES);
@@ -180,6 +215,24 @@ INLINE float vec_sum(Vec v) {
     v = vec_zip_low(v, v) + vec_zip_high(v, v);
   }
   return v[0];
+}
+
+// The largest lane, in every lane.
+INLINE Vec vec_largest(Vec v) {
+  UNROLLED for (int width = AC_LANES; width > 1; width /= 2) {
+    v = vec_at_least(vec_zip_low(v, v), vec_zip_high(v, v));
+  }
+  return v;
+}
+
+// Lane i is the sum of rows[i]. It spoils the rows.
+INLINE Vec vec_sums(Vec rows[AC_LANES]) {
+  UNROLLED for (int half = AC_LANES / 2; half > 0; half /= 2) {
+    UNROLLED for (int i = 0; i < half; i++) {
+      rows[i] = vec_zip_low(rows[i], rows[i + half]) + vec_zip_high(rows[i], rows[i + half]);
+    }
+  }
+  return rows[0];
 }
 
 INLINE void vec_transpose(Vec rows[AC_LANES]) {

@@ -1,4 +1,5 @@
-// Times the CPU kernels on typical layers, beside the processor's measured peak.
+// Times the CPU kernels on typical layers, beside the processor's measured peak, and attention
+// on a cache beside a plain loop that reads as much.
 // usage: layers [THREADS [PART_OF_A_NAME]]
 //
 // Each run takes its weights from a fresh part of a large buffer, as a layer of a real model finds
@@ -6,9 +7,11 @@
 #include "runtime/cpu/attention.h"
 #include "runtime/cpu/channelwise.h"
 #include "runtime/cpu/conv.h"
+#include "runtime/cpu/keys.h"
 #include "runtime/cpu/recurrent.h"
 #include "runtime/cpu/strassen.h"
 #include "runtime/cpu/threads.h"
+#include "runtime/cpu/tile.h"
 #include "runtime/cpu/vector.h"
 #include "runtime/cpu/winograd.h"
 
@@ -20,11 +23,12 @@
 enum { WEIGHT_FLOATS = 24 << 20, IMAGE_FLOATS = 5 << 20, HUGE_PAGE = 2 << 20, CHAINS = 12 };
 static const double seconds_a_layer = 0.04;
 
-typedef enum { CONV, SCALED_CONV, WINOGRAD, STRASSEN, DEPTHWISE, ATTENTION, LSTM } Kind;
+typedef enum { CONV, SCALED_CONV, WINOGRAD, STRASSEN, DEPTHWISE, ATTENTION, CACHED, LSTM } Kind;
 typedef struct {
   const char *name;
   Kind kind;
   // For attention: tokens, heads and their depth. For an LSTM: steps, batch, inputs and units.
+  // For attention on a cache: queries, keys, depth, heads, key heads and the keys' AcKeyType.
   int64_t height, width, channels, filters, taps, stride;
   AcFunction function;
 } Layer;
@@ -81,6 +85,20 @@ static const Layer layers[] = {
     {"attention 197", ATTENTION, 197, 12, 64},
     {"attention 255 shallow", ATTENTION, 255, 12, 32},
     {"attention 1024", ATTENTION, 1024, 4, 64},
+    {"cached 1x900 12", CACHED, 1, 900, 64, 12, 12},
+    {"cached 1x900 12 fp16", CACHED, 1, 900, 64, 12, 12, AC_KEYS_FLOAT16},
+    {"cached 1x900 12 int8", CACHED, 1, 900, 64, 12, 12, AC_KEYS_INT8},
+    {"cached 1x900 9/3", CACHED, 1, 900, 64, 9, 3},
+    {"cached 1x900 9/3 fp16", CACHED, 1, 900, 64, 9, 3, AC_KEYS_FLOAT16},
+    {"cached 1x900 9/3 int8", CACHED, 1, 900, 64, 9, 3, AC_KEYS_INT8},
+    {"cached 1x100 9/3", CACHED, 1, 100, 64, 9, 3},
+    {"cached 1x2000 32/8 deep", CACHED, 1, 2000, 128, 32, 8},
+    {"cached 4x900 9/3", CACHED, 4, 900, 64, 9, 3},
+    {"cached 8x900 9/3", CACHED, 8, 900, 64, 9, 3},
+    {"cached 16x900 9/3", CACHED, 16, 900, 64, 9, 3},
+    {"cached 128x900 12", CACHED, 128, 900, 64, 12, 12},
+    {"cached 128x900 9/3", CACHED, 128, 900, 64, 9, 3},
+    {"cached 128x900 9/3 int8", CACHED, 128, 900, 64, 9, 3, AC_KEYS_INT8},
     {"lstm 64x8 256>256", LSTM, 64, 8, 256, 256},
     {"lstm 64x1 256>256", LSTM, 64, 1, 256, 256},
     {"lstm 300x1 384>192", LSTM, 300, 1, 384, 192},
@@ -170,8 +188,49 @@ static int64_t run_attention(Bench *b, const Layer *l) {
                    .v = {3 * row, 1},
                    .batch = {1, {{l->width, {depth, depth, depth, depth}}}},
                    .threads = ac_thread_count(&b->run)};
-  ac_attention(&b->run, &a, b->y, b->x, b->x + row, b->x + 2 * row, NULL, b->y + IMAGE_FLOATS / 2);
+  ac_attention(&b->run, &a,
+               &(AcAttentionOperands){b->y, b->x, b->x + row, b->x + 2 * row,
+                                      .workspace = b->y + IMAGE_FLOATS / 2});
   return 2 * tokens * tokens * row;
+}
+
+// Of K and V together.
+static int64_t cache_bytes(const Layer *l) {
+  return 2 * l->width * l->taps * l->channels * ac_key_element_bytes((AcKeyType)l->stride);
+}
+
+static int64_t run_cached(Bench *b, const Layer *l) {
+  const int64_t queries = l->height, keys = l->width, depth = l->channels, heads = l->filters;
+  const int64_t key_heads = l->taps, group = heads / key_heads;
+  const AcAttention a = {queries,
+                         keys,
+                         depth,
+                         depth,
+                         0.125f,
+                         .causal = true,
+                         .past = keys - queries,
+                         .y = {heads * depth, 1},
+                         .q = {heads * depth, 1},
+                         .k = {key_heads * depth, 1},
+                         .v = {key_heads * depth, 1},
+                         .batch = {2,
+                                   {{key_heads, {group * depth, group * depth, depth, depth}},
+                                    {group, {depth, depth}}}},
+                         .k_type = (AcKeyType)l->stride,
+                         .v_type = (AcKeyType)l->stride,
+                         .k_scales = key_heads,
+                         .v_scales = key_heads,
+                         .scale_batch = {2, {{key_heads, {1, 1}}, {group}}},
+                         .threads = ac_thread_count(&b->run),
+                         .few_rows = AC_FEW_ROWS,
+                         .few_threads = ac_thread_count(&b->run)};
+  const float *k = fresh_weights(b, cache_bytes(l) / 8), *v = fresh_weights(b, cache_bytes(l) / 8);
+  const float *scales = a.k_type == AC_KEYS_INT8 ? fresh_weights(b, 2 * keys * key_heads) : NULL;
+  ac_attention(&b->run, &a,
+               &(AcAttentionOperands){b->y, b->x, k, v, NULL, scales,
+                                      ac_optional(scales, keys * key_heads),
+                                      b->y + IMAGE_FLOATS / 2});
+  return queries * (2 * keys - queries + 1) * heads * depth;
 }
 
 static int64_t run_lstm(Bench *b, const Layer *l) {
@@ -205,6 +264,26 @@ static double peak_gflops(Bench *b) {
   return 2e-9 * TRIPS * CHAINS * AC_LANES / (now() - start);
 }
 
+typedef struct {
+  const float *from;
+  float *sums;
+} Reading;
+
+static void read_lines(const void *job, int64_t begin, int64_t end, int thread) {
+  const Reading *r = job;
+  Vec sum = {0};
+  for (int64_t line = begin; line < end; line++) sum += vec_load(r->from + line * AC_LINE_FLOATS);
+  vec_store(r->sums + thread * AC_LINE_FLOATS, sum);
+}
+
+// What a plain loop takes to read so many fresh bytes.
+static double seconds_to_read(Bench *b, int64_t bytes) {
+  const Reading reading = {fresh_weights(b, bytes / 4), b->y};
+  const double start = now();
+  ac_parallel(&b->run, read_lines, &reading, bytes / AC_CACHE_LINE);
+  return now() - start;
+}
+
 int main(int argc, char **argv) {
   int threads = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 1;
   Bench b = {{.threads = ac_threads_start(threads)},
@@ -213,18 +292,24 @@ int main(int argc, char **argv) {
              numbers(WEIGHT_FLOATS)};
   for (const Layer *l = layers; l < layers + sizeof layers / sizeof layers[0]; l++) {
     if (argc > 2 && !strstr(l->name, argv[2])) continue;
-    double best = INFINITY, peak = 0, work = 0;
+    double best = INFINITY, peak = 0, work = 0, reading = INFINITY;
     for (double end = now() + seconds_a_layer; now() < end;) {
       peak = fmax(peak, peak_gflops(&b) * threads);
+      if (l->kind == CACHED) reading = fmin(reading, seconds_to_read(&b, cache_bytes(l)));
       double start = now();
       work = (double)(l->kind == LSTM        ? run_lstm
+                      : l->kind == CACHED    ? run_cached
                       : l->kind == ATTENTION ? run_attention
                                              : run_window)(&b, l);
       best = fmin(best, now() - start);
     }
     double gflops = 2e-9 * work / best;
-    printf("%-26s %8.3f ms %6.1f GFLOP/s %4.0f%% of %.0f\n", l->name, best * 1e3, gflops,
+    printf("%-26s %8.3f ms %6.1f GFLOP/s %4.0f%% of %.0f", l->name, best * 1e3, gflops,
            100 * gflops / peak, peak);
+    if (l->kind == CACHED)
+      printf(" %6.1f GB/s %4.0f%% of %.1f", 1e-9 * (double)cache_bytes(l) / best,
+             100 * reading / best, 1e-9 * (double)cache_bytes(l) / reading);
+    printf("\n");
   }
   ac_threads_stop(b.run.threads);
   return 0;

@@ -1,7 +1,7 @@
 # The runtime's kernels are built for every instruction set, with the flags that codegen/cpu/arch.c
 # gives, and tried on each that this machine can run. For any other set, the test is that it builds.
 cpu_trials = files('trial.c', 'product_trials.c', 'row_trials.c', 'window_trials.c')
-cpu_trials += files('window_gradient_trials.c')
+cpu_trials += files('attention_trials.c', 'window_gradient_trials.c')
 cpu_libraries = [libm, dependency('threads')]
 cpu_flags = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
 # The unrolled kernels take minutes to compile with both -O3 and a sanitizer.

@@ -1,16 +1,11 @@
-// Matrix products, attention and the recurrent layers against their definitions.
+// Matrix products and the recurrent layers against their definitions.
 #include "tests/cpu/trial.h"
 
 #include "runtime/abi/scalar.h"
-#include "runtime/cpu/attention.h"
 #include "runtime/cpu/matmul.h"
 #include "runtime/cpu/recurrent.h"
 #include "runtime/cpu/strassen.h"
 #include "runtime/cpu/unpacked.h"
-
-static AcStrides strides_from(Array array, int axis) {
-  return (AcStrides){array.strides[axis], array.strides[axis + 1]};
-}
 
 // One matrix of B may serve all of A's.
 static void expect_product(Trial *t, Array c, Array a, Array b, Array bias, Array residual,
@@ -109,152 +104,6 @@ void strassen_trial(Trial *t) {
   ac_strassen(t->run, &s, c.data, a.data, strassen_weights(t, b), bias.data, addend.data,
               workspace.data);
   expect_product(t, c, a, b, bias, residual, s.activation, 4 * depth);
-}
-
-enum { MOST_KEYS = 160 };
-
-typedef struct {
-  AcAttention how;
-  Array q, k, v, mask;
-} Attention;
-
-enum { MOST_COLUMNS = 48 };
-
-static void find_weights(const Attention *a, int64_t head, int64_t query, double *weights) {
-  double sum = 0;
-  for (int64_t key = 0; key < a->how.keys; key++) {
-    double score = 0;
-    for (int64_t i = 0; i < a->how.depth; i++)
-      score += (double)AT(a->q, head, query, i) * AT(a->k, head, key, i);
-    score *= a->how.scale;
-    if (a->how.cap > 0) score = a->how.cap * tanh(score / a->how.cap);
-    score += OR_ZERO(a->mask, a->how.mask.row ? query : 0, key);
-    const int64_t age = a->how.past + query - key;
-    const bool seen = !a->how.causal || (age >= 0 && (!a->how.window || age < a->how.window));
-    sum += weights[key] = seen ? exp(score) : 0;
-  }
-  for (int64_t key = 0; key < a->how.keys; key++)
-    weights[key] = a->how.zero_nan && sum == 0 ? 0 : weights[key] / sum;
-}
-
-static void expect_attention_row(Trial *t, const Attention *a, Array y, int64_t head,
-                                 int64_t query) {
-  double weights[MOST_KEYS];
-  find_weights(a, head, query, weights);
-  for (int64_t i = 0; i < a->how.width; i++) {
-    double mean = 0;
-    for (int64_t key = 0; key < a->how.keys; key++) mean += weights[key] * AT(a->v, head, key, i);
-    expect_near(t, AT(y, head, query, i), mean, a->how.depth);
-  }
-}
-
-// Hides some keys from some queries, and every key from others. Returns the kernel's operand.
-static const void *draw_mask(Trial *t, Attention *a) {
-  int64_t rows = one_in(t, 2) ? 1 : a->how.queries;
-  a->mask = array_random(t, DIMS(rows, a->how.keys), ANY_AXIS);
-  a->how.mask = (AcStrides){rows > 1 ? a->mask.strides[0] : 0, a->mask.strides[1]};
-  a->how.bool_mask = one_in(t, 2);
-  uint8_t *bytes = (uint8_t *)array_blank(t, DIMS(a->mask.mapped_floats), ROW_MAJOR).data;
-  EACH_INDEX(i, a->mask.dims) {
-    float *element = array_at(&a->mask, i);
-    bool hidden = one_in(t, 4) || i[0] % 7 == 3;
-    *element = hidden ? -INFINITY : a->how.bool_mask ? 0 : *element;
-    bytes[element - a->mask.data] = !hidden;
-  }
-  return a->how.bool_mask ? (const void *)bytes : a->mask.data;
-}
-
-static Attention draw_attention(Trial *t) {
-  int64_t heads = draw(t, 1, 3), queries = draw_size(t, 150), keys = draw_size(t, MOST_KEYS);
-  int64_t depth = draw_size(t, MOST_COLUMNS),
-          width = one_in(t, 2) ? depth : draw_size(t, MOST_COLUMNS);
-  Attention a = {{queries, keys, depth, width, 0.5f}};
-  a.how.causal = one_in(t, 2);
-  a.how.zero_nan = one_in(t, 2);
-  a.q = array_random(t, DIMS(heads, queries, depth), ANY_AXIS);
-  a.k = array_random(t, DIMS(heads, keys, depth), ANY_AXIS);
-  a.v = array_random(t, DIMS(heads, keys, width), ANY_AXIS);
-  return a;
-}
-
-void attention_trial(Trial *t) {
-  Attention a = draw_attention(t);
-  int64_t heads = a.q.dims[0], queries = a.how.queries, depth = a.how.depth, width = a.how.width;
-  const void *mask = one_in(t, 3) ? NULL : draw_mask(t, &a);
-  if (a.how.causal && !one_in(t, 3)) a.how.past = draw(t, 0, a.how.keys);
-  if (a.how.causal && one_in(t, 2)) a.how.window = draw_size(t, a.how.keys);
-  if (one_in(t, 4)) a.how.cap = 1.5f;
-  bool in_place = width == depth && vary(t, 0, 1);
-  Array y = in_place ? array_copy(t, a.q, ANY_AXIS)
-                     : array_blank(t, DIMS(heads, queries, width), ANY_AXIS);
-  Array q = in_place ? y : a.q;
-  a.how.y = strides_from(y, 1), a.how.q = strides_from(q, 1);
-  a.how.k = strides_from(a.k, 1), a.how.v = strides_from(a.v, 1);
-  a.how.batch =
-      (AcBatch){1, {{heads, {y.strides[0], q.strides[0], a.k.strides[0], a.v.strides[0]}}}};
-  a.how.threads = (int)vary(t, 1, 4);
-  int64_t row = ac_min(AC_SPAN, ac_round_up(queries, AC_LANES));
-  Array workspace = array_blank(t, DIMS(a.how.threads * (depth + width) * row), ROW_MAJOR);
-  ac_attention(t->run, &a.how, y.data, q.data, a.k.data, a.v.data, mask, workspace.data);
-  EACH_INDEX(i, DIMS(heads, queries)) expect_attention_row(t, &a, y, i[0], i[1]);
-}
-
-static void expect_head_gradients(Trial *t, const Attention *a, int64_t head, Array dy, Array dq,
-                                  Array dk, Array dv) {
-  const AcAttention *how = &a->how;
-  double by_k[MOST_KEYS][MOST_COLUMNS] = {{0}}, by_v[MOST_KEYS][MOST_COLUMNS] = {{0}};
-  for (int64_t query = 0; query < how->queries; query++) {
-    double weights[MOST_KEYS], by_weights[MOST_KEYS] = {0}, by_q[MOST_COLUMNS] = {0}, mean = 0;
-    const float *g = &AT(dy, head, query), *q = &AT(a->q, head, query);
-    find_weights(a, head, query, weights);
-    for (int64_t key = 0; key < how->keys; key++) {
-      const float *v = &AT(a->v, head, key);
-      for (int64_t i = 0; i < how->width; i++) {
-        by_weights[key] += (double)g[i * dy.strides[2]] * v[i * a->v.strides[2]];
-        by_v[key][i] += weights[key] * g[i * dy.strides[2]];
-      }
-      mean += weights[key] * by_weights[key];
-    }
-    for (int64_t key = 0; key < how->keys; key++) {
-      const double by_score = weights[key] * (by_weights[key] - mean) * how->scale;
-      const float *k = &AT(a->k, head, key);
-      for (int64_t i = 0; i < how->depth; i++) {
-        by_q[i] += by_score * k[i * a->k.strides[2]];
-        by_k[key][i] += by_score * q[i * a->q.strides[2]];
-      }
-    }
-    for (int64_t i = 0; i < how->depth; i++)
-      expect_near(t, AT(dq, head, query, i), by_q[i], how->keys + how->width);
-  }
-  EACH_INDEX(i, DIMS(how->keys, how->depth))
-  expect_near(t, AT(dk, head, i[0], i[1]), by_k[i[0]][i[1]], how->queries + how->width);
-  EACH_INDEX(i, DIMS(how->keys, how->width))
-  expect_near(t, AT(dv, head, i[0], i[1]), by_v[i[0]][i[1]], how->queries);
-}
-
-void attention_gradient_trial(Trial *t) {
-  Attention a = draw_attention(t);
-  const void *mask = one_in(t, 3) ? NULL : draw_mask(t, &a);
-  a.how.zero_nan |= mask != NULL; // which keys a NaN reaches is not defined
-  const int64_t heads = a.q.dims[0];
-  Array dy = array_random(t, DIMS(heads, a.how.queries, a.how.width), ANY_AXIS);
-  bool in_place = a.how.width == a.how.depth && vary(t, 0, 1);
-  Array dq = in_place ? array_copy(t, dy, 2) : array_blank(t, a.q.dims, 2), g = in_place ? dq : dy;
-  Array dk = array_blank(t, a.k.dims, 2), dv = array_blank(t, a.v.dims, 2);
-  a.how.y = strides_from(g, 1), a.how.q = strides_from(a.q, 1);
-  a.how.k = strides_from(a.k, 1), a.how.v = strides_from(a.v, 1);
-  a.how.batch =
-      (AcBatch){1, {{heads, {g.strides[0], a.q.strides[0], a.k.strides[0], a.v.strides[0]}}}};
-  a.how.threads = (int)vary(t, 1, 4);
-  AcAttentionGradient how = {a.how,
-                             dq.strides[1],
-                             dk.strides[1],
-                             dv.strides[1],
-                             {1, {{heads, {dq.strides[0], dk.strides[0], dv.strides[0]}}}}};
-  int64_t room = ac_attention_gradient_room(a.how.queries, a.how.keys, a.how.depth, a.how.width);
-  ac_attention_gradient(t->run, &how, dq.data, dk.data, dv.data, a.q.data, a.k.data, a.v.data, mask,
-                        g.data, array_blank(t, DIMS(a.how.threads * room), ROW_MAJOR).data);
-  for (int64_t head = 0; head < heads; head++) expect_head_gradients(t, &a, head, dy, dq, dk, dv);
 }
 
 enum { MOST_UNITS = 144 };

@@ -164,6 +164,7 @@ static const struct {
                {"softmax", softmax_trial},
                {"normalize", normalize_trial},
                {"attention", attention_trial},
+               {"cached_attention", cached_attention_trial},
                {"recurrent", recurrent_trial},
                {"unpacked", unpacked_trial},
                {"normalize_gradient", normalize_gradient_trial},

@@ -52,6 +52,10 @@ static inline float *array_at(const Array *array, const int64_t *index) {
 #define AT(array, ...) (*array_at(&(array), DIMS(__VA_ARGS__)))
 #define OR_ZERO(array, ...) ((array).data ? AT(array, __VA_ARGS__) : 0)
 
+static inline AcStrides strides_from(Array array, int axis) {
+  return (AcStrides){array.strides[axis], array.strides[axis + 1]};
+}
+
 bool index_next(int64_t *index, const int64_t *dims);
 #define EACH_INDEX(index, dims_)                                                                   \
   for (int64_t index[ARRAY_RANK] = {0}, index##_more = 1; index##_more;                            \
@@ -64,7 +68,7 @@ void expect_near(Trial *t, float actual, double expected, int64_t terms);
 void matmul_trial(Trial *t), strassen_trial(Trial *t), conv_trial(Trial *t),
     depthwise_trial(Trial *t), winograd_trial(Trial *t), pool_trial(Trial *t),
     softmax_trial(Trial *t), normalize_trial(Trial *t), attention_trial(Trial *t),
-    recurrent_trial(Trial *t);
+    cached_attention_trial(Trial *t), recurrent_trial(Trial *t);
 void unpacked_trial(Trial *t), normalize_gradient_trial(Trial *t),
     attention_gradient_trial(Trial *t), recurrent_gradient_trial(Trial *t);
 void weight_gradient_trial(Trial *t), depthwise_gradient_trial(Trial *t),

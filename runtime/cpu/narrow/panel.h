@@ -47,25 +47,8 @@ INLINE Panel panel_at(const AcProduct *p, int64_t group, int64_t column) {
 
 // A vector of float32, float16 or bfloat16, from element `at` on.
 INLINE Vec load_as_floats(const uint8_t *from, int64_t at, arenac_element_type type) {
-  typedef uint16_t Halves __attribute__((vector_size(HALF_BYTES * AC_LANES)));
   if (type == ARENAC_FLOAT32) return (Vec)words_load(from + at * AC_WORD);
-  Halves halves;
-  memcpy(&halves, from + at * HALF_BYTES, sizeof halves);
-#if AC_LANES == 16
-  if (type == ARENAC_BFLOAT16) return (Vec)((Words)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
-  return _mm512_cvtph_ps((__m256i)halves);
-#elif AC_LANES == 8
-  if (type == ARENAC_BFLOAT16) return (Vec)((Words)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
-  return _mm256_cvtph_ps((__m128i)halves);
-#else
-  if (type == ARENAC_BFLOAT16) return (Vec)(__builtin_convertvector(halves, Words) << 16);
-#ifdef AC_NEON
-  return vcvt_f32_f16((float16x4_t)halves);
-#else
-  return (Vec){ac_from_f16(halves[0]), ac_from_f16(halves[1]), ac_from_f16(halves[2]),
-               ac_from_f16(halves[3])};
-#endif
-#endif
+  return vec_load_halves(from + at * HALF_BYTES, type == ARENAC_BFLOAT16);
 }
 
 INLINE Vec panel_scales(const Panel *panel, const AcNarrowFormat *format, int64_t block, int v) {
