@@ -57,6 +57,8 @@ const Tensor *known_input(Call *call, int slot);
 #define NO_CEILING INT64_MAX
 // One element of an input, in row-major order.
 Extent input_extent(Call *call, int slot, int index, int64_t least, Extent ceiling);
+// Whether an input's first element follows from the sizes alone. It neither measures nor pins.
+bool input_is_formula(Call *call, int slot, Extent *out);
 // An int64 scalar that the operator computes, and that never passes `ceiling`. It is named after
 // the output `slot`.
 Extent measured_extent(Call *call, int slot, Value *count, int64_t least, Extent ceiling);

@@ -42,10 +42,18 @@ Value *mask_restricted(Builder *b, Value *mask_or_null, Value *allowed) {
   return choose(b, allowed, mask_or_null, like(b, mask_or_null, -INFINITY));
 }
 
-static Value *causal_mask(Builder *b, Shape scores, Extent past) {
-  Value *newest = build_iota(b, 2, 0, scores.dims[2]);
-  if (past != 0) newest = add(b, newest, size_value(b, past));
-  return at_most(b, build_iota(b, 2, 1, scores.dims[3]), newest);
+Value *causal_mask(Builder *b, Value *newest, Extent keys, int64_t window_or_zero) {
+  Value *key = build_iota(b, 2, 1, keys), *seen = at_most(b, key, newest);
+  if (!window_or_zero) return seen;
+  return both(b, seen, less(b, offset_by(b, newest, -(double)window_or_zero), key));
+}
+
+// Leaves out a window, or causality itself, where it hides no key.
+static AttentionAttributes with_past(AttentionAttributes how, Extent past, Shape scores) {
+  if (extent_at_most(extent_add(past, scores.dims[2]), how.window)) how.window = 0;
+  if (!how.window && extent_at_most(scores.dims[3], extent_add(past, 1))) how.causal = false;
+  how.past = how.causal ? past : 0;
+  return how;
 }
 
 static Value *masked(Builder *b, Value *scores, Value *mask) {
@@ -66,27 +74,41 @@ static Value *by_group(Builder *b, Value *x, int64_t heads, int64_t groups) {
 
 static Heads grouped(Builder *b, Heads h) {
   const int64_t heads = shape_number(&h.q->shape, 1), groups = shape_number(&h.k->shape, 1);
-  Value **operands[] = {&h.q, &h.k, &h.v, &h.mask};
+  Value **operands[] = {&h.q, &h.k, &h.v, &h.mask, &h.sink};
   for (int i = 0; i < COUNT_OF(operands); i++)
     *operands[i] = by_group(b, *operands[i], heads, groups);
   return h;
+}
+
+static Value *softmax_beside(Builder *b, Value *scores, Value *sink_or_null) {
+  const int last = rank_of(scores) - 1;
+  if (!sink_or_null) return build_softmax(b, scores, last, false);
+  Value *sink = build_cast(b, sink_or_null, scores->type);
+  Value *all = build_concat(
+      b, VALUES(scores, build_broadcast(b, sink, shape_with(scores->shape, last, 1))), last);
+  return build_narrow(b, build_softmax(b, all, last, false), last, 0, extent_of(scores, last));
 }
 
 // The long way, for what the primitive cannot do. The cap comes before the mask, or it would let
 // hidden keys back in.
 static Attended attend_in_steps(Builder *b, Heads h) {
   Value *q = widened(b, h.q), *k = widened(b, h.k), *stages[SHOW_WEIGHTS + 1];
-  int last = rank_of(q) - 1;
+  const int last = rank_of(q) - 1;
+  const double cap = h.how.cap;
+  if (h.how.causal) {
+    Value *newest = add(b, build_iota(b, 2, 0, extent_of(q, -2)), size_value(b, h.how.past));
+    h.mask = mask_restricted(b, h.mask, causal_mask(b, newest, extent_of(k, -2), h.how.window));
+  }
   Value *product = build_matmul(b, q, build_move_axis(b, k, last, last - 1));
   product = stages[SHOW_PRODUCT] = scaled_by(b, product, h.how.scale);
   stages[SHOW_MASKED] = stages[SHOW_CAPPED] = masked(b, product, h.mask);
-  if (h.cap > 0) {
-    Value *capped = scaled_by(b, build_unary(b, OP_TANH, scaled_by(b, product, 1 / h.cap)), h.cap);
+  if (cap > 0) {
+    Value *capped = scaled_by(b, build_unary(b, OP_TANH, scaled_by(b, product, 1 / cap)), cap);
     stages[SHOW_CAPPED] = masked(b, capped, h.mask);
   }
   Value *weights = stages[SHOW_CAPPED];
   if (h.softmax_in_float64) weights = build_cast(b, weights, TYPE_F64);
-  weights = build_softmax(b, weights, last, false);
+  weights = softmax_beside(b, weights, h.sink);
   if (h.how.zero_nan) weights = zero_unless(b, equal(b, weights, weights), weights);
   stages[SHOW_WEIGHTS] = weights;
   Value *v = widened(b, h.v);
@@ -97,13 +119,9 @@ static Attended attend_in_steps(Builder *b, Heads h) {
 Attended attend(Builder *b, Heads heads) {
   const DType type = heads.q->type;
   const Shape scores = scores_shape(&heads);
-  const bool in_steps = heads.shown != SHOW_NOTHING || heads.cap > 0 || heads.softmax_in_float64 ||
+  const bool in_steps = heads.shown != SHOW_NOTHING || heads.sink || heads.softmax_in_float64 ||
                         heads.v->type != type;
-  if (heads.how.causal && (in_steps || heads.past != 0)) {
-    const bool hides_keys = !extent_at_most(scores.dims[3], extent_add(heads.past, 1));
-    if (hides_keys) heads.mask = mask_restricted(b, heads.mask, causal_mask(b, scores, heads.past));
-    heads.how.causal = false;
-  }
+  heads.how = with_past(heads.how, heads.past, scores);
   const Heads h = grouped(b, heads);
   Attended out = in_steps ? attend_in_steps(b, h)
                           : (Attended){build_attention(b, h.how, h.q, h.k, h.v, h.mask)};
@@ -122,19 +140,20 @@ int64_t read_rotated_pairs(Call *call, const Value *x) {
   return turned / 2;
 }
 
+// One map: each member of a pair meets the other through a view that swaps them.
 Value *heads_rotated(Builder *b, Value *x, Value *cosine, Value *sine, bool interleaved) {
   const int64_t width = shape_number(&x->shape, 3), count = shape_number(&cosine->shape, 2);
   const int64_t turned = 2 * count;
   const int axis = interleaved ? 4 : 3;
-  cosine = widened(b, build_unsqueeze(b, cosine, 1));
-  sine = widened(b, build_unsqueeze(b, sine, 1));
+  cosine = widened(b, build_unsqueeze(b, build_unsqueeze(b, cosine, 1), axis));
+  sine = widened(b, build_unsqueeze(b, build_unsqueeze(b, sine, 1), axis));
+  Value *signs = build_cast(b, build_ints(b, (int64_t[]){-1, 1}, 2), sine->type);
   Value *head = build_narrow(b, x, 3, 0, turned);
   Value *pairs = split_axis(b, head, 3, interleaved ? count : 2, interleaved ? 2 : count);
-  Value *real = widened(b, build_pick(b, pairs, axis, 0));
-  Value *imaginary = widened(b, build_pick(b, pairs, axis, 1));
-  Value *first = build_cast(b, sub(b, mul(b, cosine, real), mul(b, sine, imaginary)), x->type);
-  Value *second = build_cast(b, add(b, mul(b, sine, real), mul(b, cosine, imaginary)), x->type);
-  Value *y = build_reshape(b, build_stack(b, VALUES(first, second), axis), head->shape);
+  Value *others = widened(b, build_flip(b, pairs, axis));
+  Value *y = add(b, mul(b, widened(b, pairs), cosine),
+                 mul(b, others, mul(b, sine, placed_at(b, signs, axis, 5))));
+  y = build_reshape(b, build_cast(b, y, x->type), head->shape);
   if (turned == width) return y;
   return build_concat(b, VALUES(y, build_narrow(b, x, 3, turned, width - turned)), 3);
 }

@@ -10,15 +10,18 @@ Value *heads_joined(Builder *b, Value *x);
 // A mask is bool, or is added to the scores. Returns it narrowed to what is `allowed`.
 Value *mask_restricted(Builder *b, Value *mask_or_null, Value *allowed);
 
+// Which of the first `keys` a query sees, given the position of its own, along a last axis of 1.
+Value *causal_mask(Builder *b, Value *newest, Extent keys, int64_t window_or_zero);
+
 // How far the scores have come when an operator shows them, in the order of ONNX's modes.
 typedef enum { SHOW_NOTHING = -1, SHOW_PRODUCT, SHOW_MASKED, SHOW_CAPPED, SHOW_WEIGHTS } Shown;
 
 typedef struct {
-  Value *q, *k, *v; // the keys and values include the past, and may have fewer heads
-  Value *mask;      // broadcasts to the scores, or is NULL
-  Extent past;      // how many keys come before that of the first query
-  AttentionAttributes how;
-  double cap; // of the scores, by a scaled tanh; 0 for none
+  Value *q, *k, *v;        // the keys and values include the past, and may have fewer heads
+  Value *mask;             // broadcasts to the scores, or is NULL
+  Extent past;             // how many keys come before that of the first query
+  AttentionAttributes how; // its `past` is left to `attend`
+  Value *sink; // [heads or 1, 1, 1]: a further score in each row, which has no value; or NULL
   bool softmax_in_float64;
   Shown shown;
 } Heads;

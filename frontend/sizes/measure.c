@@ -316,6 +316,10 @@ Extent input_extent(Call *call, int slot, int index, int64_t least, Extent ceili
   return element_extent(call, (Element){input(call, slot), index}, least, ceiling);
 }
 
+bool input_is_formula(Call *call, int slot, Extent *out) {
+  return element_is_formula(call, (Element){input(call, slot), 0}, out);
+}
+
 Extent count_extent(Call *call, Value *count, const char *name, int64_t least, Extent ceiling) {
   const Element element = element_source((Element){count, 0});
   Extent extent;

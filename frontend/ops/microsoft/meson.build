@@ -3,6 +3,7 @@ frontend_sources += files(
   'blocks.c',
   'domain.c',
   'fused.c',
+  'group_query.c',
   'normalize.c',
   'products.c',
   'qlinear.c',

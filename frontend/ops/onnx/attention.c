@@ -58,7 +58,7 @@ static void import_attention(Call *call) {
   heads.how.scale = attribute_float(call, "scale", heads.how.scale);
   heads.how.causal = attribute_flag(call, "is_causal", false);
   heads.how.zero_nan = heads.mask;
-  heads.cap = attribute_float(call, "softcap", 0);
+  heads.how.cap = fmax(attribute_float(call, "softcap", 0), 0);
   heads.softmax_in_float64 = attribute_dtype(call, "softmax_precision", TYPE_F32) == TYPE_F64;
   if (wants_output(call, OUTPUT_SCORES))
     heads.shown = attribute_within(call, "qk_matmul_output_mode", 0, 0, SHOW_WEIGHTS);
