@@ -72,6 +72,14 @@ static inline Value *accumulate(Builder *b, Value *total, Value *term) {
   return total ? add(b, total, term) : term;
 }
 
+// Turns each pair along `axis`, whose extent is 2. A view swaps its members, so this is one map.
+static inline Value *rotated_pairs(Builder *b, Value *x, int axis, Value *cosine, Value *sine) {
+  Value *signs = build_cast(b, build_ints(b, (int64_t[]){-1, 1}, 2), x->type);
+  signs = build_reshape(b, signs, shape_with(shape_filled(x->shape.rank, 1), axis, 2));
+  Value *across = mul(b, mul(b, build_flip(b, x, axis), signs), sine);
+  return add(b, mul(b, x, cosine), across);
+}
+
 // Half precision rounds too much for a formula of several steps, which is computed in float32.
 static inline Value *widened(Builder *b, Value *x) {
   return dtype_is_half(x->type) ? build_cast(b, x, TYPE_F32) : x;

@@ -140,19 +140,15 @@ int64_t read_rotated_pairs(Call *call, const Value *x) {
   return turned / 2;
 }
 
-// One map: each member of a pair meets the other through a view that swaps them.
 Value *heads_rotated(Builder *b, Value *x, Value *cosine, Value *sine, bool interleaved) {
   const int64_t width = shape_number(&x->shape, 3), count = shape_number(&cosine->shape, 2);
   const int64_t turned = 2 * count;
   const int axis = interleaved ? 4 : 3;
   cosine = widened(b, build_unsqueeze(b, build_unsqueeze(b, cosine, 1), axis));
   sine = widened(b, build_unsqueeze(b, build_unsqueeze(b, sine, 1), axis));
-  Value *signs = build_cast(b, build_ints(b, (int64_t[]){-1, 1}, 2), sine->type);
   Value *head = build_narrow(b, x, 3, 0, turned);
   Value *pairs = split_axis(b, head, 3, interleaved ? count : 2, interleaved ? 2 : count);
-  Value *others = widened(b, build_flip(b, pairs, axis));
-  Value *y = add(b, mul(b, widened(b, pairs), cosine),
-                 mul(b, others, mul(b, sine, placed_at(b, signs, axis, 5))));
+  Value *y = rotated_pairs(b, widened(b, pairs), axis, cosine, sine);
   y = build_reshape(b, build_cast(b, y, x->type), head->shape);
   if (turned == width) return y;
   return build_concat(b, VALUES(y, build_narrow(b, x, 3, turned, width - turned)), 3);

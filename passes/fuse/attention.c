@@ -1,8 +1,8 @@
 // Attention, softmax(Q x K' * scale + mask) x V, as one step that never holds the score matrix.
 //
 // Between the two products exporters put any sequence of scalings, masks and reshapes of the
-// leading axes. The pattern collects those links, and the rewrite reduces them to one scale and one
-// mask:
+// leading axes, and perhaps a tanh. The pattern collects those links, and the rewrite reduces them
+// to one scale and one mask:
 //
 //   rewrite_attention
 //     strip_scale      takes numbers off the queries and keys, into the scale
@@ -10,17 +10,14 @@
 //     share_heads      reads repeated key and value heads in place
 //     apply_links      from the product outwards: a scale multiplies, and a mask goes to
 //       apply_mask       which makes it the causal flag, a bool mask or a term
+//     build_attention_by_position   finds a past and a window in the mask that is left
+#include "passes/fuse/causal.h"
 #include "passes/fuse/mask.h"
 #include "passes/fuse/rule.h"
 #include "passes/fuse/stand_in.h"
 #include "passes/fuse/view.h"
 
 #include <math.h>
-
-// A score this far below the others has a softmax weight of exactly zero.
-#define HIDING (-1e4)
-// Added to any score in float32, this leaves nothing of the score.
-#define ABSORBING (-1e30)
 
 enum { Q = FIRST_CAPTURE, KEYS, V, WEIGHTS, GUARDED, LINK, SOFTMAX, NUMBER_OPERAND };
 enum { MAX_VIEW_CHAIN = 8 };
@@ -83,7 +80,7 @@ static const char *check_links(const Match *match, const Value *result) {
     return "scores that are broadcast or converted";
 
   double outer_scale = 1;
-  bool scale_varies = false;
+  bool scale_varies = false, is_capped = false;
   for (int i = 0; i + 1 < links.count; i++) {
     const Node *link = links.items[i]->producer;
     ScalarOp op = node_scalar_op(link);
@@ -92,6 +89,10 @@ static const char *check_links(const Match *match, const Value *result) {
 
     scale_varies |= scales_by_sizes(&links, i);
     if (scale_varies && is_mask_link(link)) return "a mask whose scale varies with the sizes";
+
+    if (is_capped && (is_mask_link(link) || op == OP_TANH)) return "a mask or a Tanh under a Tanh";
+    is_capped |= op == OP_TANH;
+    if (scale_varies && op == OP_TANH) return "a cap that varies with the sizes";
 
     double number = op == OP_MUL || op == OP_DIV || op == OP_SELECT ? link_number(&links, i) : 1;
     if (op == OP_SELECT && !(number * outer_scale <= HIDING / 16))
@@ -189,9 +190,9 @@ static const Pattern mask_link = WHERE(
     check_other_masks, "one mask, where a Where fills with more than -1e30",
     EITHER(MAP(ADD, USE(scores), ANY), MAP(SUB, USE(scores), ANY),
            MAP(SELECT, ANY, USE(scores), USE(fill)), MAP(SELECT, ANY, USE(fill), USE(scores))));
-static const Pattern any_link = OPTIONAL(EITHER(MAP(MUL, USE(scores), USE(scale_factor)),
-                                                MAP(DIV, USE(scores), USE(scale_factor)),
-                                                USE(mask_link), REGROUPED(USE(scores))));
+static const Pattern any_link = OPTIONAL(
+    EITHER(MAP(MUL, USE(scores), USE(scale_factor)), MAP(DIV, USE(scores), USE(scale_factor)),
+           USE(mask_link), MAP(TANH, USE(scores)), REGROUPED(USE(scores))));
 static const Pattern scores =
     CALLED("the product of queries and keys",
            EACH(LINK, EITHER(USE(query_key_product), USE(any_link), WITH_ANY_BIAS(mixed_scores))));
@@ -386,13 +387,15 @@ static void apply_links(Masking *masking, const Values *links) {
     const Node *link = links->items[i]->producer;
     Shape lead = leading(links->items[i]->shape);
     ScalarOp op = node_scalar_op(link);
-    if (op == OP_NONE) continue;
+    if (op == OP_TANH) masking->how.cap = 1; // c * tanh(s) caps c * s at c
+    if (op == OP_NONE || op == OP_TANH) continue;
     Value *operand = link_operand(link, links->items[i + 1]);
     if (scales_by_sizes(links, i)) {
       masking->q = build_binary(b, op, masking->q, build_reshape(b, operand, SCALAR_SHAPE));
     } else if (op == OP_MUL || op == OP_DIV) {
       double number = link_number(links, i);
       masking->how.scale *= op == OP_MUL ? number : 1 / number;
+      masking->how.cap *= op == OP_MUL ? number : 1 / number;
       if (masking->mask && masking->mask->type != TYPE_BOOL)
         masking->mask = build_with_number(b, op, masking->mask, number);
     } else if (op == OP_SELECT) {
@@ -425,7 +428,7 @@ static Value *rewrite_attention(Builder *b, Match *match) {
 
   Masking masking = {b, q->type, shape_join(cx, lead, matrix(product)), q, how};
   apply_links(&masking, &links);
-  Value *result = build_attention(b, masking.how, masking.q, k, v, masking.mask);
+  Value *result = build_attention_by_position(b, masking.how, masking.q, k, v, masking.mask);
   return build_reshape(b, result, match->root->shape);
 }
 

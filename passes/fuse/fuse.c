@@ -11,6 +11,7 @@ static const struct {
     {"lstm", "makes one step of the unrolled cells of an LSTM layer"},
     {"gru", "makes one step of the unrolled cells of a GRU layer"},
     {"attention", "makes one step of softmax(Q K' * scale + mask) V, which never holds the scores"},
+    {"rotary", "makes one loop of a rotary embedding, with no concatenation of its halves"},
     {"softmax", "finds exp(x - max) / sum along one axis"},
     {"layernorm", "finds (x - mean) / sqrt(variance + epsilon) over the last axes"},
     {"rmsnorm", "finds x / sqrt(mean(x * x) + epsilon) over the last axes"},
@@ -44,6 +45,7 @@ void fuse_recognise(Graph *graph, const Target *target) {
   Recogniser recogniser = {.graph = graph};
   recognise_activations(&recogniser);
   recognise_norms(&recogniser);
+  recognise_rotations(&recogniser);
   recognise_attention(&recogniser);
   recognise_layers(&recogniser, CELL_LSTM);
   recognise_layers(&recogniser, CELL_GRU);

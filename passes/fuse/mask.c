@@ -159,8 +159,7 @@ static bool comparison_is_causal(const Mask *mask, Extent queries, Extent keys) 
          query - key == ((op == OP_LESS) != hides);
 }
 
-// A Where between zero and another number, as the mask that fills with that number.
-static bool term_as_choice(const Value *term, Mask *out) {
+bool mask_as_choice(const Value *term, Mask *out) {
   const Node *node = term->producer;
   double yes, no;
   if (node_scalar_op(node) != OP_SELECT || !value_is_number(node_input(node, 1), &yes) ||
@@ -172,12 +171,12 @@ static bool term_as_choice(const Value *term, Mask *out) {
 
 Mask mask_of_term(Value *term) {
   Mask choice;
-  return term_as_choice(term, &choice) && choice.fill == -INFINITY ? choice : (Mask){.term = term};
+  return mask_as_choice(term, &choice) && choice.fill == -INFINITY ? choice : (Mask){.term = term};
 }
 
 bool mask_is_causal(const Mask *mask, Extent queries, Extent keys, double hidden) {
   Mask choice;
-  if (mask->term && term_as_choice(mask->term, &choice)) mask = &choice;
+  if (mask->term && mask_as_choice(mask->term, &choice)) mask = &choice;
   return table_is_causal(mask, queries, keys, hidden) ||
          (mask->condition && mask->fill <= hidden && comparison_is_causal(mask, queries, keys));
 }

@@ -4,6 +4,11 @@
 
 #include "ir/build.h"
 
+// A score this far below the others has a softmax weight of exactly zero.
+#define HIDING (-1e4)
+// Added to any score in float32, this leaves nothing of the score.
+#define ABSORBING (-1e30)
+
 // A Where's condition and what it puts in place of a score, or else a term to add.
 typedef struct {
   Value *condition;
@@ -13,6 +18,8 @@ typedef struct {
 } Mask;
 typedef VECTOR(Mask) Masks;
 
+// A Where between zero and another number, as the mask that fills with that number.
+bool mask_as_choice(const Value *term, Mask *out);
 // Recognises Where(condition, 0, -inf), which a bool mask says in a quarter of the bytes.
 Mask mask_of_term(Value *term);
 // `x` without the repetitions that broadcasts among its elementwise makers gave it. Those makers

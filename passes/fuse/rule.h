@@ -52,6 +52,7 @@ const char *origins_text(Context *cx, Origins origins);
 // The families of rules, in the order in which they run.
 void recognise_activations(Recogniser *recogniser);
 void recognise_norms(Recogniser *recogniser);
+void recognise_rotations(Recogniser *recogniser);
 void recognise_attention(Recogniser *recogniser);
 void recognise_layers(Recogniser *recogniser, Cell cell);
 void fold_batch_norms(Graph *graph);

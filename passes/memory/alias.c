@@ -92,15 +92,6 @@ static int after_measures(const Aliaser *a, const Node *node, Extent extent, int
   return moment;
 }
 
-// The layout of the value's root that puts the value itself at `layout`.
-static bool trace_to_root(const Value *value, Layout *layout) {
-  for (; value_lender(value); value = value_lender(value)) {
-    const Layout wanted = *layout;
-    if (!value->producer || !view_input_layout(value->producer, &wanted, layout)) return false;
-  }
-  return true;
-}
-
 // A root has the size of its view only once that has been required, and a part lies within its
 // whole only once no other part can be negative.
 static int last_safeguard(const Aliaser *a, const Node *node, const Value *value, int moment) {

@@ -7,6 +7,7 @@
 //   row-major, then channels last
 //   the one that each reader needs     so a result that is transposed and then reshaped is
 //                                      written transposed in the first place
+//   row-major in each last view        the same, where several views lie between
 #include "passes/memory/axis_order.h"
 
 #include "passes/memory/views.h"
@@ -97,6 +98,19 @@ static Shape order_for_reader(const Layouts *l, const Use *use) {
 
 enum { MOST_ORDERS = 8 };
 
+// Adds the orders of the root that make a view row-major, for each that `value` leads to last.
+static void add_orders_of_views(const Value *value, int depth, Shape out[MOST_ORDERS], int *count) {
+  bool is_last = depth > 1;
+  FOR_EACH_USE (use, value) {
+    if (!primitive_is_view(use->node->primitive) || depth == LONGEST_VIEW_CHAIN) continue;
+    add_orders_of_views(node_output(use->node, 0), depth + 1, out, count);
+    is_last = false;
+  }
+  Layout layout = layout_row_major(value->shape);
+  if (is_last && *count < MOST_ORDERS && trace_to_root(value, &layout))
+    out[(*count)++] = layout_order_at_largest(&layout);
+}
+
 static int candidate_orders(const Layouts *l, const Value *root, Shape out[MOST_ORDERS]) {
   const int rank = root->shape.rank;
   const Descriptor *maker = node_descriptor(root->producer);
@@ -110,6 +124,7 @@ static int candidate_orders(const Layouts *l, const Value *root, Shape out[MOST_
   if (rank > 2) out[count++] = permutation_moving(rank, 1, rank - 1);
   for (const Use *use = root->first_use; use && count < MOST_ORDERS; use = use->next)
     out[count++] = order_for_reader(l, use);
+  add_orders_of_views(root, 0, out, &count);
   return count;
 }
 

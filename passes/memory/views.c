@@ -56,3 +56,11 @@ bool view_input_layout(const Node *view, const Layout *wanted, Layout *out) {
   const Layout again = respelled(out, wanted->shape);
   return layout_equal(&again, wanted);
 }
+
+bool trace_to_root(const Value *value, Layout *layout) {
+  for (; value_lender(value); value = value_lender(value)) {
+    const Layout wanted = *layout;
+    if (!value->producer || !view_input_layout(value->producer, &wanted, layout)) return false;
+  }
+  return true;
+}

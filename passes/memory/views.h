@@ -11,4 +11,6 @@
 bool view_layout(const Node *view, const Layout *input, Layout *out);
 // The input's layout that gives the output `wanted`; false if there is none.
 bool view_input_layout(const Node *view, const Layout *wanted, Layout *out);
+// Turns the layout of a value into that of its root which puts the value there.
+bool trace_to_root(const Value *value, Layout *layout);
 bool view_only_respells(const Node *view); // whether it is such a slice

@@ -102,6 +102,33 @@ static Value *slice_of_one_part(Builder *b, const Node *node) {
   return build_slice(b, part, slice.starts, slice.steps, slice.extents);
 }
 
+// Whether each element is its own position along `axis`.
+static bool counts_along(const Value *indices, int axis) {
+  const Value *known = value_at_largest(indices);
+  if (!known) return false;
+  const Layout layout = known->constant->layout;
+  FOR_EACH_INDEX (index, layout.shape) {
+    const void *element = tensor_address(known->constant, layout_locate(&layout, &index));
+    if (scalar_load(known->type, element).i != shape_number(&index, axis)) return false;
+  }
+  return true;
+}
+
+// PyTorch exports `x[:, :n] = y` as a scatter, even where that is all of x.
+static Value *drop_whole_scatter(const Node *node) {
+  enum { FIRST_INDEX = 2 };
+  if (node->primitive != PRIM_SCATTER || node->as.along.combine != OP_NONE) return NULL;
+  const Shape shape = node_output(node, 0)->shape;
+  Value *updates = node_input(node, 1);
+  if (node->inputs.count != FIRST_INDEX + shape.rank || !shape_equal(updates->shape, shape))
+    return NULL;
+  for (int axis = 0; axis < shape.rank; axis++) {
+    const Value *indices = node_input(node, FIRST_INDEX + axis);
+    if (!shape_equal(indices->shape, shape) || !counts_along(indices, axis)) return NULL;
+  }
+  return updates;
+}
+
 static Value *drop_neutral_operand(const Node *node) {
   const ScalarOp op = node_scalar_op(node);
   if (op != OP_ADD && op != OP_SUB && op != OP_MUL && op != OP_DIV) return NULL;
@@ -183,6 +210,7 @@ static Value *rewrite(const Simplifier *s, Node *node) {
   if (!simpler) simpler = merge_views(&b, node);
   if (!simpler) simpler = transpose_without_joining(&b, node);
   if (!simpler) simpler = slice_of_one_part(&b, node);
+  if (!simpler) simpler = drop_whole_scatter(node);
   if (!simpler) simpler = shorten_product(&b, node);
   if (!simpler) simpler = fold_padding(&b, node);
   if (!simpler) simpler = extend_earlier_concat(s, &b, node);

@@ -1,0 +1,8 @@
+// Builds an attention whose mask, if it goes by position, becomes its `past` and its `window`.
+#pragma once
+
+#include "ir/build.h"
+
+// As build_attention. What is left of such a mask is at most a row for each sequence.
+Value *build_attention_by_position(Builder *b, AttentionAttributes how, Value *q, Value *k,
+                                   Value *v, Value *mask_or_null);
