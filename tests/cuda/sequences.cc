@@ -112,8 +112,8 @@ struct Cached {
   }
 };
 
-arenac_element_type narrow_type(Trial &trial) {
-  if (trial.type == ARENAC_BFLOAT16 || !trial.chance(3)) return {};
+arenac_element_type narrow_type(Trial &trial, int one_in) {
+  if (trial.type == ARENAC_BFLOAT16 || !trial.chance(one_in)) return {};
   return trial.type == ARENAC_FLOAT32 && trial.chance() ? ARENAC_FLOAT16 : ARENAC_INT8;
 }
 
@@ -204,7 +204,7 @@ void try_norm_gradient(Trial &trial) {
 void try_attention(Trial &trial) {
   // Few queries and many keys; enough heads to fill a card; and sizes in between.
   enum { FEW_QUERIES, MANY_KEYS, MANY_HEADS };
-  int kind = trial.between(0, 4);
+  int kind = std::max(trial.between(-2, 4), 0);
   int batch = trial.one_of({1, 1, 2}),
       heads = kind == MANY_HEADS ? 128 / batch : trial.between(1, kind == FEW_QUERIES ? 9 : 2);
   int queries = kind == FEW_QUERIES ? trial.between(1, 4)
@@ -218,7 +218,7 @@ void try_attention(Trial &trial) {
   trial.allows_tf32 = !trial.chance(3);
   int key_heads = trial.chance() ? heads : 1;
   Tensor q = trial.tensor({1, batch, heads, queries, depth}, 2);
-  arenac_element_type narrow = narrow_type(trial);
+  arenac_element_type narrow = narrow_type(trial, kind == FEW_QUERIES ? 2 : 4);
   Cached k(trial, narrow, {1, batch, key_heads, keys, depth}, heads,
            trial.chance(4) ? Order::COLUMNS : Order::ROWS);
   Cached v(trial, narrow, {1, batch, key_heads, keys, columns}, heads, Order::ROWS);
@@ -226,8 +226,8 @@ void try_attention(Trial &trial) {
   Tensor y = in_place ? q : trial.tensor({1, batch, heads, queries, columns});
 
   Mask mask(trial, batch, heads, queries, keys);
-  AcCudaAttention how = {trial.type,      q.shape,        k.elements.shape,          v.elements.shape,
-                         mask.shape,      y.shape,        1 / sqrtf(depth), mask.is_bool,
+  AcCudaAttention how = {trial.type,     q.shape,        k.elements.shape, v.elements.shape,
+                         mask.shape,     y.shape,        1 / sqrtf(depth), mask.is_bool,
                          trial.chance(), trial.chance(), trial.allows_tf32};
   if (how.causal && !trial.chance(4)) how.past = std::max(keys - queries, 0);
   if (how.causal && trial.chance()) how.window = trial.between(1, keys);
@@ -236,7 +236,8 @@ void try_attention(Trial &trial) {
 
   AcCudaAttention given = how;
   void *late_sizes = trial.chance() ? make_late(trial, given, trial.between(0, 500)) : nullptr;
-  int seen = std::min(given.k.extents[AC_CUDA_ROW], how.window ? how.window + queries - 1 : INT_MAX);
+  int seen =
+      std::min(given.k.extents[AC_CUDA_ROW], how.window ? how.window + queries - 1 : INT_MAX);
   void *workspace =
       trial.workspace(ac_cuda_attention_workspace((int64_t)batch * heads, queries, seen, columns))
           .address;
