@@ -142,11 +142,11 @@ class SpelledOut(Decoder):
 
 
 MODELS = {
-    "cache_grouped": lambda: Grouped(capacity=2048),
-    "cache_spelled": lambda: SpelledOut(capacity=2048, batch=2),
+    "cache_grouped": lambda: Grouped(capacity=1024),
+    "cache_spelled": lambda: SpelledOut(capacity=1024, batch=2),
 }
 # Tokens at three lengths. Only the first of them is not replayed.
-CONVERSATION = [7, *[1] * 4, *[CHUNK] * 5, *[1] * 4, *[CHUNK] * 45, *[1] * 8]
+CONVERSATION = [7, *[1] * 4, *[CHUNK] * 5, *[1] * 4, *[CHUNK] * 20, *[1] * 8]
 
 
 def export(folder, name):

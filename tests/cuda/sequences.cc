@@ -204,7 +204,7 @@ void try_norm_gradient(Trial &trial) {
 void try_attention(Trial &trial) {
   // Few queries and many keys; enough heads to fill a card; and sizes in between.
   enum { FEW_QUERIES, MANY_KEYS, MANY_HEADS };
-  int kind = std::max(trial.between(-2, 4), 0);
+  int kind = trial.between(0, 4);
   int batch = trial.one_of({1, 1, 2}),
       heads = kind == MANY_HEADS ? 128 / batch : trial.between(1, kind == FEW_QUERIES ? 9 : 2);
   int queries = kind == FEW_QUERIES ? trial.between(1, 4)

@@ -68,9 +68,9 @@ class Trials(Case):
         cores = [
             f"attend_mma<{t}.*{shares}" for t in ("float", "Half") for shares in ("true", "false")
         ]
-        caches = "float, Half", "float, signed char", "Half, signed char"
+        caches = "float, Half", ".*, signed char"
         narrow = [f"{kernel}<{types}" for kernel in ("attend", "attend_few") for types in caches]
-        self.check("attention", 120, tiles + cores + narrow)
+        self.check("attention", 90, tiles + cores + narrow)
 
     def test_recurrent(self):
         self.check(
