@@ -14,7 +14,9 @@
 
 enum { Y, Q, K, V, MASK };
 enum { BLOCK = AC_FEW_BLOCK, BLOCK_VECTORS = BLOCK / AC_LANES };
-enum { SHORTEST_STRETCH = 2 * BLOCK, COLUMN_VECTORS = 4 };
+enum { SHORTEST_STRETCH = 2 * BLOCK };
+// The sums that stay in registers: so many rows, by so many keys or vectors of V's columns.
+enum { TILE_ROWS = AC_PANEL_VECTORS == 4 ? 4 : 3, TILE_WIDTH = 4 };
 
 typedef struct {
   int64_t query;
@@ -45,71 +47,133 @@ typedef struct {
   Group groups[AC_FEW_ROWS];
 } Round;
 
-// A block of one head's K or V, in whole vectors.
+typedef Vec Scores[BLOCK_VECTORS]; // of one row in one block, and then its weights
+
+// A block of one head's K or V, in whole vectors. Codes are not yet scaled.
 typedef struct {
-  const float *rows;
-  int64_t stride;
+  const char *rows;
+  AcKeyType type;
+  int64_t stride; // in bytes
+  int64_t ahead;  // the bytes to the same place in the next block
 } Block;
 
+static int tile_height(int left) {
+  return left == TILE_ROWS + 1 ? left / 2 : (int)ac_min(left, TILE_ROWS);
+}
+
+static int64_t partial_floats(int64_t width) {
+  return (int64_t)(sizeof(Partial) / sizeof(float)) + width;
+}
+
 static Partial *partial_of(const Round *r, int64_t stretch, int row) {
-  return (Partial *)(r->partials + (stretch * r->row_count + row) * (2 * AC_LANES + r->width));
+  return (Partial *)(r->partials + (stretch * r->row_count + row) * partial_floats(r->width));
 }
 
-// Floats are read where they lie. Anything else is widened into `copy`, as is a short block.
+// Most blocks are read where they lie. The others are widened into `copy`.
 INLINE Block read_block(const AcKeys *keys, int64_t first, int count, float *copy) {
-  if (keys->type == AC_KEYS_FLOAT32 && keys->strides.column == 1 && keys->length % AC_LANES == 0 &&
-      count == BLOCK)
-    return (Block){ac_key_row(keys, first), keys->strides.row};
-  const int64_t stride = ac_round_up(keys->length, AC_LANES);
-  ac_widen_keys(copy, keys, first, count);
-  for (int64_t i = count * stride; i < BLOCK * stride; i += AC_LANES) vec_store(copy + i, (Vec){0});
-  return (Block){copy, stride};
+  if (keys->type != AC_KEYS_BFLOAT16 && keys->strides.column == 1 && keys->length % AC_LANES == 0 &&
+      count == BLOCK) {
+    const int64_t stride = keys->strides.row * ac_key_element_bytes(keys->type);
+    return (Block){ac_key_row(keys, first), keys->type, stride, BLOCK * stride};
+  }
+  AcKeys unscaled = *keys;
+  unscaled.scales = NULL;
+  ac_widen_keys(copy, &unscaled, first, count);
+  const int64_t length = ac_round_up(keys->length, AC_LANES);
+  for (int64_t i = count * length; i < BLOCK * length; i += AC_LANES) vec_store(copy + i, (Vec){0});
+  return (Block){(const char *)copy, AC_KEYS_FLOAT32, length * (int64_t)sizeof(float)};
 }
 
-// PREFETCH
-typedef struct {
-  uintptr_t next;
-  int64_t stride, row_bytes;
-} Ahead;
-
-#ifndef HINT
-#define HINT 2
-#endif
-#ifndef DIST
-#define DIST 1
-#endif
-#ifndef MODE
-#define MODE 1
-#endif
-INLINE void prefetch_part(const AcKeys *keys, const AcKeys *first, int g, int64_t key, int part,
-                          int parts) {
-  const int64_t bytes = ac_key_element_bytes(keys->type), row_bytes = keys->length * bytes,
-                stride = keys->strides.row * bytes;
-  if (MODE == 0) return;
-  uintptr_t at = (uintptr_t)keys->elements + (key + DIST * BLOCK) * stride;
-  int64_t step = stride;
-  if (MODE == 2)
-    at = (uintptr_t)first->elements + (key + DIST * BLOCK) * stride + g * BLOCK * row_bytes,
-    step = row_bytes;
-  for (int j = BLOCK * part / parts; j < BLOCK * (part + 1) / parts; j++)
-    for (int64_t i = 0; i < row_bytes; i += 64)
-      __builtin_prefetch((void *)(at + j * step + i), 0, HINT);
+INLINE Vec load_and_look_ahead(const char *from, int64_t ahead, AcKeyType type) {
+  __builtin_prefetch((const void *)((uintptr_t)from + (uintptr_t)ahead));
+  return ac_load_key_vector(from, type);
 }
-// END
 
-INLINE void find_scores(Vec scores[BLOCK_VECTORS], const float *query, Block k, int64_t depth) {
-  for (int v = 0; v < BLOCK_VECTORS; v++, k.rows += AC_LANES * k.stride) {
-    Vec products[AC_LANES];
-    UNROLLED for (int key = 0; key < AC_LANES; key++) products[key] = (Vec){0};
+INLINE void apply_scales(Scores *scores, int rows, const AcKeys *keys, int64_t first, int count) {
+  if (!keys->scales) return;
+  const float *from = keys->scales + first * keys->scale_stride;
+  float scales[BLOCK] = {0};
+  for (int key = 0; key < count; key++) scales[key] = from[key * keys->scale_stride];
+  for (int row = 0; row < rows; row++)
+    for (int v = 0; v < BLOCK_VECTORS; v++) scores[row][v] *= vec_load(scales + v * AC_LANES);
+}
+
+#define EACH(i, count) UNROLLED for (int i = 0; i < (count); i++)
+
+INLINE void score_tile(Scores *scores, const float *queries, Block k, int64_t depth, int rows,
+                       AcKeyType type) {
+  Vec products[TILE_ROWS][BLOCK];
+  for (int first = 0; first < BLOCK; first += TILE_WIDTH, k.rows += TILE_WIDTH * k.stride) {
+    Vec sums[TILE_ROWS][TILE_WIDTH];
+    EACH(row, rows) EACH(key, TILE_WIDTH) sums[row][key] = (Vec){0};
     for (int64_t i = 0; i < depth; i += AC_LANES) {
-      const Vec q = vec_load(query + i);
-      const float *row = k.rows + i;
-      UNROLLED for (int key = 0; key < AC_LANES; key++, row += k.stride) {
-        KEEP(row);
-        products[key] = vec_fma_in_place(q, vec_load(row), products[key]);
+      const char *from = k.rows + i * ac_key_element_bytes(type);
+      EACH(key, TILE_WIDTH) {
+        KEEP(from);
+        Vec x = load_and_look_ahead(from, k.ahead, type);
+        KEEP_VEC(x);
+        from += k.stride;
+        EACH(row, rows)
+        sums[row][key] = vec_fma_in_place(vec_load(queries + row * depth + i), x, sums[row][key]);
       }
     }
-    scores[v] = vec_sums(products);
+    EACH(row, rows) EACH(key, TILE_WIDTH) products[row][first + key] = sums[row][key];
+  }
+  for (int row = 0; row < rows; row++)
+    EACH(v, BLOCK_VECTORS) scores[row][v] = vec_sums(&products[row][v * AC_LANES]);
+}
+
+// The rows' sums lie `step` vectors apart.
+INLINE void gather_columns(Vec *y, int64_t step, Scores *weights, Block v, int rows, int vectors,
+                           AcKeyType type) {
+  Vec sums[TILE_ROWS][TILE_WIDTH];
+  EACH(row, rows) EACH(i, vectors) sums[row][i] = y[row * step + i];
+  _Pragma("GCC unroll 2") for (int key = 0; key < BLOCK; key++, v.rows += v.stride) {
+    EACH(i, vectors) {
+      Vec x =
+          load_and_look_ahead(v.rows + i * AC_LANES * ac_key_element_bytes(type), v.ahead, type);
+      KEEP_VEC(x);
+      EACH(row, rows)
+      sums[row][i] =
+          vec_fma_in_place(vec_splat(((const float *)weights[row])[key]), x, sums[row][i]);
+    }
+  }
+  EACH(row, rows) EACH(i, vectors) y[row * step + i] = sums[row][i];
+}
+
+INLINE void gather_tile(Partial *first, Scores *weights, Block v, int64_t width, int rows,
+                        AcKeyType type) {
+  const int64_t step = partial_floats(width) / AC_LANES,
+                bytes = AC_LANES * ac_key_element_bytes(type);
+  Vec *y = first->y, *end = y + width / AC_LANES;
+  for (; end - y >= TILE_WIDTH; y += TILE_WIDTH, v.rows += TILE_WIDTH * bytes)
+    gather_columns(y, step, weights, v, rows, TILE_WIDTH, type);
+  for (; y < end; y++, v.rows += bytes) gather_columns(y, step, weights, v, rows, 1, type);
+}
+
+// Calls a tile with its last two arguments as constants.
+#define WITH_ROWS(rows, type, tile, ...)                                                           \
+  ((rows) == 1          ? tile(__VA_ARGS__, 1, type)                                               \
+   : (rows) == 2        ? tile(__VA_ARGS__, 2, type)                                               \
+   : (rows) < TILE_ROWS ? tile(__VA_ARGS__, TILE_ROWS - 1, type)                                   \
+                        : tile(__VA_ARGS__, TILE_ROWS, type))
+#define SPECIALISED(rows, type, ...)                                                               \
+  ((type) == AC_KEYS_INT8      ? WITH_ROWS(rows, AC_KEYS_INT8, __VA_ARGS__)                        \
+   : (type) == AC_KEYS_FLOAT16 ? WITH_ROWS(rows, AC_KEYS_FLOAT16, __VA_ARGS__)                     \
+                               : WITH_ROWS(rows, AC_KEYS_FLOAT32, __VA_ARGS__))
+
+static void find_scores(const Round *r, const Group *g, Block k, Scores *scores) {
+  for (int row = g->first_row, rows; row < g->end_row; row += rows) {
+    rows = tile_height(g->end_row - row);
+    SPECIALISED(rows, k.type, score_tile, scores + row, r->queries + row * r->depth, k, r->depth);
+  }
+}
+
+static void gather_values(const Round *r, const Group *g, Block v, Scores *weights,
+                          int64_t stretch) {
+  for (int row = g->first_row, rows; row < g->end_row; row += rows) {
+    rows = tile_height(g->end_row - row);
+    SPECIALISED(rows, v.type, gather_tile, partial_of(r, stretch, row), weights + row, v, r->width);
   }
 }
 
@@ -143,7 +207,7 @@ INLINE Vec masked(const Round *r, const Row *row, Vec scores, int64_t key, int64
 }
 
 // Turns scores into weights, and brings what was gathered so far to the same maximum.
-INLINE void exponentiate(Vec scores[BLOCK_VECTORS], Partial *p, int64_t width) {
+INLINE void exponentiate(Scores scores, Partial *p, int64_t width) {
   Vec largest = p->largest;
   for (int v = 0; v < BLOCK_VECTORS; v++) largest = vec_at_least(largest, scores[v]);
   largest = vec_largest(largest);
@@ -156,38 +220,13 @@ INLINE void exponentiate(Vec scores[BLOCK_VECTORS], Partial *p, int64_t width) {
   for (int v = 0; v < BLOCK_VECTORS; v++) p->sum += scores[v] = weight_of(scores[v], p->largest);
 }
 
-// Even and odd keys have sums of their own, so that enough are under way at once.
-INLINE void gather_columns(Vec *y, const float *weights, Block v, int vectors) {
-  Vec sums[2][COLUMN_VECTORS];
-  UNROLLED for (int i = 0; i < vectors; i++) sums[0][i] = y[i], sums[1][i] = (Vec){0};
-  UNROLLED for (int key = 0; key < BLOCK; key++, v.rows += v.stride) {
-    KEEP(v.rows);
-    UNROLLED for (int i = 0; i < vectors; i++) sums[key % 2][i] = vec_fma_in_place(
-        vec_splat(weights[key]), vec_load(v.rows + i * AC_LANES), sums[key % 2][i]);
-  }
-  UNROLLED for (int i = 0; i < vectors; i++) y[i] = sums[0][i] + sums[1][i];
-}
-
-INLINE void gather_values(Vec *y, const float *weights, Block v, int64_t width) {
-  int64_t left = width / AC_LANES;
-  for (; left >= COLUMN_VECTORS; left -= COLUMN_VECTORS) {
-    gather_columns(y, weights, v, COLUMN_VECTORS);
-    y += COLUMN_VECTORS, v.rows += COLUMN_VECTORS * AC_LANES;
-  }
-  for (; left > 0; left--, y++, v.rows += AC_LANES) gather_columns(y, weights, v, 1);
-}
-
 static void attend_block(const Round *r, AcShare share, int64_t stretch, int64_t key, int count) {
   const Group *first = &r->groups[share.first_unit], *end = &r->groups[share.end_unit];
   float *copy = r->copies + share.thread * BLOCK * ac_max(r->depth, r->width);
-  Vec scores[AC_FEW_ROWS][BLOCK_VECTORS];
+  Scores scores[AC_FEW_ROWS];
   for (const Group *g = first; g < end; g++) {
-    const Block k = read_block(&g->head.k, key, count, copy);
-    for (int row = g->first_row; row < g->end_row; row++) {
-      prefetch_part(&g->head.k, &first->head.k, g - first, key, row - g->first_row,
-                    g->end_row - g->first_row);
-      find_scores(scores[row], r->queries + row * r->depth, k, r->depth);
-    }
+    find_scores(r, g, read_block(&g->head.k, key, count, copy), scores);
+    apply_scales(scores + g->first_row, g->end_row - g->first_row, &g->head.k, key, count);
   }
   for (int row = first->first_row; row < end[-1].end_row; row++) {
     for (int v = 0; v < BLOCK_VECTORS; v++)
@@ -195,12 +234,8 @@ static void attend_block(const Round *r, AcShare share, int64_t stretch, int64_t
     exponentiate(scores[row], partial_of(r, stretch, row), r->width);
   }
   for (const Group *g = first; g < end; g++) {
-    const Block v = read_block(&g->head.v, key, count, copy);
-    for (int row = g->first_row; row < g->end_row; row++) {
-      prefetch_part(&g->head.v, &first->head.v, g - first, key, row - g->first_row,
-                    g->end_row - g->first_row);
-      gather_values(partial_of(r, stretch, row)->y, (const float *)scores[row], v, r->width);
-    }
+    apply_scales(scores + g->first_row, g->end_row - g->first_row, &g->head.v, key, count);
+    gather_values(r, g, read_block(&g->head.v, key, count, copy), scores, stretch);
   }
 }
 

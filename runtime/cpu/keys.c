@@ -1,7 +1,5 @@
 #include "runtime/cpu/keys.h"
 
-#include "runtime/cpu/vector.h"
-
 enum { K = 2, V }; // among the operands of the batch
 enum { K_SCALES, V_SCALES };
 
@@ -19,18 +17,12 @@ AcHead ac_attention_head(const AcAttention *a, const AcAttentionOperands *operan
   };
 }
 
-INLINE Vec load_adjacent(const void *from, AcKeyType type) {
-  if (type == AC_KEYS_FLOAT32) return vec_load(from);
-  if (type == AC_KEYS_INT8) return vec_load_int8(from);
-  return vec_load_halves(from, type == AC_KEYS_BFLOAT16);
-}
-
 INLINE Vec load_apart(const char *from, int64_t stride, int64_t count, AcKeyType type) {
   const int64_t bytes = ac_key_element_bytes(type);
   Vec gathered = {0};
   for (int64_t i = 0; i < count; i++)
     memcpy((char *)&gathered + i * bytes, from + i * stride * bytes, (size_t)bytes);
-  return load_adjacent(&gathered, type);
+  return ac_load_key_vector(&gathered, type);
 }
 
 INLINE void widen(float *to, AcKeys keys, int64_t first, int count, AcKeyType type) {
@@ -38,10 +30,11 @@ INLINE void widen(float *to, AcKeys keys, int64_t first, int count, AcKeyType ty
   const int64_t adjacent = step == 1 ? keys.length - keys.length % AC_LANES : 0;
   for (int64_t key = first; key < first + count; key++) {
     const char *row = keys.elements + key * keys.strides.row * bytes;
-    const float scale = type == AC_KEYS_INT8 ? keys.scales[key * keys.scale_stride] : 1;
+    const float scale =
+        type == AC_KEYS_INT8 && keys.scales ? keys.scales[key * keys.scale_stride] : 1;
     int64_t i = 0;
     for (; i < adjacent; i += AC_LANES, to += AC_LANES)
-      vec_store(to, load_adjacent(row + i * bytes, type) * scale);
+      vec_store(to, ac_load_key_vector(row + i * bytes, type) * scale);
     for (; i < keys.length; i += AC_LANES, to += AC_LANES)
       vec_store(to,
                 load_apart(row + i * step * bytes, step, ac_min(AC_LANES, keys.length - i), type) *

@@ -269,10 +269,14 @@ typedef struct {
   float *sums;
 } Reading;
 
+// One core reads several streams faster than one.
 static void read_lines(const void *job, int64_t begin, int64_t end, int thread) {
+  enum { STREAMS = 8 };
   const Reading *r = job;
   Vec sum = {0};
-  for (int64_t line = begin; line < end; line++) sum += vec_load(r->from + line * AC_LINE_FLOATS);
+  const int64_t each = (end - begin) / STREAMS;
+  for (int64_t line = begin; line < begin + each; line++)
+    for (int i = 0; i < STREAMS; i++) sum += vec_load(r->from + (line + i * each) * AC_LINE_FLOATS);
   vec_store(r->sums + thread * AC_LINE_FLOATS, sum);
 }
 
