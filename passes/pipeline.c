@@ -24,7 +24,7 @@ static const struct {
     {"qkv", join_projections, true}, {"redo", redo_maps, true},
     {"masks", keep_masks, true},     {"elementwise", fuse_elementwise},
     {"parts", copy_out_parts, true}, {"precision", lower_precision},
-    {"samples", find_samples},
+    {"samples", find_samples},       {"tie", tie_embeddings, true},
 };
 
 enum { FORWARD_PASSES = 4 }; // those that a training step runs before it is differentiated

@@ -7,6 +7,7 @@
 extern const Kernel cpu_matmul, cpu_strassen, cpu_conv, cpu_winograd, cpu_depthwise, cpu_pool,
     cpu_softmax, cpu_normalize, cpu_attention, cpu_recurrent;
 // For quantised and half-precision models. All the others take float32 only.
+extern const Kernel cpu_lookup;
 extern const Kernel cpu_integer_matmul, cpu_integer_conv, cpu_integer_depthwise, cpu_byte_pool,
     cpu_byte_sum, cpu_narrow_matmul, cpu_narrow_conv, cpu_narrow_recurrent;
 // For training convolutional networks.
@@ -94,5 +95,6 @@ typedef struct {
   Extent depth, columns;
 } MatmulShape;
 
+bool matmul_packs(const Target *target, const Value *b); // whether cpu_matmul puts it in panels
 MatmulShape matmul_shape(Emitter *e, const Step *step);
 const char *define_matmul(Emitter *e, const Step *step, const char *runtime_header); // an AcMatmul

@@ -22,15 +22,24 @@ static bool accepts(const Target *target, const Node *node) {
   return cpu_takes_operands(node) && kernels_take_activation(node->as.matmul.activation);
 }
 
+bool matmul_packs(const Target *target, const Value *b) {
+  if (!b->constant) return false;
+  const Panels panels = panels_of(target, b);
+  const double padded = (double)tensor_count(b->constant) *
+                        (double)round_up(panels.columns, panels.arch->lanes) /
+                        (double)panels.columns;
+  const double padding = padded - (double)tensor_count(b->constant);
+  return padding <= FREE_PADDING || padding <= padded / 4;
+}
+
 static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   const Value *b = node_input(node, MATMUL_B);
   out->outputs[0].unit_axes = last_axis_of(node_output(node, 0));
   out->inputs[MATMUL_BIAS].unit_axes = last_axis_of(node_input(node, MATMUL_BIAS));
   out->inputs[MATMUL_RESIDUAL].overwritable = true;
-  if (!b->constant) return;
+  if (!matmul_packs(target, b)) return;
   int64_t floats = checked_mul(cx, shape_largest_count(matrices_of(b)),
                                panels_elements(cx, panels_of(target, b)));
-  if (floats - tensor_count(b->constant) > max_i64(FREE_PADDING, floats / 4)) return;
   out->inputs[MATMUL_B].packing = "panels";
   out->inputs[MATMUL_B].packed_bytes = checked_mul(cx, floats, sizeof(float));
 }

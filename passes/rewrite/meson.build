@@ -10,7 +10,7 @@ passes_sources += files(
   'settle.c',
   'shorten.c',
   'simplify.c',
-  'states.c', 'last.c',
+  'states.c', 'last.c', 'tie.c',
   'substitute.c',
   'unify.c',
 )

@@ -18,6 +18,10 @@ void simplify(Graph *graph, const Target *target);
 void share_sizes(Graph *graph);
 // Rewrites whatever the target has no kernel for, and costly operations that have cheap forms.
 void decompose(Graph *graph, const Target *target);
+// Has each lookup in a table that is a product's weights, transposed, read those weights.
+void tie_embeddings(Graph *graph, const Target *target);
+// Undoes that for one node, if it is such a lookup, so that its rows can be read from a file.
+void untie_embedding(Graph *graph, Node *node);
 // Makes one product of the projections that feed an attention, where the target gains by it.
 void join_projections(Graph *graph, const Target *target);
 // Computes in float32 the parts of a half-precision model that need its range or its digits.

@@ -2,6 +2,7 @@
 // output's columns, straight into their place, and is packed and loaded by itself.
 #include "ir/descriptor.h"
 #include "ir/remark.h"
+#include "passes/rewrite/rewrite.h"
 #include "passes/stream/stream.h"
 
 // Kernels pack weights in panels of up to this many columns, and fill up a narrower one.
@@ -147,6 +148,9 @@ void split_large_weights(Graph *graph, int64_t staging, int64_t room) {
     spell_out_layer(graph, nodes.items[i], max_i64(staging, room));
     split_groups(graph, nodes.items[i], staging);
     gather_rows(graph, nodes.items[i], staging);
+    if (nodes.items[i]->primitive == PRIM_GATHER &&
+        value_bytes(node_input(nodes.items[i], 0)) > staging)
+      untie_embedding(graph, nodes.items[i]);
   }
   nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) split_product(graph, nodes.items[i], staging);
