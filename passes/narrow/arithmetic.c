@@ -6,13 +6,13 @@
 #include "passes/narrow/operands.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { MOST_DEPTH = 8, MOST_AVERAGED = INT32_MAX / 256 };
 
 typedef struct {
   Builder b;
-  Nodes work;         // the float nodes that the codes stand for
-  const Node *blamed; // the one that stopped them
+  Nodes work; // the nodes that the codes stand for, last first
 } Rewrite;
 
 static Value *codes_of(Rewrite *r, Value *numbers, Grid grid, int depth);
@@ -27,13 +27,57 @@ static Value *centered(Builder *b, Coded x) {
   return build_centered(b, x.codes, x.grid.codes.zero);
 }
 
-static Value *regridded(Builder *b, Coded x, const Grid *grid) {
+// Work that a maker of codes can take on
+
+// The product or the sum whose codes are read only as these numbers, which have one reader.
+static Node *sole_maker(const Rewrite *r, const Value *numbers) {
+  const Value *codes = read_coded(numbers).codes;
+  Node *maker = codes->producer;
+  const bool suits = maker && maker->parent == r->b.region && numbers->use_count == 1 &&
+                     codes->use_count == 1 &&
+                     (node_is_narrow_product(maker) || maker->primitive == PRIM_CODE_SUM);
+  return suits ? maker : NULL;
+}
+
+static Quantization *quantization_in(Attributes *as, const Node *product) {
+  return product->primitive == PRIM_NARROW_CONV ? &as->conv.quantization : &as->matmul.quantization;
+}
+
+static Value *remade(Rewrite *r, Node *maker, const Attributes *as, Values inputs) {
+  PUSH(r->b.graph->cx, &r->work, maker);
+  return build_node(&r->b, maker->primitive, as, inputs).items[0];
+}
+
+static Value *with_clamp(Rewrite *r, Node *maker, AcCodes bounds) {
+  Attributes as = maker->as;
+  AcCodes *codes = maker->primitive == PRIM_CODE_SUM  ? &as.code_sum.sum.codes
+                   : node_input(maker, NARROW_RESIDUAL) ? &quantization_in(&as, maker)->sum.codes
+                                                        : &quantization_in(&as, maker)->codes;
+  codes->low = (int32_t)min_i64(max_i64(codes->low, bounds.low), bounds.high);
+  codes->high = (int32_t)min_i64(max_i64(codes->high, bounds.low), bounds.high);
+  return remade(r, maker, &as, maker->inputs);
+}
+
+static Value *with_residual(Rewrite *r, Node *product, Value *residual, AcCodeSum sum) {
+  Attributes as = product->as;
+  quantization_in(&as, product)->sum = sum;
+  Values inputs = {pool_copy(r->b.graph->cx, product->inputs.items, NARROW_INPUTS, sizeof(Value *)),
+                   NARROW_INPUTS};
+  inputs.items[NARROW_RESIDUAL] = residual;
+  return remade(r, product, &as, inputs);
+}
+
+// With symmetric codes, quantisers leave each ReLU between two conversions on one grid.
+static Value *regridded(Rewrite *r, const Value *numbers, const Grid *grid) {
+  const Coded x = read_coded(numbers);
   const AcCodeSum alone = {
       {1}, -x.grid.codes.zero, (float)(x.grid.scale / grid->scale), grid->codes};
   if (!isfinite(alone.factor)) return NULL;
-  if (!grids_agree(&x.grid, grid)) return build_code_sum(b, x.codes, NULL, &alone, grid->type);
-  const bool fits = x.grid.codes.low >= grid->codes.low && x.grid.codes.high <= grid->codes.high;
-  return fits ? x.codes : clamped(b, x.codes, grid->codes.low, grid->codes.high);
+  if (!grids_agree(&x.grid, grid)) return build_code_sum(&r->b, x.codes, NULL, &alone, grid->type);
+  if (x.grid.codes.low >= grid->codes.low && x.grid.codes.high <= grid->codes.high) return x.codes;
+  Node *maker = sole_maker(r, numbers);
+  return maker ? with_clamp(r, maker, grid->codes)
+               : clamped(&r->b, x.codes, grid->codes.low, grid->codes.high);
 }
 
 // Sums
@@ -65,39 +109,34 @@ static AcCodeSum code_sum(const Coded terms[2], const int signs[2], const Grid *
   return sum;
 }
 
+// Scales that are nearly, but not quite, in a simple ratio have no good one of 16 bits.
+static bool is_faithful(const AcCodeSum *sum, const Coded terms[2], const Grid *grid) {
+  double error = 0;
+  for (int i = 0; i < 2; i++)
+    error += fabs(abs(sum->weights[i]) * (double)sum->factor - terms[i].grid.scale / grid->scale);
+  return error * UINT8_MAX <= MOST_CODE_ERROR;
+}
+
 // The integer product that makes a term only for this sum, and can add the other itself; or NULL.
-static Node *product_behind(const Node *sum, int slot, const Grid *grid) {
-  const Value *numbers = node_input(sum, slot), *codes = read_coded(numbers).codes;
+static Node *product_behind(const Rewrite *r, const Node *sum, int slot, const Grid *grid) {
+  const Value *codes = read_coded(node_input(sum, slot)).codes;
   const Value *other = read_coded(node_input(sum, !slot)).codes;
-  Node *product = codes->producer;
-  const bool suits = product && node_is_narrow_product(product) && product->parent == sum->parent &&
-                     !node_input(product, NARROW_RESIDUAL) && numbers->use_count == 1 &&
-                     codes->use_count == 1 && codes->type == grid->type &&
+  Node *product = sole_maker(r, node_input(sum, slot));
+  const bool suits = product && node_is_narrow_product(product) &&
+                     !node_input(product, NARROW_RESIDUAL) && codes->type == grid->type &&
                      other->type == grid->type && shape_equal(codes->shape, other->shape);
   return suits ? product : NULL;
 }
 
-static Value *with_residual(Rewrite *r, Node *product, Value *residual, AcCodeSum sum) {
-  Context *cx = r->b.graph->cx;
-  Attributes as = product->as;
-  (product->primitive == PRIM_NARROW_CONV ? &as.conv.quantization : &as.matmul.quantization)->sum =
-      sum;
-  Values inputs = {pool_copy(cx, product->inputs.items, NARROW_INPUTS, sizeof(Value *)),
-                   NARROW_INPUTS};
-  inputs.items[NARROW_RESIDUAL] = residual;
-  PUSH(cx, &r->work, product);
-  return build_node(&r->b, product->primitive, &as, inputs).items[0];
-}
-
 static Value *summed(Rewrite *r, const Node *node, const Grid *grid) {
-  Node *products[2] = {product_behind(node, 0, grid), product_behind(node, 1, grid)};
+  Node *products[2] = {product_behind(r, node, 0, grid), product_behind(r, node, 1, grid)};
   // Of two products the later takes the sum, so that neither waits.
   const int first = products[1] && (!products[0] || products[1]->id > products[0]->id);
   const Coded terms[2] = {read_coded(node_input(node, first)),
                           read_coded(node_input(node, !first))};
   const int sign = node_scalar_op(node) == OP_SUB ? -1 : 1;
   const AcCodeSum sum = code_sum(terms, (int[]){first ? sign : 1, first ? 1 : sign}, grid);
-  if (!isfinite(sum.factor)) return NULL;
+  if (!is_faithful(&sum, terms, grid)) return NULL;
   return products[first] ? with_residual(r, products[first], terms[1].codes, sum)
                          : build_code_sum(&r->b, terms[0].codes, terms[1].codes, &sum, grid->type);
 }
@@ -105,9 +144,14 @@ static Value *summed(Rewrite *r, const Node *node, const Grid *grid) {
 static Value *combined(Rewrite *r, const Node *node, const Grid *grid) {
   const Coded x = read_coded(node_input(node, 0)), y = read_coded(node_input(node, 1));
   if (!x.codes || !y.codes) return NULL;
-  if (node_scalar_op(node) != OP_MUL) return summed(r, node, grid);
   Builder *b = &r->b;
-  return rescaled(b, mul(b, centered(b, x), centered(b, y)), x.grid.scale * y.grid.scale, grid);
+  const ScalarOp op = node_scalar_op(node);
+  if (op == OP_ADD || op == OP_SUB) return summed(r, node, grid);
+  if (op == OP_MUL)
+    return rescaled(b, mul(b, centered(b, x), centered(b, y)), x.grid.scale * y.grid.scale, grid);
+  Value *first = regridded(r, node_input(node, 0), grid);
+  Value *second = regridded(r, node_input(node, 1), grid);
+  return first && second ? build_binary(b, op, first, second) : NULL;
 }
 
 // Averages
@@ -122,19 +166,22 @@ static Value *averaged(Builder *b, Value *sums, Value *count, Value *divisor, Co
                            divide(b, like(b, divisor, scale), divisor), grid->codes, grid->type);
 }
 
-static Value *mean_over(Builder *b, Coded x, Axes axes, const Grid *grid) {
+static Value *reduced(Builder *b, Coded x, Axes axes, bool averages, const Grid *grid) {
   const Extent terms = shape_count_of(x.codes->shape, axes);
   if (extent_largest(terms) > MOST_AVERAGED) return NULL;
   Value *count = build_extent(b, TYPE_I32, terms);
   Value *sums = build_reduce(b, OP_ADD, build_cast(b, x.codes, TYPE_I32), axes);
-  return averaged(b, sums, count, count, x, grid);
+  return averaged(b, sums, count, averages ? count : like(b, count, 1), x, grid);
+}
+
+static Value *total_of(Builder *b, const Node *sum, const Grid *grid) {
+  const Coded x = read_coded(node_input(sum, 0));
+  return x.codes ? reduced(b, x, sum->as.reduce.axes, false, grid) : NULL;
 }
 
 static Value *mean(Rewrite *r, const Node *division, const Grid *grid) {
   Node *total = node_input(division, 0)->producer;
-  if (!total || total->primitive != PRIM_REDUCE || total->as.reduce.combine != OP_ADD ||
-      total->as.reduce.expression.count != 1)
-    return NULL;
+  if (!node_is_plain_sum(total)) return NULL;
   const Coded x = read_coded(node_input(total, 0));
   if (!x.codes) return NULL;
   const Value *divisor = node_input(division, 1);
@@ -147,7 +194,7 @@ static Value *mean(Rewrite *r, const Node *division, const Grid *grid) {
             ? extents && extents[0] == terms
             : value_is_number(divisor, &number) && number == (double)extent_number(terms)))
     return NULL;
-  return mean_over(&r->b, x, total->as.reduce.axes, grid);
+  return reduced(&r->b, x, total->as.reduce.axes, true, grid);
 }
 
 static bool is_padded(const PoolAttributes *pool) {
@@ -176,7 +223,7 @@ static Value *pooled(Builder *b, const Node *node, const Grid *grid) {
   const Shape image = x.codes->shape;
   const Axes spatial = axes_between(2, image.rank);
   if (!is_padded(&sum) && shape_count_of(image, spatial) == window_taps(&sum.window))
-    return mean_over(b, x, spatial, grid);
+    return reduced(b, x, spatial, true, grid);
   sum.kind = POOL_SUM;
   return averaged(b, build_pool(b, sum, x.codes), taps_counted(b, sum, image, false),
                   taps_counted(b, sum, image, node->as.pool.kind == POOL_AVERAGE_PADDED), x, grid);
@@ -184,14 +231,14 @@ static Value *pooled(Builder *b, const Node *node, const Grid *grid) {
 
 // The walk back from the quantize
 
-// A part that is float is quantised where it lies.
-static Value *concatenated(Rewrite *r, const Node *concat, Grid grid, int depth) {
-  Values parts = {0};
-  for (int slot = 0; slot < concat->inputs.count; slot++) {
-    Value *part = node_input(concat, slot), *codes = codes_of(r, part, grid, depth);
-    PUSH(r->b.graph->cx, &parts, codes ? codes : build_grid_quantize(&r->b, part, &grid));
-  }
-  return build_concat(&r->b, parts, concat->as.along.axis);
+// The padding is quantised with the rest, so the grid need not hold it exactly.
+static Value *padded(Rewrite *r, const Node *pad, Grid grid, int depth) {
+  double fill = 0;
+  if (!value_is_number(node_input(pad, 1), &fill) || isnan(fill)) return NULL;
+  Value *codes = codes_of(r, node_input(pad, 0), grid, depth);
+  return codes ? build_pad(&r->b, codes, pad->as.pad.before, pad->as.pad.after,
+                           like(&r->b, codes, grid_code_of(&grid, fill)))
+               : NULL;
 }
 
 static Value *codes_of_node(Rewrite *r, const Node *node, Grid grid, int depth) {
@@ -200,19 +247,19 @@ static Value *codes_of_node(Rewrite *r, const Node *node, Grid grid, int depth) 
     Value *codes = codes_of(r, node_input(node, 0), grid, depth);
     return codes ? view_node_replay(&r->b, node, codes) : NULL;
   }
-  if (node->primitive == PRIM_CONCAT) return concatenated(r, node, grid, depth);
+  if (node->primitive == PRIM_PAD) return padded(r, node, grid, depth);
+  if (node_is_plain_sum(node)) return total_of(&r->b, node, &grid);
   if (node->primitive == PRIM_POOL) return pooled(&r->b, node, &grid);
   if (node->primitive == PRIM_SOFTMAX) return build_integer_softmax(&r->b, node, &grid);
-  Value *looked_up = build_lookup(&r->b, node_output(node, 0), &grid);
+  Value *looked_up = build_lookup(&r->b, node_output(node, 0), &grid, &r->work);
   if (looked_up) return looked_up;
   const ScalarOp op = node_scalar_op(node);
-  if (op == OP_ADD || op == OP_SUB || op == OP_MUL) return combined(r, node, &grid);
+  if (op_combines_codes(op)) return combined(r, node, &grid);
   return op == OP_DIV ? mean(r, node, &grid) : NULL;
 }
 
 static Value *codes_of(Rewrite *r, Value *numbers, Grid grid, int depth) {
-  const Coded coded = read_coded(numbers);
-  if (coded.codes) return regridded(&r->b, coded, &grid);
+  if (read_coded(numbers).codes) return regridded(r, numbers, &grid);
   Node *node = numbers->producer;
   const int known = r->work.count;
   Value *codes = NULL;
@@ -220,30 +267,8 @@ static Value *codes_of(Rewrite *r, Value *numbers, Grid grid, int depth) {
     PUSH(r->b.graph->cx, &r->work, node);
     codes = codes_of_node(r, node, grid, depth + 1);
   }
-  if (codes) return codes;
-  r->work.count = known;
-  if (!r->blamed) r->blamed = node;
-  return NULL;
-}
-
-static bool reads_codes(Context *cx, const Node *node) {
-  const Nodes behind = nodes_behind(cx, node_output(node, 0), NULL, false);
-  for (int i = 0; i < behind.count; i++)
-    if (behind.items[i]->primitive == PRIM_DEQUANTIZE) return true;
-  return false;
-}
-
-static void explain_float(Graph *graph, const Node *node) {
-  if (!node || node_descriptor(node)->product || !reads_codes(graph->cx, node)) return;
-  const ScalarOp op = node_scalar_op(node);
-  const char *reason = "it has no form in integers";
-  if (node_output(node, 0)->use_count > 1)
-    reason = "its result is also read as floats";
-  else if (op == OP_ADD || op == OP_SUB || op == OP_MUL || node->primitive == PRIM_POOL)
-    reason = "an operand is not quantised to 8 bits with one known scale";
-  else if (node->primitive == PRIM_SOFTMAX)
-    reason = "a large softmax is quicker so";
-  remark(graph, REMARK_MISSED, INTEGERS_RULE, node, "%s stays float: %s", node_name(node), reason);
+  if (!codes) r->work.count = known;
+  return codes;
 }
 
 void make_integer_arithmetic(Graph *graph, Node *quantize) {
@@ -253,7 +278,6 @@ void make_integer_arithmetic(Graph *graph, Node *quantize) {
   Rewrite r = {builder_at(graph, quantize, INTEGERS_RULE)};
   const Node *before = quantize->previous;
   Value *codes = codes_of(&r, node_input(quantize, CONVERT_X), grid, 0);
-  explain_float(graph, r.blamed);
   if (!codes) return;
 
   Nodes in_order = {0};

@@ -1,10 +1,12 @@
 // A QDQ model is a float model with a dequantize before each operator and a quantize after it.
 //
 //   sink each dequantize past whatever only moves elements             sink.c
+//   raise each quantize above concatenations and max pools             raise.c
 //   in the model's order, for each
 //     product of two dequantised tensors: multiply their codes         products.c
 //     product of integers that is cast and scaled: let it do that      dynamic.c
 //     quantize: compute its codes from other codes                     arithmetic.c, lookup.c
+//   say why the rest stays float                                       explain.c
 //   make maps of the conversions that are left, but for those of large weights
 #include "passes/narrow/narrow.h"
 
@@ -44,14 +46,21 @@ static void rewrite_node(Graph *graph, Node *node) {
     make_integer_arithmetic(graph, node);
 }
 
+static void compute_on_codes(Graph *graph) {
+  raise_quantizations(graph);
+  const Nodes nodes = graph_nodes(graph);
+  for (int i = 0; i < nodes.count; i++)
+    if (nodes.items[i]->parent) rewrite_node(graph, nodes.items[i]);
+  graph_remove_dead(graph);
+  explain_floats(graph);
+}
+
 // A training step stays in floats, since gradients pass through no integer.
 void use_integers(Graph *graph, const Target *target) {
   if (context_enabled(graph->cx, INTEGERS_RULE)) {
+    turn_weights_to_the_right(graph, INTEGERS_RULE);
     sink_dequantizations(graph);
-    const Nodes nodes = target->trains ? (Nodes){0} : graph_nodes(graph);
-    for (int i = 0; i < nodes.count; i++)
-      if (nodes.items[i]->parent) rewrite_node(graph, nodes.items[i]);
-    graph_remove_dead(graph);
+    if (!target->trains) compute_on_codes(graph);
   }
   lower_conversions(graph);
   graph_remove_dead(graph);

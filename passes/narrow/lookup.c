@@ -17,6 +17,7 @@ typedef struct {
   Builder *b;
   Value *argument; // the codes that it is a function of
   int nodes_left;
+  Nodes *work;
 } Tabulation;
 
 static bool is_lookup(const Node *node) {
@@ -41,6 +42,7 @@ static Value *tabulate(Tabulation *t, const Value *value) {
   if (!node || --t->nodes_left < 0 ||
       !(node_descriptor(node)->elementwise || read_coded(value).codes))
     return NULL;
+  if (!is_dequantized(value)) PUSH(b->graph->cx, t->work, value->producer);
   Values inputs = {0};
   for (int slot = 0; slot < node->inputs.count; slot++) {
     PUSH(b->graph->cx, &inputs, tabulate(t, node_input(node, slot)));
@@ -51,11 +53,14 @@ static Value *tabulate(Tabulation *t, const Value *value) {
   return build_folded(b, build_node(b, node->primitive, &as, inputs).items[0]);
 }
 
-Value *build_lookup(Builder *b, Value *numbers, const Grid *grid) {
-  Tabulation t = {b, .nodes_left = MOST_NODES};
+Value *build_lookup(Builder *b, Value *numbers, const Grid *grid, Nodes *work) {
+  Tabulation t = {b, .nodes_left = MOST_NODES, work};
+  const int known = work->count;
   Value *table = tabulate(&t, numbers);
-  if (!table || !t.argument || !shape_equal(t.argument->shape, numbers->shape)) return NULL;
-  return build_gather(b, build_grid_quantize(b, table, grid), 0, VALUES(t.argument));
+  if (table && t.argument && shape_equal(t.argument->shape, numbers->shape))
+    return build_gather(b, build_grid_quantize(b, table, grid), 0, VALUES(t.argument));
+  work->count = known;
+  return NULL;
 }
 
 // A classifier's last softmax, so that it needs no floating point. Each term is exp(x - max) from a

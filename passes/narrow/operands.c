@@ -7,6 +7,10 @@
 
 // Activations
 
+bool is_dequantized(const Value *value) {
+  return value->producer && value->producer->primitive == PRIM_DEQUANTIZE;
+}
+
 bool read_grid(const Node *conversion, Grid *out) {
   const Conversion *how = &conversion->as.conversion;
   double scale = 0, zero = 0;
@@ -22,7 +26,7 @@ bool read_grid(const Node *conversion, Grid *out) {
 Coded read_coded(const Value *numbers) {
   const Node *node = numbers->producer;
   Coded coded = {0};
-  if (node && node->primitive == PRIM_DEQUANTIZE && read_grid(node, &coded.grid))
+  if (is_dequantized(numbers) && read_grid(node, &coded.grid))
     coded.codes = node_input(node, CONVERT_X);
   return coded;
 }
@@ -59,9 +63,19 @@ Value *build_grid_quantize(Builder *b, Value *numbers, const Grid *grid) {
   return is_whole ? codes : clamped(b, codes, grid->codes.low, grid->codes.high);
 }
 
-Value *build_grid_dequantize(Builder *b, Value *codes, const Grid *grid) {
-  return build_dequantize(b, (Conversion){0}, codes, build_number(b, TYPE_F32, grid->scale),
-                          build_number(b, grid->type, grid->codes.zero));
+bool node_is_clamp(const Node *node) { return grid_absorb_clamp(&(Grid){TYPE_U8, 1}, node); }
+
+bool node_keeps_elements(const Node *node) {
+  return node->primitive == PRIM_RESHAPE || node->primitive == PRIM_TRANSPOSE;
+}
+
+bool node_is_plain_sum(const Node *node) {
+  return node && node->primitive == PRIM_REDUCE && node->as.reduce.combine == OP_ADD &&
+         node->as.reduce.expression.count == 1;
+}
+
+bool op_combines_codes(ScalarOp op) {
+  return op == OP_ADD || op == OP_SUB || op == OP_MUL || op == OP_MAX || op == OP_MIN;
 }
 
 // Weights
@@ -70,10 +84,6 @@ static Value *behind_float_cast(const Value *value) {
   const bool is_cast = node_scalar_op(value->producer) == OP_CAST &&
                        dtype_is_float(node_input(value->producer, 0)->type);
   return is_cast ? behind_float_cast(node_input(value->producer, 0)) : (Value *)value;
-}
-
-static bool is_dequantized(const Value *value) {
-  return value->producer && value->producer->primitive == PRIM_DEQUANTIZE;
 }
 
 bool has_narrow_source(const Value *weights) {
@@ -85,17 +95,24 @@ static bool is_transposed_conv(const Node *node) {
   return node->primitive == PRIM_CONV && node->as.conv.transposed;
 }
 
-// A parameter with one number for each column, as [1, columns]; or NULL.
+// Its weights are [channels, filters of a group, ...], and a channel may be a whole group.
+static Value *by_spread_filter(Builder *b, const Node *conv, Shape weights, Value *parameter) {
+  const int64_t groups = conv->as.conv.groups;
+  Shape filters = shape_with(shape_filled(weights.rank, 1), 1, weights.dims[1]);
+  if (weights.dims[0] == groups) filters.dims[0] = groups;
+  if (!shape_broadcasts_to(parameter->shape, filters)) return NULL;
+  return build_broadcast(b, parameter, shape_with(filters, 0, groups));
+}
+
+// A parameter with one number, or one for each column in order; or NULL.
 static Value *by_column(Builder *b, const Node *product, const Value *weights, Value *parameter) {
-  const bool is_conv = product->primitive == PRIM_CONV;
-  const int rank = weights->shape.rank, axis = is_conv ? is_transposed_conv(product) : rank - 1;
-  const Shape columns = shape_with(shape_filled(rank, 1), axis, weights->shape.dims[axis]);
   double number = 0;
   if (value_is_number(parameter, &number)) return like(b, parameter, number);
+  if (is_transposed_conv(product)) return by_spread_filter(b, product, weights->shape, parameter);
+  const int rank = weights->shape.rank, axis = product->primitive == PRIM_CONV ? 0 : rank - 1;
+  const Shape columns = shape_with(shape_filled(rank, 1), axis, weights->shape.dims[axis]);
   if (!shape_broadcasts_to(parameter->shape, columns)) return NULL;
-  Value *row = build_reshape(b, parameter, SHAPE(1, shape_count(parameter->shape)));
-  if (!is_transposed_conv(product) || shape_count(row->shape) == 1) return row;
-  return build_broadcast(b, row, SHAPE(product->as.conv.groups, row->shape.dims[1]));
+  return build_reshape(b, parameter, SHAPE(1, shape_count(parameter->shape)));
 }
 
 static Value *folded_if_known(Builder *b, Value *value) {
@@ -123,7 +140,7 @@ const char *read_narrow_weights(Builder *b, const Node *product, int slot, Narro
   }
   out->scale = by_column(b, product, source, out->scale);
   out->zero = by_column(b, product, source, out->zero);
-  return out->scale && out->zero ? NULL : "its weights' scale changes along an axis that it sums";
+  return out->scale && out->zero ? NULL : "its weights' scale changes within a column";
 }
 
 const char *narrow_weights_text(Context *cx, const NarrowWeights *weights) {

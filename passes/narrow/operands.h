@@ -7,6 +7,9 @@
 
 #define INTEGERS_RULE "integers"
 
+// How far from the model's own result, in codes, integers may be before they are rounded.
+#define MOST_CODE_ERROR (1.0 / 16)
+
 // The numbers that the codes of a whole tensor stand for.
 typedef struct {
   DType type;
@@ -19,6 +22,7 @@ typedef struct {
   Grid grid;
 } Coded;
 
+bool is_dequantized(const Value *value);
 // Of a quantize or a dequantize. False unless it has bytes, one known scale and one zero point.
 bool read_grid(const Node *conversion, Grid *out);
 Coded read_coded(const Value *numbers);
@@ -27,7 +31,11 @@ int32_t grid_code_of(const Grid *grid, double number);
 // If the node is a ReLU or clamps to known bounds, this narrows the grid's codes to do that.
 bool grid_absorb_clamp(Grid *grid, const Node *node);
 Value *build_grid_quantize(Builder *b, Value *numbers, const Grid *grid);
-Value *build_grid_dequantize(Builder *b, Value *codes, const Grid *grid);
+
+bool node_is_clamp(const Node *node);       // one that a grid can absorb
+bool node_keeps_elements(const Node *node); // a reshape or a transpose
+bool node_is_plain_sum(const Node *node);   // a reduction that adds its one input
+bool op_combines_codes(ScalarOp op);        // of two tensors
 
 // A product's weights as a narrow product takes them. Only `codes` is there for halves.
 typedef struct {
@@ -47,12 +55,21 @@ void give_weights(Builder *b, Primitive product, NarrowWeights weights, Value **
 
 // sink.c: moves each dequantize past the nodes that only move elements, which then move codes.
 void sink_dequantizations(Graph *graph);
+void raise_quantizations(Graph *graph);                         // raise.c
+void turn_weights_to_the_right(Graph *graph, const char *rule); // turn.c
 
 // Each of these rewrites one node, if it can.
 void make_integer_product(Graph *graph, Node *product);     // products.c
 void absorb_dynamic_scale(Graph *graph, Node *product);     // dynamic.c
 void make_integer_arithmetic(Graph *graph, Node *quantize); // arithmetic.c
 
-// lookup.c: the codes of `numbers` on a grid, by way of a table. Each may return NULL.
-Value *build_lookup(Builder *b, Value *numbers, const Grid *grid);
+// lookup.c: the codes of `numbers` on a grid, by way of a table. Each may return NULL. The first
+// adds to `work` the nodes that the table stands for, last first.
+Value *build_lookup(Builder *b, Value *numbers, const Grid *grid, Nodes *work);
 Value *build_integer_softmax(Builder *b, const Node *softmax, const Grid *grid);
+
+// explain.c
+void explain_narrow_move(Graph *graph, const Node *node);
+void explain_floats(Graph *graph);
+// Why a node's result is not read just by a quantize to one grid, or NULL.
+const char *objection_to_reader(Context *cx, const Value *result);

@@ -75,9 +75,11 @@ static bool take_batch_norm(Product *p, const Chain *chain, const Node *norm) {
   if (!chain_is_per_channel(chain, shape_with(shape_filled(shape.rank, 1), 1, shape.dims[1])) ||
       shape.dims[1] != p->columns || norm->as.batch_norm.own_statistics)
     return false;
-  Value *const *in = norm->inputs.items;
-  for (int slot = BATCH_NORM_SCALE; slot <= BATCH_NORM_VARIANCE; slot++)
-    if (!in[slot]->constant) return false;
+  Value *in[BATCH_NORM_VARIANCE + 1];
+  for (int slot = BATCH_NORM_SCALE; slot <= BATCH_NORM_VARIANCE; slot++) {
+    in[slot] = build_folded(&p->b, node_input(norm, slot));
+    if (!in[slot]) return false;
+  }
   for (int64_t i = 0; i < p->columns; i++) {
     const double factor = number_at(in[BATCH_NORM_SCALE], i) /
                           sqrt(number_at(in[BATCH_NORM_VARIANCE], i) + norm->as.batch_norm.epsilon);
@@ -89,19 +91,23 @@ static bool take_batch_norm(Product *p, const Chain *chain, const Node *norm) {
 }
 
 static bool take_affine(Product *p, const Chain *chain, const Node *next) {
-  if (next->primitive == PRIM_BATCH_NORM) return take_batch_norm(p, chain, next);
   const ScalarOp op = node_scalar_op(next);
-  if (op != OP_ADD && op != OP_MUL && op != OP_SUB && op != OP_DIV) return false;
+  const bool scales = op == OP_MUL || op == OP_DIV;
+  if (!scales && extent_varies(chain->channels)) return false; // a bias is a constant
+  if (next->primitive == PRIM_BATCH_NORM) return take_batch_norm(p, chain, next);
+  if (!scales && op != OP_ADD && op != OP_SUB) return false;
   const bool is_first = node_input(next, 0) == chain_tip(chain);
   Value *other = node_input(next, is_first);
   if ((!is_first && !scalar_op_commutes(op)) || !chain_is_per_channel(chain, other->shape) ||
       !value_is_foldable(other))
     return false;
   other = build_folded(&p->b, other);
+  for (int64_t i = 0; scales && i < p->columns; i++)
+    if (!isfinite(op == OP_DIV ? 1 / number_at(other, i) : number_at(other, i))) return false;
   for (int64_t i = 0; i < p->columns; i++) {
     const Scalar number = {.f = number_at(other, i)};
     p->offsets[i] = scalar_apply(op, TYPE_F64, (Scalar){.f = p->offsets[i]}, number, number).f;
-    if (op == OP_MUL || op == OP_DIV)
+    if (scales)
       p->factors[i] = scalar_apply(op, TYPE_F64, (Scalar){.f = p->factors[i]}, number, number).f;
   }
   return true;
@@ -120,13 +126,25 @@ static double largest_sum_in(const Product *p, int64_t column) {
   return sum * farthest_from(p->x.grid.codes.zero, p->x.grid.codes);
 }
 
+static double bias_in_sums(double offset, double factor) {
+  return offset == 0 ? 0 : offset / factor;
+}
+
+static bool has_whole_biases(const Product *p, const Grid *grid) {
+  for (int64_t i = 0; i < p->columns; i++) {
+    const double bias = bias_in_sums(p->offsets[i], p->factors[i]);
+    if (fabs((bias - rint(bias)) * p->factors[i]) > MOST_CODE_ERROR * grid->scale) return false;
+  }
+  return true;
+}
+
 // Quantisers give a column of tiny weights a scale at which its bias only just fits 32 bits. A
 // slightly larger factor makes room for the sums, which hardly count there.
 static bool fit_to_grid(Product *p, const Grid *grid) {
   static const double MOST_ERROR = 1.0 / 1024; // of a code
   double *factors = pool_copy(p->b.graph->cx, p->factors, p->columns, sizeof *factors);
   for (int64_t i = 0; i < p->columns; i++) {
-    const double bias = fabs(p->offsets[i] / factors[i]);
+    const double bias = fabs(bias_in_sums(p->offsets[i], factors[i]));
     if (!isfinite(bias) || !isfinite((float)(factors[i] / grid->scale))) return false;
     if (bias + p->largest_sum < INT32_MAX) continue;
     const double sum = largest_sum_in(p, i), growth = fmax(1, bias / (INT32_MAX - 1 - sum));
@@ -143,16 +161,13 @@ static const char *take_quantization(Product *p, Chain *chain, Grid *out_grid) {
   Chain rest = *chain;
   Node *clamps[MOST_CLAMPS], *next;
   int count = 0;
-  Grid any = {TYPE_U8, 1};
-  while ((next = chain_next(&rest)) && count < MOST_CLAMPS && grid_absorb_clamp(&any, next))
+  while ((next = chain_next(&rest)) && count < MOST_CLAMPS && node_is_clamp(next))
     chain_take(&rest, clamps[count++] = next);
-  const Value *tip = chain_tip(&rest);
-  Node *user = tip->use_count == 1 ? tip->first_use->node : NULL;
-  if (!user) return "its result has other readers than one quantisation";
-  if (user->primitive != PRIM_QUANTIZE || user->parent != p->node->parent)
-    return pool_format(p->b.graph->cx, "%s reads its result as floats",
-                       node_is_yield(user) ? "the caller" : node_name(user));
-  if (!read_grid(user, out_grid)) return "its result has no one known scale of 8 bits";
+  const char *objection = objection_to_reader(p->b.graph->cx, chain_tip(&rest));
+  if (objection) return objection;
+  Node *user = value_only_user(chain_tip(&rest));
+  read_grid(user, out_grid);
+  if (!has_whole_biases(p, out_grid)) return "its sums are too coarse to hold its bias";
   if (!fit_to_grid(p, out_grid)) return "its bias is too large for 32-bit sums";
   while (count) grid_absorb_clamp(out_grid, clamps[--count]);
   chain_take(&rest, user);
@@ -175,7 +190,7 @@ static Value *build_product(Product *p, const Grid *grid_or_null) {
   bool has_bias = false;
   for (int64_t i = 0; i < p->columns; i++) {
     if (grid_or_null) {
-      p->offsets[i] = rint(p->offsets[i] / p->factors[i]);
+      p->offsets[i] = rint(bias_in_sums(p->offsets[i], p->factors[i]));
       p->factors[i] /= grid_or_null->scale;
     }
     has_bias |= p->offsets[i] != 0;
@@ -195,10 +210,6 @@ static Value *build_product(Product *p, const Grid *grid_or_null) {
   return build_narrow_conv(&p->b, conv, in);
 }
 
-static bool is_dequantized(const Value *value) {
-  return value->producer && value->producer->primitive == PRIM_DEQUANTIZE;
-}
-
 void make_integer_product(Graph *graph, Node *node) {
   Context *cx = graph->cx;
   const Value *x = node_input(node, MATMUL_A);
@@ -212,8 +223,7 @@ void make_integer_product(Graph *graph, Node *node) {
     return;
   }
   Chain chain = chain_start(graph, node);
-  for (Node *next; !extent_varies(chain.channels) && (next = chain_next(&chain)) &&
-                   take_affine(&p, &chain, next);)
+  for (Node *next; (next = chain_next(&chain)) && take_affine(&p, &chain, next);)
     chain_take(&chain, next);
   Grid grid;
   objection = take_quantization(&p, &chain, &grid);

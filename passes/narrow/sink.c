@@ -155,9 +155,7 @@ void sink_dequantizations(Graph *graph) {
     Builder b = builder_at(graph, node, INTEGERS_RULE);
     Value *result = converted_after(&b, node, node_input(node, 0)->producer);
     if (!result) continue;
-    if (node_needs_kernel(node))
-      remark(graph, REMARK_DONE, INTEGERS_RULE, node, "%s moves narrow elements", node_name(node))
-          ->count = 0;
+    explain_narrow_move(graph, node);
     value_replace(node_output(node, 0), result);
     node_remove(node);
   }

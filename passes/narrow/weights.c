@@ -54,21 +54,6 @@ static void narrow_product(Graph *graph, const Target *target, Node *node) {
   }
 }
 
-static Value *transposed(Builder *b, Value *x) {
-  return build_move_axis(b, x, x->shape.rank - 1, x->shape.rank - 2);
-}
-
-// Kernels take their weights on the right.
-static void turn_around(Graph *graph, Node *node) {
-  Value *weights = node_input(node, MATMUL_A), *x = node_input(node, MATMUL_B);
-  if (weights->shape.rank != 2 || !has_narrow_source(weights) || !value_is_foldable(weights) ||
-      value_is_foldable(x) || node_input(node, MATMUL_BIAS))
-    return;
-  Builder b = builder_at(graph, node, RULE);
-  Value *product = build_matmul(&b, transposed(&b, x), transposed(&b, weights));
-  rewrite_replace(graph, node_output(node, 0), transposed(&b, product));
-}
-
 static Value *for_each_gate_column(Builder *b, Value *parameter, const Value *matrix) {
   parameter = build_reshape(b, parameter, SHAPE(1, shape_count(parameter->shape)));
   return build_broadcast(b, parameter, shape_with(matrix->shape, 0, 1));
@@ -113,12 +98,9 @@ static void fold_widened_vector(Graph *graph, Node *cast) {
 
 void keep_weights_narrow(Graph *graph, const Target *target) {
   if (!context_enabled(graph->cx, RULE)) return;
-  Nodes nodes = graph_nodes(graph);
-  for (int i = 0; i < nodes.count; i++)
-    if (nodes.items[i]->parent && nodes.items[i]->primitive == PRIM_MATMUL)
-      turn_around(graph, nodes.items[i]);
+  turn_weights_to_the_right(graph, RULE);
   sink_dequantizations(graph);
-  nodes = graph_nodes(graph);
+  Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++) {
     Node *node = nodes.items[i];
     if (!node->parent) continue;
