@@ -1,17 +1,13 @@
 """Deep quantised networks. Their codes are exact, so no way of compiling them may change a bit."""
 
-import sys
 import unittest
-from pathlib import Path
 
 import cases
 import numpy as np
 import support
+from arenac_model import Model
 from checks import Case
 from sheet import INT8, UINT8, Sheet
-
-sys.path.append(str(Path(__file__).resolve().parents[2] / "examples"))
-from arenac_model import Model  # noqa: E402
 
 RANGES = {"batch": (1, 2), "length": (24, 64)}
 WIDTH = 40
