@@ -46,12 +46,16 @@ static void rewrite_node(Graph *graph, Node *node) {
     make_integer_arithmetic(graph, node);
 }
 
-static void compute_on_codes(Graph *graph) {
+static void compute_on_codes(Graph *graph, const Target *target) {
   raise_quantizations(graph);
   const Nodes nodes = graph_nodes(graph);
   for (int i = 0; i < nodes.count; i++)
     if (nodes.items[i]->parent) rewrite_node(graph, nodes.items[i]);
   graph_remove_dead(graph);
+  const Nodes left = graph_nodes(graph);
+  for (int i = 0; i < left.count; i++)
+    if (left.items[i]->primitive == PRIM_NARROW_MATMUL)
+      absorb_quantization(graph, target, left.items[i]);
   explain_floats(graph);
 }
 
@@ -60,7 +64,7 @@ void use_integers(Graph *graph, const Target *target) {
   if (context_enabled(graph->cx, INTEGERS_RULE)) {
     turn_weights_to_the_right(graph, INTEGERS_RULE);
     sink_dequantizations(graph);
-    if (!target->trains) compute_on_codes(graph);
+    if (!target->trains) compute_on_codes(graph, target);
   }
   lower_conversions(graph);
   graph_remove_dead(graph);

@@ -8,7 +8,7 @@ import unittest
 TRIALS = sys.argv.pop(1)
 
 
-class Trials(unittest.TestCase):
+class Case(unittest.TestCase):
     def check(self, family, count, met=(), arch="sm_90"):
         """The trials pass, and between them they meet each engine or kernel in `met`."""
         for order in ("forward", "reverse"):
@@ -24,6 +24,8 @@ class Trials(unittest.TestCase):
                 for name in met:
                     self.assertRegex(done.stdout, name)
 
+
+class Trials(Case):
     def test_matmul(self):
         self.check("matmul", 120, ["none", "cuBLASLt, ", "cuBLASLt . epilogue kernel"])
 
@@ -32,6 +34,25 @@ class Trials(unittest.TestCase):
 
     def test_depthwise(self):
         self.check("depthwise", 60, ["depthwise_conv", "spread_by_filters"])
+
+    def test_narrow_matmul(self):
+        tiles = [f"tiled_narrow<.*{t}>" for t in ("signed char", "float", "Half", "BFloat")]
+        self.check("narrow_matmul", 48, tiles)
+
+    def test_narrow_thin(self):
+        weights = "Codes<4>", "Codes<8>", "Half", "BFloat"
+        kinds = [f"thin_narrow<.*{w}, {rows}>" for w in weights for rows in (1, 4)]
+        self.check("narrow_thin", 120, kinds)
+
+    def test_narrow_conv(self):
+        self.check("narrow_conv", 60)
+
+    def test_narrow_depthwise(self):
+        kinds = [f"depthwise_narrow<{n}, {codes}>" for n in (1, 4) for codes in ("true", "false")]
+        self.check("narrow_depthwise", 60, kinds)
+
+    def test_narrow_cublas(self):
+        self.check("narrow_cublas", 30, ["cuBLASLt", "finish_sums<1>", "finish_sums<4>", "tiled"])
 
     def test_pool(self):
         self.check("pool", 90)
@@ -72,6 +93,12 @@ class Trials(unittest.TestCase):
 
     def test_attention_gradient(self):
         self.check("attention_gradient", 12, ["pass_back<true, 1>", "pass_back<true, 2>"])
+
+
+class Thorough(Case):
+    def test_narrow_products(self):
+        self.check("narrow_large", 6)
+        self.check("narrow_conv", 600)
 
 
 if __name__ == "__main__":
