@@ -29,13 +29,17 @@ static Value *centered(Builder *b, Coded x) {
 
 // Work that a maker of codes can take on
 
+static bool makes_codes(const Node *node) {
+  return node_is_narrow_product(node) || node->primitive == PRIM_CODE_SUM;
+}
+
 // The product or the sum whose codes are read only as these numbers, which have one reader.
 static Node *sole_maker(const Rewrite *r, const Value *numbers) {
   const Value *codes = read_coded(numbers).codes;
   Node *maker = codes->producer;
   const bool suits = maker && maker->parent == r->b.region && numbers->use_count == 1 &&
                      codes->use_count == 1 &&
-                     (node_is_narrow_product(maker) || maker->primitive == PRIM_CODE_SUM);
+                     makes_codes(maker);
   return suits ? maker : NULL;
 }
 
@@ -271,6 +275,18 @@ static Value *codes_of(Rewrite *r, Value *numbers, Grid grid, int depth) {
   return codes;
 }
 
+static void explain_done(Graph *graph, Nodes work, const Node *result) {
+  Context *cx = graph->cx;
+  if (!makes_codes(work.items[0])) {
+    remark(graph, REMARK_DONE, INTEGERS_RULE, result, "%s: done in integers",
+           origins_text(cx, origins_of(cx, work)));
+    return;
+  }
+  remark(graph, REMARK_DONE, INTEGERS_RULE, result, "%s also does %s, in integers",
+         node_name(work.items[0]),
+         origins_text(cx, origins_of(cx, (Nodes){work.items + 1, work.count - 1})));
+}
+
 void make_integer_arithmetic(Graph *graph, Node *quantize) {
   Context *cx = graph->cx;
   Grid grid;
@@ -286,8 +302,6 @@ void make_integer_arithmetic(Graph *graph, Node *quantize) {
   const Origins origins = origins_of(cx, in_order);
   for (Node *made = quantize->previous; made != before; made = made->previous)
     made->origins = origins;
-  if (r.work.count)
-    remark(graph, REMARK_DONE, INTEGERS_RULE, codes->producer, "%s: done in integers",
-           origins_text(cx, origins));
+  if (r.work.count) explain_done(graph, in_order, codes->producer);
   rewrite_replace(graph, node_output(quantize, 0), codes);
 }

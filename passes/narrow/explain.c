@@ -25,7 +25,7 @@ const char *objection_to_reader(Context *cx, const Value *result) {
 static bool has_integer_form(const Node *node) {
   const Descriptor *d = node_descriptor(node);
   if (node->primitive == PRIM_SOFTMAX) return !node->as.along.logarithm;
-  if (node->primitive == PRIM_REDUCE) return node_is_plain_sum(node);
+  if (node_picks_largest(node) || node_is_plain_sum(node)) return true;
   if (node->primitive == PRIM_POOL) return node->as.pool.kind >= POOL_AVERAGE;
   if (!d->elementwise) return node->primitive == PRIM_CONCAT || node->primitive == PRIM_PAD;
   int tensors = 0;
@@ -49,8 +49,9 @@ static const char *why_float(Context *cx, const Node *node) {
   if (!has_integer_form(node)) return NO_FORM;
   for (int slot = 0; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);
-    if (!read_coded(input).codes && !value_is_number(input, NULL))
-      return "an operand is not quantised to 8 bits with one known scale";
+    if (read_coded(input).codes || value_is_number(input, NULL)) continue;
+    const bool is_the_models = input->name || is_dequantized(input);
+    return is_the_models ? "an operand is not quantised to 8 bits with one known scale" : NO_FORM;
   }
   const char *objection = objection_to_reader(cx, end_of_work(node));
   if (objection) return objection;

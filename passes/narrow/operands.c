@@ -69,6 +69,12 @@ bool node_keeps_elements(const Node *node) {
   return node->primitive == PRIM_RESHAPE || node->primitive == PRIM_TRANSPOSE;
 }
 
+bool node_picks_largest(const Node *node) {
+  return (node->primitive == PRIM_POOL && node->as.pool.kind == POOL_MAX) ||
+         (node->primitive == PRIM_REDUCE && node->as.reduce.combine == OP_MAX &&
+          node->as.reduce.expression.count == 1);
+}
+
 bool node_is_plain_sum(const Node *node) {
   return node && node->primitive == PRIM_REDUCE && node->as.reduce.combine == OP_ADD &&
          node->as.reduce.expression.count == 1;

@@ -34,6 +34,7 @@ Value *build_grid_quantize(Builder *b, Value *numbers, const Grid *grid);
 
 bool node_is_clamp(const Node *node);       // one that a grid can absorb
 bool node_keeps_elements(const Node *node); // a reshape or a transpose
+bool node_picks_largest(const Node *node);  // a pool or a reduction
 bool node_is_plain_sum(const Node *node);   // a reduction that adds its one input
 bool op_combines_codes(ScalarOp op);        // of two tensors
 

@@ -18,6 +18,18 @@ static Value *with_first_input(Builder *b, const Node *node, Value *x) {
   return build_node(b, node->primitive, &node->as, inputs).items[0];
 }
 
+static bool widens_weights(const Node *node) {
+  return node_scalar_op(node) == OP_CAST && value_is_foldable(node_input(node, 0)) &&
+         dtype_is_half(node_input(node, 0)->type) && dtype_is_float(node_output(node, 0)->type);
+}
+
+// Scales of blocks are many, so those that are halves are widened only once they have been moved.
+static Value *moved_parameter(Builder *b, const Node *node, Value *parameter) {
+  Value *stored =
+      widens_weights(parameter->producer) ? node_input(parameter->producer, 0) : parameter;
+  return build_cast(b, with_first_input(b, node, build_folded(b, stored)), parameter->type);
+}
+
 static bool is_per_tensor(const Sunk *s) {
   return !s->how.block && shape_count(s->scale->shape) == 1 && shape_count(s->zero->shape) == 1;
 }
@@ -45,19 +57,13 @@ static bool pass_pad(Builder *b, const Node *pad, Sunk *s) {
   return true;
 }
 
-static bool picks_largest(const Node *node) {
-  return (node->primitive == PRIM_POOL && node->as.pool.kind == POOL_MAX) ||
-         (node->primitive == PRIM_REDUCE && node->as.reduce.combine == OP_MAX &&
-          node->as.reduce.expression.count == 1);
-}
-
 static bool pass_with_one_scale(Builder *b, const Node *node, Sunk *s) {
   s->scale = build_reshape(b, s->scale, SCALAR_SHAPE);
   s->zero = build_reshape(b, s->zero, SCALAR_SHAPE);
   if (node->primitive == PRIM_CONCAT) return pass_concat(b, node, s);
   if (node->primitive == PRIM_PAD) return pass_pad(b, node, s);
   if (node_descriptor(node)->moved_inputs != 1 &&
-      !(picks_largest(node) && read_coded(node_input(node, 0)).codes))
+      !(node_picks_largest(node) && read_coded(node_input(node, 0)).codes))
     return false;
   s->codes = node->primitive == PRIM_REDUCE
                  ? build_reduce(b, OP_MAX, s->codes, node->as.reduce.axes)
@@ -85,8 +91,8 @@ static bool pass_view(Builder *b, const Node *view, Sunk *s) {
     const Shape places = permutation_invert(view->as.permutation);
     s->how.axis = permutation_axis(&places, s->how.axis);
   }
-  s->scale = (s->how.block ? with_first_input : viewed_parameter)(b, view, s->scale);
-  s->zero = (s->how.block ? with_first_input : viewed_parameter)(b, view, s->zero);
+  s->scale = (s->how.block ? moved_parameter : viewed_parameter)(b, view, s->scale);
+  s->zero = (s->how.block ? moved_parameter : viewed_parameter)(b, view, s->zero);
   s->codes = with_first_input(b, view, s->codes);
   return s->scale && s->zero;
 }
@@ -96,8 +102,7 @@ static Value *gathered_parameter(Builder *b, const Node *gather, Value *paramete
   if (parameter->shape.rank < table.rank) return parameter;
   if (parameter->shape.dims[0] == 1 && table.dims[0] != 1) return build_pick(b, parameter, 0, 0);
   double number = 0;
-  if (!value_is_number(parameter, &number))
-    return with_first_input(b, gather, build_folded(b, parameter));
+  if (!value_is_number(parameter, &number)) return moved_parameter(b, gather, parameter);
   const Shape rows = shape_range(result, 0, result.rank - table.rank + 1);
   return build_filled(b, parameter->type,
                       shape_join(b->graph->cx, rows, shape_range(parameter->shape, 1, table.rank)),
@@ -131,11 +136,6 @@ static Value *dequantize_after(Builder *b, const Node *node, const Node *dequant
   if (!passes) return NULL;
   b->origins = dequantize->origins;
   return build_dequantize(b, s.how, s.codes, s.scale, s.zero);
-}
-
-static bool widens_weights(const Node *node) {
-  return node_scalar_op(node) == OP_CAST && value_is_foldable(node_input(node, 0)) &&
-         dtype_is_half(node_input(node, 0)->type) && dtype_is_float(node_output(node, 0)->type);
 }
 
 static Value *converted_after(Builder *b, const Node *node, const Node *source) {

@@ -18,7 +18,7 @@ typedef struct {
 // The bias and the residual may be NULL.
 void ac_matmul(AcRun *run, const AcMatmul *matmul, float *c, const float *a, const float *b,
                const float *bias, const float *residual);
-// The same with one matrix of narrow weights.
+// The same with one matrix of narrow weights, which does not count as `packed`.
 void ac_narrow_matmul(AcRun *run, const AcMatmul *matmul, float *c, const float *a,
                       const AcNarrowWeights *b, const float *bias, const float *residual);
 

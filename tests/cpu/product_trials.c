@@ -12,8 +12,7 @@ static AcStrides strides_from(Array array, int axis) {
   return (AcStrides){array.strides[axis], array.strides[axis + 1]};
 }
 
-// One matrix of B may serve all of A's.
-static void expect_product(Trial *t, Array c, Array a, Array b, Array bias, Array residual,
+void expect_product(Trial *t, Array c, Array a, Array b, Array bias, Array residual,
                            AcActivation activation, int64_t terms) {
   EACH_INDEX(i, c.dims) {
     const float *row = &AT(a, i[0], i[1]), *column = &AT(b, i[0] % b.dims[0], 0, i[2]);

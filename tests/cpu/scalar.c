@@ -115,6 +115,34 @@ static void check_integers(void) {
   EXPECT(ac_to_u64(-1) == UINT64_MAX && ac_clamp_i64(5, 9, 7) == 7);
 }
 
+// A double holds the product of two floats.
+static void check_rescale(int32_t sum, float factor) {
+  const double exact = rint((double)(float)sum * factor);
+  const int32_t held = (int32_t)fmax(-AC_RESCALE_LIMIT, fmin(exact, AC_RESCALE_LIMIT));
+  EXPECT(ac_rescale_in_integers(sum, ac_bits_of(factor)) == held);
+  EXPECT(ac_rescale(sum, ac_bits_of(factor)) == held);
+}
+
+static void check_rescales(uint64_t step) {
+  static const int32_t sums[] = {0,         1,         -1,           3,          255,
+                                 -32768,    16777215,  16777217,     -16777219,  33554435,
+                                 123456789, INT32_MAX, INT32_MAX - 64, INT32_MIN};
+  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 8 * step + 1) {
+    const float factor = ac_float_of((uint32_t)bits);
+    if (!isfinite(factor)) continue;
+    for (size_t i = 0; i < sizeof sums / sizeof sums[0]; i++) check_rescale(sums[i], factor);
+  }
+  // Ties, and the factors on either side of each.
+  for (int shift = 1; shift <= 22; shift++)
+    for (int32_t halves = -1023; halves <= 1023; halves += 2) {
+      const int32_t sum = halves * (1 << (shift - 1));
+      const float factor = ldexpf(1, -shift);
+      check_rescale(sum, factor);
+      check_rescale(sum, nextafterf(factor, 0));
+      check_rescale(sum, nextafterf(factor, 1));
+    }
+}
+
 static __attribute__((noinline)) int check_all(uint64_t step) {
   EXPECT(ac_from_f16(0x3c00) == 1 && ac_from_f16(0x7bff) == 65504 && ac_from_f16(1) == 0x1p-24f);
   check_narrow(ac_from_f16, ac_to_f16, 0x7c00);
@@ -122,6 +150,7 @@ static __attribute__((noinline)) int check_all(uint64_t step) {
   check_from_double(ac_from_f16, ac_f64_to_f16, 0x7c00);
   check_from_double(ac_from_bf16, ac_f64_to_bf16, 0x7f80);
   check_integers();
+  check_rescales(step);
   bool within = true;
   for (size_t i = 0; i < sizeof functions / sizeof functions[0]; i++)
     within &= check_bound(&functions[i], step);

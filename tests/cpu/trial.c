@@ -1,10 +1,11 @@
-// Runs the trials of every kernel. usage: kernels [TRIALS [KERNEL]]
+// Runs the trials of every kernel. usage: kernels [TRIALS [KERNEL | narrow]]
 #include "tests/cpu/trial.h"
 
 #include "runtime/abi/scalar.h"
 #include "runtime/cpu/processor.h"
 #include "runtime/cpu/threads.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -12,7 +13,13 @@
 
 enum { GAP_BITS = 0x7fc0dead, SKIPPED = 77 };
 
-static _Noreturn void fail_trial(const Trial *t, const char *what) {
+#ifdef __SANITIZE_ADDRESS__
+enum { MOST_STACK = 2 << 20 }; // it gives every variable of an unrolled loop a place of its own
+#else
+enum { MOST_STACK = 64 << 10 };
+#endif
+
+_Noreturn void fail_trial(const Trial *t, const char *what) {
   fprintf(stderr, "%s, seed %d, %d threads: %s\n", t->name, t->seed, ac_thread_count(t->run), what);
   exit(1);
 }
@@ -64,6 +71,13 @@ void expect_near(Trial *t, float actual, double expected, int64_t terms) {
     return;
   char message[80];
   snprintf(message, sizeof message, "expected %.9g, found %.9g", expected, actual);
+  fail_trial(t, message);
+}
+
+void expect_equal(Trial *t, double actual, double expected) {
+  if (actual == expected) return;
+  char message[80];
+  snprintf(message, sizeof message, "expected %.0f, found %.0f", expected, actual);
   fail_trial(t, message);
 }
 
@@ -149,6 +163,7 @@ static void check_gaps_and_free(Trial *t, Array *array) {
 static const struct {
   const char *name;
   void (*trial)(Trial *t);
+  bool is_narrow;
 } kernels[] = {{"matmul", matmul_trial},
                {"strassen", strassen_trial},
                {"conv", conv_trial},
@@ -168,7 +183,16 @@ static const struct {
                {"unpacked", unpacked_trial},
                {"normalize_gradient", normalize_gradient_trial},
                {"attention_gradient", attention_gradient_trial},
-               {"recurrent_gradient", recurrent_gradient_trial}};
+               {"recurrent_gradient", recurrent_gradient_trial},
+{"integer_matmul", integer_matmul_trial, true},
+{"quantizing_matmul", quantizing_matmul_trial, true},
+{"integer_conv", integer_conv_trial, true},
+{"integer_depthwise", integer_depthwise_trial, true},
+{"byte_pool", byte_pool_trial, true},
+{"byte_sum", byte_sum_trial, true},
+{"widened_matmul", widened_matmul_trial, true},
+{"rounded_matmul", rounded_matmul_trial, true},
+{"widened_conv", widened_conv_trial, true}};
 
 static void run_twice(size_t kernel, int seed, AcThreads *threads) {
   uint64_t digest = 0;
@@ -182,16 +206,60 @@ static void run_twice(size_t kernel, int seed, AcThreads *threads) {
   }
 }
 
+typedef struct {
+  size_t kernel;
+  int trials;
+  AcThreads *threads;
+  uintptr_t first_frame;
+} Series;
+
+static void *run_series(void *argument) {
+  Series *series = argument;
+  series->first_frame = (uintptr_t)__builtin_frame_address(0);
+  for (int seed = 0; seed < series->trials; seed++) run_twice(series->kernel, seed, series->threads);
+  return NULL;
+}
+
+// The narrow kernels keep their tiles on the stack. It is fresh from the system, so the deepest
+// byte that is not zero shows how much they and their trials took.
+static int64_t stack_taken_by(Series *series) {
+  enum { ROOM = 4 << 20 };
+  uint8_t *stack = mmap(NULL, ROOM, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  pthread_attr_t attributes;
+  pthread_t thread;
+  if (stack == MAP_FAILED || pthread_attr_init(&attributes) ||
+      pthread_attr_setstack(&attributes, stack, ROOM) ||
+      pthread_create(&thread, &attributes, run_series, series) || pthread_join(thread, NULL))
+    fail_trial(&(Trial){kernels[series->kernel].name, .run = &(AcRun){0}}, "no thread to run on");
+  pthread_attr_destroy(&attributes);
+  const uint8_t *deepest = stack;
+  while (!*deepest) deepest++;
+  const int64_t taken = (int64_t)(series->first_frame - (uintptr_t)deepest);
+  munmap(stack, ROOM);
+  return taken;
+}
+
+static bool is_chosen(size_t kernel, const char *only) {
+  return !only || strcmp(only, kernels[kernel].name) == 0 ||
+         (kernels[kernel].is_narrow && strcmp(only, "narrow") == 0);
+}
+
 static __attribute__((noinline)) int run_all(int trials, const char *only) {
   AcThreads *threads = ac_threads_start(3);
   if (!threads) return 1;
+  int64_t most_stack = 0;
   for (size_t kernel = 0; kernel < sizeof kernels / sizeof kernels[0]; kernel++) {
-    if (only && strcmp(only, kernels[kernel].name) != 0) continue;
-    for (int seed = 0; seed < trials; seed++) run_twice(kernel, seed, threads);
+    if (!is_chosen(kernel, only)) continue;
+    Series series = {kernel, trials, threads};
+    if (kernels[kernel].is_narrow)
+      most_stack = ac_max(most_stack, stack_taken_by(&series));
+    else
+      run_series(&series);
     printf("%s: %d trials with %d lanes\n", kernels[kernel].name, trials, AC_LANES);
   }
   ac_threads_stop(threads);
-  return 0;
+  printf("the narrow kernels took %lld bytes of stack\n", (long long)most_stack);
+  return most_stack > MOST_STACK;
 }
 
 int main(int argc, char **argv) {

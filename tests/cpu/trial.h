@@ -8,7 +8,7 @@
 #include "runtime/abi/run.h"
 #include "runtime/cpu/activation.h"
 
-enum { ARRAY_RANK = 5, MOST_ARRAYS = 24, ANY_AXIS = -1, ROW_MAJOR = -2 };
+enum { ARRAY_RANK = 5, MOST_ARRAYS = 32, ANY_AXIS = -1, ROW_MAJOR = -2 };
 
 typedef struct {
   float *data; // NULL for an absent operand
@@ -60,6 +60,11 @@ bool index_next(int64_t *index, const int64_t *dims);
 double activated(AcActivation f, double x);
 // Ends the process unless they agree, to a tolerance that grows with the terms of a sum.
 void expect_near(Trial *t, float actual, double expected, int64_t terms);
+void expect_equal(Trial *t, double actual, double expected);
+// One matrix of B may serve all of A's.
+void expect_product(Trial *t, Array c, Array a, Array b, Array bias, Array residual,
+                    AcActivation activation, int64_t terms);
+_Noreturn void fail_trial(const Trial *t, const char *what);
 
 void matmul_trial(Trial *t), strassen_trial(Trial *t), conv_trial(Trial *t),
     depthwise_trial(Trial *t), winograd_trial(Trial *t), pool_trial(Trial *t),
@@ -70,3 +75,7 @@ void unpacked_trial(Trial *t), normalize_gradient_trial(Trial *t),
 void weight_gradient_trial(Trial *t), depthwise_gradient_trial(Trial *t),
     winograd_unpacked_trial(Trial *t), winograd_gradient_trial(Trial *t), unpool_trial(Trial *t),
     channel_sums_trial(Trial *t);
+void integer_matmul_trial(Trial *t), quantizing_matmul_trial(Trial *t),
+    integer_conv_trial(Trial *t), integer_depthwise_trial(Trial *t), byte_pool_trial(Trial *t),
+    byte_sum_trial(Trial *t);
+void widened_matmul_trial(Trial *t), rounded_matmul_trial(Trial *t), widened_conv_trial(Trial *t);

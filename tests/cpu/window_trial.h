@@ -18,6 +18,7 @@ typedef struct Problem {
   int points[AC_SPATIAL]; // for Winograd's convolution
   const float *packed;
   Array weights; // [groups, taps * channels, filters], for a kernel that packs them itself
+  const AcNarrowWeights *narrow;
   Array bias, scale, shift;
   void (*kernel)(Trial *t, const struct Problem *p, float *y, const float *x,
                  const float *residual);

@@ -438,8 +438,9 @@ def dynamically_quantized(s, x):
 
 @case(MULTIPLIES_CODES)
 def dynamic_matmul(s):
-    x, scale, zero = dynamically_quantized(s, s.floats("batch", "length", 50))
-    w = s.weights(50, 37, axis=s.pick(1, None), kind=s.pick(INT8, UINT8))
+    numbers = s.Mul(s.floats("batch", "length", 50), 2.0)
+    x, scale, zero = dynamically_quantized(s, numbers)
+    w = s.weights(50, 50, axis=s.pick(1, None), kind=s.pick(INT8, UINT8))
 
     def compute(value):
         return (value(x) - value(zero)) @ (value(w.codes) - value(w.grid.zero))
@@ -447,7 +448,8 @@ def dynamic_matmul(s):
     sums = s.add("MatMulInteger", [x, w.codes, zero, w.grid.zero], INT32, compute)
     if s.draw(0, 3) == 0:
         s.output(sums)
-    return clamped(s, s.Add(s.Mul(s.cast(sums, FLOAT), s.Mul(scale, w.grid.scale)), s.normal(37)))
+    y = s.Add(s.Mul(s.cast(sums, FLOAT), s.Mul(scale, w.grid.scale)), s.normal(50))
+    return clamped(s, s.Add(y, numbers) if s.draw(0, 1) else y)
 
 
 @case(MULTIPLIES_CODES)

@@ -99,6 +99,10 @@ class Sheet:
     def shape(self, x):
         return self.sample(x).shape
 
+    def value_with(self, y, changed):
+        """Where the tensors of those names have other values."""
+        return Evaluation(self.largest, known=dict(changed))(y)
+
     # Leaves
 
     def constant(self, values, kind=None):

@@ -8,12 +8,13 @@
 enum { AMX_ROWS = 16, AMX_WORDS = 16, AMX_FEWEST_ROWS = 7 };
 
 static void amx_configure(void) {
-  static const struct {
-    _Alignas(64) uint8_t palette, first_row, reserved[14];
+  static const _Alignas(64) struct {
+    uint8_t palette, first_row, reserved[14];
     uint16_t row_bytes[16];
     uint8_t rows[16];
   } shapes = {1, .row_bytes = {64, 64, 64, 64, 64, 64, 64, 64},
               .rows = {16, 16, 16, 16, 16, 16, 16, 16}};
+  _Static_assert(sizeof shapes == 64, "the processor reads just so many bytes");
   _tile_loadconfig(&shapes);
 }
 

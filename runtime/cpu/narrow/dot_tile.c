@@ -24,7 +24,7 @@ INLINE void add_word(Sums sums, const uint8_t *const *inputs, int64_t upper, int
                      const uint8_t *weights, int rows, int vectors, bool nibbles) {
   const int halves = nibbles ? 2 : 1;
   EACH(half, halves) EACH(step, DOT_STEPS) {
-    Words w[AC_PANEL_VECTORS];
+    Words w[AC_PANEL_VECTORS] = {{0}};
     EACH(v, vectors) {
       const Words word = words_load(weights + v * VECTOR_BYTES);
       w[v] = dot_weights(nibbles ? nibbles_of(word, half) : word, step, SIGNED_WEIGHTS);
@@ -38,7 +38,7 @@ INLINE void add_word(Sums sums, const uint8_t *const *inputs, int64_t upper, int
 }
 
 INLINE void multiply(AcDotTile *tile, int64_t first_row, int rows, int vectors, bool nibbles) {
-  Sums sums;
+  Sums sums = {{{0}}};
   const uint8_t *inputs[HEIGHT];
   const uint32_t *start = tile->start + first_row * tile->start_stride;
   EACH(r, rows) {
@@ -71,8 +71,12 @@ INLINE void multiply(AcDotTile *tile, int64_t first_row, int rows, int vectors, 
 
 #ifdef AC_PORTABLE
 
+_Static_assert(HEIGHT == 2 && AC_PANEL_VECTORS == 2, "each has two cases below");
+
+// The bounds keep the compiler from unrolling past the sums' end.
 static void multiply_rows(AcDotTile *tile, int64_t first_row, int rows) {
-  multiply(tile, first_row, rows, tile->vectors, tile->nibbles);
+  multiply(tile, first_row, rows > 1 ? HEIGHT : 1, tile->vectors > 1 ? AC_PANEL_VECTORS : 1,
+           tile->nibbles);
 }
 
 #else

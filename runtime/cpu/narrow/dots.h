@@ -13,7 +13,9 @@
 
 #include "runtime/cpu/narrow/bytes.h"
 
-#if (AC_LANES == 16 && defined(__AVX512VNNI__)) || (AC_LANES == 8 && defined(__AVXVNNI__))
+// With AC_EVEX_VNNI, a processor that has only AVX-512's encoding can try the kernels of AVX-VNNI.
+#if (AC_LANES == 16 && defined(__AVX512VNNI__)) ||                                                 \
+    (AC_LANES == 8 && (defined(__AVXVNNI__) || defined(AC_EVEX_VNNI)))
 #define DOT_VNNI
 #define DOT_STEPS 1
 #elif AC_LANES > 4

@@ -185,7 +185,8 @@ static AcPiece piece_of(Tile *tile, const AcStrip *strip) {
 // A last tile of very few rows would be slow, so the last two share the shortfall.
 static int64_t rows_wanted(const Tile *tile) {
   const int64_t over = tile->pixels_left - tile->most_rows;
-  return over > 0 && over <= AC_TILE_ROWS / 2 ? (tile->pixels_left + 1) / 2 : tile->most_rows;
+  const bool is_short = over > 0 && over <= ac_min(AC_TILE_ROWS / 2, tile->most_rows);
+  return is_short ? (tile->pixels_left + 1) / 2 : tile->most_rows;
 }
 
 static void add_strip(void *visitor, const AcStrip *strip) {
