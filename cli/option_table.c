@@ -274,6 +274,10 @@ static void add_state(const Setting *setting) {
   PUSH(setting->cx, &setting->line->options.states, setting->value);
 }
 
+static void add_last(const Setting *setting) {
+  PUSH(setting->cx, &setting->line->options.last_only, setting->value);
+}
+
 // Training.
 
 static TrainingOptions *training_of(const Setting *setting) {
@@ -408,7 +412,7 @@ const Option option_table[] = {
   {"--csv", NULL, "FILE", PLAN, set_text, AT(csv),
    "write the arena's buffers as a problem for arenac pack"},
   {"--tolerance", NULL, "X", VERIFY, set_amount, AT(tolerance),
-   "the relative L2 error allowed; by default, that of the type"},
+   "the relative L2 error allowed; with --weights, of the outputs"},
   {"--capacity", NULL, "SIZE", PACK, set_capacity, 0,
    "stop at the first packing that fits"},
   {"--timeout", NULL, "SECONDS", PACK, set_amount, AT(pack.timeout),
@@ -417,7 +421,7 @@ const Option option_table[] = {
   {"--target", NULL, "cpu|cuda", MODEL, set_target, 0,
    "where the model runs (default cpu)"},
   {"--arch", NULL, "NAME", MODEL, set_text, AT(options.target.arch),
-   "native (default), x86-64-v3, x86-64-v4, aarch64, generic; sm_80, ..."},
+   "native (default), x86-64-v3, x86-64-v4+vnni, aarch64, generic, sm_80, ..."},
   {"--emulate", NULL, NULL, MODEL, set_flag, AT(options.emulate),
    "build the CUDA source for the host, against the emulator"},
   {"--threads", NULL, "N", MODEL, set_threads, 0,
@@ -437,7 +441,9 @@ const Option option_table[] = {
   {"--sample", NULL, "DIR", MODEL, set_text, AT(options.import.sample_folder),
    "take shapes from DIR/input_N.pb or .npy"},
   {"--state", NULL, "OUTPUT=INPUT", MODEL, add_state, 0,
-   "carry an output into the next run's input"},
+   "carry an output into the next run's input; * pairs many"},
+  {"--last", NULL, "OUTPUT", MODEL, add_last, 0,
+   "compute only the last position of that output's sequence"},
   {"--workspace", NULL, "min|fast|SIZE", MODEL, set_workspace, 0,
    "how far kernels may raise the peak for speed (default min)"},
   {"--max-arena", NULL, "SIZE|min", MODEL, set_max_arena, 0,

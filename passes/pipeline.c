@@ -85,11 +85,17 @@ void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions
   finish_graph_pass(graph, options, "import");
   run_graph_passes(graph, target, options, 0, FORWARD_PASSES);
   if (options->training.loss) make_training_step(graph, target, options);
+  if (graph->has_last_only && context_enabled(graph->cx, "trim")) trim_unread(graph);
   run_graph_passes(graph, target, options, FORWARD_PASSES, COUNT_OF(graph_passes));
   const Layouts *layouts = choose_layouts(graph, target);
   finish_layout_pass(layouts, options, "layout");
   schedule_for_search(layouts);
   finish_layout_pass(layouts, options, "schedule");
+}
+
+void pipeline_prepare_weights(Graph *graph, const Target *target) {
+  for (int i = 0; graph_passes[i].run != compress_weights; i++)
+    run_graph_passes(graph, target, &(PipelineOptions){0}, i, i + 1);
 }
 
 static Strategy choose_strategy(Graph *graph, const Target *target, const PipelineOptions *options,

@@ -3,7 +3,8 @@
 cpu_trials = files('trial.c', 'product_trials.c', 'row_trials.c', 'window_trials.c')
 cpu_trials += files('window_gradient_trials.c', 'stored.c', 'integer_trials.c',
                     'narrow_weight_trials.c')
-cpu_libraries = [libm, dependency('threads')]
+# Binding symbols at the start keeps the loader out of the measure of a kernel's stack.
+cpu_libraries = [libm, dependency('threads'), declare_dependency(link_args: '-Wl,-z,now')]
 cpu_flags = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
 # The unrolled kernels take minutes to compile with both -O3 and a sanitizer.
 cpu_options = ['optimization=' + (get_option('b_sanitize') == 'none' ? '3' : '1'), 'debug=false']
