@@ -9,5 +9,7 @@ foreach name : ['layers', 'networks', 'weights']
   test(name + '-thorough', driver_python, args: [file, 'Thorough'], suite: ['narrow', 'slow'],
        depends: arenac, env: narrow_environment, timeout: 1800)
 endforeach
-test('explanations', driver_python, args: files('test_explanations.py'), suite: 'narrow',
-     depends: arenac, env: narrow_environment, timeout: 300)
+foreach name : ['explanations', 'held_once']
+  test(name, driver_python, args: files('test_@0@.py'.format(name)), suite: 'narrow',
+       depends: arenac, env: narrow_environment, timeout: 300)
+endforeach
