@@ -3,6 +3,9 @@
 // The cache either grows by the new rows, or is a buffer with room for them. seqlens_k says where
 // each sample's rows end. A single sample's place is a size, which attention takes as its `past`.
 // Several samples each have their own, and need a mask.
+//
+// sliding_window_cache lets a full buffer drop its oldest rows. Here none is dropped, and the run
+// is refused.
 #include "frontend/ops/heads.h"
 
 #include <math.h>
@@ -22,6 +25,8 @@ enum {
   SINK,
   KEY_SCALE,
   VALUE_SCALE,
+  QUERY_NORM,
+  KEY_NORM,
   SLOTS
 };
 enum { PARTS = V + 1, OUTPUT_SCORES = 3 };
@@ -51,6 +56,17 @@ static void read_parts(Call *call, Value *parts[PARTS]) {
     Value *x = require_type(call->cx, names[part], input(call, part), 1U << query->type);
     parts[part] =
         heads_split(call, conform_shape(call, names[part], x, shape), groups, "kv_num_heads");
+  }
+}
+
+static void normalize_heads(Call *call, Value *parts[PARTS]) {
+  const NormalizeAttributes how = {.first_axis = 3,
+                                   .epsilon = attribute_float(call, "qk_norm_epsilon", 1e-6)};
+  for (int part = Q; part <= K; part++) {
+    Value *weight =
+        optional_operand(call, QUERY_NORM + part, part == Q ? "q_norm_weight" : "k_norm_weight",
+                         parts[Q]->type, SHAPE(extent_of(parts[Q], 3)));
+    if (weight) parts[part] = build_normalize(call->b, how, parts[part], weight, NULL);
   }
 }
 
@@ -237,6 +253,7 @@ static void import_group_query_attention(Call *call) {
   refuse_unsupported(call);
   Value *parts[PARTS];
   read_parts(call, parts);
+  normalize_heads(call, parts);
   const Place place = read_place(call, extent_of(parts[Q], 0), extent_of(parts[Q], 2));
   if (attribute_flag(call, "do_rotary", false)) rotate(call, &place, parts);
   Value *keys = cached(call, K, &place, parts[K]);
