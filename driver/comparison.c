@@ -3,6 +3,7 @@
 #include "driver/comparison.h"
 
 #include "base/files.h"
+#include "driver/recorded_states.h"
 #include "frontend/import.h"
 #include "ir/varying.h"
 
@@ -215,22 +216,21 @@ OutputErrors comparison_of_outputs(const Comparison *comparison, const Graph *re
   return errors;
 }
 
-// A state starts as zeros or from its initial value, and has no file.
+// A state has no file of this kind.
 Tensors comparison_load_inputs(const Comparison *comparison, const Graph *reference) {
   Context *cx = comparison->cx;
   Tensors inputs = {0};
   for (int i = 0, files = 0; i < reference->body->parameters.count; i++) {
     const Value *input = reference->body->parameters.items[i];
-    const GraphState *state = graph_state_of_input(reference, i);
-    if (state) {
-      PUSH(cx, &inputs,
-           state->initial ? state->initial : tensor_new(cx, input->type, input->shape));
+    if (graph_state_of_input(reference, i)) {
+      PUSH(cx, &inputs, NULL);
       continue;
     }
     const char *path = pool_format(cx, "%s/input_%d.npy", comparison->folder, files++);
     const Tensor *saved = load(cx, path, comparison->plan->graph->body->parameters.items[i]->type);
     PUSH(cx, &inputs, tensor_convert(cx, saved, input->type));
   }
+  recorded_states_fill(reference, comparison->folder, inputs);
   return inputs;
 }
 

@@ -15,6 +15,7 @@ driver_sources = files(
   'recipe.c',
   'recipe_meson.c',
   'record.c',
+  'recorded_states.c',
   'reference.c',
   'toolchain.c',
   'tuner.c',

@@ -9,8 +9,7 @@
 
 // Room is reserved for the largest sizes, so it is worth knowing that no run can have them.
 static void note_unreachable_sizes(const Graph *graph) {
-  for (int i = 0; i < graph->states.count; i++)
-    if (graph->states.items[i].length) return; // a full one has no room for the longest input
+  if (graph_grows(graph)) return; // a full state has no room for the longest input
   const Requirement *unmet = requirement_unmet_on_entry(graph, sizes_at_largest(graph));
   if (unmet)
     note(graph->cx, "a run at the largest sizes will be refused, since it needs %s: %s",
@@ -22,11 +21,13 @@ Graph *import_model(Context *cx, const Options *options) {
   ImportOptions import = options->import;
   import.trained.is_wanted = training->loss != LOSS_NONE;
   import.trained.resets_statistics = training->initializes;
-  import.trained.carried = options->states;
+  import.carried = import.trained.carried = options->states;
   Graph *graph = import_file(cx, options->model, &import);
   if (training->initializes) initialize_weights(graph, (uint64_t)training->seed);
   if (training->loss) add_loss(graph, training->loss);
   carry_states(graph, options->states);
+  if (training->loss && graph_grows(graph))
+    fail_with(cx, STATUS_BAD_USAGE, "--train takes no --state that grows");
   keep_last_positions(graph, options->last_only);
   if (options->narrows_io) narrow_io(graph);
   note_unreachable_sizes(graph);

@@ -170,15 +170,7 @@ static void add_cuda(Context *cx, Recipe *recipe, const Target *target) {
 }
 
 static void name_library(Context *cx, Recipe *recipe) {
-  static const char *const functions[] = {
-      "open", "run",   "enqueue", "run_shaped", "enqueue_shaped", "infer_shapes",   "wait",
-      "poll", "reset", "close",   "error",      "describe",       "describe_shapes"};
-  static const char *const for_training[] = {"get", "set", "save", "load", "describe_states"};
-  const char *name = recipe->interface.name;
-  for (int i = 0; i < COUNT_OF(functions); i++)
-    PUSH(cx, &recipe->public_names, pool_format(cx, "%s_%s", name, functions[i]));
-  for (int i = 0; recipe->interface.trains && i < COUNT_OF(for_training); i++)
-    PUSH(cx, &recipe->public_names, pool_format(cx, "%s_%s", name, for_training[i]));
+  words_append(cx, &recipe->public_names, recipe->interface.functions);
   // Without a loader, this is how libraries share their claims on arenas.
   if (recipe->products & PRODUCT_FREESTANDING)
     ADD_WORDS(cx, &recipe->public_names, "arenac_claims_*");

@@ -131,6 +131,10 @@ class State(ctypes.Structure):
     _fields_ = (("role", c_int32), ("order", POINTER(c_int64)))
 
 
+class Length(ctypes.Structure):
+    _fields_ = (("length", c_int64), ("capacity", c_int64), ("dimension", c_int32))
+
+
 class Loaded(ctypes.Structure):
     _fields_ = (
         ("loaded", c_size_t),
@@ -225,6 +229,21 @@ class Model:
 
     def reset(self) -> None:
         self.check("reset")
+
+    def state_length(self, dimension: bytes | None = None) -> Length:
+        """This and the next three are in a library that was compiled with --state."""
+        length = Length()
+        self.check("state_length", dimension, ctypes.byref(length))
+        return length
+
+    def truncate_state(self, length: int, dimension: bytes | None = None) -> None:
+        self.check("truncate_state", dimension, c_int64(length))
+
+    def save_state(self, path: str | os.PathLike[str]) -> None:
+        self.check("save_state", os.fsencode(path))
+
+    def load_state(self, path: str | os.PathLike[str]) -> None:
+        self.check("load_state", os.fsencode(path))
 
     def close(self) -> None:
         self.call("close", self.context, returns=None)

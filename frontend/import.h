@@ -38,6 +38,7 @@ typedef struct {
   VECTOR(SizeBound) bounds;   // --bound
   VECTOR(PinnedShape) shapes; // --shape
   const char *sample_folder;  // --sample, or NULL
+  Words carried;              // --state, whose inputs a sample may leave out
   TrainedPart trained;
 } ImportOptions;
 

@@ -3,6 +3,7 @@
 // that its name spells. Failing those, a leading dimension becomes 1. A range makes it a symbol.
 #include "frontend/importer.h"
 
+#include "base/pairs.h"
 #include "frontend/flags.h"
 #include "frontend/sizes/dim_formula.h"
 
@@ -215,15 +216,53 @@ static void apply_flags(Pinning *pinning) {
 
 // The sample.
 
-static const Tensor *read_sample(Importer *importer, int index, bool is_required) {
+static const char *sample_stem(const Importer *importer, int number) {
+  return pool_format(importer->cx, "%s/input_%d", importer->options->sample_folder, number);
+}
+
+static const char *find_sample(const Importer *importer, int number) {
   Context *cx = importer->cx;
-  const char *stem = pool_format(cx, "%s/input_%d", importer->options->sample_folder, index);
+  const char *stem = sample_stem(importer, number);
   const char *paths[] = {pool_format(cx, "%s.pb", stem), pool_format(cx, "%s.npy", stem)};
   struct stat status;
   for (int i = 0; i < COUNT_OF(paths); i++)
-    if (stat(paths[i], &status) == 0) return import_tensor_file(cx, paths[i]);
-  if (is_required) fail(cx, "the sample has no %s.pb or .npy", quote_for_terminal(cx, stem));
+    if (stat(paths[i], &status) == 0) return paths[i];
   return NULL;
+}
+
+// A sample that has no file for the model's last input is numbered without the states.
+static Words inputs_left_out(const Importer *importer) {
+  Context *cx = importer->cx;
+  const Words flags = importer->options->carried;
+  Words names = {0};
+  if (find_sample(importer, importer->model->declared.count - 1)) return names;
+  for (int i = 0; i < flags.count; i++) {
+    const NamePairs pairs = pair_names(cx, flags.items[i], importer->model->results);
+    for (int k = 0; k < pairs.count; k++) PUSH(cx, &names, pairs.items[k].right);
+  }
+  return names;
+}
+
+// The number of an input's file, or -1.
+static int sample_number(const Importer *importer, Words left_out, int index) {
+  int number = 0;
+  for (int i = 0; i <= index; i++) {
+    const char *name = or_empty(importer->model->declared.items[i]->name);
+    if (words_find(left_out, name) < 0)
+      number++;
+    else if (i == index)
+      return -1;
+  }
+  return number - 1;
+}
+
+static const Tensor *read_sample(Importer *importer, int number, bool is_required) {
+  Context *cx = importer->cx;
+  const char *path = find_sample(importer, number);
+  if (!path && is_required)
+    fail(cx, "the sample has no %s.pb or .npy",
+         quote_for_terminal(cx, sample_stem(importer, number)));
+  return path ? import_tensor_file(cx, path) : NULL;
 }
 
 static bool is_settled(const Input *input) {
@@ -249,10 +288,13 @@ static void apply_sample(Pinning *pinning) {
   cx->place = NULL;
   if (stat(folder, &status) != 0 || !S_ISDIR(status.st_mode))
     fail(cx, "--sample: '%s' is not a folder", quote_for_terminal(cx, folder));
+  const Words left_out = inputs_left_out(importer);
   for (int i = 0; i < pinning->inputs.count; i++) {
+    const int number = sample_number(importer, left_out, i);
+    if (number < 0) continue;
     Input *input = &pinning->inputs.items[i];
     Input declared = declare(cx, importer->model->declared.items[i]);
-    const Tensor *sample = read_sample(importer, i, !is_settled(input));
+    const Tensor *sample = read_sample(importer, number, !is_settled(input));
     if (!sample) continue;
     Axes flagged = 0;
     for (int axis = 0; axis < input->shape.rank; axis++)
@@ -263,7 +305,11 @@ static void apply_sample(Pinning *pinning) {
 
 const Tensor *sample_of_input(Importer *importer, const Value *input) {
   Context *cx = importer->cx;
-  const Tensor *sample = read_sample(importer, input->slot, true);
+  const int number = sample_number(importer, inputs_left_out(importer), input->slot);
+  if (number < 0)
+    fail(cx, "the value of the state '%s' is needed, and the sample leaves the states out",
+         quote_for_terminal(cx, input->name));
+  const Tensor *sample = read_sample(importer, number, true);
   if (!shape_equal(sample->layout.shape, input->shape))
     fail(cx, "the sample of '%s' has the shape %s, not %s", quote_for_terminal(cx, input->name),
          shape_text(cx, sample->layout.shape), shape_text(cx, input->shape));

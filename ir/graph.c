@@ -43,6 +43,32 @@ Extent graph_next_length(const Graph *graph, const Symbol *dimension) {
   return dimension->extent;
 }
 
+bool graph_carries(const Graph *graph) {
+  for (int i = 0; i < graph->states.count; i++)
+    if (graph->states.items[i].role == STATE_CARRIED) return true;
+  return false;
+}
+
+bool graph_grows(const Graph *graph) {
+  for (int i = 0; i < graph->states.count; i++)
+    if (graph->states.items[i].length) return true;
+  return false;
+}
+
+int64_t graph_carried_bytes(const Graph *graph, const Symbol *length_or_null) {
+  int64_t bytes = 0;
+  for (int i = 0; i < graph->states.count; i++) {
+    const GraphState *state = &graph->states.items[i];
+    if (length_or_null ? state->length == length_or_null : state->role == STATE_CARRIED)
+      bytes += value_bytes(graph->body->parameters.items[state->input]);
+  }
+  return bytes;
+}
+
+int64_t graph_position_bytes(const Graph *graph, const Symbol *length) {
+  return graph_carried_bytes(graph, length) / max_i64(length->largest, 1);
+}
+
 bool graph_trains(const Graph *graph) {
   for (int i = 0; i < graph->states.count; i++)
     if (graph->states.items[i].role == STATE_WEIGHT) return true;

@@ -137,6 +137,7 @@ typedef struct {
   Symbols *symbols; // NULL where nothing varies
   VECTOR(GraphOutput) outputs;
   VECTOR(GraphState) states;
+  uint64_t fingerprint;        // of the file's weights, by which a saved state knows its model
   bool has_last_only;          // --last has cut an output short
   int value_count, node_count; // ids are dense and never reused
   int64_t folded_bytes;        // allocated by constant folding so far
@@ -162,6 +163,12 @@ const GraphState *graph_state_of_value(const Graph *graph, const Value *value);
 Value *graph_add_state(Graph *graph, const char *name, DType type, Shape shape, GraphState state);
 // What a dimension is in the next run, if it is a state's length. Otherwise the dimension itself.
 Extent graph_next_length(const Graph *graph, const Symbol *dimension);
+bool graph_carries(const Graph *graph); // whether it has a state by --state
+bool graph_grows(const Graph *graph);   // whether such a state has a length
+// Of the carried states, or of those among them that grow along `length`.
+int64_t graph_carried_bytes(const Graph *graph, const Symbol *length_or_null);
+// What one more position adds to those states; 0 for a dimension that is no length.
+int64_t graph_position_bytes(const Graph *graph, const Symbol *length);
 bool graph_trains(const Graph *graph); // whether it has a weight among its states
 Region *region_new(Graph *graph);
 Value *region_add_parameter(Graph *graph, Region *region, DType type, Shape shape);

@@ -158,7 +158,9 @@ void plan_json_print(const Report *report, Text *out) {
                                       json_integer(plan->resident_bytes), "reserved_bytes",
                                       json_integer(plan->reserved_bytes), "estimated_ns",
                                       json_whole_number(plan->estimated_ns)));
-  json_print_fields(&lines, json_pack("{so}", "state_bytes", json_integer(plan_state_bytes(plan))));
+  json_print_fields(&lines, json_pack("{so so}", "state_bytes",
+                                      json_integer(plan_state_bytes(plan)), "carried_bytes",
+                                      json_integer(graph_carried_bytes(plan->graph, NULL))));
   json_print_fields(&lines, json_pack("{so}", "fusions", fusion_counts_json(plan->graph)));
   print_steps(plan, &lines);
   print_buffers(plan, SPACE_ARENA, "buffers", &lines);

@@ -30,44 +30,75 @@ static const Growth *growth_of(Growths growths, const Symbol *symbol) {
 
 static void print_points(const Growth *growth, Text *out) {
   Context *cx = out->cx;
-  static const char *const labels[] = {"if it ends at", "arena", "inputs and outputs"};
-  for (int row = 0; row < COUNT_OF(labels); row++) {
+  static const char *const labels[] = {"if it ends at", "arena", "inputs and outputs", "state"};
+  const int rows = COUNT_OF(labels) - !growth->points[0].carried_bytes;
+  for (int row = 0; row < rows; row++) {
     text_print(out, "    %-18s", labels[row]);
     for (int i = 0; i < growth->point_count; i++) {
       const GrowthPoint *point = &growth->points[i];
+      const int64_t cells[] = {point->largest, point->arena_bytes,
+                               point->io_bytes - point->carried_bytes, point->carried_bytes};
       text_print(out, " %11s",
-                 row == 0 ? pool_format(cx, "%" PRId64, point->largest)
-                          : size_text(cx, row == 1 ? point->arena_bytes : point->io_bytes));
+                 row ? size_text(cx, cells[row]) : pool_format(cx, "%" PRId64, cells[row]));
     }
     text_print(out, "\n");
   }
 }
 
-static const char *flag_text(Context *cx, const Growth *growth) {
-  const Symbol *symbol = growth->symbol;
-  const int64_t largest = growth->largest_that_fits;
+static const char *flag_text(Context *cx, const Symbol *symbol, bool is_pinned, int64_t largest) {
   const bool is_plain = strcmp(symbol->name, symbol->label) == 0;
   const char *name = is_plain ? symbol->name : shell_word(cx, symbol->name);
   if (symbol->kind == SYMBOL_MEASURED) return pool_format(cx, "--bound %s=%" PRId64, name, largest);
-  if (growth->is_pinned) return pool_format(cx, "--dim %s=%" PRId64, name, largest);
+  if (is_pinned) return pool_format(cx, "--dim %s=%" PRId64, name, largest);
   return pool_format(cx, "--dim %s=%" PRId64 "..%" PRId64, name, symbol->least, largest);
 }
 
-void sizes_print_fits(Growths growths, Text *out) {
+static const char *flags_text(Context *cx, const Growth *growth, int64_t largest) {
+  Words flags = {0};
+  PUSH(cx, &flags, flag_text(cx, growth->symbol, growth->is_pinned, largest));
+  for (int i = 0; i < growth->followers.count; i++)
+    PUSH(cx, &flags, flag_text(cx, growth->followers.items[i], false, largest));
+  return words_join(cx, flags, " ");
+}
+
+static const char *fit_text(Context *cx, const Growth *growth) {
   static const char *const reasons[] = {[FIT_LIMIT] = "",
                                         [FIT_MODEL] = ", and the model takes no more",
                                         [FIT_SEARCH] = ", and no more was tried"};
+  if (growth->fit == FIT_NONE)
+    return pool_format(cx, "no size of %s", short_name(cx, growth->symbol->name));
+  return pool_format(cx, "%s%s", flags_text(cx, growth, growth->largest_that_fits),
+                     reasons[growth->fit]);
+}
+
+static void print_capacity(const Growth *growth, Text *out) {
   Context *cx = out->cx;
-  for (int i = 0; i < growths.count && growths.items[i].fit != FIT_UNASKED; i++) {
+  const int64_t resident = growth->largest_resident;
+  const bool streaming_helps = resident < growth->largest_that_fits;
+  text_print(out, "The largest capacity that fits:\n  all weights resident  %s\n",
+             !streaming_helps ? fit_text(cx, growth)
+             : resident       ? flags_text(cx, growth, resident)
+                              : "none");
+  if (streaming_helps) text_print(out, "  weights streamed      %s\n", fit_text(cx, growth));
+}
+
+void sizes_print_fits(Growths growths, Text *out) {
+  for (int i = 0; i < growths.count; i++) {
     const Growth *growth = &growths.items[i];
+    if (growth->is_capacity) print_capacity(growth, out);
+    if (growth->is_capacity || growth->fit == FIT_UNASKED) continue;
     if (i == 0)
       text_print(out, "The largest that fits%s:\n",
                  growths.count > 1 ? ", for each size with the others as given" : "");
-    if (growth->fit == FIT_NONE)
-      text_print(out, "  no size of %s\n", short_name(cx, growth->symbol->name));
-    else
-      text_print(out, "  %s%s\n", flag_text(cx, growth), reasons[growth->fit]);
+    text_print(out, "  %s\n", fit_text(out->cx, growth));
   }
+}
+
+static const char *source_text(const Graph *graph, const Symbol *symbol) {
+  const int64_t bytes = graph_position_bytes(graph, symbol);
+  if (!bytes) return symbol->kind == SYMBOL_MEASURED ? ", from the data" : "";
+  return pool_format(graph->cx, ", the state's length, at %s a position",
+                     size_text(graph->cx, bytes));
 }
 
 static void print_requirements(Requirements requirements, Text *out) {
@@ -86,7 +117,9 @@ void sizes_print(const Report *report, Text *out) {
     sizes_print_fits(report->growths, out);
     return;
   }
-  const bool is_limited = report->growths.count && report->growths.items[0].fit != FIT_UNASKED;
+  bool is_limited = false;
+  for (int i = 0; i < report->growths.count; i++)
+    is_limited |= report->growths.items[i].fit != FIT_UNASKED;
   text_print(out, "\nSizes that vary; the plan is for the largest%s\n",
              is_limited ? ", and these tables for no limit" : "");
   int unshown = 0;
@@ -98,8 +131,7 @@ void sizes_print(const Report *report, Text *out) {
       continue;
     }
     text_print(out, "  %s: %" PRId64 "..%" PRId64 "%s\n", short_name(cx, symbol->name),
-               symbol->least, symbol->largest,
-               symbol->kind == SYMBOL_MEASURED ? ", from the data" : "");
+               symbol->least, symbol->largest, source_text(graph, symbol));
     if (growth && growth->point_count > 1) print_points(growth, out);
   }
   if (unshown) text_print(out, "  and %d more from the data\n", unshown);
@@ -118,6 +150,7 @@ static void add_growth(Context *cx, const Growth *growth, json_t *row) {
     json_put(cx, point, "largest", json_integer(growth->points[i].largest));
     json_put(cx, point, "arena_bytes", json_integer(growth->points[i].arena_bytes));
     json_put(cx, point, "io_bytes", json_integer(growth->points[i].io_bytes));
+    json_put(cx, point, "carried_bytes", json_integer(growth->points[i].carried_bytes));
     json_push(cx, points, point);
   }
   json_put(cx, row, "growth", points);
@@ -125,6 +158,9 @@ static void add_growth(Context *cx, const Growth *growth, json_t *row) {
   json_put(cx, row, "largest_that_fits",
            growth->fit == FIT_NONE ? json_null() : json_integer(growth->largest_that_fits));
   json_put(cx, row, "stopped_by", json_string(causes[growth->fit]));
+  if (growth->is_capacity)
+    json_put(cx, row, "largest_with_weights_resident",
+             growth->largest_resident ? json_integer(growth->largest_resident) : json_null());
 }
 
 void sizes_print_json(const Report *report, JsonLines *lines) {
@@ -145,6 +181,8 @@ void sizes_print_json(const Report *report, JsonLines *lines) {
              json_integer(growth && growth->is_pinned ? symbol->largest : symbol->least));
     json_put(cx, row, "largest", json_integer(symbol->largest));
     if (growth) add_growth(cx, growth, row);
+    const int64_t position_bytes = graph_position_bytes(graph, symbol);
+    if (position_bytes) json_put(cx, row, "position_bytes", json_integer(position_bytes));
     json_print_row(lines, row);
   }
   json_end_list(lines);

@@ -45,7 +45,11 @@ static void print_totals(const Report *report, Text *out) {
     print_row(out, "optimizer state", plan->optimizer_bytes, "");
   }
   print_row(out, trains ? "frozen weights" : "weights", plan->resident_bytes, where);
-  print_row(out, "inputs and outputs", plan->io_bytes, "");
+  const int64_t carried = graph_carried_bytes(plan->graph, NULL);
+  if (carried)
+    print_row(out, "state", carried,
+              graph_grows(plan->graph) ? "at its capacity" : "from run to run");
+  print_row(out, "inputs and outputs", plan->io_bytes - carried, "");
   const char *purpose =
       report->is_library ? "to mark the arena as in use" : "for the program itself";
   if (plan->reserved_bytes)

@@ -49,6 +49,19 @@ static void define_tensor(Text *out, const char *stem, const PublicTensor *tenso
   text_print(out, "#define %s_BYTES %" PRId64 "\n", stem, value_bytes(value));
 }
 
+static void define_state(Text *out, const char *stem, const PublicTensor *tensor) {
+  const GraphState *state = tensor->state;
+  text_print(out, "#define %s_OFFSET %" PRId64 "\n", stem, tensor->offset);
+  if (state->role != STATE_CARRIED)
+    text_print(out, "#define %s_ROLE %s\n", stem, role_constant(state->role));
+  if (state->order.rank)
+    text_print(out, "#define %s_ORDER {%s} // which of the model's axes each is\n", stem,
+               boundary_dims(out->cx, &state->order));
+  if (state->length)
+    text_print(out, "#define %s_GROWS_ALONG %d // the dimension that is its length\n", stem,
+               state->length->index);
+}
+
 static void define_tensors(Text *out, const char *name, const TensorList *list, bool are_states) {
   const char *prefix = constant_name(out->cx, name, list->noun);
   text_print(out, "\n#define %s_COUNT %d\n", prefix, list->tensors.count);
@@ -63,9 +76,7 @@ static void define_tensors(Text *out, const char *name, const TensorList *list, 
       text_print(out, "// Its shape is %s, and these are at the largest sizes.\n",
                  shape_text(out->cx, tensor->value->shape));
     define_tensor(out, stem, tensor);
-    if (are_states) text_print(out, "#define %s_OFFSET %" PRId64 "\n", stem, tensor->offset);
-    if (are_states && tensor->state->role != STATE_CARRIED)
-      text_print(out, "#define %s_ROLE %s\n", stem, role_constant(tensor->state->role));
+    if (are_states) define_state(out, stem, tensor);
   }
 }
 
@@ -97,21 +108,50 @@ static const char *constants_text(const Plan *plan, const char *name) {
   return text_string(&out);
 }
 
+// The templates that only some models need, without their endings.
+static Words parts_for(const Graph *graph) {
+  Words parts = {0};
+  if (graph_trains(graph)) PUSH(graph->cx, &parts, "training");
+  if (graph_carries(graph)) PUSH(graph->cx, &parts, "carried");
+  if (graph->states.count) PUSH(graph->cx, &parts, "states");
+  return parts;
+}
+
+static const char *parts_text(Context *cx, Words parts, const char *ending, const char *name) {
+  Text text = text_new(cx);
+  for (int i = 0; i < parts.count; i++) {
+    const char *path = pool_format(cx, "codegen/interface/%s.%s.in", parts.items[i], ending);
+    text_print(&text, "%s", named_template(cx, path, name));
+  }
+  return text_string(&text);
+}
+
+// Each is the last word before the parenthesis that follows AC_PUBLIC.
+static Words functions_defined_in(Context *cx, const char *source) {
+  Words functions = {0};
+  for (const char *at = source; (at = strstr(at, "\nAC_PUBLIC "));) {
+    const char *start = at = strchr(at, '(');
+    while (start[-1] != ' ' && start[-1] != '*') start--;
+    PUSH(cx, &functions, pool_format(cx, "%.*s", (int)(at - start), start));
+  }
+  return functions;
+}
+
 Interface interface_create(const Plan *plan, const char *name) {
   Context *cx = plan->graph->cx;
   const Target *target = plan->target;
   const char *device =
       target->device == DEVICE_CUDA ? "CUDA" : pool_format(cx, "a CPU (%s)", target->arch);
-  const bool trains = graph_trains(plan->graph);
-  const char *header =
-      replace(cx, named_template(cx, "codegen/interface/header.h.in", name), "@training@",
-              trains ? named_template(cx, "codegen/interface/training.h.in", name) : "");
+  const Words parts = parts_for(plan->graph);
+  const char *header = replace(cx, named_template(cx, "codegen/interface/header.h.in", name),
+                               "@parts@", parts_text(cx, parts, "h", name));
   // The constants go in last, since a tensor's name may hold anything.
   header = replace(cx, header, "@constants@", constants_text(plan, name));
+  const char *source =
+      pool_format(cx, "%s%s", named_template(cx, "codegen/interface/source.c.in", name),
+                  parts_text(cx, parts, "c", name));
   return (Interface){
       name, pool_format(cx, "include/%s.h", name),
       pool_format(cx, HEADER_MARK ": the model %s, as a library for %s.\n%s", name, device, header),
-      pool_format(cx, "%s%s", named_template(cx, "codegen/interface/source.c.in", name),
-                  trains ? named_template(cx, "codegen/interface/training.c.in", name) : ""),
-      trains};
+      source, functions_defined_in(cx, source)};
 }

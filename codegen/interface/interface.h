@@ -1,6 +1,7 @@
 // A model as a library's caller sees it: the public header, and the code behind its names.
 #pragma once
 
+#include "base/words.h"
 #include "ir/plan.h"
 
 #define INTERFACE_FILE "interface.c"
@@ -10,7 +11,7 @@ typedef struct {
   const char *name;
   const char *header_path, *header; // the path is from the root of the source folder
   const char *source;               // of INTERFACE_FILE
-  bool trains;                      // so it has the functions of training.h.in too
+  Words functions;                  // that the header declares
 } Interface;
 
 // `name` is the prefix of the library's symbols.

@@ -77,7 +77,7 @@ Boundary boundary_of(const Plan *plan) {
   const Graph *graph = plan->graph;
   const int64_t alignment = plan->target->alignment;
   const int64_t ports = graph->body->parameters.count + region_results(graph->body).count;
-  const int64_t words = ports + 2 * (int64_t)symbols_list(graph->symbols).count;
+  const int64_t words = ports + 3 * (int64_t)symbols_list(graph->symbols).count;
   Boundary boundary = {{{"input"}, {"output"}, {"state"}}};
   list_inputs(graph, &boundary.lists[LIST_INPUTS]);
   boundary.own_output_count = list_outputs(graph, &boundary.lists[LIST_OUTPUTS]);

@@ -76,13 +76,20 @@ static bool is_finite(Context *cx, const Tensor *tensor) {
   return finite;
 }
 
+static void write_roles(Tables *tables) {
+  const Graph *graph = tables->plan->graph;
+  for (int i = 0; i < graph->states.count; i++) {
+    const GraphState *state = &graph->states.items[i];
+    tables_add_row(tables, "%s, %s", role_constant(state->role),
+                   tables_list(tables, state->order.dims, state->order.rank));
+  }
+  tables_finish(tables, "arenac_state", "roles", "roles", "role, order");
+  text_print(&tables->summary, "    .fingerprint = 0x%" PRIx64 ",\n", graph->fingerprint);
+}
+
 static void write_training(Tables *tables, const Boundary *boundary) {
   const PublicTensor *first = boundary->lists[LIST_STATES].tensors.items;
   const PublicTensor *end = first + boundary->lists[LIST_STATES].tensors.count;
-  for (const PublicTensor *at = first; at < end; at++)
-    tables_add_row(tables, "%s, %s", role_constant(at->state->role),
-                   tables_list(tables, at->state->order.dims, at->state->order.rank));
-  tables_finish(tables, "arenac_state", "roles", "roles", "role, order");
   for (const PublicTensor *at = first; at < end; at++) {
     const Tensor *initial = at->state->initial;
     tables_add_row(tables, "%" PRId64 ", %d", initial ? at->initial_offset : AC_NONE,
@@ -106,6 +113,7 @@ void tables_write_boundary(Tables *tables) {
     write_axes(tables, &boundary.lists[i]);
     write_ports(tables, &boundary.lists[i], i == LIST_INPUTS);
   }
+  if (tables->plan->graph->states.count) write_roles(tables);
   if (graph_trains(tables->plan->graph)) write_training(tables, &boundary);
   tables_set_member(tables, "own_output_count", boundary.own_output_count);
   tables_set_member(tables, "input_port_count", body->parameters.count);

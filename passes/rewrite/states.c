@@ -130,11 +130,44 @@ static void carry_pair(Pairing *p, const char *pair) {
   carry_state(p, left, split + 1); // which fails with a guess
 }
 
+// Only along the outermost axis do the elements stay where they are.
+static void check_lengths_come_first(const Graph *graph, const GraphState *state) {
+  Context *cx = graph->cx;
+  const Value *held = graph->body->parameters.items[state->input];
+  SymbolList symbols = {0};
+  for (int axis = state->length ? 1 : 0; axis < held->shape.rank; axis++)
+    extent_collect_symbols(cx, held->shape.dims[axis], &symbols);
+  for (int i = 0; i < symbols.count; i++)
+    if (graph_next_length(graph, symbols.items[i]) != symbols.items[i]->extent)
+      fail_with(
+          cx, STATUS_BAD_USAGE, "--state: '%s' has an axis of '%s' that does not grow with it",
+          quote_for_terminal(cx, value_name(held)), quote_for_terminal(cx, symbols.items[i]->name));
+}
+
+// A few elements of each weight tell two models apart, and cost no time.
+static uint64_t fingerprint_of(const Graph *graph) {
+  enum { SAMPLES = 16 };
+  uint64_t hash = 0;
+  for (int i = 0; i < graph->file_tensors.count; i++) {
+    const FileTensor *entry = &graph->file_tensors.items[i];
+    const Tensor *weight = !entry->maker && entry->value ? entry->value->constant : NULL;
+    if (!weight || weight->layout.shape.rank < 2 || !tensor_count(weight)) continue;
+    for (int k = 0; k < SAMPLES; k++) {
+      const int64_t at = (tensor_count(weight) - 1) * k / (SAMPLES - 1);
+      hash = (hash ^ hash >> 32 ^ tensor_get(weight, at).u) * 0x9e3779b97f4a7c15;
+    }
+  }
+  return hash;
+}
+
 void carry_states(Graph *graph, Words pairs) {
+  if (pairs.count) graph->fingerprint = fingerprint_of(graph);
   Pairing p = {graph};
   for (int i = 0; i < graph->outputs.count; i++)
     PUSH(graph->cx, &p.outputs, graph->outputs.items[i].name);
   for (int i = 0; i < graph->body->parameters.count; i++)
     PUSH(graph->cx, &p.inputs, value_name(graph->body->parameters.items[i]));
   for (int i = 0; i < pairs.count; i++) carry_pair(&p, pairs.items[i]);
+  for (int i = 0; i < graph->states.count; i++)
+    check_lengths_come_first(graph, &graph->states.items[i]);
 }

@@ -9,6 +9,7 @@ enum { MOST_GROWTH_POINTS = 4 };
 typedef struct {
   int64_t largest; // where the range ends
   int64_t arena_bytes, io_bytes;
+  int64_t carried_bytes; // which are among the io_bytes
 } GrowthPoint;
 
 // What keeps a range from ending any later.
@@ -27,5 +28,9 @@ typedef struct {
   int point_count;
   FitKind fit;
   int64_t largest_that_fits;
+  // Of a state's length.
+  SymbolList followers; // dimensions that must equal it after a run, whose ranges end with its own
+  bool is_capacity; // it was fitted to a budget, and `largest_that_fits` lets the weights stream
+  int64_t largest_resident; // with all the weights resident; 0 if none fits
 } Growth;
 typedef VECTOR(Growth) Growths;

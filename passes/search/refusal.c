@@ -27,11 +27,13 @@ void search_refuse(const Search *s, const Trial *smallest, Limits limits) {
       plan->optimizer_bytes
           ? pool_format(s->cx, "%lld of the optimizer's state, ", (long long)plan->optimizer_bytes)
           : "";
+  const int64_t carried = graph_carried_bytes(plan->graph, NULL);
+  const char *state = carried ? pool_format(s->cx, "%lld of state, ", (long long)carried) : "";
   if (s->options->limits_total)
     text_print(&text,
-               "Beside its arena of %lld bytes it holds %lld of inputs and outputs, %lld of "
+               "Beside its arena of %lld bytes it holds %s%lld of inputs and outputs, %lld of "
                "weights, %sand %lld for the program.\n",
-               (long long)plan->arena_bytes, (long long)plan->io_bytes,
+               (long long)plan->arena_bytes, state, (long long)(plan->io_bytes - carried),
                (long long)plan->resident_bytes + plan->trained_bytes, optimizer,
                (long long)plan->reserved_bytes);
   text_print(&text, "The smallest limit that works is");

@@ -76,9 +76,10 @@ function showFigures({ plan, advice }) {
   const verdict = excess ? `${sizeText(excess)} over the live peak` : "equals the live peak";
   const total = plan.arena_bytes + plan.resident_weight_bytes + plan.io_bytes + plan.reserved_bytes +
     (plan.trained_bytes ?? 0) + (plan.optimizer_bytes ?? 0);
+  const rest = plan.carried_bytes ? "state, io" : "inputs, outputs";
   byId("figures").append(
     figure("Memory to run it", total,
-           plan.reserved_bytes ? "all that the budget covers" : "arena, weights, inputs, outputs"),
+           plan.reserved_bytes ? "all that the budget covers" : `arena, weights, ${rest}`),
     figure("Arena", plan.arena_bytes, plan.optimal ? `optimal: ${verdict}` : verdict),
     figure("Live peak", plan.live_peak_bytes, "the most that is alive at one step"),
     figure("All tensors", plan.total_tensor_bytes, "if no two shared any bytes"));
@@ -91,7 +92,8 @@ function showCategories({ plan }, live) {
   const categories = [
     ["weights", "weights", plan.resident_weight_bytes + (plan.trained_bytes ?? 0)],
     ["optimizer state", "optimizer", plan.optimizer_bytes],
-    ["inputs and outputs", "io", plan.io_bytes],
+    ["state from run to run", "state", plan.carried_bytes],
+    ["inputs and outputs", "io", plan.io_bytes - plan.carried_bytes],
     ...LIVE_KINDS.map((kind) => [KIND_NAMES[kind], kind, live[kind][plan.peak_step]]),
     ["rest of the arena", "other", plan.arena_bytes - plan.live_peak_bytes],
     ["set aside", "other", plan.reserved_bytes],
@@ -182,12 +184,18 @@ function showGrowth({ plan }) {
   byId("sizes-that-vary").hidden = !plan.sizes.length;
   const total = ({ arena_bytes, io_bytes }) => arena_bytes + io_bytes;
   const full = largest(plan.sizes.flatMap(({ growth = [] }) => growth.map(total)));
-  for (const { name, least, largest: most, growth, largest_that_fits: fits } of plan.sizes) {
-    const fit = fits === undefined ? "" : `; the limit allows ${fits ? `up to ${fits}` : "none"}`;
-    byId("growth").append(element("p", "clipped", `${name}: ${least}..${most}${fit}`));
-    for (const point of growth ?? [])
-      byId("growth").append(row(`up to ${point.largest}`,
-        ...bar([["activation", point.arena_bytes], ["other", point.io_bytes]], full)));
+  const upTo = (most) => most ? `up to ${most}` : "none";
+  for (const size of plan.sizes) {
+    const { largest_that_fits: fits, largest_with_weights_resident: resident } = size;
+    const notes = [`${size.name}: ${size.least}..${size.largest}`];
+    if (size.position_bytes) notes.push(`${sizeText(size.position_bytes)} of state a position`);
+    if (fits !== undefined) notes.push(`the limit allows ${upTo(fits)}`);
+    if (resident !== undefined) notes.push(`${upTo(resident)} with all weights resident`);
+    byId("growth").append(element("p", "clipped", notes.join("; ")));
+    for (const { largest: most, arena_bytes, io_bytes, carried_bytes } of size.growth ?? [])
+      byId("growth").append(row(upTo(most), ...bar(
+        [["activation", arena_bytes], ["state", carried_bytes], ["other", io_bytes - carried_bytes]],
+        full)));
   }
 }
 

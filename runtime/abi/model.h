@@ -14,8 +14,8 @@ extern "C" {
 #endif
 
 enum { AC_MAX_RANK = ARENAC_MAX_RANK, AC_NONE = -1 };
-// A context has so many bytes, and then eight for each of the run's ports and sixteen for each of
-// its sizes.
+// A context has so many bytes, and then eight for each of the run's ports and three times as many
+// for each of its sizes.
 enum { AC_HOST_BYTES = 1024 };
 
 typedef arenac_element_type AcType;
@@ -162,16 +162,17 @@ typedef struct {
   int64_t reserved_bytes; // what --budget set aside for the program itself, or 0
   int64_t initial_bytes;  // of the states' values, which follow the weights in their file
   uint64_t weight_checksum;
-  bool trains;    // a run is a training step
-  bool can_fault; // a step checks an index or a condition
-  bool branches;  // the order of the steps depends on the data
-  bool measures;  // a step finds a size in the data
+  uint64_t fingerprint; // as the Graph has it
+  bool trains;          // a run is a training step
+  bool can_fault;       // a step checks an index or a condition
+  bool branches;        // the order of the steps depends on the data
+  bool measures;        // a step finds a size in the data
 
   arenac_description description;
   arenac_shapes shapes;
   const AcPort *inputs, *outputs, *states; // beside those of the description
-  const arenac_state *roles;               // beside the states, in a model that trains
-  const AcInitial *initials;               // likewise
+  const arenac_state *roles;               // beside the states
+  const AcInitial *initials;               // likewise, in a model that trains
   int own_output_count;                    // those before the extents
   int input_port_count, output_port_count;
 
@@ -193,6 +194,21 @@ typedef struct {
 extern const AcModel ac_model; // generated
 
 static inline bool ac_model_varies(const AcModel *model) { return model->shapes.dimension_count; }
+
+// The dimension along which a state grows, or AC_NONE.
+static inline int ac_length_of_state(const AcModel *model, size_t state) {
+  const arenac_axis *axes = model->shapes.states[state];
+  return axes && axes->dimension != AC_NONE && model->sizes[axes->dimension].is_length
+             ? axes->dimension
+             : AC_NONE;
+}
+
+static inline bool ac_model_grows(const AcModel *model) {
+  for (size_t i = 0; i < model->shapes.dimension_count; i++)
+    if (model->sizes[i].is_length) return true;
+  return false;
+}
+
 static inline bool ac_is_formula(AcExtent extent) { return extent < INT64_MIN / 2; }
 
 // One moment of a run. Without `sizes`, every extent is at its largest.

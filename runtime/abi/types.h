@@ -199,3 +199,13 @@ typedef struct {
 } arenac_loaded;
 
 #endif
+#ifndef ARENAC_TYPES_5
+#define ARENAC_TYPES_5
+
+// How far the states that grow have grown.
+typedef struct {
+  int64_t length, capacity; // in positions along their first axis
+  int32_t dimension;        // that it is, among those of arenac_shapes
+} arenac_length;
+
+#endif

@@ -59,7 +59,7 @@ static bool report(AcSession *session, AcAudit *audit) {
       (audit && !run_until_settled(session)) ||
       (!has_sets && options->bench && !ac_bench(session)) || (audit && !ac_memory_report(audit)) ||
       !watch_more_runs(session) || !ac_session_check_weights_unchanged(session) ||
-      !ac_training_save(session, NULL, 0))
+      !ac_training_save(session, NULL, 0) || !ac_state_save(session))
     return false;
   ac_replay_report_last_run(session);
   if (*failed_check.message) return ac_error(&session->error, "%s", failed_check.message);
@@ -83,8 +83,8 @@ static bool make_first_run(AcSession *session, AcAudit *audit) {
   const char *folder = session->output_folder = session->options->output_folder;
   session->data = session->options->data;
   return ac_inputs_load(session) && (!folder || ac_folder_create(folder, &session->error)) &&
-         ac_watched_run(session, audit) && ac_session_check_weights_unchanged(session) &&
-         (!folder || ac_outputs_save(session));
+         ac_state_save_start(session) && ac_watched_run(session, audit) &&
+         ac_session_check_weights_unchanged(session) && (!folder || ac_outputs_save(session));
 }
 
 static bool run(AcSession *session) {

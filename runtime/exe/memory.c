@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { OWN_ROWS = 10, SHOWN_ROWS = 3 };
+enum { OWN_ROWS = 11, SHOWN_ROWS = 3 };
 
 // The live bytes of a step or the most of a section's steps, or the size of a buffer.
 typedef struct {
@@ -46,11 +46,9 @@ static void add_row(Report *report, AcMemoryRow row) { report->rows[report->row_
 static void summarize_io(Report *report) {
   const AcModel *model = report->session->model;
   int64_t bytes[ARENAC_SETTING + 1] = {0};
-  bool carries = false;
   for (size_t i = 0; i < model->description.state_count; i++) {
     const int32_t role = model->trains ? model->roles[i].role : ARENAC_CARRIED;
     bytes[role] += (int64_t)model->description.states[i].bytes;
-    carries |= role == ARENAC_CARRIED;
   }
   const int64_t trained = bytes[ARENAC_WEIGHT] + bytes[ARENAC_STATISTIC];
   const int64_t optimizer = bytes[ARENAC_OPTIMIZER] + bytes[ARENAC_SETTING];
@@ -58,8 +56,11 @@ static void summarize_io(Report *report) {
     add_row(report, (AcMemoryRow){"trained weights", NULL, trained, AC_NONE});
     add_row(report, (AcMemoryRow){"optimizer state", NULL, optimizer, AC_NONE});
   }
-  add_row(report, (AcMemoryRow){carries ? "inputs, outputs, state" : "inputs and outputs", NULL,
-                                report->session->device.io_bytes - trained - optimizer, AC_NONE});
+  const int64_t carried = bytes[ARENAC_CARRIED];
+  if (carried) add_row(report, (AcMemoryRow){"state", NULL, carried, AC_NONE});
+  add_row(report,
+          (AcMemoryRow){"inputs and outputs", NULL,
+                        report->session->device.io_bytes - trained - optimizer - carried, AC_NONE});
 }
 
 static void summarize(Report *report) {

@@ -22,6 +22,7 @@ exe_sources = files(
   'samples.c',
   'session.c',
   'sizes.c',
+  'state.c',
   'timing.c',
   'training.c',
   'watch.c',

@@ -17,7 +17,7 @@ typedef struct {
   Kind kind;
   size_t offset;
   const char *help;
-  enum { ANY_MODEL, TRAINING, LOOP } needs;
+  enum { ANY_MODEL, STATE, TRAINING, LOOP } needs;
 } Option;
 
 #define AT(member) offsetof(AcOptions, member)
@@ -50,6 +50,9 @@ static const Option option_table[] = {
     {"--details", "", FLAG, AT(details), "add shapes to --trace, and every row to --memory"},
     {"--json", "", FLAG, AT(json), "print one JSON object in place of the tables"},
     {"--help", "", FLAG, AT(help), "print this"},
+    {"--load-state", "FILE", WORD, AT(load_state), "start from a saved state", STATE},
+    {"--save-state", "FILE", WORD, AT(save_state), "write the state as safetensors at the end",
+     STATE},
     {"--save", "FILE", WORD, AT(save), "write a safetensors checkpoint at the end", TRAINING},
     {"--resume", "FILE", WORD, AT(resume), "go on from a checkpoint", TRAINING},
     {"--start-from", "FILE", WORD, AT(start_from), "take only the weights of one", TRAINING},
@@ -66,6 +69,11 @@ static const Option option_table[] = {
 };
 
 enum { MAX_RUNS = 100000000 };
+
+static bool suits(const Option *option, const AcModel *model) {
+  if (option->needs == STATE) return model->description.state_count && !model->trains;
+  return option->needs == ANY_MODEL || model->trains;
+}
 
 static const Option *find_option(const char *word, AcError *error) {
   char name[64];
@@ -189,8 +197,9 @@ bool ac_options_parse(int argc, char **argv, const AcModel *model, AcOptions *ou
   for (int i = 1; i < argc; i++) {
     const Option *option = find_option(argv[i], error);
     if (!option) return false;
-    if (option->needs != ANY_MODEL && !model->trains)
-      return ac_error(error, "%s needs a model that was compiled with --train", option->name);
+    if (!suits(option, model))
+      return ac_error(error, "%s needs a model that was compiled with %s", option->name,
+                      option->needs == STATE ? "--state, and not for training" : "--train");
     if (option->needs == LOOP) loop_option = option->name;
     out->has_seed |= option->kind == SEED;
     const char *equals = strchr(argv[i], '='), *value = equals ? equals + 1 : "";
@@ -238,7 +247,8 @@ static void print_dimensions(const AcModel *model, const char *heading, bool dep
 static void print_states(const AcModel *model) {
   const arenac_description *description = &model->description;
   int64_t bytes[ARENAC_SETTING + 1] = {0};
-  const char *heading = "States, which start as zeros:\n";
+  const char *heading = ac_model_grows(model) ? "States, with the axis that grows first:\n"
+                                              : "States, which start as zeros:\n";
   for (size_t i = 0; i < description->state_count; i++) {
     const int32_t role = model->trains ? model->roles[i].role : ARENAC_CARRIED;
     bytes[role] += (int64_t)description->states[i].bytes;
@@ -268,7 +278,7 @@ void ac_options_print_help(const AcOptions *options, const AcModel *model) {
   print_dimensions(model, "Sizes that depend on the data:\n", true);
   printf("\nOptions:\n");
   for (const Option *option = option_table; option->name; option++)
-    if (option->needs == ANY_MODEL || model->trains)
+    if (suits(option, model))
       printf("  %s %-*s %s\n", option->name, 21 - (int)strlen(option->name), option->argument,
              option->help);
 }

@@ -17,6 +17,7 @@ typedef struct {
   AcWords dumps;  // patterns
   AcWords dims;   // each NAME=N
   const char *data, *data_sets, *replay, *output_folder, *weights, *chrome_trace;
+  const char *load_state, *save_state;
   double tolerance, absolute_tolerance; // negative for those of each output's type
   int64_t seed, bench;
   bool check, top, save_inputs, trace, memory, poison, profile, time_engines, details, json, help;

@@ -25,10 +25,12 @@ static bool record_for_these_sizes(AcSession *session) {
 static bool replay(AcSession *session, const char *folder) {
   session->set = 0;
   session->is_rereading = false;
-  if (!ac_session_run(session, NULL, NULL)) return false; // records it, if none has yet
-  if (!ac_inputs_load_folder(session, folder) || !record_for_these_sizes(session) ||
-      !ac_poison_outputs(session) || !ac_poison_arena(session) ||
-      !ac_session_run(session, NULL, NULL))
+  // This records it, if none has yet. The last data set's inputs suit no state that starts over.
+  const bool may_repeat = !session->set_count || !ac_model_grows(session->model);
+  if (may_repeat && !ac_session_run(session, NULL, NULL)) return false;
+  if (!ac_session_restore_state(session) || !ac_inputs_load_folder(session, folder) ||
+      !record_for_these_sizes(session) || !ac_poison_outputs(session) ||
+      !ac_poison_arena(session) || !ac_session_run(session, NULL, NULL))
     return false;
   if (session->options->json)
     ac_json_bool(&session->json, "replayed", session->was_replayed);

@@ -114,7 +114,7 @@ bool ac_session_open(AcSession *session) {
   if (!session->host || !open_device(session) || !open_host(session)) return false;
   session->start_ms = ac_now_ms() - started;
   ac_device_book(&session->device, AC_STAGE_OPENING);
-  return ac_training_start(session);
+  return ac_training_start(session) && ac_state_start(session);
 }
 
 void ac_session_close(AcSession *session) {
@@ -141,9 +141,9 @@ static void book_run(AcSession *session) {
 bool ac_session_restore_state(AcSession *session) {
   const bool is_stale = session->state_is_stale && !session->keeps_state;
   session->state_is_stale &= !is_stale;
-  return !is_stale ||
-         (ac_session_check(session, ac_host_reset(session->host)) &&
-          ac_session_check(session, ac_host_wait(session->host)) && ac_training_start(session));
+  return !is_stale || (ac_session_check(session, ac_host_reset(session->host)) &&
+                       ac_session_check(session, ac_host_wait(session->host)) &&
+                       ac_training_start(session) && ac_state_start(session));
 }
 
 bool ac_session_run(AcSession *session, void (*observe)(AcRun *, int), void *observer) {

@@ -59,9 +59,9 @@ void *ac_session_allocate(AcSession *session, int64_t count, size_t size);
 
 // Runs the model once on the inputs as they are, and waits for it. `observe` may be NULL.
 bool ac_session_run(AcSession *session, void (*observe)(AcRun *, int), void *observer);
+bool ac_session_restore_state(AcSession *session); // as it was before any run
 // Fails unless the model takes the inputs' shapes. The host then has their sizes, and each output
 // the bytes that it needs for them.
-bool ac_session_restore_state(AcSession *session); // as it was before any run
 bool ac_session_check_shapes(AcSession *session);
 int64_t ac_session_input_bytes(const AcSession *session, size_t number); // in the present run
 bool ac_session_check_weights_unchanged(AcSession *session);
@@ -98,6 +98,8 @@ bool ac_tensor_load(AcSession *session, const char *path, AcType type, const AcS
 
 // sizes.c
 bool ac_sizes_choose(AcSession *session); // by --dim
+// Makes the sizes that --dim left open suit the state as it starts.
+bool ac_sizes_follow_state(AcSession *session);
 // The input's shape where nothing else gives one: as --dim says, or else the largest.
 AcShape ac_sizes_default_shape(const AcSession *session, size_t input);
 // The same for `bytes` that say nothing of themselves, which may settle one more axis.
@@ -110,6 +112,12 @@ void ac_sizes_write_json(AcSession *session);
 bool ac_outputs_save(AcSession *session);
 // Fails if they differ from those in `expected_folder`, which may be NULL.
 bool ac_outputs_report(AcSession *session, const char *expected_folder, bool summarize);
+
+// state.c
+// Takes a state that was just reset to where --load-state, --data or --dim put it.
+bool ac_state_start(AcSession *session);
+bool ac_state_save_start(AcSession *session); // for --save-inputs, before the run
+bool ac_state_save(AcSession *session);       // --save-state
 
 // training.c. Each does nothing unless the model trains.
 bool ac_training_check_options(AcSession *session); // before any time is spent

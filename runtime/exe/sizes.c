@@ -54,6 +54,51 @@ bool ac_sizes_choose(AcSession *session) {
   return true;
 }
 
+static bool holds(const AcSession *session, const AcRequirement *requirement) {
+  const AcSizes at = {session->model, default_sizes(session)};
+  const int64_t left = ac_extent_at(requirement->left, at);
+  const int64_t right = ac_extent_at(requirement->right, at);
+  return requirement->equal ? left == right : left <= right;
+}
+
+static bool shorten_one_to_meet(AcSession *session, const AcRequirement *requirement, int index) {
+  if (session->chosen_sizes[index] != AC_NONE || ac_carried_sizes(session->host)[index] != AC_NONE)
+    return false;
+  int64_t *size = &default_sizes(session)[index];
+  const int64_t before = *size, least = session->model->shapes.dimensions[index].least;
+  while (*size > least && !holds(session, requirement)) --*size;
+  if (!holds(session, requirement)) *size = before;
+  return holds(session, requirement);
+}
+
+// A mask spans the state and the new positions, and those must fit in the room that is left. Where
+// this finds no such sizes, the host says what is wrong.
+static void shorten_to_meet_requirements(AcSession *session) {
+  const AcModel *model = session->model;
+  for (int round = 0; round < size_count(session); round++)
+    for (int i = 0; i < model->host_requirement_count; i++) {
+      const AcRequirement *requirement = &model->requirements[i];
+      for (int k = 0; k < requirement->size_count; k++)
+        if (shorten_one_to_meet(session, requirement, (int)requirement->sizes[k])) break;
+    }
+}
+
+bool ac_sizes_follow_state(AcSession *session) {
+  const int64_t *held = ac_carried_sizes(session->host);
+  for (int i = 0; i < size_count(session); i++) {
+    const int64_t chosen = session->chosen_sizes[i];
+    if (held[i] == AC_NONE) continue;
+    if (chosen != AC_NONE && chosen != held[i])
+      return ac_error(&session->error,
+                      "the dimension '%s' is %" PRId64 " in the state, but %" PRId64 " by --dim",
+                      ac_label_name(session->model->shapes.dimensions[i].name).chars, held[i],
+                      chosen);
+    default_sizes(session)[i] = held[i];
+  }
+  if (ac_model_grows(session->model)) shorten_to_meet_requirements(session);
+  return true;
+}
+
 AcShape ac_sizes_default_shape(const AcSession *session, size_t input) {
   const AcModel *model = session->model;
   const arenac_tensor *tensor = &model->description.inputs[input];
@@ -85,7 +130,7 @@ AcShape ac_sizes_raw_shape(const AcSession *session, size_t input, size_t bytes)
 bool ac_sizes_check_chosen(AcSession *session) {
   for (int i = 0; i < size_count(session); i++) {
     int64_t chosen = session->chosen_sizes[i], size = session->host->run.sizes[i];
-    if (chosen != AC_NONE && chosen != size)
+    if (chosen != AC_NONE && chosen != size && !session->model->sizes[i].is_length)
       return ac_error(&session->error,
                       "the dimension '%s' is %" PRId64 " in the inputs, but %" PRId64 " by --dim",
                       ac_label_name(session->model->shapes.dimensions[i].name).chars, size, chosen);

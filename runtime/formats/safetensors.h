@@ -10,6 +10,14 @@
 // The format has no checksum. This one covers the elements, and the metadata with this prefix.
 #define AC_OWN_METADATA "arenac."
 #define AC_CHECKSUM_KEY AC_OWN_METADATA "checksum"
+// A file of carried states has the version of its format, its model's fingerprint, and under the
+// prefix each dimension that they were written at.
+#define AC_STATE_KEY AC_OWN_METADATA "state"
+#define AC_STATE_VERSION "1"
+#define AC_STATE_MODEL_KEY AC_OWN_METADATA "model"
+#define AC_STATE_SIZE_PREFIX AC_OWN_METADATA "size."
+// What --save-inputs calls the state that a run started from.
+#define AC_STATE_FILE "state.safetensors"
 
 typedef struct {
   const char *name;

@@ -220,6 +220,6 @@ static bool check_request(AcHost *host, const AcRequest *request) {
 bool ac_host_connect(AcHost *host, const AcRequest *request) {
   Range memories[MEMORIES];
   return check_request(host, request) && ac_sizes_take(host, request->inputs) &&
-         ac_sizes_check_state(host) && connect_arena(host, request->launch, memories) &&
+         ac_carried_check(host) && connect_arena(host, request->launch, memories) &&
          connect_tensors(host, request, memories);
 }

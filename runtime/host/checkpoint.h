@@ -1,4 +1,4 @@
-// A training step's states as a safetensors file.
+// A model's states as a safetensors file.
 #pragma once
 
 #include "runtime/formats/safetensors.h"

@@ -22,9 +22,8 @@ static bool provide_memory(AcHost *host) {
 }
 
 static bool reset_state(AcHost *host) {
-  host->state_is_written = false;
-  return !host->model->description.state_bytes ||
-         (ac_target_zero_state(host) && ac_weights_read_initial_values(host));
+  return ac_carried_clear(host, NULL) &&
+         (!host->model->description.state_bytes || ac_weights_read_initial_values(host));
 }
 
 static void release_claim(AcHost *host) {
@@ -82,15 +81,19 @@ arenac_status ac_host_end_call(AcHost *host) {
   return status;
 }
 
-// Reports the first fault since the last report, once the runs so far have finished.
-static void collect(AcHost *host, bool waits) {
-  ac_target_finish(host, waits);
-  if (host->status == ARENAC_PENDING || !*host->fault) return;
+bool ac_host_collect(AcHost *host, bool waits) {
+  const bool has_finished = ac_target_finish(host, waits);
+  if (host->status == ARENAC_PENDING) return false;
+  if (!*host->fault) {
+    if (has_finished) ac_carried_confirm(host);
+    return has_finished;
+  }
   int step = *host->fault - 1;
   *host->fault = 0;
+  ac_carried_undo(host);
   const AcStepInfo *info = &host->model->steps[step];
-  ac_host_fail(host, ARENAC_BAD_INPUT, "%s (step %d): %s", info->name, step,
-               info->fault ? info->fault : "the step failed");
+  return ac_host_fail(host, ARENAC_BAD_INPUT, "%s (step %d): %s", info->name, step,
+                      info->fault ? info->fault : "the step failed");
 }
 
 // Nobody else knows of an arena that the host has allocated.
@@ -108,20 +111,23 @@ static bool claim_arena(AcHost *host) {
 
 // A bad index may well be what made a size absurd, so a fault is told first.
 static void abandon_run(AcHost *host, const arenac_launch *launch) {
-  if (host->model->can_fault && launch->how != ARENAC_CAPTURED) collect(host, true);
+  if (host->model->can_fault && launch->how != ARENAC_CAPTURED) ac_host_collect(host, true);
   ac_sizes_explain_unmet(host);
   ac_sizes_forget_measured(host);
   if (host->run.observe) host->run.observe(&host->run, host->model->step_count);
   host->run.unmet = 0;
 }
 
+// A device may yet meet a fault, which then undoes the run.
+static void keep_run(AcHost *host) {
+  ac_carried_advance(host);
+  if (!host->model->can_fault || (!host->run.cuda && !*host->fault)) ac_carried_confirm(host);
+}
+
 // Returns false if the run was turned away.
 static bool start_run(AcHost *host, const AcRequest *request) {
   bool may_start = ac_host_connect(host, request) && claim_arena(host);
-  if (may_start) {
-    ac_sizes_settle_state(host);
-    ac_target_launch(host, request->launch);
-  }
+  if (may_start && ac_target_launch(host, request->launch) && !host->run.unmet) keep_run(host);
   if (host->run.unmet) abandon_run(host, request->launch);
   release_claim(host);
   if (request->is_shaped && !host->status) ac_sizes_give(host, false, request->outputs);
@@ -135,7 +141,7 @@ static arenac_status run(AcHost *host, const AcRequest *request) {
   launch->stream = host->options.stream;
   launch->flags = ARENAC_MAY_WAIT | ARENAC_NO_GRAPH;
   if (start_run(host, request) && host->model->can_fault && launch->how != ARENAC_CAPTURED)
-    collect(host, true);
+    ac_host_collect(host, true);
   return ac_host_end_call(host);
 }
 
@@ -182,7 +188,7 @@ arenac_status ac_host_infer_shapes(void *context, const arenac_input *inputs,
 static arenac_status fetch_status(AcHost *host, bool waits) {
   arenac_status refusal = ac_host_begin_call(host);
   if (refusal) return refusal;
-  collect(host, waits);
+  ac_host_collect(host, waits);
   return ac_host_end_call(host);
 }
 

@@ -80,8 +80,8 @@ bool ac_target_launch(AcHost *host, arenac_launch *launch) {
   return !host->status;
 }
 
-bool ac_target_zero_state(AcHost *host) {
-  memset(host->options.state, 0, host->model->description.state_bytes);
+bool ac_target_zero_state(AcHost *host, size_t offset, size_t size) {
+  memset((char *)host->options.state + offset, 0, size);
   return true;
 }
 

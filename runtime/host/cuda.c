@@ -188,11 +188,11 @@ static bool refuse_capture(AcHost *host) {
   return ac_host_refuse(host, "the state: it cannot be copied while the stream is captured");
 }
 
-bool ac_target_zero_state(AcHost *host) {
+bool ac_target_zero_state(AcHost *host, size_t offset, size_t size) {
   const arenac_options *options = &host->options;
   bool is_captured = begin_work(host, options->stream);
   if (is_captured && host->model->initial_bytes) return refuse_capture(host);
-  AC_CUDA_CALL(&host->run, cudaMemsetAsync, options->state, 0, host->model->description.state_bytes,
+  AC_CUDA_CALL(&host->run, cudaMemsetAsync, (char *)options->state + offset, 0, size,
                options->stream);
   return end_work(host, is_captured);
 }

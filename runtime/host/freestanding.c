@@ -48,6 +48,14 @@ arenac_status ac_host_load(void *context, const char *path, uint32_t flags,
   return refuse_checkpoint(context);
 }
 
+arenac_status ac_host_save_state(void *context, const char *path) {
+  return ac_host_save(context, path, 0);
+}
+
+arenac_status ac_host_load_state(void *context, const char *path) {
+  return ac_host_load(context, path, 0, NULL);
+}
+
 // The linker keeps one for all the firmware's models, and the start-up code zeroes it.
 enum { CLAIM_LIMIT = 16 };
 AC_PUBLIC __attribute__((weak)) AcClaim arenac_claims_1[CLAIM_LIMIT];

@@ -4,6 +4,7 @@
 //   context.c     opening, running and closing          every build
 //   arguments.c   the checks of what a caller passes
 //   sizes.c       a run's sizes, and their checks
+//   carried.c     the states' sizes between runs
 //   claims.c      which arenas are in use
 //   weights.c     reading and checking the weights
 //   settings.c    a training step's learning rate and the like
@@ -34,8 +35,8 @@ typedef struct {
   void *mapping;            // of the header and the resident weights, or NULL
 } AcWeightsFile;
 
-// A context is this, and after AC_HOST_BYTES the run's ports, its sizes, and the sizes that
-// the state was written at.
+// A context is this, and after AC_HOST_BYTES the run's ports, its sizes, and the two lists of
+// sizes that carried.c keeps.
 struct AcHost {
   const void *self; // its own address, while it is open
   const AcModel *model;
@@ -45,7 +46,6 @@ struct AcHost {
   int allocation_count;
   bool owns_arena;
   bool tensors_are_apart; // those that the ports point to
-  bool state_is_written;  // since it was reset
   uintptr_t is_taken;     // by a thread
   uintptr_t was_refused;  // to a second thread, which may not write the message
 
@@ -89,6 +89,11 @@ arenac_status ac_host_wait(void *context);
 arenac_status ac_host_reset(void *context);
 void ac_host_close(void *context);
 const char *ac_host_error(const void *context);
+// Those of codegen/interface/carried.h.in.
+arenac_status ac_host_state_length(void *context, const char *dimension, arenac_length *out);
+arenac_status ac_host_truncate_state(void *context, const char *dimension, int64_t length);
+arenac_status ac_host_save_state(void *context, const char *path);
+arenac_status ac_host_load_state(void *context, const char *path);
 // And those of codegen/interface/training.h.in.
 arenac_status ac_host_get(void *context, const char *name, double *out);
 arenac_status ac_host_set(void *context, const char *name, double value);
@@ -99,6 +104,8 @@ arenac_status ac_host_load(void *context, const char *path, uint32_t flags,
 // Returns ARENAC_OK if the calling thread has the context to itself, until it ends the call.
 arenac_status ac_host_begin_call(AcHost *host);
 arenac_status ac_host_end_call(AcHost *host);
+// Reports the first fault since the last report, once the runs so far have finished.
+bool ac_host_collect(AcHost *host, bool waits);
 
 // The inputs' ports, and then the outputs'.
 static inline void **ac_host_ports(AcHost *host) { return (void **)((char *)host + AC_HOST_BYTES); }
@@ -153,9 +160,6 @@ void ac_sizes_open(AcHost *host); // at their largest
 // Sets the dimensions by the inputs' shapes, or without any to their largest, and checks them.
 // Until its step has run, a size that depends on the data is at its ceiling.
 bool ac_sizes_take(AcHost *host, const arenac_input *inputs_or_null);
-// A state's elements lie where its sizes put them, so a run that writes it settles those.
-bool ac_sizes_check_state(AcHost *host);
-void ac_sizes_settle_state(AcHost *host);
 void ac_sizes_explain_unmet(AcHost *host); // fails with the requirement that ended the run
 void ac_sizes_forget_measured(AcHost *host);
 // The bytes that a run of the present dimensions needs for an input or an output.
@@ -163,8 +167,21 @@ size_t ac_host_bytes(const AcHost *host, const arenac_tensor *tensor, const AcPo
 // Sets each output's shape: the last run's, or the most that it can be in one of these dimensions.
 void ac_sizes_give(const AcHost *host, bool at_most, arenac_output *outputs);
 
+// carried.c. A state's elements lie where its sizes put them, so a run that writes it settles
+// those. They are AC_NONE until then, and where they shape no state. A length is always known.
+static inline int64_t *ac_carried_sizes(const AcHost *host) {
+  return host->run.sizes + host->model->shapes.dimension_count;
+}
+// Zeroes the states. `lengths` goes by dimension, and one that is AC_NONE is at its least.
+bool ac_carried_clear(AcHost *host, const int64_t *lengths_or_null);
+bool ac_carried_check(AcHost *host);   // that the connected run has those sizes
+void ac_carried_advance(AcHost *host); // to what that run leaves
+void ac_carried_confirm(AcHost *host); // the runs so far have gone well
+void ac_carried_undo(AcHost *host);    // the runs since then
+
 // settings.c. The state of one number that has this name, or AC_NONE.
 int ac_number_named(const AcModel *model, const char *name);
+bool ac_is_same_name(const char *a, const char *b); // a freestanding build has no strcmp
 
 // weights.c. Offsets count from the first weight.
 AcFetch ac_weights_fetch_given; // from the options' bytes or function
@@ -181,7 +198,7 @@ bool ac_weights_read_initial_values(AcHost *host); // into the states that have 
 bool ac_target_start(AcHost *host); // before anything is read or allocated
 // Places the weights, and prepares the model.
 bool ac_target_load(AcHost *host, const AcTrialOptions *trials);
-bool ac_target_zero_state(AcHost *host);
+bool ac_target_zero_state(AcHost *host, size_t offset, size_t size);
 // Between the host's memory and the states'. Each follows the runs so far, and is then complete.
 bool ac_target_write_state(AcHost *host, size_t offset, const void *from, size_t size);
 bool ac_target_read_state(AcHost *host, size_t offset, void *to, size_t size);

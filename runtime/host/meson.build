@@ -2,6 +2,7 @@
 host_sources = files(
   'alone.c',
   'arguments.c',
+  'carried.c',
   'checkpoint.c',
   'claims.c',
   'context.c',

@@ -22,14 +22,16 @@ static const char *last_part(const char *name) {
   return part;
 }
 
-static bool is_same(const char *a, const char *b) {
+bool ac_is_same_name(const char *a, const char *b) {
   return strlen(a) == strlen(b) && !memcmp(a, b, strlen(a));
 }
 
 int ac_number_named(const AcModel *model, const char *name) {
   for (size_t i = 0; model->trains && i < model->description.state_count; i++) {
     const char *own = model->description.states[i].name;
-    if (is_number(model, i) && (is_same(name, own) || is_same(name, last_part(own)))) return (int)i;
+    if (is_number(model, i) &&
+        (ac_is_same_name(name, own) || ac_is_same_name(name, last_part(own))))
+      return (int)i;
   }
   return AC_NONE;
 }

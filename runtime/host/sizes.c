@@ -8,10 +8,6 @@ static long long extent(const AcHost *host, AcExtent e) {
   return ac_extent_at(e, ac_host_sizes(host));
 }
 
-static int64_t *state_sizes(const AcHost *host) {
-  return host->run.sizes + size_count(host->model);
-}
-
 void ac_sizes_open(AcHost *host) {
   const AcModel *model = host->model;
   int64_t *words = (int64_t *)ac_host_ports(host);
@@ -33,24 +29,56 @@ static bool check_rank(AcHost *host, const arenac_tensor *tensor, const arenac_i
                       tensor->name, (int)input->rank, (int)tensor->rank);
 }
 
-static bool take_dimension(AcHost *host, int index, const arenac_input *inputs) {
-  const AcModel *model = host->model;
-  const arenac_dimension *dimension = &model->shapes.dimensions[index];
-  const AcSizeInfo *source = &model->sizes[index];
-  int64_t size = dimension->largest;
-  if (source->is_length)
-    size = host->state_is_written ? state_sizes(host)[index] : dimension->least;
-  else if (inputs && source->input != AC_NONE)
-    size = inputs[source->input].shape[source->axis];
-  if (size < dimension->least || size > dimension->largest)
-    return ac_host_fail(host, ARENAC_BAD_SHAPE,
-                        "input '%s': the dimension '%s' is %lld, outside its range of %lld..%lld",
-                        model->description.inputs[source->input].name, dimension->name,
-                        (long long)size, (long long)dimension->least,
-                        (long long)dimension->largest);
+static int64_t given_size(const AcHost *host, int index, const arenac_input *inputs) {
+  const AcSizeInfo *source = &host->model->sizes[index];
+  if (source->is_length) return ac_carried_sizes(host)[index];
+  return inputs && source->input != AC_NONE ? inputs[source->input].shape[source->axis]
+                                            : host->model->shapes.dimensions[index].largest;
+}
+
+// The nearest size within its range, so that no formula overflows before the checks.
+static void take_dimension(AcHost *host, int index, const arenac_input *inputs) {
+  const arenac_dimension *dimension = &host->model->shapes.dimensions[index];
+  if (dimension->depends_on_data) return;
+  const int64_t size = ac_size_min(ac_size_max(given_size(host, index, inputs), dimension->least),
+                                   dimension->largest);
   host->tensors_are_apart &= host->run.sizes[index] == size;
   host->run.sizes[index] = size;
-  return true;
+}
+
+static bool check_room(AcHost *host, int index) {
+  const AcSizeInfo *info = &host->model->sizes[index];
+  const arenac_dimension *dimension = &host->model->shapes.dimensions[index];
+  return !info->is_length || extent(host, info->next) <= dimension->largest ||
+         ac_host_fail(host, ARENAC_BAD_SHAPE,
+                      "the state is full: it holds %lld positions, and this run would pass its "
+                      "capacity of %lld; compile with a larger --dim %s=%lld..N",
+                      (long long)host->run.sizes[index], (long long)dimension->largest,
+                      dimension->name, (long long)dimension->least);
+}
+
+static bool check_range(AcHost *host, int index, const arenac_input *inputs) {
+  const AcModel *model = host->model;
+  const arenac_dimension *dimension = &model->shapes.dimensions[index];
+  const int64_t size = given_size(host, index, inputs);
+  return dimension->depends_on_data || size == host->run.sizes[index] ||
+         ac_host_fail(host, ARENAC_BAD_SHAPE,
+                      "input '%s': the dimension '%s' is %lld, outside its range of %lld..%lld",
+                      model->description.inputs[model->sizes[index].input].name, dimension->name,
+                      (long long)size, (long long)dimension->least, (long long)dimension->largest);
+}
+
+// The length of a state that an extent changes with, or AC_NONE.
+static int length_within(AcHost *host, AcExtent e) {
+  const long long value = extent(host, e);
+  for (int i = 0; i < size_count(host->model); i++) {
+    if (!host->model->sizes[i].is_length) continue;
+    host->run.sizes[i]++;
+    const bool changes = extent(host, e) != value;
+    host->run.sizes[i]--;
+    if (changes) return i;
+  }
+  return AC_NONE;
 }
 
 static bool refuse_axis(AcHost *host, size_t input, int axis, long long given, long long wanted) {
@@ -68,6 +96,11 @@ static bool refuse_axis(AcHost *host, size_t input, int axis, long long given, l
   ac_host_fail(host, ARENAC_BAD_SHAPE, "input '%s': axis %d is %lld, and must be %s",
                inputs[input].name, axis, given, info->formula);
   if (info->least < info->largest) ac_host_say(host, ", which is %lld", wanted);
+  const AcExtent *dims = model->inputs[input].dims;
+  const int length = dims ? length_within(host, dims[axis]) : AC_NONE;
+  if (length != AC_NONE)
+    ac_host_say(host, " while the state's length '%s' is %lld",
+                model->shapes.dimensions[length].name, (long long)host->run.sizes[length]);
   return false;
 }
 
@@ -86,7 +119,8 @@ static bool explain_sizes(AcHost *host, arenac_status status, const AcRequiremen
   ac_host_fail(host, status, "%s", requirement->message);
   for (int i = 0; i < requirement->size_count; i++) {
     int64_t index = requirement->sizes[i];
-    ac_host_say(host, " %s '%s' is %lld", i ? "and" : "when",
+    ac_host_say(host, " %s %s'%s' is %lld", i ? "and" : "when",
+                host->model->sizes[index].is_length ? "the state's length " : "",
                 host->model->shapes.dimensions[index].name, (long long)host->run.sizes[index]);
   }
   return false;
@@ -103,34 +137,18 @@ bool ac_sizes_take(AcHost *host, const arenac_input *inputs_or_null) {
   const size_t given = inputs_or_null ? model->description.input_count : 0;
   for (size_t i = 0; i < given; i++)
     if (!check_rank(host, &model->description.inputs[i], &inputs_or_null[i])) return false;
+  for (int i = 0; i < size_count(model); i++) take_dimension(host, i, inputs_or_null);
+  // A mask that spans the state leaves its range just when the state is full, which is the cause.
   for (int i = 0; i < size_count(model); i++)
-    if (!model->shapes.dimensions[i].depends_on_data && !take_dimension(host, i, inputs_or_null))
-      return false;
+    if (!check_room(host, i)) return false;
+  for (int i = 0; i < size_count(model); i++)
+    if (!check_range(host, i, inputs_or_null)) return false;
   for (size_t i = 0; i < given; i++)
     if (!check_axes(host, i, &inputs_or_null[i])) return false;
   for (int i = 0; i < model->host_requirement_count; i++)
     if (!test(host, &model->requirements[i])) return false;
   ac_sizes_forget_measured(host);
   return true;
-}
-
-bool ac_sizes_check_state(AcHost *host) {
-  const AcModel *model = host->model;
-  for (int i = 0; host->state_is_written && i < size_count(model); i++)
-    if (model->sizes[i].shapes_state && host->run.sizes[i] != state_sizes(host)[i])
-      return ac_host_fail(host, ARENAC_BAD_SHAPE,
-                          "the dimension '%s' is %lld, but %lld in the state until that is reset",
-                          model->shapes.dimensions[i].name, (long long)host->run.sizes[i],
-                          (long long)state_sizes(host)[i]);
-  return true;
-}
-
-void ac_sizes_settle_state(AcHost *host) {
-  host->state_is_written = true;
-  for (int i = 0; i < size_count(host->model); i++) {
-    const AcSizeInfo *info = &host->model->sizes[i];
-    state_sizes(host)[i] = info->is_length ? extent(host, info->next) : host->run.sizes[i];
-  }
 }
 
 static void explain_range(AcHost *host, const AcRequirement *requirement) {

@@ -15,7 +15,7 @@ test('planted', driver_python, args: files('test_planted.py'), suite: 'exe',
      depends: [planted['none'], planted['address']],
      env: driver_environment + {'PLANTED': planted['none'].full_path(),
                                 'PLANTED_UNDER_ASAN': planted['address'].full_path()})
-foreach name : ['budget', 'perfetto', 'sizes', 'tensors', 'watching'] + (emulator.found() ? ['replay'] : [])
+foreach name : ['budget', 'perfetto', 'sizes', 'state', 'tensors', 'watching'] + (emulator.found() ? ['replay'] : [])
   test(name, driver_python, args: files('test_' + name + '.py'), suite: 'exe', depends: arenac,
        env: driver_environment, timeout: 300)
 endforeach

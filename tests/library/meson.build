@@ -11,7 +11,11 @@ foreach name : ['library', 'memory', 'sizes', 'training'] + cross_built + (emula
        suite: name in cross_built ? ['library', 'toolchains'] : 'library',
        depends: arenac, env: library_environment, timeout: 300)
 endforeach
+test('state', driver_python, args: [files('test_state.py'), 'OnTheCpu'], suite: 'library',
+     depends: arenac, env: library_environment, timeout: 300)
 if emulator.found()
+  test('cuda-state', driver_python, args: [files('test_state.py'), 'Emulated'],
+       suite: ['library', 'slow'], depends: arenac, env: library_environment, timeout: 300)
   test('cuda-sizes', driver_python, args: files('test_cuda_sizes.py'), suite: ['library', 'slow'],
        depends: arenac, env: library_environment, timeout: 300)
 endif

@@ -1,0 +1,75 @@
+#include "driver/recorded_states.h"
+
+#include "base/files.h"
+#include "ir/varying.h"
+#include "runtime/formats/safetensors.h"
+
+#include <stdlib.h>
+
+static void close_file(void *file) { ac_safetensors_close(file); }
+
+static const AcSafetensors *open_file(Context *cx, const char *folder) {
+  const char *path = path_join(cx, folder, AC_STATE_FILE);
+  AcSafetensors *file = NEW(cx, AcSafetensors);
+  AcError error;
+  if (!ac_safetensors_open(path, file, &error)) fail(cx, "%s: %s", path, error.message);
+  context_defer(cx, close_file, file);
+  return file;
+}
+
+static const char *stated_size(Context *cx, const AcSafetensors *file, const Symbol *symbol) {
+  return ac_safetensors_metadata(file, pool_format(cx, AC_STATE_SIZE_PREFIX "%s", symbol->name));
+}
+
+// A dimension that neither an input nor the file gives is at its largest.
+static int64_t *sizes_of_run(const Graph *graph, const AcSafetensors *file, Tensors inputs) {
+  const SymbolList symbols = symbols_list(graph->symbols);
+  int64_t *sizes = sizes_at_largest(graph);
+  for (int i = 0; file && i < symbols.count; i++) {
+    const char *text = stated_size(graph->cx, file, symbols.items[i]);
+    if (text) sizes[i] = strtoll(text, NULL, 10);
+  }
+  for (int i = 0; i < inputs.count; i++) {
+    const Shape *shape = &graph->body->parameters.items[i]->shape;
+    for (int axis = 0; inputs.items[i] && axis < shape->rank; axis++) {
+      const Symbol *symbol = extent_symbol(shape->dims[axis]);
+      if (symbol) sizes[symbol->index] = tensor_dim(inputs.items[i], axis);
+    }
+  }
+  return sizes;
+}
+
+// The file has the model's order of axes. It has another shape only before any run has settled its
+// dimensions, and then holds zeros.
+static void read_state(Context *cx, const AcSafetensors *file, const GraphState *state,
+                       const char *name, const Tensor *held) {
+  const AcNamedTensor *stored = ac_safetensors_find(file, name);
+  if (!stored) fail(cx, "the run saved no state '%s'", quote_for_terminal(cx, name));
+  const Layout layout = state->order.rank
+                            ? layout_transpose(&held->layout, permutation_invert(state->order))
+                            : held->layout;
+  AcView view = {(AcType)held->type, {layout.shape.rank}, .data = held->data};
+  for (int axis = 0; axis < layout.shape.rank; axis++) {
+    view.shape.dims[axis] = shape_number(&layout.shape, axis);
+    view.strides[axis] = extent_number(layout.strides[axis]);
+  }
+  AcError error;
+  if (ac_shape_equal(&stored->shape, &view.shape) &&
+      !ac_safetensors_read(file, stored, &view, &error))
+    fail(cx, "the state that the run saved: %s", error.message);
+}
+
+void recorded_states_fill(const Graph *graph, const char *folder, Tensors inputs) {
+  Context *cx = graph->cx;
+  const AcSafetensors *file =
+      path_exists(path_join(cx, folder, AC_STATE_FILE)) ? open_file(cx, folder) : NULL;
+  const RunSizes sizes = {sizes_of_run(graph, file, inputs)};
+  for (int i = 0; i < graph->states.count; i++) {
+    const GraphState *state = &graph->states.items[i];
+    const Value *input = graph->body->parameters.items[state->input];
+    const Tensor *held = inputs.items[state->input] =
+        state->initial ? state->initial
+                       : tensor_new(cx, input->type, shape_at(input->shape, sizes));
+    if (file && state->role == STATE_CARRIED) read_state(cx, file, state, value_name(input), held);
+  }
+}
