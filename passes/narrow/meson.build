@@ -3,10 +3,13 @@ passes_sources += files(
   'cache.c',
   'compress.c',
   'dynamic.c',
+  'explain.c',
   'integers.c',
   'lookup.c',
   'operands.c',
   'products.c',
+  'raise.c',
   'sink.c',
+  'turn.c',
   'weights.c',
 )

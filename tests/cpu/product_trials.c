@@ -7,8 +7,7 @@
 #include "runtime/cpu/strassen.h"
 #include "runtime/cpu/unpacked.h"
 
-// One matrix of B may serve all of A's.
-static void expect_product(Trial *t, Array c, Array a, Array b, Array bias, Array residual,
+void expect_product(Trial *t, Array c, Array a, Array b, Array bias, Array residual,
                            AcActivation activation, int64_t terms) {
   EACH_INDEX(i, c.dims) {
     const float *row = &AT(a, i[0], i[1]), *column = &AT(b, i[0] % b.dims[0], 0, i[2]);
