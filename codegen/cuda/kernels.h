@@ -11,6 +11,7 @@ extern const Kernel cuda_recurrent_kernel, cuda_reduce_kernel, cuda_scan_kernel,
 extern const Kernel cuda_scatter_kernel, cuda_weight_gradient_kernel, cuda_filter_gradient_kernel;
 extern const Kernel cuda_channel_sums_kernel, cuda_unpool_kernel, cuda_norm_gradient_kernel;
 extern const Kernel cuda_attention_gradient_kernel, cuda_unwind_kernel, cuda_map_kernel;
+extern const Kernel cuda_lookup_kernel;
 
 typedef struct CudnnProbe CudnnProbe;
 
@@ -41,7 +42,8 @@ OperandNeeds cuda_unit_among_last(const Value *value, int count);
 
 // Constants are stored with their axes in the `order` that a kernel likes, outermost first.
 
-Shape cuda_order_columns(int rank); // of matrices stored column by column
+#define CUDA_BY_COLUMNS "by columns"
+Shape cuda_order_columns(int rank); // of matrices under that packing
 // Asks for a constant to be packed under the name `packing`. Any other input is left alone.
 void cuda_need_packed(const Node *node, int slot, const char *packing, KernelNeeds *needs);
 void cuda_pack(const Value *constant, Shape order, void *out);

@@ -30,7 +30,7 @@ static void matmul_needs(Context *cx, const Target *target, const Node *node, Ke
     out->inputs[slot] = cuda_unit_among_last(node_input(node, slot), slot <= MATMUL_B ? 2 : 1);
   out->inputs[MATMUL_RESIDUAL].overwritable = cuda_is_read_once(node, MATMUL_RESIDUAL);
   out->outputs[0] = cuda_unit_among_last(node_output(node, 0), 1);
-  cuda_need_packed(node, MATMUL_B, "by columns", out);
+  cuda_need_packed(node, MATMUL_B, CUDA_BY_COLUMNS, out);
   Shape a = node_input(node, MATMUL_A)->shape, y = node_output(node, 0)->shape;
   cuda_need_product_workspace(target, shape_count_of(y, ~axis_bit(y.rank - 1)), y.dims[y.rank - 1],
                               a.dims[a.rank - 1], out);

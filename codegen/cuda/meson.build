@@ -7,6 +7,7 @@ codegen_sources += files(
   'image.c',
   'installation.c',
   'kernel_files.c',
+  'lookup.c',
   'maps.c',
   'matrix.c',
   'narrow.c',

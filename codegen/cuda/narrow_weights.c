@@ -33,7 +33,7 @@ static Shape stored_order(const Node *node, int slot) {
 }
 
 static const char *packing_name(const Node *node, int slot) {
-  if (slot != NARROW_WEIGHTS || !is_conv(node)) return "by columns";
+  if (slot != NARROW_WEIGHTS || !is_conv(node)) return CUDA_BY_COLUMNS;
   const bool filters_last = innermost_axis(node, slot) == 0;
   if (!packs_nibbles(node, slot)) return filters_last ? "filters last" : "channels last";
   return filters_last ? "filters last, two to a byte" : "channels last, two to a byte";

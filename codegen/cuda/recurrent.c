@@ -145,8 +145,8 @@ static void recurrent_needs(Context *cx, const Target *target, const Node *node,
   out->inputs[RECURRENT_W].unit_axes = out->inputs[RECURRENT_R].unit_axes = axes_between(0, 2);
   out->inputs[RECURRENT_BIAS].unit_axes = out->inputs[RECURRENT_RESET_BIAS].unit_axes = axis_bit(0);
   out->outputs[OUTPUT_Y].unit_axes = axis_bit(2);
-  cuda_need_packed(node, RECURRENT_W, "by columns", out);
-  cuda_need_packed(node, RECURRENT_R, "by columns", out);
+  cuda_need_packed(node, RECURRENT_W, CUDA_BY_COLUMNS, out);
+  cuda_need_packed(node, RECURRENT_R, CUDA_BY_COLUMNS, out);
   out->least_workspace = workspace_for(node, 1);
   out->preferred_workspace = workspace_for(node, sizes_of(node).steps);
 }

@@ -52,6 +52,7 @@ void cuda_target_fill(Context *cx, const TargetOptions *options, Target *target)
       &cuda_scan_kernel,
       &cuda_sort_kernel,
       &cuda_scatter_kernel,
+      &cuda_lookup_kernel,
       &cuda_filter_gradient_kernel,
       &cuda_weight_gradient_kernel,
       &cuda_channel_sums_kernel,
