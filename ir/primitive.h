@@ -235,6 +235,9 @@ typedef struct {
   Extent past;    // 0 unless it is causal; never negative
   int64_t window; // if it is causal: how many of the latest such keys a query sees; 0 for all
   double cap;     // before any mask, a scaled score s becomes cap * tanh(s / cap); 0 for none
+  // Of a band of queries: how many the whole has, and what cutting it added to `past`. A kernel
+  // goes by these, so that its bits do not depend on the tiling. Both are 0 for a whole.
+  Extent whole_queries, first_query;
 } AttentionAttributes;
 static inline bool attention_is_plain(const AttentionAttributes *how) {
   return how->past == 0 && !how->window && how->cap == 0;

@@ -7,12 +7,18 @@ enum { Y, Q, K, V, MASK, OPERANDS };
 
 typedef struct {
   Extent heads, queries, keys, depth, width;
+  Extent whole_queries; // of which these may be a band
 } Sizes;
 
 static Sizes sizes_of(const Node *node) {
   Shape q = node_input(node, ATTENTION_Q)->shape, v = node_input(node, ATTENTION_V)->shape;
-  return (Sizes){shape_count(shape_range(q, 0, q.rank - 2)), q.dims[q.rank - 2], v.dims[v.rank - 2],
-                 q.dims[q.rank - 1], v.dims[v.rank - 1]};
+  const Extent whole = node->as.attention.whole_queries;
+  return (Sizes){shape_count(shape_range(q, 0, q.rank - 2)),
+                 q.dims[q.rank - 2],
+                 v.dims[v.rank - 2],
+                 q.dims[q.rank - 1],
+                 v.dims[v.rank - 1],
+                 whole != 0 ? whole : q.dims[q.rank - 2]};
 }
 
 // Each takes whole spans of queries.
@@ -32,8 +38,8 @@ static bool accepts(const Target *target, const Node *node) {
 // sequence's own few keys.
 static int few_rows(const Target *target, Sizes sizes) {
   const int lanes = cpu_arch(target)->lanes;
-  if (sizes.queries == sizes.keys ||
-      !ac_attention_is_few(extent_least(sizes.queries), extent_largest(sizes.keys), lanes))
+  if (sizes.whole_queries == sizes.keys ||
+      !ac_attention_is_few(extent_least(sizes.whole_queries), extent_largest(sizes.keys), lanes))
     return 0;
   const int64_t queries = min_i64(extent_largest(sizes.queries), lanes / 2);
   return (int)min_i64(AC_FEW_ROWS, extent_largest(sizes.heads) * queries);
@@ -121,14 +127,20 @@ static void fields_narrow_keys(Fields *fields, const Step *step) {
   if (has_scales) fields_batch(fields, "scale_batch", &batch);
 }
 
+static void fields_few(Fields *fields, const Target *target, const Node *node) {
+  const AttentionAttributes *how = &node->as.attention;
+  fields_line(fields, ".few_rows = %d, .few_threads = %d,", few_rows(target, sizes_of(node)),
+              few_threads(target, sizes_of(node)));
+  if (how->whole_queries != 0) fields_extent(fields, "whole_queries", how->whole_queries);
+  if (how->first_query != 0) fields_extent(fields, "first_query", how->first_query);
+}
+
 static void emit(Emitter *e, const Step *step) {
   const Sizes sizes = sizes_of(step->node);
   Fields fields = cpu_fields(e, step, "runtime/cpu/attention.h");
   fields_attention(&fields, "", step, &step->outputs[0], threads_of(e->target, sizes));
   fields_narrow_keys(&fields, step);
-  if (few_rows(e->target, sizes))
-    fields_line(&fields, ".few_rows = %d, .few_threads = %d,", few_rows(e->target, sizes),
-                few_threads(e->target, sizes));
+  if (few_rows(e->target, sizes)) fields_few(&fields, e->target, step->node);
   const char *parameters = fields_end(&fields, "AcAttention");
   emit_call(e, "ac_attention(run, &%s, &(AcAttentionOperands){%s, %s})", parameters,
             operand_addresses(e, step, ATTENTION_SCALED_INPUTS), emit_scratch(e, step));

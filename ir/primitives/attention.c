@@ -35,7 +35,7 @@ static Shape result_shape(Context *cx, const Node *node) {
 static void expect_readable(Context *cx, const Node *node, int slot, const char *role) {
   const Value *x = node_input(node, slot), *scale = node_input(node, scale_slot(slot));
   const DType computed = node_input(node, ATTENTION_Q)->type;
-  if (scale) {
+  if (scale && computed != TYPE_F64) {
     expect_type(cx, x, TYPE_I8, role);
     expect_shape(cx, scale, TYPE_F32, shape_with(x->shape, x->shape.rank - 1, 1), "the scale");
   } else if (computed != TYPE_F32 || !dtype_is_half(x->type)) {
@@ -53,9 +53,7 @@ static void infer_attention(Context *cx, const Node *node, Signature *out) {
 static Value *read_wide(Builder *b, const Node *node, int slot) {
   Value *x = node_input(node, slot);
   if (x->type != TYPE_I8) return build_widened(b, x);
-  Value *numbers = mul(b, build_cast(b, x, TYPE_F32), node_input(node, scale_slot(slot)));
-  return node_input(node, ATTENTION_Q)->type == TYPE_F64 ? build_cast(b, numbers, TYPE_F64)
-                                                         : numbers;
+  return mul(b, build_cast(b, x, TYPE_F32), node_input(node, scale_slot(slot)));
 }
 
 static Value *transposed(Builder *b, Value *x) {
@@ -153,6 +151,8 @@ static void print_attention(const Node *node, Text *out) {
 
 static void map_attention(Attributes *as, const ExtentMap *map) {
   extent_map(&as->attention.past, map);
+  extent_map(&as->attention.whole_queries, map);
+  extent_map(&as->attention.first_query, map);
 }
 
 static int64_t attention_depth(const Node *node) {
@@ -160,11 +160,27 @@ static int64_t attention_depth(const Node *node) {
   return 2 * extent_largest(k.dims[k.rank - 2]);
 }
 
+// A causal band must know where it starts. Along a fixed axis, one node serves many trips.
 static Reach attention_reach(const Node *node, int axis, int slot) {
-  const int from_end = node_output(node, 0)->shape.rank - axis;
-  if (from_end == 1 || (from_end == 2 && node->as.attention.causal)) return reach_none();
+  const Shape *y = &node_output(node, 0)->shape;
+  const int from_end = y->rank - axis;
+  if (from_end == 1 ||
+      (from_end == 2 && node->as.attention.causal && !extent_varies(y->dims[axis])))
+    return reach_none();
   return from_end == 2 && follows_keys(slot) ? reach_same(ALL_OF_IT)
                                              : reach_aligned(node, axis, slot);
+}
+
+static Values cut_attention(Builder *b, const Node *node, int axis, Range range, Values inputs) {
+  const Shape *y = &node_output(node, 0)->shape;
+  Attributes as = node->as;
+  AttentionAttributes *how = &as.attention;
+  if (axis == y->rank - 2 && how->whole_queries == 0) how->whole_queries = y->dims[axis];
+  if (axis == y->rank - 2 && how->causal) {
+    how->past = extent_add(how->past, range.first);
+    how->first_query = extent_add(how->first_query, range.first);
+  }
+  return build_node(b, node->primitive, &as, inputs);
 }
 
 static ProductForm attention_product(const Node *node) {
@@ -192,6 +208,7 @@ const Descriptor attention_descriptor = {
     .map_extents = map_attention,
     .gradient = differentiate_attention,
     .reach = attention_reach,
+    .cut = cut_attention,
     .depth = attention_depth,
     .product = attention_product,
 };
@@ -248,6 +265,7 @@ const Descriptor attention_gradient_descriptor = {
     .decompose = decompose_gradient,
     .print = print_attention,
     .mixed_axes = gradient_mixed_axes,
+    .map_extents = map_attention,
     .reach = gradient_reach,
     .output_axis = gradient_output_axis,
     .depth = gradient_depth,

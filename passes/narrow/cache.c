@@ -66,16 +66,17 @@ static int depth_axis_of(Value *operand) {
   return -1;
 }
 
-static bool only_transposes(const Value *value, const Value *root) {
-  while (value != root && value->producer && value->producer->primitive == PRIM_TRANSPOSE)
-    value = value_lender(value);
+static bool is_whole_of(const Value *value, const Value *root) {
+  while (value->producer &&
+         (value->producer->primitive == PRIM_TRANSPOSE || is_float_cast(value->producer)))
+    value = node_input(value->producer, 0);
   return value == root;
 }
 
 static bool is_appended_by(const Graph *graph, const GraphState *state, const Node *node) {
   return state->length && node && node->primitive == PRIM_CONCAT &&
-         only_transposes(node_input(node, 0), graph->body->parameters.items[state->input]) &&
-         only_transposes(region_results(graph->body).items[state->result], node_output(node, 0));
+         is_whole_of(node_input(node, 0), graph->body->parameters.items[state->input]) &&
+         is_whole_of(region_results(graph->body).items[state->result], node_output(node, 0));
 }
 
 static const Cache *cache_behind(Caches caches, Value *operand) {
@@ -88,7 +89,7 @@ static const Cache *cache_behind(Caches caches, Value *operand) {
 static void note_cache(const Graph *graph, Caches *caches, Value *operand) {
   Value *source = source_of(operand);
   const int axis = depth_axis_of(operand);
-  if (axis < 0 || cache_behind(*caches, operand)) return;
+  if (axis < 0 || operand->type == TYPE_F64 || cache_behind(*caches, operand)) return;
   for (int i = 0; i < graph->states.count; i++)
     if (is_appended_by(graph, &graph->states.items[i], source->producer) &&
         axis != source->producer->as.along.axis) {
@@ -107,6 +108,11 @@ static Value *same_views(Builder *b, const Value *value, Value *source) {
 }
 
 // Narrowing
+
+static DType type_to_hold(DType stored, CacheFormat wanted) {
+  if (wanted == CACHE_INT8) return TYPE_I8;
+  return wanted == CACHE_FP16 && !dtype_is_half(stored) ? TYPE_F16 : stored;
+}
 
 static Rows round_rows(Builder *b, Value *x, DType type, int depth_axis) {
   if (type != TYPE_I8) return (Rows){build_cast(b, x, type)};
@@ -230,14 +236,15 @@ void narrow_caches(Graph *graph, const Target *target) {
     note_cache(graph, &caches, node_input(node, ATTENTION_K));
     note_cache(graph, &caches, node_input(node, ATTENTION_V));
   }
-  const bool is_asked = target->cache_format != CACHE_AS_STORED;
-  const DType type = target->cache_format == CACHE_INT8 ? TYPE_I8 : TYPE_F16;
-  if (is_asked && !caches.count) refuse(graph);
+  if (target->cache_format != CACHE_AS_STORED && !caches.count) refuse(graph);
 
   bool any_is_narrow = false;
   for (int i = 0; i < caches.count; i++) {
     Cache *cache = &caches.items[i];
-    if (is_asked && dtype_size(type) < dtype_size(cache->held.elements->type))
+    const DType stored =
+        graph->body->parameters.items[graph->states.items[cache->state].input]->type;
+    const DType type = type_to_hold(stored, target->cache_format);
+    if (type != stored || dtype_size(type) < dtype_size(cache->held.elements->type))
       narrow_state(graph, cache, type);
     any_is_narrow |= dtype_size(cache->held.elements->type) < dtype_size(TYPE_F32);
   }

@@ -7,7 +7,7 @@
 //   split the projection     into one for each of q, k and v
 //   defer that of q          to just before the attention
 //   repeat the norm for it   from x, which is held for the addition anyway
-//   spell out a causal mask  since a band does not know where it starts
+//   spell out a causal mask  since a band of a fixed axis does not know where it starts
 #include "passes/recompute/repeat.h"
 
 #include <string.h>
@@ -87,7 +87,8 @@ static bool spell_out_causal_mask(Graph *graph, Node *attention, Value **shared)
   const Shape shape = SHAPE(q.dims[q.rank - 2], k.dims[k.rank - 2]);
   const int64_t queries = extent_largest(shape.dims[0]), keys = extent_largest(shape.dims[1]);
   if (!attention->as.attention.causal || !attention_is_plain(&attention->as.attention) ||
-      node_input(attention, ATTENTION_MASK) || queries > LARGEST_MASK / keys)
+      extent_varies(shape.dims[0]) || node_input(attention, ATTENTION_MASK) ||
+      queries > LARGEST_MASK / keys)
     return false;
   // Each row is the one above it moved along by one, so all are views of a single line.
   if (!*shared || !shape_equal((*shared)->shape, SHAPE(queries, keys))) {

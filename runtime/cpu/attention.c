@@ -226,7 +226,8 @@ static void attend_share(const void *argument, AcShare share) {
 }
 
 void ac_attention(AcRun *run, const AcAttention *attention, const AcAttentionOperands *operands) {
-  if (attention->few_rows && ac_attention_is_few(attention->queries, attention->keys, AC_LANES)) {
+  if (attention->few_rows &&
+      ac_attention_is_few(ac_attention_whole_queries(attention), attention->keys, AC_LANES)) {
     ac_attend_few(run, attention, operands);
     return;
   }

@@ -28,6 +28,9 @@ typedef struct {
   // For few queries: the rows that it takes at a time, or 0 to do without that kernel, and its
   // threads. Together they hold ac_attention_few_room floats.
   int few_rows, few_threads;
+  // If these queries are a band: how many the whole has, and what cutting it added to `past`. The
+  // band then gets the bits that the whole would. Both are 0 otherwise.
+  int64_t whole_queries, first_query;
 } AcAttention;
 
 typedef struct {
@@ -45,6 +48,10 @@ enum { AC_FEW_ROWS = 32, AC_FEW_BLOCK = 16, AC_FEW_STRETCHES = 4 };
 // Whether the kernel for few queries is the faster, with vectors of so many lanes.
 static inline bool ac_attention_is_few(int64_t queries, int64_t keys, int lanes) {
   return queries <= lanes / 2 && keys >= AC_FEW_BLOCK;
+}
+
+static inline int64_t ac_attention_whole_queries(const AcAttention *a) {
+  return ac_max(a->queries, a->whole_queries);
 }
 
 static inline int64_t ac_attention_span_room(int64_t queries, int64_t depth, int64_t width,

@@ -315,7 +315,7 @@ void ac_attend_few(AcRun *run, const AcAttention *a, const AcAttentionOperands *
   Round r;
   r.attention = a, r.operands = operands;
   r.depth = ac_round_up(a->depth, AC_LANES), r.width = ac_round_up(a->width, AC_LANES);
-  r.keys = keys_seen(a, 0, a->queries);
+  r.keys = (KeyRange){keys_seen(a, -a->first_query, 1).first, a->keys};
   r.stretches = 1;
   while (r.stretches < AC_FEW_STRETCHES &&
          2 * r.stretches * SHORTEST_STRETCH <= r.keys.end - r.keys.first)

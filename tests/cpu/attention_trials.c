@@ -1,5 +1,5 @@
 // Attention and its gradient against their definitions.
-#include "tests/cpu/trial.h"
+#include "tests/cpu/stored.h"
 
 #include "runtime/abi/scalar.h"
 #include "runtime/cpu/attention.h"
@@ -74,34 +74,19 @@ static Attention draw_attention(Trial *t, int64_t queries, int64_t group) {
 typedef struct {
   const void *elements;
   Array scales;
-} Stored;
+} Keys;
 
-// Rounds `numbers` to what the type holds, and stores them with the same strides.
-static Stored store_as(Trial *t, Array numbers, AcKeyType type) {
-  if (type == AC_KEYS_FLOAT32) return (Stored){numbers.data};
-  const int64_t bytes = type == AC_KEYS_INT8 ? 1 : 2;
-  int64_t span = 1;
-  for (int axis = 0; axis < 3; axis++) span += (numbers.dims[axis] - 1) * numbers.strides[axis];
-  const Array room = array_blank(t, DIMS(ac_ceil_div(span * bytes, 4)), ROW_MAJOR);
-  char *elements = (char *)(room.data + room.dims[0]) - span * bytes;
-  Stored stored = {elements};
-  if (type == AC_KEYS_INT8)
-    stored.scales = array_random(t, DIMS(numbers.dims[0], numbers.dims[1]), ANY_AXIS);
-  if (type == AC_KEYS_INT8) EACH_INDEX(i, stored.scales.dims) AT(stored.scales, i[0], i[1]) /= 127;
-  EACH_INDEX(i, numbers.dims) {
-    float *number = array_at(&numbers, i);
-    char *element = elements + (number - numbers.data) * bytes;
-    if (type == AC_KEYS_INT8) {
-      const int8_t code = (int8_t)(*number * 127);
-      memcpy(element, &code, sizeof code);
-      *number = (float)code * AT(stored.scales, i[0], i[1]);
-    } else {
-      const uint16_t half = type == AC_KEYS_FLOAT16 ? ac_to_f16(*number) : ac_to_bf16(*number);
-      memcpy(element, &half, sizeof half);
-      *number = type == AC_KEYS_FLOAT16 ? ac_from_f16(half) : ac_from_bf16(half);
-    }
-  }
-  return stored;
+// Leaves in `numbers` what the stored elements stand for.
+static Keys store_keys(Trial *t, Array numbers, AcKeyType type) {
+  if (type == AC_KEYS_FLOAT32) return (Keys){numbers.data};
+  if (type != AC_KEYS_INT8)
+    return (Keys){
+        store(t, numbers, type == AC_KEYS_FLOAT16 ? ARENAC_FLOAT16 : ARENAC_BFLOAT16).data};
+  const Keys keys = {store(t, array_fill_between(t, numbers, -128, 127), ARENAC_INT8).data,
+                     array_random(t, DIMS(numbers.dims[0], numbers.dims[1]), ANY_AXIS)};
+  EACH_INDEX(i, keys.scales.dims) AT(keys.scales, i[0], i[1]) /= 128;
+  EACH_INDEX(i, numbers.dims) * array_at(&numbers, i) *= AT(keys.scales, i[0], i[1]);
+  return keys;
 }
 
 static void *workspace_for(Trial *t, const AcAttention *how) {
@@ -125,7 +110,7 @@ static void try_attention(Trial *t, int64_t queries) {
     how->k_type = (AcKeyType)draw(t, AC_KEYS_FLOAT32, AC_KEYS_INT8);
     how->v_type = (AcKeyType)draw(t, AC_KEYS_FLOAT32, AC_KEYS_INT8);
   }
-  const Stored k = store_as(t, a.k, how->k_type), v = store_as(t, a.v, how->v_type);
+  const Keys k = store_keys(t, a.k, how->k_type), v = store_keys(t, a.v, how->v_type);
   const int64_t heads = a.q.dims[0], key_heads = a.k.dims[0];
   const bool in_place = how->width == how->depth && vary(t, 0, 1);
   const Array y = in_place ? array_copy(t, a.q, ANY_AXIS)

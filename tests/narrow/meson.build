@@ -2,7 +2,7 @@ narrow_environment = driver_environment + {
   'PYTHONPATH': ':'.join([driver_environment['PYTHONPATH'], meson.project_source_root() / 'examples',
                           meson.project_source_root() / 'tests/train']),
 }
-foreach name : ['layers', 'networks', 'weights']
+foreach name : ['cache', 'layers', 'networks', 'weights']
   file = files('test_@0@.py'.format(name))
   test(name, driver_python, args: [file, 'Quick'], suite: 'narrow', depends: arenac,
        env: narrow_environment, timeout: 300)
