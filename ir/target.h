@@ -46,6 +46,7 @@ typedef struct {
 typedef enum { DEVICE_CPU, DEVICE_CUDA } Device;
 typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_FP16 } Precision;
 typedef enum { WEIGHTS_AS_STORED, WEIGHTS_FP16, WEIGHTS_INT8, WEIGHTS_INT4 } WeightFormat;
+typedef enum { CACHE_AS_STORED, CACHE_FP16, CACHE_INT8 } CacheFormat;
 
 // Rough figures for comparing one plan's time with another's, never for promising one.
 typedef struct {
@@ -87,6 +88,7 @@ struct Target {
   int threads;
   Precision precision;
   WeightFormat weight_format;
+  CacheFormat cache_format;
   bool computes_in_float32;   // its kernels take no half-precision activations
   bool trains;                // the graph is a training step
   bool spends_workspace;      // the user lets kernels raise the peak for speed
@@ -94,6 +96,7 @@ struct Target {
   int64_t alignment;          // of every buffer, in bytes
   bool folds_conv_input;      // whether fusion should give convolutions a scale and shift
   bool joins_projections;     // whether one wide product is quicker than three narrow ones
+  int64_t late_bytes; // room for sizes that follow a state's length, if kernels read those there
   int64_t largest_held_table; // an embedding table of more bytes stays in its file; 0 for none
   // The order, outermost first, in which the axes of a trained weight that `node` reads should lie.
   // It may be NULL, and a rank of 0 leaves them as in the file.

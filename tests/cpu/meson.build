@@ -2,7 +2,7 @@
 # gives, and tried on each that this machine can run. For any other set, the test is that it builds.
 cpu_trials = files('trial.c', 'product_trials.c', 'row_trials.c', 'window_trials.c')
 cpu_trials += files('window_gradient_trials.c', 'stored.c', 'integer_trials.c',
-                    'narrow_weight_trials.c')
+                    'narrow_weight_trials.c', 'attention_trials.c')
 # Binding symbols at the start keeps the loader out of the measure of a kernel's stack.
 cpu_libraries = [libm, dependency('threads'), declare_dependency(link_args: '-Wl,-z,now')]
 cpu_flags = ['-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math']
