@@ -49,6 +49,8 @@ Value *optional_input(Call *call, int slot); // NULL when absent
 // The elements of an input that decides a shape. One computed from the model's inputs is pinned to
 // --sample and checked at run time; without a sample it is refused, naming that flag.
 const Tensor *known_input(Call *call, int slot);
+// A bool scalar that decides a shape. It is pinned likewise if it can be, and else is `fallback`.
+bool known_flag_or(Call *call, Value *flag, bool fallback);
 
 // A size that depends on the data is measured as the model runs, and is an extent from then on. The
 // run fails unless it is from `least` to `ceiling`. The graph or --bound may give a lower ceiling;

@@ -189,3 +189,8 @@ const Tensor *known_value(Call *call, Value *value, const char *need) {
   }
   return tensor;
 }
+
+bool known_flag_or(Call *call, Value *flag, bool fallback) {
+  if (!can_be_known(call, flag)) return fallback;
+  return tensor_get_int(known_value(call, flag, "it decides a shape"), 0) != 0;
+}

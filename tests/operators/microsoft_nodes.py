@@ -441,6 +441,16 @@ def joined(x):
     return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], -1)
 
 
+def rotated(x, turns, interleaved):
+    """Multiplies the first pairs of each head by complex numbers."""
+    pairs, y = turns.shape[-1], x.copy()
+    first = np.arange(pairs) * (1 + interleaved)
+    second = first + (1 if interleaved else pairs)
+    turned = turns * (x[..., first] + 1j * x[..., second])
+    y[..., first], y[..., second] = turned.real, turned.imag
+    return y
+
+
 @example
 def rotary_embedding(d):
     x, interleaved, turned = d.fed.normal(d.batch, d.length, 16), d.flag(), d.pick(0, 4)
@@ -450,13 +460,8 @@ def rotary_embedding(d):
     if d.flag():
         ids = np.int64([d.randint(0, 4)])
         positions = ids + np.arange(d.length)[None]
-    first = np.arange(pairs) * (1 + interleaved)
-    second = first + (1 if interleaved else pairs)
-    heads, y = by_head(x), by_head(x).copy()
-    turn = (cosines + 1j * sines)[positions][:, None] * (
-        heads[..., first] + 1j * heads[..., second]
-    )
-    y[..., first], y[..., second] = turn.real, turn.imag
+    heads = by_head(x)
+    y = rotated(heads, (cosines + 1j * sines)[positions][:, None], interleaved)
     x, y = d.pick((heads, y), (x, joined(y)))
     attributes = {"interleaved": interleaved, "rotary_embedding_dim": turned, "scale": d.maybe(0.5)}
     count = HEADS if turned else d.maybe(HEADS)
@@ -560,3 +565,75 @@ def multi_head_attention(d):
     return microsoft(
         "MultiHeadAttention", *inputs, outputs=len(outputs), **how.attributes
     ), *outputs
+
+
+class Grouped:
+    """A GroupQueryAttention with four query heads, and what it gives."""
+
+    def __init__(self, d, width=16):
+        self.width, self.groups, self.is_packed = width, d.pick(1, 2, 4), d.flag()
+        self.window, self.cap, self.scale = d.maybe(3), d.maybe(1.5), d.maybe(0.3)
+        self.interleaved, self.smooth = d.flag(), d.pick(None, None, None, 1)
+        self.tables = d.pick((None, None), d.normal(2, 32, 8), d.normal(2, 32, width // 2))
+        self.sink = d.pick(None, None, None, d.normal(4))
+        self.norms = None, None
+
+    def prepared(self, x, weight, positions):
+        x = x if weight is None else x / np.sqrt((x * x).mean(-1, keepdims=True) + 0.1) * weight
+        if self.tables[0] is None:
+            return x
+        turns = (self.tables[0] + 1j * self.tables[1])[positions][:, None]
+        return rotated(x, turns, self.interleaved)
+
+    def weights(self, scores, seen, bias):
+        scores = np.float64(scores) * (self.scale or self.width**-0.5)
+        scores = self.cap * np.tanh(scores / self.cap) if self.cap else scores
+        raised = np.exp(plus(scores, bias)) * seen
+        rest = self.smooth or 0 if self.sink is None else np.exp(self.sink)[:, None, None]
+        return raised / (raised.sum(3, keepdims=True) + rest)
+
+    def example(self, d, pasts, starts, total, ids=None, bias=None):
+        """`starts` says where each sample's new rows go."""
+        heads = d.fed.normal(d.batch, 4 + 2 * self.groups, d.length, self.width)
+        q, k, v = parts = np.split(heads, [4, 4 + self.groups], 1)
+        rows = np.reshape(starts, (-1, 1)) + np.zeros((d.batch, 1), int) + np.arange(d.length)
+        q, k = (self.prepared(x, w, rows if ids is None else ids) for x, w in zip((q, k), self.norms))
+        presents = np.array([k, v])
+        if pasts[0] is not None:
+            grown = np.concatenate([pasts, presents], 3)
+            presents = grown if total > pasts[0].shape[2] else np.array(pasts)
+            for sample, places in enumerate(rows):
+                presents[:, sample][:, :, places] = k[sample], v[sample]
+        keys, values = presents[:, :, :, :total].repeat(4 // self.groups, 2)
+        age = rows[:, None, :, None] - np.arange(total)
+        seen = (age >= 0) & (age < (self.window or total))
+        y = self.weights(q @ keys.swapaxes(2, 3), seen, bias) @ values
+        given = (joined(heads), None, None) if self.is_packed else map(joined, parts)
+        lengths = np.int32(rows[:, -1]), np.int32(total)
+        extras = *self.tables, ids, bias, self.sink, None, None, *self.norms
+        node = microsoft(
+            "GroupQueryAttention", *given, *pasts, *lengths, *extras, outputs=3, **self.attributes()
+        )
+        return node, F32(joined(y)), *F32(presents)
+
+    def attributes(self):
+        return {
+            "num_heads": 4,
+            "kv_num_heads": self.groups,
+            "do_rotary": int(self.tables[0] is not None),
+            "rotary_interleaved": int(self.interleaved),
+            "local_window_size": self.window,
+            "softcap": self.cap,
+            "scale": self.scale,
+            "smooth_softmax": self.smooth,
+            "qk_norm_epsilon": None if self.norms[0] is None else 0.1,
+        }
+
+
+@example
+def group_query_attention(d):
+    how, past = Grouped(d, d.pick(16, 32)), d.pick(0, d.past, d.past)
+    pasts = d.fed.normal(2, d.batch, how.groups, past, how.width) if past else (None, None)
+    ids = d.maybe(d.fed.integers(0, 31, d.batch, d.length)) if past else None
+    bias = d.maybe(d.fed.normal(d.pick(1, d.batch), d.pick(1, 4), d.length, past + d.length))
+    return how.example(d, pasts, past, past + d.length, ids, bias)

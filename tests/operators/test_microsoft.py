@@ -116,10 +116,30 @@ def half_precision():
     yield node, np.float16(x @ numbers(w, scale, 8).T)
 
 
+def grouped_caches():
+    """Samples of different lengths, in a cache that grows and in a buffer, and normalised heads."""
+    for seed, (starts, length, total) in enumerate(
+        [([2, 6], 1, 7), ([4, 1], 1, 5), ([0, 0], 3, 3), ([2], 3, 5), ([0], 4, 4), ([5], 1, 6), ([6], 2, 8)]
+    ):
+        d = Draw(seed, len(starts), length)
+        how = nodes.Grouped(d)
+        how.window = 2 if seed % 2 else None
+        if total == 8:
+            how.norms = d.normal(2, 16)
+        yield how.example(d, d.normal(2, d.batch, how.groups, 6, 16), starts, total)
+
+
 CORNERS = omitted_zero_points, blocks, norm_statistics, attention_forms, half_precision
 
 X, BYTES, ONE = random(1, 3, 8), np.zeros((4, 8), np.uint8), F32(1)
 UNIT, NBITS = (ONE, np.uint8(0)), {"K": 8, "N": 4, "block_size": 16}
+
+
+def grouped(q, k, v, *extras, **attributes):
+    attributes = {"num_heads": 2, "kv_num_heads": 2} | attributes
+    lengths = np.int32([2]), np.int32(3)
+    return microsoft("GroupQueryAttention", q, k, v, None, None, *lengths, *extras, **attributes)
+
 
 # A node, and the words that its refusal must contain.
 MALFORMED = [
@@ -144,7 +164,12 @@ MALFORMED = [
     (microsoft("RotaryEmbedding", X, [0], X[0], X[0]), "twice the width of cos_cache"),
     (microsoft("FusedConv", X, X, activation="Clip"), "activation_params has 0 values"),
     (microsoft("FusedGemm", X[0], X[0].T, activation="Gelu"), "unknown activation 'Gelu'"),
-    (microsoft("GroupQueryAttention", X), "unsupported operator: com.microsoft.GroupQuery"),
+    (grouped(X, X, X, kv_num_heads=3), "key has shape [1,3,8]"),
+    (grouped(X, None, None), "num_heads + 2 * kv_num_heads does not divide"),
+    (grouped(X, X, X, local_window_size=0), "local_window_size must be positive"),
+    (grouped(X, X, X, X[0], X[0], do_rotary=1), "the width of cos_cache"),
+    (grouped(X, X, X, *[None] * 5, ONE, ONE), "a quantised cache"),
+    (grouped(X, X, X, outputs=4, qk_output=1), "output_qk is not supported"),
 ]
 
 
@@ -253,6 +278,11 @@ class Quick(Checks):
             seen = expected[:, :, : filled + 2]
             np.testing.assert_allclose(y, attended(by_head(x), seen, seen)[0], 1e-4, 1e-5)
         program.run("--data", program.data([x, x, x, buffer, buffer, np.int32([5])]), status=1)
+
+    def test_each_sample_has_its_place_in_a_cache(self):
+        scratch = self.scratch()
+        folders = [write_example(scratch / f"cache_{i}", *e) for i, e in enumerate(grouped_caches())]
+        self.assertEqual(cases.problems(folders), {})
 
     def test_a_quantised_lstm_is_near_its_float_twin(self):
         d, g = Draw(0), ranged.Graph(steps=(1, 9))

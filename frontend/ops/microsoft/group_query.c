@@ -84,13 +84,22 @@ static void check_all(Builder *b, Value *conditions, const char *message) {
   build_check(b, build_reduce(b, OP_MIN, flattened(b, conditions), axes_between(0, 1)), message);
 }
 
-// The operator decides this in each run, by whether the total passes the past's extent. Here a
-// past of one fixed extent is a buffer, unless it is sure to be too small.
-static bool cache_grows(Call *call, Extent room, Extent count) {
+static Value *given_total(Call *call) {
+  const char *name = "total_sequence_length";
+  require_type(call->cx, name, input(call, TOTAL), TYPES_INTEGER);
+  return build_cast(call->b, required_scalar(call, TOTAL, name), TYPE_I64);
+}
+
+// ONNX Runtime decides this in each run, by whether the total passes the past's extent. Where that
+// is not known, a past that varies grows, and a fixed one is a buffer.
+static bool cache_grows(Call *call, Extent room) {
+  Value *given = given_total(call);
   Extent total;
-  if (!input_is_formula(call, TOTAL, &total))
-    return extent_varies(room) || extent_below(room, count);
-  return extent_varies(room) ? !extent_at_most(total, room) : extent_below(room, total);
+  if (room == 0) return true;
+  if (input_is_formula(call, TOTAL, &total))
+    return extent_varies(room) ? !extent_at_most(total, room) : extent_below(room, total);
+  return extent_varies(room) ||
+         known_flag_or(call, less(call->b, size_value(call->b, room), given), false);
 }
 
 // Returns how many rows may be in use, with the new ones.
@@ -98,13 +107,12 @@ static Extent read_total(Call *call, const Place *place, Extent count) {
   Builder *b = call->b;
   const char *rule =
       place->grows ? "total_sequence_length must be the length of the past plus that of the query"
-                   : "total_sequence_length must be within the capacity of the past";
+                   : "the cache is full: total_sequence_length is more than the past has room for";
   const Extent most = place->grows ? extent_add(place->room, count) : place->room;
-  require_type(call->cx, "total_sequence_length", input(call, TOTAL), TYPES_INTEGER);
-  Value *given = build_cast(b, required_scalar(call, TOTAL, "total_sequence_length"), TYPE_I64);
   Extent total;
   if (!input_is_formula(call, TOTAL, &total)) {
-    build_check(b, (place->grows ? equal : at_most)(b, given, size_value(b, most)), rule);
+    build_check(b, (place->grows ? equal : at_most)(b, given_total(call), size_value(b, most)),
+                rule);
     return most;
   }
   if (place->grows) {
@@ -129,7 +137,7 @@ static Place read_place(Call *call, Extent batch, Extent count) {
   Place place = {0};
   if (has_input(call, PAST_KEY) || has_input(call, PAST_VALUE))
     place.room = extent_of(ranked_input(call, PAST_KEY, "past_key", 4, 4), 2);
-  place.grows = place.room == 0 || cache_grows(call, place.room, count);
+  place.grows = cache_grows(call, place.room);
   place.keys = read_total(call, &place, count);
   Value *starts = read_starts(call, batch, count);
   if (place.grows && (batch == 1 || place.room == 0)) {
@@ -139,8 +147,7 @@ static Place read_place(Call *call, Extent batch, Extent count) {
     place.start = place.room;
     return place;
   }
-  const char *full =
-      "the cache is full: seqlens_k + 1 is more than total_sequence_length, or than the past has room for";
+  const char *full = "the cache is full: seqlens_k + 1 is more than it has rows";
   if (!place.grows) build_require_at_most(b, count, place.keys, "%s", full);
   const Extent latest = extent_max(extent_sub(place.keys, count), 0);
   check_all(b, at_most(b, starts, size_value(b, latest)), full);
