@@ -41,7 +41,7 @@ class Layer:
         return {k: (support.random(*v) / v[0] ** 0.5).astype(self.dtype) for k, v in shapes.items()}
 
     def model(self):
-        real = helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
+        real = numpy_helper.from_array(np.zeros(0, self.dtype)).data_type
         shapes = {"x": [1, "new", WIDTH], "k": [1, "new", KEY_WIDTH], "v": [1, "new", KEY_WIDTH]}
         shapes |= {f"past.{part}": [1, KEY_HEADS, "past", DEPTH] for part in PARTS}
         inputs = [helper.make_tensor_value_info(k, real, v) for k, v in shapes.items()]
