@@ -9,6 +9,7 @@
 // main memory at a steady trickle and are never waited for.
 #include "runtime/cpu/product.h"
 
+#include "runtime/cpu/one_row.h"
 #include "runtime/cpu/tile.h"
 #include "runtime/cpu/vector.h"
 
@@ -293,7 +294,9 @@ void ac_multiply_by_panels(const AcBlock *block, int64_t group, int64_t begin, i
 }
 
 static void multiply_floats(const AcBlock *block, int64_t group, int64_t begin, int64_t end) {
-  ac_multiply_by_panels(block, group, begin, end, NULL);
+  if (block->product->packed && !block->product->is_repeated && end - begin > 2 * AC_SPAN)
+    begin = ac_multiply_one_row(block, begin, end, ac_add_packed_floats, NULL);
+  if (begin < end) ac_multiply_by_panels(block, group, begin, end, NULL);
 }
 
 void ac_block_flush(AcBlock *block) {

@@ -62,7 +62,7 @@ INLINE Words panel_zeros(const Panel *panel, const AcNarrowFormat *format, int64
 
 // So few rows read each weight once, and the processor's own prefetching stops at every page.
 INLINE void prefetch_weights(const uint8_t *weights, int vectors) {
-  enum { LEAD = 2048, LINE = 64 };
+  enum { LEAD = 512, LINE = 64 };
   EACH(i, (vectors * VECTOR_BYTES + LINE - 1) / LINE) {
     __builtin_prefetch((const void *)((uintptr_t)weights + LEAD + i * LINE));
   }

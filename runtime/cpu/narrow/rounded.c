@@ -8,6 +8,7 @@
 #include "runtime/cpu/narrow/dots.h"
 #include "runtime/cpu/narrow/floats.h"
 #include "runtime/cpu/narrow/panel.h"
+#include "runtime/cpu/one_row.h"
 #include "runtime/cpu/tile.h"
 
 #include "runtime/abi/narrow.h"
@@ -29,8 +30,8 @@ enum { LONGEST_SEGMENT = 256, SHORT_SEGMENT = 32, MOST_SEGMENTS = 128 };
 typedef struct {
   const AcProduct *product;
   const AcNarrowFormat *format;
-  int64_t block, segment; // rows of the depth
-  int64_t first, end;     // the stretch
+  int64_t block, segment, stretch; // rows of the depth
+  int64_t first, end;              // the stretch
   int64_t first_block;
   int segment_count;
   float scales[ROWS][MOST_SEGMENTS];
@@ -158,8 +159,7 @@ INLINE Words whole_sums(Words sums, bool nibbles) {
 }
 
 INLINE void add_segment(Tile *tile, const Panel *panel, int64_t segment, int64_t block, Sums sums,
-                        int rows, int vectors, bool nibbles) {
-  float *totals = tile->totals[0];
+                        float *totals, int rows, int vectors, bool nibbles) {
   KEEP(totals); // or they would take the sums' registers
   EACH(v, vectors) {
     const Vec scales = panel_scales(panel, tile->format, block, v);
@@ -174,11 +174,19 @@ INLINE void add_segment(Tile *tile, const Panel *panel, int64_t segment, int64_t
   }
 }
 
-INLINE void multiply(Tile *tile, const Panel *panel, int rows, int vectors, bool nibbles) {
+// Some segments of the stretch, the first of which lies in `block`.
+typedef struct {
+  int64_t first, end, block;
+} Segments;
+
+// Adds them to totals whose rows are AC_PANEL apart.
+INLINE void multiply(Tile *tile, const Panel *panel, Segments segments, float *totals, int rows,
+                     int vectors, bool nibbles) {
   const int64_t in_word = ac_codes_in_word(nibbles), length = tile->end - tile->first;
-  const uint8_t *weights = panel->weights + tile->first / in_word * vectors * VECTOR_BYTES;
-  int64_t block = tile->first_block, block_end = (block + 1) * tile->block - tile->first;
-  for (int64_t i = 0, at = 0; at < length; i++) {
+  int64_t at = segments.first * tile->segment;
+  const uint8_t *weights = panel->weights + (tile->first + at) / in_word * vectors * VECTOR_BYTES;
+  int64_t block = segments.block, block_end = (block + 1) * tile->block - tile->first;
+  for (int64_t i = segments.first; i < segments.end; i++) {
     Sums sums;
     EACH(r, rows) EACH(v, vectors) sums[r][v] = (Words){0};
     const int64_t end = ac_min(at + tile->segment, length);
@@ -188,16 +196,21 @@ INLINE void multiply(Tile *tile, const Panel *panel, int rows, int vectors, bool
       weights += vectors * VECTOR_BYTES;
     } while ((at += in_word) < end);
     EACH(r, rows) EACH(v, vectors) KEEP_VEC(sums[r][v]);
-    add_segment(tile, panel, i, block, sums, rows, vectors, nibbles);
+    add_segment(tile, panel, i, block, sums, totals, rows, vectors, nibbles);
     if (at >= block_end) block++, block_end += tile->block;
   }
+}
+
+INLINE void multiply_stretch(Tile *tile, const Panel *panel, int rows, int vectors, bool nibbles) {
+  multiply(tile, panel, (Segments){0, tile->segment_count, tile->first_block}, tile->totals[0],
+           rows, vectors, nibbles);
 }
 
 typedef void Kernel(Tile *tile, const Panel *panel);
 
 #define DEFINE(rows, vectors, nibbles)                                                             \
   static void tile_##rows##x##vectors##_##nibbles(Tile *tile, const Panel *panel) {                \
-    if (rows <= ROWS) multiply(tile, panel, rows <= ROWS ? rows : 1, vectors, nibbles);            \
+    if (rows <= ROWS) multiply_stretch(tile, panel, rows <= ROWS ? rows : 1, vectors, nibbles);    \
   }
 #define NAME(rows, vectors, nibbles)                                                               \
   [nibbles][rows - 1][vectors - 1] = tile_##rows##x##vectors##_##nibbles,
@@ -277,6 +290,41 @@ static void multiply_strip(Tile *tile, const AcStrip *strip, int64_t group, int6
   }
 }
 
+static void enter_stretch(Tile *tile, int64_t first) {
+  tile->first = first;
+  tile->first_block = first / tile->block;
+  tile->end = ac_min(first + tile->stretch, tile->product->channels);
+}
+
+INLINE void multiply_abreast(Tile *tile, AcAbreast *a, bool nibbles) {
+  enum { CODES_A_VISIT = 2048 };
+  const Panel first = panel_at(a->product, 0, a->column);
+  const int64_t together = ac_ceil_div(CODES_A_VISIT, tile->segment * AC_PANEL);
+  for (int64_t at = 0; at < tile->segment_count; at += together) {
+    const Segments segments = {at, ac_min(at + together, tile->segment_count),
+                               (tile->first + at * tile->segment) / tile->block};
+    Panel panel = first;
+    for (int i = 0; i < a->panels; i++, panel_move(&panel, a->spacing, AC_PANEL))
+      multiply(tile, &panel, segments, (float *)a->sums[i], 1, AC_PANEL_VECTORS, nibbles);
+  }
+}
+
+// A row that is one stretch is rounded only once.
+static void add_abreast(AcAbreast *abreast, void *state) {
+  Tile *tile = state;
+  for (int64_t first = 0; first < tile->product->channels; first = tile->end) {
+    if (first || tile->first || !tile->segment_count) {
+      enter_stretch(tile, first);
+      tile->segment_count = (int)ac_ceil_div(tile->end - first, tile->segment);
+      round_row(tile, 0, abreast->x);
+    }
+    if (tile->format->nibbles)
+      multiply_abreast(tile, abreast, true);
+    else
+      multiply_abreast(tile, abreast, false);
+  }
+}
+
 // The longest that divides the block, or for a whole row any.
 static int64_t segment_length(const AcNarrowFormat *format) {
   int64_t length = SUMS_SHORTS(format->nibbles) ? SHORT_SEGMENT : LONGEST_SEGMENT;
@@ -292,16 +340,18 @@ void ac_multiply_rounded(const AcBlock *block, int64_t group, int64_t begin, int
   tile.format = p->narrow->format;
   tile.block = first.block;
   tile.segment = segment_length(tile.format);
-  const int64_t stretch = ac_min(STRETCH, MOST_SEGMENTS * tile.segment);
-  const int64_t slab_bytes = first.column_bytes / ac_ceil_div(p->channels, stretch) * AC_SPAN;
+  tile.stretch = ac_min(STRETCH, MOST_SEGMENTS * tile.segment);
+  tile.first = tile.segment_count = 0;
+  begin = ac_multiply_one_row(block, begin, end, add_abreast, &tile);
+  if (begin == end) return;
+  const int64_t slab_bytes = first.column_bytes / ac_ceil_div(p->channels, tile.stretch) * AC_SPAN;
   const int64_t spans = ac_ceil_div(end - begin, AC_SPAN);
   const int64_t columns =
       AC_SPAN *
       (block->pixels <= ROWS ? spans : ac_even_piece(spans, ac_max(1, SLAB_BYTES / slab_bytes)));
   for (int64_t column = begin; column < end; column += columns)
-    for (tile.first = 0; tile.first < p->channels; tile.first = tile.end) {
-      tile.first_block = tile.first / tile.block;
-      tile.end = ac_min(tile.first + stretch, p->channels);
+    for (int64_t top = 0; top < p->channels; top = tile.end) {
+      enter_stretch(&tile, top);
       for (int i = 0; i < block->strip_count; i++)
         multiply_strip(&tile, &block->strips[i], group, column, ac_min(column + columns, end));
     }

@@ -3,6 +3,7 @@
 // same order.
 #include "runtime/cpu/narrow/floats.h"
 #include "runtime/cpu/narrow/panel.h"
+#include "runtime/cpu/one_row.h"
 #include "runtime/cpu/tile.h"
 
 typedef enum { FLOAT16, BFLOAT16, BYTES, NIBBLES } Kind;
@@ -106,33 +107,40 @@ static AcNextWeights widen_panel(const AcProduct *p, int64_t group, int64_t colu
   return (AcNextWeights){panel.weights + end * row_bytes, row_bytes};
 }
 
-static void multiply_row(const AcProduct *p, const AcStrip *strip, int64_t column) {
-  const Panel panel = panel_at(p, 0, column);
-  const AcBounds bounds = ac_bounds_of(p->activation);
-  Consumer to = {.x = p->input + strip->input.offset, .x_step = p->input_step};
-  EACH(v, AC_PANEL_VECTORS) {
-    const int64_t at = column + v * AC_LANES;
-    to.sums[v] = p->bias ? vec_load(p->bias + at) : vec_splat(-0.0f);
-    if (p->residual) to.sums[v] += vec_load(p->residual + strip->residual.offset + at);
+INLINE void add_kind_abreast(AcAbreast *a, Kind kind) {
+  const int64_t weights_a_visit = kind == NIBBLES ? 2048 : kind == BYTES ? 512 : 256;
+  const int64_t rows = weights_a_visit / AC_PANEL;
+  const AcProduct *p = a->product;
+  const AcNarrowFormat format = *p->narrow->format;
+  const Panel first = panel_at(p, 0, a->column);
+  for (int64_t top = 0, end; top < p->channels; top = end) {
+    const int64_t block = top / first.block;
+    end = ac_min(ac_min(top + rows, (block + 1) * first.block), p->channels);
+    Panel panel = first;
+    for (int i = 0; i < a->panels; i++, panel_move(&panel, a->spacing, AC_PANEL)) {
+      Consumer to = {.x = a->x + top * p->input_step, .x_step = p->input_step};
+      EACH(v, AC_PANEL_VECTORS) to.sums[v] = a->sums[i][v];
+      if (kind >= BYTES)
+        widen_block(&panel, &format, block, top, end, top, kind == NIBBLES, AC_PANEL_VECTORS, true,
+                    &to);
+      else
+        widen_rows(&panel, &format, top, end, kind, AC_PANEL_VECTORS, true, &to);
+      EACH(v, AC_PANEL_VECTORS) a->sums[i][v] = to.sums[v];
+    }
   }
-  widen(&panel, p->narrow->format, 0, p->channels, AC_PANEL_VECTORS, true, &to);
-  float *y = p->output + strip->output.offset + column;
-  EACH(v, AC_PANEL_VECTORS) {
-    vec_store(y + v * AC_LANES,
-              vec_clamp(to.sums[v], vec_splat(bounds.low), vec_splat(bounds.high)));
-  }
-  ac_activate(p->activation, y, AC_PANEL, 1, AC_PANEL);
 }
 
-static bool is_one_plain_row(const AcBlock *block) {
-  const AcProduct *p = block->product;
-  return block->pixels == 1 && p->groups == 1 && p->taps == 1 &&
-         ac_tap_count(&block->strips[0].taps) == 1 && p->output_step == 1 &&
-         (!p->residual || p->residual_step == 1);
+static void add_abreast(AcAbreast *abreast, void *state) {
+  (void)state;
+  switch (kind_of(abreast->product->narrow->format)) {
+  case FLOAT16: add_kind_abreast(abreast, FLOAT16); break;
+  case BFLOAT16: add_kind_abreast(abreast, BFLOAT16); break;
+  case BYTES: add_kind_abreast(abreast, BYTES); break;
+  case NIBBLES: add_kind_abreast(abreast, NIBBLES); break;
+  }
 }
 
 void ac_multiply_widened(const AcBlock *block, int64_t group, int64_t begin, int64_t end) {
-  for (; is_one_plain_row(block) && begin + AC_PANEL <= end; begin += AC_PANEL)
-    multiply_row(block->product, &block->strips[0], begin);
+  begin = ac_multiply_one_row(block, begin, end, add_abreast, NULL);
   if (begin < end) ac_multiply_by_panels(block, group, begin, end, widen_panel);
 }
