@@ -227,6 +227,13 @@ static _Noreturn void refuse(const Graph *graph) {
                   "'present.*=past_key_values.*'");
 }
 
+// Attention in float16 would otherwise convert all of a float32 cache in every run.
+static CacheFormat format_of(const Target *target) {
+  const bool follows =
+      target->cache_format == CACHE_AS_STORED && target->precision == PRECISION_FP16;
+  return follows ? CACHE_FP16 : target->cache_format;
+}
+
 void narrow_caches(Graph *graph, const Target *target) {
   Nodes attentions = {0};
   Caches caches = {0};
@@ -243,7 +250,7 @@ void narrow_caches(Graph *graph, const Target *target) {
     Cache *cache = &caches.items[i];
     const DType stored =
         graph->body->parameters.items[graph->states.items[cache->state].input]->type;
-    const DType type = type_to_hold(stored, target->cache_format);
+    const DType type = type_to_hold(stored, format_of(target));
     if (type != stored || dtype_size(type) < dtype_size(cache->held.elements->type))
       narrow_state(graph, cache, type);
     any_is_narrow |= dtype_size(cache->held.elements->type) < dtype_size(TYPE_F32);

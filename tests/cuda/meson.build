@@ -21,6 +21,8 @@ test('cuda trials-thorough', cuda_python, args: [files('test_trials.py'), cuda_t
      suite: ['cuda', 'slow'], timeout: 600)
 
 foreach name, arguments : {
+  'cache': [files('test_cache.py'), 'Models'],
+  'cache-thorough': [files('test_cache.py'), 'Thorough'],
   'layers': [files('test_layers.py')],
   'long_jobs': [files('test_long_jobs.py')],
   'models': [files('test_models.py'), 'Models', 'Device'],
@@ -35,7 +37,7 @@ foreach name, arguments : {
   'nvcc-thorough': [files('test_nvcc.py'), 'Thorough'],
 }
   suites = {'models-thorough': ['slow'], 'ranges-thorough': ['slow'], 'training-thorough': ['slow'],
-            'narrow-thorough': ['slow'],
+            'narrow-thorough': ['slow'], 'cache-thorough': ['slow'],
             'nvcc': ['toolchains'], 'nvcc-thorough': ['toolchains', 'slow']}
   test('cuda ' + name, cuda_python, args: arguments, suite: ['cuda'] + suites.get(name, []),
        depends: arenac, env: driver_environment, timeout: 900)

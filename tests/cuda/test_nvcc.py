@@ -2,6 +2,7 @@
 
 import unittest
 
+import decoders
 import long_jobs
 import networks
 import numpy as np
@@ -63,6 +64,14 @@ class Thorough(Builds):
         ):
             network = make()
             self.assertEqual(self.libraries(self.build([network.model], *network.flags)), libraries)
+
+    def test_caches(self):
+        for decoder, options in (
+            (decoders.Grouped(), ("--cache-type", "int8")),
+            (decoders.SpelledOut(), ("--precision", "fp16")),
+        ):
+            program = self.build([decoder.model], *decoder.flags, *options)
+            self.assertIn("store_late_sizes", support.call("nm", program.path).stdout)
 
     def test_sizes_that_vary(self):
         for network in ranged.sometimes_empty(), ranged.measured():
