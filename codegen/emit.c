@@ -49,7 +49,8 @@ const char *emit_storage_type(DType type) {
 static const char *size_in_run(Context *cx, const Symbol *symbol, void *emitter) {
   const Emitter *e = emitter;
   if (symbol->kind == SYMBOL_TRIP) return "trip0";
-  if (e->spelled_sizes) e->spelled_sizes[symbol->index] = true;
+  if (e->size_holders && !e->size_holders[symbol->index])
+    e->size_holders[symbol->index] = e->step_number;
   return pool_format(cx, "AC_SIZE(%d)", symbol->index);
 }
 

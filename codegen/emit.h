@@ -17,8 +17,9 @@ struct Emitter {
   int varying_extents; // how many emit_extent has written
   Text size_names;     // macros for the parts that formulas share
   Table included, identifiers, defined, local_names, named_sizes;
-  bool *spelled_sizes; // by symbol: whether emit_extent has written it. May be NULL
-  Extents late_sizes;  // see late.h
+  int step_number;    // from 1, of the step that is being written
+  int *size_holders;  // by symbol: the first of those for which emit_extent wrote it. May be NULL
+  Extents late_sizes; // see late.h
   Program program;
 };
 

@@ -44,15 +44,15 @@ Late late_split_from_above(Emitter *e, Extent extent) {
 
 void late_begin(Emitter *e) {
   if (!reads_late_sizes(e)) return;
-  e->spelled_sizes = NEW_ARRAY(e->cx, bool, symbols_list(e->plan->graph->symbols).count);
+  e->size_holders = NEW_ARRAY(e->cx, int, symbols_list(e->plan->graph->symbols).count);
   PUSH(e->cx, &e->late_sizes, 0);
 }
 
-static void write_held_sizes(Emitter *e, Text *out) {
+static void write_holders(Emitter *e, Text *out) {
   const SymbolList symbols = symbols_list(e->plan->graph->symbols);
-  text_line(out, "static const bool launches_hold[] = {");
+  text_line(out, "static const int size_holders[] = {");
   for (int i = 0; i < symbols.count; i++)
-    text_line(out, "%s, // %s", e->spelled_sizes[i] ? "true" : "false", symbols.items[i]->label);
+    text_line(out, "%d, // %s", e->size_holders[i], symbols.items[i]->label);
   text_line(out, "};\n");
 }
 
@@ -69,9 +69,9 @@ static void write_store(Emitter *e, Text *out) {
 void late_finish(Emitter *e) {
   if (!reads_late_sizes(e)) return;
   emit_include(e, "runtime/cuda/late.cuh");
-  write_held_sizes(e, &e->definitions); // first, since the store spells them all
+  write_holders(e, &e->definitions); // first, since the store spells them all
   write_store(e, &e->definitions);
-  text_line(&e->setup, "static const AcCudaLate late = {%lld, store_late, launches_hold};",
+  text_line(&e->setup, "static const AcCudaLate late = {%lld, store_late, size_holders};",
             (long long)e->plan->late_sizes->offset);
   text_line(&e->setup, "run->cuda->late = &late;");
 }

@@ -128,6 +128,7 @@ static void write_kernel(Emitter *e, Text *out, const Step *step) {
 static void write_step(Emitter *e, Text *out, const Step *step) {
   Context *cx = e->cx;
   const int trip = step->loop_depth;
+  e->step_number = step->index + 1;
   if (step->kind == STEP_KERNEL || step->kind == STEP_LOOP || step->kind == STEP_IF)
     write_comment(cx, out, step);
   switch (step->kind) {

@@ -8,8 +8,6 @@
 #ifndef ARENAC_RUNTIME_CUDA_LATE_H
 #define ARENAC_RUNTIME_CUDA_LATE_H
 
-#include <stdbool.h>
-
 #include "runtime/abi/run.h"
 
 enum { AC_CUDA_LATE_SIZES = 64 }; // at most, each an int64_t
@@ -17,7 +15,8 @@ enum { AC_CUDA_LATE_SIZES = 64 }; // at most, each an int64_t
 typedef struct {
   size_t offset;             // in the arena
   void (*store)(AcRun *run); // queues that, on the run's stream
-  const bool *is_held;       // for each of the run's sizes: whether any launch depends on it
+  // For each of the run's sizes: zero, or one more than the first step whose launch depends on it.
+  const int *holders;
 } AcCudaLate;
 
 #endif

@@ -61,6 +61,13 @@ bool ac_device_copy(AcDevice *device, void *to, const void *from, size_t size, A
   return ac_device_synchronize(device, error);
 }
 
+bool ac_device_count_graphs(const AcDevice *device, int64_t *out_recordings,
+                            int64_t *out_launches) {
+  (void)device;
+  *out_recordings = *out_launches = 0;
+  return false;
+}
+
 bool ac_device_explain_stepping(const AcDevice *device, AcError *out) {
   (void)device, (void)out;
   return false;

@@ -120,11 +120,32 @@ bool ac_device_copy(AcDevice *device, void *to, const void *from, size_t size, A
          ac_device_synchronize(device, error);
 }
 
+bool ac_device_count_graphs(const AcDevice *device, int64_t *out_recordings,
+                            int64_t *out_launches) {
+  const AcGraphs *graphs = &ac_cuda_host(device->host)->graphs;
+  *out_recordings = (int64_t)graphs->recordings;
+  *out_launches = (int64_t)graphs->launches;
+  return true;
+}
+
+static bool explain_held_length(const AcDevice *device, AcError *out) {
+  const AcModel *model = device->model;
+  const AcCudaLate *late = device->host->run.cuda->late;
+  for (size_t i = 0; late && i < model->shapes.dimension_count; i++) {
+    const int step = late->holders[i] - 1;
+    if (step < 0 || !model->sizes[i].is_length) continue;
+    ac_error(out, "the launch of step %d (%s) depends on '%s', so a graph serves only one length",
+             step, model->steps[step].kernel, model->shapes.dimensions[i].name);
+    return true;
+  }
+  return false;
+}
+
 bool ac_device_explain_stepping(const AcDevice *device, AcError *out) {
   const char *refusal = ac_cuda_host(device->host)->graphs.refusal;
   const char *cause = *refusal ? refusal : ac_cuda_reason_to_wait(device->model);
   if (cause) ac_error(out, "%s", cause);
-  return cause != NULL;
+  return cause || explain_held_length(device, out);
 }
 
 const char *ac_device_engine(const AcDevice *device, int step) {

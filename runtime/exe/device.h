@@ -32,6 +32,8 @@ bool ac_device_copy(AcDevice *device, void *to, const void *from, size_t size, A
 
 // Why runs are not replayed as a graph; false where there are no graphs, or nothing is wrong.
 bool ac_device_explain_stepping(const AcDevice *device, AcError *out);
+// How many graphs have been recorded and launched so far; false where there are no graphs.
+bool ac_device_count_graphs(const AcDevice *device, int64_t *out_recordings, int64_t *out_launches);
 // What was chosen at start-up to run a step, such as a cuDNN engine; NULL if nothing was.
 const char *ac_device_engine(const AcDevice *device, int step);
 

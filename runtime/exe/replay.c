@@ -8,6 +8,11 @@ void ac_replay_report_last_run(AcSession *session) {
   if (session->options->json) {
     ac_json_bool(&session->json, "replayed", session->was_replayed);
     if (has_cause) ac_json_string(&session->json, "replay_failure", cause.message);
+    int64_t recordings, launches;
+    if (ac_device_count_graphs(&session->device, &recordings, &launches)) {
+      ac_json_integer(&session->json, "graph_recordings", recordings);
+      ac_json_integer(&session->json, "graph_launches", launches);
+    }
   }
   if (has_cause &&
       (!(session->model->branches || session->model->measures) || session->options->bench))

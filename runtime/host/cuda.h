@@ -20,8 +20,9 @@ typedef struct {
 typedef struct {
   AcGraph entries[AC_GRAPH_LIMIT];
   uint64_t uses, changes; // the second counts the graphs that were recorded or destroyed
-  cudaStream_t stream;    // for capturing, which the caller's may not allow
-  char refusal[256];      // why a capture failed, after which none is tried
+  uint64_t recordings, launches;
+  cudaStream_t stream; // for capturing, which the caller's may not allow
+  char refusal[256];   // why a capture failed, after which none is tried
 } AcGraphs;
 
 typedef struct {

@@ -56,6 +56,7 @@ static void record(AcHost *host, AcGraph *entry) {
     entry->graph = executable;
     entry->streamed_bytes = host->streamed_bytes;
     graphs->changes++;
+    graphs->recordings++;
   }
   if (graph) cudaGraphDestroy(graph);
   run->unmet = 0;
@@ -69,7 +70,7 @@ static void record(AcHost *host, AcGraph *entry) {
 static bool holds_sizes_of_this_run(const AcHost *host, const AcGraph *entry) {
   const AcCudaLate *late = host->run.cuda->late;
   for (size_t i = 0; i < size_count(host->model); i++)
-    if (entry->sizes[i] != host->run.sizes[i] && (!late || late->is_held[i])) return false;
+    if (entry->sizes[i] != host->run.sizes[i] && (!late || late->holders[i])) return false;
   return true;
 }
 
@@ -113,5 +114,6 @@ cudaGraphExec_t ac_graphs_find(AcHost *host) {
   if (!found || host->run.observe) return NULL; // an observer wants to see each step
   if (!entry->graph && !*graphs->refusal) record(host, entry);
   host->streamed_bytes = entry->streamed_bytes;
+  graphs->launches += entry->graph != NULL;
   return entry->graph;
 }

@@ -145,7 +145,7 @@ MODELS = {
     "cache_grouped": lambda: Grouped(capacity=1024),
     "cache_spelled": lambda: SpelledOut(capacity=1024, batch=2),
 }
-# Tokens at three lengths. Only the first of them is not replayed.
+# Tokens at three lengths, the last near the capacity.
 CONVERSATION = [7, *[1] * 4, *[CHUNK] * 5, *[1] * 4, *[CHUNK] * 20, *[1] * 8]
 
 

@@ -15,17 +15,24 @@ HALVES = ("--precision", "fp16")
 
 
 class Conversation(support.Case):
+    def expect(self, decoder, *options):
+        sets = decoder.save_inputs(self.scratch(), TURNS)
+        on_the_cpu = self.compile(decoder.model, *decoder.flags, *options)
+        on_the_cpu.run("--data-sets", sets, "--output-dir", sets)
+        return sets
+
     def check(self, decoder, *options, both=(), tolerance=1e-5):
         """Each count of tokens is stepped once, whatever the lengths. `both` is for the CPU too."""
-        sets = decoder.save_inputs(self.scratch(), TURNS)
-        on_the_cpu = self.compile(decoder.model, *decoder.flags, *both)
-        on_the_cpu.run("--data-sets", sets, "--output-dir", sets)
+        sets = self.expect(decoder, *both)
         program = self.compile(decoder.model, *decoder.flags, *EMULATED, *options, *both)
         checked = "--data-sets", sets, "--check", "--tolerance", tolerance, "--json"
         program.run(*checked, "--poison", "--memory")
         report = json.loads(program.run(*checked, env={"ARENAC_EMULATOR_ORDER": "reverse"}).stdout)
         replayed = [each["replayed"] for each in report["data_sets"]]
         self.assertEqual(replayed, [count in TURNS[:k] for k, count in enumerate(TURNS)])
+        counts = report["graph_recordings"], report["graph_launches"]
+        self.assertEqual(counts, (2, sum(replayed)))  # for one token, and for 23
+        self.assertNotIn("replay_failure", report)
         return program
 
     def plan(self, decoder, *options):
@@ -73,6 +80,15 @@ class Models(Conversation):
 class Thorough(Conversation):
     def test_masks_and_positions_that_are_spelled_out(self):
         self.check(decoders.SpelledOut(batch=2))
+
+    def test_a_launch_that_holds_the_length_is_named_and_is_right(self):
+        """Without the rule, scores over the whole cache are a library's product."""
+        decoder = decoders.SpelledOut()
+        sets = self.expect(decoder)
+        program = self.compile(decoder.model, *decoder.flags, *EMULATED, "--disable", "attention")
+        report = json.loads(program.run("--data-sets", sets, "--check", "--json").stdout)
+        self.assertEqual(report["graph_launches"], 0)
+        self.assertRegex(report["replay_failure"], r"step \d+ \(cuda_.*\) depends on 'past'")
 
     def test_half_precision(self):
         self.check(decoders.Grouped(dtype=np.float16), tolerance=1e-2)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from machine import KIT, toolkit_program
 from session import HERE, ROOT, Facts, require
 from workshop import (
+    CACHED,
     DEMO,
     OF_CODES,
     OF_FLOATS,
@@ -45,6 +47,7 @@ TF32 = Variant("tf32", "--workspace fast --precision tf32", 0.1)
 FP16 = Variant("fp16", "--workspace fast --precision fp16", 0.1)
 EXACT = Variant("exact", tolerance=0)
 EXACT_PLAIN = Variant("exact-plain", PLAIN.flags, 0)
+CODES = Variant("int8-cache", "--cache-type int8", 0.05)
 ROUGH = Variant("rough", tolerance=0.02)  # for bfloat16, and for codes that a last bit may tip over
 
 
@@ -165,6 +168,32 @@ def narrow(shop: Workshop, program: Program) -> Facts:
     return facts | {"engines": engines} | sanitize(shop, program)
 
 
+def conversation(shop: Workshop, program: Program) -> Facts:
+    """Each count of tokens is stepped once and recorded once, and is then one launch at any length."""
+    sets = "--data-sets", program.data.parent
+    facts = run(shop, program, *sets, "--check")
+    counts = [each["outputs"][0]["shape"][1] for each in facts["data_sets"]]
+    graphs = facts["graph_recordings"], facts["graph_launches"]
+    due = sum(counts.count(count) > 1 for count in set(counts)), len(counts) - len(set(counts))
+    require(graphs == due, f"the recordings and launches were {graphs}, and not {due}", facts)
+    errors = [each["outputs"][0] for each in facts["data_sets"]]
+    return {"outputs": [max(errors, key=lambda output: output["relative_error"])], "counts": counts}
+
+
+def timed_conversation(shop: Workshop, program: Program) -> Facts:
+    facts = conversation(shop, program)
+    shop.finish()
+    passes = "--data-sets", program.data.parent, "--bench", 1 if shop.session.is_emulated else 20
+    times = run(shop, program, *passes, "--memory")
+    require(times["later_bytes"] == 0, "later runs took more device memory", times)
+    tokens = [ms for ms, count in zip(times["run_ms"], facts["counts"], strict=True) if count == 1]
+    return facts | {"token_ms": tokens, "median_ms": statistics.median(tokens)}
+
+
+def queued_conversation(shop: Workshop, program: Program) -> Facts:
+    return call_from_c(shop, program, ROOT / "tests/library/conversation.c")
+
+
 def timed(shop: Workshop, program: Program, *options: object) -> Facts:
     shop.finish()  # so that nothing else is running
     facts = answers(shop, program, "--bench", 1 if shop.session.is_emulated else 50, *options)
@@ -226,6 +255,9 @@ def rows(is_emulated: bool) -> list[Row]:
         Row("narrow", [PINNED], LIBRARY, library),
         Row("narrow", [ONE_ROW], DEFAULT, timing),
         Row("narrow", list(QUANTIZED), ROUGH, timing),
+        Row("cache", CACHED, DEFAULT, timed_conversation),
+        *(Row("cache", CACHED[:1], variant, conversation) for variant in (FP16, CODES)),
+        Row("cache", CACHED[:1], LIBRARY, queued_conversation),
         Row("sanitizer", SMALL + TRAINED, watched, sanitize),
         Row("sanitizer", SMALL + TRAINED, watched_plain, sanitize),
         Row("plain", SMALL, PLAIN, answers),

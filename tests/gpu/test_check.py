@@ -72,6 +72,14 @@ class Quick(Case):
 
 
 class Thorough(Case):
+    def test_a_conversation_passes_unless_it_is_not_replayed(self):
+        options = "--only", "cache_grouped", "--stages", "cache"
+        checks = self.check(*options, status=0)
+        self.assertEqual(len(checks), 5)  # with the tools
+        self.assertEqual(len(checks["cache_grouped", "cache"]["token_ms"]), 16)
+        checks = self.check(*options, status=1, fault="capture")
+        self.assertIn("recordings and launches", checks["cache_grouped", "cache"]["reason"])
+
     def test_training_passes_unless_a_replay_does_nothing(self):
         options = "--only", "trained_images", "--stages", "training"
         self.assertEqual(len(self.check(*options, status=0)), 4)  # with the tools

@@ -17,11 +17,13 @@ TRAINED = [f"trained_{name}" for name in ("images", "sequences", "layers")]
 OF_CODES = [f"narrow_{name}" for name in ("images", "integers", "large")]
 OF_FLOATS, OF_HALVES = ["narrow_floats"], ["narrow_halves"]
 PINNED, ONE_ROW = "narrow_pinned", "narrow_one_row"
+CACHED = ["cache_grouped", "cache_spelled"]
 QUANTIZED = {"resnet50_int8": "resnet50"}  # by ONNX Runtime, from a model of the zoo
 # These come with their flags, and with the CPU back end's outputs.
 OWN_EXPORTS = dict.fromkeys((*RANGED, SIGNAL), "export_ranged.py")
 OWN_EXPORTS |= dict.fromkeys(TRAINED, "trainees.py")
 OWN_EXPORTS |= dict.fromkeys((*OF_CODES, *OF_FLOATS, *OF_HALVES, PINNED, ONE_ROW), "quantized.py")
+OWN_EXPORTS |= dict.fromkeys(CACHED, "decoders.py")
 PUBLISHED = ["resnet18", "minilm", "silero_vad"]
 
 
