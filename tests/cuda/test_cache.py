@@ -104,7 +104,8 @@ class Thorough(Conversation):
 
     def test_streamed_weights(self):
         program = self.check(decoders.Grouped(), "--budget", "min", "--disable", "cublas")
-        self.assertGreater(program.plan()["streamed_bytes"], 0)
+        plan = program.plan()
+        self.assertLess(plan["resident_bytes"], plan["weight_bytes"] / 2)
 
 
 if __name__ == "__main__":

@@ -184,7 +184,7 @@ def timed_conversation(shop: Workshop, program: Program) -> Facts:
     facts = conversation(shop, program)
     shop.finish()
     passes = "--data-sets", program.data.parent, "--bench", 1 if shop.session.is_emulated else 20
-    times = run(shop, program, *passes, "--memory")
+    times = run(shop, program, *passes, "--check", "--memory")
     require(times["later_bytes"] == 0, "later runs took more device memory", times)
     tokens = [ms for ms, count in zip(times["run_ms"], facts["counts"], strict=True) if count == 1]
     return facts | {"token_ms": tokens, "median_ms": statistics.median(tokens)}
