@@ -125,6 +125,11 @@ static bool comparison_steps(Reader *r, const View *view, Steps *out) {
 
 // Tables
 
+// A product with zero leaves zeros of both signs.
+static bool same_level(DType type, Scalar x, Scalar y) {
+  return dtype_is_float(type) ? x.f == y.f : x.u == y.u;
+}
+
 // Of a whole constant matrix, if each of its diagonals holds one number.
 static bool matrix_steps(const Tensor *table, Steps *out) {
   const int rank = table->layout.shape.rank;
@@ -133,7 +138,7 @@ static bool matrix_steps(const Tensor *table, Steps *out) {
   *out = (Steps){0, .levels = {tensor_get(table, (rows - 1) * columns)}};
   for (int64_t diagonal = 2 - rows; diagonal < columns; diagonal++) {
     const Scalar level = tensor_get(table, diagonal < 0 ? -diagonal * columns : diagonal);
-    if (level.u == out->levels[out->edge_count].u) continue;
+    if (same_level(table->type, level, out->levels[out->edge_count])) continue;
     if (out->edge_count == MOST_EDGES) return false;
     out->edges[out->edge_count++] = diagonal - 1;
     out->levels[out->edge_count] = level;

@@ -81,6 +81,17 @@ static bool is_carried_from(const Aliaser *a, const Value *root, const Value *fi
   return layout_equal(&read.layout, written);
 }
 
+// Whether `root` is a concatenation that starts with `old`, just where that lies.
+static bool extends_in_place(const Aliaser *a, const Value *root, const Value *old,
+                             const Layout *written) {
+  const Node *maker = root->producer;
+  if (!maker || maker->primitive != PRIM_CONCAT || value_root(node_input(maker, 0)) != old)
+    return false;
+  const Layout first = band_layout(node_descriptor(maker)->parts(a->cx, maker).items, written, 0);
+  const Place held = place_of(a->placement, node_input(maker, 0));
+  return shape_count(first.shape) == shape_count(old->shape) && layout_equal(&first, &held.layout);
+}
+
 // The moment of the last measure that `node` sees and `extent` mentions, if that is after `moment`.
 static int after_measures(const Aliaser *a, const Node *node, Extent extent, int moment) {
   if (!extent_mentions(extent, SYMBOL_MEASURED)) return moment;
@@ -167,7 +178,7 @@ static const char *test_knowledge(const Aliaser *a, const Value *root, const Lay
 }
 
 // The root may be born after the occupant's last reading, or be made by that very reader if it can
-// overwrite the occupant element by element.
+// overwrite the occupant element by element, or only appends to it.
 static const char *test_vacancy(const Aliaser *a, const Value *root, const Layout *layout,
                                 Tenancy tenancy) {
   const int born = a->timeline->begin[root->producer->id];
@@ -175,7 +186,8 @@ static const char *test_vacancy(const Aliaser *a, const Value *root, const Layou
   if (born == tenancy.vacant_from && is_carried_from(a, root, tenancy.occupant, layout))
     return NULL;
   const bool made_by_last_reader = born == tenancy.vacant_from && root->slot == 0;
-  if (made_by_last_reader && reads_only_in_place(a, root->producer, tenancy.occupant, layout))
+  if (made_by_last_reader && (reads_only_in_place(a, root->producer, tenancy.occupant, layout) ||
+                              extends_in_place(a, root, tenancy.occupant, layout)))
     return NULL;
   return "the old state is still needed when it is made";
 }
@@ -285,16 +297,10 @@ static const Value *old_state(const Aliaser *a, const Transfer *transfer) {
   return is_state ? loop->regions[0]->parameters.items[slot] : NULL;
 }
 
-// Whether the transfer's source is a concatenation that starts with `old`, just where that lies.
 static bool only_appends_to(const Aliaser *a, const Transfer *transfer, const Value *old) {
-  const Node *maker = value_root(transfer->source)->producer;
   Layout whole = transfer->destination.layout;
-  if (!maker || maker->primitive != PRIM_CONCAT || value_root(node_input(maker, 0)) != old ||
-      !trace_to_root(transfer->source, &whole))
-    return false;
-  const Layout first = band_layout(node_descriptor(maker)->parts(a->cx, maker).items, &whole, 0);
-  const Place held = place_of(a->placement, node_input(maker, 0));
-  return shape_count(first.shape) == shape_count(old->shape) && layout_equal(&first, &held.layout);
+  return trace_to_root(transfer->source, &whole) &&
+         extends_in_place(a, value_root(transfer->source), old, &whole);
 }
 
 static const char *try_transfer(Aliaser *a, const Node *node, const Transfer *transfer) {

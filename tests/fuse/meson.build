@@ -1,5 +1,6 @@
 fuse_tests = executable('test-fuse', 'model.c', 'test_attention.c', 'test_cells.c',
-                        'test_composites.c', 'test_elementwise.c', 'test_explain.c',
+                        'test_composites.c', 'test_decoder.c',
+                        'test_elementwise.c', 'test_explain.c',
                         'test_mutations.c', 'test_near.c', 'test_products.c',
                         'test_ranged_passes.c', 'test_sizes.c', 'test_verify.c',
                         dependencies: [cli, criterion])

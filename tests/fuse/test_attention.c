@@ -158,7 +158,7 @@ Test(attention, a_causal_mask_needs_no_tensor) {
 }
 
 Test(attention, masks_that_are_not_quite_causal) {
-  cr_expect_not(expect_fused((Form){.masks = {{BANDED, -INFINITY}}})->as.attention.causal);
+  cr_expect_eq(expect_fused((Form){.masks = {{BANDED, -INFINITY}}})->as.attention.past, 1);
   cr_expect_not(expect_fused((Form){.masks = {{CAUSAL_ADDED, -5}}})->as.attention.causal);
   cr_expect_not(
       expect_fused((Form){.masks = {{CAUSAL_ADDED, -3e38}, {CHOSEN, -3e38}}})->as.attention.causal);

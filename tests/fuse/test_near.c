@@ -262,7 +262,7 @@ static void soft_capped_attention(Model *m, const void *variant) {
   Value *q = model_input(m, shape), *k = model_input(m, shape), *v = model_input(m, shape);
   Value *scores = over(m, matmul(m, q, k), 50);
   m->next_name = "cap";
-  scores = unary(m, OP_TANH, scores);
+  scores = unary(m, OP_ERF, scores);
   scores = times(m, scores, 50);
   output(m, matmul(m, named(m, build_softmax(op(m, "Softmax"), scores, 2, false)), v));
 }

@@ -4,6 +4,8 @@ foreach name, arguments : {
   'conformance-rest': [files('conformance.py'), '--compile', 'rest'],
   'semantics': files('test_semantics.py'),
   'building': files('test_building.py'),
+  'decoders': [files('test_decoders.py'), 'Quick'],
+  'decoders-rest': [files('test_decoders.py'), 'Thorough'],
   'microsoft': [files('test_microsoft.py'), 'Quick'],
   'microsoft-rest': [files('test_microsoft.py'), 'Thorough'],
   'ml': files('test_ml.py'),
