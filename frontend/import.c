@@ -3,6 +3,7 @@
 // their operators (ops/, with a folder for each domain). Shapes are inferred on the way, never read
 // from the file, and whatever is known at compile time is folded as it is built.
 #include "frontend/importer.h"
+#include "frontend/sizes/sums.h"
 #include "frontend/tensors.h"
 #include "frontend/trainable.h"
 
@@ -55,6 +56,7 @@ static void yield_outputs(Importer *importer, Builder *b, OnnxValues outputs) {
 typedef struct {
   Importer *importer;
   OnnxValues inputs;
+  Requirements sums; // that an earlier attempt found
 } Attempt;
 
 static void build_body(Context *cx, void *argument) {
@@ -62,7 +64,8 @@ static void build_body(Context *cx, void *argument) {
   Graph *graph = attempt->importer->graph;
   Builder b = {graph, graph->body};
   cx->place = NULL;
-  yield_outputs(attempt->importer, &b, import_model_body(attempt->importer, &b, attempt->inputs));
+  const OnnxValues inputs = spelled_as_sums(&b, attempt->inputs, attempt->sums);
+  yield_outputs(attempt->importer, &b, import_model_body(attempt->importer, &b, inputs));
 }
 
 static void forget_attempt(Importer *importer, int input_requirements) {
@@ -70,6 +73,7 @@ static void forget_attempt(Importer *importer, int input_requirements) {
   while (body->last) node_remove(body->last);
   regions_discard(importer, 0);
   body->requirements.count = input_requirements;
+  importer->graph->outputs.count = 0;
   for (int i = 0; i < importer->sampled.count; i++) importer->sampled.items[i].checked_in = NULL;
   forget_next_states(importer);
   importer->should_retry = false;
@@ -84,14 +88,24 @@ static _Noreturn void fail_again(const Importer *importer) {
   fail(cx, "%s", cx->message);
 }
 
+static void build_until_settled(Attempt *attempt, int input_requirements) {
+  Importer *importer = attempt->importer;
+  while (context_try(importer->cx, build_body, attempt) != STATUS_OK) {
+    if (!importer->should_retry) fail_again(importer);
+    forget_attempt(importer, input_requirements);
+  }
+}
+
 static void build_graph(Importer *importer) {
-  Context *cx = importer->cx;
   Attempt attempt = {importer, import_inputs(importer)};
   if (importer->options->trained.is_wanted) import_weights(importer);
   const int input_requirements = importer->graph->body->requirements.count;
-  while (context_try(cx, build_body, &attempt) != STATUS_OK) {
-    if (!importer->should_retry) fail_again(importer);
+  build_until_settled(&attempt, input_requirements);
+  // A finished training step has added its states, which cannot be forgotten.
+  if (!importer->options->trained.is_wanted) attempt.sums = required_sums(importer->graph);
+  if (attempt.sums.count) {
     forget_attempt(importer, input_requirements);
+    build_until_settled(&attempt, input_requirements);
   }
   refuse_unused_bounds(importer);
   graph_remove_dead(importer->graph);
