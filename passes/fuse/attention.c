@@ -429,7 +429,23 @@ static Value *rewrite_attention(Builder *b, Match *match) {
   Masking masking = {b, q->type, shape_join(cx, lead, matrix(product)), q, how};
   apply_links(&masking, &links);
   Value *result = build_attention_by_position(b, masking.how, masking.q, k, v, masking.mask);
+  if (!result) result = build_attention(b, masking.how, masking.q, k, v, masking.mask);
   return build_reshape(b, result, match->root->shape);
+}
+
+// A model's own Attention operator may be given repeated heads and a whole mask too.
+static void refine_attention(Graph *graph, Node *node) {
+  Builder b = builder_at(graph, node, "attention");
+  Value *q = node_input(node, ATTENTION_Q), *k = node_input(node, ATTENTION_K);
+  Value *v = node_input(node, ATTENTION_V), *mask = node_input(node, ATTENTION_MASK);
+  const Shape given = leading(q->shape), lead = share_heads(&b, &k, &v, given);
+  const bool is_regrouped = lead.rank != given.rank;
+  if (is_regrouped) q = regroup(&b, q, given, lead);
+  if (is_regrouped && mask) mask = regroup(&b, mask, given, lead);
+  Value *result = build_attention_by_position(&b, node->as.attention, q, k, v, mask);
+  if (!result && is_regrouped) result = build_attention(&b, node->as.attention, q, k, v, mask);
+  Value *old = node_output(node, 0);
+  if (result) rewrite_replace(graph, old, build_reshape(&b, result, old->shape));
 }
 
 static bool is_softmax_or_product_of_activations(const Graph *graph, const Node *node) {
@@ -440,5 +456,9 @@ static bool is_softmax_or_product_of_activations(const Graph *graph, const Node 
 void recognise_attention(Recogniser *recogniser) {
   static const Rule rule = {"attention", "attention", &attention, rewrite_attention,
                             .is_sign = is_softmax_or_product_of_activations};
+  const Nodes nodes = graph_nodes(recogniser->graph);
+  for (int i = 0; i < nodes.count && context_enabled(recogniser->graph->cx, rule.name); i++)
+    if (nodes.items[i]->parent && nodes.items[i]->primitive == PRIM_ATTENTION)
+      refine_attention(recogniser->graph, nodes.items[i]);
   rules_apply(recogniser, &rule, 1);
 }

@@ -42,11 +42,11 @@ static bool find_window(Builder *b, const MaskFormula *formula, Sight *sight) {
   return sight->by_key != NULL;
 }
 
-static bool find_sight(Builder *b, Value *mask, bool is_causal, Sight *out) {
+static bool find_sight(Builder *b, Value *mask, const AttentionAttributes *how, Sight *out) {
   MaskFormula formula;
   if (!mask_formula(b->graph->cx, mask, &formula)) return false;
-  *out = (Sight){.fill = -INFINITY};
-  if (is_causal) return find_window(b, &formula, out);
+  *out = (Sight){how->past, .fill = -INFINITY};
+  if (how->causal) return find_window(b, &formula, out);
   for (int i = 0; i < formula.edges.count; i++) {
     const Extent past = formula.edges.items[i];
     *out = (Sight){past, .fill = added_on(b, &formula, (Diagonals){past, PAST_ALL_DIAGONALS})};
@@ -96,29 +96,32 @@ static Value *with_blind_queries(Builder *b, const Sight *sight, const Mask *pad
   return choose(b, is_right, result, build_cast(b, mean, result->type));
 }
 
-static bool pads_with_the_fill(const Sight *sight, Extent keys, Mask *out) {
-  if (sight->fill > ABSORBING || !mask_as_choice(sight->by_key, out)) return false;
-  const Shape shape = out->condition->shape;
-  return out->fill == sight->fill && shape.rank >= 2 && shape.dims[shape.rank - 1] == keys;
+// The attention
+
+// `out_padding` has a condition if some queries may need the mean.
+static bool flag_is_exact(const Sight *sight, Extent queries, Extent keys, Mask *out_padding) {
+  if (sight->fill == -INFINITY) return true;
+  if (!extent_at_most(extent_add(sight->past, queries), keys)) return false;
+  if (hides_no_key(sight->by_key)) return true;
+  // Without a cache there are few keys, and the whole mask costs less than those further steps.
+  if (sight->past == 0 && !sight->window) return false;
+  if (sight->fill > ABSORBING || !mask_as_choice(sight->by_key, out_padding)) return false;
+  const Shape shape = out_padding->condition->shape;
+  return out_padding->fill == sight->fill && shape.rank >= 2 && shape.dims[shape.rank - 1] == keys;
 }
 
 Value *build_attention_by_position(Builder *b, AttentionAttributes how, Value *q, Value *k,
                                    Value *v, Value *mask_or_null) {
+  // The gradient of an attention with a past or a window would hold the scores.
+  if (!mask_or_null || how.window || graph_trains(b->graph)) return NULL;
   const Extent queries = q->shape.dims[q->shape.rank - 2], keys = k->shape.dims[k->shape.rank - 2];
-  Value *mask = mask_or_null;
-  const int rank = mask ? mask->shape.rank : 0;
+  const Shape shape = mask_or_null->shape;
   Sight sight;
   Mask padding = {0};
-  // The gradient of an attention with a past or a window would hold the scores.
-  const bool is_found = rank >= 2 && mask->shape.dims[rank - 2] == queries &&
-                        mask->shape.dims[rank - 1] == keys && !graph_trains(b->graph) &&
-                        find_sight(b, mask, how.causal, &sight);
-  const bool is_exact =
-      is_found && (sight.fill == -INFINITY ||
-                   (extent_at_most(extent_add(sight.past, queries), keys) &&
-                    (hides_no_key(sight.by_key) || ((sight.past != 0 || sight.window) &&
-                                                    pads_with_the_fill(&sight, keys, &padding)))));
-  if (!is_exact) return build_attention(b, how, q, k, v, mask);
+  if (shape.rank < 2 || queries == 1 || shape.dims[shape.rank - 2] != queries ||
+      shape.dims[shape.rank - 1] != keys || !find_sight(b, mask_or_null, &how, &sight) ||
+      !flag_is_exact(&sight, queries, keys, &padding))
+    return NULL;
   how.causal = true;
   how.past = sight.past;
   how.window = sight.window;

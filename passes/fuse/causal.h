@@ -3,6 +3,6 @@
 
 #include "ir/build.h"
 
-// As build_attention. What is left of such a mask is at most a row for each sequence.
+// As build_attention, with at most a row for each sequence left of the mask; or else NULL.
 Value *build_attention_by_position(Builder *b, AttentionAttributes how, Value *q, Value *k,
                                    Value *v, Value *mask_or_null);

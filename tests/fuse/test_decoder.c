@@ -121,8 +121,9 @@ Test(decoder, a_row_hidden_by_minus_infinity_stays_empty) {
 Test(decoder, masks_that_stay_whole) {
   const Form forms[] = {{EVERY_OTHER, -FLT_MAX}, {COMPARED, -5}, {COMPARED, -1e4, .padded = true}};
   for (int i = 0; i < COUNT_OF(forms); i++)
-    cr_expect_not(find_node(FUSE(decoder, &forms[i], .tolerance = 1e-2, .may_differ = true), PRIM_ATTENTION)
-                      ->as.attention.causal);
+    cr_expect_not(
+        find_node(FUSE(decoder, &forms[i], .tolerance = 1e-2, .may_differ = true), PRIM_ATTENTION)
+            ->as.attention.causal);
 }
 
 Test(decoder, a_tanh_becomes_the_cap) {
@@ -131,6 +132,27 @@ Test(decoder, a_tanh_becomes_the_cap) {
   cr_expect(how.cap == 2 && how.scale == 0.5 && how.causal);
   form.caps_the_mask = true;
   EXPECT_REMARK(FUSE(decoder, &form, .may_differ = true), "a mask or a Tanh under a Tanh");
+}
+
+static Value *repeated_head(Model *m) {
+  Value *x = model_input(m, SHAPE(BATCH, 1, TOTAL, DEPTH));
+  return named(m, build_broadcast(op(m, "Expand"), x, shape_with(x->shape, 1, HEADS)));
+}
+
+static void one_operator(Model *m, const void *variant) {
+  Value *q = model_input(m, SHAPE(BATCH, HEADS, FRESH, DEPTH));
+  model_input(m, SHAPE(PAST));
+  Value *k = repeated_head(m), *v = repeated_head(m), *mask = mask_term(m, variant);
+  const AttentionAttributes how = {.scale = 0.5, .zero_nan = true};
+  output(m, named(m, build_attention(op(m, "Attention"), how, q, k, v, mask)));
+}
+
+Test(decoder, an_attention_operator_sheds_its_mask_and_repeated_heads) {
+  const Form form = {COMPARED, -INFINITY, .window = WINDOW, .padded = true};
+  Graph *graph = FUSE(one_operator, &form);
+  expect_by_position(graph, &form);
+  cr_expect_eq(shape_count(node_input(find_node(graph, PRIM_ATTENTION), ATTENTION_K)->shape),
+               BATCH * (MOST_PAST + MOST_NEW) * DEPTH);
 }
 
 // The variant says which half is negated and comes first.

@@ -597,7 +597,9 @@ class Grouped:
         heads = d.fed.normal(d.batch, 4 + 2 * self.groups, d.length, self.width)
         q, k, v = parts = np.split(heads, [4, 4 + self.groups], 1)
         rows = np.reshape(starts, (-1, 1)) + np.zeros((d.batch, 1), int) + np.arange(d.length)
-        q, k = (self.prepared(x, w, rows if ids is None else ids) for x, w in zip((q, k), self.norms))
+        q, k = (
+            self.prepared(x, w, rows if ids is None else ids) for x, w in zip((q, k), self.norms)
+        )
         presents = np.array([k, v])
         if pasts[0] is not None:
             grown = np.concatenate([pasts, presents], 3)

@@ -3,6 +3,7 @@
 A program that keeps the cache must answer as NumPy does, and as one that is fed the cache by hand.
 """
 
+import re
 import unittest
 
 import numpy as np
@@ -15,7 +16,9 @@ VOCABULARY, HEADS, GROUPS, DEPTH, WINDOW, CHUNK, CAPACITY = 4096, 4, 2, 16, 5, 6
 WIDTH = HEADS * DEPTH
 TURNS = 6, 3, 1, 1
 TABLE, HEAD = support.random(VOCABULARY, WIDTH), support.random(WIDTH, VOCABULARY) / 8
-PROJECTIONS = [support.random(WIDTH, n * DEPTH, seed=i) / 8 for i, n in enumerate((HEADS, GROUPS, GROUPS))]
+PROJECTIONS = [
+    support.random(WIDTH, n * DEPTH, seed=i) / 8 for i, n in enumerate((HEADS, GROUPS, GROUPS))
+]
 ANGLES = np.float32(np.outer(np.arange(CAPACITY), 0.5 ** np.arange(DEPTH // 2)))
 IDS = np.random.default_rng(0).integers(0, VOCABULARY, (2, CAPACITY + 1))
 
@@ -119,14 +122,13 @@ class Checks(support.Case):
                 np.testing.assert_allclose(got, logits[:, -1:], 1e-3, 1e-4)
 
     def assert_cache_stays_in_place(self, program):
-        """Nothing in the arena is as long as the cache, but for a row of a mask."""
+        """No step but a scatter writes floats along all of the past."""
         arguments = "plan", program.model, *program.options, "--dump-ir", "pack"
-        lines = support.arenac(*arguments).stderr.splitlines()
-        writes = [line for line in lines if line.lstrip().startswith("write") and "float32" in line]
-        steps = [step["kernel"] for step in program.plan()["steps"]]
-        self.assertEqual(steps.count("attention"), 1)
-        long = [w for w in writes if any(x in w.split("float32")[1].split()[0] for x in ("past", "total", f",{CAPACITY},"))]
-        self.assertEqual(len(long), steps.count("scatter"), long)
+        plan = support.arenac(*arguments).stderr
+        shapes = re.findall(r"^ *write .* float32(\S+)", plan, re.MULTILINE)
+        long = [shape for shape in shapes if re.search(f"past|total|,{CAPACITY},", shape)]
+        self.assertEqual(plan.count(": attention "), 1)
+        self.assertEqual(len(long), plan.count(": scatter "), long)
 
 
 class Quick(Checks):

@@ -118,10 +118,9 @@ def half_precision():
 
 def grouped_caches():
     """Samples of different lengths, in a cache that grows and in a buffer, and normalised heads."""
-    for seed, (starts, length, total) in enumerate(
-        [([2, 6], 1, 7), ([4, 1], 1, 5), ([0, 0], 3, 3), ([2], 3, 5), ([0], 4, 4), ([5], 1, 6), ([6], 2, 8)]
-    ):
-        d = Draw(seed, len(starts), length)
+    batches = ([2, 6], 1), ([4, 1], 1), ([0, 0], 3)
+    for seed, (starts, length) in enumerate([*batches, ([2], 3), ([0], 4), ([5], 1), ([6], 2)]):
+        d, total = Draw(seed, len(starts), length), max(starts) + length
         how = nodes.Grouped(d)
         how.window = 2 if seed % 2 else None
         if total == 8:
@@ -198,6 +197,10 @@ class Checks(support.Case):
             for f in CORNERS
             for i, (node, *y) in enumerate(f())
         ]
+
+    def caches(self):
+        scratch = self.scratch()
+        return [write_example(scratch / f"cache_{i}", *e) for i, e in enumerate(grouped_caches())]
 
     def ranged(self, seeds):
         scratch = self.scratch()
@@ -280,9 +283,7 @@ class Quick(Checks):
         program.run("--data", program.data([x, x, x, buffer, buffer, np.int32([5])]), status=1)
 
     def test_each_sample_has_its_place_in_a_cache(self):
-        scratch = self.scratch()
-        folders = [write_example(scratch / f"cache_{i}", *e) for i, e in enumerate(grouped_caches())]
-        self.assertEqual(cases.problems(folders), {})
+        self.assertEqual(cases.problems(self.caches(), None), {})
 
     def test_a_quantised_lstm_is_near_its_float_twin(self):
         d, g = Draw(0), ranged.Graph(steps=(1, 9))
@@ -305,6 +306,9 @@ class Quick(Checks):
 
 
 class Thorough(Checks):
+    def test_caches_compiled(self):
+        self.assertEqual(cases.run_compiled(self.caches()), {})
+
     def test_evaluated(self):
         self.assertEqual(cases.problems(self.pinned(range(16, 100)), None), {})
 
