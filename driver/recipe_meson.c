@@ -81,9 +81,10 @@ static void print_opening(Text *out, const Recipe *recipe) {
   text_print(out,
              "# A cross file with system = 'none' builds only the static library, freestanding.\n"
              "freestanding = host_machine.system() == 'none'\n"
-             "system_flags = freestanding ? [%s] : []\n"
+             "system_flags = freestanding ? ['-DAC_FREESTANDING'%s] : []\n"
              "objects = []\nexecutable_parts = []\nlibrary_parts = []\n\n",
-             recipe->machine ? "" : "'-Os'"); // without vectors, unrolled loops only fill the flash
+             recipe->machine ? ""
+                             : ", '-Os'"); // without vectors, unrolled loops only fill the flash
 }
 
 static void print_static_library(Context *cx, Text *out, const Recipe *recipe) {
@@ -96,9 +97,10 @@ static void print_static_library(Context *cx, Text *out, const Recipe *recipe) {
              "# The library is one object in which only the header's names are global, so that\n"
              "# several models link into one program.\n");
   print_list(out, "merge", "flags", merge);
-  text_print(out,
-             "# Static functions of one name stay apart, so that firmware keeps only those it calls.\n"
-             "merge_flags += freestanding ? ['-Wl,--unique'] : []\n");
+  text_print(
+      out,
+      "# Static functions of one name stay apart, so that firmware keeps only those it calls.\n"
+      "merge_flags += freestanding ? ['-Wl,--unique'] : []\n");
   print_list(out, "hide", "flags", hide);
   text_print(
       out,

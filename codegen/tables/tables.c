@@ -188,6 +188,15 @@ static void write_summary(Tables *tables, uint64_t weight_checksum) {
   text_print(out, "%s};\n", text_string(&tables->summary));
 }
 
+// Only traces and reports read these, and firmware has neither.
+static void write_for_watchers(Tables *tables) {
+  Text *const texts[] = {&tables->out, &tables->summary};
+  for (int i = 0; i < COUNT_OF(texts); i++) text_print(texts[i], "#ifndef AC_FREESTANDING\n");
+  write_buffers(tables);
+  write_operands(tables);
+  for (int i = 0; i < COUNT_OF(texts); i++) text_print(texts[i], "#endif\n");
+}
+
 const char *tables_source(const Plan *plan, uint64_t weight_checksum) {
   Context *cx = plan->graph->cx;
   Tables tables = {cx, plan, text_new(cx), text_new(cx), text_new(cx)};
@@ -196,8 +205,7 @@ const char *tables_source(const Plan *plan, uint64_t weight_checksum) {
                           "#include \"runtime/abi/run.h\"\n\n"
                           "#define LIST(...) (const int64_t[]){__VA_ARGS__}\n\n");
   tables_write_boundary(&tables);
-  write_buffers(&tables);
-  write_operands(&tables);
+  write_for_watchers(&tables);
   write_steps(&tables);
   tables_write_formulas(&tables);
   write_summary(&tables, weight_checksum);
