@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from keyword_model import keyword_model
+from keyword_model import Array, keyword_model
 
 HERE = Path(__file__).resolve().parent
 BUILT_HERE = HERE.parents[1] / "build/arenac"
@@ -27,10 +27,12 @@ INSTRUCTIONS_PER_TICK = 40  # of the 25 MHz timer, since -icount shift=0 makes e
 FLASH = {"code": [".text"], "weights": [".weights"], "other data": [".rodata", ".data"]}
 RAM = {"arena": [".arena"], "input and output": [".io"], "other data": [".bss", ".data"]}
 # libgcc's soft float under both of its kinds of name, and anything from libm.
-FLOATING = re.compile(r"__aeabi_(?:c?[fd]|u?[il]2[fd])\w*|\b__[a-z]+[sd]f[a-z]*\d?\b|libm\.a\(.*?\)")
+FLOATING = re.compile(
+    r"__aeabi_(?:c?[fd]|u?[il]2[fd])\w*|\b__[a-z]+[sd]f[a-z]*\d?\b|libm\.a\(.*?\)"
+)
 
 
-def call(*command, cwd=None):
+def call(*command: object, cwd: Path | None = None) -> None:
     words = [str(word) for word in command]
     if not shutil.which(words[0]):
         sys.exit(f"error: {words[0]} is not installed")
@@ -39,7 +41,7 @@ def call(*command, cwd=None):
         sys.exit(f"{done.stdout}{done.stderr}\nerror: {words[0]} ended with {done.returncode}")
 
 
-def run_on_host(model, options, folder):
+def run_on_host(model: Path, options: list[str], folder: Path) -> Array:
     """Leaves random inputs for the board, and returns the bytes of each one's output."""
     call(ARENAC, "compile", model, *options, "-o", folder / "host")
     inputs, outputs = [], []
@@ -51,7 +53,7 @@ def run_on_host(model, options, folder):
     return np.stack(outputs)
 
 
-def build_firmware(model, options, folder):
+def build_firmware(model: Path, options: list[str], folder: Path) -> None:
     source = folder / "source"
     as_source = "--arch", "generic", "--emit", "source", "--name", "model"
     call(ARENAC, "compile", model, *options, *as_source, "-o", source)
@@ -68,7 +70,7 @@ def build_firmware(model, options, folder):
     )
 
 
-def run_on_board(folder):
+def run_on_board(folder: Path) -> tuple[bytes, int, int]:
     """Returns the outputs' bytes, the instructions of the last run, and the stack's bytes."""
     machine = "-machine", "mps2-an386", "-icount", "shift=0", "-semihosting"
     nothing_else = "-display", "none", "-monitor", "none", "-serial", "none", "-nic", "none"
@@ -77,23 +79,23 @@ def run_on_board(folder):
     return (folder / "outputs").read_bytes(), ticks * INSTRUCTIONS_PER_TICK, stack
 
 
-def read_map(path):
+def read_map(path: Path) -> tuple[dict[str, int], list[str]]:
     """Returns the bytes of each section, and the floating-point routines that were kept."""
     kept = path.read_text().partition("Linker script and memory map")[2]
     sections = re.findall(r"^(\.\w+) +0x\w+ +(0x\w+)", kept, re.MULTILINE)
     return {name: int(size, 16) for name, size in sections}, sorted(set(FLOATING.findall(kept)))
 
 
-def print_memory(title, parts):
+def print_memory(title: str, parts: dict[str, int]) -> None:
     print(f"{title:<20}{sum(parts.values()):>9}")
     for name, size in parts.items():
         print(f"  {name:<18}{size:>9}")
 
 
-def report(folder, instructions, stack):
+def report(folder: Path, instructions: int, stack: int) -> None:
     sizes, floating = read_map(folder / "firmware.map")
 
-    def bytes_of(parts):
+    def bytes_of(parts: dict[str, list[str]]) -> dict[str, int]:
         return {name: sum(sizes.get(s, 0) for s in sections) for name, sections in parts.items()}
 
     print_memory("flash, in bytes", bytes_of(FLASH))
@@ -102,7 +104,7 @@ def report(folder, instructions, stack):
     print(f"instructions in a run, as emulated: {instructions}")
 
 
-def compare(found, expected):
+def compare(found: bytes, expected: Array) -> None:
     """Integers must be the same bytes. Floats are summed in another order on each processor."""
     if found == expected.tobytes():
         print(f"all {len(expected)} outputs are the host's, byte for byte")
@@ -116,7 +118,7 @@ def compare(found, expected):
     print(f"all {len(expected)} outputs are the host's, to a relative error of {error:.2g}")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--model", type=Path, help="by default, an untrained keyword spotter")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="build there, and leave it all")

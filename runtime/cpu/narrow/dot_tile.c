@@ -164,7 +164,7 @@ typedef void Kernel(AcDotTile *tile, int64_t first_row);
   X(4, vectors, 0) X(5, vectors, 0) X(6, vectors, 0) X(1, vectors, 1) X(4, vectors, 1)
 #if AC_LANES == 16
 #define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4) X(12, 1, 0) X(12, 2, 0)
-#elif AC_LANES == 8
+#elif AC_PANEL_VECTORS == 2
 #define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) X(12, 1, 0)
 #else
 #define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4)
