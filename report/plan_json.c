@@ -154,11 +154,11 @@ void plan_json_print(const Report *report, Text *out) {
                                       json_integer(plan->total_tensor_bytes), "weight_bytes",
                                       json_integer(plan->weight_bytes), "io_bytes",
                                       json_integer(plan->io_bytes)));
-  json_print_fields(&lines, json_pack("{so so so}", "resident_weight_bytes",
+  json_print_fields(&lines, json_pack("{so so so so}", "resident_weight_bytes",
                                       json_integer(plan->resident_bytes), "reserved_bytes",
                                       json_integer(plan->reserved_bytes), "estimated_ns",
-                                      json_whole_number(plan->estimated_ns)));
-  json_print_fields(&lines, json_pack("{so}", "state_bytes", json_integer(plan_state_bytes(plan))));
+                                      json_whole_number(plan->estimated_ns), "state_bytes",
+                                      json_integer(plan_state_bytes(plan))));
   json_print_fields(&lines, json_pack("{so}", "fusions", fusion_counts_json(plan->graph)));
   print_steps(plan, &lines);
   print_buffers(plan, SPACE_ARENA, "buffers", &lines);
