@@ -154,11 +154,10 @@ void plan_json_print(const Report *report, Text *out) {
                                       json_integer(plan->total_tensor_bytes), "weight_bytes",
                                       json_integer(plan->weight_bytes), "io_bytes",
                                       json_integer(plan->io_bytes)));
-  json_print_fields(&lines, json_pack("{so so so}", "resident_weight_bytes",
+  json_print_fields(&lines, json_pack("{so so so so so}", "resident_weight_bytes",
                                       json_integer(plan->resident_bytes), "reserved_bytes",
                                       json_integer(plan->reserved_bytes), "estimated_ns",
-                                      json_whole_number(plan->estimated_ns)));
-  json_print_fields(&lines, json_pack("{so so}", "state_bytes",
+                                      json_whole_number(plan->estimated_ns), "state_bytes",
                                       json_integer(plan_state_bytes(plan)), "carried_bytes",
                                       json_integer(graph_carried_bytes(plan->graph, NULL))));
   json_print_fields(&lines, json_pack("{so}", "fusions", fusion_counts_json(plan->graph)));
