@@ -38,8 +38,7 @@ static Node *sole_maker(const Rewrite *r, const Value *numbers) {
   const Value *codes = read_coded(numbers).codes;
   Node *maker = codes->producer;
   const bool suits = maker && maker->parent == r->b.region && numbers->use_count == 1 &&
-                     codes->use_count == 1 &&
-                     makes_codes(maker);
+                     codes->use_count == 1 && makes_codes(maker);
   return suits ? maker : NULL;
 }
 
@@ -54,7 +53,7 @@ static Value *remade(Rewrite *r, Node *maker, const Attributes *as, Values input
 
 static Value *with_clamp(Rewrite *r, Node *maker, AcCodes bounds) {
   Attributes as = maker->as;
-  AcCodes *codes = maker->primitive == PRIM_CODE_SUM  ? &as.code_sum.sum.codes
+  AcCodes *codes = maker->primitive == PRIM_CODE_SUM    ? &as.code_sum.sum.codes
                    : node_input(maker, NARROW_RESIDUAL) ? &quantization_in(&as, maker)->sum.codes
                                                         : &quantization_in(&as, maker)->codes;
   codes->low = (int32_t)min_i64(max_i64(codes->low, bounds.low), bounds.high);

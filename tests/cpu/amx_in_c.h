@@ -34,7 +34,8 @@ static inline void tiles_release(void) {
 static inline void tiles_configure(const void *configuration) {
   uint8_t left[TILE_MOST_BYTES];
   memcpy(left, configuration, sizeof left);
-  tiles_require(left[TILE_PALETTE_AT] == 1 && left[TILE_START_ROW_AT] == 0, "not a fresh palette 1");
+  tiles_require(left[TILE_PALETTE_AT] == 1 && left[TILE_START_ROW_AT] == 0,
+                "not a fresh palette 1");
   left[TILE_PALETTE_AT] = 0;
   tiles_release();
   plain_tiles = calloc(TILE_COUNT, sizeof *plain_tiles);

@@ -106,7 +106,8 @@ static void draw_finish(Trial *t, Product *p, int64_t depth, int64_t columns, bo
   if (!one_in(t, 3)) {
     p->bias = array_random(t, DIMS(columns), 0);
     if (!form->gives_floats) array_fill_between(t, p->bias, -(int64_t)typical, (int64_t)typical);
-    p->operands.bias = form->gives_floats ? p->bias.data : (void *)store(t, p->bias, ARENAC_INT32).data;
+    p->operands.bias =
+        form->gives_floats ? p->bias.data : (void *)store(t, p->bias, ARENAC_INT32).data;
   }
   if (p->type == ARENAC_INT32) return;
   p->scale = array_blank(t, DIMS(columns), 0);
@@ -209,12 +210,12 @@ static void try_matmul(Trial *t, bool quantizes) {
   const int64_t count = draw(t, 1, is_deep ? 1 : 3), rows = draw_size(t, is_deep ? 20 : 150);
   const int64_t columns = draw_size(t, is_deep ? 40 : 200);
   const int64_t room = ac_max(1, MOST_WORK / (count * rows * columns));
-  const int64_t depth = is_deep ? draw(t, 300, ac_min(DEEPEST, 4 * room))
-                                : draw_size(t, ac_min(1200, room));
+  const int64_t depth =
+      is_deep ? draw(t, 300, ac_min(DEEPEST, 4 * room)) : draw_size(t, ac_min(1200, room));
   const int64_t matrices = is_packed || one_in(t, 2) ? 1 : count;
   Product p = draw_product(t, depth, columns, (Kind){is_packed, quantizes});
-  const Array codes = fill_codes(t, array_blank(t, DIMS(count, rows, depth), 2),
-                                 all_codes(p.form.signed_input));
+  const Array codes =
+      fill_codes(t, array_blank(t, DIMS(count, rows, depth), 2), all_codes(p.form.signed_input));
   const Array x = quantizes ? array_blank(t, codes.dims, 2) : codes;
   p.operands.x = quantizes ? (const void *)numbers_of(t, &p, codes, x)
                            : store(t, x, byte_type(p.form.signed_input)).data;
@@ -223,9 +224,15 @@ static void try_matmul(Trial *t, bool quantizes) {
 
   const int64_t *ys = p.y.values.strides, *ws = w.values.strides, *rs = p.residual.strides;
   const AcIntegerMatmul m = {
-      p.form, rows,           depth,
-      columns, ys[1],         x.strides[1],
-      rs[1],  {ws[1], ws[2]}, {1, {{count, {ys[0], x.strides[0], matrices > 1 ? ws[0] : 0, rs[0]}}}}};
+      p.form,
+      rows,
+      depth,
+      columns,
+      ys[1],
+      x.strides[1],
+      rs[1],
+      {ws[1], ws[2]},
+      {1, {{count, {ys[0], x.strides[0], matrices > 1 ? ws[0] : 0, rs[0]}}}}};
   const AcCodeMatrix matrix = packed_matrix(&p, depth, columns);
   uint8_t *packed = bytes_blank(t, ac_code_matrix_bytes(&matrix));
   if (is_packed) ac_pack_codes(&matrix, rows_of(&p, w, 0, 0, depth), packed);
@@ -321,7 +328,8 @@ static void try_window(Trial *t, Problem *window, bool is_depthwise) {
   place_result(t, &p, window->y, CHANNEL);
   place_images(window, p.y.values);
   window->conv.window.residual = image_of(p.residual);
-  const AcIntegerConv conv = {p.form, shape->groups, shape->channels, shape->filters, shape->window};
+  const AcIntegerConv conv = {p.form, shape->groups, shape->channels, shape->filters,
+                              shape->window};
   (is_depthwise ? ac_integer_depthwise : ac_integer_conv)(t->run, &conv, &p.operands);
 
   EACH_INDEX(i, window->y.dims) {
@@ -360,7 +368,8 @@ void integer_depthwise_trial(Trial *t) {
 
 void byte_pool_trial(Trial *t) {
   Problem window = {.unit_axis = CHANNEL};
-  const int64_t channels = draw_size(t, ac_min(200, MOST_WORK / 8 / draw_window(t, &window, false)));
+  const int64_t channels =
+      draw_size(t, ac_min(200, MOST_WORK / 8 / draw_window(t, &window, false)));
   const bool is_signed = one_in(t, 2);
   draw_images(t, &window, channels, channels, false);
   const Stored x = store(t, fill_codes(t, window.x, all_codes(is_signed)), byte_type(is_signed));
@@ -385,7 +394,8 @@ void byte_sum_trial(Trial *t) {
   const bool signed_result = one_in(t, 2);
   AcByteSum sum = {draw_code_sum(t, signed_result), .length = length, .rows.rank = 2};
   if (term_count == 1) sum.sum.weights[1] = 0;
-  Stored operands[3] = {store_nothing(t, array_blank(t, dims, unit_axis), byte_type(signed_result))};
+  Stored operands[3] = {
+      store_nothing(t, array_blank(t, dims, unit_axis), byte_type(signed_result))};
   for (int i = 0; i < term_count; i++) {
     const bool is_signed = sum.is_signed[i] = one_in(t, 2);
     const Array codes = fill_codes(t, array_blank(t, dims, unit_axis), all_codes(is_signed));
@@ -403,7 +413,8 @@ void byte_sum_trial(Trial *t) {
   ac_byte_sum(t->run, &sum, operands[0].data, operands[1].data, operands[2].data);
   EACH_INDEX(i, dims) {
     const double b = OR_ZERO(operands[2].values, i[0], i[1], i[2]);
-    expect_equal(t, stored_take(operands, i), summed(&sum.sum, *array_at(&operands[1].values, i), b));
+    expect_equal(t, stored_take(operands, i),
+                 summed(&sum.sum, *array_at(&operands[1].values, i), b));
   }
   expect_only_guards(t, operands);
 }

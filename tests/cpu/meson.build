@@ -51,6 +51,7 @@ probe = cc.run(cpu_probe, args: ['-mavx512vnni'] + cpu_archs['x86-64-v4']['flags
 cpu_runs_stand_ins = probe.compiled() and probe.returncode() == 0
 
 # The sets of this machine's family.
+cpu_narrow_runs = {}
 foreach arch, set : cpu_archs
   if set['family'] != host_machine.cpu_family()
     continue
@@ -69,6 +70,7 @@ foreach arch, set : cpu_archs
   if probe.compiled() and probe.returncode() == 0
     test('kernels-' + arch, trials, suite: 'cpu', timeout: 300)
     test('scalar-' + arch, scalar, suite: 'cpu', timeout: 300)
+    cpu_narrow_runs += {arch: trials}
   else
     test('builds-' + arch, cpu_file_test, args: ['-x', trials], depends: scalar, suite: 'cpu')
   endif
@@ -92,7 +94,8 @@ foreach arch, set : cpu_archs
     trials = executable('kernels-' + title, link_whole: harness, link_with: libraries[name],
                         dependencies: cpu_libraries)
     if runs
-      test('kernels-' + title, trials, args: ['60', 'narrow'], suite: 'cpu', timeout: 300)
+      test('kernels-' + title, trials, args: ['40', 'narrow'], suite: 'cpu', timeout: 300)
+      cpu_narrow_runs += {title: trials}
       continue
     endif
     test('builds-' + title, cpu_file_test, args: ['-x', trials], suite: 'cpu')
@@ -101,9 +104,13 @@ foreach arch, set : cpu_archs
                           c_args: own_flags + extension['stand_in'], link_with: others,
                           include_directories: root_include, dependencies: cpu_libraries,
                           override_options: cpu_options)
-      test('stand-in-' + title, trials, args: ['60', 'narrow'], suite: 'cpu', timeout: 300)
+      test('stand-in-' + title, trials, args: ['40', 'narrow'], suite: 'cpu', timeout: 300)
+      cpu_narrow_runs += {title: trials}
     endif
   endforeach
+endforeach
+foreach title, trials : cpu_narrow_runs
+  test('narrow-' + title, trials, args: ['600', 'narrow'], suite: ['cpu', 'slow'], timeout: 900)
 endforeach
 
 # The other family's, by a cross compiler. NEON runs under qemu-user, which has no AVX-512.
@@ -141,7 +148,7 @@ foreach arch, set : cpu_archs
     if arch != 'aarch64'
       test('builds-' + title, cpu_file_test, args: ['-x', trials], suite: ['cpu', 'toolchains'])
     elif qemu.found()
-      test('kernels-' + title, qemu, args: [trials, '25'] + (title == arch ? [] : ['narrow']),
+      test('kernels-' + title, qemu, args: [trials] + (title == arch ? ['25'] : ['15', 'narrow']),
            suite: ['cpu', 'toolchains'], timeout: 300)
     else
       test('kernels-' + title, files('../skip'), args: 'no qemu-user', depends: trials, suite: 'cpu')

@@ -19,7 +19,8 @@ typedef struct {
 // Rounds the matrices to the type, and packs them as panels of it.
 static const void *packed_as(Trial *t, Array matrices, arenac_element_type type) {
   store(t, matrices, type);
-  const int64_t count = matrices.dims[0] * matrices.dims[1] * ac_round_up(matrices.dims[2], AC_LANES);
+  const int64_t count =
+      matrices.dims[0] * matrices.dims[1] * ac_round_up(matrices.dims[2], AC_LANES);
   const Array panels = {(float *)array_pack(t, matrices, AC_PANEL), {count}, {1}};
   return store(t, panels, type).data;
 }
@@ -30,7 +31,8 @@ static const uint8_t *packed_codes(Trial *t, Array codes, bool nibbles) {
   const uint8_t *stored = store(t, codes, ARENAC_UINT8).data;
   uint8_t *packed = bytes_blank(t, codes.dims[0] * bytes);
   for (int64_t group = 0; group < codes.dims[0]; group++) {
-    const AcCodeSource source = {stored + group * strides[0], strides[1], strides[2], 0, matrix.depth};
+    const AcCodeSource source = {stored + group * strides[0], strides[1], strides[2], 0,
+                                 matrix.depth};
     ac_pack_codes(&matrix, source, packed + group * bytes);
   }
   return packed;
@@ -46,7 +48,8 @@ static void draw_codes(Trial *t, Weights *w, bool may_have_blocks) {
   format->block = may_have_blocks && !one_in(t, 3) ? blocks[draw(t, 0, 6)] : 0;
   if (format->block >= dims[1]) format->block = 0;
   const int64_t high = format->nibbles ? 15 : 255, block = format->block ? format->block : dims[1];
-  const Array scales = array_random(t, DIMS(dims[0], ac_ceil_div(dims[1], block), dims[2]), ROW_MAJOR);
+  const Array scales =
+      array_random(t, DIMS(dims[0], ac_ceil_div(dims[1], block), dims[2]), ROW_MAJOR);
   EACH_INDEX(i, scales.dims) * array_at(&scales, i) /= (float)high;
   w->narrow.scales = packed_as(t, scales, format->scale_type);
   Array zeros = {0};
@@ -101,11 +104,15 @@ static void try_matmul(Trial *t, bool rounds) {
   if (one_in(t, 4)) array_fill_between(t, x, -1, draw(t, -1, 0));
   if (one_in(t, 9)) array_fill_between(t, x, 0, 0);
   const Array bias = one_in(t, 3) ? (Array){0} : array_random(t, DIMS(columns), 0);
-  const Array residual = one_in(t, 2) ? (Array){0} : array_random(t, DIMS(count, rows, columns), axis);
+  const Array residual =
+      one_in(t, 2) ? (Array){0} : array_random(t, DIMS(count, rows, columns), axis);
   const bool in_place = residual.data && vary(t, 0, 1);
-  const Array y = in_place ? array_copy(t, residual, axis) : array_blank(t, DIMS(count, rows, columns), axis);
+  const Array y =
+      in_place ? array_copy(t, residual, axis) : array_blank(t, DIMS(count, rows, columns), axis);
   const Array addend = in_place ? y : residual;
-  const AcMatmul m = {rows, depth, columns,
+  const AcMatmul m = {rows,
+                      depth,
+                      columns,
                       .c = {y.strides[1], y.strides[2]},
                       .a = {x.strides[1], x.strides[2]},
                       .residual = {addend.strides[1], addend.strides[2]},

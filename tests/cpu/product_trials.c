@@ -13,7 +13,7 @@ static AcStrides strides_from(Array array, int axis) {
 }
 
 void expect_product(Trial *t, Array c, Array a, Array b, Array bias, Array residual,
-                           AcActivation activation, int64_t terms) {
+                    AcActivation activation, int64_t terms) {
   EACH_INDEX(i, c.dims) {
     const float *row = &AT(a, i[0], i[1]), *column = &AT(b, i[0] % b.dims[0], 0, i[2]);
     double sum = (double)OR_ZERO(bias, i[2]) + OR_ZERO(residual, i[0], i[1], i[2]);

@@ -124,9 +124,9 @@ static void check_rescale(int32_t sum, float factor) {
 }
 
 static void check_rescales(uint64_t step) {
-  static const int32_t sums[] = {0,         1,         -1,           3,          255,
-                                 -32768,    16777215,  16777217,     -16777219,  33554435,
-                                 123456789, INT32_MAX, INT32_MAX - 64, INT32_MIN};
+  static const int32_t sums[] = {
+      0,        1,         -1,       3,         255,       -32768,         16777215,
+      16777217, -16777219, 33554435, 123456789, INT32_MAX, INT32_MAX - 64, INT32_MIN};
   for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 8 * step + 1) {
     const float factor = ac_float_of((uint32_t)bits);
     if (!isfinite(factor)) continue;

@@ -184,15 +184,15 @@ static const struct {
                {"normalize_gradient", normalize_gradient_trial},
                {"attention_gradient", attention_gradient_trial},
                {"recurrent_gradient", recurrent_gradient_trial},
-{"integer_matmul", integer_matmul_trial, true},
-{"quantizing_matmul", quantizing_matmul_trial, true},
-{"integer_conv", integer_conv_trial, true},
-{"integer_depthwise", integer_depthwise_trial, true},
-{"byte_pool", byte_pool_trial, true},
-{"byte_sum", byte_sum_trial, true},
-{"widened_matmul", widened_matmul_trial, true},
-{"rounded_matmul", rounded_matmul_trial, true},
-{"widened_conv", widened_conv_trial, true}};
+               {"integer_matmul", integer_matmul_trial, true},
+               {"quantizing_matmul", quantizing_matmul_trial, true},
+               {"integer_conv", integer_conv_trial, true},
+               {"integer_depthwise", integer_depthwise_trial, true},
+               {"byte_pool", byte_pool_trial, true},
+               {"byte_sum", byte_sum_trial, true},
+               {"widened_matmul", widened_matmul_trial, true},
+               {"rounded_matmul", rounded_matmul_trial, true},
+               {"widened_conv", widened_conv_trial, true}};
 
 static void run_twice(size_t kernel, int seed, AcThreads *threads) {
   uint64_t digest = 0;
@@ -216,7 +216,8 @@ typedef struct {
 static void *run_series(void *argument) {
   Series *series = argument;
   series->first_frame = (uintptr_t)__builtin_frame_address(0);
-  for (int seed = 0; seed < series->trials; seed++) run_twice(series->kernel, seed, series->threads);
+  for (int seed = 0; seed < series->trials; seed++)
+    run_twice(series->kernel, seed, series->threads);
   return NULL;
 }
 

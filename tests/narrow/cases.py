@@ -227,7 +227,9 @@ def bias_between_coarse_sums(s):
 @case(MULTIPLIES_CODES)
 def columns_scaled_by_zero(s):
     y = s.MatMul(s.activation("length", 30), s.weights(30, 4, axis=1))
-    return s.quantize(s.Add(s.Mul(y, [1.0, 0.0, -2.0, 0.0]), [0.0, 0.7, 0.1, 0.0]), slack=ROUNDED_BIAS)
+    return s.quantize(
+        s.Add(s.Mul(y, [1.0, 0.0, -2.0, 0.0]), [0.0, 0.7, 0.1, 0.0]), slack=ROUNDED_BIAS
+    )
 
 
 @case(READS_NARROW_WEIGHTS)
@@ -235,7 +237,9 @@ def sums_past_32_bits(s):
     grid, depth = Grid(s.constant(0.01), s.constant(0, UINT8)), 33100
     x = s.dequantize(s.input((1, depth), lambda n: np.full(n, 255), UINT8), grid)
     w = s.dequantize(s.constant(np.full((depth, 2), 255), UINT8), grid)
-    return s.quantize(s.MatMul(x, w), grid=Grid(s.constant(2000.0), s.constant(0, UINT8)), slack=0.1)
+    return s.quantize(
+        s.MatMul(x, w), grid=Grid(s.constant(2000.0), s.constant(0, UINT8)), slack=0.1
+    )
 
 
 # Arithmetic on codes

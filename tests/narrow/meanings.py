@@ -32,7 +32,9 @@ def conv(x, w, bias=None, *, group, strides, dilations, pads):
 
 def conv_transpose(x, w, bias=None, *, group, strides, dilations, pads):
     size, rank = w.shape[2:], x.ndim - 2
-    whole = [(n - 1) * s + (k - 1) * d + 1 for n, s, k, d in zip(x.shape[2:], strides, size, dilations)]
+    whole = [
+        (n - 1) * s + (k - 1) * d + 1 for n, s, k, d in zip(x.shape[2:], strides, size, dilations)
+    ]
     y = np.zeros((len(x), group * w.shape[1], *whole))
     by_group = w.reshape(group, -1, *w.shape[1:]).swapaxes(1, 2)
     for tap, pixels in under_taps(y, size, strides, dilations):
@@ -45,7 +47,9 @@ def conv_transpose(x, w, bias=None, *, group, strides, dilations, pads):
 def pooled(x, fill, *, kernel_shape, strides, pads, ceil_mode):
     """Each tap's elements. `fill` has the values of the padding and of what ceil_mode adds."""
     rank, padded = x.ndim - 2, pad_image(x, pads, fill[0])
-    overhang = [ceil_mode * ((k - n) % s) for n, k, s in zip(padded.shape[2:], kernel_shape, strides)]
+    overhang = [
+        ceil_mode * ((k - n) % s) for n, k, s in zip(padded.shape[2:], kernel_shape, strides)
+    ]
     padded = pad_image(padded, [0] * rank + overhang, fill[1])
     return np.stack([taps for _, taps in under_taps(padded, kernel_shape, strides, [1] * rank)])
 
@@ -61,7 +65,9 @@ def batch_norm(x, *statistics):
 
 
 def layer_norm(x, scale, shift):
-    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * scale + shift
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(
+        x.var(-1, keepdims=True) + 1e-5
+    ) * scale + shift
 
 
 def gemm(a, b, c=0, transA=0, transB=0, alpha=1, beta=1):

@@ -111,7 +111,9 @@ class Sheet:
         kind = kind or (INT64 if np.asarray(values).dtype.kind == "i" else self.real)
         name, values = self.fresh("constant"), as_stored(values, kind)
         data = raw_bytes(values, kind)
-        self.constants.append(TensorProto(name=name, data_type=kind, dims=values.shape, raw_data=data))
+        self.constants.append(
+            TensorProto(name=name, data_type=kind, dims=values.shape, raw_data=data)
+        )
         return Tensor(name, kind, lambda _: values)
 
     def input(self, shape, draw, kind):
@@ -120,7 +122,10 @@ class Sheet:
         name = self.fresh("input")
         declared = shape if self.has_ranges else values.shape
         self.declared.append(helper.make_tensor_value_info(name, kind, declared))
-        cut = lambda value: values[tuple(slice(value.sizes.get(n)) for n in shape)]  # noqa: E731
+
+        def cut(value):
+            return values[tuple(slice(value.sizes.get(n)) for n in shape)]
+
         self.inputs.append(Tensor(name, kind, cut))
         return self.inputs[-1]
 
@@ -156,7 +161,9 @@ class Sheet:
         scale = self.rng.uniform(2, 4, scales) / (high - low) / np.sqrt(depth)
         zero = (low + high + 1) // 2 + self.pick(0, 1) * self.rng.integers(-3, 4, scales)
         grid = Grid(self.constant(scale), self.constant(zero, kind))
-        return self.dequantize(self.constant(self.random_codes(kind, shape), kind), grid, axis, block)
+        return self.dequantize(
+            self.constant(self.random_codes(kind, shape), kind), grid, axis, block
+        )
 
     def normal(self, *shape, scale=1.0):
         return self.constant(self.rng.standard_normal(shape) * scale)
@@ -189,7 +196,11 @@ class Sheet:
             def spread(parameter):
                 if block:
                     return parameter.take(np.arange(x.shape[axis]) // block, axis)
-                return parameter.reshape(-1, *[1] * (x.ndim - axis - 1)) if parameter.ndim else parameter
+                return (
+                    parameter.reshape(-1, *[1] * (x.ndim - axis - 1))
+                    if parameter.ndim
+                    else parameter
+                )
 
             return (x - spread(value(grid.zero))) * spread(value(grid.scale))
 
@@ -214,7 +225,9 @@ class Sheet:
         def compute(value):
             exact = np.clip(value(x) / value(grid.scale) + value(grid.zero), *CODES[grid.zero.kind])
             is_doubtful = value.is_strict & (abs(exact % 1 - 0.5) <= slack)
-            return np.where(is_doubtful, np.nan, np.rint(exact - value(grid.zero)) + value(grid.zero))
+            return np.where(
+                is_doubtful, np.nan, np.rint(exact - value(grid.zero)) + value(grid.zero)
+            )
 
         codes = self.add("QuantizeLinear", [x, grid.scale, grid.zero], grid.zero.kind, compute)
         return self.dequantize(codes, grid)
@@ -263,7 +276,9 @@ class Sheet:
             return
         peak, tolerance = abs(self.sample(y)).max(), TOLERANCES[self.real]
         y = self.cast(y, FLOAT) if y.kind == BFLOAT16 else y
-        self.outputs.append(Output(self.case, y, peak * tolerance, peak * (tolerance + spread / 50)))
+        self.outputs.append(
+            Output(self.case, y, peak * tolerance, peak * (tolerance + spread / 50))
+        )
 
     def model(self):
         outputs = [helper.make_empty_tensor_value_info(y.tensor.name) for y in self.outputs]
@@ -272,7 +287,9 @@ class Sheet:
 
     def sizes(self):
         """Those that a model of it is worth running at."""
-        middle = {name: (least + largest + 1) // 2 for name, (least, largest) in self.ranges.items()}
+        middle = {
+            name: (least + largest + 1) // 2 for name, (least, largest) in self.ranges.items()
+        }
         return [self.largest, self.least, middle] if self.has_ranges else [self.largest]
 
     def options(self):
@@ -294,7 +311,9 @@ class Sheet:
             limit = np.where(np.isnan(strict(output.tensor)), output.spread, output.tolerance)
             error = abs(actual - expected)
             if wrong := np.count_nonzero(~(error <= limit)):
-                faults.append(f"{output.tensor.name}: {wrong} of {error.size}, by {error.max():.3g}")
+                faults.append(
+                    f"{output.tensor.name}: {wrong} of {error.size}, by {error.max():.3g}"
+                )
         return faults
 
     def share_in_doubt(self):

@@ -69,7 +69,10 @@ STAYS_FLOAT = [
     ("its weights' scale changes within a column", lambda s: product(s, axis=0)),
     ("its weights are not quantised", lambda s: s.MatMul(rows(s), s.normal(32, 8))),
     ("its sums could pass 32 bits", cases.sums_past_32_bits),
-    (f"Add stays float: an operand {NOT_CODES}", lambda s: s.quantize(s.Add(rows(s), s.normal(32)))),
+    (
+        f"Add stays float: an operand {NOT_CODES}",
+        lambda s: s.quantize(s.Add(rows(s), s.normal(32))),
+    ),
     ("Sub stays float: the ratio of its scales does not fit", cases.difference_of_near_equals),
     ("Mul stays float: its result has other", lambda s: read_twice(s, s.Mul(rows(s), rows(s)))),
     ("Softmax stays float: its result is a float output", lambda s: s.Softmax(rows(s), axis=1)),
