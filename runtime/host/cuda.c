@@ -172,6 +172,7 @@ bool ac_target_launch(AcHost *host, arenac_launch *launch) {
   bool takes_turn = host->claim && !is_captured;
   if (takes_turn) ac_turns_await(host, &ac_cuda_host(host)->turns);
   if (ac_cuda_failed(&host->run)) return report(host);
+  if (host->run.cuda->late) host->run.cuda->late->store(&host->run);
   host->run.cuda->cache.holder = is_captured ? AC_CALLERS_GRAPHS : 0;
   bool may_replay = !is_captured && !reason_to_wait && !(launch->flags & ARENAC_NO_GRAPH);
   cudaGraphExec_t graph = may_replay ? ac_graphs_find(host) : NULL;
@@ -188,11 +189,11 @@ static bool refuse_capture(AcHost *host) {
   return ac_host_refuse(host, "the state: it cannot be copied while the stream is captured");
 }
 
-bool ac_target_zero_state(AcHost *host) {
+bool ac_target_zero_state(AcHost *host, size_t offset, size_t size) {
   const arenac_options *options = &host->options;
   bool is_captured = begin_work(host, options->stream);
   if (is_captured && host->model->initial_bytes) return refuse_capture(host);
-  AC_CUDA_CALL(&host->run, cudaMemsetAsync, options->state, 0, host->model->description.state_bytes,
+  AC_CUDA_CALL(&host->run, cudaMemsetAsync, (char *)options->state + offset, 0, size,
                options->stream);
   return end_work(host, is_captured);
 }
