@@ -21,7 +21,8 @@ static bool shapes_a_result(const Graph *graph, const Symbol *symbol) {
   return false;
 }
 
-// The batch and the count of new tokens show in the results, and decide how most steps are launched.
+// The batch and the count of new tokens show in the results, and decide how most steps are
+// launched.
 static bool is_late(const Graph *graph, const Symbol *symbol) {
   return symbol->kind == SYMBOL_DIMENSION &&
          (graph_next_length(graph, symbol) != symbol->extent || !shapes_a_result(graph, symbol));

@@ -89,13 +89,13 @@ struct Target {
   Precision precision;
   WeightFormat weight_format;
   CacheFormat cache_format;
-  bool computes_in_float32;   // its kernels take no half-precision activations
-  bool trains;                // the graph is a training step
-  bool spends_workspace;      // the user lets kernels raise the peak for speed
-  bool spends_freely;         // and with no limit, even on larger weights
-  int64_t alignment;          // of every buffer, in bytes
-  bool folds_conv_input;      // whether fusion should give convolutions a scale and shift
-  bool joins_projections;     // whether one wide product is quicker than three narrow ones
+  bool computes_in_float32; // its kernels take no half-precision activations
+  bool trains;              // the graph is a training step
+  bool spends_workspace;    // the user lets kernels raise the peak for speed
+  bool spends_freely;       // and with no limit, even on larger weights
+  int64_t alignment;        // of every buffer, in bytes
+  bool folds_conv_input;    // whether fusion should give convolutions a scale and shift
+  bool joins_projections;   // whether one wide product is quicker than three narrow ones
   int64_t late_bytes; // room for sizes that follow a state's length, if kernels read those there
   int64_t largest_held_table; // an embedding table of more bytes stays in its file; 0 for none
   // The order, outermost first, in which the axes of a trained weight that `node` reads should lie.

@@ -36,7 +36,7 @@ bool grids_agree(const Grid *a, const Grid *b) {
 }
 
 int32_t grid_code_of(const Grid *grid, double number) {
-  const double code = rint((float)(number / grid->scale)) + grid->codes.zero;
+  const double code = (double)rintf((float)(number / grid->scale)) + grid->codes.zero;
   return (int32_t)fmax(grid->codes.low, fmin(code, grid->codes.high));
 }
 

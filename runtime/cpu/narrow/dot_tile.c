@@ -166,8 +166,10 @@ typedef void Kernel(AcDotTile *tile, int64_t first_row);
 #define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4) X(12, 1, 0) X(12, 2, 0)
 #elif AC_LANES == 8
 #define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) X(12, 1, 0)
-#else
+#elif defined(AC_NEON)
 #define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4)
+#else
+#define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2)
 #endif
 
 SHAPES(DEFINE)
