@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "ir/varying.h"
+#include "passes/narrow/narrow.h"
 #include "runtime/formats/safetensors.h"
 
 #include <stdlib.h>
@@ -39,24 +40,43 @@ static int64_t *sizes_of_run(const Graph *graph, const AcSafetensors *file, Tens
   return sizes;
 }
 
+static const Tensor *read_stored(Context *cx, const AcSafetensors *file, const char *name) {
+  const AcNamedTensor *stored = ac_safetensors_find(file, name);
+  if (!stored || !stored->type)
+    fail(cx, "the run saved no state '%s'", quote_for_terminal(cx, name));
+  Shape shape = {stored->shape.rank};
+  for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = stored->shape.dims[axis];
+  const Tensor *tensor = tensor_new(cx, (DType)stored->type, shape);
+  AcView view = {stored->type, stored->shape, .data = tensor->data};
+  for (int axis = 0; axis < shape.rank; axis++) view.strides[axis] = tensor_stride(tensor, axis);
+  AcError error;
+  if (!ac_safetensors_read(file, stored, &view, &error))
+    fail(cx, "the state that the run saved: %s", error.message);
+  return tensor;
+}
+
+// The numbers that the codes of a cache stand for.
+static const Tensor *with_scales(Context *cx, const Tensor *codes, const Tensor *scales) {
+  const Tensor *numbers = tensor_new(cx, TYPE_F32, codes->layout.shape);
+  scales = tensor_view(cx, scales, layout_broadcast(&scales->layout, codes->layout.shape));
+  for (int64_t i = 0; i < tensor_count(codes); i++)
+    tensor_set(numbers, i,
+               (Scalar){.f = (double)tensor_get_int(codes, i) * tensor_get_float(scales, i)});
+  return numbers;
+}
+
 // The file has the model's order of axes. It has another shape only before any run has settled its
-// dimensions, and then holds zeros.
+// dimensions, and then holds zeros. It has another type under --cache-type.
 static void read_state(Context *cx, const AcSafetensors *file, const GraphState *state,
                        const char *name, const Tensor *held) {
-  const AcNamedTensor *stored = ac_safetensors_find(file, name);
-  if (!stored) fail(cx, "the run saved no state '%s'", quote_for_terminal(cx, name));
   const Layout layout = state->order.rank
                             ? layout_transpose(&held->layout, permutation_invert(state->order))
                             : held->layout;
-  AcView view = {(AcType)held->type, {layout.shape.rank}, .data = held->data};
-  for (int axis = 0; axis < layout.shape.rank; axis++) {
-    view.shape.dims[axis] = shape_number(&layout.shape, axis);
-    view.strides[axis] = extent_number(layout.strides[axis]);
-  }
-  AcError error;
-  if (ac_shape_equal(&stored->shape, &view.shape) &&
-      !ac_safetensors_read(file, stored, &view, &error))
-    fail(cx, "the state that the run saved: %s", error.message);
+  const Tensor *stored = read_stored(cx, file, name);
+  if (!shape_equal(stored->layout.shape, layout.shape)) return;
+  if (stored->type == TYPE_I8 && dtype_is_float(held->type))
+    stored = with_scales(cx, stored, read_stored(cx, file, cache_scales_name(cx, name)));
+  tensor_copy(tensor_view(cx, held, layout), tensor_convert(cx, stored, held->type));
 }
 
 void recorded_states_fill(const Graph *graph, const char *folder, Tensors inputs) {

@@ -127,6 +127,10 @@ static Value *widen_rows(Builder *b, Rows rows, DType type) {
   return build_cast(b, mul(b, build_cast(b, rows.elements, TYPE_F32), rows.scales), type);
 }
 
+const char *cache_scales_name(Context *cx, const char *state) {
+  return pool_format(cx, "%s:scale", state);
+}
+
 // The state of a cache's scales, which has no result yet.
 static Value *add_scales(Graph *graph, const Cache *cache) {
   GraphState state = graph->states.items[cache->state];
@@ -134,7 +138,7 @@ static Value *add_scales(Graph *graph, const Cache *cache) {
   const int axis = state.order.rank
                        ? (int)extent_number(permutation_invert(state.order).dims[cache->depth_axis])
                        : cache->depth_axis;
-  return graph_add_state(graph, pool_format(graph->cx, "%s:scale", value_name(codes)), TYPE_F32,
+  return graph_add_state(graph, cache_scales_name(graph->cx, value_name(codes)), TYPE_F32,
                          shape_with(codes->shape, axis, 1), state);
 }
 

@@ -23,5 +23,6 @@ const char *weight_format_name(WeightFormat format); // "float16"
 
 // --cache-type: narrows the key-value caches. Has attention read any narrow one as it is held.
 void narrow_caches(Graph *graph, const Target *target);
+const char *cache_scales_name(Context *cx, const char *state); // of the state beside int8 codes
 // Has products of floats read quantised and half-precision weights as they are stored.
 void keep_weights_narrow(Graph *graph, const Target *target);

@@ -57,6 +57,7 @@ typedef struct {
   int64_t ahead;  // the bytes to the same place in the next block
 } Block;
 
+// It leaves no row alone that could share a tile.
 static int tile_height(int left) {
   return left == TILE_ROWS + 1 ? left / 2 : (int)ac_min(left, TILE_ROWS);
 }
@@ -113,8 +114,9 @@ INLINE void score_tile(Scores *scores, const float *queries, Block k, int64_t de
         Vec x = load_and_look_ahead(from, k.ahead, type);
         KEEP_VEC(x);
         from += k.stride;
-        EACH(row, rows)
-        sums[row][key] = vec_fma_in_place(vec_load(queries + row * depth + i), x, sums[row][key]);
+        EACH(row, rows) {
+          sums[row][key] = vec_fma_in_place(vec_load(queries + row * depth + i), x, sums[row][key]);
+        }
       }
     }
     EACH(row, rows) EACH(key, TILE_WIDTH) products[row][first + key] = sums[row][key];
@@ -133,9 +135,10 @@ INLINE void gather_columns(Vec *y, int64_t step, Scores *weights, Block v, int r
       Vec x =
           load_and_look_ahead(v.rows + i * AC_LANES * ac_key_element_bytes(type), v.ahead, type);
       KEEP_VEC(x);
-      EACH(row, rows)
-      sums[row][i] =
-          vec_fma_in_place(vec_splat(((const float *)weights[row])[key]), x, sums[row][i]);
+      EACH(row, rows) {
+        const Vec weight = vec_splat(((const float *)weights[row])[key]);
+        sums[row][i] = vec_fma_in_place(weight, x, sums[row][i]);
+      }
     }
   }
   EACH(row, rows) EACH(i, vectors) y[row * step + i] = sums[row][i];
@@ -143,8 +146,8 @@ INLINE void gather_columns(Vec *y, int64_t step, Scores *weights, Block v, int r
 
 INLINE void gather_tile(Partial *first, Scores *weights, Block v, int64_t width, int rows,
                         AcKeyType type) {
-  const int64_t step = partial_floats(width) / AC_LANES,
-                bytes = AC_LANES * ac_key_element_bytes(type);
+  const int64_t step = partial_floats(width) / AC_LANES;
+  const int64_t bytes = AC_LANES * ac_key_element_bytes(type);
   Vec *y = first->y, *end = y + width / AC_LANES;
   for (; end - y >= TILE_WIDTH; y += TILE_WIDTH, v.rows += TILE_WIDTH * bytes)
     gather_columns(y, step, weights, v, rows, TILE_WIDTH, type);

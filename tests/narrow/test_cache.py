@@ -82,7 +82,9 @@ class Layer:
                 for i, width in enumerate((WIDTH, KEY_WIDTH, KEY_WIDTH))
             )
             k[0, 0, :DEPTH] = 0  # a row without a scale
-            q, keys, values = (a.reshape(new, -1, DEPTH).swapaxes(0, 1) for a in (x @ w["query"], k, v))
+            q, keys, values = (
+                a.reshape(new, -1, DEPTH).swapaxes(0, 1) for a in (x @ w["query"], k, v)
+            )
             key = np.concatenate([key, rounded(keys, cache_type)], 1)
             value = np.concatenate([value, rounded(values, cache_type)], 1)
             total = key.shape[1]
@@ -90,10 +92,15 @@ class Layer:
             if self.cap:
                 scores = self.cap * np.tanh(scores / self.cap)
             age = np.arange(total - new, total)[:, None] - np.arange(total)
-            shares = np.exp(scores) * ((age >= 0) & (age < (self.window if self.window > 0 else total)))
+            shares = np.exp(scores) * (
+                (age >= 0) & (age < (self.window if self.window > 0 else total))
+            )
             mixed = shares / shares.sum(-1, keepdims=True) @ value.repeat(HEADS // KEY_HEADS, 0)
             y = mixed.swapaxes(0, 1).reshape(1, new, WIDTH) @ w["up"] @ w["down"]
-            yield (x, k, v, np.int32([total - 1]), np.int32(total)), [y, -key[None]][: 1 + self.shows_keys]
+            yield (
+                (x, k, v, np.int32([total - 1]), np.int32(total)),
+                [y, -key[None]][: 1 + self.shows_keys],
+            )
 
 
 class Checks(support.Case):
@@ -108,7 +115,9 @@ class Checks(support.Case):
         for k, (_, outputs) in enumerate(turns):
             for i, expected in enumerate(outputs):
                 actual = np.load(found / f"test_data_set_{k}/output_{i}.npy")
-                np.testing.assert_allclose(actual, expected, tolerance, tolerance, err_msg=f"turn {k}")
+                np.testing.assert_allclose(
+                    actual, expected, tolerance, tolerance, err_msg=f"turn {k}"
+                )
         return program, [np.load(path) for path in sorted(found.glob("*/output_0.npy"))]
 
     def plan(self, layer, *options, status=0):
@@ -119,7 +128,15 @@ class Checks(support.Case):
 
 class Quick(Checks):
     def test_codes(self):
-        self.assert_right(Layer(window=50, cap=2.0, shows_keys=True), "int8", "--threads", 2)
+        layer = Layer(window=50, cap=2.0, shows_keys=True)
+        program, _ = self.assert_right(layer, "int8", "--threads", 2)
+
+        state = self.scratch() / "state"
+        (first, _), (second, _), *_ = layer.turns("int8")
+        program.run("--data", program.data(first), "--save-state", state)
+        step = "--data", program.data(second), "--load-state", state
+        verdict = support.arenac("verify", program.model, *program.options, "--", *step)
+        self.assertRegex(verdict.stdout, r"all \d+ tensors compared agree")
 
     def test_halves_in_bands_have_the_bits_of_the_whole(self):
         whole, expected = self.assert_right(Layer(window=80), "fp16", "--disable", "tile")
@@ -137,8 +154,16 @@ class Quick(Checks):
             (np.float32, ("--cache-type", "fp16"), "fp16"),
             (np.float32, ("--cache-type", "int8"), "int8"),
             (np.float32, ("--cache-type", "int8", "--target", "cuda"), "int8"),
-            (np.float32, ("--cache-type", "int8", "--target", "cuda", "--precision", "fp16"), "int8"),
-            (np.float32, ("--cache-type", "fp16", "--target", "cuda", "--precision", "fp16"), "fp16"),
+            (
+                np.float32,
+                ("--cache-type", "int8", "--target", "cuda", "--precision", "fp16"),
+                "int8",
+            ),
+            (
+                np.float32,
+                ("--cache-type", "fp16", "--target", "cuda", "--precision", "fp16"),
+                "fp16",
+            ),
             (np.float32, ("--io-precision", "fp16"), "fp16"),
             (np.float16, (), "fp16"),
             (np.float16, ("--cache-type", "fp16"), "fp16"),
@@ -154,7 +179,9 @@ class Quick(Checks):
         flag = "--cache-type", "int8"
         self.assertIn("the model has no state", self.plan(Layer(), *SIZES, *flag, status=2).stderr)
         path, x = self.scratch() / "model.onnx", np.zeros(3, np.float32)
-        path.write_bytes(support.make_model([node("Neg", "x", "y")], {"x": x}, ["y"]).SerializeToString())
+        path.write_bytes(
+            support.make_model([node("Neg", "x", "y")], {"x": x}, ["y"]).SerializeToString()
+        )
         done = support.arenac("plan", path, "--state", "y=x", *flag, status=2)
         self.assertIn("no state is a cache", done.stderr)
 
@@ -166,11 +193,27 @@ class Thorough(Checks):
                 self.assert_right(Layer(), cache_type, "--threads", 3)
                 self.assert_right(Layer(np.float16, shows_keys=True), cache_type, tolerance=4e-3)
 
+    def test_a_kernel_that_declines_reads_the_cache_widened(self):
+        """CUDA's takes keys and values only of one type."""
+        path, sizes = self.scratch() / "model.onnx", ("--dim", "new=1..8", "--dim", "past=0..8")
+        path.write_bytes(Layer().model().SerializeToString())
+        options = "--state", "present.key=past.key", "--cache-type", "int8", *EMULATED
+        rows = [
+            support.random(1, 5, width, seed=i)
+            for i, width in enumerate((WIDTH, KEY_WIDTH, KEY_WIDTH))
+        ]
+        arrays = *rows, np.zeros((1, KEY_HEADS, 0, DEPTH), np.float32), np.int32([4]), np.int32(5)
+        on_cuda = self.compile(path, *sizes, *options).outputs(*arrays)
+        on_cpu = self.compile(path, *sizes, *options[:4]).outputs(*arrays)
+        np.testing.assert_allclose(on_cuda[0], on_cpu[0], 2e-5, 2e-5)
+
     def test_cuda(self):
         for cache_type in "fp16", "int8":
             with self.subTest(cache_type):
                 self.assert_right(Layer(window=50), cache_type, *EMULATED, "--max-arena", "min")
-                self.assert_right(Layer(), cache_type, *EMULATED, "--precision", "fp16", tolerance=2e-2)
+                self.assert_right(
+                    Layer(), cache_type, *EMULATED, "--precision", "fp16", tolerance=2e-2
+                )
 
 
 if __name__ == "__main__":
