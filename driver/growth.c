@@ -23,7 +23,7 @@ typedef struct {
   // Found.
   int64_t largest_taken; // by the model, up to `largest`; less than the symbol's least if none is
   GrowthPoint point;
-  int64_t total_bytes, weight_bytes;
+  int64_t total_bytes, weight_bytes, position_bytes;
 } Probe;
 
 static ImportOptions with_range(Context *cx, ImportOptions import, const Probe *probe) {
@@ -78,6 +78,8 @@ static void plan_probe(Context *cx, void *argument) {
                                graph_carried_bytes(plan->graph, NULL)};
   probe->total_bytes = plan_total_bytes(plan);
   probe->weight_bytes = plan->resident_bytes;
+  const Symbol *symbol = counterpart(plan->graph, probe->symbol);
+  probe->position_bytes = symbol ? graph_position_bytes(plan->graph, symbol) : 0;
 }
 
 static Status run_probe(Context *cx, Probe *probe) {
@@ -190,9 +192,9 @@ static int64_t capacity_of_model(Context *cx, Probe probe, int64_t ceiling) {
 }
 
 typedef struct {
-  Probe probe;                   // the last that was planned
-  int64_t budget, most;          // of bytes, and of positions
-  int64_t position_bytes, slope; // of the states alone, and of the whole as last seen
+  Probe probe;          // the last that was planned
+  int64_t budget, most; // of bytes, and of positions
+  int64_t slope;        // the bytes that a position was last seen to cost
 } CapacitySearch;
 
 static int64_t guess_capacity(const CapacitySearch *search, int64_t total_bytes) {
@@ -214,8 +216,8 @@ static int64_t find_capacity(Context *cx, CapacitySearch *search, const Options 
     }
     if (has_planned)
       search->slope =
-          max_i64(search->position_bytes, (probe.total_bytes - search->probe.total_bytes) /
-                                              (probe.largest - search->probe.largest));
+          max_i64(probe.position_bytes, (probe.total_bytes - search->probe.total_bytes) /
+                                            (probe.largest - search->probe.largest));
     has_planned = true;
     search->probe = probe;
     guess = guess_capacity(search, probe.total_bytes);
@@ -228,17 +230,17 @@ static int64_t find_capacity(Context *cx, CapacitySearch *search, const Options 
   return found;
 }
 
-static void fit_capacity(Context *cx, const Options *options, int64_t position_bytes,
-                         Growth *growth) {
-  const Symbol *symbol = growth->symbol;
-  const int64_t budget = options->pipeline.budget, ceiling = budget / position_bytes;
-  const Probe first = {options, symbol, false, symbol->largest, growth->followers};
-  CapacitySearch search = {first, budget, capacity_of_model(cx, first, ceiling), position_bytes,
-                           position_bytes};
+static void fit_capacity(Context *cx, const Options *options, Growth *growth) {
   Options resident = *options, streamed = *options;
   resident.pipeline.budget = INT64_MAX / 4;
   streamed.pipeline.budget = BUDGET_SMALLEST;
-  int64_t found = growth->largest_resident = find_capacity(cx, &search, &resident, symbol->largest);
+  Probe first = {&resident, growth->symbol, false, growth->symbol->largest, growth->followers};
+  if (run_probe(cx, &first) != STATUS_OK || !first.position_bytes) return;
+  const int64_t budget = options->pipeline.budget, ceiling = budget / first.position_bytes;
+  CapacitySearch search = {first, budget, capacity_of_model(cx, first, ceiling),
+                           first.position_bytes};
+  int64_t found = growth->largest_resident =
+      find_capacity(cx, &search, &resident, guess_capacity(&search, first.total_bytes));
   if (found < search.most) {
     const int64_t guess =
         guess_capacity(&search, search.probe.total_bytes - search.probe.weight_bytes);
@@ -303,8 +305,8 @@ Growths growth_survey(const Graph *graph, const Options *options, bool lists_poi
     context_show_progress(cx, pool_format(cx, "other sizes of %s", growth->symbol->label), i,
                           growths.count);
     if (lists_points && !growth->is_pinned) list_points(cx, *options, growth);
-    const int64_t position_bytes = graph_position_bytes(graph, growth->symbol);
-    if (fits_capacity && position_bytes) fit_capacity(cx, options, position_bytes, growth);
+    if (fits_capacity && graph_position_bytes(graph, growth->symbol))
+      fit_capacity(cx, options, growth);
     if (!fits_capacity && has_limit(&options->pipeline)) find_fit(cx, options, growth);
   }
   return growths;

@@ -39,24 +39,40 @@ static int64_t *sizes_of_run(const Graph *graph, const AcSafetensors *file, Tens
   return sizes;
 }
 
+static const Tensor *read_tensor(Context *cx, const AcSafetensors *file, const char *name) {
+  const AcNamedTensor *stored = ac_safetensors_find(file, name);
+  if (!stored) fail(cx, "the run saved no state '%s'", quote_for_terminal(cx, name));
+  Shape shape = {0};
+  for (int axis = 0; axis < stored->shape.rank; axis++)
+    shape_push(cx, &shape, extent_from(stored->shape.dims[axis]));
+  const Tensor *tensor = tensor_new(cx, (DType)stored->type, shape);
+  const AcView view = ac_view_row_major(stored->type, stored->shape, tensor->data);
+  AcError error;
+  if (!ac_safetensors_read(file, stored, &view, &error))
+    fail(cx, "the state that the run saved: %s", error.message);
+  return tensor;
+}
+
+// --cache-type may have made a cache codes, beside a state of their scales.
+static const Tensor *read_as(Context *cx, const AcSafetensors *file, const char *name, DType type) {
+  const Tensor *stored = read_tensor(cx, file, name);
+  if (dtype_is_float(stored->type) == dtype_is_float(type)) return tensor_convert(cx, stored, type);
+  const Shape shape = stored->layout.shape;
+  const Tensor *scales = read_tensor(cx, file, pool_format(cx, "%s:scale", name));
+  const Tensor *numbers = tensor_new(cx, TYPE_F64, shape);
+  scales = tensor_view(cx, scales, layout_broadcast(&scales->layout, shape));
+  for (int64_t i = 0; i < tensor_count(numbers); i++)
+    ((double *)numbers->data)[i] = (double)tensor_get_int(stored, i) * tensor_get_float(scales, i);
+  return tensor_convert(cx, numbers, type);
+}
+
 // The file has the model's order of axes. It has another shape only before any run has settled its
 // dimensions, and then holds zeros.
 static void read_state(Context *cx, const AcSafetensors *file, const GraphState *state,
                        const char *name, const Tensor *held) {
-  const AcNamedTensor *stored = ac_safetensors_find(file, name);
-  if (!stored) fail(cx, "the run saved no state '%s'", quote_for_terminal(cx, name));
-  const Layout layout = state->order.rank
-                            ? layout_transpose(&held->layout, permutation_invert(state->order))
-                            : held->layout;
-  AcView view = {(AcType)held->type, {layout.shape.rank}, .data = held->data};
-  for (int axis = 0; axis < layout.shape.rank; axis++) {
-    view.shape.dims[axis] = shape_number(&layout.shape, axis);
-    view.strides[axis] = extent_number(layout.strides[axis]);
-  }
-  AcError error;
-  if (ac_shape_equal(&stored->shape, &view.shape) &&
-      !ac_safetensors_read(file, stored, &view, &error))
-    fail(cx, "the state that the run saved: %s", error.message);
+  const Tensor *saved = read_as(cx, file, name, held->type);
+  if (state->order.rank) saved = tensor_view(cx, saved, layout_transpose(&saved->layout, state->order));
+  if (shape_equal(saved->layout.shape, held->layout.shape)) tensor_copy(held, saved);
 }
 
 void recorded_states_fill(const Graph *graph, const char *folder, Tensors inputs) {

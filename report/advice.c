@@ -12,7 +12,18 @@ static const int64_t WORTH_STREAMING = 8 << 20; // the program itself takes a fe
 static const Value *batched_input(const Graph *graph) {
   for (int i = 0; i < graph->body->parameters.count; i++) {
     const Value *input = graph->body->parameters.items[i];
-    if (input->shape.rank > 1 && input->shape.dims[0] > 1) return input;
+    if (!graph_state_of_input(graph, i) && input->shape.rank > 1 && input->shape.dims[0] > 1)
+      return input;
+  }
+  return NULL;
+}
+
+// That of a state that grows, and takes more than the arena does; or NULL.
+static const Symbol *costly_length(const Plan *plan) {
+  const Graph *graph = plan->graph;
+  for (int i = 0; i < graph->states.count; i++) {
+    const Symbol *length = graph->states.items[i].length;
+    if (length && graph_carried_bytes(graph, length) > plan->arena_bytes) return length;
   }
   return NULL;
 }
@@ -33,6 +44,10 @@ const char *advice_for_less_memory(const Report *report) {
   if (!context_enabled(cx, "reuse")) return "without --disable reuse, so that tensors share bytes";
   if (!limits->limits_total && plan->weight_bytes > max_i64(4 * plan->arena_bytes, WORTH_STREAMING))
     return "--budget SIZE or min, which streams the weights that do not fit";
+  const Symbol *length = costly_length(plan);
+  if (length)
+    return pool_format(cx, "a shorter range for %s, which is the state's capacity",
+                       short_name(cx, length->name));
   if (!limits->limits_total && !limits->limits_arena && context_enabled(cx, "tile"))
     return "--max-arena SIZE or min; --tradeoff lists the sizes and what they cost";
   if (plan->target->threads > 1 && first_of_kinds(peak, BUFFER_WORKSPACE, BUFFER_WORKSPACE))

@@ -44,7 +44,7 @@ class Growing(support.Case):
         again = "--replay", sets / "test_data_set_0"
         done = self.program.run("--data-sets", sets, "--check", *looks, *again)
         self.assertRegex(done.stdout, r"test_data_set_3 \(.*past=7")
-        self.assertRegex(done.stdout, r"\n *state +1\.50 KiB")
+        self.assertRegex(done.stdout, rf"\nstate +{CAPACITY * decoder.POSITION_BYTES} ")
 
     def test_a_full_state_names_its_data_set(self):
         done = self.program.run("--data-sets", self.data_sets([[1] * 4] * 4), status=1)
