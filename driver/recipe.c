@@ -65,7 +65,8 @@ static bool is_wanted(const Recipe *recipe, const char *path) {
     return !recipe->is_cuda;
   if (starts_with(path, "runtime/host/cuda") || starts_with(path, "runtime/exe/cuda"))
     return recipe->is_cuda;
-  if (starts_with(path, NARROW_KERNELS)) return calls_narrow_kernels(recipe);
+  if (starts_with(path, NARROW_KERNELS) && !ends_with(path, "/layout.h")) // which lookups read
+    return calls_narrow_kernels(recipe);
   if (starts_with(path, "runtime/cpu/")) return !recipe->is_cuda || recipe->is_emulated;
   if (starts_with(path, "runtime/emulator/")) return recipe->is_emulated;
   if (!starts_with(path, "runtime/cuda/")) return true;
