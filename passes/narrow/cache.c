@@ -66,16 +66,17 @@ static int depth_axis_of(Value *operand) {
   return -1;
 }
 
-static bool only_transposes(const Value *value, const Value *root) {
-  while (value != root && value->producer && value->producer->primitive == PRIM_TRANSPOSE)
-    value = value_lender(value);
+static bool is_whole_of(const Value *value, const Value *root) {
+  while (value->producer &&
+         (value->producer->primitive == PRIM_TRANSPOSE || is_float_cast(value->producer)))
+    value = node_input(value->producer, 0);
   return value == root;
 }
 
 static bool is_appended_by(const Graph *graph, const GraphState *state, const Node *node) {
   return state->length && node && node->primitive == PRIM_CONCAT &&
-         only_transposes(node_input(node, 0), graph->body->parameters.items[state->input]) &&
-         only_transposes(region_results(graph->body).items[state->result], node_output(node, 0));
+         is_whole_of(node_input(node, 0), graph->body->parameters.items[state->input]) &&
+         is_whole_of(region_results(graph->body).items[state->result], node_output(node, 0));
 }
 
 static const Cache *cache_behind(Caches caches, Value *operand) {
@@ -88,7 +89,7 @@ static const Cache *cache_behind(Caches caches, Value *operand) {
 static void note_cache(const Graph *graph, Caches *caches, Value *operand) {
   Value *source = source_of(operand);
   const int axis = depth_axis_of(operand);
-  if (axis < 0 || cache_behind(*caches, operand)) return;
+  if (axis < 0 || operand->type == TYPE_F64 || cache_behind(*caches, operand)) return;
   for (int i = 0; i < graph->states.count; i++)
     if (is_appended_by(graph, &graph->states.items[i], source->producer) &&
         axis != source->producer->as.along.axis) {
@@ -108,6 +109,11 @@ static Value *same_views(Builder *b, const Value *value, Value *source) {
 
 // Narrowing
 
+static DType type_to_hold(DType stored, CacheFormat wanted) {
+  if (wanted == CACHE_INT8) return TYPE_I8;
+  return wanted == CACHE_FP16 && !dtype_is_half(stored) ? TYPE_F16 : stored;
+}
+
 static Rows round_rows(Builder *b, Value *x, DType type, int depth_axis) {
   if (type != TYPE_I8) return (Rows){build_cast(b, x, type)};
   x = build_cast(b, x, TYPE_F32);
@@ -121,6 +127,10 @@ static Value *widen_rows(Builder *b, Rows rows, DType type) {
   return build_cast(b, mul(b, build_cast(b, rows.elements, TYPE_F32), rows.scales), type);
 }
 
+const char *cache_scales_name(Context *cx, const char *state) {
+  return pool_format(cx, "%s:scale", state);
+}
+
 // The state of a cache's scales, which has no result yet.
 static Value *add_scales(Graph *graph, const Cache *cache) {
   GraphState state = graph->states.items[cache->state];
@@ -128,7 +138,7 @@ static Value *add_scales(Graph *graph, const Cache *cache) {
   const int axis = state.order.rank
                        ? (int)extent_number(permutation_invert(state.order).dims[cache->depth_axis])
                        : cache->depth_axis;
-  return graph_add_state(graph, pool_format(graph->cx, "%s:scale", value_name(codes)), TYPE_F32,
+  return graph_add_state(graph, cache_scales_name(graph->cx, value_name(codes)), TYPE_F32,
                          shape_with(codes->shape, axis, 1), state);
 }
 
@@ -230,14 +240,15 @@ void narrow_caches(Graph *graph, const Target *target) {
     note_cache(graph, &caches, node_input(node, ATTENTION_K));
     note_cache(graph, &caches, node_input(node, ATTENTION_V));
   }
-  const bool is_asked = target->cache_format != CACHE_AS_STORED;
-  const DType type = target->cache_format == CACHE_INT8 ? TYPE_I8 : TYPE_F16;
-  if (is_asked && !caches.count) refuse(graph);
+  if (target->cache_format != CACHE_AS_STORED && !caches.count) refuse(graph);
 
   bool any_is_narrow = false;
   for (int i = 0; i < caches.count; i++) {
     Cache *cache = &caches.items[i];
-    if (is_asked && dtype_size(type) < dtype_size(cache->held.elements->type))
+    const DType stored =
+        graph->body->parameters.items[graph->states.items[cache->state].input]->type;
+    const DType type = type_to_hold(stored, target->cache_format);
+    if (type != stored || dtype_size(type) < dtype_size(cache->held.elements->type))
       narrow_state(graph, cache, type);
     any_is_narrow |= dtype_size(cache->held.elements->type) < dtype_size(TYPE_F32);
   }
