@@ -55,6 +55,8 @@ static int count_agreeing(const Comparison *comparison, const Probe *culprit) {
 // Rounding errors flow on into wider types, so the narrowest type in the model decides.
 static double default_tolerance(const Plan *plan, Graph *reference) {
   double tolerance = plan->target->precision == PRECISION_FP32 ? 1e-9 : 1e-2;
+  const CacheFormat cache = plan->target->cache_format;
+  if (cache != CACHE_AS_STORED) tolerance = cache == CACHE_INT8 ? 5e-2 : 1e-2;
   Nodes nodes = graph_nodes(reference);
   for (int i = 0; i < nodes.count; i++)
     for (int slot = 0; slot < nodes.items[i]->outputs.count; slot++) {

@@ -13,7 +13,13 @@ SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BLOCK = 32
 # Each wants versions of its own, and so gets an environment of its own.
 EXPORTERS = {
-    "int4": ["onnxruntime-genai==0.18.0", "torch==2.9.*", "transformers==5.17.*", "onnx", "onnx-ir"],
+    "int4": [
+        "onnxruntime-genai==0.18.0",
+        "torch==2.9.*",
+        "transformers==5.17.*",
+        "onnx",
+        "onnx-ir",
+    ],
     "float": ["optimum-onnx==0.1.0", "torch==2.9.*", "onnxruntime"],
 }
 LAYER_NAMES = {
@@ -90,7 +96,9 @@ def describe_network(writer: Any, sizes: Any) -> None:
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(sorted(vocabulary["vocab"], key=vocabulary["vocab"].get))
-    writer.add_token_merges([m if isinstance(m, str) else " ".join(m) for m in vocabulary["merges"]])
+    writer.add_token_merges(
+        [m if isinstance(m, str) else " ".join(m) for m in vocabulary["merges"]]
+    )
     writer.add_bos_token_id(sizes["bos_token_id"])
     writer.add_eos_token_id(sizes["eos_token_id"])
 

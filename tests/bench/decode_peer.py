@@ -24,7 +24,9 @@ def input_names(model: Any) -> list[str]:
 def converse(session: Any, turns: list[dict[str, Any]], head: int, capacity: int) -> list[float]:
     """With a capacity, the past and the present share one buffer, as in onnxruntime-genai."""
     cache = {
-        entry.name: OrtValue.ortvalue_from_numpy(np.zeros((1, entry.shape[1], capacity, head), "f4"))
+        entry.name: OrtValue.ortvalue_from_numpy(
+            np.zeros((1, entry.shape[1], capacity, head), "f4")
+        )
         for entry in session.get_inputs()
         if entry.name.startswith(PAST)
     }

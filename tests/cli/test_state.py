@@ -65,14 +65,22 @@ class Plans(support.Case):
             int(re.search(rf"{label} +--dim past=0\.\.(\d+) --dim total=1\.\.\1\n", text)[1])
             for label in ("all weights resident", "weights streamed")
         )
-        (size,) = (s for s in self.json(*options, "--growth", model=model)["sizes"] if "position_bytes" in s)
+        (size,) = (
+            s
+            for s in self.json(*options, "--growth", model=model)["sizes"]
+            if "position_bytes" in s
+        )
         self.assertEqual(size["largest_with_weights_resident"], resident)
         self.assertEqual(size["largest_that_fits"], streamed)
 
         def at(capacity):
             return *options, "--dim", f"past=0..{capacity}", "--dim", f"total=1..{capacity}"
 
-        for capacity, is_resident in (resident, True), (resident * 11 // 10, False), (streamed, False):
+        for capacity, is_resident in (
+            (resident, True),
+            (resident * 11 // 10, False),
+            (streamed, False),
+        ):
             plan = self.json(*at(capacity), model=model)
             self.assertEqual(plan["resident_weight_bytes"] == plan["weight_bytes"], is_resident)
         refusal = self.plan(*at(streamed + 2), model=model, status=3).stderr

@@ -33,7 +33,9 @@ decoder (int64[batch, new] ids, float[batch, {HEADS}, past, {DEPTH}] past_key,
     joined = Reshape(rows, join)
     logits = MatMul(joined, head)
 }}"""
-PROJECTION = "{0}0 = MatMul(x, w{0}) {0}1 = Reshape({0}0, split) {0} = Transpose<perm = [0, 2, 1, 3]>({0}1)"
+PROJECTION = (
+    "{0}0 = MatMul(x, w{0}) {0}1 = Reshape({0}0, split) {0} = Transpose<perm = [0, 2, 1, 3]>({0}1)"
+)
 
 
 def weights(seed=0, vocabulary=VOCABULARY):

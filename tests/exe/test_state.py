@@ -34,7 +34,9 @@ class Growing(support.Case):
         self.assertEqual(self.sizes(), {"new": 4, "past": 0, "total": 4})
         self.assertEqual(self.sizes("--dim", "total=3"), {"new": 3, "past": 0, "total": 3})
         looks = "--bench", 2, "--memory", "--profile", "--poison", "--trace", "--dump", "*"
-        self.assertEqual(self.sizes("--dim", "past=10", *looks), {"new": 2, "past": 10, "total": 12})
+        self.assertEqual(
+            self.sizes("--dim", "past=10", *looks), {"new": 2, "past": 10, "total": 12}
+        )
         full = self.program.run("--dim", f"past={CAPACITY}", status=1)
         self.assertIn("the state is full", full.stderr)
 
@@ -61,6 +63,12 @@ class Growing(support.Case):
         self.assertIn("is 6 in the state, but 1 by --dim", done.stderr)
 
         verdict = support.arenac("verify", self.program.model, *FLAGS, "--", "--data", saved)
+        self.assertRegex(verdict.stdout, r"all \d+ tensors compared agree")
+
+    def test_verify_starts_from_a_cache_of_codes(self):
+        options, state = (*FLAGS, "--cache-type", "int8", "--"), self.scratch() / "state"
+        support.arenac("run", self.program.model, *options, "--save-state", state)
+        verdict = support.arenac("verify", self.program.model, *options, "--load-state", state)
         self.assertRegex(verdict.stdout, r"all \d+ tensors compared agree")
 
     def test_last_keeps_one_position(self):

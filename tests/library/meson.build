@@ -7,10 +7,13 @@ if not emulator.found()
 endif
 cross_built = ['freestanding', 'keywords']
 foreach name : ['library', 'memory', 'sizes', 'training'] + cross_built + (emulator.found() ? ['cuda'] : [])
-  test(name, driver_python, args: files('test_@0@.py'.format(name)),
+  test(name, driver_python,
+       args: [files('test_@0@.py'.format(name)), name == 'freestanding' ? 'Freestanding' : []],
        suite: name in cross_built ? ['library', 'toolchains'] : 'library',
        depends: arenac, env: library_environment, timeout: 300)
 endforeach
+test('freestanding-state', driver_python, args: [files('test_freestanding.py'), 'WithAState'],
+     suite: ['library', 'toolchains', 'slow'], depends: arenac, env: library_environment, timeout: 300)
 test('state', driver_python, args: [files('test_state.py'), 'OnTheCpu'], suite: 'library',
      depends: arenac, env: library_environment, timeout: 300)
 if emulator.found()

@@ -5,6 +5,7 @@ import sys
 import unittest
 from pathlib import Path
 
+import decoder
 import numpy as np
 import support
 from networks import DIGITS, ROOT, build, global_symbols, public_names
@@ -31,6 +32,18 @@ class Freestanding(support.Case):
             digits = call("qemu-arm", folder / "a.out", stdin=images).stdout
         labels = np.load(DIGITS / "samples/output_0.npy").ravel()
         self.assertEqual(digits, "".join(map(str, labels)))
+
+
+class WithAState(support.Case):
+    def test_a_state_that_grows_needs_no_system(self):
+        folder = self.scratch()
+        build(folder, "lm", decoder.model(), *decoder.flags(), "--arch", "generic", emit="source")
+        call("meson", "setup", "build", "--cross-file", EXAMPLE / "cortex-m4.ini", cwd=folder)
+        call("ninja", "-C", "build", cwd=folder)
+        kept = [f"-Wl,--require-defined=lm_{name}" for name in ("truncate_state", "load_state")]
+        flags = "-nostartfiles", "-Wl,--gc-sections", "-Wl,--entry=lm_run_shaped", *kept
+        call("arm-none-eabi-gcc", *PROCESSOR, *flags, "build/liblm.a", "-lm", cwd=folder)
+        self.assertNotIn("malloc", global_symbols(folder / "a.out"))
 
 
 if __name__ == "__main__":

@@ -173,7 +173,9 @@ class OnTheCpu(Growing):
             "missing": "No such file",
         }.items():
             self.assert_fails(BAD_CHECKPOINT, cause, small.load_state, folder / name)
-        self.assert_fails(BAD_SHAPE, "state's length 'past' is 6", small.run, *decoder.inputs([1], 2))
+        self.assert_fails(
+            BAD_SHAPE, "state's length 'past' is 6", small.run, *decoder.inputs([1], 2)
+        )
         self.converse(TURNS[2:3], after=TURNS[:2], model=small)
         self.assert_fails(BAD_SHAPE, "the state is full", small.run, *decoder.inputs([1], 7))
 
