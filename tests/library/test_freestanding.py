@@ -36,8 +36,9 @@ class Freestanding(support.Case):
 
 class WithAState(support.Case):
     def test_a_state_that_grows_needs_no_system(self):
-        folder = self.scratch()
-        build(folder, "lm", decoder.model(), *decoder.flags(), "--arch", "generic", emit="source")
+        folder, model = self.scratch(), self.scratch() / "lm.onnx"
+        model.write_bytes(decoder.model().SerializeToString())
+        build(folder, "lm", model, *decoder.flags(), "--arch", "generic", emit="source")
         call("meson", "setup", "build", "--cross-file", EXAMPLE / "cortex-m4.ini", cwd=folder)
         call("ninja", "-C", "build", cwd=folder)
         kept = [f"-Wl,--require-defined=lm_{name}" for name in ("truncate_state", "load_state")]
