@@ -7,6 +7,7 @@ figure is the best of the rounds. What fails is reported and left out, and makes
 import argparse
 import json
 import os
+import re
 import shutil
 import statistics
 import sys
@@ -144,6 +145,17 @@ def find_llama(prefix: Path) -> Path:
     return program
 
 
+def llama_instructions(options: argparse.Namespace) -> str:
+    """They decide its speed, and a build for all machines may use few."""
+    program, path = options.llama / "bin/llama-completion", next(options.gguf.glob("*.gguf"), None)
+    try:
+        said = call(program, "-m", path, "-p", "a", "-n", 1, "-c", 256, "-no-cnv").stderr
+    except (Failure, OSError):
+        return "unknown instructions"
+    line = said.partition("system_info")[2].partition("\n")[0]
+    return ", ".join(re.findall(r"\b((?:S?SSE|AVX|AMX|FMA|F16C|NEON|SVE|DOTPROD)\w*) = 1", line))
+
+
 def measure(bits: str, options: argparse.Namespace, failures: list[str]) -> list[Row]:
     with tempfile.TemporaryDirectory() as name:
         bench, reader, rows = Bench(bits, options, Path(name)), Path(name) / "bandwidth", []
@@ -173,7 +185,8 @@ def print_table(rows: list[Row], options: argparse.Namespace) -> None:
     print(
         f"{', '.join([ours, 'ONNX Runtime ' + metadata.version('onnxruntime'), *llamas])}. "
         f"A prompt of {options.prompt} in chunks of {CHUNK}, then {options.tokens} tokens. "
-        "ONNX Runtime computes every position's logits, and llama.cpp's cache is float16.\n\n"
+        "ONNX Runtime computes every position's logits. llama.cpp's cache is float16, "
+        f"and its kernels were built for {llama_instructions(options)}.\n\n"
         "| Weights | Threads | Runtime | Prompt, tokens/s | Tokens/s | MB a token | "
         "Bandwidth, GB/s | A token's share of it |\n" + "| --- " * 3 + "| ---: " * 5 + "|"
     )
