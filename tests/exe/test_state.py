@@ -34,7 +34,9 @@ class Growing(support.Case):
         self.assertEqual(self.sizes(), {"new": 4, "past": 0, "total": 4})
         self.assertEqual(self.sizes("--dim", "total=3"), {"new": 3, "past": 0, "total": 3})
         looks = "--bench", 2, "--memory", "--profile", "--poison", "--trace", "--dump", "*"
-        self.assertEqual(self.sizes("--dim", "past=10", *looks), {"new": 2, "past": 10, "total": 12})
+        self.assertEqual(
+            self.sizes("--dim", "past=10", *looks), {"new": 2, "past": 10, "total": 12}
+        )
         full = self.program.run("--dim", f"past={CAPACITY}", status=1)
         self.assertIn("the state is full", full.stderr)
 
@@ -44,7 +46,7 @@ class Growing(support.Case):
         again = "--replay", sets / "test_data_set_0"
         done = self.program.run("--data-sets", sets, "--check", *looks, *again)
         self.assertRegex(done.stdout, r"test_data_set_3 \(.*past=7")
-        self.assertRegex(done.stdout, r"\n *state +1\.50 KiB")
+        self.assertRegex(done.stdout, rf"\nstate +{CAPACITY * decoder.POSITION_BYTES} ")
 
     def test_a_full_state_names_its_data_set(self):
         done = self.program.run("--data-sets", self.data_sets([[1] * 4] * 4), status=1)
@@ -61,6 +63,12 @@ class Growing(support.Case):
         self.assertIn("is 6 in the state, but 1 by --dim", done.stderr)
 
         verdict = support.arenac("verify", self.program.model, *FLAGS, "--", "--data", saved)
+        self.assertRegex(verdict.stdout, r"all \d+ tensors compared agree")
+
+    def test_verify_starts_from_a_cache_of_codes(self):
+        options, state = (*FLAGS, "--cache-type", "int8", "--"), self.scratch() / "state"
+        support.arenac("run", self.program.model, *options, "--save-state", state)
+        verdict = support.arenac("verify", self.program.model, *options, "--load-state", state)
         self.assertRegex(verdict.stdout, r"all \d+ tensors compared agree")
 
     def test_last_keeps_one_position(self):
