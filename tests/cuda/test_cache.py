@@ -105,7 +105,7 @@ class Thorough(Conversation):
     def test_streamed_weights(self):
         program = self.check(decoders.Grouped(), "--budget", "min", "--disable", "cublas")
         plan = program.plan()
-        self.assertLess(plan["resident_bytes"], plan["weight_bytes"] / 2)
+        self.assertLess(plan["resident_weight_bytes"], plan["weight_bytes"] / 2)
 
 
 if __name__ == "__main__":
