@@ -66,7 +66,8 @@ static void describe(Context *cx, const Step *step, const Operand *y, CudaTensor
 }
 
 static void print_tensors(Fields *fields, const CudaTensor *tensors, int first, int end) {
-  static const char *const names[OPERANDS] = {"q", "k", "v", "mask", "y", "dq", "dk", "dv", "k_scale", "v_scale"};
+  static const char *const names[OPERANDS] = {"q",  "k",  "v",  "mask",    "y",
+                                              "dq", "dk", "dv", "k_scale", "v_scale"};
   for (int i = first; i < end; i++) cuda_print_tensor(fields, names[i], &tensors[i]);
 }
 
@@ -153,7 +154,8 @@ const Kernel cuda_attention_kernel = {"cuda_attention", PRIM_ATTENTION, attentio
 // Its gradient
 
 static bool gradient_accepts(const Target *target, const Node *node) {
-  return attention_is_plain(&node->as.attention) && attention_accepts(target, node) && cuda_takes_gradient(node);
+  return attention_is_plain(&node->as.attention) && attention_accepts(target, node) &&
+         cuda_takes_gradient(node);
 }
 
 static void gradient_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {

@@ -36,7 +36,7 @@ static void finish_call(Nest *n, const char *function, Counts counts, bool terms
     for (int i = 0; i < lines.count; i++)
       if (*lines.items[i]) text_print(&n->body, "  %s\n", lines.items[i]);
   }
-  e->takes_no_work = late_bound(e, jobs.early) == jobs.early && late_bound(e, terms.early) == terms.early;
+  e->takes_no_work = true;
   emit_call(e, "%s(run, %s, %s, %s)", function, terms_finish(n, "runtime/cuda/teams.cuh"),
             teams_text(e, jobs.early, terms.early, terms_adjoin), emit_scratch(e, n->step));
 }

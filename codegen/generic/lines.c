@@ -54,6 +54,7 @@ static void emit_scan(Emitter *e, const Step *step) {
 
 static void emit_sort(Emitter *e, const Step *step) {
   Nest n = nest_begin(e, step);
+  n.holds_lengths = true; // a heap cannot be empty
   const AxisAttributes *along = &step->node->as.along;
   Line x, y;
   const char *length = open_lines(&n, &x, &y);

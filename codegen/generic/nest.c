@@ -196,15 +196,17 @@ void nest_close_to(Nest *n, int indent) {
 
 const char *nest_define(Nest *n, const char *before) {
   nest_close_to(n, 1);
-  const char *rest = pool_format(n->cx, "(%s) {\n%s%s}\n", operand_list(n, true), text_string(&n->late), n->body.chars);
+  const char *rest = pool_format(n->cx, "(%s) {\n%s%s}\n", operand_list(n, true),
+                                 text_string(&n->late), n->body.chars);
   return emit_definition(n->emitter, n->step, before, rest);
 }
 
 static void finish_on_cuda(Nest *n) {
   Emitter *e = n->emitter;
   const char *name = nest_define(n, "static __global__ void ");
-  e->takes_no_work = true;
-  emit_call(e, "ac_launch(run, %s, %s, %s)", name, emit_argument(e, late_bound(e, n->pieces)), nest_arguments(n));
+  e->takes_no_work = !n->holds_lengths;
+  emit_call(e, "ac_launch(run, %s, %s, %s)", name, emit_argument(e, late_bound(e, n->pieces)),
+            nest_arguments(n));
 }
 
 // The sizes travel as one more operand. Returns their declarations.

@@ -14,7 +14,7 @@ typedef struct {
   Emitter *emitter;
   const Step *step;
   bool on_cuda;
-  bool holds_lengths; // its kernel cannot add late sizes, so its launch is given whole ones
+  bool holds_lengths;     // its kernel cannot add late sizes, so its launch is given whole ones
   const char *index_type; // 32 bits where they suffice, since 64-bit division is slow on a GPU
   Text body;
   VECTOR(NestOperand) operands;

@@ -38,7 +38,8 @@ void cut_keys(const AcCudaAttention &attention, AttentionOperands &operands) {
   int64_t keys = attention.k.extents[AC_CUDA_ROW];
   if (attention.window) keys = ac_cuda_least(keys, (int64_t)attention.window + queries - 1);
   if (operands.states)
-    operands.parts = ac_cuda_key_parts(ac_cuda_count(&attention.y, AC_CUDA_ROW), queries, keys).count;
+    operands.parts =
+        ac_cuda_key_parts(ac_cuda_count(&attention.y, AC_CUDA_ROW), queries, keys).count;
 }
 
 } // namespace
@@ -54,8 +55,9 @@ void run_attention(AcRun *run, const AcCudaAttention &attention, AttentionOperan
     });
   if (operands.parts == 1) return;
   with_type(attention.type, [&](auto element) {
-    launch_reduction(run, PartStates<decltype(element)>{attention, operands},
-                     ac_cuda_whole_teams(ac_cuda_count(result, AC_CUDA_AXES), operands.parts, false));
+    launch_reduction(
+        run, PartStates<decltype(element)>{attention, operands},
+        ac_cuda_whole_teams(ac_cuda_count(result, AC_CUDA_AXES), operands.parts, false));
   });
 }
 

@@ -111,8 +111,8 @@ struct Assignment {
 
   AC_DEVICE Assignment(const AcCudaAttention &attention, const AttentionOperands &operands,
                        int own_head, int own_part, Queries queries, int column)
-      : head(own_head), part(own_part), first_query(queries.first), first_column(column), mask_offset(operands.mask_offset),
-        index(unravel<AC_CUDA_ROW>(attention.y, head)) {
+      : head(own_head), part(own_part), first_query(queries.first), first_column(column),
+        mask_offset(operands.mask_offset), index(unravel<AC_CUDA_ROW>(attention.y, head)) {
     int all_queries = attention.q.extents[AC_CUDA_ROW], start = first_visible_key(attention, 0);
     int unit = all_queries <= AC_CUDA_FEW_QUERIES ? (int)AC_CUDA_WARP_KEYS : AC_CUDA_BLOCK_KEYS;
     int keys = max(visible_keys(attention, all_queries) - start, 1);

@@ -41,7 +41,8 @@ AC_DEVICE Strip read_strip(const Matrix<T> &matrix, int row, int column, bool is
   int line = matrix.line(row);
   if (is_pack && line >= 0) return load<Pack<T, WIDE>>(matrix.data, line + column);
   Strip strip;
-  AC_UNROLL for (int i = 0; i < WIDE; i++) strip.at[i] = matrix.read(line, matrix.depth(column + i));
+  AC_UNROLL for (int i = 0; i < WIDE; i++) strip.at[i] =
+      matrix.read(line, matrix.depth(column + i));
   return strip;
 }
 

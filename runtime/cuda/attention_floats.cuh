@@ -1,5 +1,5 @@
-// Attention in float32 arithmetic, for any type, strides and widths. `Cache` is the type of the keys
-// and the values. See attention.cuh.
+// Attention in float32 arithmetic, for any type, strides and widths. `Cache` is the type of the
+// keys and the values. See attention.cuh.
 #ifndef ARENAC_RUNTIME_CUDA_ATTENTION_FLOATS_CUH
 #define ARENAC_RUNTIME_CUDA_ATTENTION_FLOATS_CUH
 

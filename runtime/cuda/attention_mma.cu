@@ -201,8 +201,8 @@ bool attend_on_tensor_cores(AcRun *run, const AcCudaAttention &attention,
   arenac_element_type type = attention.type;
   int depth = attention.q.extents[AC_CUDA_COLUMN], columns = attention.y.extents[AC_CUDA_COLUMN];
   int width = depth > columns ? depth : columns;
-  if (has_few_queries(attention) || (type == ARENAC_FLOAT32 && !attention.allows_tf32) || width > BROAD ||
-      !has_packs(type, attention.q) || !has_packs(type, attention.k) ||
+  if (has_few_queries(attention) || (type == ARENAC_FLOAT32 && !attention.allows_tf32) ||
+      width > BROAD || !has_packs(type, attention.q) || !has_packs(type, attention.k) ||
       !has_packs(type, attention.v))
     return false;
   with_type(type, [&](auto element) {

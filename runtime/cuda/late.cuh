@@ -6,7 +6,8 @@
 
 template <int Count> struct AcLateSizes { int64_t at[Count]; };
 
-template <int Count> static __global__ void store_late_sizes(int64_t *to, AcLateSizes<Count> sizes) {
+template <int Count>
+static __global__ void store_late_sizes(int64_t *to, AcLateSizes<Count> sizes) {
   AC_UNROLL for (int i = 0; i < Count; i++) to[i] = sizes.at[i];
 }
 

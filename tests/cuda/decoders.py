@@ -94,7 +94,9 @@ class Grouped(Decoder):
         how |= {"local_window_size": 70, "softcap": 2.0} if layer else {}
         past, present = ([f"{s}.{layer}.key", f"{s}.{layer}.value"] for s in ("past", "present"))
         inputs, outputs = [q, k, v, *past, *self.lengths, *self.rotation], [f"y{layer}", *present]
-        self.nodes.append(node("GroupQueryAttention", inputs, outputs, domain="com.microsoft", **how))
+        self.nodes.append(
+            node("GroupQueryAttention", inputs, outputs, domain="com.microsoft", **how)
+        )
         return outputs[0]
 
 
@@ -107,14 +109,18 @@ class SpelledOut(Decoder):
             for name, axis in (("past.0.key", 2), ("mask", 1))
         )
         one, axis = self.integers(1), self.integers([1])
-        keys, queries = (self.add("Range", start, total, one) for start in (self.integers(0), first))
+        keys, queries = (
+            self.add("Range", start, total, one) for start in (self.integers(0), first)
+        )
         is_earlier = self.add("LessOrEqual", keys, self.add("Unsqueeze", queries, axis))
         is_real = self.add("Cast", "mask", to=TensorProto.BOOL)
         is_real = self.add("Unsqueeze", is_real, self.integers([1, 2, 3]))
         biases = (self.constant(self.dtype(bias)) for bias in (0, -np.inf))
         self.bias = self.add("Where", self.add("And", is_earlier, is_real), *biases)
         positions = self.add("Gather", self.add("CumSum", "mask", one), queries, axis=1)
-        return self.add("Add", x, self.add("Gather", self.weight(self.capacity + 1, WIDTH), positions))
+        return self.add(
+            "Add", x, self.add("Gather", self.weight(self.capacity + 1, WIDTH), positions)
+        )
 
     def heads(self, x, *counts):
         split = self.add("Reshape", x, self.integers([0, 0, *counts, DEPTH]))

@@ -169,7 +169,7 @@ def narrow(shop: Workshop, program: Program) -> Facts:
 
 
 def conversation(shop: Workshop, program: Program) -> Facts:
-    """Each count of tokens is stepped once and recorded once, and is then one launch at any length."""
+    """Each count of tokens is stepped once, and from then on is one launch, at any length."""
     sets = "--data-sets", program.data.parent
     facts = run(shop, program, *sets, "--check")
     counts = [each["outputs"][0]["shape"][1] for each in facts["data_sets"]]
