@@ -72,7 +72,8 @@ static const Tensor *read_as(Context *cx, const AcSafetensors *file, const char 
 static void read_state(Context *cx, const AcSafetensors *file, const GraphState *state,
                        const char *name, const Tensor *held) {
   const Tensor *saved = read_as(cx, file, name, held->type);
-  if (state->order.rank) saved = tensor_view(cx, saved, layout_transpose(&saved->layout, state->order));
+  if (state->order.rank)
+    saved = tensor_view(cx, saved, layout_transpose(&saved->layout, state->order));
   if (shape_equal(saved->layout.shape, held->layout.shape)) tensor_copy(held, saved);
 }
 
