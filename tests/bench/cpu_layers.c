@@ -1,27 +1,16 @@
 // Times the CPU kernels on typical layers, beside the processor's measured peak, and attention
 // on a cache beside a plain loop that reads as much.
 // usage: layers [THREADS [PART_OF_A_NAME]]
-//
-// Each run takes its weights from a fresh part of a large buffer, as a layer of a real model finds
-// them in main memory. The best run is reported.
 #include "runtime/cpu/attention.h"
 #include "runtime/cpu/channelwise.h"
 #include "runtime/cpu/conv.h"
 #include "runtime/cpu/keys.h"
 #include "runtime/cpu/recurrent.h"
 #include "runtime/cpu/strassen.h"
-#include "runtime/cpu/threads.h"
-#include "runtime/cpu/tile.h"
-#include "runtime/cpu/vector.h"
 #include "runtime/cpu/winograd.h"
+#include "tests/bench/layers.h"
 
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/mman.h>
-#include <time.h>
-
-enum { WEIGHT_FLOATS = 24 << 20, IMAGE_FLOATS = 5 << 20, HUGE_PAGE = 2 << 20, CHAINS = 12 };
-static const double seconds_a_layer = 0.04;
 
 typedef enum { CONV, SCALED_CONV, WINOGRAD, STRASSEN, DEPTHWISE, ATTENTION, CACHED, LSTM } Kind;
 typedef struct {
@@ -103,33 +92,6 @@ static const Layer layers[] = {
     {"lstm 64x1 256>256", LSTM, 64, 1, 256, 256},
     {"lstm 300x1 384>192", LSTM, 300, 1, 384, 192},
 };
-
-typedef struct {
-  AcRun run;
-  float *x, *y, *weights;
-  int64_t weights_used;
-} Bench;
-
-static double now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
-}
-
-static float *numbers(int64_t count) {
-  float *data = aligned_alloc(HUGE_PAGE, (size_t)count * sizeof(float));
-  if (!data) exit(1);
-  madvise(data, (size_t)count * sizeof(float), MADV_HUGEPAGE);
-  for (int64_t i = 0; i < count; i++) data[i] = (float)(i % 251 - 125) / 1000;
-  return data;
-}
-
-static const float *fresh_weights(Bench *b, int64_t floats) {
-  floats = ac_round_up(floats, 1024);
-  if (b->weights_used + floats > WEIGHT_FLOATS) b->weights_used = 0;
-  b->weights_used += floats;
-  return b->weights + b->weights_used - floats;
-}
 
 // Each of these runs a layer once, and returns its multiply-adds, those on the padding included.
 static int64_t run_window(Bench *b, const Layer *l) {
@@ -264,36 +226,9 @@ static double peak_gflops(Bench *b) {
   return 2e-9 * TRIPS * CHAINS * AC_LANES / (now() - start);
 }
 
-typedef struct {
-  const float *from;
-  float *sums;
-} Reading;
-
-// One core reads several streams faster than one.
-static void read_lines(const void *job, int64_t begin, int64_t end, int thread) {
-  enum { STREAMS = 8 };
-  const Reading *r = job;
-  Vec sum = {0};
-  const int64_t each = (end - begin) / STREAMS;
-  for (int64_t line = begin; line < begin + each; line++)
-    for (int i = 0; i < STREAMS; i++) sum += vec_load(r->from + (line + i * each) * AC_LINE_FLOATS);
-  vec_store(r->sums + thread * AC_LINE_FLOATS, sum);
-}
-
-// What a plain loop takes to read so many fresh bytes.
-static double seconds_to_read(Bench *b, int64_t bytes) {
-  const Reading reading = {fresh_weights(b, bytes / 4), b->y};
-  const double start = now();
-  ac_parallel(&b->run, read_lines, &reading, bytes / AC_CACHE_LINE);
-  return now() - start;
-}
-
 int main(int argc, char **argv) {
   int threads = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 1;
-  Bench b = {{.threads = ac_threads_start(threads)},
-             numbers(IMAGE_FLOATS),
-             numbers(IMAGE_FLOATS),
-             numbers(WEIGHT_FLOATS)};
+  Bench b = bench_open(threads);
   for (const Layer *l = layers; l < layers + sizeof layers / sizeof layers[0]; l++) {
     if (argc > 2 && !strstr(l->name, argv[2])) continue;
     double best = INFINITY, peak = 0, work = 0, reading = INFINITY;

@@ -77,6 +77,9 @@ foreach arch, set : cpu_archs
   if arch != 'generic'
     executable('layers-' + arch, '../bench/cpu_layers.c', c_args: flags, link_with: kernels,
                include_directories: root_include, dependencies: cpu_libraries, build_by_default: false)
+    executable('narrow-layers-' + arch, '../bench/narrow_layers.c', c_args: flags,
+               link_with: kernels, include_directories: root_include, dependencies: cpu_libraries,
+               build_by_default: false)
   endif
 
   # The linker takes each kernel from the first library that has it.
@@ -94,6 +97,9 @@ foreach arch, set : cpu_archs
     trials = executable('kernels-' + title, link_whole: harness, link_with: libraries[name],
                         dependencies: cpu_libraries)
     if runs
+      executable('narrow-layers-' + title, '../bench/narrow_layers.c', c_args: own_flags,
+                 link_with: libraries[name], include_directories: root_include,
+                 dependencies: cpu_libraries, build_by_default: false)
       test('kernels-' + title, trials, args: ['40', 'narrow'], suite: 'cpu', timeout: 300)
       cpu_narrow_runs += {title: trials}
       continue
