@@ -232,7 +232,8 @@ static bool load_files(AcSession *session) {
 
 // Floats lie in [-1, 1) and bytes take any value. Other integers are valid as indices where they
 // serve as such, and are otherwise 0 or 1, which suits a mask and is safe as a count. Labels
-// of a float type lie in [0, 1), as probabilities must.
+// of a float type lie in [0, 1), as probabilities must. Beside a state that grows those others are
+// all 1, since a cache's mask may have no holes.
 static void fill_randomly(AcSession *session, size_t number, uint64_t *state) {
   const arenac_tensor *input = &session->model->description.inputs[number];
   const int64_t index_limit =
@@ -243,6 +244,7 @@ static void fill_randomly(AcSession *session, size_t number, uint64_t *state) {
   if (index_limit > 0 && type->kind != 'b')
     limit = (uint64_t)index_limit <= largest ? (uint64_t)index_limit : largest + 1;
   const double least = session->model->trains && !strcmp(input->name, "labels") ? 0 : -1;
+  const bool is_ones = ac_model_grows(session->model) && !index_limit && limit == 2;
   void *elements = input_side(session, number);
   for (int64_t i = 0, count = ac_session_input_bytes(session, number) / type->size; i < count;
        i++) {
@@ -250,7 +252,8 @@ static void fill_randomly(AcSession *session, size_t number, uint64_t *state) {
     bits = type->kind == 'f'
                ? ac_bits_from_number((AcType)input->type,
                                      (double)(bits >> 11) * 0x1p-53 * (1 - least) + least)
-               : bits % limit;
+           : is_ones ? 1
+                     : bits % limit;
     ac_bits_store((AcType)input->type, elements, i, bits);
   }
 }

@@ -7,6 +7,7 @@ import decoder
 import numpy as np
 import support
 from decoder import CAPACITY, TURNS, Reference
+from onnx import TensorProto
 
 # The mask has a dimension of its own, which each run must make agree with the state.
 FLAGS = *decoder.flags(), "--dim", f"total=1..{CAPACITY}"
@@ -39,6 +40,16 @@ class Growing(support.Case):
         )
         full = self.program.run("--dim", f"past={CAPACITY}", status=1)
         self.assertIn("the state is full", full.stderr)
+
+    def test_a_random_mask_has_no_holes(self):
+        model, saved = decoder.model(), self.scratch()
+        model.graph.input[3].type.tensor_type.elem_type = TensorProto.INT64
+        model.graph.input[3].name = "marks"
+        model.graph.node.insert(0, support.node("Cast", "marks", "mask", to=TensorProto.FLOAT))
+        program = self.compile(model, *decoder.flags())
+        program.run("--dim", "past=8", "--output-dir", saved, "--save-inputs")
+        self.assertEqual(np.load(saved / "input_1.npy").tolist(), [[1] * CAPACITY])
+        self.assertGreater(np.load(saved / "input_0.npy").max(), 1)
 
     def test_every_pass_over_data_sets_starts_empty(self):
         sets, trace = self.data_sets(TURNS), self.scratch() / "trace.json"
