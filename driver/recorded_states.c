@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "ir/varying.h"
+#include "passes/narrow/narrow.h"
 #include "runtime/formats/safetensors.h"
 
 #include <stdlib.h>
@@ -58,7 +59,7 @@ static const Tensor *read_as(Context *cx, const AcSafetensors *file, const char 
   const Tensor *stored = read_tensor(cx, file, name);
   if (dtype_is_float(stored->type) == dtype_is_float(type)) return tensor_convert(cx, stored, type);
   const Shape shape = stored->layout.shape;
-  const Tensor *scales = read_tensor(cx, file, pool_format(cx, "%s:scale", name));
+  const Tensor *scales = read_tensor(cx, file, cache_scales_name(cx, name));
   const Tensor *numbers = tensor_new(cx, TYPE_F64, shape);
   scales = tensor_view(cx, scales, layout_broadcast(&scales->layout, shape));
   for (int64_t i = 0; i < tensor_count(numbers); i++)
