@@ -24,7 +24,7 @@ if not cc.has_header('cudnn.h', dependencies: cuda_headers)
   subdir_done()
 endif
 
-foreach name : ['activation', 'matmul', 'product', 'strip', 'threads', 'tile']
+foreach name : ['activation', 'matmul', 'one_row', 'product', 'strip', 'threads', 'tile']
   emulator_sources += files('../cpu' / name + '.c')
 endforeach
 emulator = declare_dependency(

@@ -5,30 +5,19 @@
 //   ./conversation lib/model.weights
 //
 // Every token must give the very bytes that it gave when its steps were launched one by one.
-#include "model.h"
+#include "cuda_client.h"
 
-#include <cuda_runtime_api.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { TOKENS = 36, CAPTURED = 33, WORDS = 50 };
 
-static model_context context;
 static cudaStream_t streams[2];
 static int64_t *device_token, *device_mask, *tokens; // the last are pinned, as are the results
 static void *device_output;
 static char *expected[TOKENS], *results[TOKENS];
 static size_t room, output_bytes;
-
-#define CHECK(condition) ((condition) ? (void)0 : stop(__LINE__, #condition))
-#define CUDA(call) CHECK((call) == cudaSuccess)
-#define MODEL(call) CHECK((call) == ARENAC_OK)
-
-static void stop(int line, const char *condition) {
-  fprintf(stderr, "line %d: %s [%s]\n", line, condition, model_error(&context));
-  exit(EXIT_FAILURE);
-}
 
 static void set_up(void) {
   int64_t mask[TOKENS];

@@ -7,9 +7,8 @@
 //
 // NAME_run must give the float32 outputs of the files. Every other way to run must then give the
 // very bytes of NAME_run, over outputs and arenas that are poisoned each time.
-#include "model.h"
+#include "cuda_client.h"
 
-#include <cuda_runtime_api.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,18 +16,8 @@
 
 enum { INPUTS = MODEL_INPUT_COUNT, OUTPUTS = MODEL_OUTPUT_COUNT, MORE_THAN_ARE_KEPT = 10 };
 
-static model_context context;
 static const arenac_description *description;
 static char *input_files[INPUTS];
-
-#define CHECK(condition) ((condition) ? (void)0 : stop(__LINE__, #condition))
-#define CUDA(call) CHECK((call) == cudaSuccess)
-#define MODEL(call) CHECK((call) == ARENAC_OK)
-
-static void stop(int line, const char *condition) {
-  fprintf(stderr, "line %d: %s [%s]\n", line, condition, model_error(&context));
-  exit(EXIT_FAILURE);
-}
 
 // A .npy file ends with its elements.
 static char *read_end(const char *path, size_t size) {

@@ -5,29 +5,18 @@
 //   ./lengths lib/model.weights
 //
 // Every run must give the very bytes that NAME_run_shaped gave for its length, and write no others.
-#include "model.h"
+#include "cuda_client.h"
 
-#include <cuda_runtime_api.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { LENGTHS = 34, QUEUED = 22, GRAPHS = 8, POISON = 0xff };
 
-static model_context context;
 static cudaStream_t stream;
 static const arenac_tensor *input, *output;
 static void *device_input, *device_output;
 static char *expected[LENGTHS + 1], *results[LENGTHS + 1]; // by length; the second are pinned
-
-#define CHECK(condition) ((condition) ? (void)0 : stop(__LINE__, #condition))
-#define CUDA(call) CHECK((call) == cudaSuccess)
-#define MODEL(call) CHECK((call) == ARENAC_OK)
-
-static void stop(int line, const char *condition) {
-  fprintf(stderr, "line %d: %s [%s]\n", line, condition, model_error(&context));
-  exit(EXIT_FAILURE);
-}
 
 static void set_up(void) {
   input = model_describe()->inputs;
