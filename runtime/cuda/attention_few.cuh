@@ -76,7 +76,7 @@ AC_DEVICE void add_weighted(Strip &sums, const float (&weights)[AC_WARP], const 
 
 // The rows of the tiling are the queries of all the heads of a group.
 template <typename T, typename Cache>
-__global__ void __launch_bounds__(MOST_WARPS *AC_WARP)
+__global__ void __launch_bounds__(MOST_WARPS *AC_WARP, AC_ATTENTION_BLOCKS)
     attend_few(AcCudaAttention attention, AttentionOperands operands, Tiling tiling, Group group) {
   Shared &shared = *ac_shared_memory<Shared>();
   add_late_sizes(attention, operands);

@@ -43,7 +43,7 @@
 #define AC_ATTENTION_KEYS 64
 #endif
 
-// The blocks of either attention kernel that must fit a multiprocessor. Left to itself, ptxas
+// The blocks of any attention kernel that must fit a multiprocessor. Left to itself, ptxas
 // spills registers to fit more.
 #ifndef AC_ATTENTION_BLOCKS
 #define AC_ATTENTION_BLOCKS 2
