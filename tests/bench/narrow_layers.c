@@ -48,14 +48,17 @@ static const Row rows[] = {
 
 // In multiply-adds a second, by the instructions that the kernels use.
 static double integer_peak(Bench *b) {
-  enum { TRIPS = 50000, SUMS = AC_LANES == 16 ? 2 * CHAINS : CHAINS };
-  Words sums[SUMS], x = words_load(b->x);
-  EACH(i, SUMS) sums[i] = words_load(b->x + i);
+  enum { TRIPS = 200000, LINKS = 4 };
   const double start = now();
-  for (int trip = 0; trip < TRIPS; trip++)
-    EACH(i, SUMS) sums[i] = dot(sums[i], x, x, SIGNED_WEIGHTS);
-  EACH(i, SUMS) words_store(b->y + (int64_t)i * AC_LANES, sums[i]);
-  return (double)TRIPS * SUMS * VECTOR_BYTES / DOT_STEPS / (now() - start);
+  const float *start_from = b->x;
+  const Words x = words_load(start_from);
+  // Each trip is a short chain of its own, so many run side by side.
+  for (int trip = 0; trip < TRIPS; trip++) {
+    Words sum = words_load(start_from);
+    EACH(i, LINKS) sum = dot(sum, x, x, SIGNED_WEIGHTS);
+    __asm__ volatile("" : : "X"(sum) : "memory");
+  }
+  return (double)TRIPS * LINKS * VECTOR_BYTES / DOT_STEPS / (now() - start);
 }
 
 // Returns its multiply-adds, those on the padding included.
