@@ -197,7 +197,8 @@ static bool is_plain(const Node *head) {
 // Both primitives keep their weights in slot 1 and their bias in slot 2.
 static bool has_constant_weights(const Node *head) {
   const Value *weights = node_input(head, 1), *bias = node_input(head, 2);
-  return !node_is_narrow_product(head) && weights->constant && tensor_count(weights->constant) > 0 && (!bias || bias->constant);
+  return !node_is_narrow_product(head) && weights->constant &&
+         tensor_count(weights->constant) > 0 && (!bias || bias->constant);
 }
 
 static Affine gather_affine(Chain *chain) {
@@ -217,7 +218,8 @@ static Affine gather_affine(Chain *chain) {
   return affine;
 }
 
-static Value *build_scaled_product(Builder *b, const Node *head, Value *weights, const Affine *affine) {
+static Value *build_scaled_product(Builder *b, const Node *head, Value *weights,
+                                   const Affine *affine) {
   Value *bias =
       build_numbers(b, weights->type, SHAPE(affine->channels), affine->shift, affine->first_shift);
   if (head->primitive == PRIM_CONV) {
@@ -332,7 +334,7 @@ static void explain_refusal(const Folder *folder, Node *norm) {
   if (!has_constant_statistics(norm))
     reason = reason_because(norm, "its statistics are not constant");
   else if (head && node_is_narrow_product(head))
- reason = reason_because(head, "the product before it has quantised weights");
+    reason = reason_because(head, "the product before it has quantised weights");
   else if (head)
     reason = broken_chain(folder, head, norm, path);
   else
