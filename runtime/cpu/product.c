@@ -340,6 +340,13 @@ void ac_block_add(AcBlock *block, const AcStrip *strip) {
   }
 }
 
+// One row wants many panels abreast, and a narrow product may round its input again for each piece.
+static int64_t least_panels(const AcProduct *p, int64_t pixels) {
+  const int64_t in_slab = ac_max(1, SLAB_FLOATS / (ac_min(SLAB_DEPTH, depth_of(p)) * AC_PANEL));
+  if (pixels > 1 && !p->narrow) return in_slab;
+  return ac_max(in_slab, (int64_t)AC_MOST_ABREAST * AC_SPAN / AC_PANEL);
+}
+
 AcGrid ac_product_grid(const AcProduct *p, int64_t lines, int64_t line_pixels) {
   double panel = (double)depth_of(p) * (double)ac_min(AC_PANEL, ac_round_up(p->columns, AC_LANES));
   return (AcGrid){.lines = lines,
@@ -348,6 +355,5 @@ AcGrid ac_product_grid(const AcProduct *p, int64_t lines, int64_t line_pixels) {
                   .line_cost = (double)line_pixels * (double)p->channels * AC_READ_COST,
                   .unit_cost = panel * AC_READ_COST,
                   .least_lines = ac_ceil_div(BLOCK_PIXELS * 2 / 3, line_pixels),
-                  .least_units =
-                      ac_max(1, SLAB_FLOATS / (ac_min(SLAB_DEPTH, depth_of(p)) * AC_PANEL))};
+                  .least_units = least_panels(p, lines * line_pixels)};
 }
