@@ -78,6 +78,16 @@ const char *emit_extent(Emitter *e, Extent extent) { return spell_extent(e, exte
 
 const char *emit_argument(Emitter *e, Extent extent) { return spell_extent(e, extent, false); }
 
+const char *emit_advance(Emitter *e, const Advance *advance) {
+  Text text = text_new(e->cx);
+  for (; advance; advance = advance->next) {
+    const bool back = stride_is_negative(advance->stride);
+    text_print(&text, " %c trip%d * %s", back ? '-' : '+', advance->depth,
+               emit_extent(e, back ? extent_negate(advance->stride) : advance->stride));
+  }
+  return text_string(&text);
+}
+
 const char *emit_address(Emitter *e, const Operand *operand) {
   const Buffer *buffer = operand->buffer;
   if (!buffer) return "NULL";
@@ -90,11 +100,7 @@ const char *emit_address(Emitter *e, const Operand *operand) {
   else
     text_print(&text, "AC_%s(%s, %s)", buffer->space == SPACE_ARENA ? "ARENA" : "WEIGHT", type,
                emit_argument(e, extent_add(buffer->offset, within)));
-  for (const Advance *advance = operand->advance; advance; advance = advance->next) {
-    const bool back = stride_is_negative(advance->stride);
-    text_print(&text, " %c trip%d * %s", back ? '-' : '+', advance->depth,
-               emit_extent(e, back ? extent_negate(advance->stride) : advance->stride));
-  }
+  text_print(&text, "%s", emit_advance(e, operand->advance));
   return text.chars;
 }
 

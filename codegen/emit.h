@@ -37,6 +37,7 @@ const char *emit_argument(Emitter *e, Extent extent); // the same, where it stan
 // The address of an operand's first element, as a pointer to its C type; "NULL" if it has none.
 const char *emit_address(Emitter *e, const Operand *operand);
 // The address of the step's step_scratch_bytes(), as a void pointer; "NULL" if it has none.
+const char *emit_advance(Emitter *e, const Advance *advance); // " + trip0 * 64", or ""
 const char *emit_scratch(Emitter *e, const Step *step);
 const char *emit_literal(Context *cx, DType type, Scalar value); // exact; a float for the halves
 const char *emit_storage_type(DType type);                       // "float", "AcHalf", "int64_t"

@@ -65,9 +65,10 @@ static void write_loads(Emitter *e, Text *out, const Step *step) {
   text_line(out, "AC_STEP(%d, ac_load_wait(run));", step->index);
   for (int i = 0; i < step->input_count; i++) {
     const Buffer *weight = step->inputs[i].buffer;
-    text_line(out, "ac_load(run, AC_ARENA(void, %lld), %lld, %lld); // %s",
+    text_line(out, "ac_load(run, AC_ARENA(void, %lld), %lld%s, %lld); // %s",
               (long long)step->outputs[i].buffer->offset, (long long)weight->offset,
-              (long long)weight->size, quote_for_comment(e->cx, weight->name));
+              emit_advance(e, step->inputs[i].advance), (long long)weight->part_bytes,
+              quote_for_comment(e->cx, weight->name));
   }
 }
 
@@ -103,6 +104,21 @@ static const char *has_work(Emitter *e, const Step *step) {
   return any;
 }
 
+// Only a packed part passes for a constant here, since code may be made from a constant's elements.
+static const Step *step_for_kernel(Context *cx, const Step *step) {
+  StandIn probe;
+  if (node_stand_in(step->node, &probe) == step->node) return step;
+  StandIn *room = NEW(cx, StandIn);
+  Step *seen = pool_copy(cx, step, 1, sizeof *step);
+  seen->node = node_stand_in(step->node, room);
+  seen->inputs = pool_copy(cx, step->inputs, step->input_count, sizeof *step->inputs);
+  for (int slot = 0; slot < step->input_count; slot++) {
+    if (!step->needs.inputs[slot].packing) room->inputs[slot] = node_input(step->node, slot);
+    seen->inputs[slot].value = room->inputs[slot];
+  }
+  return seen;
+}
+
 static void write_kernel(Emitter *e, Text *out, const Step *step) {
   Context *cx = e->cx;
   cx->place = node_place(cx, step->node);
@@ -110,7 +126,7 @@ static void write_kernel(Emitter *e, Text *out, const Step *step) {
   e->locals.indent = out->indent + 1;
   e->local_names = (Table){0};
   e->takes_no_work = false;
-  step->kernel->emit(e, step);
+  step->kernel->emit(e, step_for_kernel(cx, step));
   const char *condition = has_work(e, step);
   if (condition) {
     text_line(out, "ac_reach(run, %d);", step->index);

@@ -19,6 +19,7 @@ ir_sources = files(
   'late.c',
   'liveness.c',
   'narrow.c',
+  'part.c',
   'plan.c',
   'plan_samples.c',
   'plan_verify.c',

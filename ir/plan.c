@@ -35,16 +35,26 @@ const char *buffer_kind_name(BufferKind kind) {
   return names[kind];
 }
 
-void plan_fill_weight(const Plan *plan, const Buffer *buffer, void *zeroed_out) {
+static void fill_part(const Plan *plan, const Buffer *buffer, Tensor elements, void *zeroed_out) {
   Context *cx = plan->graph->cx;
   const PoolMark mark = pool_mark(cx);
   const Step *packer = buffer->packer;
-  if (packer)
-    packer->kernel->pack(cx, plan->target, packer->node, buffer->packed_slot, zeroed_out);
-  else
-    tensor_copy(tensor_wrap(cx, buffer->constant->type, buffer->constant->layout.shape, zeroed_out),
-                buffer->constant);
+  if (packer) {
+    StandIn room;
+    const Node *node = node_stand_in(packer->node, &room);
+    if (buffer->part) room.tensors[buffer->packed_slot] = elements;
+    packer->kernel->pack(cx, plan->target, node, buffer->packed_slot, zeroed_out);
+  } else {
+    tensor_copy(tensor_wrap(cx, elements.type, elements.layout.shape, zeroed_out), &elements);
+  }
   pool_rewind(cx, mark);
+}
+
+void plan_fill_weight(const Plan *plan, const Buffer *buffer, void *zeroed_out) {
+  if (!buffer->part) fill_part(plan, buffer, *buffer->constant, zeroed_out);
+  for (int64_t i = 0; buffer->part && i < part_count(buffer->part); i++)
+    fill_part(plan, buffer, part_numbered(buffer->part, i, *buffer->constant),
+              (char *)zeroed_out + i * buffer->part_bytes);
 }
 
 static bool counts_as_live(const Buffer *buffer) {

@@ -2,6 +2,7 @@
 // trace and the reports read it and decide nothing.
 #pragma once
 
+#include "ir/part.h"
 #include "ir/target.h"
 
 typedef enum { SPACE_ARENA, SPACE_WEIGHTS, SPACE_IO } Space;
@@ -65,7 +66,10 @@ typedef struct {
   const Tensor *constant;
   const Step *packer;
   int packed_slot;
-  bool streamed; // it lies past Plan.resident_bytes, and is read a piece at a time
+  const WeightPart
+      *part;          // if it holds one for each trip, of which `constant` is the first; or NULL
+  int64_t part_bytes; // from one to the next, or else `size`
+  bool streamed;      // it lies past Plan.resident_bytes, and is read a piece at a time
 } Buffer;
 typedef VECTOR(Buffer *) Buffers;
 
@@ -86,7 +90,8 @@ typedef struct {
 typedef enum {
   STEP_KERNEL,
   // Waits for earlier loads, then starts to copy each input, a streamed weight, into the staging
-  // buffer that is the same output. It may have none. Only the operands' buffers mean anything.
+  // buffer that is the same output. It may have none. Only the operands' buffers mean anything, and
+  // an input's advance, which is in bytes and leads to the trip's part.
   STEP_LOAD,
   STEP_LOOP, // node->as.loop.trips times up to its STEP_END, while inputs[0], if any, is true
   STEP_IF,   // on inputs[0]

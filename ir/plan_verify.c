@@ -187,6 +187,15 @@ static bool is_within_at_sample(const Walk *walk, const Operand *operand, int sa
   return true;
 }
 
+// Of an operand whose layout says nothing, since it is packed or loaded.
+static int64_t last_part_offset(const Walk *walk, const Operand *operand) {
+  int64_t offset = 0;
+  for (const Advance *advance = operand->advance; advance; advance = advance->next)
+    offset +=
+        extent_number(advance->stride) * (extent_largest(walk->trips.items[advance->depth]) - 1);
+  return operand->value ? offset * dtype_size(operand->value->type) : offset;
+}
+
 static void verify_operand(const Walk *walk, const Operand *operand, bool written) {
   const Buffer *buffer = operand->buffer;
   if (!buffer) return;
@@ -194,10 +203,14 @@ static void verify_operand(const Walk *walk, const Operand *operand, bool writte
   if (written && (buffer->kind == BUFFER_WEIGHT || buffer->kind == BUFFER_INPUT))
     fail(walk->cx, "step %d writes to the %s %s", walk->step->index, buffer_kind_name(buffer->kind),
          buffer->name);
-  if (buffer->packer || !operand->value) return;
   for (const Advance *advance = operand->advance; advance; advance = advance->next)
     if (advance->depth >= walk->trips.count)
       fail(walk->cx, "step %d follows a loop that it is not in", walk->step->index);
+  if (buffer->packer || !operand->value) {
+    if (last_part_offset(walk, operand) + buffer->part_bytes > buffer->size)
+      fail(walk->cx, "step %d reaches past the parts of %s", walk->step->index, buffer->name);
+    return;
+  }
   verify_known(walk, operand_symbols(walk->cx, operand));
   if (is_proved_within(walk, operand)) return;
   for (int sample = 0; sample < walk->scope.samples.count; sample++)

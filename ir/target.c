@@ -1,8 +1,11 @@
 #include "ir/target.h"
 
+#include "ir/part.h"
+
 bool kernel_takes(const Target *target, const Kernel *kernel, const Node *node) {
+  StandIn room;
   return kernel->primitive == node->primitive &&
-         (!kernel->accepts || kernel->accepts(target, node));
+         (!kernel->accepts || kernel->accepts(target, node_stand_in(node, &room)));
 }
 
 const Kernel *target_select(const Target *target, const Node *node) {
@@ -17,7 +20,8 @@ KernelNeeds kernel_needs(Context *cx, const Target *target, const Kernel *kernel
                          const Node *node) {
   KernelNeeds needs = {NEW_ARRAY(cx, OperandNeeds, node->inputs.count),
                        NEW_ARRAY(cx, OperandNeeds, node->outputs.count)};
-  if (kernel && kernel->needs) kernel->needs(cx, target, node, &needs);
+  StandIn room;
+  if (kernel && kernel->needs) kernel->needs(cx, target, node_stand_in(node, &room), &needs);
   needs.preferred_workspace = max_i64(needs.preferred_workspace, needs.least_workspace);
   return needs;
 }

@@ -33,6 +33,8 @@ typedef struct {
   int64_t useful_workspace;
 } KernelNeeds;
 
+// Where a loop slides over a constant, `accepts`, `needs` and `pack` see one trip's part as a
+// constant, and so does `emit` if it is packed (ir/part.h).
 typedef struct {
   const char *name;
   Primitive primitive;

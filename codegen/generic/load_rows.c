@@ -5,7 +5,8 @@
 
 static bool accepts(const Target *target, const Node *node) {
   const Value *table = node_input(node, 0);
-  if (!target->largest_held_table || !table->constant || node->as.along.axis != 0 ||
+  const bool is_whole = table->constant && table->use_count; // a part's stand-in has no uses
+  if (!target->largest_held_table || !is_whole || node->as.along.axis != 0 ||
       node->inputs.count != 2)
     return false;
   const DType type = node_input(node, 1)->type;

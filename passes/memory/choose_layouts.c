@@ -7,6 +7,7 @@
 //                where it is a view of an old one
 #include "passes/memory/layouts.h"
 
+#include "ir/part.h"
 #include "ir/remark.h"
 #include "passes/memory/axis_order.h"
 #include "passes/memory/views.h"
@@ -102,7 +103,7 @@ static void lay_out_region(Layouts *l, const Region *region) {
     }
     for (int slot = 0; slot < node->inputs.count; slot++) {
       const Value *input = node_input(node, slot);
-      if (input && !input->constant &&
+      if (input && !value_is_weight(input) &&
           !layout_meets(&l->layouts.items[input->id], &choice_of(l, node)->needs.inputs[slot]))
         copy_input(l, node, slot, "its kernel needs the elements in another order");
     }
@@ -122,7 +123,12 @@ Layouts *choose_layouts(Graph *graph, const Target *target) {
                  {NEW_ARRAY(cx, Choice, graph->node_count), 0, graph->node_count},
                  {NEW_ARRAY(cx, Layout, graph->value_count), 0, graph->value_count}};
   const Nodes nodes = graph_nodes(graph);
-  for (int i = 0; i < nodes.count; i++) choose_kernel(l, nodes.items[i]);
+  for (int i = 0; i < nodes.count; i++) {
+    Node *node = nodes.items[i];
+    choose_kernel(l, node);
+    // A part that has to be copied is none any more, which its readers' kernels must know.
+    if (node->outputs.count && value_is_weight(node_output(node, 0))) lay_out_view(l, node);
+  }
   const Values inputs = graph->body->parameters;
   for (int i = 0; i < inputs.count; i++)
     set_layout(l, inputs.items[i], layout_row_major(inputs.items[i]->shape));

@@ -65,12 +65,16 @@ static void add_ports(Lowering *l, Storage *storages, int count) {
 }
 
 // Two weights are one if they are the same view of the same bytes, or tiny and equal.
-static const char *weight_key(Context *cx, const Tensor *tensor, const char *packing) {
+static const char *weight_key(Context *cx, const Buffer *weight, const char *packing) {
   enum { TINY = 4 };
+  const Tensor *tensor = weight->constant;
   Text key = text_new(cx);
   text_print(&key, "%s %d%s", packing ? packing : "", tensor->type,
              shape_text(cx, tensor->layout.shape));
-  if (tensor_count(tensor) <= TINY) {
+  for (int i = 0; weight->part && i < weight->part->move_count; i++)
+    text_print(&key, " %lld by %lld", (long long)part_trips(&weight->part->moves[i]),
+               (long long)weight->part->moves[i].stride);
+  if (tensor_count(tensor) <= TINY && !weight->part) {
     for (int i = 0; i < tensor_count(tensor); i++)
       text_print(&key, " %llx", (unsigned long long)tensor_get(tensor, i).u);
     return key.chars;
@@ -88,13 +92,16 @@ static const Tensor *as_stored(Context *cx, const Tensor *constant, const Layout
   return tensor_view(cx, constant, layout_transpose(&distinct, layout_order(stored)));
 }
 
+// `constant` stands for the first part, if there is a `part`.
 static Buffer *weight_buffer(Lowering *l, const Step *step, int slot, const Value *constant,
-                             const OperandNeeds *needs) {
-  Buffer buffer = {.name = weight_name(l->cx, constant),
+                             const OperandNeeds *needs, const WeightPart *part) {
+  const Value *whole = part ? part->whole : constant;
+  Buffer buffer = {.name = weight_name(l->cx, whole),
                    .kind = BUFFER_WEIGHT,
                    .space = SPACE_WEIGHTS,
-                   .value = constant,
-                   .module = step_module(step)};
+                   .value = whole,
+                   .module = step_module(step),
+                   .part = part};
   if (needs->packing) {
     buffer.constant = constant->constant;
     buffer.size = needs->packed_bytes;
@@ -105,16 +112,40 @@ static Buffer *weight_buffer(Lowering *l, const Step *step, int slot, const Valu
     buffer.constant = as_stored(l->cx, constant->constant, &stored);
     buffer.size = tensor_count(buffer.constant) * dtype_size(constant->type);
   }
+  buffer.part_bytes = part ? round_up(buffer.size, l->plan->target->alignment) : buffer.size;
+  if (part) buffer.size = checked_mul(l->cx, part_count(part), buffer.part_bytes);
   buffer.streamed = needs->read_from_file;
-  const char *key =
-      weight_key(l->cx, buffer.constant, buffer.streamed ? "in the file" : needs->packing);
+  const char *key = weight_key(l->cx, &buffer, buffer.streamed ? "in the file" : needs->packing);
   if (!table_get(&l->weights, key)) {
     if (!buffer.name) buffer.name = pool_format(l->cx, "%s:constant", node_name(step->node));
     table_set(l->cx, &l->weights, key, plan_add_buffer(l->plan, &l->names, buffer));
   }
   Buffer *shared = table_get(&l->weights, key);
-  hold_value(l, shared, constant);
+  hold_value(l, shared, whole);
   return shared;
+}
+
+static Operand part_operand(Lowering *l, const Step *step, int slot, const Value *value,
+                            const WeightPart *part) {
+  const OperandNeeds *needs = &step->needs.inputs[slot];
+  const Value first = {.type = value->type, .shape = value->shape, .constant = &part->first};
+  Operand operand = {value, weight_buffer(l, step, slot, &first, needs, part),
+                     constant_layout(&first, needs)};
+  int64_t stride = operand.buffer->part_bytes / dtype_size(value->type);
+  for (int i = part->move_count - 1; i >= 0; i--) {
+    const Advance advance = {loop_depth(part->moves[i].body->owner), stride, operand.advance};
+    operand.advance = pool_copy(l->cx, &advance, 1, sizeof advance);
+    stride *= part_trips(&part->moves[i]);
+  }
+  return operand;
+}
+
+// Otherwise it is read within its whole, which readers with other bands then share. Where weights
+// stream, a trip is to load no more than it reads.
+static bool is_stored_in_parts(const Lowering *l, const Layout *within_whole,
+                               const OperandNeeds *needs) {
+  return needs->packing || !layout_meets(within_whole, needs) ||
+         l->plan->target->largest_held_table;
 }
 
 static Operand placed_operand(Lowering *l, const Value *value, Place place) {
@@ -126,13 +157,16 @@ static Operand read_operand(Lowering *l, const Step *step, int slot, const Value
   if (!value) return (Operand){0};
   const Place place = place_of(l->placement, value);
   if (place.storage || value_bytes(value) == 0) return placed_operand(l, value, place);
+  const OperandNeeds *needs = &step->needs.inputs[slot];
+  WeightPart part;
+  if (value_as_part(value, &part) && is_stored_in_parts(l, &place.layout, needs))
+    return part_operand(l, step, slot, value, pool_copy(l->cx, &part, 1, sizeof part));
   if (!value->constant) { // a view of a constant that changes from trip to trip or from run to run
-    Buffer *weight = weight_buffer(l, step, slot, value_root(value), &(OperandNeeds){0});
+    Buffer *weight = weight_buffer(l, step, slot, value_root(value), &(OperandNeeds){0}, NULL);
     if (layout_varies(&place.layout)) hold_value(l, weight, value);
     return (Operand){value, weight, place.layout, place.advance};
   }
-  const OperandNeeds *needs = &step->needs.inputs[slot];
-  return (Operand){value, weight_buffer(l, step, slot, value, needs),
+  return (Operand){value, weight_buffer(l, step, slot, value, needs, NULL),
                    constant_layout(value, needs)};
 }
 

@@ -86,7 +86,7 @@ Extent storage_used(Context *cx, const Storage *storage) {
   return extent_min(used, storage->bytes);
 }
 
-static int loop_depth(const Node *node) {
+int loop_depth(const Node *node) {
   int depth = 0;
   for (const Node *owner = node->parent->owner; owner; owner = owner->parent->owner)
     depth += node_is_loop(owner);

@@ -55,6 +55,7 @@ Placement *placement_new(const Layouts *layouts); // with only the io placed
 Storage *storage_new(Context *cx, const Value *root, int first, int last);
 Extent storage_used(Context *cx, const Storage *storage); // as Buffer.used
 Place place_of(const Placement *placement, const Value *value);
+int loop_depth(const Node *node); // how many loops are around it
 bool place_equal(const Place *a, const Place *b);
 
 // A value that must come to lie in a given place: a part of a concatenation, a loop's first or next

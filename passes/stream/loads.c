@@ -12,7 +12,7 @@
 
 typedef struct {
   Buffer *buffer;
-  double reads; // in one run
+  double reads; // of each byte, in one run
 } Weight;
 
 typedef struct {
@@ -33,11 +33,15 @@ static int64_t padded(const Streamer *s, const Buffer *buffer) {
   return round_up(buffer->size, s->plan->target->alignment);
 }
 
+static int64_t window_bytes(const Streamer *s, const Buffer *weight) {
+  return round_up(weight->part_bytes, s->plan->target->alignment);
+}
+
 static int64_t staged_bytes(const Streamer *s, const Step *step) {
   int64_t bytes = 0;
   for (int slot = 0; slot < step->input_count; slot++)
     if (reads_weight(step, slot) && step->inputs[slot].buffer->streamed)
-      bytes += padded(s, step->inputs[slot].buffer);
+      bytes += window_bytes(s, step->inputs[slot].buffer);
   return bytes;
 }
 
@@ -68,8 +72,12 @@ static Weights count_reads(const Streamer *s) {
     if (trips)
       times[step->loop_depth + 1] =
           times[step->loop_depth] * (trips == INT64_MAX ? TRIPS_IF_UNBOUNDED : (double)trips);
-    for (int slot = 0; slot < step->input_count; slot++)
-      if (reads_weight(step, slot)) reads[step->inputs[slot].buffer->id] += times[step->loop_depth];
+    for (int slot = 0; slot < step->input_count; slot++) {
+      const Buffer *weight = step->inputs[slot].buffer;
+      if (reads_weight(step, slot))
+        reads[weight->id] +=
+            times[step->loop_depth] * (double)weight->part_bytes / (double)weight->size;
+    }
   }
   Weights weights = {0};
   for (int i = 0; i < plan->buffers.count; i++)
@@ -118,6 +126,18 @@ static void lay_out_weights(Plan *plan) {
   }
 }
 
+// The load moves from part to part in the reader's place.
+static const Advance *take_advance(Context *cx, Operand *reader) {
+  const Advance *in_bytes = NULL;
+  for (; reader->advance; reader->advance = reader->advance->next) {
+    const Advance advance = {reader->advance->depth,
+                             extent_mul(reader->advance->stride, dtype_size(reader->value->type)),
+                             in_bytes};
+    in_bytes = pool_copy(cx, &advance, 1, sizeof advance);
+  }
+  return in_bytes;
+}
+
 // A step that loads what `reader` streams, which from now on reads the staging buffers. With no
 // reader to load for, it only waits for `cause`.
 static Step *load_step(Streamer *s, const Step *cause, Step *reader) {
@@ -136,9 +156,12 @@ static Step *load_step(Streamer *s, const Step *cause, Step *reader) {
     staging.kind = BUFFER_STAGING;
     staging.space = SPACE_ARENA;
     staging.streamed = false;
+    staging.size = staging.used = weight->part_bytes;
     staging.module = step_module(reader);
     reader->inputs[slot].buffer = plan_add_buffer(s->plan, &s->names, staging);
-    load->inputs[load->input_count++].buffer = weight;
+    load->inputs[load->input_count++] =
+        (Operand){.buffer = weight,
+                  .advance = weight->part ? take_advance(s->cx, &reader->inputs[slot]) : NULL};
     load->outputs[load->output_count++].buffer = reader->inputs[slot].buffer;
   }
   return load;

@@ -1,4 +1,4 @@
-plan_tests = executable('test_plan', 'simulate.c', 'test_bands.c', 'test_random.c',
+plan_tests = executable('test_plan', 'simulate.c', 'test_bands.c', 'test_parts.c', 'test_random.c',
                         'test_random_sizes.c', 'test_recompute.c', 'test_sharing.c',
                         'test_sizes.c', 'test_tiling.c', 'test_training.c',
                         'test_training_bands.c',

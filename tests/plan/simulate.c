@@ -14,7 +14,8 @@ typedef struct {
   char *spaces[3];
   int64_t trips[64];
   const Step *loading;
-  int64_t *sizes; // by symbol
+  int64_t *sizes;        // by symbol
+  int64_t *loaded_parts; // by a window's id: where in its weight the latest load began
 } Machine;
 
 static RunSizes sizes_now(const Machine *m) { return (RunSizes){m->sizes, m->trips[0]}; }
@@ -55,15 +56,31 @@ static void expect_within(const Machine *m, const Tensor *tensor, const Buffer *
     cr_assert_fail("an operand leaves the part of %s that is in use", buffer->name);
 }
 
+static int64_t advanced(const Machine *m, const Operand *operand) {
+  int64_t distance = 0;
+  for (const Advance *a = operand->advance; a; a = a->next)
+    distance += number_now(m, a->stride) * m->trips[a->depth];
+  return distance;
+}
+
+// The elements that were packed into the place where the operand is now.
+static const Tensor *unpacked(const Machine *m, const Operand *operand) {
+  const Buffer *buffer = operand->buffer;
+  if (!buffer->part) return buffer->constant;
+  const int64_t offset =
+      m->loaded_parts[buffer->id] + advanced(m, operand) * dtype_size(operand->value->type);
+  const Tensor part = part_numbered(buffer->part, offset / buffer->part_bytes, *buffer->constant);
+  return pool_copy(m->cx, &part, 1, sizeof part);
+}
+
 static const Tensor *tensor_of(const Machine *m, const Operand *operand) {
   if (!operand->value) return NULL;
   const Buffer *buffer = operand->buffer;
   expect_measured(m, &operand->layout);
   Layout layout = layout_at(&operand->layout, sizes_now(m));
-  if (!buffer || buffer->packer)
-    return buffer ? buffer->constant : tensor_new(m->cx, operand->value->type, layout.shape);
-  for (const Advance *a = operand->advance; a; a = a->next)
-    layout.offset = extent_mul_add(number_now(m, a->stride), m->trips[a->depth], layout.offset);
+  if (!buffer) return tensor_new(m->cx, operand->value->type, layout.shape);
+  if (buffer->packer) return unpacked(m, operand);
+  layout.offset = extent_add(layout.offset, advanced(m, operand));
   Tensor *tensor = NEW(m->cx, Tensor);
   *tensor = (Tensor){operand->value->type, layout, m->spaces[buffer->space] + buffer->offset};
   expect_within(m, tensor, buffer);
@@ -136,9 +153,12 @@ static void run_loads(Machine *m, const Step *step) {
   for (int i = 0; m->loading && i < m->loading->input_count; i++) {
     const Buffer *weight = m->loading->inputs[i].buffer, *window = m->loading->outputs[i].buffer;
     cr_assert(weight->offset >= m->plan->resident_bytes && window->last > step->index);
-    memcpy(m->spaces[SPACE_ARENA] + window->offset, m->spaces[SPACE_WEIGHTS] + weight->offset,
-           (size_t)weight->size);
+    memcpy(m->spaces[SPACE_ARENA] + window->offset,
+           m->spaces[SPACE_WEIGHTS] + weight->offset + m->loaded_parts[window->id],
+           (size_t)weight->part_bytes);
   }
+  for (int i = 0; i < step->input_count; i++)
+    m->loaded_parts[step->outputs[i].buffer->id] = advanced(m, &step->inputs[i]);
   m->loading = step;
 }
 
@@ -206,7 +226,8 @@ static int input_held_by(const Graph *graph, const Buffer *buffer) {
 
 Tensors simulate_plan(const Plan *plan, Tensors inputs) {
   Context *cx = plan->graph->cx;
-  Machine m = {cx, plan, .sizes = sizes_from_inputs(plan->graph, inputs.items)};
+  Machine m = {cx, plan, .sizes = sizes_from_inputs(plan->graph, inputs.items),
+               .loaded_parts = NEW_ARRAY(cx, int64_t, plan->buffers.count)};
   m.spaces[SPACE_ARENA] =
       memset(pool_alloc(cx, plan->arena_bytes, 1), POISON, (size_t)plan->arena_bytes);
   const int64_t port_bytes = plan_port_bytes(plan);

@@ -1,0 +1,89 @@
+// Loops that slide over weights: what the plan stores, and what each trip reads.
+#include "codegen/codegen.h"
+#include "ir/evaluate.h"
+#include "passes/search/strategy.h"
+#include "tests/plan/model.h"
+#include "tests/plan/simulate.h"
+
+#include <string.h>
+
+enum { ROWS = 5, DEPTH = 32, COLUMNS = 64, DEPTH_PARTS = 3, COLUMN_PARTS = 4 };
+
+static Value *sum_over_depth(Builder *b, Value *x, Value *columns) {
+  Value *zeros = build_filled(b, TYPE_F32, SHAPE(ROWS, COLUMNS), 0);
+  Builder body = builder_nested(b);
+  Value *sum = region_add_parameter(b->graph, body.region, TYPE_F32, zeros->shape);
+  Value *terms = build_matmul(&body, build_slide(&body, x, (Band){1, 0, DEPTH, DEPTH}),
+                              build_slide(&body, columns, (Band){0, 0, DEPTH, DEPTH}));
+  build_yield(&body, VALUES(build_binary(&body, OP_ADD, sum, terms)));
+  return build_loop(b, (LoopAttributes){DEPTH_PARTS, 1}, VALUES(zeros), body.region).items[0];
+}
+
+// A product by columns, and within that by depth. Returns its weights.
+static const Tensor *build_nested_product(Model *m) {
+  Builder *b = &m->b, body = builder_nested(b);
+  const Shape shape = SHAPE(ROWS, COLUMN_PARTS * COLUMNS);
+  const Band band = {1, 0, COLUMNS, COLUMNS};
+  Value *x = model_input(m, SHAPE(ROWS, DEPTH_PARTS * DEPTH));
+  Value *weights = weight(m, SHAPE(DEPTH_PARTS * DEPTH, COLUMN_PARTS * COLUMNS), DEPTH);
+  Value *blank = build_blank(b, TYPE_F32, shape, permutation_identity(2));
+  Value *whole = region_add_parameter(b->graph, body.region, TYPE_F32, shape);
+  Value *part = sum_over_depth(&body, x, build_slide(&body, weights, band));
+  build_yield(&body, VALUES(build_update(&body, whole, part, band)));
+  build_yield(b, build_loop(b, (LoopAttributes){COLUMN_PARTS, 1}, VALUES(blank), body.region));
+  return weights->constant;
+}
+
+static Plan *plan_as_written(Graph *graph, Device device, int64_t staging) {
+  const Search s = {graph->cx,
+                    target_create(graph->cx, &(TargetOptions){.device = device, .threads = 1}),
+                    &(PipelineOptions){0}};
+  Plan *plan = plan_strategy(&s, &(Strategy){tiling_none(graph, s.target), staging}, true);
+  plan_verify(plan);
+  return plan;
+}
+
+static const Buffer *packed_weight(const Plan *plan) {
+  for (int i = 0; i < plan->buffers.count; i++)
+    if (plan->buffers.items[i]->packer) return plan->buffers.items[i];
+  return NULL;
+}
+
+Test(parts, each_trip_reads_its_own_part_held_or_streamed) {
+  for (Device device = DEVICE_CPU; device <= DEVICE_CUDA; device++)
+    for (int streams = 0; streams < 2; streams++) {
+      Model m = {builder_new(), {1}, 1};
+      const Tensor *weights = build_nested_product(&m);
+      const Plan *plan = plan_as_written(m.b.graph, device, streams << 20);
+      const Buffer *packed = packed_weight(plan);
+      cr_assert_eq(packed->size, tensor_count(weights) * 4);
+      cr_assert_eq(packed->part_bytes, DEPTH * COLUMNS * 4);
+      cr_assert_eq(packed->streamed, streams);
+      cr_assert_lt(plan->arena_bytes, packed->size / 4);
+      expect_close(simulate_plan(plan, m.inputs), evaluate_graph(m.b.graph, m.inputs, NULL), 1);
+      builder_done(&m.b);
+    }
+}
+
+Test(parts, a_part_is_packed_as_a_constant_of_its_own_would_be) {
+  Model m = {builder_new(), {2}, 2};
+  Context *cx = m.b.graph->cx;
+  const Tensor *weights = build_nested_product(&m);
+  const Plan *plan = plan_as_written(m.b.graph, DEVICE_CPU, 0);
+  const Buffer *all = packed_weight(plan);
+  char *bytes = pool_alloc(cx, all->size, 1);
+  plan_fill_weight(plan, all, bytes);
+  for (int64_t i = 0; i < COLUMN_PARTS * DEPTH_PARTS; i++) {
+    Builder b = builder_new();
+    Value *part =
+        build_narrow(&b, build_constant(&b, weights), 1, i / DEPTH_PARTS * COLUMNS, COLUMNS);
+    part = build_narrow(&b, part, 0, i % DEPTH_PARTS * DEPTH, DEPTH);
+    build_yield(&b, VALUES(build_matmul(&b, add_input(&b, "x", SHAPE(ROWS, DEPTH)), part)));
+    const Plan *alone = plan_as_written(b.graph, DEVICE_CPU, 0);
+    char *expected = pool_alloc(cx, all->part_bytes, 1);
+    plan_fill_weight(alone, packed_weight(alone), expected);
+    cr_assert_eq(memcmp(bytes + i * all->part_bytes, expected, (size_t)all->part_bytes), 0);
+    builder_done(&b);
+  }
+  builder_done(&m.b);
+}
