@@ -4,6 +4,7 @@
 #include "runtime/cpu/attention.h"
 
 enum { Y, Q, K, V, MASK, OPERANDS };
+enum { LEAST_SPAN = 24 }; // of queries, which still fill a register tile
 
 typedef struct {
   Extent heads, queries, keys, depth, width;
@@ -24,7 +25,7 @@ static Sizes sizes_of(const Node *node) {
 // Each takes whole spans of queries.
 static int threads_of(const Target *target, Sizes sizes) {
   return (int)min_i64(target->threads, extent_largest(sizes.heads) *
-                                           ceil_div(extent_largest(sizes.queries), CPU_SPAN));
+                                           ceil_div(extent_largest(sizes.queries), AC_QUERY_SPAN));
 }
 
 static bool accepts(const Target *target, const Node *node) {
@@ -49,19 +50,29 @@ static int few_threads(const Target *target, Sizes sizes) {
   return (int)min_i64(target->threads, AC_FEW_STRETCHES * (int64_t)few_rows(target, sizes));
 }
 
-static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+// The queries that a thread takes at a time, if it may take so many.
+static int64_t span_of(const Target *target, const Node *node, int64_t most) {
+  return round_up(min_i64(most, extent_largest(sizes_of(node).queries)), cpu_arch(target)->lanes);
+}
+
+static int64_t workspace_bytes(Context *cx, const Target *target, const Node *node, int64_t span) {
   const int lanes = cpu_arch(target)->lanes;
   const Sizes sizes = sizes_of(node);
   const int64_t depth = extent_largest(sizes.depth), width = extent_largest(sizes.width);
   const bool is_narrow = node_input(node, ATTENTION_K)->type != TYPE_F32 ||
                          node_input(node, ATTENTION_V)->type != TYPE_F32;
-  const int64_t span_room =
-      ac_attention_span_room(extent_largest(sizes.queries), depth, width, is_narrow, lanes);
+  const int64_t span_room = ac_attention_span_room(span, depth, width, is_narrow, lanes);
   const int64_t few_room = ac_attention_few_room(few_rows(target, sizes),
                                                  few_threads(target, sizes), depth, width, lanes);
+  return checked_mul(cx, max_i64(checked_mul(cx, threads_of(target, sizes), span_room), few_room),
+                     sizeof(float));
+}
+
+static void needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   out->inputs[ATTENTION_Q].overwritable = true;
-  out->least_workspace = out->preferred_workspace = checked_mul(
-      cx, max_i64(checked_mul(cx, threads_of(target, sizes), span_room), few_room), sizeof(float));
+  out->least_workspace = workspace_bytes(cx, target, node, span_of(target, node, LEAST_SPAN));
+  out->preferred_workspace =
+      workspace_bytes(cx, target, node, span_of(target, node, AC_QUERY_SPAN));
 }
 
 // An AcAttention, whose fields' names start with `prefix`.
@@ -139,6 +150,9 @@ static void emit(Emitter *e, const Step *step) {
   const Sizes sizes = sizes_of(step->node);
   Fields fields = cpu_fields(e, step, "runtime/cpu/attention.h");
   fields_attention(&fields, "", step, &step->outputs[0], threads_of(e->target, sizes));
+  const bool has_all_room = step_scratch_bytes(step) >= step->needs.preferred_workspace;
+  fields_extent(&fields, "span",
+                span_of(e->target, step->node, has_all_room ? AC_QUERY_SPAN : LEAST_SPAN));
   fields_narrow_keys(&fields, step);
   if (few_rows(e->target, sizes)) fields_few(&fields, e->target, step->node);
   const char *parameters = fields_end(&fields, "AcAttention");

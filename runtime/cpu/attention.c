@@ -1,54 +1,50 @@
 // A span of queries meets the keys a block at a time, keeping a running maximum and sum for its
 // softmax. Everything is held transposed, with a query in each lane. The softmax then needs no sums
-// across lanes, and K and V are the operands that the tile kernel reads as they lie.
+// across lanes, and K and V are the operands that the tile reads as they lie.
 #include "runtime/cpu/interleave.h"
 
 #include "runtime/cpu/attention.h"
 
 #include "runtime/cpu/keys.h"
 #include "runtime/cpu/scores.h"
+#include "runtime/cpu/span_tile.h"
 #include "runtime/cpu/strip.h"
 
 #include <float.h>
 
 enum { Y, Q, K, V, MASK };
-enum { SPAN_VECTORS = AC_SPAN / AC_LANES, COPIED_COLUMNS = 80 };
+enum { SPAN_VECTORS = AC_QUERY_SPAN / AC_LANES, COPIED_COLUMNS = 80 };
 
 typedef struct {
   const AcAttention *attention;
   const AcAttentionOperands *operands;
-  int64_t spans;  // of queries, in one head
-  int64_t stride; // between the rows of the workspace
+  int64_t spans; // of queries, in one head
 } Job;
 
-// One span of queries on its way through the keys.
+// One span of queries on its way through the keys. The rows of its matrices are `vectors` apart.
 typedef struct {
   const Job *job;
   AcOffsets at;
   AcHead head;
   int64_t first_query;
   int queries, vectors;
-  float *q, *y;   // [depth] and [width] rows of the workspace
+  Vec *q, *y;     // [depth] and [width] rows of the workspace
   float *widened; // a block of narrow K or V as floats
   Vec largest[SPAN_VECTORS], sum[SPAN_VECTORS];
-  Vec scores[KEY_BLOCK][SPAN_VECTORS];
+  Vec fades[SPAN_VECTORS]; // bring what was gathered before this block to its maximum
+  Vec scores[KEY_BLOCK * SPAN_VECTORS];
 } Span;
-
-// Rows of K or V that will be read next. They lie too far apart for the processor to guess.
-typedef struct {
-  const char *rows;
-  int64_t stride, length; // in bytes
-} Upcoming;
 
 typedef struct {
   const float *rows;
   AcStrides strides;
 } Block;
 
-static Upcoming upcoming(const AcKeys *keys, int64_t first) {
+static AcUpcoming upcoming(const AcKeys *keys, int64_t first, int64_t end) {
   const int64_t bytes = ac_key_element_bytes(keys->type);
-  return (Upcoming){ac_key_row(keys, first), keys->strides.row * bytes,
-                    keys->strides.column == 1 ? keys->length * bytes : 0};
+  return (AcUpcoming){ac_key_row(keys, first),
+                      keys->strides.column == 1 ? ac_min(KEY_BLOCK, end - first) : 0,
+                      keys->strides.row * bytes, keys->length * bytes};
 }
 
 static Block read_block(const Span *s, const AcKeys *keys, int64_t first, int count) {
@@ -57,85 +53,90 @@ static Block read_block(const Span *s, const AcKeys *keys, int64_t first, int co
   return (Block){s->widened, {ac_round_up(keys->length, AC_LANES), 1}};
 }
 
-// C [rows, the span's lanes] = A x B, or that added to C. Each tile prefetches a column of cache
-// lines.
-static void multiply(const Span *s, float *c, int64_t c_stride, bool adds, const float *a,
-                     AcStrides a_strides, const float *b, int64_t b_stride, int64_t rows,
-                     int64_t depth, Upcoming next) {
-  AcTile tile = {
-      .segments = &(AcSegment){.depth = depth},
-      .segment_count = 1,
-      .a_strides = a_strides,
-      .b_stride = b_stride,
-      .addend_stride = c_stride,
-      .c_stride = c_stride,
-      .bounds = AC_UNBOUNDED,
-  };
-  int64_t lanes = s->vectors * AC_LANES, line = 0;
-  for (int64_t row = 0, height; row < rows; row += height) {
-    height = ac_tile_height(rows - row);
-    tile.a = a + row * a_strides.row;
-    for (int64_t lane = 0; lane < lanes; lane += AC_PANEL, line += AC_CACHE_LINE) {
-      tile.prefetch = line < next.length ? (uintptr_t)(next.rows + line) : (uintptr_t)b;
-      tile.prefetch_step = line < next.length ? next.stride : 0;
-      tile.columns = (int)ac_min(AC_PANEL, lanes - lane);
-      tile.b = b + lane;
-      tile.c = c + row * c_stride + lane;
-      tile.addend = adds ? tile.c : NULL;
-      ac_tile(&tile, (int)height);
-    }
+static int queries_in(const Span *s, int vector) {
+  return (int)ac_min(AC_LANES, s->queries - vector * AC_LANES);
+}
+
+static void score_keys(Span *s, int64_t first, int keys) {
+  const AcAttention *a = s->job->attention;
+  const Block k = read_block(s, &s->head.k, first, keys);
+  ac_multiply_span(&(AcSpanProduct){keys, a->depth, s->vectors, k.rows, k.strides, s->q, s->scores,
+                                    NULL, upcoming(&s->head.v, first, first + keys)});
+  for (int v = 0; v < s->vectors; v++) {
+    const ScoreBlock block = {s->first_query + v * AC_LANES, first, queries_in(s, v), keys};
+    mask_scores(a, s->job->operands->mask, s->at.of[MASK], block, s->scores + v, s->vectors);
   }
 }
 
-static void apply_masks(Span *s, int vector, int64_t first_key, int keys) {
-  const ScoreBlock block = {s->first_query + vector * AC_LANES, first_key,
-                            (int)ac_min(AC_LANES, s->queries - vector * AC_LANES), keys};
-  mask_scores(s->job->attention, s->job->operands->mask, s->at.of[MASK], block,
-              &s->scores[0][vector], SPAN_VECTORS);
-}
-
-static Vec largest_score(const Span *s, int vector, int keys) {
+static Vec largest_score(const Vec *scores, int64_t step, int keys, Vec so_far) {
   Vec largest[CHAINS];
-  EACH_CHAIN(i) largest[i] = s->largest[vector];
-  int key = 0;
-  for (; key + CHAINS <= keys; key += CHAINS)
-    EACH_CHAIN(i) largest[i] = vec_at_least(largest[i], s->scores[key + i][vector]);
-  for (; key < keys; key++) largest[0] = vec_at_least(largest[0], s->scores[key][vector]);
+  EACH_CHAIN(i) largest[i] = so_far;
+  for (; keys >= CHAINS; keys -= CHAINS, scores += CHAINS * step)
+    EACH_CHAIN(i) largest[i] = vec_at_least(largest[i], scores[i * step]);
+  for (; keys > 0; keys--, scores += step) largest[0] = vec_at_least(largest[0], *scores);
   EACH_CHAIN(i) largest[0] = vec_at_least(largest[0], largest[i]);
   return largest[0];
 }
 
-// Turns scores into weights, and brings what was gathered so far to the same maximum.
-static void exponentiate(Span *s, int vector, int keys, bool first_block) {
-  Vec largest = largest_score(s, vector, keys), fade = weight_of(s->largest[vector], largest);
-  Vec sum = s->sum[vector] * fade;
-  int key = 0;
-  for (; key + CHAINS <= keys; key += CHAINS) {
+// Turns scores into weights.
+static void exponentiate(Span *s, int vector, int keys) {
+  const int64_t step = s->vectors;
+  Vec *scores = s->scores + vector;
+  const Vec largest = largest_score(scores, step, keys, s->largest[vector]);
+  s->fades[vector] = weight_of(s->largest[vector], largest);
+  Vec sum = s->sum[vector] * s->fades[vector];
+  for (; keys >= CHAINS; keys -= CHAINS, scores += CHAINS * step) {
     Vec weights[CHAINS];
-    EACH_CHAIN(i) weights[i] = weight_of(s->scores[key + i][vector], largest);
-    EACH_CHAIN(i) sum += s->scores[key + i][vector] = weights[i];
+    EACH_CHAIN(i) weights[i] = weight_of(scores[i * step], largest);
+    EACH_CHAIN(i) sum += scores[i * step] = weights[i];
   }
-  for (; key < keys; key++)
-    sum += s->scores[key][vector] = weight_of(s->scores[key][vector], largest);
+  for (; keys > 0; keys--, scores += step) sum += *scores = weight_of(*scores, largest);
   s->largest[vector] = largest;
   s->sum[vector] = sum;
-  if (first_block) return;
-  float *y = s->y + vector * AC_LANES;
-  for (int64_t i = s->job->attention->width, stride = s->job->stride; i > 0; i--, y += stride)
-    vec_store(y, vec_load(y) * fade);
+}
+
+// Y = Y * fades + V transposed x the weights. Each tile reads a little of every key's row, and rows
+// of V are often so spaced that they evict each other. Where small tiles would read them, they are
+// copied.
+static void gather_values(Span *s, Block v, int keys, bool is_first, AcUpcoming next) {
+  const int64_t width = s->job->attention->width;
+  AcSpanProduct product = {width,
+                           keys,
+                           s->vectors,
+                           v.rows,
+                           flipped(v.strides),
+                           s->scores,
+                           s->y,
+                           is_first ? NULL : s->fades,
+                           next};
+  if ((AC_LANES == 16 && v.strides.column == 1) || v.rows == s->widened) {
+    ac_multiply_span(&product);
+    return;
+  }
+  _Alignas(AC_CACHE_LINE) float copy[KEY_BLOCK * COPIED_COLUMNS];
+  const AcStrides copied = {COPIED_COLUMNS, 1};
+  product.a = copy;
+  product.a_strides = flipped(copied);
+  for (int64_t first = 0; first < width; first += COPIED_COLUMNS, product.upcoming.count = 0) {
+    product.rows = ac_min(COPIED_COLUMNS, width - first);
+    product.c = s->y + first * s->vectors;
+    ac_copy_matrix(copy, copied, v.rows + first * v.strides.column, v.strides, keys, product.rows);
+    ac_multiply_span(&product);
+  }
 }
 
 static void load_queries(Span *s) {
   const AcAttention *a = s->job->attention;
-  int64_t stride = s->job->stride;
-  for (int64_t i = 0; i < a->depth; i++)
-    vec_store(s->q + i * stride + (s->vectors - 1) * AC_LANES, (Vec){0});
-  ac_copy_matrix(s->q, (AcStrides){stride, 1},
-                 s->job->operands->q + s->at.of[Q] + s->first_query * a->q.row, flipped(a->q),
-                 a->depth, s->queries);
-  for (int v = 0; v < s->vectors; v++) {
-    for (float *q = s->q + v * AC_LANES; q < s->q + a->depth * stride; q += stride)
-      vec_store(q, vec_load(q) * a->scale);
+  const float *q = s->job->operands->q + s->at.of[Q] + s->first_query * a->q.row;
+  for (int v = 0; v < s->vectors; v++, q += AC_LANES * a->q.row) {
+    for (int64_t i = 0; i < a->depth; i += AC_LANES) {
+      const int count = (int)ac_min(AC_LANES, a->depth - i);
+      Vec square[AC_LANES];
+      load_columns(square, q + i * a->q.column, a->q, queries_in(s, v), count);
+      UNROLLED for (int n = 0; n < AC_LANES; n++) {
+        if (n < count) s->q[(i + n) * s->vectors + v] = square[n] * a->scale;
+      }
+    }
     s->largest[v] = vec_splat(-FLT_MAX); // finite, so that a hidden key's weight is 0 and not NaN
     s->sum[v] = (Vec){0};
   }
@@ -143,60 +144,33 @@ static void load_queries(Span *s) {
 
 static void store_results(Span *s) {
   const AcAttention *a = s->job->attention;
-  int64_t stride = s->job->stride;
-  for (int v = 0; v < s->vectors; v++) {
-    Vec factor = 1 / s->sum[v];
-    VecMask kept = a->zero_nan || a->keys == 0 ? s->sum[v] > 0 : vec_lanes_below(AC_LANES);
-    for (int64_t i = 0; i < a->width; i++) {
-      float *y = s->y + i * stride + v * AC_LANES;
-      vec_store(y, vec_select(kept, vec_load(y) * factor, (Vec){0}));
+  float *y = s->job->operands->y + s->at.of[Y] + s->first_query * a->y.row;
+  for (int v = 0; v < s->vectors; v++, y += AC_LANES * a->y.row) {
+    const Vec factor = 1 / s->sum[v];
+    const VecMask kept = a->zero_nan || a->keys == 0 ? s->sum[v] > 0 : vec_lanes_below(AC_LANES);
+    for (int64_t i = 0; i < a->width; i += AC_LANES) {
+      const int count = (int)ac_min(AC_LANES, a->width - i);
+      Vec square[AC_LANES];
+      UNROLLED for (int n = 0; n < AC_LANES; n++) {
+        const Vec gathered = n < count ? s->y[(i + n) * s->vectors + v] : (Vec){0};
+        square[n] = vec_select(kept, gathered * factor, (Vec){0});
+      }
+      store_columns(y + i * a->y.column, a->y, square, queries_in(s, v), count);
     }
-  }
-  ac_copy_matrix(s->job->operands->y + s->at.of[Y] + s->first_query * a->y.row, a->y, s->y,
-                 (AcStrides){1, stride}, s->queries, a->width);
-}
-
-// Y (+)= V transposed x the weights. Each tile reads a little of every key's row, and rows of V are
-// often so spaced that they evict each other. Where several panels would read them, they are
-// copied.
-static void gather_values(Span *s, Block v, int keys, bool adds, Upcoming next) {
-  const AcAttention *a = s->job->attention;
-  const float *weights = (const float *)s->scores;
-  int64_t stride = s->job->stride;
-  if (s->vectors <= AC_PANEL_VECTORS || v.rows == s->widened) {
-    multiply(s, s->y, stride, adds, v.rows, flipped(v.strides), weights, AC_SPAN, a->width, keys,
-             next);
-    return;
-  }
-  _Alignas(AC_CACHE_LINE) float copy[KEY_BLOCK * COPIED_COLUMNS];
-  AcStrides copied = {COPIED_COLUMNS, 1};
-  for (int64_t first = 0; first < a->width; first += COPIED_COLUMNS, next.length = 0) {
-    int64_t columns = ac_min(COPIED_COLUMNS, a->width - first);
-    ac_copy_matrix(copy, copied, v.rows + first * v.strides.column, v.strides, keys, columns);
-    multiply(s, s->y + first * stride, stride, adds, copy, flipped(copied), weights, AC_SPAN,
-             columns, keys, next);
   }
 }
 
 static void attend(Span *s) {
-  const Job *job = s->job;
-  const AcAttention *a = job->attention;
-  float *scores = (float *)s->scores;
-  const KeyRange seen = keys_seen(a, s->first_query, s->queries);
+  const KeyRange seen = keys_seen(s->job->attention, s->first_query, s->queries);
   // Blocks start at the same keys whatever the span, so that a query's sums keep their order.
   const int64_t first = seen.first - seen.first % KEY_BLOCK, end = seen.end;
   load_queries(s);
   for (int64_t key = first; key < end; key += KEY_BLOCK) {
-    int keys = (int)ac_min(KEY_BLOCK, end - key);
-    const Block k = read_block(s, &s->head.k, key, keys);
-    multiply(s, scores, AC_SPAN, false, k.rows, k.strides, s->q, job->stride, keys, a->depth,
-             upcoming(&s->head.v, key));
-    for (int vector = 0; vector < s->vectors; vector++) {
-      apply_masks(s, vector, key, keys);
-      exponentiate(s, vector, keys, key == first);
-    }
-    gather_values(s, read_block(s, &s->head.v, key, keys), keys, key > first,
-                  upcoming(&s->head.k, key + keys < end ? key + keys : first));
+    const int keys = (int)ac_min(KEY_BLOCK, end - key);
+    score_keys(s, key, keys);
+    for (int vector = 0; vector < s->vectors; vector++) exponentiate(s, vector, keys);
+    gather_values(s, read_block(s, &s->head.v, key, keys), keys, key == first,
+                  upcoming(&s->head.k, key + keys < end ? key + keys : first, end));
   }
   store_results(s);
 }
@@ -207,11 +181,12 @@ static void attend_share(const void *argument, AcShare share) {
   Span s;
   s.job = job;
   const bool is_narrow = a->k_type != AC_KEYS_FLOAT32 || a->v_type != AC_KEYS_FLOAT32;
-  s.q = (float *)job->operands->workspace +
-        share.thread * ac_attention_span_room(a->queries, a->depth, a->width, is_narrow, AC_LANES);
-  s.y = s.q + a->depth * job->stride;
-  s.widened = s.y + a->width * job->stride;
-  int64_t vectors = ac_ceil_div(a->queries, AC_LANES);
+  s.q = (Vec *)job->operands->workspace +
+        share.thread * ac_attention_span_room(a->span, a->depth, a->width, is_narrow, AC_LANES) /
+            AC_LANES;
+  s.y = s.q + a->depth * a->span / AC_LANES;
+  s.widened = (float *)(s.y + a->width * a->span / AC_LANES);
+  const int64_t vectors = ac_ceil_div(a->queries, AC_LANES);
   for (int64_t item = share.first_line; item < share.end_line; item++) {
     // Taking spans from both ends in turn evens out the threads' shares of a causal head.
     int64_t turn = item % job->spans, span = turn % 2 ? job->spans - 1 - turn / 2 : turn / 2;
@@ -231,10 +206,9 @@ void ac_attention(AcRun *run, const AcAttention *attention, const AcAttentionOpe
     ac_attend_few(run, attention, operands);
     return;
   }
-  Job job = {attention, operands, .spans = ac_ceil_div(attention->queries, AC_SPAN),
-             .stride = ac_min(AC_SPAN, ac_round_up(attention->queries, AC_LANES))};
-  double cost =
-      (double)attention->keys * (double)((attention->depth + attention->width) * job.stride);
+  Job job = {attention, operands, ac_ceil_div(attention->queries, attention->span)};
+  double cost = (double)attention->keys * (double)(attention->depth + attention->width) *
+                (double)ac_min(attention->span, ac_round_up(attention->queries, AC_LANES));
   AcGrid grid = {ac_batch_count(&attention->batch) * job.spans, 1, cost, .least_lines = 1,
                  .most_threads = attention->threads};
   ac_share_grid(run, grid, attend_share, &job);

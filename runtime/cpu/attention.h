@@ -24,7 +24,9 @@ typedef struct {
   AcKeyType k_type, v_type;
   int64_t k_scales, v_scales; // their strides from key to key
   AcBatch scale_batch;        // for those two
-  int threads;                // each holds ac_attention_span_room floats
+  // Each thread takes `span` queries at a time, in whole vectors and up to AC_QUERY_SPAN, and holds
+  // ac_attention_span_room floats.
+  int threads, span;
   // For few queries: the rows that it takes at a time, or 0 to do without that kernel, and its
   // threads. Together they hold ac_attention_few_room floats.
   int few_rows, few_threads;
@@ -42,7 +44,7 @@ typedef struct {
   void *workspace;
 } AcAttentionOperands;
 
-enum { AC_KEY_BLOCK = 48 };
+enum { AC_KEY_BLOCK = 64, AC_QUERY_SPAN = 48 };
 enum { AC_FEW_ROWS = 32, AC_FEW_BLOCK = 16, AC_FEW_STRETCHES = 4 };
 
 // Whether the kernel for few queries is the faster, with vectors of so many lanes.
@@ -54,9 +56,9 @@ static inline int64_t ac_attention_whole_queries(const AcAttention *a) {
   return ac_max(a->queries, a->whole_queries);
 }
 
-static inline int64_t ac_attention_span_room(int64_t queries, int64_t depth, int64_t width,
+static inline int64_t ac_attention_span_room(int64_t span, int64_t depth, int64_t width,
                                              bool is_narrow, int lanes) {
-  return (depth + width) * ac_min(AC_SPAN, ac_round_up(queries, lanes)) +
+  return (depth + width) * span +
          (is_narrow ? AC_KEY_BLOCK * ac_round_up(ac_max(depth, width), lanes) : 0);
 }
 

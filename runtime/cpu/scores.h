@@ -33,29 +33,77 @@ static inline float mask_element(const AcAttention *a, const void *mask, int64_t
   return ((const float *)mask)[offset];
 }
 
-// What the mask adds, a key to a vector. The head's own starts at `offset`.
-static inline void load_mask(const AcAttention *a, const void *mask, int64_t offset,
-                             ScoreBlock block, Vec *out) {
-  int queries = block.queries, keys = block.keys;
-  int64_t corner = offset + block.first_query * a->mask.row + block.first_key * a->mask.column;
-  if (a->mask.row == 0 || queries < AC_LANES)
-    for (int key = 0; key < keys; key++)
-      out[key] = vec_splat(mask_element(a, mask, corner + key * a->mask.column));
-  if (a->mask.row == 0) return;
-
-  AcStrides by_key = {AC_LANES, 1};
-  if (!a->bool_mask) {
-    ac_copy_matrix((float *)out, by_key, (const float *)mask + corner, flipped(a->mask), keys,
-                   queries);
+// A vector for each column of a matrix of up to a vector each way, with zeros beyond it.
+INLINE void load_columns(Vec square[AC_LANES], const float *from, AcStrides strides, int rows,
+                         int columns) {
+  if (strides.column != 1) {
+    float copy[AC_LANES][AC_LANES] = {{0}};
+    ac_copy_matrix(copy[0], (AcStrides){AC_LANES, 1}, from, flipped(strides), columns, rows);
+    UNROLLED for (int n = 0; n < AC_LANES; n++) square[n] = vec_load(copy[n]);
     return;
   }
-  float rows[AC_LANES][KEY_BLOCK];
-  for (int query = 0; query < queries; query++) {
-    const uint8_t *row = (const uint8_t *)mask + corner + query * a->mask.row;
-    for (int key = 0; key < keys; key++)
-      rows[query][key] = row[key * a->mask.column] ? 0 : -INFINITY;
+  if (rows == AC_LANES && columns == AC_LANES)
+    UNROLLED for (int n = 0; n < AC_LANES; n++) square[n] = vec_load(from + n * strides.row);
+  else
+    UNROLLED for (int n = 0; n < AC_LANES; n++) {
+      square[n] = n < rows ? vec_load_part(from + n * strides.row, columns) : (Vec){0};
+    }
+  vec_transpose(square);
+}
+
+// The reverse, which spoils the square.
+INLINE void store_columns(float *to, AcStrides strides, Vec square[AC_LANES], int rows,
+                          int columns) {
+  if (strides.column != 1) {
+    float copy[AC_LANES][AC_LANES];
+    UNROLLED for (int n = 0; n < AC_LANES; n++) vec_store(copy[n], square[n]);
+    ac_copy_matrix(to, flipped(strides), copy[0], (AcStrides){AC_LANES, 1}, columns, rows);
+    return;
   }
-  ac_copy_matrix((float *)out, by_key, rows[0], (AcStrides){1, KEY_BLOCK}, keys, queries);
+  vec_transpose(square);
+  UNROLLED for (int n = 0; n < AC_LANES; n++) {
+    if (n < rows) vec_store_part(to + n * strides.row, square[n], columns);
+  }
+}
+
+// The same for a mask of bytes, as what it adds to the scores.
+static inline void load_bool_columns(Vec square[AC_LANES], const uint8_t *from, AcStrides strides,
+                                     int rows, int columns) {
+  UNROLLED for (int n = 0; n < AC_LANES; n++) {
+    const uint8_t *row = from + ac_min(n, rows - 1) * strides.row;
+    VecMask bytes = {0};
+    if (strides.column == 1 && columns == AC_LANES)
+      bytes = vec_load_bytes(row, AC_LANES);
+    else
+      for (int i = 0; i < columns; i++) bytes[i] = row[i * strides.column];
+    square[n] = vec_select(bytes == 0, vec_splat(-INFINITY), (Vec){0});
+  }
+  vec_transpose(square);
+}
+
+// The head's own mask starts at `offset`.
+static inline void add_mask(const AcAttention *a, const void *mask, int64_t offset,
+                            ScoreBlock block, Vec *scores, int64_t step) {
+  const AcStrides strides = a->mask;
+  offset += block.first_query * strides.row + block.first_key * strides.column;
+  for (int key = 0, count; key < block.keys; key += count) {
+    const int64_t corner = offset + key * strides.column;
+    count = (int)ac_min(AC_LANES, block.keys - key);
+    if (strides.row == 0) {
+      for (int n = 0; n < count; n++)
+        scores[(key + n) * step] += mask_element(a, mask, corner + n * strides.column);
+    } else if (a->bool_mask) {
+      Vec terms[AC_LANES];
+      load_bool_columns(terms, (const uint8_t *)mask + corner, strides, block.queries, count);
+      for (int n = 0; n < count; n++) scores[(key + n) * step] += terms[n];
+    } else {
+      Vec square[AC_LANES];
+      load_columns(square, (const float *)mask + corner, strides, block.queries, count);
+      UNROLLED for (int n = 0; n < AC_LANES; n++) {
+        if (n < count) scores[(key + n) * step] += square[n];
+      }
+    }
+  }
 }
 
 INLINE Vec capped(Vec score, float cap) { return cap * vec_tanh(score * (1 / cap)); }
@@ -66,11 +114,7 @@ INLINE void mask_scores(const AcAttention *a, const void *mask, int64_t offset, 
   if (a->cap > 0)
     for (int key = 0; key < block.keys; key++)
       scores[key * step] = capped(scores[key * step], a->cap);
-  if (mask) {
-    Vec terms[KEY_BLOCK];
-    load_mask(a, mask, offset, block, terms);
-    for (int key = 0; key < block.keys; key++) scores[key * step] += terms[key];
-  }
+  if (mask) add_mask(a, mask, offset, block, scores, step);
   if (!a->causal) return;
   int64_t diagonal = a->past + block.first_query - block.first_key;
   for (int64_t key = ac_max(0, diagonal + 1); key < block.keys; key++)
@@ -83,8 +127,16 @@ INLINE void mask_scores(const AcAttention *a, const void *mask, int64_t offset, 
         vec_select(vec_lanes_below(key - diagonal), scores[key * step], vec_splat(-INFINITY));
 }
 
+// exp(score - largest), and 0 below -87.6. Its error grows with the difference, as that of the
+// score itself does, which makes it quicker than vec_exp.
 INLINE Vec weight_of(Vec score, Vec largest) {
-  return vec_exp_in_range(vec_at_least(score - largest, vec_splat(-88)));
+  const Vec log2_e = vec_splat(1.44269504f), x = vec_at_least(score - largest, vec_splat(-88));
+  const Vec power = vec_fma(x, log2_e, vec_splat(AC_EXP_ROUNDER));
+  const Vec rest = vec_fma(x, log2_e, AC_EXP_ROUNDER - power);
+  static const float terms[] = {0.00967151297f, 0.0555073375f, 0.240222421f, 0.693146978f, 1};
+  Vec fraction = vec_splat(0.00132647274f); // a minimax fit to 2^rest
+  UNROLLED for (int i = 0; i < 5; i++) fraction = vec_fma(fraction, rest, vec_splat(terms[i]));
+  return fraction * (Vec)((VecBits)power << 23);
 }
 
 #endif

@@ -35,6 +35,7 @@
 typedef float Vec __attribute__((vector_size(4 * AC_LANES)));
 typedef float UnalignedVec __attribute__((vector_size(4 * AC_LANES), aligned(4)));
 typedef int VecMask __attribute__((vector_size(4 * AC_LANES))); // what comparisons give
+typedef uint32_t VecBits __attribute__((vector_size(4 * AC_LANES)));
 
 INLINE Vec vec_load(const float *from) { return *(const UnalignedVec *)from; }
 INLINE void vec_store(float *to, Vec v) { *(UnalignedVec *)to = v; }
@@ -115,10 +116,10 @@ INLINE void vec_store_few(float *to, Vec v, int count) {
 #endif
 #define VEC_ZIP_4(first) first, first + AC_LANES, first + 1, first + 1 + AC_LANES
 
-// vec_fma that leaves the result in the register of `sum`. With AVX2's few registers, GCC otherwise
-// moves and spills the sums of an unrolled loop.
+// vec_fma that leaves the result in the register of `sum`. GCC otherwise moves and spills the sums
+// of an unrolled loop.
 INLINE Vec vec_fma_in_place(Vec a, Vec b, Vec sum) {
-#if AC_LANES == 8
+#if AC_LANES > 4
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
   return sum;
 #else
@@ -172,17 +173,16 @@ INLINE Vec vec_load_int8(const void *from) {
 
 INLINE Vec vec_load_halves(const void *from, bool is_bfloat) {
   typedef uint16_t Halves __attribute__((vector_size(2 * AC_LANES)));
-  typedef uint32_t Bits __attribute__((vector_size(4 * AC_LANES)));
   Halves halves;
   __builtin_memcpy(&halves, from, sizeof halves);
 #if AC_LANES == 16
-  if (is_bfloat) return (Vec)((Bits)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
+  if (is_bfloat) return (Vec)((VecBits)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
   return _mm512_cvtph_ps((__m256i)halves);
 #elif AC_LANES == 8
-  if (is_bfloat) return (Vec)((Bits)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+  if (is_bfloat) return (Vec)((VecBits)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
   return _mm256_cvtph_ps((__m128i)halves);
 #else
-  if (is_bfloat) return (Vec)(__builtin_convertvector(halves, Bits) << 16);
+  if (is_bfloat) return (Vec)(__builtin_convertvector(halves, VecBits) << 16);
 #ifdef AC_NEON
   return vcvt_f32_f16((float16x4_t)halves);
 #else
@@ -236,6 +236,22 @@ INLINE Vec vec_sums(Vec rows[AC_LANES]) {
 }
 
 INLINE void vec_transpose(Vec rows[AC_LANES]) {
+#if AC_LANES == 8 // these stay within a half, where shuffles are cheap
+  UNROLLED for (int i = 0; i < AC_LANES; i += 4) {
+    Vec *r = rows + i;
+    const Vec low[] = {_mm256_unpacklo_ps(r[0], r[1]), _mm256_unpacklo_ps(r[2], r[3])};
+    const Vec high[] = {_mm256_unpackhi_ps(r[0], r[1]), _mm256_unpackhi_ps(r[2], r[3])};
+    r[0] = _mm256_shuffle_ps(low[0], low[1], 0x44);
+    r[1] = _mm256_shuffle_ps(low[0], low[1], 0xee);
+    r[2] = _mm256_shuffle_ps(high[0], high[1], 0x44);
+    r[3] = _mm256_shuffle_ps(high[0], high[1], 0xee);
+  }
+  UNROLLED for (int i = 0; i < 4; i++) {
+    const Vec upper = rows[i], lower = rows[i + 4];
+    rows[i] = _mm256_permute2f128_ps(upper, lower, 0x20);
+    rows[i + 4] = _mm256_permute2f128_ps(upper, lower, 0x31);
+  }
+#else
   UNROLLED for (int width = AC_LANES; width > 1; width /= 2) {
     Vec zipped[AC_LANES];
     UNROLLED for (int i = 0; i < AC_LANES / 2; i++) {
@@ -244,6 +260,7 @@ INLINE void vec_transpose(Vec rows[AC_LANES]) {
     }
     UNROLLED for (int i = 0; i < AC_LANES; i++) rows[i] = zipped[i];
   }
+#endif
 }
 
 // vec_NAME is a function of runtime/abi/scalar.h in every lane. The compiler makes its loop one

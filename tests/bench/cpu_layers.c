@@ -72,6 +72,7 @@ static const Layer layers[] = {
     {"depthwise 5x5 14 672", DEPTHWISE, 14, 14, 672, 672, 5, 1, AC_SILU},
     {"depthwise 5x5 7 1152", DEPTHWISE, 7, 7, 1152, 1152, 5, 1, AC_SILU},
     {"attention 197", ATTENTION, 197, 12, 64},
+    {"attention 49 windows", ATTENTION, 49, 48, 32},
     {"attention 255 shallow", ATTENTION, 255, 12, 32},
     {"attention 1024", ATTENTION, 1024, 4, 64},
     {"cached 1x900 12", CACHED, 1, 900, 64, 12, 12},
@@ -149,7 +150,8 @@ static int64_t run_attention(Bench *b, const Layer *l) {
                    .k = {3 * row, 1},
                    .v = {3 * row, 1},
                    .batch = {1, {{l->width, {depth, depth, depth, depth}}}},
-                   .threads = ac_thread_count(&b->run)};
+                   .threads = ac_thread_count(&b->run),
+                   .span = AC_QUERY_SPAN};
   ac_attention(&b->run, &a,
                &(AcAttentionOperands){b->y, b->x, b->x + row, b->x + 2 * row,
                                       .workspace = b->y + IMAGE_FLOATS / 2});
@@ -184,6 +186,7 @@ static int64_t run_cached(Bench *b, const Layer *l) {
                          .v_scales = key_heads,
                          .scale_batch = {2, {{key_heads, {1, 1}}, {group}}},
                          .threads = ac_thread_count(&b->run),
+                         .span = AC_QUERY_SPAN,
                          .few_rows = AC_FEW_ROWS,
                          .few_threads = ac_thread_count(&b->run)};
   const float *k = fresh_weights(b, cache_bytes(l) / 8), *v = fresh_weights(b, cache_bytes(l) / 8);

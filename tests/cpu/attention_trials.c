@@ -89,13 +89,14 @@ static Keys store_keys(Trial *t, Array numbers, AcKeyType type) {
   return keys;
 }
 
-static void *workspace_for(Trial *t, const AcAttention *how) {
+static void *workspace_for(Trial *t, AcAttention *how) {
+  how->span = (int)vary(t, 1, AC_QUERY_SPAN / AC_LANES) * AC_LANES;
   const bool is_narrow = how->k_type != AC_KEYS_FLOAT32 || how->v_type != AC_KEYS_FLOAT32;
   const int64_t floats =
       how->few_rows && ac_attention_is_few(how->queries, how->keys, AC_LANES)
           ? ac_attention_few_room(how->few_rows, how->few_threads, how->depth, how->width, AC_LANES)
           : how->threads *
-                ac_attention_span_room(how->queries, how->depth, how->width, is_narrow, AC_LANES);
+                ac_attention_span_room(how->span, how->depth, how->width, is_narrow, AC_LANES);
   return array_blank(t, DIMS(floats), ROW_MAJOR).data;
 }
 
