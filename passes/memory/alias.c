@@ -15,9 +15,7 @@
 // algebra as any view's. So a move is right at every size; only its cost is that of the largest.
 #include "ir/late.h"
 #include "ir/liveness.h"
-#include "passes/memory/placement.h"
-#include "passes/memory/profile.h"
-#include "passes/memory/timeline.h"
+#include "passes/memory/lend.h"
 #include "passes/memory/views.h"
 
 // The stretch of time in which a root's place is its own.
@@ -73,8 +71,7 @@ static bool reads_only_in_place(const Aliaser *a, const Node *node, const Value 
 static bool is_carried_from(const Aliaser *a, const Value *root, const Value *first,
                             const Layout *written) {
   const Node *loop = root->producer;
-  if (root->slot >= loop_states(loop) || node_input(loop, root->slot) != first || !a->trains)
-    return false;
+  if (root->slot >= loop_states(loop) || node_input(loop, root->slot) != first) return false;
   for (int slot = 0; slot < loop->inputs.count; slot++)
     if (slot != root->slot && value_root(node_input(loop, slot)) == first) return false;
   const Place read = place_of(a->placement, first);
@@ -419,8 +416,9 @@ Placement *place_values(const Layouts *layouts) {
     last_tried = tried.alike;
     pool_rewind(cx, mark);
   }
-  return best_ceiling == INT64_MAX ? eager.placement
-                                   : alias_under(layouts, &timeline, best_ceiling).placement;
+  Aliaser best = best_ceiling == INT64_MAX ? eager : alias_under(layouts, &timeline, best_ceiling);
+  lend_outputs(best.placement, &timeline, &best.live);
+  return best.placement;
 }
 
 Placement *place_apart(const Layouts *layouts) {

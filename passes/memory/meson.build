@@ -7,6 +7,7 @@ passes_sources += files(
   'choose_layouts.c',
   'gates.c',
   'layouts.c',
+  'lend.c',
   'lower.c',
   'placement.c',
   'profile.c',

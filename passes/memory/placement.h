@@ -30,6 +30,12 @@ typedef struct {
   const Node *later_reader; // where that is the obstacle
 } Sharing;
 
+// A tensor that lies in an output before that is written.
+typedef struct {
+  const Value *value;
+  const Storage *output;
+} Loan;
+
 typedef struct {
   const Layouts *layouts;
   Place *roots;              // by value id
@@ -37,6 +43,7 @@ typedef struct {
   int64_t peak;              // the most bytes of the arena alive at once
   int64_t copied_bytes;
   VECTOR(Sharing) sharings;
+  VECTOR(Loan) loans;
 } Placement;
 
 // Decides which values share bytes, with the nodes in their present order.

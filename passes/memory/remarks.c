@@ -54,21 +54,32 @@ static Remark *remark_on(Graph *graph, const Sharing *s, const char *value, cons
   return remark(graph, REMARK_DONE, "reuse", s->node, "%s is overwritten by %s", value, whole);
 }
 
+// Each trip that tiling writes out would say the same. Returns whether the latest remark stays.
+static bool keep_if_new(Graph *graph, Table *said, Remark *made) {
+  const bool is_new = !table_get(said, made->text);
+  if (is_new) table_set(graph->cx, said, made->text, made);
+  graph->remarks.count -= !is_new;
+  return is_new;
+}
+
 void remark_on_sharing(const Placement *placement) {
   Graph *graph = placement->layouts->graph;
   Context *cx = graph->cx;
-  Table said = {0}; // each trip that tiling writes out would say the same
+  Table said = {0};
   for (int i = placement->sharings.count - 1; i >= 0; i--) {
     const Sharing *s = &placement->sharings.items[i];
     if (!is_news(s)) continue;
     const char *value = value_phrase(cx, s->value);
     Remark *made = remark_on(graph, s, value, whole_phrase(cx, s, value), obstacle_text(cx, s));
-    if (table_get(&said, made->text)) {
-      graph->remarks.count--;
-      continue;
-    }
-    table_set(cx, &said, made->text, made);
+    if (!keep_if_new(graph, &said, made)) continue;
     add_subjects(graph, made, s->value);
     add_subjects(graph, made, s->whole);
+  }
+  for (int i = placement->loans.count - 1; i >= 0; i--) {
+    const Loan *loan = &placement->loans.items[i];
+    Remark *made = remark(graph, REMARK_DONE, "reuse", loan->value->producer,
+                          "%s lies in the output %s until that is written",
+                          value_phrase(cx, loan->value), loan->output->name);
+    if (keep_if_new(graph, &said, made)) add_subjects(graph, made, loan->value);
   }
 }
