@@ -68,7 +68,8 @@ static const char *strategy_title(Context *cx, const Tuning *tuning) {
   Text title = text_new(cx);
   const int chains = tuning->tiling.cuts.count;
   text_print(&title, "%d tiled chain%s", chains, chains == 1 ? "" : "s");
-  if (tuning->tiling.variant) text_print(&title, ", recomputing");
+  if (tuning->tiling.variant && tuning->tiling.variant != VARIANT_LOOSENED)
+    text_print(&title, ", recomputing");
   if (tuning->staging) text_print(&title, ", window %lld", (long long)tuning->staging);
   return text_string(&title);
 }

@@ -12,9 +12,13 @@
 #include <string.h>
 #include <sys/stat.h>
 
-// Version 2 adds engines. A file that has none is written as version 1, which every release reads.
-#define VERSION_LINE TUNING_MAGIC "1"
-#define ENGINES_VERSION_LINE TUNING_MAGIC "2"
+// A file has the lowest version that can say all of it, so that older releases read what they can.
+enum {
+  FIRST_VERSION = 1,
+  VERSION_WITH_ENGINES,
+  VERSION_WITH_REGIONS,
+  LATEST_VERSION = VERSION_WITH_REGIONS
+};
 #define CHECKSUM_LINE "checksum %016" PRIx64 "\n"
 
 // The subject
@@ -101,17 +105,31 @@ static const char *encode(Context *cx, const char *name) {
   return text_string(&word);
 }
 
+static int version_for(const Tuning *tuning) {
+  const StoredTiling *tiling = &tuning->tiling;
+  bool has_regions = tiling->panes.count > 0;
+  for (int i = 0; i < tiling->cuts.count; i++) has_regions |= tiling->cuts.items[i].cut.region > 0;
+  if (has_regions) return VERSION_WITH_REGIONS;
+  return tuning->engines.count ? VERSION_WITH_ENGINES : FIRST_VERSION;
+}
+
+static void print_cuts(Text *text, StoredCuts cuts) {
+  for (int i = 0; i < cuts.count; i++) {
+    const Cut *cut = &cuts.items[i].cut;
+    text_print(text, "%s %d %d %d %" PRId64 " %s %s", cut->overlaps ? "panes" : "chain", cut->first,
+               cut->last, cut->axis, cut->rows, encode(text->cx, cuts.items[i].first_name),
+               encode(text->cx, cuts.items[i].last_name));
+    if (cut->region) text_print(text, " %d", cut->region);
+    text_print(text, "\n");
+  }
+}
+
 const char *tuning_print(Context *cx, Words subject, const Tuning *tuning) {
   Text text = text_new(cx);
-  text_print(&text, "%s\n%s\n", tuning->engines.count ? ENGINES_VERSION_LINE : VERSION_LINE,
-             words_join(cx, subject, "\n"));
+  text_print(&text, TUNING_MAGIC "%d\n%s\n", version_for(tuning), words_join(cx, subject, "\n"));
   if (tuning->tiling.variant) text_print(&text, "recompute %d\n", tuning->tiling.variant);
-  for (int i = 0; i < tuning->tiling.cuts.count; i++) {
-    const StoredCut *stored = &tuning->tiling.cuts.items[i];
-    text_print(&text, "chain %d %d %d %" PRId64 " %s %s\n", stored->cut.first, stored->cut.last,
-               stored->cut.axis, stored->cut.rows, encode(cx, stored->first_name),
-               encode(cx, stored->last_name));
-  }
+  print_cuts(&text, tuning->tiling.panes);
+  print_cuts(&text, tuning->tiling.cuts);
   if (tuning->staging)
     text_print(&text, "stream %" PRId64 " %" PRId64 "\n", tuning->staging, tuning->room);
   for (int i = 0; i < tuning->kernels.count; i++)
@@ -190,20 +208,32 @@ static EngineChoice engine_of(const Reader *r) {
                         word_of(r, 2, "0123456789abcdefghijklmnopqrstuvwxyz-", 64)};
 }
 
+static const int64_t LARGEST_SIZE = INT64_MAX / 4; // so that sums of sizes cannot overflow
+
+static StoredCut cut_of(const Reader *r, bool overlaps) {
+  const Cut cut = {index_at(r, 1),
+                   index_at(r, 2),
+                   index_at(r, 3),
+                   number_at(r, 4, LARGEST_SIZE),
+                   r->words.count > 7 ? index_at(r, 7) : 0,
+                   overlaps};
+  return (StoredCut){cut, name_at(r, 5), name_at(r, 6)};
+}
+
 static void read_choice(const Reader *r, Tuning *tuning) {
-  const int64_t most = INT64_MAX / 4; // so that sums of sizes cannot overflow
   if (line_is(r, "recompute", 1)) {
     tuning->tiling.variant = index_at(r, 1);
-  } else if (line_is(r, "chain", 6)) {
-    const Cut cut = {index_at(r, 1), index_at(r, 2), index_at(r, 3), number_at(r, 4, most)};
-    PUSH(r->cx, &tuning->tiling.cuts, (StoredCut){cut, name_at(r, 5), name_at(r, 6)});
+  } else if (line_is(r, "chain", 6) || line_is(r, "chain", 7)) {
+    PUSH(r->cx, &tuning->tiling.cuts, cut_of(r, false));
+  } else if (line_is(r, "panes", 6)) {
+    PUSH(r->cx, &tuning->tiling.panes, cut_of(r, true));
   } else if (line_is(r, "stream", 2)) {
-    tuning->staging = number_at(r, 1, most);
-    tuning->room = number_at(r, 2, most);
+    tuning->staging = number_at(r, 1, LARGEST_SIZE);
+    tuning->room = number_at(r, 2, LARGEST_SIZE);
   } else if (line_is(r, "kernel", 2)) {
     PUSH(r->cx, &tuning->kernels, (KernelChoice){name_at(r, 1), name_at(r, 2)});
   } else if (line_is(r, "size", 2)) {
-    PUSH(r->cx, &tuning->sizes, (KernelSize){name_at(r, 1), number_at(r, 2, most)});
+    PUSH(r->cx, &tuning->sizes, (KernelSize){name_at(r, 1), number_at(r, 2, LARGEST_SIZE)});
   } else if (line_is(r, "engine", 2)) {
     PUSH(r->cx, &tuning->engines, engine_of(r));
   } else {
@@ -212,7 +242,9 @@ static void read_choice(const Reader *r, Tuning *tuning) {
 }
 
 static bool has_known_version(const char *text) {
-  return starts_with(text, VERSION_LINE "\n") || starts_with(text, ENGINES_VERSION_LINE "\n");
+  const char *version = starts_with(text, TUNING_MAGIC) ? text + strlen(TUNING_MAGIC) : "";
+  return version[0] >= '0' + FIRST_VERSION && version[0] <= '0' + LATEST_VERSION &&
+         version[1] == '\n';
 }
 
 static Reader open_checked(Context *cx, const char *path) {

@@ -67,6 +67,7 @@ typedef struct {
   // The outputs after the first are states carried along its axis 0, which start from the inputs
   // from here on; 0 for none.
   int first_state_slot;
+  bool (*runs_backwards)(const Node *node); // along that axis
   bool only_picks; // it does no arithmetic: it compares its inputs' elements, or passes them on
   Combination (*combination)(const Node *node); // of a node without an expression
   // The axes of an input along which elements are mixed into one, so that no part of the axis is
@@ -105,13 +106,15 @@ typedef struct {
   // As build_range, where a range needs other attributes than the whole.
   Values (*cut)(Builder *b, const Node *node, int axis, Range range, Values inputs);
   // Where output 0 is cut along `axis`: the axis of a later output that has the same positions;
-  // SUMMED_OVER if the ranges' results add up to it; or UNSPLITTABLE, as all are without this.
+  // SUMMED_OVER if the ranges' results add up to it; CARRIED_OVER if it is a state that each range
+  // hands to the next; or UNSPLITTABLE, as all are without this.
   int (*output_axis)(const Node *node, int axis, int output);
   // For a node that can be cut along what it sums over. The other two are as `reach` and `cut`, for
   // an axis of the terms. The addend's reach is ALL_OF_IT.
   Summation (*summation)(Context *cx, const Node *node);
   Reach (*term_reach)(const Node *node, int axis, int slot);
   Values (*cut_terms)(Builder *b, const Node *node, int axis, Range range, Values inputs);
+  Value *(*finish_sum)(Builder *b, const Node *node, Value *total);
   // What `term_reach` and `cut_terms` take for an input, where that is a value behind its views.
   Value *(*term_operand)(const Node *node, int axis, int slot);
   // A reduction as one over each row, which can be tiled, and one over those. May return NULL.

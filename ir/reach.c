@@ -65,3 +65,8 @@ Values build_range(Builder *b, const Node *node, int axis, Range range, Values i
     return descriptor->cut(b, node, axis, range, inputs);
   return build_node(b, node->primitive, &node->as, inputs);
 }
+
+Value *build_finished_sum(Builder *b, const Node *node, Value *total) {
+  const Descriptor *descriptor = node_descriptor(node);
+  return descriptor->finish_sum ? descriptor->finish_sum(b, node, total) : total;
+}

@@ -1,6 +1,7 @@
 passes_sources = files('pipeline.c')
 subdir('fuse')
 subdir('gradient')
+subdir('loosen')
 subdir('memory')
 subdir('narrow')
 subdir('recompute')

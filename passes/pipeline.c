@@ -159,6 +159,7 @@ Words pipeline_switch_names(Context *cx) {
   PUSH(cx, &names, "trim");
   PUSH(cx, &names, "schedule");
   PUSH(cx, &names, "tile");
+  PUSH(cx, &names, "sums");
   PUSH(cx, &names, "recompute");
   PUSH(cx, &names, "reuse");
   return names;

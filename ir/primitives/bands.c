@@ -16,10 +16,11 @@ static Shape band_shape(Context *cx, const Node *node) {
   expect_axis(cx, whole, band->axis);
   const Node *loop = node->parent ? node->parent->owner : NULL; // unknown while it is being built
   const Extent last_trip = loop && band->advance ? extent_sub(loop->as.loop.trips, 1) : 0;
-  const Extent end =
-      extent_mul_add(last_trip, band->advance, extent_add(band->start, band->extent));
-  if (extent_below(band->start, 0) || band->advance < 0 ||
-      extent_below(whole->shape.dims[band->axis], end))
+  const Extent last_start = extent_mul_add(last_trip, band->advance, band->start);
+  const Range starts =
+      band->advance < 0 ? (Range){last_start, band->start} : (Range){band->start, last_start};
+  if (extent_below(starts.first, 0) ||
+      extent_below(whole->shape.dims[band->axis], extent_add(starts.end, band->extent)))
     fail(cx, "a band leaves axis %d of %s", band->axis, shape_text(cx, whole->shape));
   return shape_with(whole->shape, band->axis, band->extent);
 }
@@ -57,7 +58,7 @@ static const Tensor *evaluate_update(Context *cx, const Node *node, const Tensor
 static void print_band(const Node *node, Text *out) {
   const Band *band = &node->as.band;
   text_print(out, " axis=%d from=%s", band->axis, extent_text(out->cx, band->start));
-  if (band->advance) text_print(out, "+%lld*trip", (long long)band->advance);
+  if (band->advance) text_print(out, "%+lld*trip", (long long)band->advance);
 }
 
 static void map_band(Attributes *as, const ExtentMap *map) {

@@ -41,11 +41,20 @@ static Bands concat_parts(Context *cx, const Node *node) {
   return parts;
 }
 
-// Along its own axis each part is like a padded input. That is offered only where the axis varies,
-// as it does when an image is padded to the size of another, which fixed sizes seldom need.
+static bool has_main_part(const Node *node, int axis) {
+  const int64_t total = extent_largest(node_output(node, 0)->shape.dims[axis]);
+  for (int slot = 0; slot < node->inputs.count; slot++)
+    if (2 * extent_largest(node_input(node, slot)->shape.dims[axis]) > total) return true;
+  return false;
+}
+
+// Along its own axis each part is like a padded input. Where that axis is fixed, bands are alike
+// only within one part, so one must be most of it: an image in its border, or tokens behind one
+// more.
 static Reach concat_reach(const Node *node, int axis, int slot) {
   if (axis != node->as.along.axis) return reach_same(axis);
-  if (!extent_varies(node_output(node, 0)->shape.dims[axis])) return reach_none();
+  if (!extent_varies(node_output(node, 0)->shape.dims[axis]) && !has_main_part(node, axis))
+    return reach_none();
   Extent shift = 0;
   for (int before = 0; before < slot; before++)
     shift = extent_sub(shift, node_input(node, before)->shape.dims[axis]);

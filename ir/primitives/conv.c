@@ -121,19 +121,16 @@ void conv_print(const Node *node, Text *out) {
   activation_print("then", conv->activation, out);
 }
 
-// Whether each channel has one filter to itself, and the filters are trained. Constant ones are
-// packed as a whole.
-static bool has_trained_filter_a_channel(const Node *node) {
-  const Value *weights = node_input(node, CONV_WEIGHTS);
-  return weights->shape.dims[0] == node->as.conv.groups && weights->shape.dims[1] == 1 &&
-         !weights->constant;
+static bool has_a_filter_a_channel(const Node *node) {
+  const Shape *weights = &node_input(node, CONV_WEIGHTS)->shape;
+  return weights->dims[0] == node->as.conv.groups && weights->dims[1] == 1;
 }
 
 static Reach conv_reach(const Node *node, int axis, int slot) {
   const ConvAttributes *conv = &node->as.conv;
   if (slot == CONV_RESIDUAL) return reach_same(axis);
   if (axis == 1 && conv->groups > 1)
-    return reach_same_if(has_trained_filter_a_channel(node), slot == CONV_X);
+    return reach_same_if(has_a_filter_a_channel(node), slot == CONV_X);
   if (axis == 1)
     return reach_same(slot == CONV_BIAS ? 0 : slot == CONV_WEIGHTS ? conv->transposed : ALL_OF_IT);
   if (slot != CONV_X) return reach_same(ALL_OF_IT);
@@ -153,9 +150,9 @@ static Values cut_conv(Builder *b, const Node *node, int axis, Range range, Valu
 // Its terms are the input's channels.
 static Summation conv_summation(Context *cx, const Node *node) {
   (void)cx;
-  if (node->as.conv.groups > 1 || node_input(node, CONV_BIAS) || node->as.conv.activation.op)
-    return (Summation){0};
-  return (Summation){SHAPE(node_input(node, CONV_X)->shape.dims[1]), CONV_RESIDUAL};
+  if (node->as.conv.groups > 1) return (Summation){0};
+  return (Summation){SHAPE(node_input(node, CONV_X)->shape.dims[1]), CONV_RESIDUAL,
+                     .needs_finish = node_input(node, CONV_BIAS) || node->as.conv.activation.op};
 }
 
 static Reach conv_term_reach(const Node *node, int axis, int slot) {
@@ -164,6 +161,20 @@ static Reach conv_term_reach(const Node *node, int axis, int slot) {
   return reach_same(slot == CONV_X         ? 1
                     : slot == CONV_WEIGHTS ? !node->as.conv.transposed
                                            : ALL_OF_IT);
+}
+
+static Values cut_conv_terms(Builder *b, const Node *node, int axis, Range range, Values inputs) {
+  (void)axis, (void)range;
+  Attributes as = node->as;
+  as.conv.activation = (Activation){0};
+  inputs.items[CONV_BIAS] = NULL;
+  return build_node(b, node->primitive, &as, inputs);
+}
+
+static Value *finish_conv(Builder *b, const Node *node, Value *total) {
+  Value *bias = node_input(node, CONV_BIAS);
+  return build_epilogue(b, total, bias ? build_per_channel(b, bias, total) : NULL,
+                        node->as.conv.activation);
 }
 
 // Only one tap in each stride of a transposed convolution meets a given output.
@@ -201,6 +212,8 @@ const Descriptor conv_descriptor = {
     .cut = cut_conv,
     .summation = conv_summation,
     .term_reach = conv_term_reach,
+    .cut_terms = cut_conv_terms,
+    .finish_sum = finish_conv,
     .depth = conv_depth,
     .product = conv_product,
     .epilogue = conv_epilogue,

@@ -199,12 +199,12 @@ static Value *unmerged_factor(const Node *node, int slot) {
 
 static Summation matmul_summation(Context *cx, const Node *node) {
   (void)cx;
-  if (node_input(node, MATMUL_BIAS) || node->as.matmul.activation.op) return (Summation){0};
   const Shape *shape = &node_input(node, MATMUL_A)->shape;
   const Value *a = unmerged_factor(node, MATMUL_A), *b = unmerged_factor(node, MATMUL_B);
   const bool agree = a && b && a->shape.dims[0] == b->shape.dims[0];
-  return (Summation){SHAPE(shape->dims[shape->rank - 1], agree ? a->shape.dims[1] : 1),
-                     MATMUL_RESIDUAL};
+  return (Summation){
+      SHAPE(shape->dims[shape->rank - 1], agree ? a->shape.dims[1] : 1), MATMUL_RESIDUAL,
+      .needs_finish = node_input(node, MATMUL_BIAS) || node->as.matmul.activation.op};
 }
 
 static Reach matmul_term_reach(const Node *node, int axis, int slot) {
@@ -232,8 +232,13 @@ static Values cut_matmul_terms(Builder *b, const Node *node, int axis, Range ran
     left = transposed(b, merged(b, left));
     right = merged(b, right);
   }
-  return build_node(b, PRIM_MATMUL, &node->as,
-                    VALUES(left, right, NULL, inputs.items[MATMUL_RESIDUAL]));
+  Attributes as = node->as;
+  as.matmul.activation = (Activation){0};
+  return build_node(b, PRIM_MATMUL, &as, VALUES(left, right, NULL, inputs.items[MATMUL_RESIDUAL]));
+}
+
+static Value *finish_matmul(Builder *b, const Node *node, Value *total) {
+  return build_epilogue(b, total, node_input(node, MATMUL_BIAS), node->as.matmul.activation);
 }
 
 static ProductForm matmul_product(const Node *node) {
@@ -264,6 +269,7 @@ const Descriptor matmul_descriptor = {
     .summation = matmul_summation,
     .term_reach = matmul_term_reach,
     .cut_terms = cut_matmul_terms,
+    .finish_sum = finish_matmul,
     .term_operand = matmul_term_operand,
     .ignores_input_order = true,
     .depth = matmul_depth,

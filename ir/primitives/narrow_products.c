@@ -223,6 +223,35 @@ static Values cut_narrow_conv(Builder *b, const Node *node, int axis, Range rang
   return conv_descriptor.cut(b, node, axis, range, inputs);
 }
 
+// Only a result of floats is a plain sum. A row that is rounded to one scale must be seen whole.
+static Summation narrow_summation(Context *cx, const Node *node) {
+  const Quantization *q = node_quantization(node);
+  if (!dtype_is_float(node_output(node, 0)->type) || (q->rounds_input && !q->block))
+    return (Summation){0};
+  Summation sum = twin_descriptor(node)->summation(cx, node);
+  sum.terms.rank = (int)min_i64(sum.terms.rank, 1);
+  return sum;
+}
+
+static Reach narrow_term_reach(const Node *node, int axis, int slot) {
+  const int64_t block = node_quantization(node)->block;
+  if (slot == NARROW_WEIGHTS && has_paired_rows(node)) return (Reach){0, 1, 2};
+  if (slot <= NARROW_RESIDUAL) return twin_descriptor(node)->term_reach(node, axis, slot);
+  return block && slot <= NARROW_ZERO ? (Reach){0, 1, block} : reach_same(ALL_OF_IT);
+}
+
+static Values cut_narrow_terms(Builder *b, const Node *node, int axis, Range range, Values inputs) {
+  (void)axis, (void)range;
+  Attributes as = node->as;
+  *node_descriptor(node)->epilogue(&as) = (Activation){0};
+  inputs.items[NARROW_BIAS] = NULL;
+  return build_node(b, node->primitive, &as, inputs);
+}
+
+static Value *finish_narrow(Builder *b, const Node *node, Value *total) {
+  return twin_descriptor(node)->finish_sum(b, node, total);
+}
+
 static void require_narrow_conv(Builder *b, const Node *node) { conv_descriptor.require(b, node); }
 static int64_t narrow_depth(const Node *node) { return twin_descriptor(node)->depth(node); }
 
@@ -249,6 +278,10 @@ const Descriptor narrow_matmul_descriptor = {
     .mixed_axes = narrow_mixed_axes,
     .reach = narrow_reach,
     .ignores_input_order = true,
+    .summation = narrow_summation,
+    .term_reach = narrow_term_reach,
+    .cut_terms = cut_narrow_terms,
+    .finish_sum = finish_narrow,
     .depth = narrow_depth,
     .product = narrow_product,
     .epilogue = narrow_matmul_epilogue,
@@ -267,6 +300,10 @@ const Descriptor narrow_conv_descriptor = {
     .require = require_narrow_conv,
     .reach = narrow_reach,
     .cut = cut_narrow_conv,
+    .summation = narrow_summation,
+    .term_reach = narrow_term_reach,
+    .cut_terms = cut_narrow_terms,
+    .finish_sum = finish_narrow,
     .depth = narrow_depth,
     .product = narrow_product,
     .epilogue = narrow_conv_epilogue,

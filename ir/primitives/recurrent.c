@@ -254,7 +254,7 @@ static int64_t recurrent_depth(const Node *node) {
 }
 
 static Reach recurrent_reach(const Node *node, int axis, int slot) {
-  const bool in_order = !node->as.recurrent.reverse && !node_input(node, RECURRENT_LENGTHS);
+  const bool in_order = !node_input(node, RECURRENT_LENGTHS);
   if (slot == RECURRENT_X) return reach_same_if(axis == 1 || (axis == 0 && in_order), axis);
   return reach_same(
       axis == 1 && (slot == RECURRENT_H0 || slot == RECURRENT_C0 || slot == RECURRENT_LENGTHS)
@@ -263,8 +263,10 @@ static Reach recurrent_reach(const Node *node, int axis, int slot) {
 }
 
 static int recurrent_output_axis(const Node *node, int axis, int output) {
-  return axis == 1 ? node_output(node, output)->shape.rank - 2 : UNSPLITTABLE;
+  return axis == 1 ? node_output(node, output)->shape.rank - 2 : CARRIED_OVER;
 }
+
+static bool recurrent_runs_backwards(const Node *node) { return node->as.recurrent.reverse; }
 
 // Each tick of time is a product of its own.
 static ProductForm recurrent_product(const Node *node) {
@@ -291,6 +293,7 @@ const Descriptor recurrent_descriptor = {
     .decompose = decompose_recurrent,
     .print = print_recurrent,
     .first_state_slot = RECURRENT_H0,
+    .runs_backwards = recurrent_runs_backwards,
     .mixed_axes = recurrent_mixed_axes,
     .gradient = differentiate_recurrent,
     .reach = recurrent_reach,

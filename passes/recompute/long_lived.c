@@ -8,8 +8,8 @@
 #include "passes/recompute/repeat.h"
 
 enum {
-  NARROWING = 8,       // the ratio by which the graph must narrow
-  MOST_RECOMPUTED = 8, // tensors, in one graph
+  NARROWING = 8,        // the ratio by which the graph must narrow
+  MOST_RECOMPUTED = 48, // tensors, in one graph
 };
 
 static int64_t clearly_less_than(int64_t bytes) { return bytes / 4 * 3; }

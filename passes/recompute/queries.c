@@ -8,51 +8,10 @@
 //   defer that of q          to just before the attention
 //   repeat the norm for it   from x, which is held for the addition anyway
 //   spell out a causal mask  since a band of a fixed axis does not know where it starts
+#include "passes/loosen/loosen.h"
 #include "passes/recompute/repeat.h"
 
 #include <string.h>
-
-// `range` of a product's columns, as seen through the views that lead to `value`.
-static Value *build_columns(Builder *b, Value *value, int axis, Range range) {
-  const Node *node = value->producer;
-  Values inputs = {0};
-  for (int slot = 0; slot < node->inputs.count; slot++) {
-    Value *input = node_input(node, slot);
-    const Reach reach = input ? node_reach(node, axis, slot) : (Reach){ALL_OF_IT};
-    const Range read = reach.axis == ALL_OF_IT ? range : reach_range(&reach, range);
-    if (reach.axis != ALL_OF_IT && primitive_is_view(node->primitive))
-      input = build_columns(b, input, reach.axis, read);
-    else if (reach.axis != ALL_OF_IT)
-      input = build_narrow(b, input, reach.axis, read.first, range_length(read));
-    PUSH(b->graph->cx, &inputs, input);
-  }
-  return build_range(b, node, axis, range, inputs).items[0];
-}
-
-// A slice that takes some columns of a product with weights becomes a narrower product.
-static bool split_projection(const Sequence *s, const Value *operand) {
-  while (value_lender(operand) && operand->producer->primitive != PRIM_SLICE)
-    operand = value_lender(operand);
-  const Value *root = value_root(operand);
-  if (operand == root || !root->producer || root->producer->primitive != PRIM_MATMUL ||
-      !node_input(root->producer, MATMUL_B)->constant)
-    return false;
-  Value *sliced = value_lender(operand);
-  const SliceAttributes *slice = &operand->producer->as.slice;
-  for (int axis = 0; axis < sliced->shape.rank; axis++) {
-    const Range range = {slice->starts.dims[axis],
-                         extent_add(slice->starts.dims[axis], slice->extents.dims[axis])};
-    if (!shape_equal(operand->shape, shape_with(sliced->shape, axis, range_length(range))) ||
-        extent_varies(range.first) || extent_varies(range.end) ||
-        !shape_equal(slice->steps, shape_filled(sliced->shape.rank, 1)) ||
-        link_trace(s, sliced, (Reach){axis, 1, 1}).axis != root->shape.rank - 1)
-      continue;
-    Builder b = builder_at(s->graph, root->producer, "recompute");
-    value_replace((Value *)operand, build_columns(&b, sliced, axis, range));
-    return true;
-  }
-  return false;
-}
 
 // Only where that frees the projection's input, at no cost but the time.
 static void repeat_cheap_feeder(const Sequence *s, Node *projection, const Node *attention) {
@@ -113,16 +72,9 @@ static Nodes attentions_of(const Sequence *s) {
 }
 
 bool defer_queries(Graph *graph, const Target *target) {
-  bool changed = false;
-  Sequence s = sequence_new(graph, target);
-  Nodes attentions = attentions_of(&s);
-  for (int i = 0; i < attentions.count; i++)
-    for (int slot = ATTENTION_Q; slot <= ATTENTION_V; slot++)
-      changed |= split_projection(&s, node_input(attentions.items[i], slot));
-  settle_views(graph);
-
-  s = sequence_new(graph, target);
-  attentions = attentions_of(&s);
+  bool changed = split_projections(graph, target);
+  const Sequence s = sequence_new(graph, target);
+  const Nodes attentions = attentions_of(&s);
   Value *triangle = NULL;
   for (int i = 0; i < attentions.count; i++) {
     changed |= defer_projection(&s, attentions.items[i]);

@@ -1,5 +1,6 @@
 #include "passes/recompute/recompute.h"
 
+#include "passes/loosen/loosen.h"
 #include "passes/recompute/ladder.h"
 #include "passes/recompute/repeat.h"
 
@@ -26,29 +27,48 @@ static Graph *training_variant(Graph *graph, const Target *target, int number) {
   return number == VARIANT_NONE ? late : step_variant_rebuild(late, target, number);
 }
 
-Variants variants_list(Graph *graph, const Target *target) {
-  if (graph_trains(graph)) return training_variants(graph, target);
-  Variants variants = {0};
-  Graph *deferred = graph_clone(graph);
+static void add_recomputed(Variants *variants, Variant base, const Target *target) {
+  Context *cx = base.graph->cx;
+  Graph *deferred = graph_clone(base.graph);
   if (defer_queries(deferred, target))
-    PUSH(graph->cx, &variants, (Variant){VARIANT_DEFERRED, deferred});
+    PUSH(cx, variants, (Variant){base.number + VARIANT_DEFERRED, deferred});
   for (int halvings = 0, node_count = 0; halvings <= MOST_HALVINGS; halvings++) {
     Graph *recomputed = graph_clone(deferred);
-    if (!recompute_long_lived(recomputed, target, halvings) || recomputed->node_count == node_count)
-      continue;
+    if (!recompute_long_lived(recomputed, target, halvings)) return;
+    if (recomputed->node_count == node_count) continue;
     node_count = recomputed->node_count;
-    PUSH(graph->cx, &variants, (Variant){VARIANT_RECOMPUTED + halvings, recomputed});
+    PUSH(cx, variants, (Variant){base.number + VARIANT_RECOMPUTED + halvings, recomputed});
   }
+}
+
+Variants variants_list(Graph *graph, const Target *target) {
+  const bool recomputes = context_enabled(graph->cx, "recompute");
+  if (graph_trains(graph)) return recomputes ? training_variants(graph, target) : (Variants){0};
+  Variants variants = {0};
+  Variant base = {VARIANT_LOOSENED, graph_clone(graph)};
+  if (loosen(base.graph, target))
+    PUSH(graph->cx, &variants, base);
+  else
+    base = (Variant){VARIANT_NONE, graph};
+  if (recomputes) add_recomputed(&variants, base, target);
   return variants;
 }
 
 Graph *variant_rebuild(Graph *graph, const Target *target, int number) {
   if (number == VARIANT_NONE) return graph;
   if (graph_trains(graph)) return training_variant(graph, target, number);
-  if (number < 0 || number > VARIANT_RECOMPUTED + MOST_HALVINGS) return NULL;
-  Graph *deferred = graph_clone(graph);
-  const bool defers = defer_queries(deferred, target);
-  if (number == VARIANT_DEFERRED) return defers ? deferred : NULL;
-  Graph *recomputed = graph_clone(deferred);
-  return recompute_long_lived(recomputed, target, number - VARIANT_RECOMPUTED) ? recomputed : NULL;
+  const int repeats = number % VARIANT_LOOSENED;
+  if (number < 0 || number >= 2 * VARIANT_LOOSENED || repeats > VARIANT_RECOMPUTED + MOST_HALVINGS)
+    return NULL;
+  graph = graph_clone(graph);
+  if (number >= VARIANT_LOOSENED && !loosen(graph, target)) return NULL;
+  if (repeats == VARIANT_NONE) return graph;
+  const bool defers = defer_queries(graph, target);
+  if (repeats == VARIANT_DEFERRED) return defers ? graph : NULL;
+  graph = graph_clone(graph);
+  return recompute_long_lived(graph, target, repeats - VARIANT_RECOMPUTED) ? graph : NULL;
+}
+
+bool variant_recomputes(Variant variant) {
+  return variant.number != VARIANT_NONE && variant.number != VARIANT_LOOSENED;
 }

@@ -13,6 +13,9 @@
 // tensors recomputed too, under one more halving each. A training step has rungs instead. Tuning
 // files hold these numbers.
 enum { VARIANT_NONE, VARIANT_DEFERRED, VARIANT_RECOMPUTED, VARIANT_FIRST_RUNG = 16 };
+enum {
+  VARIANT_LOOSENED = 8
+}; // added to those of an inference that passes/loosen has gone over first
 enum { VARIANT_LATE_GRADIENT = 1000 }; // added to those of a step whose largest gradient is put off
 
 typedef struct {
@@ -24,3 +27,4 @@ typedef VECTOR(Variant) Variants;
 // Those that differ from the graph and from each other. Neither call changes `graph`.
 Variants variants_list(Graph *graph, const Target *target);
 Graph *variant_rebuild(Graph *graph, const Target *target, int number); // NULL if it has none such
+bool variant_recomputes(Variant variant);

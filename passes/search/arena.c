@@ -18,11 +18,10 @@
 
 enum {
   SMALL_ARENA = 256 << 10, // below this, tiling is not worth its code unless it is asked for
-  MOST_NODES_UNASKED = 5000,
-  TRIES_FOR_DEFAULT = 2,
+  TRIES_FOR_DEFAULT = 3,
   TRIES_FOR_SMALLEST = 4,
 };
-static const double NO_SLOWER = 1.01, SLOWEST_FOR_SMALLEST = 3;
+static const double SLOWEST_DEFAULT = 1.08, SLOWEST_FOR_SMALLEST = 3;
 
 static Trial try_tiling(const Search *s, const Tiling *tiling, int64_t bound) {
   return strategy_try_below(s, (Strategy){*tiling}, (Limits){INT64_MAX, bound});
@@ -57,9 +56,43 @@ static Trial smallest_within(const Search *s, const Tiling *usual, Tilings tilin
   int end = 0;
   while (end < tilings.count && tilings.items[end].estimated_ns <= usual->estimated_ns * slowdown)
     end++;
-  for (int i = (int)max_i64(0, end - tries); i < end; i++)
+  for (int i = end - 1; i >= 0 && i >= end - tries; i--)
     keep_smaller(s, &tilings.items[i], &smallest);
   return smallest;
+}
+
+// Each 1% of time has to save so many of the arena, of which the last few pages matter little.
+static double demerit_in_inference(int64_t arena, double ns) {
+  enum { PERCENT_SAVED = 8, TRIFLE = 32 << 10 };
+  return log((double)(arena + TRIFLE)) + PERCENT_SAVED * log(ns + 1);
+}
+
+static int compare_in_inference(const void *left, const void *right) {
+  const Tiling *a = left, *b = right;
+  const double difference = demerit_in_inference(a->estimated_peak, a->estimated_ns) -
+                            demerit_in_inference(b->estimated_peak, b->estimated_ns);
+  return difference != 0
+             ? (difference > 0) - (difference < 0)
+             : (a->estimated_peak > b->estimated_peak) - (a->estimated_peak < b->estimated_peak);
+}
+
+static Tiling default_for_inference(const Search *s, Graph *graph, const Tiling *untiled) {
+  Tilings tilings = tilings_rank(s->cx, tilings_list(graph, s->target, false));
+  while (tilings.count > 1 &&
+         tilings.items[tilings.count - 1].estimated_ns > untiled->estimated_ns * SLOWEST_DEFAULT)
+    tilings.count--;
+  qsort(tilings.items, (size_t)tilings.count, sizeof(Tiling), compare_in_inference);
+  Trial best = try_tiling(s, &tilings.items[0], INT64_MAX);
+  for (int i = 1; i <= TRIES_FOR_DEFAULT; i++) {
+    const Tiling *tiling =
+        i < min_i64(TRIES_FOR_DEFAULT, tilings.count) ? &tilings.items[i] : untiled;
+    const double least = demerit_in_inference(best.arena, best.ns);
+    if (demerit_in_inference(tiling_least_arena(tiling), tiling->estimated_ns) >= least) continue;
+    const Trial trial = try_tiling(s, tiling, INT64_MAX);
+    if (demerit_in_inference(trial.arena, trial.ns) < least) best = trial;
+    if (tiling == untiled) break;
+  }
+  return best.strategy.tiling;
 }
 
 static Tiling untiled_variant(const Search *s, Variant variant) {
@@ -125,13 +158,9 @@ Tiling arena_default_tiling(const Search *s, Graph *graph) {
   if (untiled.estimated_peak < SMALL_ARENA) return untiled;
   // The quickest algorithms want whole images.
   const bool tiles = s->target->speeds.tiles_unasked && context_enabled(s->cx, "tile") &&
-                     s->options->extra_workspace != WORKSPACE_FAST &&
-                     graph_nodes(graph).count <= MOST_NODES_UNASKED;
+                     s->options->extra_workspace != WORKSPACE_FAST;
   if (graph_trains(graph)) return default_for_training(s, graph, untiled.estimated_ns, tiles);
-  if (!tiles) return untiled;
-  return smallest_within(s, &untiled, tilings_list(graph, s->target, false), NO_SLOWER,
-                         TRIES_FOR_DEFAULT)
-      .strategy.tiling;
+  return tiles ? default_for_inference(s, graph, &untiled) : untiled;
 }
 
 // Only a training step gains by repeats that are not tiled.

@@ -95,12 +95,14 @@ void tuning_report_unused_kernels(const Plan *plan, const PipelineOptions *optio
 }
 
 static bool same_cut(Cut a, Cut b) {
-  return a.first == b.first && a.last == b.last && a.axis == b.axis && a.rows == b.rows;
+  return a.first == b.first && a.last == b.last && a.axis == b.axis && a.rows == b.rows &&
+         a.region == b.region;
 }
 
 static bool same_strategy(const Tuning *a, const Tuning *b) {
   bool same = a->staging == b->staging && a->tiling.variant == b->tiling.variant &&
-              a->tiling.cuts.count == b->tiling.cuts.count;
+              a->tiling.cuts.count == b->tiling.cuts.count &&
+              a->tiling.panes.count == b->tiling.panes.count;
   for (int i = 0; same && i < a->tiling.cuts.count; i++)
     same = same_cut(a->tiling.cuts.items[i].cut, b->tiling.cuts.items[i].cut);
   return same;

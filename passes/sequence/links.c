@@ -1,4 +1,5 @@
 // Along which axes a task can be cut, and where a band along each leads among its sources.
+#include "ir/part.h"
 #include "passes/sequence/describe.h"
 
 static Hop hop_of(const Reach *reach) {
@@ -34,10 +35,16 @@ Link link_trace(const Sequence *s, const Value *value, Reach first) {
   for (; link.axis != ALL_OF_IT; value = value_lender(value)) {
     link.varies |= extent_varies(value->shape.dims[link.axis]);
     if (!value_lender(value)) break;
-    if (!link_extend(&link, value->producer)) link.axis = ALL_OF_IT;
+    if (!value->producer || !link_extend(&link, value->producer)) link.axis = ALL_OF_IT;
   }
-  if (!s->trains && value_root(value)->slot != 0) link.axis = ALL_OF_IT;
   return link;
+}
+
+Reach link_reach(const Task *task, int axis, int slot) {
+  const Link *link = &task->links[axis][slot];
+  const Hop *hop = &link->first;
+  return link->index_slot ? (Reach){hop->axis, hop->scale, hop->divisor, hop->low, hop->high}
+                          : node_reach(task->node, axis, slot);
 }
 
 Rows hop_rows(const Hop *hop, Rows output) {
@@ -51,28 +58,79 @@ Rows link_rows(const Link *link, Rows output) {
   return rows;
 }
 
-static bool later_outputs_follow(const Sequence *s, const Node *node, int axis) {
-  const bool carries_states = node_descriptor(node)->first_state_slot && axis == 0;
+static bool later_outputs_follow(const Node *node, int axis) {
   for (int i = 1; i < node->outputs.count; i++)
-    if (node_output(node, i)->use_count &&
-        (!s->trains || carries_states || node_output_axis(node, axis, i) == UNSPLITTABLE))
+    if (node_output(node, i)->use_count && node_output_axis(node, axis, i) == UNSPLITTABLE)
       return false;
   return true;
 }
 
-// A kernel's packed weights cannot slide.
-static Link *links_along(const Sequence *s, const Task *task, int axis) {
+// Packed weights are cut into parts that are each packed apart. Other readers would need a copy.
+static bool can_cut_packed(const Sequence *s, const Value *weights, const Link *link) {
+  return !s->trains && value_is_weight(weights) && weights->use_count == 1 && !link->varies;
+}
+
+static Link link_along(const Sequence *s, const Node *node, int axis, int slot) {
+  const Value *input = node_operand(node, axis, slot);
+  if (!input) return (Link){NO_ROOT, NO_TASK, ALL_OF_IT, {ALL_OF_IT}};
+  Reach reach = node_reach(node, axis, slot);
+  int index_slot = 0;
+  if (slot == 0 && !axis_is_summed(axis)) find_indexed_window(node, axis, &reach, &index_slot);
+  Link link = link_trace(s, input, reach);
+  link.index_slot = index_slot;
+  if (node->primitive == PRIM_CONCAT && axis == node->as.along.axis) {
+    const Extent total = node_output(node, 0)->shape.dims[axis];
+    link.is_minor = !extent_varies(total) && 2 * link.rows < extent_number(total);
+  }
+  return link;
+}
+
+static Link *links_along(const Sequence *s, Task *task, int axis) {
   const Node *node = task->node;
-  if (!later_outputs_follow(s, node, axis) || (node_descriptor(node)->updates_input && !s->trains))
+  if (!later_outputs_follow(node, axis) || (node_descriptor(node)->updates_input && !s->trains))
     return NULL;
   Link *links = NEW_ARRAY(s->graph->cx, Link, node->inputs.count);
   for (int slot = 0; slot < node->inputs.count; slot++) {
-    const Value *input = node_operand(node, axis, slot);
-    links[slot] = input ? link_trace(s, input, node_reach(node, axis, slot))
-                        : (Link){NO_ROOT, NO_TASK, ALL_OF_IT, {ALL_OF_IT}};
-    if (links[slot].first.axis != ALL_OF_IT && task->needs.inputs[slot].packing) return NULL;
+    links[slot] = link_along(s, node, axis, slot);
+    if (links[slot].first.axis == ALL_OF_IT || !task->needs.inputs[slot].packing) continue;
+    if (!can_cut_packed(s, node_input(node, slot), &links[slot])) return NULL;
+    task->weight_axes |= 1U << axis;
   }
   return links;
+}
+
+// A constraint that would leave fewer than two bands is dropped, and a chain just ends there.
+static void coarsen(Task *task, int axis, int64_t grain) {
+  const int64_t both = task->grains[axis] / greatest_divisor(task->grains[axis], grain) * grain;
+  if (grain < task->rows[axis] && both < task->rows[axis]) task->grains[axis] = both;
+}
+
+static void inherit_grain(const Sequence *s, Task *task, int axis, const Link *link) {
+  enum { COARSEST = 1 << 16 };
+  int64_t scale = 1, divisor = 1;
+  for (int i = -1; i < link->length; i++) {
+    const Hop *hop = i < 0 ? &link->first : &link->path[i];
+    if (max_i64(max_i64(scale, divisor), max_i64(hop->scale, hop->divisor)) > COARSEST) return;
+    scale *= hop->scale, divisor *= hop->divisor;
+    coarsen(task, axis, divisor / greatest_divisor(scale, divisor));
+  }
+  if (link->source == NO_TASK || link->axis == ALL_OF_IT || link->is_minor) return;
+  const Task *source = &s->tasks.items[link->source];
+  const int theirs = s->roots.items[link->root].cut_by[link->axis];
+  if (theirs < 0 || source->grains[theirs] > COARSEST) return;
+  divisor *= source->grains[theirs];
+  coarsen(task, axis, divisor / greatest_divisor(scale, divisor));
+  if (has_axis(source->column_axes, theirs)) task->column_axes |= 1U << axis;
+}
+
+static void find_grain(const Sequence *s, Task *task, int axis) {
+  task->grains[axis] = 1;
+  for (int slot = 0; task->links[axis] && slot < task->node->inputs.count; slot++)
+    if (task->links[axis][slot].first.axis != ALL_OF_IT)
+      inherit_grain(s, task, axis, &task->links[axis][slot]);
+  if (!has_axis(task->weight_axes, axis)) return;
+  task->column_axes |= 1U << axis;
+  coarsen(task, axis, WIDEST_VECTOR);
 }
 
 static Extent unit_along(const Sequence *s, const Task *task, int axis) {
@@ -92,6 +150,7 @@ static void describe_axis(const Sequence *s, Task *task, int axis, Extent extent
   task->units[axis] = unit_along(s, task, axis);
   task->extents[axis] = extent;
   task->rows[axis] = extent_largest(extent);
+  find_grain(s, task, axis);
 }
 
 static void match_output_axes(Sequence *s, const Task *task) {
@@ -106,13 +165,13 @@ static void match_output_axes(Sequence *s, const Task *task) {
   }
 }
 
-// Outside training, a result must have the same bits however it is tiled. The last task of a chain
-// may still take its terms a band at a time, if their order does not matter.
+// Floats that are summed a band at a time round differently than in one go.
 static Summation summation_to_cut(const Sequence *s, const Node *node) {
   const Summation sum = node_summation(s->graph->cx, node);
+  if (s->trains) return sum.needs_finish ? (Summation){0} : sum;
   const bool is_exact =
       !dtype_is_float(node_output(node, 0)->type) || sum.combine == OP_MAX || sum.combine == OP_MIN;
-  return s->trains || (is_exact && sum.addend_slot == NO_ADDEND) ? sum : (Summation){0};
+  return is_exact || context_enabled(s->graph->cx, "sums") ? sum : (Summation){0};
 }
 
 void describe_axes(Sequence *s, Task *task) {
@@ -124,6 +183,7 @@ void describe_axes(Sequence *s, Task *task) {
   match_output_axes(s, task);
   const Summation sum = summation_to_cut(s, node);
   task->addend_slot = sum.addend_slot;
+  task->needs_finish = sum.needs_finish;
   if (sum.terms.rank) task->combine = sum.addend_slot == NO_ADDEND ? sum.combine : OP_ADD;
   for (int i = 0; i < sum.terms.rank; i++) {
     const int axis = FIRST_SUMMED_AXIS + i;

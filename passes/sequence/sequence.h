@@ -1,6 +1,6 @@
-// The graph's body as tiling and recomputation see it: a list of tasks, which are its nodes other
-// than views and tables, with what each reads and how long its result lives. All figures are those
-// of the largest sizes.
+// A region of the graph as tiling and recomputation see it: a list of tasks, which are its nodes
+// other than views and tables, with what each reads and how long its result lives. All figures are
+// those of the largest sizes.
 //
 // A table is a small tensor that follows from the sizes alone, such as the count that a mean
 // divides by, or a resize's positions. With the sizes pinned it would be a constant, and it counts
@@ -9,8 +9,10 @@
 
 #include "ir/descriptor.h"
 #include "ir/target.h"
+#include "passes/memory/timeline.h"
 
 enum { NO_TASK = -1, NO_ROOT = -1, LONGEST_PATH = 4 };
+enum { WIDEST_VECTOR = 16 }; // in floats: each part of a packed weight is padded to whole vectors
 
 // A Range and a Reach in plain numbers, for pricing: at the largest sizes, and with the lowest
 // `low` and the highest `high` of any run.
@@ -38,6 +40,8 @@ typedef struct {
   bool varies;                   // the extent of any axis on the way does, or a position in it
   bool moves;                    // or else it leads from each position to the same one
   Extent reader_unit, root_unit; // 1 for none
+  bool is_minor;  // only a few bands read any of it, as of a class token before the patches
+  int index_slot; // the input that names the positions that it reads; 0 for none
 } Link;
 
 // What a task's time depends on. Pricing reads it millions of times, so it is worked out once.
@@ -59,20 +63,25 @@ typedef struct {
   int last_reader;     // of any output
   int64_t bytes;       // of its outputs in the arena
   int64_t live_before; // bytes that earlier tasks made for this or later ones
+  int64_t firm_before; // those of them that cannot borrow an output
   int64_t peak;        // live bytes while it runs whole
   int first_root, end_root;
   int addend_slot;  // as in its Summation
   ScalarOp combine; // of its terms; OP_NONE if it has none
+  bool needs_finish;
   Work work;
   Link *links[CUT_AXES]; // and then by input slot; NULL where it does not split
   Extent extents[CUT_AXES];
   int64_t rows[CUT_AXES];        // those at their largest
   Extent units[CUT_AXES];        // in which the axis can follow its sources', or 1
   int64_t whole_bytes[CUT_AXES]; // those of `moved_bytes` that every band reads or writes in full
+  int64_t grains[CUT_AXES]; // a band of a multiple of this is whole rows of the tasks before it too
+  unsigned column_axes;     // a bit for each that runs along some product's columns, here or before
+  unsigned weight_axes;     // and for each along which this task's packed weights are cut
 } Task;
 
-// A tensor that tasks hand to each other. In a training step each output is one, and so is each
-// state. Otherwise a task's first output stands for all of them.
+// A tensor that tasks hand to each other: an output of one, or a state of a training step or of the
+// loop around them.
 typedef struct {
   Value *value;
   int maker; // NO_TASK for a state
@@ -88,17 +97,27 @@ typedef struct {
 typedef struct {
   Graph *graph;
   const Target *target;
+  Region *region;
   bool trains;
   VECTOR(Task) tasks;
   VECTOR(Root) roots;
+  int64_t spare_bytes; // of the model's largest output, which other tensors may borrow
+  int spare_until;     // up to the task before this one
+  // These three are shared with the sequences of the regions within.
+  const Timeline *timeline;
   int *task_of; // by node id; NO_TASK for a view or a table
   int *root_of; // by value id
 } Sequence;
 
-Sequence sequence_new(Graph *graph, const Target *target);
+Sequence sequence_new(Graph *graph, const Target *target); // of its body
+Sequence sequence_within(const Sequence *outer, const Task *owner, int which_region);
+// The bytes that are alive around a task's regions, besides those that their own sequences count.
+int64_t bytes_around_regions(const Sequence *s, const Task *owner);
 int sequence_source(const Sequence *s, const Value *value); // the task that makes its root
 int sequence_root(const Sequence *s, const Value *value);   // or NO_ROOT
 Link link_trace(const Sequence *s, const Value *value, Reach first);
+Reach link_reach(const Task *task, int axis, int slot); // its first hop, as formulas
+static inline bool has_axis(unsigned axes, int axis) { return axes >> axis & 1; }
 // The rows of the input for each `rate` of the output, or 0 where they are not a whole number.
 static inline int64_t hop_rate(const Hop *hop, int64_t rate) {
   return rate * hop->scale % hop->divisor ? 0 : rate * hop->scale / hop->divisor;

@@ -58,6 +58,6 @@ void describe_work(const Sequence *s, Task *task) {
     work->depth = (double)descriptor->depth(node);
   else if (descriptor->has_expression)
     work->depth = node_expression(node)->count;
-  for (int axis = 0; s->trains && axis < CUT_AXES; axis++)
+  for (int axis = 0; axis < CUT_AXES; axis++)
     if (task->links[axis]) task->whole_bytes[axis] = whole_bytes(s, task, axis);
 }

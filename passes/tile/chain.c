@@ -5,7 +5,7 @@
 //   its sources   learn the pace that it asks of them, through its reach and any views
 //
 // A source that two readers ask different rates or axes of cannot join. That ends the chain, unless
-// this is a training step and the task can be moved out of the way.
+// the task can be moved out of the way.
 #include "passes/tile/chain.h"
 
 #include "passes/tile/cost.h"
@@ -18,11 +18,12 @@ Chain chain_new(const Sequence *sequence) {
                  .scratch = {NEW_ARRAY(cx, int64_t, tasks + 1), NEW_ARRAY(cx, int64_t, tasks + 1)}};
 }
 
-void chain_restart(Chain *chain, int last, int axis, int64_t rows) {
+void chain_restart(Chain *chain, Cut cut) {
+  cut.first = cut.last + 1;
   for (int i = 0; i < chain->sources.count; i++)
     chain->demands[chain->sources.items[i]] = (Demand){0};
   *chain = (Chain){chain->sequence,
-                   {last + 1, last, axis, rows},
+                   cut,
                    chain->demands,
                    chain->roles,
                    {chain->sources.items, 0, chain->sources.capacity},
@@ -56,7 +57,7 @@ static void ask_of_source(Chain *chain, int root, Pace asked) {
   pace->keep = min_i64(pace->keep, asked.keep);
 }
 
-static int64_t first_trip_at(const Pace *pace) { return floor_div(-pace->lead, pace->rate) + 1; }
+static int64_t first_trip_at(const Pace *pace) { return floor_div(-pace->resume, pace->rate) + 1; }
 
 // Widens the trips to all those on which the task makes any of its rows.
 static void cover_rows(Chain *chain, const Pace *pace, int64_t extent) {
@@ -76,21 +77,32 @@ static bool may_share_total(const Chain *chain, const Task *task, const Pace *pa
   const Value *addend = node_input(task->node, slot);
   const int source = task->links[pace->axis][slot].source;
   return source != NO_TASK && addend->use_count == 1 && !value_lender(addend) &&
-         chain_task(chain, source)->combine == OP_ADD;
+         chain_task(chain, source)->combine == OP_ADD && chain->sequence->trains;
+}
+
+// The steady trips pass a minor part by, so they cannot make it.
+static void ask_through(Chain *chain, int index, const Pace *pace, int slot) {
+  const Task *task = chain_task(chain, index);
+  const Link *link = &task->links[pace->axis][slot];
+  Pace asked = pace_asked(link, pace, index);
+  if (may_share_total(chain, task, pace, slot)) asked.read = AS_ADDEND;
+  if (link->is_minor) asked.read = OTHERWISE;
+  const bool starts_total = pace_is_total(pace) && slot == task->addend_slot;
+  if (starts_total && asked.read != AS_ADDEND && !chain->sequence->trains)
+    demand_of(chain, link->root)->read_before = true;
+  else
+    ask_of_source(chain, link->root, asked);
 }
 
 static void ask_of_sources(Chain *chain, int index, const Pace *pace) {
   const Task *task = chain_task(chain, index);
-  const Rows band = {pace->lead, pace->lead + pace->rate};
+  const Rows band = {pace->resume, pace->lead + pace->rate};
   for (int slot = 0; slot < task->node->inputs.count; slot++) {
     const Link *link = &task->links[pace->axis][slot];
-    if (link->root != NO_ROOT) {
-      Pace asked = pace_asked(link, pace, index);
-      if (may_share_total(chain, task, pace, slot)) asked.read = AS_ADDEND;
-      ask_of_source(chain, link->root, asked);
-    }
+    if (link->root != NO_ROOT) ask_through(chain, index, pace, slot);
     if (link->first.axis == ALL_OF_IT) continue;
     chain->varies |= link->varies;
+    if (link->is_minor) continue;
     stay_within(chain, hop_rows(&link->first, band), hop_rate(&link->first, pace->rate),
                 link->rows);
   }
@@ -102,7 +114,7 @@ static void set_pace_of_output(Chain *chain, int root, Pace made) {
   Pace *pace = &chain->demands[root].pace;
   const bool is_read = pace->read != UNREAD;
   made.read = pace->read;
-  made.keep = pace->read == IN_BANDS ? pace->keep : made.lead;
+  made.keep = pace->read == IN_BANDS ? pace->keep : made.resume;
   made.last_reader = is_read ? pace->last_reader : output->maker;
   const int64_t rows = task->rows[made.axis];
   const int own = node_output_axis(task->node, made.axis, output->value->slot);
@@ -110,6 +122,7 @@ static void set_pace_of_output(Chain *chain, int root, Pace made) {
   if (root != task->first_root) made.axis = own >= 0 ? own : FIRST_SUMMED_AXIS;
   *pace = made;
   if (chain_exports(chain, root)) chain->added_bytes += output->bytes;
+  chain->has_halos |= made.lead != 0 || made.keep < 0;
   if (own != SUMMED_OVER) return;
   chain->sums = true;
   chain->totals_begun = max_i64(chain->totals_begun, first_trip_at(pace));
@@ -119,8 +132,34 @@ static void set_pace_of_output(Chain *chain, int root, Pace made) {
   if (!has_addend) chain->zeroed_bytes += output->full_bytes;
 }
 
-// Along an axis that varies, a task that waits for others makes empty bands. Libraries refuse sums
-// of no terms.
+bool runs_in_time(const Task *task, const Pace *pace) {
+  return node_descriptor(task->node)->first_state_slot && pace->axis == 0;
+}
+
+// False if an earlier member runs the other way.
+static bool take_direction(Chain *chain, const Task *task, const Pace *pace) {
+  if (!runs_in_time(task, pace)) return true;
+  const bool backwards = node_descriptor(task->node)->runs_backwards(task->node);
+  if (chain->direction == (backwards ? FORWARDS : BACKWARDS)) return false;
+  chain->direction = backwards ? BACKWARDS : FORWARDS;
+  return true;
+}
+
+// A formula knows only the trip of the outermost loop.
+static bool is_within_a_loop(const Region *region) {
+  return region->owner && (node_is_loop(region->owner) || is_within_a_loop(region->owner->parent));
+}
+
+// Along an axis that varies, a task that waits for others makes empty bands, and libraries refuse
+// sums of no terms. Overlapping bands would count terms and ticks twice.
+static bool is_workable(const Chain *chain) {
+  if (chain->cut.overlaps && (chain->sums || chain->direction != EITHER_WAY))
+    return false;
+  if (chain->varies && is_within_a_loop(chain->sequence->region)) return false;
+  return !(chain->varies && chain->sums && chain->runs_ahead) &&
+         !(chain->direction == BACKWARDS && chain->has_halos);
+}
+
 static bool add_member(Chain *chain, int index, const Pace *pace) {
   const Task *task = chain_task(chain, index);
   const int64_t rows = task->rows[pace->axis];
@@ -129,11 +168,13 @@ static bool add_member(Chain *chain, int index, const Pace *pace) {
   chain->largest_bytes = max_i64(chain->largest_bytes, (int64_t)task->work.moved_bytes / 2);
   chain->varies |= extent_varies(pace->extent);
   chain->runs_ahead |= pace->lead != 0;
-  cover_rows(chain, pace, rows);
-  stay_within(chain, (Rows){pace->lead, pace->lead + pace->rate}, pace->rate, rows);
+  if (!chain->cut.overlaps || chain_exports(chain, task->first_root) ||
+      task->node->outputs.count > 1 || index == chain->cut.last)
+    cover_rows(chain, pace, rows);
+  stay_within(chain, (Rows){pace->resume, pace->lead + pace->rate}, pace->rate, rows);
   FOR_EACH_ROOT (root, task) set_pace_of_output(chain, root, *pace);
   ask_of_sources(chain, index, pace);
-  return !(chain->varies && chain->sums && chain->runs_ahead);
+  return take_direction(chain, task, pace) && is_workable(chain);
 }
 
 // A large tensor that is made whole gains nothing from a chain that goes on past it.
@@ -141,9 +182,7 @@ static bool move_aside(Chain *chain, int index) {
   enum { MOST_HEAVY_AFTER = 4 };
   const Task *task = chain_task(chain, index);
   const Node *node = task->node;
-  if (!chain->sequence->trains || index == chain->cut.last || node->regions[0] ||
-      node_measures(node))
-    return false;
+  if (index == chain->cut.last || node->regions[0] || node_measures(node)) return false;
   bool is_needed = false;
   FOR_EACH_ROOT (root, task)
     is_needed |= root_pace(chain, root)->read != UNREAD || chain->demands[root].read_before;
@@ -164,7 +203,10 @@ static bool move_aside(Chain *chain, int index) {
 }
 
 bool chain_grow(Chain *chain) {
-  for (int index = chain->cut.first - 1; index >= 0; index--) {
+  enum { MOST_BYSTANDERS = 64 }; // in a row, outside training
+  const int earliest =
+      chain->sequence->trains ? 0 : (int)max_i64(chain->cut.first - MOST_BYSTANDERS, 0);
+  for (int index = chain->cut.first - 1; index >= earliest; index--) {
     Pace pace;
     const bool joins = pace_to_join(chain, &pace);
     if (!(joins ? add_member(chain, index, &pace) : move_aside(chain, index))) return false;
@@ -178,7 +220,7 @@ bool chain_grow(Chain *chain) {
 }
 
 bool chain_grow_to(Chain *chain, Cut cut) {
-  chain_restart(chain, cut.last, cut.axis, cut.rows);
+  chain_restart(chain, cut);
   while (chain->cut.first > cut.first)
     if (!chain_grow(chain)) return false;
   return chain->cut.first == cut.first;
@@ -191,13 +233,15 @@ int64_t chain_first_steady(const Chain *chain) {
   static const double NEGLIGIBLE = 0.01;
   const double zeros_ns =
       transfer_ns(&chain->sequence->target->speeds, 2 * (double)chain->zeroed_bytes, INT64_MAX);
-  if (chain->members > MOST_MEMBERS_TWICE ||
+  if (chain->members > MOST_MEMBERS_TWICE || chain->direction == BACKWARDS ||
       zeros_ns <= NEGLIGIBLE * (chain->untiled.ns - chain->bystanders_ns))
     return chain->first_steady;
   return max_i64(chain->first_steady, chain->totals_begun + 1);
 }
 
+// Panes leave the one loop that formulas can know to the chains within them.
 int64_t chain_looped_trips(const Chain *chain) {
+  if (chain->cut.overlaps && chain->sequence->graph->symbols) return 0;
   if (chain->varies) return chain_trips(chain);
   const int64_t steady = chain->last_steady - chain_first_steady(chain) + 1;
   return steady > 1 ? steady : 0;

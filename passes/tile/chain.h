@@ -14,10 +14,13 @@
 // The timetable is that of the largest sizes. Rates, leads and halos hold at every size, but which
 // trips are steady does not, so a chain along an axis that varies has all its trips in the loop.
 //
-// A task may be cut along an axis that it sums over, and then adds each band's share to a total.
-// In a training step, not every task in the chain's range need be one of its members:
+// A chain that overlaps holds no halos: a band starts where its strip does. One without halos may
+// also take its trips from last to first, as a recurrent layer that runs backwards needs.
 //
-//   moved before   what a member needs whole, such as a count or a scale, and what that needs
+// A task may be cut along an axis that it sums over, and then adds each band's share to a total.
+// Not every task in the chain's range need be one of its members:
+//
+//   moved before   what a member needs whole, such as a mask or a scale, and what that needs
 //   moved after    what no member needs, and cannot follow the axis, such as a weight's update
 #pragma once
 
@@ -36,7 +39,8 @@ typedef struct {
   enum { UNREAD, IN_BANDS, AS_ADDEND, OTHERWISE } read;
   int axis; // a summed one, for a total
   int64_t rate, lead;
-  int64_t keep; // after trip t, the rows before keep + rate * t are of no more use
+  int64_t keep;   // after trip t, the rows before keep + rate * t are of no more use
+  int64_t resume; // and the next band starts at resume + rate * t: the lead, or the keep
   int last_reader;
   // Usually 1. Else it moves by whole units of so many rows (see Link), and the figures above are
   // multiples of the largest unit.
@@ -67,6 +71,8 @@ typedef struct {
   int64_t totals_begun;  // the trip by which every sum has had its first terms
   bool varies;           // the extent of some axis that it cuts
   bool sums, runs_ahead; // some member does
+  bool has_halos;        // or may have, as any member does that reads another through a window
+  enum { EITHER_WAY, FORWARDS, BACKWARDS } direction;
   int members;
   int64_t largest_bytes; // of a member's outputs
   int64_t added_bytes;   // of the wholes that it makes, or that tasks moved before it do
@@ -100,6 +106,11 @@ static inline bool chain_exports(const Chain *chain, int root) {
   return chain_root(chain, root)->last_reader > chain->cut.last || chain->demands[root].read_after;
 }
 
+static inline bool pace_is_total(const Pace *pace) { return axis_is_summed(pace->axis); }
+static inline int64_t pace_halo(const Pace *pace) { return max_i64(pace->resume - pace->keep, 0); }
+static inline int64_t pace_band(const Pace *pace) { return pace->lead - pace->resume + pace->rate; }
+bool runs_in_time(const Task *task, const Pace *pace);
+
 #define FOR_EACH_MEMBER(index, chain)                                                              \
   for (int index = (chain)->cut.first; (index) <= (chain)->cut.last; (index)++)                    \
     if ((chain)->roles[index] == MEMBER)
@@ -107,8 +118,8 @@ static inline bool chain_exports(const Chain *chain, int root) {
   for (int root = (task)->first_root; (root) < (task)->end_root; (root)++)
 
 Chain chain_new(const Sequence *sequence);
-// Empties it, to grow backwards from the task `last`.
-void chain_restart(Chain *chain, int last, int axis, int64_t rows);
+// Empties it, to grow backwards from the cut's last task.
+void chain_restart(Chain *chain, Cut cut);
 // Takes in tasks before the first, up to the next that can be a member. False if none can, and then
 // the chain is of no more use.
 bool chain_grow(Chain *chain);
@@ -136,14 +147,17 @@ static inline bool paces_agree(const Pace *a, const Pace *b) {
 enum { MOST_OVERWRITES = 12 };
 typedef struct {
   int results[MOST_OVERWRITES], sources[MOST_OVERWRITES]; // roots, in pairs
+  Value *faces[MOST_OVERWRITES]; // each source, or a view of it, with the axes of its result
   int count;
 } Replacements;
 Replacements chain_replacements(const Chain *chain);
 int root_replaced_by(const Replacements *all, int result); // both NO_ROOT for none
 int root_replacing(const Replacements *all, int source);
+Value *face_replaced_by(const Replacements *all, int result);
 
 // estimate.c
-Estimate chain_estimate(const Chain *chain); // never faster than its tasks run whole
+Estimate chain_estimate(const Chain *chain);     // never faster than its tasks run whole
+int64_t chain_working_bytes(const Chain *chain); // of its halos and one trip
 
 // rewrite.c
 void chain_rewrite(const Chain *chain, const Layouts *layouts);

@@ -13,11 +13,12 @@
 #include <math.h>
 #include <string.h>
 
-static const double LEAST_CHAIN_COST = 1.001; // as a ratio to its tasks run whole
+// As ratios to its tasks run whole.
+static const double LEAST_CHAIN_COST = 1.001, LEAST_TRIP_COST = 0.0001, MOST_LEAST_COST = 1.01;
 
 static int64_t halo_bytes(const Chain *chain, int root) {
   const Pace *pace = root_pace(chain, root);
-  return max_i64(0, pace->lead - pace->keep) * pace->row_bytes;
+  return min_i64(pace_halo(pace), extent_largest(pace->extent)) * pace->row_bytes;
 }
 
 // Nothing where the band is made straight in its whole, which takes no halo and no old rows there,
@@ -32,7 +33,7 @@ static int64_t strip_bytes(const Chain *chain, int root, bool replaces) {
   }
   const int64_t halo = halo_bytes(chain, root);
   if (halo == 0 && chain_exports(chain, root) && !replaces) return 0;
-  return halo + pace->rate * pace->row_bytes;
+  return min_i64(halo + pace_band(pace) * pace->row_bytes, chain_root(chain, root)->full_bytes);
 }
 
 static bool works_in_place(const Chain *chain, const Task *task) {
@@ -141,6 +142,12 @@ static double trips_of(const Chain *chain, int index) {
   return (double)(ceil_div(extent - pace->lead, pace->rate) - floor_div(-pace->lead, pace->rate));
 }
 
+static bool rereads_weights(const Task *task, int axis) {
+  const Descriptor *descriptor = node_descriptor(task->node);
+  return descriptor->product &&
+         task->links[axis][descriptor->product(task->node).weights_slot].first.axis == ALL_OF_IT;
+}
+
 // Of the members. `working` is the bytes of the halos and of one trip.
 static double members_ns(const Chain *chain, int64_t working) {
   const Sequence *s = chain->sequence;
@@ -155,11 +162,16 @@ static double members_ns(const Chain *chain, int64_t working) {
     const Task *task = chain_task(chain, index);
     const double trips = trips_of(chain, index);
     const Pace *pace = member_pace(chain, index);
-    ns += s->trains
+    const bool cuts_weights = has_axis(task->weight_axes, pace->axis);
+    ns += s->trains || cuts_weights || pace_is_total(pace)
               ? training_bands_ns(s, task, (Slicing){pace->axis, pace->rate, trips}, working,
-                                  working + weights + wholes)
+                                  working + wholes +
+                                      (s->trains ? weights : weights / (int64_t)fmax(trips, 1)))
               : trips * task_ns(s, task, 1 / trips, working) * short_line_factor(chain, index);
-    ns += (trips - 1) * transfer_ns(speeds, (double)task->work.weight_bytes, working + weights);
+    if (rereads_weights(task, pace->axis))
+      ns += (trips - 1) * transfer_ns(speeds, (double)task->work.weight_bytes, working + weights);
+    if (pace_is_total(pace) && task->needs_finish)
+      ns += 2 * transfer_ns(speeds, 2 * (double)task->bytes, chain->untiled.peak);
     // A halo is copied out of one strip and into the next.
     FOR_EACH_ROOT (root, task) {
       const int64_t halo = halo_bytes(chain, root);
@@ -182,24 +194,34 @@ static double wholes_ns(const Chain *chain, const Replacements *replacements,
   return ns;
 }
 
+static int64_t working_bytes(const Chain *chain, const Replacements *replacements) {
+  int64_t bytes = trip_peak(chain, replacements);
+  FOR_EACH_MEMBER (index, chain)
+    FOR_EACH_ROOT (root, chain_task(chain, index)) bytes += halo_bytes(chain, root);
+  return bytes;
+}
+
+int64_t chain_working_bytes(const Chain *chain) {
+  const Replacements replacements = chain_replacements(chain);
+  return working_bytes(chain, &replacements);
+}
+
 Estimate chain_estimate(const Chain *chain) {
   const Replacements replacements = chain_replacements(chain);
-  const Sources sources = sources_of(chain, &replacements);
-  int64_t wholes = chain_task(chain, chain->cut.first)->live_before + chain->added_bytes,
-          working = trip_peak(chain, &replacements);
   FOR_EACH_MEMBER (index, chain)
-    FOR_EACH_ROOT (root, chain_task(chain, index)) {
-      working += halo_bytes(chain, root);
+    FOR_EACH_ROOT (root, chain_task(chain, index))
       if (is_displaced(chain, &replacements, root)) return (Estimate){INT64_MAX, chain->untiled.ns};
-    }
-  Estimate estimate = {wholes - sources.spent_before - sources.taken_over + working,
-                       members_ns(chain, working)};
-  if (chain->sequence->trains) {
-    estimate.peak = max_i64(estimate.peak, wholes - sources.spent + peak_after(chain));
-    estimate.ns += chain->bystanders_ns + wholes_ns(chain, &replacements, &sources, working);
-  }
+  const Sources sources = sources_of(chain, &replacements);
+  const int64_t wholes = chain_task(chain, chain->cut.first)->live_before + chain->added_bytes,
+                working = working_bytes(chain, &replacements);
+  Estimate estimate = {max_i64(wholes - sources.spent_before - sources.taken_over + working,
+                               wholes - sources.spent + peak_after(chain)),
+                       members_ns(chain, working) + chain->bystanders_ns};
+  if (chain->sequence->trains) estimate.ns += wholes_ns(chain, &replacements, &sources, working);
   // Staying in the cache may offset the chain's own costs. That gain is too unsure to pay for other
-  // chains, or to be a reason to tile, so a chain always counts as a little slower than none.
-  estimate.ns = fmax(estimate.ns, chain->untiled.ns * LEAST_CHAIN_COST);
+  // chains, or to be a reason to tile, so a chain always counts as a little slower than none, and
+  // the more so the more trips it takes.
+  const double least_cost = LEAST_CHAIN_COST + (double)chain_trips(chain) * LEAST_TRIP_COST;
+  estimate.ns = fmax(estimate.ns, chain->untiled.ns * fmin(least_cost, MOST_LEAST_COST));
   return estimate;
 }

@@ -1,49 +1,51 @@
-// Prices the chains that end at each task, along each of its axes, at each tile size and length.
+// Prices the chains that end at one task: along each of its axes, at each tile size and length.
 //
-// A training step has more tasks and longer chains, up to the whole step, so it is priced at fewer
-// of each: sizes that halve, and of the longer lengths just the best in each range.
+// Of the longer lengths, just the best in each range is priced. A training step has more tasks and
+// longer chains, up to the whole step, so it is priced at fewer sizes and axes besides.
 #include "passes/tile/menu.h"
 
-#include "passes/tile/cost.h"
+#include <stdlib.h>
 
 enum {
-  LONGEST_CHAIN = 64,       // outside training
-  PRICING_BUDGET = 1 << 17, // tasks times the longest chain; a huge graph gets shorter chains
-  ALWAYS_PRICED = 10,       // members of a training step's chain
   LONGEST_IN_TRAINING = 1500,
+  LONGEST_CHAIN = 200, // outside training
+  SHORTEST_LIMIT = 12,
+  PRICING_BUDGET = 1 << 16, // tasks times the longest chain; a huge graph gets shorter chains
+  ALWAYS_PRICED = 10,       // members
 };
 
-static bool grow_within(const Menu *menu, Chain *chain, int64_t longest) {
-  const int most_unrolled = menu->thorough ? MOST_UNROLLED_AT_ALL : MOST_UNROLLED_USUALLY;
+typedef struct {
+  Chain *chain;
+  int most_unrolled, longest;
+  Options *options;
+} Menu;
+
+static bool grow_within(const Menu *menu) {
   // A longer one has no fewer.
-  return chain->members < longest && chain_grow(chain) &&
-         chain_unrolled_trips(chain) <= most_unrolled;
+  return menu->chain->members < menu->longest && chain_grow(menu->chain) &&
+         chain_unrolled_trips(menu->chain) <= menu->most_unrolled;
 }
 
-static void price(Menu *menu, const Chain *chain) {
+static void price(const Menu *menu) {
+  const Chain *chain = menu->chain;
   const Estimate tiled = chain_estimate(chain);
   if (tiled.peak < chain->untiled.peak)
-    PUSH(menu->sequence.graph->cx, &menu->options, (Option){chain->cut, tiled.peak, tiled.ns});
-}
-
-// Grows an empty chain backwards, and prices it at every length on the way.
-static void price_each_length(Menu *menu, Chain *chain) {
-  const int64_t longest = min_i64(LONGEST_CHAIN, 2 + PRICING_BUDGET / menu->sequence.tasks.count);
-  while (grow_within(menu, chain, longest)) price(menu, chain);
+    PUSH(chain->sequence->graph->cx, menu->options, (Option){chain->cut, tiled.peak, tiled.ns});
 }
 
 // Each range of lengths is a quarter longer than the last, and its best has the fewest bytes in
 // wholes. A first growth finds those, and a second prices them.
-static void price_best_lengths(Menu *menu, Chain *chain) {
+static void price_best_lengths(const Menu *menu, Cut cut) {
   enum { MOST_RANGES = 32 };
-  const Cut cut = chain->cut;
+  Chain *chain = menu->chain;
   int best[MOST_RANGES], ranges = 0, range_end = ALWAYS_PRICED, longest = 0;
   int64_t fewest = 0;
-  while (grow_within(menu, chain, LONGEST_IN_TRAINING)) {
+  chain_restart(chain, cut);
+  while (grow_within(menu)) {
     longest = chain->members;
     const int64_t wholes = chain_task(chain, chain->cut.first)->live_before + chain->added_bytes;
     if (longest <= ALWAYS_PRICED) {
-      price(menu, chain);
+      price(menu);
     } else if (longest > range_end) {
       range_end += range_end / 4 + 1;
       best[ranges++] = longest, fewest = wholes;
@@ -52,38 +54,47 @@ static void price_best_lengths(Menu *menu, Chain *chain) {
     }
   }
   if (ranges && best[ranges - 1] != longest) best[ranges++] = longest;
-  chain_restart(chain, cut.last, cut.axis, cut.rows);
+  chain_restart(chain, cut);
   for (int i = 0; i < ranges; i++) {
     while (chain->members < best[i]) chain_grow(chain);
-    price(menu, chain);
+    price(menu);
   }
 }
 
-// Tile sizes fall by about a third each time, and small ones are even, so that they can be halved.
+// Tile sizes fall by about a third each time, in even numbers that can be halved again.
 static int64_t next_rows(int64_t extent, int64_t rows) {
   const int64_t trips = ceil_div(extent, rows),
                 even = ceil_div(extent, trips + max_i64(1, trips / 2));
-  return min_i64(rows - 1, even > 4 ? round_up(even, 2) : even);
+  const int64_t step = even > 8 ? 4 : even > 4 ? 2 : 1, next = round_up(even, step);
+  return next < rows ? next : (rows - 1) / step * step;
 }
 
 // At most half as many: whole vectors where there are enough, and if it can be with no remainder,
 // which would be one more copy of the chain.
 static int64_t next_rows_in_training(int64_t extent, int64_t rows) {
-  enum { LANES = 16, MOST_TRIED = 64 };
-  const int64_t step = rows >= 2 * LANES ? LANES : 1, most = rows / 2 / step * step;
+  enum { MOST_TRIED = 64 };
+  const int64_t step = rows >= 2 * WIDEST_VECTOR ? WIDEST_VECTOR : 1, most = rows / 2 / step * step;
   for (int64_t next = most; next * 4 > rows && most - next < MOST_TRIED * step; next -= step)
     if (extent % next == 0) return next;
   return most;
 }
 
-static void price_each_size(Menu *menu, Chain *chain, int last, int axis, int64_t unit) {
-  const bool trains = menu->sequence.trains;
-  const int64_t extent = chain_task(chain, last)->rows[axis] / unit;
+static void price_each_size(const Menu *menu, int last, int axis, int64_t unit) {
+  const bool trains = menu->chain->sequence->trains;
+  const int64_t extent = ceil_div(chain_task(menu->chain, last)->rows[axis], unit);
   for (int64_t rows = extent; rows > 1;) {
     rows = (trains ? next_rows_in_training : next_rows)(extent, rows);
-    chain_restart(chain, last, axis, rows * unit);
-    (trains ? price_best_lengths : price_each_length)(menu, chain);
+    price_best_lengths(menu, (Cut){.last = last, .axis = axis, .rows = rows * unit});
   }
+}
+
+// Columns come in whole vectors or not at all.
+static void price_along(const Menu *menu, int last, int axis) {
+  const Task *task = chain_task(menu->chain, last);
+  const int64_t grain = menu->chain->sequence->trains ? 1 : task->grains[axis];
+  if (grain == 1 || !has_axis(task->column_axes, axis)) price_each_size(menu, last, axis, 1);
+  if (task->units[axis] != 1) price_each_size(menu, last, axis, extent_largest(task->units[axis]));
+  if (grain > 1) price_each_size(menu, last, axis, grain);
 }
 
 // Most of a training step's tasks work on a few numbers for each channel.
@@ -95,28 +106,44 @@ static bool is_dwarfed(const Sequence *s, int index) {
   return false;
 }
 
-static void price_chains_ending_at(Menu *menu, Chain *chain, int last) {
-  enum { OUTER_AXES = 3 }; // in training: the rest offer nothing more, as an image's columns do not
-  const Sequence *s = &menu->sequence;
-  const Task *task = &s->tasks.items[last];
-  if (task->last_reader == last || (s->trains && is_dwarfed(s, last))) return;
-  for (int axis = 0, tried = 0; axis < CUT_AXES; axis++) {
-    if (axis == FIRST_SUMMED_AXIS) tried = 0;
-    if (!task->links[axis] || (s->trains && ++tried > OUTER_AXES)) continue;
-    price_each_size(menu, chain, last, axis, 1);
-    if (task->units[axis] != 1)
-      price_each_size(menu, chain, last, axis, extent_largest(task->units[axis]));
-  }
+// By their tasks and then their peaks. Among equals the outer axis comes first.
+static int compare_options(const void *left, const void *right) {
+  const Option *a = left, *b = right;
+  if (a->cut.first != b->cut.first) return a->cut.first - b->cut.first;
+  if (a->peak != b->peak) return a->peak < b->peak ? -1 : 1;
+  if (a->ns != b->ns) return a->ns < b->ns ? -1 : 1;
+  if (a->cut.axis != b->cut.axis) return a->cut.axis - b->cut.axis;
+  return (a->cut.rows < b->cut.rows) - (a->cut.rows > b->cut.rows);
 }
 
-Menu menu_new(Graph *graph, const Target *target, bool thorough) {
-  Menu menu = {sequence_new(graph, target), .thorough = thorough};
-  const Sequence *s = &menu.sequence;
-  Chain chain = chain_new(s);
-  for (int last = 0; last < s->tasks.count; last++) {
-    const Task *task = &s->tasks.items[last];
-    PUSH(graph->cx, &menu.options, (Option){{last, last}, task->peak, whole_task_ns(s, task)});
-    price_chains_ending_at(&menu, &chain, last);
+static void drop_dominated(Options *options, int first_new) {
+  Option *all = options->items + first_new;
+  const int count = options->count - first_new;
+  if (count == 0) return;
+  qsort(all, (size_t)count, sizeof *all, compare_options);
+  int kept = 1;
+  for (int i = 1; i < count; i++)
+    if (all[i].cut.first != all[kept - 1].cut.first || all[i].ns < all[kept - 1].ns)
+      all[kept++] = all[i];
+  options->count = first_new + kept;
+}
+
+static int longest_chain(const Sequence *s) {
+  if (s->trains) return LONGEST_IN_TRAINING;
+  return (int)max_i64(min_i64(LONGEST_CHAIN, PRICING_BUDGET / s->tasks.count), SHORTEST_LIMIT);
+}
+
+void add_chains_ending_at(Chain *chain, int last, bool thorough, Options *out) {
+  enum { OUTER_AXES = 3 }; // in training: the rest offer nothing more, as an image's columns do not
+  const Sequence *s = chain->sequence;
+  const Task *task = chain_task(chain, last);
+  if (task->last_reader == last || (s->trains && is_dwarfed(s, last))) return;
+  const Menu menu = {chain, thorough ? MOST_UNROLLED_AT_ALL : MOST_UNROLLED_USUALLY,
+                     longest_chain(s), out};
+  const int first_new = out->count;
+  for (int axis = 0, tried = 0; axis < CUT_AXES; axis++) {
+    if (axis == FIRST_SUMMED_AXIS) tried = 0;
+    if (task->links[axis] && (!s->trains || ++tried <= OUTER_AXES)) price_along(&menu, last, axis);
   }
-  return menu;
+  drop_dominated(out, first_new);
 }

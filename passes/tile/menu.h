@@ -1,4 +1,4 @@
-// Every way to run a stretch of a graph's tasks that is worth choosing among.
+// Every way to run a stretch of a region's tasks that is worth choosing among.
 #pragma once
 
 #include "passes/tile/chain.h"
@@ -8,11 +8,8 @@ typedef struct {
   int64_t peak;
   double ns;
 } Option;
+typedef VECTOR(Option) Options;
 
-typedef struct {
-  Sequence sequence;
-  VECTOR(Option) options; // in order of their last tasks
-  bool thorough;
-} Menu;
-
-Menu menu_new(Graph *graph, const Target *target, bool thorough);
+// Appends the chains that end at the task `last`, and have a lower peak than their tasks untiled.
+// None is both larger and slower than another of the same tasks.
+void add_chains_ending_at(Chain *chain, int last, bool thorough, Options *out);

@@ -18,53 +18,79 @@ static bool is_used_up(const Chain *chain, int root) {
          (maker == NO_TASK || !chain_has_member(chain, maker));
 }
 
-static bool can_replace(const Chain *chain, int result, int source) {
+// The value, or a view that rearranges it, if that has the outline; or else NULL.
+static Value *find_face(const Value *value, int axis, const Shape *outline, int depth) {
+  enum { DEEPEST = 3 };
+  if (shape_equal(outline_of(value, axis), *outline)) return (Value *)value;
+  FOR_EACH_USE (use, value) {
+    const Node *view = use->node;
+    if (depth == DEEPEST || !node_descriptor(view)->invert || view->parent != value_region(value))
+      continue;
+    const Value *shown = node_output(view, 0);
+    for (int own = 0; own < shown->shape.rank; own++) {
+      const Reach reach = node_splits(view, own) ? node_reach(view, own, 0) : reach_none();
+      Value *face = reach.axis == axis && reach_keeps_positions(&reach)
+                        ? find_face(shown, own, outline, depth + 1)
+                        : NULL;
+      if (face) return face;
+    }
+  }
+  return NULL;
+}
+
+static bool stays_behind(const Chain *chain, const Pace *written, const Pace *read) {
+  return read->rate == written->rate && read->unit == written->unit &&
+         (chain->direction == BACKWARDS ? read->lead <= written->lead
+                                        : read->keep >= written->lead);
+}
+
+// Returns the source's face, or NULL if the result cannot take its place.
+static Value *try_replacing(const Chain *chain, int result, int source) {
   const Pace *written = root_pace(chain, result), *read = root_pace(chain, source);
   const Root *to = chain_root(chain, result), *from = chain_root(chain, source);
-  return to->full_bytes == from->full_bytes && read->rate == written->rate &&
-         read->unit == written->unit && read->keep >= written->lead &&
-         to->value->type == from->value->type && is_used_up(chain, source) &&
-         shape_equal(outline_of(from->value, read->axis), outline_of(to->value, written->axis));
+  if (to->full_bytes != from->full_bytes || to->value->type != from->value->type ||
+      !is_used_up(chain, source) || !stays_behind(chain, written, read))
+    return NULL;
+  const Shape outline = outline_of(to->value, written->axis);
+  return find_face(from->value, read->axis, &outline, 0);
+}
+
+static bool add_if_possible(const Chain *chain, Replacements *all, int result, int source) {
+  Value *face = try_replacing(chain, result, source);
+  if (!face || root_replacing(all, source) != NO_ROOT) return false;
+  all->results[all->count] = result;
+  all->sources[all->count] = source;
+  all->faces[all->count++] = face;
+  return true;
 }
 
 // A state and its next value go only with each other.
-static int find_source(const Chain *chain, const Replacements *so_far, int result) {
+static void find_source(const Chain *chain, Replacements *all, int result) {
   const int state = chain_root(chain, result)->state;
-  if (state != NO_ROOT) return can_replace(chain, result, state) ? state : NO_ROOT;
-  for (int i = 0; i < chain->sources.count; i++) {
-    const int source = chain->sources.items[i];
-    const Root *root = chain_root(chain, source);
-    const bool lies_in_state = chain->sequence->trains && root->bytes < root->full_bytes;
-    if (!lies_in_state && can_replace(chain, result, source) &&
-        root_replacing(so_far, source) == NO_ROOT)
-      return source;
+  if (state != NO_ROOT) add_if_possible(chain, all, result, state);
+  for (int i = 0; state == NO_ROOT && i < chain->sources.count; i++) {
+    const Root *root = chain_root(chain, chain->sources.items[i]);
+    if (root->bytes == root->full_bytes &&
+        add_if_possible(chain, all, result, chain->sources.items[i]))
+      return;
   }
-  return NO_ROOT;
 }
 
 // To be worth a copy of each band.
 static bool is_too_small(const Chain *chain, int result) {
   enum { RATIO = 32 };
   const Root *root = chain_root(chain, result);
-  return chain->sequence->trains && root->state == NO_ROOT &&
-         root->full_bytes * RATIO < chain->largest_bytes;
+  return root->state == NO_ROOT && root->full_bytes * RATIO < chain->largest_bytes;
 }
 
-// In a training step any large result may; otherwise only the last.
 Replacements chain_replacements(const Chain *chain) {
-  const bool trains = chain->sequence->trains;
   Replacements all = {0};
-  for (int index = chain->cut.last; index >= (trains ? chain->cut.first : chain->cut.last); index--)
-    FOR_EACH_ROOT (result, chain_task(chain, index)) {
-      if (chain->roles[index] != MEMBER || !chain_exports(chain, result) ||
-          axis_is_summed(root_pace(chain, result)->axis) || all.count == MOST_OVERWRITES ||
-          is_too_small(chain, result))
-        continue;
-      const int source = find_source(chain, &all, result);
-      if (source == NO_ROOT) continue;
-      all.results[all.count] = result;
-      all.sources[all.count++] = source;
-    }
+  for (int index = chain->cut.last; index >= chain->cut.first; index--)
+    FOR_EACH_ROOT (result, chain_task(chain, index))
+      if (chain->roles[index] == MEMBER && chain_exports(chain, result) &&
+          !pace_is_total(root_pace(chain, result)) && all.count < MOST_OVERWRITES &&
+          !is_too_small(chain, result))
+        find_source(chain, &all, result);
   return all;
 }
 
@@ -80,4 +106,10 @@ int root_replaced_by(const Replacements *all, int result) {
 
 int root_replacing(const Replacements *all, int source) {
   return partner(all->sources, all->results, all->count, source);
+}
+
+Value *face_replaced_by(const Replacements *all, int result) {
+  for (int i = 0; i < all->count; i++)
+    if (all->results[i] == result) return all->faces[i];
+  return NULL;
 }

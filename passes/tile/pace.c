@@ -18,7 +18,7 @@ Pace pace_asked(const Link *link, const Pace *reader, int reader_index) {
   if (asked.rate == 0 || (link->moves && link->reader_unit != reader->unit)) return asked;
   asked.read = IN_BANDS;
   asked.lead = link_rows(link, (Rows){reader->lead - 1, reader->lead}).end;
-  asked.keep = link_rows(link, (Rows){reader->lead, reader->lead + 1}).first;
+  asked.keep = link_rows(link, (Rows){reader->resume, reader->resume + 1}).first;
   return asked;
 }
 
@@ -108,7 +108,10 @@ static bool pace_for_readers(const Chain *chain, const Task *task, Pace *out) {
     asked.axis = chain_root(chain, root)->cut_by[asked.axis];
     if (asked.axis == UNSPLITTABLE || (out->read == IN_BANDS && !paces_agree(out, &asked)))
       return false;
-    if (out->read == IN_BANDS) asked.lead = max_i64(asked.lead, out->lead);
+    if (out->read == IN_BANDS) {
+      asked.lead = max_i64(asked.lead, out->lead);
+      asked.keep = min_i64(asked.keep, out->keep);
+    }
     *out = asked;
   }
   return true;
@@ -132,6 +135,8 @@ bool pace_to_join(const Chain *chain, Pace *out) {
   const Link *links = task->links[out->axis];
   if (!links) return false;
   out->extent = task->extents[out->axis];
+  out->resume = chain->cut.overlaps ? min_i64(out->keep, out->lead) : out->lead;
+  if (has_axis(task->weight_axes, out->axis) && out->rate % WIDEST_VECTOR) return false;
   for (int slot = 0; slot < task->node->inputs.count; slot++)
     if (links[slot].first.axis != ALL_OF_IT && hop_rate(&links[slot].first, out->rate) == 0)
       return false;

@@ -12,7 +12,7 @@
 #include "passes/tile/writer.h"
 
 static bool is_total(const Writer *w, int root) {
-  return axis_is_summed(root_pace(w->chain, root)->axis);
+  return pace_is_total(root_pace(w->chain, root)) && !root_is_layer_state(w->chain, root);
 }
 
 static Values carried_values(const Writer *w) {
@@ -31,7 +31,8 @@ static void replace_carried(const Writer *w, Values values) {
     for (int i = 0; i < CARRIES; i++)
       if (carried[i]) carried[i] = values.items[next++];
     if (carried[HALO]) stand_for(w, root, "the halo of ", carried[HALO]);
-    if (carried[WHOLE]) stand_for(w, root, is_total(w, root) ? TOTAL_SO_FAR : NULL, carried[WHOLE]);
+    if (carried[WHOLE] && !root_is_layer_state(w->chain, root))
+      stand_for(w, root, is_total(w, root) ? TOTAL_SO_FAR : NULL, carried[WHOLE]);
   }
 }
 
@@ -79,14 +80,17 @@ static void write_loop(Writer *w, Extent trips, const Trip *trip, Origins origin
 // Both return the most trips that a run takes.
 static int64_t write_fixed_trips(Writer *w, Origins origins) {
   const Chain *chain = w->chain;
-  for (int64_t number = chain->first_trip; number <= chain->last_trip; number++) {
+  const bool backwards = chain->direction == BACKWARDS;
+  const int64_t loop_start = backwards ? chain->last_steady : chain_first_steady(chain);
+  for (int64_t done = 0; done < chain_trips(chain);) {
+    const int64_t number = backwards ? chain->last_trip - done : chain->first_trip + done;
+    const int64_t looped = number == loop_start ? chain_looped_trips(chain) : 0;
     const Trip trip = trip_numbered(number);
-    if (number == chain_first_steady(chain) && chain_looped_trips(chain)) {
-      write_loop(w, chain_looped_trips(chain), &trip, origins);
-      number = chain->last_steady;
-    } else {
+    if (looped)
+      write_loop(w, looped, &trip, origins);
+    else
       write_trip(w, &trip);
-    }
+    done += max_i64(looped, 1);
   }
   return chain_trips(chain);
 }
@@ -102,12 +106,12 @@ static void start_output(Writer *w, int root) {
   const Value *output = chain_root(w->chain, root)->value;
   const Pace *pace = root_pace(w->chain, root);
   Value **carried = progress_of(w, root)->carried;
-  const int replaced = root_replaced_by(&w->replacements, root);
-  if (replaced != NO_ROOT)
-    carried[WHOLE] = build_reshape(&w->b, chain_root(w->chain, replaced)->value, output->shape);
+  Value *replaced = face_replaced_by(&w->replacements, root);
+  if (replaced)
+    carried[WHOLE] = build_reshape(&w->b, replaced, output->shape);
   else if (chain_exports(w->chain, root))
     carried[WHOLE] = stand_for(w, root, NULL, build_room(w, output, output->shape));
-  const int64_t halo = min_i64(pace->lead - pace->keep, extent_largest(pace->extent));
+  const int64_t halo = min_i64(pace_halo(pace), extent_largest(pace->extent));
   if (w->chain->varies && halo > 0)
     carried[HALO] = stand_for(w, root, "the halo of ",
                               build_room(w, output, shape_with(output->shape, pace->axis, halo)));
@@ -118,16 +122,17 @@ static void start_member(Writer *w, int index) {
   const Node *node = task->node;
   writer_turn_to(w, index);
   FOR_EACH_ROOT (root, task)
-    if (!is_total(w, root)) start_output(w, root);
+    if (!pace_is_total(root_pace(w->chain, root))) start_output(w, root);
   const int axis = member_pace(w->chain, index)->axis;
   if (axis_is_summed(axis) && task->addend_slot != NO_ADDEND &&
       !chain_has_member(w->chain, task->links[axis][task->addend_slot].source))
     progress_of(w, total_holder(w->chain, task->first_root))->carried[WHOLE] =
         node_input(node, task->addend_slot);
-  for (int i = 0; runs_in_time(w->chain, index) && i < node->outputs.count - 1; i++) {
-    Value *given = node_input(node, node_descriptor(node)->first_state_slot + i);
-    const Value *state = node_output(node, 1);
-    progress_of(w, task->first_root)->carried[HIDDEN + i] =
+  for (int i = 1; runs_in_time(task, member_pace(w->chain, index)) && i < node->outputs.count;
+       i++) {
+    Value *given = node_input(node, node_descriptor(node)->first_state_slot + i - 1);
+    const Value *state = node_output(node, i);
+    progress_of(w, task->first_root + i)->carried[WHOLE] =
         given ? given : build_filled(&w->b, state->type, state->shape, 0);
   }
 }
@@ -138,20 +143,24 @@ static void report(const Writer *w, int64_t trips) {
   const char *axis = axis_is_summed(cut->axis) ? "an axis that the last sums over"
                                                : pool_format(w->b.graph->cx, "axis %d", cut->axis);
   Remark *made = remark(
-      w->b.graph, REMARK_DONE, "tile", NULL, "%s to %s run in %s%lld bands of %lld along %s",
+      w->b.graph, REMARK_DONE, "tile", NULL, "%s to %s run in %s%lld %sbands of %lld along %s%s",
       node_name(chain_task(chain, cut->first)->node), node_name(chain_task(chain, cut->last)->node),
-      chain->varies ? "up to " : "", (long long)trips, (long long)cut->rows, axis);
+      chain->varies ? "up to " : "", (long long)trips, cut->overlaps ? "overlapping " : "",
+      (long long)cut->rows, axis, chain->direction == BACKWARDS ? ", backwards" : "");
   FOR_EACH_MEMBER (index, chain)
     remark_about_node(w->b.graph, made, chain_task(chain, index)->node);
 }
 
-static void hand_over(const Writer *w, int index) {
+static void hand_over(Writer *w, int index) {
   const Task *task = chain_task(w->chain, index);
   if (w->chain->roles[index] == MOVED_AFTER) node_move_before(task->node, w->b.before);
   if (w->chain->roles[index] != MEMBER) return;
   FOR_EACH_ROOT (root, task) {
     if (!chain_exports(w->chain, root)) continue;
     Value *whole = progress_of(w, root)->carried[WHOLE];
+    writer_turn_to(w, index);
+    if (pace_is_total(member_pace(w->chain, index)))
+      whole = build_finished_sum(&w->b, task->node, whole);
     value_replace(chain_root(w->chain, root)->value, stand_for(w, root, NULL, whole));
   }
 }
@@ -174,6 +183,7 @@ void chain_rewrite(const Chain *chain, const Layouts *layouts) {
     start_member(&w, index);
     origins_add(graph->cx, &origins, chain_task(chain, index)->node->origins);
   }
-  report(&w, chain->varies ? write_varying_trips(&w, origins) : write_fixed_trips(&w, origins));
+  const bool is_one_loop = chain->varies && !chain->cut.overlaps;
+  report(&w, is_one_loop ? write_varying_trips(&w, origins) : write_fixed_trips(&w, origins));
   for (int index = chain->cut.first; index <= chain->cut.last; index++) hand_over(&w, index);
 }

@@ -1,82 +1,65 @@
-// Chooses the chains, from the inside out:
-//
-//   an option   one task run whole, or one chain at one tile size, with its peak and its time
-//   the menu    every option that has a lower peak than its tasks have untiled
-//   a tiling    the shortest path by time from the first task to the last, through the options
-//               whose peaks are under a limit
-//   a ladder    such tilings under a falling series of limits, one ladder for each variant
+// Lists the tilings of a graph, and applies one. There is a ladder (see ladder.c) for each variant
+// of the graph, and more for the smallest of them in two dimensions.
 #include "passes/rewrite/rewrite.h"
-#include "passes/tile/cost.h"
-#include "passes/tile/menu.h"
-
-#include <math.h>
-
-static const double NEXT_RUNG = 0.94; // each limit, as a share of the peak found under the last
-
-// The fastest way to get through all the tasks before some one.
-typedef struct {
-  double ns;
-  const Option *last;
-} Path;
-
-// The fastest way through all the tasks. Its time is infinite if none stays under the limit.
-static Tiling fastest_under(const Menu *menu, int64_t limit, Path *paths) {
-  const int count = menu->sequence.tasks.count;
-  for (int i = 0; i <= count; i++) paths[i] = (Path){i ? INFINITY : 0};
-  for (int i = 0; i < menu->options.count; i++) {
-    const Option *option = &menu->options.items[i];
-    const double ns = paths[option->cut.first].ns + option->ns;
-    if (option->peak <= limit && ns < paths[option->cut.last + 1].ns)
-      paths[option->cut.last + 1] = (Path){ns, option};
-  }
-  Tiling tiling = {menu->sequence.graph, .estimated_ns = paths[count].ns};
-  for (const Option *option = paths[count].last; option; option = paths[option->cut.first].last) {
-    tiling.estimated_peak = max_i64(tiling.estimated_peak, option->peak);
-    if (option->cut.rows) PUSH(menu->sequence.graph->cx, &tiling.cuts, option->cut);
-  }
-  return tiling;
-}
-
-static void add_ladder(Tilings *tilings, Graph *graph, const Target *target, bool thorough,
-                       int variant) {
-  const Menu menu = menu_new(graph, target, thorough);
-  Path *paths = NEW_ARRAY(graph->cx, Path, menu.sequence.tasks.count + 1);
-  for (int64_t limit = INT64_MAX; limit > 0;) {
-    Tiling tiling = fastest_under(&menu, limit, paths);
-    if (isinf(tiling.estimated_ns)) break;
-    tiling.variant = variant;
-    tiling.recomputes = variant != VARIANT_NONE;
-    PUSH(graph->cx, tilings, tiling);
-    limit = (int64_t)((double)tiling.estimated_peak * NEXT_RUNG);
-  }
-}
+#include "passes/tile/chain.h"
+#include "passes/tile/ladder.h"
+#include "passes/tile/panes.h"
 
 Tiling tiling_none(Graph *graph, const Target *target) {
   const PoolMark mark = pool_mark(graph->cx);
-  const Sequence s = sequence_new(graph, target);
-  Tiling tiling = {graph};
-  for (int i = 0; i < s.tasks.count; i++) {
-    tiling.estimated_peak = max_i64(tiling.estimated_peak, s.tasks.items[i].peak);
-    tiling.estimated_ns += whole_task_ns(&s, &s.tasks.items[i]);
-  }
+  const Tiling tiling = ladder_new(graph, target, UNTILED).items[0];
   pool_rewind(graph->cx, mark);
   return tiling;
 }
 
+// Returns its last rung.
+static Tiling add_ladder(Tilings *all, Variant variant, const Panes *panes, const Target *target,
+                         bool thorough) {
+  const Tilings ladder = ladder_new(variant.graph, target, thorough ? ALL_CHAINS : USUAL_CHAINS);
+  for (int i = 0; i < ladder.count; i++) {
+    Tiling tiling = ladder.items[i];
+    tiling.variant = variant.number;
+    tiling.recomputes = variant_recomputes(variant) || panes;
+    tiling.panes = panes;
+    PUSH(variant.graph->cx, all, tiling);
+  }
+  return all->items[all->count - 1];
+}
+
 Tilings tilings_of_variant(Variant variant, const Target *target) {
   Tilings tilings = {0};
-  add_ladder(&tilings, variant.graph, target, false, variant.number);
+  add_ladder(&tilings, variant, NULL, target, false);
   return tilings;
 }
 
+// Ever more panes, for as long as that helps.
+static void add_ladders_of_panes(Tilings *all, Tiling smallest, const Target *target) {
+  enum { MOST_PANES = 64 };
+  static const double LEAST_GAIN = 0.9;
+  int64_t peak = INT64_MAX;
+  for (int64_t count = 2; count <= MOST_PANES; count *= 2) {
+    const Panes *panes = panes_for(&smallest, target, count);
+    if (!panes) continue;
+    Graph *graph = tiling_apply(&(Tiling){panes->graph, .cuts = panes->cuts}, target);
+    const int64_t reached =
+        add_ladder(all, (Variant){smallest.variant, graph}, panes, target, true).estimated_peak;
+    if ((double)reached > LEAST_GAIN * (double)peak) return;
+    peak = reached;
+  }
+}
+
 Tilings tilings_list(Graph *graph, const Target *target, bool thorough) {
-  Tilings tilings = {0};
-  add_ladder(&tilings, graph, target, thorough, VARIANT_NONE);
-  if (!thorough || !context_enabled(graph->cx, "recompute")) return tilings;
-  const Variants variants = variants_list(graph, target);
-  for (int i = 0; i < variants.count; i++)
-    add_ladder(&tilings, variants.items[i].graph, target, true, variants.items[i].number);
-  return tilings;
+  Tilings all = {0};
+  Tiling smallest = add_ladder(&all, (Variant){VARIANT_NONE, graph}, NULL, target, thorough);
+  const bool trains = graph_trains(graph);
+  const Variants variants = trains && !thorough ? (Variants){0} : variants_list(graph, target);
+  for (int i = 0; i < variants.count; i++) {
+    const Tiling last = add_ladder(&all, variants.items[i], NULL, target, thorough);
+    if (last.estimated_peak < smallest.estimated_peak) smallest = last;
+  }
+  if (thorough && !trains && context_enabled(graph->cx, "recompute"))
+    add_ladders_of_panes(&all, smallest, target);
+  return all;
 }
 
 // A kernel may decline a band of a few channels, though it takes the whole.
@@ -93,13 +76,16 @@ Graph *tiling_apply(const Tiling *tiling, const Target *target) {
   Graph *graph = graph_clone(tiling->graph);
   if (tiling->cuts.count == 0) return graph;
   const Layouts *layouts = choose_layouts(graph_clone(graph), target);
-  const Sequence sequence = sequence_new(graph, target);
-  Chain chain = chain_new(&sequence);
+  const Sequences sequences = sequences_of(graph, target);
+  Chain *chains = NEW_ARRAY(graph->cx, Chain, sequences.count);
   for (int i = 0; i < tiling->cuts.count; i++) {
-    chain_grow_to(&chain, tiling->cuts.items[i]);
-    chain_rewrite(&chain, layouts);
+    const Cut cut = tiling->cuts.items[i];
+    Chain *chain = &chains[cut.region];
+    if (!chain->sequence) *chain = chain_new(sequences.items[cut.region]);
+    chain_grow_to(chain, cut);
+    chain_rewrite(chain, layouts);
   }
   settle_views(graph);
-  if (sequence.trains && lacks_a_kernel(graph, target)) decompose(graph, target);
+  if (lacks_a_kernel(graph, target)) decompose(graph, target);
   return graph;
 }

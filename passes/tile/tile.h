@@ -6,27 +6,37 @@
 
 #include "passes/recompute/recompute.h"
 
-// The nodes from `first` to `last`, counting those of the graph's body that are not views. The last
-// one's output is cut along `axis`, `rows` positions a trip, and that decides the rest.
+// The nodes from `first` to `last`, counting those of one region that are not views. The last one's
+// output is cut along `axis`, `rows` positions a trip, and that decides the rest.
 typedef struct {
   int first, last;
   int axis;
   int64_t rows;
+  int region;    // 0 is the graph's body, and the others count from 1 in the order of their nodes
+  bool overlaps; // rows that two trips need are computed by both, and not held over
 } Cut;
+typedef VECTOR(Cut) Cuts;
 
 typedef struct {
   const Graph *graph; // the one given, or a copy that trades some time for shorter lifetimes
   bool recomputes;
-  VECTOR(Cut) cuts;
+  Cuts cuts; // region by region, the last chain first
   int64_t estimated_peak;
   double estimated_ns;
   int variant;
+  const struct Panes *panes; // that the variant was cut into to give `graph`, or NULL
 } Tiling;
 typedef VECTOR(Tiling) Tilings;
 
+// The outer of two dimensions: chains whose bands are tiled in turn, along another axis.
+typedef struct Panes {
+  const Graph *graph;
+  Cuts cuts;
+} Panes;
+
 Tiling tiling_none(Graph *graph, const Target *target);
 // The graph untiled, and then the fastest tiling under each of a falling series of limits. Only a
-// thorough list has the slow ones that recompute or that need a lot of code.
+// thorough list has the slow ones that need a lot of code.
 Tilings tilings_list(Graph *graph, const Target *target, bool thorough);
 Tilings tilings_of_variant(Variant variant, const Target *target); // as a list that is not thorough
 Graph *tiling_apply(const Tiling *tiling, const Target *target);
@@ -37,9 +47,11 @@ typedef struct {
   const char *first_name, *last_name;
 } StoredCut;
 
+typedef VECTOR(StoredCut) StoredCuts;
+
 typedef struct {
   int variant;
-  VECTOR(StoredCut) cuts;
+  StoredCuts panes, cuts;
 } StoredTiling;
 
 StoredTiling tiling_store(const Tiling *tiling, const Target *target);

@@ -22,11 +22,11 @@ static Piece piece_between(const Trip *trip, const Pace *pace, int64_t mark, Ran
 }
 
 Piece trip_band(const Trip *trip, const Pace *pace) {
-  return piece_between(trip, pace, pace->lead, (Range){trip->begin, trip->end});
+  return piece_between(trip, pace, pace->resume, (Range){trip->begin, trip->end});
 }
 
 Piece trip_strip(const Trip *trip, const Pace *pace) {
-  return piece_between(trip, pace, min_i64(pace->keep, pace->lead),
+  return piece_between(trip, pace, min_i64(pace->keep, pace->resume),
                        (Range){trip->begin, trip->end});
 }
 
@@ -83,7 +83,10 @@ Trip trip_of_loop(const Chain *chain, Extent *out_trips) {
     const Extent rate = extent_mul(in_units(pace, pace->rate), stretch);
     trips = extent_max(trips, extent_add(extent_div(extent_sub(left, 1), rate), 1));
   }
-  trip.begin = extent_mul(symbols_trip(chain->sequence->graph->symbols, trips), stretch);
+  Extent number = symbols_trip(chain->sequence->graph->symbols, trips);
+  if (chain->direction == BACKWARDS)
+    number = extent_max(extent_sub(extent_sub(trips, 1), number), 0);
+  trip.begin = extent_mul(number, stretch);
   trip.end = extent_add(trip.begin, stretch);
   *out_trips = trips;
   return trip;

@@ -27,13 +27,24 @@ ScalarOp total_combine(const Chain *chain, int root) {
                                                          : OP_ADD;
 }
 
-bool runs_in_time(const Chain *chain, int task) {
-  return node_descriptor(chain_task(chain, task)->node)->first_state_slot &&
-         member_pace(chain, task)->axis == 0;
+bool root_is_layer_state(const Chain *chain, int root) {
+  const int maker = chain_root(chain, root)->maker;
+  const Task *task = chain_task(chain, maker);
+  return root != task->first_root && runs_in_time(task, member_pace(chain, maker));
 }
 
 static Band band_for(const Writer *w, int axis, Range range, int64_t rate) {
+  if (w->chain->direction == BACKWARDS) rate = -rate;
   return (Band){axis, range.first, w->advances ? rate : 0, range_length(range)};
+}
+
+// The root that is being overwritten, as far as that has come.
+static Value *overwritten_root(Writer *w, int result) {
+  const Value *face = face_replaced_by(&w->replacements, result);
+  Value *whole = build_reshape(&w->b, progress_of(w, result)->carried[WHOLE], face->shape);
+  for (; value_lender(face); face = value_lender(face))
+    whole = build_view_inverse(&w->b, face->producer, whole);
+  return whole;
 }
 
 static Value *take_from_strip(Writer *w, const Progress *progress, int axis, Range range) {
@@ -51,27 +62,49 @@ static Value *take_from_root(Writer *w, int root, const Value *value, int axis, 
   }
   const int result = root_replacing(&w->replacements, root);
   if (result == NO_ROOT) return take_from_strip(w, progress_of(w, root), axis, range);
-  Value *whole = build_reshape(&w->b, progress_of(w, result)->carried[WHOLE], value->shape);
+  Value *whole = overwritten_root(w, result);
   const Band band = band_for(w, axis, range, root_pace(w->chain, root)->rate);
   return stand_for(w, root, "a band of ", build_slide(&w->b, whole, band));
 }
 
-static Value *take_input(Writer *w, int index, int slot, const Piece *made) {
+// The rows of an input that a band reads, and where they start in it.
+static Value *take_input(Writer *w, int index, int slot, const Piece *made, Band *out_place) {
   const Task *task = chain_task(w->chain, index);
   const Pace *pace = member_pace(w->chain, index);
   const Link *link = &task->links[pace->axis][slot];
   Value *input = node_operand(task->node, pace->axis, slot);
   const Hop *hop = &link->first;
   if (hop->axis == ALL_OF_IT) return input;
-  const Reach reach = node_reach(task->node, pace->axis, slot);
+  const Reach reach = link_reach(task, pace->axis, slot);
   const Piece read = piece_reached(made, &reach, input->shape.dims[hop->axis]);
+  if (read.length == 0) return build_narrow(&w->b, input, hop->axis, 0, 0);
+  const Range range = piece_in_limits(&read);
+  *out_place = band_for(w, hop->axis, range, link->is_minor ? 0 : hop_rate(hop, pace->rate));
   if (chain_has_member(w->chain, link->source))
     return take_from_root(w, link->root, input, hop->axis, piece_in_window(&read));
-  const Range range = piece_in_limits(&read);
   if (root_replacing(&w->replacements, link->root) != NO_ROOT)
     return take_from_root(w, link->root, input, hop->axis, range);
-  return build_slide(&w->b, input,
-                     band_for(w, hop->axis, range, pace->rate * hop->scale / hop->divisor));
+  return build_slide(&w->b, input, *out_place);
+}
+
+// Indices count from the start of the data, and have to count from the start of its band.
+static Value *indices_within(Writer *w, Value *indices, const Link *data, Band place) {
+  const Band first_row = {0, place.start, place.advance, 1};
+  Value *origin = build_slide(&w->b, build_iota(&w->b, 1, 0, data->rows + 1), first_row);
+  return build_binary(&w->b, OP_SUB, indices, origin);
+}
+
+static Values take_inputs(Writer *w, int index, const Piece *made) {
+  const Task *task = chain_task(w->chain, index);
+  const Link *data = &task->links[member_pace(w->chain, index)->axis][0];
+  Values inputs = {0};
+  Band data_place = {0}, place;
+  for (int slot = 0; slot < task->node->inputs.count; slot++) {
+    Value *input = take_input(w, index, slot, made, slot ? &place : &data_place);
+    if (slot && slot == data->index_slot) input = indices_within(w, input, data, data_place);
+    PUSH(w->b.graph->cx, &inputs, input);
+  }
+  return inputs;
 }
 
 static Value **total_of(const Writer *w, int root) {
@@ -86,17 +119,12 @@ static Values make_bands(Writer *w, int index, const Piece *made) {
   const Task *task = chain_task(w->chain, index);
   const Pace *pace = member_pace(w->chain, index);
   const Node *node = task->node;
-  Value **carried = progress_of(w, task->first_root)->carried;
-  Values inputs = {0};
-  for (int slot = 0; slot < node->inputs.count; slot++)
-    PUSH(w->b.graph->cx, &inputs, take_input(w, index, slot, made));
+  const Values inputs = take_inputs(w, index, made);
   if (adds_in_place(task, pace)) inputs.items[task->addend_slot] = *total_of(w, task->first_root);
-  const int states = runs_in_time(w->chain, index) ? node->outputs.count - 1 : 0;
-  for (int i = 0; i < states; i++)
-    inputs.items[node_descriptor(node)->first_state_slot + i] = carried[HIDDEN + i];
-  const Values outputs = build_range(&w->b, node, pace->axis, piece_in_window(made), inputs);
-  for (int i = 0; i < states; i++) carried[HIDDEN + i] = outputs.items[1 + i];
-  return outputs;
+  for (int i = 1; runs_in_time(task, pace) && i < node->outputs.count; i++)
+    inputs.items[node_descriptor(node)->first_state_slot + i - 1] =
+        progress_of(w, task->first_root + i)->carried[WHOLE];
+  return build_range(&w->b, node, pace->axis, piece_in_window(made), inputs);
 }
 
 static void add_to_total(Writer *w, int root, Value *share) {
@@ -122,7 +150,7 @@ static Value *take_halo(Writer *w, int root, const Trip *trip) {
 static Value *next_halo(Writer *w, int root, const Trip *trip, bool made_a_band) {
   const Pace *pace = root_pace(w->chain, root);
   const Progress *progress = progress_of(w, root);
-  if (pace->keep >= pace->lead || !progress->strip) return NULL;
+  if (pace_halo(pace) == 0 || !progress->strip) return NULL;
   const Piece kept = trip_next_halo(trip, pace);
   if (kept.length == 0) return w->chain->varies ? progress->carried[HALO] : NULL;
   Value *rows = take_from_strip(w, progress, pace->axis, piece_in_window(&kept));
@@ -150,7 +178,9 @@ static void pass_on_band(Writer *w, int root, const Trip *trip, Value *band_or_n
   if (band) {
     const Piece made = trip_band(trip, pace);
     progress->place = band_for(w, pace->axis, piece_in_limits(&made), pace->rate);
-    if (!band->constant)
+    if (w->chain->sequence->region->owner)
+      stand_for(w, root, "a band of ", band);
+    else if (!band->constant)
       value_derive_band(w->b.graph->cx, band, chain_root(w->chain, root)->value, progress->place);
     if (progress->carried[WHOLE]) progress->waiting = band;
     if (progress->waiting && root_replaced_by(&w->replacements, root) == NO_ROOT)
@@ -171,11 +201,15 @@ static void write_member(Writer *w, int index, const Trip *trip) {
   const Values bands = made.length != 0 ? make_bands(w, index, &made) : (Values){0};
   FOR_EACH_ROOT (root, task) {
     Value *band = bands.count ? bands.items[root - task->first_root] : NULL;
-    if (root != task->first_root && !chain_root(w->chain, root)->value->use_count) continue;
-    if (!axis_is_summed(root_pace(w->chain, root)->axis))
+    if (root_is_layer_state(w->chain, root)) {
+      if (band) progress_of(w, root)->carried[WHOLE] = band;
+    } else if (root != task->first_root && !chain_root(w->chain, root)->value->use_count) {
+      continue;
+    } else if (!pace_is_total(root_pace(w->chain, root))) {
       pass_on_band(w, root, trip, band);
-    else if (band)
+    } else if (band) {
       add_to_total(w, root, band);
+    }
   }
 }
 

@@ -4,12 +4,10 @@
 
 #include "passes/tile/trip.h"
 
-// What passes from trip to trip for one of the members' outputs. Any of these may be NULL.
+// What passes from trip to trip for one of the members' outputs. Either may be NULL.
 enum {
-  HALO,   // its latest rows, while a reader still needs them
-  WHOLE,  // its rows so far, if something after the chain reads it; or its total
-  HIDDEN, // a recurrent layer's states
-  CELL,
+  HALO,  // its latest rows, while a reader still needs them
+  WHOLE, // its rows so far, if something after the chain reads it; or its total, or a layer's state
   CARRIES
 };
 
@@ -41,5 +39,5 @@ void writer_turn_to(Writer *w, int task);
 Value *stand_for(const Writer *w, int root, const char *role, Value *rows);
 int total_holder(const Chain *chain, int root); // the last of the sums that share its total
 ScalarOp total_combine(const Chain *chain, int root);
-bool runs_in_time(const Chain *chain, int task);
+bool root_is_layer_state(const Chain *chain, int root);
 void write_trip(Writer *w, const Trip *trip);

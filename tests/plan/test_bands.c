@@ -4,6 +4,7 @@
 typedef Value *Network(Builder *b, Extent first, Extent second);
 
 static Plan *plan_smallest(Builder *b, Network *network, Extent first, Extent second) {
+  if (!b->graph->cx->disabled) b->graph->cx->disabled = "recompute,sums"; // so that it has one loop
   build_yield(b, VALUES(network(b, first, second)));
   return plan_under(b, (PipelineOptions){.limits_arena = true, .max_arena = ARENA_SMALLEST});
 }
@@ -16,6 +17,7 @@ static Plan *plan_ranged(Builder *b, Network *network, int64_t first, int64_t se
 static void expect_room_as_pinned(const Plan *ranged, Network *network, int64_t first,
                                   int64_t second) {
   Builder b = builder_new();
+  b.graph->cx->disabled = ranged->graph->cx->disabled;
   const int64_t pinned = plan_smallest(&b, network, first, second)->arena_bytes;
   cr_expect_leq(ranged->arena_bytes, pinned + pinned / 8, "%lld bytes against %lld",
                 (long long)ranged->arena_bytes, (long long)pinned);
@@ -65,6 +67,16 @@ Test(bands, each_row_of_the_real_image_is_computed_once) {
   cr_assert_geq(trips_at(plan, 200, 64), 50);
   cr_assert_eq(trips_at(plan, 8, 4), 1);
   builder_done(&b);
+}
+
+Test(bands, wide_rows_are_cut_into_panes) {
+  Builder rows = builder_new(), panes = builder_new();
+  panes.graph->cx->disabled = "";
+  const Plan *plan = plan_ranged(&panes, image_network, 200, 64);
+  expect_room_as_pinned(plan, image_network, 200, 64);
+  cr_assert_lt(3 * plan->arena_bytes, plan_ranged(&rows, image_network, 200, 64)->arena_bytes);
+  builder_done(&rows);
+  builder_done(&panes);
 }
 
 static Value *widen(Builder *b, Value *x, int64_t width) {

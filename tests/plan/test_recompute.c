@@ -47,7 +47,7 @@ static Value *squeeze_by_pool(Model *m, Extent rows) {
 }
 
 static Value *causal_attention(Model *m, Extent tokens) {
-  enum { WIDTH = 64, HEADS = 2 };
+  enum { WIDTH = 64, HEADS = 1 };
   Builder *b = &m->b;
   Value *x = project(m, add_input(b, "x", SHAPE(1, tokens, 4)), WIDTH);
   Value *normed = build_normalize(b, (NormalizeAttributes){2, true, 1e-5}, x, NULL, NULL);
@@ -107,8 +107,8 @@ static Outcome plan_smallest(Network network, Device device, const char *disable
 
 static void expect_saving(Network network, double most_share) {
   for (Device device = DEVICE_CPU; device <= DEVICE_CUDA; device++) {
-    const Outcome held = plan_smallest(network, device, "recompute"),
-                  repeated = plan_smallest(network, device, NULL);
+    const Outcome held = plan_smallest(network, device, "sums,recompute"),
+                  repeated = plan_smallest(network, device, "sums");
     cr_expect(repeated.says_so && !held.says_so, "on device %d", device);
     cr_expect_leq((double)repeated.arena_bytes, most_share * (double)held.arena_bytes,
                   "%lld bytes against %lld on device %d", (long long)repeated.arena_bytes,

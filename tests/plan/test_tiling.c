@@ -2,24 +2,12 @@
 // transformer and recurrent blocks. Every tiling that the search could choose must compute what the
 // graph does, and where sizes vary it must do so at every length of the longest axis.
 #include "codegen/codegen.h"
-#include "passes/memory/memory.h"
 #include "passes/pipeline.h"
-#include "passes/tile/tile.h"
-#include "tests/plan/model.h"
 #include "tests/plan/simulate.h"
+#include "tests/plan/tilings.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-typedef enum { PINNED, RANGED } Sizing;
-
-// In a ranged model the first size that is asked for varies, and the others may.
-static Extent size_up_to(Model *m, const char *name, int64_t largest) {
-  const Symbols *symbols = m->b.graph->symbols;
-  if (!symbols || largest < 2 || (symbols_list(symbols).count && below(m, 2))) return largest;
-  return add_dimension(&m->b, name, below(m, 3) ? below(m, 3) % largest : below(m, largest),
-                       largest);
-}
 
 static int64_t most(const Value *x, int axis) { return extent_largest(x->shape.dims[axis]); }
 
@@ -53,12 +41,6 @@ static Value *upsample(Model *m, Value *x) {
   Value *doubled =
       build_broadcast(&m->b, build_unsqueeze(&m->b, x, 3), SHAPE(d[0], d[1], d[2], 2, d[3]));
   return build_reshape(&m->b, doubled, SHAPE(d[0], d[1], extent_mul(2, d[2]), d[3]));
-}
-
-// A constant, or where the shape varies the start of one.
-static Value *table(Model *m, Shape shape) {
-  return build_slice(&m->b, weight(m, shape_largest(shape), 1), shape_filled(shape.rank, 0),
-                     shape_filled(shape.rank, 1), shape);
 }
 
 static Value *crop_rows(Model *m, Value *x) {
@@ -217,132 +199,11 @@ static Value *recurrent_layer(Model *m, Value *x) {
   return build_recurrent(&m->b, how, VALUES(x, w, r, NULL, first)).items[0];
 }
 
-typedef struct {
-  Graph *graph;
-  Tensors inputs, expected;
-} Case;
-typedef VECTOR(Case) Cases;
-
-static void evaluate_case(Context *cx, void *argument) {
-  (void)cx;
-  Case *c = argument;
-  c->expected = evaluate_graph(c->graph, c->inputs, NULL);
-}
-
-static bool is_finite(const Tensor *tensor) {
-  for (int64_t i = 0; i < tensor_count(tensor); i++)
-    if (!isfinite(tensor_get_float(tensor, i))) return false;
-  return true;
-}
-
-// The first dimension at each of its sizes, and the others at random. Those that are too small for
-// the model's windows, or that take the maximum of nothing, are left out.
-static Cases ranged_cases(Model *m) {
-  Graph *graph = m->b.graph;
-  const SymbolList symbols = symbols_list(graph->symbols);
-  Cases cases = {0};
-  for (int64_t length = symbols.items[0]->largest; length >= symbols.items[0]->least; length--) {
-    int64_t sizes[MAX_RANK] = {length};
-    for (int i = 1; i < symbols.count && symbols.items[i]->kind == SYMBOL_DIMENSION; i++) {
-      const Symbol *symbol = symbols.items[i];
-      sizes[i] =
-          symbol->largest - (cases.count ? below(m, symbol->largest - symbol->least + 1) : 0);
-    }
-    const Shape shape = shape_at(graph->body->parameters.items[0]->shape, (RunSizes){sizes});
-    Case c = {graph};
-    PUSH(graph->cx, &c.inputs, random_tensor(graph->cx, &m->random, shape));
-    if (context_try(graph->cx, evaluate_case, &c) == STATUS_OK && is_finite(c.expected.items[0]))
-      PUSH(graph->cx, &cases, c);
-  }
-  cr_assert_gt(cases.count, 0, "seed %d: %s", (int)m->seed, graph->cx->message);
-  return cases;
-}
-
-// Whether it has a loop, and in a ranged model one whose trips vary.
-static bool loops_as_it_should(const Plan *plan) {
-  for (int i = 0; i < plan->steps.count; i++) {
-    const Step *step = plan->steps.items[i];
-    if (step->kind == STEP_LOOP &&
-        (!plan->graph->symbols || extent_varies(step->node->as.loop.trips)))
-      return true;
-  }
-  return false;
-}
-
-// Returns how many tilings had a loop in them.
-static int check_tilings(Model *m, Cases cases) {
-  Graph *graph = m->b.graph;
-  const Target *target = target_create(
-      graph->cx, &(TargetOptions){m->seed % 3 ? DEVICE_CPU : DEVICE_CUDA, .threads = 1});
-  pipeline_run(graph, target, &(PipelineOptions){0}); // too small to be tiled unasked
-  const Tilings tilings = tilings_list(graph, target, true);
-  int looped = 0;
-  for (int i = (int)below(m, 3); i < tilings.count; i += 3) {
-    Graph *tiled = tiling_apply(&tilings.items[i], target);
-    graph_verify(tiled, "tiling");
-    Plan *plan = lower_to_plan(schedule_and_place(choose_layouts(tiled, target)));
-    assign_offsets(plan, 0, true);
-    plan_verify(plan);
-    for (int k = 0; k < cases.count; k++) {
-      const PoolMark mark = pool_mark(graph->cx);
-      expect_close(simulate_plan(plan, cases.items[k].inputs), cases.items[k].expected, m->seed);
-      pool_rewind(graph->cx, mark);
-    }
-    looped += loops_as_it_should(plan);
-  }
-  return looped;
-}
-
-typedef struct {
-  Shape (*shape_of)(Model *);
-  Value *(*layer)(Model *, Value *);
-  int most_layers;
-} Family;
-
 static const Family images = {image_shape, random_layer, 6},
                     ranged_images = {image_shape, ranged_layer, 6},
                     transformers = {tokens_shape, transformer_block, 3},
                     flattened = {tokens_shape, flattened_block, 3},
                     recurrent_layers = {sequence_shape, recurrent_layer, 3};
-
-typedef struct {
-  const Family *family;
-  Sizing sizing;
-  Model model;
-  int looped;
-} Check;
-
-static void check_model(Context *cx, void *argument) {
-  Check *check = argument;
-  Model *m = &check->model;
-  Graph *graph = m->b.graph;
-  if (check->sizing == RANGED) graph->symbols = symbols_new(cx);
-  const Shape shape = check->family->shape_of(m);
-  Value *x = check->sizing == RANGED ? add_input(&m->b, "x", shape) : model_input(m, shape);
-  for (int64_t layers = 2 + below(m, check->family->most_layers - 1); layers > 0; layers--)
-    x = check->family->layer(m, x);
-  build_yield(&m->b, VALUES(x));
-  Cases cases = {0};
-  if (check->sizing == RANGED)
-    cases = ranged_cases(m);
-  else
-    PUSH(cx, &cases, (Case){graph, m->inputs, evaluate_graph(graph, m->inputs, NULL)});
-  check->looped += check_tilings(m, cases);
-}
-
-static void check_models(const Family *family, Sizing sizing, int count) {
-  const char *rounds = getenv("TILING_ROUNDS");
-  if (rounds) count *= (int)strtol(rounds, NULL, 10);
-  Check check = {family, sizing};
-  for (int seed = 0; seed < count; seed++) {
-    check.model = (Model){builder_new(), {(uint64_t)seed}, (uint64_t)seed};
-    Context *cx = check.model.b.graph->cx;
-    const Status status = context_try(cx, check_model, &check);
-    cr_expect_eq(status, STATUS_OK, "seed %d: %s", seed, cx->message);
-    builder_done(&check.model.b);
-  }
-  cr_assert_geq(check.looped, count / 2);
-}
 
 Test(tiling, images) { check_models(&images, PINNED, 120); }
 Test(tiling, transformers) { check_models(&transformers, PINNED, 20); }

@@ -193,13 +193,15 @@ static void find_kinds(const Chain *chain, bool *is) {
 
 // One of each kind that is on the menu, each as likely as any other of its kind.
 static void pick_cuts(Job *job, Graph *graph, Cut *picked) {
-  const Menu menu = menu_new(graph, job->target, true);
-  Chain chain = chain_new(&menu.sequence);
+  const Sequence sequence = sequence_new(graph, job->target);
+  Chain chain = chain_new(&sequence);
+  Options options = {0};
+  for (int last = 0; last < sequence.tasks.count; last++)
+    add_chains_ending_at(&chain, last, true, &options);
   int64_t seen[KINDS] = {0};
-  for (int i = 0; i < menu.options.count; i++) {
-    const Cut cut = menu.options.items[i].cut;
+  for (int i = 0; i < options.count; i++) {
+    const Cut cut = options.items[i].cut;
     bool is[KINDS] = {0};
-    if (!cut.rows) continue;
     cr_assert(chain_grow_to(&chain, cut));
     find_kinds(&chain, is);
     for (Kind kind = 0; kind < KINDS; kind++)

@@ -1,0 +1,36 @@
+// An embedding that both directions of a recurrent layer read would be held from the first to the
+// second. Looking it up again for each costs next to nothing, and feeds it a few steps at a time.
+#include "passes/loosen/loosen.h"
+#include "passes/recompute/repeat.h"
+
+static bool is_lookup(const Node *node) {
+  return node->primitive == PRIM_GATHER && node_input(node, 0)->constant;
+}
+
+static bool all_run_in_time(const Sequence *s, Uses uses) {
+  for (int i = 0; i < uses.count; i++)
+    if (uses.items[i].node->parent != s->region ||
+        !node_descriptor(uses.items[i].node)->first_state_slot)
+      return false;
+  return true;
+}
+
+bool repeat_feeders(Graph *graph, const Target *target) {
+  const Sequence s = sequence_new(graph, target);
+  bool changed = false;
+  for (int i = 0; i < s.tasks.count; i++) {
+    const Node *lookup = s.tasks.items[i].node;
+    const Uses uses =
+        is_lookup(lookup) ? uses_by_tasks(graph->cx, node_output(lookup, 0)) : (Uses){0};
+    if (uses.count < 2 || !all_run_in_time(&s, uses)) continue;
+    for (int k = 0; k < uses.count; k++) {
+      Node *reader = uses.items[k].node;
+      const int slot = uses.items[k].slot;
+      Value *again = node_output(repeat_node(graph, lookup, reader, lookup->inputs), 0);
+      node_set_input(reader, slot, repeat_views(graph, node_input(reader, slot), again, reader));
+    }
+    changed = true;
+  }
+  graph_remove_dead(graph);
+  return changed;
+}

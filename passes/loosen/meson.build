@@ -1,0 +1,10 @@
+passes_sources += files(
+  'copies.c',
+  'feeders.c',
+  'loosen.c',
+  'norms.c',
+  'pieces.c',
+  'projections.c',
+  'rolls.c',
+  'seams.c',
+)

@@ -1,0 +1,68 @@
+// The halos and strips of a chain are as long as its rows. Where even one row a trip takes too
+// much, the chain is first cut along another axis, into panes:
+//
+//   +--------+-+--------+-+--------+     A pane holds nothing over for the next, which would take
+//   | band   |:|        |:|        |     whole columns. So the columns that both need are computed
+//   |--------|:|        |:|        |     twice. Along a batch there are none.
+//   | band   |:|        |:|        |
+//   +--------+-+--------+-+--------+
+//
+// The result is an ordinary graph with a loop, whose body is then tiled like any other.
+#include "passes/tile/panes.h"
+
+#include "passes/tile/chain.h"
+
+#include <math.h>
+
+enum { LEAST_WORKING_BYTES = 32 << 10 };
+
+// The largest share of any member's band that the pane before has computed too.
+static double overlap_of(const Chain *chain) {
+  double most = 0;
+  FOR_EACH_MEMBER (index, chain) {
+    const Pace *pace = member_pace(chain, index);
+    most = fmax(most, (double)(pace_band(pace) - pace->rate) / (double)pace->rate);
+  }
+  return most;
+}
+
+// Along its own axis a chain can be cut into panes only where they do not overlap, as a batch's.
+static bool find_panes(Chain *chain, Cut cut, int64_t count, Cut *out) {
+  double most_overlap = 1;
+  const Task *last = chain_task(chain, cut.last);
+  bool found = false;
+  for (int axis = 0; axis < MAX_RANK; axis++) {
+    if (!last->links[axis] || has_axis(last->column_axes, axis) || 2 * last->rows[axis] <= count)
+      continue;
+    const int64_t rows = round_up(ceil_div(last->rows[axis], count), last->grains[axis]);
+    const Cut panes = {cut.first, cut.last, axis, rows, .overlaps = true};
+    if (rows >= last->rows[axis] || !chain_grow_to(chain, panes) ||
+        chain_unrolled_trips(chain) > MOST_UNROLLED_AT_ALL)
+      continue;
+    const double overlap = overlap_of(chain);
+    if (overlap > most_overlap || (found && overlap == most_overlap) ||
+        (axis == cut.axis && (overlap > 0 || rows != cut.rows)))
+      continue;
+    most_overlap = overlap;
+    *out = panes;
+    found = true;
+  }
+  return found;
+}
+
+const Panes *panes_for(const Tiling *tiling, const Target *target, int64_t count) {
+  Graph *graph = (Graph *)tiling->graph;
+  const Sequence sequence = sequence_new(graph, target);
+  Chain chain = chain_new(&sequence);
+  Panes panes = {graph};
+  for (int i = 0; i < tiling->cuts.count; i++) {
+    const Cut cut = tiling->cuts.items[i];
+    if (cut.region || !chain_grow_to(&chain, cut)) continue;
+    const int64_t working = chain_working_bytes(&chain);
+    Cut found;
+    if (working >= LEAST_WORKING_BYTES && 2 * working >= tiling->estimated_peak &&
+        find_panes(&chain, cut, count, &found))
+      PUSH(graph->cx, &panes.cuts, found);
+  }
+  return panes.cuts.count ? pool_copy(graph->cx, &panes, 1, sizeof panes) : NULL;
+}
