@@ -33,6 +33,12 @@ typedef struct {
   int64_t useful_workspace;
 } KernelNeeds;
 
+// What a kernel makes of a band, where that differs from what the descriptor's figures suggest.
+typedef struct {
+  double time; // as a share of that of the plain arithmetic
+  int64_t least_workspace;
+} Effort;
+
 // Where a loop slides over a constant, `accepts`, `needs` and `pack` see one trip's part as a
 // constant, and so does `emit` if it is packed (ir/part.h).
 typedef struct {
@@ -43,6 +49,8 @@ typedef struct {
   void (*pack)(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out);
   void (*emit)(Emitter *emitter, const Step *step);
   bool last_resort; // so slow that other nodes are preferred where they can do the same
+  // For bands of so many rows along an axis of the output, whichever kernel takes those. Or NULL.
+  Effort (*effort)(const Target *target, const Node *node, int axis, int64_t rows);
 } Kernel;
 
 typedef enum { DEVICE_CPU, DEVICE_CUDA } Device;

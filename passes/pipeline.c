@@ -162,5 +162,6 @@ Words pipeline_switch_names(Context *cx) {
   PUSH(cx, &names, "sums");
   PUSH(cx, &names, "recompute");
   PUSH(cx, &names, "reuse");
+  PUSH(cx, &names, "winograd");
   return names;
 }

@@ -9,7 +9,7 @@ extern const Kernel cpu_matmul, cpu_strassen, cpu_conv, cpu_winograd, cpu_depthw
 // For quantised and half-precision models. All the others take float32 only.
 extern const Kernel cpu_lookup;
 extern const Kernel cpu_integer_matmul, cpu_integer_conv, cpu_integer_depthwise, cpu_byte_pool,
-    cpu_byte_sum, cpu_narrow_matmul, cpu_narrow_conv, cpu_narrow_recurrent;
+    cpu_byte_sum, cpu_narrow_matmul, cpu_narrow_conv, cpu_narrow_winograd, cpu_narrow_recurrent;
 // For training convolutional networks.
 extern const Kernel cpu_conv_unpacked, cpu_depthwise_unpacked, cpu_winograd_unpacked,
     cpu_weight_gradient, cpu_depthwise_gradient, cpu_winograd_gradient, cpu_channel_sums,

@@ -113,7 +113,7 @@ void floats_weights_pack(Context *cx, const Target *target, const FloatsWeights 
   }
 }
 
-static const char *type_name(DType type) {
+const char *stored_type_name(DType type) {
   if (dtype_is_byte(type)) return "ARENAC_UINT8";
   return type == TYPE_F32   ? "ARENAC_FLOAT32"
          : type == TYPE_F16 ? "ARENAC_FLOAT16"
@@ -126,11 +126,11 @@ const char *floats_weights_argument(Emitter *e, const Step *step, const FloatsWe
   Fields fields = cpu_fields(e, step, "runtime/cpu/narrow/floats.h");
   const bool rounds = w->quantization.rounds_input && are_codes(w);
   fields_line(&fields, ".multiply = ac_multiply_%s,", rounds ? "rounded" : "widened");
-  fields_line(&fields, ".type = %s,", type_name(in[w->weights_slot].value->type));
+  fields_line(&fields, ".type = %s,", stored_type_name(in[w->weights_slot].value->type));
   fields_flag(&fields, "nibbles", w->quantization.bits);
   if (are_codes(w))
     fields_line(&fields, ".scale_type = %s, .block = %" PRId64 ", .zero = %d,",
-                type_name(in[w->scale_slot].value->type), block_of(w),
+                stored_type_name(in[w->scale_slot].value->type), block_of(w),
                 w->quantization.weight_zero + flip_of(w));
   return pool_format(e->cx, "&(AcNarrowWeights){&%s, %s, %s, %s, 0}",
                      fields_end(&fields, "AcNarrowFormat"), emit_address(e, &in[w->weights_slot]),

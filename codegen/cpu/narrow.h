@@ -10,6 +10,7 @@ bool narrow_takes_operands(const Node *node);
 AcCodeMatrix code_matrix(const Target *target, int64_t depth, int64_t columns, bool nibbles,
                          bool has_sums);
 AcCodeSource code_source(PanelSource source, uint8_t flip);
+const char *stored_type_name(DType type); // as the runtime spells a float or a byte
 
 // The weights of a product of floats, as runtime/cpu/narrow_weights.h has them: `groups` matrices,
 // with the scales and the zero points in the slots that are given.

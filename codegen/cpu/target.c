@@ -1,6 +1,8 @@
 // The CPU as the passes see it.
 #include "codegen/cpu/kernels.h"
 
+#include <string.h>
+
 static const Kernel *const kernels[] = {
     &cpu_strassen, &cpu_unpacked_matmul,   &cpu_matmul,    &cpu_depthwise,
     &cpu_winograd, &cpu_winograd_unpacked, &cpu_conv,      &cpu_pool,
@@ -8,8 +10,9 @@ static const Kernel *const kernels[] = {
     &cpu_lookup};
 
 static const Kernel *const narrow_kernels[] = {
-    &cpu_integer_matmul, &cpu_integer_depthwise, &cpu_integer_conv, &cpu_byte_pool,
-    &cpu_byte_sum,       &cpu_narrow_matmul,     &cpu_narrow_conv,  &cpu_narrow_recurrent};
+    &cpu_integer_matmul,  &cpu_integer_depthwise, &cpu_integer_conv,
+    &cpu_byte_pool,       &cpu_byte_sum,          &cpu_narrow_matmul,
+    &cpu_narrow_winograd, &cpu_narrow_conv,       &cpu_narrow_recurrent};
 static const Kernel *const training_kernels[] = {&cpu_depthwise_unpacked, &cpu_conv_unpacked,
                                                  &cpu_depthwise_gradient, &cpu_winograd_gradient,
                                                  &cpu_weight_gradient,    &cpu_channel_sums,
@@ -23,6 +26,12 @@ static Shape weight_order(const Target *target, const Node *node, int slot) {
   return filters ? *taps_first_order(node->as.conv.window.rank) : (Shape){0};
 }
 
+static void add_kernels(Context *cx, Target *target, const Kernel *const *list, int count) {
+  for (int i = 0; i < count; i++)
+    if (context_enabled(cx, "winograd") || !strstr(list[i]->name, "winograd"))
+      PUSH(cx, &target->kernels, list[i]);
+}
+
 void cpu_target_fill(Context *cx, const TargetOptions *options, Target *target) {
   const CpuArch *arch = cpu_arch_find(cx, options->arch);
   target->device = DEVICE_CPU;
@@ -34,8 +43,7 @@ void cpu_target_fill(Context *cx, const TargetOptions *options, Target *target) 
   target->alignment = 64;
   target->folds_conv_input = true;
   target->weight_order = weight_order;
-  for (int i = 0; i < COUNT_OF(kernels); i++) PUSH(cx, &target->kernels, kernels[i]);
-  for (int i = 0; i < COUNT_OF(narrow_kernels); i++) PUSH(cx, &target->kernels, narrow_kernels[i]);
-  for (int i = 0; i < COUNT_OF(training_kernels); i++)
-    PUSH(cx, &target->kernels, training_kernels[i]);
+  add_kernels(cx, target, kernels, COUNT_OF(kernels));
+  add_kernels(cx, target, narrow_kernels, COUNT_OF(narrow_kernels));
+  add_kernels(cx, target, training_kernels, COUNT_OF(training_kernels));
 }

@@ -44,6 +44,17 @@ typedef struct {
   int index_slot; // the input that names the positions that it reads; 0 for none
 } Link;
 
+// The efforts of the bands that a kernel was last asked about.
+enum { KNOWN_EFFORTS = 32 };
+typedef struct {
+  const Kernel *kernel;
+  struct {
+    int axis;
+    int64_t rows;
+    Effort effort;
+  } known[KNOWN_EFFORTS];
+} Efforts;
+
 // What a task's time depends on. Pricing reads it millions of times, so it is worked out once.
 typedef struct {
   double elements;      // of the output
@@ -54,6 +65,8 @@ typedef struct {
   double rounds;        // of a product, as in its ProductForm
   int columns_axis;     // likewise
   bool on_bytes;        // likewise
+  double time_share;    // as in the Effort of its kernel, for the whole
+  Efforts *efforts;     // NULL where its kernel has none
 } Work;
 
 // The arrays are by the axis that is cut: one of output 0, or a summed one.
@@ -115,6 +128,8 @@ Sequence sequence_within(const Sequence *outer, const Task *owner, int which_reg
 int64_t bytes_around_regions(const Sequence *s, const Task *owner);
 int sequence_source(const Sequence *s, const Value *value); // the task that makes its root
 int sequence_root(const Sequence *s, const Value *value);   // or NO_ROOT
+// Of bands of so many rows along an axis that the task is cut by.
+Effort band_effort(const Sequence *s, const Task *task, int axis, int64_t rows);
 Link link_trace(const Sequence *s, const Value *value, Reach first);
 Reach link_reach(const Task *task, int axis, int slot); // its first hop, as formulas
 static inline bool has_axis(unsigned axes, int axis) { return axes >> axis & 1; }

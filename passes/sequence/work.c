@@ -41,12 +41,36 @@ static int64_t whole_bytes(const Sequence *s, const Task *task, int axis) {
   return bytes;
 }
 
+Effort band_effort(const Sequence *s, const Task *task, int axis, int64_t rows) {
+  Efforts *efforts = task->work.efforts;
+  if (!efforts || axis_is_summed(axis))
+    return (Effort){task->work.time_share, task->needs.least_workspace};
+  const int64_t i = (rows + axis * (KNOWN_EFFORTS / 3 + 1)) % KNOWN_EFFORTS;
+  if (efforts->known[i].rows != rows || efforts->known[i].axis != axis) {
+    efforts->known[i].axis = axis;
+    efforts->known[i].rows = rows;
+    efforts->known[i].effort = efforts->kernel->effort(s->target, task->node, axis, rows);
+  }
+  return efforts->known[i].effort;
+}
+
+static void describe_effort(const Sequence *s, Task *task) {
+  const Kernel *kernel = target_select(s->target, task->node);
+  if (!kernel || !kernel->effort) return;
+  task->work.efforts = NEW(s->graph->cx, Efforts);
+  task->work.efforts->kernel = kernel;
+  const int64_t all = extent_largest(node_output(task->node, 0)->shape.dims[0]);
+  task->work.time_share = band_effort(s, task, 0, all).time;
+}
+
 void describe_work(const Sequence *s, Task *task) {
   enum { A_FEW = 4 };
   const Node *node = task->node;
   if (node->outputs.count == 0) return;
   Work *work = &task->work;
-  *work = (Work){(double)shape_largest_count(node_output(node, 0)->shape), .depth = A_FEW};
+  *work = (Work){(double)shape_largest_count(node_output(node, 0)->shape), .depth = A_FEW,
+                 .time_share = 1};
+  describe_effort(s, task);
   for (int i = 0; i < task->end_root - task->first_root; i++)
     work->moved_bytes += (double)output_bytes(s, node, i);
   for (int slot = 0; slot < node->inputs.count; slot++)

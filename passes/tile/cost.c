@@ -20,16 +20,23 @@ static double arithmetic_ns(const Speeds *speeds, const Work *work, double share
   return elements * padded_rows / rows * (terms + 16) / speeds->macs_per_ns;
 }
 
-double task_ns(const Sequence *s, const Task *task, double share, int64_t working_bytes) {
-  const Speeds *speeds = &s->target->speeds;
-  if (task->work.elements == 0) return 0;
-  return speeds->step_ns + arithmetic_ns(speeds, &task->work, share) +
-         transfer_ns(speeds, task->work.moved_bytes * share, working_bytes);
+static double share_ns(const Speeds *speeds, const Work *work, double share, double time_share,
+                       int64_t working_bytes) {
+  if (work->elements == 0) return 0;
+  return speeds->step_ns + arithmetic_ns(speeds, work, share) * time_share +
+         transfer_ns(speeds, work->moved_bytes * share, working_bytes);
+}
+
+double bands_ns(const Sequence *s, const Task *task, Slicing slicing, int64_t working_bytes) {
+  const double time_share = band_effort(s, task, slicing.axis, slicing.rate).time;
+  return slicing.trips *
+         share_ns(&s->target->speeds, &task->work, 1 / slicing.trips, time_share, working_bytes);
 }
 
 double whole_task_ns(const Sequence *s, const Task *task) {
-  return task_ns(s, task, 1, task->peak) +
-         transfer_ns(&s->target->speeds, (double)task->work.weight_bytes, INT64_MAX);
+  const Speeds *speeds = &s->target->speeds;
+  return share_ns(speeds, &task->work, 1, task->work.time_share, task->peak) +
+         transfer_ns(speeds, (double)task->work.weight_bytes, INT64_MAX);
 }
 
 // A vector is this wide at most, and a product of few vectors loads more than it multiplies.
@@ -56,7 +63,9 @@ double training_bands_ns(const Sequence *s, const Task *task, Slicing slicing,
   const Speeds *speeds = &s->target->speeds;
   const double whole = (double)task->whole_bytes[slicing.axis];
   const double passes = axis_is_summed(slicing.axis) || task->work.columns ? 2 : 1;
-  return slicing.trips * (speeds->step_ns + band_arithmetic_ns(speeds, task->work, slicing)) +
+  const double time_share = band_effort(s, task, slicing.axis, slicing.rate).time;
+  return slicing.trips *
+             (speeds->step_ns + band_arithmetic_ns(speeds, task->work, slicing) * time_share) +
          transfer_ns(speeds, task->work.moved_bytes - whole, working_bytes) +
          transfer_ns(speeds, whole, task->peak) +
          (slicing.trips - 1) * transfer_ns(speeds, passes * whole, all_bytes);

@@ -5,9 +5,6 @@
 
 #include "passes/sequence/sequence.h"
 
-// The time for `share` of a task's output, when a loop's working set comes to so many bytes. Its
-// weights count apart, since only a loop's first trip finds them in memory.
-double task_ns(const Sequence *s, const Task *task, double share, int64_t working_bytes);
 double whole_task_ns(const Sequence *s, const Task *task); // untiled, with its weights
 double transfer_ns(const Speeds *speeds, double bytes, int64_t working_bytes);
 
@@ -16,7 +13,10 @@ typedef struct {
   int64_t rate;
   double trips;
 } Slicing;
-// The time for all of a task's bands in a training step, whose weights are operands like any other.
+// The time for all of a task's bands, when a loop's working set comes to so many bytes. Its weights
+// count apart, since only a loop's first trip finds them in memory.
+double bands_ns(const Sequence *s, const Task *task, Slicing slicing, int64_t working_bytes);
+// The same in a training step, whose weights are operands like any other.
 // `all_bytes` is the working set with everything that each trip reads in full.
 double training_bands_ns(const Sequence *s, const Task *task, Slicing slicing,
                          int64_t working_bytes, int64_t all_bytes);

@@ -71,7 +71,9 @@ static int64_t trip_peak(const Chain *chain, const Replacements *replacements) {
       tally_add(cx, live, (Lifetime){now, last}, strip);
       dying[last] += strip;
     }
-    tally_add(cx, live, (Lifetime){now, now}, task->needs.least_workspace - taken_over);
+    const Pace *pace = member_pace(chain, index);
+    const Effort effort = band_effort(chain->sequence, task, pace->axis, pace->rate);
+    tally_add(cx, live, (Lifetime){now, now}, effort.least_workspace - taken_over);
   }
   return tally_peak(chain, live);
 }
@@ -167,7 +169,8 @@ static double members_ns(const Chain *chain, int64_t working) {
               ? training_bands_ns(s, task, (Slicing){pace->axis, pace->rate, trips}, working,
                                   working + wholes +
                                       (s->trains ? weights : weights / (int64_t)fmax(trips, 1)))
-              : trips * task_ns(s, task, 1 / trips, working) * short_line_factor(chain, index);
+              : bands_ns(s, task, (Slicing){pace->axis, pace->rate, trips}, working) *
+                    short_line_factor(chain, index);
     if (rereads_weights(task, pace->axis))
       ns += (trips - 1) * transfer_ns(speeds, (double)task->work.weight_bytes, working + weights);
     if (pace_is_total(pace) && task->needs_finish)

@@ -57,4 +57,48 @@ INLINE Vec points_to_output(int points, const Vec *m, int i) {
   return sum;
 }
 
+// Where point i lies, short of the last one, which is at infinity.
+INLINE float point_number(int points, int i) {
+  const float numbers[] = {0, points == 6 ? NEAR : 1, points == 6 ? FAR : 2, 0.5f};
+  return i % 2 ? numbers[(i + 1) / 2] : -numbers[i / 2];
+}
+
+// The polynomial whose coefficients are the taps.
+INLINE void polynomial_at_points(int points, int taps, const Vec *g, Vec *out) {
+  out[0] = g[0];
+  UNROLLED for (int i = 1; i < points - 1; i += 2) {
+    const float a = point_number(points, i);
+    Vec parts[2]; // even and odd
+    UNROLLED for (int t = taps - 1; t >= 0; t--) {
+      parts[t % 2] = t + 2 < taps ? scaled_sum(a * a, parts[t % 2], g[t]) : g[t];
+    }
+    set_pair(out + i, a, parts[0], parts[1]);
+  }
+  out[points - 1] = g[taps - 1];
+}
+
+// What interpolation divides a point's value by.
+INLINE float point_divisor(int points, int i) {
+  float product = 1;
+  UNROLLED for (int other = 0; other < points - 1; other++) {
+    if (other != i) product *= point_number(points, i) - point_number(points, other);
+  }
+  return product;
+}
+
+// As points_to_output, for products with polynomial_at_points, which has left the division to this.
+INLINE void interpolate(int points, int outputs, const Vec *m, Vec *out) {
+  UNROLLED for (int k = 0; k < points - 1; k++) {
+    Vec sum = k == 0             ? m[0] * (1 / point_divisor(points, 0))
+              : k == outputs - 1 ? m[points - 1]
+                                 : (Vec){0};
+    UNROLLED for (int i = 1; i < points - 1; i += 2) {
+      float factor = 1 / point_divisor(points, i);
+      UNROLLED for (int n = 0; n < k; n++) factor *= point_number(points, i);
+      sum = scaled_sum(factor, k % 2 ? m[i] - m[i + 1] : m[i] + m[i + 1], sum);
+    }
+    out[k] = sum;
+  }
+}
+
 #endif

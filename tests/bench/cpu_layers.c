@@ -104,21 +104,13 @@ static int64_t run_window(Bench *b, const Layer *l) {
   if (l->channels == 3) w.input = (AcImage){.y = l->width, .x = 1, .channel = l->width * l->height};
   if (l->filters < 4) w.output = (AcImage){.y = width, .x = 1, .channel = width * height};
   int64_t depth = l->taps * l->taps * (l->kind == DEPTHWISE ? 1 : l->channels);
-  int points = height > 8 ? 6 : 4;
-  int64_t rows = l->kind == WINOGRAD   ? points * points * l->channels
-                 : l->kind == STRASSEN ? depth * 7 / 4
-                                       : depth;
+  int64_t rows = l->kind == STRASSEN ? depth * 7 / 4 : depth;
   const float *weights = fresh_weights(b, rows * ac_round_up(l->filters, AC_LANES));
   const float *scale = l->kind == SCALED_CONV ? b->x : NULL;
   AcActivation f = {l->function}, input = {scale ? AC_RELU : AC_IDENTITY};
-  AcWinograd patches = {l->channels,
-                        l->filters,
-                        w,
-                        points,
-                        points,
-                        l->channels > 64 ? 54 : 24,
-                        ac_thread_count(&b->run),
-                        f};
+  AcConv conv = {1, l->channels, l->filters, w, input, f};
+  AcWinograd patches = {conv, height > 8 ? 6 : 4,      6, ARENAC_FLOAT32, 64,
+                        16,   ac_thread_count(&b->run)};
   AcStrassen halves = {l->channels,
                        l->filters,
                        {1, {{height * width, {l->filters, l->channels}}}},
@@ -129,12 +121,12 @@ static int64_t run_window(Bench *b, const Layer *l) {
   if (l->kind == STRASSEN)
     ac_strassen(&b->run, &halves, b->y, b->x, weights, b->x, NULL, b->y + IMAGE_FLOATS / 2);
   else if (l->kind == WINOGRAD)
-    ac_winograd(&b->run, &patches, b->y, b->x, weights, b->x, NULL, b->y + IMAGE_FLOATS / 2);
+    ac_winograd(&b->run, &patches, b->y, b->x, weights, b->x, NULL, NULL, NULL,
+                b->y + IMAGE_FLOATS / 2);
   else if (l->kind == DEPTHWISE)
     ac_depthwise(&b->run, &(AcDepthwise){l->channels, 1, w, f}, b->y, b->x, weights, b->x, NULL);
   else
-    ac_conv(&b->run, &(AcConv){1, l->channels, l->filters, w, input, f}, b->y, b->x, weights, b->x,
-            NULL, scale, scale);
+    ac_conv(&b->run, &conv, b->y, b->x, weights, b->x, NULL, scale, scale);
   return height * width * depth * l->filters;
 }
 

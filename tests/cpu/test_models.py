@@ -180,10 +180,30 @@ class Kernels(support.Case):
 
     def test_winograd(self):
         def build(g):
-            for taps in (3, 3), (5, 5), (1, 7), (3, 2):
+            for taps in (3, 3), (5, 5), (1, 5), (2, 3), (3, 1):
                 add_residual_conv(g, taps)
 
         self.verify(build, {"winograd": 3}, "--workspace", "fast")
+
+    def test_winograd_runs_in_bands_on_the_direct_weights(self):
+        g = Layers(0)
+        x = g.apply("Conv", g.tensor(1, 3, 50, 70), g.weight(32, 3, 1, 1))
+        for dilation in 1, 2, 1:
+            window = {"pads": [dilation] * 4, "dilations": [dilation] * 2}
+            x = g.apply("Relu", g.apply("Conv", x, g.weight(32, 32, 3, 3), **window))
+        y = g.apply("Conv", x, g.weight(2, 32, 1, 1))
+        path = self.scratch() / "model.onnx"
+        path.write_bytes(support.make_model(g.nodes, g.inputs, [y], g.weights).SerializeToString())
+
+        def plan(*options):
+            found = json.loads(support.arenac("plan", path, "--json", *options).stdout)
+            return sum(s["kernel"] == "winograd" for s in found["steps"]), found["weight_bytes"]
+
+        steps, weights = plan("--max-arena", "600KiB")
+        self.assertGreater(steps, 3)
+        self.assertEqual(plan("--disable", "winograd"), (0, weights))
+        self.assertEqual(plan("--arch", "generic")[0], 0)
+        support.arenac("verify", path, "--max-arena", "600KiB")
 
     def test_strassen(self):
         def build(g):

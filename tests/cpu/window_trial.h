@@ -15,7 +15,8 @@ typedef struct Problem {
   int unit_axis;
   AcConv conv; // also holds the window and the activation for the others
   AcPoolKind pool;
-  int points[AC_SPATIAL]; // for Winograd's convolution
+  int points[AC_SPATIAL], chunk;   // for Winograd's convolution
+  arenac_element_type weight_type; // likewise
   const float *packed;
   Array weights; // [groups, taps * channels, filters], for a kernel that packs them itself
   const AcNarrowWeights *narrow;

@@ -2,6 +2,7 @@
 #include "tests/cpu/window_trial.h"
 
 #include "runtime/cpu/winograd.h"
+#include "tests/cpu/stored.h"
 
 #include <string.h>
 
@@ -140,61 +141,71 @@ void conv_trial(Trial *t) {
 
 static void call_winograd(Trial *t, const Problem *p, float *y, const float *x,
                           const float *residual) {
-  AcWinograd conv = {p->conv.channels, p->conv.filters,     p->conv.window,     p->points[AC_Y],
-                     p->points[AC_X],  (int)vary(t, 1, 20), (int)vary(t, 1, 3), p->conv.activation};
-  int64_t floats = conv.block * (conv.channels + AC_PANEL) + 2 * AC_LANES;
-  Array workspace =
-      array_blank(t, DIMS(conv.threads, conv.y_points, conv.x_points, floats), ROW_MAJOR);
-  ac_winograd(t->run, &conv, y, x, p->packed, p->bias.data, residual, workspace.data);
+  AcWinograd conv = {p->conv,           p->points[AC_Y], p->points[AC_X],
+                     p->weight_type,    p->chunk,        (int)vary(t, 1, AC_MOST_PATCHES),
+                     (int)vary(t, 1, 3)};
+  const int across = p->points[AC_X] > p->taps[AC_X] ? AC_X : AC_Y;
+  const int64_t floats =
+      ac_winograd_floats(AC_LANES, p->points[AC_X + AC_Y - across], p->points[across],
+                         p->points[across] - (int)p->taps[across] + 1, p->chunk);
+  Array workspace = array_blank(t, DIMS(conv.threads, conv.block, floats), ROW_MAJOR);
+  ac_winograd(t->run, &conv, y, x, p->packed, p->bias.data, residual, p->scale.data, p->shift.data,
+              workspace.data);
 }
 
-static double share_of_tap(const Problem *p, int axis, int64_t point, int64_t tap) {
-  static const double sets[][7] = {{0, 1, -1, 2, -2, 0.5, -0.5}, {0, 0.625, -0.625, 1.5, -1.5}};
-  const double *numbers = sets[p->points[axis] == 6];
-  if (point == p->points[axis] - 1) return tap == p->taps[axis] - 1;
-  double share = pow(numbers[point], (double)tap);
-  for (int other = 0; other < p->points[axis] - 1; other++)
-    if (other != point) share /= numbers[point] - numbers[other];
-  return share;
-}
-
-static Array weights_at_points(Trial *t, const Problem *p, Array weights) {
-  int64_t channels = p->conv.channels, filters = p->conv.filters;
-  Array result =
-      array_blank(t, DIMS(1, p->points[AC_Y] * channels * p->points[AC_X], filters), ROW_MAJOR);
-  memset(result.data, 0, (size_t)(result.dims[1] * filters) * sizeof(float));
-  EACH_INDEX(i, DIMS(p->points[AC_Y], p->points[AC_X], p->taps[AC_Y], p->taps[AC_X])) {
-    double share = share_of_tap(p, AC_Y, i[0], i[2]) * share_of_tap(p, AC_X, i[1], i[3]);
-    float *to = &AT(result, 0, (i[0] * p->points[AC_X] + i[1]) * channels);
-    const float *from = &AT(weights, 0, (i[2] * p->taps[AC_X] + i[3]) * channels);
-    for (int64_t j = 0; j < channels * filters; j++) to[j] = (float)(to[j] + share * from[j]);
+static void draw_patches(Trial *t, Problem *p) {
+#define PAIR(points, taps) {points, taps},
+  static const int lines[][2] = {AC_WINOGRAD_LINES(PAIR)};
+  const int *line = lines[draw(t, 0, sizeof lines / sizeof lines[0] - 1)];
+  const int across = one_in(t, 3) ? AC_Y : AC_X, down = AC_X + AC_Y - across;
+  p->points[across] = line[0];
+  p->taps[across] = line[1];
+  const bool is_plain = across == AC_Y || one_in(t, 3);
+  p->points[down] = is_plain ? (int)draw(t, 1, 5) : 2 * (int)draw(t, 2, 4);
+  p->taps[down] = is_plain ? p->points[down] : draw(t, 2, p->points[down] - 1);
+  for (int i = AC_Y; i <= AC_X; i++) {
+    const int64_t dilation = one_in(t, 4) ? draw(t, 2, 3) : 1;
+    p->axes[i] = (AcAxis){draw(t, 1, 16),
+                          draw(t, 1, 16),
+                          p->taps[i],
+                          1,
+                          dilation,
+                          draw(t, 0, p->taps[i] * dilation),
+                          1};
   }
-  return result;
+  p->tap_count = p->taps[AC_Y] * p->taps[AC_X];
+  p->conv.window = (AcWindow){p->images, .y = p->axes[AC_Y], .x = p->axes[AC_X]};
+  p->chunk = AC_POINT_DEPTH * (int)draw(t, 1, AC_MOST_CHUNK / AC_POINT_DEPTH);
 }
 
 void winograd_trial(Trial *t) {
+  static const arenac_element_type types[] = {ARENAC_FLOAT32, ARENAC_FLOAT16, ARENAC_BFLOAT16};
   Problem p = {
       draw(t, 1, 2), {{1, 1, 1, 1, 1, 0, 1}}, {1}, .unit_axis = CHANNEL, .kernel = call_winograd};
-  for (int i = AC_Y; i <= AC_X; i++) {
-    p.points[i] = one_in(t, 5) ? 1 : 2 * (int)draw(t, 2, 4);
-    p.taps[i] = p.points[i] == 1 ? 1 : draw(t, 2, p.points[i] - 1);
-    p.axes[i] =
-        (AcAxis){draw(t, 1, 16), draw(t, 1, 16), p.taps[i], 1, 1, draw(t, 0, p.taps[i] - 1), 1};
-  }
-  p.tap_count = p.taps[AC_Y] * p.taps[AC_X];
-  p.conv = (AcConv){1, .window = {p.images, .y = p.axes[AC_Y], .x = p.axes[AC_X]},
-                    .activation = draw_activation(t)};
-  int64_t channels = p.conv.channels = draw_size(t, 100),
-          filters = p.conv.filters = draw_size(t, 100);
-  draw_images(t, &p, channels, filters, one_in(t, 2));
-  if (!one_in(t, 3)) p.bias = array_random(t, DIMS(filters), 0);
-  Array weights = array_random(t, DIMS(1, p.tap_count * channels, filters), ROW_MAJOR);
-  p.packed = array_pack(t, weights_at_points(t, &p, weights), AC_PANEL);
+  AcConv *conv = &p.conv;
+  draw_patches(t, &p);
+  conv->groups = one_in(t, 4) ? draw(t, 2, 3) : 1;
+  conv->channels = draw_size(t, 140 / conv->groups);
+  conv->filters = draw_size(t, 100 / conv->groups);
+  conv->activation = draw_activation(t);
+  const int64_t channels = conv->groups * conv->channels, depth = p.tap_count * conv->channels;
+  draw_images(t, &p, channels, conv->groups * conv->filters, one_in(t, 2));
+  if (!one_in(t, 3)) p.bias = array_random(t, DIMS(conv->groups * conv->filters), 0);
+  if (one_in(t, 4)) conv->input_activation.function = AC_RELU;
+  if (one_in(t, 4))
+    p.scale = array_random(t, DIMS(channels), 0), p.shift = array_random(t, DIMS(channels), 0);
+  p.weight_type = types[draw(t, 0, 2)];
+  Array weights = array_random(t, DIMS(conv->groups, depth, conv->filters), ROW_MAJOR);
+  store(t, weights, p.weight_type);
+  Array packed =
+      array_blank(t, DIMS(conv->groups * depth * ac_round_up(conv->filters, AC_LANES)), 0);
+  memcpy(packed.data, array_pack(t, weights, AC_PANEL), (size_t)packed.dims[0] * sizeof(float));
+  p.packed = (const float *)store(t, packed, p.weight_type).data;
   run_problem(t, &p);
   EACH_INDEX(i, p.y.dims) {
-    double expected = convolved(&p, i, &AT(weights, 0, 0, i[CHANNEL]), filters);
-    expect_near(t, *array_at(&p.y, i), expected,
-                (channels + 16) * p.points[AC_Y] * p.points[AC_X] * 2);
+    const float *weight = &AT(weights, i[CHANNEL] / conv->filters, 0, i[CHANNEL] % conv->filters);
+    expect_near(t, *array_at(&p.y, i), convolved(&p, i, weight, weights.strides[1]),
+                (conv->channels + 16) * p.points[AC_Y] * p.points[AC_X] * 2);
   }
 }
 

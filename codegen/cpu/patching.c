@@ -1,0 +1,147 @@
+// Prices each shape of patch, in vector multiply-adds.
+#include "codegen/cpu/patching.h"
+
+#include "runtime/cpu/winograd_sizes.h"
+
+#include <math.h>
+
+// A thread's least workspace is about as large as the images, within these bounds.
+enum { SMALL_WORKSPACE = 48 << 10, LARGE_WORKSPACE = 176 << 10 };
+// Twice the workspace is not worth a trifle of time: this many bytes count as much as all of it.
+static const double workspace_worth_all = 4 << 20;
+static const double least_gain = 1.12;
+
+// Measured, for one vector at one point.
+typedef struct {
+  double product, weight, input, output;
+  int64_t tallest_tile;
+} Prices;
+
+static Prices prices_of(const CpuArch *arch) {
+  return arch->lanes == 16 ? (Prices){1.2, 5, 8, 9, 14} : (Prices){1.15, 2.5, 6, 7, 6};
+}
+
+// Fewer sums than this wait for each other.
+enum { BUSY_SUMS = 8 };
+
+// The size of the fewest, most even pieces of at most `limit`.
+static int64_t even_piece(int64_t total, int64_t limit) {
+  return ceil_div(total, ceil_div(total, limit));
+}
+
+static double direct_cost(const CpuArch *arch, const ConvSizes *s) {
+  const int64_t vectors = ceil_div(s->filters, arch->lanes);
+  double cost = (double)(s->groups * s->images) * (double)(s->channels * vectors);
+  for (int i = 0; i < PATCH_AXES; i++)
+    cost *= fmax((double)(s->axes[i].outputs * s->axes[i].taps) - s->axes[i].skipped_taps, 1);
+  return cost * (vectors > 1 ? 1.05 : 1.3);
+}
+
+static int64_t outputs_of(const ConvSizes *s, const int *points, int axis) {
+  return points[axis] - s->axes[axis].taps + 1;
+}
+
+static int64_t patch_count(const ConvSizes *s, const int *points) {
+  int64_t patches = s->images;
+  for (int i = 0; i < PATCH_AXES; i++) {
+    const int64_t outputs = s->axes[i].outputs, dilation = s->axes[i].dilation;
+    patches *= ceil_div(outputs, dilation * outputs_of(s, points, i)) * min_i64(dilation, outputs);
+  }
+  return patches;
+}
+
+static double patching_cost(const CpuArch *arch, const ConvSizes *s, const Patching *p) {
+  enum { CALL = 4000, ROW_OF_POINTS = 150 };
+  const Prices price = prices_of(arch);
+  const int64_t patches = patch_count(s, p->points), blocks = ceil_div(patches, p->least_block);
+  const int64_t vectors = ceil_div(s->filters, arch->lanes),
+                stripes = ceil_div(vectors, AC_STRIPE_VECTORS);
+  const int64_t tiles = blocks * ceil_div(ceil_div(patches, blocks), price.tallest_tile);
+  const double sums = (double)max_i64(patches * vectors, tiles * stripes * BUSY_SUMS);
+  const double point =
+      (double)s->channels * (sums * price.product + (double)(blocks * vectors) * price.weight) +
+      (double)(patches * ceil_div(s->channels, arch->lanes)) * price.input +
+      (double)(patches * vectors * ceil_div(s->channels, p->chunk)) * price.output;
+  const double rows = (double)(blocks * stripes * ceil_div(s->channels, AC_POINT_DEPTH)) *
+                      p->points[outputs_of(s, p->points, PATCH_X) > 1 ? PATCH_Y : PATCH_X];
+  return CALL + (double)s->groups *
+                    (point * p->points[PATCH_Y] * p->points[PATCH_X] + rows * ROW_OF_POINTS);
+}
+
+static bool has_line(int points, int64_t taps) {
+#define IS_LINE(points_, taps_) || (points == (points_) && taps == (taps_))
+  return false AC_WINOGRAD_LINES(IS_LINE);
+#undef IS_LINE
+}
+
+// Rounding errors multiply across the axes. This keeps them within about five times a direct sum's.
+static bool points_suit(const ConvSizes *s, const int *points) {
+  const bool y_is_plain = outputs_of(s, points, PATCH_Y) == 1,
+             x_is_plain = outputs_of(s, points, PATCH_X) == 1;
+  const int across = x_is_plain ? PATCH_Y : PATCH_X;
+  if (!has_line(points[across], s->axes[across].taps)) return false;
+  if (x_is_plain || y_is_plain) return true;
+  return s->axes[PATCH_Y].taps > 1 && points[PATCH_Y] < AC_MOST_POINTS &&
+         points[PATCH_X] < AC_MOST_POINTS;
+}
+
+static int64_t workspace_limit(const ConvSizes *s) {
+  double inputs = (double)s->channels, outputs = (double)s->filters;
+  for (int i = 0; i < PATCH_AXES; i++) {
+    inputs *= (double)(s->axes[i].outputs + s->axes[i].taps - 1);
+    outputs *= (double)s->axes[i].outputs;
+  }
+  const double bytes = (inputs + outputs) * (double)(s->groups * s->images) * sizeof(float);
+  return (int64_t)fmin(fmax(1.25 * bytes, SMALL_WORKSPACE), LARGE_WORKSPACE);
+}
+
+static double over_range(double smallest, double largest) {
+  return smallest == largest ? largest : sqrt(smallest * largest);
+}
+
+typedef struct {
+  const CpuArch *arch;
+  const ConvSizes *smallest, *largest;
+  double direct, least_demerit;
+  Patching best;
+} Choice;
+
+static void consider(Choice *c, Patching p) {
+  p.time =
+      over_range(patching_cost(c->arch, c->smallest, &p), patching_cost(c->arch, c->largest, &p)) /
+      c->direct;
+  const double demerit =
+      p.time * (1 + (double)(p.least_block * p.patch_bytes) / workspace_worth_all);
+  if (demerit < c->least_demerit) c->least_demerit = demerit, c->best = p;
+}
+
+static void consider_points(Choice *c, Patching p) {
+  const ConvSizes *s = c->largest;
+  const int across = outputs_of(s, p.points, PATCH_X) > 1 ? PATCH_X : PATCH_Y;
+  const int64_t patches = patch_count(s, p.points), limit = workspace_limit(s);
+  p.most_block = even_piece(patches, AC_MOST_PATCHES);
+  for (int most = AC_MOST_CHUNK; most >= AC_POINT_DEPTH; most -= AC_POINT_DEPTH) {
+    const int chunk = (int)round_up(even_piece(s->channels, most), AC_POINT_DEPTH);
+    if (chunk == p.chunk) continue;
+    p.chunk = chunk;
+    p.patch_bytes = ac_winograd_floats(c->arch->lanes, p.points[!across], p.points[across],
+                                       (int)outputs_of(s, p.points, across), chunk) *
+                    (int64_t)sizeof(float);
+    if (p.patch_bytes > limit) continue;
+    p.least_block = even_piece(patches, min_i64(limit / p.patch_bytes, AC_MOST_PATCHES));
+    consider(c, p);
+  }
+}
+
+Patching best_patching(const CpuArch *arch, const ConvSizes *smallest, const ConvSizes *largest) {
+  Choice c = {arch,           smallest,
+              largest,        over_range(direct_cost(arch, smallest), direct_cost(arch, largest)),
+              1 / least_gain, {.time = 1}};
+  const int64_t y_taps = largest->axes[PATCH_Y].taps, x_taps = largest->axes[PATCH_X].taps;
+  for (int64_t y = y_taps; y <= AC_MOST_POINTS; y = max_i64(4, (y + 2) & -2))
+    for (int64_t x = x_taps; x <= AC_MOST_POINTS; x = max_i64(4, (x + 2) & -2)) {
+      const Patching p = {{(int)y, (int)x}};
+      if (points_suit(largest, p.points)) consider_points(&c, p);
+    }
+  return c.best;
+}
