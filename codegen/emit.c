@@ -82,7 +82,8 @@ const char *emit_advance(Emitter *e, const Advance *advance) {
   Text text = text_new(e->cx);
   for (; advance; advance = advance->next) {
     const bool back = stride_is_negative(advance->stride);
-    text_print(&text, " %c trip%d * %s", back ? '-' : '+', advance->depth,
+    text_print(&text, advance->alternates ? " %c trip%d %% 2 * %s" : " %c trip%d * %s",
+               back ? '-' : '+', advance->depth,
                emit_extent(e, back ? extent_negate(advance->stride) : advance->stride));
   }
   return text_string(&text);

@@ -60,16 +60,26 @@ static const char *condition_of(Emitter *e, const Step *step) {
                      flag);
 }
 
+static const char *load_offset(Emitter *e, const Operand *operand) {
+  return pool_format(e->cx, "%s%s",
+                     emit_argument(e, extent_add(operand->buffer->offset, operand->layout.offset)),
+                     emit_advance(e, operand->advance));
+}
+
 static void write_loads(Emitter *e, Text *out, const Step *step) {
   emit_include(e, "runtime/abi/load.h");
   text_line(out, "AC_STEP(%d, ac_load_wait(run));", step->index);
+  if (step->ahead_in)
+    text_line(out, "if (trip%d + 1 < %s) {", step->loop_depth - 1,
+              emit_extent(e, step->ahead_in->as.loop.trips));
   for (int i = 0; i < step->input_count; i++) {
-    const Buffer *weight = step->inputs[i].buffer;
-    text_line(out, "ac_load(run, AC_ARENA(void, %lld), %lld%s, %lld); // %s",
-              (long long)step->outputs[i].buffer->offset, (long long)weight->offset,
-              emit_advance(e, step->inputs[i].advance), (long long)weight->part_bytes,
-              quote_for_comment(e->cx, weight->name));
+    const Operand *weight = &step->inputs[i];
+    const char *to = load_offset(e, &step->outputs[i]), *from = load_offset(e, weight);
+    text_line(out, "ac_load(run, AC_ARENA(void, %s), %s, %lld); // %s", to, from,
+              (long long)shape_number(&weight->layout.shape, 0),
+              quote_for_comment(e->cx, weight->buffer->name));
   }
+  if (step->ahead_in) text_line(out, "}");
 }
 
 // The condition under which the operand has elements: "" if it always has, and NULL if never.

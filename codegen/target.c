@@ -15,6 +15,7 @@ static Speeds cpu_speeds(int threads) {
                   .far_bytes_per_ns = 70,
                   .memory_bytes_per_ns = 35,
                   .streamed_bytes_per_ns = 15,
+                  .load_ns = 800,
                   .tiles_unasked = true};
 }
 
@@ -28,7 +29,8 @@ static const Speeds gpu_speeds = {.macs_per_ns = 15000,
                                   .near_bytes_per_ns = 4000,
                                   .far_bytes_per_ns = 4000,
                                   .memory_bytes_per_ns = 2000,
-                                  .streamed_bytes_per_ns = 25};
+                                  .streamed_bytes_per_ns = 25,
+                                  .load_ns = 2000};
 
 const Target *target_create(Context *cx, const TargetOptions *options) {
   Target *target = NEW(cx, Target);

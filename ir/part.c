@@ -35,6 +35,7 @@ static bool trace_part(const Value *value, WeightPart *out) {
     return false;
   if (!node_descriptor(view)->follows_trips) return true;
   const Band *band = &view->as.band;
+  if (!out->slide) out->slide = view;
   return add_move(out, view->parent, band->advance * extent_number(input.strides[band->axis]));
 }
 
@@ -55,6 +56,18 @@ int64_t part_count(const WeightPart *part) {
   int64_t count = 1;
   for (int i = 0; i < part->move_count; i++) count *= part_trips(&part->moves[i]);
   return count;
+}
+
+const char *part_name(Context *cx, const WeightPart *part) {
+  const char *name = weight_name(cx, part->whole);
+  const Band *band = &part->slide->as.band;
+  const int64_t start = extent_number(band->start);
+  const int64_t travel =
+      band->advance ? band->advance * (part_trips(&(PartMove){part->slide->parent}) - 1) : 0;
+  const int64_t first = start + min_i64(travel, 0),
+                end = start + max_i64(travel, 0) + extent_number(band->extent);
+  if (!name || end - first == shape_number(&part->whole->shape, band->axis)) return name;
+  return pool_format(cx, "%s[%lld:%lld]", name, (long long)first, (long long)end);
 }
 
 Tensor part_numbered(const WeightPart *part, int64_t number, Tensor like) {

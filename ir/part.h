@@ -14,6 +14,7 @@ typedef struct {
 typedef struct {
   const Value *whole;
   Tensor first;
+  const Node *slide;               // the one over the whole
   PartMove moves[MOST_PART_LOOPS]; // outermost first
   int move_count;
 } WeightPart;
@@ -25,6 +26,8 @@ bool value_is_weight(const Value *value);
 // These need the loops to be finished. Parts are numbered in the order that the trips reach them.
 int64_t part_trips(const PartMove *move);
 int64_t part_count(const WeightPart *part);
+// The whole's, and the range that the parts come from unless that is all of it: "fc.weight[0:64]".
+const char *part_name(Context *cx, const WeightPart *part); // NULL as for weight_name
 // `like` is a view of the first part. This gives the same view of another.
 Tensor part_numbered(const WeightPart *part, int64_t number, Tensor like);
 

@@ -158,25 +158,25 @@ Buffers plan_live_buffers(const Plan *plan, int step) {
 
 static void print_operand(const char *access, const Operand *operand, Text *out) {
   if (!operand->buffer) return;
-  if (!operand->value) {
-    text_line(out, "  %-7s b%d", access, operand->buffer->id);
-    return;
-  }
   const Layout *layout = &operand->layout;
   Text moves = text_new(out->cx);
   for (const Advance *a = operand->advance; a; a = a->next)
-    text_print(&moves, " + %s * trip%d", extent_text(out->cx, a->stride), a->depth);
+    text_print(&moves, a->alternates ? " + %s * (trip%d %% 2)" : " + %s * trip%d",
+               extent_text(out->cx, a->stride), a->depth);
   text_line(out, "  %-7s b%d + %s%s %s%s strides=%s", access, operand->buffer->id,
             extent_text(out->cx, layout->offset), text_string(&moves),
-            dtype_name(operand->value->type), shape_text(out->cx, layout->shape),
-            strides_text(out->cx, layout));
+            operand->value ? dtype_name(operand->value->type) : "bytes",
+            shape_text(out->cx, layout->shape), strides_text(out->cx, layout));
 }
 
 static void print_step(const Step *step, Text *out) {
   const char *title = quote_for_terminal(out->cx, step_title(out->cx, step));
   switch (step->kind) {
   case STEP_KERNEL: text_line(out, "%d: %s  ; %s", step->index, step->kernel->name, title); break;
-  case STEP_LOAD: text_line(out, "%d: load  ; %s", step->index, title); break;
+  case STEP_LOAD:
+    text_line(out, "%d: load%s  ; %s", step->index, step->ahead_in ? " for the next trip" : "",
+              title);
+    break;
   case STEP_LOOP:
     text_line(out, "%d: loop %s  ; %s {", step->index,
               extent_text(out->cx, step->node->as.loop.trips), title);

@@ -70,6 +70,7 @@ typedef struct {
       *part;          // if it holds one for each trip, of which `constant` is the first; or NULL
   int64_t part_bytes; // from one to the next, or else `size`
   bool streamed;      // it lies past Plan.resident_bytes, and is read a piece at a time
+  bool sparse;        // it is resident, but a run reads only a few of its rows
 } Buffer;
 typedef VECTOR(Buffer *) Buffers;
 
@@ -78,6 +79,7 @@ typedef struct Advance {
   int depth; // 0 for an outermost loop
   Extent stride;
   const struct Advance *next;
+  bool alternates; // it moves back on every second trip, between the halves of a window
 } Advance;
 
 typedef struct {
@@ -89,9 +91,9 @@ typedef struct {
 
 typedef enum {
   STEP_KERNEL,
-  // Waits for earlier loads, then starts to copy each input, a streamed weight, into the staging
-  // buffer that is the same output. It may have none. Only the operands' buffers mean anything, and
-  // an input's advance, which is in bytes and leads to the trip's part.
+  // Waits for earlier loads, then starts to copy each input, a stretch of a streamed weight, to the
+  // same output, in a staging buffer. It may have none. The operands have no value, and count
+  // bytes.
   STEP_LOAD,
   STEP_LOOP, // node->as.loop.trips times up to its STEP_END, while inputs[0], if any, is true
   STEP_IF,   // on inputs[0]
@@ -108,9 +110,13 @@ struct Step {
   KernelNeeds needs;
   Operand *inputs, *outputs; // read and written, by the node's slots
   int input_count, output_count;
+  const Node *ahead_in;      // the loop for whose next trip a load is, so that the last starts none
   Buffer *workspace, *spare; // either may be NULL
   Phase phase;               // its node's, but a repeat within the backward pass belongs to that
 };
+
+// A fault may map all that one page table spans.
+enum { ROW_WINDOW_BYTES = 2 << 20 };
 
 typedef struct {
   Graph *graph;
@@ -123,8 +129,10 @@ typedef struct {
   // The parts of SPACE_IO: inputs, outputs and carried states; trained weights and running
   // statistics; and the optimizer's state and settings.
   int64_t io_bytes, trained_bytes, optimizer_bytes;
-  int64_t resident_bytes; // the weights that stay in memory, which come first; usually all
-  int64_t reserved_bytes; // what a budget set aside for the program and its libraries
+  int64_t resident_bytes;   // the weights that stay in memory, which come first; usually all
+  int64_t dense_bytes;      // those of them before the sparse ones
+  int64_t row_window_bytes; // of the streamed tables, which may be mapped at a time; or 0
+  int64_t reserved_bytes; // what a budget set aside for the program, its libraries and that window
   int64_t live_peak_bytes;
   int peak_step;
   int64_t total_tensor_bytes; // what the arena would be if nothing shared bytes

@@ -129,6 +129,17 @@ static Extent as_claimed(const Claim *claim, Extent extent) {
   return claim->run ? extent_at(extent, *claim->run) : extent;
 }
 
+static int element_bytes(const Operand *operand) {
+  return operand->value ? dtype_size(operand->value->type) : 1;
+}
+
+// The last trip on which the operand is somewhere new.
+static Extent last_move(const Walk *walk, const Advance *advance) {
+  const Step *step = walk->step;
+  const bool skips_last = step->ahead_in && advance->depth == step->loop_depth - 1;
+  return advance->alternates ? 1 : extent_sub(walk->trips.items[advance->depth], 1 + skips_last);
+}
+
 // That the operand lies within its buffer. In one run, the outermost loop is on one trip.
 static void judge(Context *cx, void *argument) {
   (void)cx;
@@ -140,17 +151,16 @@ static void judge(Context *cx, void *argument) {
   Extent first, end;
   layout_span(&layout, &first, &end);
   for (const Advance *advance = operand->advance; advance; advance = advance->next) {
-    const Extent stride = as_claimed(claim, advance->stride),
-                 trips = as_claimed(claim, claim->walk->trips.items[advance->depth]);
-    if (claim->run && advance->depth == 0) {
+    const Extent stride = as_claimed(claim, advance->stride);
+    if (claim->run && advance->depth == 0 && operand->value && !advance->alternates) {
       first = extent_mul_add(stride, claim->run->trip, first);
       end = extent_mul_add(stride, claim->run->trip, end);
     } else {
       Extent *side = stride_is_negative(stride) ? &first : &end;
-      *side = extent_mul_add(stride, extent_sub(trips, 1), *side);
+      *side = extent_mul_add(stride, as_claimed(claim, last_move(claim->walk, advance)), *side);
     }
   }
-  end = extent_mul(end, dtype_size(operand->value->type));
+  end = extent_mul(end, element_bytes(operand));
   claim->holds = shape_count(layout.shape) == 0 ||
                  (extent_at_most(0, first) && extent_at_most(end, operand->buffer->size) &&
                   extent_at_most(end, as_claimed(claim, room_in(operand->buffer))));
@@ -187,13 +197,15 @@ static bool is_within_at_sample(const Walk *walk, const Operand *operand, int sa
   return true;
 }
 
-// Of an operand whose layout says nothing, since it is packed or loaded.
-static int64_t last_part_offset(const Walk *walk, const Operand *operand) {
-  int64_t offset = 0;
-  for (const Advance *advance = operand->advance; advance; advance = advance->next)
-    offset +=
-        extent_number(advance->stride) * (extent_largest(walk->trips.items[advance->depth]) - 1);
-  return operand->value ? offset * dtype_size(operand->value->type) : offset;
+// A packed operand's layout says nothing of its bytes.
+static Operand as_bytes(Context *cx, const Operand *packed) {
+  Operand bytes = {NULL, packed->buffer, layout_row_major(SHAPE(packed->buffer->part_bytes))};
+  for (const Advance *advance = packed->advance; advance; advance = advance->next) {
+    const Advance scaled = {advance->depth, extent_mul(advance->stride, element_bytes(packed)),
+                            bytes.advance, advance->alternates};
+    bytes.advance = pool_copy(cx, &scaled, 1, sizeof scaled);
+  }
+  return bytes;
 }
 
 static void verify_operand(const Walk *walk, const Operand *operand, bool written) {
@@ -206,9 +218,9 @@ static void verify_operand(const Walk *walk, const Operand *operand, bool writte
   for (const Advance *advance = operand->advance; advance; advance = advance->next)
     if (advance->depth >= walk->trips.count)
       fail(walk->cx, "step %d follows a loop that it is not in", walk->step->index);
-  if (buffer->packer || !operand->value) {
-    if (last_part_offset(walk, operand) + buffer->part_bytes > buffer->size)
-      fail(walk->cx, "step %d reaches past the parts of %s", walk->step->index, buffer->name);
+  if (buffer->packer && operand->value) {
+    const Operand bytes = as_bytes(walk->cx, operand);
+    verify_operand(walk, &bytes, written);
     return;
   }
   verify_known(walk, operand_symbols(walk->cx, operand));

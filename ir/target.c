@@ -2,6 +2,17 @@
 
 #include "ir/part.h"
 
+bool node_reads_few_rows(const Node *node) {
+  enum { LARGE_TABLE = 8 << 20, UNREAD_SHARE = 32 };
+  if (node->primitive != PRIM_GATHER || node->as.along.axis != 0 || node->inputs.count != 2)
+    return false;
+  const Value *table = node_input(node, 0);
+  FOR_EACH_USE (use, table)
+    if (use->node->primitive != PRIM_GATHER) return false;
+  return table->constant && value_bytes(table) >= LARGE_TABLE &&
+         value_bytes(table) / UNREAD_SHARE >= value_bytes(node_output(node, 0));
+}
+
 bool kernel_takes(const Target *target, const Kernel *kernel, const Node *node) {
   StandIn room;
   return kernel->primitive == node->primitive &&

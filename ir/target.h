@@ -21,7 +21,7 @@ typedef struct {
   // that ask for one constant under one name share the bytes.
   const char *packing;
   int64_t packed_bytes;
-  // For a constant that is never resident, since the kernel fetches what it needs of it.
+  // For a constant that needs no window, since the kernel fetches what it needs of it.
   bool read_from_file;
 } OperandNeeds;
 
@@ -67,8 +67,8 @@ typedef struct {
   int64_t rows_at_once;          // a matmul takes as long for fewer
   int64_t near_bytes, far_bytes; // what the two largest caches hold
   double near_bytes_per_ns, far_bytes_per_ns, memory_bytes_per_ns;
-  double streamed_bytes_per_ns; // counting what reading ahead hides
-  bool tiles_unasked;           // small tiles starve a GPU, so it tiles only to meet a limit
+  double streamed_bytes_per_ns, load_ns; // to copy weights into the arena, and to start on that
+  bool tiles_unasked; // small tiles starve a GPU, so it tiles only to meet a limit
 } Speeds;
 
 // A size in the kernels' source that `arenac tune` may set, as a macro.
@@ -107,7 +107,8 @@ struct Target {
   bool folds_conv_input;    // whether fusion should give convolutions a scale and shift
   bool joins_projections;   // whether one wide product is quicker than three narrow ones
   int64_t late_bytes; // room for sizes that follow a state's length, if kernels read those there
-  int64_t largest_held_table; // an embedding table of more bytes stays in its file; 0 for none
+  int64_t largest_held_table; // an embedding table of more bytes may stay in its file; 0 for none
+  bool fetches_few_rows;      // of a resident table, which the file then need not be mapped for
   // The order, outermost first, in which the axes of a trained weight that `node` reads should lie.
   // It may be NULL, and a rank of 0 leaves them as in the file.
   Shape (*weight_order)(const Target *target, const Node *node, int slot);
@@ -122,6 +123,8 @@ struct Target {
   EngineChoices engines;
 };
 
+// Whether it is a gather that leaves nearly all of a large table unread.
+bool node_reads_few_rows(const Node *node);
 bool kernel_takes(const Target *target, const Kernel *kernel, const Node *node);
 // The preferred kernel if it takes `node`, else the first that does, or NULL when it has to be
 // decomposed.

@@ -102,6 +102,8 @@ static const char *constants_text(const Plan *plan, const char *name) {
     text_print(&out, "%s%s\n", figure->meaning ? " // " : "",
                figure->meaning ? figure->meaning : "");
   }
+  text_print(&out, "#define %s %d // the most that ARENAC_THREADS may ask for\n",
+             constant_name(cx, name, "threads"), plan->target->threads);
   define_dimensions(&out, name, symbols_list(plan->graph->symbols));
   for (int i = 0; i < LIST_COUNT; i++)
     define_tensors(&out, name, &boundary.lists[i], i == LIST_STATES);

@@ -82,12 +82,13 @@ Boundary boundary_of(const Plan *plan) {
   list_inputs(graph, &boundary.lists[LIST_INPUTS]);
   boundary.own_output_count = list_outputs(graph, &boundary.lists[LIST_OUTPUTS]);
   list_states(plan, &boundary);
+  const int64_t stored = plan->weight_bytes + boundary.initial_bytes;
   const Figure figures[] = {
       {"alignment", alignment, "of the arena, the state and the weights"},
       {"arena_bytes", plan->arena_bytes},
       {"state_bytes", plan_state_bytes(plan)},
       {"resident_bytes", plan->resident_bytes, "the weights that stay in memory"},
-      {"weights_file_bytes", AC_WEIGHTS_START + plan->weight_bytes + boundary.initial_bytes},
+      {"weights_file_bytes", AC_WEIGHTS_START + stored + ac_sums_bytes(stored)},
       {"context_bytes", AC_HOST_BYTES + words * (int64_t)sizeof(uint64_t)},
   };
   for (int i = 0; i < COUNT_OF(figures); i++) PUSH(graph->cx, &boundary.figures, figures[i]);

@@ -180,6 +180,8 @@ static void write_summary(Tables *tables, uint64_t weight_checksum) {
   tables_set_member(tables, "live_peak_bytes", plan->live_peak_bytes);
   tables_set_member(tables, "peak_step", plan->peak_step);
   tables_set_member(tables, "resident_bytes", plan->resident_bytes);
+  tables_set_member(tables, "dense_bytes", plan->dense_bytes);
+  tables_set_member(tables, "row_window_bytes", plan->row_window_bytes);
   tables_set_member(tables, "reserved_bytes", plan->reserved_bytes);
   text_print(out, "const AcModel ac_model = {\n");
   text_print(out, "    .name = %s,\n", quote_for_c(cx, plan->graph->name));

@@ -206,10 +206,14 @@ Value *in_tick_order(Builder *b, const Node *node, Value *x) {
   return node->as.recurrent.reverse ? build_flip(b, x, 0) : x;
 }
 
+Value *build_input_product(Builder *b, const Node *node, Value *x) {
+  const Value *w = node_input(node, RECURRENT_W);
+  return w ? times_matrix(b, node, x, RECURRENT_W, (Range){0, w->shape.dims[1]}) : x;
+}
+
 static Value *project_input(Builder *b, const Node *node) {
-  Value *x = node_input(node, RECURRENT_X), *w = node_input(node, RECURRENT_W);
+  Value *x = build_input_product(b, node, node_input(node, RECURRENT_X));
   Value *bias = node_input(node, RECURRENT_BIAS);
-  if (w) x = times_matrix(b, node, x, RECURRENT_W, (Range){0, w->shape.dims[1]});
   return bias ? build_binary(b, OP_ADD, x, bias) : x;
 }
 

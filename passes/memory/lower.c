@@ -96,7 +96,7 @@ static const Tensor *as_stored(Context *cx, const Tensor *constant, const Layout
 static Buffer *weight_buffer(Lowering *l, const Step *step, int slot, const Value *constant,
                              const OperandNeeds *needs, const WeightPart *part) {
   const Value *whole = part ? part->whole : constant;
-  Buffer buffer = {.name = weight_name(l->cx, whole),
+  Buffer buffer = {.name = part ? part_name(l->cx, part) : weight_name(l->cx, whole),
                    .kind = BUFFER_WEIGHT,
                    .space = SPACE_WEIGHTS,
                    .value = whole,
@@ -114,8 +114,8 @@ static Buffer *weight_buffer(Lowering *l, const Step *step, int slot, const Valu
   }
   buffer.part_bytes = part ? round_up(buffer.size, l->plan->target->alignment) : buffer.size;
   if (part) buffer.size = checked_mul(l->cx, part_count(part), buffer.part_bytes);
-  buffer.streamed = needs->read_from_file;
-  const char *key = weight_key(l->cx, &buffer, buffer.streamed ? "in the file" : needs->packing);
+  buffer.sparse = needs->read_from_file && !l->plan->target->largest_held_table;
+  const char *key = weight_key(l->cx, &buffer, needs->read_from_file ? "by rows" : needs->packing);
   if (!table_get(&l->weights, key)) {
     if (!buffer.name) buffer.name = pool_format(l->cx, "%s:constant", node_name(step->node));
     table_set(l->cx, &l->weights, key, plan_add_buffer(l->plan, &l->names, buffer));
@@ -144,7 +144,7 @@ static Operand part_operand(Lowering *l, const Step *step, int slot, const Value
 // stream, a trip is to load no more than it reads.
 static bool is_stored_in_parts(const Lowering *l, const Layout *within_whole,
                                const OperandNeeds *needs) {
-  return needs->packing || !layout_meets(within_whole, needs) ||
+  return needs->packing || needs->read_from_file || !layout_meets(within_whole, needs) ||
          l->plan->target->largest_held_table;
 }
 
@@ -294,7 +294,7 @@ Plan *lower_to_plan(const Placement *placement) {
     if (nodes.items[i]->regions[0]) list_held_tensors(&l, nodes.items[i]->regions[0]->parameters);
     list_held_tensors(&l, nodes.items[i]->outputs);
   }
-  l.plan->resident_bytes = l.plan->weight_bytes;
+  l.plan->dense_bytes = l.plan->resident_bytes = l.plan->weight_bytes;
   remark_on_sharing(placement);
   return l.plan;
 }

@@ -20,12 +20,12 @@
 #include "passes/search/budget.h"
 
 #include "passes/search/arena.h"
+#include "passes/stream/stream.h"
 
 enum {
   LARGEST_STAGING = 2 << 20, // a larger piece has left the cache by the time it is read
   SMALLEST_STAGING = 64 << 10,
-  MOST_PARTS = 1024, // of all the weights together, which bounds the code
-  MOST_TILINGS = 6,  // that are tried once one fits
+  MOST_TILINGS = 6, // that are tried once one fits
   STREAMING_TRIES = 4,
   REFINED_TILINGS = 2,
 };
@@ -47,16 +47,12 @@ struct BudgetSearch {
 
 // Streaming one tiling
 
-static int64_t least_staging(int64_t weights) {
-  return max_i64(SMALLEST_STAGING, weights / MOST_PARTS);
-}
-
 // One piece is read while the one before is in use, so each gets half of the free room, less an
 // eighth for the biases that come with it. Every second try halves that.
-static int64_t staging_for(int64_t free_room, int64_t weights, int tries) {
+static int64_t staging_for(int64_t free_room, int tries) {
   const int64_t half = free_room / 2;
   const int64_t wanted = min_i64(half - half / 8, LARGEST_STAGING);
-  return max_i64(least_staging(weights), wanted >> (tries / 2));
+  return max_i64(SMALLEST_STAGING, wanted >> (tries / 2));
 }
 
 // Gaps in the arena and the load steps take room that is known only afterwards. A try that misses
@@ -71,7 +67,7 @@ Trial budget_stream(const Search *s, const Trial *unstreamed, Limits limits) {
   for (int tries = 0;
        tries < STREAMING_TRIES && !trial_fits(&trial, limits) && room > unstreamed->arena;
        tries++) {
-    const int64_t staging = staging_for(room - unstreamed->arena, unstreamed->weights, tries);
+    const int64_t staging = staging_for(room - unstreamed->arena, tries);
     trial = strategy_try(s, (Strategy){unstreamed->strategy.tiling, staging, room});
     room -= room_to_give_up(s, trial.total - limits.total, tries);
   }
@@ -101,7 +97,7 @@ static int64_t least_total(const BudgetSearch *search, int tiling) {
 // the kernels and so the weights' size.
 static double least_ns(const Search *s, const Trial *unstreamed, int64_t budget) {
   const int64_t loaded = s->options->extra_workspace ? 0 : unstreamed->product_weights - budget;
-  return unstreamed->ns + (double)max_i64(loaded, 0) / s->target->speeds.streamed_bytes_per_ns;
+  return unstreamed->ns + least_loading_ns(s->target, (double)max_i64(loaded, 0));
 }
 
 static bool find_fastest(BudgetSearch *search, Limits limits, Trial *out) {
@@ -147,8 +143,7 @@ static void add_tiling(BudgetSearch *search, int tiling) {
   // Streaming adds to the arena, unless it takes extra workspace away.
   if (!search->s.options->extra_workspace && is_outdone(search, whole->arena + whole->fixed))
     return;
-  const Trial lean =
-      try_witness(search, (Strategy){whole->strategy.tiling, least_staging(whole->weights)});
+  const Trial lean = try_witness(search, (Strategy){whole->strategy.tiling, SMALLEST_STAGING});
   PUSH(search->s.cx, &search->lean, lean);
 }
 
@@ -178,8 +173,7 @@ static Trial take_leanest(BudgetSearch *search) {
 static bool add_witnesses(BudgetSearch *search) {
   if (!search->witnesses.count) {
     const Trial usual = budget_default(search);
-    const int64_t staging = max_i64(LARGEST_STAGING, least_staging(usual.weights));
-    try_witness(search, (Strategy){usual.strategy.tiling, staging});
+    try_witness(search, (Strategy){usual.strategy.tiling, LARGEST_STAGING});
   } else if (!search->has_usual) {
     search->has_usual = true;
     add_tiling(search, search->usual);

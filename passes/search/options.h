@@ -20,9 +20,10 @@ typedef struct {
   // For the arena, the io, the resident weights and what is reserved: a size, or BUDGET_SMALLEST.
   int64_t budget;
   int64_t reserved_bytes,
-      reserved_bytes_a_step;   // under a budget, for the program and its libraries
-  const char *dump_after;      // a pass whose result is printed to the log, "all", or NULL
-  const Tuning *tuning;        // or NULL
+      reserved_bytes_a_step; // under a budget, for the program and its libraries
+  bool maps_weights;         // the program does, and so can map a window onto a table that streams
+  const char *dump_after;    // a pass whose result is printed to the log, "all", or NULL
+  const Tuning *tuning;      // or NULL
   TuningReport *tuning_report; // filled anew by each run; may be NULL only without a tuning
   TrainingOptions training;
 } PipelineOptions;

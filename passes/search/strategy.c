@@ -7,24 +7,23 @@
 // All but the offsets. NULL once it is clear that the arena cannot be smaller than `bound`.
 static Plan *lower_strategy(const Search *s, const Strategy *strategy, int64_t bound,
                             bool reuses_bytes) {
-  const Target *target = s->target;
-  Graph *graph = tiling_apply(&strategy->tiling, target);
-  if (strategy->staging) {
-    Target *streaming = pool_copy(s->cx, target, 1, sizeof *target);
-    streaming->largest_held_table = strategy->staging;
-    target = streaming;
-    split_large_weights(graph, strategy->staging, strategy->room);
-  }
+  Graph *graph = tiling_apply(&strategy->tiling, s->target);
+  Target *target = pool_copy(s->cx, s->target, 1, sizeof *target);
+  target->largest_held_table = strategy->staging;
+  if (strategy->staging)
+    split_large_weights(graph, target, strategy->staging, strategy->room);
+  else
+    target->fetches_few_rows = fetching_rows_is_free(graph, target, strategy->tiling.estimated_ns);
   // All is decided as if bytes were shared, so that without reuse only the offsets differ.
   const Placement *placement = schedule_and_place(choose_layouts(graph, target));
   if (placement->peak >= bound) return NULL;
   Plan *plan = lower_to_plan(reuses_bytes ? placement : place_apart(placement->layouts));
   plan->estimated_ns = strategy->tiling.estimated_ns;
   if (strategy->staging)
-    plan->estimated_ns +=
-        stream_weights(plan, strategy->room) / target->speeds.streamed_bytes_per_ns;
-  plan->reserved_bytes =
-      s->options->reserved_bytes + s->options->reserved_bytes_a_step * plan->steps.count;
+    plan->estimated_ns += stream_weights(plan, strategy->room, s->options->maps_weights);
+  if (target->fetches_few_rows) lay_out_weights(plan);
+  plan->reserved_bytes = s->options->reserved_bytes + plan->row_window_bytes +
+                         s->options->reserved_bytes_a_step * plan->steps.count;
   return plan;
 }
 

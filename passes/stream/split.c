@@ -1,157 +1,174 @@
-// A matrix larger than its staging buffer becomes several, side by side. Each makes some of the
-// output's columns, straight into their place, and is packed and loaded by itself.
+// A product whose weights are larger than a window becomes a loop. Each trip makes some of the
+// output's columns, straight into their place, from a part of the weights that is packed and loaded
+// by itself.
+#include "passes/stream/split.h"
 #include "ir/descriptor.h"
+#include "ir/part.h"
 #include "ir/remark.h"
-#include "passes/rewrite/rewrite.h"
+#include "passes/memory/placement.h"
 #include "passes/stream/stream.h"
 
 // Kernels pack weights in panels of up to this many columns, and fill up a narrower one.
 enum { PANEL = 64, NARROWEST = 16 };
+enum { NO_PRODUCT = -1 };
 
-static Value *build_part(Builder *b, Value *whole, int axis, Range range) {
-  Value *part = build_narrow(b, whole, axis, range.first, range_length(range));
-  Context *cx = b->graph->cx;
-  if (part->constant && part != whole)
-    value_derive_part(
-        cx, part, whole,
-        pool_format(cx, "[%s:%s]", extent_text(cx, range.first), extent_text(cx, range.end)));
-  return part;
+typedef struct {
+  Node *node;
+  ProductForm form;
+  bool by_groups;       // of a convolution; or else by columns
+  int64_t units, width; // how many of those there are, and in one part
+} Split;
+
+// The axis of an input that follows the output's columns, or ALL_OF_IT.
+static int axis_to_split(const Split *split, int slot) {
+  const Value *input = node_input(split->node, slot);
+  if (!input || input->shape.rank == 0) return ALL_OF_IT;
+  if (split->by_groups) return slot != CONV_WEIGHTS && input->shape.rank > 1;
+  return node_reach(split->node, split->form.columns_axis, slot).axis;
 }
 
-static void replace_by_parts(Builder *b, Node *node, Values parts, int axis) {
-  remark(b->graph, REMARK_DONE, "stream", node, "the weights of %s are cut into %d parts",
-         node_name(node), parts.count);
-  for (int i = 0; i < parts.count; i++)
-    value_derive_piece(b->graph->cx, parts.items[i], node_output(node, 0), "a slice of ");
-  value_replace(node_output(node, 0), build_concat(b, parts, axis));
-  node_remove(node);
+// `units` counts in the split's own, and this in positions along an axis of `value`.
+static Band band_of(const Split *split, const Value *value, int axis, Band units) {
+  const int64_t each = shape_number(&value->shape, axis) / split->units;
+  return (Band){axis, extent_mul(units.start, each), units.advance * each,
+                extent_mul(units.extent, each)};
 }
 
-static Value *build_columns(Builder *b, const Node *node, int axis, Range columns) {
-  Values inputs = {0};
-  for (int slot = 0; slot < node->inputs.count; slot++) {
-    Value *input = node_input(node, slot);
-    const int along = input ? node_reach(node, axis, slot).axis : ALL_OF_IT;
-    PUSH(b->graph->cx, &inputs, along == ALL_OF_IT ? input : build_part(b, input, along, columns));
+static int residual_slot(const Node *node) {
+  switch (node->primitive) {
+  case PRIM_MATMUL: return MATMUL_RESIDUAL;
+  case PRIM_CONV: return CONV_RESIDUAL;
+  case PRIM_NARROW_MATMUL:
+  case PRIM_NARROW_CONV: return NARROW_RESIDUAL;
+  default: return NO_PRODUCT;
   }
-  return build_range(b, node, axis, columns, inputs).items[0];
 }
 
-static void split_product(Graph *graph, Node *node, int64_t bytes) {
-  if (!node_descriptor(node)->product) return;
-  const ProductForm form = node_descriptor(node)->product(node);
-  const Value *weights = node_input(node, form.weights_slot), *output = node_output(node, 0);
-  const int axis = form.columns_axis;
-  if (!weights->constant || value_bytes(weights) <= bytes || !node_splits(node, axis)) return;
-  const int64_t columns = shape_number(&output->shape, axis),
-                fitting = bytes / (value_bytes(weights) / columns);
-  const int64_t unit = fitting >= PANEL ? PANEL : NARROWEST,
-                widest = max_i64(fitting / unit, 1) * unit;
-  const int64_t width = round_up(ceil_div(columns, ceil_div(columns, widest)), unit);
-  if (width >= columns) return;
-
-  Builder b = builder_at(graph, node, "stream");
-  Values parts = {0};
-  for (int64_t first = 0; first < columns; first += width)
-    PUSH(graph->cx, &parts,
-         build_columns(&b, node, axis, (Range){first, min_i64(first + width, columns)}));
-  replace_by_parts(&b, node, parts, axis);
+// The residual, if the result can be made over it part by part.
+static Value *overwritten_input(const Node *node) {
+  Value *residual = node_input(node, residual_slot(node));
+  const Value *output = node_output(node, 0);
+  return residual && !value_root(residual)->constant && residual->type == output->type &&
+                 shape_equal(residual->shape, output->shape)
+             ? residual
+             : NULL;
 }
 
-// The convolution of `count` groups from `first` on.
-static Value *build_groups(Builder *b, const Node *node, int64_t first, int64_t count) {
-  Values inputs = {0};
-  for (int slot = 0; slot < node->inputs.count; slot++) {
-    Value *input = node_input(node, slot);
-    if (input && input->shape.rank > 0) {
-      const int axis = slot != CONV_WEIGHTS && input->shape.rank > 1;
-      const int64_t each = shape_number(&input->shape, axis) / node->as.conv.groups;
-      input = build_part(b, input, axis, (Range){first * each, (first + count) * each});
-    }
-    PUSH(b->graph->cx, &inputs, input);
-  }
+static Value *build_room(Builder *b, const Split *split) {
+  const Value *output = node_output(split->node, 0);
+  const int rank = output->shape.rank;
+  Value *residual = overwritten_input(split->node);
+  return residual ? residual
+                  : build_blank(b, output->type, output->shape,
+                                permutation_moving(rank, split->form.columns_axis, rank - 1));
+}
+
+static Value *build_product(Builder *b, const Split *split, Extent units, Values inputs) {
+  const Node *node = split->node;
+  if (!split->by_groups)
+    return build_range(b, node, split->form.columns_axis, (Range){0, units}, inputs).items[0];
   Attributes as = node->as;
-  as.conv.groups = count;
+  as.conv.groups = extent_number(units);
   return build_node(b, node->primitive, &as, inputs).items[0];
 }
 
-static void split_groups(Graph *graph, Node *node, int64_t bytes) {
-  const bool is_conv = node->primitive == PRIM_CONV || node->primitive == PRIM_NARROW_CONV;
-  if (!is_conv || node->as.conv.groups == 1) return;
-  const Value *weights = node_input(node, CONV_WEIGHTS);
-  const int64_t groups = node->as.conv.groups;
-  if (!weights->constant || value_bytes(weights) <= bytes) return;
-  const int64_t most = max_i64(1, bytes / (value_bytes(weights) / groups)),
-                count = ceil_div(groups, ceil_div(groups, most));
-  Builder b = builder_at(graph, node, "stream");
-  Values parts = {0};
-  for (int64_t first = 0; first < groups; first += count)
-    PUSH(graph->cx, &parts, build_groups(&b, node, first, min_i64(count, groups - first)));
-  replace_by_parts(&b, node, parts, 1);
-}
-
-// A recurrent kernel needs all its layer's weights at once. As a loop of products they can be cut,
-// but are read again at every step, and the gates of the whole sequence are held.
-static void spell_out_layer(Graph *graph, Node *node, int64_t bytes) {
-  if (node->primitive != PRIM_RECURRENT) return;
-  const Value *w = node_input(node, RECURRENT_W), *r = node_input(node, RECURRENT_R);
-  const int64_t weights =
-      (w && w->constant ? value_bytes(w) : 0) + (r->constant ? value_bytes(r) : 0);
-  const int64_t gates = value_bytes(node_output(node, 0)) * cell_gates(node->as.recurrent.cell);
-  if (weights <= bytes || weights <= gates) return;
-  Builder b = builder_at(graph, node, "stream");
-  const Values outputs = build_decomposed(&b, node);
-  remark(graph, REMARK_DONE, "stream", node, "%s runs as a loop, since its weights do not fit",
-         node_name(node));
-  for (int i = 0; i < outputs.count; i++) value_replace(node_output(node, i), outputs.items[i]);
-  node_remove(node);
-}
-
-static int axis_of_rows(const Value *table) {
-  int axis = 0;
-  while (table->shape.dims[axis] == 1) axis++;
-  return axis;
-}
-
-static bool slices_few_rows(const Node *node, const Value *table) {
-  const int axis = axis_of_rows(table);
-  return node->primitive == PRIM_SLICE && extent_varies(node->as.slice.starts.dims[axis]) &&
-         node->as.slice.steps.dims[axis] == 1 &&
-         2 * value_bytes(node_output(node, 0)) < value_bytes(table);
-}
-
-// A slice of a constant is read from a staging buffer that holds all of it. Where no reader wants
-// more than a few rows, at a place that varies, a gather can fetch just those.
-static void gather_rows(Graph *graph, Node *node, int64_t bytes) {
-  Value *table = node->primitive == PRIM_SLICE ? node_input(node, 0) : NULL;
-  if (!table || !table->constant || value_bytes(table) <= bytes) return;
-  FOR_EACH_USE (use, table)
-    if (use->node->primitive != PRIM_GATHER && !slices_few_rows(use->node, table)) return;
-
-  SliceAttributes slice = node->as.slice;
-  const int axis = axis_of_rows(table);
-  Builder b = builder_at(graph, node, "stream");
-  Value *positions = build_binary(&b, OP_ADD, build_iota(&b, 1, 0, slice.extents.dims[axis]),
-                                  build_extent(&b, TYPE_I64, slice.starts.dims[axis]));
-  Value *rows =
-      build_gather(&b, build_squeeze(&b, table, axes_between(0, axis)), 0, VALUES(positions));
-  rows = build_reshape(&b, rows, shape_with(table->shape, axis, slice.extents.dims[axis]));
-  slice.starts.dims[axis] = 0;
-  value_replace(node_output(node, 0),
-                build_slice(&b, rows, slice.starts, slice.steps, slice.extents));
-  node_remove(node);
-}
-
-void split_large_weights(Graph *graph, int64_t staging, int64_t room) {
-  Nodes nodes = graph_nodes(graph);
-  for (int i = 0; i < nodes.count; i++) {
-    spell_out_layer(graph, nodes.items[i], max_i64(staging, room));
-    split_groups(graph, nodes.items[i], staging);
-    gather_rows(graph, nodes.items[i], staging);
-    if (nodes.items[i]->primitive == PRIM_GATHER &&
-        value_bytes(node_input(nodes.items[i], 0)) > staging)
-      untie_embedding(graph, nodes.items[i]);
+// Returns `whole` with those units made.
+static Value *build_part(Builder *b, const Split *split, Value *whole, Band units) {
+  Context *cx = b->graph->cx;
+  const Node *node = split->node;
+  Values inputs = {0};
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const bool is_overwritten = slot == residual_slot(node) && overwritten_input(node);
+    Value *input = is_overwritten ? whole : node_input(node, slot);
+    const int axis = axis_to_split(split, slot);
+    PUSH(cx, &inputs,
+         axis == ALL_OF_IT ? input : build_slide(b, input, band_of(split, input, axis, units)));
   }
-  nodes = graph_nodes(graph);
-  for (int i = 0; i < nodes.count; i++) split_product(graph, nodes.items[i], staging);
+  Value *part = build_product(b, split, units.extent, inputs), *output = node_output(node, 0);
+  value_derive_piece(cx, part, output, "a slice of ");
+  whole = build_update(b, whole, part, band_of(split, output, split->form.columns_axis, units));
+  value_derive_piece(cx, whole, output, NULL);
+  return whole;
+}
+
+static Value *build_loop_of_parts(Builder *b, const Split *split, Value *room) {
+  Builder body = builder_nested(b);
+  Value *whole = region_add_parameter(b->graph, body.region, room->type, room->shape);
+  const Band units = {.advance = split->width, .extent = split->width};
+  build_yield(&body, VALUES(build_part(&body, split, whole, units)));
+  const LoopAttributes loop = {split->units / split->width, 1};
+  return build_loop(b, loop, VALUES(room), body.region).items[0];
+}
+
+static void replace_by_parts(Graph *graph, const Split *split, SplitForm form) {
+  Node *node = split->node;
+  Builder b = builder_at(graph, node, "stream");
+  Value *whole = build_room(&b, split);
+  int64_t done = 0;
+  if (form == INTO_A_LOOP && split->units / split->width > 1) {
+    whole = build_loop_of_parts(&b, split, whole);
+    done = split->units - split->units % split->width;
+  }
+  for (; done < split->units; done += split->width)
+    whole = build_part(&b, split, whole,
+                       (Band){.start = done, .extent = min_i64(split->width, split->units - done)});
+  remark(graph, REMARK_DONE, "stream", node, "the weights of %s are cut into %lld parts",
+         node_name(node), (long long)ceil_div(split->units, split->width));
+  value_replace(node_output(node, 0), whole);
+  node_remove(node);
+}
+
+int64_t part_width(int64_t count, int64_t most, int64_t unit) {
+  const int64_t widest = max_i64(most / unit, 1) * unit;
+  for (int64_t width = widest; 3 * width >= 2 * widest; width -= unit)
+    if (count % width == 0) return width;
+  return round_up(ceil_div(count, ceil_div(count, widest)), unit);
+}
+
+// Packing may pad weights, or transform filters into larger ones.
+static int64_t stored_bytes(const Splitter *s, const Node *node, int slot) {
+  const int64_t packed = kernel_needs(s->graph->cx, s->target, target_select(s->target, node), node)
+                             .inputs[slot]
+                             .packed_bytes;
+  return packed ? packed : value_bytes(node_input(node, slot));
+}
+
+void split_product(const Splitter *s, Node *node, int64_t bytes, SplitForm form) {
+  if (residual_slot(node) == NO_PRODUCT) return;
+  const bool by_groups = node_descriptor(node)->slides_window && node->as.conv.groups > 1;
+  Split split = {node, node_descriptor(node)->product(node), by_groups};
+  const int axis = split.form.columns_axis;
+  if (!value_is_weight(node_input(node, split.form.weights_slot)) ||
+      (!by_groups && !node_splits(node, axis)))
+    return;
+  const int64_t stored = stored_bytes(s, node, split.form.weights_slot);
+  if (stored <= bytes) return;
+  split.units = by_groups ? node->as.conv.groups : shape_number(&node_output(node, 0)->shape, axis);
+  const int64_t most = bytes / ceil_div(stored, split.units);
+  split.width = part_width(split.units, most, by_groups ? 1 : most >= PANEL ? PANEL : NARROWEST);
+  if (split.width < split.units) replace_by_parts(s->graph, &split, form);
+}
+
+static int64_t activation_bytes(const Splitter *s) {
+  const PoolMark mark = pool_mark(s->graph->cx);
+  const int64_t peak = place_values(choose_layouts(graph_clone(s->graph), s->target))->peak;
+  pool_rewind(s->graph->cx, mark);
+  return peak;
+}
+
+void split_large_weights(Graph *graph, const Target *target, int64_t staging, int64_t room) {
+  const Splitter s = {graph, target};
+  Nodes nodes = graph_nodes(graph);
+  bool has_large_layer = false;
+  for (int i = 0; i < nodes.count; i++) has_large_layer |= layer_exceeds(nodes.items[i], staging);
+  const int64_t spare = has_large_layer && room ? room - activation_bytes(&s) : 0;
+  for (int i = 0; i < nodes.count; i++) {
+    fetch_by_rows(graph, nodes.items[i], staging);
+    split_layer(&s, nodes.items[i], staging, spare);
+  }
+  // A part of one group may be too large still, and is then cut by columns.
+  for (int round = 0; round < 2; round++) {
+    nodes = graph_nodes(graph);
+    for (int i = 0; i < nodes.count; i++) split_product(&s, nodes.items[i], staging, INTO_A_LOOP);
+  }
 }

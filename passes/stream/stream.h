@@ -1,15 +1,23 @@
-// Weights that do not fit stay in their file, and pass through staging buffers in the arena.
+// Weights that do not fit stay in their file, and pass through windows in the arena.
 #pragma once
 
 #include "ir/plan.h"
 
-// Cuts each product whose weights exceed `staging` into narrower ones, as far as its columns allow.
-// A recurrent layer is cut only if its weights exceed all the `room` too.
-void split_large_weights(Graph *graph, int64_t staging, int64_t room);
+// Rewrites the graph so that no step needs more than `staging` bytes of weights at once, as far as
+// its products' columns allow. A recurrent layer is kept as whole as `room` lets it be.
+void split_large_weights(Graph *graph, const Target *target, int64_t staging, int64_t room);
 
-// Makes the arena's live peak and the resident weights fit in `room` if it can, and comes as near
-// as it can if not. The plan's arena must have no offsets yet. Returns the bytes loaded in each
-// run.
-double stream_weights(Plan *plan, int64_t room);
+// Makes the arena's live peak, the resident weights and the plan's row window fit in `room` if it
+// can, and comes as near as it can if not. The plan's arena must have no offsets yet. Returns the
+// time that loading adds to a run.
+double stream_weights(Plan *plan, int64_t room, bool may_map_rows);
+// The least that loading so many bytes adds, when all of it is done beside other work.
+double least_loading_ns(const Target *target, double bytes);
 // The weights of the products. However a plan is cut up, each of these bytes is held or loaded.
 int64_t product_weight_bytes(const Plan *plan);
+
+// With no budget: whether a run reads so few rows of its large tables that it can fetch each from
+// the file in no time to speak of. The rest of them then never becomes resident.
+bool fetching_rows_is_free(Graph *graph, const Target *target, double run_ns);
+// The resident weights first, of those the sparse ones last, and then the streamed ones.
+void lay_out_weights(Plan *plan);

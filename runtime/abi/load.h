@@ -16,15 +16,15 @@ void ac_load(AcRun *run, void *to, int64_t offset, int64_t bytes);
 void ac_load_wait(AcRun *run);
 
 typedef struct {
-  int64_t offset; // of the table
   int64_t rows, row_bytes;
   int64_t count;   // of the indices
+  int64_t index_stride, to_stride; // from one index to the next in elements, and one row in bytes
   int index_bytes; // 4 or 8; they are signed, and may count from the end
 } AcRowLoad;
 
-// Copies the rows that `indices` name to `to`, one after another, as one ordinary step. An index
-// out of range faults the step.
-void ac_load_rows(AcRun *run, const AcRowLoad *load, void *to, const void *indices);
+// Copies the rows that `indices` name to `to`, as one ordinary step. The table
+// at `offset` may be resident too. An index out of range faults the step.
+void ac_load_rows(AcRun *run, const AcRowLoad *load, int64_t offset, void *to, const void *indices);
 
 #ifdef __cplusplus
 }

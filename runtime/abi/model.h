@@ -158,9 +158,11 @@ typedef struct {
   int threads;
   int64_t arena_bytes, weight_bytes, live_peak_bytes;
   int peak_step;
-  int64_t resident_bytes; // the first of the weights; the rest come through runtime/abi/load.h
-  int64_t reserved_bytes; // what --budget set aside for the program itself, or 0
-  int64_t initial_bytes;  // of the states' values, which follow the weights in their file
+  int64_t resident_bytes;   // the first of the weights; the rest come through runtime/abi/load.h
+  int64_t dense_bytes;      // of those, the ones before the tables that a run reads few rows of
+  int64_t row_window_bytes; // so much of the streamed tables may be mapped at a time; or 0
+  int64_t reserved_bytes;   // what --budget set aside for the program itself, or 0
+  int64_t initial_bytes;    // of the states' values, which follow the weights in their file
   uint64_t weight_checksum;
   uint64_t fingerprint; // as the Graph has it
   bool trains;          // a run is a training step

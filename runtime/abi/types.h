@@ -209,3 +209,17 @@ typedef struct {
 } arenac_length;
 
 #endif
+#ifndef ARENAC_TYPES_6
+#define ARENAC_TYPES_6
+
+// More flags of arenac_options.
+enum {
+  // Check each part of the weights that opening has no need of when a run first reads it.
+  ARENAC_LAZY_CHECKSUM = 0x400
+};
+
+// Run on so many threads, up to the number that the model was compiled for, which is the default.
+#define ARENAC_THREADS(count) ((size_t)(count) << 16)
+enum { ARENAC_MAX_THREADS = 0x7fff };
+
+#endif

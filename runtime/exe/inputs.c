@@ -2,6 +2,7 @@
 #include "runtime/exe/random.h"
 #include "runtime/exe/session.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,7 +55,7 @@ static bool decode(AcSession *session, const char *path, const AcMapping *file,
 // A file holds the batch of all the ranks. One of a fixed shape may also be the same for each.
 static bool take_share(AcSession *session, int input, AcStoredTensor *stored) {
   const AcRanks ranks = session->ranks;
-  if (input == AC_NONE || ranks.count == 1 || !stored->shape.rank ||
+  if (ranks.count == 1 || !stored->shape.rank ||
       !session->model->description.inputs[input].rank)
     return true;
   const arenac_axis *axis = session->model->shapes.inputs[input];
@@ -71,7 +72,6 @@ static bool take_share(AcSession *session, int input, AcStoredTensor *stored) {
   return true;
 }
 
-// `input` is AC_NONE for any other tensor.
 static bool load_tensor(AcSession *session, int input, const char *path, AcType type,
                         const AcShape *shape, void *out) {
   AcError *error = &session->error;
@@ -85,9 +85,42 @@ static bool load_tensor(AcSession *session, int input, const char *path, AcType 
   return done || ac_error_within(error, "%s", path);
 }
 
-bool ac_tensor_load(AcSession *session, const char *path, AcType type, const AcShape *shape,
-                    void *out) {
-  return load_tensor(session, AC_NONE, path, type, shape, out);
+static bool visit_stretches(AcSession *session, const AcMapping *file, const AcStoredTensor *stored,
+                            AcElementsVisit *visit, void *visitor) {
+  uint64_t stretch[2048];
+  ac_mapping_release(file);
+  for (size_t done = 0, size; done < stored->size; done += size) {
+    size = stored->size - done < sizeof stretch ? stored->size - done : sizeof stretch;
+    if (!ac_file_read(file->file, stored->bytes - file->bytes + (int64_t)done, stretch, (int64_t)size))
+      return ac_error(&session->error, "%s", ac_file_cause(errno));
+    visit(visitor, stretch, (int64_t)size / ac_type_size(stored->type));
+  }
+  return true;
+}
+
+static bool visit_decoded(AcSession *session, const char *path, const AcMapping *file,
+                          AcStoredTensor *stored, AcType type, AcElementsVisit *visit, void *visitor) {
+  const int64_t count = ac_shape_count(&stored->shape);
+  void *elements = ac_session_allocate(session, count, (size_t)ac_type_size(type));
+  const bool done = elements && decode(session, path, file, stored, type, elements);
+  if (done) visit(visitor, elements, count);
+  free(elements);
+  return done;
+}
+
+bool ac_tensor_visit(AcSession *session, const char *path, AcType type, const AcShape *shape,
+                     AcElementsVisit *visit, void *visitor) {
+  AcError *error = &session->error;
+  AcMapping file;
+  if (!ac_mapping_open(path, &file, error)) return false;
+  AcStoredTensor stored = {.type = type, .shape = *shape};
+  bool done = parse_file(path, &file, &stored, error) && check_shape(&stored.shape, shape, error);
+  if (done && ac_stored_is(&stored, type) && ac_stored_is_plain(&stored) && !file.is_copy)
+    done = visit_stretches(session, &file, &stored, visit, visitor);
+  else if (done)
+    done = visit_decoded(session, path, &file, &stored, type, visit, visitor);
+  ac_mapping_close(&file);
+  return done || ac_error_within(error, "%s", path);
 }
 
 bool ac_data_find(AcSession *session, const char *folder, const char *stem, int number,

@@ -28,6 +28,9 @@ static const Option option_table[] = {
     {"--dim", "NAME=N", DIMS, AT(dims), "a dimension's size, for random or raw inputs"},
     {"--seed", "N", SEED, AT(seed), "seed the random inputs that are used when none is given"},
     {"--weights", "FILE", WORD, AT(weights), "the weights, if they are not beside the program"},
+    {"--lazy-checksum", "", FLAG, AT(lazy_checksum),
+     "check each part of the weights when it is first read"},
+    {"--threads", "N", COUNT, AT(threads), "use fewer threads than it was compiled for"},
     {"--check", "", FLAG, AT(check), "compare with output_N.pb or .npy of --data"},
     {"--tolerance", "X", FRACTION, AT(tolerance), "the relative L2 error that --check allows"},
     {"--absolute-tolerance", "X", FRACTION, AT(absolute_tolerance),
@@ -209,6 +212,10 @@ bool ac_options_parse(int argc, char **argv, const AcModel *model, AcOptions *ou
       return ac_error(error, "%s needs a value: %s", option->name, option->argument);
     if (!store(option, value, (char *)out + option->offset, error)) return false;
   }
+  if (out->threads > model->threads)
+    return ac_error(error,
+                    "--threads %" PRId64 " is more than the %d that the model was compiled for",
+                    out->threads, model->threads);
   return out->help || (check_combination(out, error) && check_training(out, loop_option, error));
 }
 

@@ -19,7 +19,8 @@ typedef struct {
   const char *data, *data_sets, *replay, *output_folder, *weights, *chrome_trace;
   const char *load_state, *save_state;
   double tolerance, absolute_tolerance; // negative for those of each output's type
-  int64_t seed, bench;
+  int64_t seed, bench, threads;
+  bool lazy_checksum;
   bool check, top, save_inputs, trace, memory, poison, profile, time_engines, details, json, help;
 
   // For a training step. A count that was not given is 0, and any other number negative.

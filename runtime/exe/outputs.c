@@ -96,35 +96,38 @@ static double distance(AcType type, uint64_t got_bits, uint64_t want_bits) {
   return isfinite(got) && isfinite(want) ? fabs(got - want) : INFINITY;
 }
 
-static Difference compare(const AcView *got, const void *expected, const AcOptions *options) {
-  // The sums are long so that the squares of large doubles do not overflow.
-  long double error_squares = 0, expected_squares = 0;
-  Difference difference = limits(options, got->type);
-  AcWalk walk = ac_view_walk(got);
-  for (int64_t i = 0, count = ac_shape_count(&got->shape); i < count; i++) {
-    uint64_t bits = ac_bits_load(got->type, expected, i);
-    double want = ac_bits_to_number(got->type, bits);
-    double error = distance(got->type, ac_view_next(got, &walk), bits);
-    difference.largest = fmax(difference.largest, error);
-    error_squares += (long double)error * error;
-    if (isfinite(want)) expected_squares += (long double)want * want;
+typedef struct {
+  const AcView *got;
+  AcWalk walk;
+  double largest;
+  long double error_squares, expected_squares; // long, so that large doubles do not overflow
+} Comparison;
+
+static void compare_next(void *comparison, const void *expected, int64_t count) {
+  Comparison *c = comparison;
+  const AcType type = c->got->type;
+  for (int64_t i = 0; i < count; i++) {
+    uint64_t bits = ac_bits_load(type, expected, i);
+    double want = ac_bits_to_number(type, bits);
+    double error = distance(type, ac_view_next(c->got, &c->walk), bits);
+    c->largest = fmax(c->largest, error);
+    c->error_squares += (long double)error * error;
+    if (isfinite(want)) c->expected_squares += (long double)want * want;
   }
-  difference.relative = error_squares ? (double)sqrtl(error_squares / expected_squares) : 0;
-  difference.passed =
-      difference.relative <= difference.tolerance || difference.largest <= difference.floor;
-  return difference;
 }
 
 static bool check_output(AcSession *session, const char *folder, int number, const AcView *got,
                          Difference *out) {
   AcPath path;
-  if (!ac_data_find(session, folder, "output", number, &path)) return false;
-  void *expected =
-      ac_session_allocate(session, ac_shape_count(&got->shape), (size_t)ac_type_size(got->type));
-  bool loaded = expected && ac_tensor_load(session, path.chars, got->type, &got->shape, expected);
-  if (loaded) *out = compare(got, expected, session->options);
-  free(expected);
-  return loaded;
+  Comparison c = {got, ac_view_walk(got)};
+  if (!ac_data_find(session, folder, "output", number, &path) ||
+      !ac_tensor_visit(session, path.chars, got->type, &got->shape, compare_next, &c))
+    return false;
+  *out = limits(session->options, got->type);
+  out->largest = c.largest;
+  out->relative = c.error_squares ? (double)sqrtl(c.error_squares / c.expected_squares) : 0;
+  out->passed = out->relative <= out->tolerance || out->largest <= out->floor;
+  return true;
 }
 
 static void report_top(AcSession *session, const AcView *view) {

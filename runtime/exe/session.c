@@ -96,7 +96,9 @@ static bool open_host(AcSession *session) {
                             .state = device->io + lay_out_io(session),
                             .resident = device->resident,
                             .stream = device->stream,
-                            .flags = ARENAC_MAP_WEIGHTS};
+                            .flags =
+                                ARENAC_MAP_WEIGHTS | ARENAC_THREADS(session->options->threads)};
+  if (session->options->lazy_checksum) options.flags |= ARENAC_LAZY_CHECKSUM;
   arenac_status status = ac_host_open(session->host, session->model, &options, &device->trials);
   if (!ac_session_check(session, status))
     return status == ARENAC_BAD_WEIGHTS && access(path.chars, R_OK) &&

@@ -33,6 +33,12 @@ static bool read_to_end(int file, AcMapping *out) {
   return false;
 }
 
+// Reading a file's first bytes may map megabytes of it, but nothing past a change of advice.
+static void fence_off_header(const AcMapping *mapping) {
+  enum { HEADER_BYTES = 16 << 10 };
+  if (mapping->size > HEADER_BYTES) madvise((void *)mapping->bytes, HEADER_BYTES, MADV_RANDOM);
+}
+
 static bool map_or_read(int file, AcMapping *out) {
   struct stat status;
   if (fstat(file, &status)) return false;
@@ -40,6 +46,7 @@ static bool map_or_read(int file, AcMapping *out) {
   void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
   if (bytes == MAP_FAILED) return false;
   *out = (AcMapping){bytes, (size_t)status.st_size, false, file};
+  fence_off_header(out);
   return true;
 }
 

@@ -1,6 +1,7 @@
-// The weights file, which the compiler writes and the executable maps: one page of header, then the
-// weights space byte for byte, then the initial values of a training step's states. The generated
-// code holds the checksum, which ties the two together.
+// The weights file, which the compiler writes and the executable maps: one page of header, the
+// weights space byte for byte, the initial values of a training step's states, and a checksum for
+// each block of those two. The generated code holds the checksum of that list, which ties the file
+// to it.
 #pragma once
 
 #include <stddef.h>
@@ -9,12 +10,19 @@
 
 #define AC_WEIGHTS_MAGIC "arenac-w"
 #define AC_WEIGHTS_SUFFIX ".weights"
-enum { AC_WEIGHTS_VERSION = 1, AC_WEIGHTS_START = 4096 };
+enum { AC_WEIGHTS_VERSION = 2, AC_WEIGHTS_START = 4096, AC_WEIGHTS_BLOCK = 64 << 10 };
+
+static inline int64_t ac_block_count(int64_t bytes) {
+  return (bytes + AC_WEIGHTS_BLOCK - 1) / AC_WEIGHTS_BLOCK;
+}
+static inline int64_t ac_sums_bytes(int64_t bytes) {
+  return ac_block_count(bytes) * (int64_t)sizeof(uint64_t);
+}
 
 // Little-endian, and followed by zeros up to AC_WEIGHTS_START.
 typedef struct {
   char magic[8];
-  uint64_t version, size, checksum;
+  uint64_t version, size, checksum; // the size is without the header and the list
 } AcWeightsHeader;
 
 // The checksum guards against accidents, not forgery. Its lanes are independent, so it runs at the

@@ -26,10 +26,15 @@ static bool check_size(AcHost *host, const char *name, size_t size, size_t neede
 }
 
 bool ac_host_check_options(AcHost *host) {
-  enum { FLAGS = ARENAC_MAP_WEIGHTS | ARENAC_ARENA_PER_RUN };
+  enum { FLAGS = ARENAC_MAP_WEIGHTS | ARENAC_ARENA_PER_RUN | ARENAC_LAZY_CHECKSUM };
+  const size_t threads = ARENAC_THREADS(ARENAC_MAX_THREADS);
   const arenac_options *options = &host->options;
-  if (options->flags & ~(size_t)FLAGS)
+  if (options->flags & ~(FLAGS | threads))
     return ac_host_refuse(host, "the options: a flag is unknown; they must start from zeros");
+  if (ac_host_threads(host) > host->model->threads)
+    return ac_host_refuse(host,
+                          "threads: %d are asked for, and the model was compiled with --threads %d",
+                          ac_host_threads(host), host->model->threads);
   if (!!options->weights_path + !!options->weights + !!options->read != 1)
     return ac_host_refuse(host, "the options: give exactly one of weights_path, weights and read");
   if (options->flags & ARENAC_MAP_WEIGHTS && !options->weights_path)

@@ -2,18 +2,12 @@
 //
 // Weights that stream from a file are read ahead by a second thread. Others are read by the thread
 // that runs, when it reaches them, so that a caller's read function needs no lock.
+#include "runtime/abi/load.h"
 #include "runtime/cpu/processor.h"
-#include "runtime/cpu/rows.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/host/cpu_read_ahead.h"
 
 #include <string.h>
-
-static void read_now(AcRun *run, void *to, int64_t offset, int64_t bytes) {
-  AcHost *host = ac_host_of(run);
-  host->streamed_bytes += bytes;
-  if (host->status || !ac_weights_read(host, offset, to, bytes)) memset(to, 0, (size_t)bytes);
-}
 
 void ac_load(AcRun *run, void *to, int64_t offset, int64_t bytes) {
   AcHost *host = ac_host_of(run);
@@ -21,16 +15,12 @@ void ac_load(AcRun *run, void *to, int64_t offset, int64_t bytes) {
   if (!run->observe && ac_read_ahead_queue(host->read_ahead, to, offset, bytes))
     host->streamed_bytes += bytes;
   else
-    read_now(run, to, offset, bytes);
+    ac_weights_read_in_run(host, offset, to, bytes);
 }
 
 void ac_load_wait(AcRun *run) {
   const char *cause = ac_read_ahead_finish(ac_host_of(run)->read_ahead);
   if (cause) ac_weights_fail(ac_host_of(run), cause);
-}
-
-void ac_load_rows(AcRun *run, const AcRowLoad *load, void *to, const void *indices) {
-  ac_read_rows(run, load, to, indices, read_now);
 }
 
 bool ac_target_start(AcHost *host) {
@@ -62,10 +52,13 @@ static bool streams(const AcModel *model) { return model->resident_bytes < model
 bool ac_target_load(AcHost *host, const AcTrialOptions *trials) {
   (void)trials;
   const AcModel *model = host->model;
-  if (!place_weights(host) || !ac_weights_verify(host, host->run.weights)) return false;
-  if (model->threads > 1 && !(host->run.threads = ac_threads_start(model->threads)))
-    return ac_host_fail(host, ARENAC_NO_MEMORY, "--threads: %d threads cannot be started",
-                        model->threads);
+  const int threads = ac_host_threads(host);
+  // Checking a mapping would make all of it resident.
+  if (!place_weights(host) ||
+      !ac_weights_verify(host, host->file.mapping ? NULL : host->run.weights))
+    return false;
+  if (threads > 1 && !(host->run.threads = ac_threads_start(threads)))
+    return ac_host_fail(host, ARENAC_NO_MEMORY, "--threads: %d threads cannot be started", threads);
   if (streams(model) && host->file.is_open) host->read_ahead = ac_read_ahead_start(host);
   ac_model_prepare(&host->run);
   return true;
@@ -76,7 +69,7 @@ bool ac_target_launch(AcHost *host, arenac_launch *launch) {
   host->streamed_bytes = 0;
   ac_model_run(&host->run);
   ac_load_wait(&host->run);
-  if (streams(host->model)) ac_system_check_file(host);
+  if (ac_weights_held_bytes(host) < host->model->weight_bytes) ac_system_check_file(host);
   return !host->status;
 }
 

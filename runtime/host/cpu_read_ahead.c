@@ -1,17 +1,22 @@
 // Loads wait in a queue, and a thread reads them in pieces while the run computes. A run that has
-// to wait for them reads pieces too.
+// to wait for them reads pieces too. Waking a thread takes longer than reading a piece, so either
+// watches for a while before it sleeps.
 #include "runtime/host/cpu_read_ahead.h"
 
-#include "runtime/formats/weights_format.h"
 #include "runtime/host/sanitizer.h"
 
 #include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
   QUEUE_LENGTH = 64,
-  PIECE_BYTES = 256 << 10,
+  PIECE_BYTES = 128 << 10,
+  PATIENCE_NANOSECONDS = 300 * 1000,
   STACK_BYTES = AC_SANITIZER_OWNS_MALLOC ? 2 << 20 : 128 << 10,
 };
 
@@ -28,14 +33,23 @@ struct AcReadAhead {
   pthread_mutex_t lock; // over all that follows
   pthread_cond_t has_work, is_idle;
   Load queue[QUEUE_LENGTH];
-  int head, queued;
-  int reading; // pieces that have left the queue and not yet arrived
+  int head;
+  atomic_int queued;  // these two are also watched without it
+  atomic_int reading; // pieces that have left the queue and not yet arrived
   bool stopping;
   const char *failure; // the first
 };
 
 // The child of a fork has the context, and not the thread.
 static bool has_thread(const AcReadAhead *reader) { return reader && reader->process == getpid(); }
+
+// It is only ever held for a moment, which is not worth sleeping for.
+static void take_lock(AcReadAhead *reader) {
+  enum { TRIES = 100 };
+  for (int i = 0; i < TRIES; i++)
+    if (!pthread_mutex_trylock(&reader->lock)) return;
+  pthread_mutex_lock(&reader->lock);
+}
 
 static Load take_piece(AcReadAhead *reader) {
   Load *load = &reader->queue[reader->head], piece = *load;
@@ -54,21 +68,37 @@ static void read_next_piece(AcReadAhead *reader) {
   Load piece = take_piece(reader);
   reader->reading++;
   pthread_mutex_unlock(&reader->lock);
-  const char *failure =
-      reader->host->fetch(reader->host, AC_WEIGHTS_START + piece.offset, piece.to, piece.bytes);
+  const char *failure = ac_weights_fetch(reader->host, piece.offset, piece.to, piece.bytes);
   if (failure) memset(piece.to, 0, (size_t)piece.bytes);
-  pthread_mutex_lock(&reader->lock);
+  take_lock(reader);
   if (!reader->failure) reader->failure = failure;
   if (!--reader->reading) pthread_cond_signal(&reader->is_idle);
 }
 
+static int64_t nanoseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+// Called with the lock, which it lets go of while the counter is, or is not, zero. The other thread
+// may need this processor, and is offered it.
+static void watch_while(AcReadAhead *reader, const atomic_int *counter, bool is_zero) {
+  if (!*counter != is_zero) return;
+  pthread_mutex_unlock(&reader->lock);
+  const int64_t start = nanoseconds();
+  while (!*counter == is_zero && nanoseconds() - start < PATIENCE_NANOSECONDS) sched_yield();
+  take_lock(reader);
+}
+
 static void *thread_main(void *argument) {
   AcReadAhead *reader = argument;
-  pthread_mutex_lock(&reader->lock);
+  take_lock(reader);
   while (!reader->stopping) {
+    watch_while(reader, &reader->queued, true);
     if (reader->queued)
       read_next_piece(reader);
-    else
+    else if (!reader->stopping)
       pthread_cond_wait(&reader->has_work, &reader->lock);
   }
   pthread_mutex_unlock(&reader->lock);
@@ -77,7 +107,7 @@ static void *thread_main(void *argument) {
 
 bool ac_read_ahead_queue(AcReadAhead *reader, void *to, int64_t offset, int64_t bytes) {
   if (!has_thread(reader)) return false;
-  pthread_mutex_lock(&reader->lock);
+  take_lock(reader);
   while (reader->queued == QUEUE_LENGTH) read_next_piece(reader);
   reader->queue[(reader->head + reader->queued++) % QUEUE_LENGTH] = (Load){to, offset, bytes};
   pthread_mutex_unlock(&reader->lock);
@@ -87,8 +117,9 @@ bool ac_read_ahead_queue(AcReadAhead *reader, void *to, int64_t offset, int64_t 
 
 const char *ac_read_ahead_finish(AcReadAhead *reader) {
   if (!has_thread(reader)) return NULL;
-  pthread_mutex_lock(&reader->lock);
+  take_lock(reader);
   while (reader->queued) read_next_piece(reader);
+  watch_while(reader, &reader->reading, false);
   while (reader->reading) pthread_cond_wait(&reader->is_idle, &reader->lock);
   const char *failure = reader->failure;
   reader->failure = NULL;
@@ -127,7 +158,7 @@ void ac_read_ahead_stop(AcReadAhead *reader) {
     free(reader);
     return;
   }
-  pthread_mutex_lock(&reader->lock);
+  take_lock(reader);
   reader->stopping = true;
   pthread_cond_signal(&reader->has_work);
   pthread_mutex_unlock(&reader->lock);

@@ -14,6 +14,10 @@ bool ac_system_check_file(AcHost *host) {
   return true;
 }
 
+void ac_system_release_rows(AcHost *host, int64_t position, int64_t size) {
+  (void)host, (void)position, (void)size;
+}
+
 void ac_system_close(AcHost *host) { (void)host; }
 
 void *ac_system_allocate(AcHost *host, size_t size, const char *name) {

@@ -6,7 +6,8 @@
 //   sizes.c       a run's sizes, and their checks
 //   carried.c     the states' sizes between runs
 //   claims.c      which arenas are in use
-//   weights.c     reading and checking the weights
+//   weights.c     reading the weights
+//   checksums.c   checking them
 //   settings.c    a training step's learning rate and the like
 //   failure.c     statuses and messages
 //   alone.c       in place of runtime/parallel
@@ -33,6 +34,7 @@ typedef struct {
   int descriptor;
   int64_t size, changed_at; // as it was opened; in nanoseconds
   void *mapping;            // of the header and the resident weights, or NULL
+  void *row_mapping;        // of all of it, which is touched a window at a time; or NULL
 } AcWeightsFile;
 
 // A context is this, and after AC_HOST_BYTES the run's ports, its sizes, and the two lists of
@@ -52,6 +54,7 @@ struct AcHost {
   AcFetch *fetch;
   const char *readable_weights; // the resident ones, if the caller or a mapping holds them
   AcWeightsFile file;
+  bool *checked_blocks; // of the file, if they are checked as they are first read; or NULL
   AcReadAhead *read_ahead;
   int64_t streamed_bytes; // by the last run
 
@@ -147,6 +150,10 @@ void ac_host_say(AcHost *host, const char *format, ...) __attribute__((format(pr
 #define ac_host_refuse(host, ...) ac_host_fail(host, ARENAC_BAD_ARGUMENT, __VA_ARGS__)
 
 // arguments.c
+static inline int ac_host_threads(const AcHost *host) {
+  const size_t asked = host->options.flags / ARENAC_THREADS(1);
+  return asked ? (int)asked : host->model->threads;
+}
 bool ac_host_check_options(AcHost *host);
 // Checks the caller's `*memory`, whose `size` is 0 if unknown, or allocates it if it is NULL.
 bool ac_host_provide(AcHost *host, const char *name, void **memory, size_t size, size_t needed);
@@ -186,13 +193,39 @@ bool ac_is_same_name(const char *a, const char *b); // a freestanding build has 
 // weights.c. Offsets count from the first weight.
 AcFetch ac_weights_fetch_given; // from the options' bytes or function
 bool ac_weights_check_header(AcHost *host);
+// For any thread: returns NULL, or else why it could not read them or what is wrong with them.
+const char *ac_weights_fetch(AcHost *host, int64_t offset, void *out, int64_t size);
 bool ac_weights_read(AcHost *host, int64_t offset, void *out, int64_t size);
+// A run goes on after a failure, with zeros.
+void ac_weights_read_in_run(AcHost *host, int64_t offset, void *out, int64_t size);
+// Before bytes are used in place: checks those that were left until they are first read.
+bool ac_weights_check_unread(AcHost *host, int64_t offset, int64_t size);
+// How many of the first weights a run reads where they lie. A mapped table is better left alone.
+static inline int64_t ac_weights_held_bytes(const AcHost *host) {
+  return host->file.mapping ? host->model->dense_bytes : host->model->resident_bytes;
+}
 bool ac_weights_fail(AcHost *host, const char *cause);
-// Checks them all against the code's checksum. `resident` holds the resident ones, or is NULL.
+// Checks them all, but for those that may be left until they are first read. `resident` holds the
+// resident ones, or is NULL.
 bool ac_weights_verify(AcHost *host, const void *resident);
 // Has the run use the options' `weights` where they lie.
 bool ac_weights_use_in_place(AcHost *host);
 bool ac_weights_read_initial_values(AcHost *host); // into the states that have one
+
+// checksums.c. Both return NULL, or else what is wrong.
+// Weights pass through this much stack, which a microcontroller has little of.
+enum { AC_STRETCH_BYTES = sizeof(void *) < 8 ? 256 : 32 << 10 };
+static inline int64_t ac_stored_bytes(const AcModel *model) {
+  return model->weight_bytes + model->initial_bytes;
+}
+// Some of the file that is in memory already, and need not be read again.
+typedef struct {
+  const void *bytes;
+  int64_t offset, size;
+} AcHeld;
+const char *ac_checksums_check_list(AcHost *host);
+// Of the blocks that the range touches, those that are not known to be right.
+const char *ac_checksums_check(AcHost *host, int64_t offset, int64_t size, AcHeld held);
 
 // The target.
 bool ac_target_start(AcHost *host); // before anything is read or allocated
@@ -213,6 +246,8 @@ bool ac_target_lacks(const void *start, size_t size);
 // The system.
 bool ac_system_open(AcHost *host); // opens the weights file, and starts the trace
 bool ac_system_check_file(AcHost *host);
+// Takes a range of the row mapping, which may reach past its ends, out of the resident memory.
+void ac_system_release_rows(AcHost *host, int64_t position, int64_t size);
 void ac_system_close(AcHost *host);
 void *ac_system_allocate(AcHost *host, size_t size, const char *name); // NULL on failure
 void ac_system_free(void *memory);

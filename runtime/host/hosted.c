@@ -1,7 +1,7 @@
 // What a host takes from an operating system: the weights file, memory, and ARENAC_TRACE.
 //
 // The file is mapped only on request, because a mapped file that shrinks ends the process. Weights
-// that stream are always read, which unlike a mapping adds nothing to the resident memory.
+// that stream are read, which is as quick as mapping them and adds nothing to the resident memory.
 #include "runtime/formats/mapping.h"
 #include "runtime/formats/weights_format.h"
 #include "runtime/host/host.h"
@@ -62,11 +62,28 @@ static size_t mapped_bytes(const AcHost *host) {
   return AC_WEIGHTS_START + host->model->description.resident_bytes;
 }
 
+// Rows can be read without it. With larger pages, one fault could map more than a window.
+static void map_for_rows(AcHost *host) {
+  const int64_t page = sysconf(_SC_PAGESIZE), entries = page / (int64_t)sizeof(void *);
+  if (page * entries > host->model->row_window_bytes) return;
+  void *mapping = mmap(NULL, host->model->description.weights_file_bytes, PROT_READ, MAP_PRIVATE,
+                       host->file.descriptor, 0);
+  if (mapping != MAP_FAILED) host->file.row_mapping = mapping;
+}
+
+void ac_system_release_rows(AcHost *host, int64_t position, int64_t size) {
+  const int64_t first = ac_size_max(position, 0);
+  const int64_t end =
+      ac_size_min(position + size, (int64_t)host->model->description.weights_file_bytes);
+  madvise((char *)host->file.row_mapping + first, (size_t)(end - first), MADV_DONTNEED);
+}
+
 static bool map_file(AcHost *host) {
   void *mapping = mmap(NULL, mapped_bytes(host), PROT_READ, MAP_PRIVATE, host->file.descriptor, 0);
   if (mapping == MAP_FAILED) return ac_weights_fail(host, strerror(errno));
   host->file.mapping = mapping;
   host->readable_weights = (const char *)mapping + AC_WEIGHTS_START;
+  map_for_rows(host);
   return true;
 }
 
@@ -86,10 +103,19 @@ static bool open_file(AcHost *host) {
   return !(host->options.flags & ARENAC_MAP_WEIGHTS) || map_file(host);
 }
 
+static bool defer_checks(AcHost *host) {
+  if (!(host->options.flags & ARENAC_LAZY_CHECKSUM)) return true;
+  host->checked_blocks =
+      calloc((size_t)ac_block_count(ac_stored_bytes(host->model)) + 1, sizeof(bool));
+  return host->checked_blocks ||
+         ac_host_fail(host, ARENAC_NO_MEMORY, "ARENAC_LAZY_CHECKSUM: out of memory");
+}
+
 bool ac_system_open(AcHost *host) {
   if (!ac_system_claims().count)
     return ac_host_fail(host, ARENAC_NO_MEMORY, "there was no memory as the library was loaded");
-  return (!host->options.weights_path || open_file(host)) && start_trace(host);
+  return (!host->options.weights_path || open_file(host)) && defer_checks(host) &&
+         start_trace(host);
 }
 
 bool ac_system_check_file(AcHost *host) {
@@ -104,6 +130,9 @@ bool ac_system_check_file(AcHost *host) {
 void ac_system_close(AcHost *host) {
   Trace *trace = host->trace;
   if (host->file.mapping) munmap(host->file.mapping, mapped_bytes(host));
+  if (host->file.row_mapping)
+    munmap(host->file.row_mapping, host->model->description.weights_file_bytes);
+  free(host->checked_blocks);
   if (host->file.is_open) close(host->file.descriptor);
   if (trace) ac_lifetimes_close(&trace->lifetimes);
   free(trace);

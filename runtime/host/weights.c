@@ -3,9 +3,6 @@
 #include "runtime/formats/weights_format.h"
 #include "runtime/host/host.h"
 
-// Weights that stream are checked through this much stack, which a microcontroller has little of.
-enum { STRETCH_BYTES = sizeof(void *) < 8 ? 256 : 32 << 10 };
-
 static const char *subject(const AcHost *host) {
   return host->options.weights_path ? host->options.weights_path : "the weights";
 }
@@ -23,13 +20,28 @@ const char *ac_weights_fetch_given(AcHost *host, int64_t position, void *out, in
   return NULL;
 }
 
-static bool read_file(AcHost *host, int64_t position, void *out, int64_t size) {
-  const char *cause = size ? host->fetch(host, position, out, size) : NULL;
+static bool is_sound(AcHost *host, const char *cause) {
   return !cause || ac_weights_fail(host, cause);
 }
 
+const char *ac_weights_fetch(AcHost *host, int64_t offset, void *out, int64_t size) {
+  const char *cause = size ? host->fetch(host, AC_WEIGHTS_START + offset, out, size) : NULL;
+  if (cause || !host->checked_blocks) return cause;
+  return ac_checksums_check(host, offset, size, (AcHeld){out, offset, size});
+}
+
 bool ac_weights_read(AcHost *host, int64_t offset, void *out, int64_t size) {
-  return read_file(host, AC_WEIGHTS_START + offset, out, size);
+  return is_sound(host, ac_weights_fetch(host, offset, out, size));
+}
+
+void ac_weights_read_in_run(AcHost *host, int64_t offset, void *out, int64_t size) {
+  host->streamed_bytes += size;
+  if (host->status || !ac_weights_read(host, offset, out, size)) memset(out, 0, (size_t)size);
+}
+
+bool ac_weights_check_unread(AcHost *host, int64_t offset, int64_t size) {
+  return !host->checked_blocks ||
+         is_sound(host, ac_checksums_check(host, offset, size, (AcHeld){0}));
 }
 
 // Only a read function does not tell the size of the file.
@@ -45,17 +57,12 @@ static bool check_size(AcHost *host, size_t least) {
                       known_size(host), host->model->description.weights_file_bytes);
 }
 
-static int64_t stored_bytes(const AcModel *model) {
-  return model->weight_bytes + model->initial_bytes;
-}
-
 bool ac_weights_check_header(AcHost *host) {
   const AcModel *model = host->model;
   AcWeightsHeader header = {0};
-  char last;
   if (host->options.weights && !check_size(host, 1)) return false;
   size_t size = known_size(host) < sizeof header ? known_size(host) : sizeof header;
-  if (!read_file(host, 0, &header, (int64_t)size)) return false;
+  if (size && !is_sound(host, host->fetch(host, 0, &header, (int64_t)size))) return false;
   if (memcmp(header.magic, AC_WEIGHTS_MAGIC, sizeof header.magic) != 0)
     return ac_weights_fail(host, "this is not a weights file of arenac");
   if (!check_size(host, sizeof header)) return false;
@@ -63,24 +70,18 @@ bool ac_weights_check_header(AcHost *host) {
     return ac_host_fail(host, ARENAC_BAD_WEIGHTS,
                         "%s: its format is version %zu, and this code reads version %d",
                         subject(host), (size_t)header.version, AC_WEIGHTS_VERSION);
-  if (header.checksum != model->weight_checksum || header.size != (uint64_t)stored_bytes(model))
+  if (header.checksum != model->weight_checksum || header.size != (uint64_t)ac_stored_bytes(model))
     return ac_weights_fail(host, "the file belongs to another model or another compilation");
   return check_size(host, model->description.weights_file_bytes) &&
-         ac_weights_read(host, stored_bytes(model) - 1, &last, 1);
+         is_sound(host, ac_checksums_check_list(host));
 }
 
 bool ac_weights_verify(AcHost *host, const void *resident) {
   const AcModel *model = host->model;
-  AcChecksum sum = {0};
-  if (resident) ac_checksum_add(&sum, resident, (size_t)model->resident_bytes);
-  char stretch[STRETCH_BYTES];
-  for (int64_t left; (left = stored_bytes(model) - (int64_t)sum.size);) {
-    int64_t size = left < STRETCH_BYTES ? left : STRETCH_BYTES;
-    if (!ac_weights_read(host, (int64_t)sum.size, stretch, size)) return false;
-    ac_checksum_add(&sum, stretch, (size_t)size);
-  }
-  return ac_checksum_result(sum) == model->weight_checksum ||
-         ac_weights_fail(host, "the file is damaged: its checksum does not match");
+  const bool is_lazy = host->checked_blocks && !host->run.cuda;
+  const AcHeld held = {resident, 0, resident ? model->resident_bytes : 0};
+  const int64_t size = is_lazy ? ac_weights_held_bytes(host) : ac_stored_bytes(model);
+  return is_sound(host, ac_checksums_check(host, 0, size, held));
 }
 
 bool ac_weights_use_in_place(AcHost *host) {
@@ -94,9 +95,9 @@ static bool read_initial_value(AcHost *host, const arenac_tensor *state, int64_t
   if (!host->run.cuda)
     return ac_weights_read(host, offset, (char *)host->options.state + state->offset,
                            (int64_t)state->bytes);
-  char stretch[STRETCH_BYTES];
+  char stretch[AC_STRETCH_BYTES];
   for (size_t done = 0, size; done < state->bytes; done += size) {
-    size = state->bytes - done < STRETCH_BYTES ? state->bytes - done : STRETCH_BYTES;
+    size = state->bytes - done < AC_STRETCH_BYTES ? state->bytes - done : AC_STRETCH_BYTES;
     if (!ac_weights_read(host, offset + (int64_t)done, stretch, (int64_t)size) ||
         !ac_target_write_state(host, state->offset + done, stretch, size))
       return false;

@@ -17,7 +17,7 @@ CHECKSUM_OF_NOTHING = 0xE73D70FC70595871
 class Planted(support.Case):
     def setUp(self):
         self.folder = self.scratch()
-        header = struct.pack("<8sQQQ", b"arenac-w", 1, 0, CHECKSUM_OF_NOTHING)
+        header = struct.pack("<8sQQQ", b"arenac-w", 2, 0, CHECKSUM_OF_NOTHING)
         (self.folder / "weights").write_bytes(header.ljust(4096, b"\0"))
 
     def run_with(self, plant, *options, program=PLAIN, status=0):

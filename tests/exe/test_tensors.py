@@ -111,7 +111,8 @@ class OneInput(support.Case):
             (good[:-1], "cut short"),
             (good[:12], "cut short"),
             (good[:4097] + b"\1" + good[4098:], "damaged"),
-            (good[:8] + b"\2" + good[9:], "version 2"),
+            (good[:8] + b"\1" + good[9:], "version 1"),
+            (good[:-1] + bytes([good[-1] ^ 1]), "damaged"),
             (b"", "not a weights file"),
         ):
             weights.write_bytes(content)

@@ -9,13 +9,19 @@
 enum { POISON = 0xff, UNMEASURED = INT32_MIN };
 
 typedef struct {
+  char *to;
+  const char *from;
+  int64_t bytes;
+  const Buffer *window;
+} Copy;
+
+typedef struct {
   Context *cx;
   const Plan *plan;
   char *spaces[3];
   int64_t trips[64];
-  const Step *loading;
-  int64_t *sizes;        // by symbol
-  int64_t *loaded_parts; // by a window's id: where in its weight the latest load began
+  VECTOR(Copy) loading;
+  int64_t *sizes; // by symbol
 } Machine;
 
 static RunSizes sizes_now(const Machine *m) { return (RunSizes){m->sizes, m->trips[0]}; }
@@ -59,17 +65,22 @@ static void expect_within(const Machine *m, const Tensor *tensor, const Buffer *
 static int64_t advanced(const Machine *m, const Operand *operand) {
   int64_t distance = 0;
   for (const Advance *a = operand->advance; a; a = a->next)
-    distance += number_now(m, a->stride) * m->trips[a->depth];
+    distance +=
+        number_now(m, a->stride) * (a->alternates ? m->trips[a->depth] % 2 : m->trips[a->depth]);
   return distance;
 }
 
-// The elements that were packed into the place where the operand is now.
+// A packed part is not simulated, but for the number that it starts with in its place.
 static const Tensor *unpacked(const Machine *m, const Operand *operand) {
   const Buffer *buffer = operand->buffer;
   if (!buffer->part) return buffer->constant;
-  const int64_t offset =
-      m->loaded_parts[buffer->id] + advanced(m, operand) * dtype_size(operand->value->type);
-  const Tensor part = part_numbered(buffer->part, offset / buffer->part_bytes, *buffer->constant);
+  int64_t number;
+  memcpy(&number,
+         m->spaces[buffer->space] + buffer->offset +
+             advanced(m, operand) * dtype_size(operand->value->type),
+         sizeof number);
+  cr_assert(number >= 0, "a part of %s is read before it has arrived", buffer->name);
+  const Tensor part = part_numbered(buffer->part, number, *buffer->constant);
   return pool_copy(m->cx, &part, 1, sizeof part);
 }
 
@@ -148,18 +159,30 @@ static void run_kernel(const Machine *m, const Step *step) {
   pool_rewind(m->cx, mark);
 }
 
-// A copy lands as late as it may: at the next load step, which waits for it.
+static char *load_address(const Machine *m, const Operand *operand) {
+  return m->spaces[operand->buffer->space] + operand->buffer->offset +
+         extent_number(operand->layout.offset) + advanced(m, operand);
+}
+
+// A copy spoils its place at once, and lands as late as it may: at the next load step.
 static void run_loads(Machine *m, const Step *step) {
-  for (int i = 0; m->loading && i < m->loading->input_count; i++) {
-    const Buffer *weight = m->loading->inputs[i].buffer, *window = m->loading->outputs[i].buffer;
-    cr_assert(weight->offset >= m->plan->resident_bytes && window->last > step->index);
-    memcpy(m->spaces[SPACE_ARENA] + window->offset,
-           m->spaces[SPACE_WEIGHTS] + weight->offset + m->loaded_parts[window->id],
-           (size_t)weight->part_bytes);
+  for (int i = 0; i < m->loading.count; i++) {
+    const Copy *copy = &m->loading.items[i];
+    cr_assert(copy->window->first <= step->index && step->index < copy->window->last);
+    memcpy(copy->to, copy->from, (size_t)copy->bytes);
   }
-  for (int i = 0; i < step->input_count; i++)
-    m->loaded_parts[step->outputs[i].buffer->id] = advanced(m, &step->inputs[i]);
-  m->loading = step;
+  m->loading.count = 0;
+  if (step->ahead_in &&
+      m->trips[step->loop_depth - 1] + 1 == number_now(m, step->ahead_in->as.loop.trips))
+    return;
+  for (int i = 0; i < step->input_count; i++) {
+    const Operand *from = &step->inputs[i], *to = &step->outputs[i];
+    const Copy copy = {load_address(m, to), load_address(m, from),
+                       shape_number(&to->layout.shape, 0), to->buffer};
+    cr_assert(from->buffer->offset >= m->plan->resident_bytes);
+    memset(copy.to, POISON, (size_t)copy.bytes);
+    PUSH(m->cx, &m->loading, copy);
+  }
 }
 
 static void poison_what_dies(const Machine *m, int step) {
@@ -224,10 +247,15 @@ static int input_held_by(const Graph *graph, const Buffer *buffer) {
   return state ? state->input : -1;
 }
 
+static void fill_weight(const Plan *plan, const Buffer *buffer, char *out) {
+  if (!buffer->packer) plan_fill_weight(plan, buffer, out);
+  for (int64_t i = 0; buffer->packer && buffer->part && i < part_count(buffer->part); i++)
+    memcpy(out + i * buffer->part_bytes, &i, sizeof i);
+}
+
 Tensors simulate_plan(const Plan *plan, Tensors inputs) {
   Context *cx = plan->graph->cx;
-  Machine m = {cx, plan, .sizes = sizes_from_inputs(plan->graph, inputs.items),
-               .loaded_parts = NEW_ARRAY(cx, int64_t, plan->buffers.count)};
+  Machine m = {cx, plan, .sizes = sizes_from_inputs(plan->graph, inputs.items)};
   m.spaces[SPACE_ARENA] =
       memset(pool_alloc(cx, plan->arena_bytes, 1), POISON, (size_t)plan->arena_bytes);
   const int64_t port_bytes = plan_port_bytes(plan);
@@ -235,8 +263,8 @@ Tensors simulate_plan(const Plan *plan, Tensors inputs) {
   m.spaces[SPACE_WEIGHTS] = pool_alloc(cx, plan->weight_bytes, 1);
   for (int i = 0; i < plan->buffers.count; i++) {
     const Buffer *buffer = plan->buffers.items[i];
-    if (buffer->kind == BUFFER_WEIGHT && !buffer->packer)
-      plan_fill_weight(plan, buffer, m.spaces[SPACE_WEIGHTS] + buffer->offset);
+    if (buffer->kind == BUFFER_WEIGHT)
+      fill_weight(plan, buffer, m.spaces[SPACE_WEIGHTS] + buffer->offset);
     const int input = input_held_by(plan->graph, buffer);
     if (input >= 0) tensor_copy(port_tensor(&m, buffer), inputs.items[input]);
   }

@@ -62,11 +62,16 @@ class Names(support.Case):
 
     def test_the_parts_of_a_streamed_weight_say_their_columns(self):
         nodes = [node("Gemm", "x w", "y", transB=1)]
-        model = support.make_model(nodes, {"x": random(1, 1024)}, ["y"], {"w": random(2048, 1024)})
-        names = self.weights(model, "--budget", "6MiB")
-        parts = sorted(tuple(map(int, re.fullmatch(r"w\[(\d+):(\d+)]", n).groups())) for n in names)
-        self.assertGreater(len(parts), 1)
-        self.assertEqual([0, *(end for _, end in parts)], [*(first for first, _ in parts), 2048])
+        for columns in 2048, 2063:
+            weights = {"w": random(columns, 1024)}
+            model = support.make_model(nodes, {"x": random(1, 1024)}, ["y"], weights)
+            names = self.weights(model, "--budget", "6MiB")
+            if columns == 2048:  # one loop goes through them all
+                self.assertEqual(names, {"w"})
+                continue
+            ranges = (re.fullmatch(r"w\[(\d+):(\d+)]", name).groups() for name in names)
+            looped, rest = sorted(tuple(map(int, pair)) for pair in ranges)
+            self.assertEqual((looped[0], looped[1], rest[1]), (0, rest[0], columns))
 
     def joined_image(self):
         nodes = [

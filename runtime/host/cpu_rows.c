@@ -1,0 +1,101 @@
+// The rows of an embedding table, by the cheapest way that keeps the table out of memory:
+//
+//   copied    from one that is resident anyway
+//   mapped    a window of the file at a time, where a run reads many rows of each
+//   read      one system call for each row, or for each run of neighbours
+#include "runtime/cpu/rows.h"
+#include "runtime/formats/weights_format.h"
+#include "runtime/host/host.h"
+
+// Mapping a window in small pages costs about as much as reading so many rows. Each window takes a
+// pass over the indices.
+enum { ROWS_FOR_A_WINDOW = 64, MOST_WINDOWS = 1024 };
+
+typedef struct {
+  AcHost *host;
+  const AcRowLoad *load;
+  int64_t offset; // of the table
+  const void *indices;
+} Lookup;
+
+static int64_t row_offset(const Lookup *l, int64_t i) {
+  const AcRowLoad *load = l->load;
+  return l->offset + load->row_bytes * ac_checked_index(&l->host->run, l->indices,
+                                                        load->index_bytes, i * load->index_stride, load->rows);
+}
+
+static void copy_rows(const Lookup *l, char *to) {
+  const size_t bytes = (size_t)l->load->row_bytes;
+  for (int64_t i = 0; i < l->load->count; i++, to += l->load->to_stride)
+    memcpy(to, l->host->run.weights + row_offset(l, i), bytes);
+}
+
+static void read_rows(const Lookup *l, char *to) {
+  const AcRowLoad *load = l->load;
+  for (int64_t i = 0, rows; i < load->count; i += rows) {
+    const int64_t first = row_offset(l, i);
+    for (rows = 1; load->to_stride == load->row_bytes && i + rows < load->count; rows++)
+      if (row_offset(l, i + rows) != first + rows * load->row_bytes) break;
+    ac_weights_read_in_run(l->host, first, to + i * load->to_stride, rows * load->row_bytes);
+  }
+}
+
+// Copies what lies of each row between two offsets. Few rows are in any cache, so several are asked
+// for before one is copied.
+static void copy_between(const Lookup *l, const char *weights, int64_t low, int64_t high,
+                         char *to) {
+  enum { CACHE_LINE = 64, LINES_AHEAD = 8, ROWS_AHEAD = 16 };
+  const int64_t bytes = l->load->row_bytes;
+  struct {
+    char *to;
+    int64_t from, size;
+  } found[ROWS_AHEAD];
+  for (int64_t i = 0; i < l->load->count;) {
+    int count = 0;
+    for (; i < l->load->count && count < ROWS_AHEAD; i++) {
+      const int64_t row = row_offset(l, i), from = ac_size_max(row, low);
+      const int64_t size = ac_size_min(row + bytes, high) - from;
+      if (size <= 0) continue;
+      for (int64_t at = 0; at < size && at < (int64_t)LINES_AHEAD * CACHE_LINE; at += CACHE_LINE)
+        __builtin_prefetch(weights + from + at);
+      found[count].to = to + i * l->load->to_stride + (from - row);
+      found[count].from = from;
+      found[count++].size = size;
+    }
+    for (int k = 0; k < count; k++)
+      memcpy(found[k].to, weights + found[k].from, (size_t)found[k].size);
+  }
+}
+
+// A fault maps its neighbours too, but none beyond its page table. So windows are aligned as those.
+static void map_rows(const Lookup *l, char *to) {
+  AcHost *host = l->host;
+  const char *weights = (const char *)host->file.row_mapping + AC_WEIGHTS_START;
+  const int64_t window = host->model->row_window_bytes;
+  const int64_t end = l->offset + l->load->rows * l->load->row_bytes;
+  for (int64_t low = l->offset, high; low < end; low = high) {
+    high = low + window - (int64_t)((uintptr_t)(weights + low) % (uintptr_t)window);
+    copy_between(l,  weights, low, ac_size_min(high, end), to);
+    ac_system_release_rows(host, AC_WEIGHTS_START + high - window, window);
+  }
+  host->streamed_bytes += l->load->count * l->load->row_bytes;
+}
+
+static bool is_worth_mapping(const Lookup *l) {
+  if (!l->host->file.row_mapping) return false;
+  const int64_t bytes = l->load->rows * l->load->row_bytes,
+                window = l->host->model->row_window_bytes;
+  return l->load->count >= ROWS_FOR_A_WINDOW * bytes / window && bytes / window < MOST_WINDOWS;
+}
+
+void ac_load_rows(AcRun *run, const AcRowLoad *load, int64_t offset, void *to,
+                  const void *indices) {
+  const Lookup lookup = {ac_host_of(run), load, offset, indices};
+  if (offset < ac_weights_held_bytes(lookup.host))
+    copy_rows(&lookup, to);
+  else if (is_worth_mapping(&lookup) &&
+           ac_weights_check_unread(lookup.host, offset, load->rows * load->row_bytes))
+    map_rows(&lookup, to);
+  else
+    read_rows(&lookup, to);
+}
