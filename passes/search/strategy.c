@@ -20,7 +20,9 @@ static Plan *lower_strategy(const Search *s, const Strategy *strategy, int64_t b
   Plan *plan = lower_to_plan(reuses_bytes ? placement : place_apart(placement->layouts));
   plan->estimated_ns = strategy->tiling.estimated_ns;
   if (strategy->staging)
-    plan->estimated_ns += stream_weights(plan, strategy->room, s->options->maps_weights);
+    plan->estimated_ns +=
+        stream_weights(plan, (Streaming){strategy->room, s->options->reserved_bytes_a_step / 4,
+                                         s->options->maps_weights});
   if (target->fetches_few_rows) lay_out_weights(plan);
   plan->reserved_bytes = s->options->reserved_bytes + plan->row_window_bytes +
                          s->options->reserved_bytes_a_step * plan->steps.count;

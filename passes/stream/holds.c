@@ -163,7 +163,8 @@ static Claims hold_in_region(Holder *h, int opener, int *out_end) {
     for (; step->kind == STEP_KERNEL && h->next_window < s->windows.count; h->next_window++) {
       WeightWindow *window = s->windows.items[h->next_window];
       if (window->steps.first != index) break;
-      PUSH(s->cx, &claims, (Claim){window, window->steps, claims.count});
+      if (window_is_used(window))
+        PUSH(s->cx, &claims, (Claim){window, window->steps, claims.count});
     }
   }
   *out_end = index;

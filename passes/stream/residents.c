@@ -60,11 +60,12 @@ static int64_t padded(const Streamer *s, const Buffer *buffer) {
   return round_up(buffer->size, s->plan->target->alignment);
 }
 
-// Returns the bytes that stay.
-static int64_t stream_all_but(const Streamer *s, bool keeps_windows, bool keeps_tables) {
-  for (const Read *read = s->reads.items; read < s->reads.items + s->reads.count; read++)
-    read->step->inputs[read->slot].buffer->streamed =
-        !(read->window ? keeps_windows : keeps_tables);
+// Returns the bytes that stay. A table that is read by rows streams at any size.
+static int64_t stream_all_over(const Streamer *s, int64_t bytes) {
+  for (const Read *read = s->reads.items; read < s->reads.items + s->reads.count; read++) {
+    Buffer *weight = read->step->inputs[read->slot].buffer;
+    weight->streamed = !read->window || weight->size > bytes;
+  }
   int64_t resident = 0;
   for (int i = 0; i < s->plan->buffers.count; i++) {
     const Buffer *buffer = s->plan->buffers.items[i];
@@ -74,10 +75,10 @@ static int64_t stream_all_but(const Streamer *s, bool keeps_windows, bool keeps_
 }
 
 // As weights come to stay their windows go, which may leave room for more.
-static Timetable choose_residents(const Streamer *s, int64_t room) {
+static Timetable choose_residents(const Streamer *s, int64_t room, int64_t tiny_bytes) {
   enum { ROUNDS = 3 };
-  int64_t resident = stream_all_but(s, true, false);
-  if (resident + least_arena_bytes(s->plan) > room) resident = stream_all_but(s, false, false);
+  int64_t resident = stream_all_over(s, INT64_MAX);
+  if (resident + least_arena_bytes(s->plan) > room) resident = stream_all_over(s, tiny_bytes);
   Timetable timetable = schedule_loads(s, room - resident);
   for (int round = 0; round < ROUNDS; round++) {
     const Weights weights = streamed_by_worth(s, &timetable);
@@ -99,13 +100,13 @@ typedef struct {
   double ns;
 } Outcome;
 
-static Outcome decide(Plan *plan, int64_t room, int64_t row_window_bytes) {
+static Outcome decide(Plan *plan, Streaming how, int64_t row_window_bytes) {
   Outcome outcome = {streamer_new(plan)};
   Streamer *s = &outcome.streamer;
+  const int64_t room = how.room - row_window_bytes;
   plan->row_window_bytes = row_window_bytes;
-  stream_all_but(s, false, false);
-  hold_windows(s, room - row_window_bytes);
-  outcome.timetable = choose_residents(s, room - row_window_bytes);
+  hold_windows(s, room - stream_all_over(s, how.tiny_bytes));
+  outcome.timetable = choose_residents(s, room, how.tiny_bytes);
   const double *ns = loading_ns(s, &outcome.timetable);
   for (int i = 0; i < plan->buffers.count; i++) outcome.ns += ns[i];
   return outcome;
@@ -118,14 +119,14 @@ static bool mapping_speeds_up_rows(const Streamer *s) {
   return false;
 }
 
-static Outcome decide_on_row_window(Plan *plan, int64_t room, bool may_map_rows) {
-  const Outcome plain = decide(plan, room, 0);
-  if (!may_map_rows || !mapping_speeds_up_rows(&plain.streamer)) return plain;
-  const Outcome mapped = decide(plan, room, ROW_WINDOW_BYTES);
+static Outcome decide_on_row_window(Plan *plan, Streaming how) {
+  const Outcome plain = decide(plan, how, 0);
+  if (!how.may_map_rows || !mapping_speeds_up_rows(&plain.streamer)) return plain;
+  const Outcome mapped = decide(plan, how, ROW_WINDOW_BYTES);
   // Which weights stream is marked in the plan, so the winner has to be the last.
-  return mapped.ns < plain.ns && mapped.timetable.peak + ROW_WINDOW_BYTES <= room
+  return mapped.ns < plain.ns && mapped.timetable.peak + ROW_WINDOW_BYTES <= how.room
              ? mapped
-             : decide(plan, room, 0);
+             : decide(plan, how, 0);
 }
 
 void lay_out_weights(Plan *plan) {
@@ -144,8 +145,8 @@ void lay_out_weights(Plan *plan) {
   }
 }
 
-double stream_weights(Plan *plan, int64_t room, bool may_map_rows) {
-  const Outcome outcome = decide_on_row_window(plan, room, may_map_rows);
+double stream_weights(Plan *plan, Streaming how) {
+  const Outcome outcome = decide_on_row_window(plan, how);
   add_load_steps(&outcome.streamer, &outcome.timetable);
   lay_out_weights(plan);
   compute_lifetimes(plan);

@@ -7,10 +7,16 @@
 // its products' columns allow. A recurrent layer is kept as whole as `room` lets it be.
 void split_large_weights(Graph *graph, const Target *target, int64_t staging, int64_t room);
 
-// Makes the arena's live peak, the resident weights and the plan's row window fit in `room` if it
+typedef struct {
+  int64_t room;
+  int64_t tiny_bytes; // a weight of no more always stays, since the code to load it is no smaller
+  bool may_map_rows;
+} Streaming;
+
+// Makes the arena's live peak, the resident weights and the plan's row window fit in the room if it
 // can, and comes as near as it can if not. The plan's arena must have no offsets yet. Returns the
 // time that loading adds to a run.
-double stream_weights(Plan *plan, int64_t room, bool may_map_rows);
+double stream_weights(Plan *plan, Streaming how);
 // The least that loading so many bytes adds, when all of it is done beside other work.
 double least_loading_ns(const Target *target, double bytes);
 // The weights of the products. However a plan is cut up, each of these bytes is held or loaded.
