@@ -11,14 +11,16 @@ enum { SMALL_WORKSPACE = 48 << 10, LARGE_WORKSPACE = 176 << 10 };
 static const double workspace_worth_all = 4 << 20;
 static const double least_gain = 1.12;
 
-// Measured, for one vector at one point.
+// Measured, for one vector: at one point, or for `tap` each time that a row of points reads it.
 typedef struct {
-  double product, weight, input, output;
+  double product, tap, input, output;
   int64_t tallest_tile;
 } Prices;
 
-static Prices prices_of(const CpuArch *arch) {
-  return arch->lanes == 16 ? (Prices){1.2, 5, 8, 9, 14} : (Prices){1.15, 2.5, 6, 7, 6};
+// The widest tiles hide some of the work on three taps.
+static Prices prices_of(const CpuArch *arch, int64_t taps_across) {
+  if (arch->lanes < 16) return (Prices){1.15, 2, 6, 7, 6};
+  return taps_across == 3 ? (Prices){1.2, 2.7, 8, 8, 14} : (Prices){1.25, 5.5, 8, 8, 14};
 }
 
 // Fewer sums than this wait for each other.
@@ -34,7 +36,7 @@ static double direct_cost(const CpuArch *arch, const ConvSizes *s) {
   double cost = (double)(s->groups * s->images) * (double)(s->channels * vectors);
   for (int i = 0; i < PATCH_AXES; i++)
     cost *= fmax((double)(s->axes[i].outputs * s->axes[i].taps) - s->axes[i].skipped_taps, 1);
-  return cost * (vectors > 1 ? 1.05 : 1.3);
+  return cost * (vectors > 1 ? 1.1 : 1.4);
 }
 
 static int64_t outputs_of(const ConvSizes *s, const int *points, int axis) {
@@ -50,22 +52,34 @@ static int64_t patch_count(const ConvSizes *s, const int *points) {
   return patches;
 }
 
+static int axis_across(const ConvSizes *s, const int *points) {
+  return outputs_of(s, points, PATCH_X) > 1 ? PATCH_X : PATCH_Y;
+}
+
+// The outer rows of points read one row of taps, and the others read them all.
+static int64_t taps_read(const ConvSizes *s, const int *points, int across) {
+  const int64_t rows = points[!across], taps = s->axes[!across].taps;
+  return s->axes[across].taps * (rows == taps ? rows : 2 + (rows - 2) * taps);
+}
+
 static double patching_cost(const CpuArch *arch, const ConvSizes *s, const Patching *p) {
   enum { CALL = 4000, ROW_OF_POINTS = 150 };
-  const Prices price = prices_of(arch);
+  const int across = axis_across(s, p->points);
+  const Prices price = prices_of(arch, s->axes[across].taps);
   const int64_t patches = patch_count(s, p->points), blocks = ceil_div(patches, p->least_block);
   const int64_t vectors = ceil_div(s->filters, arch->lanes),
                 stripes = ceil_div(vectors, AC_STRIPE_VECTORS);
   const int64_t tiles = blocks * ceil_div(ceil_div(patches, blocks), price.tallest_tile);
-  const double sums = (double)max_i64(patches * vectors, tiles * stripes * BUSY_SUMS);
-  const double point =
-      (double)s->channels * (sums * price.product + (double)(blocks * vectors) * price.weight) +
-      (double)(patches * ceil_div(s->channels, arch->lanes)) * price.input +
-      (double)(patches * vectors * ceil_div(s->channels, p->chunk)) * price.output;
-  const double rows = (double)(blocks * stripes * ceil_div(s->channels, AC_POINT_DEPTH)) *
-                      p->points[outputs_of(s, p->points, PATCH_X) > 1 ? PATCH_Y : PATCH_X];
+  const int64_t sums = max_i64(patches * vectors, tiles * stripes * BUSY_SUMS);
+  const double point = (double)s->channels * (double)sums * price.product +
+                       (double)(patches * ceil_div(s->channels, arch->lanes)) * price.input +
+                       (double)(patches * vectors * ceil_div(s->channels, p->chunk)) * price.output;
+  const double block =
+      (double)(s->channels * vectors * taps_read(s, p->points, across)) * price.tap +
+      (double)(stripes * ceil_div(s->channels, AC_POINT_DEPTH) * p->points[!across]) *
+          ROW_OF_POINTS;
   return CALL + (double)s->groups *
-                    (point * p->points[PATCH_Y] * p->points[PATCH_X] + rows * ROW_OF_POINTS);
+                    (point * p->points[PATCH_Y] * p->points[PATCH_X] + (double)blocks * block);
 }
 
 static bool has_line(int points, int64_t taps) {
@@ -76,11 +90,9 @@ static bool has_line(int points, int64_t taps) {
 
 // Rounding errors multiply across the axes. This keeps them within about five times a direct sum's.
 static bool points_suit(const ConvSizes *s, const int *points) {
-  const bool y_is_plain = outputs_of(s, points, PATCH_Y) == 1,
-             x_is_plain = outputs_of(s, points, PATCH_X) == 1;
-  const int across = x_is_plain ? PATCH_Y : PATCH_X;
+  const int across = axis_across(s, points);
   if (!has_line(points[across], s->axes[across].taps)) return false;
-  if (x_is_plain || y_is_plain) return true;
+  if (outputs_of(s, points, !across) == 1) return true;
   return s->axes[PATCH_Y].taps > 1 && points[PATCH_Y] < AC_MOST_POINTS &&
          points[PATCH_X] < AC_MOST_POINTS;
 }
@@ -117,7 +129,7 @@ static void consider(Choice *c, Patching p) {
 
 static void consider_points(Choice *c, Patching p) {
   const ConvSizes *s = c->largest;
-  const int across = outputs_of(s, p.points, PATCH_X) > 1 ? PATCH_X : PATCH_Y;
+  const int across = axis_across(s, p.points);
   const int64_t patches = patch_count(s, p.points), limit = workspace_limit(s);
   p.most_block = even_piece(patches, AC_MOST_PATCHES);
   for (int most = AC_MOST_CHUNK; most >= AC_POINT_DEPTH; most -= AC_POINT_DEPTH) {

@@ -37,8 +37,8 @@ typedef struct {
   Corner corners[AC_MOST_PATCHES];
   int64_t group, first_channel; // the latter within the group
   int channels, depths;         // of the present chunk, and how many of DEPTH that takes
-  float *inputs;                // [down.points, depths, across.points, patches, DEPTH]
-  float *outputs;               // [patches, across.outputs, down.points, STRIPE]
+  float *inputs;                // [down.points, across.points, depths, patches, DEPTH]
+  float *outputs;               // [down.points, patches, across.outputs, STRIPE]
 } WinogradBlock;
 
 // Some filters of the block's group.

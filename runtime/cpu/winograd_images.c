@@ -66,9 +66,8 @@ INLINE void transform_down(int points, bool has_prologue, const Batch *batch, Co
 
 INLINE void transform_across(int points, const Batch *batch, float *to) {
   const WinogradBlock *block = batch->block;
-  const int64_t point_stride = (int64_t)block->patches * DEPTH,
-                depth_stride = points * point_stride;
-  const int64_t row_stride = block->depths * depth_stride;
+  const int64_t depth_stride = (int64_t)block->patches * DEPTH,
+                point_stride = block->depths * depth_stride, row_stride = points * point_stride;
   const int rows = block->job->down.points, channels = batch->channels;
   const float *from[AC_MOST_POINTS];
   EACH(j, points) from[j] = batch->ring[(batch->start + (unsigned)j) % RING][0];
@@ -117,7 +116,7 @@ void ac_winograd_gather(const WinogradBlock *block) {
   const int64_t first = block->group * job->how->conv.channels + block->first_channel;
   for (int c = 0; c < block->channels; c += BATCH)
     gather_batch(&(Batch){block, first + c, (int)ac_min(BATCH, block->channels - c), ring},
-                 block->inputs + (int64_t)c * job->across.points * block->patches);
+                 block->inputs + (int64_t)c * block->patches);
 }
 
 // What one vector of a column of outputs is added to, and where it goes.
@@ -129,15 +128,16 @@ typedef struct {
   Vec bias, low, high;
 } Destination;
 
-INLINE void store_down(int points, const Side *down, const float *from, Destination to) {
+INLINE void store_down(int points, const Side *down, const float *from, int64_t stride,
+                       Destination to) {
   Vec sums[AC_MOST_POINTS];
   if (points) {
     Vec values[AC_MOST_POINTS];
-    EACH(i, points) values[i] = vec_load(from + i * STRIPE);
+    EACH(i, points) values[i] = vec_load(from + i * stride);
     interpolate(points, down->outputs, values, sums);
   } else {
     sums[0] = vec_load(from);
-    for (int64_t i = 1; i < down->points; i++) sums[0] += vec_load(from + i * STRIPE);
+    for (int64_t i = 1; i < down->points; i++) sums[0] += vec_load(from + i * stride);
   }
   const int most = points ? points - 1 : 1;
   EACH(i, most) {
@@ -180,14 +180,15 @@ INLINE void scatter(int points, const WinogradBlock *block, Stripe stripe) {
                                                                at.row * down.residual +
                                                                at.column * across.residual + filter)
                               : y;
-    const float *from = block->outputs + (int64_t)patch * across.outputs * down.points * STRIPE;
+    const float *from = block->outputs + (int64_t)patch * across.outputs * STRIPE;
     for (int c = 0; c < stripe.count; c += AC_LANES) {
       to.lanes = stripe.count - c;
       to.bias = starts && job->bias ? vec_load_part(job->bias + filter + c, to.lanes) : (Vec){0};
       for (int64_t j = 0; j < columns; j++) {
         to.y = y + j * y_across + c;
         to.addend = ac_optional(addend, j * addend_across + c);
-        store_down(points, &down, from + j * down.points * STRIPE + c, to);
+        store_down(points, &down, from + j * STRIPE + c,
+                   (int64_t)block->patches * across.outputs * STRIPE, to);
       }
     }
   }

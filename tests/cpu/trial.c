@@ -222,8 +222,8 @@ static void *run_series(void *argument) {
   return NULL;
 }
 
-// The narrow kernels keep their tiles on the stack. It is fresh from the system, so the deepest
-// byte that is not zero shows how much they and their trials took.
+// The narrow kernels and Winograd's keep their tiles on the stack. It is fresh from the system, so
+// the deepest byte that is not zero shows how much they and their trials took.
 static int64_t stack_taken_by(Series *series) {
   enum { ROOM = 4 << 20 };
   uint8_t *stack = mmap(NULL, ROOM, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -253,14 +253,14 @@ static __attribute__((noinline)) int run_all(int trials, const char *only) {
   for (size_t kernel = 0; kernel < sizeof kernels / sizeof kernels[0]; kernel++) {
     if (!is_chosen(kernel, only)) continue;
     Series series = {kernel, trials, threads};
-    if (kernels[kernel].is_narrow)
+    if (kernels[kernel].is_narrow || kernels[kernel].trial == winograd_trial)
       most_stack = ac_max(most_stack, stack_taken_by(&series));
     else
       run_series(&series);
     printf("%s: %d trials with %d lanes\n", kernels[kernel].name, trials, AC_LANES);
   }
   ac_threads_stop(threads);
-  printf("the narrow kernels took %lld bytes of stack\n", (long long)most_stack);
+  printf("the kernels took %lld bytes of stack\n", (long long)most_stack);
   return most_stack > MOST_STACK;
 }
 
