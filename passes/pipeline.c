@@ -69,7 +69,7 @@ static void run_graph_passes(Graph *graph, const Target *target, const PipelineO
 }
 
 static void make_training_step(Graph *graph, const Target *target, const PipelineOptions *options) {
-  if (context_enabled(graph->cx, "trim")) trim_unread(graph);
+  if (context_enabled(graph->cx, "trim")) trim_unread(graph, TRIM_ALL);
   adopt_gate_orders(graph);
   order_weights(graph, target);
   const WeightGradients gradients = add_gradients(graph);
@@ -85,8 +85,10 @@ void pipeline_optimise(Graph *graph, const Target *target, const PipelineOptions
   graph_derive_nameless_roots(graph);
   finish_graph_pass(graph, options, "import");
   run_graph_passes(graph, target, options, 0, FORWARD_PASSES);
-  if (options->training.loss) make_training_step(graph, target, options);
-  if (graph->has_last_only && context_enabled(graph->cx, "trim")) trim_unread(graph);
+  if (options->training.loss)
+    make_training_step(graph, target, options);
+  else if (context_enabled(graph->cx, "trim"))
+    trim_unread(graph, graph->has_last_only ? TRIM_ALL : TRIM_FOR_PRODUCTS);
   run_graph_passes(graph, target, options, FORWARD_PASSES, COUNT_OF(graph_passes));
   const Layouts *layouts = choose_layouts(graph, target);
   finish_layout_pass(layouts, options, "layout");

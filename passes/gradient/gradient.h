@@ -30,8 +30,10 @@ static inline bool gradient_is_zero(const Gradient *gradient) {
 // Fails, naming the node, where the loss depends on one of `by` through what has no gradient.
 Gradient *differentiate(Graph *graph, Value **loss, Values by);
 
-// Before differentiating: has each node whose readers are all slices compute only what they read.
-void trim_unread(Graph *graph);
+// Has each node whose readers are all slices compute only what they read: any node, or only those
+// on the way to a product. It comes before differentiating.
+typedef enum { TRIM_ALL, TRIM_FOR_PRODUCTS } TrimScope;
+void trim_unread(Graph *graph, TrimScope scope);
 
 // The whole gradient of `value` as one tensor.
 Value *build_dense_gradient(Builder *b, const Value *value, const Gradient *gradient);

@@ -1,6 +1,6 @@
 // Computes only the part of a tensor that is read. A classifier reads one token of its last layer,
-// and a language model drops the last token's logits. The rest would be computed, kept, and then
-// differentiated for a gradient of zeros.
+// and a language model drops the last token's logits. The rest would be computed, and in training
+// kept and differentiated for a gradient of zeros.
 //
 // Walking last to first, a node whose readers are all slices of one range is built for that range
 // alone. Its inputs are then sliced, so the range travels on for as long as nothing else reads
@@ -9,6 +9,8 @@
 
 #include "ir/descriptor.h"
 #include "ir/remark.h"
+
+enum { MOST_HOPS = 6 };
 
 // The range along `axis` that every reader of `y` takes, if that is less than all.
 static bool only_range_read(const Value *y, int axis, Range *out) {
@@ -62,9 +64,21 @@ static bool comes_from_less(const Node *node, int axis, int hops) {
 
 // Dropping a few rows saves less than their neighbours lose by lying apart.
 static bool is_worth_trimming(const Node *node, int axis, Range range) {
-  enum { MOST_HOPS = 6 };
   const int64_t whole = extent_largest(node_output(node, 0)->shape.dims[axis]);
   return 2 * extent_largest(range_length(range)) <= whole || comes_from_less(node, axis, MOST_HOPS);
+}
+
+// Whether the range would reach the rows of a product.
+static bool spares_a_product(const Node *node, int axis, int hops) {
+  if (hops == 0 || !node || !can_trim(node, axis)) return false;
+  const Descriptor *descriptor = node_descriptor(node);
+  if (descriptor->product) return descriptor->product(node).columns_axis != axis;
+  for (int slot = 0; slot < node->inputs.count; slot++) {
+    const int own = axis_of_input(node, axis, slot);
+    if (own != ALL_OF_IT && spares_a_product(node_input(node, slot)->producer, own, hops - 1))
+      return true;
+  }
+  return false;
 }
 
 static Value *build_part(Builder *b, const Node *node, int axis, Range range) {
@@ -113,10 +127,11 @@ static void merge_into_readers(Graph *graph, Node *slice) {
 }
 
 // Returns whether it has replaced the node.
-static bool trim_along(Graph *graph, Node *node, int axis) {
+static bool trim_along(Graph *graph, Node *node, int axis, TrimScope scope) {
   Range range = {0};
   if (!only_range_read(node_output(node, 0), axis, &range) || !is_worth_trimming(node, axis, range))
     return false;
+  if (scope == TRIM_FOR_PRODUCTS && !spares_a_product(node, axis, MOST_HOPS)) return false;
   if (node->primitive == PRIM_SLICE) {
     merge_into_readers(graph, node);
   } else if (node->primitive == PRIM_DROPOUT) {
@@ -129,21 +144,21 @@ static bool trim_along(Graph *graph, Node *node, int axis) {
   return !node->parent;
 }
 
-static bool trim_node(Graph *graph, Node *node) {
+static bool trim_node(Graph *graph, Node *node, TrimScope scope) {
   if (node->outputs.count != 1) return false;
   for (int axis = 0; axis < node_output(node, 0)->shape.rank; axis++)
-    if (trim_along(graph, node, axis)) return true;
+    if (trim_along(graph, node, axis, scope)) return true;
   return false;
 }
 
-void trim_unread(Graph *graph) {
+void trim_unread(Graph *graph, TrimScope scope) {
   Nodes pending = {0};
   FOR_EACH_NODE (node, graph->body) PUSH(graph->cx, &pending, node);
   while (pending.count) {
     Node *node = pending.items[--pending.count];
     const Node *before = node->previous;
     const int first_new = graph->node_count;
-    if (!node->parent || !trim_node(graph, node)) continue;
+    if (!node->parent || !trim_node(graph, node, scope)) continue;
     for (Node *made = before ? before->next : graph->body->first; made->id >= first_new;
          made = made->next)
       PUSH(graph->cx, &pending, made);

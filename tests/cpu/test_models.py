@@ -228,6 +228,26 @@ class Kernels(support.Case):
 
         self.verify(build, {"matmul": 12, "softmax": 2, "normalize": 4, "attention": 3})
 
+    def test_a_last_layer_runs_only_for_the_token_that_is_read(self):
+        def build(g):
+            x = g.computed(2, 30, 16)
+            q, k, v = (g.apply("MatMul", x, g.weight(16, 16)) for _ in range(3))
+            scores = g.apply("MatMul", q, g.apply("Transpose", k, perm=[0, 2, 1]))
+            x = g.apply("Add", x, g.apply("MatMul", g.apply("Softmax", scores), v))
+            g.weights["token"] = np.int64(7)
+            y = g.apply("Relu", g.apply("MatMul", x, g.weight(16, 40)))
+            g.outputs.append(g.apply("Gather", y, "token", axis=1))
+
+        self.verify(build, {"attention": 1})
+        g = Layers(0)
+        build(g)
+        path = self.scratch() / "model.onnx"
+        model = support.make_model(g.nodes, g.inputs, g.outputs, g.weights)
+        path.write_bytes(model.SerializeToString())
+        log = support.arenac("plan", path, "-v").stderr
+        self.assertIn("computes only [2,1,40] of [2,30,40]", log)
+        self.assertEqual(log.count("computes only [2,1,16] of [2,30,16]"), 2)  # Q and attention
+
     def test_norms_over_pixels_copy_nothing_and_keep_their_digits(self):
         g = Layers(0)
         x = g.tensor(1, 1, 250, 250)

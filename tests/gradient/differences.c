@@ -69,7 +69,7 @@ static Value *build_weighted_total(Trial *t, Value *x) {
 // Of a finished graph whose one result is the loss.
 static Tensors evaluate_gradients(Trial *t) {
   Graph *graph = t->b.graph;
-  trim_unread(graph);
+  trim_unread(graph, TRIM_ALL);
   Node *yield = graph->body->last;
   Value *loss = node_input(yield, 0);
   const Gradient *gradients = differentiate(graph, &loss, t->wanted);
