@@ -10,6 +10,8 @@ enum {
   CHAINS = 4,        // of additions in flight at once
   SUM_BLOCK = 4096,  // elements summed in float32 before their sum joins a double
   ELEMENT_COST = 16, // in multiply-adds
+  MOST_ROWS = 8,
+  GROUP_FLOATS = 2048,
 };
 
 typedef struct {
@@ -54,9 +56,7 @@ static float row_maximum(const float *x, int64_t length) {
   if (i < length)
     largest = vec_at_least(
         largest, vec_select(vec_lanes_below(length - i), vec_load_part(x + i, length - i), lowest));
-  for (int width = AC_LANES; width > 1; width /= 2)
-    largest = vec_at_least(vec_zip_low(largest, largest), vec_zip_high(largest, largest));
-  return largest[0];
+  return vec_largest(largest)[0];
 }
 
 static void softmax_row(const AcSoftmax *s, float *y, const float *x) {
@@ -97,35 +97,40 @@ typedef struct {
   float mean, factor;
 } Statistics;
 
-INLINE Statistics statistics_of(const AcNormalize *n, const float *x) {
-  int64_t count = n->pieces * n->length;
-  float mean = n->centered ? sum_row(TERM_PLAIN, x, count, 0, NULL) / (float)count : 0;
-  float variance = sum_row(TERM_SQUARE, x, count, mean, NULL) / (float)count;
-  return (Statistics){mean, 1 / sqrtf(variance + n->epsilon)};
+INLINE float mean_of(const AcNormalize *n, const float *x) {
+  const int64_t count = n->pieces * n->length;
+  return n->centered ? sum_row(TERM_PLAIN, x, count, 0, NULL) / (float)count : 0;
 }
 
-static void normalize_row(const AcNormalize *n, float *y, const float *x, const float *scales,
-                          const float *shifts) {
-  int64_t length = n->length;
-  Statistics row = statistics_of(n, x);
+INLINE float factor_of(const AcNormalize *n, const float *x, float mean) {
+  const int64_t count = n->pieces * n->length;
+  return 1 / sqrtf(sum_row(TERM_SQUARE, x, count, mean, NULL) / (float)count + n->epsilon);
+}
+
+static void normalize_row(const AcNormalize *n, Statistics row, float *y, const float *x,
+                          const float *scales, const float *shifts) {
+  const int64_t length = n->length, scale_step = n->scale.column, shift_step = n->shift.column;
   for (int64_t piece = 0; piece < n->pieces; piece++, x += length, y += length) {
     const float *scale = ac_optional(scales, piece * n->scale.row);
     const float *shift = ac_optional(shifts, piece * n->shift.row);
-    for (int64_t i = 0; i < length; i += AC_LANES) {
+    int64_t i = 0;
+    for (; scale && scale_step && shift && shift_step && i + AC_LANES <= length; i += AC_LANES)
+      vec_store(y + i, vec_fma((vec_load(x + i) - row.mean) * row.factor, vec_load(scale + i),
+                               vec_load(shift + i)));
+    for (; i < length; i += AC_LANES) {
       int64_t left = length - i;
       Vec v = vec_fma((vec_load_part(x + i, left) - row.mean) * row.factor,
-                      parameter_at(scale, n->scale.column, i, left, 1),
-                      parameter_at(shift, n->shift.column, i, left, 0));
+                      parameter_at(scale, scale_step, i, left, 1),
+                      parameter_at(shift, shift_step, i, left, 0));
       vec_store_part(y + i, v, left);
     }
   }
 }
 
 // With g = dy * scale and u = (x - mean) * factor, dx = (g - mean(g) - u * mean(g * u)) * factor.
-static void differentiate_row(const AcNormalize *n, float *dx, const float *x, const float *scales,
-                              const float *dy) {
+static void differentiate_row(const AcNormalize *n, Statistics row, float *dx, const float *x,
+                              const float *scales, const float *dy) {
   int64_t length = n->length;
-  Statistics row = statistics_of(n, x);
   double total = 0, weighted_total = 0;
   for (int64_t piece = 0, at = 0; piece < n->pieces; piece++, at += length) {
     const float *scale = ac_optional(scales, piece * n->scale.row);
@@ -155,15 +160,26 @@ static void differentiate_row(const AcNormalize *n, float *dx, const float *x, c
   }
 }
 
-typedef void RowWork(const AcNormalize *n, float *y, const float *x, const float *scales,
-                     const float *shifts);
+typedef void RowWork(const AcNormalize *n, Statistics row, float *y, const float *x,
+                     const float *scales, const float *shifts);
 
+// Each stage of a short row waits for the one before, so a few rows go through them together.
 INLINE void do_rows(RowWork *work, const Job *job, AcShare share) {
   const AcNormalize *n = job->parameters;
-  for (int64_t row = share.first_line; row < share.end_line; row++) {
-    AcOffsets at = ac_batch_locate(&n->rows, row);
-    work(n, job->y + at.of[Y], job->x + at.of[X], ac_optional(job->scale, at.of[SCALE]),
-         ac_optional(job->shift, at.of[SHIFT]));
+  const int64_t group = ac_clamp_i64(GROUP_FLOATS / ac_max(1, n->pieces * n->length), 1, MOST_ROWS);
+  for (int64_t first = share.first_line; first < share.end_line; first += group) {
+    const int64_t count = ac_min(group, share.end_line - first);
+    AcOffsets at[MOST_ROWS];
+    Statistics rows[MOST_ROWS];
+    for (int64_t i = 0; i < count; i++) {
+      at[i] = ac_batch_locate(&n->rows, first + i);
+      rows[i].mean = mean_of(n, job->x + at[i].of[X]);
+    }
+    for (int64_t i = 0; i < count; i++)
+      rows[i].factor = factor_of(n, job->x + at[i].of[X], rows[i].mean);
+    for (int64_t i = 0; i < count; i++)
+      work(n, rows[i], job->y + at[i].of[Y], job->x + at[i].of[X],
+           ac_optional(job->scale, at[i].of[SCALE]), ac_optional(job->shift, at[i].of[SHIFT]));
   }
 }
 

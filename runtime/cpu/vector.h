@@ -210,17 +210,24 @@ INLINE Vec vec_larger(Vec a, Vec b) { return vec_select(b >= -INFINITY, vec_at_l
 INLINE Vec vec_zip_low(Vec a, Vec b) { return VEC_SHUFFLE(a, b, VEC_ZIP(0)); }
 INLINE Vec vec_zip_high(Vec a, Vec b) { return VEC_SHUFFLE(a, b, VEC_ZIP(AC_LANES / 2)); }
 
+// Each lane changes places with the one so many away, a power of two.
+INLINE Vec vec_exchange(Vec v, int distance) {
+#ifdef __clang__
+  return vec_permute(v, (VecMask){VEC_LANE_NUMBERS} ^ distance);
+#else
+  return __builtin_shuffle(v, (VecMask){VEC_LANE_NUMBERS} ^ distance);
+#endif
+}
+
 INLINE float vec_sum(Vec v) {
-  UNROLLED for (int width = AC_LANES; width > 1; width /= 2) {
-    v = vec_zip_low(v, v) + vec_zip_high(v, v);
-  }
+  UNROLLED for (int half = AC_LANES / 2; half > 0; half /= 2) v += vec_exchange(v, half);
   return v[0];
 }
 
 // The largest lane, in every lane.
 INLINE Vec vec_largest(Vec v) {
-  UNROLLED for (int width = AC_LANES; width > 1; width /= 2) {
-    v = vec_at_least(vec_zip_low(v, v), vec_zip_high(v, v));
+  UNROLLED for (int half = AC_LANES / 2; half > 0; half /= 2) {
+    v = vec_at_least(v, vec_exchange(v, half));
   }
   return v;
 }
