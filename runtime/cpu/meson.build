@@ -12,7 +12,7 @@ runtime_files += cpu_runtime + files(
   'interleave.h', 'keys.h', 'lookup.h', 'matmul.h', 'narrow_weights.h', 'normalize.h', 'one_row.h',
   'operands.h', 'patches.h', 'points.h', 'processor.h', 'product.h', 'prologue.h', 'recurrent.h',
   'rows.h', 'scores.h', 'sliding.h', 'strassen.h', 'strip.h', 'threads.h', 'tile.h', 'unpacked.h',
-  'span_tile.h',
+  'span_tile.h', 'tuning.h',
   'unpool.h', 'vector.h', 'weight_gradient.h', 'window.h', 'winograd.h', 'winograd_training.h',
   'winograd_block.h', 'winograd_sizes.h', 'winograd_tiles.h',
 )

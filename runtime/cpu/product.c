@@ -11,12 +11,10 @@
 
 #include "runtime/cpu/one_row.h"
 #include "runtime/cpu/tile.h"
+#include "runtime/cpu/tuning.h"
 #include "runtime/cpu/vector.h"
 
 enum {
-  BLOCK_PIXELS = 288,
-  SLAB_DEPTH = AC_LANES == 16 ? 1024 : 512,
-  SLAB_FLOATS = 32 * 1024,
   SEGMENT_LIMIT = 64,
   PIXEL_LEAD = 24,
   PAGE_FLOATS = 1024,
@@ -78,7 +76,7 @@ static void transform_input(const Slab *slab, AcTile *tile, int rows, float *cop
   const AcProduct *p = slab->product;
   AcBounds bounds = ac_bounds_of(p->input_activation);
   Vec low = vec_splat(bounds.low), high = vec_splat(bounds.high);
-  AcStrides strides = {SLAB_DEPTH + AC_LANES, 1};
+  AcStrides strides = {AC_SLAB_DEPTH + AC_LANES, 1};
   for (int s = 0; s < tile->segment_count; s++) {
     AcSegment segment = tile->segments[s];
     int64_t channel = slab->group * p->group_channels + (slab->first_row + segment.b) % p->channels;
@@ -259,15 +257,16 @@ void ac_multiply_by_panels(const AcBlock *block, int64_t group, int64_t begin, i
                            AcFetchPanel *fetch) {
   const AcProduct *p = block->product;
   _Alignas(AC_CACHE_LINE) float copy[COPY_FLOATS]; // of the weights or of the input, never both
-  _Static_assert(COPY_FLOATS >= AC_TILE_ROWS * (SLAB_DEPTH + AC_LANES), "a tile's input must fit");
+  _Static_assert(COPY_FLOATS >= AC_TILE_ROWS * (AC_SLAB_DEPTH + AC_LANES),
+                 "a tile's input must fit");
   int64_t tiles = 0, depth = depth_of(p);
   for (int i = 0; i < block->strip_count; i++)
     tiles += ac_ceil_div(block->strips[i].pixels, AC_TILE_ROWS);
 
-  int64_t limit = p->packed ? SLAB_DEPTH : COPY_FLOATS / AC_PANEL / AC_LANES * AC_LANES;
+  int64_t limit = p->packed ? AC_SLAB_DEPTH : COPY_FLOATS / AC_PANEL / AC_LANES * AC_LANES;
   int64_t rows = ac_even_piece(depth, ac_min(limit, (SEGMENT_LIMIT - 2) * p->channels));
   if (rows < depth && p->channels >= AC_LANES) rows = ac_round_up(rows, AC_LANES);
-  int64_t columns = p->packed ? ac_max(1, SLAB_FLOATS / (rows * AC_SPAN)) * AC_SPAN : AC_PANEL;
+  int64_t columns = p->packed ? ac_max(1, AC_SLAB_FLOATS / (rows * AC_SPAN)) * AC_SPAN : AC_PANEL;
 
   Slab slab = {p, group};
   if (p->packed) {
@@ -317,7 +316,7 @@ void ac_block_begin(AcBlock *block, const AcProduct *product, int64_t first_pane
   block->first_panel = first_panel;
   block->end_panel = end_panel;
   block->pixels = 0;
-  block->pixel_limit = ac_even_piece(pixels, BLOCK_PIXELS);
+  block->pixel_limit = ac_even_piece(pixels, AC_BLOCK_PIXELS);
   block->strip_count = 0;
 }
 
@@ -342,7 +341,8 @@ void ac_block_add(AcBlock *block, const AcStrip *strip) {
 
 // One row wants many panels abreast, and a narrow product may round its input again for each piece.
 static int64_t least_panels(const AcProduct *p, int64_t pixels) {
-  const int64_t in_slab = ac_max(1, SLAB_FLOATS / (ac_min(SLAB_DEPTH, depth_of(p)) * AC_PANEL));
+  const int64_t in_slab =
+      ac_max(1, AC_SLAB_FLOATS / (ac_min(AC_SLAB_DEPTH, depth_of(p)) * AC_PANEL));
   if (pixels > 1 && !p->narrow) return in_slab;
   return ac_max(in_slab, (int64_t)AC_MOST_ABREAST * AC_SPAN / AC_PANEL);
 }
@@ -354,6 +354,6 @@ AcGrid ac_product_grid(const AcProduct *p, int64_t lines, int64_t line_pixels) {
                   .cell_cost = panel * (double)line_pixels,
                   .line_cost = (double)line_pixels * (double)p->channels * AC_READ_COST,
                   .unit_cost = panel * AC_READ_COST,
-                  .least_lines = ac_ceil_div(BLOCK_PIXELS * 2 / 3, line_pixels),
+                  .least_lines = ac_ceil_div(AC_BLOCK_PIXELS * 2 / 3, line_pixels),
                   .least_units = least_panels(p, lines * line_pixels)};
 }

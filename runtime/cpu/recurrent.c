@@ -1,18 +1,20 @@
 // The inputs of a chunk of ticks are projected in one product. Each tick then adds the state's
 // share to its gates and updates the cells. The state is simply the previous tick's output, and an
 // LSTM's cells live in last_c. The update is compiled twice: for the plain cell, and for any.
+#include "runtime/cpu/interleave.h"
+
 #include "runtime/cpu/recurrent.h"
 
 #include "runtime/abi/gates.h"
 #include "runtime/cpu/product.h"
 #include "runtime/cpu/threads.h"
 #include "runtime/cpu/tile.h"
+#include "runtime/cpu/tuning.h"
 #include "runtime/cpu/vector.h"
 
 enum { LSTM_I, LSTM_O, LSTM_F, LSTM_C };
 enum { GRU_Z, GRU_R, GRU_H };
 enum { FOR_GATES, FOR_CANDIDATE, FOR_CELL, FUNCTIONS };
-enum { NEAR_FLOATS = 256 * 1024 }; // of R, which a thread's own cache may keep from tick to tick
 
 VEC_DEFINE_LANEWISE(gate_expm1, ac_expm1_f32)
 VEC_DEFINE_LANEWISE(gate_log1p, ac_log1p_f32)
@@ -111,24 +113,65 @@ static void project(AcRun *run, const Job *job, int64_t steps) {
   }
 }
 
-// to = bias + addend + state x R, for one gate and a share's rows and panels.
-static void multiply_gate(const Job *job, AcShare share, int gate, State state, const float *bias,
-                          const float *addend, float *to, int64_t stride) {
+// to = bias + addend + state x R, for one gate. The addend is NULL or `to`.
+typedef struct {
+  int gate;
+  State state;
+  const float *bias, *addend;
+  float *to;
+  int64_t stride;
+} GateProduct;
+
+static const float *weights_of(const Job *job, int gate) {
   const AcRecurrent *l = job->layer;
-  int64_t gate_floats =
-      l->hidden * (job->r_is_packed ? ac_round_up(l->hidden, AC_LANES) : l->r.column);
+  const int64_t step = job->r_is_packed ? ac_round_up(l->hidden, AC_LANES) : l->r.column;
+  return ac_optional(job->r, gate * l->hidden * step);
+}
+
+// A tick is short, and with R in the cache it is quicker without the blocking of product.h.
+static void multiply_near(const Job *job, AcShare share, GateProduct g) {
+  const int64_t hidden = job->layer->hidden, end = ac_min(hidden, share.end_unit * AC_PANEL);
+  const float *weights = weights_of(job, g.gate);
+  AcTile tile = {.segments = &(AcSegment){.depth = hidden},
+                 .segment_count = 1,
+                 .a_strides = {g.state.stride, 1},
+                 .addend_stride = g.stride,
+                 .c_stride = g.stride,
+                 .bounds = AC_UNBOUNDED,
+                 .prefetch = (uintptr_t)weights};
+  for (int64_t column = share.first_unit * AC_PANEL; column < end; column += tile.columns) {
+    const bool spans = share.end_line - share.first_line <= 2 && column + AC_SPAN <= end;
+    tile.columns = spans ? AC_SPAN : (int)ac_min(AC_PANEL, end - column);
+    tile.b = weights + column * hidden;
+    tile.b_stride = ac_round_up(tile.columns, AC_LANES);
+    tile.bias = ac_optional(g.bias, column);
+    for (int64_t row = share.first_line, rows; row < share.end_line; row += rows) {
+      rows = ac_tile_height(share.end_line - row);
+      tile.a = g.state.data + row * g.state.stride;
+      tile.addend = ac_optional(g.addend, row * g.stride + column);
+      tile.c = g.to + row * g.stride + column;
+      if (spans)
+        ac_tile_span(&tile, (int)rows, hidden * AC_PANEL);
+      else
+        ac_tile(&tile, (int)rows);
+    }
+  }
+}
+
+static void multiply_in_blocks(const Job *job, AcShare share, GateProduct g) {
+  const AcRecurrent *l = job->layer;
   AcNarrowWeights narrow = job->narrow_r ? *job->narrow_r : (AcNarrowWeights){0};
-  narrow.first_group = gate;
+  narrow.first_group = g.gate;
   AcProduct product = {.groups = 1,
                        .taps = 1,
                        .channels = l->hidden,
                        .columns = l->hidden,
-                       .input = state.data ? state.data : to,
-                       .weights = ac_optional(job->r, gate * gate_floats),
+                       .input = g.state.data ? g.state.data : g.to,
+                       .weights = weights_of(job, g.gate),
                        .narrow = job->narrow_r ? &narrow : NULL,
-                       .bias = bias,
-                       .residual = addend,
-                       .output = to,
+                       .bias = g.bias,
+                       .residual = g.addend,
+                       .output = g.to,
                        .input_step = 1,
                        .output_step = 1,
                        .residual_step = 1,
@@ -136,18 +179,32 @@ static void multiply_gate(const Job *job, AcShare share, int gate, State state, 
                        .weight_strides = l->r,
                        .is_repeated = job->weights_are_near};
   AcStrip strip = {.pixels = share.end_line - share.first_line,
-                   .output = {share.first_line * stride, stride},
-                   .residual = {share.first_line * stride, stride}};
-  if (state.data) {
-    strip.input = (AcLine){share.first_line * state.stride, state.stride};
+                   .output = {share.first_line * g.stride, g.stride},
+                   .residual = {share.first_line * g.stride, g.stride}};
+  if (g.state.data) {
+    strip.input = (AcLine){share.first_line * g.state.stride, g.state.stride};
     strip.taps = AC_ONE_TAP;
   }
   ac_multiply_strip(&product, share.first_unit, share.end_unit, &strip);
 }
 
+static void multiply_gate(const Job *job, AcShare share, GateProduct g) {
+  if (job->r_is_packed && job->weights_are_near && g.state.data)
+    multiply_near(job, share, g);
+  else
+    multiply_in_blocks(job, share, g);
+}
+
+// Other threads have written much of it, and a tile would wait for its lines one after another.
+static void prefetch_state(const Job *job, AcShare share, State state) {
+  for (int64_t row = share.first_line; state.data && row < share.end_line; row++)
+    for (int64_t unit = 0; unit < job->layer->hidden; unit += AC_LINE_FLOATS)
+      prefetch_at(state.data, row * state.stride + unit);
+}
+
 static void add_to_gate(const Job *job, AcShare share, int gate, State state) {
   float *sums = job->gates + gate * job->layer->hidden;
-  multiply_gate(job, share, gate, state, NULL, sums, sums, job->width);
+  multiply_gate(job, share, (GateProduct){gate, state, NULL, sums, sums, job->width});
 }
 
 static void multiply_state(const Job *job, AcShare share) {
@@ -156,12 +213,14 @@ static void multiply_state(const Job *job, AcShare share) {
     add_to_gate(job, share, GRU_H, (State){job->reset, l->hidden});
     return;
   }
+  prefetch_state(job, share, job->previous_h);
   int count = l->cell == AC_GRU ? GRU_H : job->gate_count;
   for (int i = 0; i < count; i++) {
     int gate = job->backwards ? count - 1 - i : i;
     if (l->cell == AC_GRU_LINEAR_BEFORE_RESET && gate == GRU_H)
-      multiply_gate(job, share, gate, job->previous_h, job->reset_bias, NULL, job->reset,
-                    l->hidden);
+      multiply_gate(
+          job, share,
+          (GateProduct){gate, job->previous_h, job->reset_bias, NULL, job->reset, l->hidden});
     else
       add_to_gate(job, share, gate, job->previous_h);
   }
@@ -194,7 +253,8 @@ static Vec apply_function(AcGateFunction f, Vec x) {
 typedef struct {
   const Job *job;
   int64_t row, unit, left;
-  bool is_plain; // a constant wherever this is used
+  AcCell cell;   // often a constant where this is used
+  bool is_plain; // always one
 } Units;
 
 static Vec activate_as_chosen(const AcRecurrent *l, int function, Vec x) {
@@ -228,9 +288,9 @@ INLINE void update_cells(Units u) {
   const Job *job = u.job;
   const AcRecurrent *l = job->layer;
   Vec h;
-  if (l->cell == AC_RNN) {
+  if (u.cell == AC_RNN) {
     h = u.is_plain ? vec_tanh(gate_sum(u, 0)) : activate(u, FOR_GATES, gate_sum(u, 0));
-  } else if (l->cell == AC_LSTM) {
+  } else if (u.cell == AC_LSTM) {
     Vec c = state_at(job->previous_c, u.row, u.unit, u.left), input = peeping_gate(u, LSTM_I, c);
     Vec forget = !u.is_plain && l->coupled_forget ? 1 - input : peeping_gate(u, LSTM_F, c);
     c = vec_fma(forget, c, input * activate(u, FOR_CANDIDATE, gate_sum(u, LSTM_C)));
@@ -243,7 +303,7 @@ INLINE void update_cells(Units u) {
       vec_store_part(reset, activate(u, FOR_GATES, gate_sum(u, GRU_R)) * previous, u.left);
       return;
     }
-    if (l->cell == AC_GRU_LINEAR_BEFORE_RESET)
+    if (u.cell == AC_GRU_LINEAR_BEFORE_RESET)
       candidate = vec_fma(activate(u, FOR_GATES, gate_sum(u, GRU_R)), vec_load_part(reset, u.left),
                           candidate);
     Vec z = activate(u, FOR_GATES, gate_sum(u, GRU_Z));
@@ -252,30 +312,51 @@ INLINE void update_cells(Units u) {
   vec_store_part(job->h + u.row * l->y.row + u.unit, h, u.left);
 }
 
-INLINE void tick_share(const Job *job, AcShare share, bool is_plain) {
-  multiply_state(job, share);
-  int64_t end = ac_min(job->layer->hidden, share.end_unit * AC_PANEL);
-  for (int64_t row = share.first_line; row < share.end_line; row++)
-    for (int64_t unit = share.first_unit * AC_PANEL; unit < end; unit += AC_LANES)
-      update_cells((Units){job, row, unit, end - unit, is_plain});
+// The copies tell the compiler that no store changes them.
+INLINE void update_share(const Job *shared, AcShare share, AcCell cell, bool is_plain) {
+  const AcRecurrent layer = *shared->layer;
+  Job job = *shared;
+  job.layer = &layer;
+  const int64_t end = ac_min(layer.hidden, share.end_unit * AC_PANEL);
+  for (int64_t row = share.first_line; row < share.end_line; row++) {
+    int64_t unit = share.first_unit * AC_PANEL;
+    for (; is_plain && unit + AC_LANES <= end; unit += AC_LANES)
+      update_cells((Units){&job, row, unit, AC_LANES, cell, is_plain});
+    for (; unit < end; unit += AC_LANES)
+      update_cells((Units){&job, row, unit, end - unit, cell, is_plain});
+  }
 }
 
-static void plain_share(const void *job, AcShare share) { tick_share(job, share, true); }
-static void variant_share(const void *job, AcShare share) { tick_share(job, share, false); }
+static void tick_share(const void *argument, AcShare share) {
+  const Job *job = argument;
+  const AcCell cell = job->layer->cell;
+  multiply_state(job, share);
+  if (!job->is_plain)
+    update_share(job, share, cell, false);
+  else if (cell == AC_LSTM)
+    update_share(job, share, AC_LSTM, true);
+  else
+    update_share(job, share, cell, true);
+}
+
+// Whether the threads' own caches hold so many rows of weights.
+static bool fits_near(const AcRun *run, const Job *job, int64_t rows) {
+  return rows * job->width <= (int64_t)AC_NEAR_FLOATS * ac_thread_count(run);
+}
 
 static void do_tick(AcRun *run, Job *job) {
   const AcRecurrent *l = job->layer;
   AcGrid grid = grid_of(job, l->batch, l->hidden);
   if (l->cell == AC_GRU) {
     job->finishes = false;
-    ac_share_grid(run, grid, job->is_plain ? plain_share : variant_share, job);
+    ac_share_grid(run, grid, tick_share, job);
   }
   job->finishes = true;
-  ac_share_grid(run, grid, job->is_plain ? plain_share : variant_share, job);
+  ac_share_grid(run, grid, tick_share, job);
   job->previous_h = (State){job->h, l->y.row};
   job->previous_c = (State){job->c, l->last_c};
   job->backwards = !job->backwards;
-  job->weights_are_near = l->hidden * job->width <= NEAR_FLOATS * ac_thread_count(run);
+  job->weights_are_near = fits_near(run, job, l->hidden);
 }
 
 static void copy_state(const AcRecurrent *l, float *to, int64_t stride, State state) {
@@ -326,7 +407,7 @@ static void run_layer(AcRun *run, Job job, float *y, float *last_h) {
     int64_t steps = ac_min(layer->chunk, layer->steps - done);
     job.first_step = layer->reverse ? layer->steps - done - steps : done;
     project(run, &job, steps);
-    if (job.w) job.weights_are_near = false;
+    if (job.w) job.weights_are_near &= fits_near(run, &job, layer->inputs + layer->hidden);
     for (int64_t i = 0; i < steps; i++) {
       int64_t step = layer->reverse ? steps - 1 - i : i;
       job.gates = job.chunk + step * step_floats;

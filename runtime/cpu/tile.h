@@ -41,9 +41,9 @@ typedef struct {
   int64_t prefetch_step;
 } AcTile;
 
-// With AVX2's small tile, a step's counting and prefetching are a fifth of its instructions, which
-// shows when another thread shares the core. So whole panels have unrolled kernels of their own.
-#define AC_TILE_UNROLL (AC_LANES == 8 ? 4 : 1)
+// A step's counting and prefetching are a fifth of its instructions, which shows when another
+// thread shares the core. So whole panels have unrolled kernels of their own.
+#define AC_TILE_UNROLL (AC_LANES > 4 ? 4 : 1)
 
 typedef void AcTileKernel(const AcTile *tile);
 extern AcTileKernel *const ac_tile_kernels[AC_TALL_ROWS][AC_PANEL_VECTORS];
