@@ -111,6 +111,16 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
                              packing_room(cx, target, node, RECURRENT_W);
 }
 
+// Few ticks have few gates to hold.
+static Effort effort(const Target *target, const Node *node, int axis, int64_t rows) {
+  (void)target;
+  Sizes band = sizes_of(node);
+  *(axis == 0 ? &band.steps : &band.batch) = rows;
+  const int64_t ticks =
+      node_input(node, RECURRENT_W) ? min_i64(band.steps, ceil_div(LEAST_ROWS, band.batch)) : 1;
+  return (Effort){1, ticks * step_bytes(band) + reset_bytes(node)};
+}
+
 static void pack(Context *cx, const Target *target, const Node *node, int slot, void *zeroed_out) {
   const Tensor *weights = node_input(node, slot)->constant;
   Panels panels = gate_panels(target, node, slot);
@@ -208,7 +218,8 @@ static void emit(Emitter *e, const Step *step) {
                          emit_address(e, &step->inputs[RECURRENT_R])));
 }
 
-const Kernel cpu_recurrent = {"recurrent", PRIM_RECURRENT, accepts, needs, pack, emit};
+const Kernel cpu_recurrent = {"recurrent", PRIM_RECURRENT, accepts,         needs,
+                              pack,        emit,           .effort = effort};
 
 // With narrow weights
 
@@ -255,7 +266,8 @@ static void narrow_emit(Emitter *e, const Step *step) {
 }
 
 const Kernel cpu_narrow_recurrent = {"narrow_recurrent", PRIM_RECURRENT, narrow_accepts,
-                                     narrow_needs,       narrow_pack,    narrow_emit};
+                                     narrow_needs,       narrow_pack,    narrow_emit,
+                                     .effort = effort};
 
 // Going back
 

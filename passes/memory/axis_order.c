@@ -1,6 +1,7 @@
 // A few orders are tried against everything that will read a root, through its views too. The one
 // that leaves the fewest readers needing a copy wins, and among equals the first of these:
 //
+//   the order of its whole             if it is a band, so that it can be made there
 //   the order of its leading input     so a convolution's channels-last result passes through
 //                                      maps and concatenations
 //   the one that its kernel needs
@@ -111,11 +112,22 @@ static void add_orders_of_views(const Value *value, int depth, Shape out[MOST_OR
     out[(*count)++] = layout_order_at_largest(&layout);
 }
 
+// The tensor that a root is only a band of, if that is laid out already; or else NULL.
+static const Value *whole_around(const Layouts *l, const Value *root) {
+  const Use *use = root->first_use;
+  if (root->use_count != 1 || use->node->primitive != PRIM_UPDATE || use->slot != 1) return NULL;
+  const Value *whole = node_input(use->node, 0);
+  const bool is_known = whole->id < l->layouts.count && l->layouts.items[whole->id].shape.rank;
+  return is_known ? whole : NULL;
+}
+
 static int candidate_orders(const Layouts *l, const Value *root, Shape out[MOST_ORDERS]) {
   const int rank = root->shape.rank;
   const Descriptor *maker = node_descriptor(root->producer);
   const Value *leader = leading_input(l, root);
   int count = 0;
+  const Value *whole = whole_around(l, root);
+  if (whole) out[count++] = order_to_follow(layout_of(l, whole));
   if (maker->output_order) out[count++] = *maker->output_order(root->producer);
   if (leader) out[count++] = order_to_follow(layout_of(l, leader));
   if (count && fills_a_whole(root)) return count; // another order would copy it for each band

@@ -194,6 +194,40 @@ static Value *extend_earlier_concat(const Simplifier *s, Builder *b, const Node 
   return NULL;
 }
 
+// The tensor that the parts from `slot` on are all of, in order, or NULL. It takes `*out_count`.
+static Value *whole_of_parts(const Node *concat, int slot, int *out_count) {
+  const int axis = concat->as.along.axis;
+  const Node *first = produced_by(node_input(concat, slot), PRIM_SLICE);
+  if (!first) return NULL;
+  Value *whole = node_input(first, 0);
+  const Shape origin = shape_filled(whole->shape.rank, 0);
+  Extent end = 0;
+  for (*out_count = 0; end != whole->shape.dims[axis]; ++*out_count) {
+    if (slot + *out_count == concat->inputs.count) return NULL;
+    const Node *slice = produced_by(node_input(concat, slot + *out_count), PRIM_SLICE);
+    if (!slice || node_input(slice, 0) != whole) return NULL;
+    const SliceAttributes *part = &slice->as.slice;
+    if (!shape_equal(part->starts, shape_with(origin, axis, end)) ||
+        !shape_equal(part->steps, shape_filled(origin.rank, 1)) ||
+        !shape_equal(shape_with(part->extents, axis, 0), shape_with(whole->shape, axis, 0)))
+      return NULL;
+    end = extent_add(end, part->extents.dims[axis]);
+  }
+  return *out_count ? whole : NULL;
+}
+
+// A tensor that is split and joined again can be made in its place, which its halves cannot (YOLO).
+static Value *rejoin_split(Builder *b, const Node *node) {
+  if (node->primitive != PRIM_CONCAT) return NULL;
+  Values parts = {0};
+  for (int slot = 0, count = 1; slot < node->inputs.count; slot += count) {
+    Value *whole = whole_of_parts(node, slot, &count);
+    if (!whole) count = 1;
+    PUSH(b->graph->cx, &parts, whole ? whole : node_input(node, slot));
+  }
+  return parts.count < node->inputs.count ? build_concat(b, parts, node->as.along.axis) : NULL;
+}
+
 static Value *settle(const Simplifier *s, Builder *b, const Node *node) {
   if (!s->graph->symbols) return NULL;
   bool has_new_input = false;
@@ -213,6 +247,7 @@ static Value *rewrite(const Simplifier *s, Node *node) {
   if (!simpler) simpler = drop_whole_scatter(node);
   if (!simpler) simpler = shorten_product(&b, node);
   if (!simpler) simpler = fold_padding(&b, node);
+  if (!simpler) simpler = rejoin_split(&b, node);
   if (!simpler) simpler = extend_earlier_concat(s, &b, node);
   return simpler ? simpler : drop_neutral_operand(node);
 }

@@ -102,7 +102,8 @@ static int64_t bytes_taken_over(const Sequence *s, int index) {
         task->needs.inputs[slot].overwritable || (descriptor->updates_input && slot == 0);
     if (slot < loop_states(task->node))
       states += min_i64(bytes, s->roots.items[task->first_root + slot].bytes);
-    else if (descriptor->parts || (overwritable && bytes == own))
+    else if (descriptor->parts ? value_bytes(input) >= bytes || (overwritable && slot == 0)
+                               : overwritable && bytes == own)
       taken += bytes;
   }
   return min_i64(taken, own) + states;

@@ -57,16 +57,18 @@ typedef struct {
 
 // What a task's time depends on. Pricing reads it millions of times, so it is worked out once.
 typedef struct {
-  double elements;      // of the output
-  double moved_bytes;   // the output and the inputs that are not constant
-  int64_t weight_bytes; // what every band reads in full: weights, or keys and values
-  double depth;         // operations for each element, or a product's terms
-  double columns;       // of a product; 0 for any other task
-  double rounds;        // of a product, as in its ProductForm
-  int columns_axis;     // likewise
-  bool on_bytes;        // likewise
-  double time_share;    // as in the Effort of its kernel, for the whole
-  Efforts *efforts;     // NULL where its kernel has none
+  double elements;           // of the output
+  double moved_bytes;        // the output and the inputs that are not constant
+  int64_t weight_bytes;      // what every band reads in full: weights, or keys and values
+  int64_t tick_weight_bytes; // those of them that each of several rounds reads
+  double depth;              // operations for each element, or a product's terms
+  double columns;            // of a product; 0 for any other task
+  double rounds;             // of a product, as in its ProductForm
+  int columns_axis;          // likewise
+  int weights_slot;          // likewise
+  bool on_bytes;             // likewise
+  double time_share;         // as in the Effort of its kernel, for the whole
+  Efforts *efforts;          // NULL where its kernel has none
 } Work;
 
 // The arrays are by the axis that is cut: one of output 0, or a summed one.

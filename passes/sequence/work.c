@@ -1,4 +1,5 @@
 // What a task's time depends on.
+#include "ir/part.h"
 #include "passes/sequence/describe.h"
 
 // In a training step, what else is read again depends on the axis that is cut.
@@ -7,20 +8,24 @@ static void describe_product(const Sequence *s, const Node *node, Work *work) {
   work->depth = form.terms;
   work->columns = (double)extent_largest(node_output(node, 0)->shape.dims[form.columns_axis]);
   work->columns_axis = form.columns_axis;
+  work->weights_slot = form.weights_slot;
   work->on_bytes = form.on_bytes;
   work->rounds = (double)form.rounds;
   for (int slot = 1; slot < node->inputs.count; slot++) {
     const Value *input = node_input(node, slot);
-    if (input && (input->constant || (!s->trains && form.reread_slots >> slot & 1)))
+    if (input && (value_is_weight(input) || (!s->trains && form.reread_slots >> slot & 1)))
       work->weight_bytes += value_bytes(input);
   }
+  const Value *weights = node_input(node, form.weights_slot);
+  if (node_descriptor(node)->first_state_slot && value_is_weight(weights))
+    work->tick_weight_bytes = value_bytes(weights);
 }
 
 // In a training step, where weights are not constants, a table counts only by the rows that are
 // used. A broadcast counts once.
 static int64_t input_bytes(const Sequence *s, const Node *node, int slot) {
   const Value *input = node_input(node, slot);
-  if (!input || input->constant) return 0;
+  if (!input || value_is_weight(input)) return 0;
   if (!s->trains) return value_bytes(input);
   if (slot == 0 && node_descriptor(node)->first_index_slot) return 0;
   return min_i64(value_bytes(input), value_bytes(value_root(input)));
@@ -56,7 +61,8 @@ Effort band_effort(const Sequence *s, const Task *task, int axis, int64_t rows) 
 
 static void describe_effort(const Sequence *s, Task *task) {
   const Kernel *kernel = target_select(s->target, task->node);
-  if (!kernel || !kernel->effort) return;
+  if (!kernel || !kernel->effort || (s->trains && node_descriptor(task->node)->first_state_slot))
+    return;
   task->work.efforts = NEW(s->graph->cx, Efforts);
   task->work.efforts->kernel = kernel;
   const int64_t all = extent_largest(node_output(task->node, 0)->shape.dims[0]);

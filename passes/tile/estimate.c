@@ -128,11 +128,11 @@ static bool is_displaced(const Chain *chain, const Replacements *replacements, i
 }
 
 // A window's kernel works along the lines of an image, and starting one costs as much as a few
-// pixels. Bands of columns have short lines. Only chains that vary are charged for this so far.
+// pixels. Bands of columns have short lines.
 static double short_line_factor(const Chain *chain, int index) {
-  enum { PIXELS_TO_START = 2 };
+  enum { PIXELS_TO_START = 1 };
   const Pace *pace = member_pace(chain, index);
-  const bool cuts_lines = chain->varies && pace->axis > 2 &&
+  const bool cuts_lines = !chain->sequence->trains && !pace_is_total(pace) && pace->axis > 2 &&
                           pace->axis == chain_output(chain, index)->shape.rank - 1 &&
                           node_descriptor(chain_task(chain, index)->node)->slides_window;
   return cuts_lines ? 1 + PIXELS_TO_START / (double)pace->rate : 1;
@@ -144,35 +144,28 @@ static double trips_of(const Chain *chain, int index) {
   return (double)(ceil_div(extent - pace->lead, pace->rate) - floor_div(-pace->lead, pace->rate));
 }
 
-static bool rereads_weights(const Task *task, int axis) {
-  const Descriptor *descriptor = node_descriptor(task->node);
-  return descriptor->product &&
-         task->links[axis][descriptor->product(task->node).weights_slot].first.axis == ALL_OF_IT;
+static Footprint footprint_of(const Chain *chain, int64_t working) {
+  Footprint held = {working};
+  FOR_EACH_MEMBER (index, chain) {
+    const Task *task = chain_task(chain, index);
+    const int axis = member_pace(chain, index)->axis;
+    if (rereads_weights(task, axis)) held.weights += task->work.weight_bytes;
+    held.wholes += task->whole_bytes[axis];
+  }
+  return held;
 }
 
 // Of the members. `working` is the bytes of the halos and of one trip.
 static double members_ns(const Chain *chain, int64_t working) {
-  const Sequence *s = chain->sequence;
-  const Speeds *speeds = &s->target->speeds;
-  int64_t weights = 0, wholes = 0;
-  FOR_EACH_MEMBER (index, chain) {
-    weights += chain_task(chain, index)->work.weight_bytes;
-    wholes += chain_task(chain, index)->whole_bytes[member_pace(chain, index)->axis];
-  }
-  double ns = transfer_ns(speeds, (double)weights, INT64_MAX);
+  const Speeds *speeds = &chain->sequence->target->speeds;
+  const Footprint held = footprint_of(chain, working);
+  double ns = 0;
   FOR_EACH_MEMBER (index, chain) {
     const Task *task = chain_task(chain, index);
     const double trips = trips_of(chain, index);
     const Pace *pace = member_pace(chain, index);
-    const bool cuts_weights = has_axis(task->weight_axes, pace->axis);
-    ns += s->trains || cuts_weights || pace_is_total(pace)
-              ? training_bands_ns(s, task, (Slicing){pace->axis, pace->rate, trips}, working,
-                                  working + wholes +
-                                      (s->trains ? weights : weights / (int64_t)fmax(trips, 1)))
-              : bands_ns(s, task, (Slicing){pace->axis, pace->rate, trips}, working) *
-                    short_line_factor(chain, index);
-    if (rereads_weights(task, pace->axis))
-      ns += (trips - 1) * transfer_ns(speeds, (double)task->work.weight_bytes, working + weights);
+    ns += bands_ns(chain->sequence, task, (Slicing){pace->axis, pace->rate, trips}, held) *
+          short_line_factor(chain, index);
     if (pace_is_total(pace) && task->needs_finish)
       ns += 2 * transfer_ns(speeds, 2 * (double)task->bytes, chain->untiled.peak);
     // A halo is copied out of one strip and into the next.

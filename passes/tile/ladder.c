@@ -117,7 +117,7 @@ typedef struct {
   const Option *last;
 } Path;
 
-// The fastest way through all the tasks. Its time is infinite if none stays under the limit.
+// The fastest way through all the tasks, under a limit that some way meets.
 static Tiling fastest_under(const Menu *menu, int64_t limit, Path *paths) {
   Graph *graph = menu->sequence->graph;
   const int count = menu->sequence->tasks.count;
@@ -141,19 +141,44 @@ static Tiling fastest_under(const Menu *menu, int64_t limit, Path *paths) {
   return tiling;
 }
 
+// The lowest limit that any path stays under.
+static int64_t lowest_peak(const Menu *menu) {
+  const int count = menu->sequence->tasks.count;
+  int64_t *peaks = NEW_ARRAY(menu->sequence->graph->cx, int64_t, count + 1);
+  for (int i = 1; i <= count; i++) peaks[i] = INT64_MAX;
+  for (int i = 0; i < menu->options.count; i++) {
+    const Option *option = &menu->options.items[i];
+    int64_t *after = &peaks[option->cut.last + 1];
+    *after = min_i64(*after, max_i64(peaks[option->cut.first], option->peak));
+  }
+  return peaks[count];
+}
+
 static Tilings next_ladder(Climber *c) {
   const Menu menu = next_menu(c);
   Path *paths = NEW_ARRAY(c->cx, Path, menu.sequence->tasks.count + 1);
+  const int64_t lowest = lowest_peak(&menu);
   Tilings ladder = {0};
-  for (int64_t limit = INT64_MAX; limit > 0;) {
+  for (int64_t limit = INT64_MAX;;) {
     const Tiling tiling = fastest_under(&menu, limit, paths);
-    if (isinf(tiling.estimated_ns)) break;
     PUSH(c->cx, &ladder, tiling);
-    limit = (int64_t)((double)tiling.estimated_peak * NEXT_RUNG);
+    if (tiling.estimated_peak <= lowest) return ladder;
+    limit = max_i64((int64_t)((double)tiling.estimated_peak * NEXT_RUNG), lowest);
   }
-  return ladder;
 }
 
+// The menus are many times larger than what is chosen from them, so only that is kept.
 Tilings ladder_new(Graph *graph, const Target *target, Reachable chains) {
-  return next_ladder(&(Climber){graph->cx, sequences_of(graph, target), .chains = chains});
+  Context *cx = graph->cx;
+  const PoolMark mark = pool_mark(cx);
+  const Tilings made = next_ladder(&(Climber){cx, sequences_of(graph, target), .chains = chains});
+  const Tilings kept = {pool_alloc_lasting(cx, made.count, sizeof(Tiling)), made.count};
+  for (int i = 0; i < made.count; i++) {
+    const Cuts cuts = made.items[i].cuts;
+    kept.items[i] = made.items[i];
+    kept.items[i].cuts = (Cuts){pool_alloc_lasting(cx, cuts.count, sizeof(Cut)), cuts.count};
+    for (int k = 0; k < cuts.count; k++) kept.items[i].cuts.items[k] = cuts.items[k];
+  }
+  pool_rewind(cx, mark);
+  return kept;
 }

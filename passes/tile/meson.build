@@ -12,6 +12,7 @@ passes_sources += files(
   'stored.c',
   'stretch.c',
   'tile.c',
+  'training_cost.c',
   'trip.c',
   'write_trip.c',
 )

@@ -6,10 +6,7 @@
 #include "passes/tile/panes.h"
 
 Tiling tiling_none(Graph *graph, const Target *target) {
-  const PoolMark mark = pool_mark(graph->cx);
-  const Tiling tiling = ladder_new(graph, target, UNTILED).items[0];
-  pool_rewind(graph->cx, mark);
-  return tiling;
+  return ladder_new(graph, target, UNTILED).items[0];
 }
 
 // Returns its last rung.
