@@ -16,6 +16,7 @@ static bool all_run_in_time(const Sequence *s, Uses uses) {
 }
 
 bool repeat_feeders(Graph *graph, const Target *target) {
+  if (!context_enabled(graph->cx, "recompute")) return false;
   const Sequence s = sequence_new(graph, target);
   bool changed = false;
   for (int i = 0; i < s.tasks.count; i++) {

@@ -1,11 +1,15 @@
 #include "passes/loosen/loosen.h"
 
 bool loosen(Graph *graph, const Target *target) {
-  bool changed = split_projections(graph, target);
-  changed |= move_rolls(graph, target);
-  changed |= read_copies(graph, target);
-  changed |= split_norms(graph, target);
-  changed |= split_at_seams(graph, target);
-  if (context_enabled(graph->cx, "recompute")) changed |= repeat_feeders(graph, target);
+  static Rewrite *const rewrites[] = {split_projections, move_rolls,     read_copies,
+                                      split_norms,       split_at_seams, repeat_feeders};
+  bool changed = false;
+  for (int i = 0; i < COUNT_OF(rewrites); i++) {
+    const PoolMark mark = pool_mark(graph->cx);
+    if (rewrites[i](graph, target))
+      changed = true;
+    else
+      pool_rewind(graph->cx, mark);
+  }
   return changed;
 }

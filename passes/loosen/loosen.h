@@ -4,14 +4,10 @@
 
 #include "passes/sequence/sequence.h"
 
-// Each returns whether it changed the graph. The first runs all the others.
-bool loosen(Graph *graph, const Target *target);
-bool split_projections(Graph *graph, const Target *target);
-bool split_at_seams(Graph *graph, const Target *target);
-bool move_rolls(Graph *graph, const Target *target);
-bool split_norms(Graph *graph, const Target *target);
-bool read_copies(Graph *graph, const Target *target);
-bool repeat_feeders(Graph *graph, const Target *target);
+// Returns whether it changed the graph. If not, nothing that it allocated is in use.
+typedef bool Rewrite(Graph *graph, const Target *target);
+Rewrite loosen; // runs all the others
+Rewrite split_projections, split_at_seams, move_rolls, split_norms, read_copies, repeat_feeders;
 
 // pieces.c
 // Gives `range` of a value along one of its axes.

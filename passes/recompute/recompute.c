@@ -29,15 +29,25 @@ static Graph *training_variant(Graph *graph, const Target *target, int number) {
 
 static void add_recomputed(Variants *variants, Variant base, const Target *target) {
   Context *cx = base.graph->cx;
+  PoolMark mark = pool_mark(cx);
   Graph *deferred = graph_clone(base.graph);
-  if (defer_queries(deferred, target))
+  if (defer_queries(deferred, target)) {
     PUSH(cx, variants, (Variant){base.number + VARIANT_DEFERRED, deferred});
+  } else {
+    pool_rewind(cx, mark);
+    deferred = base.graph;
+  }
   for (int halvings = 0, node_count = 0; halvings <= MOST_HALVINGS; halvings++) {
+    mark = pool_mark(cx);
     Graph *recomputed = graph_clone(deferred);
-    if (!recompute_long_lived(recomputed, target, halvings)) return;
-    if (recomputed->node_count == node_count) continue;
-    node_count = recomputed->node_count;
-    PUSH(cx, variants, (Variant){base.number + VARIANT_RECOMPUTED + halvings, recomputed});
+    const bool has_any = recompute_long_lived(recomputed, target, halvings);
+    if (has_any && recomputed->node_count != node_count) {
+      node_count = recomputed->node_count;
+      PUSH(cx, variants, (Variant){base.number + VARIANT_RECOMPUTED + halvings, recomputed});
+    } else {
+      pool_rewind(cx, mark);
+    }
+    if (!has_any) return;
   }
 }
 

@@ -1,8 +1,7 @@
 // A tiling's estimated peak is close but not exact, so a choice rests on real plans, each made and
 // then thrown away.
 //
-//   no limit   the smallest of the last two tilings that are no slower than none; or for a
-//              training step, the best by step_demerit of those that are nearly as quick
+//   no limit   the best by its demerit of those that are nearly as quick as none
 //   min        the smallest of the last four that take at most three times as long; or for a
 //              training step, of as many as it takes to reach their estimates
 //   a size     the first candidate that fits, fastest first; or else the smallest of them all
@@ -18,10 +17,10 @@
 
 enum {
   SMALL_ARENA = 256 << 10, // below this, tiling is not worth its code unless it is asked for
-  TRIES_FOR_DEFAULT = 3,
+  TRIES_FOR_DEFAULT = 5,
   TRIES_FOR_SMALLEST = 4,
 };
-static const double SLOWEST_DEFAULT = 1.08, SLOWEST_FOR_SMALLEST = 3;
+static const double SLOWEST_DEFAULT = 1.15, SLOWEST_FOR_SMALLEST = 3;
 
 static Trial try_tiling(const Search *s, const Tiling *tiling, int64_t bound) {
   return strategy_try_below(s, (Strategy){*tiling}, (Limits){INT64_MAX, bound});
@@ -49,6 +48,11 @@ Tilings tilings_rank(Context *cx, Tilings all) {
   return kept;
 }
 
+// An estimate is seldom much too high.
+static int64_t likely_least(const Tiling *tiling) {
+  return tiling->estimated_peak - tiling->estimated_peak / 64;
+}
+
 // The smallest of `usual` and the last few tilings that are fast enough.
 static Trial smallest_within(const Search *s, const Tiling *usual, Tilings tilings, double slowdown,
                              int tries) {
@@ -57,42 +61,46 @@ static Trial smallest_within(const Search *s, const Tiling *usual, Tilings tilin
   while (end < tilings.count && tilings.items[end].estimated_ns <= usual->estimated_ns * slowdown)
     end++;
   for (int i = end - 1; i >= 0 && i >= end - tries; i--)
-    keep_smaller(s, &tilings.items[i], &smallest);
+    if (likely_least(&tilings.items[i]) < smallest.arena)
+      keep_smaller(s, &tilings.items[i], &smallest);
   return smallest;
 }
 
 // Each 1% of time has to save so many of the arena, of which the last few pages matter little.
-static double demerit_in_inference(int64_t arena, double ns) {
+// Getting down to half of the untiled peak is worth about 13% by itself.
+static double demerit_in_inference(const Tiling *untiled, int64_t arena, double ns) {
   enum { PERCENT_SAVED = 8, TRIFLE = 32 << 10 };
-  return log((double)(arena + TRIFLE)) + PERCENT_SAVED * log(ns + 1);
+  return log((double)(arena + TRIFLE)) + PERCENT_SAVED * log(ns + 1) +
+         (2 * arena > untiled->estimated_peak);
 }
 
-static int compare_in_inference(const void *left, const void *right) {
-  const Tiling *a = left, *b = right;
-  const double difference = demerit_in_inference(a->estimated_peak, a->estimated_ns) -
-                            demerit_in_inference(b->estimated_peak, b->estimated_ns);
-  return difference != 0
-             ? (difference > 0) - (difference < 0)
-             : (a->estimated_peak > b->estimated_peak) - (a->estimated_peak < b->estimated_peak);
+// Takes it out of the list, unless that is empty or it does not promise to beat `least`.
+static bool take_most_promising(Tilings *tilings, const Tiling *untiled, double least,
+                                Tiling *out) {
+  Tiling *best = NULL;
+  for (Tiling *tiling = tilings->items; tiling < tilings->items + tilings->count; tiling++) {
+    const double demerit =
+        demerit_in_inference(untiled, likely_least(tiling), tiling->estimated_ns);
+    if (demerit < least && tiling->estimated_ns <= untiled->estimated_ns * SLOWEST_DEFAULT)
+      least = demerit, best = tiling;
+  }
+  if (!best) return false;
+  *out = *best;
+  *best = tilings->items[--tilings->count];
+  return true;
 }
 
 static Tiling default_for_inference(const Search *s, Graph *graph, const Tiling *untiled) {
-  Tilings tilings = tilings_rank(s->cx, tilings_list(graph, s->target, false));
-  while (tilings.count > 1 &&
-         tilings.items[tilings.count - 1].estimated_ns > untiled->estimated_ns * SLOWEST_DEFAULT)
-    tilings.count--;
-  qsort(tilings.items, (size_t)tilings.count, sizeof(Tiling), compare_in_inference);
-  Trial best = try_tiling(s, &tilings.items[0], INT64_MAX);
-  for (int i = 1; i <= TRIES_FOR_DEFAULT; i++) {
-    const Tiling *tiling =
-        i < min_i64(TRIES_FOR_DEFAULT, tilings.count) ? &tilings.items[i] : untiled;
-    const double least = demerit_in_inference(best.arena, best.ns);
-    if (demerit_in_inference(tiling_least_arena(tiling), tiling->estimated_ns) >= least) continue;
-    const Trial trial = try_tiling(s, tiling, INT64_MAX);
-    if (demerit_in_inference(trial.arena, trial.ns) < least) best = trial;
-    if (tiling == untiled) break;
+  Tilings tilings = tilings_list(graph, s->target, false);
+  Tiling best = *untiled, next;
+  double least = INFINITY;
+  for (int i = 0; i < TRIES_FOR_DEFAULT && take_most_promising(&tilings, untiled, least, &next);
+       i++) {
+    const Trial trial = try_tiling(s, &next, INT64_MAX);
+    const double demerit = demerit_in_inference(untiled, trial.arena, trial.ns);
+    if (demerit < least) least = demerit, best = next;
   }
-  return best.strategy.tiling;
+  return best;
 }
 
 static Tiling untiled_variant(const Search *s, Variant variant) {

@@ -128,6 +128,43 @@ static void measure_firm_bytes(Sequence *s) {
   for (int i = 0; i < s->tasks.count; i++) s->tasks.items[i].firm_before = firm[i];
 }
 
+// `firsts` has the task at which each earlier one's result begins to be made, as a part that is a
+// concatenation itself does with its own first part. This returns the concatenation's.
+static int tally_unfilled(const Sequence *s, int index, const int *firsts, int64_t *unfilled) {
+  const Node *concat = s->tasks.items[index].node;
+  int first = index;
+  for (int slot = 0; slot < concat->inputs.count; slot++) {
+    const int source = sequence_source(s, node_input(concat, slot));
+    if (source != NO_TASK) first = (int)min_i64(first, firsts[source]);
+  }
+  for (int slot = 0; slot < concat->inputs.count; slot++) {
+    const Value *part = node_input(concat, slot);
+    const int source = sequence_source(s, part);
+    const Lifetime wait = {first, (source == NO_TASK ? index : firsts[source]) - 1};
+    tally_add(s->graph->cx, unfilled, wait, value_bytes(part));
+  }
+  return first;
+}
+
+static void measure_concatenations(Sequence *s) {
+  Context *cx = s->graph->cx;
+  int64_t *unfilled = NEW_ARRAY(cx, int64_t, s->tasks.count + 1),
+          *begun = NEW_ARRAY(cx, int64_t, s->tasks.count + 1);
+  int *firsts = NEW_ARRAY(cx, int, s->tasks.count);
+  for (int i = 0; i < s->tasks.count; i++) {
+    Task *task = &s->tasks.items[i];
+    task->copied = task->node->primitive == PRIM_CONCAT ? bytes_taken_over(s, i) : 0;
+    firsts[i] = task->copied ? tally_unfilled(s, i, firsts, unfilled) : i;
+    tally_add(cx, begun, (Lifetime){firsts[i] + 1, i}, 1);
+  }
+  tally_finish(cx, unfilled, s->tasks.count);
+  tally_finish(cx, begun, s->tasks.count);
+  for (int i = 0; i < s->tasks.count; i++) {
+    s->tasks.items[i].unfilled = unfilled[i];
+    s->tasks.items[i].is_within_concat = begun[i] > 0;
+  }
+}
+
 void measure_live_bytes(Sequence *s) {
   Context *cx = s->graph->cx;
   int64_t *live = NEW_ARRAY(cx, int64_t, s->tasks.count + 1);
@@ -144,4 +181,5 @@ void measure_live_bytes(Sequence *s) {
     task->peak = live[i] - bytes_taken_over(s, i) + task->needs.least_workspace;
   }
   if (s->spare_bytes) measure_firm_bytes(s);
+  if (!s->trains) measure_concatenations(s);
 }

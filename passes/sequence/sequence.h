@@ -80,6 +80,11 @@ typedef struct {
   int64_t live_before; // bytes that earlier tasks made for this or later ones
   int64_t firm_before; // those of them that cannot borrow an output
   int64_t peak;        // live bytes while it runs whole
+  // The peak supposes that each part of a concatenation is made in its place, and yet that the
+  // whole takes no room before its turn. One of these two is the price of that:
+  int64_t unfilled;      // bytes of concatenations that are begun by its end, and not yet filled
+  int64_t copied;        // or bytes of its own parts, if it is one
+  bool is_within_concat; // one has been begun before it, and comes no sooner
   int first_root, end_root;
   int addend_slot;  // as in its Summation
   ScalarOp combine; // of its terms; OP_NONE if it has none

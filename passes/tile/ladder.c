@@ -5,7 +5,9 @@
 //               options whose peaks are under a limit
 //   a ladder    such tilings under a falling series of limits
 //
-// A loop or a branch has one option for each rung of the ladders of its own regions.
+// A loop or a branch has one option for each rung of the ladders of its own regions. A path has two
+// lanes, which it can change only between concatenations: on one their parts are made in place, so
+// that they take all their room early, and on the other the parts are copied.
 #include "passes/tile/ladder.h"
 
 #include "passes/tile/cost.h"
@@ -77,19 +79,18 @@ static void add_rungs_within(Climber *c, Menu *menu, int index) {
   }
 }
 
+typedef enum { IN_PLACE, COPIED, LANES } Lane;
+
 // What an output lends is a guess, so the order among the smallest options is kept.
-static void lend_spare_bytes(Menu *menu) {
+static int64_t peak_on_lane(const Sequence *s, const Option *option, Lane lane) {
   enum { LEAST_SHARE_LEFT = 8 };
-  const Sequence *s = menu->sequence;
-  for (int i = 0; i < menu->options.count; i++) {
-    Option *option = &menu->options.items[i];
-    if (option->cut.last >= s->spare_until) continue;
-    const int64_t firm = min_i64(max_i64(s->tasks.items[option->cut.first].firm_before,
-                                         s->tasks.items[option->cut.last + 1].firm_before),
-                                 option->peak);
-    const int64_t rest = option->peak - firm;
-    option->peak = firm + max_i64(rest - s->spare_bytes, rest / LEAST_SHARE_LEFT);
-  }
+  const Task *first = &s->tasks.items[option->cut.first], *last = &s->tasks.items[option->cut.last];
+  const int64_t peak = option->peak + (lane == IN_PLACE   ? last->unfilled
+                                       : option->cut.rows ? 0
+                                                          : last->copied);
+  if (option->cut.last >= s->spare_until) return peak;
+  const int64_t firm = min_i64(max_i64(first->firm_before, last[1].firm_before), peak);
+  return firm + max_i64(peak - firm - s->spare_bytes, (peak - firm) / LEAST_SHARE_LEFT);
 }
 
 static Menu next_menu(Climber *c) {
@@ -107,32 +108,55 @@ static Menu next_menu(Climber *c) {
     if (c->chains != UNTILED)
       add_chains_ending_at(&chain, last, c->chains == ALL_CHAINS, &menu.options);
   }
-  lend_spare_bytes(&menu);
   return menu;
 }
 
-// The fastest way to get through all the tasks before some one.
+// The best way to get through all the tasks before some one, arriving on one lane.
 typedef struct {
   double ns;
+  int64_t peak;
   const Option *last;
+  Lane lane; // that `last` is on, and that it set out on
 } Path;
+typedef Path Paths[LANES];
 
-// The fastest way through all the tasks, under a limit that some way meets.
-static Tiling fastest_under(const Menu *menu, int64_t limit, Path *paths) {
-  Graph *graph = menu->sequence->graph;
-  const int count = menu->sequence->tasks.count;
-  for (int i = 0; i <= count; i++) paths[i] = (Path){i ? INFINITY : 0};
+enum { LOWEST_PEAK = -1 }; // as a limit
+
+static bool is_better(const Path *a, const Path *b, int64_t limit) {
+  return limit == LOWEST_PEAK || a->ns == b->ns ? a->peak < b->peak : a->ns < b->ns;
+}
+
+// The fastest under the limit, or with LOWEST_PEAK any that has that.
+static void find_paths(const Menu *menu, int64_t limit, Paths *paths) {
+  const Sequence *s = menu->sequence;
+  for (int i = 0; i <= s->tasks.count; i++)
+    for (Lane lane = 0; lane < LANES; lane++)
+      paths[i][lane] = i ? (Path){INFINITY, INT64_MAX} : (Path){0};
   for (int i = 0; i < menu->options.count; i++) {
     const Option *option = &menu->options.items[i];
-    const double ns = paths[option->cut.first].ns + option->ns;
-    if (option->peak <= limit && ns < paths[option->cut.last + 1].ns)
-      paths[option->cut.last + 1] = (Path){ns, option};
+    const int next = option->cut.last + 1;
+    const bool may_change = next == s->tasks.count || !s->tasks.items[next].is_within_concat;
+    for (Lane lane = 0; lane < LANES; lane++) {
+      const Path *before = &paths[option->cut.first][lane];
+      const Path path = {before->ns + option->ns,
+                         max_i64(before->peak, peak_on_lane(s, option, lane)), option, lane};
+      if (isinf(path.ns) || (limit != LOWEST_PEAK && path.peak > limit)) continue;
+      for (Lane onto = 0; onto < LANES; onto++)
+        if ((onto == lane || may_change) && is_better(&path, &paths[next][onto], limit))
+          paths[next][onto] = path;
+    }
   }
-  Tiling tiling = {graph, .estimated_ns = paths[count].ns};
-  for (const Option *option = paths[count].last; option; option = paths[option->cut.first].last) {
-    Cut cut = option->cut;
+}
+
+// Some path must stay under the limit.
+static Tiling best_under(const Menu *menu, int64_t limit, Paths *paths) {
+  Graph *graph = menu->sequence->graph;
+  find_paths(menu, limit, paths);
+  const Path *path = paths[menu->sequence->tasks.count];
+  Tiling tiling = {graph, .estimated_peak = path->peak, .estimated_ns = path->ns};
+  for (; path->last; path = &paths[path->last->cut.first][path->lane]) {
+    Cut cut = path->last->cut;
     cut.region = menu->region;
-    tiling.estimated_peak = max_i64(tiling.estimated_peak, option->peak);
     if (cut.rows)
       PUSH(graph->cx, &tiling.cuts, cut);
     else
@@ -141,26 +165,13 @@ static Tiling fastest_under(const Menu *menu, int64_t limit, Path *paths) {
   return tiling;
 }
 
-// The lowest limit that any path stays under.
-static int64_t lowest_peak(const Menu *menu) {
-  const int count = menu->sequence->tasks.count;
-  int64_t *peaks = NEW_ARRAY(menu->sequence->graph->cx, int64_t, count + 1);
-  for (int i = 1; i <= count; i++) peaks[i] = INT64_MAX;
-  for (int i = 0; i < menu->options.count; i++) {
-    const Option *option = &menu->options.items[i];
-    int64_t *after = &peaks[option->cut.last + 1];
-    *after = min_i64(*after, max_i64(peaks[option->cut.first], option->peak));
-  }
-  return peaks[count];
-}
-
 static Tilings next_ladder(Climber *c) {
   const Menu menu = next_menu(c);
-  Path *paths = NEW_ARRAY(c->cx, Path, menu.sequence->tasks.count + 1);
-  const int64_t lowest = lowest_peak(&menu);
+  Paths *paths = NEW_ARRAY(c->cx, Paths, menu.sequence->tasks.count + 1);
+  const int64_t lowest = best_under(&menu, LOWEST_PEAK, paths).estimated_peak;
   Tilings ladder = {0};
   for (int64_t limit = INT64_MAX;;) {
-    const Tiling tiling = fastest_under(&menu, limit, paths);
+    const Tiling tiling = best_under(&menu, limit, paths);
     PUSH(c->cx, &ladder, tiling);
     if (tiling.estimated_peak <= lowest) return ladder;
     limit = max_i64((int64_t)((double)tiling.estimated_peak * NEXT_RUNG), lowest);

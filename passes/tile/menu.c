@@ -128,6 +128,13 @@ static void drop_dominated(Options *options, int first_new) {
   options->count = first_new + kept;
 }
 
+// An image's columns offer nothing that its rows do not, unless there are more of them.
+static bool is_second_to_rows(const Task *task, int axis) {
+  return axis > 2 && !axis_is_summed(axis) && !has_axis(task->column_axes, axis) &&
+         task->links[axis - 1] && task->rows[axis] <= task->rows[axis - 1] &&
+         node_descriptor(task->node)->slides_window;
+}
+
 static int longest_chain(const Sequence *s) {
   if (s->trains) return LONGEST_IN_TRAINING;
   return (int)max_i64(min_i64(LONGEST_CHAIN, PRICING_BUDGET / s->tasks.count), SHORTEST_LIMIT);
@@ -143,7 +150,8 @@ void add_chains_ending_at(Chain *chain, int last, bool thorough, Options *out) {
   const int first_new = out->count;
   for (int axis = 0, tried = 0; axis < CUT_AXES; axis++) {
     if (axis == FIRST_SUMMED_AXIS) tried = 0;
-    if (task->links[axis] && (!s->trains || ++tried <= OUTER_AXES)) price_along(&menu, last, axis);
+    if (task->links[axis] && (s->trains ? ++tried <= OUTER_AXES : !is_second_to_rows(task, axis)))
+      price_along(&menu, last, axis);
   }
   drop_dominated(out, first_new);
 }

@@ -27,10 +27,10 @@ static double overlap_of(const Chain *chain) {
 }
 
 // Along its own axis a chain can be cut into panes only where they do not overlap, as a batch's.
-static bool find_panes(Chain *chain, Cut cut, int64_t count, Cut *out) {
-  double most_overlap = 1;
+static void add_panes(Chain *chain, Cut cut, int64_t count, Panes *out) {
+  double most_overlap = context_enabled(chain->sequence->graph->cx, "recompute") ? 1 : 0;
   const Task *last = chain_task(chain, cut.last);
-  bool found = false;
+  Cut best = {0};
   for (int axis = 0; axis < MAX_RANK; axis++) {
     if (!last->links[axis] || has_axis(last->column_axes, axis) || 2 * last->rows[axis] <= count)
       continue;
@@ -40,18 +40,20 @@ static bool find_panes(Chain *chain, Cut cut, int64_t count, Cut *out) {
         chain_unrolled_trips(chain) > MOST_UNROLLED_AT_ALL)
       continue;
     const double overlap = overlap_of(chain);
-    if (overlap > most_overlap || (found && overlap == most_overlap) ||
-        (axis == cut.axis && (overlap > 0 || rows != cut.rows)))
+    if (overlap > most_overlap || (best.rows && overlap == most_overlap) ||
+        (axis == cut.axis && overlap > 0))
       continue;
     most_overlap = overlap;
-    *out = panes;
-    found = true;
+    best = panes;
   }
-  return found;
+  if (!best.rows) return;
+  PUSH(chain->sequence->graph->cx, &out->cuts, best);
+  out->overlap |= most_overlap > 0;
 }
 
 const Panes *panes_for(const Tiling *tiling, const Target *target, int64_t count) {
   Graph *graph = (Graph *)tiling->graph;
+  const PoolMark mark = pool_mark(graph->cx);
   const Sequence sequence = sequence_new(graph, target);
   Chain chain = chain_new(&sequence);
   Panes panes = {graph};
@@ -59,10 +61,10 @@ const Panes *panes_for(const Tiling *tiling, const Target *target, int64_t count
     const Cut cut = tiling->cuts.items[i];
     if (cut.region || !chain_grow_to(&chain, cut)) continue;
     const int64_t working = chain_working_bytes(&chain);
-    Cut found;
-    if (working >= LEAST_WORKING_BYTES && 2 * working >= tiling->estimated_peak &&
-        find_panes(&chain, cut, count, &found))
-      PUSH(graph->cx, &panes.cuts, found);
+    if (working >= LEAST_WORKING_BYTES && 2 * working >= tiling->estimated_peak)
+      add_panes(&chain, cut, count, &panes);
   }
-  return panes.cuts.count ? pool_copy(graph->cx, &panes, 1, sizeof panes) : NULL;
+  if (panes.cuts.count) return pool_copy(graph->cx, &panes, 1, sizeof panes);
+  pool_rewind(graph->cx, mark);
+  return NULL;
 }

@@ -143,9 +143,9 @@ static void report(const Writer *w, int64_t trips) {
   const char *axis = axis_is_summed(cut->axis) ? "an axis that the last sums over"
                                                : pool_format(w->b.graph->cx, "axis %d", cut->axis);
   Remark *made = remark(
-      w->b.graph, REMARK_DONE, "tile", NULL, "%s to %s run in %s%lld %sbands of %lld along %s%s",
+      w->b.graph, REMARK_DONE, "tile", NULL, "%s to %s run in %s%lld %s of %lld along %s%s",
       node_name(chain_task(chain, cut->first)->node), node_name(chain_task(chain, cut->last)->node),
-      chain->varies ? "up to " : "", (long long)trips, cut->overlaps ? "overlapping " : "",
+      chain->varies ? "up to " : "", (long long)trips, cut->overlaps ? "panes" : "bands",
       (long long)cut->rows, axis, chain->direction == BACKWARDS ? ", backwards" : "");
   FOR_EACH_MEMBER (index, chain)
     remark_about_node(w->b.graph, made, chain_task(chain, index)->node);

@@ -72,7 +72,7 @@ const char *tiling_restore(Graph *graph, const Target *target, const StoredTilin
   }
   const char *obstacle = restore_cuts(graph, target, stored->cuts, out);
   out->variant = variant.number;
-  out->recomputes = variant_recomputes(variant) || panes;
+  out->recomputes = variant_recomputes(variant);
   out->panes = panes;
   return obstacle;
 }

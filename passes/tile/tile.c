@@ -16,7 +16,7 @@ static Tiling add_ladder(Tilings *all, Variant variant, const Panes *panes, cons
   for (int i = 0; i < ladder.count; i++) {
     Tiling tiling = ladder.items[i];
     tiling.variant = variant.number;
-    tiling.recomputes = variant_recomputes(variant) || panes;
+    tiling.recomputes = variant_recomputes(variant) || (panes && panes->overlap);
     tiling.panes = panes;
     PUSH(variant.graph->cx, all, tiling);
   }
@@ -30,16 +30,17 @@ Tilings tilings_of_variant(Variant variant, const Target *target) {
 }
 
 // Ever more panes, for as long as that helps.
-static void add_ladders_of_panes(Tilings *all, Tiling smallest, const Target *target) {
-  enum { MOST_PANES = 64 };
+static void add_ladders_of_panes(Tilings *all, Tiling smallest, const Target *target,
+                                 bool thorough) {
+  enum { MOST_PANES = 64, MOST_USUALLY = 2 };
   static const double LEAST_GAIN = 0.9;
   int64_t peak = INT64_MAX;
-  for (int64_t count = 2; count <= MOST_PANES; count *= 2) {
+  for (int64_t count = 2; count <= (thorough ? MOST_PANES : MOST_USUALLY); count *= 2) {
     const Panes *panes = panes_for(&smallest, target, count);
     if (!panes) continue;
     Graph *graph = tiling_apply(&(Tiling){panes->graph, .cuts = panes->cuts}, target);
     const int64_t reached =
-        add_ladder(all, (Variant){smallest.variant, graph}, panes, target, true).estimated_peak;
+        add_ladder(all, (Variant){smallest.variant, graph}, panes, target, thorough).estimated_peak;
     if ((double)reached > LEAST_GAIN * (double)peak) return;
     peak = reached;
   }
@@ -54,8 +55,7 @@ Tilings tilings_list(Graph *graph, const Target *target, bool thorough) {
     const Tiling last = add_ladder(&all, variants.items[i], NULL, target, thorough);
     if (last.estimated_peak < smallest.estimated_peak) smallest = last;
   }
-  if (thorough && !trains && context_enabled(graph->cx, "recompute"))
-    add_ladders_of_panes(&all, smallest, target);
+  if (!trains) add_ladders_of_panes(&all, smallest, target, thorough);
   return all;
 }
 

@@ -32,6 +32,7 @@ typedef VECTOR(Tiling) Tilings;
 typedef struct Panes {
   const Graph *graph;
   Cuts cuts;
+  bool overlap; // so that some work is done twice
 } Panes;
 
 Tiling tiling_none(Graph *graph, const Target *target);

@@ -189,7 +189,7 @@ static Value *loop_or_branch(Model *m, Value *x) {
 static const Family blocks = {tokens_shape, wide_block, 2, {SUMMED, "lies in the output"}},
                     mixers = {tokens_shape, mixer_block, 2, {"a pass of their own"}},
                     windows = {patches_shape, shifted_windows, 2, {"stays rolled"}},
-                    images = {image_shape, image_layer, 3, {SUMMED, "overlapping"}},
+                    images = {image_shape, image_layer, 3, {SUMMED, "panes"}},
                     detectors = {image_shape, joined_scales, 2, {"parts one by one"}},
                     taggers = {sequence_shape, both_ways, 2, {"backwards", "parts one by one"}},
                     nested = {image_shape, loop_or_branch, 2, {"bands of"}};
