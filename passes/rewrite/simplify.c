@@ -164,6 +164,33 @@ static Value *fold_padding(Builder *b, const Node *node) {
   return build_node(b, PRIM_CONV, &as, inputs).items[0];
 }
 
+static bool is_pointwise(const Node *conv) {
+  const Window *w = &conv->as.conv.window;
+  for (int i = 0; i < w->rank; i++)
+    if (w->size[i] != 1 || w->stride[i] != 1 || w->pad_begin[i] || w->pad_end[i]) return false;
+  return true;
+}
+
+// A mean over pixels commutes with a pointwise convolution, which then has fewer of them to do
+// (DenseNet). With padding it would not, because of the bias.
+static Value *average_first(Builder *b, const Node *node) {
+  if (node->primitive != PRIM_POOL) return NULL;
+  const PoolAttributes *pool = &node->as.pool;
+  const Value *wide = node_input(node, 0);
+  const Node *conv = produced_by(wide, PRIM_CONV);
+  if ((pool->kind != POOL_AVERAGE && pool->kind != POOL_AVERAGE_PADDED) || !conv ||
+      wide->use_count != 1 || conv->parent != node->parent || !conv_is_plain(conv) ||
+      !is_pointwise(conv) || !node_input(conv, CONV_WEIGHTS)->constant ||
+      2 * value_bytes(node_output(node, 0)) > value_bytes(wide))
+    return NULL;
+  for (int i = 0; i < pool->window.rank; i++)
+    if (pool->window.pad_begin[i] || pool->window.pad_end[i]) return NULL;
+  Value *means = build_pool(b, *pool, node_input(conv, CONV_X));
+  b->origins = conv->origins;
+  return build_conv(b, conv->as.conv, means, node_input(conv, CONV_WEIGHTS),
+                    node_input(conv, CONV_BIAS));
+}
+
 static bool was_visited(const Simplifier *s, const Node *node) {
   return node->id < s->visited.count && s->visited.items[node->id];
 }
@@ -248,6 +275,7 @@ static Value *rewrite(const Simplifier *s, Node *node) {
   if (!simpler) simpler = shorten_product(&b, node);
   if (!simpler) simpler = fold_padding(&b, node);
   if (!simpler) simpler = rejoin_split(&b, node);
+  if (!simpler) simpler = average_first(&b, node);
   if (!simpler) simpler = extend_earlier_concat(s, &b, node);
   return simpler ? simpler : drop_neutral_operand(node);
 }

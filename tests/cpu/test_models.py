@@ -272,6 +272,19 @@ class Kernels(support.Case):
             program.data([g.inputs[x]]),
         )
 
+    def test_a_mean_goes_before_a_pointwise_convolution_unless_it_is_padded(self):
+        for pad, expected in (0, ["pool", "conv"]), (1, ["conv", "pool"]):
+            g = Layers(0)
+            x = g.apply("Conv", g.computed(1, 8, 9, 9), g.weight(6, 8, 1, 1), g.weight(6))
+            window = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [pad] * 4}
+            y = g.apply("AveragePool", x, count_include_pad=1, **window)
+            path = self.scratch() / "model.onnx"
+            model = support.make_model(g.nodes, g.inputs, [y], g.weights)
+            path.write_bytes(model.SerializeToString())
+            steps = json.loads(support.arenac("plan", path, "--json").stdout)["steps"]
+            self.assertEqual([s["kernel"] for s in steps if s["kernel"] != "map"], expected)
+            support.arenac("verify", path)
+
     def test_a_costly_activation_is_not_repeated_for_each_tap(self):
         def prologues(activation, taps):
             g = Layers(0)
