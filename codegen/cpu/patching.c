@@ -20,7 +20,7 @@ typedef struct {
 // The widest tiles hide some of the work on three taps.
 static Prices prices_of(const CpuArch *arch, int64_t taps_across) {
   if (arch->lanes < 16) return (Prices){1.15, 2, 6, 7, 6};
-  return taps_across == 3 ? (Prices){1.2, 2.7, 8, 8, 14} : (Prices){1.25, 5.5, 8, 8, 14};
+  return taps_across == 3 ? (Prices){1.2, 3.2, 7, 8, 14} : (Prices){1.45, 5.5, 8, 8, 14};
 }
 
 // Fewer sums than this wait for each other.
@@ -31,12 +31,16 @@ static int64_t even_piece(int64_t total, int64_t limit) {
   return ceil_div(total, ceil_div(total, limit));
 }
 
+// Of one tap.
+static int64_t weight_vectors(const CpuArch *arch, const ConvSizes *s) {
+  return s->groups * s->channels * ceil_div(s->filters, arch->lanes);
+}
+
 static double direct_cost(const CpuArch *arch, const ConvSizes *s) {
-  const int64_t vectors = ceil_div(s->filters, arch->lanes);
-  double cost = (double)(s->groups * s->images) * (double)(s->channels * vectors);
+  double cost = (double)s->images * (double)weight_vectors(arch, s);
   for (int i = 0; i < PATCH_AXES; i++)
     cost *= fmax((double)(s->axes[i].outputs * s->axes[i].taps) - s->axes[i].skipped_taps, 1);
-  return cost * (vectors > 1 ? 1.1 : 1.4);
+  return cost * (s->filters > arch->lanes ? 1.1 : 1.4);
 }
 
 static int64_t outputs_of(const ConvSizes *s, const int *points, int axis) {
@@ -88,13 +92,15 @@ static bool has_line(int points, int64_t taps) {
 #undef IS_LINE
 }
 
-// Rounding errors multiply across the axes. This keeps them within about five times a direct sum's.
+// Rounding errors multiply across the axes. No choice here rounds more than about five times as
+// much as a direct sum does.
 static bool points_suit(const ConvSizes *s, const int *points) {
+  enum { MOST_IN_TWO_AXES = 6 };
   const int across = axis_across(s, points);
   if (!has_line(points[across], s->axes[across].taps)) return false;
   if (outputs_of(s, points, !across) == 1) return true;
-  return s->axes[PATCH_Y].taps > 1 && points[PATCH_Y] < AC_MOST_POINTS &&
-         points[PATCH_X] < AC_MOST_POINTS;
+  return s->axes[PATCH_Y].taps > 1 && points[PATCH_Y] <= MOST_IN_TWO_AXES &&
+         points[PATCH_X] <= MOST_IN_TWO_AXES;
 }
 
 static int64_t workspace_limit(const ConvSizes *s) {
@@ -107,10 +113,6 @@ static int64_t workspace_limit(const ConvSizes *s) {
   return (int64_t)fmin(fmax(1.25 * bytes, SMALL_WORKSPACE), LARGE_WORKSPACE);
 }
 
-static double over_range(double smallest, double largest) {
-  return smallest == largest ? largest : sqrt(smallest * largest);
-}
-
 typedef struct {
   const CpuArch *arch;
   const ConvSizes *smallest, *largest;
@@ -119,9 +121,10 @@ typedef struct {
 } Choice;
 
 static void consider(Choice *c, Patching p) {
-  p.time =
-      over_range(patching_cost(c->arch, c->smallest, &p), patching_cost(c->arch, c->largest, &p)) /
-      c->direct;
+  const double largest = patching_cost(c->arch, c->largest, &p);
+  p.time = (c->smallest == c->largest ? largest
+                                      : sqrt(patching_cost(c->arch, c->smallest, &p) * largest)) /
+           c->direct;
   const double demerit =
       p.time * (1 + (double)(p.least_block * p.patch_bytes) / workspace_worth_all);
   if (demerit < c->least_demerit) c->least_demerit = demerit, c->best = p;
@@ -130,29 +133,40 @@ static void consider(Choice *c, Patching p) {
 static void consider_points(Choice *c, Patching p) {
   const ConvSizes *s = c->largest;
   const int across = axis_across(s, p.points);
-  const int64_t patches = patch_count(s, p.points), limit = workspace_limit(s);
-  p.most_block = even_piece(patches, AC_MOST_PATCHES);
-  for (int most = AC_MOST_CHUNK; most >= AC_POINT_DEPTH; most -= AC_POINT_DEPTH) {
-    const int chunk = (int)round_up(even_piece(s->channels, most), AC_POINT_DEPTH);
-    if (chunk == p.chunk) continue;
-    p.chunk = chunk;
+  const int64_t patches = patch_count(s, p.points);
+  const double products = (double)(patches * p.points[PATCH_Y] * p.points[PATCH_X]) *
+                          (double)weight_vectors(c->arch, s);
+  if (s == c->smallest &&
+      products * prices_of(c->arch, s->axes[across].taps).product >= c->least_demerit * c->direct)
+    return;
+  const int64_t limit = workspace_limit(s);
+  p.most_block = even_piece(patches, min_i64(AC_MOST_PATCHES, AC_MOST_SUMS / p.points[across]));
+  for (int most = AC_MOST_CHUNK; most > 0 && p.least_block < p.most_block;
+       most = p.chunk - AC_POINT_DEPTH) {
+    p.chunk = (int)round_up(even_piece(s->channels, most), AC_POINT_DEPTH);
     p.patch_bytes = ac_winograd_floats(c->arch->lanes, p.points[!across], p.points[across],
-                                       (int)outputs_of(s, p.points, across), chunk) *
+                                       (int)outputs_of(s, p.points, across), p.chunk) *
                     (int64_t)sizeof(float);
     if (p.patch_bytes > limit) continue;
-    p.least_block = even_piece(patches, min_i64(limit / p.patch_bytes, AC_MOST_PATCHES));
+    p.least_block = even_piece(patches, min_i64(limit / p.patch_bytes, p.most_block));
     consider(c, p);
   }
 }
 
+// From the most points down to one for each tap, so that the likeliest come first.
+static int fewer_points(int points, int64_t taps) {
+  return points == taps ? 0 : points - 2 > max_i64(taps, 2) ? points - 2 : (int)taps;
+}
+
 Patching best_patching(const CpuArch *arch, const ConvSizes *smallest, const ConvSizes *largest) {
   Choice c = {arch,           smallest,
-              largest,        over_range(direct_cost(arch, smallest), direct_cost(arch, largest)),
+              largest,        sqrt(direct_cost(arch, smallest) * direct_cost(arch, largest)),
               1 / least_gain, {.time = 1}};
   const int64_t y_taps = largest->axes[PATCH_Y].taps, x_taps = largest->axes[PATCH_X].taps;
-  for (int64_t y = y_taps; y <= AC_MOST_POINTS; y = max_i64(4, (y + 2) & -2))
-    for (int64_t x = x_taps; x <= AC_MOST_POINTS; x = max_i64(4, (x + 2) & -2)) {
-      const Patching p = {{(int)y, (int)x}};
+  if (max_i64(y_taps, x_taps) > AC_MOST_ROWS) return c.best;
+  for (int y = AC_MOST_POINTS; y; y = fewer_points(y, y_taps))
+    for (int x = AC_MOST_POINTS; x; x = fewer_points(x, x_taps)) {
+      const Patching p = {{y, x}};
       if (points_suit(largest, p.points)) consider_points(&c, p);
     }
   return c.best;

@@ -24,5 +24,5 @@ typedef struct {
   double time;         // as a share of the direct convolution's
 } Patching;
 
-// One that serves both ends of a range of sizes.
+// One that serves both ends of a range of sizes. It is quickest where they are one object.
 Patching best_patching(const CpuArch *arch, const ConvSizes *smallest, const ConvSizes *largest);

@@ -42,7 +42,10 @@ static ConvSizes sizes_of(const Node *node, End end) {
 }
 
 static Patching patching_of(const Target *target, const Node *node) {
-  const ConvSizes smallest = sizes_of(node, SMALLEST), largest = sizes_of(node, LARGEST);
+  const ConvSizes largest = sizes_of(node, LARGEST);
+  if (!shape_varies(node_output(node, 0)->shape))
+    return best_patching(cpu_arch(target), &largest, &largest);
+  const ConvSizes smallest = sizes_of(node, SMALLEST);
   return best_patching(cpu_arch(target), &smallest, &largest);
 }
 

@@ -5,7 +5,7 @@ cpu_runtime = files(
   'recurrent_gradient.c', 'sliding.c', 'strassen.c', 'strip.c', 'threads.c', 'tile.c', 'unpacked.c',
   'span_tile.c',
   'unpool.c', 'weight_gradient.c', 'window.c', 'winograd.c', 'winograd_training.c',
-  'winograd_images.c', 'winograd_products.c', 'winograd_tiles.c',
+  'winograd_inputs.c', 'winograd_outputs.c', 'winograd_products.c', 'winograd_tiles.c',
 )
 runtime_files += cpu_runtime + files(
   'activation.h', 'attention.h', 'channel_sums.h', 'channelwise.h', 'conv.h', 'filters.h',

@@ -9,11 +9,44 @@
 #define NEAR 0.625f
 #define FAR 1.5f
 
+enum { MOST_PAIRS = 5 };
+
+// Where point i lies, short of the last one, which is at infinity. Among short fractions, the
+// numbers for ten and twelve points spread rounding errors least.
+INLINE float point_number(int points, int i) {
+  static const float pairs[][MOST_PAIRS] = {{1},
+                                            {NEAR, FAR},
+                                            {1, 2, 0.5f},
+                                            {0.4375f, 0.8125f, 1.25f, 2.25f},
+                                            {0.375f, 0.6875f, 1, 1.5f, 2.75f}};
+  if (i == 0) return 0;
+  return i % 2 ? pairs[points / 2 - 2][(i - 1) / 2] : -pairs[points / 2 - 2][(i - 1) / 2];
+}
+
 INLINE Vec scaled_sum(float factor, Vec a, Vec b) { return vec_fma(vec_splat(factor), a, b); }
 
 INLINE void set_pair(Vec *out, float a, Vec even, Vec odd) {
   out[0] = scaled_sum(a, odd, even);
   out[1] = scaled_sum(-a, odd, even);
+}
+
+// Every other one of `d`, times the coefficients of the even polynomial that is zero at each pair
+// but that of point `spared`.
+INLINE Vec zero_at_pairs(int points, int spared, const Vec *d) {
+  float coefficients[MOST_PAIRS + 1] = {1}; // the highest first
+  int degree = 0;
+  UNROLLED for (int i = 1; i < points - 1; i += 2) {
+    if (i == spared) continue;
+    degree++;
+    UNROLLED for (int k = MOST_PAIRS; k > 0; k--) {
+      coefficients[k] -= point_number(points, i) * point_number(points, i) * coefficients[k - 1];
+    }
+  }
+  Vec sum = d[2 * degree];
+  UNROLLED for (int k = 1; k <= MOST_PAIRS; k++) {
+    if (k <= degree) sum = scaled_sum(coefficients[k], d[2 * (degree - k)], sum);
+  }
+  return sum;
 }
 
 // Each point takes the coefficients of the polynomial that is zero at all the others.
@@ -32,35 +65,27 @@ INLINE void inputs_to_points(int points, const Vec *d, Vec *out) {
     set_pair(out + 3, FAR, even, odd);
     out[5] = scaled_sum(-b, odd, scaled_sum(-a, d[3], d[5]));
   } else {
-#define PART(i, low, middle) scaled_sum(low, d[i], scaled_sum(middle, d[(i) + 2], d[(i) + 4]))
-    out[0] = scaled_sum(5.25f, d[2] - d[4], d[6] - d[0]);
-    set_pair(out + 1, 1, PART(2, 1, -4.25f), PART(1, 1, -4.25f));
-    set_pair(out + 3, 2, PART(2, 0.25f, -1.25f), PART(1, 0.25f, -1.25f));
-    set_pair(out + 5, 0.5f, PART(2, 4, -5), PART(1, 4, -5));
-    out[7] = scaled_sum(5.25f, d[3] - d[5], d[7] - d[1]);
-#undef PART
+    out[0] = zero_at_pairs(points, 0, d);
+    UNROLLED for (int i = 1; i < points - 1; i += 2) {
+      set_pair(out + i, point_number(points, i), zero_at_pairs(points, i, d + 2),
+               zero_at_pairs(points, i, d + 1));
+    }
+    out[points - 1] = zero_at_pairs(points, 0, d + 1);
   }
 }
 
 // Output i is the sum of each point's value times its number to the power i. The last point, at
 // infinity, counts only for the last output, and is left to the caller.
 INLINE Vec points_to_output(int points, const Vec *m, int i) {
-  if (points == 1) return m[0];
-  const float numbers[] = {points == 6 ? NEAR : 1, points == 6 ? FAR : 2, 0.5f};
   Vec sum = i == 0 ? m[0] : vec_splat(-0.0f);
   UNROLLED for (int pair = 0; pair < points / 2 - 1; pair++) {
     float power = 1;
-    UNROLLED for (int k = 0; k < points; k++) power *= k < i ? numbers[pair] : 1;
+    UNROLLED for (int k = 0; k < points; k++) power *=
+        k < i ? point_number(points, 2 * pair + 1) : 1;
     Vec plus = m[2 * pair + 1], minus = m[2 * pair + 2];
     sum = scaled_sum(power, i % 2 ? plus - minus : plus + minus, sum);
   }
   return sum;
-}
-
-// Where point i lies, short of the last one, which is at infinity.
-INLINE float point_number(int points, int i) {
-  const float numbers[] = {0, points == 6 ? NEAR : 1, points == 6 ? FAR : 2, 0.5f};
-  return i % 2 ? numbers[(i + 1) / 2] : -numbers[i / 2];
 }
 
 // The polynomial whose coefficients are the taps.

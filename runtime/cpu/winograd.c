@@ -22,19 +22,33 @@ static int64_t first_output(const Side *side, int64_t patch) {
   return patch / side->in_phase + patch % side->in_phase * side->outputs * side->axis.dilation;
 }
 
+static int outputs_within(const Side *side, int64_t first) {
+  const int64_t left = side->axis.output - first, dilation = side->axis.dilation;
+  return (int)ac_min(side->outputs, dilation == 1 ? left : ac_ceil_div(left, dilation));
+}
+
+static Corner corner_at(const WinogradJob *job, int64_t image, int64_t row, int64_t column) {
+  const AcWindow *w = &job->how->conv.window;
+  const Side *down = &job->down, *across = &job->across;
+  return (Corner){image,
+                  row,
+                  column,
+                  image * w->output.image + row * down->output + column * across->output,
+                  image * w->residual.image + row * down->residual + column * across->residual,
+                  outputs_within(down, row),
+                  outputs_within(across, column)};
+}
+
 static void find_corners(WinogradBlock *block, int64_t first) {
   const Side *down = &block->job->down, *across = &block->job->across;
   int64_t column = first % across->patches, row = first / across->patches % down->patches,
           image = first / across->patches / down->patches;
   for (int i = 0; i < block->patches; i++) {
-    block->corners[i] = (Corner){image, first_output(down, row), first_output(across, column)};
+    block->corners[i] =
+        corner_at(block->job, image, first_output(down, row), first_output(across, column));
     if (++column == across->patches) column = 0, row++;
     if (row == down->patches) row = 0, image++;
   }
-}
-
-static int64_t outputs_within(const Side *side, int64_t first) {
-  return ac_min(side->outputs, ac_ceil_div(side->axis.output - first, side->axis.dilation));
 }
 
 static void activate_block(const WinogradBlock *block, int64_t begin, int64_t end) {
@@ -42,12 +56,10 @@ static void activate_block(const WinogradBlock *block, int64_t begin, int64_t en
   const AcConv *conv = &job->how->conv;
   const Side *down = &job->down, *across = &job->across;
   for (const Corner *at = block->corners; at < block->corners + block->patches; at++) {
-    float *y = job->y + at->image * conv->window.output.image + at->row * down->output +
-               at->column * across->output + block->group * conv->filters + begin;
-    const int64_t rows = outputs_within(down, at->row), pixels = outputs_within(across, at->column);
-    for (int64_t row = 0; row < rows; row++)
+    float *y = job->y + at->output + block->group * conv->filters + begin;
+    for (int64_t row = 0; row < at->rows; row++)
       ac_activate(conv->activation, y + row * down->axis.dilation * down->output,
-                  across->axis.dilation * across->output, pixels, end - begin);
+                  across->axis.dilation * across->output, at->columns, end - begin);
   }
 }
 

@@ -2,7 +2,7 @@
 // takes a half to a quarter of the multiplications. The weights are those of ac_conv, and are
 // transformed as they are needed, so each call may cut its image into patches of another shape.
 //
-// Along an axis a patch has 4, 6 or 8 points and yields points - taps + 1 outputs, or else it has
+// Along an axis a patch has 4 to 12 points and yields points - taps + 1 outputs, or else it has
 // one point for each tap and yields one. An infinity or NaN in the input spoils its whole patch.
 #ifndef ARENAC_RUNTIME_CPU_WINOGRAD_H
 #define ARENAC_RUNTIME_CPU_WINOGRAD_H

@@ -29,6 +29,8 @@ typedef struct {
 
 typedef struct {
   int64_t image, row, column; // of its first output
+  int64_t output, residual;   // the same, as offsets
+  int rows, columns;          // of outputs that exist
 } Corner;
 
 typedef struct {

@@ -6,12 +6,7 @@
 
 // The stack holds all of a row's points for DEPTH channels. Where the tiles evaluate three taps, it
 // holds just those, for more.
-enum {
-  TAPS_DEPTH = 64,
-  STAGE_FLOATS = (TILE_TAPS * TAPS_DEPTH > AC_MOST_POINTS * DEPTH ? TILE_TAPS * TAPS_DEPTH
-                                                                  : AC_MOST_POINTS * DEPTH) *
-                 STRIPE
-};
+enum { STAGE_FLOATS = AC_MOST_POINTS * DEPTH * STRIPE, TAPS_DEPTH = 4 * DEPTH };
 
 INLINE bool tiles_evaluate(int64_t taps) { return EVALUATES_TAPS && taps == TILE_TAPS; }
 
@@ -147,14 +142,14 @@ static void share_prefetches(const WinogradJob *job, int row_number, int64_t tap
 
 void ac_winograd_multiply(const WinogradBlock *block, Stripe stripe, const char *ahead) {
   _Alignas(64) float stage[STAGE_FLOATS];
-  _Alignas(64) PointSums sums[AC_MOST_POINTS * AC_MOST_PATCHES];
+  _Alignas(64) PointSums sums[AC_MOST_SUMS];
   const WinogradJob *job = block->job;
   const AcWinograd *how = job->how;
   const Side *down = &job->down, *across = &job->across;
   const Line *line = lines;
   while (line->points != across->points || line->taps != across->axis.taps) line++;
   const bool has_taps = tiles_evaluate(line->taps);
-  const bool in_tiles = has_taps && how->weight_type == ARENAC_FLOAT32;
+  const bool are_floats = how->weight_type == ARENAC_FLOAT32;
   const int64_t width = panel_width(&how->conv, stripe.first),
                 channel_bytes = width * weight_bytes(how), tap_floats = how->conv.channels * width,
                 tap_bytes = tap_floats * weight_bytes(how);
@@ -174,8 +169,9 @@ void ac_winograd_multiply(const WinogradBlock *block, Stripe stripe, const char 
                     .vectors = row.vectors};
     choose_taps(down, i, &taps);
     share_prefetches(job, i, tap_bytes, &row);
-    const bool lies_ready = in_tiles && taps.count == 1,
-               is_folded = in_tiles && taps.count == TILE_TAPS;
+    const bool lies_ready = has_taps && taps.count == 1 && are_floats,
+               is_folded =
+                   has_taps && taps.count == TILE_TAPS && how->weight_type != ARENAC_BFLOAT16;
     if (lies_ready)
       aim_at(&row, true, (const float *)taps.from, width, across->weight * tap_floats);
     else
@@ -187,10 +183,11 @@ void ac_winograd_multiply(const WinogradBlock *block, Stripe stripe, const char 
           block->inputs + (int64_t)i * row.points * row.point_stride + (int64_t)c * row.patches;
       row.adds = c > 0;
       row.ahead = (uintptr_t)ahead + (uintptr_t)(c * channel_bytes);
-      row.folding = (Folding){is_folded ? (const float *)taps.from : NULL,
-                              down->weight * tap_floats,
-                              across->weight * tap_floats,
-                              width,
+      row.folding = (Folding){is_folded ? taps.from : NULL,
+                              !are_floats,
+                              taps.down,
+                              taps.across,
+                              taps.channel,
                               taps.number,
                               stage};
       if (!lies_ready && !is_folded) line->transform_weights(how->weight_type, &taps, stage);

@@ -7,20 +7,30 @@ enum { UNROLL = 4 };
 typedef Vec Sums[TALLEST][AC_STRIPE_VECTORS];
 
 // Where a point's weights come from.
-typedef enum { READY, EVALUATED, FOLDED } Source;
+typedef enum { READY, EVALUATED, FOLDED, FOLDED_HALVES } Source;
 
 typedef struct {
-  const float *weights, *number;
-  int64_t channel_stride, tap_stride;
+  const char *weights;
+  const float *number;
+  int64_t channel_bytes, tap_bytes;
   // An outer point keeps the column of taps that it folds, and folds one vector of the middle one.
-  int64_t middle, middle_kept;
+  int64_t middle_bytes, middle_kept;
   float *kept;
   uintptr_t ahead, ahead_step;
 } Cursor;
 
-INLINE Vec polynomial(const float *taps, int64_t stride, Vec number) {
-  return vec_fma(vec_fma(vec_load(taps + 2 * stride), number, vec_load(taps + stride)), number,
-                 vec_load(taps));
+INLINE int64_t vector_bytes(Source source) {
+  return source == FOLDED_HALVES ? sizeof(Vec) / 2 : sizeof(Vec);
+}
+
+INLINE Vec load_tap(Source source, const char *from) {
+  return source == FOLDED_HALVES ? vec_load_halves(from, false) : vec_load((const float *)from);
+}
+
+INLINE Vec polynomial(Source source, const char *taps, int64_t stride, Vec number) {
+  const Vec upper =
+      vec_fma(load_tap(source, taps + 2 * stride), number, load_tap(source, taps + stride));
+  return vec_fma(upper, number, load_tap(source, taps));
 }
 
 INLINE void add_channel(int rows, int vectors, Source source, Sums sums, const float *inputs,
@@ -31,21 +41,22 @@ INLINE void add_channel(int rows, int vectors, Source source, Sums sums, const f
     KEEP(at->number); // there is no register to hold it in
     number = vec_splat(*at->number);
   }
-  if (source == FOLDED)
+  if (source >= FOLDED)
     vec_store(at->kept + at->middle_kept,
-              polynomial(at->weights + at->middle, at->tap_stride, number));
+              polynomial(source, at->weights + at->middle_bytes, at->tap_bytes, number));
   EACH(v, vectors) {
-    const float *from = at->weights + v * AC_LANES;
-    weights[v] = source == READY ? vec_load(from) : polynomial(from, at->tap_stride, number);
+    const char *from = at->weights + v * vector_bytes(source);
+    weights[v] =
+        source == READY ? load_tap(source, from) : polynomial(source, from, at->tap_bytes, number);
     KEEP_VEC(weights[v]);
-    if (source == FOLDED) vec_store(at->kept + v * AC_LANES, weights[v]);
+    if (source >= FOLDED) vec_store(at->kept + v * AC_LANES, weights[v]);
   }
   EACH(r, rows) {
     const Vec element = vec_splat(inputs[r * DEPTH]);
     EACH(v, vectors) sums[r][v] = vec_fma_in_place(element, weights[v], sums[r][v]);
   }
-  at->weights += at->channel_stride;
-  if (source == FOLDED) at->kept += TILE_TAPS * STRIPE;
+  at->weights += at->channel_bytes;
+  if (source >= FOLDED) at->kept += TILE_TAPS * STRIPE;
 }
 
 INLINE void prefetch_ahead(Cursor *at) {
@@ -75,17 +86,15 @@ INLINE void add_channels(int rows, int vectors, Source source, Sums sums, const 
   }
 }
 
-INLINE Cursor folding_cursor(const Folding *f, int64_t column, int vectors, Cursor at) {
-  const int64_t lane = column ? (vectors - 1) * AC_LANES : 0;
-  return (Cursor){f->taps + column * f->across,
-                  &f->number,
-                  f->channel,
-                  f->down,
-                  (1 - column) * f->across + lane,
-                  (1 - column) * STRIPE + lane,
-                  f->to + column * STRIPE,
-                  at.ahead,
-                  at.ahead_step};
+INLINE void fold_channels(int rows, int vectors, Source source, Sums sums, const PointRow *row,
+                          int64_t point, const float *inputs, Cursor at) {
+  const Folding *f = &row->folding;
+  const int64_t column = point ? TILE_TAPS - 1 : 0, vector = point ? vectors - 1 : 0;
+  add_channels(rows, vectors, source, sums, row, inputs,
+               (Cursor){f->taps + column * f->across, &f->number, f->channel, f->down,
+                        (1 - column) * f->across + vector * vector_bytes(source),
+                        (1 - column) * STRIPE + vector * AC_LANES, f->to + column * STRIPE,
+                        at.ahead, at.ahead_step});
 }
 
 // The outer points go first.
@@ -100,19 +109,20 @@ INLINE void multiply_tile(int rows, int vectors, const PointRow *row, int64_t pa
       EACH(r, rows) EACH(v, vectors) sums[r][v] = (Vec){0};
     const PointWeights *of = &row->of[point];
     const float *inputs = row->inputs + point * row->point_stride + patch * DEPTH;
-    const Cursor at = {of->weights,
+    const Cursor at = {(const char *)of->weights,
                        &of->number,
-                       row->channel_stride,
-                       row->tap_stride,
+                       row->channel_stride * (int64_t)sizeof(float),
+                       row->tap_stride * (int64_t)sizeof(float),
                        .ahead = row->ahead + (uintptr_t)of->ahead,
                        .ahead_step = row->ahead_step};
     if (EVALUATES_TAPS && of->number != 0)
       add_channels(rows, vectors, EVALUATED, sums, row, inputs, at);
-    else if (EVALUATES_TAPS && row->folding.taps && patch == 0)
-      add_channels(rows, vectors, FOLDED, sums, row, inputs,
-                   folding_cursor(&row->folding, point ? TILE_TAPS - 1 : 0, vectors, at));
-    else
+    else if (!EVALUATES_TAPS || !row->folding.taps || patch > 0)
       add_channels(rows, vectors, READY, sums, row, inputs, at);
+    else if (row->folding.are_halves)
+      fold_channels(rows, vectors, FOLDED_HALVES, sums, row, point, inputs, at);
+    else
+      fold_channels(rows, vectors, FOLDED, sums, row, point, inputs, at);
     EACH(r, rows) EACH(v, vectors) vec_store(held[r] + v * AC_LANES, sums[r][v]);
   }
 }

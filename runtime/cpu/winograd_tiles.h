@@ -19,8 +19,9 @@ typedef struct {
 
 // Three rows of three taps, which become one: their polynomials at a number.
 typedef struct {
-  const float *taps;
-  int64_t down, across, channel; // strides
+  const char *taps;
+  bool are_halves;
+  int64_t down, across, channel; // strides, in bytes
   float number;
   float *to; // [channels, TILE_TAPS, STRIPE]
 } Folding;

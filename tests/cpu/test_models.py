@@ -180,7 +180,7 @@ class Kernels(support.Case):
 
     def test_winograd(self):
         def build(g):
-            for taps in (3, 3), (5, 5), (1, 5), (2, 3), (3, 1):
+            for taps in (3, 3), (5, 5), (1, 7), (2, 3), (7, 1):
                 add_residual_conv(g, taps)
 
         self.verify(build, {"winograd": 3}, "--workspace", "fast")

@@ -141,10 +141,12 @@ void conv_trial(Trial *t) {
 
 static void call_winograd(Trial *t, const Problem *p, float *y, const float *x,
                           const float *residual) {
-  AcWinograd conv = {p->conv,           p->points[AC_Y], p->points[AC_X],
-                     p->weight_type,    p->chunk,        (int)vary(t, 1, AC_MOST_PATCHES),
-                     (int)vary(t, 1, 3)};
   const int across = p->points[AC_X] > p->taps[AC_X] ? AC_X : AC_Y;
+  AcWinograd conv = {
+      p->conv,           p->points[AC_Y],
+      p->points[AC_X],   p->weight_type,
+      p->chunk,          (int)vary(t, 1, ac_min(AC_MOST_PATCHES, AC_MOST_SUMS / p->points[across])),
+      (int)vary(t, 1, 3)};
   const int64_t floats =
       ac_winograd_floats(AC_LANES, p->points[AC_X + AC_Y - across], p->points[across],
                          p->points[across] - (int)p->taps[across] + 1, p->chunk);
@@ -161,7 +163,7 @@ static void draw_patches(Trial *t, Problem *p) {
   p->points[across] = line[0];
   p->taps[across] = line[1];
   const bool is_plain = across == AC_Y || one_in(t, 3);
-  p->points[down] = is_plain ? (int)draw(t, 1, 5) : 2 * (int)draw(t, 2, 4);
+  p->points[down] = is_plain ? (int)draw(t, 1, AC_MOST_ROWS) : 2 * (int)draw(t, 2, 3);
   p->taps[down] = is_plain ? p->points[down] : draw(t, 2, p->points[down] - 1);
   for (int i = AC_Y; i <= AC_X; i++) {
     const int64_t dilation = one_in(t, 4) ? draw(t, 2, 3) : 1;
