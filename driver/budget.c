@@ -13,12 +13,13 @@
 
 #include <math.h>
 
-// On the CPU, measured as the resident peak less the arena, io and weights, and rounded well up:
-// the pages of the C library that get mapped vary from run to run.
+// On the CPU, measured as the resident peak less the arena, io and weights. Most of it is the C
+// library, of which the system maps a little more or less from run to run.
 enum {
-  PROGRAM_BYTES = 3 << 20, // the runtime's code, the C library, the stack and the heap
-  THREAD_BYTES = 96 << 10, // a worker's stack
-  STEP_BYTES = 768,        // a step's code and its rows in the tables
+  PROGRAM_BYTES = 2720 << 10, // the runtime's code, the C library, the stack and the heap
+  THREAD_BYTES = 96 << 10,    // a worker's stack, or that of the thread that reads ahead
+  STEP_BYTES = 512,           // a step's code and its rows in the tables
+  VARYING_STEP_BYTES = 1024,  // with the code for its formulas
   MPI_BYTES = 32 << 20, // Open MPI takes 10 MiB over shared memory; networks' transports take more
   // cudaMalloc rounds up to 2 MiB, and each space within the allocation to its alignment.
   CUDA_ROUNDING_BYTES = (2 << 20) + 1024,
@@ -65,7 +66,7 @@ static void add_setup(Policy *policy, Setup setup) {
     setup.pipeline.reserved_bytes = PROGRAM_BYTES + (int64_t)options->target.threads * THREAD_BYTES;
     if (options->pipeline.training.parallel) setup.pipeline.reserved_bytes += MPI_BYTES;
     setup.pipeline.maps_weights = true;
-    setup.pipeline.reserved_bytes_a_step = STEP_BYTES;
+    setup.pipeline.reserved_bytes_a_step = policy->graph->symbols ? VARYING_STEP_BYTES : STEP_BYTES;
   }
   policy->setups[policy->count++] = setup;
 }

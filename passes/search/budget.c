@@ -26,7 +26,10 @@ enum {
   LARGEST_STAGING = 2 << 20, // a larger piece has left the cache by the time it is read
   SMALLEST_STAGING = 64 << 10,
   MOST_TILINGS = 6, // that are tried once one fits
-  STREAMING_TRIES = 4,
+  STREAMING_TRIES = 5,
+  // A graph of more nodes than this for each of its tilings has only some among its witnesses.
+  WITNESS_NODES = 16000,
+  FEWEST_WITNESSES = 3,
   REFINED_TILINGS = 2,
 };
 
@@ -35,12 +38,14 @@ struct BudgetSearch {
   int64_t arena_limit;
   Tilings tilings;   // none, and then the candidates
   Trial *unstreamed; // by tiling; all zeros until it is planned
+  int64_t ports;     // the bytes that every plan has for its io and its states
   int usual;         // the position of the default tiling
 
   VECTOR(Trial) witnesses;
-  int64_t smallest;   // of their totals
-  bool has_usual;     // whether the default tiling is among them, whole and lean
-  int next_tiling;    // to become a witness; it counts down
+  int64_t smallest; // of their totals
+  bool has_usual;   // whether the default tiling is among them, whole and lean
+  int next_tiling;  // to become a witness; it counts down
+  int tiling_stride;
   VECTOR(Trial) lean; // the witnesses that are candidates for refining
   int refined;
 };
@@ -58,8 +63,10 @@ static int64_t staging_for(int64_t free_room, int tries) {
 // Gaps in the arena and the load steps take room that is known only afterwards. A try that misses
 // gives up its excess, and a margin that grows sixteenfold each time.
 static int64_t room_to_give_up(const Search *s, int64_t excess, int tries) {
-  return max_i64(excess, 0) + (s->target->alignment << (4 * tries));
+  return max_i64(excess, 0) + (s->target->alignment << (4 * min_i64(tries, 3)));
 }
+
+static int64_t just_over(int64_t limit) { return limit + (limit < INT64_MAX); }
 
 Trial budget_stream(const Search *s, const Trial *unstreamed, Limits limits) {
   Trial trial = *unstreamed;
@@ -68,7 +75,8 @@ Trial budget_stream(const Search *s, const Trial *unstreamed, Limits limits) {
        tries < STREAMING_TRIES && !trial_fits(&trial, limits) && room > unstreamed->arena;
        tries++) {
     const int64_t staging = staging_for(room - unstreamed->arena, tries);
-    trial = strategy_try(s, (Strategy){unstreamed->strategy.tiling, staging, room});
+    trial = strategy_try_below(s, (Strategy){unstreamed->strategy.tiling, staging, room},
+                               (Limits){just_over(limits.total), INT64_MAX});
     room -= room_to_give_up(s, trial.total - limits.total, tries);
   }
   return trial;
@@ -90,7 +98,15 @@ static const Trial *unstreamed(BudgetSearch *search, int tiling, int64_t bound) 
 
 // Known without planning it.
 static int64_t least_total(const BudgetSearch *search, int tiling) {
-  return tiling_least_arena(&search->tilings.items[tiling]) + search->s.options->reserved_bytes;
+  return tiling_least_arena(&search->tilings.items[tiling]) + search->ports +
+         search->s.options->reserved_bytes;
+}
+
+// Not a proof, but a plan is seldom much smaller than its estimate, or much shorter than the usual.
+static bool is_unlikely_to_fit(const BudgetSearch *search, int tiling, int64_t budget) {
+  const int64_t peak = search->tilings.items[tiling].estimated_peak;
+  const int64_t least_fixed = search->ports + search->s.options->reserved_bytes;
+  return peak - peak / 8 + (least_fixed + search->unstreamed[search->usual].fixed) / 2 > budget;
 }
 
 // What the budget cannot hold is loaded at least once. With extra workspace, streaming may change
@@ -106,8 +122,8 @@ static bool find_fastest(BudgetSearch *search, Limits limits, Trial *out) {
   for (int i = 0; i < search->tilings.count; i += is_found ? stride : 1) {
     const Tiling *tiling = &search->tilings.items[i];
     if (is_found && tiling->estimated_ns >= out->ns) break; // and streaming only adds to it
-    if (least_total(search, i) > limits.total) continue;
-    const Trial *whole = unstreamed(search, i, INT64_MAX);
+    if (is_unlikely_to_fit(search, i, limits.total)) continue;
+    const Trial *whole = unstreamed(search, i, just_over(limits.total));
     if (is_found && least_ns(&search->s, whole, limits.total) >= out->ns) continue;
     const Trial trial = budget_stream(&search->s, whole, limits);
     if (!trial_fits(&trial, limits) || (is_found && trial.ns >= out->ns)) continue;
@@ -178,7 +194,8 @@ static bool add_witnesses(BudgetSearch *search) {
     search->has_usual = true;
     add_tiling(search, search->usual);
   } else if (search->next_tiling >= 0) {
-    const int i = search->next_tiling--;
+    const int i = search->next_tiling;
+    search->next_tiling -= search->tiling_stride;
     if (i != search->usual && !is_outdone(search, least_total(search, i))) add_tiling(search, i);
   } else if (search->refined < REFINED_TILINGS && search->lean.count) {
     search->refined++;
@@ -236,7 +253,9 @@ BudgetSearch *budget_open(const Search *s, Graph *graph) {
   for (int i = 0; i < candidates.count; i++) PUSH(cx, &search->tilings, candidates.items[i]);
   search->next_tiling = search->tilings.count - 1;
   search->unstreamed = NEW_ARRAY(cx, Trial, search->tilings.count);
-  unstreamed(search, search->usual, INT64_MAX);
+  search->ports = unstreamed(search, search->usual, INT64_MAX)->ports;
+  const int64_t witnesses = max_i64(FEWEST_WITNESSES, WITNESS_NODES / graph_nodes(graph).count);
+  search->tiling_stride = (int)ceil_div(search->tilings.count, witnesses);
   return search;
 }
 

@@ -45,6 +45,7 @@ static Trial trial_of(Strategy strategy, const Plan *plan) {
   return (Trial){strategy,
                  .total = plan_total_bytes(plan),
                  .arena = plan->arena_bytes,
+                 .ports = plan_port_bytes(plan),
                  .fixed = plan_port_bytes(plan) + plan->reserved_bytes,
                  .weights = plan->weight_bytes,
                  .resident = plan->resident_bytes,

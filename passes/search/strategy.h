@@ -27,7 +27,7 @@ Plan *plan_strategy(const Search *s, const Strategy *strategy, bool reuses_bytes
 typedef struct {
   Strategy strategy;
   int64_t total, arena;
-  int64_t fixed; // the io, the states, and what is reserved
+  int64_t ports, fixed; // the io and the states; and those with what is reserved
   int64_t weights, resident, product_weights;
   double ns;
   bool is_packed; // if not, the arena is its live peak, which packing may raise

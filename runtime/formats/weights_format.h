@@ -28,6 +28,7 @@ typedef struct {
 // The checksum guards against accidents, not forgery. Its lanes are independent, so it runs at the
 // speed of memory, and each round is a bijection, so no change to a single word goes unseen.
 enum { AC_CHECKSUM_LANES = 8, AC_CHECKSUM_BLOCK = AC_CHECKSUM_LANES * 8 };
+enum { AC_CHECKSUM_LEAD = 32 }; // blocks that are asked for ahead
 
 // The zero value has seen nothing.
 typedef struct {
@@ -45,6 +46,8 @@ static inline void ac_checksum_blocks(AcChecksum *sum, const unsigned char *byte
   uint64_t lanes[AC_CHECKSUM_LANES];
   memcpy(lanes, sum->lanes, sizeof lanes);
   for (; blocks; blocks--) {
+    if (blocks > AC_CHECKSUM_LEAD)
+      __builtin_prefetch(bytes + (size_t)AC_CHECKSUM_LEAD * AC_CHECKSUM_BLOCK);
 #pragma GCC unroll 8
     for (int lane = 0; lane < AC_CHECKSUM_LANES; lane++, bytes += sizeof(uint64_t)) {
       uint64_t word;

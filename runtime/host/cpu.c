@@ -53,10 +53,8 @@ bool ac_target_load(AcHost *host, const AcTrialOptions *trials) {
   (void)trials;
   const AcModel *model = host->model;
   const int threads = ac_host_threads(host);
-  // Checking a mapping would make all of it resident.
-  if (!place_weights(host) ||
-      !ac_weights_verify(host, host->file.mapping ? NULL : host->run.weights))
-    return false;
+  if (!place_weights(host)) return false;
+  if (!host->checked_blocks && !ac_weights_verify(host, host->run.weights)) return false;
   if (threads > 1 && !(host->run.threads = ac_threads_start(threads)))
     return ac_host_fail(host, ARENAC_NO_MEMORY, "--threads: %d threads cannot be started", threads);
   if (streams(model) && host->file.is_open) host->read_ahead = ac_read_ahead_start(host);
@@ -67,6 +65,9 @@ bool ac_target_load(AcHost *host, const AcTrialOptions *trials) {
 bool ac_target_launch(AcHost *host, arenac_launch *launch) {
   (void)launch;
   host->streamed_bytes = 0;
+  if (!host->has_checked_held && !ac_weights_check_unread(host, 0, ac_weights_held_bytes(host)))
+    return false;
+  host->has_checked_held = true;
   ac_model_run(&host->run);
   ac_load_wait(&host->run);
   if (ac_weights_held_bytes(host) < host->model->weight_bytes) ac_system_check_file(host);

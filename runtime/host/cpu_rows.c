@@ -21,7 +21,8 @@ typedef struct {
 static int64_t row_offset(const Lookup *l, int64_t i) {
   const AcRowLoad *load = l->load;
   return l->offset + load->row_bytes * ac_checked_index(&l->host->run, l->indices,
-                                                        load->index_bytes, i * load->index_stride, load->rows);
+                                                        load->index_bytes, i * load->index_stride,
+                                                        load->rows);
 }
 
 static void copy_rows(const Lookup *l, char *to) {
@@ -70,13 +71,16 @@ static void copy_between(const Lookup *l, const char *weights, int64_t low, int6
 // A fault maps its neighbours too, but none beyond its page table. So windows are aligned as those.
 static void map_rows(const Lookup *l, char *to) {
   AcHost *host = l->host;
-  const char *weights = (const char *)host->file.row_mapping + AC_WEIGHTS_START;
+  char *file = host->file.row_mapping;
+  const char *weights = file + AC_WEIGHTS_START;
+  const int64_t file_bytes = (int64_t)host->model->description.weights_file_bytes;
   const int64_t window = host->model->row_window_bytes;
   const int64_t end = l->offset + l->load->rows * l->load->row_bytes;
   for (int64_t low = l->offset, high; low < end; low = high) {
     high = low + window - (int64_t)((uintptr_t)(weights + low) % (uintptr_t)window);
-    copy_between(l,  weights, low, ac_size_min(high, end), to);
-    ac_system_release_rows(host, AC_WEIGHTS_START + high - window, window);
+    copy_between(l, weights, low, ac_size_min(high, end), to);
+    const int64_t first = ac_size_max(AC_WEIGHTS_START + high - window, 0);
+    ac_system_release(file + first, ac_size_min(AC_WEIGHTS_START + high, file_bytes) - first);
   }
   host->streamed_bytes += l->load->count * l->load->row_bytes;
 }

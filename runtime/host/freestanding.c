@@ -14,9 +14,7 @@ bool ac_system_check_file(AcHost *host) {
   return true;
 }
 
-void ac_system_release_rows(AcHost *host, int64_t position, int64_t size) {
-  (void)host, (void)position, (void)size;
-}
+void ac_system_release(void *mapped, int64_t size) { (void)mapped, (void)size; }
 
 void ac_system_close(AcHost *host) { (void)host; }
 

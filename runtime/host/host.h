@@ -54,7 +54,8 @@ struct AcHost {
   AcFetch *fetch;
   const char *readable_weights; // the resident ones, if the caller or a mapping holds them
   AcWeightsFile file;
-  bool *checked_blocks; // of the file, if they are checked as they are first read; or NULL
+  bool *checked_blocks;  // of the file, if they are checked as they are first read; or NULL
+  bool has_checked_held; // those among them that every run reads in place
   AcReadAhead *read_ahead;
   int64_t streamed_bytes; // by the last run
 
@@ -205,8 +206,7 @@ static inline int64_t ac_weights_held_bytes(const AcHost *host) {
   return host->file.mapping ? host->model->dense_bytes : host->model->resident_bytes;
 }
 bool ac_weights_fail(AcHost *host, const char *cause);
-// Checks them all, but for those that may be left until they are first read. `resident` holds the
-// resident ones, or is NULL.
+// Checks them all against the code's checksum. `resident` holds the resident ones, or is NULL.
 bool ac_weights_verify(AcHost *host, const void *resident);
 // Has the run use the options' `weights` where they lie.
 bool ac_weights_use_in_place(AcHost *host);
@@ -246,8 +246,7 @@ bool ac_target_lacks(const void *start, size_t size);
 // The system.
 bool ac_system_open(AcHost *host); // opens the weights file, and starts the trace
 bool ac_system_check_file(AcHost *host);
-// Takes a range of the row mapping, which may reach past its ends, out of the resident memory.
-void ac_system_release_rows(AcHost *host, int64_t position, int64_t size);
+void ac_system_release(void *mapped, int64_t size); // from the resident memory, until it is touched
 void ac_system_close(AcHost *host);
 void *ac_system_allocate(AcHost *host, size_t size, const char *name); // NULL on failure
 void ac_system_free(void *memory);

@@ -71,13 +71,6 @@ static void map_for_rows(AcHost *host) {
   if (mapping != MAP_FAILED) host->file.row_mapping = mapping;
 }
 
-void ac_system_release_rows(AcHost *host, int64_t position, int64_t size) {
-  const int64_t first = ac_size_max(position, 0);
-  const int64_t end =
-      ac_size_min(position + size, (int64_t)host->model->description.weights_file_bytes);
-  madvise((char *)host->file.row_mapping + first, (size_t)(end - first), MADV_DONTNEED);
-}
-
 static bool map_file(AcHost *host) {
   void *mapping = mmap(NULL, mapped_bytes(host), PROT_READ, MAP_PRIVATE, host->file.descriptor, 0);
   if (mapping == MAP_FAILED) return ac_weights_fail(host, strerror(errno));
@@ -126,6 +119,8 @@ bool ac_system_check_file(AcHost *host) {
           (!S_ISREG(status.st_mode) || status.st_size == file->size)) ||
          ac_weights_fail(host, "the file was changed while it was in use");
 }
+
+void ac_system_release(void *mapped, int64_t size) { madvise(mapped, (size_t)size, MADV_DONTNEED); }
 
 void ac_system_close(AcHost *host) {
   Trace *trace = host->trace;

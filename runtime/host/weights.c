@@ -40,8 +40,8 @@ void ac_weights_read_in_run(AcHost *host, int64_t offset, void *out, int64_t siz
 }
 
 bool ac_weights_check_unread(AcHost *host, int64_t offset, int64_t size) {
-  return !host->checked_blocks ||
-         is_sound(host, ac_checksums_check(host, offset, size, (AcHeld){0}));
+  const AcHeld held = {host->run.weights, 0, ac_weights_held_bytes(host)};
+  return !host->checked_blocks || is_sound(host, ac_checksums_check(host, offset, size, held));
 }
 
 // Only a read function does not tell the size of the file.
@@ -76,12 +76,16 @@ bool ac_weights_check_header(AcHost *host) {
          is_sound(host, ac_checksums_check_list(host));
 }
 
+// A mapping is checked a window at a time, and each is let go of.
 bool ac_weights_verify(AcHost *host, const void *resident) {
-  const AcModel *model = host->model;
-  const bool is_lazy = host->checked_blocks && !host->run.cuda;
-  const AcHeld held = {resident, 0, resident ? model->resident_bytes : 0};
-  const int64_t size = is_lazy ? ac_weights_held_bytes(host) : ac_stored_bytes(model);
-  return is_sound(host, ac_checksums_check(host, 0, size, held));
+  enum { WINDOW = 2 << 20 };
+  const AcHeld held = {resident, 0, resident ? host->model->resident_bytes : 0};
+  int64_t done = 0;
+  for (; host->file.mapping && done + WINDOW <= held.size; done += WINDOW) {
+    if (!is_sound(host, ac_checksums_check(host, done, WINDOW, held))) return false;
+    ac_system_release((char *)host->file.mapping + done, WINDOW);
+  }
+  return is_sound(host, ac_checksums_check(host, done, ac_stored_bytes(host->model) - done, held));
 }
 
 bool ac_weights_use_in_place(AcHost *host) {
