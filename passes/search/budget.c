@@ -23,8 +23,6 @@
 #include "passes/stream/stream.h"
 
 enum {
-  LARGEST_STAGING = 2 << 20, // a larger piece has left the cache by the time it is read
-  SMALLEST_STAGING = 64 << 10,
   MOST_TILINGS = 6, // that are tried once one fits
   STREAMING_TRIES = 5,
   // A graph of more nodes than this for each of its tilings has only some among its witnesses.
@@ -52,12 +50,9 @@ struct BudgetSearch {
 
 // Streaming one tiling
 
-// One piece is read while the one before is in use, so each gets half of the free room, less an
-// eighth for the biases that come with it. Every second try halves that.
+// Every second try halves it.
 static int64_t staging_for(int64_t free_room, int tries) {
-  const int64_t half = free_room / 2;
-  const int64_t wanted = min_i64(half - half / 8, LARGEST_STAGING);
-  return max_i64(SMALLEST_STAGING, wanted >> (tries / 2));
+  return max_i64(SMALLEST_WINDOW, window_for(free_room) >> (tries / 2));
 }
 
 // Gaps in the arena and the load steps take room that is known only afterwards. A try that misses
@@ -159,14 +154,14 @@ static void add_tiling(BudgetSearch *search, int tiling) {
   // Streaming adds to the arena, unless it takes extra workspace away.
   if (!search->s.options->extra_workspace && is_outdone(search, whole->arena + whole->fixed))
     return;
-  const Trial lean = try_witness(search, (Strategy){whole->strategy.tiling, SMALLEST_STAGING});
+  const Trial lean = try_witness(search, (Strategy){whole->strategy.tiling, SMALLEST_WINDOW});
   PUSH(search->s.cx, &search->lean, lean);
 }
 
 // Steps count against a budget too. Larger pieces make fewer of them, and so does reading ahead,
 // which is free wherever the arena is below its peak.
 static void refine(BudgetSearch *search, Trial lean) {
-  while (2 * lean.strategy.staging <= LARGEST_STAGING) {
+  while (2 * lean.strategy.staging <= LARGEST_WINDOW) {
     const Trial larger =
         try_witness(search, (Strategy){lean.strategy.tiling, 2 * lean.strategy.staging});
     if (larger.total >= lean.total) break;
@@ -189,7 +184,7 @@ static Trial take_leanest(BudgetSearch *search) {
 static bool add_witnesses(BudgetSearch *search) {
   if (!search->witnesses.count) {
     const Trial usual = budget_default(search);
-    try_witness(search, (Strategy){usual.strategy.tiling, LARGEST_STAGING});
+    try_witness(search, (Strategy){usual.strategy.tiling, LARGEST_WINDOW});
   } else if (!search->has_usual) {
     search->has_usual = true;
     add_tiling(search, search->usual);

@@ -10,15 +10,16 @@ static Plan *lower_strategy(const Search *s, const Strategy *strategy, int64_t b
   Graph *graph = tiling_apply(&strategy->tiling, s->target);
   Target *target = pool_copy(s->cx, s->target, 1, sizeof *target);
   target->largest_held_table = strategy->staging;
+  double ns = strategy->tiling.estimated_ns;
   if (strategy->staging)
-    split_large_weights(graph, target, strategy->staging, strategy->room);
+    ns += split_large_weights(graph, target, strategy->staging, strategy->room);
   else
-    target->fetches_few_rows = fetching_rows_is_free(graph, target, strategy->tiling.estimated_ns);
+    target->fetches_few_rows = fetching_rows_is_free(graph, target, ns);
   // All is decided as if bytes were shared, so that without reuse only the offsets differ.
   const Placement *placement = schedule_and_place(choose_layouts(graph, target));
   if (placement->peak >= bound) return NULL;
   Plan *plan = lower_to_plan(reuses_bytes ? placement : place_apart(placement->layouts));
-  plan->estimated_ns = strategy->tiling.estimated_ns;
+  plan->estimated_ns = ns;
   if (strategy->staging)
     plan->estimated_ns +=
         stream_weights(plan, (Streaming){strategy->room, s->options->reserved_bytes_a_step / 4,

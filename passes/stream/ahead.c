@@ -9,7 +9,7 @@ typedef struct {
   const Streamer *s;
   Load *loads;
   int *loads_before; // by step: how many steps before it have windows
-  Skyline skyline;
+  Profile profile;
   int64_t ceiling;
 } Scheduler;
 
@@ -25,8 +25,9 @@ static void stretch_over(Scheduler *t, const Load *load, Lifetime loop, int sign
   for (int i = 0; i < load->windows.count; i++) {
     const WeightWindow *window = load->windows.items[i];
     const int64_t bytes = sign * window_room(t->s, window);
-    skyline_add(&t->skyline, window->steps, -bytes);
-    skyline_add(&t->skyline, loop, window_alternates(load, window) ? 2 * bytes : bytes);
+    profile_add(&t->profile, window->steps.first, window->steps.last, -bytes);
+    profile_add(&t->profile, loop.first, loop.last,
+                window_alternates(load, window) ? 2 * bytes : bytes);
   }
 }
 
@@ -47,7 +48,7 @@ static void pipeline_loop(Scheduler *t, const Step *step) {
   ahead.next_trip = last;
   ahead.beside_ns = ns_between(s, last, loop.last) + ns_between(s, loop.first, first);
   stretch_over(t, &ahead, loop, 1);
-  if (skyline_highest(&t->skyline, loop) > t->ceiling) {
+  if (profile_max(&t->profile, loop.first, loop.last) > t->ceiling) {
     stretch_over(t, &ahead, loop, -1);
     return;
   }
@@ -69,9 +70,10 @@ static void start_early(Scheduler *t, int site) {
   for (int before = s->sites[site].previous; before != s->sites[site].opener;
        before = s->sites[before].previous) {
     const Lifetime passed = {before, s->sites[before].last};
-    if (encloses_loads(t, before) || skyline_highest(&t->skyline, passed) + bytes > t->ceiling)
+    if (encloses_loads(t, before) ||
+        profile_max(&t->profile, passed.first, passed.last) + bytes > t->ceiling)
       break;
-    skyline_add(&t->skyline, passed, bytes);
+    profile_add(&t->profile, passed.first, passed.last, bytes);
     load->start = before;
     load->beside_ns = ns_between(s, before, site);
     if (t->loads[before].windows.count || load->beside_ns > AMPLE_LEAD * ns) break;
@@ -81,7 +83,7 @@ static void start_early(Scheduler *t, int site) {
 Timetable schedule_loads(const Streamer *s, int64_t ceiling) {
   const int steps = s->plan->steps.count;
   Scheduler t = {s, NEW_ARRAY(s->cx, Load, steps), NEW_ARRAY(s->cx, int, steps + 1),
-                 skyline_with_windows(s), ceiling};
+                 profile_with_windows(s), ceiling};
   for (int i = 0; i < steps; i++) t.loads[i] = (Load){.start = i, .pipeline = TOP_LEVEL};
   for (int i = 0; i < s->windows.count; i++) {
     WeightWindow *window = s->windows.items[i];
@@ -94,5 +96,5 @@ Timetable schedule_loads(const Streamer *s, int64_t ceiling) {
   for (int i = 0; i < steps; i++)
     if ((t.loads[i].windows.count || t.loads[i].lead) && t.loads[i].pipeline == TOP_LEVEL)
       start_early(&t, i);
-  return (Timetable){t.loads, skyline_peak(&t.skyline)};
+  return (Timetable){t.loads, steps ? profile_max(&t.profile, 0, steps - 1) : 0};
 }

@@ -17,7 +17,7 @@ typedef VECTOR(Claim) Claims;
 
 typedef struct {
   Streamer *s;
-  Skyline skyline;
+  Profile profile;
   int64_t ceiling;
   int next_window;
   int *latest; // by weight: its last claim so far in some region
@@ -33,7 +33,8 @@ static void sort_claims(Claims claims) {
 }
 
 static void count_in(Holder *h, const WeightWindow *window, int sign) {
-  skyline_add(&h->skyline, window->steps, sign * window_room(h->s, window));
+  profile_add(&h->profile, window->steps.first, window->steps.last,
+              sign * window_room(h->s, window));
 }
 
 // Returns the steps that it had.
@@ -46,7 +47,7 @@ static Lifetime move(Holder *h, WeightWindow *window, Lifetime steps) {
 }
 
 static bool fits(const Holder *h, Lifetime steps, int64_t margin) {
-  return skyline_highest(&h->skyline, steps) + margin <= h->ceiling;
+  return profile_max(&h->profile, steps.first, steps.last) + margin <= h->ceiling;
 }
 
 static bool moves_with(const WeightWindow *window, const Step *loop) {
@@ -172,7 +173,7 @@ static Claims hold_in_region(Holder *h, int opener, int *out_end) {
 }
 
 void hold_windows(Streamer *s, int64_t ceiling) {
-  Holder h = {s, skyline_with_windows(s), ceiling,
+  Holder h = {s, profile_with_windows(s), ceiling,
               .latest = NEW_ARRAY(s->cx, int, s->plan->buffers.count)};
   int end;
   hold_in_region(&h, TOP_LEVEL, &end);

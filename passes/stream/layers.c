@@ -8,6 +8,7 @@
 #include "ir/primitives/recurrent.h"
 #include "ir/remark.h"
 #include "passes/stream/split.h"
+#include "passes/stream/stream.h"
 
 enum {
   // The input's matrix is loaded again for each chunk of ticks, which so many rows make up for.
@@ -17,11 +18,12 @@ enum {
 };
 
 typedef struct {
-  const Splitter *splitter;
+  Splitter *splitter;
   const Node *node;
   int states;
   int64_t ticks, chunk;
   int64_t part_bytes; // of the input's matrix
+  int64_t window;     // for the recurrent one, if that is cut
   bool is_stepwise;
 } Layer;
 
@@ -37,11 +39,13 @@ bool layer_exceeds(const Node *node, int64_t bytes) {
 
 static Values build_stepwise(Builder *b, const Layer *layer, Values outputs) {
   Node *node = outputs.items[0]->producer;
-  const int64_t piece = max_i64(weight_bytes(node, RECURRENT_R) / RECURRENT_PIECES, SMALLEST_PART);
+  const int64_t piece =
+      max_i64(weight_bytes(node, RECURRENT_R) / RECURRENT_PIECES, SMALLEST_WINDOW);
   outputs = build_decomposed(b, node);
   node_remove(node);
-  FOR_EACH_NODE (inner, outputs.items[1]->producer->regions[0])
-    split_product(layer->splitter, inner, piece, INTO_STEPS);
+  Region *tick = outputs.items[1]->producer->regions[0];
+  FOR_EACH_NODE (inner, tick) split_product(layer->splitter, inner, piece, INTO_STEPS);
+  FOR_EACH_NODE (inner, tick) split_product(layer->splitter, inner, layer->window, INTO_A_LOOP);
   return outputs;
 }
 
@@ -99,7 +103,7 @@ static bool can_run_in_chunks(const Node *node) {
          !extent_varies(node_output(node, 0)->shape.dims[0]);
 }
 
-static Layer plan_layer(const Splitter *s, const Node *node, int64_t bytes, int64_t spare) {
+static Layer plan_layer(Splitter *s, const Node *node, int64_t bytes, int64_t spare) {
   const Value *y = node_output(node, 0);
   Layer layer = {s, node, node->outputs.count - 1, extent_largest(y->shape.dims[0])};
   const int64_t batch = extent_largest(y->shape.dims[1]);
@@ -113,12 +117,13 @@ static Layer plan_layer(const Splitter *s, const Node *node, int64_t bytes, int6
     if (2 * layer.chunk > layer.ticks) layer.chunk = layer.ticks;
   }
   const int64_t for_parts = beside - (node_input(node, RECURRENT_W) ? layer.chunk * a_tick : 0);
-  layer.part_bytes = max_i64(SMALLEST_PART, min_i64(bytes, for_parts / 3));
-  layer.is_stepwise = for_parts <= 0 && weight_bytes(node, RECURRENT_R) > SMALLEST_PART;
+  layer.part_bytes = max_i64(SMALLEST_WINDOW, window_for(for_parts - for_parts / 4));
+  layer.window = max_i64(bytes, window_for(spare));
+  layer.is_stepwise = for_parts <= 0 && weight_bytes(node, RECURRENT_R) > SMALLEST_WINDOW;
   return layer;
 }
 
-void split_layer(const Splitter *s, Node *node, int64_t bytes, int64_t spare) {
+void split_layer(Splitter *s, Node *node, int64_t bytes, int64_t spare) {
   if (!layer_exceeds(node, max_i64(bytes, spare)) || !value_bytes(node_output(node, 0))) return;
   const Layer layer = plan_layer(s, node, bytes, spare);
   Builder b = builder_at(s->graph, node, "stream");

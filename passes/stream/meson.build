@@ -4,7 +4,7 @@ passes_sources += files(
   'layers.c',
   'loads.c',
   'residents.c',
-  'skyline.c',
+  'runs.c',
   'split.c',
   'tables.c',
   'windows.c',

@@ -5,7 +5,8 @@
 #include "ir/descriptor.h"
 #include "ir/part.h"
 #include "ir/remark.h"
-#include "passes/memory/placement.h"
+#include "passes/memory/memory.h"
+#include "passes/stream/runs.h"
 #include "passes/stream/stream.h"
 
 // Kernels pack weights in panels of up to this many columns, and fill up a narrower one.
@@ -17,6 +18,7 @@ typedef struct {
   ProductForm form;
   bool by_groups;       // of a convolution; or else by columns
   int64_t units, width; // how many of those there are, and in one part
+  Nodes parts;
 } Split;
 
 // The axis of an input that follows the output's columns, or ALL_OF_IT.
@@ -73,7 +75,7 @@ static Value *build_product(Builder *b, const Split *split, Extent units, Values
 }
 
 // Returns `whole` with those units made.
-static Value *build_part(Builder *b, const Split *split, Value *whole, Band units) {
+static Value *build_part(Builder *b, Split *split, Value *whole, Band units) {
   Context *cx = b->graph->cx;
   const Node *node = split->node;
   Values inputs = {0};
@@ -85,13 +87,14 @@ static Value *build_part(Builder *b, const Split *split, Value *whole, Band unit
          axis == ALL_OF_IT ? input : build_slide(b, input, band_of(split, input, axis, units)));
   }
   Value *part = build_product(b, split, units.extent, inputs), *output = node_output(node, 0);
+  if (part->producer) PUSH(cx, &split->parts, part->producer);
   value_derive_piece(cx, part, output, "a slice of ");
   whole = build_update(b, whole, part, band_of(split, output, split->form.columns_axis, units));
   value_derive_piece(cx, whole, output, NULL);
   return whole;
 }
 
-static Value *build_loop_of_parts(Builder *b, const Split *split, Value *room) {
+static Value *build_loop_of_parts(Builder *b, Split *split, Value *room) {
   Builder body = builder_nested(b);
   Value *whole = region_add_parameter(b->graph, body.region, room->type, room->shape);
   const Band units = {.advance = split->width, .extent = split->width};
@@ -100,7 +103,7 @@ static Value *build_loop_of_parts(Builder *b, const Split *split, Value *room) {
   return build_loop(b, loop, VALUES(room), body.region).items[0];
 }
 
-static void replace_by_parts(Graph *graph, const Split *split, SplitForm form) {
+static void replace_by_parts(Graph *graph, Split *split, SplitForm form) {
   Node *node = split->node;
   Builder b = builder_at(graph, node, "stream");
   Value *whole = build_room(&b, split);
@@ -125,50 +128,79 @@ int64_t part_width(int64_t count, int64_t most, int64_t unit) {
   return round_up(ceil_div(count, ceil_div(count, widest)), unit);
 }
 
-// Packing may pad weights, or transform filters into larger ones.
-static int64_t stored_bytes(const Splitter *s, const Node *node, int slot) {
-  const int64_t packed = kernel_needs(s->graph->cx, s->target, target_select(s->target, node), node)
-                             .inputs[slot]
-                             .packed_bytes;
-  return packed ? packed : value_bytes(node_input(node, slot));
+// Of its weights, which packing may pad or transform. 0 for a node that is no such product.
+static int64_t product_bytes(const Splitter *s, const Node *node) {
+  if (residual_slot(node) == NO_PRODUCT) return 0;
+  const int slot = node_descriptor(node)->product(node).weights_slot;
+  if (!value_is_weight(node_input(node, slot))) return 0;
+  const KernelNeeds needs =
+      kernel_needs(s->graph->cx, s->target, target_select(s->target, node), node);
+  return needs.inputs[slot].packing ? needs.inputs[slot].packed_bytes
+                                    : value_bytes(node_input(node, slot));
 }
 
-void split_product(const Splitter *s, Node *node, int64_t bytes, SplitForm form) {
-  if (residual_slot(node) == NO_PRODUCT) return;
+// Each part reads all of the input again, which a narrow one gets little work out of.
+static double cost_of_split(const Splitter *s, const Split *split) {
+  enum { COLUMNS_FOR_A_PASS = 8 }; // that take as long as one more pass over the input
+  const Speeds *speeds = &s->target->speeds;
+  const Value *output = node_output(split->node, 0);
+  const double rows = (double)shape_largest_count(output->shape) / (double)split->units;
+  const double pass_ns =
+      split->by_groups ? 0 : COLUMNS_FOR_A_PASS * rows * split->form.terms / speeds->macs_per_ns;
+  return node_runs(split->node) * (double)(ceil_div(split->units, split->width) - 1) *
+         (pass_ns + speeds->step_ns);
+}
+
+void split_product(Splitter *s, Node *node, int64_t bytes, SplitForm form) {
+  const int64_t stored = node->parent ? product_bytes(s, node) : 0;
+  if (stored <= bytes) return;
   const bool by_groups = node_descriptor(node)->slides_window && node->as.conv.groups > 1;
   Split split = {node, node_descriptor(node)->product(node), by_groups};
   const int axis = split.form.columns_axis;
-  if (!value_is_weight(node_input(node, split.form.weights_slot)) ||
-      (!by_groups && !node_splits(node, axis)))
-    return;
-  const int64_t stored = stored_bytes(s, node, split.form.weights_slot);
-  if (stored <= bytes) return;
+  if (!by_groups && !node_splits(node, axis)) return;
   split.units = by_groups ? node->as.conv.groups : shape_number(&node_output(node, 0)->shape, axis);
   const int64_t most = bytes / ceil_div(stored, split.units);
   split.width = part_width(split.units, most, by_groups ? 1 : most >= PANEL ? PANEL : NARROWEST);
-  if (split.width < split.units) replace_by_parts(s->graph, &split, form);
+  if (split.width >= split.units) return;
+  s->added_ns += cost_of_split(s, &split);
+  replace_by_parts(s->graph, &split, form);
+  for (int i = 0; i < split.parts.count && by_groups; i++) // one group may be too large still
+    split_product(s, split.parts.items[i], bytes, INTO_A_LOOP);
 }
 
-static int64_t activation_bytes(const Splitter *s) {
-  const PoolMark mark = pool_mark(s->graph->cx);
-  const int64_t peak = place_values(choose_layouts(graph_clone(s->graph), s->target))->peak;
-  pool_rewind(s->graph->cx, mark);
-  return peak;
+// By node id: what the activations leave of the room there. NULL if that cannot matter.
+static int64_t *room_at_nodes(const Splitter *s, Nodes nodes, int64_t staging, int64_t room) {
+  Context *cx = s->graph->cx;
+  bool matters = false;
+  for (int i = 0; i < nodes.count && room > 0 && !matters; i++)
+    matters = layer_exceeds(nodes.items[i], staging) || product_bytes(s, nodes.items[i]) > staging;
+  if (!matters) return NULL;
+  int64_t *spare = NEW_ARRAY(cx, int64_t, s->graph->node_count);
+  const PoolMark mark = pool_mark(cx);
+  const Plan *plan = lower_to_plan(place_values(choose_layouts(graph_clone(s->graph), s->target)));
+  const int64_t *live = least_live_bytes(plan);
+  for (int i = 0; i < plan->steps.count; i++)
+    if (plan->steps.items[i]->node->id < s->graph->node_count)
+      spare[plan->steps.items[i]->node->id] = room - live[i];
+  pool_rewind(cx, mark);
+  return spare;
 }
 
-void split_large_weights(Graph *graph, const Target *target, int64_t staging, int64_t room) {
-  const Splitter s = {graph, target};
+int64_t window_for(int64_t spare) {
+  const int64_t half = spare / 2;
+  return min_i64(half - half / 8, LARGEST_WINDOW);
+}
+
+double split_large_weights(Graph *graph, const Target *target, int64_t staging, int64_t room) {
+  Splitter s = {graph, target};
   Nodes nodes = graph_nodes(graph);
-  bool has_large_layer = false;
-  for (int i = 0; i < nodes.count; i++) has_large_layer |= layer_exceeds(nodes.items[i], staging);
-  const int64_t spare = has_large_layer && room ? room - activation_bytes(&s) : 0;
+  const int64_t *spare_at = room_at_nodes(&s, nodes, staging, room);
   for (int i = 0; i < nodes.count; i++) {
-    fetch_by_rows(graph, nodes.items[i], staging);
-    split_layer(&s, nodes.items[i], staging, spare);
+    Node *node = nodes.items[i];
+    const int64_t spare = spare_at ? spare_at[node->id] : 0;
+    fetch_by_rows(graph, node, staging);
+    split_layer(&s, node, staging, spare);
+    split_product(&s, node, max_i64(staging, window_for(spare)), INTO_A_LOOP);
   }
-  // A part of one group may be too large still, and is then cut by columns.
-  for (int round = 0; round < 2; round++) {
-    nodes = graph_nodes(graph);
-    for (int i = 0; i < nodes.count; i++) split_product(&s, nodes.items[i], staging, INTO_A_LOOP);
-  }
+  return s.added_ns;
 }

@@ -4,11 +4,10 @@
 #include "ir/build.h"
 #include "ir/target.h"
 
-enum { SMALLEST_PART = 64 << 10 }; // bytes: any less is not worth a load of its own
-
 typedef struct {
   Graph *graph;
   const Target *target;
+  double added_ns; // to a run, by the cuts so far
 } Splitter;
 
 typedef enum {
@@ -17,10 +16,10 @@ typedef enum {
 } SplitForm;
 
 // Each leaves alone a node that it is not about, or whose weights are no more than `bytes`.
-void split_product(const Splitter *s, Node *node, int64_t bytes, SplitForm form);
+void split_product(Splitter *s, Node *node, int64_t bytes, SplitForm form);
 void fetch_by_rows(Graph *graph, Node *node, int64_t bytes);
 // `spare` is what the activations leave of the room.
-void split_layer(const Splitter *s, Node *node, int64_t bytes, int64_t spare);
+void split_layer(Splitter *s, Node *node, int64_t bytes, int64_t spare);
 bool layer_exceeds(const Node *node, int64_t bytes);
 
 // A multiple of `unit`, of at most `most` if that can be. One that leaves nothing of `count` over

@@ -3,9 +3,18 @@
 
 #include "ir/plan.h"
 
-// Rewrites the graph so that no step needs more than `staging` bytes of weights at once, as far as
-// its products' columns allow. A recurrent layer is kept as whole as `room` lets it be.
-void split_large_weights(Graph *graph, const Target *target, int64_t staging, int64_t room);
+enum {
+  SMALLEST_WINDOW = 64 << 10, // any less is not worth a load of its own
+  LARGEST_WINDOW = 2 << 20,   // a larger part has left the cache by the time it is read
+};
+// One part is loaded while the one before is in use, so each gets half of the spare room, less an
+// eighth for the biases that come with it.
+int64_t window_for(int64_t spare);
+
+// Cuts each product's weights into parts, as far as its columns allow: of `staging` bytes, or more
+// where the activations leave enough of the `room`. A recurrent layer stays as whole as it can.
+// Returns the time that this adds to a run.
+double split_large_weights(Graph *graph, const Target *target, int64_t staging, int64_t room);
 
 typedef struct {
   int64_t room;

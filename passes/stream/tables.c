@@ -1,5 +1,6 @@
 // Embedding tables, of which a run fetches just the rows that it names.
 #include "passes/rewrite/rewrite.h"
+#include "passes/stream/runs.h"
 #include "passes/stream/split.h"
 #include "passes/stream/stream.h"
 #include "passes/stream/windows.h"
@@ -70,13 +71,8 @@ bool fetching_rows_is_free(Graph *graph, const Target *target, double run_ns) {
   if (target->device != DEVICE_CPU) return false;
   const Nodes nodes = graph_nodes(graph);
   double rows = 0;
-  for (int i = 0; i < nodes.count; i++) {
-    const Node *node = nodes.items[i];
-    if (!node_reads_few_rows(node)) continue;
-    double times = 1;
-    for (const Node *owner = node->parent->owner; owner; owner = owner->parent->owner)
-      if (node_is_loop(owner)) times *= (double)extent_largest(owner->as.loop.trips);
-    rows += times * rows_named(node);
-  }
+  for (int i = 0; i < nodes.count; i++)
+    if (node_reads_few_rows(nodes.items[i]))
+      rows += node_runs(nodes.items[i]) * rows_named(nodes.items[i]);
   return rows > 0 && rows * target->speeds.load_ns <= NEGLIGIBLE * run_ns;
 }

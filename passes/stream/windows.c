@@ -2,13 +2,7 @@
 
 #include "ir/descriptor.h"
 #include "passes/memory/memory.h"
-
-enum { TRIPS_IF_UNBOUNDED = 100 };
-
-static double trips_of(const Step *loop) {
-  const int64_t trips = extent_largest(loop->node->as.loop.trips);
-  return trips == INT64_MAX ? TRIPS_IF_UNBOUNDED : (double)trips;
-}
+#include "passes/stream/runs.h"
 
 // Enough to tell whether a load can hide behind it.
 static double rough_ns(const Speeds *speeds, const Step *step) {
@@ -29,7 +23,7 @@ static int survey_region(Streamer *s, int opener, double times) {
     s->sites[index] = (Site){opener, index, previous, times};
     if (step->kind == STEP_END || step->kind == STEP_ELSE) break;
     if (step->kind == STEP_LOOP)
-      s->sites[index].last = survey_region(s, index, times * trips_of(step));
+      s->sites[index].last = survey_region(s, index, times * likely_trips(step->node));
     if (step->kind == STEP_IF)
       s->sites[index].last = survey_region(s, survey_region(s, index, times), times);
   }
@@ -86,13 +80,14 @@ int64_t window_room(const Streamer *s, const WeightWindow *window) {
   return round_up(window_bytes(s, window), s->plan->target->alignment);
 }
 
-Skyline skyline_with_windows(const Streamer *s) {
-  Skyline skyline = skyline_new(s->cx, s->live, s->plan->steps.count);
+Profile profile_with_windows(const Streamer *s) {
+  Profile profile = profile_new(s->cx, s->live, s->plan->steps.count);
   for (int i = 0; i < s->windows.count; i++) {
     const WeightWindow *window = s->windows.items[i];
-    if (window_is_used(window)) skyline_add(&skyline, window->steps, window_room(s, window));
+    if (window_is_used(window))
+      profile_add(&profile, window->steps.first, window->steps.last, window_room(s, window));
   }
-  return skyline;
+  return profile;
 }
 
 double copying_ns(const Streamer *s, const WeightWindow *window) {

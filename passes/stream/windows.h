@@ -8,8 +8,9 @@
 //   loads.c       adds the steps and the buffers
 #pragma once
 
+#include "ir/liveness.h"
 #include "ir/plan.h"
-#include "passes/stream/skyline.h"
+#include "passes/memory/profile.h"
 
 enum { TOP_LEVEL = -1 };
 
@@ -56,7 +57,7 @@ int64_t window_room(const Streamer *s, const WeightWindow *window); // those, al
 static inline bool window_is_used(const WeightWindow *window) {
   return !window->joined && window->weight->streamed;
 }
-Skyline skyline_with_windows(const Streamer *s);
+Profile profile_with_windows(const Streamer *s);
 
 void hold_windows(Streamer *s, int64_t ceiling);
 
