@@ -20,7 +20,8 @@ import numpy as np
 TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?"}
 TYPES |= {10: "f2", 11: "f8", 12: "u4", 13: "u8", 16: "u2"}
 
-MAP_WEIGHTS, ARENA_PER_RUN = 0x100, 0x200  # of Options.flags
+MAP_WEIGHTS, ARENA_PER_RUN, LAZY_CHECKSUM = 0x100, 0x200, 0x400  # of Options.flags
+ONE_THREAD = 1 << 16  # likewise, times the number of threads
 MAY_WAIT, NO_GRAPH = 1, 2  # of Launch.flags
 MAX_RANK = 12
 ROLES = "carried", "weight", "statistic", "optimizer", "setting"

@@ -52,6 +52,7 @@ static void print_totals(const Report *report, Text *out) {
   print_row(out, "inputs and outputs", plan->io_bytes - carried, "");
   const char *purpose =
       report->is_library ? "to mark the arena as in use" : "for the program itself";
+  if (plan->row_window_bytes) purpose = "for the program itself, and a window onto its tables";
   if (plan->reserved_bytes)
     print_row(out, "set aside", plan->reserved_bytes,
               is_cuda ? "for libraries and rounding" : purpose);

@@ -37,6 +37,9 @@ class Budget(support.Case):
         for budget in smallest, 7 * MIB:
             program = self.compile(file, "--budget", budget, "--threads", 2, env=UNSANITIZED)
             np.testing.assert_allclose(program.outputs(IDS)[0], WANT, atol=1e-4)
+            alone = program.outputs(IDS, options=("--threads", 1))[0]
+            np.testing.assert_array_equal(alone, program.outputs(IDS)[0])
+            self.assertIn("more than the 2", program.run("--threads", 3, status=2).stderr)
             options = "--data", program.data([IDS], [WANT]), "--check", "--bench", 3
             report = json.loads(program.run(*options, "--memory", "--json").stdout)
             self.assertLessEqual(report["peak_rss_bytes"], budget)
@@ -68,6 +71,61 @@ class Budget(support.Case):
         data = program.data([x], self.compile(model).outputs(x))
         done = program.run("--data", data, "--check", "--tolerance", 1e-5, "--memory", "--json")
         self.assertLessEqual(json.loads(done.stdout)["peak_rss_bytes"], 5 * MIB)
+
+    def test_code_does_not_grow_as_the_budget_shrinks(self):
+        file = self.scratch() / "model.onnx"
+        file.write_bytes(MODEL.SerializeToString())
+        for budget in "6MiB", "4MiB", "min":
+            plan = json.loads(support.arenac("plan", file, "--json", "--budget", budget).stdout)
+            self.assertLess(len(plan["steps"]), 32)
+
+    def test_a_recurrent_matrix_that_fits_is_loaded_once(self):
+        weights = {"w": support.random(2, 1536, 640) / 25, "r": support.random(2, 1536, 384) / 20}
+        nodes = [node("LSTM", "x w r", "y h c", hidden_size=384, direction="bidirectional")]
+        x = support.random(67, 2, 640)
+        model = support.make_model(nodes, {"x": x}, ["y", "c"], weights)
+        program = self.compile(model, "--budget", "7MiB", env=UNSANITIZED)
+        data = program.data([x], self.compile(model).outputs(x))
+        done = program.run("--data", data, "--check", "--tolerance", 1e-5, "--memory", "--json")
+        report = json.loads(done.stdout)
+        self.assertLessEqual(report["peak_rss_bytes"], 7 * MIB)
+        self.assertLess(report["streamed_bytes"], weights["r"].nbytes + 6 * weights["w"].nbytes)
+
+    def test_many_rows_come_through_a_mapped_window(self):
+        table = support.random(40000, 75)  # so that rows straddle the windows
+        ids = np.random.default_rng(0).integers(-40000, 40000, (3000, 2))
+        ids[:6, 1] = [(k * 2 * MIB - 4096) // 300 for k in range(1, 6)] + [-1]
+        nodes = [node("Gather", "ids one", "column", axis=1), node("Gather", "table column", "y")]
+        model = support.make_model(nodes, {"ids": ids}, ["y"], {"table": table, "one": np.int64(1)})
+        program = self.compile(model, "--budget", "6MiB", env=UNSANITIZED)
+        self.assertGreater(program.plan()["reserved_bytes"], 4 * MIB)
+        data = program.data([ids], [table[ids[:, 1]]])
+        options = "--data", data, "--check", "--tolerance", 0, "--memory", "--json"
+        for checking in (), ("--lazy-checksum",):
+            report = json.loads(program.run(*options, *checking).stdout)
+            self.assertLessEqual(report["peak_rss_bytes"], 6 * MIB)
+            self.assertEqual(report["allocations_during_run"], 0)
+
+    def test_an_unread_table_is_not_resident_and_may_be_checked_late(self):
+        weights = {"table": support.random(16384, 256), "w": support.random(256, 256) / 16}
+        nodes = [node("Gather", "table ids", "row"), node("Add", "row x", "sum")]
+        nodes.append(node("MatMul", "sum w", "y"))
+        x, ids = support.random(512, 256), np.int64([9000])
+        model = support.make_model(nodes, {"ids": ids, "x": x}, ["y"], weights)
+        program = self.compile(model, env=UNSANITIZED)
+        want = (weights["table"][ids] + x) @ weights["w"]
+        options = "--data", program.data([ids, x], [want]), "--check"
+        report = json.loads(program.run(*options, "--memory", "--json").stdout)
+        self.assertLess(report["peak_rss_bytes"], 10 * MIB)
+
+        file = program.folder / "model.weights"
+        good = file.read_bytes()
+        read, unread = (good.index(weights["table"][row].tobytes()) for row in (9000, 100))
+        for position, lazy_status in (unread, 0), (read, 1), (4096, 1):
+            file.write_bytes(good[:position] + bytes([good[position] ^ 1]) + good[position + 1 :])
+            self.assertIn("damaged", program.run(*options, status=1).stderr)
+            said = program.run(*options, "--lazy-checksum", status=lazy_status).stderr
+            self.assertEqual("damaged" in said, bool(lazy_status))
 
     def test_a_large_input_is_not_held_twice(self):
         x = support.random(1024, 2048)

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import support
-from arenac_model import ARENA_PER_RUN, MAP_WEIGHTS, Launch, Model, Options, addresses
+from arenac_model import ARENA_PER_RUN, LAZY_CHECKSUM, MAP_WEIGHTS, ONE_THREAD, Launch, Model, Options, addresses
 from networks import (
     BAD_ARGUMENT,
     BAD_INPUT,
+    BAD_WEIGHTS,
     BUSY,
     DIGITS,
     IMAGES,
@@ -102,6 +103,36 @@ class Shared(Case):
             model.enqueue(Launch(**sound))
             model.wait()
         np.testing.assert_array_equal(digits, LABELS)
+
+    def test_a_lazy_check_fails_every_run_that_reads_the_damage(self):
+        damaged = bytearray((self.folder / "tagger.weights").read_bytes())
+        damaged[damaged.index(self.tagger.weights["table"][300].tobytes())] ^= 1
+        (self.folder / "damaged").write_bytes(damaged)
+        options = Options(weights_path=bytes(self.folder / "damaged"))
+        self.assert_fails(BAD_WEIGHTS, "damaged: its", Model, self.folder, "tagger", options)
+        options.flags = LAZY_CHECKSUM | MAP_WEIGHTS
+        with Model(self.folder, "tagger", options) as model:
+            for _ in range(2):
+                self.assert_fails(BAD_WEIGHTS, "damaged: its", model.run, np.int64([0, 300]))
+        with self.open("tagger", flags=LAZY_CHECKSUM) as model:
+            assert_close(model.run(SEQUENCE[0])["y"], next(self.tagger.expected(SEQUENCE)))
+
+    def test_any_number_of_threads_up_to_the_planned_gives_the_same_bits(self):
+        weights = {"f": support.random(64, 32, 3, 3), "w": support.random(40, 200)}
+        nodes = [support.node("Conv", "x f", "c", pads=[1] * 4), support.node("MatMul", "c w", "y")]
+        x = support.random(1, 32, 40, 40)
+        model = support.make_model(nodes, {"x": x}, ["y"], weights)
+        build(self.folder, "wide", model, "--threads", 3)
+        self.assertIn("#define WIDE_THREADS 3", (self.folder / "wide.h").read_text())
+        results = []
+        for asked, workers in (1, 0), (2, 1), (0, 2):
+            before = set(os.listdir("/proc/self/task"))
+            with self.open("wide", flags=asked * ONE_THREAD) as wide:
+                self.assertEqual(len(set(os.listdir("/proc/self/task")) - before), workers)
+                results.append(wide.run(x)["y"].tobytes())
+        self.assertEqual(len(set(results)), 1)
+        cause = "4 are asked for.*--threads 3"
+        self.assert_fails(BAD_ARGUMENT, cause, self.open, "wide", flags=4 * ONE_THREAD)
 
     def test_a_fault_waits_to_be_fetched_and_is_told_once(self):
         y = np.zeros((2, 64), np.float32)

@@ -34,11 +34,11 @@ static const Tensor *build_nested_product(Model *m) {
   return weights->constant;
 }
 
-static Plan *plan_as_written(Graph *graph, Device device, int64_t staging) {
+static Plan *plan_as_written(Graph *graph, Device device, int64_t staging, int64_t room) {
   const Search s = {graph->cx,
                     target_create(graph->cx, &(TargetOptions){.device = device, .threads = 1}),
                     &(PipelineOptions){0}};
-  Plan *plan = plan_strategy(&s, &(Strategy){tiling_none(graph, s.target), staging}, true);
+  Plan *plan = plan_strategy(&s, &(Strategy){tiling_none(graph, s.target), staging, room}, true);
   plan_verify(plan);
   return plan;
 }
@@ -54,7 +54,7 @@ Test(parts, each_trip_reads_its_own_part_held_or_streamed) {
     for (int streams = 0; streams < 2; streams++) {
       Model m = {builder_new(), {1}, 1};
       const Tensor *weights = build_nested_product(&m);
-      const Plan *plan = plan_as_written(m.b.graph, device, streams << 20);
+      const Plan *plan = plan_as_written(m.b.graph, device, streams << 20, 0);
       const Buffer *packed = packed_weight(plan);
       cr_assert_eq(packed->size, tensor_count(weights) * 4);
       cr_assert_eq(packed->part_bytes, DEPTH * COLUMNS * 4);
@@ -69,7 +69,7 @@ Test(parts, a_part_is_packed_as_a_constant_of_its_own_would_be) {
   Model m = {builder_new(), {2}, 2};
   Context *cx = m.b.graph->cx;
   const Tensor *weights = build_nested_product(&m);
-  const Plan *plan = plan_as_written(m.b.graph, DEVICE_CPU, 0);
+  const Plan *plan = plan_as_written(m.b.graph, DEVICE_CPU, 0, 0);
   const Buffer *all = packed_weight(plan);
   char *bytes = pool_alloc(cx, all->size, 1);
   plan_fill_weight(plan, all, bytes);
@@ -79,11 +79,46 @@ Test(parts, a_part_is_packed_as_a_constant_of_its_own_would_be) {
         build_narrow(&b, build_constant(&b, weights), 1, i / DEPTH_PARTS * COLUMNS, COLUMNS);
     part = build_narrow(&b, part, 0, i % DEPTH_PARTS * DEPTH, DEPTH);
     build_yield(&b, VALUES(build_matmul(&b, add_input(&b, "x", SHAPE(ROWS, DEPTH)), part)));
-    const Plan *alone = plan_as_written(b.graph, DEVICE_CPU, 0);
+    const Plan *alone = plan_as_written(b.graph, DEVICE_CPU, 0, 0);
     char *expected = pool_alloc(cx, all->part_bytes, 1);
     plan_fill_weight(alone, packed_weight(alone), expected);
     cr_assert_eq(memcmp(bytes + i * all->part_bytes, expected, (size_t)all->part_bytes), 0);
     builder_done(&b);
   }
   builder_done(&m.b);
+}
+
+// Two layers, of which the second is also the body of a loop and is read again after it.
+static void build_repeating_network(Model *m) {
+  Builder *b = &m->b, body = builder_nested(b);
+  const int64_t width = 160 + 16 * below(m, 8), hidden = 128 + below(m, 64);
+  Value *x = project(m, model_input(m, SHAPE(1 + below(m, 3), 200)), width);
+  Value *up = weight(m, SHAPE(width, hidden), width),
+        *down = weight(m, SHAPE(hidden, width), hidden);
+  Value *state = region_add_parameter(b->graph, body.region, TYPE_F32, x->shape);
+  Value *inner = build_unary(&body, OP_TANH, build_matmul(&body, state, up));
+  build_yield(&body, VALUES(build_matmul(&body, inner, down)));
+  x = build_loop(b, (LoopAttributes){1 + below(m, 3), 1}, VALUES(x), body.region).items[0];
+  build_yield(b, VALUES(build_matmul(b, x, up)));
+}
+
+Test(parts, loads_arrive_in_time_whatever_is_held_or_read_ahead) {
+  int ahead = 0, held = 0;
+  for (uint64_t seed = 0; seed < 24; seed++) {
+    Model m = {builder_new(), {seed}, seed};
+    build_repeating_network(&m);
+    const int64_t room = 12000 * (int64_t)(seed + 1);
+    const Plan *plan = plan_as_written(m.b.graph, DEVICE_CPU, 10000 << below(&m, 4), room);
+    for (int i = 0; i < plan->steps.count; i++) {
+      const Step *step = plan->steps.items[i];
+      ahead += step->ahead_in != NULL;
+      for (int k = 0; step->kind == STEP_LOAD && k < step->output_count; k++)
+        held +=
+            shape_number(&step->outputs[k].layout.shape, 0) > step->inputs[k].buffer->part_bytes;
+    }
+    if (room > 100000) cr_assert_leq(plan->live_peak_bytes + plan->resident_bytes, room);
+    expect_close(simulate_plan(plan, m.inputs), evaluate_graph(m.b.graph, m.inputs, NULL), seed);
+    builder_done(&m.b);
+  }
+  cr_assert(ahead > 0 && held > 0, "%d and %d", ahead, held);
 }
