@@ -18,6 +18,7 @@ enum {
   SEGMENT_LIMIT = 64,
   PIXEL_LEAD = 24,
   PAGE_FLOATS = 1024,
+  SHALLOW_SLAB = 256,
   COPY_FLOATS = 100 * 64, // of weights that are not packed, copied to the stack
 };
 
@@ -264,6 +265,9 @@ void ac_multiply_by_panels(const AcBlock *block, int64_t group, int64_t begin, i
     tiles += ac_ceil_div(block->strips[i].pixels, AC_TILE_ROWS);
 
   int64_t limit = p->packed ? AC_SLAB_DEPTH : COPY_FLOATS / AC_PANEL / AC_LANES * AC_LANES;
+  // The input is transformed again for each slab across, so those had better be wide than deep.
+  if (transforms_input(p))
+    limit = ac_min(limit, ac_max(SHALLOW_SLAB, AC_SLAB_FLOATS / (end - begin)));
   int64_t rows = ac_even_piece(depth, ac_min(limit, (SEGMENT_LIMIT - 2) * p->channels));
   if (rows < depth && p->channels >= AC_LANES) rows = ac_round_up(rows, AC_LANES);
   int64_t columns = p->packed ? ac_max(1, AC_SLAB_FLOATS / (rows * AC_SPAN)) * AC_SPAN : AC_PANEL;
