@@ -5,7 +5,8 @@
 
 #include <math.h>
 
-// A thread's least workspace is about as large as the images, within these bounds.
+// A thread's least workspace is about as large as the images, within these bounds. Beside
+// much larger images it may be twice that.
 enum { SMALL_WORKSPACE = 48 << 10, LARGE_WORKSPACE = 176 << 10 };
 // Twice the workspace is not worth a trifle of time: this many bytes count as much as all of it.
 static const double workspace_worth_all = 4 << 20;
@@ -110,7 +111,8 @@ static int64_t workspace_limit(const ConvSizes *s) {
     outputs *= (double)s->axes[i].outputs;
   }
   const double bytes = (inputs + outputs) * (double)(s->groups * s->images) * sizeof(float);
-  return (int64_t)fmin(fmax(1.25 * bytes, SMALL_WORKSPACE), LARGE_WORKSPACE);
+  return (int64_t)fmin(fmax(1.25 * bytes, SMALL_WORKSPACE),
+                       fmin(fmax(bytes / 3, LARGE_WORKSPACE), 2 * LARGE_WORKSPACE));
 }
 
 typedef struct {

@@ -39,15 +39,21 @@ static Corner corner_at(const WinogradJob *job, int64_t image, int64_t row, int6
                   outputs_within(across, column)};
 }
 
+// Patches are numbered through one lane after another, and row-major within it.
 static void find_corners(WinogradBlock *block, int64_t first) {
-  const Side *down = &block->job->down, *across = &block->job->across;
-  int64_t column = first % across->patches, row = first / across->patches % down->patches,
-          image = first / across->patches / down->patches;
-  for (int i = 0; i < block->patches; i++) {
-    block->corners[i] =
-        corner_at(block->job, image, first_output(down, row), first_output(across, column));
-    if (++column == across->patches) column = 0, row++;
-    if (row == down->patches) row = 0, image++;
+  const WinogradJob *job = block->job;
+  const Side *down = &job->down, *across = &job->across;
+  const int64_t rows = job->how->conv.window.images * down->patches;
+  Corner *at = block->corners, *end = at + block->patches;
+  for (int64_t lane = 0, left = 0, right; at < end; lane++, left = right) {
+    right = across->patches * (lane + 1) / job->lanes;
+    const int64_t skipped = ac_max(0, first - left * rows);
+    int64_t column = left + skipped % (right - left);
+    for (int64_t row = skipped / (right - left); row < rows && at < end; row++, column = left) {
+      const int64_t image = row / down->patches, top = first_output(down, row % down->patches);
+      for (; column < right && at < end; column++)
+        *at++ = corner_at(job, image, top, first_output(across, column));
+    }
   }
 }
 
@@ -118,9 +124,13 @@ void ac_winograd(AcRun *run, const AcWinograd *how, float *y, const float *x, co
                                ac_max(1, w->x.taps)),
              along_x = side_of(w->x, how->x_points, w->input.x, w->output.x, w->residual.x, 1);
   const bool is_turned = along_x.outputs == 1;
+  const int threads = (int)ac_min(how->threads, ac_thread_count(run));
+  const bool has_lanes = ac_window_lines_are_columns(w) != is_turned &&
+                         (is_turned ? along_y : along_x).patches >= 2 * threads;
   const WinogradJob job = {how,
                            is_turned ? along_x : along_y,
                            is_turned ? along_y : along_x,
+                           has_lanes ? threads : 1,
                            y,
                            x,
                            bias,

@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
   const AcWinograd *how;
   Side down, across;
+  int lanes; // side by side, so that a thread gets the pixels that it had in the step before
   float *y;
   const float *x, *bias, *residual;
   const char *weights;
