@@ -6,6 +6,7 @@
 //
 // So the workspace does not grow with the channels or the filters, and a block reads each weight
 // once.
+#include "runtime/cpu/threads.h"
 #include "runtime/cpu/winograd_block.h"
 
 static Side side_of(AcAxis axis, int points, int64_t input, int64_t output, int64_t residual,
