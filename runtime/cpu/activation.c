@@ -10,9 +10,11 @@ INLINE Vec activated(AcFunction function, Vec x, float alpha, float beta) {
   case AC_LEAKY_RELU: return vec_select(x < 0, x * alpha, x);
   case AC_SIGMOID: return vec_sigmoid(x);
   case AC_TANH: return vec_tanh(x);
-  case AC_SILU: return x / (1 + vec_exp(-x));
+  case AC_SILU: return x / vec_one_plus_exp2(x * -VEC_LOG2_E);
   case AC_GELU: return vec_gelu(x);
-  case AC_GELU_TANH: return x / (1 + vec_exp(x * (x * x * -0.0713548163f - 1.59576912f)));
+  case AC_GELU_TANH:
+    return x / vec_one_plus_exp2(x * vec_fma(x * x, vec_splat(-0.0713548163f * VEC_LOG2_E),
+                                             vec_splat(-1.59576912f * VEC_LOG2_E)));
   case AC_HARD_SIGMOID: return vec_clamp(x * alpha + beta, vec_splat(0), vec_splat(1));
   case AC_HARD_SWISH: return x * vec_clamp(x + 3, vec_splat(0), vec_splat(6)) / 6;
   default: return x;

@@ -268,7 +268,7 @@ static Vec activate_as_chosen(const AcRecurrent *l, int function, Vec x) {
 
 INLINE Vec activate(Units u, int function, Vec x) {
   if (!u.is_plain) return activate_as_chosen(u.job->layer, function, x);
-  return function == FOR_GATES ? vec_sigmoid(x) : vec_tanh(x);
+  return function == FOR_GATES ? 1 / vec_one_plus_exp2(x * -VEC_LOG2_E) : vec_tanh(x);
 }
 
 INLINE Vec gate_sum(Units u, int gate) {

@@ -130,13 +130,10 @@ INLINE void mask_scores(const AcAttention *a, const void *mask, int64_t offset, 
 // exp(score - largest), and 0 below -87.6. Its error grows with the difference, as that of the
 // score itself does, which makes it quicker than vec_exp.
 INLINE Vec weight_of(Vec score, Vec largest) {
-  const Vec log2_e = vec_splat(1.44269504f), x = vec_at_least(score - largest, vec_splat(-88));
+  const Vec log2_e = vec_splat(VEC_LOG2_E), x = vec_at_least(score - largest, vec_splat(-88));
   const Vec power = vec_fma(x, log2_e, vec_splat(AC_EXP_ROUNDER));
   const Vec rest = vec_fma(x, log2_e, AC_EXP_ROUNDER - power);
-  static const float terms[] = {0.00967151297f, 0.0555073375f, 0.240222421f, 0.693146978f, 1};
-  Vec fraction = vec_splat(0.00132647274f); // a minimax fit to 2^rest
-  UNROLLED for (int i = 0; i < 5; i++) fraction = vec_fma(fraction, rest, vec_splat(terms[i]));
-  return fraction * (Vec)((VecBits)power << 23);
+  return vec_exp2_near_zero(rest) * (Vec)((VecBits)power << 23);
 }
 
 #endif

@@ -287,4 +287,27 @@ VEC_DEFINE_LANEWISE(exp_in_range, ac_exp_in_range)
 INLINE Vec vec_exp(Vec x) { return vec_exp_in_range(vec_clamp(x, vec_splat(-88), vec_splat(89))); }
 INLINE Vec vec_sigmoid(Vec x) { return 1 / (1 + vec_exp(-x)); }
 
+// 2^x for x within a half of 0, by a minimax fit.
+INLINE Vec vec_exp2_near_zero(Vec x) {
+  static const float terms[] = {0.00967151297f, 0.0555073375f, 0.240222421f, 0.693146978f, 1};
+  Vec sum = vec_splat(0.00132647274f);
+  UNROLLED for (int i = 0; i < 5; i++) sum = vec_fma(sum, x, vec_splat(terms[i]));
+  return sum;
+}
+
+// 1 + 2^x, which a logistic function divides by. It is quicker than by way of vec_exp, and the
+// rounding of x costs no more than that of the function's own argument.
+#define VEC_LOG2_E 1.44269504f
+INLINE Vec vec_one_plus_exp2(Vec x) {
+#if AC_LANES == 16
+  const Vec rest = _mm512_reduce_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+  return 1 + _mm512_scalef_ps(vec_exp2_near_zero(rest), x - rest);
+#else
+  x = vec_clamp(x, vec_splat(-126), vec_splat(128));
+  const Vec power = x + AC_EXP_ROUNDER;
+  return vec_fma(vec_exp2_near_zero(x - (power - AC_EXP_ROUNDER)), (Vec)((VecBits)power << 23),
+                 vec_splat(1));
+#endif
+}
+
 #endif

@@ -2,12 +2,14 @@
 // usage: scalar [STEP]    tries every STEP-th float; 1 tries them all
 #include "runtime/abi/scalar.h"
 
+#include "runtime/cpu/activation.h"
 #include "runtime/cpu/processor.h"
 
 #include <float.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { CHUNK = 1024, SKIPPED = 77 };
 
@@ -20,7 +22,7 @@ static bool same(float a, float b) {
 
 static double last_place(double x) { return ldexp(1, fabs(x) < FLT_MIN ? -149 : ilogb(x) - 23); }
 
-typedef enum { LAST_PLACES, LAST_PLACES_IF_NORMAL, TIMES_X } Measure;
+typedef enum { LAST_PLACES, LAST_PLACES_IF_NORMAL, LAST_PLACES_BY_X, TIMES_X } Measure;
 typedef struct {
   const char *name;
   void (*in_a_loop)(float *restrict y, const float *restrict x);
@@ -48,7 +50,25 @@ typedef struct {
   }
 #define DESCRIBE(name, ...) {#name, name##_loop, ac_##name##_f32, ac_##name##_f64, __VA_ARGS__},
 FUNCTIONS(DEFINE_LOOP)
-static const Function functions[] = {FUNCTIONS(DESCRIBE)};
+
+// What the kernels compute in a way of their own.
+#define DEFINE_KERNEL(name, function)                                                              \
+  static void name##_in_kernel(float *restrict y, const float *restrict x) {                       \
+    memcpy(y, x, CHUNK * sizeof *y);                                                               \
+    ac_activate((AcActivation){function}, y, 0, 1, CHUNK);                                         \
+  }                                                                                                \
+  static float name##_alone(float x) {                                                             \
+    ac_activate((AcActivation){function}, &x, 0, 1, 1);                                            \
+    return x;                                                                                      \
+  }
+DEFINE_KERNEL(silu, AC_SILU)
+DEFINE_KERNEL(gelu_tanh, AC_GELU_TANH)
+static double exact_silu(double x) { return x * ac_sigmoid_f64(x); }
+
+static const Function functions[] = {
+    {"kernels' silu", silu_in_kernel, silu_alone, exact_silu, LAST_PLACES_BY_X, 3},
+    {"kernels' gelu_tanh", gelu_tanh_in_kernel, gelu_tanh_alone, ac_gelu_tanh_f64, TIMES_X, 4e-7},
+    FUNCTIONS(DESCRIBE)};
 
 static double error_of(const Function *f, float x, float y) {
   double exact = f->exact(x);
@@ -56,6 +76,8 @@ static double error_of(const Function *f, float x, float y) {
   if (!isfinite(y)) return INFINITY;
   double error = fabs(y - exact);
   if (f->measure == TIMES_X) return error / fmaxf(fabsf(x), FLT_MIN);
+  if (f->measure == LAST_PLACES_BY_X)
+    return error < 1e-36 ? 0 : error / last_place(exact) / (1 + fabsf(x));
   return f->measure == LAST_PLACES_IF_NORMAL && error < 1e-38 ? 0 : error / last_place(exact);
 }
 
@@ -70,7 +92,7 @@ static bool check_bound(const Function *f, uint64_t step) {
       x[i] = ac_float_of((uint32_t)bits);
     }
   }
-  printf("%-9s worst error %.3g, bound %g\n", f->name, worst, f->bound);
+  printf("%-18s worst error %.3g, bound %g\n", f->name, worst, f->bound);
   return worst <= f->bound;
 }
 
