@@ -6,6 +6,7 @@
 
 extern const Kernel cpu_matmul, cpu_strassen, cpu_conv, cpu_winograd, cpu_depthwise, cpu_pool,
     cpu_softmax, cpu_normalize, cpu_attention, cpu_recurrent;
+extern const Kernel cpu_transpose;
 // For quantised and half-precision models. All the others take float32 only.
 extern const Kernel cpu_lookup;
 extern const Kernel cpu_integer_matmul, cpu_integer_conv, cpu_integer_depthwise, cpu_byte_pool,

@@ -7,7 +7,7 @@ static const Kernel *const kernels[] = {
     &cpu_strassen, &cpu_unpacked_matmul,   &cpu_matmul,    &cpu_depthwise,
     &cpu_winograd, &cpu_winograd_unpacked, &cpu_conv,      &cpu_pool,
     &cpu_softmax,  &cpu_normalize,         &cpu_attention, &cpu_recurrent,
-    &cpu_lookup};
+    &cpu_lookup,   &cpu_transpose};
 
 static const Kernel *const narrow_kernels[] = {
     &cpu_integer_matmul,  &cpu_integer_depthwise, &cpu_integer_conv,

@@ -239,19 +239,37 @@ void ac_tile_span(const AcTile *tile, int rows, int64_t panel_floats) {
   }
 }
 
+// Takes up to a vector each way.
+INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t from_stride,
+                             int64_t rows, int64_t columns) {
+  Vec square[AC_LANES];
+  UNROLLED for (int n = 0; n < AC_LANES; n++) {
+    KEEP(from);
+    square[n] = vec_load_part(from, rows);
+    if (n + 1 < columns) from += from_stride;
+  }
+  vec_transpose(square);
+  UNROLLED for (int n = 0; n < AC_LANES; n++) {
+    KEEP(to);
+    if (n < rows) vec_store_part(to, square[n], columns);
+    if (n + 1 < rows) to += to_stride;
+  }
+}
+
 // to[i][j] = from[j][i]
 static void transpose(float *to, int64_t to_stride, const float *from, int64_t from_stride,
                       int64_t rows, int64_t columns) {
   for (int64_t j = 0; j < columns; j += AC_LANES)
     for (int64_t i = 0; i < rows; i += AC_LANES) {
-      Vec square[AC_LANES];
-      UNROLLED for (int n = 0; n < AC_LANES; n++) {
-        square[n] = vec_load_part(from + ac_min(j + n, columns - 1) * from_stride + i, rows - i);
-      }
-      vec_transpose(square);
-      UNROLLED for (int n = 0; n < AC_LANES; n++) {
-        if (i + n < rows) vec_store_part(to + (i + n) * to_stride + j, square[n], columns - j);
-      }
+      // A last square overlaps the one before, where there is one.
+      const int64_t top = ac_max(0, ac_min(i, rows - AC_LANES));
+      const int64_t left = ac_max(0, ac_min(j, columns - AC_LANES));
+      float *corner = to + top * to_stride + left;
+      const float *source = from + left * from_stride + top;
+      if (rows >= AC_LANES && columns >= AC_LANES)
+        transpose_square(corner, to_stride, source, from_stride, AC_LANES, AC_LANES);
+      else
+        transpose_square(corner, to_stride, source, from_stride, rows, columns);
     }
 }
 

@@ -228,6 +228,15 @@ class Kernels(support.Case):
 
         self.verify(build, {"matmul": 12, "softmax": 2, "normalize": 4, "attention": 3})
 
+    def test_transposing_copies(self):
+        def build(g):
+            for shape in (70, 130), (3, 17, 2, 90), (16, 5, 65):
+                for order in itertools.permutations(range(len(shape))):
+                    if order[-1] != len(shape) - 1 and (len(shape) < 4 or g.chance(0.3)):
+                        g.outputs.append(g.apply("Transpose", g.tensor(*shape), perm=order))
+
+        self.verify(build, {"map": 5})
+
     def test_a_last_layer_runs_only_for_the_token_that_is_read(self):
         def build(g):
             x = g.computed(2, 30, 16)
