@@ -2,6 +2,7 @@
 
 All take turns on each model, and a time is the best of the rounds' medians. Every executable has
 first passed --check. What fails is reported and left out, and makes the exit status 1.
+On a processor with AVX-512, the times are taken again with everyone held to AVX2.
 """
 
 import argparse
@@ -26,16 +27,24 @@ from contenders import Contender, Executable, Failure, Peer, call
 
 ROOT = Path(__file__).resolve().parents[2]
 MIB = 1 << 20
-THREADS = (1, 2)
+THREADS = {1: "One thread", 2: "Two threads"}
+NATIVE, AVX2 = "native", "x86-64-v3"
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
+
+
+@dataclass
+class Race:
+    """Those that run with the same instructions and the same number of threads."""
+
+    ours: Executable
+    peers: dict[str, Contender] = field(default_factory=dict)
 
 
 @dataclass
 class Result:
     name: str
     floor: int
-    usual: dict[int, Executable] = field(default_factory=dict)  # by threads
-    peers: dict[tuple[str, int], Contender] = field(default_factory=dict)
+    races: dict[tuple[str, int], Race] = field(default_factory=dict)  # by --arch and threads
     smallest: Executable = field(init=False)
     tight: Executable = field(init=False)
     arena: int = 0
@@ -47,12 +56,20 @@ class Result:
 # Measuring
 
 
+def processor_has(flag: str) -> bool:
+    return flag in Path("/proc/cpuinfo").read_text().split()
+
+
 def floor_of(folder: Path) -> int:
     kept = folder / "floor.txt"
     if not kept.exists() or kept.stat().st_mtime < (folder / "model.onnx").stat().st_mtime:
         said = call(sys.executable, Path(__file__).with_name("floor.py"), folder).stdout
         kept.write_text(said.split()[-1])
     return int(kept.read_text())
+
+
+def arch_flags(arch: str) -> list[str]:
+    return [] if arch == NATIVE else ["--arch", arch]
 
 
 def build_all(result: Result, folder: Path, scratch: Path, options: argparse.Namespace) -> None:
@@ -69,18 +86,35 @@ def build_all(result: Result, folder: Path, scratch: Path, options: argparse.Nam
         smallest = pool.submit(build, "smallest", "--max-arena", "min")
         result.budget = result.floor // 2 + usual_plan.result()["io_bytes"] + 8 * MIB
         tight = pool.submit(build, "tight", "--budget", result.budget)
-        usual = {n: pool.submit(build, f"threads{n}", "--threads", n) for n in THREADS}
+        usual = {
+            (arch, n): pool.submit(build, f"{arch}-{n}", "--threads", n, *arch_flags(arch))
+            for arch in options.archs
+            for n in THREADS
+        }
     result.arena = usual_plan.result()["arena_bytes"]
     result.smallest_arena = smallest_plan.result()["arena_bytes"]
-    result.usual = {n: built.result() for n, built in usual.items()}
+    result.races = {key: Race(built.result()) for key, built in usual.items()}
     result.smallest, result.tight = smallest.result(), tight.result()
 
 
-def start_peers(result: Result, folder: Path, stack: ExitStack, failures: list[str]) -> list[Peer]:
+def avx512_hider(scratch: Path) -> Path:
+    library = scratch / "hide_avx512.so"
+    if not library.exists():
+        call("cc", "-shared", "-fPIC", Path(__file__).with_name("hide_avx512.c"), "-o", library)
+    return library.resolve()
+
+
+def start_peers(
+    result: Result, folder: Path, scratch: Path, stack: ExitStack, failures: list[str]
+) -> list[Peer]:
     peers = []
-    for threads in THREADS:
+    for (arch, threads), race in result.races.items():
+        if arch == AVX2 and not processor_has("cpuid_fault"):
+            race.peers = {runtime: Contender() for runtime in PEERS}  # they cannot be held to it
+            continue
+        preload = avx512_hider(scratch) if arch == AVX2 else None
         for runtime in PEERS:
-            peer = result.peers[runtime, threads] = Peer(runtime, folder, threads)
+            peer = race.peers[runtime] = Peer(runtime, folder, threads, preload)
             stack.callback(peer.close)
             try:
                 peer.first_ms = peer.answer()["first_ms"]
@@ -97,10 +131,11 @@ def measure(folder: Path, options: argparse.Namespace, failures: list[str]) -> R
         scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=options.models, prefix="."))
         build_all(result, folder, Path(scratch), options)
         result.cold_ms = result.tight.time_to_result_cold()
-        ours = [*result.usual.values(), result.smallest, result.tight]
+        ours = [*(race.ours for race in result.races.values()), result.smallest, result.tight]
         for executable in ours:
             executable.first_ms = executable.time_to_result()
-        everyone: list[Contender] = [*ours, *start_peers(result, folder, stack, failures)]
+        peers = start_peers(result, folder, Path(scratch), stack, failures)
+        everyone: list[Contender] = [*ours, *peers]
         for _ in range(options.rounds):
             for contender in everyone:
                 contender.take_turn()
@@ -145,26 +180,37 @@ def print_table(title: str, columns: list[Column], results: list[Result]) -> Non
     print_row("Geometric mean", *(mean(c) if c.is_ratio else "" for c in columns))
 
 
-def beside_peers(title: str, threads: int, read: Callable[[Contender], float]) -> list[Column]:
+def beside_peers(
+    title: str, arch: str, threads: int, read: Callable[[Contender], float]
+) -> list[Column]:
     def of_peer(runtime: str) -> Column:
-        return Column(PEERS[runtime], lambda r: read(r.peers[runtime, threads]))
+        return Column(PEERS[runtime], lambda r: read(r.races[arch, threads].peers[runtime]))
 
-    ours = Column(title, lambda r: read(r.usual[threads]))
+    def least(result: Result) -> float:
+        figures = (peer.figure(result) for peer in peers)
+        return min((x for x in figures if not math.isnan(x)), default=math.nan)
+
+    ours = Column(title, lambda r: read(r.races[arch, threads].ours))
     peers = list(map(of_peer, PEERS))
-    return [ours, *peers, *(ratio(f"÷ {peer.title}", ours, peer) for peer in peers)]
+    rivals = peers[0], Column("best", least)
+    return [ours, *peers, *(ratio(f"÷ {rival.title}", ours, rival) for rival in rivals)]
 
 
-def print_tables(results: list[Result]) -> None:
+def by_threads(arch: str, read: Callable[[Contender], float]) -> list[Column]:
+    return [c for n, title in THREADS.items() for c in beside_peers(title, arch, n, read)]
+
+
+def print_tables(results: list[Result], archs: list[str]) -> None:
     floor = Column("Classical floor", lambda r: r.floor / MIB)
     arena = Column("Arena", lambda r: r.arena / MIB)
-    resident = beside_peers("Resident peak", 1, lambda c: c.peak_bytes / MIB)
+    resident = beside_peers("Resident peak", NATIVE, 1, lambda c: c.peak_bytes / MIB)
     print_table("Memory, MiB", [arena, floor, ratio("÷ floor", arena, floor), *resident], results)
 
-    one = beside_peers("One thread", 1, lambda c: c.ms)
-    print_table("Time, ms", [*one, *beside_peers("Two threads", 2, lambda c: c.ms)], results)
-    first = beside_peers("One thread", 1, lambda c: c.first_ms)
-    first += beside_peers("Two threads", 2, lambda c: c.first_ms)
-    print_table("Time to first result, ms", first, results)
+    times = by_threads(NATIVE, lambda c: c.ms)
+    print_table("Time with AVX-512, ms" if AVX2 in archs else "Time, ms", times, results)
+    if AVX2 in archs:
+        print_table("Time with AVX2, ms", by_threads(AVX2, lambda c: c.ms), results)
+    print_table("Time to first result, ms", by_threads(NATIVE, lambda c: c.first_ms), results)
 
     smallest = Column("`--max-arena min`, MiB", lambda r: r.smallest_arena / MIB)
     smallest_ms = Column("ms", lambda r: r.smallest.ms)
@@ -173,11 +219,11 @@ def print_tables(results: list[Result]) -> None:
         smallest,
         ratio("÷ floor", smallest, floor),
         smallest_ms,
-        ratio("Slowdown", smallest_ms, one[0]),
+        ratio("Slowdown", smallest_ms, times[0]),
         Column("`--budget`, MiB", lambda r: r.budget / MIB),
         Column("Resident peak, MiB", lambda r: r.tight.peak_bytes / MIB),
         tight_ms,
-        ratio("Slowdown", tight_ms, one[0]),
+        ratio("Slowdown", tight_ms, times[0]),
         Column("First result warm, ms", lambda r: r.tight.first_ms),
         Column("Cold, ms", lambda r: r.cold_ms),
     ]
@@ -197,18 +243,20 @@ def print_setting(options: argparse.Namespace) -> None:
 # The command
 
 
-def export_models(folder: Path, pattern: str) -> None:
-    """Export those of the twelve that are wanted and missing."""
+def export_models(script: str, folder: Path, pattern: str) -> None:
+    """Export those of models/SCRIPT.py that are wanted and missing."""
     sys.path.insert(0, str(ROOT / "models"))
-    names = [name for name in import_module("zoo").CASES if re.search(pattern, name)]
+    names = [name for name in import_module(script).CASES if re.search(pattern, name)]
     if names:
-        command = [sys.executable, str(ROOT / "models/zoo.py"), str(folder), *names]
+        command = [sys.executable, str(ROOT / f"models/{script}.py"), str(folder), *names]
         subprocess.run(command, stdout=sys.stderr, check=True)
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument(
+    models = parser.add_mutually_exclusive_group()
+    models.add_argument("--kinds", action="store_true", help="take the ten of models/kinds.py")
+    models.add_argument(
         "--models",
         type=Path,
         help="a folder of NAME/model.onnx and NAME/test_data_set_0; "
@@ -216,6 +264,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--only", default="", help="a regular expression for the models' names")
     parser.add_argument("--rounds", type=int, default=3, help="default 3")
+    parser.add_argument("--no-avx2", action="store_true", help="with AVX-512, time only that")
     parser.add_argument("--flags", default="", help="for arenac, as in --flags='--workspace fast'")
     parser.add_argument("--arenac", default=os.environ.get("ARENAC", str(ROOT / "build/arenac")))
     options = parser.parse_args()
@@ -225,10 +274,13 @@ def parse_options() -> argparse.Namespace:
         re.compile(options.only)
     except re.error as error:
         parser.error(f"--only: {error}")
+    has_both = processor_has("avx512f") and "--arch" not in options.flags
+    options.archs = [NATIVE, AVX2] if has_both and not options.no_avx2 else [NATIVE]
     if not options.models:
+        script = "kinds" if options.kinds else "zoo"
         options.models = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        options.models /= "arenac/zoo"
-        export_models(options.models, options.only)
+        options.models /= f"arenac/{script}"
+        export_models(script, options.models, options.only)
     folders = sorted(model.parent for model in options.models.glob("*/model.onnx"))
     options.folders = [folder for folder in folders if re.search(options.only, folder.name)]
     if not options.folders:
@@ -250,7 +302,7 @@ def main() -> int:
     failures += [f"{r.name} passed its budget" for r in results if r.tight.peak_bytes > r.budget]
     if results:
         print_setting(options)
-        print_tables(results)
+        print_tables(results, options.archs)
     for message in failures:
         print(f"failed: {message}", file=sys.stderr)
     return 1 if failures else 0

@@ -72,7 +72,7 @@ class Executable(Contender):
 class Peer(Contender):
     """A process of peer.py. It is stopped between its turns, since idle workers may spin."""
 
-    def __init__(self, runtime: str, folder: Path, threads: int) -> None:
+    def __init__(self, runtime: str, folder: Path, threads: int, preload: Path | None = None) -> None:
         self.name = f"{runtime} on {folder.name}"
         script = Path(__file__).with_name("peer.py")
         self.process = subprocess.Popen(
@@ -80,6 +80,7 @@ class Peer(Contender):
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            env=os.environ | ({"LD_PRELOAD": str(preload)} if preload else {}),
         )
 
     def answer(self) -> Any:

@@ -10,6 +10,7 @@ line of standard input names a number of runs, and is answered with their `media
 import ctypes
 import importlib
 import json
+import os
 import re
 import statistics
 import sys
@@ -71,7 +72,8 @@ def time_ms(run: Run) -> float:
 
 
 def serve(runtime: str, folder: Path, threads: int) -> None:
-    # Without this module, importing OpenVINO reports nothing to its makers.
+    # Neither then reports anything to its makers.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     library = importlib.import_module(runtime)
     tensors = map(onnx.load_tensor, sorted(folder.glob("test_data_set_0/input_*.pb")))
