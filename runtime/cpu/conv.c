@@ -1,7 +1,7 @@
 // A convolution is a matrix product whose rows are the strips of its window.
 #include "runtime/cpu/conv.h"
 
-#include "runtime/cpu/product.h"
+#include "runtime/cpu/shallow.h"
 
 typedef struct {
   const AcWindow *window;
@@ -13,6 +13,12 @@ static void add_strip(void *block, const AcStrip *strip) { ac_block_add(block, s
 static void convolve_share(const void *argument, AcShare share) {
   const Job *job = argument;
   int64_t pixels = (share.end_line - share.first_line) * ac_window_line_pixels(job->window);
+#ifdef AC_HAS_SHALLOW
+  if (ac_is_shallow(&job->product, pixels)) {
+    ac_convolve_shallow(&job->product, job->window, share);
+    return;
+  }
+#endif
   AcBlock block;
   ac_block_begin(&block, &job->product, share.first_unit, share.end_unit, pixels);
   ac_window_walk(job->window, share.first_line, share.end_line, add_strip, &block);

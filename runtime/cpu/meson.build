@@ -5,7 +5,7 @@ cpu_runtime = files(
   'recurrent_gradient.c', 'sliding.c', 'strassen.c', 'strip.c', 'threads.c', 'tile.c', 'unpacked.c',
   'span_tile.c', 'transpose.c',
   'unpool.c', 'weight_gradient.c', 'window.c', 'winograd.c', 'winograd_training.c',
-  'winograd_inputs.c', 'winograd_outputs.c', 'winograd_products.c', 'winograd_tiles.c',
+  'shallow.c', 'winograd_inputs.c', 'winograd_outputs.c', 'winograd_products.c', 'winograd_tiles.c',
 )
 runtime_files += cpu_runtime + files(
   'activation.h', 'attention.h', 'channel_sums.h', 'channelwise.h', 'conv.h', 'filters.h',
@@ -14,6 +14,6 @@ runtime_files += cpu_runtime + files(
   'rows.h', 'scores.h', 'sliding.h', 'strassen.h', 'strip.h', 'threads.h', 'tile.h', 'unpacked.h',
   'span_tile.h', 'transpose.h', 'tuning.h',
   'unpool.h', 'vector.h', 'weight_gradient.h', 'window.h', 'winograd.h', 'winograd_training.h',
-  'winograd_block.h', 'winograd_sizes.h', 'winograd_tiles.h',
+  'shallow.h', 'winograd_block.h', 'winograd_sizes.h', 'winograd_tiles.h',
 )
 subdir('narrow')
