@@ -25,7 +25,7 @@ static Sizes sizes_of(const Node *node) {
 // Each takes whole spans of queries.
 static int threads_of(const Target *target, Sizes sizes) {
   return (int)min_i64(target->threads, extent_largest(sizes.heads) *
-                                           ceil_div(extent_largest(sizes.queries), AC_QUERY_SPAN));
+                                           ceil_div(extent_largest(sizes.queries), LEAST_SPAN));
 }
 
 static bool accepts(const Target *target, const Node *node) {

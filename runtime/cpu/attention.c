@@ -9,6 +9,7 @@
 #include "runtime/cpu/scores.h"
 #include "runtime/cpu/span_tile.h"
 #include "runtime/cpu/strip.h"
+#include "runtime/cpu/threads.h"
 
 #include <float.h>
 
@@ -189,7 +190,8 @@ static void attend_share(const void *argument, AcShare share) {
   const int64_t vectors = ac_ceil_div(a->queries, AC_LANES);
   for (int64_t item = share.first_line; item < share.end_line; item++) {
     // Taking spans from both ends in turn evens out the threads' shares of a causal head.
-    int64_t turn = item % job->spans, span = turn % 2 ? job->spans - 1 - turn / 2 : turn / 2;
+    const int64_t turn = item % job->spans;
+    const int64_t span = !a->causal ? turn : turn % 2 ? job->spans - 1 - turn / 2 : turn / 2;
     int64_t first_vector = vectors * span / job->spans;
     s.at = ac_batch_locate(&a->batch, item / job->spans);
     s.head = ac_attention_head(a, job->operands, item / job->spans);
@@ -200,13 +202,23 @@ static void attend_share(const void *argument, AcShare share) {
   }
 }
 
+// The fewest that the workspace allows; or a few more, if the threads then get equal shares.
+static int64_t count_spans(const AcRun *run, const AcAttention *a) {
+  const int64_t heads = ac_batch_count(&a->batch), fewest = ac_ceil_div(a->queries, a->span);
+  const int64_t threads = ac_clamp_i64(a->threads, 1, ac_thread_count(run));
+  const int64_t most = ac_min(ac_ceil_div(a->queries, AC_LANES), fewest + threads - 1);
+  for (int64_t spans = fewest; spans <= most; spans++)
+    if (heads * spans % threads == 0) return spans;
+  return fewest;
+}
+
 void ac_attention(AcRun *run, const AcAttention *attention, const AcAttentionOperands *operands) {
   if (attention->few_rows &&
       ac_attention_is_few(ac_attention_whole_queries(attention), attention->keys, AC_LANES)) {
     ac_attend_few(run, attention, operands);
     return;
   }
-  Job job = {attention, operands, ac_ceil_div(attention->queries, attention->span)};
+  Job job = {attention, operands, count_spans(run, attention)};
   double cost = (double)attention->keys * (double)(attention->depth + attention->width) *
                 (double)ac_min(attention->span, ac_round_up(attention->queries, AC_LANES));
   AcGrid grid = {ac_batch_count(&attention->batch) * job.spans, 1, cost, .least_lines = 1,
