@@ -65,7 +65,7 @@ static void add_setup(Policy *policy, Setup setup) {
   } else if (options->emit == EMIT_EXECUTABLE) { // the program around a library is not ours
     setup.pipeline.reserved_bytes = PROGRAM_BYTES + (int64_t)options->target.threads * THREAD_BYTES;
     if (options->pipeline.training.parallel) setup.pipeline.reserved_bytes += MPI_BYTES;
-    setup.pipeline.maps_weights = true;
+    setup.pipeline.is_program = true;
     setup.pipeline.reserved_bytes_a_step = policy->graph->symbols ? VARYING_STEP_BYTES : STEP_BYTES;
   }
   policy->setups[policy->count++] = setup;

@@ -61,11 +61,19 @@ static int64_t room_to_give_up(const Search *s, int64_t excess, int tries) {
   return max_i64(excess, 0) + (s->target->alignment << (4 * min_i64(tries, 3)));
 }
 
+// A program's share is measured, and differs from one system to the next. The last of an ample room
+// buys next to no speed, and is better kept against that.
+static int64_t slack_in(const Search *s, int64_t free_room) {
+  enum { MOST_SLACK = 512 << 10 };
+  return s->options->is_program ? min_i64(max_i64(free_room, 0) / 10, MOST_SLACK) : 0;
+}
+
 static int64_t just_over(int64_t limit) { return limit + (limit < INT64_MAX); }
 
 Trial budget_stream(const Search *s, const Trial *unstreamed, Limits limits) {
   Trial trial = *unstreamed;
   int64_t room = limits.total - unstreamed->fixed;
+  room -= slack_in(s, room - unstreamed->arena);
   for (int tries = 0;
        tries < STREAMING_TRIES && !trial_fits(&trial, limits) && room > unstreamed->arena;
        tries++) {

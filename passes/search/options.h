@@ -21,9 +21,9 @@ typedef struct {
   int64_t budget;
   int64_t reserved_bytes,
       reserved_bytes_a_step; // under a budget, for the program and its libraries
-  bool maps_weights;         // the program does, and so can map a window onto a table that streams
-  const char *dump_after;    // a pass whose result is printed to the log, "all", or NULL
-  const Tuning *tuning;      // or NULL
+  bool is_program; // on the CPU: the budget is for its resident peak, and it maps its weights
+  const char *dump_after;      // a pass whose result is printed to the log, "all", or NULL
+  const Tuning *tuning;        // or NULL
   TuningReport *tuning_report; // filled anew by each run; may be NULL only without a tuning
   TrainingOptions training;
 } PipelineOptions;

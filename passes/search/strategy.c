@@ -23,7 +23,7 @@ static Plan *lower_strategy(const Search *s, const Strategy *strategy, int64_t b
   if (strategy->staging)
     plan->estimated_ns +=
         stream_weights(plan, (Streaming){strategy->room, s->options->reserved_bytes_a_step / 4,
-                                         s->options->maps_weights});
+                                         s->options->is_program});
   if (target->fetches_few_rows) lay_out_weights(plan);
   plan->reserved_bytes = s->options->reserved_bytes + plan->row_window_bytes +
                          s->options->reserved_bytes_a_step * plan->steps.count;

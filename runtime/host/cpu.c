@@ -65,8 +65,8 @@ bool ac_target_load(AcHost *host, const AcTrialOptions *trials) {
 bool ac_target_launch(AcHost *host, arenac_launch *launch) {
   (void)launch;
   host->streamed_bytes = 0;
-  if (!host->has_checked_held && !ac_weights_check_unread(host, 0, ac_weights_held_bytes(host)))
-    return false;
+  const AcHeld held = {host->run.weights, 0, ac_weights_held_bytes(host)};
+  if (!host->has_checked_held && !ac_weights_check_unread(host, held)) return false;
   host->has_checked_held = true;
   ac_model_run(&host->run);
   ac_load_wait(&host->run);

@@ -4,8 +4,9 @@
 //   mapped    a window of the file at a time, where a run reads many rows of each
 //   read      one system call for each row, or for each run of neighbours
 #include "runtime/cpu/rows.h"
-#include "runtime/formats/weights_format.h"
 #include "runtime/host/host.h"
+
+#include <string.h>
 
 // Mapping a window in small pages costs about as much as reading so many rows. Each window takes a
 // pass over the indices.
@@ -41,12 +42,12 @@ static void read_rows(const Lookup *l, char *to) {
   }
 }
 
-// Copies what lies of each row between two offsets. Few rows are in any cache, so several are asked
+// Copies what lies of each row in the window. Few rows are in any cache, so several are asked
 // for before one is copied.
-static void copy_between(const Lookup *l, const char *weights, int64_t low, int64_t high,
-                         char *to) {
+static void copy_from(const Lookup *l, AcHeld window, char *to) {
   enum { CACHE_LINE = 64, LINES_AHEAD = 8, ROWS_AHEAD = 16 };
   const int64_t bytes = l->load->row_bytes;
+  const char *held = window.bytes;
   struct {
     char *to;
     int64_t from, size;
@@ -54,33 +55,29 @@ static void copy_between(const Lookup *l, const char *weights, int64_t low, int6
   for (int64_t i = 0; i < l->load->count;) {
     int count = 0;
     for (; i < l->load->count && count < ROWS_AHEAD; i++) {
-      const int64_t row = row_offset(l, i), from = ac_size_max(row, low);
-      const int64_t size = ac_size_min(row + bytes, high) - from;
+      const int64_t row = row_offset(l, i) - window.offset, from = ac_size_max(row, 0);
+      const int64_t size = ac_size_min(row + bytes, window.size) - from;
       if (size <= 0) continue;
       for (int64_t at = 0; at < size && at < (int64_t)LINES_AHEAD * CACHE_LINE; at += CACHE_LINE)
-        __builtin_prefetch(weights + from + at);
+        __builtin_prefetch(held + from + at);
       found[count].to = to + i * l->load->to_stride + (from - row);
       found[count].from = from;
       found[count++].size = size;
     }
     for (int k = 0; k < count; k++)
-      memcpy(found[k].to, weights + found[k].from, (size_t)found[k].size);
+      memcpy(found[k].to, held + found[k].from, (size_t)found[k].size);
   }
 }
 
-// A fault maps its neighbours too, but none beyond its page table. So windows are aligned as those.
 static void map_rows(const Lookup *l, char *to) {
   AcHost *host = l->host;
-  char *file = host->file.row_mapping;
-  const char *weights = file + AC_WEIGHTS_START;
-  const int64_t file_bytes = (int64_t)host->model->description.weights_file_bytes;
-  const int64_t window = host->model->row_window_bytes;
   const int64_t end = l->offset + l->load->rows * l->load->row_bytes;
-  for (int64_t low = l->offset, high; low < end; low = high) {
-    high = low + window - (int64_t)((uintptr_t)(weights + low) % (uintptr_t)window);
-    copy_between(l, weights, low, ac_size_min(high, end), to);
-    const int64_t first = ac_size_max(AC_WEIGHTS_START + high - window, 0);
-    ac_system_release(file + first, ac_size_min(AC_WEIGHTS_START + high, file_bytes) - first);
+  for (int64_t at = l->offset; at < end;) {
+    const AcHeld window = ac_weights_move_window(host, at, end);
+    // After a failure the rows mean nothing, but are still within the file.
+    if (!host->status) ac_weights_check_unread(host, window);
+    copy_from(l, window, to);
+    at += window.size;
   }
   host->streamed_bytes += l->load->count * l->load->row_bytes;
 }
@@ -97,8 +94,7 @@ void ac_load_rows(AcRun *run, const AcRowLoad *load, int64_t offset, void *to,
   const Lookup lookup = {ac_host_of(run), load, offset, indices};
   if (offset < ac_weights_held_bytes(lookup.host))
     copy_rows(&lookup, to);
-  else if (is_worth_mapping(&lookup) &&
-           ac_weights_check_unread(lookup.host, offset, load->rows * load->row_bytes))
+  else if (is_worth_mapping(&lookup))
     map_rows(&lookup, to);
   else
     read_rows(&lookup, to);

@@ -32,9 +32,10 @@ typedef const char *AcFetch(AcHost *host, int64_t position, void *out, int64_t s
 typedef struct {
   bool is_open;
   int descriptor;
-  int64_t size, changed_at; // as it was opened; in nanoseconds
-  void *mapping;            // of the header and the resident weights, or NULL
-  void *row_mapping;        // of all of it, which is touched a window at a time; or NULL
+  int64_t size, changed_at;         // as it was opened; in nanoseconds
+  void *mapping;                    // of the header and the resident weights, or NULL
+  void *row_mapping;                // of all of it, which is touched a window at a time; or NULL
+  int64_t window_start, window_end; // the part of that which may be resident
 } AcWeightsFile;
 
 // A context is this, and after AC_HOST_BYTES the run's ports, its sizes, and the two lists of
@@ -192,6 +193,11 @@ int ac_number_named(const AcModel *model, const char *name);
 bool ac_is_same_name(const char *a, const char *b); // a freestanding build has no strcmp
 
 // weights.c. Offsets count from the first weight.
+// Some of the file that is in memory already, and need not be read again.
+typedef struct {
+  const void *bytes;
+  int64_t offset, size;
+} AcHeld;
 AcFetch ac_weights_fetch_given; // from the options' bytes or function
 bool ac_weights_check_header(AcHost *host);
 // For any thread: returns NULL, or else why it could not read them or what is wrong with them.
@@ -200,7 +206,9 @@ bool ac_weights_read(AcHost *host, int64_t offset, void *out, int64_t size);
 // A run goes on after a failure, with zeros.
 void ac_weights_read_in_run(AcHost *host, int64_t offset, void *out, int64_t size);
 // Before bytes are used in place: checks those that were left until they are first read.
-bool ac_weights_check_unread(AcHost *host, int64_t offset, int64_t size);
+bool ac_weights_check_unread(AcHost *host, AcHeld held);
+// What lies between two offsets, as far as one window of the row mapping reaches.
+AcHeld ac_weights_move_window(AcHost *host, int64_t offset, int64_t end);
 // How many of the first weights a run reads where they lie. A mapped table is better left alone.
 static inline int64_t ac_weights_held_bytes(const AcHost *host) {
   return host->file.mapping ? host->model->dense_bytes : host->model->resident_bytes;
@@ -218,11 +226,6 @@ enum { AC_STRETCH_BYTES = sizeof(void *) < 8 ? 256 : 32 << 10 };
 static inline int64_t ac_stored_bytes(const AcModel *model) {
   return model->weight_bytes + model->initial_bytes;
 }
-// Some of the file that is in memory already, and need not be read again.
-typedef struct {
-  const void *bytes;
-  int64_t offset, size;
-} AcHeld;
 const char *ac_checksums_check_list(AcHost *host);
 // Of the blocks that the range touches, those that are not known to be right.
 const char *ac_checksums_check(AcHost *host, int64_t offset, int64_t size, AcHeld held);

@@ -62,18 +62,26 @@ static size_t mapped_bytes(const AcHost *host) {
   return AC_WEIGHTS_START + host->model->description.resident_bytes;
 }
 
+// What has to come from the disk is then cached in huge pages, which are quick to map.
+static void *map_start_of_file(const AcHost *host, size_t size) {
+  void *mapping = mmap(NULL, size, PROT_READ, MAP_PRIVATE, host->file.descriptor, 0);
+  if (mapping == MAP_FAILED) return NULL;
+#ifdef MADV_HUGEPAGE
+  madvise(mapping, size, MADV_HUGEPAGE); // only advice, so it may fail
+#endif
+  return mapping;
+}
+
 // Rows can be read without it. With larger pages, one fault could map more than a window.
 static void map_for_rows(AcHost *host) {
   const int64_t page = sysconf(_SC_PAGESIZE), entries = page / (int64_t)sizeof(void *);
-  if (page * entries > host->model->row_window_bytes) return;
-  void *mapping = mmap(NULL, host->model->description.weights_file_bytes, PROT_READ, MAP_PRIVATE,
-                       host->file.descriptor, 0);
-  if (mapping != MAP_FAILED) host->file.row_mapping = mapping;
+  if (page * entries <= host->model->row_window_bytes)
+    host->file.row_mapping = map_start_of_file(host, host->model->description.weights_file_bytes);
 }
 
 static bool map_file(AcHost *host) {
-  void *mapping = mmap(NULL, mapped_bytes(host), PROT_READ, MAP_PRIVATE, host->file.descriptor, 0);
-  if (mapping == MAP_FAILED) return ac_weights_fail(host, strerror(errno));
+  void *mapping = map_start_of_file(host, mapped_bytes(host));
+  if (!mapping) return ac_weights_fail(host, strerror(errno));
   host->file.mapping = mapping;
   host->readable_weights = (const char *)mapping + AC_WEIGHTS_START;
   map_for_rows(host);

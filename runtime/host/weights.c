@@ -39,9 +39,26 @@ void ac_weights_read_in_run(AcHost *host, int64_t offset, void *out, int64_t siz
   if (host->status || !ac_weights_read(host, offset, out, size)) memset(out, 0, (size_t)size);
 }
 
-bool ac_weights_check_unread(AcHost *host, int64_t offset, int64_t size) {
-  const AcHeld held = {host->run.weights, 0, ac_weights_held_bytes(host)};
-  return !host->checked_blocks || is_sound(host, ac_checksums_check(host, offset, size, held));
+bool ac_weights_check_unread(AcHost *host, AcHeld held) {
+  return !host->checked_blocks ||
+         is_sound(host, ac_checksums_check(host, held.offset, held.size, held));
+}
+
+// A fault maps its neighbours too, but none beyond its page table, so windows are aligned as those.
+// The last one stays, since the next table often starts in it.
+AcHeld ac_weights_move_window(AcHost *host, int64_t offset, int64_t end) {
+  AcWeightsFile *file = &host->file;
+  char *mapping = file->row_mapping;
+  const int64_t size = host->model->row_window_bytes, position = AC_WEIGHTS_START + offset;
+  const int64_t start = position - (int64_t)((uintptr_t)(mapping + position) % (uintptr_t)size);
+  if (position < file->window_start || position >= file->window_end) {
+    ac_system_release(mapping + file->window_start, file->window_end - file->window_start);
+    file->window_start = ac_size_max(start, 0);
+    file->window_end =
+        ac_size_min(start + size, (int64_t)host->model->description.weights_file_bytes);
+  }
+  return (AcHeld){mapping + position, offset,
+                  ac_size_min(end - offset, file->window_end - position)};
 }
 
 // Only a read function does not tell the size of the file.
@@ -76,16 +93,21 @@ bool ac_weights_check_header(AcHost *host) {
          is_sound(host, ac_checksums_check_list(host));
 }
 
-// A mapping is checked a window at a time, and each is let go of.
+// Through a mapping where there is one, which is quicker and has the system cache the file in large
+// pages. Each window is let go of.
 bool ac_weights_verify(AcHost *host, const void *resident) {
   enum { WINDOW = 2 << 20 };
+  const int64_t end = ac_stored_bytes(host->model);
   const AcHeld held = {resident, 0, resident ? host->model->resident_bytes : 0};
-  int64_t done = 0;
-  for (; host->file.mapping && done + WINDOW <= held.size; done += WINDOW) {
-    if (!is_sound(host, ac_checksums_check(host, done, WINDOW, held))) return false;
-    ac_system_release((char *)host->file.mapping + done, WINDOW);
+  for (int64_t at = 0, size; at < end; at += size) {
+    const bool is_mapped = at >= held.size && host->file.row_mapping;
+    const AcHeld window = is_mapped ? ac_weights_move_window(host, at, end) : held;
+    size = is_mapped ? window.size : ac_size_min(WINDOW, end - at);
+    if (!is_sound(host, ac_checksums_check(host, at, size, window))) return false;
+    if (host->file.mapping && at + WINDOW <= held.size)
+      ac_system_release((char *)host->file.mapping + at, WINDOW);
   }
-  return is_sound(host, ac_checksums_check(host, done, ac_stored_bytes(host->model) - done, held));
+  return true;
 }
 
 bool ac_weights_use_in_place(AcHost *host) {
