@@ -75,7 +75,8 @@ static void write_loads(Emitter *e, Text *out, const Step *step) {
   for (int i = 0; i < step->input_count; i++) {
     const Operand *weight = &step->inputs[i];
     const char *to = load_offset(e, &step->outputs[i]), *from = load_offset(e, weight);
-    text_line(out, "ac_load(run, AC_ARENA(void, %s), %s, %lld); // %s", to, from,
+    text_line(out, "%s(run, AC_ARENA(void, %s), %s, %lld); // %s",
+              step->is_immediate ? "ac_load_now" : "ac_load", to, from,
               (long long)shape_number(&weight->layout.shape, 0),
               quote_for_comment(e->cx, weight->buffer->name));
   }

@@ -174,7 +174,10 @@ static void print_step(const Step *step, Text *out) {
   switch (step->kind) {
   case STEP_KERNEL: text_line(out, "%d: %s  ; %s", step->index, step->kernel->name, title); break;
   case STEP_LOAD:
-    text_line(out, "%d: load%s  ; %s", step->index, step->ahead_in ? " for the next trip" : "",
+    text_line(out, "%d: load%s  ; %s", step->index,
+              step->ahead_in       ? " for the next trip"
+              : step->is_immediate ? " now"
+                                   : "",
               title);
     break;
   case STEP_LOOP:

@@ -110,6 +110,7 @@ struct Step {
   KernelNeeds needs;
   Operand *inputs, *outputs; // read and written, by the node's slots
   int input_count, output_count;
+  bool is_immediate;         // a load that is complete when its step ends
   const Node *ahead_in;      // the loop for whose next trip a load is, so that the last starts none
   Buffer *workspace, *spare; // either may be NULL
   Phase phase;               // its node's, but a repeat within the backward pass belongs to that

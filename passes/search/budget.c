@@ -2,9 +2,9 @@
 // streaming, and the fastest that fits wins:
 //
 //   find_fastest        for each tiling, fastest first, until no later one can win:
-//     budget_stream       if it does not fit whole, up to four times:
+//     budget_stream       if it does not fit whole, up to five times:
 //                           room    = the budget less the io and what is reserved
-//                           staging = nearly half of what the arena leaves of the room
+//                           staging = nearly half of what the peak leaves of the room
 //                           plan; on a miss, take the excess off the room
 //
 // That search can be lucky under one budget and not under a larger one. So whether a budget works
@@ -61,19 +61,11 @@ static int64_t room_to_give_up(const Search *s, int64_t excess, int tries) {
   return max_i64(excess, 0) + (s->target->alignment << (4 * min_i64(tries, 3)));
 }
 
-// A program's share is measured, and differs from one system to the next. The last of an ample room
-// buys next to no speed, and is better kept against that.
-static int64_t slack_in(const Search *s, int64_t free_room) {
-  enum { MOST_SLACK = 512 << 10 };
-  return s->options->is_program ? min_i64(max_i64(free_room, 0) / 10, MOST_SLACK) : 0;
-}
-
 static int64_t just_over(int64_t limit) { return limit + (limit < INT64_MAX); }
 
 Trial budget_stream(const Search *s, const Trial *unstreamed, Limits limits) {
   Trial trial = *unstreamed;
   int64_t room = limits.total - unstreamed->fixed;
-  room -= slack_in(s, room - unstreamed->arena);
   for (int tries = 0;
        tries < STREAMING_TRIES && !trial_fits(&trial, limits) && room > unstreamed->arena;
        tries++) {
@@ -134,6 +126,23 @@ static bool find_fastest(BudgetSearch *search, Limits limits, Trial *out) {
     is_found = true;
   }
   return is_found;
+}
+
+// A program's share is measured, and differs from one system to the next. So a little of the budget
+// is kept against that, unless it would buy much speed.
+static bool find_with_slack(BudgetSearch *search, Limits limits, Trial *out) {
+  enum { MOST_SLACK = 512 << 10 };
+  static const double MUCH_SLOWER = 1.15;
+  const Trial usual = budget_default(search);
+  const int64_t slack = min_i64((limits.total - usual.fixed) / 12, MOST_SLACK);
+  if (!search->s.options->is_program || slack <= 0 ||
+      !find_fastest(search, (Limits){limits.total - slack, limits.arena}, out))
+    return find_fastest(search, limits, out);
+  Trial tight;
+  if (out->ns > MUCH_SLOWER * usual.ns && find_fastest(search, limits, &tight) &&
+      out->ns > MUCH_SLOWER * tight.ns)
+    *out = tight;
+  return true;
 }
 
 // Witnesses
@@ -283,7 +292,7 @@ bool budget_find(BudgetSearch *search, int64_t budget, Trial *out) {
   if (trial_fits(out, limits)) return true;
   if (!has_witness(search, limits)) return false;
   const bool leaves_room = has_witness(search, (Limits){budget - 1, limits.arena});
-  if (!leaves_room || !find_fastest(search, limits, out) ||
+  if (!leaves_room || !find_with_slack(search, limits, out) ||
       !has_witness(search, (Limits){out->total, limits.arena}))
     *out = *best_witness(search, limits, is_faster);
   return true;

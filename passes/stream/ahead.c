@@ -4,6 +4,8 @@
 
 // A copy may be slower than its estimate, or wait for a disk.
 enum { AMPLE_LEAD = 4 };
+// Beside less work than this, a copy gains less than handing it to another thread costs.
+enum { LEAST_LEAD_NS = 1500 };
 
 typedef struct {
   const Streamer *s;
@@ -47,6 +49,7 @@ static void pipeline_loop(Scheduler *t, const Step *step) {
   ahead.pipeline = loop.first;
   ahead.next_trip = last;
   ahead.beside_ns = ns_between(s, last, loop.last) + ns_between(s, loop.first, first);
+  if (ahead.beside_ns < LEAST_LEAD_NS * s->sites[first].times) return;
   stretch_over(t, &ahead, loop, 1);
   if (profile_max(&t->profile, loop.first, loop.last) > t->ceiling) {
     stretch_over(t, &ahead, loop, -1);
@@ -67,17 +70,19 @@ static void start_early(Scheduler *t, int site) {
       bytes += (1 + window_alternates(part, window)) * window_room(s, window);
       ns += copying_ns(s, window) * s->sites[site].times / s->sites[window->steps.first].times;
     }
+  int start = site;
   for (int before = s->sites[site].previous; before != s->sites[site].opener;
        before = s->sites[before].previous) {
-    const Lifetime passed = {before, s->sites[before].last};
     if (encloses_loads(t, before) ||
-        profile_max(&t->profile, passed.first, passed.last) + bytes > t->ceiling)
+        profile_max(&t->profile, before, start - 1) + bytes > t->ceiling)
       break;
-    profile_add(&t->profile, passed.first, passed.last, bytes);
-    load->start = before;
-    load->beside_ns = ns_between(s, before, site);
-    if (t->loads[before].windows.count || load->beside_ns > AMPLE_LEAD * ns) break;
+    start = before;
+    if (t->loads[start].windows.count || ns_between(s, start, site) > AMPLE_LEAD * ns) break;
   }
+  if (ns_between(s, start, site) < LEAST_LEAD_NS * s->sites[site].times) return;
+  profile_add(&t->profile, start, site - 1, bytes);
+  load->start = start;
+  load->beside_ns = ns_between(s, start, site);
 }
 
 Timetable schedule_loads(const Streamer *s, int64_t ceiling) {

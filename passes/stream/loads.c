@@ -109,11 +109,14 @@ static void start_next_trip(Writer *w, const Step *before, const Load *load) {
 // `passing` is the later load that starts here, or NULL.
 static void add_loads_before(Writer *w, const Step *step, const Load *passing) {
   const Load *own = &w->loads[step->index];
-  if ((own->windows.count || own->lead) && own->start == step->index && own->pipeline == TOP_LEVEL)
+  const bool is_late = own->start == step->index && own->pipeline == TOP_LEVEL;
+  if (is_late && (own->windows.count || own->lead)) {
     start_load(w, step, own);
+    w->steps.items[w->steps.count - 1]->is_immediate = true;
+  }
   if (passing)
     (passing->pipeline == TOP_LEVEL ? start_load : start_next_trip)(w, step, passing);
-  else if (own->windows.count)
+  else if (own->windows.count && !is_late)
     add_load_step(w, step, step->node, (Copies){0});
 }
 

@@ -9,9 +9,11 @@ static double rough_ns(const Speeds *speeds, const Step *step) {
   if (step->kind != STEP_KERNEL || !step->output_count) return 0;
   const Shape *shape = &step->outputs[0].value->shape;
   const double count = (double)shape_largest_count(*shape);
-  if (!node_descriptor(step->node)->product) return count / speeds->operations_per_ns;
+  if (!node_descriptor(step->node)->product)
+    return speeds->step_ns + count / speeds->operations_per_ns;
   const ProductForm form = node_descriptor(step->node)->product(step->node);
-  return count * form.terms / (form.on_bytes ? speeds->byte_macs_per_ns : speeds->macs_per_ns);
+  return speeds->step_ns +
+         count * form.terms / (form.on_bytes ? speeds->byte_macs_per_ns : speeds->macs_per_ns);
 }
 
 // Returns the step that ends the region.

@@ -14,12 +14,14 @@ extern "C" {
 void ac_load(AcRun *run, void *to, int64_t offset, int64_t bytes);
 // Later steps see every copy that was started before this.
 void ac_load_wait(AcRun *run);
+// A copy that later steps see without that.
+void ac_load_now(AcRun *run, void *to, int64_t offset, int64_t bytes);
 
 typedef struct {
   int64_t rows, row_bytes;
-  int64_t count;   // of the indices
+  int64_t count;                   // of the indices
   int64_t index_stride, to_stride; // from one index to the next in elements, and one row in bytes
-  int index_bytes; // 4 or 8; they are signed, and may count from the end
+  int index_bytes;                 // 4 or 8; they are signed, and may count from the end
 } AcRowLoad;
 
 // Copies the rows that `indices` name to `to`, as one ordinary step. The table

@@ -34,18 +34,26 @@ static bool follow(AcRun *run, cudaStream_t follower, cudaStream_t leader, cudaE
          AC_CUDA_CALL(run, cudaStreamWaitEvent, follower, event, 0);
 }
 
-void ac_load(AcRun *run, void *to, int64_t offset, int64_t bytes) {
+static void copy_on(AcRun *run, cudaStream_t stream, void *to, int64_t offset, int64_t bytes) {
   AcCudaLoader *loader = &run->cuda->loader;
-  cudaStream_t stream = run->cuda->stream;
-  if (ac_cuda_failed(run)) return;
-  if (!run->observe) { // an observer must find the arena at rest
-    if (!follow(run, loader->stream, stream, loader->computed)) return;
-    stream = loader->stream;
-    loader->is_copying = true;
-  }
   loader->bytes += bytes;
   AC_CUDA_CALL(run, cudaMemcpyAsync, to, (const char *)loader->pinned + (offset - loader->first),
                (size_t)bytes, cudaMemcpyHostToDevice, stream);
+}
+
+void ac_load_now(AcRun *run, void *to, int64_t offset, int64_t bytes) {
+  if (!ac_cuda_failed(run)) copy_on(run, run->cuda->stream, to, offset, bytes);
+}
+
+void ac_load(AcRun *run, void *to, int64_t offset, int64_t bytes) {
+  AcCudaLoader *loader = &run->cuda->loader;
+  if (run->observe) { // an observer must find the arena at rest
+    ac_load_now(run, to, offset, bytes);
+  } else if (!ac_cuda_failed(run) &&
+             follow(run, loader->stream, run->cuda->stream, loader->computed)) {
+    loader->is_copying = true;
+    copy_on(run, loader->stream, to, offset, bytes);
+  }
 }
 
 void ac_load_wait(AcRun *run) {

@@ -23,6 +23,17 @@ void ac_load_wait(AcRun *run) {
   if (cause) ac_weights_fail(ac_host_of(run), cause);
 }
 
+// A small one is best read by the processor that is about to use it.
+void ac_load_now(AcRun *run, void *to, int64_t offset, int64_t bytes) {
+  enum { WORTH_SHARING = 256 << 10 };
+  if (bytes < WORTH_SHARING) {
+    ac_weights_read_in_run(ac_host_of(run), offset, to, bytes);
+    return;
+  }
+  ac_load(run, to, offset, bytes);
+  ac_load_wait(run);
+}
+
 bool ac_target_start(AcHost *host) {
   const char *missing = ac_missing_instructions();
   host->fault = host->run.fault = &host->cpu_fault;

@@ -180,6 +180,10 @@ static void run_loads(Machine *m, const Step *step) {
     const Copy copy = {load_address(m, to), load_address(m, from),
                        shape_number(&to->layout.shape, 0), to->buffer};
     cr_assert(from->buffer->offset >= m->plan->resident_bytes);
+    if (step->is_immediate) {
+      memcpy(copy.to, copy.from, (size_t)copy.bytes);
+      continue;
+    }
     memset(copy.to, POISON, (size_t)copy.bytes);
     PUSH(m->cx, &m->loading, copy);
   }

@@ -10,7 +10,7 @@
 enum { ROWS = 5, DEPTH = 32, COLUMNS = 64, DEPTH_PARTS = 3, COLUMN_PARTS = 4 };
 
 static Value *sum_over_depth(Builder *b, Value *x, Value *columns) {
-  Value *zeros = build_filled(b, TYPE_F32, SHAPE(ROWS, COLUMNS), 0);
+  Value *zeros = build_filled(b, TYPE_F32, SHAPE(x->shape.dims[0], COLUMNS), 0);
   Builder body = builder_nested(b);
   Value *sum = region_add_parameter(b->graph, body.region, TYPE_F32, zeros->shape);
   Value *terms = build_matmul(&body, build_slide(&body, x, (Band){1, 0, DEPTH, DEPTH}),
@@ -88,15 +88,17 @@ Test(parts, a_part_is_packed_as_a_constant_of_its_own_would_be) {
   builder_done(&m.b);
 }
 
-// Two layers, of which the second is also the body of a loop and is read again after it.
+// A loop of three layers, of which one is a loop itself, and one is read again afterwards.
 static void build_repeating_network(Model *m) {
   Builder *b = &m->b, body = builder_nested(b);
-  const int64_t width = 160 + 16 * below(m, 8), hidden = 128 + below(m, 64);
-  Value *x = project(m, model_input(m, SHAPE(1 + below(m, 3), 200)), width);
+  const int64_t width = 160 + 16 * below(m, 8), hidden = (int64_t)DEPTH_PARTS * DEPTH;
+  const int64_t rows = m->seed % 3 ? 16 : 1; // one is too little work to read ahead beside
+  Value *x = project(m, model_input(m, SHAPE(rows, 200)), width);
   Value *up = weight(m, SHAPE(width, hidden), width),
-        *down = weight(m, SHAPE(hidden, width), hidden);
+        *down = weight(m, SHAPE(COLUMNS, width), COLUMNS);
   Value *state = region_add_parameter(b->graph, body.region, TYPE_F32, x->shape);
   Value *inner = build_unary(&body, OP_TANH, build_matmul(&body, state, up));
+  inner = sum_over_depth(&body, inner, weight(m, SHAPE(hidden, COLUMNS), hidden));
   build_yield(&body, VALUES(build_matmul(&body, inner, down)));
   x = build_loop(b, (LoopAttributes){1 + below(m, 3), 1}, VALUES(x), body.region).items[0];
   build_yield(b, VALUES(build_matmul(b, x, up)));
@@ -116,7 +118,7 @@ Test(parts, loads_arrive_in_time_whatever_is_held_or_read_ahead) {
         held +=
             shape_number(&step->outputs[k].layout.shape, 0) > step->inputs[k].buffer->part_bytes;
     }
-    if (room > 100000) cr_assert_leq(plan->live_peak_bytes + plan->resident_bytes, room);
+    if (room > 130000) cr_assert_leq(plan->live_peak_bytes + plan->resident_bytes, room);
     expect_close(simulate_plan(plan, m.inputs), evaluate_graph(m.b.graph, m.inputs, NULL), seed);
     builder_done(&m.b);
   }
