@@ -3,8 +3,20 @@
 #include "passes/loosen/loosen.h"
 #include "passes/recompute/repeat.h"
 
+// Also one of codes that are then made floats.
 static bool is_lookup(const Node *node) {
-  return node->primitive == PRIM_GATHER && node_input(node, 0)->constant;
+  if (node && node->primitive == PRIM_MAP && node->inputs.count == 1)
+    node = value_root(node_input(node, 0))->producer;
+  return node && node->primitive == PRIM_GATHER && node_input(node, 0)->constant;
+}
+
+static Value *repeat_lookup(Graph *graph, const Node *lookup, Node *before) {
+  if (lookup->primitive == PRIM_GATHER)
+    return node_output(repeat_node(graph, lookup, before, lookup->inputs), 0);
+  Value *codes = node_input(lookup, 0);
+  codes =
+      repeat_views(graph, codes, repeat_lookup(graph, value_root(codes)->producer, before), before);
+  return node_output(repeat_node(graph, lookup, before, VALUES(codes)), 0);
 }
 
 static bool all_run_in_time(const Sequence *s, Uses uses) {
@@ -27,7 +39,7 @@ bool repeat_feeders(Graph *graph, const Target *target) {
     for (int k = 0; k < uses.count; k++) {
       Node *reader = uses.items[k].node;
       const int slot = uses.items[k].slot;
-      Value *again = node_output(repeat_node(graph, lookup, reader, lookup->inputs), 0);
+      Value *again = repeat_lookup(graph, lookup, reader);
       node_set_input(reader, slot, repeat_views(graph, node_input(reader, slot), again, reader));
     }
     changed = true;

@@ -1,5 +1,6 @@
 // A large tensor may wait while the graph narrows to a fraction of its size, as a U-Net's skip
-// does, or an image while a squeeze-and-excite block takes its mean:
+// does, an image while a squeeze-and-excite block takes its mean, or a tensor while its range is
+// found for quantising it:
 //
 //   small -> ... -> LARGE -> early readers -> narrow -> ... -> late readers
 //
@@ -26,7 +27,9 @@ static int first_late_reader(const Sequence *s, int index) {
     const Node *user = uses.items[i].node;
     if (user->parent != s->graph->body || node_is_yield(user)) return NO_TASK;
     const int reader = s->task_of[user->id];
-    if (reader > narrow && (first == NO_TASK || reader < first)) first = reader;
+    const bool only_reduces = node_descriptor(user)->by_rows && reader < task->last_reader &&
+                              s->tasks.items[reader].bytes <= task->bytes / NARROWING;
+    if (reader > narrow && !only_reduces && (first == NO_TASK || reader < first)) first = reader;
   }
   return first;
 }

@@ -11,6 +11,7 @@
 #include "passes/search/arena.h"
 
 #include "passes/recompute/ladder.h"
+#include "passes/tile/cost.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -20,7 +21,7 @@ enum {
   TRIES_FOR_DEFAULT = 5,
   TRIES_FOR_SMALLEST = 4,
 };
-static const double SLOWEST_DEFAULT = 1.15, SLOWEST_FOR_SMALLEST = 3;
+static const double SLOWEST_DEFAULT = 1.25, SLOWEST_FOR_SMALLEST = 3;
 
 static Trial try_tiling(const Search *s, const Tiling *tiling, int64_t bound) {
   return strategy_try_below(s, (Strategy){*tiling}, (Limits){INT64_MAX, bound});
@@ -66,22 +67,32 @@ static Trial smallest_within(const Search *s, const Tiling *usual, Tilings tilin
   return smallest;
 }
 
+// What a default plan is weighed against.
+typedef struct {
+  Tiling untiled;
+  double narrow_gain_ns;
+} Scales;
+
+// Time counts as a share of the float model's. Otherwise a model with narrow weights and float
+// activations would end up larger than its twin, just for being quicker.
+static double slowdown_of(const Scales *scales, double ns) {
+  return (ns + scales->narrow_gain_ns) / (scales->untiled.estimated_ns + scales->narrow_gain_ns);
+}
+
 // Each 1% of time has to save so many of the arena, of which the last few pages matter little.
 // Getting down to half of the untiled peak is worth about 13% by itself.
-static double demerit_in_inference(const Tiling *untiled, int64_t arena, double ns) {
+static double demerit_in_inference(const Scales *scales, int64_t arena, double ns) {
   enum { PERCENT_SAVED = 8, TRIFLE = 32 << 10 };
-  return log((double)(arena + TRIFLE)) + PERCENT_SAVED * log(ns + 1) +
-         (2 * arena > untiled->estimated_peak);
+  return log((double)(arena + TRIFLE)) + PERCENT_SAVED * log(slowdown_of(scales, ns)) +
+         (2 * arena > scales->untiled.estimated_peak);
 }
 
 // Takes it out of the list, unless that is empty or it does not promise to beat `least`.
-static bool take_most_promising(Tilings *tilings, const Tiling *untiled, double least,
-                                Tiling *out) {
+static bool take_most_promising(Tilings *tilings, const Scales *scales, double least, Tiling *out) {
   Tiling *best = NULL;
   for (Tiling *tiling = tilings->items; tiling < tilings->items + tilings->count; tiling++) {
-    const double demerit =
-        demerit_in_inference(untiled, likely_least(tiling), tiling->estimated_ns);
-    if (demerit < least && tiling->estimated_ns <= untiled->estimated_ns * SLOWEST_DEFAULT)
+    const double demerit = demerit_in_inference(scales, likely_least(tiling), tiling->estimated_ns);
+    if (demerit < least && slowdown_of(scales, tiling->estimated_ns) <= SLOWEST_DEFAULT)
       least = demerit, best = tiling;
   }
   if (!best) return false;
@@ -90,14 +101,15 @@ static bool take_most_promising(Tilings *tilings, const Tiling *untiled, double 
   return true;
 }
 
-static Tiling default_for_inference(const Search *s, Graph *graph, const Tiling *untiled) {
+static Tiling default_for_inference(const Search *s, Graph *graph, Tiling untiled) {
+  const Scales scales = {untiled, narrow_gain_ns(graph, s->target)};
   Tilings tilings = tilings_list(graph, s->target, false);
-  Tiling best = *untiled, next;
+  Tiling best = untiled, next;
   double least = INFINITY;
-  for (int i = 0; i < TRIES_FOR_DEFAULT && take_most_promising(&tilings, untiled, least, &next);
+  for (int i = 0; i < TRIES_FOR_DEFAULT && take_most_promising(&tilings, &scales, least, &next);
        i++) {
     const Trial trial = try_tiling(s, &next, INT64_MAX);
-    const double demerit = demerit_in_inference(untiled, trial.arena, trial.ns);
+    const double demerit = demerit_in_inference(&scales, trial.arena, trial.ns);
     if (demerit < least) least = demerit, best = next;
   }
   return best;
@@ -168,7 +180,7 @@ Tiling arena_default_tiling(const Search *s, Graph *graph) {
   const bool tiles = s->target->speeds.tiles_unasked && context_enabled(s->cx, "tile") &&
                      s->options->extra_workspace != WORKSPACE_FAST;
   if (graph_trains(graph)) return default_for_training(s, graph, untiled.estimated_ns, tiles);
-  return tiles ? default_for_inference(s, graph, &untiled) : untiled;
+  return tiles ? default_for_inference(s, graph, untiled) : untiled;
 }
 
 // Only a training step gains by repeats that are not tiled.

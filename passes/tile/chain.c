@@ -153,7 +153,7 @@ static bool is_within_a_loop(const Region *region) {
 // Along an axis that varies, a task that waits for others makes empty bands, and libraries refuse
 // sums of no terms. Overlapping bands would count terms and ticks twice.
 static bool is_workable(const Chain *chain) {
-  if (chain->cut.overlaps && (chain->sums || chain->direction != EITHER_WAY))
+  if (chain->cut.overlaps && ((chain->sums && chain->has_halos) || chain->direction != EITHER_WAY))
     return false;
   if (chain->varies && is_within_a_loop(chain->sequence->region)) return false;
   return !(chain->varies && chain->sums && chain->runs_ahead) &&

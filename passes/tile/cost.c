@@ -68,6 +68,21 @@ double whole_task_ns(const Sequence *s, const Task *task) {
                         transfer_ns(speeds, (double)work->weight_bytes, INT64_MAX));
 }
 
+double narrow_gain_ns(Graph *graph, const Target *target) {
+  const PoolMark mark = pool_mark(graph->cx);
+  const Sequence s = sequence_new(graph, target);
+  double gain = 0;
+  for (int i = 0; i < s.tasks.count; i++) {
+    Task task = s.tasks.items[i];
+    if (!task.work.on_bytes || !dtype_is_float(node_output(task.node, 0)->type)) continue;
+    gain -= whole_task_ns(&s, &task);
+    task.work.on_bytes = false;
+    gain += whole_task_ns(&s, &task);
+  }
+  pool_rewind(graph->cx, mark);
+  return gain;
+}
+
 bool rereads_weights(const Task *task, int axis) {
   return task->work.columns > 0 &&
          task->links[axis][task->work.weights_slot].first.axis == ALL_OF_IT;

@@ -23,6 +23,8 @@ double bands_ns(const Sequence *s, const Task *task, Slicing slicing,
                 Footprint held); // all of them
 double transfer_ns(const Speeds *speeds, double bytes, int64_t working_bytes);
 bool rereads_weights(const Task *task, int axis);
+// What the products that make floats of bytes save, beside products of floats.
+double narrow_gain_ns(Graph *graph, const Target *target);
 
 // training_cost.c: what the first two come to in a training step.
 double training_task_ns(const Sequence *s, const Task *task);

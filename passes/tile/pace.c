@@ -49,6 +49,19 @@ static int axis_of_family(const Chain *chain, int index, int first_axis) {
   return ALL_OF_IT;
 }
 
+// The axis along which it reads a source as the members do, as a minimum beside a maximum; or else
+// ALL_OF_IT.
+static int axis_of_shared_source(const Chain *chain, const Task *task) {
+  for (int axis = 0; axis < CUT_AXES; axis++)
+    for (int slot = 0; task->links[axis] && slot < task->node->inputs.count; slot++) {
+      const Link *link = &task->links[axis][slot];
+      const Pace *theirs = link->source == NO_TASK ? NULL : root_pace(chain, link->root);
+      if (theirs && !link->moves && theirs->read == IN_BANDS && theirs->axis == link->axis)
+        return axis;
+    }
+  return ALL_OF_IT;
+}
+
 // It takes about as many trips as the last.
 static Pace pace_in_step(const Chain *chain, int index, int axis) {
   const double rate = (double)chain->cut.rows * (double)chain_task(chain, index)->rows[axis] /
@@ -90,11 +103,13 @@ static bool shuts_out_a_source(const Chain *chain, int index, const Pace *pace) 
 
 static bool pace_unread(const Chain *chain, int index, bool must_sum, Pace *out) {
   const bool trains = chain->sequence->trains;
-  const int axis = trains ? axis_of_family(chain, index, must_sum ? FIRST_SUMMED_AXIS : 0)
-                          : likeliest_axis(chain, index);
+  int axis = trains ? axis_of_family(chain, index, must_sum ? FIRST_SUMMED_AXIS : 0)
+                    : likeliest_axis(chain, index);
+  const bool follows_last = !trains && axis != ALL_OF_IT;
+  if (!trains && !follows_last) axis = axis_of_shared_source(chain, chain_task(chain, index));
   if (axis == ALL_OF_IT) return false;
   *out = pace_in_step(chain, index, axis);
-  if (!trains) return true;
+  if (follows_last) return true;
   fall_in_with_sources(chain, chain_task(chain, index), out);
   return !shuts_out_a_source(chain, index, out);
 }
@@ -137,6 +152,8 @@ bool pace_to_join(const Chain *chain, Pace *out) {
   out->extent = task->extents[out->axis];
   out->resume = chain->cut.overlaps ? min_i64(out->keep, out->lead) : out->lead;
   if (has_axis(task->weight_axes, out->axis) && out->rate % WIDEST_VECTOR) return false;
+  // The blocks of narrow weights start where the terms do.
+  if (pace_is_total(out) && has_axis(task->weight_axes, out->axis) && out->lead != 0) return false;
   for (int slot = 0; slot < task->node->inputs.count; slot++)
     if (links[slot].first.axis != ALL_OF_IT && hop_rate(&links[slot].first, out->rate) == 0)
       return false;
