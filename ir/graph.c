@@ -268,6 +268,8 @@ void value_replace(Value *value, Value *replacement) {
   if (value == replacement) return;
   if (!replacement->name) replacement->name = value->name;
   if (!replacement->lineage && !replacement->constant) replacement->lineage = value->lineage;
+  if (!replacement->course && shape_equal(value->shape, replacement->shape))
+    replacement->course = value->course;
   while (value->first_use)
     node_set_input(value->first_use->node, value->first_use->slot, replacement);
 }

@@ -39,6 +39,12 @@ typedef struct {
   const Node *joined_by; // the folded concatenation that it is the result of, or NULL
 } Lineage;
 
+// What holds for a list of indices at every size: the one at position p lies from
+// (p * scale + low) / divisor to (p * scale + high) / divisor, both rounded down.
+typedef struct {
+  int64_t scale, divisor, low, high;
+} Course;
+
 struct Value {
   int id;
   const char *name; // the ONNX tensor with exactly these elements, or NULL
@@ -52,6 +58,7 @@ struct Value {
   int use_count;
   const Lineage *lineage;  // or NULL
   const Tensor *unrounded; // of a folded half-precision constant: in float32; or NULL
+  const Course *course;    // or NULL
 };
 
 // The part of a training step that a node belongs to. A repeat keeps that of its original.

@@ -17,7 +17,8 @@ static Value *clone_value(const Cloner *c, const Value *value) {
                                     value->constant,
                                     .slot = value->slot,
                                     .lineage = value->lineage,
-                                    .unrounded = value->unrounded};
+                                    .unrounded = value->unrounded,
+                                    .course = value->course};
   }
   return c->values[value->id];
 }

@@ -117,6 +117,11 @@ Value *take(Builder *b, Value *x, int axis, Value *indices) {
   return build_reshape(b, slice, shape);
 }
 
+Value *on_course(Builder *b, Value *indices, Course course) {
+  if (course.divisor) indices->course = pool_copy(b->graph->cx, &course, 1, sizeof course);
+  return indices;
+}
+
 Value *take_each_axis(Builder *b, Value *x, Value *const positions[MAX_RANK]) {
   int first = 0, end = rank_of(x);
   while (first < end && !positions[first]) first++;
@@ -126,6 +131,7 @@ Value *take_each_axis(Builder *b, Value *x, Value *const positions[MAX_RANK]) {
   for (int axis = first; axis < end; axis++) {
     Value *list = positions[axis] ? positions[axis] : build_iota(b, 1, 0, extent_of(x, axis));
     PUSH(b->graph->cx, &indices, placed_at(b, list, axis - first, end - first));
+    indices.items[axis - first]->course = list->course;
   }
   return build_gather(b, x, first, indices);
 }

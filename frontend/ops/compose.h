@@ -25,6 +25,8 @@ Value *fitted(Builder *b, Value *x, int axis, Extent extent, double fill);
 
 // Gathers along one axis; a view when the indices are constant and evenly spaced.
 Value *take(Builder *b, Value *x, int axis, Value *indices);
+// Returns the indices, having noted their course for tiling, unless that has no divisor.
+Value *on_course(Builder *b, Value *indices, Course course);
 // Gathers along each axis whose list of positions is not NULL, in one step.
 Value *take_each_axis(Builder *b, Value *x, Value *const positions[MAX_RANK]);
 // The index of every axis for GatherElements: `indices` along `axis`, and one's own elsewhere.

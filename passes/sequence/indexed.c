@@ -2,7 +2,8 @@
 //
 //   index = position * scale / divisor, give or take a few
 //
-// So a band of its output reads only a window of its data, as a convolution's does.
+// Where sizes vary, the indices are not known, and the importer says what course they keep to. So a
+// band of its output reads only a window of its data, as a convolution's does.
 #include "passes/sequence/describe.h"
 
 enum { STEEPEST = 32, LEAST_WINDOWS = 4 };
@@ -21,26 +22,36 @@ static int only_index_along(const Node *node, int axis) {
 }
 
 // False if an index counts from the end, or is out of range and so has to fail the run.
-static bool fit_line(const Tensor *indices, int64_t extent, Hop *hop) {
-  hop->low = INT64_MAX;
-  hop->high = INT64_MIN;
+static bool fit_line(const Tensor *indices, int64_t extent, Course *line) {
+  line->low = INT64_MAX;
+  line->high = INT64_MIN;
   for (int64_t position = 0; position < tensor_count(indices); position++) {
     const int64_t index = tensor_get(indices, position).i;
     if (index < 0 || index >= extent) return false;
-    const int64_t above_line = index * hop->divisor - position * hop->scale;
-    hop->low = min_i64(hop->low, above_line + hop->divisor - 1);
-    hop->high = max_i64(hop->high, above_line);
+    const int64_t above_line = index * line->divisor - position * line->scale;
+    line->low = min_i64(line->low, above_line + line->divisor - 1);
+    line->high = max_i64(line->high, above_line);
   }
-  hop->low = min_i64(hop->low, hop->high);
+  line->low = min_i64(line->low, line->high);
   return true;
 }
 
 // The ratio of the extents if that is simple, or else the whole ratio nearest to it.
-static Hop likeliest_line(int64_t from, int64_t to) {
+static Course likeliest_line(int64_t from, int64_t to) {
   const int64_t common = greatest_divisor(from, to);
-  if (max_i64(from, to) / common <= 4) return (Hop){.scale = from / common, .divisor = to / common};
-  return from > to ? (Hop){.scale = (from + to / 2) / to, .divisor = 1}
-                   : (Hop){.scale = 1, .divisor = (to + from / 2) / from};
+  if (max_i64(from, to) / common <= 4)
+    return (Course){.scale = from / common, .divisor = to / common};
+  return from > to ? (Course){.scale = (from + to / 2) / to, .divisor = 1}
+                   : (Course){.scale = 1, .divisor = (to + from / 2) / from};
+}
+
+static bool find_course(const Value *indices, Extent extent, Course *out) {
+  if (indices->constant && !extent_varies(extent)) {
+    *out = likeliest_line(extent_number(extent), tensor_count(indices->constant));
+    return fit_line(indices->constant, extent_number(extent), out);
+  }
+  if (indices->course) *out = *indices->course;
+  return indices->course;
 }
 
 bool find_indexed_window(const Node *node, int axis, Reach *out, int *out_index_slot) {
@@ -49,15 +60,12 @@ bool find_indexed_window(const Node *node, int axis, Reach *out, int *out_index_
   const Value *data = node_input(node, 0), *indices = node_input(node, slot);
   const int data_axis = node->as.along.axis + slot - 1;
   const Extent extent = data->shape.dims[data_axis];
-  if (data->constant || !indices->constant || indices->type != TYPE_I64 || extent_varies(extent))
+  Course line;
+  if (data->constant || indices->type != TYPE_I64 || extent_largest(extent) < LEAST_WINDOWS ||
+      !find_course(indices, extent, &line) || max_i64(line.scale, line.divisor) > STEEPEST ||
+      (line.high - line.low) / line.divisor > extent_largest(extent) / LEAST_WINDOWS)
     return false;
-  const int64_t from = extent_number(extent);
-  if (from < LEAST_WINDOWS) return false;
-  Hop hop = likeliest_line(from, tensor_count(indices->constant));
-  if (max_i64(hop.scale, hop.divisor) > STEEPEST || !fit_line(indices->constant, from, &hop) ||
-      (hop.high - hop.low) / hop.divisor > from / LEAST_WINDOWS)
-    return false;
-  *out = (Reach){data_axis, hop.scale, hop.divisor, hop.low, hop.high};
+  *out = (Reach){data_axis, line.scale, line.divisor, line.low, line.high};
   *out_index_slot = slot;
   return true;
 }

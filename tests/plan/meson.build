@@ -16,3 +16,5 @@ test('programs', driver_python, args: files('test_programs.py'), suite: 'plan', 
      env: driver_environment, timeout: 300)
 test('names', driver_python, args: files('test_names.py'), suite: 'plan', depends: arenac,
      env: driver_environment)
+test('kinds', driver_python, args: files('test_kinds.py'), suite: 'plan', depends: arenac,
+     env: driver_environment, timeout: 300)

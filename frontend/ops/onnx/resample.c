@@ -62,6 +62,28 @@ static Value *nearest_inside(Builder *b, const ResizedAxis *axis, Value *positio
   return clamped_to_extent(b, positions, 0, extent_sub(axis->from, 1));
 }
 
+// Where the sizes keep close to a whole ratio, every mapping takes position p to within one element
+// before p * from / to, and one step of p after it. A filter of that radius reads around there.
+static Course course_of(const ResizedAxis *axis, Extent radius) {
+  enum { MOST_DRIFT = 64, MAX_EXACT_EXTENT = 1 << 16 }; // beyond which float32 is too coarse
+  const int64_t from = extent_largest(axis->from), to = extent_largest(axis->to);
+  if (is_cropped(axis) || extent_varies(radius) || min_i64(from, to) < 1 ||
+      max_i64(from, to) > MAX_EXACT_EXTENT)
+    return (Course){0};
+  Course course = {max_i64((from + to / 2) / to, 1), max_i64((to + from / 2) / from, 1)};
+  if (course.scale > 1 && course.divisor > 1) return (Course){0};
+  double scale = 0;
+  if (!axis->is_stretched && !(value_is_number(axis->scale, &scale) &&
+                               scale * (double)course.scale == (double)course.divisor))
+    return (Course){0};
+  const Extent drift =
+      extent_sub(extent_mul(axis->from, course.divisor), extent_mul(axis->to, course.scale));
+  const int64_t margin = extent_magnitude(drift) + extent_number(radius) * course.divisor;
+  course.low = -margin;
+  course.high = course.scale + margin;
+  return extent_magnitude(drift) <= MOST_DRIFT ? course : (Course){0};
+}
+
 // The nearest element.
 
 static Value *rounded(const Resize *resize, const ResizedAxis *axis, Value *x) {
@@ -91,7 +113,9 @@ static Value *resize_nearest(const Resize *resize, Value *x) {
   Value *positions[MAX_RANK] = {0};
   for (int i = 0; i < rank_of(x); i++) {
     const ResizedAxis *axis = &resize->axes[i];
-    if (is_resized(axis)) positions[i] = build_cast(b, nearest_sources(resize, axis), TYPE_I64);
+    if (is_resized(axis))
+      positions[i] =
+          on_course(b, build_cast(b, nearest_sources(resize, axis), TYPE_I64), course_of(axis, 1));
   }
   return take_each_axis(b, x, positions);
 }
@@ -162,7 +186,8 @@ static Value *filter_axis(const Resize *resize, Value *x, int i) {
   }
   Value *total = NULL;
   for (int tap = 0; tap < extent_number(taps); tap++) {
-    Value *term = build_cast(b, take(b, x, i, build_pick(b, sources, 0, tap)), type);
+    Value *own = on_course(b, build_pick(b, sources, 0, tap), course_of(axis, radius));
+    Value *term = build_cast(b, take(b, x, i, own), type);
     Value *weight = placed_at(b, build_pick(b, weights, 0, tap), i, rank);
     total = accumulate(b, total, mul(b, term, weight));
   }

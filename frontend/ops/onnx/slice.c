@@ -244,6 +244,10 @@ static Value *pad_from_within(Builder *b, Value *x, Shape before, Shape after, P
     positions[axis] = mode == PAD_REFLECT ? reflected(b, at, extent, false)
                       : mode == PAD_EDGE  ? build_ternary(b, OP_CLAMP, at, integer(b, 0), last)
                                           : build_binary(b, OP_MOD, at, size_value(b, extent));
+    if (mode == PAD_WRAP) continue;
+    const int64_t most_front = extent_largest(front);
+    on_course(b, positions[axis],
+              (Course){1, 1, -most_front - 2 * extent_largest(back), most_front});
   }
   return take_each_axis(b, x, positions);
 }
