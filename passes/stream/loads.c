@@ -34,8 +34,9 @@ static Buffer *add_window_buffer(Writer *w, const WeightWindow *window, const St
   buffer.space = SPACE_ARENA;
   buffer.streamed = false;
   buffer.module = step_module(reader);
-  buffer.size = buffer.used = window_bytes(w->s, window) +
-                              (window_alternates(load, window) ? window_room(w->s, window) : 0);
+  buffer.size = window_bytes(w->s, window);
+  if (window_alternates(load, window)) buffer.size += window_room(w->s, window);
+  buffer.used = buffer.size;
   return plan_add_buffer(w->s->plan, &w->names, buffer);
 }
 

@@ -10,7 +10,6 @@ import json
 import math
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -23,7 +22,9 @@ from importlib import import_module, metadata, util
 from pathlib import Path
 from typing import Any
 
+from budget import BudgetResult, print_budget_tables
 from contenders import Contender, Executable, Failure, Peer, call
+from tables import Column, print_table, ratio
 
 ROOT = Path(__file__).resolve().parents[2]
 MIB = 1 << 20
@@ -46,11 +47,9 @@ class Result:
     floor: int
     races: dict[tuple[str, int], Race] = field(default_factory=dict)  # by --arch and threads
     smallest: Executable = field(init=False)
-    tight: Executable = field(init=False)
+    tight: BudgetResult = field(init=False)
     arena: int = 0
     smallest_arena: int = 0
-    budget: int = 0
-    cold_ms: float = math.nan
 
 
 # Measuring
@@ -84,8 +83,8 @@ def build_all(result: Result, folder: Path, scratch: Path, options: argparse.Nam
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         usual_plan, smallest_plan = pool.submit(plan), pool.submit(plan, "--max-arena", "min")
         smallest = pool.submit(build, "smallest", "--max-arena", "min")
-        result.budget = result.floor // 2 + usual_plan.result()["io_bytes"] + 8 * MIB
-        tight = pool.submit(build, "tight", "--budget", result.budget)
+        budget = result.floor // 2 + usual_plan.result()["io_bytes"] + 8 * MIB
+        tight = pool.submit(build, "tight", "--budget", budget)
         usual = {
             (arch, n): pool.submit(build, f"{arch}-{n}", "--threads", n, *arch_flags(arch))
             for arch in options.archs
@@ -94,7 +93,8 @@ def build_all(result: Result, folder: Path, scratch: Path, options: argparse.Nam
     result.arena = usual_plan.result()["arena_bytes"]
     result.smallest_arena = smallest_plan.result()["arena_bytes"]
     result.races = {key: Race(built.result()) for key, built in usual.items()}
-    result.smallest, result.tight = smallest.result(), tight.result()
+    result.smallest = smallest.result()
+    result.tight = BudgetResult(result.name, budget, tight.result(), result.races[NATIVE, 1].ours)
 
 
 def avx512_hider(scratch: Path) -> Path:
@@ -130,8 +130,8 @@ def measure(folder: Path, options: argparse.Namespace, failures: list[str]) -> R
         # Beside the models, since the system's temporary folder may be memory, which is never cold.
         scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=options.models, prefix="."))
         build_all(result, folder, Path(scratch), options)
-        result.cold_ms = result.tight.time_to_result_cold()
-        ours = [*(race.ours for race in result.races.values()), result.smallest, result.tight]
+        result.tight.measure_first_results(options.rounds)
+        ours = [*(race.ours for race in result.races.values()), result.smallest, result.tight.ours]
         for executable in ours:
             executable.first_ms = executable.time_to_result()
         peers = start_peers(result, folder, Path(scratch), stack, failures)
@@ -143,41 +143,6 @@ def measure(folder: Path, options: argparse.Namespace, failures: list[str]) -> R
 
 
 # The tables
-
-Figure = Callable[[Result], float]
-
-
-@dataclass
-class Column:
-    title: str
-    figure: Figure
-    is_ratio: bool = False
-
-
-def ratio(title: str, above: Column, below: Column) -> Column:
-    return Column(title, lambda r: above.figure(r) / (below.figure(r) or math.nan), True)
-
-
-def spell(number: float, is_ratio: bool) -> str:
-    if math.isnan(number):
-        return "–"
-    return f"{number:,.{2 if is_ratio or number < 10 else 1 if number < 100 else 0}f}"
-
-
-def print_table(title: str, columns: list[Column], results: list[Result]) -> None:
-    def print_row(*cells: str) -> None:
-        print("|", " | ".join(cells), "|")
-
-    def mean(column: Column) -> str:
-        figures = [x for x in map(column.figure, results) if x > 0]
-        return f"**{statistics.geometric_mean(figures):.2f}**" if figures else "–"
-
-    print(f"\n### {title}\n")
-    print_row("Model", *(column.title for column in columns))
-    print_row("---", *["---:"] * len(columns))
-    for result in results:
-        print_row(result.name, *(spell(c.figure(result), c.is_ratio) for c in columns))
-    print_row("Geometric mean", *(mean(c) if c.is_ratio else "" for c in columns))
 
 
 def beside_peers(
@@ -214,20 +179,14 @@ def print_tables(results: list[Result], archs: list[str]) -> None:
 
     smallest = Column("`--max-arena min`, MiB", lambda r: r.smallest_arena / MIB)
     smallest_ms = Column("ms", lambda r: r.smallest.ms)
-    tight_ms = Column("ms", lambda r: r.tight.ms)
     limited = [
         smallest,
         ratio("÷ floor", smallest, floor),
         smallest_ms,
         ratio("Slowdown", smallest_ms, times[0]),
-        Column("`--budget`, MiB", lambda r: r.budget / MIB),
-        Column("Resident peak, MiB", lambda r: r.tight.peak_bytes / MIB),
-        tight_ms,
-        ratio("Slowdown", tight_ms, times[0]),
-        Column("First result warm, ms", lambda r: r.tight.first_ms),
-        Column("Cold, ms", lambda r: r.cold_ms),
     ]
-    print_table("Under a limit, on one thread", limited, results)
+    print_table("The smallest arena, on one thread", limited, results)
+    print_budget_tables([result.tight for result in results])
 
 
 def print_setting(options: argparse.Namespace) -> None:
@@ -299,7 +258,7 @@ def main() -> int:
         except Failure as failure:
             failures.append(str(failure))
         print(f"{folder.name}: {time.perf_counter() - start:.0f} s", file=sys.stderr)
-    failures += [f"{r.name} passed its budget" for r in results if r.tight.peak_bytes > r.budget]
+    failures += [f"{r.name} passed its budget" for r in results if not r.tight.is_kept()]
     if results:
         print_setting(options)
         print_tables(results, options.archs)

@@ -52,16 +52,10 @@ class Executable(Contender):
         call(arenac, "compile", folder / "model.onnx", "-o", path, *flags)
         call(*self.command, "--check")
 
-    def time_to_result(self) -> float:
+    def time_to_result(self, *options: str) -> float:
         start = time.perf_counter()
-        call(*self.command)
+        call(*self.command, *options)
         return (time.perf_counter() - start) * 1e3
-
-    def time_to_result_cold(self) -> float:
-        with open(f"{self.path}.weights", "rb") as weights:
-            os.fsync(weights)  # a page that is still to be written cannot be dropped
-            os.posix_fadvise(weights.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return self.time_to_result()
 
     def time_runs(self, runs: int) -> tuple[float, int]:
         # A child of this process would count Python's own peak as its own.
@@ -72,7 +66,9 @@ class Executable(Contender):
 class Peer(Contender):
     """A process of peer.py. It is stopped between its turns, since idle workers may spin."""
 
-    def __init__(self, runtime: str, folder: Path, threads: int, preload: Path | None = None) -> None:
+    def __init__(
+        self, runtime: str, folder: Path, threads: int, preload: Path | None = None
+    ) -> None:
         self.name = f"{runtime} on {folder.name}"
         script = Path(__file__).with_name("peer.py")
         self.process = subprocess.Popen(

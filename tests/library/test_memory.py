@@ -12,7 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import support
-from arenac_model import ARENA_PER_RUN, LAZY_CHECKSUM, MAP_WEIGHTS, ONE_THREAD, Launch, Model, Options, addresses
+from arenac_model import (
+    ARENA_PER_RUN,
+    LAZY_CHECKSUM,
+    MAP_WEIGHTS,
+    ONE_THREAD,
+    Launch,
+    Model,
+    Options,
+    addresses,
+)
 from networks import (
     BAD_ARGUMENT,
     BAD_INPUT,
