@@ -143,7 +143,7 @@ static void do_share(const void *argument, AcShare share) {
                .end_channel = ac_min(job->channels, share.end_unit * UNIT_CHANNELS)};
   if (job->sliding)
     ac_slide((AcSliding){job->sliding, at.first_channel, at.end_channel, job->y, job->x,
-                         job->weights, job->bias, job->residual},
+                         job->weights, job->bias, job->residual, job->join == JOIN_SUM},
              share.first_line, share.end_line);
   else
     ac_window_walk(job->window, share.first_line, share.end_line, do_strip, &at);
@@ -170,7 +170,25 @@ void ac_depthwise(AcRun *run, const AcDepthwise *conv, float *y, const float *x,
                 .sliding = conv->group_size == 1 && ac_can_slide(&conv->window) ? conv : NULL});
 }
 
+// A mean over all the taps is a depthwise convolution, and slides like one.
 void ac_pool(AcRun *run, const AcPool *pool, float *y, const float *x) {
-  run_job(run, (Job){pool->kind == AC_POOL_MAX ? JOIN_MAX : JOIN_SUM, &pool->window, pool->channels,
-                     .y = y, .x = x, .group_size = 1, .pool = pool->kind});
+  enum { MOST_TAPS = 25 };
+  Job job = {pool->kind == AC_POOL_MAX ? JOIN_MAX : JOIN_SUM,
+             &pool->window,
+             pool->channels,
+             .y = y,
+             .x = x,
+             .group_size = 1,
+             .pool = pool->kind};
+  const int64_t taps = ac_window_taps(&pool->window);
+  if (AC_LANES == 4 || pool->kind != AC_POOL_AVERAGE_PADDED || taps > MOST_TAPS ||
+      !ac_can_slide(&pool->window)) {
+    run_job(run, job);
+    return;
+  }
+  Vec weights[MOST_TAPS];
+  for (int64_t i = 0; i < taps; i++) weights[i] = vec_splat(1 / (float)taps);
+  job.weights = (const float *)weights;
+  job.sliding = &(AcDepthwise){pool->channels, 1, pool->window};
+  run_job(run, job);
 }

@@ -4,11 +4,14 @@
 
 #include "runtime/cpu/channelwise.h"
 
+enum { AC_MOST_SLIDING_TAPS = 7 };
+
 typedef struct {
   const AcDepthwise *conv;
   int64_t first_channel, end_channel;
   float *y;
   const float *x, *weights, *bias, *residual;
+  bool shares_weights; // every vector of channels has the first one's
 } AcSliding;
 
 bool ac_can_slide(const AcWindow *window);

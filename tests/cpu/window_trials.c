@@ -14,6 +14,11 @@ static AcAxis draw_axis(Trial *t, int64_t most, bool transposed) {
   a.dilation = one_in(t, 4) ? draw(t, 2, 4) : 1;
   *(transposed ? &a.spread : &a.stride) = one_in(t, 2) ? 1 : draw(t, 2, 3);
   int64_t reach = (a.taps - 1) * a.dilation;
+  if (!transposed && one_in(t, 2)) { // the usual padding, which has kernels of its own
+    a.pad = reach / 2;
+    a.output = ac_ceil_div(a.input, a.stride);
+    return a;
+  }
   a.pad = one_in(t, 3) ? 0 : draw(t, -transposed, reach + 1);
   int64_t room = (a.input - 1) * a.spread + a.pad - reach;
   a.output = ac_max(0, room + draw(t, 0, reach + 1)) / a.stride + 1;
