@@ -4,6 +4,7 @@
 // The layouts over the domain: of the indexed tensor, of the one that is walked in order, and of
 // each index.
 enum { INDEXED, WALKED, FIRST_INDEX };
+enum { GATHER_COST = 8 }; // of an element, in operations: its row is seldom in a near cache
 
 typedef struct {
   Nest n;
@@ -98,7 +99,7 @@ static void emit_gather(Emitter *e, const Step *step) {
   const char *picked = pick_element(&w, of_row);
   text_line(&w.n.body, "%s = %s;", nest_element(&w.n, w.pointers[WALKED], &w.layouts[WALKED]),
             picked);
-  nest_finish(&w.n, shape_count(domain));
+  nest_finish(&w.n, extent_mul(shape_count(domain), GATHER_COST));
 }
 
 // The plan has put the data into the output. Two indices may pick one element, so the indices' axes
