@@ -15,6 +15,8 @@
 #include "runtime/cpu/vector.h"
 
 enum {
+  SHALLOW_TILE = 192,
+  MOST_IN_STACK = 6,
   SEGMENT_LIMIT = 64,
   PIXEL_LEAD = 24,
   PAGE_FLOATS = 1024,
@@ -156,6 +158,36 @@ static void run_staged(AcTile tile, int rows, int64_t addend_step, int64_t outpu
   ac_copy_matrix(c, output, stage, staged, rows, tile.columns);
 }
 
+// Tiles of one height, one below the other. Where they are shallow, aiming each costs a tenth of
+// running it, so a few are aimed together.
+typedef struct {
+  int rows, tiles;
+} Stack;
+
+// Short tiles are slow, so the last few share the shortfall.
+static Stack next_stack(int64_t left, bool is_tall, int most_tiles) {
+  const unsigned tallest = is_tall ? AC_TALL_ROWS : AC_TILE_ROWS;
+  if (left >= (most_tiles + AC_TILE_ROWS) * tallest) return (Stack){(int)tallest, most_tiles};
+  const unsigned tiles = is_tall ? ((unsigned)left + AC_TALL_ROWS - 1) / AC_TALL_ROWS
+                                 : ((unsigned)left + AC_TILE_ROWS - 1) / AC_TILE_ROWS;
+  const unsigned rows = left == tiles * tallest ? tallest : ((unsigned)left + tiles - 1) / tiles;
+  return (Stack){(int)rows, (int)ac_min(most_tiles, left - tiles * (rows - 1))};
+}
+
+INLINE void run_stack(AcTile *tile, Stack stack, int64_t prefetch_advance) {
+  AcTileKernel *kernel = ac_tile_kernel(tile, stack.rows);
+  const float *a = tile->a;
+  kernel(tile);
+  for (int i = 1; i < stack.tiles; i++) {
+    tile->a += stack.rows * tile->a_strides.row;
+    tile->addend = ac_optional(tile->addend, stack.rows * tile->addend_stride);
+    tile->c += stack.rows * tile->c_stride;
+    tile->prefetch += (uintptr_t)prefetch_advance;
+    kernel(tile);
+  }
+  tile->a = a;
+}
+
 // Which part of a strip's sums a slab holds. Between slabs the sums rest in the output.
 typedef struct {
   bool any, starts, ends;
@@ -196,14 +228,19 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
   if (fetches_input)
     tile.prefetch_step = input_prefetch_step(slab, strip, is_tall ? AC_TALL_ROWS : AC_TILE_ROWS);
   tile.is_planar = p->input_step != 1 && !transforms_input(p);
+  const int64_t depth = slab->end_row - slab->first_row;
+  const int most_tiles = staged || transforms_input(p) || depth > SHALLOW_TILE ? 1 : MOST_IN_STACK;
 
-  for (int64_t pixel = 0, rows; pixel < strip->pixels; pixel += rows, slab->tiles_done++) {
-    int64_t left = strip->pixels - pixel;
-    rows = is_tall ? ac_even_height(left, AC_TALL_ROWS) : ac_tile_height(left);
+  for (int64_t pixel = 0; pixel < strip->pixels;) {
+    const Stack stack = next_stack(strip->pixels - pixel, is_tall, most_tiles);
+    const int rows = stack.rows;
+    const int64_t prefetch_advance = fetches_input
+                                         ? rows * strip->input.stride * (int64_t)sizeof(float)
+                                         : depth * slab->prefetch_step;
     tile.segments = segments;
     tile.a = input + strip->input.offset + pixel * strip->input.stride;
     tile.a_strides = (AcStrides){strip->input.stride, p->input_step};
-    if (transforms_input(p)) transform_input(slab, &tile, (int)rows, copy, copy_segments);
+    if (transforms_input(p)) transform_input(slab, &tile, rows, copy, copy_segments);
     float *output = p->output + strip->output.offset + pixel * strip->output.stride;
     const float *addend_row = ac_optional(addend, addend_line.offset + pixel * addend_line.stride);
     for (int64_t column = slab->first_column; column < slab->end_column; column += AC_PANEL) {
@@ -214,17 +251,19 @@ static void multiply_strip(Slab *slab, const AcStrip *strip, float *copy) {
       tile.c = output + (base + column) * p->output_step;
       bool spans = rows <= 2 && slab->takes_spans && column + AC_SPAN <= slab->end_column;
       if (staged) {
-        run_staged(tile, (int)rows, addend_step, p->output_step, activation);
+        run_staged(tile, rows, addend_step, p->output_step, activation);
       } else if (spans) {
-        ac_tile_span(&tile, (int)rows, depth_of(p) * AC_PANEL);
+        ac_tile_span(&tile, rows, depth_of(p) * AC_PANEL);
         column += AC_SPAN - AC_PANEL;
       } else {
-        ac_tile(&tile, (int)rows);
+        run_stack(&tile, stack, prefetch_advance);
       }
     }
     if (!staged && !ac_is_only_bounds(activation))
-      ac_activate(activation, output + base + slab->first_column, tile.c_stride, rows,
+      ac_activate(activation, output + base + slab->first_column, tile.c_stride, rows * stack.tiles,
                   slab->end_column - slab->first_column);
+    pixel += rows * stack.tiles;
+    slab->tiles_done += stack.tiles;
   }
 }
 

@@ -144,53 +144,70 @@ INLINE void prefetch_outputs(const AcTile *tile, int rows, int vectors) {
   X(1, vectors) X(2, vectors) X(3, vectors) X(4, vectors) X(5, vectors) X(6, vectors)
 #define TALL(X, vectors)                                                                           \
   X(7, vectors) X(8, vectors) X(9, vectors) X(10, vectors) X(11, vectors) X(12, vectors)
-#if AC_TALL_COLUMNS
-#define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4) TALL(X, 1)
-#elif AC_PANEL_VECTORS == 4
-#define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4)
+#if AC_PANEL_VECTORS == 4
+#define SHORT_SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4)
 #else
-#define SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2)
+#define SHORT_SHAPES(X) HEIGHTS(X, 1) HEIGHTS(X, 2)
+#endif
+#if AC_TALL_COLUMNS
+#define SHAPES(X) SHORT_SHAPES(X) TALL(X, 1)
+#else
+#define SHAPES(X) SHORT_SHAPES(X)
 #endif
 
 SHAPES(DEFINE_KERNEL)
 AcTileKernel *const ac_tile_kernels[AC_TALL_ROWS][AC_PANEL_VECTORS] = {SHAPES(NAME_KERNEL)};
 
 #if AC_TILE_UNROLL > 1
-INLINE void add_unrolled_products(const AcTile *tile, Sums sums, int rows, int64_t a_step,
-                                  int64_t b_stride) {
+// One addition serves two turns.
+INLINE void prefetch_in_turn(uintptr_t *address, uintptr_t step, int turn) {
+  uintptr_t even = *address;
+  KEEP(even);
+  prefetch_far(turn % 2 ? even + step : even);
+  *address = turn % 2 ? even + 2 * step : even;
+}
+
+INLINE void add_unrolled_products(const AcTile *tile, Sums sums, int rows, int vectors,
+                                  int64_t a_step, int64_t b_stride) {
   Rows a;
   find_rows(tile, a, rows);
-  uintptr_t prefetch = tile->prefetch, step = (uintptr_t)tile->prefetch_step * AC_TILE_UNROLL / 2;
+  uintptr_t prefetch = tile->prefetch, step = (uintptr_t)tile->prefetch_step * AC_STEPS_A_PREFETCH;
   const AcSegment *end = tile->segments + tile->segment_count;
   for (const AcSegment *segment = tile->segments; segment < end; segment++) {
     const float *b = tile->b + segment->b * b_stride, *b_end = b + segment->depth * b_stride;
     const float *b_stop = b + (segment->depth & -AC_TILE_UNROLL) * b_stride;
     int64_t column = segment->a;
-    while (b != b_stop) {
+    // GCC unrolls a loop that ends with an unrolled one, so this one ends with its own step.
+    for (; b != b_stop; b += AC_TILE_UNROLL * b_stride) {
       KEEP(column);
-      UNROLLED for (int i = 0; i < AC_TILE_UNROLL; i++, column += a_step, b += b_stride) {
+      UNROLLED for (int i = 0; i < AC_TILE_UNROLL; i++, column += a_step) {
         if (!__builtin_constant_p(a_step)) KEEP(column);
-        add_outer_product(sums, a, column, b, rows, AC_PANEL_VECTORS);
+        add_outer_product(sums, a, column, b + i * b_stride, rows, vectors);
+        if (i % AC_STEPS_A_PREFETCH == 0)
+          prefetch_in_turn(&prefetch, step, i / AC_STEPS_A_PREFETCH);
       }
-      prefetch_far(prefetch);
-      prefetch_far(prefetch + step);
-      prefetch += 2 * step;
     }
     for (; b != b_end; column += a_step, b += b_stride) {
       KEEP(column);
-      add_outer_product(sums, a, column, b, rows, AC_PANEL_VECTORS);
+      add_outer_product(sums, a, column, b, rows, vectors);
     }
   }
 }
 
-#define DEFINE_UNROLLED(rows, vectors)                                                             \
+#define DEFINE_DENSE(rows, vectors)                                                                \
+  DEFINE(dense_##rows##x##vectors, rows, vectors,                                                  \
+         vectors < AC_PANEL_VECTORS ? tile->columns : AC_PANEL,                                    \
+         add_unrolled_products(tile, sums, rows, vectors, 1, vectors * AC_LANES))
+#define DEFINE_STRIDED(rows, vectors)                                                              \
   DEFINE(strided_##rows, rows, vectors, AC_PANEL,                                                  \
-         add_unrolled_products(tile, sums, rows, tile->a_strides.column, tile->b_stride))          \
-  DEFINE(dense_##rows, rows, vectors, AC_PANEL,                                                    \
-         add_unrolled_products(tile, sums, rows, 1, AC_PANEL))
-#define NAME_UNROLLED(rows, vectors) {strided_##rows, dense_##rows},
-HEIGHTS(DEFINE_UNROLLED, AC_PANEL_VECTORS)
-AcTileKernel *const ac_unrolled_kernels[AC_TILE_ROWS][2] = {HEIGHTS(NAME_UNROLLED, )};
+         add_unrolled_products(tile, sums, rows, vectors, tile->a_strides.column, tile->b_stride))
+#define NAME_DENSE(rows, vectors) [rows - 1][vectors - 1] = dense_##rows##x##vectors,
+#define NAME_STRIDED(rows, vectors) strided_##rows,
+
+SHORT_SHAPES(DEFINE_DENSE)
+AcTileKernel *const ac_dense_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS] = {SHORT_SHAPES(NAME_DENSE)};
+HEIGHTS(DEFINE_STRIDED, AC_PANEL_VECTORS)
+AcTileKernel *const ac_strided_kernels[AC_TILE_ROWS] = {HEIGHTS(NAME_STRIDED, )};
 #endif
 
 // What the ends of a product need of the tile that one panel of a span makes.

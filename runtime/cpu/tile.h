@@ -41,21 +41,31 @@ typedef struct {
   int64_t prefetch_step;
 } AcTile;
 
-// A step's counting and prefetching are a fifth of its instructions, which shows when another
-// thread shares the core. So whole panels have unrolled kernels of their own.
+// A step's counting and prefetching are a fifth of its instructions or more, which shows when
+// another thread shares the core. So the usual cases have unrolled kernels of their own, which ask
+// for a cache line at every so many steps.
 #define AC_TILE_UNROLL (AC_LANES > 4 ? 4 : 1)
+enum { AC_STEPS_A_PREFETCH = AC_PANEL > AC_LINE_FLOATS ? 1 : 2 };
 
 typedef void AcTileKernel(const AcTile *tile);
 extern AcTileKernel *const ac_tile_kernels[AC_TALL_ROWS][AC_PANEL_VECTORS];
-extern AcTileKernel *const ac_unrolled_kernels[AC_TILE_ROWS][2]; // for any strides, and for none
+// For rows of A and a panel of B without gaps; and for a whole panel with any strides.
+extern AcTileKernel *const ac_dense_kernels[AC_TILE_ROWS][AC_PANEL_VECTORS];
+extern AcTileKernel *const ac_strided_kernels[AC_TILE_ROWS];
 
 static inline AcTileKernel *ac_tile_kernel(const AcTile *tile, int rows) {
+  const unsigned last_vector = (unsigned)(tile->columns - 1) / AC_LANES;
 #if AC_TILE_UNROLL > 1
-  if (tile->columns == AC_PANEL && !tile->is_planar &&
-      tile->prefetch_step <= 2 * AC_CACHE_LINE / AC_TILE_UNROLL)
-    return ac_unrolled_kernels[rows - 1][tile->a_strides.column == 1 && tile->b_stride == AC_PANEL];
+  if (rows <= AC_TILE_ROWS && !tile->is_planar &&
+      tile->prefetch_step <= AC_CACHE_LINE / AC_STEPS_A_PREFETCH) {
+    const bool is_dense =
+        tile->a_strides.column == 1 && tile->b_stride == (last_vector + 1) * AC_LANES;
+    if (is_dense && (tile->columns == AC_PANEL || last_vector + 1 < AC_PANEL_VECTORS))
+      return ac_dense_kernels[rows - 1][last_vector];
+    if (tile->columns == AC_PANEL) return ac_strided_kernels[rows - 1];
+  }
 #endif
-  return ac_tile_kernels[rows - 1][(unsigned)(tile->columns - 1) / AC_LANES];
+  return ac_tile_kernels[rows - 1][last_vector];
 }
 
 static inline void ac_tile(const AcTile *tile, int rows) { ac_tile_kernel(tile, rows)(tile); }
