@@ -5,6 +5,10 @@
 #include "passes/tile/ladder.h"
 #include "passes/tile/panes.h"
 
+#include <math.h>
+
+static const double LEAST_PANES_COST = 1.01; // as a ratio to the graph untiled
+
 Tiling tiling_none(Graph *graph, const Target *target) {
   return ladder_new(graph, target, UNTILED).items[0];
 }
@@ -13,8 +17,11 @@ Tiling tiling_none(Graph *graph, const Target *target) {
 static Tiling add_ladder(Tilings *all, Variant variant, const Panes *panes, const Target *target,
                          bool thorough) {
   const Tilings ladder = ladder_new(variant.graph, target, thorough ? ALL_CHAINS : USUAL_CHAINS);
+  // As with any chain, what panes gain by staying in the cache is too unsure to count.
+  const double least_ns = panes ? all->items[0].estimated_ns * LEAST_PANES_COST : 0;
   for (int i = 0; i < ladder.count; i++) {
     Tiling tiling = ladder.items[i];
+    tiling.estimated_ns += fmax(least_ns - ladder.items[0].estimated_ns, 0);
     tiling.variant = variant.number;
     tiling.recomputes = variant_recomputes(variant) || (panes && panes->overlap);
     tiling.panes = panes;

@@ -36,8 +36,9 @@ class Verify(support.Case):
 
     def test_it_looks_inside_a_tiled_chain(self):
         names = "x", "a", "b", "y"
-        nodes = [node("Conv", [a, "k"], [b], pads=[1] * 4) for a, b in zip(names, names[1:])]
-        inputs, weights = {"x": support.random(1, 8, 64, 64)}, {"k": support.random(8, 8, 3, 3)}
+        nodes = [node("Conv", [a, f"k{b}"], [b], pads=[1] * 4) for a, b in zip(names, names[1:])]
+        inputs = {"x": support.random(1, 8, 64, 12)}
+        weights = {f"k{name}": support.random(1 if name == "y" else 8, 8, 3, 3) for name in "aby"}
         model = support.make_model(nodes, inputs, ["y"], weights)
         tiled = "--max-arena", "min"
         compared = [re.match(r"all (\d+) ", self.verify(model, *o))[1] for o in ((), tiled)]

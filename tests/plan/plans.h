@@ -14,7 +14,10 @@ static inline Value *convolve(Builder *b, Value *x, int64_t channels) {
                     build_filled(b, TYPE_F32, SHAPE(channels, x->shape.dims[1], 3, 3), 0.5), NULL);
 }
 
+// Winograd's workspace would dwarf these tensors.
 static inline Plan *plan_under(Builder *b, PipelineOptions options) {
+  Context *cx = b->graph->cx;
+  cx->disabled = pool_format(cx, "winograd,%s", cx->disabled ? cx->disabled : "");
   return pipeline_run(b->graph, target_create(b->graph->cx, &(TargetOptions){.threads = 1}),
                       &options);
 }

@@ -10,6 +10,8 @@ from support import node, random
 
 TARGETS = (), ("--target", "cuda")
 
+IN_ONE_CHAIN = "--max-arena", "min", "--disable", "sums,recompute"
+
 
 class Names(support.Case):
     def plan(self, model, *options):
@@ -84,14 +86,14 @@ class Names(support.Case):
         return support.make_model(nodes, {"x": random(1, 3, 128, 32)}, ["y"], weights)
 
     def test_remarks_tell_the_pieces_of_a_tiled_tensor_apart(self):
-        said = self.plan(self.joined_image(), "--max-arena", "min", "--why", "reuse").stdout
+        said = self.plan(self.joined_image(), *IN_ONE_CHAIN, "--why", "reuse").stdout
         self.assertIn("the halo of both is copied into the strip of both: ", said)
         self.assertIn("part of the strip of a is copied into a band of both: ", said)
         self.assertIn("a band of b is made inside a band of both", said)
         self.assertNotRegex(said, r": (.+) is (copied into|not overwritten by) \1:")
 
     def test_a_halo_belongs_to_the_module_of_its_own_tensor(self):
-        plan = json.loads(self.plan(self.joined_image(), "--max-arena", "min", "--json").stdout)
+        plan = json.loads(self.plan(self.joined_image(), *IN_ONE_CHAIN, "--json").stdout)
         halos = {b["tensors"][-1]: b["module"] for b in plan["buffers"] if b["kind"] == "state"}
         self.assertEqual(halos, {"a": "stem", "both": "join"})
 

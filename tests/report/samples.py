@@ -36,6 +36,9 @@ def chain(length):
     return make_model(nodes, {"t0": random(4, 8)}, [f"t{length + 1}"], {"w": random(8, 8)})
 
 
+UNTILED_UNASKED = "--workspace", "fast"
+
+
 def hourglass():
     """A U-Net in small, named as PyTorch's first exporter would. Its skip is cheap to make."""
     same = {"pads": [1, 1, 1, 1]}

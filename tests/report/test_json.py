@@ -30,6 +30,8 @@ VERSION_1 = {
     "buffers": list,
 }
 
+UNTILED = "--disable", "tile,winograd"
+
 
 def within(name, outer):
     return f"{name}.".startswith(f"{outer}.")
@@ -44,12 +46,12 @@ class Data(support.Case):
         return json.loads(arenac("plan", self.model, "--json", *options).stdout)
 
     def test_version_1_is_whole(self):
-        plan = self.plan()
+        plan = self.plan(*UNTILED)
         self.assertEqual({key: type(plan[key]) for key in VERSION_1}, VERSION_1)
         self.assertEqual(plan["format"], 1)
         self.assertEqual((plan["fusions"]["batchnorm"], plan["fusions"]["lstm"]), (1, 0))
         self.assertEqual(plan["steps"][1]["name"], "/MaxPool")
-        lines = arenac("plan", self.model, "--csv", "-").stdout.splitlines()
+        lines = arenac("plan", self.model, "--csv", "-", *UNTILED).stdout.splitlines()
         rows = [
             [b["name"], *map(str, (b["first"], b["last"] + 1, b["size"], 64))]
             for b in plan["buffers"]
@@ -77,7 +79,7 @@ class Data(support.Case):
         )
 
     def test_buffers_have_shapes_and_weights_their_names(self):
-        plan = self.plan()
+        plan = self.plan(*UNTILED)
         fields = "type", "shape", "module", "tensors"
         rows = plan["buffers"] + plan["weights"] + plan["io"]
         found = {row["name"]: tuple(row[field] for field in fields) for row in rows}
@@ -111,8 +113,8 @@ class Data(support.Case):
                 self.assertEqual(module["peak_bytes"], sum(row["size"] for row in peak))
                 most = max(step["live_bytes"] for step in steps if step["kernel"])
                 self.assertEqual(module["live_bytes"], most)
-        text = arenac("plan", self.model).stdout
-        self.assertRegex(text, r"By module\n.*\n +1.14 MiB +256.00 KiB +2.27 MiB  body\n")
+        text = arenac("plan", self.model, *UNTILED).stdout
+        self.assertRegex(text, r"By module\n.*\n +1.14 MiB +256.00 KiB +2.25 MiB  body\n")
         self.assertRegex(text, r"2.00 MiB  float32\[1,32,128,128\] +steps 0-4 +joined\n")
 
     def test_near_misses_are_listed_and_counted(self):

@@ -17,15 +17,15 @@ def with_length(model, name="length"):
 
 
 def encoder(positions=None):
-    """Its softmax over all the tokens cannot be tiled away, so its arena grows with the length."""
+    """It works along each axis in turn, which cannot be tiled, so its arena grows with length."""
     nodes = [
         node("MatMul", "x w", "hidden"),
-        node("Softmax", "hidden", "weights", axis=0),
-        node("MatMul", "weights w", "mixed"),
-        node("Softmax", "mixed", "last", axis=0),
+        node("Softmax", "hidden", "weights", axis=1),
+        node("CumSum", "weights along", "mixed"),
+        node("Softmax", "mixed", "last", axis=1),
         node("ReduceMax", "last", "y", axes=[1]),
     ]
-    weights = {"w": random(WIDTH, WIDTH) / 8}
+    weights = {"w": random(WIDTH, WIDTH) / 8, "along": 0}
     if positions:
         weights |= {"table": random(positions, WIDTH), "zero": [0]}
         nodes[:1] = [

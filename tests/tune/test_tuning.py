@@ -159,7 +159,7 @@ class Tuning(support.Case):
             for damaged in (text[:at], text[:at] + bytes([text[at] ^ 1]) + text[at + 1 :]):
                 path.write_bytes(damaged)
                 self.assertRegex(self.refusal(path, *LIMIT), "damaged|not a readable file")
-        self.assertIn("format 3", self.refusal(self.forged(arenac_tuning=3), *LIMIT))
+        self.assertIn("format 9", self.refusal(self.forged(arenac_tuning=9), *LIMIT))
         for line in ("", "chain 0 2", "chain -1 2 2 2 a b", "kernel a%4 b", "size A 1x", "new 1"):
             self.assertIn("line 12", self.refusal(self.forged(line), *LIMIT))
 
