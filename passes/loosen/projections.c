@@ -14,26 +14,33 @@ static bool has_constant_weights(const Node *node) {
          node_input(node, MATMUL_B)->constant;
 }
 
-// A slice that takes some columns of a product with weights becomes a narrower product.
-static bool split_projection(const Sequence *s, const Value *operand) {
-  while (value_lender(operand) && operand->producer->primitive != PRIM_SLICE)
-    operand = value_lender(operand);
-  const Value *root = value_root(operand);
-  if (operand == root || !has_constant_weights(root->producer)) return false;
-  Value *sliced = value_lender(operand);
-  const SliceAttributes *slice = &operand->producer->as.slice;
+// A slice that takes some columns of a product with weights becomes a slice of a narrower product.
+static bool split_at_slice(const Sequence *s, Node *slice, Node *product) {
+  Value *sliced = node_input(slice, 0);
+  const SliceAttributes *taken = &slice->as.slice;
   for (int axis = 0; axis < sliced->shape.rank; axis++) {
-    const Range range = {slice->starts.dims[axis],
-                         extent_add(slice->starts.dims[axis], slice->extents.dims[axis])};
-    if (!shape_equal(operand->shape, shape_with(sliced->shape, axis, range_length(range))) ||
+    const Extent first = taken->starts.dims[axis];
+    const Range range = {first, extent_add(first, taken->extents.dims[axis])};
+    if (range_length(range) == sliced->shape.dims[axis] || taken->steps.dims[axis] != 1 ||
         extent_varies(range.first) || extent_varies(range.end) ||
-        !shape_equal(slice->steps, shape_filled(sliced->shape.rank, 1)) ||
-        link_trace(s, sliced, (Reach){axis, 1, 1}).axis != root->shape.rank - 1)
+        link_trace(s, sliced, reach_same(axis)).axis != node_output(product, 0)->shape.rank - 1)
       continue;
-    Builder b = builder_at(s->graph, root->producer, "tile");
-    value_replace((Value *)operand, take_columns(&b, root->producer, sliced, axis, range));
+    Builder b = builder_at(s->graph, product, "tile");
+    Value *columns = take_columns(&b, product, sliced, axis, range);
+    b.before = slice;
+    value_replace(
+        node_output(slice, 0),
+        build_slice(&b, columns, shape_with(taken->starts, axis, 0), taken->steps, taken->extents));
     return true;
   }
+  return false;
+}
+
+static bool split_projection(const Sequence *s, const Value *operand) {
+  Node *product = value_root(operand)->producer;
+  for (; has_constant_weights(product) && value_lender(operand); operand = value_lender(operand))
+    if (operand->producer->primitive == PRIM_SLICE && split_at_slice(s, operand->producer, product))
+      return true;
   return false;
 }
 

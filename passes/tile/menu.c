@@ -92,9 +92,10 @@ static void price_each_size(const Menu *menu, int last, int axis, int64_t unit) 
 static void price_along(const Menu *menu, int last, int axis) {
   const Task *task = chain_task(menu->chain, last);
   const int64_t grain = menu->chain->sequence->trains ? 1 : task->grains[axis];
-  if (grain == 1 || !has_axis(task->column_axes, axis)) price_each_size(menu, last, axis, 1);
+  const int64_t finest = grain > 1 && has_axis(task->column_axes, axis) ? WIDEST_VECTOR : 1;
+  price_each_size(menu, last, axis, finest);
   if (task->units[axis] != 1) price_each_size(menu, last, axis, extent_largest(task->units[axis]));
-  if (grain > 1) price_each_size(menu, last, axis, grain);
+  if (grain != finest) price_each_size(menu, last, axis, grain);
 }
 
 // Most of a training step's tasks work on a few numbers for each channel.

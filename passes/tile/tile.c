@@ -36,21 +36,27 @@ Tilings tilings_of_variant(Variant variant, const Target *target) {
   return tilings;
 }
 
+// Returns the lowest peak that it reaches, or INT64_MAX if there are no such panes.
+static int64_t add_ladder_of_panes(Tilings *all, const Tiling *tiling, int64_t count,
+                                   const Target *target, bool thorough) {
+  const Panes *panes = panes_for(tiling, target, count);
+  if (!panes) return INT64_MAX;
+  Graph *graph = tiling_apply(&(Tiling){panes->graph, .cuts = panes->cuts}, target);
+  return add_ladder(all, (Variant){tiling->variant, graph}, panes, target, thorough).estimated_peak;
+}
+
 // Ever more panes, for as long as that helps.
 static void add_ladders_of_panes(Tilings *all, Tiling smallest, const Target *target,
                                  bool thorough) {
-  enum { MOST_PANES = 64, MOST_USUALLY = 2 };
-  static const double LEAST_GAIN = 0.9;
-  int64_t peak = INT64_MAX;
-  for (int64_t count = 2; count <= (thorough ? MOST_PANES : MOST_USUALLY); count *= 2) {
-    const Panes *panes = panes_for(&smallest, target, count);
-    if (!panes) continue;
-    Graph *graph = tiling_apply(&(Tiling){panes->graph, .cuts = panes->cuts}, target);
-    const int64_t reached =
-        add_ladder(all, (Variant){smallest.variant, graph}, panes, target, thorough).estimated_peak;
-    if ((double)reached > LEAST_GAIN * (double)peak) return;
+  enum { MOST_PANES = 64 };
+  int64_t peak = add_ladder_of_panes(all, &smallest, 2, target, thorough);
+  if (!thorough) return;
+  for (int64_t count = 4; count <= MOST_PANES; count *= 2) {
+    const int64_t reached = add_ladder_of_panes(all, &smallest, count, target, true);
+    if (reached > peak - peak / 10 && peak < INT64_MAX) break;
     peak = reached;
   }
+  add_ladder_of_panes(all, &smallest, AS_ITS_BANDS, target, true);
 }
 
 Tilings tilings_list(Graph *graph, const Target *target, bool thorough) {
