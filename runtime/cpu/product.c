@@ -24,6 +24,8 @@ enum {
   COPY_FLOATS = 100 * 64, // of weights that are not packed, copied to the stack
 };
 
+_Static_assert(AC_PRODUCT_ROWS >= 4 && AC_PRODUCT_ROWS <= AC_TILE_ROWS, "there is no such tile");
+
 typedef struct {
   const AcProduct *product;
   int64_t group;
@@ -166,10 +168,10 @@ typedef struct {
 
 // Short tiles are slow, so the last few share the shortfall.
 static Stack next_stack(int64_t left, bool is_tall, int most_tiles) {
-  const unsigned tallest = is_tall ? AC_TALL_ROWS : AC_TILE_ROWS;
+  const unsigned tallest = is_tall ? AC_TALL_ROWS : AC_PRODUCT_ROWS;
   if (left >= (most_tiles + AC_TILE_ROWS) * tallest) return (Stack){(int)tallest, most_tiles};
   const unsigned tiles = is_tall ? ((unsigned)left + AC_TALL_ROWS - 1) / AC_TALL_ROWS
-                                 : ((unsigned)left + AC_TILE_ROWS - 1) / AC_TILE_ROWS;
+                                 : ((unsigned)left + AC_PRODUCT_ROWS - 1) / AC_PRODUCT_ROWS;
   const unsigned rows = left == tiles * tallest ? tallest : ((unsigned)left + tiles - 1) / tiles;
   return (Stack){(int)rows, (int)ac_min(most_tiles, left - tiles * (rows - 1))};
 }
@@ -278,9 +280,10 @@ static void fetch_panel(Slab *slab, int64_t tiles, float *copy) {
   slab->weight_stride = strides.row;
   slab->next_weights = (uintptr_t)slab->weights;
   if (strides.column == 1 && strides.row > 0 && columns % AC_LANES == 0 && tiles <= 4) return;
-  ac_pack_panel(copy, slab->weights, strides, slab->end_row - slab->first_row, columns);
+  slab->weight_stride = ac_round_up(columns, AC_LANES);
+  ac_copy_padded(copy, slab->weight_stride, slab->weights, strides, slab->end_row - slab->first_row,
+                 columns);
   slab->weights = copy;
-  slab->weight_stride = AC_PANEL;
   slab->next_weights = (uintptr_t)copy;
 }
 
@@ -301,7 +304,7 @@ void ac_multiply_by_panels(const AcBlock *block, int64_t group, int64_t begin, i
                  "a tile's input must fit");
   int64_t tiles = 0, depth = depth_of(p);
   for (int i = 0; i < block->strip_count; i++)
-    tiles += ac_ceil_div(block->strips[i].pixels, AC_TILE_ROWS);
+    tiles += ac_ceil_div(block->strips[i].pixels, AC_PRODUCT_ROWS);
 
   int64_t limit = p->packed ? AC_SLAB_DEPTH : COPY_FLOATS / AC_PANEL / AC_LANES * AC_LANES;
   // The input is transformed again for each slab across, so those had better be wide than deep.

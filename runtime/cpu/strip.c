@@ -5,15 +5,15 @@
 #include "runtime/cpu/strip.h"
 
 #include "runtime/cpu/threads.h"
+#include "runtime/cpu/tuning.h"
 
 #include <math.h>
 #include <stdatomic.h>
 
-// What handing work to other threads and waiting for them costs, in multiply-adds.
-static const double hand_over_cost = 2048.0 * AC_LANES;
+static const double hand_over_cost = (double)AC_HAND_OVER_COST * AC_LANES;
 
-// A part is cut into so many pieces at most, each worth so many hand-overs at least.
-enum { MOST_PIECES = 16, PIECE_HAND_OVERS = 16, MOST_PARTS_IN_PIECES = 32 };
+// A part is cut into so many pieces at most.
+enum { MOST_PIECES = 16, MOST_PARTS_IN_PIECES = 32 };
 
 typedef struct {
   _Alignas(64) atomic_int next;
@@ -85,7 +85,7 @@ void ac_share_grid(AcRun *run, AcGrid grid, void (*work)(const void *job, AcShar
   int64_t parts = d.line_parts * d.unit_parts;
   Queue queues[MOST_PARTS_IN_PIECES];
   if (parts > 1 && parts <= MOST_PARTS_IN_PIECES) {
-    int64_t most = (int64_t)fmin(MOST_PIECES, cost / (PIECE_HAND_OVERS * hand_over_cost));
+    int64_t most = (int64_t)fmin(MOST_PIECES, cost / (AC_PIECE_HAND_OVERS * hand_over_cost));
     d.line_pieces = pieces_of(grid.lines / d.line_parts, grid.least_lines, most);
     d.unit_pieces = pieces_of(grid.units / d.unit_parts, grid.least_units, most / d.line_pieces);
     for (int64_t part = 0; part < parts; part++) atomic_init(&queues[part].next, 1);

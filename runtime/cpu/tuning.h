@@ -1,8 +1,13 @@
-// Block and tile sizes of the CPU's products. Each may be set with -D, and none changes a result.
+// Block and tile sizes of the CPU's kernels. Each may be set with -D, and none changes a result.
 #ifndef ARENAC_RUNTIME_CPU_TUNING_H
 #define ARENAC_RUNTIME_CPU_TUNING_H
 
 #include "runtime/cpu/operands.h"
+
+// The rows of a product's register tile, from 4 to 6.
+#ifndef AC_PRODUCT_ROWS
+#define AC_PRODUCT_ROWS 6
+#endif
 
 // The pixels or rows that meet all the weights together.
 #ifndef AC_BLOCK_PIXELS
@@ -21,6 +26,15 @@
 // next.
 #ifndef AC_NEAR_FLOATS
 #define AC_NEAR_FLOATS (256 * 1024)
+#endif
+
+// What handing work to other threads and waiting for them costs, in multiply-adds of a vector; and
+// how many times that a piece must be worth for another thread to take it over.
+#ifndef AC_HAND_OVER_COST
+#define AC_HAND_OVER_COST 2048
+#endif
+#ifndef AC_PIECE_HAND_OVERS
+#define AC_PIECE_HAND_OVERS 16
 #endif
 
 #endif
