@@ -7,7 +7,8 @@
 // Returns whether it changed the graph. If not, nothing that it allocated is in use.
 typedef bool Rewrite(Graph *graph, const Target *target);
 Rewrite loosen; // runs all the others
-Rewrite split_projections, split_at_seams, move_rolls, split_norms, read_copies, repeat_feeders;
+Rewrite split_projections, split_at_seams, move_rolls, split_norms, read_copies, read_last_states,
+    repeat_feeders;
 
 // pieces.c
 // Gives `range` of a value along one of its axes.

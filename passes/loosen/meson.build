@@ -1,6 +1,7 @@
 passes_sources += files(
   'copies.c',
   'feeders.c',
+  'last_ticks.c',
   'loosen.c',
   'norms.c',
   'pieces.c',

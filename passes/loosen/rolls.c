@@ -70,11 +70,11 @@ static bool undoes(const Roll *a, const Roll *b) {
   return true;
 }
 
-// Whether the node does the same at each position of the rolled axes, to just the `images`.
-static bool commutes(const Node *node, Shape shifts, int images) {
-  if (node->outputs.count != 1) return false;
-  for (int axis = 0; axis < shifts.rank; axis++) {
-    if (shifts.dims[axis] == 0) continue;
+// Whether the node does the same to each pixel, in just its first inputs. Channels come last.
+static bool works_on_pixels(const Node *node, int images) {
+  const Shape *shape = &node_output(node, 0)->shape;
+  for (int axis = 0; axis < shape->rank - 1; axis++) {
+    if (shape->dims[axis] == 1) continue;
     if (!node_splits(node, axis)) return false;
     for (int slot = 0; slot < node->inputs.count; slot++) {
       if (!node_input(node, slot)) continue;
@@ -84,6 +84,13 @@ static bool commutes(const Node *node, Shape shifts, int images) {
     }
   }
   return true;
+}
+
+// Some models keep their pixels in one axis, and make an image of them only to roll it.
+static bool only_regroups_pixels(const Node *node) {
+  if (!node || node->primitive != PRIM_RESHAPE) return false;
+  const Shape *from = &node_input(node, 0)->shape, *to = &node->as.shape;
+  return from->rank && to->rank && from->dims[from->rank - 1] == to->dims[to->rank - 1];
 }
 
 // The result of rolling `x` in as many axes as are rolled before anything else reads it.
@@ -106,33 +113,47 @@ static Value *build_like(Builder *b, const Node *node, Values first_inputs) {
   return build_node(b, node->primitive, &node->as, inputs).items[0];
 }
 
+// Returns the roll of what a norm of `x` makes, or NULL.
+static Value *rolled_norm(const Node *norm, const Value *x, Roll *out) {
+  if (norm->outputs.count != 1 || node_input(norm, 0) != x ||
+      !shape_equal(node_output(norm, 0)->shape, x->shape) || !works_on_pixels(norm, 1))
+    return NULL;
+  Value *image = node_output(norm, 0);
+  if (only_regroups_pixels(value_only_user(image))) image = node_output(value_only_user(image), 0);
+  Value *rolled = rolled_further(image);
+  *out = roll_making(rolled);
+  return out->first && out->source == image && out->shifts.dims[image->shape.rank - 1] == 0 ? rolled
+                                                                                            : NULL;
+}
+
 // `sum` adds the image in `slot` to a result that has been rolled back.
 static bool roll_the_stream(Graph *graph, Node *sum, int slot) {
   Value *x = node_input(sum, slot), *rolled_back = node_input(sum, 1 - slot);
+  if (x->use_count != 2 || rolled_back->use_count != 1 ||
+      !shape_equal(x->shape, rolled_back->shape))
+    return false;
+  if (only_regroups_pixels(rolled_back->producer)) rolled_back = value_lender(rolled_back);
   const Roll back = roll_making(rolled_back);
-  if (!back.first || rolled_back->use_count != 1 || x->use_count != 2 ||
-      !shape_equal(x->shape, rolled_back->shape) || !commutes(sum, back.shifts, 2))
-    return false;
   Node *norm = (x->first_use->node == sum ? x->last_use : x->first_use)->node;
-  if (norm->parent != sum->parent || norm->outputs.count != 1 || node_input(norm, 0) != x ||
-      !shape_equal(node_output(norm, 0)->shape, x->shape))
-    return false;
-  Value *rolled = rolled_further(node_output(norm, 0));
-  const Roll forth = roll_making(rolled);
-  if (!forth.first || forth.source != node_output(norm, 0) || !undoes(&forth, &back) ||
-      !commutes(norm, forth.shifts, 1))
+  Roll forth;
+  Value *rolled = back.first && norm->parent == sum->parent ? rolled_norm(norm, x, &forth) : NULL;
+  if (!rolled || !shape_equal(rolled->shape, rolled_back->shape) || !undoes(&forth, &back) ||
+      !works_on_pixels(sum, 2))
     return false;
 
   Builder b = builder_at(graph, norm, "tile");
   b.origins = forth.first->origins;
-  Value *stream = build_roll(&b, x, forth.shifts);
-  value_replace(rolled, build_like(&b, norm, VALUES(stream)));
+  Value *stream = build_roll(&b, build_reshape(&b, x, rolled->shape), forth.shifts);
+  Value *normed = build_like(&b, norm, VALUES(build_reshape(&b, stream, x->shape)));
+  value_replace(rolled, build_reshape(&b, normed, rolled->shape));
   b = builder_at(graph, sum, "tile");
   Value *total =
       build_like(&b, sum, slot == 0 ? VALUES(stream, back.source) : VALUES(back.source, stream));
   b.origins = back.first->origins;
-  value_replace(node_output(sum, 0), build_roll(&b, total, back.shifts));
-  remark(graph, REMARK_DONE, "tile", sum, "%s stays rolled from %s to %s", value_name(x), node_name(norm), node_name(sum));
+  value_replace(node_output(sum, 0),
+                build_reshape(&b, build_roll(&b, total, back.shifts), x->shape));
+  remark(graph, REMARK_DONE, "tile", sum, "%s stays rolled from %s to %s", value_name(x),
+         node_name(norm), node_name(sum));
   return true;
 }
 

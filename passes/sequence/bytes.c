@@ -86,6 +86,13 @@ int64_t bytes_around_regions(const Sequence *s, const Task *owner) {
   return bytes;
 }
 
+static bool lies_as_output(const Sequence *s, const Node *node, int slot) {
+  if (!s->layouts || s->trains || node_descriptor(node)->updates_input) return true;
+  const Layout input = layout_of(s->layouts, node_input(node, slot)),
+               output = layout_of(s->layouts, node_output(node, 0));
+  return shape_equal(layout_order_at_largest(&input), layout_order_at_largest(&output));
+}
+
 // The bytes of dying inputs that a task's outputs are likely to take over.
 static int64_t bytes_taken_over(const Sequence *s, int index) {
   const Task *task = &s->tasks.items[index];
@@ -102,8 +109,9 @@ static int64_t bytes_taken_over(const Sequence *s, int index) {
         task->needs.inputs[slot].overwritable || (descriptor->updates_input && slot == 0);
     if (slot < loop_states(task->node))
       states += min_i64(bytes, s->roots.items[task->first_root + slot].bytes);
-    else if (descriptor->parts ? value_bytes(input) >= bytes || (overwritable && slot == 0)
-                               : overwritable && bytes == own)
+    else if (descriptor->parts
+                 ? value_bytes(input) >= bytes || (overwritable && slot == 0)
+                 : overwritable && bytes == own && lies_as_output(s, task->node, slot))
       taken += bytes;
   }
   return min_i64(taken, own) + states;

@@ -63,13 +63,14 @@ static void add_tasks(Sequence *s) {
   for (int i = 0; i < s->roots.count; i++) note_last_reader(s, &s->roots.items[i]);
 }
 
-Sequence sequence_new(Graph *graph, const Target *target) {
+static Sequence sequence_of_body(Graph *graph, const Target *target, const Layouts *layouts) {
   Context *cx = graph->cx;
   const Timeline timeline = timeline_new(graph);
   Sequence s = {graph,
                 target,
                 graph->body,
                 graph_trains(graph),
+                .layouts = layouts,
                 .timeline = pool_copy(cx, &timeline, 1, sizeof timeline),
                 .task_of = NEW_ARRAY(cx, int, graph->node_count),
                 .root_of = NEW_ARRAY(cx, int, graph->value_count)};
@@ -83,10 +84,19 @@ Sequence sequence_new(Graph *graph, const Target *target) {
   return s;
 }
 
+Sequence sequence_new(Graph *graph, const Target *target) {
+  return sequence_of_body(graph, target, NULL);
+}
+
+Sequence sequence_laid_out(Graph *graph, const Target *target) {
+  return sequence_of_body(graph, target, choose_layouts(graph_clone(graph), target));
+}
+
 Sequence sequence_within(const Sequence *outer, const Task *owner, int which_region) {
   Sequence s = {outer->graph,
                 outer->target,
                 owner->node->regions[which_region],
+                .layouts = outer->layouts,
                 .timeline = outer->timeline,
                 .task_of = outer->task_of,
                 .root_of = outer->root_of};

@@ -9,6 +9,7 @@
 
 #include "ir/descriptor.h"
 #include "ir/target.h"
+#include "passes/memory/layouts.h"
 #include "passes/memory/timeline.h"
 
 enum { NO_TASK = -1, NO_ROOT = -1, LONGEST_PATH = 4 };
@@ -123,13 +124,16 @@ typedef struct {
   VECTOR(Root) roots;
   int64_t spare_bytes; // of the model's largest output, which other tensors may borrow
   int spare_until;     // up to the task before this one
-  // These three are shared with the sequences of the regions within.
+  // These are shared with the sequences of the regions within.
+  const Layouts *layouts; // of a copy of the graph, or NULL
   const Timeline *timeline;
   int *task_of; // by node id; NO_TASK for a view or a table
   int *root_of; // by value id
 } Sequence;
 
 Sequence sequence_new(Graph *graph, const Target *target); // of its body
+// The same, with peaks that know which tensors lie alike.
+Sequence sequence_laid_out(Graph *graph, const Target *target);
 Sequence sequence_within(const Sequence *outer, const Task *owner, int which_region);
 // The bytes that are alive around a task's regions, besides those that their own sequences count.
 int64_t bytes_around_regions(const Sequence *s, const Task *owner);

@@ -24,7 +24,6 @@
 //   moved after    what no member needs, and cannot follow the axis, such as a weight's update
 #pragma once
 
-#include "passes/memory/layouts.h"
 #include "passes/sequence/sequence.h"
 #include "passes/tile/tile.h"
 
@@ -160,4 +159,4 @@ Estimate chain_estimate(const Chain *chain);     // never faster than its tasks 
 int64_t chain_working_bytes(const Chain *chain); // of its halos and one trip
 
 // rewrite.c
-void chain_rewrite(const Chain *chain, const Layouts *layouts);
+void chain_rewrite(const Chain *chain); // its sequence must be laid out

@@ -28,7 +28,7 @@ static void add_sequences(Sequences *all, Sequence s) {
 
 Sequences sequences_of(Graph *graph, const Target *target) {
   Sequences all = {0};
-  add_sequences(&all, sequence_new(graph, target));
+  add_sequences(&all, sequence_laid_out(graph, target));
   return all;
 }
 

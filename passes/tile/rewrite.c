@@ -37,7 +37,8 @@ static void replace_carried(const Writer *w, Values values) {
 }
 
 static Value *build_room(Writer *w, const Value *like, Shape shape) {
-  return build_blank(&w->b, like->type, shape, layout_order(&w->layouts->layouts.items[like->id]));
+  return build_blank(&w->b, like->type, shape,
+                     layout_order(&w->chain->sequence->layouts->layouts.items[like->id]));
 }
 
 // A total that no trip has begun is filled with zeros, in the order that its sum will need.
@@ -167,12 +168,11 @@ static void hand_over(Writer *w, int index) {
 
 // The chain takes the place of its last task. The old nodes are left dead, and the views of their
 // outputs out of place.
-void chain_rewrite(const Chain *chain, const Layouts *layouts) {
+void chain_rewrite(const Chain *chain) {
   Graph *graph = chain->sequence->graph;
   const Task *first = chain_task(chain, chain->cut.first),
              *last = chain_task(chain, chain->cut.last);
   Writer w = {chain,
-              layouts,
               builder_at(graph, last->node, "tile"),
               first->first_root,
               last->end_root,

@@ -85,7 +85,6 @@ static bool lacks_a_kernel(Graph *graph, const Target *target) {
 Graph *tiling_apply(const Tiling *tiling, const Target *target) {
   Graph *graph = graph_clone(tiling->graph);
   if (tiling->cuts.count == 0) return graph;
-  const Layouts *layouts = choose_layouts(graph_clone(graph), target);
   const Sequences sequences = sequences_of(graph, target);
   Chain *chains = NEW_ARRAY(graph->cx, Chain, sequences.count);
   for (int i = 0; i < tiling->cuts.count; i++) {
@@ -93,7 +92,7 @@ Graph *tiling_apply(const Tiling *tiling, const Target *target) {
     Chain *chain = &chains[cut.region];
     if (!chain->sequence) *chain = chain_new(sequences.items[cut.region]);
     chain_grow_to(chain, cut);
-    chain_rewrite(chain, layouts);
+    chain_rewrite(chain);
   }
   settle_views(graph);
   if (lacks_a_kernel(graph, target)) decompose(graph, target);

@@ -23,7 +23,6 @@ typedef struct {
 
 typedef struct {
   const Chain *chain;
-  const Layouts *layouts; // of the graph untiled
   Builder b;
   int first_root, end_root;
   Progress *progress; // by root, from the first

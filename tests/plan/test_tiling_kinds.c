@@ -69,13 +69,15 @@ static Value *shifted_windows(Model *m, Value *x) {
   Builder *b = &m->b;
   const int64_t rows = most(x, 1), shift = 1 + below(m, 2);
   const Shape swap = SHAPE(0, 2, 1, 3, 4);
-  Value *y = roll(b, roll(b, normed(m, x), 1, shift), 2, 1);
+  const Shape image = x->shape;
+  if (below(m, 2)) x = build_unary(b, OP_TANH, build_reshape(b, x, SHAPE(1, rows * 4, 16)));
+  Value *y = roll(b, roll(b, build_reshape(b, normed(m, x), image), 1, shift), 2, 1);
   y = build_transpose(b, build_reshape(b, y, SHAPE(rows / 4, 4, 2, 2, 16)), swap);
   y = attend(m, build_reshape(b, y, SHAPE(rows / 2, 8, 16)));
   y = build_transpose(b, build_reshape(b, y, SHAPE(rows / 4, 2, 4, 2, 16)), swap);
   // Now and then it is not rolled back to where it was.
-  y = roll(b, build_reshape(b, y, x->shape), 1, rows - shift - (below(m, 5) == 0));
-  return add(b, x, roll(b, y, 2, 3));
+  y = roll(b, build_reshape(b, y, image), 1, rows - shift - (below(m, 5) == 0));
+  return build_reshape(b, add(b, x, build_reshape(b, roll(b, y, 2, 3), x->shape)), image);
 }
 
 static Shape image_shape(Model *m) {
@@ -160,8 +162,13 @@ static Value *both_ways(Model *m, Value *x) {
   }
   Value *joined = build_concat(b, VALUES(ticks[0], ticks[1]), 2);
   Value *y = dense(m, build_reshape(b, joined, shape_with(x->shape, 2, 32)), 4);
-  const int64_t use = below(m, 4);
-  return use > 1 ? y : add(b, use ? y : x, project(m, layers[below(m, 2)].items[1], 4));
+  const int64_t use = below(m, 4), reverse = below(m, 2);
+  if (use > 1) return y;
+  Value *last = layers[reverse].items[1];
+  if (below(m, 2))
+    last = build_pick(b, layers[reverse].items[0], 0,
+                      below(m, 2) ? 0 : extent_sub(x->shape.dims[0], 1));
+  return add(b, use ? y : x, project(m, last, 4));
 }
 
 static Region *region_of(Model *m, Value *x, bool is_loop) {
