@@ -89,7 +89,8 @@ static int64_t peak_on_lane(const Sequence *s, const Option *option, Lane lane) 
                                        : option->cut.rows ? 0
                                                           : last->copied);
   if (option->cut.last >= s->spare_until) return peak;
-  const int64_t firm = min_i64(max_i64(first->firm_before, last[1].firm_before), peak);
+  const int64_t made = !option->cut.rows && last->bytes > s->spare_bytes ? last->bytes : 0;
+  const int64_t firm = min_i64(max_i64(first->firm_before + made, last[1].firm_before), peak);
   return firm + max_i64(peak - firm - s->spare_bytes, (peak - firm) / LEAST_SHARE_LEFT);
 }
 
