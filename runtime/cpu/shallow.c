@@ -132,6 +132,7 @@ static void (*const kernels[])(const Piece *piece) = {piece_of_1, piece_of_2};
 
 typedef struct {
   const AcProduct *product;
+  const AcWindow *window;
   AcShare share;
   AcTaps listed; // the taps that the terms are of
   Term terms[MOST_TERMS], *end;
@@ -165,6 +166,21 @@ static __attribute__((noinline)) void run_staged(const AcProduct *p, Piece piece
   ac_copy_matrix(y, strides, stage, (AcStrides){piece.y_stride, 1}, piece.pixels, piece.columns);
 }
 
+// An image in planes is the model's own, and far away. The processor cannot follow so many rows, so
+// this asks for those that the pixels a few rows below will be the first to read.
+static void prefetch_planes(const Visitor *v, const Piece *piece) {
+  enum { ROWS_AHEAD = 2 };
+  const AcWindow *w = v->window;
+  const int64_t first = (w->y.taps - 1) * w->y.dilation + (ROWS_AHEAD - 1) * w->y.stride + 1;
+  for (int64_t c = 0; c < v->product->channels; c++)
+    for (int64_t row = first; row < first + w->y.stride; row++)
+      for (int64_t i = 0; i < piece->pixels * piece->x_stride + AC_LINE_FLOATS;
+           i += AC_LINE_FLOATS) {
+        KEEP(i); // or GCC drops a function that only prefetches
+        prefetch_at(piece->x, c * w->input.channel + row * w->input.y + i);
+      }
+}
+
 static void convolve_pixels(const Visitor *v, const AcStrip *strip, int64_t pixel, int pixels) {
   const AcProduct *p = v->product;
   const int64_t first = v->share.first_unit * AC_PANEL,
@@ -178,6 +194,7 @@ static void convolve_pixels(const Visitor *v, const AcStrip *strip, int64_t pixe
                  .y_stride = strip->output.stride,
                  .pixels = pixels,
                  .bounds = ac_bounds_of(p->activation)};
+  if (p->input_step != 1 && piece.x_stride < AC_LINE_FLOATS) prefetch_planes(v, &piece);
   for (int64_t column = first; column < end; column += AC_PANEL) {
     piece.columns = (int)ac_min(AC_PANEL, end - column);
     piece.weights = p->weights + column * p->taps * p->channels;
@@ -217,6 +234,7 @@ bool ac_is_shallow(const AcProduct *p, int64_t pixels) {
 void ac_convolve_shallow(const AcProduct *product, const AcWindow *window, AcShare share) {
   Visitor visitor;
   visitor.product = product;
+  visitor.window = window;
   visitor.share = share;
   visitor.end = NULL;
   ac_window_walk(window, share.first_line, share.end_line, convolve_strip, &visitor);
