@@ -36,8 +36,20 @@ static int64_t strip_bytes(const Chain *chain, int root, bool replaces) {
   return min_i64(halo + pace_band(pace) * pace->row_bytes, chain_root(chain, root)->full_bytes);
 }
 
-static bool works_in_place(const Chain *chain, const Task *task) {
-  return task->peak < task->live_before + task->bytes && halo_bytes(chain, task->first_root) == 0;
+// Whether it may overwrite a band that another member makes, and not just a whole from before.
+static bool may_overwrite_a_band(const Chain *chain, int index) {
+  const Task *task = chain_task(chain, index);
+  const Link *links = task->links[member_pace(chain, index)->axis];
+  for (int slot = 0; slot < task->node->inputs.count; slot++)
+    if (task->needs.inputs[slot].overwritable && chain_has_member(chain, links[slot].source))
+      return true;
+  return chain->sequence->trains || node_descriptor(task->node)->parts;
+}
+
+static bool works_in_place(const Chain *chain, int index) {
+  const Task *task = chain_task(chain, index);
+  return task->peak - task->needs.least_workspace < task->live_before + task->bytes &&
+         halo_bytes(chain, task->first_root) == 0 && may_overwrite_a_band(chain, index);
 }
 
 static int64_t *empty_tally(const Chain *chain, int which) {
@@ -65,7 +77,7 @@ static int64_t trip_peak(const Chain *chain, const Replacements *replacements) {
     FOR_EACH_ROOT (root, task) {
       const bool replaces = root_replaced_by(replacements, root) != NO_ROOT;
       const int64_t strip = strip_bytes(chain, root, replaces);
-      if (root == task->first_root && works_in_place(chain, task))
+      if (root == task->first_root && works_in_place(chain, index))
         taken_over = min_i64(strip, dying[now]);
       const int last = (replaces ? chain->cut.last : root_pace(chain, root)->last_reader) - first;
       tally_add(cx, live, (Lifetime){now, last}, strip);
