@@ -11,6 +11,8 @@
 enum {
   NARROWING = 8,        // the ratio by which the graph must narrow
   MOST_RECOMPUTED = 48, // tensors, in one graph
+  ALWAYS_RECOMPUTED = 8,
+  MOST_TASKS_WALKED = 1 << 15,
 };
 
 static int64_t clearly_less_than(int64_t bytes) { return bytes / 4 * 3; }
@@ -42,23 +44,35 @@ static void reduce_by_rows(Graph *graph, Node *node) {
   if (reduced) value_replace(node_output(node, 0), reduced);
 }
 
-static bool recompute_for_late_readers(const Sequence *s, int index, int late) {
-  Graph *graph = s->graph;
-  Value *root = node_output(s->tasks.items[index].node, 0);
-  const Repetition r = {graph, s->tasks.items[late].node, clearly_less_than(value_bytes(root))};
-  if (count_repeats(&r, root) > MOST_REPEATED) return false;
-  const Uses uses = uses_by_tasks(graph->cx, root);
-  Value *again = repeat_value(&r, root);
-  remark_repeated(graph, root, r.before);
+typedef struct {
+  Value *root;
+  Node *late; // its first late reader
+} Wait;
+
+static Repetition repetition_for(Graph *graph, Wait wait) {
+  return (Repetition){graph, wait.late, clearly_less_than(value_bytes(wait.root))};
+}
+
+static bool reads_early(Wait wait, const Node *reader) {
+  const Node *node = wait.root->producer;
+  while (node != wait.late && node != reader) node = node->next;
+  return node != wait.late;
+}
+
+static void recompute_for_late_readers(Graph *graph, Wait wait) {
+  const Repetition r = repetition_for(graph, wait);
+  const Uses uses = uses_by_tasks(graph->cx, wait.root);
+  Value *again = repeat_value(&r, wait.root);
+  remark_repeated(graph, wait.root, r.before);
   for (int i = 0; i < uses.count; i++) {
     Node *user = uses.items[i].node;
     const int slot = uses.items[i].slot;
-    if (s->task_of[user->id] < late)
+    if (reads_early(wait, user))
       reduce_by_rows(graph, user);
     else
       node_set_input(user, slot, repeat_views(graph, node_input(user, slot), again, user));
   }
-  return true;
+  settle_views(graph);
 }
 
 static int64_t largest_long_lived(const Sequence *s) {
@@ -69,18 +83,34 @@ static int64_t largest_long_lived(const Sequence *s) {
   return largest;
 }
 
-// Later ones go first, since what is repeated for them may need an earlier one again.
+// The last before the task `*index` that can be repeated, to which that moves. It has no root if
+// there is none.
+static Wait previous_wait(const Sequence *s, int64_t least_bytes, int *index) {
+  for (*index = (int)min_i64(*index, s->tasks.count) - 1; *index >= 0; --*index) {
+    const Task *task = &s->tasks.items[*index];
+    const int late = task->bytes > least_bytes ? first_late_reader(s, *index) : NO_TASK;
+    if (late == NO_TASK) continue;
+    const Wait wait = {node_output(task->node, 0), s->tasks.items[late].node};
+    const Repetition r = repetition_for(s->graph, wait);
+    if (count_repeats(&r, wait.root) <= MOST_REPEATED) return wait;
+  }
+  return (Wait){0};
+}
+
+// Later ones go first, since what is repeated for them may need an earlier one again. Each takes a
+// walk over the graph, so a huge one gets fewer.
 bool recompute_long_lived(Graph *graph, const Target *target, int halvings) {
-  Sequence s = sequence_new(graph, target);
-  const int64_t least = clearly_less_than(largest_long_lived(&s) >> halvings);
+  int64_t least = 0, most = MOST_RECOMPUTED;
   int done = 0;
-  for (int index = s.tasks.count - 1; least && index >= 0 && done < MOST_RECOMPUTED; index--) {
-    const int late = s.tasks.items[index].bytes > least ? first_late_reader(&s, index) : NO_TASK;
-    if (late == NO_TASK || !recompute_for_late_readers(&s, index, late)) continue;
-    done++;
-    settle_views(graph);
-    s = sequence_new(graph, target);
-    index = (int)min_i64(index, s.tasks.count);
+  for (int index = INT32_MAX; done < most; done++) {
+    const PoolMark mark = pool_mark(graph->cx);
+    const Sequence s = sequence_new(graph, target);
+    if (done == 0) least = clearly_less_than(largest_long_lived(&s) >> halvings);
+    most = min_i64(most, max_i64(MOST_TASKS_WALKED / s.tasks.count, ALWAYS_RECOMPUTED));
+    const Wait wait = least ? previous_wait(&s, least, &index) : (Wait){0};
+    pool_rewind(graph->cx, mark);
+    if (!wait.root) break;
+    recompute_for_late_readers(graph, wait);
   }
   return done > 0;
 }
