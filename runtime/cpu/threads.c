@@ -22,6 +22,7 @@ enum {
   CACHE_LINE = 64,
   SPINS_PER_YIELD = 256,
   PATIENCE_NANOSECONDS = 1000 * 1000,
+  MEMORY_NANOSECONDS = 500 * 1000, // of the threads' paces
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
   STACK_BYTES = 2048 * 1024,
 #else
@@ -29,15 +30,19 @@ enum {
 #endif
 };
 
+static const double most_lead = 0.4;
+
 typedef unsigned long long Round;
 #define LAST_ROUND ULLONG_MAX // tells the workers to end
 
 typedef struct {
   _Alignas(CACHE_LINE) atomic_ullong claimed; // the last round in which its share was begun
   atomic_ullong finished;                     // and done
+  double rate;                                // of its work in the last paced round
   AcThreads *pool;
   int index;
   pthread_t thread;
+  _Alignas(CACHE_LINE) double lead; // its pace over the mean, less 1; only the caller touches it
 } Worker;
 
 struct AcThreads {
@@ -51,6 +56,7 @@ struct AcThreads {
   _Alignas(CACHE_LINE) atomic_int sleepers;
   pthread_mutex_t lock;
   pthread_cond_t wake;
+  Worker caller;    // for its rate and its lead
   Worker workers[]; // size - 1 of them
 };
 
@@ -143,6 +149,50 @@ void ac_parallel(AcRun *run, AcWork *work, const void *job, int64_t count) {
 }
 
 int ac_thread_count(const AcRun *run) { return run->threads ? run->threads->size : 1; }
+
+static Worker *member(AcThreads *pool, int thread) {
+  return thread ? &pool->workers[thread - 1] : &pool->caller;
+}
+
+typedef struct {
+  AcThreads *pool;
+  AcPart *part;
+  const void *job;
+} Paced;
+
+static void time_part(const void *argument, int64_t begin, int64_t end, int thread) {
+  (void)begin, (void)end;
+  const Paced *paced = argument;
+  const int64_t start = nanoseconds();
+  const double work = paced->part(paced->job, thread);
+  member(paced->pool, thread)->rate = work / (double)(nanoseconds() - start + 1);
+}
+
+void ac_parallel_paced(AcRun *run, AcPart *part, const void *job) {
+  AcThreads *pool = run->threads;
+  const int64_t start = nanoseconds();
+  ac_parallel(run, time_part, &(Paced){pool, part, job}, pool->size);
+  // No one step counts for much, since an interrupt may have spoilt it.
+  const double elapsed = (double)(nanoseconds() - start);
+  const double weight = elapsed / (MEMORY_NANOSECONDS + 4 * elapsed);
+  double mean = 0;
+  for (int i = 0; i < pool->size; i++) mean += member(pool, i)->rate / pool->size;
+  for (int i = 0; i < pool->size && mean > 0; i++) {
+    Worker *thread = member(pool, i);
+    const double lead = thread->rate / mean - 1;
+    const double likely = lead > most_lead ? most_lead : lead < -most_lead ? -most_lead : lead;
+    thread->lead += weight * (likely - thread->lead);
+  }
+}
+
+double ac_share_before(const AcRun *run, int thread) {
+  double before = 0, all = 0;
+  for (int i = 0; i < run->threads->size; i++) {
+    all += 1 + member(run->threads, i)->lead;
+    if (i < thread) before = all;
+  }
+  return before / all;
+}
 
 static int add_worker(AcThreads *pool) {
   Worker *worker = &pool->workers[pool->size - 1];

@@ -25,7 +25,14 @@ typedef void AcWork(const void *job, int64_t begin, int64_t end, int thread);
 void ac_parallel(AcRun *run, AcWork *work, const void *job, int64_t count);
 int ac_thread_count(const AcRun *run);
 
-// The same, but work too small to be worth handing over is done by the caller alone.
+// A thread may be slower than the others for a while, as when it shares its core. So a long step
+// has each thread do one part and say how much work that was, in any unit, and the pool times it.
+typedef double AcPart(const void *job, int thread);
+void ac_parallel_paced(AcRun *run, AcPart *part, const void *job);
+// The share of a step that the threads before `thread` should get, going by the last such steps.
+double ac_share_before(const AcRun *run, int thread);
+
+// ac_parallel, but work too small to be worth handing over is done by the caller alone.
 static inline void ac_parallel_if(AcRun *run, bool worth_it, AcWork *work, const void *job,
                                   int64_t count) {
   if (worth_it)

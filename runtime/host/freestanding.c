@@ -93,6 +93,17 @@ void ac_parallel(AcRun *run, AcWork *work, const void *job, int64_t count) {
   if (count > 0) work(job, 0, count, 0);
 }
 
+// With one thread, no step is paced.
+void ac_parallel_paced(AcRun *run, AcPart *part, const void *job) {
+  (void)run;
+  part(job, 0);
+}
+
+double ac_share_before(const AcRun *run, int thread) {
+  (void)run;
+  return thread;
+}
+
 int ac_thread_count(const AcRun *run) {
   (void)run;
   return 1;

@@ -167,7 +167,8 @@ if get_option('b_sanitize') == 'none' and cc.has_multi_link_arguments('-fsanitiz
   cpu_tsan = ['-fsanitize=thread']
 endif
 test('threads',
-     executable('threads', 'threads.c', '../../runtime/cpu/threads.c', c_args: cpu_tsan,
+     executable('threads', 'threads.c', '../../runtime/cpu/threads.c',
+                '../../runtime/cpu/strip.c', c_args: cpu_tsan,
                 link_args: cpu_tsan, include_directories: root_include, dependencies: cpu_libraries),
      suite: 'cpu', timeout: 300)
 

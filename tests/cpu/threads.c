@@ -1,6 +1,8 @@
 // Exercises the thread pool; built with ThreadSanitizer where the compiler has it.
 #include "runtime/cpu/threads.h"
 
+#include "runtime/cpu/strip.h"
+
 #include <stdbool.h>
 #include <stdio.h>
 #include <time.h>
@@ -28,6 +30,34 @@ static bool round_is_right(AcRun *run, int items) {
   return true;
 }
 
+enum { LINES = 61, UNITS = 5 };
+
+static void visit_cells(const void *argument, AcShare share) {
+  const Job *job = argument;
+  for (int64_t line = share.first_line; line < share.end_line; line++)
+    for (int64_t unit = share.first_unit; unit < share.end_unit; unit++) {
+      job->visits[line * UNITS + unit]++;
+      job->calls[share.thread]++;
+    }
+}
+
+// Only one thread claims to have worked, so it is the quickest however long each takes.
+static double claim_work(const void *quickest, int thread) {
+  nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+  return thread == *(const int *)quickest;
+}
+
+static bool quickest_gets_most(AcRun *run, int quickest, int64_t least_lines) {
+  for (int round = 0; round < 12; round++) ac_parallel_paced(run, claim_work, &quickest);
+  int visits[LINES * UNITS] = {0}, cells[MOST_THREADS] = {0};
+  const AcGrid grid = {LINES, UNITS, 1e6, .least_lines = least_lines};
+  ac_share_grid(run, grid, visit_cells, &(Job){visits, cells});
+  for (int cell = 0; cell < LINES * UNITS; cell++)
+    if (visits[cell] != 1) return false;
+  const int even_share = LINES * UNITS / ac_thread_count(run);
+  return least_lines || cells[quickest] > even_share * 5 / 4; // pieces go to whoever is free
+}
+
 int main(void) {
   for (int threads = 0; threads <= MOST_THREADS; threads++) {
     AcRun run = {.threads = threads ? ac_threads_start(threads) : NULL};
@@ -39,6 +69,11 @@ int main(void) {
       }
       // Pauses around the workers' patience catch them spinning, asleep and falling asleep.
       if (round % 10 == 0) nanosleep(&(struct timespec){.tv_nsec = round * 7000L}, NULL);
+    }
+    if (threads > 1 && !(quickest_gets_most(&run, 0, 0) && quickest_gets_most(&run, 1, 0) &&
+                         quickest_gets_most(&run, 0, 2))) {
+      fprintf(stderr, "uneven parts went wrong with %d threads\n", threads);
+      return 1;
     }
     ac_threads_stop(run.threads);
   }
