@@ -16,7 +16,8 @@
 enum {
   QUEUE_LENGTH = 64,
   PIECE_BYTES = 128 << 10,
-  PATIENCE_NANOSECONDS = 300 * 1000,
+  PIECE_NANOSECONDS = 50 * 1000, // ample, unless it comes from the disk
+  IDLE_NANOSECONDS = 300 * 1000,
   STACK_BYTES = AC_SANITIZER_OWNS_MALLOC ? 2 << 20 : 128 << 10,
 };
 
@@ -81,13 +82,21 @@ static int64_t nanoseconds(void) {
   return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-// Called with the lock, which it lets go of while the counter is, or is not, zero. The other thread
-// may need this processor, and is offered it.
-static void watch_while(AcReadAhead *reader, const atomic_int *counter, bool is_zero) {
-  if (!*counter != is_zero) return;
+// These two are called with the lock, and let go of it meanwhile.
+static void watch_for_work(AcReadAhead *reader) {
+  if (reader->queued) return;
   pthread_mutex_unlock(&reader->lock);
-  const int64_t start = nanoseconds();
-  while (!*counter == is_zero && nanoseconds() - start < PATIENCE_NANOSECONDS) sched_yield();
+  const int64_t end = nanoseconds() + IDLE_NANOSECONDS;
+  while (!reader->queued && nanoseconds() < end) sched_yield();
+  take_lock(reader);
+}
+
+// It does not yield, which on a busy machine would cost the run its whole turn.
+static void watch_last_piece(AcReadAhead *reader) {
+  if (!reader->reading) return;
+  pthread_mutex_unlock(&reader->lock);
+  const int64_t end = nanoseconds() + PIECE_NANOSECONDS;
+  while (reader->reading && nanoseconds() < end) continue;
   take_lock(reader);
 }
 
@@ -95,7 +104,7 @@ static void *thread_main(void *argument) {
   AcReadAhead *reader = argument;
   take_lock(reader);
   while (!reader->stopping) {
-    watch_while(reader, &reader->queued, true);
+    watch_for_work(reader);
     if (reader->queued)
       read_next_piece(reader);
     else if (!reader->stopping)
@@ -119,7 +128,7 @@ const char *ac_read_ahead_finish(AcReadAhead *reader) {
   if (!has_thread(reader)) return NULL;
   take_lock(reader);
   while (reader->queued) read_next_piece(reader);
-  watch_while(reader, &reader->reading, false);
+  watch_last_piece(reader);
   while (reader->reading) pthread_cond_wait(&reader->is_idle, &reader->lock);
   const char *failure = reader->failure;
   reader->failure = NULL;
