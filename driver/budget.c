@@ -18,7 +18,7 @@
 enum {
   PROGRAM_BYTES = 2720 << 10, // the runtime's code, the C library, the stack and the heap
   THREAD_BYTES = 96 << 10,    // a worker's stack, or that of the thread that reads ahead
-  STEP_BYTES = 512,           // a step's code and its rows in the tables
+  STEP_BYTES = 768,           // a step's code and its rows in the tables
   VARYING_STEP_BYTES = 1024,  // with the code for its formulas
   MPI_BYTES = 32 << 20, // Open MPI takes 10 MiB over shared memory; networks' transports take more
   // cudaMalloc rounds up to 2 MiB, and each space within the allocation to its alignment.
