@@ -17,10 +17,9 @@ static int64_t output_extent(const Node *node, int axis, End end) {
 
 // Each tap from the edge inwards lies in the padding for fewer outputs.
 static double taps_in_padding(Extent pad, int64_t dilation) {
-  double taps = 0;
-  for (int64_t left = extent_varies(pad) ? 0 : extent_number(pad); left > 0; left -= dilation)
-    taps += (double)left;
-  return taps;
+  const int64_t outermost = extent_varies(pad) ? 0 : max_i64(extent_number(pad), 0);
+  const double taps = (double)ceil_div(outermost, dilation);
+  return taps * ((double)outermost - (double)dilation * (taps - 1) / 2);
 }
 
 static ConvSizes sizes_of(const Node *node, End end) {

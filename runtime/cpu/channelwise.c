@@ -181,7 +181,7 @@ void ac_pool(AcRun *run, const AcPool *pool, float *y, const float *x) {
              .group_size = 1,
              .pool = pool->kind};
   const int64_t taps = ac_window_taps(&pool->window);
-  if (AC_LANES == 4 || pool->kind != AC_POOL_AVERAGE_PADDED || taps > MOST_TAPS ||
+  if (taps > MOST_TAPS || pool->kind != AC_POOL_AVERAGE_PADDED || AC_LANES == 4 ||
       !ac_can_slide(&pool->window)) {
     run_job(run, job);
     return;

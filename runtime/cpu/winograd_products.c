@@ -105,13 +105,14 @@ AC_WINOGRAD_LINES(DEFINE_LINE)
 static const Line lines[] = {AC_WINOGRAD_LINES(NAME_LINE)};
 
 // The first and the last point take one tap as it is, and so does each where there is one for each.
-static void choose_taps(const Side *down, int row, TapRows *rows) {
+static TapRows taps_of_row(const Side *down, int row, TapRows rows) {
   const bool is_one_tap = down->outputs == 1 || row == 0 || row == down->points - 1;
-  rows->count = is_one_tap ? 1 : (int)down->axis.taps;
+  rows.count = is_one_tap ? 1 : (int)down->axis.taps;
   if (is_one_tap)
-    rows->from += ac_min(row, down->axis.taps - 1) * rows->down;
+    rows.from += ac_min(row, down->axis.taps - 1) * rows.down;
   else
-    rows->number = point_number(down->points, row);
+    rows.number = point_number(down->points, row);
+  return rows;
 }
 
 // Where the points' weights lie, if `weights` has the taps or the points of the first channel.
@@ -140,6 +141,33 @@ static void share_prefetches(const WinogradJob *job, int row_number, int64_t tap
   }
 }
 
+// Goes through the block's channels, as many at a time as the stage holds.
+static void multiply_row(const Line *line, arenac_element_type type, TapRows taps, PointRow row,
+                         float *stage) {
+  const bool has_taps = tiles_evaluate(line->taps), are_floats = type == ARENAC_FLOAT32;
+  const bool lies_ready = has_taps && taps.count == 1 && are_floats;
+  const bool is_folded = has_taps && taps.count == TILE_TAPS && type != ARENAC_BFLOAT16;
+  if (lies_ready)
+    aim_at(&row, true, (const float *)taps.from, taps.channel / (int64_t)sizeof(float),
+           taps.across / (int64_t)sizeof(float));
+  else
+    aim_at(&row, has_taps, stage, (int64_t)(has_taps ? TILE_TAPS : row.points) * STRIPE, STRIPE);
+  row.folding =
+      (Folding){NULL, !are_floats, taps.down, taps.across, taps.channel, taps.number, stage};
+  const int most = lies_ready ? AC_MOST_CHUNK : has_taps ? TAPS_DEPTH : DEPTH;
+  for (int left = taps.channels; left > 0; left -= most, row.adds = true) {
+    row.channels = taps.channels = (int)ac_min(most, left);
+    if (is_folded)
+      row.folding.taps = taps.from;
+    else if (!lies_ready)
+      line->transform_weights(type, &taps, stage);
+    ac_multiply_point_row(&row);
+    taps.from += most * taps.channel;
+    row.inputs += (int64_t)most * row.patches;
+    row.ahead += (uintptr_t)most * row.ahead_step;
+  }
+}
+
 void ac_winograd_multiply(const WinogradBlock *block, Stripe stripe, const char *ahead) {
   _Alignas(64) float stage[STAGE_FLOATS];
   _Alignas(64) PointSums sums[AC_MOST_SUMS];
@@ -148,51 +176,27 @@ void ac_winograd_multiply(const WinogradBlock *block, Stripe stripe, const char 
   const Side *down = &job->down, *across = &job->across;
   const Line *line = lines;
   while (line->points != across->points || line->taps != across->axis.taps) line++;
-  const bool has_taps = tiles_evaluate(line->taps);
-  const bool are_floats = how->weight_type == ARENAC_FLOAT32;
-  const int64_t width = panel_width(&how->conv, stripe.first),
-                channel_bytes = width * weight_bytes(how), tap_floats = how->conv.channels * width,
-                tap_bytes = tap_floats * weight_bytes(how);
-  const char *weights = weights_at(job, block->group, block->first_channel, stripe.first);
-
-  PointRow row;
-  row.points = across->points;
-  row.patches = block->patches;
-  row.vectors = (stripe.count + AC_LANES - 1) / AC_LANES;
-  row.point_stride = (int64_t)block->depths * block->patches * DEPTH;
-  row.sums = sums;
-  row.ahead_step = (uintptr_t)channel_bytes;
-  for (int j = 0; j < row.points; j++)
-    row.of[j].number = has_taps && j < row.points - 1 ? point_number(row.points, j) : 0;
-  for (int i = 0; i < down->points; i++) {
-    TapRows taps = {weights, down->weight * tap_bytes, across->weight * tap_bytes, channel_bytes,
-                    .vectors = row.vectors};
-    choose_taps(down, i, &taps);
+  const int64_t channel_bytes = panel_width(&how->conv, stripe.first) * weight_bytes(how);
+  const int64_t tap_bytes = how->conv.channels * channel_bytes;
+  const TapRows all = {weights_at(job, block->group, block->first_channel, stripe.first),
+                       down->weight * tap_bytes,
+                       across->weight * tap_bytes,
+                       channel_bytes,
+                       .channels = block->channels,
+                       .vectors = (stripe.count + AC_LANES - 1) / AC_LANES};
+  PointRow row = {.points = across->points,
+                  .patches = block->patches,
+                  .vectors = all.vectors,
+                  .inputs = block->inputs,
+                  .point_stride = (int64_t)block->depths * block->patches * DEPTH,
+                  .sums = sums,
+                  .ahead = (uintptr_t)ahead,
+                  .ahead_step = (uintptr_t)channel_bytes};
+  for (int j = 0; tiles_evaluate(line->taps) && j < row.points - 1; j++)
+    row.of[j].number = point_number(row.points, j);
+  for (int i = 0; i < down->points; i++, row.inputs += row.points * row.point_stride) {
     share_prefetches(job, i, tap_bytes, &row);
-    const bool lies_ready = has_taps && taps.count == 1 && are_floats,
-               is_folded =
-                   has_taps && taps.count == TILE_TAPS && how->weight_type != ARENAC_BFLOAT16;
-    if (lies_ready)
-      aim_at(&row, true, (const float *)taps.from, width, across->weight * tap_floats);
-    else
-      aim_at(&row, has_taps, stage, (has_taps ? TILE_TAPS : row.points) * STRIPE, STRIPE);
-    const int most = lies_ready ? AC_MOST_CHUNK : has_taps ? TAPS_DEPTH : DEPTH;
-    for (int c = 0; c < block->channels; c += most, taps.from += most * channel_bytes) {
-      row.channels = taps.channels = (int)ac_min(most, block->channels - c);
-      row.inputs =
-          block->inputs + (int64_t)i * row.points * row.point_stride + (int64_t)c * row.patches;
-      row.adds = c > 0;
-      row.ahead = (uintptr_t)ahead + (uintptr_t)(c * channel_bytes);
-      row.folding = (Folding){is_folded ? taps.from : NULL,
-                              !are_floats,
-                              taps.down,
-                              taps.across,
-                              taps.channel,
-                              taps.number,
-                              stage};
-      if (!lies_ready && !is_folded) line->transform_weights(how->weight_type, &taps, stage);
-      ac_multiply_point_row(&row);
-    }
+    multiply_row(line, how->weight_type, taps_of_row(down, i, all), row, stage);
     line->transform_sums(block, i, row.vectors, sums);
   }
 }
