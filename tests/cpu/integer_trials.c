@@ -348,7 +348,22 @@ static void try_window(Trial *t, Problem *window, bool is_depthwise) {
   expect_only_guards(t, &p.y);
 }
 
+// The usual kind, which has a kernel of its own.
+static void try_three_taps(Trial *t) {
+  Problem p = {draw(t, 1, 2), {{1, 1, 1, 1, 1, 0, 1}}, {1, draw(t, 1, 3), 3}, .unit_axis = CHANNEL};
+  p.axes[AC_Y] = (AcAxis){draw(t, 1, 5), draw(t, 1, 5), p.taps[AC_Y], 1, 1, draw(t, 0, 2), 1};
+  p.axes[AC_X] = (AcAxis){draw(t, 10, 45), draw(t, 14, 45), 3, 1, 1, draw(t, 0, 3), 1};
+  p.tap_count = 3 * p.taps[AC_Y];
+  p.conv = (AcConv){
+      1, 4 * draw_size(t, 20), draw_size(t, 80), {p.images, .y = p.axes[AC_Y], .x = p.axes[AC_X]}};
+  try_window(t, &p, false);
+}
+
 void integer_conv_trial(Trial *t) {
+  if (one_in(t, 3)) {
+    try_three_taps(t);
+    return;
+  }
   Problem window = {.unit_axis = CHANNEL};
   AcConv *conv = &window.conv;
   const int64_t room = MOST_WORK / draw_window(t, &window, true);

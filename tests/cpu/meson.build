@@ -17,7 +17,7 @@ cpu_archs = {
 }
 # The narrow kernels are built for each set, and those that an extension changes again for it. With
 # the flags of its stand-in, a processor that has just AVX-512 VNNI can run an extension's logic.
-cpu_tiles = ['dot_tile.c', 'gather.c', 'integer.c']
+cpu_tiles = ['dot_tile.c', 'gather.c', 'integer.c', 'three_taps.c']
 cpu_dots = cpu_tiles + ['depthwise.c', 'rounded.c']
 cpu_extensions = {
   'x86-64-v3': {

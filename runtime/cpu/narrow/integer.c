@@ -11,6 +11,7 @@
 // 0.
 #include "runtime/cpu/narrow/finish.h"
 #include "runtime/cpu/narrow/gather.h"
+#include "runtime/cpu/narrow/three_taps.h"
 #include "runtime/cpu/tile.h"
 
 enum { BLOCK_BYTES = 384 << 10, LEAST_BLOCK_PIXELS = 384, SLAB_BYTES = 192 << 10 };
@@ -278,6 +279,9 @@ static void walk_window(const Job *job, int64_t first_line, int64_t end_line, Ti
 }
 
 void ac_integer_conv(AcRun *run, const AcIntegerConv *conv, const AcIntegerOperands *operands) {
+#ifdef AC_HAS_THREE_TAPS
+  if (ac_convolve_three_taps(run, conv, operands)) return;
+#endif
   const AcWindow *window = &conv->window;
   const AcAxis *axes[AC_SPATIAL] = {&window->z, &window->y, &window->x};
   Job job = {&conv->form,         *operands,      conv->groups,
