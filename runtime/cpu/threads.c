@@ -2,8 +2,8 @@
 // worker spins on it for a little longer than the gap between two steps, and then sleeps. The
 // caller does the share of any worker that has not begun, so one that is asleep or has no processor
 // delays nothing.
-#ifndef _POSIX_C_SOURCE
-#define _POSIX_C_SOURCE 200809L
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
 #endif
 
 #include "runtime/cpu/threads.h"
@@ -49,6 +49,7 @@ struct AcThreads {
   // One cache line tells a worker all about a round.
   _Alignas(CACHE_LINE) atomic_ullong round;
   int size;
+  atomic_int processor; // the caller's
   AcWork *work;
   const void *job;
   int64_t count;
@@ -118,12 +119,30 @@ static void try_share(Worker *worker, Round round) {
   atomic_store_explicit(&worker->finished, round, memory_order_release);
 }
 
+// Linux may leave a worker on the caller's processor for seconds while another is idle. The worker
+// then bars itself from it for a moment, which moves it and leaves it free to go anywhere.
+static void leave_the_caller(const AcThreads *pool, int64_t *last_try) {
+  const int processor = sched_getcpu();
+  if (processor < 0 || processor != atomic_load_explicit(&pool->processor, memory_order_relaxed))
+    return;
+  const int64_t now = nanoseconds();
+  if (now - *last_try < PATIENCE_NANOSECONDS) return;
+  *last_try = now;
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) || CPU_COUNT(&allowed) < pool->size) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(processor, &others);
+  if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void *worker_main(void *argument) {
   Worker *worker = argument;
+  int64_t last_try = 0;
   for (Round round = 0;;) {
     await_round(worker->pool, round + 1);
     round = atomic_load(&worker->pool->round);
     if (round == LAST_ROUND) return NULL;
+    leave_the_caller(worker->pool, &last_try);
     try_share(worker, round);
   }
 }
@@ -139,6 +158,7 @@ void ac_parallel(AcRun *run, AcWork *work, const void *job, int64_t count) {
   pool->work = work;
   pool->job = job;
   pool->count = count;
+  atomic_store_explicit(&pool->processor, sched_getcpu(), memory_order_relaxed);
   announce(pool, round);
   do_share(pool, 0);
   for (int i = 0; i < pool->size - 1; i++)
