@@ -88,8 +88,6 @@ static void check_combination(Context *cx, const CommandLine *line) {
   if (builds_executable && options->name)
     fail_with(cx, STATUS_BAD_USAGE, "--name needs --emit lib or --emit source");
   bool limited = options->pipeline.limits_arena || options->pipeline.limits_total;
-  if (line->tradeoff && options->tuning)
-    fail_with(cx, STATUS_BAD_USAGE, "--tradeoff lists many plans, and --tuning names one");
   if (line->tradeoff && (limited || line->csv || line->html || line->dot || line->why.count))
     fail_with(cx, STATUS_BAD_USAGE,
               "--tradeoff lists many plans, so it goes with none of "

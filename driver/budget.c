@@ -213,7 +213,8 @@ static Tradeoffs list_budgets(Policy *policy, int rungs) {
   for (int i = 0; i < budgets.count; i++) {
     if (rows.count && budgets.items[i] >= rows.items[rows.count - 1].total_bytes) continue;
     const Choice choice = choose(policy, budgets.items[i]);
-    Tradeoff row = trial_as_tradeoff(&choice.trial);
+    const Search s = {policy->cx, choice.setup->target, &choice.setup->pipeline};
+    Tradeoff row = trial_as_tradeoff(&s, &choice.trial);
     row.total_bytes = budgets.items[i];
     row.is_default = i == 0;
     row.drops_cudnn = drops(policy, choice.setup, CUDA_LIBRARY_CUDNN);
@@ -227,6 +228,7 @@ static Tradeoffs list_budgets(Policy *policy, int rungs) {
 void budget_list_tradeoffs(Graph *graph, const Options *options, int rungs, Alternatives *out) {
   PipelineOptions unlimited = options_unlimited(&options->pipeline);
   unlimited.dump_after = options->pipeline.dump_after;
+  unlimited.corrections = options->pipeline.corrections;
   Policy *policy = policy_new(graph, options, unlimited);
   out->tradeoffs = budget_arena_tradeoffs(search_of(policy, policy->setups));
   out->budgets = list_budgets(policy, rungs);

@@ -158,13 +158,23 @@ static void hash_text(AcChecksum *sum, const char *text) {
   ac_checksum_add(sum, text, strlen(text) + 1);
 }
 
-static uint64_t object_key(const Toolchain *toolchain, const Group *group, Words command,
-                           EmbeddedFiles files) {
+// One of our macros that none of the files mentions, such as another kernel's tuned size.
+static bool defines_in_vain(Context *cx, const char *flag, EmbeddedFiles files) {
+  if (!starts_with(flag, "-DAC_")) return false;
+  const char *macro = words_split(cx, flag + strlen("-D"), "=").items[0];
+  for (int i = 0; i < files.count; i++)
+    if (strstr(files.items[i]->text, macro)) return false;
+  return true;
+}
+
+static uint64_t object_key(Context *cx, const Toolchain *toolchain, const Group *group,
+                           Words command, EmbeddedFiles files) {
   AcChecksum sum = {0};
   hash_text(&sum, toolchain->compilers[group->tool].identity);
   hash_text(&sum, group->needs_cuda_headers ? toolchain->cuda_identity : "");
   if (group->needs_mpi_header) hash_text(&sum, toolchain->mpi_identity);
-  for (int i = 0; i < command.count; i++) hash_text(&sum, command.items[i]);
+  for (int i = 0; i < command.count; i++)
+    if (!defines_in_vain(cx, command.items[i], files)) hash_text(&sum, command.items[i]);
   for (int i = 0; i < files.count; i++) hash_text(&sum, files.items[i]->text);
   return ac_checksum_result(sum);
 }
@@ -181,7 +191,7 @@ static void queue_source(Build *build, const Toolchain *toolchain, const Group *
   ADD_WORDS(cx, &job.command, "-c", source, "-o", job.product);
   EmbeddedFiles files = recipe_dependencies(cx, group, source);
   job.is_cached = files.count;
-  job.key = object_key(toolchain, group, job.command, files);
+  job.key = object_key(cx, toolchain, group, job.command, files);
   PUSH(cx, &build->jobs, job);
 }
 

@@ -10,6 +10,7 @@
 #include "driver/growth.h"
 #include "driver/planning.h"
 #include "driver/record.h"
+#include "driver/tuning_file.h"
 #include "driver/write_back.h"
 
 // The arguments of any entry.
@@ -71,9 +72,11 @@ Status driver_compare(Graph *graph, const Options *options, bool lists_tradeoffs
 
 static void list_tradeoffs(Context *cx, const Call *call) {
   enum { BUDGET_RUNGS = 8 };
-  cx->file = call->options->model;
+  Options options = *call->options;
+  if (options.tuning) options.pipeline.corrections = tuning_read_corrections(call->graph, &options);
+  cx->file = options.model;
   *(Alternatives *)call->out = (Alternatives){0};
-  budget_list_tradeoffs(call->graph, call->options, BUDGET_RUNGS, call->out);
+  budget_list_tradeoffs(call->graph, &options, BUDGET_RUNGS, call->out);
 }
 
 Status driver_list_tradeoffs(Graph *graph, const Options *options, Alternatives *out) {

@@ -13,13 +13,14 @@
 #include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define REFERENCE "reference"
 #define DISCARDED "/dev/null"
 
-enum { FEWEST_RUNS = 3, MOST_RUNS = 500, PROFILE_ROUNDS = 3 };
-static const double TIMING_MS = 60, LEAST_GAIN = 0.02;
-static const char *const seat_names[SEAT_COUNT] = {"holder", "challenger"};
+enum { FEWEST_RUNS = 2, MOST_RUNS = 500, PROFILE_ROUNDS = 5 };
+static const double TIMING_MS = 25, CLOCK_TICK_MS = 1e-6, LEAST_GAIN = 0.02;
+static const char *const seat_names[SEAT_COUNT] = {"holder", "challenger", "untuned"};
 
 static const char *seat_path(const Bench *bench, Seat seat) {
   return path_join(bench->cx, bench->folder, seat_names[seat]);
@@ -42,13 +43,15 @@ typedef struct {
 
 static StepOutline outline_step(Context *cx, const Target *target, const Step *step) {
   StepOutline outline = {pool_format(cx, "%s", step->node ? node_name(step->node) : "")};
+  outline.is_load = step->kind == STEP_LOAD;
   if (step->kind != STEP_KERNEL || !step->node) return outline;
   outline.primitive = step->node->primitive;
   for (int i = 0; i < step->node->inputs.count; i++)
     if (step->needs.inputs[i].read_from_file) return outline; // the budget chose this kernel
   for (int i = 0; i < target->kernels.count && step->node->origins.count; i++) {
     const Kernel *kernel = target->kernels.items[i];
-    if (kernel != step->kernel && !kernel->last_resort && kernel_takes(target, kernel, step->node))
+    if (strcmp(kernel->name, step->kernel->name) != 0 && !kernel->last_resort &&
+        kernel_takes(target, kernel, step->node))
       PUSH(cx, &outline.other_kernels, kernel->name);
   }
   return outline;
@@ -62,9 +65,11 @@ static void build_entry(Context *cx, void *argument) {
   Options options = *bench->options;
   options.pipeline.tuning = &entry->tuning;
   options.pipeline.tuning_report = &report;
+  if (entering->is_probe && !entry->tuning.staging)
+    options.pipeline.limits_arena = options.pipeline.limits_total = false;
   const Plan *plan = plan_model(import_model(cx, &options), &options);
   cx->file = cx->place = NULL;
-  if (!entering->is_probe && report.lapses.count) fail(cx, "%s", report.lapses.items[0]);
+  if (report.lapses.count) fail(cx, "%s", report.lapses.items[0]);
   if (!entering->is_probe && plan->arena_bytes > entering->most_arena)
     fail(cx, "its arena would be %lld bytes", (long long)plan->arena_bytes);
 
@@ -73,13 +78,13 @@ static void build_entry(Context *cx, void *argument) {
     PUSH(bench->cx, &entry->steps, outline_step(bench->cx, plan->target, plan->steps.items[i]));
   const char *scratch = scratch_create(cx, bench->folder);
   build_executable(plan, &options, scratch);
-  move_executable(cx, path_join(cx, scratch, PROGRAM_NAME), seat_path(bench, entering->seat));
+  move_executable(cx, path_join(cx, scratch, PROGRAM_NAME), entry->program);
 }
 
 // The cause of a failure, or NULL.
 static const char *build_apart(Entering *entering, const Tuning *tuning) {
   Bench *bench = entering->bench;
-  bench->entries[entering->seat] = (Entry){*tuning};
+  bench->entries[entering->seat] = (Entry){*tuning, seat_path(bench, entering->seat)};
   Context *cx = bench->cx;
   if (context_try_apart(cx, build_entry, entering) == STATUS_OK) return NULL;
   context_stop_if_asked(cx);
@@ -88,10 +93,10 @@ static const char *build_apart(Entering *entering, const Tuning *tuning) {
 
 // Running
 
-// On the inputs that the first holder saved. Returns whether it succeeded.
+// On the inputs that the untuned plan saved. Returns whether it succeeded.
 static bool run(const Bench *bench, Seat seat, Words arguments, const char *output) {
   Context *cx = bench->cx;
-  Launch launch = {.program = seat_path(bench, seat),
+  Launch launch = {.program = bench->entries[seat].program,
                    .folder = bench->folder,
                    .output = output,
                    .errors = DISCARDED};
@@ -115,24 +120,34 @@ static json_t *run_timed(const Bench *bench, Seat seat, const char *option) {
   return report;
 }
 
-static double median_ms(const Bench *bench, Seat seat) {
-  json_t *report = run_timed(bench, seat, NULL);
+// Whatever else the machine does can only add to a time, so the fastest run counts. It releases
+// the report.
+static double fastest_run_ms(Bench *bench, Seat seat, json_t *report) {
   double ms;
-  const bool is_given = !json_unpack(report, "{s:F}", "median_ms", &ms);
+  const bool is_given = !json_unpack(report, "{s:F}", "min_ms", &ms);
   json_decref(report);
   if (!is_given) fail(bench->cx, "a candidate gave no time");
+  ms = fmax(ms, CLOCK_TICK_MS);
+  if (bench->entries[seat].program == bench->entries[UNTUNED].program)
+    bench->untuned_ms = fmin(bench->untuned_ms, ms);
   return ms;
 }
 
+static double time_ms(Bench *bench, Seat seat) {
+  return fastest_run_ms(bench, seat, run_timed(bench, seat, NULL));
+}
+
 Bench measure_open(Context *cx, const Options *options, Words arguments, const Tuning *untuned) {
-  Bench bench = {cx, options, scratch_create(cx, NULL), .runs = FEWEST_RUNS};
-  const char *cause = build_apart(&(Entering){&bench, HOLDER, INT64_MAX}, untuned);
+  Bench bench = {cx, options, scratch_create(cx, NULL), .runs = FEWEST_RUNS,
+                 .untuned_ms = INFINITY};
+  const char *cause = build_apart(&(Entering){&bench, UNTUNED, INT64_MAX}, untuned);
   if (cause) fail(cx, "%s", cause);
-  if (record_run(cx, options, seat_path(&bench, HOLDER), arguments,
+  if (record_run(cx, options, seat_path(&bench, UNTUNED), arguments,
                  path_join(cx, bench.folder, REFERENCE)))
     fail(cx, "the untuned program does not run here, so nothing can be timed");
-  const double runs = TIMING_MS / fmax(median_ms(&bench, HOLDER), TIMING_MS / MOST_RUNS);
+  const double runs = TIMING_MS / fmax(time_ms(&bench, UNTUNED), TIMING_MS / MOST_RUNS);
   bench.runs = max_i64((int64_t)runs, FEWEST_RUNS);
+  bench.entries[HOLDER] = bench.entries[UNTUNED];
   return bench;
 }
 
@@ -165,51 +180,74 @@ bool duel_is_won(const double *holder_ms, const double *challenger_ms, int round
 }
 
 Duel measure_duel(Bench *bench) {
-  double ms[SEAT_COUNT][DUEL_ROUNDS] = {0};
+  double ms[DUELLISTS][DUEL_ROUNDS] = {0};
   int rounds = 0;
   for (; rounds < DUEL_ROUNDS &&
          rounds_lost(ms[HOLDER], ms[CHALLENGER], rounds) <= DUEL_LOSSES_ALLOWED;
        rounds++)
-    for (int turn = 0; turn < SEAT_COUNT; turn++) {
-      const Seat seat = (Seat)((rounds + turn) % SEAT_COUNT);
-      ms[seat][rounds] = median_ms(bench, seat);
+    for (int turn = 0; turn < DUELLISTS; turn++) {
+      const Seat seat = (Seat)((rounds + turn) % DUELLISTS);
+      ms[seat][rounds] = time_ms(bench, seat);
     }
   const Duel duel = {{least(ms[HOLDER], rounds), least(ms[CHALLENGER], rounds)},
                      duel_is_won(ms[HOLDER], ms[CHALLENGER], rounds)};
   if (duel.challenger_won) {
     move_executable(bench->cx, seat_path(bench, CHALLENGER), seat_path(bench, HOLDER));
     bench->entries[HOLDER] = bench->entries[CHALLENGER];
+    bench->entries[HOLDER].program = seat_path(bench, HOLDER);
   }
   return duel;
 }
 
-static void lower_step_times(const Bench *bench, Seat seat, double *best_ms) {
+// Lowers each step's best time, and returns that of a whole run.
+static double profile_ms(Bench *bench, Seat seat) {
+  const Entry *entry = &bench->entries[seat];
   json_t *report = run_timed(bench, seat, "--profile");
   const json_t *rows = json_object_get(report, "profile");
   for (size_t i = 0; i < json_array_size(rows); i++) {
     int step;
     double ms;
-    if (!json_unpack(json_array_get(rows, i), "{s:i, s:F}", "step", &step, "ms", &ms) &&
-        step >= 0 && step < bench->entries[seat].steps.count)
-      best_ms[step] = best_ms[step] > 0 ? fmin(best_ms[step], ms) : ms;
+    if (json_unpack(json_array_get(rows, i), "{s:i, s:F}", "step", &step, "ms", &ms) || step < 0 ||
+        step >= entry->steps.count)
+      continue;
+    double *best_ms = &entry->steps.items[step].best_ms;
+    *best_ms = *best_ms > 0 ? fmin(*best_ms, ms) : ms;
   }
-  json_decref(report);
+  return fastest_run_ms(bench, seat, report);
 }
 
-void measure_profile(const Bench *bench, Table out_times[SEAT_COUNT]) {
-  Context *cx = bench->cx;
-  double *best_ms[SEAT_COUNT];
-  for (Seat seat = 0; seat < SEAT_COUNT; seat++)
-    best_ms[seat] = NEW_ARRAY(cx, double, bench->entries[seat].steps.count);
-  for (int round = 0; round < PROFILE_ROUNDS; round++)
-    for (Seat seat = 0; seat < SEAT_COUNT; seat++) lower_step_times(bench, seat, best_ms[seat]);
-  for (Seat seat = 0; seat < SEAT_COUNT; seat++)
-    for (int i = 0; i < bench->entries[seat].steps.count; i++) {
-      const char *node = bench->entries[seat].steps.items[i].node;
-      double *total = table_get(&out_times[seat], node);
-      if (!total) table_set(cx, &out_times[seat], node, total = NEW(cx, double));
-      *total += best_ms[seat][i];
-    }
+static int compare_ratios(const void *left, const void *right) {
+  const double a = *(const double *)left, b = *(const double *)right;
+  return (a > b) - (a < b);
+}
+
+// The median of the rounds' ratios.
+static double share_of_untuned(Bench *bench, Seat seat) {
+  const bool is_untuned = bench->entries[seat].program == bench->entries[UNTUNED].program;
+  double ratios[PROFILE_ROUNDS];
+  for (int round = 0; round < PROFILE_ROUNDS; round++) {
+    const double ms = profile_ms(bench, seat);
+    ratios[round] = is_untuned ? 1 : ms / time_ms(bench, UNTUNED);
+  }
+  qsort(ratios, PROFILE_ROUNDS, sizeof *ratios, compare_ratios);
+  return ratios[PROFILE_ROUNDS / 2];
+}
+
+// The steps only divide the total, since no run has all of them at their best.
+Sample measure_profile(Bench *bench, Seat seat) {
+  const Entry *entry = &bench->entries[seat];
+  Sample sample = {entry->tuning, .total = share_of_untuned(bench, seat)};
+  const StepOutline *const end = entry->steps.items + entry->steps.count;
+  double all_ms = CLOCK_TICK_MS;
+  for (const StepOutline *step = entry->steps.items; step < end; step++) all_ms += step->best_ms;
+  for (const StepOutline *step = entry->steps.items; step < end; step++) {
+    const double time = sample.total * step->best_ms / all_ms;
+    if (step->is_load)
+      sample.loading += time;
+    else
+      PUSH(bench->cx, &sample.nodes, (NodeTime){step->node, time});
+  }
+  return sample;
 }
 
 EngineChoices measure_engines(const Bench *bench) {

@@ -113,11 +113,17 @@ static void add_host(Context *cx, Recipe *recipe) {
   PUSH(cx, &recipe->groups, tables);
 }
 
+static void add_sizes(Context *cx, Group *group, KernelSizes sizes) {
+  for (const KernelSize *size = sizes.items; size < sizes.items + sizes.count; size++)
+    PUSH(cx, &group->flags, pool_format(cx, "-D%s=%lld", size->name, (long long)size->value));
+}
+
 // An extension's flags go only to the narrow kernels, and to the check for what they need. So a
 // float model runs wherever its base does, and all share the other kernels' objects.
-static void add_cpu_kernels(Context *cx, Recipe *recipe, const CpuArch *arch) {
+static void add_cpu_kernels(Context *cx, Recipe *recipe, const CpuArch *arch, KernelSizes sizes) {
   Group kernels = group_of(cx, recipe, "kernels", TOOL_CC, "runtime/cpu/", ".c");
   words_add(cx, &kernels.flags, arch->flags);
+  add_sizes(cx, &kernels, sizes);
   if (arch->extension && calls_narrow_kernels(recipe)) {
     const Words all = kernels.sources;
     Group narrow = {"narrow", TOOL_CC};
@@ -138,7 +144,7 @@ static void add_cpu_kernels(Context *cx, Recipe *recipe, const CpuArch *arch) {
 
 static void add_emulator(Context *cx, Recipe *recipe) {
   const CpuArch *arch = cpu_arch_find(cx, NULL);
-  add_cpu_kernels(cx, recipe, arch);
+  add_cpu_kernels(cx, recipe, arch, (KernelSizes){0});
   Group emulator = group_of(cx, recipe, "emulator", TOOL_CC, "runtime/emulator/", ".c");
   words_add(cx, &emulator.flags, arch->flags);
   emulator.needs_cuda_headers = true;
@@ -162,10 +168,7 @@ static void add_cuda(Context *cx, Recipe *recipe, const Target *target) {
     ADD_WORDS(cx, &device.flags, "-std=c++17", "-O3", "-gencode=arch=compute_80,code=sm_80",
               "-gencode=arch=compute_80,code=compute_80", "-gencode=arch=compute_90,code=sm_90");
   }
-  for (int i = 0; i < target->sizes.count; i++)
-    PUSH(cx, &device.flags,
-         pool_format(cx, "-D%s=%lld", target->sizes.items[i].name,
-                     (long long)target->sizes.items[i].value));
+  add_sizes(cx, &device, target->sizes);
   PUSH(cx, &recipe->groups, support);
   PUSH(cx, &recipe->groups, device);
 }
@@ -246,7 +249,7 @@ Recipe recipe_create(const Plan *plan, const Options *options) {
   if (recipe.is_cuda)
     add_cuda(cx, &recipe, plan->target);
   else
-    add_cpu_kernels(cx, &recipe, plan->target->details);
+    add_cpu_kernels(cx, &recipe, plan->target->details, plan->target->sizes);
   if (recipe.is_emulated) add_emulator(cx, &recipe);
   add_host(cx, &recipe);
   if (recipe.products & PRODUCT_LIBRARY) {

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -17,7 +18,8 @@ enum {
   FIRST_VERSION = 1,
   VERSION_WITH_ENGINES,
   VERSION_WITH_REGIONS,
-  LATEST_VERSION = VERSION_WITH_REGIONS
+  VERSION_WITH_CORRECTIONS,
+  LATEST_VERSION = VERSION_WITH_CORRECTIONS
 };
 #define CHECKSUM_LINE "checksum %016" PRIx64 "\n"
 
@@ -106,6 +108,7 @@ static const char *encode(Context *cx, const char *name) {
 }
 
 static int version_for(const Tuning *tuning) {
+  if (tuning->corrections.costs.count) return VERSION_WITH_CORRECTIONS;
   const StoredTiling *tiling = &tuning->tiling;
   bool has_regions = tiling->panes.count > 0;
   for (int i = 0; i < tiling->cuts.count; i++) has_regions |= tiling->cuts.items[i].cut.region > 0;
@@ -121,6 +124,18 @@ static void print_cuts(Text *text, StoredCuts cuts) {
                encode(text->cx, cuts.items[i].last_name));
     if (cut->region) text_print(text, " %d", cut->region);
     text_print(text, "\n");
+  }
+}
+
+static void print_corrections(Text *text, const Corrections *corrections) {
+  for (Figure i = 0; i < FIGURE_COUNT && corrections->costs.count; i++)
+    if (corrections->figures[i] > 0)
+      text_print(text, "speed %s %.4g\n", figure_names[i],
+                 fmin(fmax(corrections->figures[i], LEAST_FIGURE), LARGEST_FIGURE));
+  for (int i = 0; i < corrections->costs.count; i++) {
+    const KernelCost *cost = &corrections->costs.items[i];
+    text_print(text, "cost %s %.4g %.4g\n", encode(text->cx, cost->name), cost->factor,
+               cost->call_ns);
   }
 }
 
@@ -141,6 +156,7 @@ const char *tuning_print(Context *cx, Words subject, const Tuning *tuning) {
   for (int i = 0; i < tuning->engines.count; i++)
     text_print(&text, "engine %016" PRIx64 " %s\n", tuning->engines.items[i].problem,
                tuning->engines.items[i].key);
+  print_corrections(&text, &tuning->corrections);
   text_print(&text, CHECKSUM_LINE, ac_checksum(text.chars, text.length));
   return text_string(&text);
 }
@@ -179,6 +195,13 @@ static int64_t number_at(const Reader *r, int position, int64_t most) {
   const int64_t number = strtoll(word, &end, 10);
   if (!isdigit((unsigned char)*word) || *end || errno || number > most) reject_line(r);
   return number;
+}
+
+static double figure_at(const Reader *r, int position) {
+  char *end;
+  const double figure = strtod(r->words.items[position], &end);
+  if (*end || !(figure >= LEAST_FIGURE && figure <= LARGEST_FIGURE)) reject_line(r);
+  return figure;
 }
 
 static int index_at(const Reader *r, int position) { return (int)number_at(r, position, INT_MAX); }
@@ -220,6 +243,13 @@ static StoredCut cut_of(const Reader *r, bool overlaps) {
   return (StoredCut){cut, name_at(r, 5), name_at(r, 6)};
 }
 
+// One that a later release has added means nothing to this cost model, and is passed over.
+static void read_speed(const Reader *r, Corrections *corrections) {
+  const double figure = figure_at(r, 2);
+  for (Figure i = 0; i < FIGURE_COUNT; i++)
+    if (strcmp(r->words.items[1], figure_names[i]) == 0) corrections->figures[i] = figure;
+}
+
 static void read_choice(const Reader *r, Tuning *tuning) {
   if (line_is(r, "recompute", 1)) {
     tuning->tiling.variant = index_at(r, 1);
@@ -236,6 +266,11 @@ static void read_choice(const Reader *r, Tuning *tuning) {
     PUSH(r->cx, &tuning->sizes, (KernelSize){name_at(r, 1), number_at(r, 2, LARGEST_SIZE)});
   } else if (line_is(r, "engine", 2)) {
     PUSH(r->cx, &tuning->engines, engine_of(r));
+  } else if (line_is(r, "speed", 2)) {
+    read_speed(r, &tuning->corrections);
+  } else if (line_is(r, "cost", 3)) {
+    PUSH(r->cx, &tuning->corrections.costs,
+         (KernelCost){name_at(r, 1), figure_at(r, 2), figure_at(r, 3)});
   } else {
     reject_line(r);
   }
@@ -267,22 +302,42 @@ static Reader open_checked(Context *cx, const char *path) {
   return (Reader){cx, path, text, text + size - trailer};
 }
 
-const Tuning *tuning_read(Context *cx, const char *path, Words subject) {
+static bool is_about_limits(const char *line) {
+  return starts_with(line, "max-arena ") || starts_with(line, "budget ") ||
+         starts_with(line, "allowance ");
+}
+
+static const Tuning *read_file(Context *cx, const char *path, Words subject, bool minds_limits) {
   cx->file = cx->place = NULL;
   Reader r = open_checked(cx, path);
   const bool is_known = has_known_version(r.at);
   next_line(&r);
   if (!is_known) reject_line(&r);
   for (int i = 0; i < subject.count; i++) {
+    if (!minds_limits && is_about_limits(subject.items[i])) continue;
     const char *line = next_line(&r);
+    while (!minds_limits && is_about_limits(line)) line = next_line(&r);
     if (strcmp(line, subject.items[i]) != 0)
       fail(cx, "%s was tuned for %s: it has '%.200s' where this has '%.200s'", path,
            i ? "other options" : "another model", quote_for_terminal(cx, line), subject.items[i]);
   }
   Tuning *tuning = NEW(cx, Tuning);
   while (r.at < r.end) {
-    next_line(&r);
-    read_choice(&r, tuning);
+    const char *line = next_line(&r);
+    if (minds_limits || !is_about_limits(line)) read_choice(&r, tuning);
   }
   return tuning;
+}
+
+const Tuning *tuning_read(Context *cx, const char *path, Words subject) {
+  return read_file(cx, path, subject, true);
+}
+
+const Corrections *tuning_read_corrections(const Graph *graph, const Options *options) {
+  Context *cx = graph->cx;
+  const Words subject = tuning_subject(graph, target_create(cx, &options->target), options);
+  const Corrections *corrections = &read_file(cx, options->tuning, subject, false)->corrections;
+  if (!corrections->costs.count)
+    note(cx, "%s holds no measured speeds, so the estimates are the usual ones", options->tuning);
+  return corrections;
 }

@@ -2,6 +2,8 @@
 
 #include "ir/part.h"
 
+#include <string.h>
+
 bool node_reads_few_rows(const Node *node) {
   enum { LARGE_TABLE = 8 << 20, UNREAD_SHARE = 32 };
   if (node->primitive != PRIM_GATHER || node->as.along.axis != 0 || node->inputs.count != 2)
@@ -24,6 +26,17 @@ const Kernel *target_select(const Target *target, const Node *node) {
   if (preferred && kernel_takes(target, preferred, node)) return preferred;
   for (int i = 0; i < target->kernels.count; i++)
     if (kernel_takes(target, target->kernels.items[i], node)) return target->kernels.items[i];
+  return NULL;
+}
+
+const char *cost_name(const Target *target, const Node *node) {
+  const Kernel *kernel = target_select(target, node);
+  return kernel ? kernel->name : primitive_name(node->primitive);
+}
+
+const KernelCost *cost_called(KernelCosts costs, const char *name) {
+  for (int i = 0; i < costs.count; i++)
+    if (strcmp(costs.items[i].name, name) == 0) return &costs.items[i];
   return NULL;
 }
 

@@ -58,6 +58,13 @@ typedef enum { PRECISION_FP32, PRECISION_TF32, PRECISION_FP16 } Precision;
 typedef enum { WEIGHTS_AS_STORED, WEIGHTS_FP16, WEIGHTS_INT8, WEIGHTS_INT4 } WeightFormat;
 typedef enum { CACHE_AS_STORED, CACHE_FP16, CACHE_INT8 } CacheFormat;
 
+// How a kernel's measured time stands to the cost model's.
+typedef struct {
+  const char *name;
+  double factor, call_ns; // the latter is added for each call
+} KernelCost;
+typedef VECTOR(KernelCost) KernelCosts;
+
 // Rough figures for comparing one plan's time with another's, never for promising one.
 typedef struct {
   double macs_per_ns;            // in a well-shaped matmul
@@ -69,6 +76,7 @@ typedef struct {
   double near_bytes_per_ns, far_bytes_per_ns, memory_bytes_per_ns;
   double streamed_bytes_per_ns, load_ns; // to copy weights into the arena, and to start on that
   bool tiles_unasked; // small tiles starve a GPU, so it tiles only to meet a limit
+  KernelCosts costs;  // none, unless these speeds are a machine's own
 } Speeds;
 
 // A size in the kernels' source that `arenac tune` may set, as a macro.
@@ -76,6 +84,7 @@ typedef struct {
   const char *name;
   uint64_t primitives; // those whose speed it affects, one bit each
   int64_t values[3];   // other than the usual one; 0 for no more
+  bool needs_threads;
 } Tunable;
 
 typedef struct {
@@ -129,4 +138,7 @@ bool kernel_takes(const Target *target, const Kernel *kernel, const Node *node);
 // The preferred kernel if it takes `node`, else the first that does, or NULL when it has to be
 // decomposed.
 const Kernel *target_select(const Target *target, const Node *node);
+// The name of its kernel, or else of its primitive.
+const char *cost_name(const Target *target, const Node *node);
+const KernelCost *cost_called(KernelCosts costs, const char *name); // or NULL
 KernelNeeds kernel_needs(Context *cx, const Target *target, const Kernel *kernel, const Node *node);

@@ -7,7 +7,7 @@
 #include "passes/memory/memory.h"
 #include "passes/narrow/narrow.h"
 #include "passes/rewrite/rewrite.h"
-#include "passes/search/tuning.h"
+#include "passes/search/workshop.h"
 #include "passes/train/train.h"
 
 #include <string.h>
@@ -106,8 +106,9 @@ static Strategy choose_strategy(Graph *graph, const Target *target, const Pipeli
   Strategy strategy;
   if (options->tuning && tuning_strategy(graph, target, options, &strategy)) return strategy;
   strategy = found_or_null ? *found_or_null : search_strategy(graph, target, options);
-  if (options->tuning_report && options->tuning_report->lists_candidates)
-    tuning_list_candidates(graph, target, options, &strategy);
+  if (options->tuning_report && options->tuning_report->opens_workshop)
+    options->tuning_report->workshop =
+        workshop_open(&(Search){graph->cx, target, options}, graph, &strategy);
   return strategy;
 }
 
@@ -115,11 +116,14 @@ Plan *pipeline_finish(Graph *graph, const Target *target, const PipelineOptions 
                       const Strategy *found_or_null) {
   Context *cx = graph->cx;
   TuningReport *report = options->tuning_report;
-  if (report) *report = (TuningReport){report->lists_candidates};
-  if (options->tuning) target = tuning_target(cx, target, options);
+  if (report) *report = (TuningReport){report->opens_workshop};
+  if (options->tuning) target = tuning_target(cx, target, options->tuning);
   const Strategy strategy = choose_strategy(graph, target, options, found_or_null);
   Plan *plan =
       plan_strategy(&(Search){cx, target, options}, &strategy, context_enabled(cx, "reuse"));
+  if (options->tuning)
+    plan->estimated_ns =
+        corrected_ns(target, &options->tuning->corrections, &strategy.tiling, plan->estimated_ns);
   *graph = *plan->graph;
   plan->graph = graph;
   finish_graph_pass(graph, options, "tile");
@@ -130,7 +134,7 @@ Plan *pipeline_finish(Graph *graph, const Target *target, const PipelineOptions 
     dump(cx, "pack", &text);
   }
   plan_verify(plan);
-  if (options->tuning) tuning_report_unused_kernels(plan, options);
+  if (options->tuning) tuning_report_unused_choices(plan, options);
   return plan;
 }
 

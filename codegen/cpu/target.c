@@ -20,6 +20,21 @@ static const Kernel *const training_kernels[] = {&cpu_depthwise_unpacked, &cpu_c
                                                  &cpu_normalize_gradient, &cpu_attention_gradient,
                                                  &cpu_recurrent_gradient};
 
+#define FOR(primitive) ((uint64_t)1 << PRIM_##primitive)
+#define FOR_PRODUCTS                                                                               \
+  (FOR(MATMUL) | FOR(CONV) | FOR(RECURRENT) | FOR(NARROW_MATMUL) | FOR(NARROW_CONV))
+
+// Those of runtime/cpu/tuning.h. No plan depends on them, and no packed weight.
+static const Tunable tunables[] = {
+    {"AC_PRODUCT_ROWS", FOR_PRODUCTS, {4, 5}},
+    {"AC_BLOCK_PIXELS", FOR_PRODUCTS, {96, 864}},
+    {"AC_SLAB_DEPTH", FOR_PRODUCTS, {256, 768}},
+    {"AC_SLAB_FLOATS", FOR_PRODUCTS, {8 << 10, 96 << 10}},
+    {"AC_NEAR_FLOATS", FOR(RECURRENT), {32 << 10, 2 << 20}},
+    {"AC_HAND_OVER_COST", UINT64_MAX, {512, 16 << 10, 128 << 10}, .needs_threads = true},
+    {"AC_PIECE_HAND_OVERS", UINT64_MAX, {2, 1024}, .needs_threads = true},
+};
+
 static Shape weight_order(const Target *target, const Node *node, int slot) {
   (void)target;
   const bool filters = node->primitive == PRIM_CONV && slot == CONV_WEIGHTS;
@@ -43,6 +58,8 @@ void cpu_target_fill(Context *cx, const TargetOptions *options, Target *target) 
   target->alignment = 64;
   target->folds_conv_input = true;
   target->weight_order = weight_order;
+  target->tunables = tunables;
+  target->tunable_count = COUNT_OF(tunables);
   add_kernels(cx, target, kernels, COUNT_OF(kernels));
   add_kernels(cx, target, narrow_kernels, COUNT_OF(narrow_kernels));
   add_kernels(cx, target, training_kernels, COUNT_OF(training_kernels));

@@ -256,7 +256,7 @@ Tradeoffs arena_tradeoffs(const Search *s, Tilings candidates) {
     const Trial trial = try_tiling(s, &candidates.items[i], smallest);
     if (trial.arena >= smallest) continue;
     smallest = trial.arena;
-    PUSH(s->cx, &tradeoffs, trial_as_tradeoff(&trial));
+    PUSH(s->cx, &tradeoffs, trial_as_tradeoff(s, &trial));
   }
   tradeoffs.items[0].is_default = true;
   return tradeoffs;

@@ -11,6 +11,7 @@
 typedef struct Strategy Strategy; // see strategy.h
 typedef struct Tuning Tuning;     // see tuning.h
 typedef struct TuningReport TuningReport;
+typedef struct Corrections Corrections; // see corrections.h
 
 typedef struct {
   int64_t extra_workspace; // how far kernels may raise the peak: 0, a size, or WORKSPACE_FAST
@@ -22,9 +23,10 @@ typedef struct {
   int64_t reserved_bytes,
       reserved_bytes_a_step; // under a budget, for the program and its libraries
   bool is_program; // on the CPU: the budget is for its resident peak, and it maps its weights
-  const char *dump_after;      // a pass whose result is printed to the log, "all", or NULL
-  const Tuning *tuning;        // or NULL
-  TuningReport *tuning_report; // filled anew by each run; may be NULL only without a tuning
+  const char *dump_after;         // a pass whose result is printed to the log, "all", or NULL
+  const Tuning *tuning;           // or NULL
+  TuningReport *tuning_report;    // filled anew by each run; may be NULL only without a tuning
+  const Corrections *corrections; // for the estimates of trade-offs, or NULL
   TrainingOptions training;
 } PipelineOptions;
 

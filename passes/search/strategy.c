@@ -2,6 +2,7 @@
 #include "passes/search/strategy.h"
 
 #include "passes/memory/memory.h"
+#include "passes/search/corrections.h"
 #include "passes/stream/stream.h"
 
 // All but the offsets. NULL once it is clear that the arena cannot be smaller than `bound`.
@@ -82,10 +83,11 @@ Limits limits_of(const PipelineOptions *o) {
                   o->limits_arena && o->max_arena != ARENA_SMALLEST ? o->max_arena : INT64_MAX};
 }
 
-Tradeoff trial_as_tradeoff(const Trial *trial) {
+Tradeoff trial_as_tradeoff(const Search *s, const Trial *trial) {
   const Tiling *tiling = &trial->strategy.tiling;
   return (Tradeoff){.arena_bytes = trial->arena,
-                    .estimated_ns = trial->ns,
+                    .estimated_ns =
+                        corrected_ns(s->target, s->options->corrections, tiling, trial->ns),
                     .tiled_chains = tiling->cuts.count,
                     .recomputes = tiling->recomputes,
                     .resident_bytes = trial->resident,

@@ -47,7 +47,7 @@ Limits limits_of(const PipelineOptions *options); // those that are sizes
 static inline bool trial_fits(const Trial *trial, Limits limits) {
   return trial->total <= limits.total && trial->arena <= limits.arena;
 }
-Tradeoff trial_as_tradeoff(const Trial *trial);
+Tradeoff trial_as_tradeoff(const Search *s, const Trial *trial);
 
 // Fails with STATUS_LIMIT_MISSED: the step and the tensors at the peak of `smallest`, and each of
 // the limits that it passes, as a flag with the size that it needs.

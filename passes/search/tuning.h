@@ -4,6 +4,7 @@
 // meaning when that changes. Each is checked before it is used.
 #pragma once
 
+#include "passes/search/corrections.h"
 #include "passes/search/search.h"
 
 typedef struct {
@@ -16,21 +17,21 @@ struct Tuning {
   VECTOR(KernelChoice) kernels;
   KernelSizes sizes;
   EngineChoices engines;
+  Corrections corrections;
 };
+
+typedef struct Workshop Workshop; // see workshop.h
 
 // What the pipeline has to tell about tuning.
 struct TuningReport {
-  bool lists_candidates;     // set by the caller
-  VECTOR(Tuning) candidates; // the plan's own, and then others that are worth timing
-  int64_t most_arena;        // what any of them may take
-  Words lapses;              // a sentence for each stored choice that was not followed
+  bool opens_workshop; // set by the caller
+  Workshop *workshop;
+  Words lapses; // a sentence for each stored choice that was not followed
 };
 
 // The target with the stored kernels and sizes, for the passes that come after fusion.
-const Target *tuning_target(Context *cx, const Target *target, const PipelineOptions *options);
+const Target *tuning_target(Context *cx, const Target *target, const Tuning *tuning);
 // The stored strategy if it still applies and meets the limits. False otherwise.
 bool tuning_strategy(Graph *graph, const Target *target, const PipelineOptions *options,
                      Strategy *out);
-void tuning_report_unused_kernels(const Plan *plan, const PipelineOptions *options);
-void tuning_list_candidates(Graph *graph, const Target *target, const PipelineOptions *options,
-                            const Strategy *chosen);
+void tuning_report_unused_choices(const Plan *plan, const PipelineOptions *options);

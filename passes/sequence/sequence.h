@@ -70,6 +70,7 @@ typedef struct {
   bool on_bytes;             // likewise
   double time_share;         // as in the Effort of its kernel, for the whole
   Efforts *efforts;          // NULL where its kernel has none
+  const KernelCost *cost;    // NULL unless it was measured
 } Work;
 
 // The arrays are by the axis that is cut: one of output 0, or a summed one.

@@ -77,6 +77,8 @@ void describe_work(const Sequence *s, Task *task) {
   *work = (Work){(double)shape_largest_count(node_output(node, 0)->shape), .depth = A_FEW,
                  .time_share = 1};
   describe_effort(s, task);
+  const KernelCosts costs = s->target->speeds.costs;
+  if (costs.count) work->cost = cost_called(costs, cost_name(s->target, node));
   for (int i = 0; i < task->end_root - task->first_root; i++)
     work->moved_bytes += (double)output_bytes(s, node, i);
   for (int slot = 0; slot < node->inputs.count; slot++)

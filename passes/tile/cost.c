@@ -57,15 +57,22 @@ static double loop_nest_ns(const Speeds *speeds, const Work *work, int64_t worki
          transfer_ns(speeds, work->moved_bytes, working_bytes);
 }
 
+static double as_measured(const Work *work, double calls, double ns) {
+  return work->cost ? ns * work->cost->factor + calls * work->cost->call_ns : ns;
+}
+
 double whole_task_ns(const Sequence *s, const Task *task) {
   const Speeds *speeds = &s->target->speeds;
   const Work *work = &task->work;
   if (work->elements == 0) return 0;
   if (s->trains) return training_task_ns(s, task);
-  if (work->columns == 0) return speeds->step_ns + loop_nest_ns(speeds, work, task->peak);
-  return product_ns(speeds, work, whole_block(work), work->rounds, work->time_share,
-                    transfer_ns(speeds, work->moved_bytes, task->peak) +
-                        transfer_ns(speeds, (double)work->weight_bytes, INT64_MAX));
+  if (work->columns == 0)
+    return as_measured(work, 1, speeds->step_ns + loop_nest_ns(speeds, work, task->peak));
+  const double fetch_ns = transfer_ns(speeds, work->moved_bytes, task->peak) +
+                          transfer_ns(speeds, (double)work->weight_bytes, INT64_MAX);
+  return as_measured(
+      work, 1,
+      product_ns(speeds, work, whole_block(work), work->rounds, work->time_share, fetch_ns));
 }
 
 double narrow_gain_ns(Graph *graph, const Target *target) {
@@ -114,6 +121,8 @@ double bands_ns(const Sequence *s, const Task *task, Slicing slicing, Footprint 
   const Speeds *speeds = &s->target->speeds;
   if (task->work.elements == 0) return 0;
   if (s->trains) return training_bands_ns(s, task, slicing, held);
-  if (task->work.columns > 0) return product_bands_ns(s, task, slicing, held);
-  return slicing.trips * speeds->step_ns + loop_nest_ns(speeds, &task->work, held.bands);
+  const double ns = task->work.columns > 0 ? product_bands_ns(s, task, slicing, held)
+                                           : slicing.trips * speeds->step_ns +
+                                                 loop_nest_ns(speeds, &task->work, held.bands);
+  return as_measured(&task->work, slicing.trips, ns);
 }

@@ -226,6 +226,7 @@ Estimate chain_estimate(const Chain *chain) {
                                wholes - sources.spent + peak_after(chain)),
                        members_ns(chain, working) + chain->bystanders_ns};
   if (chain->sequence->trains) estimate.ns += wholes_ns(chain, &replacements, &sources, working);
+  if (chain->sequence->target->speeds.costs.count) return estimate; // by measured speeds
   // Staying in the cache may offset the chain's own costs. That gain is too unsure to pay for other
   // chains, or to be a reason to tile, so a chain always counts as a little slower than none, and
   // the more so the more trips it takes.

@@ -53,7 +53,7 @@ static void add_cuts(Context *cx, Cuts *all, Cuts more) {
   for (int i = 0; i < more.count; i++) PUSH(cx, all, more.items[i]);
 }
 
-static double runs_of_each_region(const Node *owner) {
+double runs_of_each_region(const Node *owner) {
   if (!node_is_loop(owner)) return 0.5;
   const Extent trips = owner->as.loop.trips;
   return trips == INT64_MAX ? TRIPS_IF_UNBOUNDED : (double)extent_largest(trips);

@@ -11,3 +11,4 @@ Tilings ladder_new(Graph *graph, const Target *target, Reachable chains);
 // A sequence for each region that may be tiled, at its number in a Cut.
 typedef VECTOR(Sequence *) Sequences;
 Sequences sequences_of(Graph *graph, const Target *target);
+double runs_of_each_region(const Node *owner); // of a loop or a branch, as far as that is known

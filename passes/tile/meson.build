@@ -1,4 +1,5 @@
 passes_sources += files(
+  'bill.c',
   'chain.c',
   'cost.c',
   'estimate.c',

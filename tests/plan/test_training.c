@@ -1,6 +1,6 @@
 // Random training steps, planned under many limits and run on their own bytes, against the same
 // steps evaluated with no repeat and no tile. And what a step's plan promises of its memory.
-#include "passes/search/tuning.h"
+#include "passes/search/workshop.h"
 #include "tests/plan/job.h"
 #include "tests/plan/simulate.h"
 
@@ -180,10 +180,10 @@ Test(training, memory_is_told_by_category_and_phase) {
 Test(training, a_stored_tiling_repeats_the_same) {
   const Job job = tower(8, SAMPLES, WIDTH, DEVICE_CPU);
   PipelineOptions options = arena_of(5 * (int64_t)TENSOR);
-  TuningReport listed = {.lists_candidates = true}, replayed = {0};
+  TuningReport listed = {.opens_workshop = true}, replayed = {0};
   options.tuning_report = &listed;
   const Plan *found = plan_job(&job, options, "tile");
-  options.tuning = &listed.candidates.items[0];
+  options.tuning = &listed.workshop->untuned;
   options.tuning_report = &replayed;
   const Plan *again = plan_job(&job, options, "tile");
   cr_assert_geq(options.tuning->tiling.variant, VARIANT_FIRST_RUNG);

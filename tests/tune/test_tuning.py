@@ -80,8 +80,8 @@ class Tuning(support.Case):
         np.testing.assert_allclose(program.outputs(X)[0], self.expected, rtol=1e-4, atol=1e-8)
 
     def test_it_times_candidates_within_the_limit_and_leaves_only_its_file(self):
-        arenas = re.findall(r"ms against .*, arena (\d+)", self.said.stdout)
-        self.assertTrue(arenas)
+        arenas = re.findall(r"(?m)^(?!for the cost).*, arena (\d+)", self.said.stdout)
+        self.assertGreater(len(arenas), 2)
         self.assertLessEqual(max(map(int, arenas)), LIMIT[1])
         self.assertRegex(self.said.stdout, r"kernel conv for \d of 1 nodes")
         self.assertRegex(self.said.stderr, r"\Anet: note: .* random.*\n\Z")  # and no progress bar
@@ -107,6 +107,39 @@ class Tuning(support.Case):
             arenas.append(plan["arena_bytes"])
         self.assertLess(arenas[1], arenas[0])
         self.assert_right("--tuning", file)
+
+    def test_sizes_reach_the_cpu_kernels_and_change_no_result(self):
+        file = self.forged("size AC_PRODUCT_ROWS 4", "size AC_BLOCK_PIXELS 96", max_arena="none")
+        source = self.scratch() / "source"
+        arenac("compile", self.model, "--tuning", file, "--emit", "source", "-o", source)
+        flags = set(re.findall(r"-DAC_\w+=\d+", (source / "meson.build").read_text()))
+        self.assertEqual(flags, {"-DAC_PRODUCT_ROWS=4", "-DAC_BLOCK_PIXELS=96"})
+        (tuned,) = self.compile(self.model, "--tuning", file).outputs(X)
+        np.testing.assert_array_equal(tuned, self.expected)
+
+    def test_corrections_change_the_estimates_and_nothing_else(self):
+        self.assertRegex(self.file.read_text(), r"(?s)\nspeed macs_per_ns .*\ncost depthwise ")
+
+        def plans(*corrections):
+            file = self.forged("chain 0 2 2 2 first third", *corrections)
+            rungs = json.loads(arenac("plan", self.model, "--tradeoff", "--json", "--tuning", file).stdout)
+            return [self.plan(file, *LIMIT)[0], *rungs["tradeoffs"]]
+
+        def estimates(rows):
+            return np.array([row.pop("estimated_ns") for row in rows])
+
+        usual, quick, slow = plans(), plans("cost softmax 1 1"), plans("cost softmax 1 5001")
+        np.testing.assert_allclose(estimates(slow)[:2] - estimates(quick)[:2], 5000, atol=1)
+        slower = plans("speed macs_per_ns 1", "speed of_another_release 1", "cost softmax 1 1")
+        self.assertTrue(all(estimates(slower) > 10 * estimates(usual)))
+        self.assertEqual([quick, slow, slower], [usual] * 3)
+
+    def test_a_file_of_the_first_format_is_followed(self):
+        path = self.scratch() / "first.tuning"
+        path.write_text(FIRST_FORMAT)
+        plan, notes = self.plan(path, *LIMIT, "--arch", "generic")
+        self.assertEqual(notes, "")
+        self.assertLessEqual(plan["arena_bytes"], LIMIT[1])
 
     def test_a_choice_that_no_longer_applies_gives_a_note_and_the_usual_plan(self):
         usual = json.loads(arenac("plan", self.model, "--json", *LIMIT).stdout)
@@ -160,7 +193,9 @@ class Tuning(support.Case):
                 path.write_bytes(damaged)
                 self.assertRegex(self.refusal(path, *LIMIT), "damaged|not a readable file")
         self.assertIn("format 9", self.refusal(self.forged(arenac_tuning=9), *LIMIT))
-        for line in ("", "chain 0 2", "chain -1 2 2 2 a b", "kernel a%4 b", "size A 1x", "new 1"):
+        figures = "speed step_ns 0", "speed step_ns nan", "cost conv -1 1", "cost conv 1 1e99"
+        choices = "chain 0 2", "chain -1 2 2 2 a b", "kernel a%4 b", "size A 1x"
+        for line in ("", "new 1", *choices, *figures):
             self.assertIn("line 12", self.refusal(self.forged(line), *LIMIT))
 
     def test_what_cannot_be_tuned_or_stored_is_refused_at_once(self):

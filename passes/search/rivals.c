@@ -1,0 +1,133 @@
+// Proposes tilings. One profile judges all the chains of one, so each differs in as many as it can.
+#include "passes/search/arena.h"
+#include "passes/search/workshop.h"
+
+#include <math.h>
+
+enum {
+  MOST_OF_MODEL = 3,
+  MOST_PLANNED = 64,          // in looking for one list, or one reshaping
+  HARMLESS_ARENA = 256 << 20, // that a probe may take, whatever the limits
+};
+static const double SLOWEST_PROBE = 3; // as a ratio to the fastest
+
+static Tilings ranked_by(const Workshop *w, const Speeds *speeds) {
+  Context *cx = w->search.cx;
+  Target *target = pool_copy(cx, w->search.target, 1, sizeof *target);
+  target->speeds = *speeds;
+  return context_enabled(cx, "tile") ? tilings_rank(cx, tilings_list(w->graph, target, true))
+                                     : (Tilings){0};
+}
+
+static Tuning tuning_of(const Workshop *w, const Tiling *tiling) {
+  return (Tuning){tiling_store(tiling, w->search.target)};
+}
+
+// The two ends, and the first that is a third of the way from the fastest's time to the slowest's.
+Tunings rivals_far_apart(const Workshop *w) {
+  const Tilings all = ranked_by(w, &w->search.target->speeds);
+  Tunings rivals = {0};
+  if (!all.count) return rivals;
+  int largest = 0, smallest = all.count - 1;
+  while (largest < smallest && all.items[largest].estimated_peak > HARMLESS_ARENA) largest++;
+  const double fastest_ns = all.items[largest].estimated_ns;
+  while (all.items[smallest].estimated_ns > fastest_ns * SLOWEST_PROBE) smallest--;
+  int middle = largest;
+  while (middle < smallest &&
+         3 * all.items[middle].estimated_ns < 2 * fastest_ns + all.items[smallest].estimated_ns)
+    middle++;
+  const int chosen[] = {largest, middle, smallest};
+  for (int i = 0; i < COUNT_OF(chosen); i++)
+    PUSH(w->search.cx, &rivals, tuning_of(w, &all.items[chosen[i]]));
+  return rivals;
+}
+
+Tunings rivals_of_model(const Workshop *w, const Corrections *corrections) {
+  const Speeds speeds = corrected_speeds(&w->search.target->speeds, corrections);
+  const Tilings all = ranked_by(w, &speeds);
+  const int64_t room = min_i64(w->limits.total, w->limits.arena);
+  Tunings rivals = {0};
+  for (int i = 0, planned = 0;
+       i < all.count && rivals.count < MOST_OF_MODEL && planned < MOST_PLANNED; i++) {
+    if (tiling_least_arena(&all.items[i]) > room) continue;
+    planned++;
+    Tuning tuning = tuning_of(w, &all.items[i]);
+    if (workshop_fit(w, &tuning)) PUSH(w->search.cx, &rivals, tuning);
+  }
+  return rivals;
+}
+
+// Reshaping
+
+typedef struct {
+  Chain *chain;
+  Cuts cuts; // the most promising first
+} Shapes;
+
+// Columns come in whole vectors, and Winograd's patches in fours.
+static int64_t step_of(const Task *last, int axis, int64_t rows) {
+  const int64_t unit = extent_largest(last->units[axis]), grain = last->grains[axis];
+  if (grain > 1 && (rows >= grain || has_axis(last->column_axes, axis))) return grain;
+  if (unit > 1 && rows >= unit) return unit;
+  return rows > 8 ? 4 : rows > 4 ? 2 : 1;
+}
+
+// Adds the cut of about so many rows along that axis, if there is one and it is new.
+static void add_shape(Shapes *shapes, Cut was, int axis, double rows) {
+  const Task *last = chain_task(shapes->chain, was.last);
+  const int64_t step = step_of(last, axis, (int64_t)rows);
+  Cut cut = was;
+  cut.axis = axis;
+  cut.rows = llround(rows / (double)step) * step;
+  if (cut.rows < 1 || cut.rows >= last->rows[axis] || (axis == was.axis && cut.rows == was.rows) ||
+      (shapes->cuts.count && shapes->cuts.items[shapes->cuts.count - 1].rows == cut.rows &&
+       shapes->cuts.items[shapes->cuts.count - 1].axis == axis))
+    return;
+  if (chain_grow_to(shapes->chain, cut) &&
+      chain_unrolled_trips(shapes->chain) <= MOST_UNROLLED_AT_ALL)
+    PUSH(shapes->chain->sequence->graph->cx, &shapes->cuts, cut);
+}
+
+static Cuts shapes_of(Chain *chain, Cut cut, Reshaping how) {
+  static const double ratios[RESHAPING_COUNT][3] = {[BANDS_TALLER] = {2, 1.5, 1.25},
+                                                    [BANDS_SHORTER] = {0.6, 0.5, 0.75},
+                                                    [BANDS_TURNED] = {2, 1, 0.5}};
+  const Task *last = chain_task(chain, cut.last);
+  const double share = (double)cut.rows / (double)last->rows[cut.axis];
+  Shapes shapes = {chain};
+  for (int axis = 0; axis < CUT_AXES; axis++) {
+    if (!last->links[axis] || (axis != cut.axis) != (how == BANDS_TURNED)) continue;
+    for (int i = 0; i < COUNT_OF(ratios[how]); i++)
+      add_shape(&shapes, cut, axis, ratios[how][i] * share * (double)last->rows[axis]);
+  }
+  return shapes.cuts;
+}
+
+static int64_t estimated_peak(Chain *chain, Cut cut) {
+  chain_grow_to(chain, cut);
+  return chain_estimate(chain).peak;
+}
+
+Tuning rival_reshaped(const Workshop *w, const Tuning *tuning, Reshaping how) {
+  Search s;
+  const Strategy strategy = workshop_restore(w, tuning, &s);
+  const Bill bill = bill_new(&strategy.tiling, s.target);
+  Tuning rival = *tuning;
+  StoredCuts *cuts = &rival.tiling.cuts;
+  *cuts = (StoredCuts){pool_copy(s.cx, cuts->items, cuts->count, sizeof(StoredCut)), cuts->count};
+  for (int i = 0, planned = 0; i < cuts->count; i++) {
+    const Cut was = cuts->items[i].cut;
+    Chain *chain = &bill.chains[was.region];
+    const Cuts shapes = shapes_of(chain, was, how);
+    for (int k = 0; k < shapes.count && planned < MOST_PLANNED; k++) {
+      // An output may lend room, which a chain's own estimate does not know.
+      if (estimated_peak(chain, shapes.items[k]) - estimated_peak(chain, was) > w->limits.arena)
+        continue;
+      planned++;
+      cuts->items[i].cut = shapes.items[k];
+      if (workshop_fit(w, &rival)) break;
+      cuts->items[i].cut = was;
+    }
+  }
+  return rival;
+}
