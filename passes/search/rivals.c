@@ -6,17 +6,16 @@
 
 enum {
   MOST_OF_MODEL = 3,
-  MOST_PLANNED = 64,          // in looking for one list, or one reshaping
+  MOST_PLANNED = 64,          // for one reshaping
   HARMLESS_ARENA = 256 << 20, // that a probe may take, whatever the limits
 };
-static const double SLOWEST_PROBE = 3; // as a ratio to the fastest
+static const double SLOWEST_PROBE = 3, SLOWEST_RIVAL = 1.2; // as ratios to the fastest
 
-static Tilings ranked_by(const Workshop *w, const Speeds *speeds) {
+static Tilings priced_by(const Workshop *w, const Speeds *speeds) {
   Context *cx = w->search.cx;
   Target *target = pool_copy(cx, w->search.target, 1, sizeof *target);
   target->speeds = *speeds;
-  return context_enabled(cx, "tile") ? tilings_rank(cx, tilings_list(w->graph, target, true))
-                                     : (Tilings){0};
+  return context_enabled(cx, "tile") ? tilings_list(w->graph, target, true) : (Tilings){0};
 }
 
 static Tuning tuning_of(const Workshop *w, const Tiling *tiling) {
@@ -25,7 +24,7 @@ static Tuning tuning_of(const Workshop *w, const Tiling *tiling) {
 
 // The two ends, and the first that is a third of the way from the fastest's time to the slowest's.
 Tunings rivals_far_apart(const Workshop *w) {
-  const Tilings all = ranked_by(w, &w->search.target->speeds);
+  const Tilings all = tilings_rank(w->search.cx, priced_by(w, &w->search.target->speeds));
   Tunings rivals = {0};
   if (!all.count) return rivals;
   int largest = 0, smallest = all.count - 1;
@@ -42,17 +41,45 @@ Tunings rivals_far_apart(const Workshop *w) {
   return rivals;
 }
 
-Tunings rivals_of_model(const Workshop *w, const Corrections *corrections) {
-  const Speeds speeds = corrected_speeds(&w->search.target->speeds, corrections);
-  const Tilings all = ranked_by(w, &speeds);
+// The first that fits among the rungs of one ladder, unless it would take `most_ns`.
+static bool fastest_that_fits(const Workshop *w, Tilings rungs, double most_ns, Tiling *out) {
+  enum { MOST_TRIED = 8 };
   const int64_t room = min_i64(w->limits.total, w->limits.arena);
+  for (int i = 0, tried = 0; i < rungs.count && tried < MOST_TRIED; i++) {
+    *out = rungs.items[i];
+    if (out->estimated_ns >= most_ns) break;
+    if (out->estimated_peak - out->estimated_peak / 4 > room) continue;
+    tried++;
+    Tuning tuning = tuning_of(w, out);
+    if (workshop_fit(w, &tuning)) return true;
+  }
+  return false;
+}
+
+// One for each graph that is tiled, since grafts and reshapings vary the rest.
+Tunings rivals_of_model(const Workshop *w, const Corrections *corrections) {
+  Context *cx = w->search.cx;
+  const Speeds speeds = corrected_speeds(&w->search.target->speeds, corrections);
+  const Tilings all = priced_by(w, &speeds);
+  Tiling best[MOST_OF_MODEL + 1] = {0}; // fastest first, and one that drops out
+  int count = 0;
+  for (int first = 0, end = 1; end <= all.count; end++) {
+    if (end < all.count && all.items[end].graph == all.items[first].graph) continue;
+    const double most_ns = count == MOST_OF_MODEL ? best[count - 1].estimated_ns : INFINITY;
+    Tiling found;
+    if (fastest_that_fits(w, (Tilings){all.items + first, end - first}, most_ns, &found)) {
+      int at = count;
+      for (; at > 0 && best[at - 1].estimated_ns > found.estimated_ns; at--)
+        best[at] = best[at - 1];
+      best[at] = found;
+      count += count < MOST_OF_MODEL;
+    }
+    first = end;
+  }
   Tunings rivals = {0};
-  for (int i = 0, planned = 0;
-       i < all.count && rivals.count < MOST_OF_MODEL && planned < MOST_PLANNED; i++) {
-    if (tiling_least_arena(&all.items[i]) > room) continue;
-    planned++;
-    Tuning tuning = tuning_of(w, &all.items[i]);
-    if (workshop_fit(w, &tuning)) PUSH(w->search.cx, &rivals, tuning);
+  for (int i = 0; i < count && best[i].estimated_ns <= best[0].estimated_ns * SLOWEST_RIVAL; i++) {
+    PUSH(cx, &rivals, tuning_of(w, &best[i]));
+    workshop_fit(w, &rivals.items[i]);
   }
   return rivals;
 }

@@ -15,6 +15,22 @@ from support import arenac, node
 X = support.random(1, 4, 24, 24)
 LIMIT = "--max-arena", 60000
 ODD_NAME = "depth wise 100%\n"
+# As the first release wrote it.
+FIRST_FORMAT = """\
+arenac-tuning 1
+model 243e378934470466
+inputs 1x4x24x24
+target cpu
+arch generic
+threads 1
+precision fp32
+workspace 0
+max-arena 60000
+budget none
+disable none
+chain 0 2 2 6 first third
+checksum 4e7c24d7ea354112
+"""
 
 
 def network(scale=0.2):
