@@ -36,9 +36,11 @@ static bool split_at_slice(const Sequence *s, Node *slice, Node *product) {
   return false;
 }
 
-static bool split_projection(const Sequence *s, const Value *operand) {
+// The sequence does not know the nodes from `first_new` on, which come of splitting anyway.
+static bool split_projection(const Sequence *s, const Value *operand, int first_new) {
   Node *product = value_root(operand)->producer;
-  for (; has_constant_weights(product) && value_lender(operand); operand = value_lender(operand))
+  if (!has_constant_weights(product) || product->id >= first_new) return false;
+  for (; value_lender(operand); operand = value_lender(operand))
     if (operand->producer->primitive == PRIM_SLICE && split_at_slice(s, operand->producer, product))
       return true;
   return false;
@@ -46,11 +48,12 @@ static bool split_projection(const Sequence *s, const Value *operand) {
 
 bool split_projections(Graph *graph, const Target *target) {
   const Sequence s = sequence_new(graph, target);
+  const int first_new = graph->node_count;
   bool changed = false;
   for (int i = 0; i < s.tasks.count; i++) {
     const Node *node = s.tasks.items[i].node;
     for (int slot = ATTENTION_Q; node->primitive == PRIM_ATTENTION && slot <= ATTENTION_V; slot++)
-      changed |= split_projection(&s, node_input(node, slot));
+      changed |= split_projection(&s, node_input(node, slot), first_new);
   }
   settle_views(graph);
   return changed;

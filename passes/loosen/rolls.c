@@ -73,6 +73,8 @@ static bool undoes(const Roll *a, const Roll *b) {
 // Whether the node does the same to each pixel, in just its first inputs. Channels come last.
 static bool works_on_pixels(const Node *node, int images) {
   const Shape *shape = &node_output(node, 0)->shape;
+  // What is cut by other attributes knows where a pixel lies, as causal attention does.
+  if (node_descriptor(node)->cut || !shape_equal(*shape, node_input(node, 0)->shape)) return false;
   for (int axis = 0; axis < shape->rank - 1; axis++) {
     if (shape->dims[axis] == 1) continue;
     if (!node_splits(node, axis)) return false;
@@ -115,8 +117,7 @@ static Value *build_like(Builder *b, const Node *node, Values first_inputs) {
 
 // Returns the roll of what a norm of `x` makes, or NULL.
 static Value *rolled_norm(const Node *norm, const Value *x, Roll *out) {
-  if (norm->outputs.count != 1 || node_input(norm, 0) != x ||
-      !shape_equal(node_output(norm, 0)->shape, x->shape) || !works_on_pixels(norm, 1))
+  if (norm->outputs.count != 1 || node_input(norm, 0) != x || !works_on_pixels(norm, 1))
     return NULL;
   Value *image = node_output(norm, 0);
   if (only_regroups_pixels(value_only_user(image))) image = node_output(value_only_user(image), 0);
@@ -149,6 +150,7 @@ static bool roll_the_stream(Graph *graph, Node *sum, int slot) {
   b = builder_at(graph, sum, "tile");
   Value *total =
       build_like(&b, sum, slot == 0 ? VALUES(stream, back.source) : VALUES(back.source, stream));
+  total = build_reshape(&b, total, stream->shape); // a further input may have added axes of 1
   b.origins = back.first->origins;
   value_replace(node_output(sum, 0),
                 build_reshape(&b, build_roll(&b, total, back.shifts), x->shape));
@@ -164,5 +166,6 @@ bool move_rolls(Graph *graph, const Target *target) {
     if (node->primitive == PRIM_MAP && node->inputs.count >= 2)
       changed |= roll_the_stream(graph, node, 0) || roll_the_stream(graph, node, 1);
   graph_remove_dead(graph);
+  if (changed) region_sort(graph, graph->body); // a sum need not have come after its norm
   return changed;
 }

@@ -150,12 +150,18 @@ static bool is_within_a_loop(const Region *region) {
   return region->owner && (node_is_loop(region->owner) || is_within_a_loop(region->owner->parent));
 }
 
+static bool cuts_groups(const Node *node, int axis) {
+  const bool is_conv = node->primitive == PRIM_CONV || node->primitive == PRIM_NARROW_CONV;
+  return is_conv && axis == 1 && node->as.conv.groups > 1;
+}
+
 // Along an axis that varies, a task that waits for others makes empty bands, and libraries refuse
 // sums of no terms. Overlapping bands would count terms and ticks twice.
 static bool is_workable(const Chain *chain) {
   if (chain->cut.overlaps && ((chain->sums && chain->has_halos) || chain->direction != EITHER_WAY))
     return false;
-  if (chain->varies && is_within_a_loop(chain->sequence->region)) return false;
+  if (chain->varies && (chain->needs_fixed_bands || is_within_a_loop(chain->sequence->region)))
+    return false;
   return !(chain->varies && chain->sums && chain->runs_ahead) &&
          !(chain->direction == BACKWARDS && chain->has_halos);
 }
@@ -167,6 +173,8 @@ static bool add_member(Chain *chain, int index, const Pace *pace) {
   chain->members++;
   chain->largest_bytes = max_i64(chain->largest_bytes, (int64_t)task->work.moved_bytes / 2);
   chain->varies |= extent_varies(pace->extent);
+  chain->needs_fixed_bands |=
+      has_axis(task->weight_axes, pace->axis) || cuts_groups(task->node, pace->axis);
   chain->runs_ahead |= pace->lead != 0;
   if (!chain->cut.overlaps || chain_exports(chain, task->first_root) ||
       task->node->outputs.count > 1 || index == chain->cut.last)

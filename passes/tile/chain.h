@@ -67,10 +67,11 @@ typedef struct {
   Role *roles;         // by task, within the cut
   VECTOR(int) sources; // the roots that tasks within the cut read, their own among them
   int64_t first_trip, last_trip, first_steady, last_steady;
-  int64_t totals_begun;  // the trip by which every sum has had its first terms
-  bool varies;           // the extent of some axis that it cuts
-  bool sums, runs_ahead; // some member does
-  bool has_halos;        // or may have, as any member does that reads another through a window
+  int64_t totals_begun;   // the trip by which every sum has had its first terms
+  bool varies;            // the extent of some axis that it cuts
+  bool sums, runs_ahead;  // some member does
+  bool needs_fixed_bands; // some member does, as its weights are packed or its groups counted
+  bool has_halos;         // or may have, as any member does that reads another through a window
   enum { EITHER_WAY, FORWARDS, BACKWARDS } direction;
   int members;
   int64_t largest_bytes; // of a member's outputs

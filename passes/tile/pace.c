@@ -1,5 +1,6 @@
 // The pace of a task that is about to join a chain. Its readers have joined before it, and it does
 // what they ask. One without readers there keeps up with the last task.
+#include "ir/narrow.h"
 #include "passes/tile/chain.h"
 
 // The rate of the root at the end of a link. It is 0 where that is read whole, or is a fraction.
@@ -153,7 +154,7 @@ bool pace_to_join(const Chain *chain, Pace *out) {
   out->resume = chain->cut.overlaps ? min_i64(out->keep, out->lead) : out->lead;
   if (has_axis(task->weight_axes, out->axis) && out->rate % WIDEST_VECTOR) return false;
   // The blocks of narrow weights start where the terms do.
-  if (pace_is_total(out) && has_axis(task->weight_axes, out->axis) && out->lead != 0) return false;
+  if (pace_is_total(out) && node_is_narrow_product(task->node) && out->lead != 0) return false;
   for (int slot = 0; slot < task->node->inputs.count; slot++)
     if (links[slot].first.axis != ALL_OF_IT && hop_rate(&links[slot].first, out->rate) == 0)
       return false;

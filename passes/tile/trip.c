@@ -66,6 +66,13 @@ static bool has_a_result(const Chain *chain, int index) {
   return false;
 }
 
+// A layer that runs backwards starts from its last row, even if only its first rows are read.
+static bool must_reach_its_end(const Chain *chain, int index) {
+  return has_a_result(chain, index) ||
+         (chain->direction == BACKWARDS &&
+          runs_in_time(chain_task(chain, index), member_pace(chain, index)));
+}
+
 // The first trip begins as late as it can without missing a row, so that a small size needs no
 // other. The last is the one that completes what is read after the chain.
 Trip trip_of_loop(const Chain *chain, Extent *out_trips) {
@@ -77,7 +84,7 @@ Trip trip_of_loop(const Chain *chain, Extent *out_trips) {
   const Extent stretch = chain_stretch(chain);
   Extent trips = 0;
   for (int index = chain->cut.last; index >= chain->cut.first; index--) {
-    if (chain->roles[index] != MEMBER || !has_a_result(chain, index)) continue;
+    if (chain->roles[index] != MEMBER || !must_reach_its_end(chain, index)) continue;
     const Pace *pace = member_pace(chain, index);
     const Extent left = extent_sub(units_of(pace), mark_at(&trip, pace, pace->lead, 0));
     const Extent rate = extent_mul(in_units(pace, pace->rate), stretch);

@@ -1,7 +1,8 @@
 plan_tests = executable('test_plan', 'simulate.c', 'test_bands.c', 'test_parts.c', 'test_random.c',
                         'test_random_sizes.c', 'test_recompute.c', 'test_sharing.c',
                         'test_sizes.c', 'test_tiling.c', 'test_training.c',
-                        'test_training_bands.c', 'test_tiling_kinds.c', 'tilings.c',
+                        'test_training_bands.c', 'test_tiling_kinds.c',
+                        'test_tiling_tangles.c', 'tilings.c',
                         dependencies: [passes, codegen, criterion])
 test('plan', plan_tests, suite: 'plan', timeout: 300)
 test('plan-random-sizes', plan_tests, args: ['--filter', 'random_sizes/*'], suite: 'slow',

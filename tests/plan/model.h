@@ -10,6 +10,8 @@ typedef struct {
   Random random;
   uint64_t seed;
   Tensors inputs;
+  Values earlier; // what the layers have made so far, for those that keep track
+  Values outputs; // besides the last layer's
 } Model;
 
 static inline int64_t below(Model *m, int64_t limit) { return random_below(&m->random, limit); }

@@ -98,14 +98,17 @@ static const Tensor *tensor_of(const Machine *m, const Operand *operand) {
   return tensor;
 }
 
+// An output that lends its bytes holds tensors of several types.
 static bool share_an_element(Context *cx, const Tensor *a, const Tensor *b) {
+  const int ratio = dtype_size(a->type) / dtype_size(b->type);
+  if (ratio == 0) return share_an_element(cx, b, a);
   Extent low, high;
   layout_span(&a->layout, &low, &high);
   const int64_t first = extent_number(low), end = extent_number(high);
   bool *held = NEW_ARRAY(cx, bool, end - first), shared = false;
   FOR_EACH_INDEX (index, a->layout.shape) held[layout_locate(&a->layout, &index) - first] = true;
   FOR_EACH_INDEX (index, b->layout.shape) {
-    const int64_t at = layout_locate(&b->layout, &index);
+    const int64_t at = layout_locate(&b->layout, &index) / ratio;
     shared |= at >= first && at < end && held[at - first];
   }
   return shared;
@@ -120,6 +123,7 @@ static void expect_safe_overlap(const Machine *m, const Step *step, Tensors inpu
     const bool in_place = output == 0 &&
                           (step->needs.inputs[slot].overwritable ||
                            (slot == 0 && node_descriptor(step->node)->updates_input)) &&
+                          dtype_size(written->type) == dtype_size(inputs.items[slot]->type) &&
                           layout_equal(&written->layout, &inputs.items[slot]->layout);
     if (!in_place && share_an_element(m->cx, written, inputs.items[slot]))
       cr_assert_fail("step %d writes over its input %d", step->index, slot);

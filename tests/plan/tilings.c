@@ -128,17 +128,49 @@ static void check_any_chain(Check *check, Graph *graph) {
   check_tiling(check, &tiling);
 }
 
+// What is safe must not rest on what is worth doing: a tuning file can ask for any chain.
+static void check_wild_chain(Check *check, Graph *graph) {
+  enum { MOST_TRIES = 30, LONGEST = 12 };
+  Model *m = &check->model;
+  const Sequences sequences = sequences_of(graph, check->target);
+  const int region = below(m, 2) ? 0 : (int)below(m, sequences.count);
+  Chain chain = chain_new(sequences.items[region]);
+  for (int i = 0; i < MOST_TRIES; i++) {
+    Cut cut = {.last = (int)below(m, chain.sequence->tasks.count),
+               .region = region,
+               .overlaps = region == 0 && below(m, 6) == 0};
+    const Task *last = chain_task(&chain, cut.last);
+    cut.axis = below(m, 5) ? (int)below(m, 4) : FIRST_SUMMED_AXIS;
+    if (!last->links[cut.axis] || last->last_reader == cut.last) continue;
+    cut.rows = round_up(1 + below(m, last->rows[cut.axis] / 2 + 1), last->grains[cut.axis]);
+    if (cut.rows >= last->rows[cut.axis]) continue;
+    chain_restart(&chain, cut);
+    cut.first = NO_TASK;
+    for (int64_t left = 1 + below(m, LONGEST);
+         left && chain_grow(&chain) && chain_unrolled_trips(&chain) <= MOST_UNROLLED_AT_ALL; left--)
+      cut.first = chain.cut.first;
+    if (cut.first == NO_TASK) continue;
+    check_tiling(check, &(Tiling){graph, .cuts = {&cut, 1}});
+    return;
+  }
+}
+
 static void check_tilings(Check *check) {
   enum { RUNGS_CHECKED = 3 };
   Model *m = &check->model;
   Graph *graph = m->b.graph;
-  check->target = target_create(
-      graph->cx, &(TargetOptions){m->seed % 3 ? DEVICE_CPU : DEVICE_CUDA, .threads = 1});
+  TargetOptions options = {m->seed % 3 ? DEVICE_CPU : DEVICE_CUDA, .threads = 1};
+  if (check->family->narrows_weights) options.weight_format = (WeightFormat)(m->seed % 4);
+  check->target = target_create(graph->cx, &options);
   pipeline_optimise(graph, check->target, &(PipelineOptions){0});
+  for (int i = 0; options.weight_format && i < check->cases.count; i++)
+    evaluate_case(graph->cx, &check->cases.items[i]);
   const Tilings tilings = tilings_list(graph, check->target, true);
   for (int i = 0; i < RUNGS_CHECKED && i < tilings.count; i++)
     check_tiling(check, &tilings.items[i ? below(m, tilings.count) : tilings.count - 1]);
   check_any_chain(check, (Graph *)tilings.items[below(m, tilings.count)].graph);
+  for (int i = 0; i < check->family->wild_chains; i++)
+    check_wild_chain(check, (Graph *)tilings.items[below(m, tilings.count)].graph);
 }
 
 static void check_model(Context *cx, void *argument) {
@@ -150,7 +182,8 @@ static void check_model(Context *cx, void *argument) {
   Value *x = check->sizing == RANGED ? add_input(&m->b, "x", shape) : model_input(m, shape);
   for (int64_t layers = 2 + below(m, check->family->most_layers - 1); layers > 0; layers--)
     x = check->family->layer(m, x);
-  build_yield(&m->b, VALUES(x));
+  PUSH(cx, &m->outputs, x);
+  build_yield(&m->b, m->outputs);
   check->cases = (Cases){0};
   if (check->sizing == RANGED)
     check->cases = ranged_cases(m);

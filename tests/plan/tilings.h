@@ -11,6 +11,8 @@ typedef struct {
   int most_layers;
   const char
       *remarks[4]; // each must be said of some tiling, so that the family tests what it means to
+  int wild_chains; // for each model: chains that are tried whether or not they save anything
+  bool narrows_weights;
 } Family;
 
 void check_models(const Family *family, Sizing sizing, int count);
