@@ -109,6 +109,14 @@ static bool is_alive_at(const Operand *operand, const Step *step) {
   return operand->buffer->first <= step->index;
 }
 
+// A result that nothing reads may lie in an output of the model, and leave its bytes to the next
+// step's results.
+static bool leaves_its_bytes_to(const Operand *early, const Step *second) {
+  for (int slot = 0; slot < second->output_count; slot++)
+    if (early->value->use_count == 0 && second->outputs[slot].buffer == early->buffer) return true;
+  return false;
+}
+
 // The second must find its results' buffers alive a step early, and neither may write to a buffer
 // that is read. A result that nothing uses or names need not be written at all.
 static bool can_run_together(const Step *first, const Step *second) {
@@ -119,7 +127,8 @@ static bool can_run_together(const Step *first, const Step *second) {
     const Operand *early = &first->outputs[slot], *late = &second->outputs[slot];
     const bool is_wanted = late->value->use_count > 0 || late->value->name;
     if ((!is_alive_at(late, first) && is_wanted) || reads_buffer(second, early->buffer) ||
-        reads_buffer(first, late->buffer) || reads_buffer(second, late->buffer))
+        reads_buffer(first, late->buffer) || reads_buffer(second, late->buffer) ||
+        leaves_its_bytes_to(early, second))
       return false;
   }
   return true;
