@@ -149,6 +149,11 @@ static inline bool has_axis(unsigned axes, int axis) { return axes >> axis & 1; 
 static inline int64_t hop_rate(const Hop *hop, int64_t rate) {
   return rate * hop->scale % hop->divisor ? 0 : rate * hop->scale / hop->divisor;
 }
+// Whether bands of `rate` rows each take only a part of the input. A gather's bands that are finer
+// than its window's steps can still index all of it.
+static inline bool link_is_cut(const Link *link, int64_t rate) {
+  return link->first.axis != ALL_OF_IT && !(link->index_slot && hop_rate(&link->first, rate) == 0);
+}
 Rows hop_rows(const Hop *hop, Rows output); // as reach_range
 Rows link_rows(const Link *link, Rows output);
 // Puts each view just before the first task that reads it, after rewrites have moved the tasks.

@@ -100,7 +100,7 @@ static void ask_of_sources(Chain *chain, int index, const Pace *pace) {
   for (int slot = 0; slot < task->node->inputs.count; slot++) {
     const Link *link = &task->links[pace->axis][slot];
     if (link->root != NO_ROOT) ask_through(chain, index, pace, slot);
-    if (link->first.axis == ALL_OF_IT) continue;
+    if (!link_is_cut(link, pace->rate)) continue;
     chain->varies |= link->varies;
     if (link->is_minor) continue;
     stay_within(chain, hop_rows(&link->first, band), hop_rate(&link->first, pace->rate),

@@ -156,7 +156,7 @@ bool pace_to_join(const Chain *chain, Pace *out) {
   // The blocks of narrow weights start where the terms do.
   if (pace_is_total(out) && node_is_narrow_product(task->node) && out->lead != 0) return false;
   for (int slot = 0; slot < task->node->inputs.count; slot++)
-    if (links[slot].first.axis != ALL_OF_IT && hop_rate(&links[slot].first, out->rate) == 0)
+    if (link_is_cut(&links[slot], out->rate) && hop_rate(&links[slot].first, out->rate) == 0)
       return false;
   return has_whole_units(out);
 }

@@ -48,7 +48,7 @@ static int64_t finest_grain(const Chain *chain) {
     grain = greatest_divisor(grain, pace->rate);
     for (int slot = 0; slot < task->node->inputs.count; slot++) {
       const Link *link = &task->links[pace->axis][slot];
-      if (link->first.axis == ALL_OF_IT) continue;
+      if (!link_is_cut(link, pace->rate)) continue;
       int64_t rate = hop_rate(&link->first, pace->rate);
       grain = greatest_divisor(grain, rate);
       for (int i = 0; i < link->length; i++) {

@@ -74,7 +74,7 @@ static Value *take_input(Writer *w, int index, int slot, const Piece *made, Band
   const Link *link = &task->links[pace->axis][slot];
   Value *input = node_operand(task->node, pace->axis, slot);
   const Hop *hop = &link->first;
-  if (hop->axis == ALL_OF_IT) return input;
+  if (!link_is_cut(link, pace->rate)) return input;
   const Reach reach = link_reach(task, pace->axis, slot);
   const Piece read = piece_reached(made, &reach, input->shape.dims[hop->axis]);
   if (read.length == 0) return build_narrow(&w->b, input, hop->axis, 0, 0);
@@ -96,12 +96,14 @@ static Value *indices_within(Writer *w, Value *indices, const Link *data, Band p
 
 static Values take_inputs(Writer *w, int index, const Piece *made) {
   const Task *task = chain_task(w->chain, index);
-  const Link *data = &task->links[member_pace(w->chain, index)->axis][0];
+  const Pace *pace = member_pace(w->chain, index);
+  const Link *data = &task->links[pace->axis][0];
+  const int index_slot = link_is_cut(data, pace->rate) ? data->index_slot : 0;
   Values inputs = {0};
   Band data_place = {0}, place;
   for (int slot = 0; slot < task->node->inputs.count; slot++) {
     Value *input = take_input(w, index, slot, made, slot ? &place : &data_place);
-    if (slot && slot == data->index_slot) input = indices_within(w, input, data, data_place);
+    if (slot && slot == index_slot) input = indices_within(w, input, data, data_place);
     PUSH(w->b.graph->cx, &inputs, input);
   }
   return inputs;

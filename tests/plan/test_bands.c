@@ -79,6 +79,23 @@ Test(bands, wide_rows_are_cut_into_panes) {
   builder_done(&panes);
 }
 
+// As a segmenter's head does, it enlarges 16 times.
+static Value *enlarging_network(Builder *b, Extent height, Extent width) {
+  int64_t sources[16 * 16];
+  for (int i = 0; i < COUNT_OF(sources); i++) sources[i] = i / 16;
+  Value *x = convolve(b, add_input(b, "x", SHAPE(1, 2, height, width)), 8);
+  for (int axis = 2; axis < 4; axis++)
+    x = build_gather(b, x, axis, VALUES(build_ints(b, sources, COUNT_OF(sources))));
+  return build_reduce(b, OP_MAX, build_softmax(b, x, 1, false), axis_bit(1));
+}
+
+Test(bands, may_be_finer_than_the_steps_of_a_resize) {
+  enum { SOURCE = 8 * 16 * 16 * 4, ROW = 8 * 256 * 4 };
+  Builder b = builder_new();
+  cr_assert_leq(plan_smallest(&b, enlarging_network, 16, 16)->arena_bytes, SOURCE + 4 * ROW);
+  builder_done(&b);
+}
+
 static Value *widen(Builder *b, Value *x, int64_t width) {
   const Shape shape = SHAPE(x->shape.dims[x->shape.rank - 1], width);
   return build_matmul(b, x, build_filled(b, TYPE_F32, shape, 0.5));
@@ -101,9 +118,12 @@ static Value *flattened_network(Builder *b, Extent batch, Extent tokens) {
 }
 
 static void expect_sentences_to_share_bands(Network *network) {
+  enum { TWO_SENTENCES = 2 * 256 * 128 * 4 }; // any less would take panes
   Builder b = builder_new();
-  const Plan *plan = plan_ranged(&b, network, 8, 256);
-  expect_room_as_pinned(plan, network, 8, 256);
+  const Extent batch = add_dimension(&b, "batch", 1, 8);
+  build_yield(&b, VALUES(network(&b, batch, add_dimension(&b, "tokens", 1, 256))));
+  const Plan *plan =
+      plan_under(&b, (PipelineOptions){.limits_arena = true, .max_arena = TWO_SENTENCES});
   cr_assert_eq(trips_at(plan, 8, 256), 8);
   cr_assert_eq(trips_at(plan, 3, 256), 3);
   cr_assert_eq(trips_at(plan, 7, 100), 4);
