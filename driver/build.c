@@ -183,13 +183,13 @@ static const char *object_of(Context *cx, const char *source) {
   return pool_format(cx, "%s.o", source);
 }
 
-static void queue_source(Build *build, const Toolchain *toolchain, const Group *group,
-                         const char *source) {
+static void queue_source(Build *build, const Toolchain *toolchain, const Recipe *recipe,
+                         const Group *group, const char *source) {
   Context *cx = build->cx;
   Job job = {toolchain_compile_command(cx, toolchain, group), pool_format(cx, "compile %s", source),
              object_of(cx, source)};
   ADD_WORDS(cx, &job.command, "-c", source, "-o", job.product);
-  EmbeddedFiles files = recipe_dependencies(cx, group, source);
+  EmbeddedFiles files = recipe_dependencies(cx, recipe, group, source);
   job.is_cached = files.count;
   job.key = object_key(cx, toolchain, group, job.command, files);
   PUSH(cx, &build->jobs, job);
@@ -202,7 +202,7 @@ static void queue_sources(Build *build, const Toolchain *toolchain, const Recipe
     const Group *group = &recipe->groups.items[i];
     for (int j = 0; j < group->sources.count; j++) {
       if (!starts_with(group->sources.items[j], prefix)) continue;
-      queue_source(build, toolchain, group, group->sources.items[j]);
+      queue_source(build, toolchain, recipe, group, group->sources.items[j]);
       PUSH(build->cx, objects, object_of(build->cx, group->sources.items[j]));
     }
   }

@@ -43,9 +43,9 @@ typedef struct {
 
 static StepOutline outline_step(Context *cx, const Target *target, const Step *step) {
   StepOutline outline = {pool_format(cx, "%s", step->node ? node_name(step->node) : "")};
-  outline.is_load = step->kind == STEP_LOAD;
   if (step->kind != STEP_KERNEL || !step->node) return outline;
   outline.primitive = step->node->primitive;
+  outline.kernel = step->kernel->name;
   for (int i = 0; i < step->node->inputs.count; i++)
     if (step->needs.inputs[i].read_from_file) return outline; // the budget chose this kernel
   for (int i = 0; i < target->kernels.count && step->node->origins.count; i++) {
@@ -240,13 +240,8 @@ Sample measure_profile(Bench *bench, Seat seat) {
   const StepOutline *const end = entry->steps.items + entry->steps.count;
   double all_ms = CLOCK_TICK_MS;
   for (const StepOutline *step = entry->steps.items; step < end; step++) all_ms += step->best_ms;
-  for (const StepOutline *step = entry->steps.items; step < end; step++) {
-    const double time = sample.total * step->best_ms / all_ms;
-    if (step->is_load)
-      sample.loading += time;
-    else
-      PUSH(bench->cx, &sample.nodes, (NodeTime){step->node, time});
-  }
+  for (const StepOutline *step = entry->steps.items; step < end; step++)
+    PUSH(bench->cx, &sample.nodes, (NodeTime){step->node, sample.total * step->best_ms / all_ms});
   return sample;
 }
 

@@ -11,9 +11,9 @@ enum { DUELLISTS = 2 };
 typedef struct {
   const char *node;
   Primitive primitive;
+  const char *kernel;  // NULL for a step that has none
   Words other_kernels; // that accept it too
-  bool is_load;
-  double best_ms; // once it has been profiled
+  double best_ms;      // once it has been profiled
 } StepOutline;
 
 typedef struct {

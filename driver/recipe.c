@@ -242,6 +242,7 @@ Recipe recipe_create(const Plan *plan, const Options *options) {
   Recipe recipe = {.program = codegen_program(plan),
                    .is_cuda = plan->target->device == DEVICE_CUDA,
                    .is_emulated = options->emulate,
+                   .caches_program = options->pipeline.tuning && plan->target->device == DEVICE_CPU,
                    .is_parallel = options->pipeline.training.parallel,
                    .products = choose_products(plan, options)};
   for (const EmbeddedFile *file = embedded_files; file->path; file++)
@@ -270,8 +271,13 @@ static void add_dependency(Context *cx, EmbeddedFiles *files, const char *path, 
 }
 
 // Any quoted path into the runtime counts, which errs on the safe side and needs no preprocessor.
-EmbeddedFiles recipe_dependencies(Context *cx, const Group *group, const char *source) {
+EmbeddedFiles recipe_dependencies(Context *cx, const Recipe *recipe, const Group *group,
+                                  const char *source) {
   EmbeddedFiles files = {0};
+  if (recipe->caches_program && strcmp(source, recipe->program.name) == 0)
+    PUSH(cx, &files,
+         pool_copy(cx, &(EmbeddedFile){.path = source, .text = recipe->program.text}, 1,
+                   sizeof(EmbeddedFile)));
   add_dependency(cx, &files, source, strlen(source));
   for (int i = 0; files.count && i < group->flags.count; i++)
     add_dependency(cx, &files, group->flags.items[i], strlen(group->flags.items[i]));

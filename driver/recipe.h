@@ -36,12 +36,14 @@ typedef struct {
   bool is_cuda, is_emulated, is_parallel;
   Tool linker;
   Words link_flags;
+  bool caches_program; // the tuner builds one program with many sizes of the kernels
 } Recipe;
 
 Recipe recipe_create(const Plan *plan, const Options *options);
 // `source` and the files of the runtime that it includes, directly or not. Empty for a generated
-// one.
-EmbeddedFiles recipe_dependencies(Context *cx, const Group *group, const char *source);
+// one that is not cached.
+EmbeddedFiles recipe_dependencies(Context *cx, const Recipe *recipe, const Group *group,
+                                  const char *source);
 
 // Merges a library's objects into one, in which the rest of its symbols can be made local.
 #define MERGE_FLAGS "-r", "-nostdlib", "-Wl,--force-group-allocation"

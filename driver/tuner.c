@@ -16,9 +16,9 @@
 
 // How much faster a profile must show a node's other kernel to be, and a whole tiling.
 static const double LEAST_NODE_GAIN = 0.05, LEAST_TILING_GAIN = 0.02;
-// A size is tried if its primitives take this share of the time, and on the CPU long enough to fill
-// a cache block.
-static const double LEAST_SHARE = 0.1, LEAST_CPU_MS = 0.2;
+// A size is tried if the steps that it affects take this share of the time, and for the CPU's
+// blocks this long, short of which they fill none.
+static const double LEAST_SHARE = 0.1, LEAST_BLOCKS_MS = 0.2;
 
 typedef enum { STAGE_TILINGS, STAGE_KERNELS, STAGE_SIZES, STAGE_ESTIMATES, STAGE_COUNT } Stage;
 
@@ -222,6 +222,13 @@ static void try_kernel(Tuner *t, const char *kernel) {
 
 // Sizes and engines
 
+static bool affects(const Tunable *tunable, const StepOutline *step) {
+  if (!step->kernel || !(tunable->primitives >> step->primitive & 1)) return false;
+  for (const char *const *name = tunable->kernels; name && *name; name++)
+    if (strcmp(*name, step->kernel) == 0) return true;
+  return !tunable->kernels;
+}
+
 static bool matters(const Tuner *t, const Tunable *tunable) {
   const Target *target = t->workshop->search.target;
   if (tunable->needs_threads && target->threads == 1) return false;
@@ -229,9 +236,10 @@ static bool matters(const Tuner *t, const Tunable *tunable) {
   for (int i = 0; i < holder(t)->steps.count; i++) {
     const StepOutline *step = &holder(t)->steps.items[i];
     all_ms += step->best_ms;
-    if (tunable->primitives >> step->primitive & 1) ms += step->best_ms;
+    if (affects(tunable, step)) ms += step->best_ms;
   }
-  return ms >= LEAST_SHARE * all_ms && (target->device != DEVICE_CPU || ms >= LEAST_CPU_MS);
+  const bool is_of_caches = target->device == DEVICE_CPU && !tunable->needs_threads;
+  return ms >= LEAST_SHARE * all_ms && (!is_of_caches || ms >= LEAST_BLOCKS_MS);
 }
 
 static KernelSizes sizes_to_try(const Tuner *t) {
@@ -293,13 +301,15 @@ static double estimated_ms(const Tuner *t, const Tuning *tuning) {
 // A duel's winner has had luck on its side, so the gain is timed afresh, and may prove to be none.
 static Tuned conclude_all(Tuner *t, Words subject) {
   t->stage = STAGE_ESTIMATES;
-  double share = t->kept ? measure_profile(&t->bench, HOLDER).total : 1;
-  if (share >= 1) share = 1, t->kept = 0;
+  const Sample last = t->kept ? measure_profile(&t->bench, HOLDER) : t->best;
+  if (last.total >= 1) t->kept = 0;
+  const double share = t->kept ? last.total : 1;
   const Entry *winner = &t->bench.entries[t->kept ? HOLDER : UNTUNED];
   Tuning tuning = winner->tuning;
+  const bool has_sizes = tuning.sizes.count || tuning.engines.count;
+  if (t->kept && !has_sizes) PUSH(t->cx, &t->samples, last);
   tuning.corrections = corrections_so_far(t);
-  if (tuning.sizes.count || tuning.engines.count)
-    tuning.corrections.figures[FIGURE_SIZES] = share / t->best.total;
+  if (has_sizes) tuning.corrections.figures[FIGURE_SIZES] = share / t->best.total;
   if (tuning.corrections.costs.count)
     conclude(t, pool_format(t->cx, "cost model, from %d profiles", t->samples.count),
              pool_format(t->cx, "estimates %.4g ms, and the plan takes %.4g",

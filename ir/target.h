@@ -82,8 +82,9 @@ typedef struct {
 // A size in the kernels' source that `arenac tune` may set, as a macro.
 typedef struct {
   const char *name;
-  uint64_t primitives; // those whose speed it affects, one bit each
-  int64_t values[3];   // other than the usual one; 0 for no more
+  uint64_t primitives;        // those whose speed it affects, one bit each
+  int64_t values[3];          // other than the usual one; 0 for no more
+  const char *const *kernels; // if not NULL, only those of these names, ending with NULL
   bool needs_threads;
 } Tunable;
 

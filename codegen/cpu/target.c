@@ -20,17 +20,17 @@ static const Kernel *const training_kernels[] = {&cpu_depthwise_unpacked, &cpu_c
                                                  &cpu_normalize_gradient, &cpu_attention_gradient,
                                                  &cpu_recurrent_gradient};
 
-#define FOR(primitive) ((uint64_t)1 << PRIM_##primitive)
-#define FOR_PRODUCTS                                                                               \
-  (FOR(MATMUL) | FOR(CONV) | FOR(RECURRENT) | FOR(NARROW_MATMUL) | FOR(NARROW_CONV))
+#define KERNELS(...)                                                                               \
+  (const char *const[]) { __VA_ARGS__, NULL }
+#define PRODUCTS KERNELS("matmul", "conv", "recurrent", "narrow_matmul", "narrow_conv")
 
 // Those of runtime/cpu/tuning.h. No plan depends on them, and no packed weight.
 static const Tunable tunables[] = {
-    {"AC_PRODUCT_ROWS", FOR_PRODUCTS, {4, 5}},
-    {"AC_BLOCK_PIXELS", FOR_PRODUCTS, {96, 864}},
-    {"AC_SLAB_DEPTH", FOR_PRODUCTS, {256, 768}},
-    {"AC_SLAB_FLOATS", FOR_PRODUCTS, {8 << 10, 96 << 10}},
-    {"AC_NEAR_FLOATS", FOR(RECURRENT), {32 << 10, 2 << 20}},
+    {"AC_PRODUCT_ROWS", UINT64_MAX, {4, 5}, PRODUCTS},
+    {"AC_BLOCK_PIXELS", UINT64_MAX, {96, 864}, PRODUCTS},
+    {"AC_SLAB_DEPTH", UINT64_MAX, {256, 768}, PRODUCTS},
+    {"AC_SLAB_FLOATS", UINT64_MAX, {8 << 10, 96 << 10}, PRODUCTS},
+    {"AC_NEAR_FLOATS", UINT64_MAX, {32 << 10, 2 << 20}, KERNELS("recurrent", "narrow_recurrent")},
     {"AC_HAND_OVER_COST", UINT64_MAX, {512, 16 << 10, 128 << 10}, .needs_threads = true},
     {"AC_PIECE_HAND_OVERS", UINT64_MAX, {2, 1024}, .needs_threads = true},
 };

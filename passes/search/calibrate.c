@@ -61,10 +61,17 @@ static double error_of(const Fit *fit) {
   return error;
 }
 
+// A nearer cache is no slower and no larger, whatever a noisy profile suggests.
+static bool caches_are_in_order(const double *figures) {
+  return figures[FIGURE_NEAR_RATE] >= figures[FIGURE_FAR_RATE] &&
+         figures[FIGURE_FAR_RATE] >= figures[FIGURE_MEMORY_RATE] &&
+         figures[FIGURE_NEAR_BYTES] <= figures[FIGURE_FAR_BYTES];
+}
+
 static bool move_if_better(const Fit *fit, double *value, double ratio, double *error) {
   const double was = *value;
   *value = fmin(fmax(was * ratio, LEAST_FIGURE), LARGEST_FIGURE);
-  const double moved = error_of(fit);
+  const double moved = caches_are_in_order(fit->corrections.figures) ? error_of(fit) : INFINITY;
   const bool is_better = moved < *error;
   if (is_better)
     *error = moved;
@@ -95,7 +102,7 @@ static void add_costs(Fit *fit, const Tiling *tiling, const Target *target) {
     for (int i = 0; i < all.items[region]->tasks.count; i++) {
       const Task *task = &all.items[region]->tasks.items[i];
       const char *name = cost_name(target, task->node);
-      if (!task->node->regions[0] && !cost_called(*costs, name))
+      if (!task->node->regions[0] && task->work.elements > 0 && !cost_called(*costs, name))
         PUSH(fit->cx, costs, (KernelCost){name, 1, USUAL_CALL_NS});
     }
 }
@@ -115,31 +122,49 @@ static void add_unknown(Fit *fit, double *value) {
   if (*value > 0) PUSH(fit->cx, &fit->unknowns, (Unknown){value, *value});
 }
 
-Corrections calibrate(const Workshop *w, Samples samples, double untuned_ns) {
+// Streaming slows kernels as well as adding steps, so all that the fit leaves over counts as its.
+static double loading_factor(const Workshop *w, Samples samples, double untuned_ns,
+                             const Corrections *fitted) {
+  double measured = 0, estimated = 0;
+  for (const Sample *sample = samples.items; sample < samples.items + samples.count; sample++) {
+    if (!sample->tuning.staging) continue;
+    Search s;
+    const Strategy strategy = workshop_restore(w, &sample->tuning, &s);
+    const Tiling *tiling = &strategy.tiling;
+    measured +=
+        sample->total * untuned_ns - corrected_ns(s.target, fitted, tiling, tiling->estimated_ns);
+    estimated += strategy_try(&s, strategy).ns - tiling->estimated_ns;
+  }
+  return estimated > 0 ? fmax(measured / estimated, LEAST_FIGURE) : 1;
+}
+
+// Those that do not stream, if there are any.
+static Samples clearest(Context *cx, Samples samples) {
+  Samples whole = {0};
+  for (int i = 0; i < samples.count; i++)
+    if (!samples.items[i].tuning.staging) PUSH(cx, &whole, samples.items[i]);
+  return whole.count ? whole : samples;
+}
+
+Corrections calibrate(const Workshop *w, Samples all, double untuned_ns) {
   Context *cx = w->search.cx;
   if (graph_trains(w->graph)) return (Corrections){0};
   Fit fit = {cx, &w->search.target->speeds, corrections_none(&w->search.target->speeds)};
+  const Samples samples = clearest(cx, all);
   Search *searches = NEW_ARRAY(cx, Search, samples.count);
-  Strategy *strategies = NEW_ARRAY(cx, Strategy, samples.count);
-  double loading_ns = 0, estimated_loading_ns = 0;
+  Tiling *tilings = NEW_ARRAY(cx, Tiling, samples.count);
   for (int i = 0; i < samples.count; i++) {
-    strategies[i] = workshop_restore(w, &samples.items[i].tuning, &searches[i]);
-    add_costs(&fit, &strategies[i].tiling, searches[i].target);
-    if (!strategies[i].staging) continue;
-    loading_ns += samples.items[i].loading * untuned_ns;
-    estimated_loading_ns +=
-        strategy_try(&searches[i], strategies[i]).ns - strategies[i].tiling.estimated_ns;
+    tilings[i] = workshop_restore(w, &samples.items[i].tuning, &searches[i]).tiling;
+    add_costs(&fit, &tilings[i], searches[i].target);
   }
-  if (loading_ns > 0 && estimated_loading_ns > 0)
-    fit.corrections.figures[FIGURE_LOADING] = loading_ns / estimated_loading_ns;
   for (int i = 0; i < samples.count; i++)
-    add_evidence(&fit, &strategies[i].tiling, *searches[i].target, samples.items[i].nodes,
-                 untuned_ns);
+    add_evidence(&fit, &tilings[i], *searches[i].target, samples.items[i].nodes, untuned_ns);
   for (Figure i = 0; i < FIGURE_LOADING; i++) add_unknown(&fit, &fit.corrections.figures[i]);
   for (int i = 0; i < fit.corrections.costs.count; i++) {
     add_unknown(&fit, &fit.corrections.costs.items[i].factor);
     add_unknown(&fit, &fit.corrections.costs.items[i].call_ns);
   }
   descend(&fit);
+  fit.corrections.figures[FIGURE_LOADING] = loading_factor(w, all, untuned_ns, &fit.corrections);
   return fit.corrections;
 }

@@ -22,22 +22,28 @@ static Tuning tuning_of(const Workshop *w, const Tiling *tiling) {
   return (Tuning){tiling_store(tiling, w->search.target)};
 }
 
-// The two ends, and the first that is a third of the way from the fastest's time to the slowest's.
+// Even where the options ask for another, since whole images may not suit this machine's caches.
+static Tiling default_tiling(const Workshop *w) {
+  PipelineOptions unasked = options_unlimited(w->search.options);
+  unasked.extra_workspace = 0;
+  return arena_default_tiling(&(Search){w->search.cx, w->search.target, &unasked}, w->graph);
+}
+
+// The two ends, the default, and one halfway from that to the smallest by the ratio of their peaks.
 Tunings rivals_far_apart(const Workshop *w) {
   const Tilings all = tilings_rank(w->search.cx, priced_by(w, &w->search.target->speeds));
   Tunings rivals = {0};
   if (!all.count) return rivals;
-  int largest = 0, smallest = all.count - 1;
-  while (largest < smallest && all.items[largest].estimated_peak > HARMLESS_ARENA) largest++;
-  const double fastest_ns = all.items[largest].estimated_ns;
-  while (all.items[smallest].estimated_ns > fastest_ns * SLOWEST_PROBE) smallest--;
-  int middle = largest;
-  while (middle < smallest &&
-         3 * all.items[middle].estimated_ns < 2 * fastest_ns + all.items[smallest].estimated_ns)
-    middle++;
-  const int chosen[] = {largest, middle, smallest};
+  const Tiling usual = default_tiling(w), *largest = all.items, *smallest = largest + all.count - 1;
+  while (largest < smallest && largest->estimated_peak > HARMLESS_ARENA) largest++;
+  while (smallest->estimated_ns > largest->estimated_ns * SLOWEST_PROBE) smallest--;
+  const double halfway = sqrt((double)usual.estimated_peak * (double)smallest->estimated_peak);
+  const Tiling *middle = largest;
+  while (middle < smallest && (double)middle->estimated_peak > halfway) middle++;
+  const Tiling *chosen[] = {largest, &usual, middle, smallest};
   for (int i = 0; i < COUNT_OF(chosen); i++)
-    PUSH(w->search.cx, &rivals, tuning_of(w, &all.items[chosen[i]]));
+    if (chosen[i]->estimated_peak <= HARMLESS_ARENA)
+      PUSH(w->search.cx, &rivals, tuning_of(w, chosen[i]));
   return rivals;
 }
 

@@ -16,7 +16,7 @@ struct Workshop {
 typedef struct {
   Tuning tuning;
   NodeTimes nodes;
-  double loading, total; // the latter includes the former
+  double total;
 } Sample;
 typedef VECTOR(Sample) Samples;
 typedef VECTOR(Tuning) Tunings;

@@ -138,7 +138,7 @@ class Tuning(support.Case):
 
         def plans(*corrections):
             file = self.forged("chain 0 2 2 2 first third", *corrections)
-            rungs = json.loads(arenac("plan", self.model, "--tradeoff", "--json", "--tuning", file).stdout)
+            rungs, _ = self.plan(file, "--tradeoff")
             return [self.plan(file, *LIMIT)[0], *rungs["tradeoffs"]]
 
         def estimates(rows):
