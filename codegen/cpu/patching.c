@@ -68,7 +68,7 @@ static int64_t taps_read(const ConvSizes *s, const int *points, int across) {
 }
 
 static double patching_cost(const CpuArch *arch, const ConvSizes *s, const Patching *p) {
-  enum { CALL = 4000, ROW_OF_POINTS = 150 };
+  enum { CALL = 4000, ROW_OF_POINTS = 150, DECODING = 3 };
   const int across = axis_across(s, p->points);
   const Prices price = prices_of(arch, s->axes[across].taps);
   const int64_t patches = patch_count(s, p->points), blocks = ceil_div(patches, p->least_block);
@@ -80,7 +80,8 @@ static double patching_cost(const CpuArch *arch, const ConvSizes *s, const Patch
                        (double)(patches * ceil_div(s->channels, arch->lanes)) * price.input +
                        (double)(patches * vectors * ceil_div(s->channels, p->chunk)) * price.output;
   const double block =
-      (double)(s->channels * vectors * taps_read(s, p->points, across)) * price.tap +
+      (double)(s->channels * vectors * taps_read(s, p->points, across)) *
+          (price.tap + (s->has_codes ? DECODING : 0)) +
       (double)(stripes * ceil_div(s->channels, AC_POINT_DEPTH) * p->points[!across]) *
           ROW_OF_POINTS;
   return CALL + (double)s->groups *

@@ -13,6 +13,7 @@ typedef struct {
     int64_t outputs, taps, dilation;
     double skipped_taps; // of all the outputs, for lying in the padding
   } axes[PATCH_AXES];
+  bool has_codes; // for weights
 } ConvSizes;
 
 typedef struct {

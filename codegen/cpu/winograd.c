@@ -22,6 +22,10 @@ static double taps_in_padding(Extent pad, int64_t dilation) {
   return taps * ((double)outermost - (double)dilation * (taps - 1) / 2);
 }
 
+static bool has_codes(const Node *node) {
+  return node->primitive == PRIM_NARROW_CONV && node_input(node, NARROW_SCALE);
+}
+
 static ConvSizes sizes_of(const Node *node, End end) {
   const ConvAttributes *conv = &node->as.conv;
   const Window *w = &conv->window;
@@ -29,7 +33,8 @@ static ConvSizes sizes_of(const Node *node, End end) {
                  channels_of(node_input(node, CONV_X)) / conv->groups,
                  channels_of(node_output(node, 0)) / conv->groups,
                  output_extent(node, 0, end),
-                 {[PATCH_X] = {1, 1, 1}}};
+                 {[PATCH_X] = {1, 1, 1}},
+                 has_codes(node)};
   for (int i = 0; i < w->rank; i++) {
     s.axes[i].outputs = output_extent(node, FIRST_SPATIAL_AXIS + i, end);
     s.axes[i].taps = w->size[i];
@@ -107,8 +112,14 @@ static void emit(Emitter *e, const Step *step) {
               p.points[PATCH_X], stored_type_name(step->inputs[CONV_WEIGHTS].value->type));
   fields_line(&fields, ".chunk = %d, .block = %" PRId64 ", .threads = %d,", p.chunk, block,
               e->target->threads);
-  emit_call(e, "ac_winograd(run, &%s, %s, %s)", fields_end(&fields, "AcWinograd"),
-            operand_addresses(e, step, CONV_INPUTS), emit_scratch(e, step));
+  if (has_codes(step->node)) {
+    const bool is_signed = step->inputs[NARROW_WEIGHTS].value->type == TYPE_I8;
+    fields_line(&fields, ".zero = %d,",
+                node_quantization(step->node)->weight_zero + is_signed * AC_SIGN_BIT);
+  }
+  emit_call(e, "ac_winograd%s(run, &%s, %s, %s)", has_codes(step->node) ? "_on_codes" : "",
+            fields_end(&fields, "AcWinograd"), operand_addresses(e, step, CONV_INPUTS),
+            emit_scratch(e, step));
 }
 
 static bool accepts(const Target *target, const Node *node) {
@@ -123,24 +134,30 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
 const Kernel cpu_winograd = {"winograd", PRIM_CONV, accepts,         needs,
                              conv_pack,  emit,      .effort = effort};
 
-// With weights of half precision. Such a node has no scales and no zero points, which stand for the
-// prologue that it lacks as well.
+// With narrow weights. Their scales and zero points have the slots of a prologue, which they lack.
 
-static bool halves_accepts(const Target *target, const Node *node) {
-  return !node_input(node, NARROW_SCALE) && cpu_narrow_conv.accepts(target, node) &&
+static bool codes_suit(const Node *node) {
+  const Quantization *q = node_quantization(node);
+  return node_input(node, NARROW_SCALE)->type == TYPE_F32 && !q->bits && !q->block &&
+         !q->rounds_input &&
+         channels_of(node_input(node, NARROW_X)) / node->as.conv.groups % AC_WORD == 0;
+}
+
+static bool narrow_accepts(const Target *target, const Node *node) {
+  return cpu_narrow_conv.accepts(target, node) && (!has_codes(node) || codes_suit(node)) &&
          suits(target, node);
 }
 
-static void halves_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
+static void narrow_needs(Context *cx, const Target *target, const Node *node, KernelNeeds *out) {
   cpu_narrow_conv.needs(cx, target, node, out);
   need_images_and_room(target, node, out);
 }
 
-static void halves_pack(Context *cx, const Target *target, const Node *node, int slot,
+static void narrow_pack(Context *cx, const Target *target, const Node *node, int slot,
                         void *zeroed_out) {
   cpu_narrow_conv.pack(cx, target, node, slot, zeroed_out);
 }
 
-const Kernel cpu_narrow_winograd = {"narrow_winograd", PRIM_NARROW_CONV, halves_accepts,
-                                    halves_needs,      halves_pack,      emit,
+const Kernel cpu_narrow_winograd = {"narrow_winograd", PRIM_NARROW_CONV, narrow_accepts,
+                                    narrow_needs,      narrow_pack,      emit,
                                     .effort = effort};

@@ -115,9 +115,9 @@ static void convolve_share(const void *argument, AcShare share) {
   }
 }
 
-void ac_winograd(AcRun *run, const AcWinograd *how, float *y, const float *x, const void *weights,
-                 const float *bias, const float *residual, const float *scale, const float *shift,
-                 void *workspace) {
+// `job` has the operands, and this fills in the rest.
+static void convolve(AcRun *run, WinogradJob job) {
+  const AcWinograd *how = job.how;
   enum { TRANSFORM_COST = 4 }; // of a point, in multiply-adds
   const AcConv *conv = &how->conv;
   const AcWindow *w = &conv->window;
@@ -126,19 +126,12 @@ void ac_winograd(AcRun *run, const AcWinograd *how, float *y, const float *x, co
              along_x = side_of(w->x, how->x_points, w->input.x, w->output.x, w->residual.x, 1);
   const bool is_turned = along_x.outputs == 1;
   const int threads = (int)ac_min(how->threads, ac_thread_count(run));
-  const bool has_lanes = ac_window_lines_are_columns(w) != is_turned &&
-                         (is_turned ? along_y : along_x).patches >= 2 * threads;
-  const WinogradJob job = {how,
-                           is_turned ? along_x : along_y,
-                           is_turned ? along_y : along_x,
-                           has_lanes ? threads : 1,
-                           y,
-                           x,
-                           bias,
-                           residual,
-                           weights,
-                           {scale, shift, ac_bounds_of(conv->input_activation)},
-                           workspace};
+  job.down = is_turned ? along_x : along_y;
+  job.across = is_turned ? along_y : along_x;
+  const bool has_lanes =
+      ac_window_lines_are_columns(w) != is_turned && job.across.patches >= 2 * threads;
+  job.lanes = has_lanes ? threads : 1;
+  job.prologue.bounds = ac_bounds_of(conv->input_activation);
   const double patch = (double)(how->y_points * how->x_points * conv->channels),
                stripe = patch * (double)ac_min(STRIPE, ac_round_up(conv->filters, AC_LANES));
   const AcGrid grid = {w->images * along_y.patches * along_x.patches,
@@ -149,4 +142,20 @@ void ac_winograd(AcRun *run, const AcWinograd *how, float *y, const float *x, co
                        .least_lines = 2 * (int64_t)how->block,
                        .most_threads = how->threads};
   ac_share_grid(run, grid, convolve_share, &job);
+}
+
+void ac_winograd(AcRun *run, const AcWinograd *conv, float *y, const float *x, const void *weights,
+                 const float *bias, const float *residual, const float *scale, const float *shift,
+                 void *workspace) {
+  convolve(run,
+           (WinogradJob){conv, .y = y, .x = x, .bias = bias, .residual = residual,
+                         .weights = weights, .prologue = {scale, shift}, .workspace = workspace});
+}
+
+void ac_winograd_on_codes(AcRun *run, const AcWinograd *conv, float *y, const float *x,
+                          const void *codes, const float *bias, const float *residual,
+                          const float *scales, const void *zeros, void *workspace) {
+  convolve(run,
+           (WinogradJob){conv, .y = y, .x = x, .bias = bias, .residual = residual, .weights = codes,
+                         .scales = scales, .zeros = zeros, .workspace = workspace});
 }

@@ -15,14 +15,20 @@
 typedef struct {
   AcConv conv;
   int y_points, x_points;
-  arenac_element_type weight_type; // float32 or a half
+  arenac_element_type weight_type; // float32, a half or uint8
   int chunk;                       // channels whose products are summed before they join y
   int block, threads;              // each thread transforms a block of patches at once
+  int32_t zero;                    // of codes that have no zero points
 } AcWinograd;
 
 // The operands are those of ac_conv. Each thread has ac_winograd_floats of the workspace.
 void ac_winograd(AcRun *run, const AcWinograd *conv, float *y, const float *x, const void *weights,
                  const float *bias, const float *residual, const float *scale, const float *shift,
                  void *workspace);
+// The same with codes of 8 bits, as ac_narrow_conv takes them. Each filter has one scale, and the
+// channels are a multiple of four. The zero points may be NULL.
+void ac_winograd_on_codes(AcRun *run, const AcWinograd *conv, float *y, const float *x,
+                          const void *codes, const float *bias, const float *residual,
+                          const float *scales, const void *zeros, void *workspace);
 
 #endif

@@ -24,6 +24,8 @@ typedef struct {
   float *y;
   const float *x, *bias, *residual;
   const char *weights;
+  const float *scales; // of codes, like the next; a group has whole vectors of both
+  const uint8_t *zeros;
   Prologue prologue;
   float *workspace;
 } WinogradJob;
@@ -58,6 +60,7 @@ void ac_winograd_multiply(const WinogradBlock *block, Stripe stripe, const char 
 void ac_winograd_scatter(const WinogradBlock *block, Stripe stripe);
 
 static inline int64_t weight_bytes(const AcWinograd *how) {
+  if (how->weight_type == ARENAC_UINT8) return 1;
   return how->weight_type == ARENAC_FLOAT32 ? sizeof(float) : sizeof(uint16_t);
 }
 
@@ -66,15 +69,16 @@ static inline int64_t panel_width(const AcConv *conv, int64_t filter) {
   return ac_min(AC_PANEL, (conv->filters - (filter & -AC_PANEL) + AC_LANES - 1) & -AC_LANES);
 }
 
-// Under the first tap.
+// Under the first tap. Four channels of codes share a word.
 static inline const char *weights_at(const WinogradJob *job, int64_t group, int64_t channel,
                                      int64_t filter) {
   const AcConv *conv = &job->how->conv;
   const int64_t depth = job->down.axis.taps * job->across.axis.taps * conv->channels;
   const int64_t before =
       group * ((conv->filters + AC_LANES - 1) & -AC_LANES) + (filter & -AC_PANEL);
-  return job->weights + (before * depth + channel * panel_width(conv, filter) + filter % AC_PANEL) *
-                            weight_bytes(job->how);
+  const int64_t column = filter % AC_PANEL * (job->how->weight_type == ARENAC_UINT8 ? 4 : 1);
+  return job->weights +
+         (before * depth + channel * panel_width(conv, filter) + column) * weight_bytes(job->how);
 }
 
 #endif

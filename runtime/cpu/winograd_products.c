@@ -10,6 +10,11 @@ enum { STAGE_FLOATS = AC_MOST_POINTS * DEPTH * STRIPE, TAPS_DEPTH = 4 * DEPTH };
 
 INLINE bool tiles_evaluate(int64_t taps) { return EVALUATES_TAPS && taps == TILE_TAPS; }
 
+typedef struct {
+  Vec scale;
+  VecMask zero;
+} Coding;
+
 // A row of points has, for each column of taps, the polynomial of `count` taps at `number`.
 typedef struct {
   const char *from;
@@ -17,32 +22,41 @@ typedef struct {
   int count;
   float number;
   int channels, vectors;
+  const Coding *coding; // for each vector, if the weights are codes
 } TapRows;
 
-INLINE Vec load_weights(arenac_element_type type, const char *from) {
-  return type == ARENAC_FLOAT32 ? vec_load((const float *)from)
-                                : vec_load_halves(from, type == ARENAC_BFLOAT16);
+// Codes are left to be scaled.
+INLINE Vec load_weights(arenac_element_type type, const char *from, int channel,
+                        const Coding *coding) {
+  if (type == ARENAC_FLOAT32) return vec_load((const float *)from);
+  if (type != ARENAC_UINT8) return vec_load_halves(from, type == ARENAC_BFLOAT16);
+  VecMask words;
+  __builtin_memcpy(&words, from, sizeof words);
+  return __builtin_convertvector((words >> channel % 4 * 8 & 255) - coding->zero, Vec);
 }
 
 // Into [channels, points, STRIPE]. With as many points as taps, they stay taps.
 INLINE void transform_taps(int points, int taps, arenac_element_type type, int count, TapRows rows,
                            float *to) {
-  const int64_t vector_bytes =
-      AC_LANES * (int64_t)(type == ARENAC_FLOAT32 ? sizeof(float) : sizeof(uint16_t));
+  const bool are_codes = type == ARENAC_UINT8;
+  const int64_t vector_bytes = are_codes || type == ARENAC_FLOAT32 ? sizeof(Vec) : sizeof(Vec) / 2;
   const char *last_row = rows.from + (count - 1) * rows.down;
   for (int c = 0; c < rows.channels; c++, last_row += rows.channel, to += points * STRIPE) {
     EACH(v, AC_STRIPE_VECTORS) {
       if (v == rows.vectors) break;
       Vec line[AC_MOST_POINTS], results[AC_MOST_POINTS];
-      const char *from = last_row + v * vector_bytes;
-      EACH(j, taps) line[j] = load_weights(type, from + j * rows.across);
+      const char *from = last_row + v * vector_bytes - (are_codes ? c % 4 * rows.channel : 0);
+      const Coding *coding = rows.coding + v;
+      EACH(j, taps) line[j] = load_weights(type, from + j * rows.across, c, coding);
       for (int i = 1; i < count; i++) {
         from -= rows.down;
         KEEP(from);
         EACH(j, taps) {
-          line[j] = scaled_sum(rows.number, line[j], load_weights(type, from + j * rows.across));
+          line[j] = scaled_sum(rows.number, line[j],
+                               load_weights(type, from + j * rows.across, c, coding));
         }
       }
+      if (are_codes) EACH(j, taps) line[j] *= coding->scale;
       if (points > taps) polynomial_at_points(points, taps, line, results);
       EACH(j, points)
       vec_store(to + j * STRIPE + v * AC_LANES, points > taps ? results[j] : line[j]);
@@ -66,6 +80,8 @@ INLINE void transform_weights(int points, int taps, arenac_element_type type, co
     transform_typed(points, taps, ARENAC_FLOAT32, rows, to);
   else if (type == ARENAC_FLOAT16)
     transform_typed(points, taps, ARENAC_FLOAT16, rows, to);
+  else if (type == ARENAC_UINT8)
+    transform_taps(points, taps, ARENAC_UINT8, rows->count, *rows, to);
   else
     transform_taps(points, taps, ARENAC_BFLOAT16, rows->count, *rows, to);
 }
@@ -146,7 +162,8 @@ static void multiply_row(const Line *line, arenac_element_type type, TapRows tap
                          float *stage) {
   const bool has_taps = tiles_evaluate(line->taps), are_floats = type == ARENAC_FLOAT32;
   const bool lies_ready = has_taps && taps.count == 1 && are_floats;
-  const bool is_folded = has_taps && taps.count == TILE_TAPS && type != ARENAC_BFLOAT16;
+  const bool is_folded =
+      has_taps && taps.count == TILE_TAPS && (are_floats || type == ARENAC_FLOAT16);
   if (lies_ready)
     aim_at(&row, true, (const float *)taps.from, taps.channel / (int64_t)sizeof(float),
            taps.across / (int64_t)sizeof(float));
@@ -168,6 +185,15 @@ static void multiply_row(const Line *line, arenac_element_type type, TapRows tap
   }
 }
 
+static void read_coding(const WinogradBlock *block, Stripe stripe, Coding *out) {
+  const WinogradJob *job = block->job;
+  const int64_t first = block->group * ac_round_up(job->how->conv.filters, AC_LANES) + stripe.first;
+  for (int64_t i = first; i < first + stripe.count; i += AC_LANES)
+    *out++ =
+        (Coding){vec_load(job->scales + i), job->zeros ? vec_load_bytes(job->zeros + i, AC_LANES)
+                                                       : (VecMask){0} + job->how->zero};
+}
+
 void ac_winograd_multiply(const WinogradBlock *block, Stripe stripe, const char *ahead) {
   _Alignas(64) float stage[STAGE_FLOATS];
   _Alignas(64) PointSums sums[AC_MOST_SUMS];
@@ -178,12 +204,15 @@ void ac_winograd_multiply(const WinogradBlock *block, Stripe stripe, const char 
   while (line->points != across->points || line->taps != across->axis.taps) line++;
   const int64_t channel_bytes = panel_width(&how->conv, stripe.first) * weight_bytes(how);
   const int64_t tap_bytes = how->conv.channels * channel_bytes;
+  Coding coding[AC_STRIPE_VECTORS];
+  if (job->scales) read_coding(block, stripe, coding);
   const TapRows all = {weights_at(job, block->group, block->first_channel, stripe.first),
                        down->weight * tap_bytes,
                        across->weight * tap_bytes,
                        channel_bytes,
                        .channels = block->channels,
-                       .vectors = (stripe.count + AC_LANES - 1) / AC_LANES};
+                       .vectors = (stripe.count + AC_LANES - 1) / AC_LANES,
+                       .coding = coding};
   PointRow row = {.points = across->points,
                   .patches = block->patches,
                   .vectors = all.vectors,

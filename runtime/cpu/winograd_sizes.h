@@ -13,7 +13,7 @@ enum {
   AC_MOST_POINTS = 12,   // across
   AC_MOST_ROWS = 7,      // of points
   AC_MOST_PATCHES = 28,  // in a block
-  AC_MOST_SUMS = 204,    // a block's patches times their points across
+  AC_MOST_SUMS = 168,    // a block's patches times their points across
   AC_MOST_CHUNK = 128,   // channels
   AC_POINT_DEPTH = 16,   // channels whose weights are transformed together
   AC_STRIPE_VECTORS = 2, // of filters that are computed together

@@ -205,6 +205,27 @@ class Kernels(support.Case):
         self.assertEqual(plan("--arch", "generic")[0], 0)
         support.arenac("verify", path, "--max-arena", "600KiB")
 
+    def test_winograd_reads_narrow_weights(self):
+        g = Layers(0)
+        x = g.computed(1, 72, 20, 28)
+        for dtype, taps, groups in ("int8", (3, 3), 1), ("uint8", (3, 3), 2), ("int8", (1, 5), 1):
+            limits = np.iinfo(dtype)
+            draw = np.random.default_rng(groups)
+            names = [next(g.names) for _ in range(3)]
+            codes = draw.integers(limits.min, limits.max, (84, 72 // groups, *taps), dtype)
+            zeros = draw.integers(100, 150, 84, dtype) if dtype == "uint8" else np.zeros(84, dtype)
+            g.weights |= zip(names, (codes, draw.random(84, "float32") / 999, zeros), strict=True)
+            weights = g.apply("DequantizeLinear", *names, axis=0)
+            g.outputs.append(g.apply("Sin", g.apply("Conv", x, weights, group=groups)))
+        path = self.scratch() / "model.onnx"
+        path.write_bytes(
+            support.make_model(g.nodes, g.inputs, g.outputs, g.weights).SerializeToString()
+        )
+        options = "--workspace", "fast"
+        steps = json.loads(support.arenac("plan", path, "--json", *options).stdout)["steps"]
+        self.assertEqual(sum(s["kernel"] == "narrow_winograd" for s in steps), 3)
+        support.arenac("verify", path, "--tolerance", 1e-4, *options)
+
     def test_strassen(self):
         def build(g):
             lanes = 16  # of the widest vector, which the least sizes go by
