@@ -14,11 +14,14 @@
 
 #include <string.h>
 
-// How much faster a profile must show a node's other kernel to be, and a whole tiling.
-static const double LEAST_NODE_GAIN = 0.05, LEAST_TILING_GAIN = 0.02;
+// How much faster a profile must show a node's other kernel to be, and a whole plan.
+static const double LEAST_NODE_GAIN = 0.05, LEAST_PLAN_GAIN = 0.02;
 // A size is tried if the steps that it affects take this share of the time, and for the CPU's
 // blocks this long, short of which they fill none.
 static const double LEAST_SHARE = 0.1, LEAST_BLOCKS_MS = 0.2;
+
+static const double GREAT_GAIN = 0.04, NO_PROMISE = 1;
+enum { REMATCHES = 3 };
 
 typedef enum { STAGE_TILINGS, STAGE_KERNELS, STAGE_SIZES, STAGE_ESTIMATES, STAGE_COUNT } Stage;
 
@@ -68,9 +71,13 @@ static bool enter(Tuner *t, const char *title, const Tuning *tuning, bool is_pro
   return !obstacle;
 }
 
-static bool challenge(Tuner *t, const char *title, const Tuning *tuning) {
+// One that profiles have `promised` to take a much smaller share of the holder's time may have lost
+// to noise, and gets more duels.
+static bool challenge(Tuner *t, const char *title, const Tuning *tuning, double promised) {
   if (!enter(t, title, tuning, false)) return false;
-  const Duel duel = measure_duel(&t->bench);
+  Duel duel = measure_duel(&t->bench);
+  for (int i = 0; i < REMATCHES && !duel.challenger_won && promised < 1 - GREAT_GAIN; i++)
+    duel = measure_duel(&t->bench);
   t->kept += duel.challenger_won;
   conclude(t, title,
            pool_format(t->cx, "%.4g ms against %.4g, arena %lld%s", duel.ms[CHALLENGER],
@@ -129,7 +136,7 @@ static Sample fastest_graft(const Tuner *t) {
     Tuning fitted = stock->tuning;
     if (!workshop_fit(t->workshop, &fitted) || fitted.staging != stock->tuning.staging) continue;
     const Sample grafted = graft_fastest(t->workshop, stock, t->samples);
-    if (grafted.total < fastest.total * (1 - LEAST_TILING_GAIN)) fastest = grafted;
+    if (grafted.total < fastest.total * (1 - LEAST_PLAN_GAIN)) fastest = grafted;
   }
   return fastest;
 }
@@ -149,8 +156,9 @@ static void try_tilings(Tuner *t) {
     probe_reshapings(t, &promising.tuning);
     const Sample fastest = fastest_graft(t);
     if (same_tiling(&fastest.tuning.tiling, &t->best.tuning.tiling) ||
-        fastest.total > t->best.total * (1 - LEAST_TILING_GAIN) ||
-        !challenge(t, tiling_title(t->cx, "the best of each", &fastest.tuning), &fastest.tuning))
+        fastest.total > t->best.total * (1 - LEAST_PLAN_GAIN) ||
+        !challenge(t, tiling_title(t->cx, "the best of each", &fastest.tuning), &fastest.tuning,
+                   fastest.total / t->best.total))
       return;
     profile_holder(t);
   }
@@ -162,7 +170,7 @@ static void try_windows(Tuner *t) {
     Tuning tuning = best_so_far(t);
     tuning.staging = windows[i];
     if (workshop_fit(t->workshop, &tuning) && tuning.staging == windows[i] &&
-        challenge(t, pool_format(t->cx, "window %lld", (long long)windows[i]), &tuning))
+        challenge(t, pool_format(t->cx, "window %lld", (long long)windows[i]), &tuning, NO_PROMISE))
       profile_holder(t);
   }
 }
@@ -207,16 +215,19 @@ static void try_kernel(Tuner *t, const char *kernel) {
   if (!enter(t, title, &everywhere, true)) return;
   const Sample probe = measure_profile(&t->bench, CHALLENGER);
   int gains = 0;
+  double saved = 0;
   for (int i = 0; i < nodes.count; i++) {
     const char *node = nodes.items[i];
-    if (node_time(&probe, node) >= node_time(&t->best, node) * (1 - LEAST_NODE_GAIN)) continue;
+    const double before = node_time(&t->best, node), after = node_time(&probe, node);
+    if (after >= before * (1 - LEAST_NODE_GAIN)) continue;
+    saved += before - after;
     choose_kernel(cx, &where_faster, (KernelChoice){node, kernel});
     gains++;
   }
   title = pool_format(cx, "%s for %d of %d nodes", title, gains, nodes.count);
-  if (!gains)
-    conclude(t, title, "faster for none");
-  else if (challenge(t, title, &where_faster))
+  if (saved < t->best.total * LEAST_PLAN_GAIN)
+    conclude(t, title, gains ? "too small a gain" : "faster for none");
+  else if (challenge(t, title, &where_faster, 1 - saved / t->best.total))
     profile_holder(t);
 }
 
@@ -259,7 +270,8 @@ static void try_size(Tuner *t, KernelSize size) {
   if (tuning.sizes.count && !strcmp(tuning.sizes.items[tuning.sizes.count - 1].name, size.name))
     tuning.sizes.count--;
   PUSH(t->cx, &tuning.sizes, size);
-  challenge(t, pool_format(t->cx, "%s=%lld", size.name, (long long)size.value), &tuning);
+  challenge(t, pool_format(t->cx, "%s=%lld", size.name, (long long)size.value), &tuning,
+            NO_PROMISE);
 }
 
 static void try_engines(Tuner *t) {
@@ -267,8 +279,8 @@ static void try_engines(Tuner *t) {
   show_progress(t, "engines");
   tuning.engines = measure_engines(&t->bench);
   if (tuning.engines.count)
-    challenge(t, pool_format(t->cx, "timed engines for %d problems", tuning.engines.count),
-              &tuning);
+    challenge(t, pool_format(t->cx, "timed engines for %d problems", tuning.engines.count), &tuning,
+              NO_PROMISE);
   else
     conclude(t, "engines", "no step has one");
 }
