@@ -58,13 +58,6 @@ static Value *mixer_block(Model *m, Value *x) {
 
 static Shape patches_shape(Model *m) { return SHAPE(1, 4 * (3 + below(m, 3)), 4, 16); }
 
-static Value *roll(Builder *b, Value *x, int axis, int64_t shift) {
-  return build_concat(b,
-                      VALUES(build_narrow(b, x, axis, shift, most(x, axis) - shift),
-                             build_narrow(b, x, axis, 0, shift)),
-                      axis);
-}
-
 static Value *shifted_windows(Model *m, Value *x) {
   Builder *b = &m->b;
   const int64_t rows = most(x, 1), shift = 1 + below(m, 2);

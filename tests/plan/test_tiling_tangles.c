@@ -75,13 +75,6 @@ static Value *join(Model *m, Value *x) {
   return build_concat(&m->b, below(m, 2) ? VALUES(x, other) : VALUES(other, x), axis);
 }
 
-static Value *roll(Builder *b, Value *x, int axis, int64_t shift) {
-  return build_concat(b,
-                      VALUES(build_narrow(b, x, axis, shift, most(x, axis) - shift),
-                             build_narrow(b, x, axis, 0, shift)),
-                      axis);
-}
-
 // Like a block of shifted windows, but what is rolled back need not follow from what is rolled.
 static Value *shifted(Model *m, Value *x) {
   Builder *b = &m->b;

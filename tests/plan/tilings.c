@@ -23,6 +23,11 @@ Value *table(Model *m, Shape shape) {
                      shape_filled(shape.rank, 1), shape);
 }
 
+Value *roll(Builder *b, Value *x, int axis, int64_t shift) {
+  Value *tail = build_narrow(b, x, axis, shift, shape_number(&x->shape, axis) - shift);
+  return build_concat(b, VALUES(tail, build_narrow(b, x, axis, 0, shift)), axis);
+}
+
 typedef struct {
   Graph *graph;
   Tensors inputs, expected;

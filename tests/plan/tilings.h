@@ -20,3 +20,4 @@ void check_models(const Family *family, Sizing sizing, int count);
 // In a ranged model the first size that is asked for varies, and the others may.
 Extent size_up_to(Model *m, const char *name, int64_t largest);
 Value *table(Model *m, Shape shape); // a constant, or where the shape varies the start of one
+Value *roll(Builder *b, Value *x, int axis, int64_t shift); // along a fixed axis
