@@ -21,6 +21,7 @@ typedef struct {
   int element_size; // the largest of its tenants', which the lender's address must be aligned to
   const Lender *lender; // or NULL
   int64_t offset;
+  bool is_refused; // for good, since loans are only added
 } Borrower;
 typedef VECTOR(Borrower *) Borrowers;
 
@@ -29,6 +30,7 @@ typedef struct {
   Placement *placement;
   Profile *live;
   int moments;
+  int64_t *bytes_at; // each of them, before any loan
   Values roots;
   VECTOR(Lender) lenders;
   Borrowers all;          // the last to die first
@@ -118,9 +120,11 @@ static int64_t lend_one(const Lending *l, Borrowers alive, Borrowers *loans) {
   Borrower *best = NULL, placed = {0};
   for (int i = 0; i < alive.count; i++) {
     Borrower *b = alive.items[i];
-    if (b->lender || (best && !is_better_loan(b->storage, best->storage))) continue;
+    if (b->lender || b->is_refused || (best && !is_better_loan(b->storage, best->storage)))
+      continue;
     const Borrower tried = find_room(l, *loans, *b);
     if (tried.lender) best = b, placed = tried;
+    b->is_refused = !tried.lender;
   }
   if (!best) return 0;
   *best = placed;
@@ -136,16 +140,30 @@ static void drop_born_after(Borrowers *borrowers, int moment) {
   borrowers->count = kept;
 }
 
+// No loan that begins after it can be in anything's way.
+static int last_candidate_death(const Lending *l, Borrowers alive, int moment) {
+  for (int i = 0; i < alive.count; i++) {
+    Borrower *b = alive.items[i];
+    b->is_refused = b->is_refused ||
+                    !find_room(l, (Borrowers){0}, (Borrower){b->storage, b->element_size}).lender;
+    if (!b->lender && !b->is_refused) return b->storage->last;
+  }
+  return moment;
+}
+
 static bool lend_down_to(const Lending *l, int64_t target) {
   Borrowers alive = {0}, loans = {0};
-  for (int i = 0; i < l->all.count; i++) l->all.items[i]->lender = NULL;
+  for (int i = 0; i < l->all.count; i++) {
+    l->all.items[i]->lender = NULL;
+    l->all.items[i]->is_refused = false;
+  }
   for (int moment = l->moments - 1, next = 0; moment >= 0; moment--) {
     for (; next < l->all.count && l->all.items[next]->storage->last >= moment; next++)
       PUSH(l->cx, &alive, l->all.items[next]);
-    int64_t excess = profile_max(l->live, moment, moment) - target;
+    int64_t excess = l->bytes_at[moment] - target;
     if (excess <= 0) continue;
     drop_born_after(&alive, moment);
-    if (alive.count) drop_born_after(&loans, alive.items[0]->storage->last);
+    drop_born_after(&loans, last_candidate_death(l, alive, moment));
     for (int i = 0; i < alive.count; i++)
       if (alive.items[i]->lender) excess -= padded(l, alive.items[i]->storage);
     while (excess > 0) {
@@ -190,6 +208,8 @@ void lend_outputs(Placement *placement, const Timeline *timeline, Profile *live)
   }
   if (l.all.count == 0) return;
   qsort(l.all.items, (size_t)l.all.count, sizeof(Borrower *), compare_deaths);
+  l.bytes_at = NEW_ARRAY(l.cx, int64_t, l.moments);
+  for (int i = 0; i < l.moments; i++) l.bytes_at[i] = profile_max(live, i, i);
 
   int64_t met = placement->peak, missed = met - 1;
   for (int i = 0; i < l.lenders.count; i++) missed -= padded(&l, l.lenders.items[i].storage);

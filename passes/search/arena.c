@@ -54,17 +54,26 @@ static int64_t likely_least(const Tiling *tiling) {
   return tiling->estimated_peak - tiling->estimated_peak / 64;
 }
 
-// The smallest of `usual` and the last few tilings that are fast enough.
-static Trial smallest_within(const Search *s, const Tiling *usual, Tilings tilings, double slowdown,
-                             int tries) {
-  Trial smallest = try_tiling(s, usual, INT64_MAX);
-  int end = 0;
-  while (end < tilings.count && tilings.items[end].estimated_ns <= usual->estimated_ns * slowdown)
-    end++;
-  for (int i = end - 1; i >= 0 && i >= end - tries; i--)
-    if (likely_least(&tilings.items[i]) < smallest.arena)
-      keep_smaller(s, &tilings.items[i], &smallest);
-  return smallest;
+// A real plan of a huge graph takes a while, so its estimates have to be trusted more.
+static int tries_for(const Graph *graph, int most) {
+  enum { NODES_PLANNED = 4000 };
+  const int64_t nodes = graph_nodes((Graph *)graph).count;
+  return (int)max_i64(min_i64(NODES_PLANNED / nodes, most), 1);
+}
+
+// The smallest of the first candidate, which is the default, and the last few that are fast enough.
+static Trial smallest_in_inference(const Search *s, Tilings candidates) {
+  const Tiling *usual = &candidates.items[0];
+  int last = candidates.count - 1;
+  while (candidates.items[last].estimated_ns > usual->estimated_ns * SLOWEST_FOR_SMALLEST) last--;
+  Trial smallest = try_tiling(s, &candidates.items[last], INT64_MAX);
+  const int tries = tries_for(usual->graph, TRIES_FOR_SMALLEST);
+  for (int i = last - 1; i > 0 && i > last - tries; i--)
+    if (likely_least(&candidates.items[i]) < smallest.arena)
+      keep_smaller(s, &candidates.items[i], &smallest);
+  if (last == 0 || tiling_least_arena(usual) > smallest.arena) return smallest;
+  const Trial as_usual = try_tiling(s, usual, smallest.arena + 1);
+  return as_usual.arena <= smallest.arena ? as_usual : smallest;
 }
 
 // What a default plan is weighed against.
@@ -106,8 +115,9 @@ static Tiling default_for_inference(const Search *s, Graph *graph, Tiling untile
   Tilings tilings = tilings_list(graph, s->target, false);
   Tiling best = untiled, next;
   double least = INFINITY;
-  for (int i = 0; i < TRIES_FOR_DEFAULT && take_most_promising(&tilings, &scales, least, &next);
-       i++) {
+  const int tries = tries_for(graph, TRIES_FOR_DEFAULT);
+  for (int i = 0; i < tries && take_most_promising(&tilings, &scales, least, &next); i++) {
+    if (tries == 1) return next;
     const Trial trial = try_tiling(s, &next, INT64_MAX);
     const double demerit = demerit_in_inference(&scales, trial.arena, trial.ns);
     if (demerit < least) least = demerit, best = next;
@@ -221,9 +231,8 @@ static Trial smallest_step(const Search *s, Tilings candidates) {
 }
 
 static Trial smallest_in_good_time(const Search *s, Tilings candidates) {
-  if (graph_trains(candidates.items[0].graph)) return smallest_step(s, candidates);
-  return smallest_within(s, &candidates.items[0], candidates, SLOWEST_FOR_SMALLEST,
-                         TRIES_FOR_SMALLEST);
+  return graph_trains(candidates.items[0].graph) ? smallest_step(s, candidates)
+                                                 : smallest_in_inference(s, candidates);
 }
 
 // From the last, which is likely the smallest, so that most others are given up early.

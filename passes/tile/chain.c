@@ -176,6 +176,7 @@ static bool add_member(Chain *chain, int index, const Pace *pace) {
   chain->needs_fixed_bands |=
       has_axis(task->weight_axes, pace->axis) || cuts_groups(task->node, pace->axis);
   chain->runs_ahead |= pace->lead != 0;
+  chain->cuts_weights |= has_axis(task->weight_axes, pace->axis);
   if (!chain->cut.overlaps || chain_exports(chain, task->first_root) ||
       task->node->outputs.count > 1 || index == chain->cut.last)
     cover_rows(chain, pace, rows);

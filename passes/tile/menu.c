@@ -17,13 +17,15 @@ enum {
 typedef struct {
   Chain *chain;
   int most_unrolled, longest;
+  bool cuts_weights;
   Options *options;
 } Menu;
 
 static bool grow_within(const Menu *menu) {
   // A longer one has no fewer.
   return menu->chain->members < menu->longest && chain_grow(menu->chain) &&
-         chain_unrolled_trips(menu->chain) <= menu->most_unrolled;
+         chain_unrolled_trips(menu->chain) <= menu->most_unrolled &&
+         (menu->cuts_weights || !menu->chain->cuts_weights);
 }
 
 static void price(const Menu *menu) {
@@ -146,8 +148,9 @@ void add_chains_ending_at(Chain *chain, int last, bool thorough, Options *out) {
   const Sequence *s = chain->sequence;
   const Task *task = chain_task(chain, last);
   if (task->last_reader == last || (s->trains && is_dwarfed(s, last))) return;
+  // A language model mostly runs on one token, for which cut weights only make more steps.
   const Menu menu = {chain, thorough ? MOST_UNROLLED_AT_ALL : MOST_UNROLLED_USUALLY,
-                     longest_chain(s), out};
+                     longest_chain(s), thorough || !graph_grows(s->graph), out};
   const int first_new = out->count;
   for (int axis = 0, tried = 0; axis < CUT_AXES; axis++) {
     if (axis == FIRST_SUMMED_AXIS) tried = 0;
