@@ -71,7 +71,8 @@ static Trial smallest_in_inference(const Search *s, Tilings candidates) {
   for (int i = last - 1; i > 0 && i > last - tries; i--)
     if (likely_least(&candidates.items[i]) < smallest.arena)
       keep_smaller(s, &candidates.items[i], &smallest);
-  if (last == 0 || tiling_least_arena(usual) > smallest.arena) return smallest;
+  const int64_t least_usual = tries > 1 ? tiling_least_arena(usual) : likely_least(usual);
+  if (last == 0 || least_usual > smallest.arena) return smallest;
   const Trial as_usual = try_tiling(s, usual, smallest.arena + 1);
   return as_usual.arena <= smallest.arena ? as_usual : smallest;
 }
