@@ -57,6 +57,13 @@ static StepOutline outline_step(Context *cx, const Target *target, const Step *s
   return outline;
 }
 
+// A plan streams only under a budget, though it be a boundless one.
+static void lift_limits(PipelineOptions *options, const Tuning *tuning) {
+  options->limits_arena = false;
+  options->limits_total = tuning->staging > 0;
+  options->budget = INT64_MAX / 2;
+}
+
 static void build_entry(Context *cx, void *argument) {
   const Entering *entering = argument;
   Bench *bench = entering->bench;
@@ -65,8 +72,7 @@ static void build_entry(Context *cx, void *argument) {
   Options options = *bench->options;
   options.pipeline.tuning = &entry->tuning;
   options.pipeline.tuning_report = &report;
-  if (entering->is_probe && !entry->tuning.staging)
-    options.pipeline.limits_arena = options.pipeline.limits_total = false;
+  if (entering->is_probe) lift_limits(&options.pipeline, &entry->tuning);
   const Plan *plan = plan_model(import_model(cx, &options), &options);
   cx->file = cx->place = NULL;
   if (report.lapses.count) fail(cx, "%s", report.lapses.items[0]);
