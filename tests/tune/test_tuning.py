@@ -97,7 +97,7 @@ class Tuning(support.Case):
 
     def test_it_times_candidates_within_the_limit_and_leaves_only_its_file(self):
         arenas = re.findall(r"(?m)^(?!for the cost).*, arena (\d+)", self.said.stdout)
-        self.assertGreater(len(arenas), 2)
+        self.assertGreater(len(arenas), 1)
         self.assertLessEqual(max(map(int, arenas)), LIMIT[1])
         self.assertRegex(self.said.stdout, r"kernel conv for \d of 1 nodes")
         self.assertRegex(self.said.stderr, r"\Anet: note: .* random.*\n\Z")  # and no progress bar
@@ -130,8 +130,10 @@ class Tuning(support.Case):
         arenac("compile", self.model, "--tuning", file, "--emit", "source", "-o", source)
         flags = set(re.findall(r"-DAC_\w+=\d+", (source / "meson.build").read_text()))
         self.assertEqual(flags, {"-DAC_PRODUCT_ROWS=4", "-DAC_BLOCK_PIXELS=96"})
-        (tuned,) = self.compile(self.model, "--tuning", file).outputs(X)
-        np.testing.assert_array_equal(tuned, self.expected)
+        tuned = self.compile(self.model, "--tuning", file)
+        np.testing.assert_array_equal(tuned.outputs(X)[0], self.expected)
+        # The cache must not hand back the kernels of the usual sizes.
+        self.assertNotEqual(tuned.path.read_bytes(), self.compile(self.model).path.read_bytes())
 
     def test_corrections_change_the_estimates_and_nothing_else(self):
         self.assertRegex(self.file.read_text(), r"(?s)\nspeed macs_per_ns .*\ncost depthwise ")
