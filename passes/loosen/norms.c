@@ -72,7 +72,8 @@ bool split_norms(Graph *graph, const Target *target) {
   for (int i = 0; i < norms.count; i++) {
     Builder b = builder_at(graph, norms.items[i], "tile");
     value_replace(node_output(norms.items[i], 0), build_in_two_passes(&b, norms.items[i]));
-    remark(graph, REMARK_DONE, "tile", norms.items[i], "%s finds its statistics in a pass of their own", node_name(norms.items[i]));
+    remark(graph, REMARK_DONE, "tile", norms.items[i],
+           "%s finds its statistics in a pass of their own", node_name(norms.items[i]));
   }
   graph_remove_dead(graph);
   return norms.count > 0;

@@ -72,7 +72,7 @@ typedef struct {
   bool sums, runs_ahead;  // some member does
   bool needs_fixed_bands; // some member does, as its weights are packed or its groups counted
   bool has_halos;         // or may have, as any member does that reads another through a window
-  bool cuts_weights; // some member does
+  bool cuts_weights;      // some member does
   enum { EITHER_WAY, FORWARDS, BACKWARDS } direction;
   int members;
   int64_t largest_bytes; // of a member's outputs
