@@ -49,3 +49,12 @@ KernelNeeds kernel_needs(Context *cx, const Target *target, const Kernel *kernel
   needs.preferred_workspace = max_i64(needs.preferred_workspace, needs.least_workspace);
   return needs;
 }
+
+Target *target_without_luxuries(Context *cx, const Target *target) {
+  Target *frugal = pool_copy(cx, target, 1, sizeof *target);
+  frugal->kernels.items = NULL;
+  frugal->kernels.count = frugal->kernels.capacity = 0;
+  for (int i = 0; i < target->kernels.count; i++)
+    if (!target->kernels.items[i]->is_luxury) PUSH(cx, &frugal->kernels, target->kernels.items[i]);
+  return frugal;
+}

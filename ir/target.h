@@ -51,6 +51,7 @@ typedef struct {
   bool last_resort; // so slow that other nodes are preferred where they can do the same
   // For bands of so many rows along an axis of the output, whichever kernel takes those. Or NULL.
   Effort (*effort)(const Target *target, const Node *node, int axis, int64_t rows);
+  bool is_luxury; // a later kernel takes the same nodes, more slowly and in less workspace
 } Kernel;
 
 typedef enum { DEVICE_CPU, DEVICE_CUDA } Device;
@@ -135,6 +136,7 @@ struct Target {
 
 // Whether it is a gather that leaves nearly all of a large table unread.
 bool node_reads_few_rows(const Node *node);
+Target *target_without_luxuries(Context *cx, const Target *target);
 bool kernel_takes(const Target *target, const Kernel *kernel, const Node *node);
 // The preferred kernel if it takes `node`, else the first that does, or NULL when it has to be
 // decomposed.

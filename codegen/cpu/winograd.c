@@ -131,8 +131,8 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
   need_images_and_room(target, node, out);
 }
 
-const Kernel cpu_winograd = {"winograd", PRIM_CONV, accepts,         needs,
-                             conv_pack,  emit,      .effort = effort};
+const Kernel cpu_winograd = {"winograd", PRIM_CONV, accepts,          needs,
+                             conv_pack,  emit,      .effort = effort, .is_luxury = true};
 
 // With narrow weights. Their scales and zero points have the slots of a prologue, which they lack.
 
@@ -160,4 +160,4 @@ static void narrow_pack(Context *cx, const Target *target, const Node *node, int
 
 const Kernel cpu_narrow_winograd = {"narrow_winograd", PRIM_NARROW_CONV, narrow_accepts,
                                     narrow_needs,      narrow_pack,      emit,
-                                    .effort = effort};
+                                    .effort = effort,  .is_luxury = true};

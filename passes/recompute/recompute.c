@@ -64,6 +64,13 @@ Variants variants_list(Graph *graph, const Target *target) {
   return variants;
 }
 
+Variants variants_unloosened(Graph *graph, const Target *target) {
+  Variants variants = {0};
+  if (context_enabled(graph->cx, "recompute"))
+    add_recomputed(&variants, (Variant){VARIANT_NONE, graph}, target);
+  return variants;
+}
+
 Graph *variant_rebuild(Graph *graph, const Target *target, int number) {
   if (number == VARIANT_NONE) return graph;
   if (graph_trains(graph)) return training_variant(graph, target, number);

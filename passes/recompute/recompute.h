@@ -26,5 +26,6 @@ typedef VECTOR(Variant) Variants;
 
 // Those that differ from the graph and from each other. Neither call changes `graph`.
 Variants variants_list(Graph *graph, const Target *target);
+Variants variants_unloosened(Graph *graph, const Target *target);       // of an inference
 Graph *variant_rebuild(Graph *graph, const Target *target, int number); // NULL if it has none such
 bool variant_recomputes(Variant variant);

@@ -20,6 +20,7 @@ enum {
   SMALL_ARENA = 256 << 10, // below this, tiling is not worth its code unless it is asked for
   TRIES_FOR_DEFAULT = 5,
   TRIES_FOR_SMALLEST = 4,
+  FRUGAL_TRIES = 24,
 };
 static const double SLOWEST_DEFAULT = 1.25, SLOWEST_FOR_SMALLEST = 3;
 
@@ -236,12 +237,29 @@ static Trial smallest_in_good_time(const Search *s, Tilings candidates) {
                                                  : smallest_in_inference(s, candidates);
 }
 
+static int compare_peaks(const void *left, const void *right) {
+  const Tiling *a = left, *b = right;
+  if (a->estimated_peak != b->estimated_peak) return a->estimated_peak < b->estimated_peak ? -1 : 1;
+  return a->variant - b->variant;
+}
+
+// An estimate that is too low keeps better tilings off the list of candidates.
+static void try_frugal_tilings(const Search *s, Graph *graph, Trial *smallest) {
+  if (graph_trains(graph) || !context_enabled(s->cx, "tile")) return;
+  const Tilings frugal = tilings_frugal(graph, s->target);
+  qsort(frugal.items, (size_t)frugal.count, sizeof(Tiling), compare_peaks);
+  const int tries = (int)min_i64(tries_for(graph, FRUGAL_TRIES), frugal.count);
+  for (int i = 0; i < tries && tiling_least_arena(&frugal.items[i]) < smallest->arena; i++)
+    keep_smaller(s, &frugal.items[i], smallest);
+}
+
 // From the last, which is likely the smallest, so that most others are given up early.
-static Trial smallest_of_all(const Search *s, Tilings candidates) {
+static Trial smallest_of_all(const Search *s, Graph *graph, Tilings candidates) {
   Trial smallest = smallest_in_good_time(s, candidates);
   for (int i = candidates.count - 1; i > 0; i--)
     if (tiling_least_arena(&candidates.items[i]) < smallest.arena)
       keep_smaller(s, &candidates.items[i], &smallest);
+  try_frugal_tilings(s, graph, &smallest);
   return smallest;
 }
 
@@ -254,7 +272,7 @@ Tiling arena_search(const Search *s, Graph *graph, int64_t limit) {
         try_tiling(s, tiling, limit + (limit < INT64_MAX)).arena <= limit)
       return *tiling;
   }
-  const Trial smallest = smallest_of_all(s, candidates);
+  const Trial smallest = smallest_of_all(s, graph, candidates);
   if (smallest.arena > limit) search_refuse(s, &smallest, (Limits){INT64_MAX, limit});
   return smallest.strategy.tiling;
 }

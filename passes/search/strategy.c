@@ -8,8 +8,9 @@
 // All but the offsets. NULL once it is clear that the arena cannot be smaller than `bound`.
 static Plan *lower_strategy(const Search *s, const Strategy *strategy, int64_t bound,
                             bool reuses_bytes) {
-  Graph *graph = tiling_apply(&strategy->tiling, s->target);
-  Target *target = pool_copy(s->cx, s->target, 1, sizeof *target);
+  Target *target = strategy->tiling.is_frugal ? target_without_luxuries(s->cx, s->target)
+                                              : pool_copy(s->cx, s->target, 1, sizeof *target);
+  Graph *graph = tiling_apply(&strategy->tiling, target);
   target->largest_held_table = strategy->staging;
   double ns = strategy->tiling.estimated_ns;
   if (strategy->staging)

@@ -106,8 +106,7 @@ static Menu next_menu(Climber *c) {
       add_rungs_within(c, &menu, last);
     else
       PUSH(c->cx, &menu.options, (Option){{last, last}, task->peak, whole_task_ns(s, task)});
-    if (c->chains != UNTILED)
-      add_chains_ending_at(&chain, last, c->chains == ALL_CHAINS, &menu.options);
+    if (c->chains != UNTILED) add_chains_ending_at(&chain, last, c->chains, &menu.options);
   }
   return menu;
 }

@@ -4,7 +4,6 @@
 #include "passes/sequence/sequence.h"
 #include "passes/tile/tile.h"
 
-typedef enum { UNTILED, USUAL_CHAINS, ALL_CHAINS } Reachable;
 // The first is untiled. Each has only its graph, its cuts and its estimates filled in.
 Tilings ladder_new(Graph *graph, const Target *target, Reachable chains);
 

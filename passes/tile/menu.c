@@ -17,7 +17,7 @@ enum {
 typedef struct {
   Chain *chain;
   int most_unrolled, longest;
-  bool cuts_weights;
+  bool cuts_weights, cuts_sums;
   Options *options;
 } Menu;
 
@@ -25,7 +25,8 @@ static bool grow_within(const Menu *menu) {
   // A longer one has no fewer.
   return menu->chain->members < menu->longest && chain_grow(menu->chain) &&
          chain_unrolled_trips(menu->chain) <= menu->most_unrolled &&
-         (menu->cuts_weights || !menu->chain->cuts_weights);
+         (menu->cuts_weights || !menu->chain->cuts_weights) &&
+         (menu->cuts_sums || !menu->chain->sums);
 }
 
 static void price(const Menu *menu) {
@@ -143,14 +144,19 @@ static int longest_chain(const Sequence *s) {
   return (int)max_i64(min_i64(LONGEST_CHAIN, PRICING_BUDGET / s->tasks.count), SHORTEST_LIMIT);
 }
 
-void add_chains_ending_at(Chain *chain, int last, bool thorough, Options *out) {
+void add_chains_ending_at(Chain *chain, int last, Reachable chains, Options *out) {
   enum { OUTER_AXES = 3 }; // in training: the rest offer nothing more, as an image's columns do not
   const Sequence *s = chain->sequence;
   const Task *task = chain_task(chain, last);
   if (task->last_reader == last || (s->trains && is_dwarfed(s, last))) return;
   // A language model mostly runs on one token, for which cut weights only make more steps.
-  const Menu menu = {chain, thorough ? MOST_UNROLLED_AT_ALL : MOST_UNROLLED_USUALLY,
-                     longest_chain(s), thorough || !graph_grows(s->graph), out};
+  const Menu menu = {chain,
+                     chains == USUAL_CHAINS ? MOST_UNROLLED_USUALLY : MOST_UNROLLED_AT_ALL,
+                     longest_chain(s),
+                     chains == ALL_CHAINS || (chains == USUAL_CHAINS && !graph_grows(s->graph)),
+                     chains != PLAIN_CHAINS || !dtype_is_float(node_output(task->node, 0)->type) ||
+                         task->combine != OP_ADD,
+                     out};
   const int first_new = out->count;
   for (int axis = 0, tried = 0; axis < CUT_AXES; axis++) {
     if (axis == FIRST_SUMMED_AXIS) tried = 0;

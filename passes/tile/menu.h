@@ -12,4 +12,4 @@ typedef VECTOR(Option) Options;
 
 // Appends the chains that end at the task `last`, and have a lower peak than their tasks untiled.
 // None is both larger and slower than another of the same tasks.
-void add_chains_ending_at(Chain *chain, int last, bool thorough, Options *out);
+void add_chains_ending_at(Chain *chain, int last, Reachable chains, Options *out);

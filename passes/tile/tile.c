@@ -59,6 +59,25 @@ static void add_ladders_of_panes(Tilings *all, Tiling smallest, const Target *ta
   add_ladder_of_panes(all, &smallest, AS_ITS_BANDS, target, true);
 }
 
+Tilings tilings_frugal(Graph *graph, const Target *target) {
+  target = target_without_luxuries(graph->cx, target);
+  Variants variants = variants_unloosened(graph, target);
+  PUSH(graph->cx, &variants, (Variant){VARIANT_NONE, graph});
+  Tilings all = {0};
+  for (int i = 0; i < variants.count; i++) {
+    const Variant variant = variants.items[i];
+    const Tilings ladder = ladder_new(variant.graph, target, PLAIN_CHAINS);
+    for (int k = 0; k < ladder.count; k++) {
+      Tiling tiling = ladder.items[k];
+      tiling.variant = variant.number;
+      tiling.recomputes = variant_recomputes(variant);
+      tiling.is_frugal = true;
+      PUSH(graph->cx, &all, tiling);
+    }
+  }
+  return all;
+}
+
 Tilings tilings_list(Graph *graph, const Target *target, bool thorough) {
   Tilings all = {0};
   Tiling smallest = add_ladder(&all, (Variant){VARIANT_NONE, graph}, NULL, target, thorough);

@@ -25,6 +25,7 @@ typedef struct {
   double estimated_ns;
   int variant;
   const struct Panes *panes; // that the variant was cut into to give `graph`, or NULL
+  bool is_frugal;            // it is meant for the target without its luxuries
 } Tiling;
 typedef VECTOR(Tiling) Tilings;
 
@@ -35,10 +36,20 @@ typedef struct Panes {
   bool overlap; // so that some work is done twice
 } Panes;
 
+// Which chains a search takes in.
+typedef enum {
+  UNTILED,
+  USUAL_CHAINS,
+  PLAIN_CHAINS, // however much code they need, but with no weights and no sums of floats cut
+  ALL_CHAINS,
+} Reachable;
+
 Tiling tiling_none(Graph *graph, const Target *target);
 // The graph untiled, and then the fastest tiling under each of a falling series of limits. Only a
 // thorough list has the slow ones that need a lot of code.
 Tilings tilings_list(Graph *graph, const Target *target, bool thorough);
+// For a limit that none of those meets: the plainest tilings, whose estimates are the surest.
+Tilings tilings_frugal(Graph *graph, const Target *target);
 Tilings tilings_of_variant(Variant variant, const Target *target); // as a list that is not thorough
 Graph *tiling_apply(const Tiling *tiling, const Target *target);
 

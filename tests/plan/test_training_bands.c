@@ -197,7 +197,7 @@ static void pick_cuts(Job *job, Graph *graph, Cut *picked) {
   Chain chain = chain_new(&sequence);
   Options options = {0};
   for (int last = 0; last < sequence.tasks.count; last++)
-    add_chains_ending_at(&chain, last, true, &options);
+    add_chains_ending_at(&chain, last, ALL_CHAINS, &options);
   int64_t seen[KINDS] = {0};
   for (int i = 0; i < options.count; i++) {
     const Cut cut = options.items[i].cut;

@@ -117,7 +117,7 @@ static void check_any_chain(Check *check, Graph *graph) {
   Chain chain = chain_new(sequences.items[region]);
   Options options = {0};
   for (int last = 0; last < chain.sequence->tasks.count; last++)
-    add_chains_ending_at(&chain, last, true, &options);
+    add_chains_ending_at(&chain, last, ALL_CHAINS, &options);
   if (options.count == 0) return;
   Cut cut = options.items[below(m, options.count)].cut;
   cut.region = region;
