@@ -21,6 +21,7 @@ enum {
   TRIES_FOR_DEFAULT = 5,
   TRIES_FOR_SMALLEST = 4,
   FRUGAL_TRIES = 24,
+  THINNED_TRIES = 4,
 };
 static const double SLOWEST_DEFAULT = 1.25, SLOWEST_FOR_SMALLEST = 3;
 
@@ -243,14 +244,32 @@ static int compare_peaks(const void *left, const void *right) {
   return a->variant - b->variant;
 }
 
+// Several chains may have the peak, so a change is kept unless it does harm.
+static void thin_each_chain(const Search *s, Trial trial, Trial *smallest) {
+  const Tiling start = trial.strategy.tiling;
+  if (start.cuts.count > tries_for(start.graph, FRUGAL_TRIES)) return;
+  for (int i = 0; i < start.cuts.count; i++) {
+    const Tilings thinner = tilings_thinner(&trial.strategy.tiling, i, s->target);
+    for (int k = 0; k < thinner.count; k++) {
+      const Trial tried = try_tiling(s, &thinner.items[k], trial.arena + 1);
+      if (tried.arena <= trial.arena) trial = tried;
+    }
+  }
+  if (trial.arena < smallest->arena) *smallest = trial;
+}
+
 // An estimate that is too low keeps better tilings off the list of candidates.
 static void try_frugal_tilings(const Search *s, Graph *graph, Trial *smallest) {
   if (graph_trains(graph) || !context_enabled(s->cx, "tile")) return;
+  thin_each_chain(s, *smallest, smallest);
   const Tilings frugal = tilings_frugal(graph, s->target);
   qsort(frugal.items, (size_t)frugal.count, sizeof(Tiling), compare_peaks);
   const int tries = (int)min_i64(tries_for(graph, FRUGAL_TRIES), frugal.count);
-  for (int i = 0; i < tries && tiling_least_arena(&frugal.items[i]) < smallest->arena; i++)
+  for (int i = 0; i < tries && tiling_least_arena(&frugal.items[i]) < smallest->arena; i++) {
     keep_smaller(s, &frugal.items[i], smallest);
+    if (i < tries_for(graph, THINNED_TRIES) - 1)
+      thin_each_chain(s, try_tiling(s, &frugal.items[i], INT64_MAX), smallest);
+  }
 }
 
 // From the last, which is likely the smallest, so that most others are given up early.

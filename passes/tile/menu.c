@@ -95,7 +95,8 @@ static void price_each_size(const Menu *menu, int last, int axis, int64_t unit) 
 static void price_along(const Menu *menu, int last, int axis) {
   const Task *task = chain_task(menu->chain, last);
   const int64_t grain = menu->chain->sequence->trains ? 1 : task->grains[axis];
-  const int64_t finest = grain > 1 && has_axis(task->column_axes, axis) ? WIDEST_VECTOR : 1;
+  const int64_t finest =
+      grain > 1 && menu->cuts_weights && has_axis(task->column_axes, axis) ? WIDEST_VECTOR : 1;
   price_each_size(menu, last, axis, finest);
   if (task->units[axis] != 1) price_each_size(menu, last, axis, extent_largest(task->units[axis]));
   if (grain != finest) price_each_size(menu, last, axis, grain);
@@ -132,7 +133,7 @@ static void drop_dominated(Options *options, int first_new) {
   options->count = first_new + kept;
 }
 
-// An image's columns offer nothing that its rows do not, unless there are more of them.
+// An image's columns seldom offer what its rows do not, unless there are more of them.
 static bool is_second_to_rows(const Task *task, int axis) {
   return axis > 2 && !axis_is_summed(axis) && !has_axis(task->column_axes, axis) &&
          task->links[axis - 1] && task->rows[axis] <= task->rows[axis - 1] &&
@@ -160,7 +161,8 @@ void add_chains_ending_at(Chain *chain, int last, Reachable chains, Options *out
   const int first_new = out->count;
   for (int axis = 0, tried = 0; axis < CUT_AXES; axis++) {
     if (axis == FIRST_SUMMED_AXIS) tried = 0;
-    if (task->links[axis] && (s->trains ? ++tried <= OUTER_AXES : !is_second_to_rows(task, axis)))
+    if (task->links[axis] && (s->trains ? ++tried <= OUTER_AXES
+                                        : chains == PLAIN_CHAINS || !is_second_to_rows(task, axis)))
       price_along(&menu, last, axis);
   }
   drop_dominated(out, first_new);

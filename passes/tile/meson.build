@@ -12,6 +12,7 @@ passes_sources += files(
   'rewrite.c',
   'stored.c',
   'stretch.c',
+  'thinner.c',
   'tile.c',
   'training_cost.c',
   'trip.c',

@@ -50,6 +50,8 @@ Tiling tiling_none(Graph *graph, const Target *target);
 Tilings tilings_list(Graph *graph, const Target *target, bool thorough);
 // For a limit that none of those meets: the plainest tilings, whose estimates are the surest.
 Tilings tilings_frugal(Graph *graph, const Target *target);
+// The tiling with one of its chains in its thinnest bands, along each axis in turn.
+Tilings tilings_thinner(const Tiling *tiling, int which_cut, const Target *target);
 Tilings tilings_of_variant(Variant variant, const Target *target); // as a list that is not thorough
 Graph *tiling_apply(const Tiling *tiling, const Target *target);
 

@@ -103,6 +103,11 @@ class Limits(support.Case):
             memory = json.loads(program.run("--memory", "--json").stdout)
             self.assertLessEqual(memory["actual_arena_bytes"], limit)
 
+    def test_no_workspace_stands_in_the_way_of_a_limit(self):
+        self.assertLessEqual(
+            self.offer("--max-arena"), self.offer("--max-arena", "--disable", "winograd,sums")
+        )
+
     def test_the_smallest_budget_streams_and_works(self):
         plan = self.check("--budget", self.offer("--budget")).plan()
         self.assertIn("window", {buffer["kind"] for buffer in plan["buffers"]})
