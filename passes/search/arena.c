@@ -114,6 +114,10 @@ static bool take_most_promising(Tilings *tilings, const Scales *scales, double l
 }
 
 static Tiling default_for_inference(const Search *s, Graph *graph, Tiling untiled) {
+  // In place or within an output, it may be far smaller than its estimate.
+  if (untiled.estimated_peak < 4 * SMALL_ARENA &&
+      try_tiling(s, &untiled, SMALL_ARENA).arena < SMALL_ARENA)
+    return untiled;
   const Scales scales = {untiled, narrow_gain_ns(graph, s->target)};
   Tilings tilings = tilings_list(graph, s->target, false);
   Tiling best = untiled, next;
