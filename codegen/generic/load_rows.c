@@ -30,7 +30,8 @@ static void needs(Context *cx, const Target *target, const Node *node, KernelNee
   (void)cx, (void)target;
   out->inputs[0] = (OperandNeeds){.dense = true, .read_from_file = true};
   out->inputs[1].dense = out->outputs[0].dense = !takes_strides(node);
-  if (takes_strides(node)) out->outputs[0].unit_axes = axis_bit(node_output(node, 0)->shape.rank - 1);
+  if (takes_strides(node))
+    out->outputs[0].unit_axes = axis_bit(node_output(node, 0)->shape.rank - 1);
 }
 
 static void fields_strides(Fields *fields, const Step *step, int64_t row_bytes) {

@@ -27,7 +27,8 @@ static void put(Writer *writer, const char *bytes, int64_t size) {
     memcpy(writer->piece + writer->position % PIECE_BYTES, bytes, (size_t)taken);
     writer->position += taken;
     if (writer->position % PIECE_BYTES == 0)
-      writer->sink.write(writer->sink.file, writer->position - PIECE_BYTES, writer->piece, PIECE_BYTES);
+      writer->sink.write(writer->sink.file, writer->position - PIECE_BYTES, writer->piece,
+                         PIECE_BYTES);
   }
 }
 
@@ -79,7 +80,8 @@ uint64_t weights_write(const Plan *plan, WeightsSink sink) {
   qsort((void *)weights, (size_t)count, sizeof(const Buffer *), compare_offsets);
 
   const int64_t stored = plan->weight_bytes + boundary_of(plan).initial_bytes;
-  Writer writer = {sink, pool_alloc(cx, PIECE_BYTES, 1), .sums = NEW_ARRAY(cx, uint64_t, ac_block_count(stored))};
+  Writer writer = {sink, pool_alloc(cx, PIECE_BYTES, 1),
+                   .sums = NEW_ARRAY(cx, uint64_t, ac_block_count(stored))};
   put(&writer, zeros, sizeof zeros);
   for (int i = 0; i < count; i++) {
     pad_to(cx, &writer, weights[i]->offset);

@@ -18,7 +18,8 @@ __global__ void copy_rows(AcRowLoad load, const Unit *table, const void *indices
     int64_t i = position / length, at = i * load.index_stride;
     int64_t row = load.index_bytes == 4 ? static_cast<const int32_t *>(indices)[at]
                                         : static_cast<const int64_t *>(indices)[at];
-    to[i * (load.to_stride / (int64_t)sizeof(Unit)) + position % length] = table[ac_index(row, load.rows, fault) * length + position % length];
+    to[i * (load.to_stride / (int64_t)sizeof(Unit)) + position % length] =
+        table[ac_index(row, load.rows, fault) * length + position % length];
   }
 }
 
@@ -37,7 +38,9 @@ void ac_load_rows(AcRun *run, const AcRowLoad *load, int64_t offset, void *to,
   const char *table = streams ? static_cast<const char *>(loader->mapped) + (offset - loader->first)
                               : run->weights + offset;
   if (streams) loader->bytes += load->count * load->row_bytes;
-  if (((uintptr_t)table | (uintptr_t)to | (uintptr_t)(load->row_bytes | load->to_stride)) % sizeof(Block) == 0)
+  if (((uintptr_t)table | (uintptr_t)to | (uintptr_t)(load->row_bytes | load->to_stride)) %
+          sizeof(Block) ==
+      0)
     launch<Block>(run, *load, table, indices, to);
   else
     launch<uint8_t>(run, *load, table, indices, to);

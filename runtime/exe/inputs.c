@@ -55,8 +55,7 @@ static bool decode(AcSession *session, const char *path, const AcMapping *file,
 // A file holds the batch of all the ranks. One of a fixed shape may also be the same for each.
 static bool take_share(AcSession *session, int input, AcStoredTensor *stored) {
   const AcRanks ranks = session->ranks;
-  if (ranks.count == 1 || !stored->shape.rank ||
-      !session->model->description.inputs[input].rank)
+  if (ranks.count == 1 || !stored->shape.rank || !session->model->description.inputs[input].rank)
     return true;
   const arenac_axis *axis = session->model->shapes.inputs[input];
   int64_t *rows = stored->shape.dims;
@@ -91,7 +90,8 @@ static bool visit_stretches(AcSession *session, const AcMapping *file, const AcS
   ac_mapping_release(file);
   for (size_t done = 0, size; done < stored->size; done += size) {
     size = stored->size - done < sizeof stretch ? stored->size - done : sizeof stretch;
-    if (!ac_file_read(file->file, stored->bytes - file->bytes + (int64_t)done, stretch, (int64_t)size))
+    if (!ac_file_read(file->file, stored->bytes - file->bytes + (int64_t)done, stretch,
+                      (int64_t)size))
       return ac_error(&session->error, "%s", ac_file_cause(errno));
     visit(visitor, stretch, (int64_t)size / ac_type_size(stored->type));
   }
@@ -99,7 +99,8 @@ static bool visit_stretches(AcSession *session, const AcMapping *file, const AcS
 }
 
 static bool visit_decoded(AcSession *session, const char *path, const AcMapping *file,
-                          AcStoredTensor *stored, AcType type, AcElementsVisit *visit, void *visitor) {
+                          AcStoredTensor *stored, AcType type, AcElementsVisit *visit,
+                          void *visitor) {
   const int64_t count = ac_shape_count(&stored->shape);
   void *elements = ac_session_allocate(session, count, (size_t)ac_type_size(type));
   const bool done = elements && decode(session, path, file, stored, type, elements);

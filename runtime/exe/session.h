@@ -92,11 +92,11 @@ bool ac_inputs_publish(AcSession *session);              // once the shapes are 
 // Finds STEM_N.pb or STEM_N.npy.
 bool ac_data_find(AcSession *session, const char *folder, const char *stem, int number,
                   AcPath *out);
-// Hands over the elements of a tensor file that must have `shape`, in row-major order and as `type`.
-// Those that lie so in the file come a few at a time, and take no memory.
+// Hands over the elements of a tensor file that must have `shape`, in row-major order and as
+// `type`. Those that lie so in the file come a few at a time, and take no memory.
 typedef void AcElementsVisit(void *visitor, const void *elements, int64_t count);
 bool ac_tensor_visit(AcSession *session, const char *path, AcType type, const AcShape *shape,
-AcElementsVisit *visit, void *visitor);
+                     AcElementsVisit *visit, void *visitor);
 
 // sizes.c
 bool ac_sizes_choose(AcSession *session); // by --dim
