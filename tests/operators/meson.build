@@ -13,7 +13,8 @@ foreach name, arguments : {
   'ranges-rest': [files('test_ranges.py'), 'Thorough'],
   'withdrawn': files('test_withdrawn.py'),
 }
+  quick_suites = name == 'conformance' ? ['operators', 'cases'] : ['operators']
   test(name, driver_python, args: ['-B', arguments], env: operators_environment,
        depends: [arenac, evaluate_cases], timeout: 900,
-       suite: name.endswith('-rest') ? 'slow' : 'operators')
+       suite: name.endswith('-rest') ? 'slow' : quick_suites)
 endforeach

@@ -33,7 +33,8 @@ def network():
 def chain(length):
     """A buffer for each of `length` products."""
     nodes = [node("MatMul", f"t{i} w", f"t{i + 1}") for i in range(length + 1)]
-    return make_model(nodes, {"t0": random(4, 8)}, [f"t{length + 1}"], {"w": random(8, 8)})
+    nodes.append(node("ReduceMax", f"t{length + 1}", "y"))  # too small to lend its bytes
+    return make_model(nodes, {"t0": random(4, 8)}, ["y"], {"w": random(8, 8)})
 
 
 UNTILED_UNASKED = "--workspace", "fast"

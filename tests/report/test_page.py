@@ -93,7 +93,7 @@ class Looking(Page):
         self.assertRegex(self.text("#layers"), r"node_4\n.*\n.*\nin down")
 
     def test_modules(self):
-        self.open(samples.hourglass())
+        self.open(samples.hourglass(), "--disable", "tile,winograd")
         browser, deep, joined = self.browser, self.buffer("deep"), self.buffer("joined")
         self.assertIn("float32[1,256,16,16], in body.0", self.hover(deep))
         self.assertIn("holds skip, wide", self.hover(joined))
@@ -123,7 +123,7 @@ class Looking(Page):
         self.assertIn(f"{miss['text']}; costs {miss['cost']['text']}", self.text("#misses"))
 
     def test_names_stay_text(self):
-        self.open(samples.network(), "--disable", "tile")
+        self.open(samples.network(), "--disable", "tile,reuse")
         self.assertEqual(self.text("h1"), "<b>model.onnx")
         self.assertEqual(self.hover(self.buffer(HOSTILE)).split("\n")[0], HOSTILE)
         self.assertIn(HOSTILE + " layer", self.text("#layers"))
