@@ -98,7 +98,8 @@ class Looking(Page):
         self.assertIn("float32[1,256,16,16], in body.0", self.hover(deep))
         self.assertIn("holds skip, wide", self.hover(joined))
         self.assertIn("joined\nfloat32[1,32,128,128]", self.text("#peak"))
-        self.assertRegex(self.text("#modules"), "body\n1.14 MiB\n256.00 KiB\n2.27 MiB")
+        # The body's peak is `joined` and `deep`: the output holds `small` until it is written.
+        self.assertRegex(self.text("#modules"), "body\n1.14 MiB\n256.00 KiB\n2.25 MiB")
 
         browser.mouse("Moved", 0, 0)
         browser.value('byId("colours").value = "module"')
