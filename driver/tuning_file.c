@@ -19,7 +19,8 @@ enum {
   VERSION_WITH_ENGINES,
   VERSION_WITH_REGIONS,
   VERSION_WITH_CORRECTIONS,
-  LATEST_VERSION = VERSION_WITH_CORRECTIONS
+  VERSION_WITH_FRUGAL,
+  LATEST_VERSION = VERSION_WITH_FRUGAL
 };
 #define CHECKSUM_LINE "checksum %016" PRIx64 "\n"
 
@@ -108,6 +109,7 @@ static const char *encode(Context *cx, const char *name) {
 }
 
 static int version_for(const Tuning *tuning) {
+  if (tuning->tiling.is_frugal) return VERSION_WITH_FRUGAL;
   if (tuning->corrections.costs.count) return VERSION_WITH_CORRECTIONS;
   const StoredTiling *tiling = &tuning->tiling;
   bool has_regions = tiling->panes.count > 0;
@@ -143,6 +145,7 @@ const char *tuning_print(Context *cx, Words subject, const Tuning *tuning) {
   Text text = text_new(cx);
   text_print(&text, TUNING_MAGIC "%d\n%s\n", version_for(tuning), words_join(cx, subject, "\n"));
   if (tuning->tiling.variant) text_print(&text, "recompute %d\n", tuning->tiling.variant);
+  if (tuning->tiling.is_frugal) text_print(&text, "frugal\n");
   print_cuts(&text, tuning->tiling.panes);
   print_cuts(&text, tuning->tiling.cuts);
   if (tuning->staging)
@@ -253,6 +256,8 @@ static void read_speed(const Reader *r, Corrections *corrections) {
 static void read_choice(const Reader *r, Tuning *tuning) {
   if (line_is(r, "recompute", 1)) {
     tuning->tiling.variant = index_at(r, 1);
+  } else if (line_is(r, "frugal", 0)) {
+    tuning->tiling.is_frugal = true;
   } else if (line_is(r, "chain", 6) || line_is(r, "chain", 7)) {
     PUSH(r->cx, &tuning->tiling.cuts, cut_of(r, false));
   } else if (line_is(r, "panes", 6)) {

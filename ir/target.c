@@ -52,6 +52,7 @@ KernelNeeds kernel_needs(Context *cx, const Target *target, const Kernel *kernel
 
 Target *target_without_luxuries(Context *cx, const Target *target) {
   Target *frugal = pool_copy(cx, target, 1, sizeof *target);
+  frugal->is_frugal = true;
   frugal->kernels.items = NULL;
   frugal->kernels.count = frugal->kernels.capacity = 0;
   for (int i = 0; i < target->kernels.count; i++)

@@ -113,6 +113,7 @@ struct Target {
   bool computes_in_float32; // its kernels take no half-precision activations
   bool trains;              // the graph is a training step
   bool spends_workspace;    // the user lets kernels raise the peak for speed
+  bool is_frugal;           // it lacks its luxuries, and no estimate counts on room in an output
   bool spends_freely;       // and with no limit, even on larger weights
   int64_t alignment;        // of every buffer, in bytes
   bool folds_conv_input;    // whether fusion should give convolutions a scale and shift

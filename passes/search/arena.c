@@ -63,20 +63,37 @@ static int tries_for(const Graph *graph, int most) {
   return (int)max_i64(min_i64(NODES_PLANNED / nodes, most), 1);
 }
 
+// An estimate counts on tensors finding room in the outputs, which their layouts may deny them.
+static bool disappoints(const Trial *trial) {
+  const int64_t promised = trial->strategy.tiling.estimated_peak;
+  return trial->arena > promised + promised / 4;
+}
+
+// The last few of a ranked list that are fast enough. Returns the position of the very last.
+static int try_last_few(const Search *s, Tilings ranked, double most_ns, Trial *smallest) {
+  int last = ranked.count - 1;
+  while (last >= 0 && ranked.items[last].estimated_ns > most_ns) last--;
+  const int tries = tries_for(ranked.items[0].graph, TRIES_FOR_SMALLEST);
+  for (int i = last; i >= (last > 0) && i > last - tries; i--)
+    if (likely_least(&ranked.items[i]) < smallest->arena)
+      keep_smaller(s, &ranked.items[i], smallest);
+  return last;
+}
+
 // The smallest of the first candidate, which is the default, and the last few that are fast enough.
-static Trial smallest_in_inference(const Search *s, Tilings candidates) {
+static Trial smallest_in_inference(const Search *s, Graph *graph, Tilings candidates) {
   const Tiling *usual = &candidates.items[0];
-  int last = candidates.count - 1;
-  while (candidates.items[last].estimated_ns > usual->estimated_ns * SLOWEST_FOR_SMALLEST) last--;
-  Trial smallest = try_tiling(s, &candidates.items[last], INT64_MAX);
-  const int tries = tries_for(usual->graph, TRIES_FOR_SMALLEST);
-  for (int i = last - 1; i > 0 && i > last - tries; i--)
-    if (likely_least(&candidates.items[i]) < smallest.arena)
-      keep_smaller(s, &candidates.items[i], &smallest);
-  const int64_t least_usual = tries > 1 ? tiling_least_arena(usual) : likely_least(usual);
-  if (last == 0 || least_usual > smallest.arena) return smallest;
-  const Trial as_usual = try_tiling(s, usual, smallest.arena + 1);
-  return as_usual.arena <= smallest.arena ? as_usual : smallest;
+  const double most_ns = usual->estimated_ns * SLOWEST_FOR_SMALLEST;
+  const bool is_huge = tries_for(graph, TRIES_FOR_SMALLEST) == 1;
+  Trial smallest = {.arena = INT64_MAX};
+  const int last = try_last_few(s, candidates, most_ns, &smallest);
+  if (last > 0 && (is_huge ? likely_least(usual) : tiling_least_arena(usual)) <= smallest.arena) {
+    const Trial as_usual = try_tiling(s, usual, smallest.arena + 1);
+    if (as_usual.arena <= smallest.arena) smallest = as_usual;
+  }
+  if (!is_huge && disappoints(&smallest) && context_enabled(s->cx, "tile"))
+    try_last_few(s, tilings_rank(s->cx, tilings_frugal(graph, s->target)), most_ns, &smallest);
+  return smallest;
 }
 
 // What a default plan is weighed against.
@@ -113,23 +130,47 @@ static bool take_most_promising(Tilings *tilings, const Scales *scales, double l
   return true;
 }
 
-static Tiling default_for_inference(const Search *s, Graph *graph, Tiling untiled) {
-  // In place or within an output, it may be far smaller than its estimate.
-  if (untiled.estimated_peak < 4 * SMALL_ARENA &&
-      try_tiling(s, &untiled, SMALL_ARENA).arena < SMALL_ARENA)
-    return untiled;
-  const Scales scales = {untiled, narrow_gain_ns(graph, s->target)};
-  Tilings tilings = tilings_list(graph, s->target, false);
-  Tiling best = untiled, next;
+static Trial best_by_demerit(const Search *s, Tilings tilings, const Scales *scales) {
+  Trial best = {{scales->untiled}};
+  Tiling next;
   double least = INFINITY;
-  const int tries = tries_for(graph, TRIES_FOR_DEFAULT);
-  for (int i = 0; i < tries && take_most_promising(&tilings, &scales, least, &next); i++) {
-    if (tries == 1) return next;
+  const int tries = tries_for(scales->untiled.graph, TRIES_FOR_DEFAULT);
+  for (int i = 0; i < tries && take_most_promising(&tilings, scales, least, &next); i++) {
+    if (tries == 1) return (Trial){{next}, .arena = next.estimated_peak};
     const Trial trial = try_tiling(s, &next, INT64_MAX);
-    const double demerit = demerit_in_inference(&scales, trial.arena, trial.ns);
-    if (demerit < least) least = demerit, best = next;
+    const double demerit = demerit_in_inference(scales, trial.arena, trial.ns);
+    if (demerit < least) least = demerit, best = trial;
   }
   return best;
+}
+
+// A quicker kernel's workspace may not leave the default larger than the graph is without it,
+// untiled. So that plan takes its place, unless a tiling is as small and quicker.
+static Tiling no_larger_than_plain(const Search *s, Graph *graph, const Trial *chosen) {
+  const Tiling plain = tiling_none(graph, target_without_luxuries(s->cx, s->target));
+  if (plain.estimated_ns <= chosen->ns || tiling_least_arena(&plain) >= chosen->arena)
+    return chosen->strategy.tiling;
+  const int64_t most = try_tiling(s, &plain, chosen->arena).arena;
+  if (most >= chosen->arena) return chosen->strategy.tiling;
+  const Tilings ranked = tilings_rank(s->cx, tilings_list(graph, s->target, false));
+  for (int i = 0; i < ranked.count && ranked.items[i].estimated_ns < plain.estimated_ns; i++)
+    if (likely_least(&ranked.items[i]) <= most &&
+        try_tiling(s, &ranked.items[i], most + 1).arena <= most)
+      return ranked.items[i];
+  return plain;
+}
+
+static Tiling default_for_inference(const Search *s, Graph *graph, Tiling untiled) {
+  // In place or within an output, it may be far smaller than its estimate.
+  Trial chosen = {.arena = INT64_MAX};
+  if (untiled.estimated_peak < 4 * SMALL_ARENA)
+    chosen =
+        try_tiling(s, &untiled, untiled.estimated_peak < SMALL_ARENA ? INT64_MAX : SMALL_ARENA);
+  if (untiled.estimated_peak >= SMALL_ARENA && chosen.arena >= SMALL_ARENA) {
+    const Scales scales = {untiled, narrow_gain_ns(graph, s->target)};
+    chosen = best_by_demerit(s, tilings_list(graph, s->target, false), &scales);
+  }
+  return no_larger_than_plain(s, graph, &chosen);
 }
 
 static Tiling untiled_variant(const Search *s, Variant variant) {
@@ -192,12 +233,12 @@ static Tiling default_for_training(const Search *s, Graph *graph, double plain_n
 
 Tiling arena_default_tiling(const Search *s, Graph *graph) {
   const Tiling untiled = tiling_none(graph, s->target);
-  if (untiled.estimated_peak < SMALL_ARENA) return untiled;
   // The quickest algorithms want whole images.
   const bool tiles = s->target->speeds.tiles_unasked && context_enabled(s->cx, "tile") &&
                      s->options->extra_workspace != WORKSPACE_FAST;
-  if (graph_trains(graph)) return default_for_training(s, graph, untiled.estimated_ns, tiles);
-  return tiles ? default_for_inference(s, graph, untiled) : untiled;
+  if (!graph_trains(graph)) return tiles ? default_for_inference(s, graph, untiled) : untiled;
+  if (untiled.estimated_peak < SMALL_ARENA) return untiled;
+  return default_for_training(s, graph, untiled.estimated_ns, tiles);
 }
 
 // Only a training step gains by repeats that are not tiled.
@@ -237,9 +278,9 @@ static Trial smallest_step(const Search *s, Tilings candidates) {
   return smallest;
 }
 
-static Trial smallest_in_good_time(const Search *s, Tilings candidates) {
-  return graph_trains(candidates.items[0].graph) ? smallest_step(s, candidates)
-                                                 : smallest_in_inference(s, candidates);
+static Trial smallest_in_good_time(const Search *s, Graph *graph, Tilings candidates) {
+  return graph_trains(graph) ? smallest_step(s, candidates)
+                             : smallest_in_inference(s, graph, candidates);
 }
 
 static int compare_peaks(const void *left, const void *right) {
@@ -262,10 +303,13 @@ static void thin_each_chain(const Search *s, Trial trial, Trial *smallest) {
   if (trial.arena < smallest->arena) *smallest = trial;
 }
 
-// An estimate that is too low keeps better tilings off the list of candidates.
-static void try_frugal_tilings(const Search *s, Graph *graph, Trial *smallest) {
+void arena_try_frugal(const Search *s, Graph *graph, Trial *smallest) {
   if (graph_trains(graph) || !context_enabled(s->cx, "tile")) return;
   thin_each_chain(s, *smallest, smallest);
+  const Tilings whole = tilings_end_to_end(graph, target_without_luxuries(s->cx, s->target));
+  for (int i = 0; i < whole.count; i++)
+    if (tiling_least_arena(&whole.items[i]) < smallest->arena)
+      keep_smaller(s, &whole.items[i], smallest);
   const Tilings frugal = tilings_frugal(graph, s->target);
   qsort(frugal.items, (size_t)frugal.count, sizeof(Tiling), compare_peaks);
   const int tries = (int)min_i64(tries_for(graph, FRUGAL_TRIES), frugal.count);
@@ -278,17 +322,17 @@ static void try_frugal_tilings(const Search *s, Graph *graph, Trial *smallest) {
 
 // From the last, which is likely the smallest, so that most others are given up early.
 static Trial smallest_of_all(const Search *s, Graph *graph, Tilings candidates) {
-  Trial smallest = smallest_in_good_time(s, candidates);
+  Trial smallest = smallest_in_good_time(s, graph, candidates);
   for (int i = candidates.count - 1; i > 0; i--)
     if (tiling_least_arena(&candidates.items[i]) < smallest.arena)
       keep_smaller(s, &candidates.items[i], &smallest);
-  try_frugal_tilings(s, graph, &smallest);
+  arena_try_frugal(s, graph, &smallest);
   return smallest;
 }
 
 Tiling arena_search(const Search *s, Graph *graph, int64_t limit) {
   const Tilings candidates = arena_candidates(s, graph);
-  if (limit == ARENA_SMALLEST) return smallest_in_good_time(s, candidates).strategy.tiling;
+  if (limit == ARENA_SMALLEST) return smallest_in_good_time(s, graph, candidates).strategy.tiling;
   for (int i = 0; i < candidates.count; i++) {
     const Tiling *tiling = &candidates.items[i];
     if (tiling_least_arena(tiling) <= limit &&

@@ -13,6 +13,10 @@ static inline int64_t tiling_least_arena(const Tiling *tiling) {
   return tiling->estimated_peak / 2;
 }
 
+// An estimate that is too low keeps better tilings off the list of candidates. This replaces
+// `smallest` by any plainer one that has a smaller arena.
+void arena_try_frugal(const Search *s, Graph *graph, Trial *smallest);
+
 // The fastest that fits `limit`, a size or ARENA_SMALLEST. Fails if there is none.
 Tiling arena_search(const Search *s, Graph *graph, int64_t limit);
 // The plans that such limits choose among, each smaller and slower than the last.

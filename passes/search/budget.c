@@ -12,6 +12,7 @@
 //
 //   add_witnesses       the default tiling in large pieces, which is quick and fits most budgets
 //                       that tiling whole and lean; then each other, smallest first
+//                       the plainest tiling, if it has a smaller arena than any of those
 //                       the two that left least, in larger pieces and reading ahead
 //
 // A budget works if a witness fits it, and the list grows only until one does. A witness that
@@ -33,6 +34,7 @@ enum {
 
 struct BudgetSearch {
   Search s;
+  Graph *graph;
   int64_t arena_limit;
   Tilings tilings;   // none, and then the candidates
   Trial *unstreamed; // by tiling; all zeros until it is planned
@@ -44,6 +46,7 @@ struct BudgetSearch {
   bool has_usual;   // whether the default tiling is among them, whole and lean
   int next_tiling;  // to become a witness; it counts down
   int tiling_stride;
+  bool has_frugal;
   VECTOR(Trial) lean; // the witnesses that are candidates for refining
   int refined;
 };
@@ -165,14 +168,28 @@ static bool is_outdone(const BudgetSearch *search, int64_t bytes) {
 }
 
 // The tiling whole, and lean: in the smallest pieces, with nothing resident and nothing read ahead.
-static void add_tiling(BudgetSearch *search, int tiling) {
-  const Trial *whole = unstreamed(search, tiling, search->smallest);
+static void add_whole_and_lean(BudgetSearch *search, const Trial *whole) {
   keep_witness(search, *whole);
   // Streaming adds to the arena, unless it takes extra workspace away.
   if (!search->s.options->extra_workspace && is_outdone(search, whole->arena + whole->fixed))
     return;
   const Trial lean = try_witness(search, (Strategy){whole->strategy.tiling, SMALLEST_WINDOW});
   PUSH(search->s.cx, &search->lean, lean);
+}
+
+static void add_tiling(BudgetSearch *search, int tiling) {
+  add_whole_and_lean(search, unstreamed(search, tiling, search->smallest));
+}
+
+static void add_frugal_tiling(BudgetSearch *search) {
+  const Trial *least = &search->unstreamed[search->usual];
+  for (int i = 0; i < search->witnesses.count; i++) {
+    const Trial *witness = &search->witnesses.items[i];
+    if (!witness->strategy.staging && witness->arena < least->arena) least = witness;
+  }
+  Trial smallest = *least;
+  arena_try_frugal(&search->s, search->graph, &smallest);
+  if (smallest.arena < least->arena) add_whole_and_lean(search, &smallest);
 }
 
 // Steps count against a budget too. Larger pieces make fewer of them, and so does reading ahead,
@@ -209,6 +226,9 @@ static bool add_witnesses(BudgetSearch *search) {
     const int i = search->next_tiling;
     search->next_tiling -= search->tiling_stride;
     if (i != search->usual && !is_outdone(search, least_total(search, i))) add_tiling(search, i);
+  } else if (!search->has_frugal) {
+    search->has_frugal = true;
+    add_frugal_tiling(search);
   } else if (search->refined < REFINED_TILINGS && search->lean.count) {
     search->refined++;
     refine(search, take_leanest(search));
@@ -258,7 +278,7 @@ static const Trial *best_witness(BudgetSearch *search, Limits limits,
 BudgetSearch *budget_open(const Search *s, Graph *graph) {
   Context *cx = s->cx;
   BudgetSearch *search = NEW(cx, BudgetSearch);
-  *search = (BudgetSearch){*s, limits_of(s->options).arena, .smallest = INT64_MAX};
+  *search = (BudgetSearch){*s, graph, limits_of(s->options).arena, .smallest = INT64_MAX};
   const Tilings candidates = arena_candidates(s, graph);
   if (candidates.items[0].cuts.count) PUSH(cx, &search->tilings, tiling_none(graph, s->target));
   search->usual = search->tilings.count;

@@ -77,5 +77,5 @@ bool same_cuts(StoredCuts a, StoredCuts b) {
 }
 
 bool tile_the_same_graph(const StoredTiling *a, const StoredTiling *b) {
-  return a->variant == b->variant && same_cuts(a->panes, b->panes);
+  return a->variant == b->variant && a->is_frugal == b->is_frugal && same_cuts(a->panes, b->panes);
 }

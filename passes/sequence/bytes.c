@@ -59,7 +59,8 @@ void discount_results(Sequence *s) {
     Root *root = discount_versions(s, result);
     if (root && state && s->trains)
       root->state = sequence_root(s, s->region->parameters.items[state->input]);
-    if (!root || state || s->trains || value_bytes(result) <= s->spare_bytes) continue;
+    const bool lends = root && !state && !s->trains && !s->target->is_frugal;
+    if (!lends || value_bytes(result) <= s->spare_bytes) continue;
     s->spare_bytes = value_bytes(result);
     s->spare_until = first_filler(s, root->value);
   }

@@ -106,7 +106,9 @@ static Menu next_menu(Climber *c) {
       add_rungs_within(c, &menu, last);
     else
       PUSH(c->cx, &menu.options, (Option){{last, last}, task->peak, whole_task_ns(s, task)});
-    if (c->chains != UNTILED) add_chains_ending_at(&chain, last, c->chains, &menu.options);
+    if (c->chains == UNTILED) continue;
+    context_show_progress(c->cx, "pricing tilings", last, s->tasks.count);
+    add_chains_ending_at(&chain, last, c->chains, &menu.options);
   }
   return menu;
 }
@@ -153,7 +155,8 @@ static Tiling best_under(const Menu *menu, int64_t limit, Paths *paths) {
   Graph *graph = menu->sequence->graph;
   find_paths(menu, limit, paths);
   const Path *path = paths[menu->sequence->tasks.count];
-  Tiling tiling = {graph, .estimated_peak = path->peak, .estimated_ns = path->ns};
+  Tiling tiling = {graph, .estimated_peak = path->peak, .estimated_ns = path->ns,
+                   .is_frugal = menu->sequence->target->is_frugal};
   for (; path->last; path = &paths[path->last->cut.first][path->lane]) {
     Cut cut = path->last->cut;
     cut.region = menu->region;

@@ -20,7 +20,7 @@ StoredTiling tiling_store(const Tiling *tiling, const Target *target) {
   const Panes *panes = tiling->panes;
   return (StoredTiling){tiling->variant,
                         panes ? store_cuts(panes->graph, panes->cuts, target) : (StoredCuts){0},
-                        store_cuts(tiling->graph, tiling->cuts, target)};
+                        store_cuts(tiling->graph, tiling->cuts, target), tiling->is_frugal};
 }
 
 // Grows `chain` to the cut, which must end before the chain's last one began.
@@ -61,6 +61,7 @@ static const char *restore_cuts(Graph *graph, const Target *target, StoredCuts s
 
 const char *tiling_restore(Graph *graph, const Target *target, const StoredTiling *stored,
                            Tiling *out) {
+  if (stored->is_frugal) target = target_without_luxuries(graph->cx, target);
   const Variant variant = {stored->variant, variant_rebuild(graph, target, stored->variant)};
   if (!(graph = variant.graph)) return "what it recomputes cannot be recomputed";
   const Panes *panes = NULL;

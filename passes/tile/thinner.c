@@ -1,4 +1,4 @@
-// The neighbours of a tiling that may be smaller though its estimate says otherwise.
+// Tilings in the thinnest bands, which may be the smallest though their estimates say otherwise.
 #include "passes/tile/chain.h"
 #include "passes/tile/ladder.h"
 
@@ -25,6 +25,28 @@ Tilings tilings_thinner(const Tiling *tiling, int which, const Target *target) {
       PUSH(cx, &all, thinner);
       break;
     }
+  }
+  return all;
+}
+
+Tilings tilings_end_to_end(Graph *graph, const Target *target) {
+  const Sequence *s = sequences_of(graph, target).items[0];
+  const Tiling untiled = tiling_none(graph, target);
+  const int last = s->tasks.count - 2; // before the yield
+  Chain chain = chain_new(s);
+  Tilings all = {0};
+  for (int axis = 0; axis < FIRST_SUMMED_AXIS && last > 0; axis++) {
+    const Task *task = &s->tasks.items[last];
+    const Cut cut = {0, last, axis, 1};
+    if (!task->links[axis] || task->rows[axis] < 2 || task->last_reader == last ||
+        !chain_grow_to(&chain, cut) || chain_unrolled_trips(&chain) > MOST_UNROLLED_AT_ALL)
+      continue;
+    const Estimate estimate = chain_estimate(&chain);
+    Tiling tiling = untiled;
+    PUSH(graph->cx, &tiling.cuts, cut);
+    tiling.estimated_peak = estimate.peak;
+    tiling.estimated_ns += estimate.ns - chain.untiled.ns;
+    PUSH(graph->cx, &all, tiling);
   }
   return all;
 }

@@ -71,7 +71,6 @@ Tilings tilings_frugal(Graph *graph, const Target *target) {
       Tiling tiling = ladder.items[k];
       tiling.variant = variant.number;
       tiling.recomputes = variant_recomputes(variant);
-      tiling.is_frugal = true;
       PUSH(graph->cx, &all, tiling);
     }
   }

@@ -52,6 +52,8 @@ Tilings tilings_list(Graph *graph, const Target *target, bool thorough);
 Tilings tilings_frugal(Graph *graph, const Target *target);
 // The tiling with one of its chains in its thinnest bands, along each axis in turn.
 Tilings tilings_thinner(const Tiling *tiling, int which_cut, const Target *target);
+// The whole graph as one chain, such as a sample at a time, along each axis that allows it.
+Tilings tilings_end_to_end(Graph *graph, const Target *target);
 Tilings tilings_of_variant(Variant variant, const Target *target); // as a list that is not thorough
 Graph *tiling_apply(const Tiling *tiling, const Target *target);
 
@@ -66,6 +68,7 @@ typedef VECTOR(StoredCut) StoredCuts;
 typedef struct {
   int variant;
   StoredCuts panes, cuts;
+  bool is_frugal;
 } StoredTiling;
 
 StoredTiling tiling_store(const Tiling *tiling, const Target *target);

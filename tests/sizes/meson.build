@@ -6,3 +6,5 @@ test('random-thorough', driver_python, args: [files('test_random.py'), 'Thorough
      timeout: 1800)
 test('reports', driver_python, args: files('test_reports.py'), suite: 'sizes', depends: arenac,
      env: driver_environment, timeout: 300)
+test('released-limits', driver_python, args: files('test_released_limits.py'), suite: ['sizes', 'plan'],
+     depends: arenac, env: driver_environment, timeout: 300)
