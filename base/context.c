@@ -99,6 +99,11 @@ void context_show_progress(const Context *cx, const char *task, int done, int to
   if (cx->caller.show_progress) cx->caller.show_progress(cx->caller.state, task, done, total);
 }
 
+FILE *context_log(const Context *cx) {
+  context_show_progress(cx, NULL, 0, 0);
+  return cx->log;
+}
+
 void context_stop_if_asked(Context *cx) {
   if (cx->caller.wants_to_stop && cx->caller.wants_to_stop(cx->caller.state))
     fail(cx, "interrupted");
@@ -143,7 +148,7 @@ void note(Context *cx, const char *format, ...) {
   if (!cx->log) return;
   va_list arguments;
   va_start(arguments, format);
-  fputs("note: ", cx->log);
+  fputs("note: ", context_log(cx));
   vfprintf(cx->log, format, arguments);
   fputc('\n', cx->log);
   va_end(arguments);

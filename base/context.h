@@ -22,7 +22,8 @@ typedef struct Pool Pool;
 
 // How whoever asked for a compilation follows it and stops it. Either function may be NULL.
 typedef struct {
-  // `task` is NULL when there is nothing to show, as before anything is written to the log.
+  // `task` is NULL when there is nothing to show, as before anything is written to the log. `total`
+  // is 0 where it is not known.
   void (*show_progress)(void *state, const char *task, int done, int total);
   bool (*wants_to_stop)(void *state);
   void *state;
@@ -39,6 +40,7 @@ typedef struct {
   int verbosity;        // 1 for -v, 2 for -vv
   const char *disabled; // the comma-separated names of --disable, or NULL
   Caller caller;
+  int plans_tried; // by all its searches so far
 } Context;
 
 Context *context_create(void); // NULL when out of memory
@@ -54,6 +56,7 @@ void context_require(Context *cx, Status status);
 void context_defer(Context *cx, void (*release)(void *), void *resource);
 bool context_enabled(const Context *cx, const char *name);
 void context_show_progress(const Context *cx, const char *task, int done, int total);
+FILE *context_log(const Context *cx);    // once progress is out of the way
 void context_stop_if_asked(Context *cx); // by failing
 
 _Noreturn void fail(Context *cx, const char *format, ...) PRINTF_LIKE(2, 3); // STATUS_BAD_INPUT

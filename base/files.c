@@ -74,8 +74,8 @@ void file_copy_to_log(Context *cx, const char *path) {
   enum { MOST_BYTES = 8192 };
   const char *text;
   size_t size;
-  if (cx->log && file_try_read(cx, path, &text, &size))
-    fprintf(cx->log, "%.*s%s", MOST_BYTES, text, size > MOST_BYTES ? "...\n" : "");
+  if (cx->log && file_try_read(cx, path, &text, &size) && size)
+    fprintf(context_log(cx), "%.*s%s", MOST_BYTES, text, size > MOST_BYTES ? "...\n" : "");
 }
 
 bool file_try_write_at(int file, int64_t position, const void *bytes, size_t size) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/pack_command.h"
+#include "cli/progress.h"
 #include "driver/options.h"
 
 typedef enum {
@@ -25,6 +26,7 @@ typedef struct {
   Words passed_on;    // what follows "--", for the executable
 
   int verbosity;
+  ProgressMode progress;
   Words why;
   bool json, tradeoff, growth;
   const char *csv, *dot, *html;

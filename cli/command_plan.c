@@ -107,7 +107,7 @@ static _Noreturn void refuse_with_what_fits(const Graph *graph, const CommandLin
             last);
 }
 
-static Plan *plan_and_explain(Context *cx, const CommandLine *line, bool compares, Report *report) {
+static void plan_and_explain(Context *cx, const CommandLine *line, bool compares, Report *report) {
   const Options *options = &line->options;
   options_protect_model(cx, options, line->html);
   options_protect_model(cx, options, line->csv);
@@ -131,11 +131,12 @@ static Plan *plan_and_explain(Context *cx, const CommandLine *line, bool compare
     context_require(cx, driver_survey_sizes(&unplanned, options, true, &report->growths));
   report->plan = plan;
   explain(report, imported, line);
-  return plan;
 }
 
-Plan *model_plan(Context *cx, const CommandLine *line) {
-  return plan_and_explain(cx, line, false, NEW(cx, Report));
+const Report *model_report(Context *cx, const CommandLine *line) {
+  Report *report = NEW(cx, Report);
+  plan_and_explain(cx, line, false, report);
+  return report;
 }
 
 static int list_tradeoffs(Context *cx, const CommandLine *line) {

@@ -21,7 +21,7 @@ static int exit_status_for(int status) {
 }
 
 int command_run(Context *cx, const CommandLine *line) {
-  const Plan *plan = model_plan(cx, line);
+  const Plan *plan = model_report(cx, line)->plan;
   signals_hold(cx);
   Launch launch = {.program = path_join(cx, scratch_create(cx, NULL), "model")};
   Words files;
@@ -46,7 +46,7 @@ static int print_verdict(const Plan *plan, const CommandLine *line, const Record
 }
 
 int command_verify(Context *cx, const CommandLine *line) {
-  const Plan *plan = model_plan(cx, line);
+  const Plan *plan = model_report(cx, line)->plan;
   Recording recording;
   signals_hold(cx);
   context_require(cx, driver_record(plan, &line->options, line->passed_on, &recording));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/command_line.h"
+#include "report/report.h"
 
 int command_compile(Context *cx, const CommandLine *line);
 int command_run(Context *cx, const CommandLine *line);
@@ -12,4 +13,4 @@ int command_plan(Context *cx, const CommandLine *line);
 
 // What those that compile begin with: imports and plans the model, and explains it as the line
 // asks.
-Plan *model_plan(Context *cx, const CommandLine *line);
+const Report *model_report(Context *cx, const CommandLine *line);

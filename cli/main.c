@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
-#include <unistd.h>
 
 typedef struct {
   int argc;
@@ -51,20 +50,11 @@ static void invoke(Context *cx, void *argument) {
   Invocation *invocation = argument;
   CommandLine line = command_line_parse(cx, invocation->argc, invocation->argv);
   cx->verbosity = line.verbosity;
+  cx->caller = progress_caller(cx, line.progress);
   invocation->status = dispatch(cx, &line);
   cx->file = cx->place = NULL;
   if (fflush(stdout) || ferror(stdout))
     fail(cx, "cannot write to standard output: %s", strerror(errno));
-}
-
-// One line that overwrites itself.
-static void show_progress(void *unused, const char *task, int done, int total) {
-  enum { WIDTH = 24 };
-  (void)unused;
-  char bar[WIDTH + 1] = {0};
-  for (int i = 0; i < WIDTH; i++) bar[i] = i * total < done * WIDTH ? '#' : '.';
-  fputs("\r\033[K", stderr);
-  if (task) fprintf(stderr, "[%s] %d of %d: %.40s", bar, done, total, task);
 }
 
 int main(int argc, char **argv) {
@@ -74,7 +64,6 @@ int main(int argc, char **argv) {
     return STATUS_BAD_INPUT;
   }
   cx->log = stderr;
-  cx->caller = (Caller){isatty(STDERR_FILENO) ? show_progress : NULL, signals_pending};
   signal(SIGCHLD, SIG_DFL); // if it were inherited as ignored, no child could be waited for
   Invocation invocation = {argc, argv};
   Status status = context_try(cx, invoke, &invocation);

@@ -8,6 +8,7 @@ cli_sources = files(
   'option_table.c',
   'output.c',
   'pack_command.c',
+  'progress.c',
   'signals.c',
 )
 

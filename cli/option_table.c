@@ -270,6 +270,10 @@ static void add_verbosity(const Setting *setting) {
   setting->line->verbosity += strcmp(setting->option->name, "-vv") ? 1 : 2;
 }
 
+static void set_progress(const Setting *setting) {
+  setting->line->progress = (ProgressMode)choice(setting);
+}
+
 static void add_why(const Setting *setting) {
   PUSH(setting->cx, &setting->line->why, setting->value);
 }
@@ -405,7 +409,7 @@ const Option option_table[] = {
    "an executable (default), a library, or a folder that meson builds"},
   {"--name", NULL, "NAME", COMPILE, set_text, AT(options.name),
    "the prefix of a library's symbols; by default, the model's name"},
-  {"--json", NULL, NULL, PLAN, set_flag, AT(json),
+  {"--json", NULL, NULL, COMPILE | PLAN, set_flag, AT(json),
    "print the plan, with every buffer, as JSON"},
   {"--tradeoff", NULL, NULL, PLAN, set_flag, AT(tradeoff),
    "list the plans that --max-arena and --budget choose among"},
@@ -500,6 +504,8 @@ const Option option_table[] = {
    "log the IR after a pass"},
   {"--dot", NULL, "FILE", ONE_PLAN, set_text, AT(dot),
    "write a Graphviz picture of the graph, with fused groups boxed"},
+  {"--progress", NULL, "auto|always|never", MODEL, set_progress, 0,
+   "show how far a long command is; by default, on a terminal"},
 
   {"--version", NULL, NULL, ANY, set_flag, AT(version),
    "print the version"},

@@ -5,6 +5,7 @@
 #include "base/files.h"
 #include "base/scratch.h"
 #include "driver/build.h"
+#include "driver/package.h"
 #include "runtime/formats/weights_format.h"
 
 #define ELF_MAGIC "\177ELF"
@@ -84,20 +85,36 @@ static const char *scratch_for(Context *cx, const char *output) {
   return scratch_create(cx, output);
 }
 
+// Those of the user's own making stay, and are no reason to refuse the library.
+static void add_package_files(Context *cx, const Options *options, const char *output,
+                              Files *files) {
+  const PackageFiles package = package_files(cx, options_library_name(cx, options), (Words){0});
+  for (int i = 0; i < package.count; i++) {
+    const char *name = package.items[i].name, *path = path_join(cx, output, name);
+    if (path_exists(path) && !file_is_empty_or_starts_with(path, PACKAGE_MARK))
+      note(cx, "%s stays as it is, since arenac did not write it", path);
+    else
+      PUSH(cx, files, (File){name, path});
+  }
+}
+
 // Source goes file by file, so that whatever the user has added to its folder stays.
 static Files build_files(const Plan *plan, const Options *options, const char *output,
                          const char *scratch) {
   Context *cx = plan->graph->cx;
-  Files files = known_files(cx, options, output);
+  Files files = {0};
   if (options->emit == EMIT_EXECUTABLE) {
     build_executable(plan, options, scratch);
   } else if (options->emit == EMIT_LIBRARY) {
     build_library(plan, options, scratch);
+    add_package_files(cx, options, output, &files);
   } else {
     const Words names = build_source(plan, options, scratch);
     for (int i = 0; i < names.count; i++)
       PUSH(cx, &files, (File){names.items[i], path_join(cx, output, names.items[i])});
   }
+  const Files known = known_files(cx, options, output);
+  for (int i = 0; i < known.count; i++) PUSH(cx, &files, known.items[i]);
   return files;
 }
 

@@ -9,6 +9,7 @@
 #include "base/process.h"
 #include "codegen/tables/tables.h"
 #include "driver/cache.h"
+#include "driver/package.h"
 #include "driver/toolchain.h"
 #include "runtime/formats/weights_format.h"
 
@@ -81,6 +82,7 @@ static void write_weights_and_description(const Plan *plan, const char *folder) 
   *file = (WeightsFile){cx, open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)};
   if (file->descriptor < 0) fail_to_write_weights(cx);
   context_defer(cx, close_if_open, file);
+  context_show_progress(cx, "writing the weights", 0, 0);
   const uint64_t checksum = weights_write(plan, (WeightsSink){write_weights_at, file});
   const bool is_closed = !close(file->descriptor);
   file->descriptor = -1;
@@ -97,6 +99,12 @@ Words build_source(const Plan *plan, const Options *options, const char *folder)
   Words paths = {0};
   PUSH(cx, &paths, "meson.build");
   for (int i = 0; i < recipe.files.count; i++) PUSH(cx, &paths, recipe.files.items[i]->path);
+  const PackageFiles package = package_templates(cx, recipe.interface.name, WEIGHTS_FILE);
+  for (int i = 0; i < package.count; i++) {
+    const char *path = path_join(cx, PACKAGE_FOLDER, package.items[i].name);
+    write_text(cx, folder, path, package.items[i].text);
+    PUSH(cx, &paths, path);
+  }
   ADD_WORDS(cx, &paths, recipe.program.name, DESCRIPTION_FILE, recipe.interface.header_path,
             INTERFACE_FILE, WEIGHTS_FILE);
   return paths;
@@ -143,7 +151,6 @@ static const Job *wait_for_a_job(Build *build) {
     processes[i] = build->jobs.items[build->running_jobs[i]].process;
   context_show_progress(build->cx, "building", build->started - build->running, build->jobs.count);
   const int ended = process_wait_for_any(build->cx, processes, build->running);
-  context_show_progress(build->cx, NULL, 0, 0);
   const Job *job = &build->jobs.items[build->running_jobs[ended]];
   build->running_jobs[ended] = build->running_jobs[--build->running];
   return job;
@@ -283,5 +290,9 @@ void build_library(const Plan *plan, const Options *options, const char *folder)
   run_job(&build, toolchain_link_command(cx, &toolchain, &recipe, shared, files.shared),
           "link the shared library", files.shared);
   write_text(cx, folder, files.header, recipe.interface.header);
+  const PackageFiles package =
+      package_files(cx, recipe.interface.name, toolchain_links_of_library(cx, &toolchain, &recipe));
+  for (int i = 0; i < package.count; i++)
+    write_text(cx, folder, package.items[i].name, package.items[i].text);
   file_move(cx, path_join(cx, folder, WEIGHTS_FILE), path_join(cx, folder, files.weights));
 }

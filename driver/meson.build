@@ -10,6 +10,7 @@ driver_sources = files(
   'growth.c',
   'measure.c',
   'options.c',
+  'package.c',
   'planning.c',
   'probes.c',
   'recipe.c',

@@ -22,6 +22,7 @@ Graph *import_model(Context *cx, const Options *options) {
   import.trained.is_wanted = training->loss != LOSS_NONE;
   import.trained.resets_statistics = training->initializes;
   import.carried = import.trained.carried = options->states;
+  context_show_progress(cx, "reading the model", 0, 0);
   Graph *graph = import_file(cx, options->model, &import);
   if (training->initializes) initialize_weights(graph, (uint64_t)training->seed);
   if (training->loss) add_loss(graph, training->loss);

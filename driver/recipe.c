@@ -229,12 +229,10 @@ static unsigned choose_products(const Plan *plan, const Options *options) {
 static void choose_libraries(Context *cx, Recipe *recipe) {
   Words *flags = &recipe->link_flags;
   recipe->linker = recipe->is_cuda ? TOOL_CXX : TOOL_CC;
-  if (recipe->is_cuda && !recipe->is_emulated) {
-    ADD_WORDS(cx, flags, "-lcudart_static", "-lrt");
-  }
+  if (recipe->is_cuda && !recipe->is_emulated) ADD_WORDS(cx, flags, "-lcudart_static", "-lrt");
   // The older kind of rpath also serves the libraries that cuDNN loads by itself.
   if (recipe->is_cuda) ADD_WORDS(cx, flags, "-ldl", "-Wl,--disable-new-dtags");
-  ADD_WORDS(cx, flags, "-Wl,--gc-sections", "-pthread", "-lm");
+  ADD_WORDS(cx, flags, "-pthread", "-lm");
 }
 
 Recipe recipe_create(const Plan *plan, const Options *options) {

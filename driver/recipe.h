@@ -35,7 +35,7 @@ typedef struct {
   const char *machine; // the kind of processor that it needs, as uname spells it; or NULL
   bool is_cuda, is_emulated, is_parallel;
   Tool linker;
-  Words link_flags;
+  Words link_flags;    // whatever links its objects needs them
   bool caches_program; // the tuner builds one program with many sizes of the kernels
 } Recipe;
 
@@ -45,8 +45,11 @@ Recipe recipe_create(const Plan *plan, const Options *options);
 EmbeddedFiles recipe_dependencies(Context *cx, const Recipe *recipe, const Group *group,
                                   const char *source);
 
+#define CXX_LIBRARY "-lstdc++" // which a C program has to name
+#define GC_SECTIONS "-Wl,--gc-sections"
 // Merges a library's objects into one, in which the rest of its symbols can be made local.
 #define MERGE_FLAGS "-r", "-nostdlib", "-Wl,--force-group-allocation"
 
+#define PACKAGE_FOLDER "package" // of a source folder, for the templates of driver/package.h
 #define MESON_BUILD_MARK "# Written by arenac."
 const char *recipe_as_meson(Context *cx, const Recipe *recipe);

@@ -1,5 +1,6 @@
 // Writes a recipe as the meson.build of a source folder. It names no path of this machine: the
 // folder finds the CUDA toolkit wherever it is built.
+#include "driver/package.h"
 #include "driver/recipe.h"
 #include "runtime/formats/weights_format.h"
 
@@ -130,6 +131,7 @@ static void print_links(Text *out, const Recipe *recipe) {
     text_print(out, "link_flags += ['-lcublasLt']\n");
   if (recipe->is_parallel && recipe->is_cuda && !recipe->is_emulated)
     text_print(out, "link_flags += ['-l:libnccl.so.2']\n");
+  text_print(out, "package_links = link_flags\nlink_flags += ['" GC_SECTIONS "']\n");
   text_print(
       out,
       "\n# For a project that takes this folder as a subproject.\n"
@@ -145,11 +147,31 @@ static void print_links(Text *out, const Recipe *recipe) {
   text_print(out, "endif\n");
 }
 
+static void print_package(Text *out, const Recipe *recipe) {
+  text_print(out, "\n# With these, pkg-config and CMake find the libraries in the build folder.\n");
+  if (recipe->is_cuda)
+    text_print(out, "package_links += ['-Wl,-rpath,' + cuda_libraries, '" CXX_LIBRARY "']\n");
+  if (recipe->is_parallel) text_print(out, "package_links += ['-lmpi']\n");
+  const PackageFiles templates = package_templates(out->cx, recipe->interface.name, "");
+  Words names = {0};
+  for (int i = 0; i < templates.count; i++) PUSH(out->cx, &names, templates.items[i].name);
+  print_list(out, "package", "templates", names);
+  text_print(out, "include = meson.current_source_dir() / 'include'\n"
+                  "foreach template : freestanding ? [] : package_templates\n"
+                  "  configure_file(input: '" PACKAGE_FOLDER "' / template, output: '@BASENAME@',\n"
+                  "    configuration: {\n"
+                  "      'CMAKE_INCLUDE': include, 'CMAKE_LINKS': ';'.join(package_links),\n"
+                  "      'PKG_CONFIG_INCLUDE': include.replace(' ', '\\\\ '),\n"
+                  "      'PKG_CONFIG_LINKS': ' '.join(package_links)})\n"
+                  "endforeach\n");
+}
+
 const char *recipe_as_meson(Context *cx, const Recipe *recipe) {
   Text out = text_new(cx);
   print_opening(&out, recipe);
   for (int i = 0; i < recipe->groups.count; i++) print_group(&out, &recipe->groups.items[i]);
   print_static_library(cx, &out, recipe);
   print_links(&out, recipe);
+  print_package(&out, recipe);
   return text_string(&out);
 }

@@ -204,7 +204,7 @@ Words toolchain_link_command(Context *cx, const Toolchain *toolchain, const Reci
   Words words = {0};
   words_append(cx, &words, linker->command);
   words_append(cx, &words, linker->user_flags);
-  ADD_WORDS(cx, &words, "-o", output);
+  ADD_WORDS(cx, &words, GC_SECTIONS, "-o", output);
   words_append(cx, &words, objects);
   for (int i = 0; i < toolchain->cuda_library_folders.count; i++) {
     const char *folder = toolchain->cuda_library_folders.items[i];
@@ -216,5 +216,25 @@ Words toolchain_link_command(Context *cx, const Toolchain *toolchain, const Reci
               path_parent(cx, toolchain->mpi_library));
   words_append(cx, &words, recipe->link_flags);
   words_add_from_environment(cx, &words, "LDFLAGS");
+  return words;
+}
+
+static void add_run_path(Context *cx, Words *words, const char *folder) {
+  PUSH(cx, words, pool_format(cx, "-Wl,-rpath,%s", folder));
+}
+
+Words toolchain_links_of_library(Context *cx, const Toolchain *toolchain, const Recipe *recipe) {
+  Words words = {0};
+  for (int i = 0; i < toolchain->cuda_library_folders.count && !recipe->is_emulated; i++) {
+    PUSH(cx, &words, pool_format(cx, "-L%s", toolchain->cuda_library_folders.items[i]));
+    add_run_path(cx, &words, toolchain->cuda_library_folders.items[i]);
+  }
+  words_append(cx, &words, toolchain->cuda_libraries);
+  if (recipe->is_parallel) {
+    PUSH(cx, &words, toolchain->mpi_library);
+    add_run_path(cx, &words, path_parent(cx, toolchain->mpi_library));
+  }
+  words_append(cx, &words, recipe->link_flags);
+  if (recipe->linker == TOOL_CXX) PUSH(cx, &words, CXX_LIBRARY);
   return words;
 }

@@ -24,6 +24,8 @@ Toolchain toolchain_find(Context *cx, const Recipe *recipe);
 Words toolchain_compile_command(Context *cx, const Toolchain *toolchain, const Group *group);
 Words toolchain_link_command(Context *cx, const Toolchain *toolchain, const Recipe *recipe,
                              Words objects, const char *output);
+// What follows the static library in the link of a user's program, in C or C++.
+Words toolchain_links_of_library(Context *cx, const Toolchain *toolchain, const Recipe *recipe);
 
 // Whether this is not the kind of processor that uname would call `machine`. NULL means any.
 bool machine_is_foreign(const char *machine);

@@ -153,6 +153,7 @@ Verdict verify_run(const Plan *plan, Graph *reference, const char *folder, doubl
                            .follows_run = rounds_weights || graph_rounds_activations(reference)};
   WeightLoss *loss = rounds_weights ? weight_loss_begin(reference, plan->target) : NULL;
   comparison.loss = loss;
+  context_show_progress(cx, "evaluating the unoptimised graph", 0, 0);
   comparison.probes = probes_find(plan, reference);
   comparison_run(&comparison, reference);
   comparison.loss = NULL;

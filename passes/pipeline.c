@@ -36,7 +36,7 @@ static bool wants_dump(const Context *cx, const PipelineOptions *options, const 
 }
 
 static void dump(Context *cx, const char *pass, const Text *text) {
-  fprintf(cx->log, "; after %s\n%s", pass, text_string(text));
+  fprintf(context_log(cx), "; after %s\n%s", pass, text_string(text));
 }
 
 static void finish_graph_pass(Graph *graph, const PipelineOptions *options, const char *pass) {
@@ -62,6 +62,7 @@ static void finish_layout_pass(const Layouts *layouts, const PipelineOptions *op
 static void run_graph_passes(Graph *graph, const Target *target, const PipelineOptions *options,
                              int first, int end) {
   for (int i = first; i < end; i++) {
+    context_show_progress(graph->cx, "optimising", i, COUNT_OF(graph_passes));
     if (!graph_passes[i].optional || context_enabled(graph->cx, graph_passes[i].name))
       graph_passes[i].run(graph, target);
     finish_graph_pass(graph, options, graph_passes[i].name);
@@ -119,6 +120,7 @@ Plan *pipeline_finish(Graph *graph, const Target *target, const PipelineOptions 
   if (report) *report = (TuningReport){report->opens_workshop};
   if (options->tuning) target = tuning_target(cx, target, options->tuning);
   const Strategy strategy = choose_strategy(graph, target, options, found_or_null);
+  context_show_progress(cx, "laying out the arena", 0, 0);
   Plan *plan =
       plan_strategy(&(Search){cx, target, options}, &strategy, context_enabled(cx, "reuse"));
   if (options->tuning)

@@ -29,15 +29,18 @@ static void write_axes(Tables *tables, const TensorList *tensors) {
   text_print(out, "// formula, least, largest, dimension, depends on the data\n");
   text_print(out, "static const arenac_axis *const %s_axes[] = {\n", tensors->noun);
   for (int i = 0; i < tensors->tensors.count; i++) {
-    const Shape *shape = &tensors->tensors.items[i].value->shape;
+    const PublicTensor *tensor = &tensors->tensors.items[i];
+    const Shape *shape = &tensor->value->shape;
     text_print(out, "    %s", shape->rank ? "(const arenac_axis[]){" : "NULL");
     for (int axis = 0; axis < shape->rank; axis++) {
       const Extent dim = shape->dims[axis];
       const Symbol *symbol = extent_symbol(dim);
+      const bool is_partly_filled = tensor->extent >= 0 && axis == tensor->extent_axis;
       text_print(out, "%s{%s, %" PRId64 ", %" PRId64 ", %d, %d}", axis ? ", " : "",
-                 quote_for_c(cx, extent_text(cx, dim)), max_i64(extent_least(dim), 0),
-                 extent_largest(dim), symbol ? symbol->index : -1,
-                 extent_mentions(dim, SYMBOL_MEASURED));
+                 quote_for_c(cx, extent_text(cx, dim)),
+                 is_partly_filled ? 0 : max_i64(extent_least(dim), 0), extent_largest(dim),
+                 symbol ? symbol->index : -1,
+                 is_partly_filled || extent_mentions(dim, SYMBOL_MEASURED));
     }
     text_print(out, "%s,\n", shape->rank ? "}" : "");
   }

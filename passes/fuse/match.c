@@ -34,7 +34,7 @@ static void trace(const Match *match, int depth, const Value *value, const char 
   Context *cx = match->graph->cx;
   const char *line =
       pool_format(cx, "%s: %*s%s: %s", match->rule, 2 * depth, "", maker_name(value), outcome);
-  fprintf(cx->log, "%s\n", quote_for_terminal(cx, line));
+  fprintf(context_log(cx), "%s\n", quote_for_terminal(cx, line));
 }
 
 bool goal_reject(Match *match, const Goal *goal, const char *expected, const char *found) {

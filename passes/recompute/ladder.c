@@ -58,6 +58,7 @@ static bool prepare(Ladder *ladder, int rung, bool in_bands) {
 }
 
 static Itinerary solve(const Ladder *ladder, int rung) {
+  context_show_progress(ladder->cx, "choosing what to recompute", 0, 0);
   context_stop_if_asked(ladder->cx);
   return repeats_solve(ladder->cx, &ladder->step.problem, limit_at(ladder, rung),
                        ladder->plain.cost * SLOWEST_RUNG);

@@ -57,6 +57,7 @@ static Trial trial_of(Strategy strategy, const Plan *plan) {
 }
 
 Trial strategy_try_below(const Search *s, Strategy strategy, Limits bounds) {
+  context_show_progress(s->cx, "trying plans", ++s->cx->plans_tried, 0);
   context_stop_if_asked(s->cx);
   const PoolMark mark = pool_mark(s->cx);
   Plan *plan = lower_strategy(s, &strategy, bounds.arena, true);
