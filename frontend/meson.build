@@ -3,7 +3,7 @@ if kit == ''
   # Copied under a fixed name, because the generated files are named after their source.
   schema = configure_file(input: get_option('onnx_proto'), output: 'onnx.proto', copy: true)
   onnx_messages = custom_target('onnx.pb-c', input: schema, output: message_files,
-                                command: [find_program('protoc-c'), '--proto_path=@OUTDIR@',
+                                command: [protoc_c, '--proto_path=@OUTDIR@',
                                           '--c_out=@OUTDIR@', '@INPUT@'])
 else
   onnx_messages = custom_target('onnx.pb-c', input: [kit / message_files[0], kit / message_files[1]],

@@ -28,7 +28,6 @@ codegen_sources += files(
 )
 
 # With cuDNN's headers, the compiler can ask it about workspace. It never links the library.
-fs = import('fs')
 cuda_nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: false)
 cuda_home = cuda_nvcc.found() ? fs.parent(fs.parent(cuda_nvcc.full_path())) : '/usr/local/cuda'
 cudnn_home = run_command('sh', '-c', 'echo "${CUDNN_HOME:-$0}"', cuda_home, check: true).stdout().strip()

@@ -13,7 +13,7 @@ typedef struct {
 static void verify_against(Context *cx, void *argument) {
   Trial *trial = argument;
   CommandLine line = command_line_parse(cx, trial->argc - 1, trial->argv + 1);
-  const Plan *plan = model_plan(cx, &line);
+  const Plan *plan = model_report(cx, &line)->plan;
   Recording recording;
   context_require(cx, driver_record(plan, &line.options, line.passed_on, &recording));
   line.options.model = trial->argv[1];
