@@ -67,7 +67,7 @@ static const char *cmake_text(Context *cx, const Facts *facts) {
 
 static PackageFiles files_of(Context *cx, const Facts *pkg_config, const Facts *cmake) {
   const char *name = cmake->library;
-  const char *archive = pool_format(cx, "${libdir}/lib%s.a %s", name, pkg_config->links),
+  const char *archive = pool_format(cx, "-L${libdir} -l:lib%s.a %s", name, pkg_config->links),
              *shared = pool_format(cx, "-L${libdir} -l%s", name);
   PackageFiles files = {0};
   PUSH(cx, &files,

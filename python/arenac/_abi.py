@@ -50,7 +50,9 @@ class Shaped(Structure):
 
 
 class Dimension(Structure):
-    _fields_ = _members((c_char_p, "name"), (c_int64, "least largest"), (c_int32, "depends_on_data"))
+    _fields_ = _members(
+        (c_char_p, "name"), (c_int64, "least largest"), (c_int32, "depends_on_data")
+    )
 
 
 class Axis(Structure):

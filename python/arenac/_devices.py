@@ -5,7 +5,7 @@ import shlex
 import weakref
 from ctypes import c_size_t, c_void_p
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ._dlpack import GpuArray
 from ._errors import DamagedBuildError, InputError, RunError
 
-Array = NDArray[Any] | GpuArray
+Array: TypeAlias = NDArray[Any] | GpuArray
 
 
 class Memory(NamedTuple):
@@ -91,7 +91,9 @@ class Cuda:
 
     def _copy(self, to: int, source: int, size: int) -> None:
         if size and to != source:
-            self._call("cudaMemcpy", c_void_p(to), c_void_p(source), c_size_t(size), self._BY_ADDRESS)
+            self._call(
+                "cudaMemcpy", c_void_p(to), c_void_p(source), c_size_t(size), self._BY_ADDRESS
+            )
 
     def allocate(self, size: int) -> Memory:
         address = c_void_p()

@@ -41,7 +41,15 @@ class Library:
         self.device: Device = device_of(self._code, folder / f"{name}.pc")
 
     def files(self) -> list[Path]:
-        names = "{}.h lib{}.a lib{}.so {}.pc {}-shared.pc {}Config.cmake {}.weights".split()
+        names = [
+            "{}.h",
+            "lib{}.a",
+            "lib{}.so",
+            "{}.pc",
+            "{}-shared.pc",
+            "{}Config.cmake",
+            "{}.weights",
+        ]
         paths = (self.folder / name.format(self.name) for name in names)
         return [path for path in paths if path.exists()]
 

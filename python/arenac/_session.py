@@ -74,6 +74,10 @@ class Session:
     def arena_bytes(self) -> int:
         return int(self._library.description.arena_bytes)
 
+    @property
+    def state_bytes(self) -> int:
+        return int(self._library.description.state_bytes)
+
     @functools.cached_property
     def plan(self) -> Plan:
         build = self._compiled_here("a plan")
@@ -126,7 +130,8 @@ class Session:
 
     def _run(self, context: Context, inputs: list[Array], out: Feeds) -> list[Any]:
         device, ports = self._library.device, self._library.outputs
-        given = (_abi.Shaped * len(inputs))(*((0, 0, len(a.shape), a.shape) for a in inputs))
+        shapes = (_abi.Shaped(rank=len(array.shape), shape=array.shape) for array in inputs)
+        given = (_abi.Shaped * len(inputs))(*shapes)
         made = (_abi.Shaped * len(ports))()
         context.call("infer_shapes", given, made)
         outputs = [

@@ -71,7 +71,9 @@ def _is_instance(value: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def source_of(model: Any, example_inputs: Any, dynamic_shapes: Any, trains: bool, root: Path) -> Source:
+def source_of(
+    model: Any, example_inputs: Any, dynamic_shapes: Any, trains: bool, root: Path
+) -> Source:
     if _is_instance(model, "torch.nn", "Module"):
         from ._torch import declared_ranges, export_module
 

@@ -17,6 +17,8 @@ foreach name : package_files
   python_package += fs.copyfile(name, kwargs: into_package)
 endforeach
 
+alias_target('python-package', python_package)
+
 # These are linked statically, so their notices come along.
 foreach library : ['libjansson-dev', 'libprotobuf-c-dev']
   notice = '/usr/share/doc' / library / 'copyright'

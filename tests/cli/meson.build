@@ -6,3 +6,5 @@ test('manual', driver_python, args: files('test_manual.py'), suite: ['cli', 'too
 test('state', driver_python, args: files('test_state.py'), suite: 'cli', depends: arenac,
      env: driver_environment + {'PYTHONPATH': ':'.join([driver_environment['PYTHONPATH'],
                                                         meson.project_source_root() / 'tests/exe'])})
+test('progress', driver_python, args: files('test_progress.py'), suite: 'cli', depends: arenac,
+     env: driver_environment, timeout: 300)

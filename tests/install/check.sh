@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs arenac as its users do, from a clone of the last commit: once with meson, moved elsewhere
-# afterwards, and once as a package. With the clone gone, each must compile and run the demo model.
+# afterwards, once as a .deb, and once with pip. With the clone gone, each must compile and run the
+# demo model. pip takes the wheel, or with --git the clone's URL.
 set -euo pipefail
 checkout=$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
 scratch=$(mktemp -d)
@@ -40,9 +41,25 @@ check_installation() {
   cd / && rm -rf "$scratch/work"
 }
 
+install_with_pip() {
+  /usr/bin/python3 -m venv "$scratch/python"
+  "$scratch/python/bin/pip" install -q "$1"
+}
+
+check_python() {
+  local digits=$scratch/moved/share/doc/arenac/models/digits
+  echo "Checking $scratch/python/bin/arenac, and the package"
+  export PATH=$scratch/python/bin:$PATH
+  [[ $(command -v arenac) == "$scratch/python/bin/arenac" ]]
+  arenac run "$digits/model.onnx" -- --data "$digits/samples" --check --memory >/dev/null
+  python -I "$checkout/tests/install/use_package.py" "$digits" "$scratch/builds"
+}
+
 git clone -q "file://$checkout" "$scratch/clone"
 package=$("$scratch/clone/dev" package | tail -n 1)
 mv "$package" "$scratch/arenac.deb"
+wheel=$(echo "$(dirname "$package")"/arenac-*.whl)
+if [[ ${1:-} == --git ]]; then install_with_pip "git+file://$scratch/clone"; else install_with_pip "$wheel"; fi
 meson install -C "$(dirname "$package")" --quiet --destdir "$scratch/installed"
 mv "$scratch/installed/usr" "$scratch/moved"
 rm -rf "$scratch/clone"
@@ -51,4 +68,5 @@ check_installation "$scratch/moved"
 # Minimal systems tell dpkg to leave out documents, and the demo model is among them.
 "${as_root[@]}" dpkg --path-include='/usr/share/*' --install "$scratch/arenac.deb" >/dev/null
 check_installation /usr
-echo "Both installations work."
+check_python
+echo "All three installations work."

@@ -22,3 +22,12 @@ if emulator.found()
   test('cuda-sizes', driver_python, args: files('test_cuda_sizes.py'), suite: ['library', 'slow'],
        depends: arenac, env: library_environment, timeout: 300)
 endif
+package_cases = {'packages': 'OnTheCpu'}
+if emulator.found()
+  package_cases += {'cuda-packages': 'OnCuda', 'source-packages': 'FromSource'}
+endif
+foreach name, case : package_cases
+  test(name, driver_python, args: [files('test_packages.py'), case], depends: arenac,
+       suite: name == 'source-packages' ? ['library', 'slow'] : 'library', env: library_environment,
+       timeout: 900)
+endforeach

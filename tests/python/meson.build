@@ -8,6 +8,7 @@ python_tests = {
   'state': ['test_state.py'],
   'builds': ['test_builds.py'],
   'plan': ['test_plan.py'],
+  'manual': ['test_manual.py'],
   'backend': ['test_backend.py'],
   'onnx-runner': ['onnx_runner.py', '--every', '40'],
   'onnx-runner-all': ['onnx_runner.py'],

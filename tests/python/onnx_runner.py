@@ -67,7 +67,9 @@ def main():
                 counts[verdict] += 1
                 if verdict != expected_of(name):
                     counts["unexpected"] += 1
-                    print(f"{name}: expected {expected_of(name)}, found {verdict} {cause}", flush=True)
+                    print(
+                        f"{name}: expected {expected_of(name)}, found {verdict} {cause}", flush=True
+                    )
     print(f"{counts['pass']} of {len(names)} pass and {counts['refused']} are refused")
     return 1 if counts["unexpected"] or not counts["pass"] else 0
 

@@ -7,6 +7,7 @@ import arenac
 import numpy as np
 import torch
 from common import Case
+from test_manual import Manual  # noqa: F401, so that its blocks with PyTorch run too
 from torch import nn
 from torch.export import Dim
 
@@ -102,7 +103,10 @@ class Modules(Case):
         assert_close(weight, module.head.weight - 0.1 * module.head.weight.grad)
 
     def test_dropout_draws_anew_in_training(self):
-        module, x = nn.Sequential(nn.Linear(8, 64), nn.Dropout(), nn.Linear(64, 1)), torch.ones(4, 8)
+        module, x = (
+            nn.Sequential(nn.Linear(8, 64), nn.Dropout(), nn.Linear(64, 1)),
+            torch.ones(4, 8),
+        )
         for mode, different_losses in (True, 3), (False, 1):
             trainer = self.session(module.train(mode), x, train="mse", learning_rate=0)
             self.assertEqual(len({trainer.step(x, x[:, :1]) for _ in range(3)}), different_losses)
