@@ -4,6 +4,10 @@ session = arenac.compile("model.onnx", budget="64MiB")
 outputs = session.run(None, {"image": image})
 """
 
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from ._api import compile, load, plan
 from ._cache import clear_cache
 from ._errors import CompileError, Error, InputError, LimitError, OptionError, RunError
@@ -37,3 +41,12 @@ __all__ = [
     "load",
     "plan",
 ]
+
+
+if not TYPE_CHECKING:  # which would take any misspelt name for a module
+
+    def __getattr__(name: str) -> ModuleType:
+        """The back end comes on first use, since it needs onnx, which is slow to import."""
+        if name != "backend":
+            raise AttributeError(f"module 'arenac' has no attribute '{name}'")
+        return import_module(".backend", __name__)

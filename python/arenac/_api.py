@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, overload
 
 from . import _abi
+from ._build import LIBRARY_NAME, Build
 from ._compiler import tell
 from ._errors import DamagedBuildError, OptionError, RunError
 from ._library import Library
 from ._options import Options, StrPath, TrainingOptions
 from ._plan import Plan, plan_from
-from ._request import LIBRARY_NAME, Build, Request
+from ._request import Request
 from ._session import Session
 from ._trainer import Trainer
 

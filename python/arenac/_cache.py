@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
+from ._errors import CompileError
 from ._options import StrPath
 
 MOST_BYTES = 10 << 30
@@ -53,22 +54,32 @@ def _release(descriptor: int, path: Path) -> None:
         _remove_unless_held(path)
 
 
+@contextlib.contextmanager
+def _writing(root: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CompileError(f"cannot build in {root}: {error}; see `cache_dir`") from error
+
+
 class Folder:
     """A folder of the cache, which stays while this object lives. One without a key then goes."""
 
     def __init__(self, root: Path, key: str | None = None) -> None:
         self.path = root / (f"{_PREFIX}{key}" if key else f"{_SCRATCH}{uuid.uuid4().hex}")
         descriptor = None
-        while descriptor is None:
-            self.path.mkdir(parents=True, exist_ok=True)
-            descriptor = _lock_in_place(self.path, fcntl.LOCK_SH)
+        with _writing(root):
+            while descriptor is None:
+                self.path.mkdir(parents=True, exist_ok=True)
+                descriptor = _lock_in_place(self.path, fcntl.LOCK_SH)
         weakref.finalize(self, _release, descriptor, self.path)
-        os.utime(descriptor)
+        with contextlib.suppress(OSError):  # in a read-only cache
+            os.utime(descriptor)
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
         """Keeps out other writers, but not those who use what is there."""
-        with (self.path / "lock").open("w") as lock:
+        with _writing(self.path.parent), (self.path / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
 

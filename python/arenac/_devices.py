@@ -78,7 +78,14 @@ class Cuda:
     def __init__(self, runtime: ctypes.CDLL) -> None:
         self._runtime = runtime
         runtime.cudaGetErrorString.restype = ctypes.c_char_p
-        self._gpu = self._current_gpu()
+        try:
+            self._gpu = self._current_gpu()
+        except RunError as error:
+            error.add_note(
+                "With no GPU, emulate=True runs the model on the CPU, and "
+                "`arenac compile --emit lib` builds it for arenac.load on another machine."
+            )
+            raise
 
     def _call(self, function: str, *arguments: Any) -> None:
         if status := getattr(self._runtime, function)(*arguments):

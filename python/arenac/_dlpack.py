@@ -104,6 +104,8 @@ def _is_dense(shape: tuple[int, ...], strides: list[int]) -> bool:
 
 
 def view(value: Any) -> NDArray[Any] | GpuArray:
+    if getattr(value, "is_neg", bool)():  # a sign that PyTorch keeps apart, and does not export
+        raise InputError("its negative bit is set; use resolve_neg()")
     try:
         capsule = _capsule_of(value)
     except (BufferError, RuntimeError) as error:
@@ -130,4 +132,5 @@ def view(value: Any) -> NDArray[Any] | GpuArray:
         "strides": tuple(stride * dtype.itemsize for stride in strides) or None,
         "typestr": np.dtype(f"u{dtype.itemsize}").str,  # NumPy has no spelling of bfloat16
     }
-    return np.asarray(_HostMemory(interface, capsule)).view(dtype)
+    array: NDArray[Any] = np.asarray(_HostMemory(interface, capsule))
+    return array.view(dtype)

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
@@ -59,6 +60,12 @@ def _extent(value: Extent) -> str:
     return "..".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
 
 
+def ends_of(value: Extent | None) -> tuple[int, int] | None:
+    """None for what is no range, of which the compiler will tell."""
+    found = re.fullmatch(r"(\d+)(?:\.\.(\d+))?", "" if value is None else _extent(value))
+    return (int(found[1]), int(found[2] or found[1])) if found else None
+
+
 def _shape(axes: Sequence[Extent] | str) -> str:
     return axes if isinstance(axes, str) else ",".join(map(_extent, axes))
 
@@ -95,6 +102,8 @@ _NAMES = sorted({"train", *TrainingOptions.__annotations__})
 def _flags_of(name: str, value: Any) -> list[str]:
     if name == "emulate":
         return ["--emulate"] if value else []
+    if name == "trainable" and not value:
+        raise OptionError("trainable names no weight; None trains them all")
     if name not in _SPELLINGS:
         is_whole = isinstance(value, float) and value.is_integer()  # as 64e6 is
         return [f"--{name.replace('_', '-')}={int(value) if is_whole else value}"]

@@ -1,4 +1,4 @@
-"""A model with its options, and the cached build that they name."""
+"""A model with its options, and the key of the build that they name."""
 
 import functools
 import hashlib
@@ -7,17 +7,15 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ._cache import Folder, cache_root, trim
+from ._cache import Folder, cache_root
 from ._compiler import PROGRAM, Said, run_compiler
-from ._errors import CompileError, OptionError
+from ._errors import OptionError
 from ._options import StrPath, to_flags
-from ._source import Source, source_of
-
-LIBRARY_NAME = "model"
+from ._source import Source, digest, is_module, source_of
 
 # What the compiler chooses its tools and their flags by.
 _TOOL_VARIABLES = re.compile(
@@ -25,19 +23,11 @@ _TOOL_VARIABLES = re.compile(
 )
 
 
-def _digest(path: Path) -> str | None:
-    """None for what is no readable file, of which the compiler will tell."""
-    if not path.is_file() or not os.access(path, os.R_OK):
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 @functools.cache
 def _compiler_and_processor() -> tuple[str | None, list[str]]:
     """A home folder may be shared by machines that differ in what `native` means."""
     features = re.findall(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)
-    return _digest(Path(PROGRAM)), features[:1]
+    return digest(Path(PROGRAM)), features[:1]
 
 
 def _tools() -> dict[str, str | None]:
@@ -51,6 +41,7 @@ class Request:
     source: Source
     options: Mapping[str, Any]
     root: Path
+    is_module: bool = False
 
     @classmethod
     def of(
@@ -62,78 +53,36 @@ class Request:
         options: Mapping[str, Any],
     ) -> "Request":
         to_flags(options)  # a misspelt one is told before a slow export
-        root, trains = cache_root(cache_dir), options.get("train") is not None
-        source = source_of(model, example_inputs, dynamic_shapes, trains, root)
-        dims = {**source.dims, **(options.get("dims") or {})}
-        for name in (name for name, extent in dims.items() if extent is None):
-            raise OptionError(
-                f"memory is planned ahead, so '{name}' needs a largest size: "
-                f"give its Dim a max, or add dims={{'{name}': (1, N)}}"
-            )
-        trainable = options.get("trainable") or source.trainable
-        if trainable == []:
-            raise OptionError("no parameter of the module requires a gradient")
-        return cls(source, {**options, "dims": dims, "trainable": trainable}, root)
+        root = cache_root(cache_dir)
+        if not is_module(model):
+            if example_inputs is not None or dynamic_shapes is not None:
+                raise OptionError("example_inputs and dynamic_shapes are for a torch module")
+            return cls(source_of(model, root), options, root)
+        from ._torch import export_module
+
+        folder = Folder(root)
+        path = folder.path / f"{type(model).__name__}.onnx"
+        settled = export_module(model, example_inputs, dynamic_shapes, options, path)
+        return cls(Source(path, folder), settled, root, is_module=True)
 
     def without(self, *names: str) -> "Request":
-        return Request(self.source, {**self.options, **dict.fromkeys(names)}, self.root)
+        return replace(self, options={**self.options, **dict.fromkeys(names)})
 
     def run(self, command: str, *words: str) -> Said:
         flags = to_flags(self.options)
         return run_compiler(command, "--emit=lib", *flags, *words, str(self.source.path))
 
-    def key(self) -> str:
+    def key(self, source_digests: list[str | None]) -> str:
         """By the content of each file, wherever it lies."""
-        files = self.source.files()
-        if tuning := self.options.get("tuning"):
-            files.append(Path(tuning))
+        tuning = self.options.get("tuning")
         samples = self.options.get("sample")
         inputs = sorted(Path(samples).glob("input_*")) if samples else []
         facts = [
-            [_digest(file) for file in files],
-            samples and {file.name: _digest(file) for file in inputs},
+            source_digests,
+            tuning and digest(Path(tuning)),
+            samples and {file.name: digest(file) for file in inputs},
             to_flags(self.without("tuning", "sample").options),
             _compiler_and_processor(),
             _tools(),
         ]
         return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:40]
-
-
-class Build:
-    """A request's library. The plan is written last, and so marks a build as complete."""
-
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        self._key = request.key()
-        self._folder = Folder(request.root, self._key)
-        self.library = self._folder.path / "library"
-        self._log, self._plan = self._folder.path / "log.txt", self._folder.path / "plan.json"
-        with self._folder.alone():
-            self.was_cached = self._plan.exists() and self._log.exists()
-            if not self.was_cached:
-                self._compile()
-
-    def redo(self) -> None:
-        with self._folder.alone():
-            self._compile()
-        self.was_cached = False
-
-    def _compile(self) -> None:
-        self._plan.unlink(missing_ok=True)
-        shutil.rmtree(self.library, ignore_errors=True)
-        said = self.request.run(
-            "compile", "-v", "--json", f"--name={LIBRARY_NAME}", f"--output={self.library}"
-        )
-        if self.request.key() != self._key:
-            raise CompileError(f"{self.request.source.path} changed while it was being compiled")
-        self._log.write_text(said.log, "utf-8")
-        draft = self._plan.with_suffix(".draft")
-        draft.write_text(said.output, "utf-8")
-        draft.replace(self._plan)
-        trim(self.request.root)
-
-    def log(self) -> str:
-        return self._log.read_text("utf-8")
-
-    def said(self) -> Said:
-        return Said(self._plan.read_text("utf-8"), self.log())

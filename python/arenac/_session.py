@@ -5,21 +5,21 @@ import functools
 import math
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _abi
+from ._build import Build
 from ._devices import Array, Memory
 from ._errors import InputError, RunError
 from ._library import Context, Library
 from ._options import StrPath
 from ._plan import Plan, plan_from
 from ._ports import Port
-from ._request import Build
 from ._tensors import as_input, as_output
 
 Feeds = Mapping[str, Any]
@@ -92,8 +92,9 @@ class Session:
 
     def run(
         self,
-        output_names: Sequence[str] | None,
+        output_names: Iterable[str] | None,
         feeds: Feeds | None = None,
+        run_options: None = None,
         *,
         out: Feeds | None = None,
         input_feed: Feeds | None = None,
@@ -103,15 +104,16 @@ class Session:
         `feeds`, which ONNX Runtime calls `input_feed`, has a NumPy or DLPack array for each input.
         An output that `out` has an array for is made in that, which is then what is returned.
         """
-        if isinstance(output_names, str):
-            output_names = [output_names]
-        _refuse_unknown([*(output_names or ()), *(out or ())], self._outputs, "output")
+        if run_options is not None:
+            raise TypeError("there are no options for one run; `out` is given by its keyword")
+        names = [output_names] if isinstance(output_names, str) else list(output_names or ())
+        _refuse_unknown([*names, *(out or ())], self._outputs, "output")
         inputs = self._checked(feeds if feeds is not None else input_feed or {})
         with self._context as context:
             results = self._run(context, inputs, out or {})
-        if not output_names:
+        if not names:
             return results[: len(results) - len(self._extents)]
-        return [results[self._outputs[name]] for name in output_names]
+        return [results[self._outputs[name]] for name in names]
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """As a module is called: returns the one output, or a tuple of several."""
@@ -207,7 +209,10 @@ class Session:
         return type(self)(self._library, self._context.flags, self._build)
 
     def save_library(self, folder: StrPath) -> None:
-        """Copies the library, for `arenac.load` or a C program on a machine with no compiler."""
+        """Copies the library, for `arenac.load` or a C program on a machine with no compiler.
+
+        It has the model's own weights, and nothing of the state or of what has been trained.
+        """
         Path(folder).mkdir(parents=True, exist_ok=True)
         for file in self._library.files():
             draft = Path(folder, f".{file.name}.draft")  # a session may have the old one mapped
@@ -218,6 +223,12 @@ class Session:
         """Frees the arena and the state now, and not when the session is collected."""
         self._context.close()
         self._staging.clear()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a session cannot be pickled or copied; use clone(), or for another process "
+            "save_library() and arenac.load()"
+        )
 
     def __enter__(self) -> Self:
         return self

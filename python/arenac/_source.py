@@ -1,26 +1,35 @@
 """Brings a model, however it was given, to a file that the compiler can read."""
 
+import hashlib
 import mmap
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ._cache import Folder
-from ._errors import CompileError, OptionError
-from ._options import Extent
+from ._errors import CompileError
+
+
+def digest(path: Path) -> str | None:
+    """None for what is no readable file, of which the compiler will tell."""
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
-    dims: Mapping[str, Extent | None] = field(default_factory=dict)  # as an export declared them
-    trainable: list[str] | None = None  # likewise
     folder: Folder | None = None  # that keeps the file of a model which came from memory
 
-    def files(self) -> list[Path]:
+    def digests(self) -> list[str | None]:
+        return [digest(file) for file in self._files()]
+
+    def _files(self) -> list[Path]:
         """The model, and the files that hold its external data."""
         if not _may_name_files(self.path):
             return [self.path]
@@ -36,7 +45,7 @@ class Source:
 
 def _may_name_files(path: Path) -> bool:
     """Parsing takes the memory of the whole model, and few need it."""
-    if not path.is_file() or not path.stat().st_size:
+    if not path.is_file() or not os.access(path, os.R_OK) or not path.stat().st_size:
         return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
         return content.find(b"\x0a\x08location") >= 0  # the key of an entry, as protobuf has it
@@ -71,18 +80,12 @@ def _is_instance(value: object, module: str, name: str) -> bool:
     return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
 
 
-def source_of(
-    model: Any, example_inputs: Any, dynamic_shapes: Any, trains: bool, root: Path
-) -> Source:
-    if _is_instance(model, "torch.nn", "Module"):
-        from ._torch import declared_ranges, export_module
+def is_module(model: Any) -> bool:
+    return _is_instance(model, "torch.nn", "Module")
 
-        folder = Folder(root)
-        path = folder.path / f"{type(model).__name__}.onnx"
-        trainable = export_module(model, example_inputs, dynamic_shapes, trains, path)
-        return Source(path, declared_ranges(dynamic_shapes), trainable if trains else None, folder)
-    if example_inputs is not None or dynamic_shapes is not None:
-        raise OptionError("example_inputs and dynamic_shapes are for a torch module; see `dims`")
+
+def source_of(model: Any, root: Path) -> Source:
+    """Of anything but a module."""
     if isinstance(model, str | os.PathLike):
         return Source(Path(model).absolute())
     folder = Folder(root)
@@ -97,4 +100,4 @@ def source_of(
         raise TypeError(
             f"a model is a path, a ModelProto, its bytes or a torch module, not {type(model)}"
         )
-    return Source(path, folder=folder)
+    return Source(path, folder)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from . import _abi
 from ._cache import Folder
 from ._compiler import run_compiler
+from ._errors import RunError
 from ._options import StrPath
 from ._ports import ELEMENT_TYPES
 from ._session import Session
@@ -69,7 +70,13 @@ class Trainer(Session):
 
     def save_onnx(self, path: StrPath) -> None:
         """Copies the model, with the weights as they now are."""
-        request = self._compiled_here("saving as ONNX").request
+        build = self._compiled_here("saving as ONNX")
+        request = build.request
+        if request.is_module:
+            raise RunError(
+                "a module's export is in training mode; load state_dict() into the module instead"
+            )
+        build.check_source()
         scratch = Folder(request.root)
         checkpoint = scratch.path / "weights.safetensors"
         self.save_checkpoint(checkpoint, weights_only=True)

@@ -1,7 +1,8 @@
 package_files = [
-  '__init__.py', '_abi.py', '_api.py', '_cache.py', '_compiler.py', '_devices.py', '_dlpack.py',
+  '__init__.py', '_abi.py', '_api.py', '_build.py', '_cache.py', '_compiler.py', '_devices.py', '_dlpack.py',
   '_errors.py', '_library.py', '_options.py', '_plan.py', '_ports.py', '_request.py', '_session.py',
-  '_source.py', '_tensors.py', '_torch.py', '_trainer.py', 'backend.py', 'py.typed',
+  '_source.py', '_tensors.py', '_torch.py', '_torch_training.py',
+  '_trainer.py', 'backend.py', 'py.typed',
 ]
 
 # With no extension module, one wheel serves every Python.

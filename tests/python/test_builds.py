@@ -56,12 +56,18 @@ class Cache(Case):
 
     def test_a_damaged_build_is_made_again(self):
         self.check(linear())
-        for name in "model.weights", "libmodel.so", "model.pc":
-            (path,) = self.cache.glob(f"*/library/{name}")
-            path.unlink()
-            if name != "model.pc":
-                path.write_bytes(b"damaged")
+        for name in "library/libmodel.so", "library/model.weights", "plan.json", "library/model.h":
+            (path,) = self.cache.glob(f"*/{name}")
+            whole = path.read_bytes()
+            path.unlink()  # and not rewritten, since it is mapped
+            path.write_bytes(whole[::-1] if "weights" in name else whole[: len(whole) // 2])
             self.check(linear())
+            self.assertEqual(path.stat().st_size, len(whole))
+
+    def test_a_cache_that_cannot_be_written_is_named(self):
+        (self.cache / "file").touch()
+        with self.assertRaisesRegex(arenac.CompileError, "cannot build in .*file"):
+            self.check(linear(), cache_dir=self.cache / "file")
 
     def test_those_who_ask_at_once_share_a_build(self):
         with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -107,6 +113,7 @@ class Refusals(Case):
             (arenac.OptionError, "least size first", linear(), {"dims": {"batch": (8, 1)}}),
             (arenac.OptionError, "dims takes", linear(), {"dims": 8}),
             (arenac.OptionError, "--train", linear(), {"optimizer": "adamw"}),
+            (arenac.OptionError, "no weight", linear(), {"train": "mse", "trainable": []}),
             (arenac.OptionError, "torch module", linear(), {"example_inputs": X}),
             (TypeError, "did you mean 'max_arena'", linear(), {"maxarena": 1}),
             (TypeError, "a model is a path", 3, {}),

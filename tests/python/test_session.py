@@ -36,7 +36,7 @@ class Running(Case):
     def test_outputs_come_as_named_at_every_size(self):
         for batch in 3, 0, 1:
             x = X[:batch]
-            z, y = self.linear.run(["z", "y"], {"x": x})
+            z, y = self.linear.run(iter("zy"), {"x": x}, None)
             assert_close(y, x @ WEIGHTS)
             assert_close(z, np.maximum(y, 0))
         self.assertEqual(len(self.linear.run(None, input_feed={"x": X})), 2)

@@ -85,7 +85,14 @@ class Training(Case):
         self.assertEqual(other.step(X, TARGET), self.trainer.step(X, TARGET))
 
 
-class Stateless(Case):
+class Sources(Case):
+    def test_a_model_that_has_changed_is_not_saved_with_the_weights(self):
+        path = self.scratch() / "model.onnx"
+        onnx.save(linear(), path)
+        trainer = self.session(path, dims={"batch": 1}, train="mse")
+        onnx.save(linear(-WEIGHTS), path)
+        self.assertRaisesRegex(arenac.CompileError, "no longer", trainer.save_onnx, f"{path}2")
+
     def test_it_says_that_it_has_no_state(self):
         session = self.session(linear(), dims={"batch": 1})
         self.assertRaisesRegex(arenac.RunError, "no state", session.state_length)

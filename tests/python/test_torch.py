@@ -29,6 +29,16 @@ class Masked(nn.Module):
         return self.head(hidden.sum(1)), hidden
 
 
+class Lambda(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.first, self.second = function, nn.Linear(4, 4), nn.Linear(4, 4)
+        self.register_buffer("count", torch.zeros(1))
+
+    def forward(self, a, b):
+        return self.function(self, a, b)
+
+
 def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected.detach(), rtol=1e-3, atol=1e-5)
 
@@ -110,6 +120,48 @@ class Modules(Case):
         for mode, different_losses in (True, 3), (False, 1):
             trainer = self.session(module.train(mode), x, train="mse", learning_rate=0)
             self.assertEqual(len({trainer.step(x, x[:, :1]) for _ in range(3)}), different_losses)
+
+    def test_inputs_stay_apart_and_in_order_and_outputs_have_their_keys(self):
+        x, y = torch.randn(2, 3)
+        module = Lambda(lambda _, a, b: {"sum": a + b, "skewed": a - 2 * b})
+        for example in (x, x), {"b": x, "a": x}:
+            session = self.session(module, example)
+            assert_close(session.run(["skewed"], {"a": x, "b": y})[0], x - 2 * y)
+            assert_close(session(x, y)[1], x - 2 * y)
+        negated = torch.randn(3, dtype=torch.cfloat).conj().imag
+        self.assertRaisesRegex(arenac.InputError, "resolve_neg", session, negated, y)
+
+    def test_a_range_that_the_trace_does_not_hold_for_is_refused(self):
+        module, x = Lambda(lambda _, a, b: a * 2 if a.shape[0] > 4 else a * 3), torch.ones(3, 2)
+        varies = {"dynamic_shapes": [{0: "rows"}, None]}
+        with self.assertRaisesRegex(arenac.CompileError, "'rows'.* to 4, not from 1 to 8"):
+            self.session(module, (x, x), dims={"rows": (1, 8)}, **varies)
+        assert_close(
+            self.session(module, (x, x), dims={"rows": "1..4"}, **varies)(x[:1], x), 3 * x[:1]
+        )
+        with self.assertRaisesRegex(arenac.OptionError, "needs a largest size"):
+            self.session(module, (x, x), dynamic_shapes=[{0: Dim.AUTO}, None])
+
+    def test_what_autograd_does_not_reach_is_not_trained(self):
+        def frozen(self, a, b):
+            with torch.no_grad():
+                hidden = self.first(a)
+            return self.second(hidden + self.first(b).detach())
+
+        x = torch.randn(2, 4)
+        trainer = self.session(Lambda(frozen), (x, x), train="mse")
+        self.assertEqual(set(trainer.state_dict()), {"second.weight", "second.bias"})
+        self.assertRaisesRegex(arenac.RunError, "state_dict", trainer.save_onnx, self.cache / "n")
+        both = Lambda(lambda self, a, b: self.first(a) * self.first(b).detach())
+        with self.assertRaisesRegex(arenac.CompileError, "'first.weight'.* detach"):
+            self.session(both, (x, x), train="mse")
+        with self.assertLogs("arenac", "WARNING") as logs:
+            self.session(nn.Embedding(5, 2, padding_idx=0), torch.tensor([0, 1]), train="mse")
+        self.assertIn("padding_idx", logs.output[0])
+
+    def test_a_write_to_a_buffer_is_refused(self):
+        module, x = Lambda(lambda self, a, b: a + self.count.add_(1)), torch.ones(2)
+        self.assertRaisesRegex(arenac.CompileError, "buffer 'count'", self.session, module, (x, x))
 
     def test_what_cannot_be_exported_is_refused(self):
         class Branching(nn.Module):
