@@ -34,14 +34,15 @@ OTHERS = [
     *("vit_b_16", "gpt2", "lstm_cells", "dlrm"),
 ]
 CARRIED = [name for name in PUBLISHED if (KIT / "published" / name).exists()]
-BUDGET_BYTES = 48 << 20  # under half of the chief CNN's weights, and a ninth of the transformer's
 LONGEST_START_MS = 2000
 
 DEFAULT = Variant("default")
 PLAIN = Variant("plain", "--disable cudnn,cublas")
 FAST = Variant("fast", "--workspace fast")
 LIBRARY = Variant("library", "--emit lib --name model")
-BUDGET = Variant("budget", f"--budget {BUDGET_BYTES}")
+# Under half of the chief CNN's weights, and a ninth of the transformer's.
+BUDGET = Variant("budget", f"--budget {48 << 20}")
+SMALL_BUDGET = Variant("budget", f"--budget {9 << 20}")  # two thirds of MobileNet's
 # Deep networks with random weights amplify rounding a hundredfold. A wrong result is near 1.
 TF32 = Variant("tf32", "--workspace fast --precision tf32", 0.1)
 FP16 = Variant("fp16", "--workspace fast --precision fp16", 0.1)
@@ -91,7 +92,8 @@ def budget(shop: Workshop, program: Program) -> Facts:
     """A budget covers the allocation and the libraries. Code and the graph are the driver's."""
     facts = memory(shop, program)
     covered = facts["device_bytes"] - facts["code_bytes"] - facts["graph_bytes"]
-    require(covered <= BUDGET_BYTES, f"it took {covered} bytes of {BUDGET_BYTES}", facts)
+    limit = int(program.variant.flags.split()[-1])
+    require(covered <= limit, f"it took {covered} bytes of {limit}", facts)
     return facts | {"replay": replay(shop, program)}
 
 
@@ -235,6 +237,9 @@ def rows(is_emulated: bool) -> list[Row]:
     environment = (host_sanitizers,) if is_emulated else ()
     watched = Variant("sanitized", environment=environment) if is_emulated else DEFAULT
     watched_plain = Variant("sanitized-plain", PLAIN.flags, environment=environment)
+    # The emulator takes minutes over a large product without the libraries.
+    streamed = (["mobilenet_v2"], SMALL_BUDGET) if is_emulated else (["resnet50", "bert"], BUDGET)
+    plain_codes = [name for name in OF_CODES if not is_emulated or name != "narrow_large"]
     return [
         Row("default", SMALL + CHIEF, DEFAULT, answers),
         Row("replay", [DEMO, *CHIEF], DEFAULT, replay),
@@ -242,12 +247,12 @@ def rows(is_emulated: bool) -> list[Row]:
         Row("published", CARRIED or PUBLISHED, DEFAULT, memory),
         Row("tf32", [DEMO, *CHIEF], TF32, answers),
         Row("fp16", [DEMO, *CHIEF], FP16, answers),
-        Row("budget", ["resnet50", "bert"], BUDGET, budget),
+        Row("budget", *streamed, budget),
         Row("library", [DEMO], LIBRARY, library),
         Row("ranges", RANGED, DEFAULT, alternating_sizes),
         Row("ranges", [SIGNAL], LIBRARY, more_sizes_than_are_kept),
         *(Row("training", TRAINED, variant, training) for variant in (DEFAULT, PLAIN, TF32)),
-        Row("narrow", OF_CODES, replace(EXACT_PLAIN, environment=environment), narrow),
+        Row("narrow", plain_codes, replace(EXACT_PLAIN, environment=environment), narrow),
         Row("narrow", OF_FLOATS, watched_plain, narrow),
         Row("narrow", OF_HALVES, replace(watched_plain, tolerance=ROUGH.tolerance), narrow),
         Row("narrow", ["narrow_large"], EXACT, narrow),
