@@ -240,6 +240,7 @@ def rows(is_emulated: bool) -> list[Row]:
     # The emulator takes minutes over a large product without the libraries.
     streamed = (["mobilenet_v2"], SMALL_BUDGET) if is_emulated else (["resnet50", "bert"], BUDGET)
     plain_codes = [name for name in OF_CODES if not is_emulated or name != "narrow_large"]
+    to_time = [DEMO] if is_emulated else [DEMO, *CHIEF]
     return [
         Row("default", SMALL + CHIEF, DEFAULT, answers),
         Row("replay", [DEMO, *CHIEF], DEFAULT, replay),
@@ -258,17 +259,18 @@ def rows(is_emulated: bool) -> list[Row]:
         Row("narrow", ["narrow_large"], EXACT, narrow),
         Row("narrow", OF_FLOATS, replace(FP16, tolerance=ROUGH.tolerance), answers),
         Row("narrow", [PINNED], LIBRARY, library),
-        Row("narrow", [ONE_ROW], DEFAULT, timing),
-        Row("narrow", list(QUANTIZED), ROUGH, timing),
-        Row("cache", CACHED, DEFAULT, timed_conversation),
         *(Row("cache", CACHED[:1], variant, conversation) for variant in (FP16, CODES)),
         Row("cache", CACHED[:1], LIBRARY, queued_conversation),
+        # The first that is timed waits for every build.
+        Row("cache", CACHED, DEFAULT, timed_conversation),
+        Row("narrow", [ONE_ROW], DEFAULT, timing),
+        Row("narrow", list(QUANTIZED), ROUGH, timing),
         Row("sanitizer", SMALL + TRAINED, watched, sanitize),
         Row("sanitizer", SMALL + TRAINED, watched_plain, sanitize),
         Row("plain", SMALL, PLAIN, answers),
         Row("zoo", OTHERS, DEFAULT, memory),
         Row("fast", CHIEF, FAST, answers),
-        *(Row("times", [DEMO, *CHIEF], variant, timing) for variant in (DEFAULT, FAST, TF32, FP16)),
-        Row("engines", [DEMO, "resnet50"], FAST, quickest_engines),
+        *(Row("times", to_time, variant, timing) for variant in (DEFAULT, FAST, TF32, FP16)),
+        Row("engines", to_time[:2], FAST, quickest_engines),
         Row("pytorch", CHIEF, DEFAULT, pytorch),
     ]

@@ -110,4 +110,6 @@ class Workshop:
         return self.programs[model, variant]
 
     def finish(self) -> None:
-        wait(self.programs.values())
+        """Waits until the machine is quiet, unless its times mean nothing anyway."""
+        if not self.session.is_emulated:
+            wait(self.programs.values())
