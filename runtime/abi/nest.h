@@ -2,6 +2,13 @@
 #ifndef ARENAC_RUNTIME_NEST_H
 #define ARENAC_RUNTIME_NEST_H
 
+// GCC moves a load into the one arm of a select that uses it, and then vectorises it under a mask.
+// Where a row takes several vectors, GCC 12 gives them all the first one's mask. Older versions
+// forget the command line's choice of contraction at this pragma.
+#if defined(__AVX__) && defined(__GNUC__) && !defined(__clang__) && !defined(__cplusplus)
+#pragma GCC optimize("no-tree-sink", "fp-contract=off")
+#endif
+
 #include "runtime/abi/run.h"
 #include "runtime/abi/scalar.h"
 
