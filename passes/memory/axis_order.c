@@ -127,7 +127,7 @@ static int candidate_orders(const Layouts *l, const Value *root, Shape out[MOST_
   const Value *leader = leading_input(l, root);
   int count = 0;
   const Value *whole = whole_around(l, root);
-  if (whole) out[count++] = order_to_follow(layout_of(l, whole));
+  if (whole && !fills_a_whole(root)) out[count++] = order_to_follow(layout_of(l, whole));
   if (maker->output_order) out[count++] = *maker->output_order(root->producer);
   if (leader) out[count++] = order_to_follow(layout_of(l, leader));
   if (count && fills_a_whole(root)) return count; // another order would copy it for each band

@@ -63,12 +63,6 @@ static int tries_for(const Graph *graph, int most) {
   return (int)max_i64(min_i64(NODES_PLANNED / nodes, most), 1);
 }
 
-// An estimate counts on tensors finding room in the outputs, which their layouts may deny them.
-static bool disappoints(const Trial *trial) {
-  const int64_t promised = trial->strategy.tiling.estimated_peak;
-  return trial->arena > promised + promised / 4;
-}
-
 // The last few of a ranked list that are fast enough. Returns the position of the very last.
 static int try_last_few(const Search *s, Tilings ranked, double most_ns, Trial *smallest) {
   int last = ranked.count - 1;
@@ -81,6 +75,7 @@ static int try_last_few(const Search *s, Tilings ranked, double most_ns, Trial *
 }
 
 // The smallest of the first candidate, which is the default, and the last few that are fast enough.
+// The frugal ones have their turn too, since their estimates count on less.
 static Trial smallest_in_inference(const Search *s, Graph *graph, Tilings candidates) {
   const Tiling *usual = &candidates.items[0];
   const double most_ns = usual->estimated_ns * SLOWEST_FOR_SMALLEST;
@@ -91,7 +86,7 @@ static Trial smallest_in_inference(const Search *s, Graph *graph, Tilings candid
     const Trial as_usual = try_tiling(s, usual, smallest.arena + 1);
     if (as_usual.arena <= smallest.arena) smallest = as_usual;
   }
-  if (!is_huge && disappoints(&smallest) && context_enabled(s->cx, "tile"))
+  if (!is_huge && context_enabled(s->cx, "tile"))
     try_last_few(s, tilings_rank(s->cx, tilings_frugal(graph, s->target)), most_ns, &smallest);
   return smallest;
 }

@@ -118,10 +118,18 @@ static int64_t bytes_taken_over(const Sequence *s, int index) {
   return min_i64(taken, own) + states;
 }
 
-// A band is made in its whole, unless it replaces rows that are being read.
+static bool lies_as_its_whole(const Sequence *s, const Node *update) {
+  if (!s->layouts || s->trains) return true;
+  const Layout band = layout_of(s->layouts, node_input(update, 1));
+  Layout place = layout_of(s->layouts, node_output(update, 0));
+  place.shape = band.shape;
+  return shape_equal(layout_order_at_largest(&band), layout_order_at_largest(&place));
+}
+
+// A band is made in its whole, unless it lies otherwise or replaces rows that are being read.
 static void discount_band(Sequence *s, const Node *node) {
   if (node->primitive == PRIM_UPDATE && node_input(node, 0)->use_count == 1 &&
-      node_input(node, 1)->use_count == 1)
+      node_input(node, 1)->use_count == 1 && lies_as_its_whole(s, node))
     discount(s, node_input(node, 1));
 }
 

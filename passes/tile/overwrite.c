@@ -44,6 +44,20 @@ static bool stays_behind(const Chain *chain, const Pace *written, const Pace *re
                                         : read->keep >= written->lead);
 }
 
+static Shape outline_of_strides(const Sequence *s, const Value *value) {
+  const Layout varying = layout_of(s->layouts, value), layout = layout_at_largest(&varying);
+  Shape outline = {0};
+  for (int axis = 0; axis < layout.shape.rank; axis++)
+    if (layout.shape.dims[axis] > 1) outline.dims[outline.rank++] = layout.strides[axis];
+  return outline;
+}
+
+// An output of the model keeps its order of axes, so a source in another cannot be made there.
+static bool is_denied_its_room(const Sequence *s, const Root *result, const Value *face) {
+  return s->layouts && !s->trains && s->region == s->graph->body && result->bytes == 0 &&
+         !shape_equal(outline_of_strides(s, result->value), outline_of_strides(s, face));
+}
+
 // Returns the source's face, or NULL if the result cannot take its place.
 static Value *try_replacing(const Chain *chain, int result, int source) {
   const Pace *written = root_pace(chain, result), *read = root_pace(chain, source);
@@ -52,7 +66,8 @@ static Value *try_replacing(const Chain *chain, int result, int source) {
       !is_used_up(chain, source) || !stays_behind(chain, written, read))
     return NULL;
   const Shape outline = outline_of(to->value, written->axis);
-  return find_face(from->value, read->axis, &outline, 0);
+  Value *face = find_face(from->value, read->axis, &outline, 0);
+  return face && is_denied_its_room(chain->sequence, to, face) ? NULL : face;
 }
 
 static bool add_if_possible(const Chain *chain, Replacements *all, int result, int source) {

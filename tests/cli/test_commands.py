@@ -119,6 +119,9 @@ class Planning(Commands):
         sizes = [row["arena_bytes"] for row in listed]
         self.assertEqual(sizes, sorted(set(sizes), reverse=True))
         self.assertEqual(json.loads(arenac(*plan).stdout)["arena_bytes"], sizes[0])
+        # No tensor can be made in the output, whose axes lie in another order.
+        self.assertLess(sizes[0], image.nbytes)
+        self.assertLess(sizes[-1], image.nbytes // 8)
         for size in sizes:
             limited = json.loads(arenac(*plan, "--max-arena", size).stdout)
             self.assertLessEqual(limited["arena_bytes"], size)

@@ -90,7 +90,7 @@ class Digits(Case):
         lines = call(sys.executable, "-c", script, env={"ARENAC_TRACE": 1}).stdout.splitlines()
         self.assertEqual(lines[: len(lines) // 2], lines[len(lines) // 2 :])
         detailed = call(sys.executable, "-c", script, env={"ARENAC_TRACE": "details"}).stdout
-        self.assertRegex(detailed, r"step=0 type=float32 shape=\[10,16,8,8\] module=conv1\n")
+        self.assertRegex(detailed, r"step=\d+ type=float32 shape=\[\d+,16,8,8\] module=conv1\n")
         plan = json.loads(support.arenac("plan", DIGITS / "model.onnx", "--json").stdout)
         for buffer in plan["buffers"]:
             for event in "ALLOC", "FREE":

@@ -54,6 +54,11 @@ class Planning(support.Case):
         self.assertEqual(*logs)
 
     def test_a_tiled_tensor_is_no_state_and_a_recurrent_one_is(self):
+        model = samples.network()
+        model.graph.node.append(node("ReduceMax", "y", "largest"))
+        del model.graph.output[1:]  # so that no output has room for a whole
+        model.graph.output[0].name = "largest"
+        self.model.write_bytes(model.SerializeToString())
         buffers = self.plan(*TILED)["buffers"]
         whole = 2 * 96 * 96 * 4
         self.assertEqual({b["kind"] for b in buffers if b["size"] == whole}, {"activation"})
