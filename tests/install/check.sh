@@ -56,6 +56,7 @@ check_python() {
 }
 
 git clone -q "file://$checkout" "$scratch/clone"
+export CFLAGS=-O0 # the compiler is built twice, and its speed is not what is checked
 package=$("$scratch/clone/dev" package | tail -n 1)
 mv "$package" "$scratch/arenac.deb"
 wheel=$(echo "$(dirname "$package")"/arenac-*.whl)

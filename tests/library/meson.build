@@ -28,6 +28,6 @@ if emulator.found()
 endif
 foreach name, case : package_cases
   test(name, driver_python, args: [files('test_packages.py'), case], depends: arenac,
-       suite: name == 'source-packages' ? ['library', 'slow'] : 'library', env: library_environment,
+       suite: name == 'packages' ? 'library' : ['library', 'slow'], env: library_environment,
        timeout: 900)
 endforeach

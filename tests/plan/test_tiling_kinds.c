@@ -203,7 +203,7 @@ Test(tiling, both_directions) { check_models(&taggers, PINNED, 20); }
 Test(tiling, within_loops_and_branches) { check_models(&nested, PINNED, 12); }
 
 Test(ranged_tiling, heads_and_hidden_units) { check_models(&blocks, RANGED, 6); }
-Test(ranged_tiling, channels_and_panes) { check_models(&images, RANGED, 10); }
+Test(ranged_tiling, channels_and_panes) { check_models(&images, RANGED, 20); }
 Test(ranged_tiling, joined_scales) { check_models(&detectors, RANGED, 2); }
 Test(ranged_tiling, both_directions) { check_models(&taggers, RANGED, 8); }
 Test(ranged_tiling, within_loops_and_branches) { check_models(&nested, RANGED, 4); }
