@@ -279,7 +279,10 @@ class Compiling(Commands):
         (first / "mine.c").write_text("")
         arenac("compile", self.model, "--emit", "source", "-o", first)
         self.assertEqual(snapshot(first).keys() - snapshot(second).keys(), {Path("mine.c")})
-        support.call("meson", "setup", "build", cwd=first)
+        quick_cc = self.scratch() / "cc"  # optimising the whole runtime takes most of a minute
+        quick_cc.write_text('#!/bin/sh\nexec cc "$@" -O0\n')
+        quick_cc.chmod(0o755)
+        support.call("meson", "setup", "build", cwd=first, env={"CC": quick_cc})
         support.call("ninja", "-C", "build", cwd=first)
         self.assert_works(first / "build/model")
 

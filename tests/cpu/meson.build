@@ -57,8 +57,11 @@ foreach arch, set : cpu_archs
     continue
   endif
   flags = set['flags']
+  probe = cc.run(cpu_probe, args: flags, include_directories: root_include, name: arch)
+  is_runnable = probe.compiled() and probe.returncode() == 0
   kernels = static_library('cpu-' + arch, cpu_runtime, cpu_narrow_runtime, c_args: cpu_flags + flags,
-                           include_directories: root_include, override_options: cpu_options)
+                           include_directories: root_include,
+                           override_options: is_runnable ? cpu_options : ['optimization=1'])
   harness = static_library('trials-' + arch, cpu_trials, c_args: flags,
                            include_directories: root_include, override_options: ['optimization=1'])
   trials = executable('kernels-' + arch, link_whole: harness, link_with: kernels,
@@ -66,8 +69,7 @@ foreach arch, set : cpu_archs
   scalar = executable('scalar-' + arch, 'scalar.c', c_args: cpu_flags + flags, link_with: kernels,
                       include_directories: root_include, dependencies: cpu_libraries,
                       override_options: cpu_options)
-  probe = cc.run(cpu_probe, args: flags, include_directories: root_include, name: arch)
-  if probe.compiled() and probe.returncode() == 0
+  if is_runnable
     test('kernels-' + arch, trials, suite: 'cpu', timeout: 300)
     test('scalar-' + arch, scalar, suite: 'cpu', timeout: 300)
     cpu_narrow_runs += {arch: trials}

@@ -16,7 +16,7 @@ cuda_trials = executable(
   dependencies: emulator, c_args: '-DAC_EMULATED', cpp_args: emulator_cpp_args,
   override_options: ['optimization=1', 'debug=false'], build_by_default: false)
 test('cuda trials', cuda_python, args: [files('test_trials.py'), cuda_trials, 'Trials'],
-     suite: 'cuda', timeout: 600)
+     suite: ['cuda', 'slow'], timeout: 600)
 test('cuda trials-thorough', cuda_python, args: [files('test_trials.py'), cuda_trials, 'Thorough'],
      suite: ['cuda', 'slow'], timeout: 600)
 

@@ -5,6 +5,7 @@
 set -euo pipefail
 checkout=$(git -C "$(dirname "$0")" rev-parse --show-toplevel)
 scratch=$(mktemp -d)
+quickly=-O0 # the compiler is built more than once, and its speed is not what is checked
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
 if dpkg-query -Wf '${db:Status-Status}' arenac 2>/dev/null | grep -qx installed; then
@@ -43,7 +44,7 @@ check_installation() {
 
 install_with_pip() {
   /usr/bin/python3 -m venv "$scratch/python"
-  "$scratch/python/bin/pip" install -q "$1"
+  CFLAGS=$quickly "$scratch/python/bin/pip" install -q "$1"
 }
 
 check_python() {
@@ -56,8 +57,7 @@ check_python() {
 }
 
 git clone -q "file://$checkout" "$scratch/clone"
-export CFLAGS=-O0 # the compiler is built twice, and its speed is not what is checked
-package=$("$scratch/clone/dev" package | tail -n 1)
+package=$(CFLAGS=$quickly "$scratch/clone/dev" package | tail -n 1)
 mv "$package" "$scratch/arenac.deb"
 wheel=$(echo "$(dirname "$package")"/arenac-*.whl)
 if [[ ${1:-} == --git ]]; then install_with_pip "git+file://$scratch/clone"; else install_with_pip "$wheel"; fi
