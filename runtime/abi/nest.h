@@ -2,11 +2,14 @@
 #ifndef ARENAC_RUNTIME_NEST_H
 #define ARENAC_RUNTIME_NEST_H
 
-// GCC moves a load into the one arm of a select that uses it, and then vectorises it under a mask.
-// Where a row takes several vectors, GCC 12 gives them all the first one's mask. Older versions
-// forget the command line's choice of contraction at this pragma.
-#if defined(__AVX__) && defined(__GNUC__) && !defined(__clang__) && !defined(__cplusplus)
-#pragma GCC optimize("no-tree-sink", "fp-contract=off")
+// GCC 12 vectorises two things wrongly once it has unrolled a short row:
+//
+//   a load that it has sunk into one arm of a select   all of the row gets one vector's mask
+//   a total of comparisons outside any loop            a true one counts as -1
+//
+// Older versions forget the command line's choice of contraction at this pragma.
+#if defined(__GNUC__) && !defined(__clang__) && !defined(__cplusplus)
+#pragma GCC optimize("no-tree-sink", "no-tree-slp-vectorize", "fp-contract=off")
 #endif
 
 #include "runtime/abi/run.h"

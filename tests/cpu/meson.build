@@ -176,7 +176,7 @@ test('threads',
 
 test('models', driver_python, args: files('test_models.py'), suite: 'cpu', depends: arenac,
      env: driver_environment, timeout: 600)
-test('selects', driver_python, args: files('test_selects.py'), suite: 'cpu', depends: arenac,
+test('short-rows', driver_python, args: files('test_short_rows.py'), suite: 'cpu', depends: arenac,
      env: driver_environment, timeout: 300)
 cpu_environment = driver_environment + {'EVALUATE_CASES': evaluate_cases.full_path()}
 test('ranges', driver_python, args: [files('test_ranges.py'), 'Quick'], suite: 'cpu',
