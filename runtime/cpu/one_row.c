@@ -29,6 +29,15 @@ static void store_sums(const AcAbreast *a, const AcStrip *strip) {
     }
 }
 
+// AMD's cores with AVX-512 are the other way round: from three places or more they fetch a third
+// less. A panel of two vectors needs a second beside it, to hide the latency of its sums.
+static int panels_abreast(void) {
+#ifdef __AVX2__
+  if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f")) return AC_LANES == 16 ? 1 : 2;
+#endif
+  return AC_MOST_ABREAST;
+}
+
 int64_t ac_multiply_one_row(const AcBlock *block, int64_t begin, int64_t end, AcAddAbreast *add,
                             void *state) {
   const int64_t columns = (end - begin) / AC_PANEL * AC_PANEL;
@@ -38,8 +47,8 @@ int64_t ac_multiply_one_row(const AcBlock *block, int64_t begin, int64_t end, Ac
   AcAbreast a;
   a.product = p;
   a.x = p->input + strip->input.offset;
-  a.spacing =
-      ac_max(ac_ceil_div(columns / AC_PANEL, AC_MOST_ABREAST) * AC_PANEL, ac_min(AC_SPAN, columns));
+  a.spacing = ac_max(ac_ceil_div(columns / AC_PANEL, panels_abreast()) * AC_PANEL,
+                     ac_min(AC_SPAN, columns));
   for (a.column = begin; a.column < begin + a.spacing; a.column += AC_PANEL) {
     a.panels = (int)ac_ceil_div(begin + columns - a.column, a.spacing);
     start_sums(&a, strip);

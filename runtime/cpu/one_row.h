@@ -1,7 +1,7 @@
-// One row against a matrix reads each weight once, and is bound by memory. A core fetches a quarter
-// more from a dozen places at once than from one, so many panels go through the depth abreast, a
-// few cache lines of each at a time. They lie as far apart as they can, so that each place is a
-// long run of memory. Their sums rest in the first cache.
+// One row against a matrix reads each weight once, and is bound by memory. Intel's cores fetch a
+// quarter more from a dozen places at once than from one, so many panels go through the depth
+// abreast, a few cache lines of each at a time. They lie as far apart as they can, so that each
+// place is a long run of memory. Their sums rest in the first cache.
 #ifndef ARENAC_RUNTIME_CPU_ONE_ROW_H
 #define ARENAC_RUNTIME_CPU_ONE_ROW_H
 
