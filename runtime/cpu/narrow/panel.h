@@ -3,15 +3,17 @@
 #define ARENAC_RUNTIME_CPU_NARROW_PANEL_H
 
 #include "runtime/cpu/narrow/bytes.h"
-#include "runtime/cpu/product.h"
+#include "runtime/cpu/one_row.h"
 
 enum { HALF_BYTES = 2 };
+enum { USUAL_LEAD = 512, LEADS_ABREAST = 6144 }; // in bytes; panels abreast share the latter
 
 typedef struct {
   const uint8_t *weights, *scales, *zeros;
   int64_t columns, width; // the latter in whole vectors
   int64_t block;
   int64_t column_bytes, scale_bytes, zero_bytes; // of each, for one column
+  int64_t lead;                                  // how far ahead its weights are prefetched
 } Panel;
 
 INLINE void panel_move(Panel *panel, int64_t by_columns, int64_t columns_left) {
@@ -40,8 +42,15 @@ INLINE Panel panel_at(const AcProduct *p, int64_t group, int64_t column) {
                                                 : depth * HALF_BYTES,
                  .scale_bytes =
                      blocks * (format->scale_type == ARENAC_FLOAT32 ? AC_WORD : HALF_BYTES),
-                 .zero_bytes = blocks};
+                 .zero_bytes = blocks,
+                 .lead = USUAL_LEAD};
   panel_move(&panel, (narrow->first_group + group) * group_width + column, p->columns - column);
+  return panel;
+}
+
+INLINE Panel first_panel_abreast(const AcAbreast *abreast) {
+  Panel panel = panel_at(abreast->product, 0, abreast->column);
+  panel.lead = LEADS_ABREAST / abreast->panels;
   return panel;
 }
 
@@ -61,10 +70,10 @@ INLINE Words panel_zeros(const Panel *panel, const AcNarrowFormat *format, int64
 }
 
 // So few rows read each weight once, and the processor's own prefetching stops at every page.
-INLINE void prefetch_weights(const uint8_t *weights, int vectors) {
-  enum { LEAD = 512, LINE = 64 };
+INLINE void prefetch_weights(const Panel *panel, const uint8_t *weights, int vectors) {
+  enum { LINE = 64 };
   EACH(i, (vectors * VECTOR_BYTES + LINE - 1) / LINE) {
-    __builtin_prefetch((const void *)((uintptr_t)weights + LEAD + i * LINE));
+    __builtin_prefetch((const void *)((uintptr_t)weights + panel->lead + i * LINE));
   }
 }
 

@@ -191,7 +191,7 @@ INLINE void multiply(Tile *tile, const Panel *panel, Segments segments, float *t
     EACH(r, rows) EACH(v, vectors) sums[r][v] = (Words){0};
     const int64_t end = ac_min(at + tile->segment, length);
     do {
-      if (rows <= 2) prefetch_weights(weights, vectors);
+      if (rows <= 2) prefetch_weights(panel, weights, vectors);
       add_word(sums, tile->codes + at, weights, rows, vectors, nibbles);
       weights += vectors * VECTOR_BYTES;
     } while ((at += in_word) < end);
@@ -298,7 +298,7 @@ static void enter_stretch(Tile *tile, int64_t first) {
 
 INLINE void multiply_abreast(Tile *tile, AcAbreast *a, bool nibbles) {
   enum { CODES_A_VISIT = 2048 };
-  const Panel first = panel_at(a->product, 0, a->column);
+  const Panel first = first_panel_abreast(a);
   const int64_t together = ac_ceil_div(CODES_A_VISIT, tile->segment * AC_PANEL);
   for (int64_t at = 0; at < tile->segment_count; at += together) {
     const Segments segments = {at, ac_min(at + together, tile->segment_count),

@@ -44,7 +44,7 @@ INLINE void widen_block(const Panel *panel, const AcNarrowFormat *format, int64_
   }
   for (int64_t row = first & -in_word; row < end; row += in_word) {
     const uint8_t *words = panel->weights + row / in_word * vectors * VECTOR_BYTES;
-    if (multiplies) prefetch_weights(words, vectors);
+    if (multiplies) prefetch_weights(panel, words, vectors);
     EACH(i, in_word) {
       if (__builtin_expect(row + i < first || row + i >= end, 0)) continue;
       EACH(v, vectors) {
@@ -67,7 +67,7 @@ INLINE void widen_rows(const Panel *panel, const AcNarrowFormat *format, int64_t
   }
   for (int64_t row = top; row < end; row++) {
     const uint8_t *halves = panel->weights + row * vectors * AC_LANES * HALF_BYTES;
-    if (multiplies) prefetch_weights(halves, (vectors + 1) / 2);
+    if (multiplies) prefetch_weights(panel, halves, (vectors + 1) / 2);
     EACH(v, vectors) {
       consume(
           to, multiplies, row - top, v,
@@ -112,7 +112,7 @@ INLINE void add_kind_abreast(AcAbreast *a, Kind kind) {
   const int64_t rows = weights_a_visit / AC_PANEL;
   const AcProduct *p = a->product;
   const AcNarrowFormat format = *p->narrow->format;
-  const Panel first = panel_at(p, 0, a->column);
+  const Panel first = first_panel_abreast(a);
   for (int64_t top = 0, end; top < p->channels; top = end) {
     const int64_t block = top / first.block;
     end = ac_min(ac_min(top + rows, (block + 1) * first.block), p->channels);
